@@ -1,0 +1,5 @@
+//! One module for each subcommand.
+
+pub mod check;
+pub mod gotcha;
+pub mod probe;
