@@ -1,0 +1,162 @@
+//! The engine: one stack of wrappers for each name, kept in step with the slots of every loaded object.
+//!
+//! All state is touched under the loader's own lock, which also keeps the objects mapped. Code under it calls
+//! neither `malloc` nor `dlopen`, `dlsym` or `dladdr`. Calling a wrapped function takes no lock.
+
+mod filter;
+mod hooks;
+mod names;
+mod objects;
+mod requests;
+mod search;
+mod slots;
+mod stack;
+mod tools;
+mod writer;
+
+use core::cell::UnsafeCell;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
+
+use crate::list::OutOfMemory;
+use crate::loader::{self, Counts, Finder, fork, scope::Layout};
+use crate::log::log;
+use crate::{arch, errno};
+pub use requests::ENGINE;
+
+struct State {
+    objects: objects::Objects,
+    names: names::Names,
+    tools: tools::Tools,
+    filter: filter::Chosen,
+    /// The number of bindings ever made, which orders those of equal priority.
+    bindings_made: u64,
+    /// Whether `dlsym` and its like have been hooked. That waits for the first wrapper.
+    following_loader: bool,
+}
+
+#[derive(Debug)]
+enum Failure {
+    OutOfMemory,
+    OldLoader,
+    Reentered,
+    UnwritableSlot,
+}
+
+impl From<OutOfMemory> for Failure {
+    fn from(_: OutOfMemory) -> Self {
+        Self::OutOfMemory
+    }
+}
+
+struct Shared {
+    state: UnsafeCell<Option<State>>,
+    /// The lock is recursive, and a filter, an IFUNC resolver or a signal handler may call back.
+    busy: AtomicBool,
+}
+
+// SAFETY: `with_state` gives access to one caller at a time.
+unsafe impl Sync for Shared {}
+
+static SHARED: Shared = Shared { state: UnsafeCell::new(None), busy: AtomicBool::new(false) };
+
+/// Runs `work` under the lock, on a state that has caught up with the loader.
+fn with_state<T>(work: impl FnOnce(&mut State) -> Result<T, Failure>) -> Result<T, Failure> {
+    let exclusive = |counts: Counts| {
+        if SHARED.busy.swap(true, SeqCst) {
+            return Err(Failure::Reentered);
+        }
+        // SAFETY: the lock keeps other threads out, and `busy` this one.
+        let result = State::ready(unsafe { &mut *SHARED.state.get() }, counts).and_then(work);
+        SHARED.busy.store(false, SeqCst);
+        result
+    };
+    let saved = errno::get();
+    let result = fork::apart(|| loader::locked(exclusive)).unwrap_or(Err(Failure::OldLoader));
+    errno::set(saved);
+    match result {
+        Err(Failure::OutOfMemory) => log!(1, "mmap refused more memory"),
+        Err(Failure::OldLoader) => log!(1, "wrapping needs glibc 2.35 or later, for _dl_find_object"),
+        Err(Failure::Reentered) => log!(2, "ignored a call from a filter, an IFUNC resolver or a signal handler"),
+        Err(Failure::UnwritableSlot) | Ok(_) => {}
+    }
+    result
+}
+
+impl State {
+    fn ready(state: &mut Option<Self>, counts: Counts) -> Result<&mut Self, Failure> {
+        let state = match state {
+            Some(state) => state,
+            None => state.insert(Self {
+                objects: objects::Objects::new(Finder::new().ok_or(Failure::OldLoader)?),
+                names: names::Names::new(),
+                tools: tools::Tools::new(),
+                filter: filter::Chosen::All,
+                bindings_made: 0,
+                following_loader: false,
+            }),
+        };
+        // An object that cannot be patched must not fail a request that has nothing to do with it.
+        match state.catch_up(counts) {
+            Ok(()) | Err(Failure::UnwritableSlot) => Ok(state),
+            Err(failure) => Err(failure),
+        }
+    }
+
+    fn catch_up(&mut self, counts: Counts) -> Result<(), Failure> {
+        let change = self.objects.update(counts)?;
+        if change.unloaded {
+            self.filter.forget_if_unloaded(&self.objects);
+            self.names.iter_mut().for_each(|name| name.forget_unloaded(&self.objects));
+        }
+        if change.loaded || change.unloaded || self.objects.iter().any(|object| object.slots.undecided) {
+            self.settle(slots::Occasion { retry_skipped: change.loaded, wrapping: false })?;
+        }
+        Ok(())
+    }
+
+    /// Carries every change through: to definitions, then to handles, and last to the slots that lead to them.
+    fn settle(&mut self, occasion: slots::Occasion) -> Result<(), Failure> {
+        for name in self.names.iter_mut() {
+            name.resolve(&self.objects);
+            if name.changed {
+                name.relink(&self.tools);
+            }
+        }
+        let result = slots::update(&mut self.objects, &self.names, &self.filter, occasion);
+        self.names.iter_mut().for_each(|name| (name.changed, name.requested) = (false, false));
+        hooks::SKIPS_TO_PATCH.store(self.filter.is_off() && self.objects.iter().any(|o| o.slots.skipped), Relaxed);
+        result
+    }
+}
+
+/// Makes this copy fit to be the engine: loaded for good, with its loader hook in the global scope, and ready for
+/// `fork`. This cannot be done under the lock.
+pub fn stand() {
+    unsafe extern "C" {
+        fn dlopen(path: *const core::ffi::c_char, flags: core::ffi::c_int) -> usize;
+    }
+    static FIRST_THREAD: AtomicUsize = AtomicUsize::new(0);
+    match FIRST_THREAD.compare_exchange(0, arch::thread_pointer(), Relaxed, Relaxed) {
+        Ok(_) => fork::prepare(),
+        // The `dlopen` below has reached an allocator that wraps something.
+        Err(thread) if thread == arch::thread_pointer() => return,
+        Err(_) => {}
+    }
+    let global_scope = |finder: Finder| {
+        let executable = loader::find_image(|image| finder.relocated(image))?;
+        Some(Layout::recognise(executable)?.group(executable))
+    };
+    let unsettled = loader::find_image(|image| {
+        loader::holds_this_code(image).then(|| {
+            let position = Finder::new().and_then(|finder| global_scope(finder)?.position(finder.relocated(image)?));
+            let settled = image.path().is_empty() || (position.is_some() && image.dynamic().never_unloaded);
+            (!settled).then(|| image.path().as_ptr())
+        })
+    });
+    if let Some(Some(path)) = unsettled {
+        let flags = loader::RTLD_LAZY | loader::RTLD_NOLOAD | loader::RTLD_GLOBAL | loader::RTLD_NODELETE;
+        // SAFETY: the path belongs to the object whose code is running.
+        unsafe { dlopen(path, flags as _) };
+    }
+}

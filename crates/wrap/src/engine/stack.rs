@@ -1,0 +1,112 @@
+//! The wrappers of one name, and the order in which they call each other.
+//!
+//! A wrapper finds its wrappee through a variable. Two bindings with the same code, or the same variable, are
+//! therefore *twins*: they cannot have different wrappees, and if both ran, one would call itself for ever. Twins
+//! share a handle, and only the outermost of them runs.
+
+use core::cmp::Reverse;
+use core::ptr;
+use core::sync::atomic::AtomicUsize;
+use core::sync::atomic::Ordering::{Relaxed, Release};
+
+use super::objects::Home;
+use super::tools::{ToolId, Tools};
+use crate::list::{List, OutOfMemory, leak};
+use crate::raw::Handle;
+
+#[derive(Clone, Copy)]
+pub struct Binding {
+    pub tool: ToolId,
+    pub wrapper: usize,
+    /// The wrapper is the wrapped function itself, which is how some tools unwrap. Nothing inside it runs.
+    pub is_the_function: bool,
+    /// Where the wrapper's code is.
+    pub home: Option<Home>,
+    /// The address of the handle's variable, if that is static. One on a stack or heap may be a reused temporary.
+    pub variable: Option<usize>,
+    /// Breaks ties of priority: lower is further out.
+    pub sequence: u64,
+}
+
+struct Entry {
+    binding: Binding,
+    handle: &'static Handle,
+    /// A removed entry stays, so that a call that is still in its wrapper goes on to one that is not removed.
+    removed: bool,
+}
+
+pub struct Stack(List<Entry>);
+
+impl Stack {
+    pub const fn new() -> Self {
+        Self(List::new())
+    }
+
+    pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
+        self.0.iter().filter(|entry| !entry.removed).map(|entry| &entry.binding)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.bindings().next().is_none()
+    }
+
+    pub fn has_wrapper(&self, address: usize) -> bool {
+        self.0.iter().any(|entry| entry.binding.wrapper == address && !entry.binding.is_the_function)
+    }
+
+    /// Adds a binding unless the tool has it already. `held` is what its variable holds now. A new handle leads to
+    /// `bottom` until [`Self::link`] runs.
+    pub fn add(&mut self, new: Binding, held: *const Handle, bottom: usize) -> Result<&'static Handle, OutOfMemory> {
+        let is_twin = |entry: &Entry| {
+            let same_code = entry.binding.wrapper == new.wrapper && !new.is_the_function;
+            let same_variable = new.variable.is_some() && entry.binding.variable == new.variable;
+            !entry.removed && (same_code || (same_variable && ptr::eq(entry.handle, held)))
+        };
+        let own = self.0.iter().position(|entry| (entry.binding.tool, entry.binding.wrapper) == (new.tool, new.wrapper));
+        let twin = self.0.iter().find(|entry| is_twin(entry)).map(|entry| entry.handle);
+        let is_unused = |handle: &&Handle| self.0.iter().all(|entry| entry.removed || !ptr::eq(entry.handle, *handle));
+        let handle = match twin.or(own.map(|own| self.0[own].handle).filter(is_unused)) {
+            Some(handle) => handle,
+            None => leak(Handle { wrappee: AtomicUsize::new(bottom), claimed: AtomicUsize::new(0) })?,
+        };
+        self.0.iter_mut().filter(|entry| is_twin(entry)).for_each(|entry| entry.handle = handle);
+
+        match own.map(|own| &mut self.0[own]) {
+            Some(entry) => {
+                let sequence = if entry.removed { new.sequence } else { entry.binding.sequence };
+                *entry = Entry { binding: Binding { sequence, ..new }, handle, removed: false };
+            }
+            None => self.0.push(Entry { binding: new, handle, removed: false })?,
+        }
+        Ok(handle)
+    }
+
+    /// Tells whether there was anything to remove.
+    pub fn remove(&mut self, chosen: impl Fn(&Binding) -> bool) -> bool {
+        let entries = self.0.iter_mut().filter(|entry| !entry.removed && chosen(&entry.binding));
+        entries.map(|entry| entry.removed = true).count() > 0
+    }
+
+    /// Points each handle at the next function inwards, and gives the outermost wrapper.
+    pub fn link(&mut self, bottom: usize, tools: &Tools) -> Option<usize> {
+        self.0.sort_unstable_by_key(|entry| (Reverse(tools.priority(entry.binding.tool)), entry.binding.sequence));
+        // The last to claim a handle is the outermost twin that is not removed, if there is one.
+        for removed in [true, false] {
+            for (position, entry) in self.0.iter().enumerate().rev().filter(|(_, entry)| entry.removed == removed) {
+                entry.handle.claimed.store(position, Relaxed);
+            }
+        }
+        // From the inside out, so that other threads never see a cycle or a wrapper that is not ready.
+        let mut next = None;
+        for (position, entry) in self.0.iter().enumerate().rev() {
+            if entry.handle.claimed.load(Relaxed) == position {
+                let inner = next.filter(|_| !entry.binding.is_the_function);
+                entry.handle.wrappee.store(inner.filter(|_| bottom != 0).unwrap_or(bottom), Release);
+                if !entry.removed {
+                    next = (!entry.binding.is_the_function).then_some(entry.binding.wrapper);
+                }
+            }
+        }
+        next
+    }
+}
