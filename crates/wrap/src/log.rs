@@ -16,10 +16,9 @@ pub fn read_level() {
     // SAFETY: `environ` is null or a null-terminated array of strings. `getenv` itself may be wrapped.
     let setting = unsafe {
         let variables = environ;
-        (0..).map_while(|index| (!variables.is_null()).then(|| *variables.add(index))?.as_ref()).find_map(|variable| {
-            let variable: *const c_char = variable;
-            (*variable as u8 == b'G').then(|| CStr::from_ptr(variable))?.to_bytes().strip_prefix(b"GOTCHA_DEBUG=")
-        })
+        let all = (0..).map_while(|index| (!variables.is_null()).then(|| *variables.add(index)).filter(|v| !v.is_null()));
+        let mut likely = all.filter(|variable| *variable.cast::<u8>() == b'G');
+        likely.find_map(|variable| CStr::from_ptr(variable).to_bytes().strip_prefix(b"GOTCHA_DEBUG="))
     };
     let level = match setting {
         None => 0,

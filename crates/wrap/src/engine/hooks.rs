@@ -219,19 +219,24 @@ extern "C" fn look_up<const HOOK: usize>(arguments: &mut Arguments, return_addre
 stub!(inner_dlclose, close);
 
 extern "C" fn close(arguments: &mut Arguments, _: usize) -> usize {
-    while let Some(()) = record_one_use(LinkMap(arguments[0])) {}
+    while record_one_use(LinkMap(arguments[0])).is_some() {}
     let result = Hook::Dlclose.call(None, first_three(arguments));
     (ENGINE.refresh)();
     reply(arguments, result)
 }
 
 /// Looks a name up on behalf of an object that uses it, which makes the loader keep the provider for that object.
+#[inline(never)]
 fn record_one_use(closing: LinkMap) -> Option<()> {
+    const PATH_MAX: usize = 4096;
+    let mut path = [0; PATH_MAX + 1];
     let taken = with_state(|state| {
-        let taken = state.take_unrecorded_use(closing);
-        Ok(taken.map(|(user, name)| (user.image.dynamic_section(), copy_path(user.image.path()), name)))
+        Ok(state.take_unrecorded_use(closing).map(|(user, name)| {
+            path[..PATH_MAX].iter_mut().zip(user.image.path().to_bytes()).for_each(|(to, from)| *to = *from);
+            (user.image.dynamic_section(), name)
+        }))
     });
-    let (inside_user, path, name) = taken.ok()??;
+    let (inside_user, name) = taken.ok()??;
     // Holding the object open keeps another thread from unloading it meanwhile.
     let user = Hook::Dlopen.call(None, [path.as_ptr() as usize, RTLD_LAZY | RTLD_NOLOAD, 0]);
     if user != 0 {
@@ -239,14 +244,6 @@ fn record_one_use(closing: LinkMap) -> Option<()> {
         Hook::Dlclose.call(None, [user, 0, 0]);
     }
     Some(())
-}
-
-const PATH_MAX: usize = 4096;
-
-fn copy_path(path: &CStr) -> [u8; PATH_MAX] {
-    let mut copy = [0; _];
-    copy[..PATH_MAX - 1].iter_mut().zip(path.to_bytes()).for_each(|(to, from)| *to = *from);
-    copy
 }
 
 stub!(inner_start, start);

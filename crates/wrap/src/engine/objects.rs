@@ -80,8 +80,11 @@ impl Objects {
         let kept = self.list.len();
         let last_kept = self.list.last().and_then(|last| listed.iter().position(|image| *image == last.image));
 
-        (self.counts, self.incomplete) = (counts, false);
-        for image in listed.iter().skip(last_kept.map_or(0, |position| position + 1)) {
+        // Another thread's objects become ready all at once, at any moment. Asking about the last first leaves no gap.
+        let new = &listed[last_kept.map_or(0, |position| position + 1)..];
+        let ready = new.iter().rposition(|image| self.finder.relocated(image).is_some()).map_or(0, |last| last + 1);
+        (self.counts, self.incomplete) = (counts, ready < new.len());
+        for image in &new[..ready] {
             let taken = self.finder.relocated(image).is_some_and(|map| self.take_in(image, map).is_ok());
             self.incomplete |= !taken;
         }

@@ -38,6 +38,8 @@ pub struct Slots {
     /// The filter has kept a wrapper from it.
     pub skipped: bool,
     pub undecided: bool,
+    /// The last update replaced an unbound slot of an object whose code may be running.
+    pub may_race: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -50,7 +52,7 @@ pub struct Occasion {
 
 impl Slots {
     pub const fn new() -> Self {
-        Self { list: List::new(), names_searched: None, skipped: false, undecided: false }
+        Self { list: List::new(), names_searched: None, skipped: false, undecided: false, may_race: false }
     }
 
     /// Whether the engine has redirected the word at this address, as a reference to this name.
@@ -84,8 +86,10 @@ impl Slots {
     }
 
     fn update(&mut self, object: &Object, pass: &Pass) -> Result<(), Failure> {
-        let whole = self.names_searched.is_none() || (self.skipped && pass.occasion.retry_skipped);
-        if !(whole || pass.any_changed || self.undecided) {
+        let is_new = self.names_searched.is_none();
+        let whole = is_new || (self.skipped && pass.occasion.retry_skipped);
+        self.may_race = false;
+        if !(whole || pass.any_changed || self.undecided || self.list.iter().any(Slot::is_overwritten)) {
             return Ok(());
         }
         self.discover(object, pass.names)?;
@@ -101,12 +105,13 @@ impl Slots {
             let kept = offered && !admits && slot.admitted && name.requested;
             self.skipped |= offered && !admits;
             slot.admitted = (slot.admitted || (offered && admits)) && !name.stack.is_empty();
-            let due = whole || name.changed || slot.undecided;
+            let (due, was_natural) = (whole || name.changed || slot.undecided || slot.is_overwritten(), slot.written.is_none());
             if due && !kept && slot.update(name, object, pass.objects, &mut writer).is_err() {
                 log!(1, "cannot make {:?} writable to redirect {:?}", object.image.path(), name.key.text);
                 result = if offered { Err(Failure::UnwritableSlot) } else { result };
             }
             self.undecided |= slot.undecided;
+            self.may_race |= !is_new && was_natural && slot.written.is_some() && slot.natural != name.definition;
         }
         result
     }
@@ -151,6 +156,11 @@ impl Slot {
             self.unknown_to_loader &= replacement.is_some();
             return Ok(());
         }
+    }
+
+    /// A lazy binding that was under way when the slot was replaced ends by storing the definition in it.
+    fn is_overwritten(&self) -> bool {
+        self.predicted.is_some() && self.written.is_some() && self.predicted == Some(self.word.load())
     }
 
     /// Whether the slot, left alone, leads to the name's definition and not to another.

@@ -10,31 +10,17 @@ use crate::{Function, arch, loader};
 
 #[doc(hidden)]
 #[macro_export]
-macro_rules! __interpose_link {
-    ($name:ident, $pointer:ty) => {
-        #[inline(always)]
-        fn definition() -> &'static $crate::interpose::Definition {
-            static DEFINITION: $crate::interpose::Definition =
-                $crate::interpose::Definition::new(concat!(stringify!($name), "\0"));
-            &DEFINITION
-        }
-
-        fn prepare() {
-            Self::definition().prepare();
-        }
-
-        #[inline(always)]
-        fn next() -> $pointer {
-            // SAFETY: the macro's user vouches for the signature.
-            unsafe { Self::definition().get() }
-        }
+macro_rules! __interpose_define {
+    ($definition:ident, $name:ident, $replacement:ident) => {
+        static $definition: $crate::interpose::Definition =
+            $crate::interpose::Definition::new(concat!(stringify!($name), "\0"));
     };
 }
 
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __interpose_register {
-    ($set_up:ident, $tear_down:ident, $($name:ident)*) => {
+    ($set_up:ident, $tear_down:ident) => {
         #[used]
         #[unsafe(link_section = ".init_array")]
         static __CONSTRUCTOR: extern "C" fn() = $set_up;

@@ -5,58 +5,63 @@ use core::ffi::{c_int, c_ulong};
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use crate::Function;
+
 #[doc(hidden)]
 #[macro_export]
-macro_rules! __interpose_link {
-    ($name:ident, $pointer:ty) => {
-        const ORIGINAL: unsafe extern "C" fn() = {
+macro_rules! __interpose_define {
+    ($definition:ident, $name:ident, $replacement:ident) => {
+        #[used]
+        #[unsafe(link_section = "__DATA,__interpose")]
+        static $definition: $crate::interpose::Definition = {
             #[allow(clashing_extern_declarations)]
             unsafe extern "C" {
-                fn $name();
+                #[link_name = stringify!($name)]
+                fn __original();
             }
-            $name
+            $crate::interpose::Definition::new($replacement as *const (), __original as *const ())
         };
-
-        fn prepare() {}
-
-        #[inline(always)]
-        fn next() -> $pointer {
-            // SAFETY: the macro's user vouches for the signature. `black_box` keeps the compiler from acting on the
-            // one declared above.
-            unsafe {
-                ::core::mem::transmute::<unsafe extern "C" fn(), $pointer>(::core::hint::black_box(Self::ORIGINAL))
-            }
-        }
     };
 }
 
 #[doc(hidden)]
 #[macro_export]
 macro_rules! __interpose_register {
-    ($set_up:ident, $tear_down:ident, $($name:ident)*) => {
+    ($set_up:ident, $tear_down:ident) => {
         #[used]
         #[unsafe(link_section = "__DATA,__mod_init_func,mod_init_funcs")]
         static __CONSTRUCTOR: extern "C" fn() = $set_up;
-
-        $(const _: () = {
-            #[used]
-            #[unsafe(link_section = "__DATA,__interpose")]
-            static PAIR: $crate::interpose::Pair =
-                $crate::interpose::Pair { replacement: $name::replacement as *const (), original: $name::ORIGINAL };
-        };)*
     };
 }
 
 /// An entry of `__DATA,__interpose`.
 #[repr(C)]
-#[allow(missing_docs)]
-pub struct Pair {
-    pub replacement: *const (),
-    pub original: unsafe extern "C" fn(),
+pub struct Definition {
+    replacement: *const (),
+    original: *const (),
 }
 
-// SAFETY: the pointer is the address of a function.
-unsafe impl Sync for Pair {}
+// SAFETY: the pointers are the addresses of functions.
+unsafe impl Sync for Definition {}
+
+impl Definition {
+    #[allow(missing_docs)]
+    pub const fn new(replacement: *const (), original: *const ()) -> Self {
+        Self { replacement, original }
+    }
+
+    /// dyld has found the definition already.
+    pub fn prepare(&self) {}
+
+    /// # Safety
+    /// `F` is the function's type.
+    #[inline]
+    pub unsafe fn get<F: Function>(&self) -> F {
+        // SAFETY: the caller's promise. The read is volatile so that the compiler does not act on the empty
+        // signature under which the macro declares the original.
+        unsafe { F::from_address((&raw const self.original).read_volatile() as usize) }
+    }
+}
 
 unsafe extern "C" {
     safe fn pthread_key_create(key: &mut c_ulong, destructor: Option<extern "C" fn(usize)>) -> c_int;

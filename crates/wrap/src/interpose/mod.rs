@@ -48,26 +48,6 @@ macro_rules! interpose {
         const _: () = {
             static __LIBRARY: $crate::interpose::Library = $crate::interpose::Library::new();
 
-            $(
-                // A type, so that it can bear the function's name without hiding the function from the bodies.
-                #[allow(non_camel_case_types)]
-                struct $name {}
-
-                impl $name {
-                    $crate::__interpose_link!($name, unsafe extern "C-unwind" fn($($type),*) $(-> $result)?);
-
-                    #[cfg_attr(target_os = "linux", unsafe(export_name = stringify!($name)))]
-                    unsafe extern "C-unwind" fn replacement($($parameter: $type),*) $(-> $result)? {
-                        let next = Self::next();
-                        let Some(entered) = __LIBRARY.enter(__abort_on_panic) else {
-                            // SAFETY: the call is passed on as it came.
-                            return unsafe { next($($parameter),*) };
-                        };
-                        entered.run(next, |$next| $body)
-                    }
-                }
-            )*
-
             fn __abort_on_panic() {
                 if ::std::thread::panicking() {
                     ::std::process::abort();
@@ -75,7 +55,24 @@ macro_rules! interpose {
             }
 
             extern "C" fn __set_up() {
-                $($name::prepare();)*
+                // Each function's items have a block to themselves, so that they need not bear its name.
+                $({
+                    type __Pointer = unsafe extern "C-unwind" fn($($type),*) $(-> $result)?;
+
+                    #[cfg_attr(target_os = "linux", unsafe(export_name = stringify!($name)))]
+                    unsafe extern "C-unwind" fn __replacement($($parameter: $type),*) $(-> $result)? {
+                        // SAFETY: the macro's user vouches for the signature.
+                        let next: __Pointer = unsafe { __DEFINITION.get() };
+                        let Some(entered) = __LIBRARY.enter(__abort_on_panic) else {
+                            // SAFETY: the call is passed on as it came.
+                            return unsafe { next($($parameter),*) };
+                        };
+                        entered.run(next, |$next| $body)
+                    }
+
+                    $crate::__interpose_define!(__DEFINITION, $name, __replacement);
+                    __DEFINITION.prepare();
+                })*
                 __LIBRARY.set_up(__tear_down, || { $($setup)? });
             }
 
@@ -83,7 +80,7 @@ macro_rules! interpose {
                 __LIBRARY.tear_down(|| { $($teardown)? });
             }
 
-            $crate::__interpose_register!(__set_up, __tear_down, $($name)*);
+            $crate::__interpose_register!(__set_up, __tear_down);
         };
     };
 }

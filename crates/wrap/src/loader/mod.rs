@@ -4,7 +4,7 @@ pub mod fork;
 pub mod scope;
 
 use core::ffi::{CStr, c_int, c_void};
-use core::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use crate::elf::{Dynamic, Image, Key, Symbol, Version};
 
@@ -77,6 +77,13 @@ pub fn locked<T>(work: impl FnOnce(Counts) -> T) -> Option<T> {
 
 pub fn auxiliary(kind: usize) -> usize {
     getauxval(kind)
+}
+
+pub fn has_had_threads() -> bool {
+    unsafe extern "C" {
+        safe static __libc_single_threaded: AtomicBool;
+    }
+    !__libc_single_threaded.load(Relaxed)
 }
 
 pub fn page_size() -> usize {
