@@ -26,7 +26,7 @@ for dialect in c:c89 c:c17 c++:c++98 c++:c++20; do
     strict=(-x "${dialect%:*}" -std="${dialect#*:}" -pedantic -Wall -Wextra -Wundef -Werror -I"$PREFIX/include")
     "${compiler[@]}" "${strict[@]}" client.c -o client -L"$PREFIX/lib" -Wl,-rpath,"$PREFIX/lib" -lgotcha
     run ./client
-    clang "${strict[@]}" -fsyntax-only client.c "$PREFIX"/include/gotcha/gotcha_types.h
+    clang "${strict[@]}" -fsyntax-only client.c "$PREFIX"/include/gotcha/gotcha{,_types}.h
 done
 
 read -ra flags <<<"$(PKG_CONFIG_PATH=$PREFIX/lib/pkgconfig pkg-config --cflags --libs 'gotcha = 2.4.2')"

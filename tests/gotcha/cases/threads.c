@@ -114,6 +114,22 @@ CASE(a_child_can_wrap_though_other_threads_were_wrapping) {
     EXPECT(echo(0), 1);
 }
 
+static void *reload_always(void *unused) {
+    while (!stopping) dlclose(load("libuser0.so", RTLD_NOW));
+    return unused;
+}
+
+CASE(or_loading_and_unloading) {
+    WRAP(1, "outer");
+    start(reload_always, 0);
+    for (int round = 0; round < ROUNDS; round++) {
+        pid_t child = fork();
+        if (child == 0) _exit(WRAP(3, "child") || wrap("abs", (void *)wrapper4, &handle4, "child") || echo(0) != 13);
+        expect_success_of(child);
+    }
+    stop_all();
+}
+
 static sem_t holding, forked;
 
 static int hold(struct dl_phdr_info *object, size_t size, void *unused) {

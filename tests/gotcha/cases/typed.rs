@@ -3,6 +3,7 @@
 //! build: library tool tool -DTOOL='"c"' -DDIGIT=9 -lgotcha; rust --crate-type cdylib -o librust.so "$LIBRARIES/tool.rs"
 //! build: rust -C opt-level=1 -o app "$SOURCE" -l echo
 //! run: each_case
+//! run: rust -C opt-level=1 -C lto -o whole "$SOURCE" -l echo; run ./whole later_constructors_are_wrapped
 //! run: preload "$PWD/libtool.so" ./app rust_and_c_tools_form_one_stack
 
 #[macro_use]

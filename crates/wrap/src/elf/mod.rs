@@ -62,6 +62,11 @@ impl Image {
         unsafe { CStr::from_ptr(self.path) }
     }
 
+    /// No two listed objects share this.
+    pub fn path_address(&self) -> usize {
+        self.path as usize
+    }
+
     /// The address of the program headers, which is known without touching the object.
     pub fn headers(&self) -> usize {
         self.segments as usize
@@ -188,8 +193,20 @@ pub struct Dynamic {
 }
 
 impl Dynamic {
+    /// The relocations whose symbol's GNU hash passes `sieve`, with that hash. Its lowest bit is not to be trusted.
+    pub fn references(&self, sieve: impl Fn(u32) -> bool) -> impl Iterator<Item = (&Relocation, u32)> {
+        let (hash_of, mut previous) = (self.symbols.hashes(), (0, 0));
+        self.relocations().into_iter().flatten().filter_map(move |relocation| {
+            // Linkers sort by symbol, and some have thousands of references.
+            if relocation.symbol() != previous.0 {
+                previous = (relocation.symbol(), hash_of(relocation.symbol()));
+            }
+            sieve(previous.1).then_some((relocation, previous.1))
+        })
+    }
+
     /// The relocations that may name a symbol. The leading relative ones, often 95% of all, cannot.
-    pub fn relocations(&self) -> [&[Relocation]; 2] {
+    fn relocations(&self) -> [&[Relocation]; 2] {
         let table = |address: usize, bytes: usize| match bytes / size_of::<Relocation>() {
             0 => &[][..],
             // SAFETY: the dynamic section gave the address and the size.

@@ -156,7 +156,7 @@ impl Symbols {
 
     /// Gives a function from a symbol's index to its GNU hash, of which the lowest bit is not to be trusted.
     /// The hash table holds that for most symbols, which saves touching their entries and names.
-    pub fn hashes(&self) -> impl Fn(u32) -> u32 {
+    pub(super) fn hashes(&self) -> impl Fn(u32) -> u32 {
         let table = self.gnu();
         move |index| match table {
             Some(table) if index >= table.first_hashed => at(table.hashes, index - table.first_hashed),

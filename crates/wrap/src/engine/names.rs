@@ -106,13 +106,15 @@ impl Name {
 /// Names keep their index for good. The table that finds them ignores the lowest bit of a hash, as ELF's does.
 pub struct Names {
     list: List<Name>,
-    /// Open addressing, at most a quarter full, since nearly every look-up is a miss.
+    /// Open addressing, at most half full.
     table: List<Option<(u32, u32)>>,
+    /// One bit for each name. Nearly every look-up is a miss, which this settles with a predictable branch.
+    sieve: [u64; 128],
 }
 
 impl Names {
     pub const fn new() -> Self {
-        Self { list: List::new(), table: List::new() }
+        Self { list: List::new(), table: List::new(), sieve: [0; _] }
     }
 
     fn places(&self, hash: u32) -> impl Iterator<Item = usize> + use<> {
@@ -121,16 +123,20 @@ impl Names {
         (first..first + size).map(move |place| place & (size - 1))
     }
 
-    /// `text` is asked for only if the hash matches.
-    #[inline]
-    pub fn find_hashed<'a>(&self, hash: u32, text: impl Fn() -> &'a CStr) -> Option<usize> {
-        let mut entries = self.places(hash).map_while(|place| self.table[place]);
-        let found = entries.find(|&(known, index)| known == hash | 1 && self.list[index as usize].key.text == text());
-        found.map(|(_, index)| index as usize)
+    fn sieve_bit(&self, hash: u32) -> (usize, u64) {
+        ((hash >> 7) as usize % self.sieve.len(), 1 << (hash >> 1 & 63))
     }
 
-    pub fn find(&self, key: Key) -> Option<usize> {
-        self.find_hashed(key.hash, || key.text)
+    #[inline]
+    pub fn may_have(&self, hash: u32) -> bool {
+        let (word, bit) = self.sieve_bit(hash);
+        self.sieve[word] & bit != 0
+    }
+
+    pub fn find(&self, Key { text, hash }: Key) -> Option<usize> {
+        let mut entries = self.places(hash).map_while(|place| self.table[place]);
+        let found = entries.find(|&(known, index)| known == hash | 1 && self.list[index as usize].key.text == text);
+        found.map(|(_, index)| index as usize)
     }
 
     pub fn find_or_create(&mut self, text: &CStr) -> Result<usize, OutOfMemory> {
@@ -138,7 +144,7 @@ impl Names {
             return Ok(index);
         }
         let index = self.list.len();
-        if index * 4 >= self.table.len() {
+        if index * 2 >= self.table.len() {
             self.table = List::collect(core::iter::repeat_n(None, (self.table.len() * 2).max(256)))?;
             (0..index).for_each(|index| self.enter(index));
         }
@@ -159,6 +165,8 @@ impl Names {
 
     fn enter(&mut self, index: usize) {
         let hash = self.list[index].key.hash;
+        let (word, bit) = self.sieve_bit(hash);
+        self.sieve[word] |= bit;
         if let Some(place) = self.places(hash).find(|&place| self.table[place].is_none()) {
             self.table[place] = Some((hash | 1, index as u32));
         }

@@ -5,7 +5,7 @@ use core::ops::{Deref, DerefMut};
 use super::slots::Slots;
 use crate::elf::{Dynamic, Image, Key};
 use crate::list::{List, OutOfMemory};
-use crate::loader::{self, Counts, Finder, LinkMap, fork, scope::Layout};
+use crate::loader::{self, Counts, Finder, LinkMap, scope::Layout};
 use crate::log::log;
 use crate::rendezvous;
 
@@ -66,7 +66,7 @@ impl Objects {
             return Ok(Change::default());
         }
         let mut listed = List::new();
-        let full = loader::find_image(|image| (!fork::is_ghost(image)).then(|| listed.push(*image).err())?);
+        let full = loader::find_image(|image| listed.push(*image).err());
         full.map_or(Ok(()), Err)?;
 
         // New objects come last. After an unload, any of them may sit exactly where an old one was.

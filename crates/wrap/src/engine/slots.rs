@@ -7,6 +7,7 @@ use super::objects::{Object, Objects};
 use super::search::Prediction;
 use super::writer::{Unwritable, Word, Writer};
 use crate::arch::relocation::{ABSOLUTE, GLOBAL_DATA, JUMP_SLOT};
+use crate::elf::Key;
 use crate::list::{List, OutOfMemory};
 use crate::loader;
 use crate::log::log;
@@ -66,14 +67,10 @@ impl Slots {
         // libgotcha's own calls stay direct. A Rust tool's object is also the program, or a part of it.
         if first_new < names.len() && !(cfg!(libgotcha) && loader::holds_this_code(&object.image)) {
             let symbols = &object.dynamic.symbols;
-            let hash = symbols.hashes();
-            let mut previous = (0, None);
-            for relocation in object.dynamic.relocations().into_iter().flatten() {
+            for (relocation, hash) in object.dynamic.references(|hash| names.may_have(hash)) {
                 let (kind, symbol) = (relocation.kind(), relocation.symbol());
-                if symbol != previous.0 {
-                    previous = (symbol, names.find_hashed(hash(symbol), || symbols.name(symbol)));
-                }
-                if let Some(name) = previous.1.filter(|&name| name >= first_new)
+                if let Some(name) = names.find(Key { text: symbols.name(symbol), hash })
+                    && name >= first_new
                     && matches!((kind, relocation.addend), (JUMP_SLOT | GLOBAL_DATA | ABSOLUTE, 0))
                     && let Some(word) = Word::new(&object.image, object.image.base.wrapping_add(relocation.offset))
                 {

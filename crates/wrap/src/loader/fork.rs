@@ -22,7 +22,9 @@ static FORKER: AtomicUsize = AtomicUsize::new(0);
 static MUTEX: AtomicUsize = AtomicUsize::new(0);
 /// The process's thread id before a `fork`, while the child has not yet been put in order.
 static PARENT_THREAD: AtomicU32 = AtomicU32::new(0);
-/// The headers of an object that a `dlclose` had unmapped, but not yet unlisted, when the process forked.
+/// How often a child has had to free the mutex. The list may have been changed, and its counts not yet.
+static REPAIRS: AtomicU32 = AtomicU32::new(0);
+/// The path of an object that a `dlclose` had unmapped, but not yet unlisted, when the process forked.
 static GHOST: AtomicUsize = AtomicUsize::new(0);
 
 const PAUSE_NANOSECONDS: usize = 100_000;
@@ -111,15 +113,20 @@ fn repair_in_child() {
         mutex.depth.store(0, Relaxed);
         mutex.owner.store(0, Relaxed);
         let unmapped = |image: &Image| !kernel::is_mapped(image.headers() & !(page_size() - 1));
-        if let Some(headers) = find_image(|image| unmapped(image).then(|| image.headers())) {
-            GHOST.store(headers, Relaxed);
+        if let Some(path) = find_image(|image| unmapped(image).then(|| image.path_address())) {
+            GHOST.store(path, Relaxed);
         }
+        REPAIRS.fetch_add(1, Relaxed);
     }
 }
 
 /// Whether the object is listed but no longer mapped.
-pub fn is_ghost(image: &Image) -> bool {
-    image.headers() == GHOST.load(Relaxed)
+pub(super) fn is_ghost(image: &Image) -> bool {
+    image.path_address() == GHOST.load(Relaxed)
+}
+
+pub(super) fn repairs() -> u64 {
+    REPAIRS.load(Relaxed).into()
 }
 
 /// Finds the mutex in the loader's data that this thread owns and whose depth follows `dl_iterate_phdr`.

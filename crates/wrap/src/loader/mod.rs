@@ -65,14 +65,16 @@ fn iterate<T>(mut visit: impl FnMut(&Report) -> Option<T>) -> Option<T> {
 
 /// Visits the objects in load order, under the loader's lock, until one gives an answer.
 pub fn find_image<T>(mut visit: impl FnMut(&Image) -> Option<T>) -> Option<T> {
-    iterate(|report| visit(&report.image))
+    iterate(|report| if fork::is_ghost(&report.image) { None } else { visit(&report.image) })
 }
 
 /// Runs `work` under the loader's recursive lock on its list of objects. It must not call `dlopen`, `dlsym` or
 /// `dladdr`, which take another lock that `dlopen` holds while it waits for this one.
 pub fn locked<T>(work: impl FnOnce(Counts) -> T) -> Option<T> {
     let mut work = Some(work);
-    iterate(|report| work.take().map(|work| work(report.counts)))
+    iterate(|&Report { counts, .. }| {
+        work.take().map(|work| work(Counts { unloaded: counts.unloaded.wrapping_add(fork::repairs()), ..counts }))
+    })
 }
 
 pub fn auxiliary(kind: usize) -> usize {

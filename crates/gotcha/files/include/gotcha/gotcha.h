@@ -9,7 +9,9 @@
 #include <gotcha/gotcha_config.h>
 #include <gotcha/gotcha_types.h>
 
+#ifndef GOTCHA_EXPORT
 #define GOTCHA_EXPORT __attribute__((__visibility__("default")))
+#endif
 
 /* Every wrapped call asks for its wrappee, so that one function is called without a jump through the PLT. */
 #ifdef __has_attribute
@@ -61,12 +63,13 @@ GOTCHA_EXPORT void gotcha_restore_library_filter_func(void);
 #undef GOTCHA_DIRECT_CALL_
 
 /* GOTCHA_MAKE_FUNCTION_PTR(name, result, parameters...) declares a function pointer. C89 and C++98 have variadic
- * macros only as an extension, of which compilers do not warn in a system header. */
-#if !(defined(__STDC_VERSION__) && __STDC_VERSION__ >= 199901L) && !(defined(__cplusplus) && __cplusplus >= 201103L)
-#if __INCLUDE_LEVEL__ > 0
+ * macros only as an extension. g++ before 13 heeds no pragma about that, but is quiet in a system header. */
+#if defined(__cplusplus) && __cplusplus < 201103L && __INCLUDE_LEVEL__ > 0
 #pragma GCC system_header
 #endif
-#endif
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wvariadic-macros"
 #define GOTCHA_MAKE_FUNCTION_PTR(name, result, ...) result (*name)(__VA_ARGS__)
+#pragma GCC diagnostic pop
 
 #endif
