@@ -9,7 +9,7 @@ unsafe extern "C" {
     fn write(descriptor: c_int, bytes: *const u8, count: usize) -> isize;
 }
 
-/// One `write` keeps the line whole among threads. `eprintln!` would take a lock, which a child of `fork` may find held.
+/// One `write` keeps the line whole among threads. `eprintln!` takes a lock, which a forked child may find held.
 fn log(line: &str) {
     // SAFETY: the pointer and the length are those of a string.
     unsafe { write(2, line.as_ptr(), line.len()) };

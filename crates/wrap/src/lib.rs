@@ -25,22 +25,27 @@ pub mod interpose;
 pub use function::Function;
 pub use interpose::Next;
 
-macro_rules! on_linux {
-    ($($item:item)*) => { $(#[cfg(target_os = "linux")] $item)* };
-}
+#[cfg(target_os = "linux")]
+mod arch;
+#[cfg(target_os = "linux")]
+mod elf;
+#[cfg(target_os = "linux")]
+mod engine;
+#[cfg(target_os = "linux")]
+mod kernel;
+#[cfg(target_os = "linux")]
+mod list;
+#[cfg(target_os = "linux")]
+mod loader;
+#[cfg(target_os = "linux")]
+mod log;
+#[cfg(target_os = "linux")]
+#[doc(hidden)]
+pub mod raw;
+#[cfg(target_os = "linux")]
+mod rendezvous;
+#[cfg(target_os = "linux")]
+mod tool;
 
-on_linux! {
-    mod arch;
-    mod elf;
-    mod engine;
-    mod kernel;
-    mod list;
-    mod loader;
-    mod log;
-    #[doc(hidden)]
-    pub mod raw;
-    mod rendezvous;
-    mod tool;
-
-    pub use tool::{Error, Guard, Tool, Wrapper};
-}
+#[cfg(target_os = "linux")]
+pub use tool::{Error, Guard, Tool, Wrapper};

@@ -16,7 +16,8 @@ pub fn read_level() {
     // SAFETY: `environ` is null or a null-terminated array of strings. `getenv` itself may be wrapped.
     let setting = unsafe {
         let variables = environ;
-        let all = (0..).map_while(|index| (!variables.is_null()).then(|| *variables.add(index)).filter(|v| !v.is_null()));
+        let all =
+            (0..).map_while(|index| (!variables.is_null()).then(|| *variables.add(index)).filter(|v| !v.is_null()));
         let mut likely = all.filter(|variable| *variable.cast::<u8>() == b'G');
         likely.find_map(|variable| CStr::from_ptr(variable).to_bytes().strip_prefix(b"GOTCHA_DEBUG="))
     };

@@ -45,7 +45,9 @@ CASE(a_missing_name_gets_a_handle_and_the_rest_applies) {
     EXPECT(echo(0), 3);
 }
 
-CASE(a_variable_is_not_a_function) { EXPECT(wrap("optind", (void *)wrapper1, &handle1, "a"), GOTCHA_FUNCTION_NOT_FOUND); }
+CASE(a_variable_is_not_a_function) {
+    EXPECT(wrap("optind", (void *)wrapper1, &handle1, "a"), GOTCHA_FUNCTION_NOT_FOUND);
+}
 
 CASE(tables_and_names_are_copied) {
     char name[] = "echo", tool[] = "tool";

@@ -31,4 +31,5 @@ mkdir data
 PYTHONPATH=site DFTRACER_ENABLE=1 DFTRACER_TRACE_COMPRESSION=0 GOTCHA_DEBUG=1 run python3 script.py 2>log ||
     { cat log && exit 1; }
 grep -q '^gotcha\[.*_unbind" wraps' log
-same "$(zcat -f trace* | grep -oP '"name":"\K\w+(?=","cat":"POSIX")' | sort | uniq -c | xargs)" '6 close 6 open64 3 read 6 write'
+same "$(zcat -f trace* | grep -oP '"name":"\K\w+(?=","cat":"POSIX")' | sort | uniq -c | xargs)" \
+    '6 close 6 open64 3 read 6 write'

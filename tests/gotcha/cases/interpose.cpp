@@ -1,4 +1,4 @@
-/* A preload library that `interpose!` wrote, ../libraries/preload.rs. libphases is set up before it, and torn down after.
+/* A preload library that `interpose!` wrote, ../libraries/preload.rs. libphases starts before it and ends after.
  * build: library echo echo; library versions versions -Wl,--version-script="$LIBRARIES/versions.map"
  * build: plugin phases -lecho; program -pthread -fno-builtin -lgotcha -lphases -lecho -lstdc++
  * build: rust --crate-type cdylib -o libplain.so "$LIBRARIES/preload.rs"

@@ -5,8 +5,9 @@
 library=$PREFIX/lib/libgotcha.so
 same "$(readlink "$library" "$library.2" | xargs)" 'libgotcha.so.2 libgotcha.so.2.4.2'
 same "$(readelf --dynamic "$library" | grep -oP '(NEEDED|SONAME).*\[\K[^]]+' | xargs)" 'libc.so.6 libgotcha.so.2'
+declared=$(grep -oP '^GOTCHA_EXPORT.*?\Kgotcha_\w+(?=\()' "$PREFIX/include/gotcha/gotcha.h")
 same "$(readelf --wide --dyn-syms "$library" | awk '$5 ~ /GLOBAL|WEAK/ && $7 != "UND" { print $8 }' | sort)" \
-    "$({ echo __gmon_start__; grep -oP '^GOTCHA_EXPORT.*?\Kgotcha_\w+(?=\()' "$PREFIX/include/gotcha/gotcha.h"; } | sort)"
+    "$(sort <<<"__gmon_start__"$'\n'"$declared")"
 
 cat >client.c <<'END'
 #include <gotcha/gotcha.h>

@@ -80,7 +80,7 @@ static void *reload(void *index) {
     for (int round = 0; round < ROUNDS; round++) {
         void *library = load(path, RTLD_NOW);
         int early = *(int *)dlsym(library, "result_in_constructor"), later = call(library, "use");
-        CHECK((early == 1 || early == 12 || early == 2) && (later == 1 || later == 12 || later == 2));
+        CHECK((early == 1 || early == 12) && (later == 1 || later == 12));
         dlclose(library);
     }
     return NULL;

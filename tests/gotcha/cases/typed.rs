@@ -1,6 +1,8 @@
 //! The typed interface in a Rust program, alone and among other tools.
-//! build: library echo echo; library eager user -lecho -DCONSTRUCTOR; library versions versions -Wl,--version-script="$LIBRARIES/versions.map"
-//! build: library tool tool -DTOOL='"c"' -DDIGIT=9 -lgotcha; rust --crate-type cdylib -o librust.so "$LIBRARIES/tool.rs"
+//! build: library echo echo; library eager user -lecho -DCONSTRUCTOR
+//! build: library versions versions -Wl,--version-script="$LIBRARIES/versions.map"
+//! build: library tool tool -DTOOL='"c"' -DDIGIT=9 -lgotcha
+//! build: rust --crate-type cdylib -o librust.so "$LIBRARIES/tool.rs"
 //! build: rust -C opt-level=1 -o app "$SOURCE" -l echo
 //! run: each_case
 //! run: rust -C opt-level=1 -C lto -o whole "$SOURCE" -l echo; run ./whole later_constructors_are_wrapped

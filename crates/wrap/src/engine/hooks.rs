@@ -25,7 +25,8 @@ pub enum Hook {
     Main,
 }
 
-const HOOKS: [Hook; 7] = [Hook::Dlopen, Hook::Dlmopen, Hook::Dlsym, Hook::Dlvsym, Hook::Dlclose, Hook::Start, Hook::Main];
+const HOOKS: [Hook; 7] =
+    [Hook::Dlopen, Hook::Dlmopen, Hook::Dlsym, Hook::Dlvsym, Hook::Dlclose, Hook::Start, Hook::Main];
 
 static DEFINITIONS: [AtomicUsize; HOOKS.len()] = [const { AtomicUsize::new(0) }; _];
 static OUTERMOST: [AtomicUsize; HOOKS.len()] = [const { AtomicUsize::new(0) }; _];

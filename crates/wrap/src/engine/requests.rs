@@ -2,8 +2,8 @@
 
 use core::ffi::{CStr, c_char, c_int};
 use core::ptr;
-use core::sync::atomic::Ordering::{Relaxed, Release};
 use core::sync::atomic::AtomicPtr;
+use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::filter::Chosen;
 use super::hooks::{Hook, LOADER_HOOK_DISPLACED};

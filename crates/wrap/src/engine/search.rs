@@ -19,8 +19,9 @@ impl Objects {
     fn rank(&self, user: &Object, provider: &Object) -> Option<(usize, usize)> {
         match self.layout {
             Some(layout) => layout.rank(user.map, provider.map),
+            // Without the scopes only this much is known, and a slot that is in doubt is left alone.
             None if self.is_permanent(provider.id) => Some((0, provider.id as usize)),
-            None => Some((if provider.id == user.id { 1 } else { 2 }, provider.id as usize)),
+            None => (provider.id == user.id).then_some((1, 0)),
         }
     }
 
@@ -74,7 +75,10 @@ pub enum Answer {
     /// Whatever the real function gives.
     Real,
     /// The same, but for one address.
-    RealExcept { definition: usize, replacement: usize },
+    RealExcept {
+        definition: usize,
+        replacement: usize,
+    },
     Address(usize),
 }
 
@@ -99,7 +103,8 @@ impl State {
         let replaced = |address| wrapped.filter(|&(definition, _)| definition == address).map(|(_, instead)| instead);
 
         let version = query.version.map_or(Version::Default, Version::Named);
-        let rank = |object: &Object| if next { objects.rank_after(caller, object) } else { objects.rank(caller, object) };
+        let rank =
+            |object: &Object| if next { objects.rank_after(caller, object) } else { objects.rank(caller, object) };
         match objects.first_ranked(|object| object.dynamic.symbols.find(key, version), rank) {
             Some(_) if wrapped.is_none() && !query.relayed => None,
             Some((_, symbol)) => address(symbol).and_then(|found| replaced(found).or(query.relayed.then_some(found))),

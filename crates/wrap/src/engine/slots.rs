@@ -102,7 +102,8 @@ impl Slots {
             let kept = offered && !admits && slot.admitted && name.requested;
             self.skipped |= offered && !admits;
             slot.admitted = (slot.admitted || (offered && admits)) && !name.stack.is_empty();
-            let (due, was_natural) = (whole || name.changed || slot.undecided || slot.is_overwritten(), slot.written.is_none());
+            let (due, was_natural) =
+                (whole || name.changed || slot.undecided || slot.is_overwritten(), slot.written.is_none());
             if due && !kept && slot.update(name, object, pass.objects, &mut writer).is_err() {
                 log!(1, "cannot make {:?} writable to redirect {:?}", object.image.path(), name.key.text);
                 result = if offered { Err(Failure::UnwritableSlot) } else { result };
@@ -131,7 +132,13 @@ impl Slot {
         }
     }
 
-    fn update(&mut self, name: &Name, object: &Object, objects: &Objects, writer: &mut Writer) -> Result<(), Unwritable> {
+    fn update(
+        &mut self,
+        name: &Name,
+        object: &Object,
+        objects: &Objects,
+        writer: &mut Writer,
+    ) -> Result<(), Unwritable> {
         self.undecided = false;
         // The loader's lazy binding, or the program, may write at the same moment.
         loop {

@@ -62,7 +62,8 @@ impl Stack {
             let same_variable = new.variable.is_some() && entry.binding.variable == new.variable;
             !entry.removed && (same_code || (same_variable && ptr::eq(entry.handle, held)))
         };
-        let own = self.0.iter().position(|entry| (entry.binding.tool, entry.binding.wrapper) == (new.tool, new.wrapper));
+        let own =
+            self.0.iter().position(|entry| (entry.binding.tool, entry.binding.wrapper) == (new.tool, new.wrapper));
         let twin = self.0.iter().find(|entry| is_twin(entry)).map(|entry| entry.handle);
         let is_unused = |handle: &&Handle| self.0.iter().all(|entry| entry.removed || !ptr::eq(entry.handle, *handle));
         let handle = match twin.or(own.map(|own| self.0[own].handle).filter(is_unused)) {

@@ -43,7 +43,10 @@ macro_rules! interpose {
     (
         $(setup $setup:block)?
         $(teardown $teardown:block)?
-        $(unsafe fn $name:ident($($parameter:ident: $type:ty),* $(,)?) $(-> $result:ty)? => |$next:pat_param| $body:block)*
+        $(
+            unsafe fn $name:ident($($parameter:ident: $type:ty),* $(,)?) $(-> $result:ty)?
+                => |$next:pat_param| $body:block
+        )*
     ) => {
         const _: () = {
             static __LIBRARY: $crate::interpose::Library = $crate::interpose::Library::new();

@@ -77,6 +77,8 @@ extern "C" fn in_parent() {
 extern "C" fn in_child() {
     if FORKER.swap(0, Relaxed) == arch::thread_pointer() {
         repair_in_child();
+    } else {
+        repair_mutex(None);
     }
     WAITING.store(0, Relaxed);
     INSIDE.store(0, SeqCst);
@@ -102,13 +104,18 @@ fn repair_in_child() {
     }
     PARENT_THREAD.store(thread, Relaxed);
     WAITING.store(0, Relaxed);
+    repair_mutex(Some(parent));
+}
+
+/// `forker` is the id that this thread had in the parent.
+fn repair_mutex(forker: Option<u32>) {
     let mutex = match MUTEX.load(Relaxed) {
         0 => return,
         address => mutex_at(address),
     };
-    if mutex.owner.load(Relaxed) == parent {
+    if Some(mutex.owner.load(Relaxed)) == forker {
         // The fork was made from a `dl_iterate_phdr` callback, which goes on in the child.
-        mutex.owner.store(thread, Relaxed);
+        mutex.owner.store(kernel::thread_id(), Relaxed);
     } else if mutex.state.swap(0, Relaxed) != 0 {
         mutex.depth.store(0, Relaxed);
         mutex.owner.store(0, Relaxed);
