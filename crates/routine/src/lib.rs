@@ -1,1 +1,29 @@
+//! Routines: eBPF in, a verdict and machine code out. No I/O.
+//!
+//! A [`Program`] comes from [`object::load`] or from the script compiler. [`verify`] turns it into a [`Verified`]
+//! program, which is the only thing that the emitter in [`arch`] accepts.
+#![forbid(unsafe_code)]
 
+pub mod arch;
+mod builder;
+mod cost;
+mod diagnostic;
+mod helper;
+pub mod instruction;
+pub mod interpreter;
+pub mod maps;
+pub mod object;
+pub mod output;
+pub mod place;
+mod policy;
+mod program;
+pub mod types;
+mod verifier;
+
+pub use builder::{Builder, Label};
+pub use cost::Nanoseconds;
+pub use diagnostic::{Diagnostic, Origin, Source};
+pub use helper::Helper;
+pub use policy::Policy;
+pub use program::{Context, Function, FunctionId, MapId, Program, Routine};
+pub use verifier::{MAX_REPEATS, Verified, verify};

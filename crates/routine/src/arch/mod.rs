@@ -1,0 +1,3 @@
+//! Whatever knows an instruction set.
+
+pub mod x86_64;

@@ -1,0 +1,116 @@
+//! The helpers as machine code.
+
+use std::mem::offset_of;
+
+use iced_x86::code_asm::*;
+
+use super::{Block, Callee, Emitted, Labels, Linker, Word, bytes};
+use crate::helper::EAGAIN;
+use crate::maps::{Area, BUSY, Clock, DISCARDED, DONE, FILES, FOLD, Home, MIX, Region};
+use crate::{Helper, MapId};
+
+const GETUID: u32 = 102;
+const GETGID: u32 = 104;
+const PRCTL: u32 = 157;
+const PR_GET_NAME: u32 = 16;
+
+/// A field of the region, whose address is in `base`.
+fn field(base: AsmRegister64, offset: usize) -> AsmMemoryOperand {
+    qword_ptr(base + offset as i64)
+}
+
+impl Linker<'_> {
+    pub(super) fn helper(&mut self, a: &mut CodeAssembler, helper: Helper, map: Option<MapId>) -> Emitted {
+        let block = self.block;
+        let (region, map) = (Block::word(block.region), map.unwrap_or(MapId(0)));
+        let [next, done] = a.labels();
+        match helper {
+            Helper::Lookup | Helper::Entry | Helper::Update | Helper::Delete | Helper::Length | Helper::ForEach => {
+                return self.table_helper(a, helper, map);
+            }
+            Helper::Read | Helper::ReadString => return self.read(a, helper == Helper::ReadString),
+            Helper::Copy => return bytes::copy(a),
+            Helper::Zero => return bytes::zero(a),
+            Helper::Differ => return bytes::differ(a),
+            Helper::CompareStrings => return bytes::compare_strings(a),
+            Helper::Terminate => return self.terminate(a),
+            Helper::Stack => return self.stack(a),
+            Helper::Reserve => return self.reserve(a, map),
+            Helper::Repeat => asm! { a;
+                mov(edi, edi); push(rdi); push(rsi); push(rdx); push(0);
+                bind(next); mov(rdi, ptr(rsp)); cmp(rdi, ptr(rsp + 24)); jae(done);
+                inc(qword_ptr(rsp)); mov(rsi, ptr(rsp + 8)); call(qword_ptr(rsp + 16)); test(rax, rax); jz(next);
+                bind(done); pop(rax); add(rsp, 24);
+            },
+            Helper::Output | Helper::PerfOutput => {
+                let (reserve, copy) =
+                    (self.label(a, Callee::Helper(Helper::Reserve, Some(map))), self.general(a, Helper::Copy));
+                let (data, size) = if helper == Helper::Output { (rsi, rdx) } else { (r9, r8) };
+                asm! { a;
+                    mov(r9, data); mov(rsi, size); call(reserve); mov(rdi, rax); mov(rax, i64::from(EAGAIN)); test(rdi, rdi); jz(done);
+                    mov(rdx, r9); call(copy); mov(byte_ptr(rdi - 1), u32::from(DONE)); xor(eax, eax); bind(done);
+                }
+            }
+            Helper::Submit => a.mov(byte_ptr(rdi - 1), u32::from(DONE))?,
+            Helper::Discard => a.mov(byte_ptr(rdi - 1), u32::from(DISCARDED))?,
+            Helper::Clock => {
+                let clock = |offset: usize| field(rsi, offset_of!(Region, clocks) + offset);
+                asm! { a;
+                    mov(rsi, region); imul_3(rcx, field(rsi, offset_of!(Region, clock)), size_of::<Clock>() as i32); add(rsi, rcx);
+                    rdtscp(); shl(rdx, 32); or(rax, rdx); sub(rax, clock(offset_of!(Clock, ticks)));
+                    imul(clock(offset_of!(Clock, rate))); shrd(rax, rdx, 32); add(rax, clock(offset_of!(Clock, nanoseconds)));
+                }
+            }
+            // Linux keeps the processor's number in the low 12 bits of what `rdtscp` puts in ecx.
+            Helper::Cpu => asm! { a; rdtscp(); mov(eax, ecx); and(eax, 4095); },
+            Helper::Random => asm! { a;
+                mov(rax, MIX); add(rax, block.area_word(offset_of!(Area, random))); mov(block.area_word(offset_of!(Area, random)), rax);
+                mov(rcx, FOLD); xor(rcx, rax); mul(rcx); xor(eax, edx);
+            },
+            Helper::PidTid => asm! { a;
+                mov(eax, dword_ptr(block.pid as u64).gs()); shl(rax, 32); mov(ecx, dword_ptr(block.tid as u64).gs()); or(rax, rcx);
+            },
+            Helper::UidGid => {
+                a.mov(rax, block.area_word(offset_of!(Area, uid_gid)))?;
+                block.jump_if_filtered(a, done)?;
+                asm! { a; mov(eax, GETGID); syscall(); mov(edx, eax); shl(rdx, 32); mov(eax, GETUID); syscall(); or(rax, rdx); bind(done); }
+            }
+            Helper::Name => {
+                let (zero, copy) = (self.general(a, Helper::Zero), self.general(a, Helper::Copy));
+                asm! { a; call(zero); sub(rsi, 1); jb(done); mov(r8, rdi); mov(r9d, 15); cmp(rsi, r9); cmovb(r9, rsi); }
+                block.address(a, rdx, Home::Thread, offset_of!(Area, name))?;
+                block.jump_if_filtered(a, next)?;
+                asm! { a;
+                    mov(edi, PR_GET_NAME); mov(rsi, rdx); mov(eax, PRCTL); syscall();
+                    bind(next); mov(rdi, r8); mov(rsi, r9); call(copy); bind(done); xor(eax, eax);
+                }
+            }
+            Helper::Address => a.mov(rax, ptr(rdi + Word::Ip.offset()))?,
+            Helper::Cookie => a.mov(rax, block.area_word(offset_of!(Area, cookie)))?,
+            Helper::Image => a.mov(rax, block.area_word(offset_of!(Area, image)))?,
+            Helper::Bias => asm! { a;
+                and(edi, FILES as i32 - 1); mov(rax, qword_ptr(rdi * 8 + (block.area + offset_of!(Area, biases)) as i64).gs());
+            },
+            Helper::Stopped => asm! { a;
+                mov(rax, region); test(rdi, rdi); jz(done); lock().or(field(rax, offset_of!(Region, stopped)), rdi);
+                bind(done); mov(rax, field(rax, offset_of!(Region, stopped)));
+            },
+        }
+        a.ret()
+    }
+
+    /// Takes rsi bytes of the ring. Keeps rsi and r9.
+    fn reserve(&mut self, a: &mut CodeAssembler, map: MapId) -> Emitted {
+        let (ring, [full]) = (self.verified.layout().ring, a.labels());
+        let used = field(r10, offset_of!(Region, ring_used));
+        asm! { a;
+            mov(r10, Block::word(self.block.region)); lea(rcx, ptr(rsi + 15)); and(rcx, -8);
+            mov(rdx, (map.0 as u64) << 32 | u64::from(BUSY) << 56); or(rdx, rsi);
+            mov(rax, rcx); lock().xadd(used, rax); add(rax, rcx); cmp(rax, ring.capacity as i32); ja(full);
+            lock().xadd(field(r10, offset_of!(Region, ring_head)), rcx); and(ecx, ring.capacity as i32 - 1);
+            lea(rax, ptr(r10 + rcx + (ring.start as i64 + 8))); mov(ptr(rax - 8), rdx); ret();
+            bind(full); lock().sub(used, rcx); lock().inc(field(r10, offset_of!(Region, ring_lost))); xor(eax, eax); ret();
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,141 @@
+//! Turns verified routines into x86-64 code.
+//!
+//! The code uses only general registers and no string instruction, so vector state and the direction flag need no
+//! saving. It finds everything through the GS base, and is position-independent.
+
+/// Appends instructions to an assembler, returning any error.
+macro_rules! asm {
+    ($assembler:expr; $($($name:ident($($operand:expr),*)).+;)*) => {{ $($assembler$(.$name($($operand),*))+?;)* }};
+}
+
+mod body;
+mod bytes;
+mod helpers;
+mod registers;
+mod site;
+mod syscalls;
+mod table;
+mod tails;
+mod unwind;
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+
+use iced_x86::code_asm::*;
+
+pub(crate) use self::registers::{ADDRESS_WORDS, UNWIND_WORDS, context_words};
+pub use self::registers::{Word, usdt_arguments};
+pub use self::site::{Calls, Library, Position, Run, Site, Step};
+pub use self::syscalls::{SystemCall, system_calls};
+pub use self::unwind::{Frame, Row};
+use crate::maps::{Area, Home};
+use crate::{Helper, MapId, Verified};
+
+type Emitted<T = ()> = Result<T, IcedError>;
+
+/// Where the engine keeps things in a thread's block, as offsets from the GS base.
+#[derive(Clone, Copy, Debug)]
+pub struct Block {
+    /// Words that hold the addresses of the block and the region.
+    pub own_address: usize,
+    pub region: usize,
+    /// 32 bits each.
+    pub pid: usize,
+    pub tid: usize,
+    pub area: usize,
+    /// Not an offset: how far the stack pointer at a site's entry in the library is below the program's.
+    pub frame: usize,
+}
+
+impl Block {
+    fn word(offset: usize) -> AsmMemoryOperand {
+        qword_ptr(offset as u64).gs()
+    }
+
+    fn area_word(&self, offset: usize) -> AsmMemoryOperand {
+        Self::word(self.area + offset)
+    }
+
+    /// Puts the address of an offset in the region or the area into `to`.
+    fn address(&self, a: &mut CodeAssembler, to: AsmRegister64, home: Home, offset: usize) -> Emitted {
+        let (base, offset) =
+            if home == Home::Shared { (self.region, offset) } else { (self.own_address, self.area + offset) };
+        asm! { a; mov(to, Self::word(base)); lea(to, ptr(to + offset as i64)); }
+        Ok(())
+    }
+
+    /// Changes rcx.
+    fn jump_if_filtered(&self, a: &mut CodeAssembler, label: CodeLabel) -> Emitted {
+        asm! { a; mov(rcx, self.area_word(offset_of!(Area, filter_flag))); cmp(byte_ptr(rcx), 0); jne(label); }
+        Ok(())
+    }
+}
+
+trait Labels {
+    fn labels<const N: usize>(&mut self) -> [CodeLabel; N];
+    /// Unlike `set_label`, lets several labels name one instruction.
+    fn bind(&mut self, label: CodeLabel) -> Emitted;
+}
+
+impl Labels for CodeAssembler {
+    fn labels<const N: usize>(&mut self) -> [CodeLabel; N] {
+        std::array::from_fn(|_| self.create_label())
+    }
+
+    fn bind(&mut self, mut label: CodeLabel) -> Emitted {
+        self.set_label(&mut label)?;
+        self.zero_bytes()
+    }
+}
+
+/// Code that others call. Like a helper it takes rdi, rsi, rdx, r9 and r8, gives rax, and may change rcx, r10 and r11.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+enum Callee {
+    Function(usize),
+    /// Runs a routine, and changes only rax and rcx.
+    Routine(usize),
+    Helper(Helper, Option<MapId>),
+    /// Reads as much of the target as it can.
+    Fetch,
+    /// Finds or adds a key.
+    Insert(MapId),
+}
+
+/// Assembles the callees that are asked for, each once.
+struct Linker<'a> {
+    verified: &'a Verified,
+    block: Block,
+    labels: BTreeMap<Callee, CodeLabel>,
+    unwritten: Vec<Callee>,
+}
+
+impl<'a> Linker<'a> {
+    fn new(verified: &'a Verified, block: Block) -> Self {
+        Self { verified, block, labels: BTreeMap::new(), unwritten: Vec::new() }
+    }
+
+    fn label(&mut self, a: &mut CodeAssembler, callee: Callee) -> CodeLabel {
+        *self.labels.entry(callee).or_insert_with(|| {
+            self.unwritten.push(callee);
+            a.create_label()
+        })
+    }
+
+    fn general(&mut self, a: &mut CodeAssembler, helper: Helper) -> CodeLabel {
+        self.label(a, Callee::Helper(helper, None))
+    }
+
+    fn finish(&mut self, a: &mut CodeAssembler) -> Emitted {
+        while let Some(callee) = self.unwritten.pop() {
+            a.bind(self.labels[&callee])?;
+            match callee {
+                Callee::Function(function) => self.function(a, function)?,
+                Callee::Helper(helper, map) => self.helper(a, helper, map)?,
+                Callee::Routine(routine) => self.entry(a, routine)?,
+                Callee::Fetch => self.fetch(a)?,
+                Callee::Insert(map) => self.insert(a, map)?,
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,310 @@
+//! The library: for each site, code that keeps the program's state, stores the registers that its routines read, and
+//! runs them.
+//!
+//! The engine calls a site's code with the program's rcx above the return address, and restores rcx itself.
+
+use std::collections::BTreeMap;
+use std::mem::offset_of;
+
+use iced_x86::BlockEncoderOptions;
+use iced_x86::code_asm::*;
+use rustc_hash::FxHashMap;
+
+use super::tails::{self, Tails};
+use super::{Block, Callee, Emitted, Labels, Linker, Word, context_words};
+use crate::maps::{Area, LISTED_SITES, PENDING_CALLS, Region};
+use crate::{Helper, Verified};
+
+/// Does not return to where it was made.
+const RT_SIGRETURN: u32 = 15;
+/// `mov ecx, index` and a jump.
+const LISTED_ENTRY: u32 = 10;
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Site {
+    pub position: Position,
+    pub step: Step,
+}
+
+/// How a site learns its own address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Position {
+    /// The index of the file's bias in a thread's area, and the address in that file.
+    Known { file: usize, address: u64 },
+    /// The code serves many sites. See `Library::listed`.
+    Anywhere,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Run {
+    pub routine: usize,
+    pub cookie: u32,
+}
+
+/// The routines for every system call, and for each by its number.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
+pub struct Calls {
+    pub every: Vec<Run>,
+    pub by_number: BTreeMap<u32, Vec<Run>>,
+}
+
+impl Calls {
+    /// Whether a routine runs for this call, or for any if it is not known.
+    pub fn concern(&self, number: Option<u64>) -> bool {
+        !self.every.is_empty()
+            || number.map_or(!self.by_number.is_empty(), |number| self.by_number.contains_key(&(number as u32)))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Step {
+    Run(Vec<Run>),
+    /// At a `ret`. The routines see the registers as they will be in the caller.
+    Return(Vec<Run>),
+    /// At a `syscall`. If `awaited`, the instruction after it has a `LeaveCall`.
+    EnterCall {
+        calls: Calls,
+        awaited: bool,
+    },
+    LeaveCall(Calls),
+    /// At the start of a function that may end in another: puts off its return probes until a `Resume` with the same
+    /// stack pointer. Each has a cookie of its own.
+    Defer(Vec<Run>),
+    /// At a jump to a function that has `Defer`, which then knows that it was not called afresh.
+    Continue,
+    /// At a `ret` that a tail jump may lead to, with every routine that may have been put off.
+    Resume(Vec<usize>),
+}
+
+impl Step {
+    fn routines(&self) -> Vec<usize> {
+        match self {
+            Self::Run(runs) | Self::Return(runs) => runs.iter().map(|run| run.routine).collect(),
+            Self::EnterCall { calls, .. } | Self::LeaveCall(calls) => {
+                calls.by_number.values().flatten().chain(&calls.every).map(|run| run.routine).collect()
+            }
+            Self::Resume(routines) => routines.clone(),
+            Self::Defer(_) | Self::Continue => Vec::new(),
+        }
+    }
+}
+
+pub struct Library {
+    pub code: Vec<u8>,
+    /// The offset of each site's code.
+    pub entries: Vec<u32>,
+    /// The entries whose sites must be listed in the region.
+    listing: Vec<u32>,
+}
+
+impl Library {
+    pub fn new(verified: &Verified, block: Block, sites: &[Site]) -> Result<Self, IcedError> {
+        let a = &mut CodeAssembler::new(64)?;
+        let mut linker = Linker::new(verified, block);
+        let [defer, resume] = a.labels();
+        let tails = Tails { defer, resume };
+        let (mut written, mut starts) = (FxHashMap::default(), Vec::new());
+        for site in sites {
+            let start = a.instructions().len();
+            let known = *written.entry(linker.essence(site)).or_insert(start);
+            if known == start {
+                linker.site(a, site, tails)?;
+            }
+            starts.push(known);
+        }
+        tails::write(a, &block, tails)?;
+        linker.finish(a)?;
+        let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?.inner;
+        let entries = starts.into_iter().map(|start| result.new_instruction_offsets[start]).collect();
+        let mut library = Self { code: result.code_buffer, entries, listing: Vec::new() };
+        for (index, site) in sites.iter().enumerate() {
+            if matches!(site.step, Step::EnterCall { .. }) && linker.words(&site.step) & Word::Ip.bit() != 0 {
+                library.add_listing(index);
+            }
+        }
+        Ok(library)
+    }
+
+    fn add_listing(&mut self, site: usize) {
+        let shared = std::mem::replace(&mut self.entries[site], self.code.len() as u32);
+        self.listing.push(self.entries[site]);
+        for index in 0..LISTED_SITES as u32 {
+            let jump = shared.wrapping_sub(self.code.len() as u32 + LISTED_ENTRY);
+            self.code.extend([&[0xb9][..], &index.to_le_bytes(), &[0xe9], &jump.to_le_bytes()].concat());
+        }
+    }
+
+    /// If the site's routines need its address: the entry that finds it at `index` in `Region::listed_sites`.
+    pub fn listed(&self, site: usize, index: usize) -> Option<u32> {
+        self.listing.contains(&self.entries[site]).then(|| self.entries[site] + index as u32 * LISTED_ENTRY)
+    }
+}
+
+impl Linker<'_> {
+    /// The words of `pt_regs` that a step's routines may read.
+    fn words(&self, step: &Step) -> u32 {
+        let of_routine = |routine: usize| {
+            let words = context_words(self.verified.program().routines[routine].context).iter().enumerate();
+            words
+                .filter(move |(index, _)| self.verified.routines[routine].context >> index & 1 != 0)
+                .filter_map(|(_, word)| *word)
+        };
+        step.routines().into_iter().flat_map(of_routine).fold(0, |all, word| all | word.bit())
+    }
+
+    fn needs_cookie(&self, routine: usize) -> bool {
+        self.verified.routines[routine].helpers.contains(&Helper::Cookie)
+    }
+
+    /// The site without what its code does not depend on, so that sites can share code.
+    fn essence(&self, site: &Site) -> Site {
+        let mut site = site.clone();
+        if self.words(&site.step) & Word::Ip.bit() == 0 {
+            site.position = Position::Anywhere;
+        }
+        if let Step::Run(runs) | Step::Return(runs) = &mut site.step {
+            runs.iter_mut().filter(|run| !self.needs_cookie(run.routine)).for_each(|run| run.cookie = 0);
+        }
+        site
+    }
+
+    fn context(&self, word: Word) -> AsmMemoryOperand {
+        self.block.area_word(offset_of!(Area, context) + word.offset() as usize)
+    }
+
+    fn site(&mut self, a: &mut CodeAssembler, site: &Site, tails: Tails) -> Emitted {
+        use Word::*;
+        let words = self.words(&site.step);
+        let wanted = |word: Word| words & word.bit() != 0;
+        #[rustfmt::skip]
+        let general = [
+            (R15, r15), (R14, r14), (R13, r13), (R12, r12), (Bp, rbp), (Bx, rbx), (R11, r11), (R10, r10),
+            (R9, r9), (R8, r8), (Ax, rax), (Dx, rdx), (Si, rsi), (Di, rdi),
+        ];
+        general
+            .into_iter()
+            .filter(|(word, _)| wanted(*word))
+            .try_for_each(|(word, register)| a.mov(self.context(word), register))?;
+        for (word, value) in [(OriginalAx, -1), (Cs, 0x33), (Ss, 0x2b)].into_iter().filter(|(word, _)| wanted(*word)) {
+            a.mov(self.context(word), value)?;
+        }
+        if wanted(Flags) {
+            asm! { a; pushfq(); pop(self.context(Flags)); }
+        }
+        let is_plain = matches!(site.step, Step::Run(_) | Step::Return(_)) && !wanted(Ip);
+        let saves_flags = !is_plain || !site.step.routines().into_iter().all(|routine| self.keeps_flags(routine));
+        a.push(rax)?;
+        // `lahf` and `seto` take a few cycles, and `popfq` some twenty.
+        if saves_flags {
+            asm! { a; lahf(); seto(al); push(rax); }
+        }
+        let pushed = if saves_flags { 16 } else { 8 };
+        let (own_cx, own_stack) = (rsp + (pushed + 8), rsp + (pushed + self.block.frame as i32));
+        let returning = matches!(site.step, Step::Return(_) | Step::Resume(_));
+        if wanted(Cx) {
+            asm! { a; mov(rax, ptr(own_cx)); mov(self.context(Cx), rax); }
+        }
+        if wanted(Sp) {
+            asm! { a; lea(rax, ptr(own_stack + if returning { 8 } else { 0 })); mov(self.context(Sp), rax); }
+        }
+        if wanted(Ip) {
+            let biases = self.block.area + offset_of!(Area, biases);
+            match (&site.step, site.position) {
+                _ if returning => a.mov(rax, ptr(own_stack))?,
+                // `syscall` leaves the address that follows it in rcx.
+                (Step::LeaveCall(_), _) => a.mov(rax, ptr(own_cx))?,
+                (Step::EnterCall { .. }, _) => asm! { a;
+                    shl(ecx, 4); add(rcx, Block::word(self.block.region)); add(rcx, offset_of!(Region, listed_sites) as i32);
+                    mov(rax, ptr(rcx)); mov(rax, qword_ptr(rax * 8 + biases as i64).gs()); add(rax, ptr(rcx + 8));
+                },
+                (_, Position::Known { file, address }) => {
+                    asm! { a; mov(rax, address); add(rax, Block::word(biases + 8 * file)); }
+                }
+                (_, Position::Anywhere) => a.xor(eax, eax)?,
+            }
+            a.mov(self.context(Ip), rax)?;
+        }
+        self.step(a, &site.step, tails, own_stack)?;
+        if saves_flags {
+            asm! { a; pop(rax); add(al, 0x7f); sahf(); }
+        }
+        asm! { a; pop(rax); ret(); }
+        Ok(())
+    }
+
+    fn step(&mut self, a: &mut CodeAssembler, step: &Step, tails: Tails, own_stack: AsmMemoryOperand) -> Emitted {
+        let (block, [done]) = (self.block, a.labels());
+        let open_calls = block.area_word(offset_of!(Area, call_count));
+        let open_call = qword_ptr(rcx * 8 + (block.area + offset_of!(Area, calls)) as i64).gs();
+        match step {
+            Step::Run(runs) | Step::Return(runs) => self.runs(a, runs)?,
+            Step::EnterCall { calls, awaited } => {
+                asm! { a; movsxd(rax, dword_ptr(rsp + 8)); mov(self.context(Word::OriginalAx), rax); }
+                if *awaited {
+                    let [noted] = a.labels();
+                    asm! { a;
+                        cmp(eax, RT_SIGRETURN); je(noted);
+                        inc(open_calls); mov(rcx, open_calls); and(ecx, PENDING_CALLS as i32 - 1); mov(open_call, rax); bind(noted);
+                    }
+                }
+                self.calls(a, calls, done)?;
+            }
+            // A new thread comes out of a call that it never made.
+            Step::LeaveCall(calls) => {
+                asm! { a;
+                    mov(rcx, open_calls); test(rcx, rcx); jz(done); dec(open_calls);
+                    and(ecx, PENDING_CALLS as i32 - 1); mov(rax, open_call); mov(self.context(Word::OriginalAx), rax);
+                }
+                self.calls(a, calls, done)?;
+            }
+            Step::Resume(_) => asm! { a;
+                cmp(block.area_word(offset_of!(Area, tail_count)), 0); je(done);
+                lea(rax, ptr(own_stack)); call(tails.resume);
+            },
+            Step::Continue => {
+                asm! { a; lea(rax, ptr(own_stack)); mov(block.area_word(offset_of!(Area, tail_mark)), rax); }
+            }
+            Step::Defer(runs) => {
+                let cookie = block.area + offset_of!(Area, cookie);
+                // They are run newest first.
+                for run in runs.iter().rev() {
+                    let entry = self.label(a, Callee::Routine(run.routine));
+                    asm! { a;
+                        lea(rax, ptr(entry)); lea(rcx, ptr(tails.defer)); sub(eax, ecx); mov(ecx, run.cookie); shl(rcx, 32); or(rax, rcx);
+                        mov(Block::word(cookie), rax); lea(rax, ptr(own_stack)); call(tails.defer);
+                    }
+                }
+                a.mov(block.area_word(offset_of!(Area, tail_mark)), 0)?;
+            }
+        }
+        a.bind(done)
+    }
+
+    fn runs(&mut self, a: &mut CodeAssembler, runs: &[Run]) -> Emitted {
+        for run in runs {
+            if self.needs_cookie(run.routine) {
+                a.mov(self.block.area_word(offset_of!(Area, cookie)), run.cookie as i32)?;
+            }
+            self.run(a, run.routine)?;
+        }
+        Ok(())
+    }
+
+    fn calls(&mut self, a: &mut CodeAssembler, calls: &Calls, done: CodeLabel) -> Emitted {
+        self.runs(a, &calls.every)?;
+        a.mov(rax, self.context(Word::OriginalAx))?;
+        self.choose(a, &calls.by_number.iter().collect::<Vec<_>>(), done)
+    }
+
+    /// A binary search for the number in eax.
+    fn choose(&mut self, a: &mut CodeAssembler, choices: &[(&u32, &Vec<Run>)], done: CodeLabel) -> Emitted {
+        let (below, [(number, runs), above @ ..]) = choices.split_at(choices.len() / 2) else { return a.jmp(done) };
+        let [lower, higher] = a.labels();
+        asm! { a; cmp(eax, **number); jb(lower); ja(higher); }
+        self.runs(a, runs)?;
+        asm! { a; jmp(done); bind(lower); }
+        self.choose(a, below, done)?;
+        a.bind(higher)?;
+        self.choose(a, above, done)
+    }
+}

@@ -1,0 +1,91 @@
+//! Maps, and the memory that routines share with informer.
+//!
+//! There are two stretches of memory: one *region* for all processes, and one *area* for each thread. Machine code in
+//! the target and the Rust code here work on them at once, by the same protocols. None takes a lock, since a thread
+//! may be killed at any instruction.
+
+mod layout;
+mod memory;
+mod ring;
+mod table;
+
+pub use layout::{Area, Clock, FILES, LISTED_SITES, Layout, MODULES, Module, PRIVATE_RANGES, Region};
+pub(crate) use layout::{PENDING_CALLS, PENDING_TAILS};
+pub use memory::Memory;
+pub(crate) use ring::{BUSY, DISCARDED, DONE, Ring};
+pub use ring::{MAX_RECORD, RingReader};
+pub use table::Table;
+pub(crate) use table::{ATTEMPTS, FOLD, Geometry, MIX, VERSION};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Home {
+    Shared,
+    /// Each thread has its own, which it changes with plain stores.
+    Thread,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Shape {
+    Array,
+    /// `width` is how many keys may share a hash group. A full map that `evicts` drops a key of that group.
+    Hash {
+        width: u32,
+        evicts: bool,
+    },
+    /// A channel in the one ring that carries all output.
+    Ring,
+}
+
+impl Shape {
+    /// With at least as many groups as keys, 13 keys meet in a group less than once in 10^10.
+    pub const HASH: Self = Self::Hash { width: 12, evicts: false };
+    pub const EVICTING_HASH: Self = Self::Hash { width: 12, evicts: true };
+    /// May refuse a key before it is full.
+    pub const CACHE: Self = Self::Hash { width: 4, evicts: false };
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Map {
+    pub name: String,
+    pub home: Home,
+    pub shape: Shape,
+    pub key_size: u32,
+    pub value_size: u32,
+    /// Keys, elements or, for a ring, bytes.
+    pub capacity: u32,
+    pub read_only: bool,
+    /// The first bytes of a shared array. The rest are zero.
+    pub initial: Vec<u8>,
+}
+
+impl Map {
+    pub fn new(
+        name: impl Into<String>,
+        home: Home,
+        shape: Shape,
+        key_size: u32,
+        value_size: u32,
+        capacity: u32,
+    ) -> Self {
+        Self { name: name.into(), home, shape, key_size, value_size, capacity, read_only: false, initial: Vec::new() }
+    }
+
+    /// An array of one value, which routines address directly.
+    pub fn cell(name: impl Into<String>, home: Home, size: u32) -> Self {
+        Self::new(name, home, Shape::Array, 4, size, 1)
+    }
+
+    pub fn ring(name: impl Into<String>, bytes: u32) -> Self {
+        Self::new(name, Home::Shared, Shape::Ring, 0, 0, bytes)
+    }
+
+    pub(crate) fn groups(&self) -> u32 {
+        self.capacity.clamp(2, 1 << 31).next_power_of_two()
+    }
+
+    /// The most entries that one walk over the map visits.
+    pub(crate) fn most_entries(&self) -> u64 {
+        let evicts = matches!(self.shape, Shape::Hash { evicts: true, .. });
+        u64::from(self.capacity) + if evicts { self.groups().into() } else { 0 }
+    }
+}

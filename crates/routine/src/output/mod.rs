@@ -1,0 +1,98 @@
+//! Turns maps and records into bpftrace's text or JSON.
+
+mod format;
+mod histogram;
+mod printer;
+mod summary;
+mod value;
+
+pub use format::{Conversion, Format};
+pub use printer::{Printer, Style};
+pub use summary::{Summary, Tally};
+
+use crate::types::{Records, Type};
+use crate::{MapId, Origin};
+
+/// What a program's maps and records mean.
+#[derive(Clone, Debug, Default)]
+pub struct Outputs {
+    pub records: Records,
+    /// In the order in which they print at the end.
+    pub views: Vec<View>,
+    pub channels: Vec<(MapId, Channel)>,
+    /// A cell that counts the updates of `min` and `max` that lost too many races.
+    pub contended: Option<MapId>,
+    /// A cell in which informer puts the time at which it started, and the command's PID.
+    pub session: Option<MapId>,
+    /// A string that fills this many bytes was cut short, and is printed with the trailer.
+    pub truncation: Option<(u32, String)>,
+    pub skips_maps_at_end: bool,
+}
+
+/// A map as its author sees it.
+#[derive(Clone, Debug)]
+pub struct View {
+    pub name: String,
+    pub map: MapId,
+    pub storage: Storage,
+    pub summary: Summary,
+    /// Where each thread gathers its updates until informer adds them to `map`.
+    pub cache: Option<MapId>,
+}
+
+#[derive(Clone, Debug)]
+pub enum Storage {
+    Keyed(Type),
+    /// A script's map without keys. A plain value follows a word that says whether there is one.
+    Cell,
+    /// A C variable, at this offset in its section.
+    Global(u32),
+}
+
+/// What the records of one ring hold.
+#[derive(Clone, Debug)]
+pub enum Channel {
+    /// The index of an event in a word, and then the event's values.
+    Events(Vec<Event>),
+    /// Whichever of these types has the record's size, or else bytes.
+    Structs(String, Vec<Type>),
+    /// `bpf_printk`. See `object::printk`.
+    Printk,
+}
+
+#[derive(Clone, Debug)]
+pub enum Event {
+    Printf(Format, Vec<Type>),
+    /// `warnf` or `errorf`, by the word that heads the message.
+    Complain(&'static str, Origin, Format, Vec<Type>),
+    Cat(Format, Vec<Type>),
+    Print(Type),
+    /// With how many of its last entries to print, and a divisor.
+    PrintMap(usize),
+    /// With the value that a map without keys had.
+    PrintCell(usize),
+    Clear(usize),
+    Zero(usize),
+    Time(String),
+    /// With a count, and that many strings of this type.
+    Join(String, Type),
+    /// With the status.
+    Exit,
+}
+
+/// An address by name.
+pub struct Name {
+    pub function: String,
+    pub offset: u64,
+    pub module: String,
+}
+
+/// What printing needs to know of the system.
+pub trait World {
+    /// If `returns_there`, the address may lie just past the function that it belongs to.
+    fn name(&self, image: u64, address: u64, returns_there: bool) -> Option<Name>;
+    /// Formats a time in nanoseconds since boot, or the present.
+    fn time(&self, format: &str, nanoseconds: Option<u64>) -> String;
+    fn user(&self, uid: u32) -> String;
+    fn file(&self, path: &str) -> Result<Vec<u8>, String>;
+}

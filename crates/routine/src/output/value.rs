@@ -1,0 +1,272 @@
+//! One value: from bytes, and to text or JSON.
+
+use std::fmt::{self, Write};
+use std::net::{Ipv4Addr, Ipv6Addr};
+
+use super::{Outputs, World};
+use crate::types::{MAX_NESTING, StackMode, Type};
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) enum Value {
+    Bool(bool),
+    Number(i128),
+    /// A number that text shows by a name or in another base.
+    Named(i128, String),
+    Float(String),
+    Text(String),
+    Buffer(Vec<u8>),
+    Array(Vec<Value>),
+    Tuple(Vec<Value>),
+    Record(Vec<(String, Value)>),
+}
+
+/// The word at `index`, with zeros for what lies past the end.
+pub(super) fn word(bytes: &[u8], index: usize) -> u64 {
+    part(bytes, 8 * index, 8).iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
+}
+
+pub(super) fn part(bytes: &[u8], start: usize, length: usize) -> &[u8] {
+    let rest = bytes.get(start..).unwrap_or_default();
+    &rest[..length.min(rest.len())]
+}
+
+pub(super) fn until_zero(bytes: &[u8]) -> &[u8] {
+    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
+}
+
+/// The target's bytes as text that cannot steer a terminal.
+pub(super) fn harmless(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    for chunk in bytes.utf8_chunks() {
+        for letter in chunk.valid().chars() {
+            if letter.is_control() && !matches!(letter, '\n' | '\t') {
+                text.extend(letter.to_string().bytes().map(|byte| format!("\\x{byte:02x}")));
+            } else {
+                text.push(letter);
+            }
+        }
+        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
+    }
+    text
+}
+
+pub(super) fn escaped(bytes: &[u8]) -> String {
+    bytes
+        .iter()
+        .map(|&byte| if (32..127).contains(&byte) { char::from(byte).into() } else { format!("\\x{byte:02x}") })
+        .collect()
+}
+
+pub(super) struct Decoder<'a> {
+    pub outputs: &'a Outputs,
+    pub world: &'a dyn World,
+    /// JSON has its own escapes for control characters.
+    pub json: bool,
+}
+
+impl Decoder<'_> {
+    pub fn value(&self, kind: &Type, bytes: &[u8]) -> Value {
+        self.nested(kind, bytes, 0, &mut (1 << 20))
+    }
+
+    /// Values that lie one after another, each at a word.
+    pub fn values(&self, kinds: &[Type], bytes: &[u8]) -> Vec<Value> {
+        let mut start = 0;
+        let value = |kind| {
+            let room = self.outputs.records.room(kind) as usize;
+            start += room;
+            self.value(kind, part(bytes, start - room, room))
+        };
+        kinds.iter().map(value).collect()
+    }
+
+    pub fn text(&self, bytes: &[u8], own: bool) -> String {
+        match str::from_utf8(bytes) {
+            Ok(text) if own || self.json => text.into(),
+            _ => harmless(bytes),
+        }
+    }
+
+    /// `budget` bounds the work, since the types of a damaged file may hold themselves.
+    fn nested(&self, kind: &Type, bytes: &[u8], depth: usize, budget: &mut u32) -> Value {
+        let records = &self.outputs.records;
+        let bytes = part(bytes, 0, records.size(kind) as usize);
+        let first = word(bytes, 0);
+        *budget = budget.saturating_sub(1);
+        match kind {
+            _ if depth > MAX_NESTING || *budget == 0 => Value::Text("...".into()),
+            Type::Void => Value::Text("null".into()),
+            Type::Bool | Type::Integer { .. } | Type::Enum(_) | Type::Pointer(_) => {
+                number(kind, first, 8 * records.size(kind))
+            }
+            Type::Float(4) => Value::Float(f32::from_bits(first as u32).to_string()),
+            Type::Float(_) => Value::Float(f64::from_bits(first).to_string()),
+            Type::Array(element, length) => {
+                let (size, length) = (records.size(element) as usize, *length.min(budget) as usize);
+                Value::Array(
+                    (0..length)
+                        .map(|at| self.nested(element, part(bytes, at * size, size), depth + 1, budget))
+                        .collect(),
+                )
+            }
+            Type::Chars(_) => Value::Text(self.text(until_zero(bytes), false)),
+            Type::String { size, own } => match (until_zero(bytes), &self.outputs.truncation) {
+                (text, Some((limit, trailer))) if size == limit && !own && text.len() + 1 >= *limit as usize => {
+                    Value::Text(self.text(&text[..*limit as usize - 2], false) + trailer)
+                }
+                (text, _) => Value::Text(self.text(text, *own)),
+            },
+            Type::Record(id) => {
+                let mut fields = Vec::new();
+                for field in &records[*id].fields {
+                    let bytes = part(bytes, field.offset as usize, usize::MAX);
+                    let value = match field.bits {
+                        Some((first, width)) => number(&field.kind, word(bytes, 0) >> (first % 64), width.into()),
+                        None => self.nested(&field.kind, bytes, depth + 1, budget),
+                    };
+                    match value {
+                        Value::Record(inner) if field.name.is_empty() => fields.extend(inner),
+                        value => fields.push((harmless(field.name.as_bytes()), value)),
+                    }
+                }
+                Value::Record(fields)
+            }
+            Type::Buffer(room) => {
+                let mut data = part(bytes, 8, first as usize).to_vec();
+                data.resize(first.min((*room).into()) as usize, 0);
+                Value::Buffer(data)
+            }
+            Type::Tuple(elements) => Value::Tuple(self.values(elements, bytes)),
+            Type::Stack(mode, frames) => {
+                let addresses =
+                    (1..=*frames as usize).map(|index| word(bytes, index)).take_while(|&address| address != 0);
+                let lines = addresses.enumerate().map(|(index, address)| self.frame(*mode, first, address, index > 0));
+                Value::Text(lines.fold("\n".to_owned(), |text, line| text + &line + "\n"))
+            }
+            Type::Symbol => Value::Text(match self.world.name(first, word(bytes, 1), false) {
+                Some(name) => harmless(name.function.as_bytes()),
+                None => format!("{:#x}", word(bytes, 1)),
+            }),
+            Type::Timestamp(format) => Value::Text(self.world.time(format, Some(first))),
+            Type::Inet => Value::Text(match first {
+                2 => Ipv4Addr::from((word(bytes, 1) as u32).to_le_bytes()).to_string(),
+                10 => Ipv6Addr::from((u128::from(word(bytes, 2)) << 64 | u128::from(word(bytes, 1))).to_le_bytes())
+                    .to_string(),
+                _ => String::new(),
+            }),
+            Type::Mac => Value::Text(
+                first.to_le_bytes()[..6].iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":"),
+            ),
+            Type::Username => Value::Text(self.world.user(first as u32)),
+            Type::ErrorText => {
+                let text = std::io::Error::from_raw_os_error(first as i32).to_string();
+                Value::Text(text.split(" (os error").next().unwrap_or_default().into())
+            }
+        }
+    }
+
+    fn frame(&self, mode: StackMode, image: u64, address: u64, returns_there: bool) -> String {
+        let name = (mode != StackMode::Raw).then(|| self.world.name(image, address, returns_there)).flatten();
+        let place =
+            name.as_ref().map_or_else(|| format!("{address:#x}"), |name| format!("{}+{}", name.function, name.offset));
+        harmless(
+            match mode {
+                StackMode::Bpftrace => format!("        {place}"),
+                StackMode::Perf => {
+                    format!("\t{address:x} {place} ({})", name.map_or("[unknown]".into(), |name| name.module))
+                }
+                StackMode::Raw => format!("{address:x}"),
+            }
+            .as_bytes(),
+        )
+    }
+}
+
+fn number(kind: &Type, word: u64, bits: u32) -> Value {
+    let unused = 64 - bits.clamp(1, 64);
+    let signed = kind.number().is_some_and(|(_, signed)| signed);
+    let number =
+        if signed { i128::from((word << unused) as i64 >> unused) } else { i128::from(word << unused >> unused) };
+    match kind {
+        Type::Bool => Value::Bool(number != 0),
+        Type::Pointer(_) => Value::Named(number, format!("{number:#x}")),
+        Type::Enum(enumeration) => match enumeration.variants.iter().find(|variant| variant.1 == number as i64) {
+            Some(variant) => Value::Named(number, harmless(variant.0.as_bytes())),
+            None => Value::Number(number),
+        },
+        _ => Value::Number(number),
+    }
+}
+
+pub(super) fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, show: impl Fn(T) -> String) -> String {
+    items.into_iter().map(show).collect::<Vec<_>>().join(separator)
+}
+
+pub(super) fn quoted(text: &str) -> String {
+    serde_json::Value::from(text).to_string()
+}
+
+impl Value {
+    pub fn number(&self) -> Option<i128> {
+        match self {
+            Self::Bool(truth) => Some((*truth).into()),
+            Self::Number(number) | Self::Named(number, _) => Some(*number),
+            _ => None,
+        }
+    }
+
+    /// A key of several parts has no parentheses.
+    pub fn as_key(&self, separator: &str) -> String {
+        if let Self::Tuple(parts) = self { joined(parts, separator, Self::to_string) } else { self.to_string() }
+    }
+
+    /// Adds the numbers of another thread's value to those of this one.
+    pub fn absorb(&mut self, other: Self) {
+        match (self, other) {
+            (Self::Number(mine), Self::Number(theirs)) => *mine += theirs,
+            (Self::Array(mine), Self::Array(theirs)) => {
+                mine.iter_mut().zip(theirs).for_each(|(mine, theirs)| mine.absorb(theirs))
+            }
+            (Self::Record(mine), Self::Record(theirs)) => {
+                mine.iter_mut().zip(theirs).for_each(|(mine, theirs)| mine.1.absorb(theirs.1))
+            }
+            _ => {}
+        }
+    }
+
+    pub fn json(&self) -> String {
+        match self {
+            Self::Bool(truth) => truth.to_string(),
+            // Most readers of JSON keep numbers as doubles, so one that would be rounded is a string.
+            Self::Number(number) | Self::Named(number, _) if *number as f64 as i128 != *number => {
+                format!("\"{number}\"")
+            }
+            Self::Number(number) | Self::Named(number, _) => number.to_string(),
+            Self::Float(text) if text.parse().is_ok_and(f64::is_finite) => text.clone(),
+            Self::Float(text) | Self::Text(text) => quoted(text),
+            Self::Buffer(bytes) => quoted(&escaped(bytes)),
+            Self::Array(values) | Self::Tuple(values) => format!("[{}]", joined(values, ",", Self::json)),
+            Self::Record(fields) => {
+                format!("{{{}}}", joined(fields, ", ", |(name, value)| format!("{}: {}", quoted(name), value.json())))
+            }
+        }
+    }
+}
+
+impl fmt::Display for Value {
+    fn fmt(&self, out: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Bool(truth) => write!(out, "{truth}"),
+            Self::Number(number) => write!(out, "{number}"),
+            Self::Named(_, text) | Self::Float(text) | Self::Text(text) => out.write_str(text),
+            Self::Buffer(bytes) => out.write_str(&escaped(bytes)),
+            Self::Array(values) => write!(out, "[{}]", joined(values, ",", Self::to_string)),
+            Self::Tuple(values) => write!(out, "({})", joined(values, ", ", Self::to_string)),
+            Self::Record(fields) if fields.is_empty() => out.write_str("{}"),
+            Self::Record(fields) => {
+                write!(out, "{{ {} ", joined(fields, ", ", |(name, value)| format!(".{name} = {value}")))?;
+                out.write_char('}')
+            }
+        }
+    }
+}

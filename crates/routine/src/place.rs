@@ -1,0 +1,104 @@
+//! What scripts and objects alike say of where a routine runs and where its arguments are.
+
+use crate::Origin;
+use crate::arch::x86_64::Word;
+
+/// A probe as it is written. Names may hold the wildcards `*` and `?`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Probe {
+    Begin,
+    End,
+    /// A period in nanoseconds.
+    Interval(u64),
+    Code {
+        file: String,
+        place: Code,
+        on_return: bool,
+    },
+    Usdt {
+        file: String,
+        provider: String,
+        name: String,
+    },
+    /// With no name, every call, as in `raw_syscalls`.
+    SystemCall {
+        name: Option<String>,
+        on_return: bool,
+    },
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Code {
+    Function(String),
+    Offset(String, u64),
+    EveryInstruction(String),
+    Address(u64),
+    Line(String, u32),
+}
+
+/// A probe, and where it was written.
+#[derive(Clone, Debug)]
+pub struct Request {
+    pub probe: Probe,
+    pub text: String,
+    pub origin: Origin,
+}
+
+/// Where a value is when a site is reached.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Location {
+    Register(Word),
+    /// A struct that is passed in two registers.
+    Pair(Word, Word),
+    Constant(i64),
+    /// At `base + index * scale + offset`, plus the file's load bias if `in_file`.
+    Memory {
+        base: Option<Word>,
+        index: Option<(Word, u8)>,
+        offset: i64,
+        in_file: bool,
+    },
+    /// With the reason.
+    Unknown(String),
+}
+
+impl Location {
+    pub fn at(base: Word, offset: i64) -> Self {
+        Self::Memory { base: Some(base), index: None, offset, in_file: false }
+    }
+}
+
+impl Code {
+    /// Reads `name`, `name+offset`, `name+*` or an address.
+    pub fn parse(text: &str) -> Self {
+        let number = |text: &str| match text.strip_prefix("0x") {
+            Some(digits) => u64::from_str_radix(digits, 16).ok(),
+            None => text.parse().ok().filter(|_| !text.starts_with('+')),
+        };
+        match (number(text), text.rsplit_once('+')) {
+            (Some(address), _) => Self::Address(address),
+            (_, Some((name, "*"))) => Self::EveryInstruction(name.into()),
+            (_, Some((name, offset))) => {
+                number(offset).map_or(Self::Function(text.into()), |by| Self::Offset(name.into(), by))
+            }
+            _ => Self::Function(text.into()),
+        }
+    }
+}
+
+impl Probe {
+    /// The probes for `tracepoint:CATEGORY:EVENT`, where either may be a pattern. None if it is not a system call.
+    pub fn tracepoints(category: &str, event: &str) -> Vec<Self> {
+        let matches = |pattern: &str, name: &str| wildmatch::WildMatch::new(pattern).matches(name);
+        let mut probes = Vec::new();
+        for (prefix, on_return) in [("sys_enter", false), ("sys_exit", true)] {
+            if matches(category, "raw_syscalls") && matches(event, prefix) {
+                probes.push(Self::SystemCall { name: None, on_return });
+            }
+            let calls = crate::arch::x86_64::system_calls().iter().filter(|_| matches(category, "syscalls"));
+            let named = calls.filter(|call| call.names().any(|name| matches(event, &format!("{prefix}_{name}"))));
+            probes.extend(named.map(|call| Self::SystemCall { name: Some(call.name.into()), on_return }));
+        }
+        probes
+    }
+}

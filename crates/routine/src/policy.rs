@@ -1,0 +1,133 @@
+//! What the owner of a program allows routines to do in it.
+
+use std::collections::BTreeMap;
+
+use serde::{Deserialize, Deserializer};
+use wildmatch::WildMatch;
+
+use crate::{Diagnostic, Nanoseconds, Origin};
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub struct Policy {
+    budget: Option<Nanoseconds>,
+    forbid: Vec<String>,
+    private: Vec<String>,
+    budgets: BTreeMap<String, Nanoseconds>,
+}
+
+impl<'de> Deserialize<'de> for Nanoseconds {
+    fn deserialize<D: Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
+        String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+    }
+}
+
+impl Policy {
+    /// The error names the line and the cause.
+    pub fn parse(text: &str) -> Result<Self, String> {
+        toml::from_str(text).map_err(|error| error.to_string())
+    }
+
+    /// Patterns for the names of data that no routine may read.
+    pub fn private(&self) -> &[String] {
+        &self.private
+    }
+
+    pub fn judges_sites(&self) -> bool {
+        self.budget.is_some() || !self.forbid.is_empty() || !self.budgets.is_empty()
+    }
+
+    /// Judges a site that costs `worst`, in a function that has these names.
+    pub fn admit_named(&self, names: &[String], worst: Nanoseconds, origin: Origin) -> Result<(), Diagnostic> {
+        self.judge(
+            &names.iter().map(String::as_str).collect::<Vec<_>>(),
+            |pattern, name| WildMatch::new(pattern).matches(name),
+            worst,
+            origin,
+        )
+    }
+
+    /// Judges a site whose file is not at hand, as every function that its patterns could match.
+    pub fn admit(&self, patterns: &[&str], worst: Nanoseconds, origin: Origin) -> Result<(), Diagnostic> {
+        self.judge(patterns, overlap, worst, origin)
+    }
+
+    fn judge(
+        &self,
+        names: &[&str],
+        matches: fn(&str, &str) -> bool,
+        worst: Nanoseconds,
+        origin: Origin,
+    ) -> Result<(), Diagnostic> {
+        let matching = |pattern: &str| names.iter().find(|name| matches(pattern, name));
+        if let Some((pattern, name)) = self.forbid.iter().find_map(|pattern| Some((pattern, matching(pattern)?))) {
+            let message = format!("the policy forbids probes in `{name}`");
+            return Err(Diagnostic::new(origin, message, format!("choose functions that do not match `{pattern}`")));
+        }
+        let particular = self.budgets.iter().filter(|(pattern, _)| matching(pattern).is_some());
+        match particular.map(|(_, &budget)| budget).chain(self.budget).min() {
+            Some(budget) if worst > budget => {
+                let site = names.first().map_or("this site".into(), |name| format!("a site in `{name}`"));
+                let message = format!("{site} could take {worst}, and the policy's budget for it is {budget}");
+                let help =
+                    "reads of the target, stacks and loops cost most; `informer check` gives each routine's time";
+                Err(Diagnostic::new(origin, message, help))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Whether some name matches both patterns.
+fn overlap(left: &str, right: &str) -> bool {
+    if !right.contains(['*', '?']) {
+        return WildMatch::new(left).matches(right);
+    }
+    let (left, right): (Vec<char>, Vec<char>) = (left.chars().collect(), right.chars().collect());
+    // `row[j]` says whether the part of `left` seen so far and `right[..j]` can spell the same text.
+    let mut row = vec![false; right.len() + 1];
+    for i in 0..=left.len() {
+        let above = row.clone();
+        for j in 0..=right.len() {
+            let (a, b) = (i.checked_sub(1).map(|i| left[i]), j.checked_sub(1).map(|j| right[j]));
+            let star = a == Some('*') || b == Some('*');
+            let alike = a.is_some() && b.is_some() && (a == b || a == Some('?') || b == Some('?'));
+            row[j] = i + j == 0 || (star && (above[j] || (j > 0 && row[j - 1]))) || (alike && above[j - 1]);
+        }
+    }
+    row[right.len()]
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const TEXT: &str =
+        "\u{feff}budget = \"10us\" # µs\r\nforbid = [\"sign_*\"]\r\n[budgets]\r\n\"spin_*\" = \"40ns\"\r\n";
+
+    fn admits(name: &str, worst: u64) -> bool {
+        Policy::parse(TEXT).unwrap().admit(&[name], Nanoseconds(worst), Origin::UNKNOWN).is_ok()
+    }
+
+    #[test]
+    fn the_tightest_budget_counts() {
+        assert!(admits("work", 10_000) && !admits("work", 10_001));
+        assert!(admits("spin_lock", 40) && !admits("spin_lock", 41));
+    }
+
+    #[test]
+    fn a_pattern_is_judged_as_all_that_it_could_match() {
+        for forbidden in ["sign_key", "*", "s*", "*_key", "si?n_*"] {
+            assert!(!admits(forbidden, 1), "{forbidden}");
+        }
+        for allowed in ["sign", "verify_*", "signal*", "?"] {
+            assert!(admits(allowed, 1), "{allowed}");
+        }
+    }
+
+    #[test]
+    fn a_mistake_is_named() {
+        assert!(Policy::parse("forbids = []").unwrap_err().contains("unknown field `forbids`"));
+        assert!(Policy::parse("budget = \"10\"").unwrap_err().contains("is not a time"));
+    }
+}

@@ -1,0 +1,48 @@
+//! A set of routines, with the functions and maps that they share.
+
+use crate::instruction::Instruction;
+use crate::maps::Map;
+use crate::{Origin, Source};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MapId(pub usize);
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub functions: Vec<Function>,
+    pub routines: Vec<Routine>,
+    pub maps: Vec<Map>,
+    pub sources: Vec<Source>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Function {
+    pub name: String,
+    pub code: Vec<Instruction>,
+    /// Where each instruction came from.
+    pub origins: Vec<Origin>,
+    /// Bytes of stack, a multiple of 8.
+    pub frame: u32,
+}
+
+/// A function that a probe runs.
+#[derive(Clone, Debug)]
+pub struct Routine {
+    pub name: String,
+    pub function: FunctionId,
+    pub context: Context,
+}
+
+/// What the routine's argument points at. It can only be read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Context {
+    /// The kernel's `struct pt_regs`.
+    Registers,
+    /// The kernel's `struct trace_event_raw_sys_enter`: a header, the number and six arguments.
+    SystemCallEntry,
+    /// The kernel's `struct trace_event_raw_sys_exit`: a header, the number and the result.
+    SystemCallExit,
+}

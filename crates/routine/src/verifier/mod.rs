@@ -1,0 +1,184 @@
+//! Proves that routines are safe and that they end, and bounds their time.
+//!
+//! The verifier runs a routine on sets of values. Paths that meet are joined, so branches cost no more than their
+//! length. A loop is followed round until no path goes round again, which is the proof that it ends. A callback's
+//! count is known beforehand, so its body is followed only until the sets stop growing.
+
+mod access;
+mod calls;
+mod flow;
+mod range;
+mod state;
+mod walk;
+
+use std::collections::BTreeSet;
+
+use rustc_hash::FxHashMap;
+
+use self::flow::Flow;
+use self::walk::Walk;
+use crate::instruction::Instruction;
+use crate::maps::{Home, Layout, Shape};
+use crate::{Diagnostic, Function, FunctionId, Helper, MapId, Nanoseconds, Origin, Program, cost};
+
+const MAX_INSTRUCTIONS: usize = 1_000_000;
+const MAX_CALL_DEPTH: usize = 8;
+const MAX_STACK: u32 = 1 << 20;
+/// How many instructions the verifier follows in a program.
+const MAX_STEPS: u64 = 1_000_000;
+/// The most times that `bpf_loop` or a `for` over a range goes round.
+pub const MAX_REPEATS: u64 = 1 << 23;
+
+/// A program that has passed the verifier, and what was learnt of it.
+#[derive(Debug)]
+pub struct Verified {
+    program: Program,
+    layout: Layout,
+    pub(crate) routines: Vec<RoutineFacts>,
+    pub(crate) calls: Calls,
+}
+
+#[derive(Clone, Debug, Default)]
+pub(crate) struct RoutineFacts {
+    pub worst: u64,
+    /// A bit for each word of the context that may be read.
+    pub context: u32,
+    pub helpers: BTreeSet<Helper>,
+}
+
+/// The maps and callbacks that each call of a helper may be given.
+pub(crate) type Calls = FxHashMap<(FunctionId, usize), BTreeSet<(Option<MapId>, Option<FunctionId>)>>;
+
+impl Verified {
+    pub fn program(&self) -> &Program {
+        &self.program
+    }
+
+    pub fn layout(&self) -> &Layout {
+        &self.layout
+    }
+
+    /// The longest that a site with this routine can take.
+    pub fn worst_time(&self, routine: usize) -> Nanoseconds {
+        let facts = &self.routines[routine];
+        Nanoseconds(facts.worst.saturating_add(cost::SITE + u64::from(facts.context.count_ones())))
+    }
+
+    pub fn uses(&self, helper: Helper) -> bool {
+        self.routines.iter().any(|facts| facts.helpers.contains(&helper))
+    }
+}
+
+fn refusal(function: &Function, at: usize, message: &str, help: &str) -> Diagnostic {
+    match function.origins.get(at) {
+        Some(&origin) if origin != Origin::UNKNOWN => Diagnostic::new(origin, message, help),
+        _ => Diagnostic::new(Origin::UNKNOWN, format!("{message} (`{}`, instruction {at})", function.name), help),
+    }
+}
+
+pub fn verify(program: &Program) -> Result<Verified, Diagnostic> {
+    check_references(program)?;
+    let flows = program.functions.iter().map(Flow::new).collect::<Result<Vec<_>, _>>()?;
+    let mut needs = vec![None; program.functions.len()];
+    let mut stack = 0;
+    for routine in &program.routines {
+        stack = stack.max(stack_need(program, routine.function, &mut Vec::new(), &mut needs)?.bytes);
+    }
+    let layout = Layout::new(&program.maps, stack)?;
+    let (mut routines, mut calls, mut steps) = (Vec::new(), Calls::default(), 0);
+    for routine in &program.routines {
+        let mut attempt =
+            |paths| Walk::new(program, &flows, routine.context, paths, &mut calls, &mut steps).run(routine.function);
+        // Joining loses the connection between two tests of one condition, so a refusal gets a closer look.
+        routines.push(attempt(1).or_else(|refusal| attempt(64).map_err(|_| refusal))?);
+    }
+    Ok(Verified { program: program.clone(), layout, routines, calls })
+}
+
+/// Checks sizes, and that every map and function that is named exists.
+fn check_references(program: &Program) -> Result<(), Diagnostic> {
+    let refuse = |message: String, help: &str| Err(Diagnostic::new(Origin::UNKNOWN, message, help));
+    if program.functions.iter().map(|function| function.code.len()).sum::<usize>() > MAX_INSTRUCTIONS {
+        return refuse(format!("the routines have more than {MAX_INSTRUCTIONS} instructions"), "make them smaller");
+    }
+    if let Some(routine) = program.routines.iter().find(|routine| routine.function.0 >= program.functions.len()) {
+        return refuse(format!("`{}` has no code", routine.name), "compile it again");
+    }
+    for map in &program.maps {
+        let sound = match map.shape {
+            Shape::Array => map.key_size == 4 && map.value_size > 0 && map.capacity > 0,
+            Shape::Hash { width, .. } => map.key_size > 0 && map.capacity > 0 && (1..=16).contains(&width),
+            Shape::Ring => map.home == Home::Shared,
+        };
+        let is_data = map.shape == Shape::Array && map.home == Home::Shared;
+        let room = if is_data { u64::from(map.value_size).next_multiple_of(8) * u64::from(map.capacity) } else { 0 };
+        if !sound || map.initial.len() as u64 > room || (map.read_only && !is_data) {
+            let help = "give it max_entries, a key and a value; an array's key has 4 bytes";
+            return refuse(format!("the map `{}` is not well formed", map.name), help);
+        }
+    }
+    for function in &program.functions {
+        for (at, instruction) in function.code.iter().enumerate() {
+            let exists = match *instruction {
+                Instruction::Map { map, .. } => map.0 < program.maps.len(),
+                Instruction::MapValue { map, offset, .. } => {
+                    program.maps.get(map.0).is_some_and(|map| map.shape == Shape::Array && offset <= map.value_size)
+                }
+                Instruction::Call(function) | Instruction::Function { function, .. } => {
+                    function.0 < program.functions.len()
+                }
+                _ => true,
+            };
+            if !exists {
+                return Err(refusal(function, at, "this names something that does not exist", "compile it again"));
+            }
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy)]
+struct StackNeed {
+    bytes: u32,
+    depth: usize,
+}
+
+/// What a function and its callees need. This is also the proof that none of them recurses.
+fn stack_need(
+    program: &Program,
+    id: FunctionId,
+    callers: &mut Vec<FunctionId>,
+    known: &mut [Option<StackNeed>],
+) -> Result<StackNeed, Diagnostic> {
+    if let Some(need) = known[id.0] {
+        return Ok(need);
+    }
+    let function = &program.functions[id.0];
+    let mut deepest = StackNeed { bytes: 0, depth: 0 };
+    callers.push(id);
+    for (at, instruction) in function.code.iter().enumerate() {
+        let (Instruction::Call(callee) | Instruction::Function { function: callee, .. }) = *instruction else {
+            continue;
+        };
+        if let Some(first) = callers.iter().position(|&caller| caller == callee) {
+            let cycle: Vec<&str> =
+                callers[first..].iter().chain([&callee]).map(|id| &*program.functions[id.0].name).collect();
+            let message = format!("this call recurses: {}", cycle.join(" → "));
+            return Err(refusal(function, at, &message, "use a bounded loop instead"));
+        }
+        let need = (callers.len() < MAX_CALL_DEPTH).then(|| stack_need(program, callee, callers, known)).transpose()?;
+        let Some(need) = need.filter(|need| callers.len() + need.depth <= MAX_CALL_DEPTH) else {
+            let message = format!("calls and `for` loops nest more than {MAX_CALL_DEPTH} deep");
+            return Err(refusal(function, at, &message, "flatten them"));
+        };
+        deepest = StackNeed { bytes: deepest.bytes.max(need.bytes), depth: deepest.depth.max(need.depth) };
+    }
+    callers.pop();
+    let need = StackNeed { bytes: deepest.bytes.saturating_add(function.frame), depth: deepest.depth + 1 };
+    if need.bytes > MAX_STACK || !function.frame.is_multiple_of(8) {
+        let message = format!("the routine needs more than {} KiB of stack", MAX_STACK >> 10);
+        return Err(refusal(function, 0, &message, "use fewer or shorter strings and arrays"));
+    }
+    known[id.0] = Some(need);
+    Ok(need)
+}
