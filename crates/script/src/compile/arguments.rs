@@ -1,0 +1,181 @@
+//! What a probe's site holds: registers, `argN`, `args` and `retval`.
+
+use std::sync::Arc;
+
+use routine::Helper;
+use routine::arch::x86_64::{Word, system_calls};
+use routine::instruction::{Operation, R0, R1, R8, Register};
+use routine::place::{Location, Probe};
+use routine::types::{Field, Record, Type};
+
+use super::Compiler;
+use super::values::Value;
+use crate::{Outcome, Parameter};
+
+/// Stands for the six arguments of any system call, as one array.
+const ALL_ARGUMENTS: Location = Location::Constant(-1);
+
+/// The fields of a tracepoint's `args`.
+pub fn system_call_parameters(name: Option<&str>, on_return: bool) -> Vec<Parameter> {
+    let parameter = |name: &str, kind, word| Parameter { name: name.into(), kind, location: Location::Register(word) };
+    let number = if name.is_some() { ("__syscall_nr", Type::integer(4, true)) } else { ("id", Type::SIGNED) };
+    let mut parameters = vec![parameter(number.0, number.1, Word::SYSTEM_CALL_NUMBER)];
+    match system_calls().iter().find(|call| Some(call.name) == name) {
+        _ if on_return => parameters.push(parameter("ret", Type::SIGNED, Word::RESULT)),
+        Some(call) => parameters.extend(
+            call.arguments().zip(Word::SYSTEM_CALL_ARGUMENTS).map(|((name, kind), word)| parameter(name, kind, word)),
+        ),
+        None => parameters.push(Parameter {
+            name: "args".into(),
+            kind: Type::Array(Arc::new(Type::UNSIGNED), 6),
+            location: ALL_ARGUMENTS,
+        }),
+    }
+    parameters
+}
+
+/// `arg0` and so on, from the size and place of each operand of a USDT probe.
+pub fn usdt_parameters(operands: &[(i8, Location)]) -> Vec<Parameter> {
+    let parameter = |(index, (size, location)): (usize, &(i8, Location))| {
+        let bytes = Some(size.unsigned_abs()).filter(|bytes| matches!(bytes, 1 | 2 | 4)).unwrap_or(8);
+        Parameter { name: format!("arg{index}"), kind: Type::integer(bytes, *size < 0), location: location.clone() }
+    };
+    operands.iter().enumerate().map(parameter).collect()
+}
+
+impl Compiler<'_> {
+    pub(super) fn context(&mut self, what: &str) -> Outcome<Register> {
+        if !self.in_target() {
+            return self.refuse(
+                format!("`{what}` has no meaning in begin, end or interval"),
+                "use it in a probe of the target",
+            );
+        }
+        self.uses_context = true;
+        Ok(R8)
+    }
+
+    pub(super) fn register(&mut self, to: Register, word: Word, what: &str) -> Outcome<()> {
+        self.context(what).map(|context| self.code.load(to, context, word.offset()))
+    }
+
+    /// Leaves the load bias of the point's file in r0.
+    pub(super) fn bias(&mut self) {
+        self.code.set(R1, self.point().and_then(|point| point.file).unwrap_or(0) as i32);
+        self.code.helper(Helper::Bias);
+    }
+
+    fn located(&mut self, what: &str, kind: &Type, location: &Location) -> Outcome<Value> {
+        let words = match *location {
+            Location::Unknown(ref why) => {
+                return self.refuse(
+                    format!("`{what}` cannot be read here: {why}"),
+                    "probe another place, or read a register with reg()",
+                );
+            }
+            Location::Constant(_) if matches!(kind, Type::Array(..)) && *location == ALL_ARGUMENTS => {
+                Word::SYSTEM_CALL_ARGUMENTS.to_vec()
+            }
+            Location::Constant(number) => return self.cast(Value::literal(number as u64, true), kind),
+            Location::Register(word) if kind.number().is_some() => {
+                return self.register(R0, word, what).map(|()| self.narrow(kind));
+            }
+            Location::Register(word) => vec![word],
+            Location::Pair(low, high) => vec![low, high],
+            Location::Memory { base, index, offset, in_file } => {
+                if in_file {
+                    self.bias()
+                } else {
+                    self.code.set(R0, 0)
+                }
+                for (word, scale) in base.map(|base| (base, 1)).into_iter().chain(index) {
+                    self.register(R1, word, what)?;
+                    self.code.compute(Operation::Multiply, R1, i32::from(scale));
+                    self.code.compute(Operation::Add, R0, R1);
+                }
+                self.code.constant(R1, offset as u64);
+                self.code.compute(Operation::Add, R0, R1);
+                return self.in_target_at_result(kind, None);
+            }
+        };
+        let copy = self.allocate(8 * words.len() as u32)?;
+        for (offset, word) in (copy..).step_by(8).zip(words) {
+            self.register(R0, word, what)?;
+            self.code.store(self.base(), offset, R0);
+        }
+        Ok(Value::at(kind.clone(), copy))
+    }
+
+    /// `argN`, or `sargN` if `on_stack`.
+    pub(super) fn argument(&mut self, what: &str, index: usize, on_stack: bool) -> Outcome<Value> {
+        let index = index + if on_stack { Word::ARGUMENTS.len() } else { 0 };
+        match self.probe() {
+            Probe::Code { on_return: false, .. } => {
+                let on_stack = || Location::at(Word::Sp, 8 * (index + 1 - Word::ARGUMENTS.len()) as i64);
+                self.located(
+                    what,
+                    &Type::SIGNED,
+                    &Word::ARGUMENTS.get(index).map_or_else(on_stack, |&word| Location::Register(word)),
+                )
+            }
+            Probe::Usdt { .. } => match self
+                .point()
+                .map(|point| (point, usdt_parameters(&point.operands).into_iter().nth(index)))
+            {
+                Some((_, Some(operand))) => self.located(what, &operand.kind, &operand.location),
+                Some((point, None)) => self
+                    .refuse(format!("`{}` has {} arguments", point.name, point.operands.len()), "they count from arg0"),
+                None => Ok(Value::NOTHING),
+            },
+            Probe::Code { .. } => self.refuse(
+                format!("`{what}` is gone when the function returns"),
+                "save it in a uprobe, as in `@saved[tid] = arg0`",
+            ),
+            Probe::SystemCall { .. } => self
+                .refuse(format!("a tracepoint has no `{what}`"), "use args.NAME; `informer probe -lv` lists the names"),
+            _ => self.context(what).map(|_| Value::NOTHING),
+        }
+    }
+
+    pub(super) fn returned(&mut self) -> Outcome<Value> {
+        if !matches!(self.probe(), Probe::Code { on_return: true, .. }) {
+            return self.refuse("`retval` belongs to a uretprobe", "use one, or args.ret in a sys_exit tracepoint");
+        }
+        self.located("retval", &Type::UNSIGNED, &Location::Register(Word::RESULT))
+    }
+
+    fn parameters(&self) -> Outcome<Vec<Parameter>> {
+        let name = self.point().map_or("", |point| &point.name);
+        self.group.1.parameters.clone().or_else(|why| {
+            self.refuse(format!("`args` is not known for `{name}`: {why}"), "use arg0, arg1 and so on, with casts")
+        })
+    }
+
+    pub(super) fn parameter(&mut self, name: &str) -> Outcome<Value> {
+        let parameters = self.parameters()?;
+        let Some(parameter) = parameters.iter().find(|parameter| parameter.name == name) else {
+            let names: Vec<&str> = parameters.iter().map(|parameter| &*parameter.name).collect();
+            let help =
+                if names.is_empty() { "it has no arguments".into() } else { format!("it has {}", names.join(", ")) };
+            return self
+                .refuse(format!("`{}` has no argument `{name}`", self.point().map_or("", |point| &point.name)), help);
+        };
+        self.located(name, &parameter.kind, &parameter.location)
+    }
+
+    /// `args` as one struct.
+    pub(super) fn all_parameters(&mut self) -> Outcome<Value> {
+        let (mut values, mut record) = (Vec::new(), Record { name: "args".into(), ..Record::default() });
+        for Parameter { name, kind, location } in self.parameters()? {
+            let value = self
+                .located(&name, &kind, &location)
+                .and_then(|value| self.own(value))
+                .and_then(|value| self.hold(value))?;
+            record.fields.push(Field { name, kind: value.kind.clone(), offset: record.size, bits: None });
+            record.size += self.records.room(&value.kind);
+            values.push(value);
+        }
+        let id = *self.definitions.arguments.entry(self.group.0).or_insert_with(|| self.records.add(record));
+        self.pack(0, &values).map(|(_, start)| Value::at(Type::Record(id), start))
+    }
+}

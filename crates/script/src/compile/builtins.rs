@@ -1,0 +1,349 @@
+//! Builtins and functions. One without arguments may be written with or without parentheses.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use routine::arch::x86_64::{Word, system_calls};
+use routine::instruction::{Condition, Instruction, Operation, R0, R1, R2, R3, Size};
+use routine::maps::{Home, Map};
+use routine::types::Type;
+use routine::{Helper, Origin};
+
+use super::expressions::parameter;
+use super::values::{Place, Value};
+use super::{Compiler, provider};
+use crate::syntax::{Expression, Form};
+use crate::{Outcome, config};
+
+const MAX_FRAMES: i64 = 127;
+
+/// Each function, with its least and its most arguments.
+#[rustfmt::skip]
+const FUNCTIONS: &[(&str, usize, usize)] = &[
+    ("args", 0, 0), ("bswap", 1, 1), ("buf", 1, 2), ("cat", 1, 64), ("clear", 1, 1), ("comm", 0, 0), ("cpid", 0, 0),
+    ("cpu", 0, 0), ("delete", 1, 64), ("elapsed", 0, 0), ("errorf", 1, 64), ("exit", 0, 1), ("fail", 1, 64),
+    ("false", 0, 0), ("find", 3, 3), ("func", 0, 0), ("getopt", 1, 3), ("gid", 0, 0), ("has_cpid", 0, 0),
+    ("has_key", 2, 2), ("is_array", 1, 1), ("is_integer", 1, 1), ("is_literal", 1, 1), ("is_ptr", 1, 1),
+    ("is_str", 1, 1), ("is_unsigned_integer", 1, 1), ("join", 1, 2), ("len", 1, 1), ("macaddr", 1, 1), ("ncpus", 0, 0),
+    ("nsecs", 0, 1), ("ntop", 1, 2), ("pid", 0, 1), ("print", 1, 3), ("printf", 1, 64), ("probe", 0, 0),
+    ("probetype", 0, 0), ("pton", 1, 1), ("rand", 0, 0), ("reg", 1, 1), ("retval", 0, 0), ("str", 1, 2),
+    ("strerror", 1, 1), ("strftime", 2, 2), ("syscall_name", 1, 1), ("tid", 0, 1), ("time", 0, 1), ("true", 0, 0),
+    ("uaddr", 1, 1), ("uid", 0, 0), ("uptr", 1, 1), ("usermode", 0, 0), ("username", 0, 0), ("ustack", 0, 2),
+    ("usym", 1, 1), ("warnf", 1, 64), ("zero", 1, 1),
+];
+
+/// bpftrace's other functions, with why they are refused and what to do.
+#[rustfmt::skip]
+const REFUSED: [(&[&str], &str, &str); 4] = [
+    (&["override", "signal", "signal_thread", "write_user", "unwatch"], "it would change the target", "a routine only observes"),
+    (&["system"], "it runs a command, which could change the target", "print a line, and act on it outside informer"),
+    (
+        &[
+            "cgroup", "cgroup_path", "cgroupid", "ctx", "curtask", "jiffies", "kaddr", "kfunc_allowed", "kfunc_exist", "kptr",
+            "kstack", "ksym", "numaid", "path", "pcomm", "percpu_kaddr", "ppid", "skboutput", "socket_cookie", "stack",
+        ],
+        "it needs the kernel's memory",
+        "routines run in the target; ustack, usym, uaddr and reg look at that",
+    ),
+    (&["tseries", "globmatch", "memcmp"], "informer does not have it", "docs/language.md lists the functions"),
+];
+
+impl<'a> Compiler<'a> {
+    pub(super) fn arity(&self, name: &str, arguments: &[Expression], least: usize, most: usize) -> Outcome<()> {
+        if (least..=most).contains(&arguments.len()) {
+            return Ok(());
+        }
+        let wanted = if least == most { least.to_string() } else { format!("from {least} to {most}") };
+        self.refuse(
+            format!("{name}() takes {wanted} arguments, and is given {}", arguments.len()),
+            "docs/language.md lists the functions",
+        )
+    }
+
+    pub(super) fn call(&mut self, name: &str, arguments: &'a [Expression], origin: Origin) -> Outcome<Value> {
+        let macros = &self.script.tree.macros;
+        let numbered = |prefix| {
+            name.strip_prefix(prefix).and_then(|digits| digits.parse::<u8>().ok()).filter(|_| arguments.is_empty())
+        };
+        if let Some(definition) = macros.get(&(name.into(), arguments.len())) {
+            self.expand(name, definition, arguments, origin)
+        } else if let Some(&(_, least, most)) = FUNCTIONS.iter().find(|function| function.0 == name) {
+            self.arity(name, arguments, least, most)?;
+            self.function(name, arguments)
+        } else if let Some(index) = numbered("arg").or(numbered("sarg")) {
+            self.argument(name, index.into(), name.starts_with('s'))
+        } else if let Some(constant) = self.definitions.constants.get(name) {
+            Ok(constant.clone())
+        } else if let Some(call) = system_calls()
+            .iter()
+            .find(|call| name.strip_prefix("__NR_").or(name.strip_prefix("SYS_")) == Some(call.usual_name))
+        {
+            Ok(Value::literal(call.number.into(), false))
+        } else if let Some((_, why, help)) = REFUSED.iter().find(|(names, ..)| names.contains(&name)) {
+            self.refuse(format!("`{name}` is not available: {why}"), *help)
+        } else if Self::is_summary(name) {
+            self.refuse(format!("{name}() gathers values in a map"), format!("assign it to one: `@name = {name}(...)`"))
+        } else if let Some((_, count)) = macros.keys().find(|(known, _)| known == name) {
+            self.arity(name, arguments, *count, *count).map(|()| Value::NOTHING)
+        } else {
+            self.refuse(
+                format!("`{name}` is not defined"),
+                "a variable starts with $, a map with @, and a string is in double quotes",
+            )
+        }
+    }
+
+    fn function(&mut self, name: &str, arguments: &'a [Expression]) -> Outcome<Value> {
+        let (first, second) = (arguments.first(), arguments.get(1));
+        match name {
+            "true" | "false" | "usermode" | "has_cpid" => Ok(Value::truth(name != "false")),
+            "args" => self.all_parameters(),
+            "retval" => self.returned(),
+            "pid" | "tid" => self.half(Helper::PidTid, name == "pid"),
+            "uid" | "gid" => self.half(Helper::UidGid, name == "gid"),
+            "cpu" | "rand" => self.half(if name == "cpu" { Helper::Cpu } else { Helper::Random }, false),
+            "username" => self.half(Helper::UidGid, false).and_then(|uid| self.word(uid, Type::Username)),
+            "ncpus" => Ok(Value::literal(self.script.inputs.processors.into(), false)),
+            "nsecs" | "elapsed" | "cpid" => self.clock(name, first),
+            "comm" => {
+                let text = self.allocate(16)?;
+                self.fill(Helper::Name, text, 16);
+                Ok(Value::at(Type::String { size: 16, own: false }, text))
+            }
+            "probetype" => Ok(Value::text(provider(self.probe()).as_bytes(), true)),
+            "probe" | "func" => {
+                let points = self.group.1.points.iter().map(|&point| &self.points[point]);
+                let names: Vec<&str> =
+                    points.map(|point| if name == "probe" { &*point.name } else { &*point.function }).collect();
+                if names.iter().all(|other| *other == names[0]) {
+                    return Ok(Value::text(names.first().unwrap_or(&"").as_bytes(), false));
+                }
+                self.code.helper(Helper::Cookie);
+                self.choose_name(&names)
+            }
+            "syscall_name" => {
+                let mut names = vec![""; system_calls().last().map_or(0, |call| call.number as usize + 1)];
+                system_calls().iter().for_each(|call| names[call.number as usize] = call.usual_name);
+                self.number(&arguments[0]).and_then(|_| self.choose_name(&names))
+            }
+            "reg" => match Word::named(&self.constant_text(&arguments[0])?) {
+                Some(word) => self.register(R0, word, "reg").map(|()| Value::result(Type::UNSIGNED)),
+                None => self.refuse(
+                    "there is no such register",
+                    "choose from ax, bx, cx, dx, si, di, bp, sp, ip, flags and r8 to r15",
+                ),
+            },
+            "uaddr" => self.symbol_address(&arguments[0]),
+            "usym" => {
+                let kind = self.number(&arguments[0])?;
+                let address = self.hold(Value::result(kind))?;
+                let (_, symbol) = self.pack(8, &[address])?;
+                self.code.helper(Helper::Image);
+                self.code.store(self.base(), symbol, R0);
+                Ok(Value::at(Type::Symbol, symbol))
+            }
+            "ustack" => self.stack(arguments),
+            "uptr" => self.value(&arguments[0]),
+            "str" => self.string(&arguments[0], second),
+            "buf" => self.buffer(&arguments[0], second),
+            "strerror" => self.owned(&arguments[0]).and_then(|number| self.word(number, Type::ErrorText)),
+            "strftime" => {
+                let format = self.constant_text(&arguments[0])?;
+                self.owned(&arguments[1]).and_then(|time| self.word(time, Type::Timestamp(format.into())))
+            }
+            "bswap" => {
+                let kind = self.number(&arguments[0])?;
+                let size = kind.number().and_then(|(size, _)| Size::of(size.into())).unwrap_or(Size::Double);
+                self.code.compute(Operation::Swap(size), R0, 0);
+                Ok(Value::result(Type::integer(size.bytes() as u8, false)))
+            }
+            "ntop" | "macaddr" | "pton" => self.network_address(name, arguments),
+            "getopt" => self.option(&arguments[0], second),
+            "len" => self.length(&arguments[0]),
+            "delete"
+                if second.is_some_and(|second| {
+                    matches!((&arguments[0].form, &second.form), (Form::Map(_, Some(_)), Form::Map(..)))
+                }) =>
+            {
+                arguments.chunks(1).try_for_each(|entry| self.on_key(name, entry).map(drop)).map(|()| Value::NOTHING)
+            }
+            "delete" => self.arity(name, arguments, 1, 2).and_then(|()| self.on_key(name, arguments)),
+            "has_key" | "find" => self.on_key(name, arguments),
+            "clear" | "zero" => self.empty(name, &arguments[0]),
+            "print" => self.print(arguments),
+            "printf" | "warnf" | "errorf" | "cat" | "fail" => self.formatted(name, arguments),
+            "join" => self.join(&arguments[0], second),
+            "time" => self.time(first),
+            "exit" => self.exit(first),
+            _ => {
+                let Value { kind, place } = self.unevaluated(&arguments[0])?;
+                Ok(Value::truth(match name {
+                    "is_array" => matches!(kind, Type::Array(..)),
+                    "is_integer" => matches!(kind, Type::Integer { .. }),
+                    "is_unsigned_integer" => matches!(kind, Type::Integer { signed: false, .. }),
+                    "is_ptr" => matches!(kind, Type::Pointer(_)),
+                    "is_str" => matches!(kind, Type::String { .. } | Type::Chars(_)),
+                    _ => matches!(place, Place::Constant(_) | Place::Text(_)),
+                }))
+            }
+        }
+    }
+
+    fn half(&mut self, helper: Helper, upper: bool) -> Outcome<Value> {
+        self.code.helper(helper);
+        if upper {
+            self.code.compute(Operation::ShiftRight, R0, 32);
+        }
+        Ok(self.narrow(&Type::integer(4, false)))
+    }
+
+    /// A number that informer turns into text as a `kind`.
+    fn word(&mut self, number: Value, kind: Type) -> Outcome<Value> {
+        Ok(Value::at(kind, self.in_frame(&Type::UNSIGNED, &number)?))
+    }
+
+    /// `nsecs`, and the two builtins that need what informer puts in the session's cell.
+    fn clock(&mut self, name: &str, mode: Option<&Expression>) -> Outcome<Value> {
+        if mode.is_some_and(|mode| !matches!(&mode.form, Form::Name(mode) if mode == "monotonic" || mode == "boot")) {
+            return self.refuse("this clock is not available", "use nsecs(monotonic) or nsecs(boot)");
+        }
+        if name == "cpid" {
+            self.code.set(R0, 0)
+        } else {
+            self.code.helper(Helper::Clock)
+        }
+        if name != "nsecs" {
+            let map = self.made.outputs.session.unwrap_or_else(|| self.add_map(Map::cell("session", Home::Shared, 16)));
+            self.made.outputs.session = Some(map);
+            self.code.push(Instruction::MapValue { to: R1, map, offset: if name == "cpid" { 8 } else { 0 } });
+            self.code.load(R1, R1, 0);
+            self.code.compute(if name == "cpid" { Operation::Add } else { Operation::Subtract }, R0, R1);
+        }
+        Ok(Value::result(Type::UNSIGNED))
+    }
+
+    fn symbol_address(&mut self, name: &'a Expression) -> Outcome<Value> {
+        let name = self.constant_text(name)?;
+        self.context("uaddr")?;
+        // Without its file, as under `informer check`, a routine is judged as if the symbol were there.
+        let found =
+            self.point().and_then(|point| point.file).map_or(Some((0, 8)), |file| self.target.symbol(file, &name));
+        let Some((address, size)) = found.filter(|_| !matches!(self.probe(), routine::place::Probe::SystemCall { .. }))
+        else {
+            return self.refuse(
+                format!("the probed file has no symbol `{name}`"),
+                "uaddr() looks in the file of its uprobe or usdt probe",
+            );
+        };
+        self.bias();
+        self.code.constant(R1, address);
+        self.code.compute(Operation::Add, R0, R1);
+        Ok(Value::result(Type::pointer(Type::integer(if matches!(size, 1 | 2 | 4) { size as u8 } else { 8 }, false))))
+    }
+
+    fn stack(&mut self, arguments: &'a [Expression]) -> Outcome<Value> {
+        let (mut mode, mut frames) = (self.script.config.stack_mode, MAX_FRAMES);
+        for argument in arguments {
+            match if let Form::Name(name) = &argument.form { config::stack_mode(name) } else { None } {
+                Some(named) => mode = named,
+                None => frames = self.constant(argument)?,
+            }
+        }
+        if !(1..=MAX_FRAMES).contains(&frames) {
+            return self
+                .refuse(format!("ustack takes from 1 to {MAX_FRAMES} frames"), "leave out the limit for the most");
+        }
+        let kind = Type::Stack(mode, frames as u32);
+        let (stack, context) = (self.temporary(&kind)?, self.context("ustack")?);
+        self.code.helper(Helper::Image);
+        self.code.store(self.base(), stack, R0);
+        self.code.set(R1, context);
+        self.address(R2, stack + 8);
+        self.code.set(R3, 8 * frames as i32);
+        self.code.helper(Helper::Stack);
+        Ok(Value::at(kind, stack))
+    }
+
+    fn length(&mut self, of: &'a Expression) -> Outcome<Value> {
+        if let Form::Map(name, None) = &of.form
+            && let placed @ super::Placed { key: Some(_), .. } = self.place_for_reading(&self.map_name(name))?
+        {
+            self.code.push(Instruction::Map { to: R1, map: placed.map });
+            self.code.helper(Helper::Length);
+            return Ok(Value::result(Type::SIGNED));
+        }
+        let value = self.owned(of)?;
+        let (&Type::Stack(_, frames), &Place::Frame(stack)) = (&value.kind, &value.place) else {
+            return self.mismatch("a map with keys, or a stack", &value);
+        };
+        let done = self.code.label();
+        for depth in 0..frames as i32 {
+            self.code.set(R0, depth);
+            self.code.load(R1, self.base(), stack + 8 + 8 * depth);
+            self.code.branch(R1, Condition::Equal, 0, done);
+        }
+        self.code.set(R0, frames as i32);
+        self.code.bind(done);
+        Ok(Value::result(Type::SIGNED))
+    }
+
+    fn option(&mut self, name: &'a Expression, default: Option<&'a Expression>) -> Outcome<Value> {
+        let (name, default) =
+            (self.constant_text(name)?, default.map_or(Ok(Value::truth(false)), |default| self.value(default))?);
+        let given = self
+            .script
+            .inputs
+            .named
+            .iter()
+            .map(|option| option.split_once('=').unwrap_or((option, "true")))
+            .rfind(|option| option.0 == name);
+        self.made.options.insert(name.clone());
+        match (given.map(|option| option.1), &default.kind) {
+            (None, _) => Ok(default),
+            (Some(text), Type::String { .. }) => Ok(Value::text(text.as_bytes(), true)),
+            (Some(text @ ("true" | "1" | "false" | "0")), Type::Bool) => Ok(Value::truth(matches!(text, "true" | "1"))),
+            (Some(text), Type::Integer { .. }) if parameter(text).kind.number().is_some() => Ok(parameter(text)),
+            (Some(text), kind) => self.refuse(
+                format!("the option {name} takes {}, and is given `{text}`", self.records.name(kind)),
+                "correct the command line",
+            ),
+        }
+    }
+
+    fn network_address(&mut self, name: &str, arguments: &'a [Expression]) -> Outcome<Value> {
+        let bytes = |length: u32| Type::Array(Arc::new(Type::integer(1, false)), length);
+        if name == "pton" {
+            let octets = match self.constant_text(&arguments[0])?.parse() {
+                Ok(IpAddr::V4(address)) => address.octets().to_vec(),
+                Ok(IpAddr::V6(address)) => address.octets().to_vec(),
+                Err(_) => return self.refuse("this is not an IP address", "write it like \"127.0.0.1\" or \"::1\""),
+            };
+            self.constant_address(R0, &octets);
+            return self.member((R0, 0), &bytes(octets.len() as u32), None);
+        }
+        let family = arguments.get(1).map(|_| self.held(&arguments[0])).transpose()?;
+        let mut address = self.value(&arguments[arguments.len() - 1])?;
+        match address.kind {
+            Type::Chars(length) => address.kind = bytes(length),
+            Type::Pointer(_) if name == "macaddr" => {
+                address = self.load(R0, &address).and_then(|()| self.in_target_at_result(&bytes(6), None))?
+            }
+            _ => {}
+        }
+        let (size, address) =
+            (self.records.size(&address.kind), self.own(address).and_then(|address| self.hold(address))?);
+        match (name, address.kind.number(), size) {
+            ("macaddr", None, 6) => Ok(Value::at(Type::Mac, self.in_frame(&address.kind, &address)?)),
+            ("ntop", Some(_), _) | ("ntop", None, 4 | 16) => {
+                let (inet, family) = (
+                    self.temporary(&Type::Inet)?,
+                    family.unwrap_or(Value::literal(if size == 16 { 10 } else { 2 }, false)),
+                );
+                self.zero(inet, 24);
+                self.store(inet, &Type::UNSIGNED, &family)?;
+                self.store(inet + 8, &address.kind, &address).map(|()| Value::at(Type::Inet, inet))
+            }
+            _ => self.mismatch("an address of the right length", &address),
+        }
+    }
+}

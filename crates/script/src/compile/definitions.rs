@@ -1,0 +1,218 @@
+//! The script's C types, laid out as the x86-64 ABI has them.
+
+use std::sync::Arc;
+
+use routine::Builder;
+use routine::types::{Enumeration, Field, Record, RecordId, Type};
+use rustc_hash::FxHashMap;
+
+use super::Compiler;
+use super::values::Value;
+use crate::Outcome;
+use crate::syntax::{Expression, MAX_DEPTH, Member, TypeName};
+
+#[derive(Default)]
+pub(super) struct Definitions {
+    types: FxHashMap<String, Type>,
+    /// The enumerators.
+    pub constants: FxHashMap<String, Value>,
+    alignments: FxHashMap<RecordId, u32>,
+    /// The type of `args` in each group.
+    pub arguments: FxHashMap<usize, RecordId>,
+}
+
+fn depth(kind: &Type) -> u32 {
+    std::iter::successors(Some(kind), |kind| {
+        if let Type::Pointer(inner) | Type::Array(inner, _) = kind { Some(inner) } else { None }
+    })
+    .count() as u32
+}
+
+impl<'a> Compiler<'a> {
+    pub(super) fn define_types(&mut self) -> Outcome<()> {
+        let tree = &self.script.tree;
+        self.scopes.push(Default::default());
+        self.add_map(routine::maps::Map::cell("constants", routine::maps::Home::Shared, 8));
+        // A struct may point at one that is defined later.
+        for definition in &tree.definitions {
+            if let TypeName::Record { name, .. } = &definition.kind {
+                let id = self.records.add(Record { name: name.clone(), ..Record::default() });
+                self.definitions.types.insert(name.clone(), Type::Record(id));
+            }
+        }
+        for definition in &tree.definitions {
+            self.code.origin = definition.origin;
+            match (self.resolve(&definition.kind), &definition.name) {
+                (Ok(kind), Some(name)) => drop(self.definitions.types.insert(name.clone(), kind)),
+                // What a header cannot define matters only if the script uses it.
+                (Err(error), _) if definition.origin.source == 0 => return Err(error),
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    /// What an expression would give. Its code is thrown away.
+    pub(super) fn unevaluated(&mut self, expression: &'a Expression) -> Outcome<Value> {
+        let scratch = Builder::new("", self.code.origin);
+        let (code, loops, top) =
+            (std::mem::replace(&mut self.code, scratch), std::mem::take(&mut self.loops), self.top);
+        let value = self.value(expression);
+        (self.code, self.loops, self.top) = (code, loops, top.max(self.floor));
+        value
+    }
+
+    pub(super) fn resolve(&mut self, name: &'a TypeName) -> Outcome<Type> {
+        let kind = match name {
+            TypeName::Named(name) => self.named(name)?,
+            TypeName::Of(expression) => self.unevaluated(expression)?.kind,
+            TypeName::Pointer(to) => Type::pointer(self.resolve(to)?),
+            TypeName::Array(element, length) => {
+                let length = length.as_ref().map_or(Ok(0), |length| self.constant(length))?;
+                let length = u32::try_from(length)
+                    .or_else(|_| self.refuse("this array's length is out of range", "give zero or more"))?;
+                match &**element {
+                    TypeName::Named(name) if name == "char" => Type::Chars(length),
+                    TypeName::Named(name) if name == "string" => Type::String { size: length.max(1), own: true },
+                    element => Type::Array(Arc::new(self.resolve(element)?), length),
+                }
+            }
+            TypeName::Record { name, members, packed } => self.lay_out(name, members, *packed)?,
+            TypeName::Enum { name, variants } => self.enumerate(name, variants)?,
+        };
+        if depth(&kind) > MAX_DEPTH {
+            return self.refuse(format!("this type nests more than {MAX_DEPTH} deep"), "simplify it");
+        }
+        Ok(kind)
+    }
+
+    fn named(&mut self, name: &str) -> Outcome<Type> {
+        let integer = || {
+            Some(Type::integer(
+                [1, 2, 4, 8].into_iter().find(|size| name.trim_start_matches('u') == format!("int{}", size * 8))?,
+                !name.starts_with('u'),
+            ))
+        };
+        let known = match name {
+            "void" => Some(Type::Void),
+            "bool" | "_Bool" => Some(Type::Bool),
+            "char" => Some(Type::CHAR),
+            "float" => Some(Type::Float(4)),
+            "double" => Some(Type::Float(8)),
+            "string" => Some(Type::String { size: 1, own: true }),
+            _ => integer().or_else(|| self.definitions.types.get(name).cloned()),
+        };
+        if let Some(kind) = known {
+            return Ok(kind);
+        }
+        let kind = match self.target.named_type(self.point().and_then(|point| point.file), name, &mut self.records) {
+            Some(kind) => return Ok(kind),
+            None if name.starts_with("enum ") => Type::integer(4, true),
+            // As in C, a pointer to it is of use even so.
+            None if name.contains(' ') => {
+                Type::Record(self.records.add(Record { name: name.into(), ..Record::default() }))
+            }
+            None => {
+                return self.refuse(
+                    format!("the type `{name}` is not defined"),
+                    "define it at the top of the script, or probe a file that was built with -g",
+                );
+            }
+        };
+        self.definitions.types.insert(name.into(), kind.clone());
+        Ok(kind)
+    }
+
+    fn alignment(&self, kind: &Type) -> u32 {
+        match kind {
+            Type::Array(element, _) => self.alignment(element),
+            Type::Chars(_) | Type::Void => 1,
+            Type::Record(id) => self
+                .definitions
+                .alignments
+                .get(id)
+                .copied()
+                .unwrap_or(1 << self.records[*id].size.trailing_zeros().min(3)),
+            _ => self.records.size(kind).clamp(1, 8),
+        }
+    }
+
+    fn lay_out(&mut self, name: &str, members: &'a [Member], packed: bool) -> Outcome<Type> {
+        let (mut fields, mut next_bit, mut end_bit, mut strictest) = (Vec::new(), 0u64, 0, 1);
+        for member in members {
+            let kind = self.resolve(&member.kind)?;
+            if let Type::Record(id) = kind {
+                self.complete(id)?;
+            }
+            let (size, alignment) =
+                (8 * u64::from(self.records.size(&kind)), if packed { 1 } else { self.alignment(&kind) });
+            let width = member.width.as_ref().map(|width| self.constant(width)).transpose()?.map(|width| width as u64);
+            if width.is_some_and(|width| kind.number().is_none() || width > size)
+                || matches!(kind, Type::String { .. } | Type::Tuple(_))
+            {
+                return self.refuse(
+                    format!("the field `{}` is not valid C", member.name),
+                    "give it a C type, and a width that fits that",
+                );
+            }
+            let start = match width {
+                _ if name.starts_with("union ") => 0,
+                Some(width @ 1..) if packed || next_bit % size + width <= size => next_bit,
+                _ => next_bit.next_multiple_of(8 * u64::from(alignment)),
+            };
+            next_bit = start + width.unwrap_or(size);
+            end_bit = end_bit.max(next_bit);
+            if width.is_none() || !member.name.is_empty() {
+                strictest = strictest.max(alignment);
+                fields.push(Field {
+                    name: member.name.clone(),
+                    kind,
+                    offset: (start / 8) as u32,
+                    bits: width.map(|width| (start as u8 % 8, width as u8)),
+                });
+            }
+        }
+        let size = u32::try_from(end_bit.div_ceil(8).next_multiple_of(strictest.into()))
+            .or_else(|_| self.refuse(format!("`{name}` is too large"), "shorten its arrays"))?;
+        let id = match self.definitions.types.get(name) {
+            Some(&Type::Record(id)) if self.point().is_none() => id,
+            _ => self.records.add(Record::default()),
+        };
+        self.records[id] = Record { name: name.into(), size, fields };
+        self.definitions.alignments.insert(id, strictest);
+        Ok(Type::Record(id))
+    }
+
+    fn enumerate(&mut self, name: &str, written: &'a [(String, Option<Expression>)]) -> Outcome<Type> {
+        let (mut variants, mut next) = (Vec::new(), 0i64);
+        for (variant, value) in written {
+            let value = value.as_ref().map_or(Ok(next), |value| self.constant(value))?;
+            self.definitions.constants.insert(variant.clone(), Value::literal(value as u64, true));
+            variants.push((variant.clone(), value));
+            next = value.wrapping_add(1);
+        }
+        let signed = variants.iter().any(|variant| variant.1 < 0);
+        let size = if variants
+            .iter()
+            .all(|variant| if signed { i32::try_from(variant.1).is_ok() } else { u32::try_from(variant.1).is_ok() })
+        {
+            4
+        } else {
+            8
+        };
+        let kind =
+            Type::Enum(Arc::new(Enumeration { name: name.trim_start_matches("enum ").into(), size, signed, variants }));
+        if let Type::Enum(enumeration) = &kind
+            && self.code.origin.source != self.script.tree.prelude
+        {
+            self.definitions.constants.extend(
+                enumeration
+                    .variants
+                    .iter()
+                    .map(|(name, value)| (name.clone(), Value::constant(kind.clone(), *value as u64))),
+            );
+        }
+        self.definitions.types.insert(name.into(), kind.clone());
+        Ok(kind)
+    }
+}

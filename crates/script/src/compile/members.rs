@@ -1,0 +1,194 @@
+//! Fields, elements and pointers.
+
+use routine::Helper;
+use routine::instruction::{Condition, Instruction, Operation, R0, R3, Register, Size};
+use routine::types::{Field, RecordId, Type};
+
+use super::Compiler;
+use super::values::{Place, Value};
+use crate::Outcome;
+use crate::syntax::{Expression, Form, TypeName};
+
+/// A bit-field's first bit and width.
+type Bits = Option<(u8, u8)>;
+
+impl<'a> Compiler<'a> {
+    /// An array in the target, as a pointer to its first element.
+    pub(super) fn decayed(&self, value: Value) -> Value {
+        match (&value.kind, &value.place) {
+            (Type::Array(element, _), &Place::Target(slot)) => Value::at(Type::Pointer(element.clone()), slot),
+            (Type::Chars(_), &Place::Target(slot)) => Value::at(Type::pointer(Type::CHAR), slot),
+            _ => value,
+        }
+    }
+
+    pub(super) fn complete(&self, id: RecordId) -> Outcome<()> {
+        let record = &self.records[id];
+        if record.size == 0 && record.fields.is_empty() {
+            return self.refuse(
+                format!("`{}` is not defined", record.name),
+                "define it at the top of the script, or probe a file that was built with -g",
+            );
+        }
+        Ok(())
+    }
+
+    fn find_field(&self, kind: &Type, name: &str) -> Outcome<Field> {
+        let Type::Record(id) = *kind else {
+            return self.refuse(
+                format!("{} has no fields", self.records.name(kind)),
+                "cast it first, as in `((struct name *)arg0)->field`",
+            );
+        };
+        self.complete(id)?;
+        self.records.field(id, name).map_or_else(
+            || {
+                let names: Vec<&str> = self.records[id]
+                    .fields
+                    .iter()
+                    .map(|field| &*field.name)
+                    .filter(|name| !name.is_empty())
+                    .take(40)
+                    .collect();
+                self.refuse(
+                    format!("`{}` has no field `{name}`", self.records[id].name),
+                    format!("it has {}", names.join(", ")),
+                )
+            },
+            Ok,
+        )
+    }
+
+    pub(super) fn offset_of(&mut self, kind: &'a TypeName, path: &[String]) -> Outcome<Value> {
+        let (mut kind, mut offset) = (self.resolve(kind)?, 0);
+        for name in path {
+            let field = self.find_field(&kind, name)?;
+            (kind, offset) = (field.kind, offset + u64::from(field.offset));
+        }
+        Ok(Value::literal(offset, false))
+    }
+
+    pub(super) fn field(&mut self, record: &'a Expression, name: &str) -> Outcome<Value> {
+        if matches!(&record.form, Form::Name(word) if word == "args") {
+            return self.parameter(name);
+        }
+        let mut record = self.value(record)?;
+        while let Type::Pointer(_) = record.kind {
+            record = self.element(record, Value::literal(0, false))?;
+        }
+        let field = self.find_field(&record.kind, name)?;
+        let offset = field.offset.min(i32::MAX as u32 / 2) as i32;
+        match record.place {
+            Place::Target(slot) => {
+                self.code.load(R0, self.base(), slot);
+                self.code.compute(Operation::Add, R0, offset);
+                self.in_target_at_result(&field.kind, field.bits)
+            }
+            Place::Frame(start) => self.member((self.base(), start + offset), &field.kind, field.bits),
+            _ => self.mismatch("a struct", &record),
+        }
+    }
+
+    /// The value whose address in the target is in r0.
+    pub(super) fn in_target_at_result(&mut self, kind: &Type, bits: Bits) -> Outcome<Value> {
+        if kind.number().is_none() {
+            return Ok(Value { kind: kind.clone(), place: Place::Target(self.keep(R0)?) });
+        }
+        let copy = self.allocate(8)?;
+        self.code.set(R3, R0);
+        self.fill(Helper::Read, copy, self.bytes_of(kind, bits));
+        self.member((self.base(), copy), kind, bits)
+    }
+
+    fn bytes_of(&self, kind: &Type, bits: Bits) -> u32 {
+        bits.map_or(self.records.size(kind), |(first, width)| {
+            (u32::from(first) + u32::from(width)).div_ceil(8).clamp(1, 8)
+        })
+    }
+
+    /// The value at a place in the routine's memory that is laid out as C has it.
+    pub(super) fn member(&mut self, (base, offset): (Register, i32), kind: &Type, bits: Bits) -> Outcome<Value> {
+        let bytes = self.bytes_of(kind, bits);
+        match (kind.number(), Size::of(bytes), bits) {
+            (Some((_, signed)), Some(size), None) => {
+                self.code.push(Instruction::Load { size, signed, to: R0, base, offset })
+            }
+            (None, ..) if base == self.base() => return Ok(Value::at(kind.clone(), offset)),
+            (number, ..) => {
+                let copy = self.allocate(bytes)?;
+                if !bytes.is_multiple_of(8) {
+                    self.code.store(self.base(), copy + (bytes / 8 * 8) as i32, 0);
+                }
+                self.copy((self.base(), copy), (base, offset), bytes);
+                let (Some((_, signed)), Some((first, width))) = (number, bits) else {
+                    return Ok(Value::at(kind.clone(), copy));
+                };
+                self.code.load(R0, self.base(), copy);
+                self.code.compute(Operation::ShiftLeft, R0, (64 - i32::from(first) - i32::from(width)).max(0));
+                self.code.compute(
+                    if signed { Operation::SignedShiftRight } else { Operation::ShiftRight },
+                    R0,
+                    64 - i32::from(width),
+                );
+            }
+        }
+        Ok(Value::result(kind.clone()))
+    }
+
+    pub(super) fn index(&mut self, array: &'a Expression, index: &'a Expression) -> Outcome<Value> {
+        let array = self.value(array).and_then(|array| self.hold(array))?;
+        let (Type::Tuple(elements), Place::Frame(start)) = (&array.kind, &array.place) else {
+            if let Type::Integer { .. } = array.kind {
+                return self
+                    .refuse("a number has no elements", "cast it to a pointer first, as in `((int32 *)arg0)[1]`");
+            }
+            let index = self.value(index)?;
+            return self.element(array, index);
+        };
+        let index = self.constant(index)? as usize;
+        let Some(element) = elements.get(index) else {
+            return self.refuse(format!("the tuple has {} elements", elements.len()), "they count from 0");
+        };
+        Ok(Value::at(
+            element.clone(),
+            start + elements[..index].iter().map(|before| self.records.room(before) as i32).sum::<i32>(),
+        ))
+    }
+
+    /// Past the end of an array of the routine's own, the elements are zero.
+    pub(super) fn element(&mut self, array: Value, index: Value) -> Outcome<Value> {
+        let (element, length) = match &array.kind {
+            Type::Array(element, length) => ((**element).clone(), *length),
+            Type::Chars(length) | Type::String { size: length, .. } => (Type::CHAR, *length),
+            Type::Pointer(to) if **to != Type::Void => ((**to).clone(), 0),
+            // bpftrace reads a word through a plain number.
+            Type::Pointer(_) | Type::Integer { .. } => (Type::SIGNED, 0),
+            _ => return self.mismatch("an array or a pointer", &array),
+        };
+        if matches!(index.place, Place::Constant(index) if length != 0 && index >= length.into())
+            && !matches!(array.kind, Type::String { .. })
+        {
+            return self
+                .refuse(format!("this index is outside the array, which has {length} elements"), "they count from 0");
+        }
+        if array.kind.number().is_some() || matches!(array.place, Place::Target(_)) {
+            let pointer = Value { kind: Type::pointer(element.clone()), ..self.decayed(array) };
+            let address =
+                if let Place::Constant(0) = index.place { pointer } else { self.arithmetic("+", pointer, index)? };
+            self.load(R0, &address)?;
+            return self.in_target_at_result(&element, None);
+        }
+        let index = self.hold(index)?;
+        let start = if let Place::Frame(start) = array.place { start } else { self.in_frame(&array.kind, &array)? };
+        let (result, outside) = (self.temporary(&element)?, self.code.label());
+        self.zero(result, self.records.room(&element));
+        self.load(R0, &index)?;
+        self.code.branch(R0, Condition::AboveOrEqual, length as i32, outside);
+        self.code.compute(Operation::Multiply, R0, self.records.size(&element) as i32);
+        self.code.compute(Operation::Add, R0, self.base());
+        let value = self.member((R0, start), &element, None)?;
+        self.store(result, &element, &value)?;
+        self.code.bind(outside);
+        Ok(Value::at(element, result))
+    }
+}

@@ -1,0 +1,285 @@
+//! Checks types and writes eBPF, in one walk over the tree.
+//!
+//! A map or a variable takes the widest type that is ever put into it, so the walk is repeated until it learns nothing
+//! new. Only the last walk's code and errors count.
+
+mod arguments;
+mod builtins;
+mod control;
+mod definitions;
+mod events;
+mod expressions;
+mod maps;
+mod members;
+mod strings;
+mod summaries;
+mod values;
+mod variables;
+
+use routine::arch::x86_64::Run;
+use routine::instruction::{Condition, FRAME, Instruction, Operation, R0, R1, R8, Size};
+use routine::maps::{Home, Map};
+use routine::output::{Channel, Event, Outputs, Summary};
+use routine::place::{Location, Probe};
+use routine::types::{Records, Type};
+use routine::{Builder, Context, Diagnostic, FunctionId, Helper, MapId, Origin, Program, Routine};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+pub use self::arguments::{system_call_parameters, usdt_parameters};
+use self::definitions::Definitions;
+use self::maps::{MapFacts, Placed};
+use self::variables::{Scope, VariableKey};
+use crate::syntax::Clause;
+use crate::{Compiled, Outcome, Parameter, Point, Script, Target, refuse, runs_in_informer};
+
+const MAX_WALKS: usize = 64;
+/// How many nodes of the tree all walks together may visit, with macros expanded and loops unrolled.
+const MAX_WORK: u64 = 2_000_000;
+
+const CONSTANTS: MapId = MapId(0);
+/// The main function keeps its context here for the bodies of `for` loops, which are functions of their own.
+const CONTEXT_SLOT: i32 = -8;
+/// Such a body leaves a mark here if it ran a `return`.
+const RETURN_SLOT: i32 = -16;
+
+/// The points of one clause that can share a routine.
+struct Group {
+    /// The first point's request.
+    request: usize,
+    points: Vec<usize>,
+    parameters: Result<Vec<Parameter>, String>,
+}
+
+/// What the walks have learnt.
+#[derive(Default)]
+struct Knowledge {
+    maps: FxHashMap<String, MapFacts>,
+    variables: FxHashMap<VariableKey, Type>,
+    /// For each group, variables that are used outside the block that first assigns them, as older scripts do.
+    hoisted: Vec<(usize, String, VariableKey)>,
+    grew: bool,
+}
+
+/// What one walk makes.
+#[derive(Default)]
+struct Product {
+    program: Program,
+    outputs: Outputs,
+    placed: FxHashMap<String, Placed>,
+    constants: FxHashMap<Vec<u8>, u32>,
+    events: Vec<Event>,
+    ring: Option<MapId>,
+    options: FxHashSet<String>,
+    error: Option<Diagnostic>,
+}
+
+struct Compiler<'a> {
+    script: &'a Script<'a>,
+    points: &'a [Point],
+    target: &'a dyn Target,
+    records: Records,
+    definitions: Definitions,
+    known: Knowledge,
+    made: Product,
+    work: u64,
+
+    // The rest describes the routine in hand.
+    group: (usize, &'a Group),
+    code: Builder,
+    scopes: Vec<Scope<'a>>,
+    /// Which of the scopes is in force.
+    scope: usize,
+    loops: Vec<control::Loop>,
+    /// How many bodies of `for` loops enclose the code in hand, and whether one has a `return`.
+    callbacks: u32,
+    returns_from_callback: bool,
+    uses_context: bool,
+    /// Bytes of the frame: in use now, taken by variables, and in use at most.
+    top: u32,
+    floor: u32,
+    frame: u32,
+    depth: u32,
+}
+
+pub(crate) fn compile(script: &Script, points: &[Point], target: &dyn Target) -> Outcome<Compiled> {
+    let mut records = Records::default();
+    let groups = group(script, points, target, &mut records);
+    let no_group = Group { request: 0, points: Vec::new(), parameters: Ok(Vec::new()) };
+    let (definitions, known, made, scopes, loops) = Default::default();
+    #[rustfmt::skip]
+    let mut compiler = Compiler {
+        script, points, target, records, definitions, known, made, work: 0, group: (0, &no_group),
+        code: Builder::new("", Origin::UNKNOWN), scopes, scope: 0, loops, callbacks: 0, returns_from_callback: false,
+        uses_context: false, top: 0, floor: 0, frame: 0, depth: 0,
+    };
+    compiler.define_types()?;
+    for walks in 1.. {
+        compiler.made = Product::default();
+        compiler.add_map(Map { read_only: true, initial: vec![0; 8], ..Map::cell("constants", Home::Shared, 8) });
+        groups.iter().enumerate().for_each(|group| compiler.routine(group));
+        if compiler.work > MAX_WORK || !(std::mem::take(&mut compiler.known.grew) || compiler.assume_numbers()) {
+            break;
+        } else if walks == MAX_WALKS {
+            return refuse(
+                Origin::UNKNOWN,
+                "the types of the maps and variables do not settle",
+                "assign each before it is used",
+            );
+        }
+    }
+    let mut runs = vec![Run { routine: 0, cookie: 0 }; points.len()];
+    for (routine, group) in groups.iter().enumerate() {
+        (0..).zip(&group.points).for_each(|(cookie, &point)| runs[point] = Run { routine, cookie });
+    }
+    compiler.finish(runs)
+}
+
+fn group(script: &Script, points: &[Point], target: &dyn Target, records: &mut Records) -> Vec<Group> {
+    let (mut groups, mut numbers) = (Vec::<Group>::new(), FxHashMap::default());
+    for (index, point) in points.iter().enumerate() {
+        let (clause, probe) = (script.tree.owners[point.request], &script.requests[point.request].probe);
+        let mentions =
+            |name: &str| script.tree.clauses[clause].names.contains(name) || script.tree.macro_names.contains(name);
+        let parameters = match probe {
+            _ if !mentions("args") => Ok(Vec::new()),
+            Probe::SystemCall { name, on_return } => Ok(system_call_parameters(name.as_deref(), *on_return)),
+            Probe::Code { on_return: false, .. } => target.parameters(index, records),
+            _ => Err("only uprobes and tracepoints have them".into()),
+        };
+        let needs_file = mentions("uaddr")
+            || mentions("args")
+            || point.operands.iter().any(|(_, place)| matches!(place, Location::Memory { in_file: true, .. }));
+        let key =
+            (clause, provider(probe), point.file.filter(|_| needs_file), point.operands.clone(), parameters.clone());
+        let number = *numbers.entry(key).or_insert(groups.len());
+        if number == groups.len() {
+            groups.push(Group { request: point.request, points: Vec::new(), parameters });
+        }
+        groups[number].points.push(index);
+    }
+    groups
+}
+
+/// The kind of probe, as `probetype` names it.
+fn provider(probe: &Probe) -> &'static str {
+    match probe {
+        Probe::Begin | Probe::End => "special",
+        Probe::Interval(_) => "interval",
+        Probe::Code { on_return: false, .. } => "uprobe",
+        Probe::Code { on_return: true, .. } => "uretprobe",
+        Probe::Usdt { .. } => "usdt",
+        Probe::SystemCall { .. } => "tracepoint",
+    }
+}
+
+impl<'a> Compiler<'a> {
+    fn probe(&self) -> &'a Probe {
+        &self.script.requests[self.group.1.request].probe
+    }
+
+    fn point(&self) -> Option<&'a Point> {
+        self.group.1.points.first().map(|&point| &self.points[point])
+    }
+
+    fn in_target(&self) -> bool {
+        !runs_in_informer(self.probe())
+    }
+
+    fn refuse<T>(&self, message: impl Into<String>, help: impl Into<String>) -> Outcome<T> {
+        refuse(self.code.origin, message, help)
+    }
+
+    /// Keeps the first error and carries on, since what follows may tell a type that was missing.
+    fn note<T>(&mut self, outcome: Outcome<T>) -> Option<T> {
+        outcome.map_err(|error| self.made.error.get_or_insert(error)).ok()
+    }
+
+    fn add_map(&mut self, map: Map) -> MapId {
+        self.made.program.maps.push(map);
+        MapId(self.made.program.maps.len() - 1)
+    }
+
+    fn add_function(&mut self, code: Builder, prologue: &[Instruction], frame: u32) -> FunctionId {
+        self.made.program.functions.push(code.finish(prologue, frame));
+        FunctionId(self.made.program.functions.len() - 1)
+    }
+
+    fn routine(&mut self, group: (usize, &'a Group)) {
+        let script = self.script;
+        let request = &script.requests[group.1.request];
+        let Clause { predicate, body, .. } = &script.tree.clauses[script.tree.owners[group.1.request]];
+        (self.group, self.code) = (group, Builder::new(&request.text, request.origin));
+        (self.scopes, self.scope, self.uses_context) = (vec![Scope::default()], 0, false);
+        (self.top, self.floor, self.frame) = (RETURN_SLOT.unsigned_abs(), 0, RETURN_SLOT.unsigned_abs());
+        let (end, functions) = (self.code.label(), self.made.program.functions.len());
+        let mut names = script.tree.clauses.iter().map(|clause| &clause.names);
+        if self.in_target()
+            && (self.script_macros_exit() || names.any(|names| names.contains("exit") || names.contains("assert")))
+        {
+            self.code.set(R1, 0);
+            self.code.helper(Helper::Stopped);
+            self.code.branch(R0, Condition::NotEqual, 0, end);
+        }
+        self.declare_hoisted();
+        if let Some(predicate) = predicate {
+            let tested = self.jump_if(predicate, false, end);
+            self.note(tested);
+        }
+        self.statement(body);
+        self.code.bind(end);
+        self.leave(0);
+        let keep = Instruction::Compute { operation: Operation::Move, wide: true, to: R8, with: R1.into() };
+        let share = Instruction::Store { size: Size::Double, base: FRAME, offset: CONTEXT_SLOT, value: R1.into() };
+        let length = usize::from(self.uses_context) * if self.made.program.functions.len() > functions { 2 } else { 1 };
+        let code = std::mem::replace(&mut self.code, Builder::new("", Origin::UNKNOWN));
+        let function = self.add_function(code, &[keep, share][..length], self.frame);
+        self.made.program.routines.push(Routine { name: request.text.clone(), function, context: Context::Registers });
+    }
+
+    fn script_macros_exit(&self) -> bool {
+        ["exit", "assert"].iter().any(|name| self.script.tree.macro_names.contains(*name))
+    }
+
+    fn leave(&mut self, result: i32) {
+        self.code.set(R0, result);
+        self.code.push(Instruction::Exit);
+    }
+
+    /// Makes numbers of the maps that are assigned only from themselves, or in code that never runs.
+    fn assume_numbers(&mut self) -> bool {
+        let untyped = self
+            .known
+            .maps
+            .iter_mut()
+            .filter(|(name, facts)| facts.summary.is_none() && self.script.tree.assigned_maps.contains(*name));
+        untyped.map(|(_, facts)| facts.summary = Some(Summary::Plain(Type::integer(1, false)))).count() > 0
+    }
+
+    fn finish(self, runs: Vec<Run>) -> Outcome<Compiled> {
+        let Product { mut program, mut outputs, mut events, ring, options, error, .. } = self.made;
+        error.map_or(Ok(()), Err)?;
+        let mut given = self.script.inputs.named.iter().map(|option| option.split('=').next().unwrap_or_default());
+        if let Some(unknown) = given.find(|name| !options.contains(*name)) {
+            return refuse(
+                Origin::UNKNOWN,
+                format!("the script has no getopt(\"{unknown}\")"),
+                "check the option's name",
+            );
+        }
+        let constants = &mut program.maps[CONSTANTS.0];
+        constants.value_size = constants.initial.len() as u32;
+        let mut order: Vec<usize> = (0..outputs.views.len()).collect();
+        order.sort_by_key(|&view| &outputs.views[view].name);
+        for event in &mut events {
+            if let Event::PrintMap(view) | Event::PrintCell(view) | Event::Clear(view) | Event::Zero(view) = event {
+                *view = order.partition_point(|&other| outputs.views[other].name < outputs.views[*view].name);
+            }
+        }
+        outputs.views.sort_by(|a, b| a.name.cmp(&b.name));
+        let config = &self.script.config;
+        outputs.channels.push((ring.unwrap_or(CONSTANTS), Channel::Events(events)));
+        outputs.truncation = Some((config.max_strlen + 1, config.trailer.clone()));
+        (outputs.records, outputs.skips_maps_at_end) = (self.records, !config.print_maps_on_exit);
+        Ok(Compiled { program, outputs, runs })
+    }
+}

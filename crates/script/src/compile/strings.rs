@@ -1,0 +1,191 @@
+//! Strings and buffers.
+
+use routine::Helper;
+use routine::instruction::{Condition, Operation, R0, R1, R2, R3, R6, Register};
+use routine::types::Type;
+
+use super::Compiler;
+use super::values::{Place, Value, unify};
+use crate::Outcome;
+use crate::syntax::{Expression, Form};
+
+impl<'a> Compiler<'a> {
+    pub(super) fn string_of_chars(&mut self, length: u32, place: &Place) -> Outcome<Value> {
+        match *place {
+            Place::Frame(from) => self.cut(from, length),
+            // An array without a length runs on past its struct.
+            Place::Target(slot) => self.read_string(
+                &Value::at(Type::UNSIGNED, slot),
+                Some(Value::literal(length.into(), false)).filter(|_| length != 0),
+            ),
+            _ => Ok(Value::text(b"", false)),
+        }
+    }
+
+    /// A string of at most `length` bytes of the frame.
+    fn cut(&mut self, from: i32, length: u32) -> Outcome<Value> {
+        let kind = Type::String { size: length.saturating_add(1), own: false };
+        let (copy, room) = (self.temporary(&kind)?, self.records.room(&kind));
+        self.code.store(self.base(), copy + room as i32 - 8, 0);
+        self.copy((self.base(), copy), (self.base(), from), length);
+        self.fill(Helper::Terminate, copy, room);
+        Ok(Value::at(kind, copy))
+    }
+
+    /// The most that a held length can be.
+    fn most(&self, length: Option<&Value>) -> Outcome<u32> {
+        let limit = self.script.config.max_strlen;
+        match length.map(|length| &length.place) {
+            Some(&Place::Constant(length)) if (length as i64) < 0 => {
+                self.refuse("this length is negative", "give zero or more")
+            }
+            Some(&Place::Constant(length)) => Ok(length.min(limit.into()) as u32),
+            _ => Ok(limit),
+        }
+    }
+
+    /// Puts a length into a register. One that is negative counts as zero.
+    fn clamp(&mut self, to: Register, length: &Value, most: u32) -> Outcome<()> {
+        self.load(to, length)?;
+        for (condition, limit) in [(Condition::GreaterOrEqual, 0), (Condition::LessOrEqual, most as i32)] {
+            let within = self.code.label();
+            self.code.branch(to, condition, limit, within);
+            self.code.set(to, limit);
+            self.code.bind(within);
+        }
+        Ok(())
+    }
+
+    /// Both values are held.
+    pub(super) fn read_string(&mut self, address: &Value, length: Option<Value>) -> Outcome<Value> {
+        let most = self.most(length.as_ref())?;
+        let kind = Type::String { size: most + 1, own: false };
+        let text = self.temporary(&kind)?;
+        match length {
+            None | Some(Value { place: Place::Constant(_), .. }) => {
+                self.load(R3, address)?;
+                self.fill(Helper::ReadString, text, most + 1);
+            }
+            Some(length) => {
+                self.zero(text, self.records.room(&kind));
+                self.clamp(R2, &length, most)?;
+                self.code.compute(Operation::Add, R2, 1);
+                self.load(R3, address)?;
+                self.address(R1, text);
+                self.code.helper(Helper::ReadString);
+            }
+        }
+        Ok(Value::at(kind, text))
+    }
+
+    pub(super) fn string(&mut self, source: &'a Expression, length: Option<&'a Expression>) -> Outcome<Value> {
+        let positional =
+            |index: &usize| self.script.inputs.positional.get(index.wrapping_sub(1)).map_or(&[][..], String::as_bytes);
+        let source = match &source.form {
+            Form::Parameter(Some(index)) => Value::text(positional(index), true),
+            Form::Binary("+", left, right) if matches!(left.form, Form::Parameter(Some(_))) => {
+                let text = if let Form::Parameter(Some(index)) = &left.form { positional(index) } else { &[] };
+                Value::text(text.get(self.constant(right)? as usize..).unwrap_or_default(), true)
+            }
+            _ => self.value(source).and_then(|source| self.hold(source))?,
+        };
+        let length = length.map(|length| self.held(length)).transpose()?;
+        let source = match (&source.kind, &source.place) {
+            (Type::Chars(_), _) => self.own(source)?,
+            (&Type::Array(ref element, count), place) if self.records.size(element) == 1 => {
+                self.string_of_chars(count, place)?
+            }
+            _ => source,
+        };
+        let Type::String { size, .. } = source.kind else { return self.read_string(&source, length) };
+        let most = self.most(length.as_ref())?.min(size - 1);
+        match (length, &source.place) {
+            (None, _) => Ok(source),
+            (Some(Value { place: Place::Constant(_), .. }), Place::Text(text)) => {
+                Ok(Value::text(&text[..text.len().min(most as usize)], true))
+            }
+            (Some(length), _) => {
+                let (kind, from) = (Type::String { size: most + 1, own: false }, self.in_frame(&source.kind, &source)?);
+                let copy = self.temporary(&kind)?;
+                self.zero(copy, self.records.room(&kind));
+                self.clamp(R2, &length, most)?;
+                self.address(R1, copy);
+                self.address(R3, from);
+                self.code.helper(Helper::Copy);
+                Ok(Value::at(kind, copy))
+            }
+        }
+    }
+
+    pub(super) fn buffer(&mut self, source: &'a Expression, length: Option<&'a Expression>) -> Outcome<Value> {
+        let source = self.value(source).and_then(|source| self.hold(source))?;
+        let size = self.records.size(&source.kind);
+        let length = match length {
+            Some(length) => self.held(length)?,
+            None if source.kind.number().is_none() => Value::literal(size.into(), false),
+            None => return self.refuse("buf() needs a length for an address", "write buf(ADDRESS, LENGTH)"),
+        };
+        let is_own = source.kind.number().is_none() && !matches!(source.place, Place::Target(_));
+        let most = self.most(Some(&length))?.min(if is_own { size } else { u32::MAX });
+        let (kind, from) = (Type::Buffer(most), is_own.then(|| self.in_frame(&source.kind, &source)).transpose()?);
+        let buffer = self.temporary(&kind)?;
+        self.zero(buffer, self.records.room(&kind));
+        self.clamp(R6, &length, most)?;
+        self.code.store(self.base(), buffer, R6);
+        match (from, &source.place) {
+            (Some(from), _) => self.address(R3, from),
+            (None, &Place::Target(slot)) => self.code.load(R3, self.base(), slot),
+            (None, _) => self.load(R3, &source)?,
+        }
+        self.address(R1, buffer + 8);
+        self.code.set(R2, R6);
+        self.code.helper(if is_own { Helper::Copy } else { Helper::Read });
+        Ok(Value::at(kind, buffer))
+    }
+
+    /// A number that is zero if two owned values are equal.
+    pub(super) fn compare_bytes(&mut self, left: Value, right: Value) -> Outcome<Value> {
+        let kind = match (&left.kind, &left.place, &right.kind, &right.place) {
+            (_, Place::Text(left), _, Place::Text(right)) => return Ok(Value::truth(left != right)),
+            // The shorter one's room holds its last zero, so what follows in the longer one does not matter.
+            (Type::String { size, .. }, _, Type::String { size: other, .. }, _) => {
+                Type::String { size: *size.min(other), own: false }
+            }
+            _ => match unify(&left.kind, &right.kind) {
+                Some(kind) => kind,
+                None if matches!(left.kind, Type::String { .. }) => return self.mismatch("a string", &right),
+                None => return self.mismatch(&self.records.name(&left.kind), &right),
+            },
+        };
+        let (left, right, size) =
+            (self.in_frame(&kind, &left)?, self.in_frame(&kind, &right)?, self.records.room(&kind));
+        if size == 8 {
+            self.code.load(R0, self.base(), left);
+            self.code.load(R1, self.base(), right);
+            self.code.compute(Operation::Xor, R0, R1);
+        } else {
+            self.address(R3, right);
+            self.fill(Helper::Differ, left, size);
+        }
+        Ok(Value::result(Type::UNSIGNED))
+    }
+
+    /// The name at the index in r0, or an empty one if there is none.
+    pub(super) fn choose_name(&mut self, names: &[&str]) -> Outcome<Value> {
+        let kind = Type::String { size: names.iter().map(|name| name.len() as u32).max().unwrap_or(0) + 1, own: false };
+        let (room, copy, known) = (self.records.room(&kind), self.temporary(&kind)?, self.code.label());
+        let mut table = vec![0; (names.len() + 1) * room as usize];
+        table
+            .chunks_mut(room as usize)
+            .zip(names)
+            .for_each(|(row, name)| row[..name.len()].copy_from_slice(name.as_bytes()));
+        self.code.branch(R0, Condition::Below, names.len() as i32, known);
+        self.code.set(R0, names.len() as i32);
+        self.code.bind(known);
+        self.code.compute(Operation::Multiply, R0, room as i32);
+        self.constant_address(R1, &table);
+        self.code.compute(Operation::Add, R0, R1);
+        self.copy((self.base(), copy), (R0, 0), room);
+        Ok(Value::at(kind, copy))
+    }
+}

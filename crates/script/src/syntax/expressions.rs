@@ -1,0 +1,291 @@
+//! Statements and expressions.
+
+use routine::Origin;
+
+use super::lexer::Kind;
+use super::parser::Parser;
+use super::{Expression, Form};
+use crate::{Outcome, refuse};
+
+/// From the loosest to the tightest.
+const LEVELS: [&[&str]; 10] = [
+    &["||"],
+    &["&&"],
+    &["|"],
+    &["^"],
+    &["&"],
+    &["==", "!="],
+    &["<", "<=", ">", ">="],
+    &["<<", ">>"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
+
+impl Parser<'_> {
+    fn node(&self, start: Origin, form: Form) -> Expression {
+        Expression { form, origin: self.since(start) }
+    }
+
+    fn part(&mut self, parse: fn(&mut Self) -> Outcome<Expression>) -> Outcome<Box<Expression>> {
+        parse(self).map(Box::new)
+    }
+
+    pub fn block(&mut self) -> Outcome<Expression> {
+        let (start, mut statements, mut value) = (self.origin(), Vec::new(), None);
+        self.expect("{")?;
+        while !self.accept("}") {
+            if self.accept(";") {
+                continue;
+            } else if *self.peek(0) == Kind::End {
+                return refuse(start, "this block never ends", "close it with `}`");
+            }
+            let is_compound = matches!(self.spelling(0), "if" | "while" | "for" | "unroll" | "{");
+            let statement = self.nested(Self::statement)?;
+            if self.spelling(0) == "}" {
+                value = Some(Box::new(statement));
+            } else if self.accept(";") || is_compound {
+                statements.push(statement);
+            } else {
+                return self.unexpected("`;`");
+            }
+        }
+        Ok(self.node(start, Form::Block(statements, value)))
+    }
+
+    fn statement(&mut self) -> Outcome<Expression> {
+        let start = self.origin();
+        let form = match self.spelling(0) {
+            "if" | "{" => return self.primary(),
+            "let" | "while" | "unroll" | "for" | "break" | "continue" | "return" => {
+                match &*self.word(None, "a statement")? {
+                    "let" => {
+                        let name = self.word(Some('$'), "a variable")?;
+                        let kind = self.accept(":").then(|| self.type_name()).transpose()?;
+                        Form::Let(name, kind, self.accept("=").then(|| self.part(Self::expression)).transpose()?)
+                    }
+                    "while" => Form::While(self.part(Self::expression)?, self.part(Self::block)?),
+                    "unroll" => Form::Unroll(self.part(Self::expression)?, self.part(Self::block)?),
+                    "for" => {
+                        let parenthesised = self.accept("(");
+                        let variable = self.word(Some('$'), "a variable")?;
+                        if !self.accept(":") {
+                            return refuse(
+                                self.origin(),
+                                "expected `:`",
+                                "write `for ($i : 0..10)` or `for ($pair : @map)`",
+                            );
+                        }
+                        let over = self.part(Self::expression)?;
+                        let end = self.accept("..").then(|| self.part(Self::expression)).transpose()?;
+                        parenthesised.then(|| self.expect(")")).transpose()?;
+                        Form::For { variable, over, end, body: self.part(Self::block)? }
+                    }
+                    "break" => Form::Break,
+                    "continue" => Form::Continue,
+                    _ => Form::Return(
+                        (!matches!(self.spelling(0), ";" | "}")).then(|| self.part(Self::expression)).transpose()?,
+                    ),
+                }
+            }
+            "_" if self.spelling(1) == "=" => {
+                self.at += 2;
+                return self.expression();
+            }
+            _ => return self.assignment(),
+        };
+        Ok(self.node(start, form))
+    }
+
+    fn assignment(&mut self) -> Outcome<Expression> {
+        let (start, first) = (self.origin(), self.at);
+        let target = self.expression()?;
+        let length = self.at - first;
+        let operator = match *self.peek(0) {
+            Kind::Mark("=") => None,
+            Kind::Mark(mark) if mark.ends_with('=') => mark.strip_suffix('='),
+            _ => return Ok(target),
+        };
+        self.at += 1;
+        let (repeated, value) = (self.alike(first, self.at, length), self.expression()?);
+        // `@x = @x + n` is taken as `@x += n`, which no other thread can come between.
+        let (operator, value) = match (operator, &target.form, value.form) {
+            (None, Form::Map(..), Form::Binary(operator @ ("+" | "-"), left, right))
+                if repeated && matches!(left.form, Form::Map(..)) =>
+            {
+                (Some(operator), *right)
+            }
+            (.., form) => (operator, Expression { form, ..value }),
+        };
+        self.assign(start, target, operator, value, false)
+    }
+
+    fn assign(
+        &mut self,
+        start: Origin,
+        target: Expression,
+        operator: Option<&'static str>,
+        value: Expression,
+        gives_old: bool,
+    ) -> Outcome<Expression> {
+        if let Form::Map(name, _) = &target.form {
+            self.tree.assigned_maps.insert(name.clone());
+        }
+        Ok(self.node(start, Form::Assign { target: Box::new(target), operator, value: Box::new(value), gives_old }))
+    }
+
+    fn step(&mut self, start: Origin, target: Expression, mark: &'static str, gives_old: bool) -> Outcome<Expression> {
+        let one = self.node(start, Form::Number(1));
+        self.assign(start, target, Some(&mark[1..]), one, gives_old)
+    }
+
+    pub fn expression(&mut self) -> Outcome<Expression> {
+        self.nested(|parser| {
+            let (start, condition) = (parser.origin(), parser.binary(0)?);
+            if !parser.accept("?") {
+                return Ok(condition);
+            }
+            let chosen = parser.part(Self::expression)?;
+            parser.expect(":")?;
+            let otherwise = parser.part(Self::expression)?;
+            Ok(parser.node(start, Form::If(Box::new(condition), chosen, Some(otherwise))))
+        })
+    }
+
+    /// Operators of this level and tighter ones.
+    fn binary(&mut self, least: usize) -> Outcome<Expression> {
+        let (start, mut left) = (self.origin(), self.unary()?);
+        // A slash before a brace closes a predicate.
+        while let Kind::Mark(operator) = *self.peek(0)
+            && let Some(level) =
+                LEVELS.iter().position(|level| level.contains(&operator)).filter(|&level| level >= least)
+            && !(operator == "/" && self.spelling(1) == "{")
+        {
+            self.at += 1;
+            self.deepen()?;
+            let right = self.binary(level + 1)?;
+            left = self.node(start, Form::Binary(operator, Box::new(left), Box::new(right)));
+        }
+        Ok(left)
+    }
+
+    fn unary(&mut self) -> Outcome<Expression> {
+        let start = self.origin();
+        let form = match *self.peek(0) {
+            Kind::Mark(mark @ ("-" | "+" | "!" | "~" | "*" | "&" | "++" | "--")) => {
+                self.at += 1;
+                let operand = self.nested(Self::unary)?;
+                if mark.len() == 2 {
+                    return self.step(start, operand, mark, false);
+                }
+                Form::Unary(mark, Box::new(operand))
+            }
+            Kind::Mark("(") if self.is_type(1) => {
+                self.at += 1;
+                let kind = self.type_name()?;
+                self.expect(")")?;
+                Form::Cast(kind, Box::new(self.nested(Self::unary)?))
+            }
+            _ => {
+                let depth = self.depth;
+                return self.postfix().inspect(|_| self.depth = depth);
+            }
+        };
+        Ok(self.node(start, form))
+    }
+
+    fn postfix(&mut self) -> Outcome<Expression> {
+        let (start, mut value) = (self.origin(), self.primary()?);
+        while let Kind::Mark(mark @ ("." | "->" | "[" | "++" | "--")) = *self.peek(0) {
+            self.at += 1;
+            self.deepen()?;
+            let form = match (mark, self.peek(0)) {
+                ("++" | "--", _) => {
+                    value = self.step(start, value, mark, true)?;
+                    continue;
+                }
+                ("[", _) => {
+                    let index = self.part(Self::expression)?;
+                    self.expect("]")?;
+                    Form::Index(Box::new(value), index)
+                }
+                (_, Kind::Number(_)) => Form::Index(Box::new(value), self.part(Self::primary)?),
+                _ => Form::Field(Box::new(value), self.word(None, "a field")?),
+            };
+            value = self.node(start, form);
+        }
+        Ok(value)
+    }
+
+    fn primary(&mut self) -> Outcome<Expression> {
+        let start = self.origin();
+        let form = match self.peek(0).clone() {
+            Kind::Mark("{") => return self.block(),
+            Kind::Mark("(") => {
+                self.at += 1;
+                let mut elements = self.list(")", Self::expression)?;
+                self.at -= 2;
+                let has_comma = self.spelling(0) == ",";
+                self.at += 2;
+                if elements.len() == 1 && !has_comma { elements.remove(0).form } else { Form::Tuple(elements) }
+            }
+            Kind::Number(number) => {
+                self.at += 1;
+                Form::Number(number)
+            }
+            Kind::Text(_) => {
+                let mut text = Vec::new();
+                while let Kind::Text(more) = self.peek(0) {
+                    text.extend(more);
+                    self.at += 1;
+                }
+                Form::Text(text)
+            }
+            Kind::Word(word) => {
+                self.at += 1;
+                self.after_word(word)?
+            }
+            _ => return self.unexpected("a value"),
+        };
+        Ok(self.node(start, form))
+    }
+
+    fn after_word(&mut self, word: String) -> Outcome<Form> {
+        let start = self.origin();
+        Ok(match &*word {
+            "$#" => Form::Parameter(None),
+            _ if word.starts_with('$') => {
+                word[1..].parse().map_or(Form::Variable(word), |number| Form::Parameter(Some(number)))
+            }
+            _ if word.starts_with('@') && self.accept("[") => {
+                let mut parts = self.list("]", Self::expression)?;
+                let key = if parts.len() == 1 { parts.remove(0) } else { self.node(start, Form::Tuple(parts)) };
+                Form::Map(word, Some(Box::new(key)))
+            }
+            _ if word.starts_with('@') => Form::Map(word, None),
+            "comptime" => self.nested(Self::unary)?.form,
+            "if" => {
+                let (condition, chosen) = (self.part(Self::expression)?, self.part(Self::block)?);
+                let otherwise = |parser: &mut Self| {
+                    parser.nested(if parser.spelling(0) == "if" { Self::primary } else { Self::block })
+                };
+                Form::If(condition, chosen, self.accept("else").then(|| otherwise(self).map(Box::new)).transpose()?)
+            }
+            "sizeof" | "offsetof" => {
+                self.expect("(")?;
+                let (kind, mut path) = (self.type_or_expression()?, Vec::new());
+                while word == "offsetof" && self.accept(if path.is_empty() { "," } else { "." }) {
+                    path.push(self.word(None, "a field")?);
+                }
+                self.expect(")")?;
+                if word == "sizeof" { Form::SizeOf(kind) } else { Form::OffsetOf(kind, path) }
+            }
+            _ => {
+                self.names.insert(word.clone());
+                if !self.accept("(") {
+                    return Ok(Form::Name(word));
+                }
+                Form::Call(word, self.list(")", Self::expression)?)
+            }
+        })
+    }
+}

@@ -1,0 +1,272 @@
+//! The top level of a script, and the means that the rest of the parser shares.
+
+use routine::maps::Shape;
+use routine::place::Request;
+use routine::{Origin, Source};
+use rustc_hash::FxHashSet;
+
+use super::lexer::{Kind, Token};
+use super::preprocessor::Preprocessor;
+use super::{Clause, MAX_DEPTH, Macro, Tree, probes};
+use crate::{Config, Inputs, Outcome, refuse};
+
+const MAX_REQUESTS: usize = 100_000;
+
+pub(super) struct Parser<'a> {
+    /// Ends with `End`.
+    tokens: Vec<Token>,
+    pub at: usize,
+    pub depth: u32,
+    pub tree: Tree,
+    pub typedefs: FxHashSet<String>,
+    /// The names that the clause in hand mentions.
+    pub names: FxHashSet<String>,
+    inputs: &'a Inputs<'a>,
+    requests: Vec<Request>,
+    config: Config,
+}
+
+pub(crate) fn parse(sources: &mut Vec<Source>, inputs: &Inputs) -> Outcome<(Tree, Vec<Request>, Config)> {
+    let end = sources.first().map_or(0, |script| script.text.trim_end().len() as u32);
+    let prelude = sources.len();
+    sources.push(Source { name: "prelude".into(), text: include_str!("../prelude.bt").into(), first_line: 1 });
+    let (mut preprocessor, mut tokens) = (Preprocessor::new(sources, inputs), Vec::new());
+    preprocessor.file(prelude, 0, &mut tokens)?;
+    preprocessor.file(0, 0, &mut tokens)?;
+    tokens.push(Token { kind: Kind::End, origin: Origin { source: 0, start: end, end } });
+    let tree = Tree { prelude: prelude as u32, ..Tree::default() };
+    let (typedefs, names, requests, config) = Default::default();
+    let mut parser = Parser { tokens, at: 0, depth: 0, tree, typedefs, names, inputs, requests, config };
+    while *parser.peek(0) != Kind::End {
+        parser.item()?;
+    }
+    if parser.requests.is_empty() {
+        return refuse(
+            parser.origin(),
+            "the script has no probe",
+            "write one like `uprobe:./program:main { @calls = count(); }`",
+        );
+    }
+    Ok((parser.tree, parser.requests, parser.config))
+}
+
+impl Parser<'_> {
+    fn token(&self, index: usize) -> &Token {
+        &self.tokens[index.min(self.tokens.len() - 1)]
+    }
+
+    pub fn peek(&self, ahead: usize) -> &Kind {
+        &self.token(self.at + ahead).kind
+    }
+
+    /// The mark or the word that is `ahead`, or nothing.
+    pub fn spelling(&self, ahead: usize) -> &str {
+        match self.peek(ahead) {
+            Kind::Mark(mark) => mark,
+            Kind::Word(word) => word,
+            _ => "",
+        }
+    }
+
+    pub fn origin(&self) -> Origin {
+        self.token(self.at).origin
+    }
+
+    /// From `start` through the last token that was taken.
+    pub fn since(&self, start: Origin) -> Origin {
+        start.through(self.token(self.at.saturating_sub(1)).origin)
+    }
+
+    /// Whether two runs of tokens are spelled alike.
+    pub fn alike(&self, first: usize, second: usize, length: usize) -> bool {
+        (0..length).all(|index| self.token(first + index).kind == self.token(second + index).kind)
+    }
+
+    pub fn take(&mut self) -> Kind {
+        self.at += 1;
+        self.token(self.at - 1).kind.clone()
+    }
+
+    pub fn accept(&mut self, spelling: &str) -> bool {
+        let found = self.spelling(0) == spelling;
+        self.at += usize::from(found);
+        found
+    }
+
+    pub fn expect(&mut self, spelling: &str) -> Outcome<()> {
+        if self.accept(spelling) { Ok(()) } else { self.unexpected(&format!("`{spelling}`")) }
+    }
+
+    pub fn unexpected<T>(&self, wanted: &str) -> Outcome<T> {
+        let found = match self.peek(0) {
+            Kind::End => "the end of the script".into(),
+            Kind::Number(_) => "a number".into(),
+            Kind::Text(_) => "a string".into(),
+            Kind::Probe(_) | Kind::Directive(_) => "a probe".into(),
+            _ => format!("`{}`", self.spelling(0)),
+        };
+        refuse(self.origin(), format!("expected {wanted}, and found {found}"), format!("put {wanted} before this"))
+    }
+
+    /// Takes a word that starts with `sigil`, or with a letter if there is none.
+    pub fn word(&mut self, sigil: Option<char>, wanted: &str) -> Outcome<String> {
+        match self.peek(0).clone() {
+            Kind::Word(word) if word.chars().next().filter(|first| "$@".contains(*first)) == sigil => {
+                self.at += 1;
+                Ok(word)
+            }
+            _ => self.unexpected(wanted),
+        }
+    }
+
+    /// Items with commas between them, and `close` after them.
+    pub fn list<T>(&mut self, close: &str, mut item: impl FnMut(&mut Self) -> Outcome<T>) -> Outcome<Vec<T>> {
+        let mut items = Vec::new();
+        while !self.accept(close) {
+            items.push(item(self)?);
+            if self.spelling(0) != close && !self.accept(",") {
+                return self.unexpected(&format!("`,` or `{close}`"));
+            }
+        }
+        Ok(items)
+    }
+
+    /// Counts one more level of the tree, until the enclosing `nested` ends.
+    pub fn deepen(&mut self) -> Outcome<()> {
+        self.depth += 1;
+        if self.depth > MAX_DEPTH {
+            return refuse(
+                self.origin(),
+                format!("this nests more than {MAX_DEPTH} deep"),
+                "split it up with variables",
+            );
+        }
+        Ok(())
+    }
+
+    pub fn nested<T>(&mut self, inside: impl FnOnce(&mut Self) -> Outcome<T>) -> Outcome<T> {
+        let depth = self.depth;
+        let result = self.deepen().and_then(|()| inside(self));
+        self.depth = depth;
+        result
+    }
+
+    fn item(&mut self) -> Outcome<()> {
+        let origin = self.origin();
+        let in_header = origin.source > self.tree.prelude;
+        match self.spelling(0) {
+            ";" => self.at += 1,
+            _ if in_header => self.header_item(),
+            "struct" | "union" | "enum" | "typedef" => self.definition()?,
+            "config" => self.config()?,
+            "let" => self.map_declaration()?,
+            "macro" => self.macro_definition()?,
+            word @ ("import" | "fn") => {
+                return refuse(origin, format!("`{word}` is not supported"), "put the code in a macro in this script");
+            }
+            _ => self.clause()?,
+        }
+        Ok(())
+    }
+
+    /// Takes a header's types, and passes over whatever else it declares.
+    fn header_item(&mut self) {
+        let (start, source) = (self.at, self.origin().source);
+        if matches!(self.spelling(0), "struct" | "union" | "enum" | "typedef") && self.definition().is_ok() {
+            return;
+        }
+        self.at = start;
+        let mut depth = 0;
+        while self.origin().source == source {
+            match self.take() {
+                Kind::Mark("{") => depth += 1,
+                Kind::Mark("}") if depth > 1 => depth -= 1,
+                Kind::Mark("}") => break,
+                Kind::Mark(";") if depth == 0 => break,
+                _ => {}
+            }
+        }
+    }
+
+    fn config(&mut self) -> Outcome<()> {
+        ["config", "=", "{"].into_iter().try_for_each(|spelling| self.expect(spelling))?;
+        while !self.accept("}") {
+            let (origin, name) = (self.origin(), self.word(None, "a setting")?);
+            self.expect("=")?;
+            let value = match self.take() {
+                Kind::Number(number) => number.to_string(),
+                Kind::Text(text) => String::from_utf8_lossy(&text).into(),
+                Kind::Word(word) => word,
+                _ => String::new(),
+            };
+            self.config
+                .set(&name, &value)
+                .or_else(|help| refuse(self.since(origin), format!("{name} cannot be `{value}`"), help))?;
+            self.accept(";");
+        }
+        Ok(())
+    }
+
+    fn map_declaration(&mut self) -> Outcome<()> {
+        self.expect("let")?;
+        let name = self.word(Some('@'), "a map")?;
+        self.expect("=")?;
+        let (origin, kind) = (self.origin(), self.word(None, "a kind of map")?);
+        self.expect("(")?;
+        let (shape, capacity) = match (kind.trim_start_matches("percpu"), self.take()) {
+            ("hash" | "array", Kind::Number(capacity @ 1..=0x100_0000)) => (Shape::HASH, capacity),
+            ("lruhash", Kind::Number(capacity @ 1..=0x100_0000)) => (Shape::EVICTING_HASH, capacity),
+            _ => {
+                return refuse(
+                    self.since(origin),
+                    "this is not a kind of map with a size",
+                    "write hash(N) or lruhash(N), with N from 1 to 16777216",
+                );
+            }
+        };
+        self.tree.declared_maps.insert(name, (shape, capacity as u32));
+        self.expect(")")
+    }
+
+    fn macro_definition(&mut self) -> Outcome<()> {
+        self.expect("macro")?;
+        let name = self.word(None, "the macro's name")?;
+        self.expect("(")?;
+        let parameters = self.list(")", |parser| {
+            parser.word(parser.spelling(0).chars().next().filter(|first| "$@".contains(*first)), "a parameter")
+        })?;
+        let body = self.block()?;
+        let is_prelude = body.origin.source == self.tree.prelude;
+        self.tree.macro_names.extend(self.names.drain().filter(|_| !is_prelude));
+        self.tree.macros.insert((name, parameters.len()), Macro { parameters, body });
+        Ok(())
+    }
+
+    fn clause(&mut self) -> Outcome<()> {
+        loop {
+            if self.spelling(1) == "=" {
+                self.at += 2;
+            }
+            let origin = self.origin();
+            let (Kind::Probe(text) | Kind::Word(text)) = self.peek(0).clone() else {
+                return self.unexpected("a probe");
+            };
+            self.at += 1;
+            let probes = probes::parse(&text, origin, &self.inputs.positional)?;
+            self.requests.extend(probes.into_iter().map(|probe| Request { probe, text: text.clone(), origin }));
+            if self.requests.len() > MAX_REQUESTS {
+                return refuse(origin, format!("the script has more than {MAX_REQUESTS} probes"), "use fewer");
+            } else if !self.accept(",") || self.spelling(0) == "{" {
+                break;
+            }
+        }
+        let predicate = self
+            .accept("/")
+            .then(|| self.expression().and_then(|predicate| self.expect("/").map(|()| predicate)))
+            .transpose()?;
+        let body = self.block()?;
+        self.tree.owners.resize(self.requests.len(), self.tree.clauses.len());
+        self.tree.clauses.push(Clause { predicate, body, names: std::mem::take(&mut self.names) });
+        Ok(())
+    }
+}
