@@ -1,0 +1,231 @@
+//! An ELF file in memory, with its segments, sections and symbols.
+
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+
+use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable};
+use object::{Endianness, FileKind, Object, elf};
+
+use crate::{Dynamic, ModuleAddress};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("it cannot be read: {0}")]
+    Unreadable(#[from] std::io::Error),
+    #[error("it is not an ELF file")]
+    Foreign,
+    #[error("the ELF file is damaged: {0}")]
+    Damaged(String),
+}
+
+impl From<object::Error> for Error {
+    fn from(error: object::Error) -> Self {
+        Self::Damaged(error.to_string())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Machine {
+    X86_64,
+    /// Any machine with 32-bit addresses.
+    Narrow,
+    Other,
+}
+
+/// A part of the file that the loader maps.
+#[derive(Clone, Debug)]
+pub struct Segment {
+    pub address: ModuleAddress,
+    pub memory_size: u64,
+    pub file_range: Range<usize>,
+    pub writable: bool,
+    pub executable: bool,
+}
+
+/// A section that the loader maps.
+#[derive(Clone, Debug)]
+pub struct Section {
+    pub name: String,
+    pub range: Range<ModuleAddress>,
+    pub executable: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SymbolKind {
+    Function,
+    /// An IFUNC: the address is that of a resolver, which returns the function.
+    Resolver,
+    Data,
+    Label,
+}
+
+/// A symbol that the file defines. The name is as linked, without its version.
+#[derive(Clone, Debug)]
+pub struct Symbol {
+    pub name: String,
+    pub address: ModuleAddress,
+    pub size: u64,
+    pub kind: SymbolKind,
+    /// In the dynamic symbol table, so that other modules can bind to it.
+    pub exported: bool,
+    pub local: bool,
+}
+
+pub struct Elf {
+    /// Where the file is known to its users. Debug files are looked for beside it.
+    pub path: PathBuf,
+    pub machine: Machine,
+    pub position_independent: bool,
+    pub has_interpreter: bool,
+    pub entry: ModuleAddress,
+    pub build_id: Option<Vec<u8>>,
+    pub segments: Vec<Segment>,
+    pub sections: Vec<Section>,
+    pub symbols: Vec<Symbol>,
+    pub dynamic: Dynamic,
+    pub(crate) eh_frame_header: Option<ModuleAddress>,
+    data: Vec<u8>,
+}
+
+impl Elf {
+    pub fn open(path: &Path) -> Result<Self, Error> {
+        Self::parse(path, std::fs::read(path)?)
+    }
+
+    pub fn parse(path: &Path, data: Vec<u8>) -> Result<Self, Error> {
+        let parsed = match FileKind::parse(&*data) {
+            Ok(FileKind::Elf64) => Self::describe::<elf::FileHeader64<Endianness>>(path, &data),
+            Ok(FileKind::Elf32) => Self::describe::<elf::FileHeader32<Endianness>>(path, &data),
+            _ => Err(Error::Foreign),
+        }?;
+        Ok(Self { data, ..parsed })
+    }
+
+    fn describe<Header: FileHeader<Endian = Endianness>>(path: &Path, data: &[u8]) -> Result<Self, Error> {
+        let file = ElfFile::<Header>::parse(data)?;
+        let (header, endian, programs) = (file.elf_header(), file.endian(), file.elf_program_headers());
+        let program = |kind| programs.iter().find(|program| program.p_type(endian) == kind);
+        let loaded = programs.iter().filter(|program| program.p_type(endian) == elf::PT_LOAD);
+        let segments = loaded.map(|program| segment(program, endian, data)).collect::<Result<Vec<_>, _>>()?;
+
+        let table = file.elf_section_table();
+        let mut sections = Vec::new();
+        for section in table.iter() {
+            let flags: u64 = section.sh_flags(endian).into();
+            if flags & u64::from(elf::SHF_ALLOC) != 0 {
+                let start = ModuleAddress(section.sh_addr(endian).into());
+                sections.push(Section {
+                    name: String::from_utf8_lossy(table.section_name(endian, section)?).into_owned(),
+                    range: start..start + section.sh_size(endian).into(),
+                    executable: flags & u64::from(elf::SHF_EXECINSTR) != 0,
+                });
+            }
+        }
+
+        let mut symbols = Vec::new();
+        defined_symbols(file.elf_dynamic_symbol_table(), endian, true, &mut symbols)?;
+        defined_symbols(file.elf_symbol_table(), endian, false, &mut symbols)?;
+        Ok(Self {
+            path: path.to_owned(),
+            machine: match header.e_machine(endian) {
+                _ if !header.is_type_64() => Machine::Narrow,
+                elf::EM_X86_64 => Machine::X86_64,
+                _ => Machine::Other,
+            },
+            position_independent: header.e_type(endian) == elf::ET_DYN,
+            has_interpreter: program(elf::PT_INTERP).is_some(),
+            entry: ModuleAddress(header.e_entry(endian).into()),
+            build_id: file.build_id()?.map(<[u8]>::to_vec),
+            dynamic: Dynamic::read(&file, &segments)?,
+            eh_frame_header: program(elf::PT_GNU_EH_FRAME).map(|program| ModuleAddress(program.p_vaddr(endian).into())),
+            segments,
+            sections,
+            symbols,
+            data: Vec::new(),
+        })
+    }
+
+    /// The whole file.
+    pub fn data(&self) -> &[u8] {
+        &self.data
+    }
+
+    /// The last part of the path, which is how users name a module.
+    pub fn name(&self) -> String {
+        self.path.file_name().unwrap_or_default().to_string_lossy().into_owned()
+    }
+
+    /// The file's bytes from `address` to the end of its segment.
+    pub fn bytes_from(&self, address: ModuleAddress) -> Option<&[u8]> {
+        bytes_from(&self.data, &self.segments, address)
+    }
+
+    pub fn section(&self, name: &str) -> Option<&Section> {
+        self.sections.iter().find(|section| section.name == name)
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<&Symbol> {
+        self.symbols.iter().find(|symbol| symbol.name == name)
+    }
+
+    /// The addresses that the loaded module spans.
+    pub fn extent(&self) -> Range<ModuleAddress> {
+        let start = self.segments.iter().map(|segment| segment.address).min().unwrap_or_default();
+        start..self.segments.iter().map(|segment| segment.address + segment.memory_size).max().unwrap_or_default()
+    }
+
+    pub(crate) fn object(&self) -> Option<object::File<'_>> {
+        object::File::parse(&*self.data).ok()
+    }
+}
+
+pub(crate) fn bytes_from<'a>(data: &'a [u8], segments: &[Segment], address: ModuleAddress) -> Option<&'a [u8]> {
+    let segment = segments.iter().find(|segment| address - segment.address < segment.file_range.len() as u64)?;
+    data.get(segment.file_range.clone())?.get((address - segment.address) as usize..)
+}
+
+fn segment(program: &impl ProgramHeader<Endian = Endianness>, endian: Endianness, data: &[u8]) -> Result<Segment, Error> {
+    let (offset, size) = program.file_range(endian);
+    let (address, memory_size): (u64, u64) = (program.p_vaddr(endian).into(), program.p_memsz(endian).into());
+    // A separate debug file keeps the headers of segments whose bytes it leaves out.
+    let offset = if size == 0 { 0 } else { offset };
+    let end = offset.checked_add(size).filter(|&end| end <= data.len() as u64);
+    let end = end.ok_or_else(|| Error::Damaged("a segment reaches past the end of the file".into()))?;
+    if address.checked_add(memory_size.max(size)).is_none() {
+        return Err(Error::Damaged("a segment reaches past the end of memory".into()));
+    }
+    Ok(Segment {
+        address: ModuleAddress(address),
+        memory_size: memory_size.max(size),
+        file_range: offset as usize..end as usize,
+        writable: program.p_flags(endian) & elf::PF_W != 0,
+        executable: program.p_flags(endian) & elf::PF_X != 0,
+    })
+}
+
+fn defined_symbols<Header: FileHeader>(
+    table: &SymbolTable<'_, Header>,
+    endian: Header::Endian,
+    exported: bool,
+    symbols: &mut Vec<Symbol>,
+) -> Result<(), Error> {
+    for symbol in table.iter().filter(|symbol| !symbol.is_undefined(endian) && !symbol.is_absolute(endian)) {
+        let kind = match symbol.st_type() {
+            elf::STT_FUNC => SymbolKind::Function,
+            elf::STT_GNU_IFUNC => SymbolKind::Resolver,
+            elf::STT_OBJECT => SymbolKind::Data,
+            elf::STT_NOTYPE => SymbolKind::Label,
+            _ => continue,
+        };
+        let unversioned = symbol.name(endian, table.strings())?.split(|&byte| byte == b'@').next();
+        symbols.push(Symbol {
+            name: String::from_utf8_lossy(unversioned.unwrap_or_default()).into_owned(),
+            address: ModuleAddress(symbol.st_value(endian).into()),
+            size: symbol.st_size(endian).into(),
+            kind,
+            exported,
+            local: symbol.is_local(),
+        });
+    }
+    Ok(())
+}

@@ -1,0 +1,101 @@
+//! Merges symbols and unwind entries into one list of functions.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use crate::unwind::UnwindTable;
+use crate::{Elf, Error, ModuleAddress, Symbol, SymbolKind};
+
+/// A run of code with one name or one unwind entry: a function, or a part split off from one.
+#[derive(Clone, Debug, Default)]
+pub struct Function {
+    pub range: Range<ModuleAddress>,
+    /// The best of its names, as linked.
+    pub symbol: Option<String>,
+    pub exported: bool,
+    /// Its name or its unwind entry shows that it is not entered by a call, as with a `.cold` part.
+    pub is_part: bool,
+    /// The code whose unwind entry comes just before. For a part, that is its function.
+    pub follows: Option<ModuleAddress>,
+}
+
+#[derive(Default)]
+pub struct Functions {
+    /// Sorted and disjoint, and all within `code`.
+    pub list: Vec<Function>,
+    /// The file's machine code, without the procedure linkage tables. Sorted and disjoint.
+    pub code: Vec<Range<ModuleAddress>>,
+    pub landing_pads: Vec<ModuleAddress>,
+}
+
+impl Functions {
+    pub fn find(elf: &Elf, debug_file: Option<&Elf>) -> Result<Self, Error> {
+        let code = code_ranges(elf);
+        let unwind = UnwindTable::read(elf)?;
+        let mut by_start: HashMap<ModuleAddress, (Function, Option<&Symbol>)> = HashMap::new();
+        let mut follows = None;
+        for entry in unwind.entries.iter().filter(|entry| !entry.range.is_empty()) {
+            let range = entry.range.clone();
+            let function = Function { range, is_part: entry.starts_mid_frame, follows, ..Function::default() };
+            by_start.insert(entry.range.start, (function, None));
+            follows = Some(entry.range.start);
+        }
+        for symbol in elf.symbols.iter().chain(debug_file.iter().flat_map(|file| &file.symbols)) {
+            let (function, best) = match symbol.kind {
+                SymbolKind::Function | SymbolKind::Resolver => by_start.entry(symbol.address).or_insert_with(|| {
+                    (Function { range: symbol.address..symbol.address, ..Function::default() }, None)
+                }),
+                // Assembly often gives a function an unwind entry but no type.
+                SymbolKind::Label => match by_start.get_mut(&symbol.address) {
+                    Some(entry) => entry,
+                    None => continue,
+                },
+                SymbolKind::Data => continue,
+            };
+            function.range.end = function.range.end.max(symbol.address + symbol.size);
+            function.exported |= symbol.exported;
+            if !symbol.name.is_empty() && best.is_none_or(|best| rank(symbol) < rank(best)) {
+                *best = Some(symbol);
+            }
+        }
+
+        let mut found: Vec<_> = by_start.into_values().collect();
+        found.sort_unstable_by_key(|(function, _)| function.range.start);
+        let mut list: Vec<Function> = Vec::with_capacity(found.len());
+        let mut found = found.into_iter().peekable();
+        while let Some((mut function, symbol)) = found.next() {
+            let Some(section) = code.iter().find(|range| range.contains(&function.range.start)) else { continue };
+            let limit = found.peek().map_or(section.end, |(next, _)| next.range.start.min(section.end));
+            // Start-up code from assembly has symbols without a size.
+            function.range.end = if function.range.is_empty() { limit } else { function.range.end.min(limit) };
+            function.symbol = symbol.map(|symbol| symbol.name.clone());
+            function.is_part |= symbol.is_some_and(|symbol| symbol.name.split('.').skip(1).any(|word| word == "cold"));
+            list.push(function);
+        }
+        Ok(Self { list, code, landing_pads: unwind.landing_pads })
+    }
+}
+
+/// Among aliases, the name that users would write comes first: `malloc` before `__libc_malloc` and `cfree`.
+fn rank(symbol: &Symbol) -> impl Ord {
+    let name = symbol.name.as_str();
+    let underscores = name.len() - name.trim_start_matches('_').len();
+    (symbol.kind != SymbolKind::Function, !symbol.exported, symbol.local, underscores, name.len(), name)
+}
+
+fn code_ranges(elf: &Elf) -> Vec<Range<ModuleAddress>> {
+    let segments = elf.segments.iter().filter(|segment| segment.executable);
+    let segments: Vec<_> = segments.map(|segment| segment.address..segment.address + segment.file_range.len() as u64).collect();
+    let mut ranges: Vec<_> = if elf.sections.is_empty() {
+        segments
+    } else {
+        let is_linkage = |name: &str| name.starts_with(".plt") || name == ".iplt";
+        let sections = elf.sections.iter().filter(|section| section.executable && !is_linkage(&section.name));
+        let is_mapped = |range: &Range<_>| segments.iter().any(|all| all.start <= range.start && range.end <= all.end);
+        sections.map(|section| section.range.clone()).filter(is_mapped).collect()
+    };
+    ranges.retain(|range| !range.is_empty());
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|later, earlier| later.start < earlier.end);
+    ranges
+}

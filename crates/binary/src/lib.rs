@@ -1,0 +1,23 @@
+//! What an ELF file says about itself: layout, symbols, functions, unwind tables and source lines.
+//!
+//! It reads files of any architecture on any host, and knows no instruction set and no process.
+
+#![forbid(unsafe_code)]
+
+mod address;
+mod debug_file;
+mod dynamic;
+mod elf;
+mod functions;
+mod imports;
+mod names;
+mod source;
+mod unwind;
+
+pub use address::ModuleAddress;
+pub use dynamic::{Dynamic, Relocation};
+pub use elf::{Elf, Error, Machine, Section, Segment, Symbol, SymbolKind};
+pub use functions::{Function, Functions};
+pub use imports::Imports;
+pub use names::demangle;
+pub use source::{DwarfReader, SourceIndex, SourceLine};

@@ -1,0 +1,30 @@
+//! Builds the runtime as a freestanding program, which informer embeds and copies into each target.
+
+use std::env;
+use std::error::Error;
+use std::path::Path;
+use std::process::Command;
+
+const CODE_OPTIONS: [&str; 6] =
+    ["opt-level=3", "panic=abort", "lto=fat", "codegen-units=1", "target-feature=+crt-static", "relocation-model=pie"];
+const LINK_ARGUMENTS: [&str; 4] = ["-nostartfiles", "-nostdlib", "-Wl,--entry=stepped_start", "-Wl,-z,norelro"];
+
+fn main() -> Result<(), Box<dyn Error>> {
+    let source = env::var("DEP_INFORMER_RUNTIME_SOURCE")?;
+    println!("cargo::rerun-if-changed={source}");
+    // Under clippy this is its driver, so the runtime is linted with the rest.
+    let linter = env::var_os("RUSTC_WORKSPACE_WRAPPER").filter(|wrapper| !wrapper.is_empty());
+    let mut compiler = linter.into_iter().chain(env::var_os("RUSTC"));
+    let status = Command::new(compiler.next().ok_or("cargo did not set RUSTC")?)
+        .args(compiler)
+        .args(["--edition=2024", "--crate-type=bin", "--crate-name=runtime", "--cfg=in_target"])
+        .args(["--target", &env::var("TARGET")?, &format!("--remap-path-prefix={source}=runtime")])
+        .args(CODE_OPTIONS.map(|option| format!("-C{option}")))
+        .args(LINK_ARGUMENTS.map(|argument| format!("-Clink-arg={argument}")))
+        .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
+        .arg(Path::new(&source).join("lib.rs"))
+        .arg("-o")
+        .arg(Path::new(&env::var("OUT_DIR")?).join("runtime"))
+        .status()?;
+    status.success().then_some(()).ok_or_else(|| "the runtime did not build".into())
+}

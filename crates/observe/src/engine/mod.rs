@@ -1,0 +1,302 @@
+//! Puts a tool's sites into every process of a tree, and keeps them there through forks, execs and `dlopen`.
+
+mod image;
+mod install;
+mod loading;
+mod modules;
+mod requests;
+mod shared;
+mod signals;
+mod space;
+mod tool;
+
+use std::io;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+use std::time::Instant;
+
+use runtime::layout::PAGE;
+use rustc_hash::FxHashMap;
+use supervise::{Event, Gate, Pid, Signal, Status, Supervisor, Tracee, Waker};
+
+use self::image::Image;
+pub(crate) use self::modules::{ModuleFile, Planner};
+use self::modules::Modules;
+pub(crate) use self::shared::{Block, Region, Shared};
+use self::signals::{Fate, QueueOrder, Stopped, ThreadSignals};
+use self::space::Space;
+pub(crate) use self::tool::{Loaded, Needs, NewThread, SpaceId, ThreadEnd, Tool};
+use crate::session::Log;
+
+struct Thread {
+    tracee: Tracee,
+    space: SpaceId,
+    block: Rc<Block>,
+    signals: ThreadSignals,
+    /// The process that its request to trace waits to see released.
+    awaits_release_of: Option<Pid>,
+}
+
+pub(crate) struct Engine<'a> {
+    shared: &'a Shared,
+    tool: &'a mut dyn Tool,
+    /// `None` once recording has stopped.
+    gate: Option<Gate<'a>>,
+    image: Image,
+    area_size: usize,
+    modules: Modules,
+    spaces: FxHashMap<SpaceId, Space>,
+    spaces_made: SpaceId,
+    threads: FxHashMap<Pid, Thread>,
+    /// Filters that informer itself runs under are known to allow what the runtime does.
+    own_seccomp_filters: u64,
+    requests_seen: u32,
+    /// Threads to interrupt until they have got what they wait for.
+    needing_a_stop: Vec<Pid>,
+    wanted_by_tracers: Vec<Pid>,
+    queue_order: QueueOrder,
+}
+
+impl<'a> Engine<'a> {
+    pub fn new(shared: &'a Shared, tool: &'a mut dyn Tool) -> io::Result<Self> {
+        let needs = tool.needs();
+        tool.begin(shared.region.clone());
+        let region = shared.region.clone();
+        // The supervisor waits for signals, and the runtime can only wake a futex.
+        std::thread::Builder::new().name("doorbell".into()).spawn(move || {
+            loop {
+                let rung = region.control().doorbell.load(SeqCst);
+                Waker.wake();
+                supervise::futex_wait(&region.control().doorbell, rung);
+            }
+        })?;
+        Ok(Self {
+            shared,
+            gate: Some(Gate::open(&shared.region.control().gate)?),
+            image: Image::new(&needs.library)?,
+            area_size: needs.area_size,
+            modules: Modules::with_debug_folders(needs.debug_folders),
+            tool,
+            spaces: FxHashMap::default(),
+            spaces_made: 0,
+            threads: FxHashMap::default(),
+            own_seccomp_filters: Status::of(std::process::id() as Pid)?.seccomp_filters(),
+            requests_seen: 0,
+            needing_a_stop: Vec::new(),
+            wanted_by_tracers: Vec::new(),
+            queue_order: QueueOrder::default(),
+        })
+    }
+
+    /// Reads the rings and answers requests. Says whether to come back at once.
+    pub fn poll(&mut self, supervisor: &mut Supervisor, log: &mut Log) -> bool {
+        if self.tool.is_done() || log.recorder.as_ref().is_some_and(|recorder| recorder.has_stopped()) {
+            self.gate = None;
+        }
+        self.answer_requests(supervisor, log);
+        let control = self.shared.region.control();
+        let is_busy = self.tool.drain(log);
+        if control.asleep.load(Relaxed) != u32::from(!is_busy) {
+            control.asleep.store((!is_busy).into(), SeqCst);
+        }
+        is_busy
+    }
+
+    pub fn flush(&mut self, log: &mut Log) {
+        self.tool.flush(log);
+    }
+
+    /// Processes that were released since the last call, because another tracer wants them.
+    pub fn take_wanted_by_tracers(&mut self) -> Vec<Pid> {
+        std::mem::take(&mut self.wanted_by_tracers)
+    }
+
+    /// Every event but `Executed`, which the session splits into `program_ended` and `program_started`.
+    pub fn handle(&mut self, event: Event, supervisor: &mut Supervisor, log: &mut Log) {
+        let (thread, handled) = match event {
+            Event::Spawned { parent, child } => (parent, self.spawned(parent, child, log)),
+            Event::Started(thread) => (thread, self.started(thread, supervisor, log)),
+            Event::Signalled { thread, signal } => (thread, self.signalled(thread, signal, supervisor, log)),
+            Event::Interrupted(thread) => (thread, self.interrupted(thread, supervisor, log)),
+            Event::HandlerReturned(thread) => {
+                if let Ok(Some(false)) = self.with_stopped(thread, |stopped| stopped.handler_returned()) {
+                    supervisor.unwatch_handler(thread);
+                }
+                return;
+            }
+            Event::Exiting(thread) => {
+                let memory = self.threads.get(&thread.tid).and_then(|state| self.spaces.get(&state.space)?.memory.as_ref());
+                return memory.into_iter().for_each(|memory| self.tool.thread_exiting(thread, memory, log));
+            }
+            Event::Ended { thread, ending } => return self.end_thread(thread.tid, ThreadEnd::Died(ending), log),
+            Event::Released(thread) => return self.end_thread(thread.tid, ThreadEnd::LetGo, log),
+            Event::Executed { .. } | Event::AskedToEnd => return,
+        };
+        // A thread that no longer answers was killed, and its end comes next.
+        if let Err(error) = handled.or_else(|error| thread.registers().map_or(Ok(()), |_| Err(error)))
+            && error.raw_os_error() != Some(libc::ESRCH)
+        {
+            self.give_up_on(thread.tid, &error.to_string(), log);
+        }
+    }
+
+    pub fn program_ended(&mut self, thread: Tracee, former_tid: Pid, log: &mut Log) {
+        self.end_thread(thread.tid, ThreadEnd::Executed, log);
+        self.end_thread(former_tid, ThreadEnd::Executed, log);
+    }
+
+    pub fn finish(mut self, log: &mut Log) {
+        self.gate = None;
+        let left: Vec<_> = self.threads.keys().copied().collect();
+        left.into_iter().for_each(|tid| self.end_thread(tid, ThreadEnd::LetGo, log));
+        self.tool.flush(log);
+    }
+
+    /// Closes the gate of a thread's process, which then runs as it does alone.
+    fn give_up_on(&mut self, tid: Pid, cause: &str, log: &mut Log) {
+        let space = self.threads.get(&tid).and_then(|thread| self.spaces.get_mut(&thread.space));
+        if let Some(space) = space.filter(|space| !space.is_closed) {
+            _ = space.close();
+            log.lost_events += 1;
+            log.notice(format!("A process of {} is recorded only in part: {cause}.", space.program));
+        }
+    }
+
+    fn add_space(&mut self, space: Space) -> SpaceId {
+        self.spaces_made += 1;
+        self.spaces.insert(self.spaces_made, space);
+        self.spaces_made
+    }
+
+    fn add_thread(&mut self, tracee: Tracee, id: SpaceId, parent: Option<Pid>, log: &mut Log) -> io::Result<()> {
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        let block = space.arena.borrow_mut().take();
+        let block = block.inspect_err(|_| _ = space.close())?;
+        space.threads += 1;
+        let header = block.header();
+        header.pid.store(tracee.pid as u32, Relaxed);
+        header.tid.store(tracee.tid as u32, Relaxed);
+        header.region.store(space.control.0 + PAGE as u64, Relaxed);
+        header.library.store(space.runtime.start.0 + self.image.library, Relaxed);
+        let state = Thread { tracee, space: id, block: block.clone(), signals: ThreadSignals::default(), awaits_release_of: None };
+        self.threads.insert(tracee.tid, state);
+        self.tool.thread_started(NewThread { tracee, space: id, block, parent, program: space.program.clone() }, log);
+        Ok(())
+    }
+
+    fn spawned(&mut self, parent: Tracee, child: Tracee, log: &mut Log) -> io::Result<()> {
+        let Some(mut id) = self.threads.get(&parent.tid).map(|thread| thread.space) else { return Ok(()) };
+        let space = &self.spaces[&id];
+        if child.is_leader() && !parent.shares_memory_with_child(space.memory.as_deref())? {
+            let (parent_space, forked) = (id, space.forked(child));
+            id = self.add_space(forked);
+            self.tool.space_forked(parent_space, id, log);
+        }
+        self.add_thread(child, id, Some(parent.tid), log)
+    }
+
+    /// Points a new thread at its block.
+    fn started(&mut self, thread: Tracee, supervisor: &mut Supervisor, log: &mut Log) -> io::Result<()> {
+        let Some(state) = self.threads.get(&thread.tid) else { return Ok(()) };
+        let (block, id) = (state.block.clone(), state.space);
+        if self.spaces[&id].is_closed {
+            return Ok(());
+        }
+        if self.spaces[&id].block_address(block.slot).is_none() {
+            self.map_blocks_up_to(block.slot, thread, id, supervisor)?;
+        }
+        let address = self.spaces[&id].block_address(block.slot).unwrap_or_default();
+        block.header().this.store(address.0, SeqCst);
+        let mut registers = thread.registers()?;
+        self.tool.stack_known(thread.tid, registers.stack(), log);
+        registers.set_block(address);
+        thread.set_registers(&registers)
+    }
+
+    fn map_blocks_up_to(&mut self, slot: u64, thread: Tracee, id: SpaceId, supervisor: &mut Supervisor) -> io::Result<()> {
+        self.require_no_sandbox(thread)?;
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        let memory = space.memory()?;
+        space.extend(slot, &mut supervisor.borrow(thread, &memory, self.image.trampoline_in(space.runtime.start))?)
+    }
+
+    /// A filter cannot be read, and may answer a call that informer makes by killing the process.
+    fn require_no_sandbox(&self, thread: Tracee) -> io::Result<()> {
+        let is_free = thread.status()?.seccomp_filters() <= self.own_seccomp_filters;
+        is_free.then_some(()).ok_or_else(|| io::Error::other("it runs under a seccomp filter of its own"))
+    }
+
+    fn end_thread(&mut self, tid: Pid, end: ThreadEnd, log: &mut Log) {
+        let Some(thread) = self.threads.remove(&tid) else { return };
+        self.tool.thread_ended(tid, end, log);
+        let Some(space) = self.spaces.get_mut(&thread.space) else { return };
+        space.threads -= 1;
+        if end == ThreadEnd::LetGo {
+            // It may be inside a routine, so its block stays its own.
+            thread.block.header().abandoned.store(1, SeqCst);
+            supervise::futex_wake(&thread.block.header().request);
+        } else {
+            space.arena.borrow_mut().give_back(thread.block);
+        }
+        if space.threads == 0 {
+            if end == ThreadEnd::LetGo {
+                _ = space.close();
+            }
+            self.spaces.remove(&thread.space);
+            self.tool.space_ended(thread.space, log);
+        }
+    }
+
+    fn with_stopped<T>(&mut self, thread: Tracee, act: impl FnOnce(&mut Stopped<'_>) -> io::Result<T>) -> io::Result<Option<T>> {
+        let Some(state) = self.threads.get_mut(&thread.tid) else { return Ok(None) };
+        let Some((space, memory)) = self.spaces.get_mut(&state.space).and_then(|space| space.memory.clone().map(|memory| (space, memory))) else {
+            return Ok(None);
+        };
+        let (registers, image) = (thread.registers()?, &self.image);
+        act(&mut Stopped { thread, registers, state: &mut state.signals, block: &state.block, space, memory: &memory, image }).map(Some)
+    }
+
+    fn signalled(&mut self, thread: Tracee, signal: Signal, supervisor: &mut Supervisor, log: &mut Log) -> io::Result<()> {
+        if !self.threads.contains_key(&thread.tid) {
+            return Ok(());
+        }
+        let is_caught = thread.status()?.catches(signal.number);
+        let fate = self.with_stopped(thread, |stopped| {
+            note_wait(stopped, supervisor, log);
+            match (signal.is_fault(), is_caught) {
+                (true, _) if !stopped.is_in_program() => stopped.faulted(signal),
+                (false, true) => stopped.interrupted(),
+                _ => Ok(Fate::Deliver),
+            }
+        })?;
+        self.queue_order.pass(thread, signal, matches!(fate, Some(Fate::Held)))?;
+        match fate.unwrap_or(Fate::Deliver) {
+            Fate::Held if self.spaces[&self.threads[&thread.tid].space].is_sandboxed() => self.needing_a_stop.push(thread.tid),
+            Fate::Held => {}
+            Fate::Suppress => supervisor.suppress_signal(),
+            Fate::ClockForbidden => {
+                supervisor.suppress_signal();
+                self.give_up_on(thread.tid, "it forbade itself the time-stamp counter", log);
+            }
+            _ if !is_caught => {}
+            fate => {
+                if matches!(fate, Fate::DeliverAndWatch) {
+                    supervisor.watch_handler(thread);
+                }
+                self.tool.signal_caught(thread.tid, signal.number, log);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Tells the supervisor when the wait began that this stop may have cut, as the site before it has noted.
+fn note_wait(stopped: &Stopped<'_>, supervisor: &mut Supervisor, log: &mut Log) {
+    let header = stopped.block.header();
+    let number = stopped.registers.system_call().filter(|number| supervise::TIMED_WAITS.contains(number));
+    if number == Some(header.system_call.load(Relaxed) as i64) {
+        log.clock.refresh();
+        let waited = log.clock.duration_of(supervise::arch::ticks().saturating_sub(header.system_call_ticks.load(Relaxed)));
+        Instant::now().checked_sub(waited).into_iter().for_each(|began| supervisor.set_wait_began(stopped.thread, began));
+    }
+}

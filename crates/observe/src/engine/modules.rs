@@ -1,0 +1,197 @@
+//! Reads, judges and plans each file of code once for the whole tree.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use binary::{Elf, Functions, Machine, ModuleAddress, SourceIndex};
+use patch::{Analysis, Code, Plan, Site, Skip, Trigger};
+use runtime::layout::system_call::{ARCH_PRCTL, PRCTL, PTRACE, SECCOMP};
+use rustc_hash::FxHashMap;
+
+use super::Tool;
+use super::image::Image;
+use crate::processes::text;
+use crate::session::Log;
+
+/// The loader calls this empty function whenever its list of modules changes.
+const LOADER_HOOK: &str = "_dl_debug_state";
+
+/// Sections that show a Go runtime, whose small stacks and stack walks a stub would upset.
+const GO_SECTIONS: [&str; 4] = [".go.buildinfo", ".gopclntab", ".note.go.buildid", ".data.rel.ro.gopclntab"];
+
+/// Exports of virtual machines that copy, rewrite or jump into the middle of their own code.
+const JIT_EXPORTS: [(&str, &str); 6] = [
+    ("JNI_CreateJavaVM", "a Java virtual machine"),
+    ("_ZN2v87Isolate5EnterEv", "the V8 JIT compiler"),
+    ("luaJIT_setmode", "LuaJIT"),
+    ("coreclr_initialize", "the .NET runtime"),
+    ("mono_jit_init", "the Mono runtime"),
+    ("pypy_main_startup", "PyPy"),
+];
+
+/// A file of code, as tools and the recorder see it.
+pub(crate) struct ModuleFile {
+    /// Modules are numbered from 0.
+    pub id: usize,
+    pub elf: Elf,
+    pub debug_file: Option<Elf>,
+    pub functions: Functions,
+}
+
+impl ModuleFile {
+    pub fn source_index(&self) -> Option<SourceIndex> {
+        self.debug_file.as_ref().and_then(SourceIndex::new).or_else(|| SourceIndex::new(&self.elf))
+    }
+
+    /// The symbols of the file and of its debug file.
+    pub fn symbols(&self) -> impl Iterator<Item = &binary::Symbol> {
+        self.elf.symbols.iter().chain(self.debug_file.iter().flat_map(|file| &file.symbols))
+    }
+
+    pub fn symbol(&self, name: &str) -> Option<&binary::Symbol> {
+        self.symbols().find(|symbol| symbol.name == name)
+    }
+
+    /// The linked name of the function that starts at `entry`.
+    pub fn symbol_at(&self, entry: ModuleAddress) -> Option<&str> {
+        let list = &self.functions.list;
+        list[list.binary_search_by_key(&entry, |function| function.range.start).ok()?].symbol.as_deref()
+    }
+
+    /// The name that users see for the function that starts at `entry`.
+    pub fn function_name(&self, entry: ModuleAddress) -> String {
+        self.symbol_at(entry).map_or_else(|| format!("{}+{entry}", self.elf.name()), binary::demangle)
+    }
+}
+
+pub(super) struct Module {
+    pub file: Arc<ModuleFile>,
+    /// Or why the module is left alone.
+    pub plan: Result<Plan, Refusal>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(super) enum Refusal {
+    #[error("it is a 32-bit program")]
+    Narrow,
+    #[error("it is not x86-64 code")]
+    OtherMachine,
+    #[error("it holds a Go runtime")]
+    Go,
+    #[error("it holds {0}")]
+    Jit(&'static str),
+    #[error("it uses the GS register, which informer needs")]
+    UsesBlockRegister,
+    #[error("the loader rewrites its code")]
+    TextRelocations,
+    #[error("{0}")]
+    Unusable(String),
+}
+
+/// Places a tool's sites together with the engine's own.
+pub(crate) struct Planner<'a> {
+    analysis: &'a Analysis<'a>,
+    image: &'a Image,
+    own_sites: Vec<Site>,
+    plan: Option<Plan>,
+}
+
+impl Planner<'_> {
+    /// The `Site::routine` for a label in the runtime's assembly.
+    pub fn routine(&self, label: &str) -> u32 {
+        self.image.label(label)
+    }
+
+    /// Gives the outcome of each site. A later call takes the place of an earlier one.
+    pub fn place(&mut self, sites: &[Site]) -> &[Result<(), Skip>] {
+        let plan = self.plan.insert(patch::plan(self.analysis, &[&self.own_sites, sites].concat()));
+        &plan.outcomes[self.own_sites.len()..]
+    }
+}
+
+/// The device, inode, size and time of change of a file.
+type FileVersion = (u64, u64, u64, i64, i64);
+
+pub(super) struct Modules {
+    /// `None` if the file is not a readable ELF file.
+    known: FxHashMap<FileVersion, Option<Rc<Module>>>,
+    debug_folders: Vec<PathBuf>,
+}
+
+impl Modules {
+    pub fn with_debug_folders(debug_folders: Vec<PathBuf>) -> Self {
+        Self { known: FxHashMap::default(), debug_folders }
+    }
+
+    pub fn get(&mut self, mut file: File, path: &Path, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> io::Result<Option<Rc<Module>>> {
+        let about = file.metadata()?;
+        let key = (about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec());
+        if let Some(known) = self.known.get(&key) {
+            return Ok(known.clone());
+        }
+        let mut data = Vec::new();
+        file.read_to_end(&mut data)?;
+        let module = match Elf::parse(path, data) {
+            Ok(elf) => Some(Rc::new(self.prepare(elf, image, tool, log))),
+            // A JIT compiler may keep its code in a file.
+            Err(binary::Error::Foreign) => None,
+            Err(error) => {
+                log.notice(format!("{} is left untouched: {error}.", text(path)));
+                None
+            }
+        };
+        self.known.insert(key, module.clone());
+        Ok(module)
+    }
+
+    fn prepare(&self, elf: Elf, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> Module {
+        let debug_file = tool.wants_symbols(&elf).then(|| elf.debug_file(&self.debug_folders)).flatten();
+        let (functions, verdict) = match Functions::find(&elf, debug_file.as_ref()) {
+            Ok(functions) => (functions, judge(&elf)),
+            Err(error) => (Functions::default(), judge(&elf).and(Err(Refusal::Unusable(error.to_string())))),
+        };
+        let file = Arc::new(ModuleFile { id: self.known.len(), elf, debug_file, functions });
+        let plan = verdict.and_then(|()| plan(&file, image, tool, log));
+        if let Err(refusal) = &plan {
+            log.notice(format!("{} is left untouched: {refusal}.", text(&file.elf.path)));
+            tool.refused(&file, &refusal.to_string(), log);
+        }
+        Module { file, plan }
+    }
+}
+
+fn judge(elf: &Elf) -> Result<(), Refusal> {
+    let jit = || JIT_EXPORTS.iter().find(|(name, _)| elf.symbol(name).is_some());
+    match elf.machine {
+        Machine::Narrow => Err(Refusal::Narrow),
+        Machine::Other => Err(Refusal::OtherMachine),
+        Machine::X86_64 if GO_SECTIONS.iter().any(|name| elf.section(name).is_some()) => Err(Refusal::Go),
+        Machine::X86_64 if elf.dynamic.text_relocations => Err(Refusal::TextRelocations),
+        Machine::X86_64 => jit().map_or(Ok(()), |&(_, what)| Err(Refusal::Jit(what))),
+    }
+}
+
+fn plan(file: &Arc<ModuleFile>, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> Result<Plan, Refusal> {
+    let code = Code::of(&file.elf, &file.functions);
+    let analysis = Analysis::of(&code).map_err(|skip| Refusal::Unusable(skip.to_string()))?;
+    if analysis.block_register_use.is_some() {
+        return Err(Refusal::UsesBlockRegister);
+    }
+    let site = |address, label| Site { address, trigger: Trigger::Always, routine: image.label(label), argument: 0 };
+    let hook = file.symbol(LOADER_HOOK).map(|hook| site(hook.address, "modules_changed"));
+    let matters = |number: u64| [PTRACE, PRCTL, ARCH_PRCTL, SECCOMP].contains(&number) || supervise::TIMED_WAITS.contains(&(number as i64));
+    let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
+    let own_sites = hook.into_iter().chain(calls.map(|call| site(call.address, "before_system_call"))).collect();
+
+    let mut planner = Planner { analysis: &analysis, image, own_sites, plan: None };
+    tool.instrument(file, &analysis, &mut planner, log);
+    let plan = planner.plan.unwrap_or_else(|| patch::plan(&analysis, &planner.own_sites));
+    if let (Some(_), Some(Err(skip))) = (hook, plan.outcomes.first()) {
+        log.notice(format!("Libraries that {} loads are left untouched: its hook takes no site ({skip}).", text(&file.elf.path)));
+    }
+    Ok(plan)
+}

@@ -1,0 +1,203 @@
+//! Keeps a record of each process, from the supervisor's events alone.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use recording::{Exit, Image, Process, escape_invalid};
+use rustc_hash::FxHashMap;
+use supervise::{CpuTime, Ending, Pid, Status, Tracee, Transferred, cpu_time};
+
+/// The kernel keeps this much of a thread's name.
+const NAME_LENGTH: usize = 15;
+
+struct Live {
+    record: Process,
+    /// What the earlier images have used.
+    counted: CpuTime,
+    threads: Vec<Pid>,
+    /// The sum over the threads that have ended, while none has been missed.
+    transferred: Option<Transferred>,
+}
+
+#[derive(Default)]
+pub(crate) struct Processes {
+    live: FxHashMap<Pid, Live>,
+    /// Those that were let go, which can only be looked at now and then.
+    untraced: Vec<Pid>,
+    started: u64,
+}
+
+pub(crate) fn text(name: impl AsRef<OsStr>) -> String {
+    escape_invalid(name.as_ref().as_bytes())
+}
+
+impl Processes {
+    pub fn count(&self) -> u64 {
+        self.started
+    }
+
+    pub fn has_untraced(&self) -> bool {
+        !self.untraced.is_empty()
+    }
+
+    pub fn spawned(&mut self, parent: Option<Pid>, child: Tracee, now_ns: u64) {
+        if !child.is_leader() {
+            return self.live.get_mut(&child.pid).into_iter().for_each(|live| live.threads.push(child.tid));
+        }
+        let parent = parent.and_then(|pid| self.live.get(&pid)).map(|live| &live.record);
+        let record = Process {
+            number: self.started,
+            parent: parent.map(|parent| parent.number),
+            parent_pid: parent.map(|parent| parent.pid),
+            parent_image: parent.and_then(|parent| parent.images.len().checked_sub(1)).map(|place| place as u32),
+            pid: child.pid,
+            start_ns: now_ns,
+            ..Process::default()
+        };
+        self.started += 1;
+        let transferred = Some(Transferred::default());
+        self.live.insert(child.pid, Live { record, counted: CpuTime::default(), threads: vec![child.tid], transferred });
+    }
+
+    pub fn knows(&self, pid: Pid) -> bool {
+        self.live.contains_key(&pid)
+    }
+
+    pub fn executed(&mut self, thread: Tracee, executable: Option<&Path>, now_ns: u64) {
+        let Some(live) = self.live.get_mut(&thread.pid) else { return };
+        if !live.record.images.is_empty() {
+            live.measure_cpu();
+            live.counted = live.used();
+        }
+        live.threads = vec![thread.tid];
+        live.record.peak_rss_bytes = None;
+        let arguments = thread.arguments().unwrap_or_default();
+        live.record.images.push(Image {
+            exe: executable.map(text),
+            script: script(thread, &arguments).map(text),
+            argv: arguments.iter().map(text).collect(),
+            cwd: thread.working_directory().ok().map(text),
+            start_ns: now_ns,
+            ..Image::default()
+        });
+    }
+
+    /// For a command that runs untraced, of which only the words are known.
+    pub fn assume_image(&mut self, pid: Pid, command: &[OsString]) {
+        let thread = Tracee { pid, tid: pid };
+        let (exe, cwd) = (thread.executable().ok().map(text), std::env::current_dir().ok().map(text));
+        let image = Image { exe, cwd, argv: command.iter().map(text).collect(), ..Image::default() };
+        self.live.entry(pid).and_modify(|live| live.record.images.push(image));
+    }
+
+    pub fn exiting(&mut self, thread: Tracee) {
+        let Some(live) = self.live.get_mut(&thread.pid) else { return };
+        live.threads.retain(|&tid| tid != thread.tid);
+        live.add_transferred(thread);
+        // `ru_maxrss` would include the memory of the parent that it was forked from.
+        live.measure_peak(thread.tid);
+    }
+
+    pub fn ended(&mut self, thread: Tracee, ending: Ending, now_ns: u64) -> Option<Process> {
+        let live = self.live.get_mut(&thread.pid)?;
+        // A thread that is killed as it exits skips its exit stop.
+        if let Some(place) = live.threads.iter().position(|&tid| tid == thread.tid) {
+            live.threads.swap_remove(place);
+            live.add_transferred(thread);
+        }
+        let mut live = thread.is_leader().then(|| self.live.remove(&thread.pid))??;
+        self.untraced.retain(|&pid| pid != thread.pid);
+        live.measure_cpu();
+        live.record.exit = Some(match ending {
+            Ending::Exited(code) => Exit::Code(code),
+            Ending::Killed(signal) => Exit::Signal(signal),
+        });
+        Some(live.finish(Some(now_ns)))
+    }
+
+    /// Says what is not followed. The first reason stands.
+    pub fn mark(&mut self, pid: Pid, reason: &str) {
+        self.live.entry(pid).and_modify(|live| _ = live.record.let_go.get_or_insert_with(|| reason.into()));
+    }
+
+    pub fn let_go(&mut self, pid: Pid, reason: &str) {
+        self.mark(pid, reason);
+        if let Some(live) = self.live.get_mut(&pid).filter(|_| !self.untraced.contains(&pid)) {
+            live.transferred = None;
+            live.measure_cpu();
+            self.untraced.push(pid);
+        }
+    }
+
+    /// Takes the latest figures of the untraced processes, and gives those that have ended. `own_child` is left
+    /// for the supervisor, which reaps it.
+    pub fn sample_untraced(&mut self, own_child: Pid, now_ns: u64) -> Vec<Process> {
+        let mut is_gone = |pid: &mut Pid| {
+            let Some(live) = self.live.get_mut(pid) else { return true };
+            live.measure_cpu();
+            live.measure_peak(*pid);
+            *pid != own_child && !Status::of(*pid).is_ok_and(|status| !status.is_dead())
+        };
+        let gone: Vec<_> = self.untraced.extract_if(.., &mut is_gone).collect();
+        gone.iter().filter_map(|pid| self.live.remove(pid)).map(|live| live.finish(Some(now_ns))).collect()
+    }
+
+    /// The processes that are still running, with their figures so far.
+    pub fn remaining(self) -> impl Iterator<Item = Process> {
+        self.live.into_values().map(|mut live| {
+            let pid = live.record.pid;
+            live.measure_cpu();
+            live.measure_peak(pid);
+            std::mem::take(&mut live.threads).into_iter().for_each(|tid| live.add_transferred(Tracee { pid, tid }));
+            live.finish(None)
+        })
+    }
+}
+
+impl Live {
+    fn used(&self) -> CpuTime {
+        let [user, system] = [self.record.user_ns, self.record.system_ns].map(|ns| std::time::Duration::from_nanos(ns.unwrap_or(0)));
+        CpuTime { user, system }
+    }
+
+    /// Gives the current image all that is not counted yet.
+    fn measure_cpu(&mut self) {
+        let Ok(now) = cpu_time(self.record.pid) else { return };
+        // The kernel's split is an estimate, which may move backwards. The sum does not.
+        let new = (now.user + now.system).saturating_sub(self.counted.user + self.counted.system);
+        let user = now.user.saturating_sub(self.counted.user).min(new);
+        let in_ns = |times: [std::time::Duration; 2]| times.map(|time| Some(time.as_nanos() as u64));
+        [self.record.user_ns, self.record.system_ns] = in_ns([self.counted.user + user, self.counted.system + (new - user)]);
+        if let Some(image) = self.record.images.last_mut() {
+            [image.user_ns, image.system_ns] = in_ns([user, new - user]);
+        }
+    }
+
+    fn measure_peak(&mut self, tid: Pid) {
+        let peak = Status::of(tid).ok().and_then(|status| status.peak_resident_bytes());
+        self.record.peak_rss_bytes = self.record.peak_rss_bytes.max(peak);
+    }
+
+    fn add_transferred(&mut self, thread: Tracee) {
+        let both = self.transferred.and_then(|sum| Some((sum, thread.transferred()?)));
+        self.transferred = both.map(|(sum, own)| Transferred { read: sum.read + own.read, written: sum.written + own.written });
+    }
+
+    fn finish(self, end_ns: Option<u64>) -> Process {
+        let (read_bytes, written_bytes) = self.transferred.map(|sum| (sum.read, sum.written)).unzip();
+        Process { end_ns, still_running: end_ns.is_none(), read_bytes, written_bytes, ..self.record }
+    }
+}
+
+/// For a `#!` line, the kernel names the thread after the script, and passes its path after the interpreter and
+/// at most one option.
+fn script(thread: Tracee, arguments: &[OsString]) -> Option<&OsString> {
+    let [program, rest @ ..] = arguments else { return None };
+    let name = rest.first().and_then(|_| thread.name().ok())?;
+    let is_named = |word: &&OsString| {
+        let file = Path::new(word).file_name().unwrap_or_default().as_bytes();
+        file[..file.len().min(NAME_LENGTH)] == *name.as_bytes()
+    };
+    rest.iter().take(2).find(is_named).filter(|_| !is_named(&program))
+}

@@ -1,0 +1,263 @@
+//! Rebuilds a thread's frames from stack pointers, since no return address is ever changed.
+//!
+//! A frame lives while the stack pointer is at or below the one that it was entered with. The output is a stream in
+//! which entries and exits nest, whatever tail calls, exceptions, signal stacks and fibers did.
+
+use std::collections::BTreeMap;
+
+use recording::calls::{Encoder, Event, Leave};
+
+use super::catalog::Id;
+
+/// Stack pointers further apart than this are taken to be on different stacks.
+const FAR: u64 = 64 << 20;
+/// A context is resumed at most this far above where it was left.
+const NEAR: u64 = 512;
+/// A chain of tail calls nests this deep before its repeats share a frame.
+const LONGEST_CHAIN: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(super) struct Frame {
+    pub stack: u64,
+    pub id: Id,
+    /// The function's number in the recording.
+    pub number: u32,
+    pub origin: Origin,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Origin {
+    /// With the low byte of its return address.
+    Site(u8),
+    /// With the function whose code called the hook, which is another if this one is inlined.
+    Hook(Id),
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Stack {
+    frames: Vec<Frame>,
+    /// The frames at which a signal handler has moved to a stack of its own.
+    handlers: Vec<usize>,
+    /// The highest stack pointer that belongs to it.
+    top: u64,
+}
+
+/// The stacks that no thread is on, by the stack pointer at which each was left.
+#[derive(Clone, Default)]
+pub(super) struct Suspended(BTreeMap<u64, Stack>);
+
+impl Suspended {
+    /// The stack that was left just below `stack`.
+    pub fn near(&self, stack: u64) -> Option<u64> {
+        self.holding(stack).filter(|left| stack - left <= NEAR)
+    }
+
+    fn holding(&self, stack: u64) -> Option<u64> {
+        // A fiber's stack may lie within another, so the nearest is not always the one.
+        self.0.range(..=stack).rev().take(8).find(|(_, suspended)| stack <= suspended.top).map(|(&left, _)| left)
+    }
+}
+
+pub(super) struct Tracker {
+    pub stack: Stack,
+    pub encoder: Encoder,
+    /// Those in the encoder.
+    pub events: u64,
+    /// The stack pointer just before the load that the next arrival follows.
+    pub leaving: Option<u64>,
+    /// The next entry may be that of a handler, on any stack.
+    pub is_signalled: bool,
+}
+
+impl Tracker {
+    pub fn new(thread: u32, stack: Stack) -> Self {
+        Self { stack, encoder: Encoder::new(thread), events: 0, leaving: None, is_signalled: false }
+    }
+
+    /// Keeps the parent's frames if the thread starts among them, as after `fork`. Gives their stack pointers.
+    pub fn start(&mut self, stack: u64, time: u64) -> impl Iterator<Item = u64> {
+        let is_inherited = self.stack.frames.last().is_some_and(|frame| frame.stack.wrapping_sub(stack) < FAR);
+        if !is_inherited {
+            self.stack = Stack { top: stack + NEAR, ..Stack::default() };
+        }
+        self.reopen(time);
+        self.stack.frames.iter().map(|frame| frame.stack)
+    }
+
+    #[inline(always)]
+    pub fn emit(&mut self, time: u64, event: Event<'_>) {
+        self.events += 1;
+        self.encoder.push(time, event);
+    }
+
+    #[inline(always)]
+    fn push(&mut self, frame: Frame, time: u64) {
+        self.stack.frames.push(frame);
+        self.emit(time, Event::Enter(frame.number));
+    }
+
+    #[inline(always)]
+    fn pop(&mut self, how: Leave, time: u64) {
+        self.stack.frames.pop();
+        self.stack.handlers.pop_if(|&mut first| first == self.stack.frames.len());
+        self.emit(time, Event::Leave(how));
+    }
+
+    pub fn pop_to(&mut self, depth: usize, how: Leave, time: u64) {
+        while self.stack.frames.len() > depth {
+            self.pop(how, time);
+        }
+    }
+
+    /// Closes the frames that were entered below `stack`.
+    fn pop_below(&mut self, stack: u64, how: Leave, time: u64) {
+        while self.stack.frames.last().is_some_and(|frame| frame.stack < stack) {
+            self.pop(how, time);
+        }
+    }
+
+    #[inline(always)]
+    pub fn enter(&mut self, frame: Frame, time: u64, suspended: &mut Suspended, may_jump: impl Fn(Id, Id) -> bool) {
+        match self.stack.frames.last() {
+            Some(caller) if caller.stack.wrapping_sub(frame.stack).wrapping_sub(1) < FAR && !self.is_signalled => self.push(frame, time),
+            _ => self.enter_elsewhere(frame, time, suspended, may_jump),
+        }
+    }
+
+    /// An entry that is not simply below the innermost frame.
+    #[inline(never)]
+    fn enter_elsewhere(&mut self, frame: Frame, time: u64, suspended: &mut Suspended, may_jump: impl Fn(Id, Id) -> bool) {
+        let innermost = self.stack.frames.last().copied();
+        if std::mem::take(&mut self.is_signalled) && innermost.is_none_or(|caller| caller.stack != frame.stack) {
+            // Even a handler's stack that is lower is apart: a jump out of it may go either way.
+            self.stack.handlers.push(self.stack.frames.len());
+            return self.push(frame, time);
+        }
+        match innermost {
+            Some(caller) if caller.stack == frame.stack && matches!(frame.origin, Origin::Hook(_)) => {}
+            Some(caller) if caller.stack == frame.stack && caller.origin == frame.origin && may_jump(caller.id, frame.id) => {
+                return self.tail_call(frame, time);
+            }
+            _ => {
+                if self.stack.top.wrapping_sub(frame.stack) > self.depth_in_bytes() + FAR {
+                    self.switch(self.lowest(), frame.stack, suspended.holding(frame.stack), true, time, suspended);
+                }
+                self.pop_below(frame.stack + 1, Leave::Inferred, time);
+            }
+        }
+        self.push(frame, time);
+    }
+
+    fn lowest(&self) -> u64 {
+        let own = self.stack.handlers.first().map_or(&self.stack.frames[..], |&first| &self.stack.frames[..first]);
+        own.last().map_or(self.stack.top, |frame| frame.stack)
+    }
+
+    fn depth_in_bytes(&self) -> u64 {
+        self.stack.top.saturating_sub(self.lowest())
+    }
+
+    fn tail_call(&mut self, frame: Frame, time: u64) {
+        let frames = &mut self.stack.frames;
+        let length = frames.iter().rev().take_while(|earlier| earlier.stack == frame.stack).count();
+        let first = frames.len() - length;
+        match &mut frames[first..] {
+            // Its function stays open lower in the chain, so no total is cut short.
+            [earlier @ .., last] if length >= LONGEST_CHAIN && earlier.iter().any(|other| other.id == last.id) => {
+                *last = frame;
+                self.emit(time, Event::Replace(frame.number));
+            }
+            _ => self.push(frame, time),
+        }
+    }
+
+    #[inline(always)]
+    pub fn leave(&mut self, stack: u64, time: u64, suspended: &mut Suspended) {
+        if self.stack.frames.last().is_none_or(|frame| frame.stack != stack) {
+            self.find_returning_frame(stack, time, suspended);
+        }
+        while self.stack.frames.last().is_some_and(|frame| frame.stack == stack) {
+            self.pop(Leave::Returned, time);
+        }
+    }
+
+    /// A return that matches no frame is that of untraced code, and changes nothing.
+    #[inline(never)]
+    fn find_returning_frame(&mut self, stack: u64, time: u64, suspended: &mut Suspended) {
+        let has_frame = |candidate: &Stack| candidate.frames.iter().rev().find(|frame| frame.stack >= stack).is_some_and(|frame| frame.stack == stack);
+        if !has_frame(&self.stack) {
+            let Some(left) = suspended.holding(stack).filter(|left| has_frame(&suspended.0[left])) else { return };
+            self.switch(self.lowest(), stack, Some(left), true, time, suspended);
+        }
+        self.pop_below(stack, Leave::Inferred, time);
+    }
+
+    /// An inlined function shares the frame of its host, whose stack pointer moves as it pushes arguments.
+    pub fn enter_hook(&mut self, mut frame: Frame, time: u64, suspended: &mut Suspended) {
+        let host = self.stack.frames.last().filter(|host| host.origin == frame.origin && frame.origin != Origin::Hook(frame.id));
+        let Some(host) = host.filter(|_| !self.is_signalled) else { return self.enter(frame, time, suspended, |_, _| false) };
+        frame.stack = host.stack;
+        // A jump within the host may have left an earlier call of it open.
+        let mut inlined = self.stack.frames.iter().enumerate().rev().take_while(|(_, other)| other.stack == frame.stack);
+        if let Some((depth, _)) = inlined.find(|(_, other)| other.id == frame.id && other.origin == frame.origin) {
+            self.pop_to(depth, Leave::Inferred, time);
+        }
+        self.push(frame, time);
+    }
+
+    pub fn leave_hook(&mut self, id: Id, time: u64) {
+        if let Some(depth) = self.stack.frames.iter().rposition(|frame| frame.id == id && matches!(frame.origin, Origin::Hook(_))) {
+            self.pop_to(depth + 1, Leave::Inferred, time);
+            self.pop(Leave::Returned, time);
+        }
+    }
+
+    /// Whether a load of the stack pointer that kept nothing stays on this stack, as most `longjmp`s do.
+    pub fn is_unwinding(&self, stack: u64) -> bool {
+        let from = if self.stack.handlers.is_empty() { self.leaving.unwrap_or(self.lowest()) } else { self.lowest().saturating_sub(FAR) };
+        (from.saturating_sub(8 * NEAR)..=self.stack.top).contains(&stack) || self.is_within_handler(stack)
+    }
+
+    fn is_within_handler(&self, stack: u64) -> bool {
+        self.stack.handlers.last().is_some_and(|&first| (self.leaving.unwrap_or(0)..=self.stack.frames[first].stack).contains(&stack))
+    }
+
+    /// The stack pointer has been loaded.
+    pub fn arrive(&mut self, stack: u64, keeps_old_stack: bool, time: u64, suspended: &mut Suspended) {
+        let from = self.leaving.unwrap_or(self.lowest());
+        let resumed = suspended.near(stack);
+        if resumed.is_none() && !keeps_old_stack && self.is_unwinding(stack) {
+            while let Some(&first) = self.stack.handlers.last().filter(|_| !self.is_within_handler(stack)) {
+                self.pop_to(first, Leave::Unwound, time);
+            }
+        } else if resumed.is_some() || stack.wrapping_sub(from) > 8 {
+            let resumed = resumed.or_else(|| suspended.holding(stack).filter(|_| !keeps_old_stack));
+            self.switch(from, stack, resumed, false, time, suspended);
+        }
+        // `swapcontext` resumes just above its own return address.
+        self.pop_below(stack - if keeps_old_stack { stack.min(8) } else { 0 }, Leave::Unwound, time);
+        self.pop_below(stack, Leave::Returned, time);
+        (self.leaving, self.is_signalled) = (None, false);
+    }
+
+    fn switch(&mut self, from: u64, to: u64, resumed: Option<u64>, inferred: bool, time: u64, suspended: &mut Suspended) {
+        let next = resumed.and_then(|left| suspended.0.remove(&left)).unwrap_or_else(|| {
+            // A new fiber on the stack of one that never ended replaces it.
+            if let Some(dead) = suspended.holding(to).filter(|left| suspended.0[left].top.abs_diff(to) <= NEAR) {
+                suspended.0.remove(&dead);
+            }
+            Stack { top: to + NEAR / 2, ..Stack::default() }
+        });
+        let left = std::mem::replace(&mut self.stack, next);
+        (0..left.frames.len()).for_each(|_| self.emit(time, Event::Leave(Leave::Suspended)));
+        self.emit(time, Event::Switch { inferred });
+        self.reopen(time);
+        if !left.frames.is_empty() {
+            suspended.0.insert(from, left);
+        }
+    }
+
+    fn reopen(&mut self, time: u64) {
+        (0..self.stack.frames.len()).for_each(|depth| self.emit(time, Event::Reopen(self.stack.frames[depth].number)));
+    }
+}

@@ -1,0 +1,239 @@
+//! What tools ask about a module's code: its functions, their exits, its system calls and its changes of stack.
+
+use std::ops::Range;
+
+use binary::ModuleAddress;
+
+use crate::arch::native::decode::Sweep;
+use crate::arch::native::idioms::{Idioms, JumpKind};
+use crate::flow::ControlFlow;
+use crate::listing::{Flow, Index, Listing, NONE, mark};
+use crate::{Code, Skip};
+
+/// Half of what a jump reaches, which leaves the other half for finding room for the stubs.
+pub(crate) const LARGEST_MODULE: u32 = 1 << 30;
+
+/// A function with all of its parts.
+#[derive(Debug, Default)]
+pub struct Function {
+    pub entry: ModuleAddress,
+    /// Its place in `binary::Functions::list`, or `None` if it is known only from a call to it.
+    pub described_by: Option<usize>,
+    pub returns: Vec<ModuleAddress>,
+    /// The jumps that leave it, or may do so.
+    pub tail_jumps: Vec<ModuleAddress>,
+    /// The functions, by their place in `Analysis::functions`, that it jumps or falls into.
+    pub continues_in: Vec<usize>,
+    /// The slots that it jumps through: of the global offset table, or pointer variables.
+    pub continues_through: Vec<ModuleAddress>,
+    /// It may jump to any function whose address is known.
+    pub continues_anywhere: bool,
+    parts: Vec<Range<Index>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Callee {
+    Direct(ModuleAddress),
+    /// Through this slot, with or without the procedure linkage table.
+    Slot(ModuleAddress),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct SystemCall {
+    pub address: ModuleAddress,
+    /// The instruction that it returns to. Use `Trigger::FallThrough`, since branches may lead there too.
+    pub after: Option<ModuleAddress>,
+    pub number: Option<u64>,
+}
+
+/// A load of the stack pointer, as in `longjmp`, `swapcontext` or the landing of an exception.
+#[derive(Clone, Copy, Debug)]
+pub struct StackSwitch {
+    pub before: ModuleAddress,
+    /// The first instruction after the load and the pops that follow it.
+    pub after: ModuleAddress,
+    /// The old stack pointer is stored, so its frames live on.
+    pub saves_old_stack: bool,
+}
+
+pub struct Analysis<'a> {
+    /// In address order.
+    pub functions: Vec<Function>,
+    pub system_calls: Vec<SystemCall>,
+    pub stack_switches: Vec<StackSwitch>,
+    /// An instruction that uses the register through which a thread finds its block.
+    pub block_register_use: Option<ModuleAddress>,
+    pub(crate) code: &'a Code<'a>,
+    pub(crate) flow: ControlFlow,
+    function_of_piece: Vec<Option<usize>>,
+}
+
+impl<'a> Analysis<'a> {
+    pub fn of(code: &'a Code<'a>) -> Result<Self, Skip> {
+        let sections = &code.functions.code;
+        let extent = sections.first().zip(sections.last()).map(|(first, last)| first.start..last.end).unwrap_or_default();
+        if extent.end - extent.start >= u64::from(LARGEST_MODULE) {
+            return Err(Skip::ModuleTooLarge);
+        }
+        let mut sweep = Sweep::of(code, extent);
+        let flow = ControlFlow::of(code, &mut sweep);
+        let mut analysis = Self {
+            functions: Vec::new(),
+            system_calls: Vec::new(),
+            stack_switches: Vec::new(),
+            block_register_use: None,
+            function_of_piece: vec![None; flow.pieces.len()],
+            code,
+            flow,
+        };
+        analysis.gather_functions();
+        analysis.functions = std::mem::take(&mut analysis.functions).into_iter().enumerate().map(|(place, function)| analysis.with_exits(place, function)).collect();
+        analysis.system_calls = analysis.find_system_calls();
+        let listing = analysis.listing();
+        let is_reached = |index: &Index| listing[*index].has(mark::REACHED);
+        let switches = sweep.stack_loads.into_iter().filter(is_reached).filter_map(|index| analysis.stack_switch(index));
+        let block_register_use = sweep.block_register_uses.into_iter().find(is_reached).map(|index| listing.address(index));
+        (analysis.stack_switches, analysis.block_register_use) = (switches.collect(), block_register_use);
+        Ok(analysis)
+    }
+
+    /// The place in `functions` of the one that holds `address`, in any of its parts.
+    pub fn function_holding(&self, address: ModuleAddress) -> Option<usize> {
+        self.function_of(self.listing().holding(address)?)
+    }
+
+    /// The place in `functions` of the one that starts at `entry`.
+    pub fn function_at(&self, entry: ModuleAddress) -> Option<usize> {
+        self.functions.binary_search_by_key(&entry, |function| function.entry).ok()
+    }
+
+    /// Every instruction of a function that control can reach.
+    pub fn instructions(&self, function: &Function) -> impl Iterator<Item = ModuleAddress> {
+        self.reached(function).map(|index| self.listing().address(index))
+    }
+
+    /// A function's calls and tail jumps whose callee is named in the instruction.
+    pub fn calls(&self, function: &Function) -> impl Iterator<Item = (ModuleAddress, Callee)> {
+        self.reached(function).filter_map(|index| Some((self.listing().address(index), self.callee(index)?)))
+    }
+
+    /// The addresses that a function takes. Those of an IFUNC's resolver are its candidates.
+    pub fn addresses_taken(&self, function: &Function) -> impl Iterator<Item = ModuleAddress> {
+        function.parts.iter().flat_map(|part| self.flow.taken_by(part))
+    }
+
+    /// Whether a function calls through a table of methods at this offset.
+    pub fn calls_method(&self, function: &Function, offset: u64) -> bool {
+        let mut calls = self.reached(function).filter(|&index| self.listing()[index].flow == Flow::IndirectCall);
+        calls.any(|index| self.idioms().method_offset(index) == Some(offset))
+    }
+
+    /// Bytes of the code sections that are neither padding nor in any function.
+    pub fn unexplained_bytes(&self) -> u64 {
+        let listing = self.listing();
+        let ends = [0].into_iter().chain(self.flow.pieces.iter().map(|piece| piece.instructions.end));
+        let starts = self.flow.pieces.iter().map(|piece| piece.instructions.start).chain([listing.len()]);
+        let outside = ends.zip(starts).flat_map(|(end, start)| end..start).map(|index| &listing[index]);
+        outside.filter(|instruction| instruction.flow != Flow::Padding).map(|instruction| u64::from(instruction.length)).sum()
+    }
+
+    pub(crate) fn listing(&self) -> &Listing {
+        &self.flow.listing
+    }
+
+    pub(crate) fn function_of(&self, index: Index) -> Option<usize> {
+        self.function_of_piece[self.flow.owner_of(index)?]
+    }
+
+    fn idioms(&self) -> Idioms<'_> {
+        Idioms { code: self.code, listing: self.listing() }
+    }
+
+    fn reached(&self, function: &Function) -> impl Iterator<Item = Index> {
+        function.parts.iter().cloned().flatten().filter(|&index| self.listing()[index].has(mark::REACHED))
+    }
+
+    fn callee(&self, index: Index) -> Option<Callee> {
+        let (listing, instruction) = (self.listing(), &self.listing()[index]);
+        match instruction.flow {
+            Flow::IndirectCall | Flow::IndirectJump if instruction.displacement_at != 0 => Some(Callee::Slot(listing.operand(index))),
+            _ if !instruction.is_direct() => None,
+            _ if instruction.target == NONE => self.idioms().linkage_slot(listing.operand(index)).map(Callee::Slot),
+            _ => listing[instruction.target].has(mark::ENTRY).then(|| Callee::Direct(listing.operand(index))),
+        }
+    }
+
+    fn gather_functions(&mut self) {
+        for (place, piece) in self.flow.pieces.iter().enumerate() {
+            if self.flow.listing[piece.instructions.start].has(mark::ENTRY) {
+                self.function_of_piece[place] = Some(self.functions.len());
+                let entry = self.flow.listing.address(piece.instructions.start);
+                self.functions.push(Function { entry, described_by: piece.described_by, ..Function::default() });
+            }
+        }
+        for piece in &self.flow.pieces {
+            if let Some(function) = self.function_of_piece[piece.owner] {
+                self.functions[function].parts.push(piece.instructions.clone());
+            }
+        }
+    }
+
+    fn with_exits(&self, place: usize, mut function: Function) -> Function {
+        let listing = self.listing();
+        for part in function.parts.clone() {
+            for index in part.clone().filter(|&index| listing[index].has(mark::REACHED)) {
+                let instruction = &listing[index];
+                let elsewhere = |target: Index| self.function_of(target).filter(|&other| other != place);
+                if index + 1 == part.end && instruction.falls_through() {
+                    let mut following = std::iter::successors(listing.after(index), |&next| listing.after(next));
+                    function.continues_in.extend(following.find_map(|next| self.function_of(next)).filter(|&other| other != place));
+                }
+                let stays = part.contains(&instruction.target);
+                match instruction.flow {
+                    Flow::Return => function.returns.push(listing.address(index)),
+                    // A retpoline calls into itself and returns to its real target.
+                    Flow::Call if stays && !listing[instruction.target].has(mark::ENTRY) => function.continues_anywhere = true,
+                    Flow::Jump | Flow::Branch | Flow::IndirectJump if !stays => {
+                        if let Some(Callee::Slot(slot)) = self.callee(index) {
+                            function.continues_through.push(slot);
+                        } else if instruction.flow == Flow::IndirectJump {
+                            function.continues_anywhere = true;
+                            if self.idioms().jump_kind(index) == JumpKind::Computed {
+                                continue;
+                            }
+                        } else if let Some(other) = elsewhere(instruction.target) {
+                            function.continues_in.push(other);
+                        } else {
+                            continue;
+                        }
+                        function.tail_jumps.push(listing.address(index));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        function.continues_in.sort_unstable();
+        function.continues_in.dedup();
+        function
+    }
+
+    fn find_system_calls(&self) -> Vec<SystemCall> {
+        let listing = self.listing();
+        let calls = (0..listing.len()).filter(|&index| listing[index].flow == Flow::SystemCall && listing[index].has(mark::REACHED));
+        let describe = |index| SystemCall {
+            address: listing.address(index),
+            after: listing.after(index).filter(|&next| !listing[next].has(mark::ENTRY)).map(|next| listing.address(next)),
+            number: self.idioms().system_call_number(index),
+        };
+        calls.map(describe).collect()
+    }
+
+    fn stack_switch(&self, index: Index) -> Option<StackSwitch> {
+        let listing = self.listing();
+        let piece = self.flow.pieces[self.flow.piece_of(index)?].instructions.clone();
+        let saves_old_stack = self.idioms().stack_switch(index, piece)?;
+        let mut following = std::iter::successors(listing.after(index), |&next| listing.after(next));
+        let after = following.find(|&next| !self.idioms().is_pop(next))?;
+        Some(StackSwitch { before: listing.address(index), after: listing.address(after), saves_old_stack })
+    }
+}

@@ -1,0 +1,171 @@
+//! One sweep over a module's code.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+use std::ops::Range;
+
+use binary::ModuleAddress;
+use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
+
+use crate::Code;
+use crate::listing::{Flow, Index, Instruction, Offset, mark};
+
+const LOCK_PREFIX: u8 = 0xf0;
+
+/// The instructions, and the few among them that need a closer look.
+#[derive(Default)]
+pub(crate) struct Sweep {
+    pub base: ModuleAddress,
+    pub instructions: Vec<Instruction>,
+    /// Each address that an instruction puts into a register or indexes from.
+    pub taken: Vec<(Index, ModuleAddress)>,
+    /// Bytes within the code that an instruction reads or writes.
+    pub accessed: Vec<(Index, Range<ModuleAddress>)>,
+    pub stack_loads: Vec<Index>,
+    pub block_register_uses: Vec<Index>,
+}
+
+impl Sweep {
+    /// Decodes each function from its own start, and the gaps between functions.
+    pub fn of(code: &Code<'_>, extent: Range<ModuleAddress>) -> Self {
+        let mut sweep = Self { base: extent.start, ..Self::default() };
+        sweep.instructions.reserve((extent.end - extent.start) as usize / 3);
+        let mut edges: Vec<_> = code.functions.list.iter().flat_map(|f| [f.range.start, f.range.end]).collect();
+        edges.dedup();
+        for section in &code.functions.code {
+            let inner = &edges[edges.partition_point(|&edge| edge <= section.start)..];
+            let mut start = section.start;
+            for &end in inner.iter().take_while(|&&edge| edge < section.end).chain([&section.end]) {
+                sweep.decode_piece(code, start..end, &extent);
+                start = end;
+            }
+        }
+        sweep
+    }
+
+    fn decode_piece(&mut self, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
+        let Some(bytes) = code.bytes_from(piece.start).get(..(piece.end - piece.start) as usize) else { return };
+        let mut decoder = Decoder::with_ip(64, bytes, piece.start.0, DecoderOptions::NONE);
+        let mut decoded = iced_x86::Instruction::default();
+        // Targets ahead show where code resumes after data that is kept among the instructions.
+        let mut ahead = BinaryHeap::new();
+        while decoder.can_decode() {
+            let (position, address) = (decoder.position(), decoder.ip());
+            let offset = (ModuleAddress(address) - self.base) as Offset;
+            decoder.decode_out(&mut decoded);
+            while ahead.peek().is_some_and(|&Reverse(target)| target <= address) {
+                ahead.pop();
+            }
+            let straddles = ahead.peek().is_some_and(|&Reverse(target)| target < decoded.next_ip());
+            if decoded.is_invalid() || (straddles && bytes[position] != LOCK_PREFIX) {
+                self.instructions.push(Instruction { marks: mark::FIXED, ..Instruction::new(offset, 1, Flow::Data) });
+                decoder.set_ip(address + 1);
+                if decoder.set_position(position + 1).is_err() {
+                    break;
+                }
+                continue;
+            }
+            let mut instruction = classify(&decoded, offset);
+            if decoded.op0_kind() == OpKind::NearBranch64 {
+                self.set_operand(&mut instruction, decoded.near_branch64());
+                instruction.displacement_at = if decoded.len() >= 5 { instruction.length - 4 } else { 0 };
+                if !instruction.is_call() && (decoded.next_ip()..piece.end.0).contains(&decoded.near_branch64()) {
+                    ahead.push(Reverse(decoded.near_branch64()));
+                }
+            } else if decoded.is_ip_rel_memory_operand() {
+                let address = ModuleAddress(decoded.ip_rel_memory_address());
+                self.set_operand(&mut instruction, address.0);
+                instruction.displacement_at = decoder.get_constant_offsets(&decoded).displacement_offset() as u8;
+                if decoded.mnemonic() == Mnemonic::Lea {
+                    instruction.marks |= mark::TAKES_ADDRESS;
+                    self.taken.push((self.next_index(), address));
+                } else if extent.contains(&address) {
+                    self.note_access(&decoded, address);
+                }
+            }
+            if !code.position_independent {
+                self.note_constants(&decoded, extent);
+            }
+            self.note_registers(&decoded);
+            self.instructions.push(instruction);
+        }
+    }
+
+    fn next_index(&self) -> Index {
+        self.instructions.len() as Index
+    }
+
+    fn set_operand(&self, instruction: &mut Instruction, address: u64) {
+        match i32::try_from((ModuleAddress(address) - self.base) as i64) {
+            Ok(operand) if operand.unsigned_abs() < crate::analysis::LARGEST_MODULE => instruction.operand = operand,
+            // A stub could not reach it.
+            _ => (instruction.operand, instruction.marks) = (i32::MIN, instruction.marks | mark::FIXED),
+        }
+    }
+
+    fn note_access(&mut self, decoded: &iced_x86::Instruction, address: ModuleAddress) {
+        self.accessed.push((self.next_index(), address..address + decoded.memory_size().size().max(1) as u64));
+    }
+
+    fn note_constants(&mut self, decoded: &iced_x86::Instruction, extent: &Range<ModuleAddress>) {
+        for operand in 0..decoded.op_count() {
+            let (value, is_access) = match decoded.op_kind(operand) {
+                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => (decoded.immediate(operand), false),
+                OpKind::Memory if !decoded.is_ip_rel_memory_operand() => {
+                    (decoded.memory_displacement64(), decoded.mnemonic() != Mnemonic::Lea)
+                }
+                _ => continue,
+            };
+            if extent.contains(&ModuleAddress(value)) {
+                self.taken.push((self.next_index(), ModuleAddress(value)));
+                if is_access {
+                    self.note_access(decoded, ModuleAddress(value));
+                }
+            }
+        }
+    }
+
+    fn note_registers(&mut self, decoded: &iced_x86::Instruction) {
+        let loads_stack = match decoded.mnemonic() {
+            Mnemonic::Mov | Mnemonic::Pop => decoded.op0_register() == Register::RSP,
+            Mnemonic::Xchg => decoded.op0_register() == Register::RSP || decoded.op1_register() == Register::RSP,
+            _ => false,
+        };
+        if loads_stack {
+            self.stack_loads.push(self.next_index());
+        }
+        let reads_through_gs = decoded.segment_prefix() == Register::GS
+            && decoded.mnemonic() != Mnemonic::Nop
+            && decoded.op_kinds().any(|kind| kind == OpKind::Memory);
+        if reads_through_gs || matches!(decoded.mnemonic(), Mnemonic::Wrgsbase | Mnemonic::Rdgsbase) {
+            self.block_register_uses.push(self.next_index());
+        }
+    }
+}
+
+fn classify(decoded: &iced_x86::Instruction, offset: Offset) -> Instruction {
+    let is_near = decoded.op0_kind() == OpKind::NearBranch64;
+    let (flow, movable) = match (decoded.flow_control(), decoded.mnemonic()) {
+        (_, Mnemonic::Nop) => (Flow::Padding, true),
+        (_, Mnemonic::Int3) => (Flow::Padding, false),
+        (_, Mnemonic::Syscall) => (Flow::SystemCall, false),
+        (_, Mnemonic::Hlt) | (FlowControl::Exception, _) => (Flow::Trap, false),
+        (_, Mnemonic::Xbegin) if is_near => (Flow::Branch, false),
+        (FlowControl::Next, _) => (Flow::Next, decoded.memory_base() != Register::EIP),
+        (FlowControl::UnconditionalBranch, _) if is_near => (Flow::Jump, true),
+        (FlowControl::ConditionalBranch, _) if is_near => (Flow::Branch, true),
+        (FlowControl::Call, _) if is_near => (Flow::Call, true),
+        // Moved, a call pushes its return address first, which would shift an operand on the stack.
+        (FlowControl::IndirectCall, _) => {
+            (Flow::IndirectCall, decoded.is_call_near_indirect() && decoded.memory_base() != Register::RSP)
+        }
+        (FlowControl::IndirectBranch, _) => (Flow::IndirectJump, decoded.is_jmp_near_indirect()),
+        (FlowControl::Return, mnemonic) => (Flow::Return, mnemonic == Mnemonic::Ret),
+        _ => (Flow::Next, false),
+    };
+    Instruction { marks: if movable { 0 } else { mark::FIXED }, ..Instruction::new(offset, decoded.len() as u8, flow) }
+}
+
+pub(crate) fn decode_one(code: &Code<'_>, address: ModuleAddress) -> iced_x86::Instruction {
+    Decoder::with_ip(64, code.bytes_from(address), address.0, DecoderOptions::NONE).decode()
+}

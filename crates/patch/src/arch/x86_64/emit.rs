@@ -1,0 +1,220 @@
+//! Writes the stubs and the edits for a layout.
+
+use binary::ModuleAddress;
+use rustc_hash::FxHashMap;
+
+use super::{LONGEST_INSTRUCTION, NEAR_JUMP, SHORT_JUMP};
+use crate::layout::{Landing, Layout, PAGE, state};
+use crate::listing::{Flow, Index, Listing, NONE, Offset};
+use crate::{Analysis, Edit, Origin, Plan, Site, Trigger};
+
+/// How far a routine's stack pointer is below the site's: the red zone, the argument and the return address.
+pub const STUB_FRAME: u64 = 128 + 8 + 8;
+
+pub(super) const JUMP: u8 = 0xe9;
+const CALL: u8 = 0xe8;
+const SHORT: u8 = 0xeb;
+/// The CS prefix, which does nothing in 64-bit code and so lengthens an instruction.
+const IDLE_PREFIX: u8 = 0x2e;
+/// `lea rsp, [rsp - 128]`
+pub(super) const SKIP_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
+/// `lea rsp, [rsp + 32-bit displacement]`, without the displacement.
+pub(super) const ADD_TO_STACK: [u8; 4] = [0x48, 0x8d, 0xa4, 0x24];
+
+/// The order in which edits are written. A hop may sit in bytes that a landing has freed.
+mod stage {
+    pub const NEAR_REDIRECT: u8 = 0;
+    pub const LANDING: u8 = 1;
+    pub const HOP: u8 = 2;
+    pub const SHORT_REDIRECT: u8 = 3;
+    pub const LANDING_BEHIND_HOP: u8 = 4;
+}
+
+/// The offset in the stubs for each trigger of one instruction.
+type Labels = [u32; 3];
+
+pub(crate) struct Emitter<'a> {
+    analysis: &'a Analysis<'a>,
+    listing: &'a Listing,
+    layout: &'a Layout<'a>,
+    plan: Plan,
+    labels: FxHashMap<Index, Labels>,
+    /// Displacements that lead to a stub, each with the branch that it stands for.
+    pending: Vec<(u32, Index)>,
+}
+
+impl<'a> Emitter<'a> {
+    /// `sites` are sorted by instruction and trigger.
+    pub fn emit(analysis: &'a Analysis<'a>, layout: &'a Layout<'a>, mut sites: &[(Index, Site)]) -> Plan {
+        let mut routines: Vec<_> = sites.iter().map(|(_, site)| site.routine).collect();
+        routines.sort_unstable();
+        routines.dedup();
+        let plan = Plan { stubs: vec![0; 8 * routines.len()], routines, ..Plan::default() };
+        let listing = analysis.listing();
+        let mut emitter = Self { analysis, listing, layout, plan, labels: FxHashMap::default(), pending: Vec::new() };
+        for index in (0..listing.len()).filter(|&index| layout.is(index, state::MOVED | state::GUARDED)) {
+            let here = sites.split_off(..sites.iter().take_while(|(at, _)| *at == index).count()).unwrap_or_default();
+            emitter.instruction_with_sites(index, here);
+        }
+        for (at, source) in std::mem::take(&mut emitter.pending) {
+            let label = emitter.label_for(source);
+            emitter.plan.stubs[at as usize..][..4].copy_from_slice(&label.wrapping_sub(at + 4).to_le_bytes());
+            // The original branch runs until its page is written, which may be after its target's page.
+            let (branch, page) = (&listing[source], |index| listing.address(index).0 / PAGE);
+            if branch.displacement_at != 0 && page(source) != page(branch.target) {
+                emitter.edit(branch.end() - 4, stage::NEAR_REDIRECT, &[], Some(label));
+            }
+        }
+        emitter.edit_module();
+        emitter.plan
+    }
+
+    fn position(&self) -> u32 {
+        self.plan.stubs.len() as u32
+    }
+
+    fn put(&mut self, bytes: &[u8]) {
+        self.plan.stubs.extend_from_slice(bytes);
+    }
+
+    /// A displacement to `address`, in an instruction that has `rest` bytes after it.
+    fn put_to_module(&mut self, address: ModuleAddress, rest: u32) {
+        self.plan.to_module.push(self.position());
+        self.put(&(address.0 as u32).wrapping_sub(self.position() + 4 + rest).to_le_bytes());
+    }
+
+    fn jump_to_module(&mut self, address: ModuleAddress) {
+        self.put(&[JUMP]);
+        self.put_to_module(address, 0);
+    }
+
+    fn put_target_of(&mut self, branch: Index) {
+        let target = self.listing[branch].target;
+        if target != NONE && self.layout.is(target, state::MOVED | state::GUARDED) {
+            self.pending.push((self.position(), branch));
+            self.put(&[0; 4]);
+        } else {
+            self.put_to_module(self.listing.operand(branch), 0);
+        }
+    }
+
+    fn label_for(&self, branch: Index) -> u32 {
+        let target = self.listing[branch].target;
+        let trigger = if self.layout.is_loop_to_entry(branch, target) { Trigger::Always } else { Trigger::Entry };
+        self.labels[&target][trigger as usize]
+    }
+
+    fn instruction_with_sites(&mut self, index: Index, sites: &[(Index, Site)]) {
+        let labels = [Trigger::FallThrough, Trigger::Entry, Trigger::Always].map(|trigger| {
+            let label = self.position();
+            sites.iter().filter(|(_, site)| site.trigger == trigger).for_each(|(_, site)| self.call_routine(site));
+            label
+        });
+        self.labels.insert(index, labels);
+        let (address, instruction) = (self.listing.address(index), self.listing[index]);
+        if self.layout.is(index, state::GUARDED) {
+            return self.jump_to_module(address);
+        }
+        let copy = self.position();
+        if instruction.is_call() {
+            self.push_return_address(address + u64::from(instruction.length));
+        }
+        self.plan.origins.push(Origin { address, sites: labels[Trigger::Always as usize], copy, operation: self.position() });
+        self.copy(index);
+        let continues = self.listing.after(index).is_some_and(|next| self.layout.is(next, state::MOVED | state::GUARDED));
+        if instruction.falls_through() && !instruction.is_call() && !continues {
+            self.jump_to_module(address + u64::from(instruction.length));
+        }
+    }
+
+    fn call_routine(&mut self, site: &Site) {
+        let slot = 8 * self.plan.routines.partition_point(|&routine| routine < site.routine) as u32;
+        self.put(&SKIP_RED_ZONE);
+        self.put(&[0x68]); // push imm32
+        self.put(&site.argument.to_le_bytes());
+        self.put(&[0xff, 0x15]); // call [rip + slot]
+        self.put(&slot.wrapping_sub(self.position() + 4).to_le_bytes());
+        self.put(&ADD_TO_STACK);
+        self.put(&(STUB_FRAME as u32 - 8).to_le_bytes());
+    }
+
+    fn push_return_address(&mut self, address: ModuleAddress) {
+        self.put(&[0x50, 0x48, 0x8d, 0x05]); // push rax; lea rax, [rip + address]
+        self.put_to_module(address, 0);
+        self.put(&[0x50, 0x48, 0x8b, 0x44, 0x24, 0x08]); // push rax; mov rax, [rsp + 8]
+        self.put(&[0x8f, 0x04, 0x24]); // pop [rsp]
+    }
+
+    fn copy(&mut self, index: Index) {
+        let instruction = self.listing[index];
+        let bytes = &self.analysis.code.bytes_from(self.listing.address(index))[..instruction.length.into()];
+        let at = usize::from(instruction.displacement_at);
+        if instruction.is_direct() {
+            let opcode = bytes[if at == 0 { bytes.len() - 2 } else { at - 1 }];
+            match (instruction.flow, opcode) {
+                (Flow::Branch, 0x70..=0x8f) => self.put(&[0x0f, 0x80 | opcode & 0x0f]),
+                // `loop` and `jrcxz` have no near form, so they branch to a near jump.
+                (Flow::Branch, _) => {
+                    self.put(&bytes[..bytes.len() - 1]);
+                    self.put(&[SHORT_JUMP as u8, SHORT, NEAR_JUMP as u8, JUMP]);
+                }
+                _ => self.put(&[JUMP]),
+            }
+            return self.put_target_of(index);
+        }
+        let start = self.plan.stubs.len();
+        if at == 0 {
+            self.put(bytes);
+        } else {
+            self.put(&bytes[..at]);
+            self.put_to_module(self.listing.operand(index), (bytes.len() - at - 4) as u32);
+            self.put(&bytes[at + 4..]);
+        }
+        if instruction.flow == Flow::IndirectCall
+            && let Some(opcode) = bytes.iter().position(|&byte| byte == 0xff)
+        {
+            // FF /2 is a call, and FF /4 the jump with the same operand.
+            self.plan.stubs[start + opcode + 1] ^= (2 ^ 4) << 3;
+        }
+    }
+
+    fn edit(&mut self, offset: Offset, stage: u8, start: &[u8], stub: Option<u32>) {
+        let mut bytes = [0; LONGEST_INSTRUCTION as usize];
+        bytes[..start.len()].copy_from_slice(start);
+        let length = start.len() as u8 + if stub.is_some() { 4 } else { 0 };
+        self.plan.edits.push(Edit { address: self.listing.base + u64::from(offset), stage, length, bytes, stub });
+    }
+
+    fn edit_module(&mut self) {
+        let (layout, listing) = (self.layout, self.listing);
+        for &(index, landing) in &layout.landings {
+            let (offset, label) = (listing[index].offset, self.labels[&index][Trigger::FallThrough as usize]);
+            let stage = if layout.is(index, state::BEHIND_HOP) { stage::LANDING_BEHIND_HOP } else { stage::LANDING };
+            match landing {
+                Landing::Near => self.edit(offset, stage, &[JUMP], Some(label)),
+                Landing::Short { hop } => self.edit(offset, stage, &[SHORT, hop.wrapping_sub(offset + SHORT_JUMP) as u8], None),
+                Landing::Call { length } => {
+                    let mut call = vec![IDLE_PREFIX; usize::from(length) - NEAR_JUMP as usize];
+                    call.push(CALL);
+                    self.edit(offset, stage, &call, Some(self.position()));
+                    self.put(&[0x48, 0x8d, 0x64, 0x24, 0x08, JUMP]); // lea rsp, [rsp + 8]
+                    self.put(&label.wrapping_sub(self.position() + 4).to_le_bytes());
+                }
+            }
+        }
+        for hop in &layout.hops {
+            let landing = || self.labels[&hop.target][Trigger::FallThrough as usize];
+            self.edit(hop.at, stage::HOP, &[JUMP], Some(hop.source.map_or_else(landing, |source| self.label_for(source))));
+            self.plan.hops.push(listing.base + u64::from(hop.at));
+        }
+        for &(source, hop) in layout.redirects.iter().filter(|&&(source, _)| !layout.is(source, state::MOVED)) {
+            let end = listing[source].end();
+            match hop {
+                Some(hop) => self.edit(end - 1, stage::SHORT_REDIRECT, &[hop.wrapping_sub(end) as u8], None),
+                None => self.edit(end - 4, stage::NEAR_REDIRECT, &[], Some(self.label_for(source))),
+            }
+        }
+        self.plan.edits.sort_unstable_by_key(|edit| (edit.stage, edit.address));
+        self.plan.hops.sort_unstable();
+    }
+}

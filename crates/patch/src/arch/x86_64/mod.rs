@@ -1,0 +1,16 @@
+//! x86-64: decoding, the idioms of its compilers, and the code of stubs.
+
+pub(crate) mod decode;
+pub(crate) mod emit;
+pub(crate) mod idioms;
+mod step;
+
+pub use emit::STUB_FRAME;
+pub use step::{Context, Step, step};
+
+/// The size of a jump that reaches a stub.
+pub(crate) const NEAR_JUMP: u32 = 5;
+/// The size of a jump that reaches `SHORT_REACH` from its end.
+pub(crate) const SHORT_JUMP: u32 = 2;
+pub(crate) const SHORT_REACH: std::ops::RangeInclusive<i64> = -128..=127;
+pub(crate) const LONGEST_INSTRUCTION: u32 = 15;

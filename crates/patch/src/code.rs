@@ -1,0 +1,74 @@
+//! A module's bytes, as the analysis needs them.
+
+use std::ops::Range;
+
+use binary::{Elf, Functions, ModuleAddress, SymbolKind};
+
+#[derive(Clone, Copy)]
+pub struct Region<'a> {
+    pub address: ModuleAddress,
+    pub bytes: &'a [u8],
+    pub writable: bool,
+}
+
+pub struct Code<'a> {
+    pub regions: Vec<Region<'a>>,
+    pub functions: &'a Functions,
+    /// If not, any constant may be an address.
+    pub position_independent: bool,
+    pub entry: Option<ModuleAddress>,
+    /// Addresses that relocations put into data.
+    pub pointers: Vec<ModuleAddress>,
+    /// Addresses that other modules can look up.
+    pub exports: Vec<ModuleAddress>,
+    /// Bytes that must stay as and where they are.
+    pub frozen: Vec<Range<ModuleAddress>>,
+}
+
+impl<'a> Code<'a> {
+    pub fn of(elf: &'a Elf, functions: &'a Functions) -> Self {
+        let regions = elf.segments.iter().map(|segment| Region {
+            address: segment.address,
+            bytes: &elf.data()[segment.file_range.clone()],
+            writable: segment.writable,
+        });
+        let local = elf.dynamic.relocations.iter().filter(|relocation| relocation.symbol.is_none());
+        let objects = elf.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Data);
+        let rewritable = elf.segments.iter().filter(|segment| segment.writable && segment.executable);
+        Self {
+            regions: regions.collect(),
+            functions,
+            position_independent: elf.position_independent,
+            entry: Some(elf.entry).filter(|entry| entry.0 != 0),
+            pointers: local.map(|relocation| ModuleAddress(relocation.addend as u64)).collect(),
+            exports: elf.symbols.iter().filter(|symbol| symbol.exported).map(|symbol| symbol.address).collect(),
+            frozen: objects
+                .map(|symbol| symbol.address..symbol.address + symbol.size)
+                .chain(rewritable.map(|segment| segment.address..segment.address + segment.memory_size))
+                .chain(restartable_sequences(elf))
+                .collect(),
+        }
+    }
+
+    /// The bytes from `address` to the end of its region.
+    pub(crate) fn bytes_from(&self, address: ModuleAddress) -> &'a [u8] {
+        let region = self.regions.iter().find(|region| address - region.address < region.bytes.len() as u64);
+        region.map_or(&[], |region| &region.bytes[(address - region.address) as usize..])
+    }
+}
+
+/// The kernel knows these critical sections by address, from one `struct rseq_cs` each.
+fn restartable_sequences(elf: &Elf) -> Vec<Range<ModuleAddress>> {
+    let Some(section) = elf.section("__rseq_cs") else { return Vec::new() };
+    let word = |slot: ModuleAddress| {
+        let relocation = elf.dynamic.relocations.iter().find(|relocation| relocation.slot == slot);
+        let stored = || elf.bytes_from(slot)?.first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
+        relocation.map(|relocation| relocation.addend as u64).or_else(stored)
+    };
+    let descriptors = (section.range.start.0..section.range.end.0).step_by(32).map(ModuleAddress);
+    let sequence = |descriptor: ModuleAddress| {
+        let start = ModuleAddress(word(descriptor + 8)?);
+        Some(start..start + word(descriptor + 16)?)
+    };
+    descriptors.map_while(sequence).collect()
+}

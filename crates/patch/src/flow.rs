@@ -1,0 +1,333 @@
+//! Finds every way that control can take into each instruction, and which bytes are code at all.
+//!
+//! Two errors are kept apart. To pin an instruction that nothing jumps to only costs room for patches, so every
+//! value that might be an address pins. To take data for code would corrupt it, so only what control is known to
+//! reach may move.
+
+use std::ops::Range;
+
+use binary::ModuleAddress;
+use rustc_hash::FxHashSet;
+
+use crate::Code;
+use crate::arch::native::decode::Sweep;
+use crate::arch::native::idioms::{Idioms, JumpKind};
+use crate::listing::{Flow, Index, Listing, NONE, mark};
+
+/// A function or a part of one.
+pub(crate) struct Piece {
+    pub instructions: Range<Index>,
+    /// Its place in `binary::Functions::list`.
+    pub described_by: Option<usize>,
+    /// The piece that is its function: itself, unless it was split off.
+    pub owner: usize,
+    /// The function has an indirect jump that may stay within it.
+    dispatches: bool,
+}
+
+pub(crate) struct ControlFlow {
+    pub listing: Listing,
+    /// Sorted and disjoint.
+    pub pieces: Vec<Piece>,
+    taken: Vec<(Index, ModuleAddress)>,
+    /// Instructions whose address is in data or in a register.
+    pointed_at: Vec<Index>,
+    computed_jumps: Vec<Index>,
+}
+
+impl ControlFlow {
+    pub fn of(code: &Code<'_>, sweep: &mut Sweep) -> Self {
+        let listing = Listing::new(sweep.base, std::mem::take(&mut sweep.instructions));
+        let described = code.functions.list.iter().enumerate();
+        let pieces = described.map(|(place, function)| (Some(place), listing.overlapping(&function.range)));
+        let pieces = pieces.filter(|(_, instructions)| !instructions.is_empty()).enumerate();
+        let pieces = pieces.map(|(owner, (described_by, instructions))| Piece { instructions, described_by, owner, dispatches: false });
+        let mut flow = Self {
+            pieces: pieces.collect(),
+            listing,
+            taken: std::mem::take(&mut sweep.taken),
+            pointed_at: Vec::new(),
+            computed_jumps: Vec::new(),
+        };
+        flow.link_branches();
+        flow.pin_pointers(code);
+        flow.adopt_parts(code);
+        flow.classify_jumps(code);
+        flow.pin_tables(code);
+        flow.reach(code);
+        let accessed = sweep.accessed.iter().filter(|(user, _)| flow.listing[*user].has(mark::REACHED));
+        let frozen: Vec<_> = accessed.map(|(_, range)| range).chain(&code.frozen).collect();
+        frozen.into_iter().for_each(|range| flow.freeze(range));
+        flow.pin_unknown_targets();
+        flow.settle();
+        flow
+    }
+
+    /// The place in `pieces` of the one that holds an instruction.
+    pub fn piece_of(&self, index: Index) -> Option<usize> {
+        let place = self.pieces.partition_point(|piece| piece.instructions.end <= index);
+        self.pieces.get(place).is_some_and(|piece| piece.instructions.contains(&index)).then_some(place)
+    }
+
+    pub fn owner_of(&self, index: Index) -> Option<usize> {
+        self.piece_of(index).map(|place| self.pieces[place].owner)
+    }
+
+    /// The addresses that a range of instructions takes.
+    pub fn taken_by(&self, instructions: &Range<Index>) -> impl Iterator<Item = ModuleAddress> {
+        let from = |index: Index| self.taken.partition_point(|&(user, _)| user < index);
+        self.taken[from(instructions.start)..from(instructions.end)].iter().map(|&(_, address)| address)
+    }
+
+    fn freeze(&mut self, range: &Range<ModuleAddress>) {
+        for index in self.listing.overlapping(range) {
+            self.listing[index].marks |= mark::FROZEN | mark::FIXED | mark::PINNED;
+        }
+    }
+
+    fn link_branches(&mut self) {
+        for index in 0..self.listing.len() {
+            if self.listing[index].is_direct()
+                && let Some(target) = self.listing.at(self.listing.operand(index))
+            {
+                self.listing[index].target = target;
+                self.listing[index].next_source = std::mem::replace(&mut self.listing[target].first_source, index);
+            }
+        }
+        for piece in &self.pieces {
+            // A call at the very end is to a function that does not return.
+            let last = &mut self.listing[piece.instructions.end - 1];
+            if last.is_call() {
+                last.marks |= mark::LAST;
+            }
+        }
+    }
+
+    fn point_at(&mut self, address: ModuleAddress) {
+        if let Some(index) = self.listing.at(address) {
+            self.listing[index].marks |= mark::PINNED;
+            self.pointed_at.push(index);
+        }
+    }
+
+    fn pin_pointers(&mut self, code: &Code<'_>) {
+        let Some(last) = self.listing.instructions.last() else { return };
+        let extent = self.listing.base..self.listing.base + u64::from(last.end());
+        // Packed relocations and fixed addresses leave the pointer in the data itself.
+        let data = code.regions.iter().filter(|region| region.writable || !code.position_independent);
+        let words = data.flat_map(|region| {
+            let aligned = region.bytes.get(region.address.0.wrapping_neg() as usize % 8..).unwrap_or_default();
+            aligned.as_chunks().0.iter().map(|&word| ModuleAddress(u64::from_le_bytes(word)))
+        });
+        let listed = code.pointers.iter().chain(&code.exports).chain(&code.functions.landing_pads).chain(&code.entry);
+        let taken: Vec<_> = self.taken.iter().map(|&(_, address)| address).collect();
+        for address in words.chain(listed.copied()).chain(taken).filter(|address| extent.contains(address)) {
+            self.point_at(address);
+        }
+    }
+
+    /// Gives each `.cold` part to its function, also where no symbol names it.
+    fn adopt_parts(&mut self, code: &Code<'_>) {
+        for place in 0..self.pieces.len() {
+            let instructions = self.pieces[place].instructions.clone();
+            let Some(described) = self.pieces[place].described_by.map(|place| &code.functions.list[place]) else { continue };
+            let start = instructions.start;
+            let is_called = self.listing.sources(start).any(|source| self.listing[source].flow == Flow::Call);
+            // gcc puts a part's unwind entry straight after its function's, and its code far ahead of it.
+            let parent = described.follows.filter(|&parent| parent > described.range.start);
+            let parent = parent.and_then(|parent| self.piece_of(self.listing.at(parent)?));
+            let may_be_part = described.symbol.is_none() && parent.is_some() && !self.listing[start].has(mark::PINNED);
+            if !is_called && (described.is_part || may_be_part) {
+                let sources = instructions.clone().flat_map(|index| self.listing.sources(index));
+                let outside = sources.filter(|source| !instructions.contains(source));
+                let mut jumpers: Vec<_> = outside.filter_map(|source| self.piece_of(source)).collect();
+                jumpers.dedup();
+                if described.is_part {
+                    let named = parent.filter(|parent| jumpers.is_empty() || jumpers.contains(parent));
+                    self.pieces[place].owner = named.or(jumpers.first().copied()).unwrap_or(place);
+                    self.listing[start].marks |= mark::PINNED;
+                    continue;
+                }
+                if let [only] = jumpers[..]
+                    && Some(only) == parent
+                {
+                    self.pieces[place].owner = only;
+                    continue;
+                }
+            }
+            self.listing[start].marks |= mark::ENTRY;
+        }
+    }
+
+    fn classify_jumps(&mut self, code: &Code<'_>) {
+        let idioms = Idioms { code, listing: &self.listing };
+        for index in (0..self.listing.len()).filter(|&index| self.listing[index].flow == Flow::IndirectJump) {
+            if self.listing[index].displacement_at == 0
+                && let Some(owner) = self.owner_of(index)
+            {
+                self.pieces[owner].dispatches = true;
+                if idioms.jump_kind(index) == JumpKind::Computed {
+                    self.computed_jumps.push(index);
+                }
+            }
+        }
+    }
+
+    /// Reads whatever a dispatching function takes the address of as a table of 32-bit offsets: from the table
+    /// itself, as for a `switch`, and from each label that it takes, as for `&&label - &&base`.
+    fn pin_tables(&mut self, code: &Code<'_>) {
+        let mut starts: Vec<_> = self.taken.iter().map(|&(_, address)| address).collect();
+        starts.sort_unstable();
+        let mut tables = FxHashSet::default();
+        for (user, table) in self.taken.iter().copied() {
+            let Some(place) = self.piece_of(user) else {
+                tables.insert((table, table));
+                continue;
+            };
+            let piece = &self.pieces[place];
+            if self.pieces[piece.owner].dispatches {
+                tables.insert((table, table));
+                let is_label = |index: Index| piece.instructions.contains(&index);
+                let nearby = user.saturating_sub(200).max(piece.instructions.start)..(user + 200).min(piece.instructions.end);
+                let labels = self.taken_by(&nearby).filter(|&base| self.listing.at(base).is_some_and(is_label));
+                tables.extend(labels.map(|base| (table, base)));
+            }
+        }
+        for (table, base) in tables {
+            let next = starts.get(starts.partition_point(|&start| start <= table));
+            let entries = code.bytes_from(table).as_chunks().0.iter();
+            let entries = entries.take(next.map_or(usize::MAX, |&next| (next - table).div_ceil(4) as usize));
+            let targets = entries.map(|&entry| base + i64::from(i32::from_le_bytes(entry)) as u64);
+            // An impossible case may point just past the last instruction of the code.
+            let is_code = |&target: &ModuleAddress| {
+                self.listing.at(target).or_else(|| self.listing.holding(target + u64::MAX).filter(|&index| self.listing.after(index).is_none())).is_some()
+            };
+            let targets: Vec<_> = targets.take_while(is_code).collect();
+            if targets.iter().any(|&target| target != base) {
+                self.freeze(&(table..table + 4 * targets.len() as u64));
+                targets.into_iter().for_each(|target| self.point_at(target));
+            }
+        }
+    }
+
+    /// Follows control from every known start, and makes a function of each call target that no piece holds.
+    fn reach(&mut self, code: &Code<'_>) {
+        let mut pending: Vec<_> = self.pieces.iter().map(|piece| piece.instructions.start).collect();
+        pending.extend(code.functions.landing_pads.iter().filter_map(|&pad| self.listing.at(pad)));
+        let idioms = Idioms { code, listing: &self.listing };
+        let entry = code.entry.and_then(|entry| self.listing.at(entry));
+        let mut found: Vec<Index> = entry.filter(|&entry| self.piece_of(entry).is_none()).into_iter().collect();
+        if let Some(piece) = entry.and_then(|entry| self.piece_of(entry)) {
+            // The start-up code passes `main` on.
+            let main = self.taken_by(&self.pieces[piece].instructions).filter_map(|address| self.listing.at(address));
+            found.extend(main.filter(|&index| self.piece_of(index).is_none()));
+        }
+        for &index in &self.pointed_at {
+            let follows_code = || self.listing.before(index).is_some_and(|previous| {
+                matches!(self.listing[previous].flow, Flow::Padding | Flow::Return)
+            });
+            match self.owner_of(index) {
+                Some(owner) if self.pieces[owner].dispatches && !self.listing[index].has(mark::FROZEN) => pending.push(index),
+                None if follows_code() && idioms.starts_like_a_function(index) => found.push(index),
+                _ => {}
+            }
+        }
+        pending.extend(&found);
+        while let Some(mut index) = pending.pop() {
+            while !self.listing[index].has(mark::REACHED) {
+                self.listing[index].marks |= mark::REACHED;
+                let instruction = self.listing[index];
+                if instruction.target != NONE {
+                    let is_new = !self.listing[instruction.target].has(mark::ENTRY) && instruction.target != index + 1;
+                    if instruction.flow == Flow::Call && is_new && self.piece_of(instruction.target).is_none() {
+                        found.push(instruction.target);
+                    }
+                    pending.push(instruction.target);
+                } else if instruction.is_direct()
+                    && let Some(entered) = self.listing.holding(self.listing.operand(index))
+                {
+                    // The branch skips a prefix, or the instructions overlap.
+                    self.listing[entered].marks |= mark::FIXED | mark::FROZEN;
+                    if let Some(next) = self.listing.after(entered) {
+                        self.listing[next].marks |= mark::PINNED;
+                    }
+                }
+                let Some(next) = self.listing.after(index).filter(|_| instruction.falls_through()) else { break };
+                index = next;
+            }
+        }
+        self.add_functions(found);
+    }
+
+    fn add_functions(&mut self, mut starts: Vec<Index>) {
+        starts.sort_unstable();
+        starts.dedup();
+        let known = self.pieces.len();
+        for (place, &start) in starts.iter().enumerate() {
+            let next_known = self.pieces[..known].partition_point(|piece| piece.instructions.start < start);
+            let next_known = self.pieces[..known].get(next_known).map(|piece| piece.instructions.start);
+            let end = next_known.into_iter().chain(starts.get(place + 1).copied()).min().unwrap_or(self.listing.len());
+            let dispatches = (start..end).any(|index| self.listing[index].flow == Flow::IndirectJump);
+            self.listing[start].marks |= mark::ENTRY;
+            self.pieces.push(Piece { instructions: start..end, described_by: None, owner: self.pieces.len(), dispatches });
+        }
+        let owner_starts: Vec<_> = self.pieces.iter().map(|piece| piece.instructions.start).collect();
+        self.pieces.sort_unstable_by_key(|piece| piece.instructions.start);
+        for place in 0..self.pieces.len() {
+            self.pieces[place].owner = self.piece_of(owner_starts[self.pieces[place].owner]).unwrap_or(place);
+        }
+    }
+
+    /// Pins all of a function whose indirect jump may go anywhere in it: the jump is computed from a label, or the
+    /// function has code that nothing known leads to.
+    fn pin_unknown_targets(&mut self) {
+        let mut open = FxHashSet::default();
+        for &jump in self.computed_jumps.iter().filter(|&&jump| self.listing[jump].has(mark::REACHED)) {
+            let piece = self.piece_of(jump).map(|place| &self.pieces[place]);
+            let labels = piece.into_iter().flat_map(|piece| self.taken_by(&piece.instructions));
+            open.extend(labels.filter_map(|label| self.owner_of(self.listing.holding(label)?)));
+        }
+        for piece in self.pieces.iter().filter(|piece| self.pieces[piece.owner].dispatches && piece.described_by.is_some()) {
+            let is_unexplained = |index: Index| {
+                let instruction = &self.listing[index];
+                !instruction.has(mark::REACHED | mark::FROZEN) && instruction.flow == Flow::Return
+            };
+            if piece.instructions.clone().any(is_unexplained) {
+                open.insert(piece.owner);
+            }
+        }
+        for piece in self.pieces.iter().filter(|piece| open.contains(&piece.owner)) {
+            for index in piece.instructions.clone() {
+                self.listing[index].marks |= mark::PINNED;
+            }
+        }
+    }
+
+    /// Pins return addresses and whatever doubtful code leads to, and finds the spare padding.
+    fn settle(&mut self) {
+        let mut after_end = false;
+        for index in 0..self.listing.len() {
+            let instruction = self.listing[index];
+            let is_reached = instruction.has(mark::REACHED);
+            let is_unused = !is_reached && !instruction.has(mark::PINNED | mark::FROZEN) && instruction.first_source == NONE;
+            if after_end && is_unused && instruction.flow == Flow::Padding && self.listing.before(index).is_some() {
+                self.listing[index].marks |= mark::SPARE | mark::LAST;
+                continue;
+            }
+            after_end = is_reached && !instruction.falls_through();
+            if !is_reached {
+                self.listing[index].marks |= mark::FIXED;
+            }
+            if instruction.target != NONE && (!is_reached || instruction.has(mark::FIXED)) {
+                self.listing[instruction.target].marks |= mark::PINNED;
+            }
+            let returns_here = instruction.is_call() && !instruction.has(mark::LAST);
+            let is_doubtful = !is_reached && instruction.falls_through() && instruction.flow != Flow::Padding;
+            if (returns_here || is_doubtful)
+                && let Some(next) = self.listing.after(index)
+            {
+                self.listing[next].marks |= mark::PINNED;
+            }
+        }
+    }
+}

@@ -1,0 +1,180 @@
+//! One thread's calls, as a stream in which entries and exits nest.
+//!
+//! Events and the times between them are stored apart: the first repeat and the second are noise, and each
+//! compresses better without the other.
+
+use crate::{Chunk, ChunkKind, Error};
+
+/// The thread, the size of the events, and the time before the first.
+const HEADER_SIZE: usize = 16;
+
+/// The number that starts an event.
+mod code {
+    pub const LAST_LEAVE: u64 = 4;
+    pub const REOPEN: u64 = 5;
+    pub const REPLACE: u64 = 6;
+    pub const OUTPUT: u64 = 7;
+    pub const SIGNAL: u64 = 8;
+    pub const SWITCH: u64 = 9;
+    pub const END: u64 = 10;
+    pub const FIRST_ENTER: u64 = 16;
+}
+
+/// How the innermost frame ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Leave {
+    Returned,
+    /// An exception or a `longjmp` passed over it.
+    Unwound,
+    /// Its end was not seen, and came at or before this time.
+    Inferred,
+    /// The thread went to another stack. The frame is reopened if it comes back.
+    Suspended,
+    /// Its thread or program ended first.
+    Unfinished,
+}
+
+const LEAVES: [Leave; code::LAST_LEAVE as usize + 1] = [Leave::Returned, Leave::Unwound, Leave::Inferred, Leave::Suspended, Leave::Unfinished];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Event<'a> {
+    Enter(u32),
+    Leave(Leave),
+    /// A frame whose call was counted before: on a stack that is resumed, or in the parent of a forked child.
+    Reopen(u32),
+    /// The innermost function tail-calls this one and gives it its frame, so that a long chain stays shallow.
+    Replace(u32),
+    Output { descriptor: u8, text: &'a [u8] },
+    /// A signal is delivered.
+    Signal(i32),
+    /// Comes between the frames that are suspended and those that are reopened.
+    Switch { inferred: bool },
+    /// The thread ends, by this signal unless it is 0. Its open frames are left next.
+    End { signal: i32 },
+}
+
+pub struct Encoder {
+    thread: u32,
+    events: Vec<u8>,
+    gaps: Vec<u8>,
+    start_ns: u64,
+    time_ns: u64,
+}
+
+impl Encoder {
+    pub fn new(thread: u32) -> Self {
+        Self { thread, events: Vec::new(), gaps: Vec::new(), start_ns: 0, time_ns: 0 }
+    }
+
+    pub fn size(&self) -> usize {
+        self.events.len() + self.gaps.len()
+    }
+
+    /// A time before the last event's counts as that time.
+    #[inline(always)]
+    pub fn push(&mut self, time_ns: u64, event: Event<'_>) {
+        let gap = time_ns.saturating_sub(self.time_ns);
+        self.time_ns += gap;
+        put(&mut self.gaps, gap);
+        let (code, operand) = match event {
+            Event::Enter(function) => return put(&mut self.events, code::FIRST_ENTER + u64::from(function)),
+            Event::Leave(how) => return self.events.push(how as u8),
+            Event::Reopen(function) => (code::REOPEN, function.into()),
+            Event::Replace(function) => (code::REPLACE, function.into()),
+            Event::Output { descriptor, text } => (code::OUTPUT, (text.len() as u64) << 8 | u64::from(descriptor)),
+            Event::Signal(number) => (code::SIGNAL, number as u64),
+            Event::Switch { inferred } => (code::SWITCH, inferred.into()),
+            Event::End { signal } => (code::END, signal as u64),
+        };
+        put(&mut self.events, code);
+        put(&mut self.events, operand);
+        if let Event::Output { text, .. } = event {
+            self.events.extend_from_slice(text);
+        }
+    }
+
+    /// The events since the last chunk.
+    pub fn take_chunk(&mut self) -> Chunk {
+        let sizes = [self.thread, self.events.len() as u32].map(u32::to_le_bytes);
+        let bytes = [sizes.as_flattened(), &self.start_ns.to_le_bytes(), &self.events, &self.gaps].concat();
+        self.start_ns = self.time_ns;
+        self.events.clear();
+        self.gaps.clear();
+        Chunk { kind: ChunkKind::Calls, bytes }
+    }
+}
+
+/// Unsigned LEB128.
+#[inline(always)]
+fn put(bytes: &mut Vec<u8>, mut value: u64) {
+    while value >= 0x80 {
+        bytes.push(value as u8 | 0x80);
+        value >>= 7;
+    }
+    bytes.push(value as u8);
+}
+
+#[inline(always)]
+fn take(bytes: &mut &[u8]) -> Option<u64> {
+    let mut value = 0;
+    for shift in (0..64).step_by(7) {
+        let byte = *bytes.split_off_first()?;
+        value |= u64::from(byte & 0x7f) << shift;
+        if byte < 0x80 {
+            return Some(value);
+        }
+    }
+    None
+}
+
+pub struct Decoder<'a> {
+    pub thread: u32,
+    events: &'a [u8],
+    gaps: &'a [u8],
+    time_ns: u64,
+}
+
+impl<'a> Decoder<'a> {
+    pub fn new(chunk: &'a Chunk) -> Result<Self, Error> {
+        let parse = || {
+            let (header, body) = chunk.bytes.split_first_chunk::<HEADER_SIZE>()?;
+            let header = u128::from_le_bytes(*header);
+            let (events, gaps) = body.split_at_checked((header >> 32) as u32 as usize)?;
+            Some(Self { thread: header as u32, events, gaps, time_ns: (header >> 64) as u64 })
+        };
+        parse().ok_or_else(Self::malformed)
+    }
+
+    /// Gives each event with its time. `visit` answers `None` to one that makes no sense.
+    #[inline(always)]
+    pub fn for_each(mut self, mut visit: impl FnMut(u64, Event<'a>) -> Option<()>) -> Result<(), Error> {
+        while !self.events.is_empty() {
+            self.next_event().and_then(|event| visit(self.time_ns, event)).ok_or_else(Self::malformed)?;
+        }
+        Ok(())
+    }
+
+    #[inline(always)]
+    fn next_event(&mut self) -> Option<Event<'a>> {
+        self.time_ns = self.time_ns.checked_add(take(&mut self.gaps)?)?;
+        let code = match take(&mut self.events)? {
+            code @ code::FIRST_ENTER.. => return Some(Event::Enter((code - code::FIRST_ENTER).try_into().ok()?)),
+            code @ ..=code::LAST_LEAVE => return Some(Event::Leave(LEAVES[code as usize])),
+            code => code,
+        };
+        let operand = take(&mut self.events)?;
+        Some(match code {
+            code::REOPEN => Event::Reopen(operand.try_into().ok()?),
+            code::REPLACE => Event::Replace(operand.try_into().ok()?),
+            code::OUTPUT => Event::Output { descriptor: operand as u8, text: self.events.split_off(..(operand >> 8) as usize)? },
+            code::SIGNAL => Event::Signal(operand as i32),
+            code::SWITCH => Event::Switch { inferred: operand != 0 },
+            code::END => Event::End { signal: operand as i32 },
+            _ => return None,
+        })
+    }
+
+    fn malformed() -> Error {
+        Error::Malformed("a chunk of calls makes no sense".into())
+    }
+}

@@ -1,0 +1,89 @@
+//! Reads chunks back, and says exactly what is wrong with a file that is not whole.
+
+use std::io::{self, Read, Seek, SeekFrom};
+
+use crate::chunk::{self, HEADER_SIZE};
+use crate::{Chunk, ChunkKind, FORMAT_VERSION, MAGIC};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("{0}")]
+    Unreadable(#[from] io::Error),
+    #[error("it is not an informer recording\n  Make one with `informer trace -- COMMAND`.")]
+    Foreign,
+    #[error("it is in format version {0}, and this informer reads up to version {FORMAT_VERSION}\n  Use a newer informer.")]
+    Newer(u32),
+    #[error("it is cut short at byte {0}")]
+    Cut(u64),
+    #[error("it is damaged: the chunk at byte {0} fails its checksum")]
+    Damaged(u64),
+    #[error("it is damaged, or from a newer informer: {0}")]
+    Malformed(String),
+}
+
+/// Where a chunk starts in its file.
+#[derive(Clone, Copy, Debug)]
+pub struct Position(pub u64);
+
+pub struct Reader<R> {
+    input: R,
+    position: u64,
+    decompressor: zstd::bulk::Decompressor<'static>,
+}
+
+impl<R: Read> Reader<R> {
+    pub fn new(input: R) -> Result<Self, Error> {
+        let mut reader = Self { input, position: 0, decompressor: zstd::bulk::Decompressor::new()? };
+        let header = reader.read_up_to(MAGIC.len() + 4)?;
+        if header.iter().zip(MAGIC).any(|(&found, wanted)| found != wanted) {
+            return Err(Error::Foreign);
+        }
+        let version = header.get(MAGIC.len()..).and_then(|version| version.first_chunk()).ok_or(Error::Cut(reader.position))?;
+        match u32::from_le_bytes(*version) {
+            FORMAT_VERSION => Ok(reader),
+            0 => Err(Error::Foreign),
+            newer => Err(Error::Newer(newer)),
+        }
+    }
+
+    pub fn position(&self) -> Position {
+        Position(self.position)
+    }
+
+    /// `None` at the end of the file.
+    pub fn next_chunk(&mut self) -> Result<Option<Chunk>, Error> {
+        let start = self.position;
+        let header = self.read_up_to(HEADER_SIZE)?;
+        let [code, stored_size, size, checksum] = match *header.as_chunks().0 {
+            _ if header.is_empty() => return Ok(None),
+            [a, b, c, d] => [a, b, c, d].map(u32::from_le_bytes),
+            _ => return Err(Error::Cut(self.position)),
+        };
+        if size as usize > chunk::LARGEST || stored_size as usize > zstd::zstd_safe::compress_bound(size as usize) {
+            return Err(Error::Damaged(start));
+        }
+        let stored = self.read_up_to(stored_size as usize)?;
+        if stored.len() < stored_size as usize {
+            return Err(Error::Cut(self.position));
+        }
+        if chunk::checksum(&header[..HEADER_SIZE - 4], &stored) != checksum {
+            return Err(Error::Damaged(start));
+        }
+        let kind = ChunkKind::from_code(code).ok_or_else(|| Error::Malformed(format!("a chunk is of unknown kind {code}")))?;
+        let bytes = self.decompressor.decompress(&stored, size as usize).map_err(|error| Error::Malformed(error.to_string()))?;
+        Ok(Some(Chunk { kind, bytes }))
+    }
+
+    fn read_up_to(&mut self, length: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(length);
+        self.position += self.input.by_ref().take(length as u64).read_to_end(&mut bytes)? as u64;
+        Ok(bytes)
+    }
+}
+
+impl<R: Read + Seek> Reader<R> {
+    pub fn chunk_at(&mut self, position: Position) -> Result<Chunk, Error> {
+        self.position = self.input.seek(SeekFrom::Start(position.0))?;
+        self.next_chunk()?.ok_or(Error::Cut(position.0))
+    }
+}

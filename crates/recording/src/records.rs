@@ -1,0 +1,145 @@
+//! What a recording says besides its events. Times are nanoseconds from the start of the command.
+//!
+//! Records are JSON, so a field can be added without a new format version if it has a default.
+
+use serde::{Deserialize, Serialize};
+
+use crate::signal_name;
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Start(Start),
+    Module(Module),
+    Function(Function),
+    Thread(Thread),
+    Process(Process),
+    /// Something that the user must know to trust the figures.
+    Notice(String),
+    /// The last record. Without it, the recording was cut.
+    End(End),
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Tool {
+    #[default]
+    Trace,
+    Time,
+    Heap,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Start {
+    pub tool: Tool,
+    pub command: Vec<String>,
+    pub cwd: Option<String>,
+    pub informer_version: String,
+    pub unix_time_ns: u64,
+    pub cores: u32,
+}
+
+/// A file of code that the tool was to cover.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Module {
+    pub path: String,
+    pub build_id: Option<String>,
+    pub functions: u64,
+    /// Functions whose calls are not recorded.
+    pub skipped: Vec<Shortfall>,
+    /// Functions with an exit that is not recorded, so that the end of some calls must be inferred.
+    pub partial: Vec<Shortfall>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Shortfall {
+    pub name: String,
+    pub reason: String,
+}
+
+/// Functions are numbered from 0 in the order of their records, each of which comes before its first event.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Function {
+    pub name: String,
+    /// The module's path.
+    pub module: String,
+    /// As the module's file counts.
+    pub address: u64,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// One thread while it runs one program. Threads are numbered as functions are.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Thread {
+    pub pid: i32,
+    pub tid: i32,
+    pub program: String,
+}
+
+/// Written when the process ends or the recording does.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Process {
+    /// Processes are numbered in the order of their starts, since a `pid` can be used again.
+    pub number: u64,
+    pub parent: Option<u64>,
+    pub pid: i32,
+    pub parent_pid: Option<i32>,
+    pub start_ns: u64,
+    pub end_ns: Option<u64>,
+    pub user_ns: Option<u64>,
+    pub system_ns: Option<u64>,
+    pub peak_rss_bytes: Option<u64>,
+    pub read_bytes: Option<u64>,
+    pub written_bytes: Option<u64>,
+    pub exit: Option<Exit>,
+    /// It had not ended when the recording did, so its figures are those so far.
+    pub still_running: bool,
+    /// Why informer did not follow it, or its children, to the end.
+    pub let_go: Option<String>,
+    /// The programs that it executed. Until its first exec, a process runs its parent's.
+    pub images: Vec<Image>,
+    /// The place in its parent's `images` of the program that started it, if the parent had executed one.
+    pub parent_image: Option<u32>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Exit {
+    Code(i32),
+    Signal(i32),
+}
+
+impl std::fmt::Display for Exit {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        match *self {
+            Self::Code(code) => write!(formatter, "exit {code}"),
+            Self::Signal(number) => write!(formatter, "killed by {}", signal_name(number)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    pub exe: Option<String>,
+    pub argv: Vec<String>,
+    pub cwd: Option<String>,
+    /// The file that was executed, if that was a script and `exe` is its interpreter.
+    pub script: Option<String>,
+    pub start_ns: u64,
+    /// The first image also has the time before its exec.
+    pub user_ns: Option<u64>,
+    pub system_ns: Option<u64>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct End {
+    pub time_ns: u64,
+    /// Events that are known to be missing.
+    pub lost_events: u64,
+    /// Why recording stopped before the command did.
+    pub stopped_early: Option<String>,
+    /// The kernel's totals for the command and the descendants that were waited for.
+    pub user_ns: u64,
+    pub system_ns: u64,
+}

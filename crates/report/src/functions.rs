@@ -1,0 +1,92 @@
+//! The table of functions, and what is missing from it.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use recording::{Function, Shortfall};
+
+use crate::Contents;
+use crate::contents::file_name;
+use crate::profile::Figures;
+use crate::text::{Ink, Palette, count, counted, duration, harmless};
+
+/// How many functions are named for each reason. The JSON has them all.
+const NAMES_A_REASON: usize = 8;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FunctionOrder {
+    Total,
+    SelfTime,
+    Calls,
+    Name,
+}
+
+impl Contents {
+    pub(crate) fn called(&self, order: FunctionOrder) -> Vec<(&Function, &Figures)> {
+        let mut rows: Vec<_> = self.functions.iter().zip(&self.profile.functions).filter(|(_, figures)| figures.calls > 0).collect();
+        rows.sort_by_key(|&(function, figures)| {
+            let figure = match order {
+                FunctionOrder::Total => figures.total_ns,
+                FunctionOrder::SelfTime => figures.self_ns,
+                FunctionOrder::Calls => figures.calls,
+                FunctionOrder::Name => 0,
+            };
+            (Reverse(figure), &function.name)
+        });
+        rows
+    }
+
+    /// The functions found in the chosen modules, and how many of them were traced.
+    pub(crate) fn coverage(&self) -> (u64, u64) {
+        let found = self.modules.iter().fold(0u64, |sum, module| sum.saturating_add(module.functions));
+        (found, found.saturating_sub(self.modules.iter().map(|module| module.skipped.len() as u64).sum()))
+    }
+}
+
+pub fn write_functions(contents: &Contents, order: FunctionOrder, limit: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
+    let rows = contents.called(order);
+    writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{:>13} {:>10} {:>10}  function", "calls", "total", "self")))?;
+    for &(function, figures) in rows.iter().take(limit) {
+        let bound = if figures.inferred_ends > 0 { "≤" } else { "" };
+        let [total, own] = [figures.total_ns, figures.self_ns].map(|time| format!("{bound}{}", duration(time)));
+        let module = || Some(harmless(file_name(&function.module)).into_owned()).filter(|module| !function.name.starts_with(&format!("{module}+")));
+        write!(out, "{:>13} {total:>10} {own:>10}  {}", count(figures.calls), harmless(&function.name))?;
+        match contents.place_of(function).or_else(module) {
+            Some(place) => writeln!(out, "  {}", palette.paint(Ink::Faint, place))?,
+            None => writeln!(out)?,
+        }
+    }
+    if rows.len() > limit {
+        writeln!(out, "{:>13}  and {} more", "…", count((rows.len() - limit) as u64))?;
+    }
+    if rows.iter().take(limit).any(|(_, figures)| figures.inferred_ends > 0) {
+        writeln!(out, "\n≤ marks an upper bound: the end of some calls was not seen.")?;
+    }
+    if contents.profile.inferred_switches > 0 {
+        let switches = counted(contents.profile.inferred_switches, "change");
+        writeln!(out, "\n{switches} of stack had to be inferred, so the times around them are not exact.")?;
+    }
+    Ok(())
+}
+
+pub fn write_coverage(contents: &Contents, out: &mut dyn Write) -> io::Result<()> {
+    let (found, traced) = contents.coverage();
+    writeln!(out, "\nTraced {} of {} in {}.", count(traced), counted(found, "function"), counted(contents.modules.len() as u64, "module"))?;
+    let mut by_reason: BTreeMap<&str, Vec<&Shortfall>> = BTreeMap::new();
+    contents.modules.iter().flat_map(|module| &module.skipped).for_each(|skipped| by_reason.entry(&skipped.reason).or_default().push(skipped));
+    for (reason, skipped) in by_reason {
+        writeln!(out, "{} not traced, because {}:\n  {}", count(skipped.len() as u64), harmless(reason), names(&skipped))?;
+    }
+    let partial: Vec<_> = contents.modules.iter().flat_map(|module| &module.partial).collect();
+    if !partial.is_empty() {
+        writeln!(out, "{} counted exactly, but with an exit that takes no site:\n  {}", count(partial.len() as u64), names(&partial))?;
+    }
+    Ok(())
+}
+
+fn names(functions: &[&Shortfall]) -> String {
+    let shown: Vec<_> = functions.iter().take(NAMES_A_REASON).map(|function| harmless(&function.name)).collect();
+    let rest = if functions.len() > shown.len() { ", … (--json lists all)" } else { "" };
+    format!("{}{rest}", shown.join(", "))
+}

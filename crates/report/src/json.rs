@@ -1,0 +1,155 @@
+//! `report --json`. Users' scripts rely on these names, so fields are only ever added.
+
+use std::collections::BTreeMap;
+use std::io::{self, Write};
+
+use recording::{Exit, Image, Process, Shortfall, Tool};
+use serde::{Serialize, Serializer};
+
+use crate::contents::file_name;
+use crate::{Contents, FunctionOrder};
+
+#[derive(Serialize)]
+struct Report<'a> {
+    tool: Tool,
+    command: &'a [String],
+    complete: bool,
+    lost_events: Option<u64>,
+    notices: Vec<String>,
+    wall_ns: Option<u64>,
+    user_ns: Option<u64>,
+    system_ns: Option<u64>,
+    functions: Vec<FunctionRow<'a>>,
+    edges: Vec<Edge<'a>>,
+    coverage: Coverage<'a>,
+    #[serde(serialize_with = "processes")]
+    processes: &'a [Process],
+}
+
+#[derive(Serialize)]
+struct FunctionRow<'a> {
+    name: &'a str,
+    module: &'a str,
+    module_path: &'a str,
+    address: u64,
+    file: Option<&'a str>,
+    line: Option<u32>,
+    calls: u64,
+    total_ns: u64,
+    self_ns: u64,
+    inferred_ends: u64,
+    unfinished: u64,
+}
+
+#[derive(Serialize)]
+struct Edge<'a> {
+    caller: &'a str,
+    callee: &'a str,
+    calls: u64,
+}
+
+#[derive(Serialize)]
+struct Coverage<'a> {
+    functions: u64,
+    traced: u64,
+    skipped: Vec<Missing<'a>>,
+    partial: Vec<Missing<'a>>,
+    inferred_stack_switches: u64,
+}
+
+#[derive(Serialize)]
+struct Missing<'a> {
+    #[serde(flatten)]
+    shortfall: &'a Shortfall,
+    module: &'a str,
+}
+
+#[derive(Serialize)]
+struct ProcessRow<'a> {
+    pid: i32,
+    parent_pid: Option<i32>,
+    start_ns: u64,
+    end_ns: Option<u64>,
+    user_ns: Option<u64>,
+    system_ns: Option<u64>,
+    peak_rss_bytes: Option<u64>,
+    read_bytes: Option<u64>,
+    written_bytes: Option<u64>,
+    /// As a shell gives it.
+    exit: Option<i32>,
+    signal: Option<i32>,
+    still_running: bool,
+    let_go: Option<&'a str>,
+    images: Vec<ImageRow<'a>>,
+}
+
+#[derive(Serialize)]
+struct ImageRow<'a> {
+    #[serde(flatten)]
+    image: &'a Image,
+    cpu_ns: Option<u64>,
+}
+
+/// One row at a time, since there may be very many.
+fn processes<S: Serializer>(processes: &&[Process], serializer: S) -> Result<S::Ok, S::Error> {
+    serializer.collect_seq(processes.iter().map(|process| {
+        let (exit, signal) = match process.exit {
+            Some(Exit::Code(code)) => (Some(code), None),
+            Some(Exit::Signal(signal)) => (Some(signal.saturating_add(128)), Some(signal)),
+            None => (None, None),
+        };
+        let cpu_ns = |image: &Image| Some(image.user_ns?.saturating_add(image.system_ns?));
+        let Process { pid, parent_pid, start_ns, end_ns, user_ns, system_ns, peak_rss_bytes, read_bytes, written_bytes, still_running, .. } = *process;
+        ProcessRow {
+            pid, parent_pid, start_ns, end_ns, user_ns, system_ns, peak_rss_bytes, read_bytes, written_bytes, exit, signal, still_running,
+            let_go: process.let_go.as_deref(),
+            images: process.images.iter().map(|image| ImageRow { image, cpu_ns: cpu_ns(image) }).collect(),
+        }
+    }))
+}
+
+pub fn write_json(contents: &Contents, order: FunctionOrder, out: &mut dyn Write) -> io::Result<()> {
+    let functions = contents.called(order).into_iter().map(|(function, figures)| FunctionRow {
+        name: &function.name,
+        module: file_name(&function.module),
+        module_path: &function.module,
+        address: function.address,
+        file: function.file.as_deref(),
+        line: function.line,
+        calls: figures.calls,
+        total_ns: figures.total_ns,
+        self_ns: figures.self_ns,
+        inferred_ends: figures.inferred_ends,
+        unfinished: figures.unfinished,
+    });
+    let name = |function: u32| contents.functions[function as usize].name.as_str();
+    let mut edges: BTreeMap<_, u64> = BTreeMap::new();
+    contents.profile.edges.iter().for_each(|(&(caller, callee), calls)| *edges.entry((name(caller), name(callee))).or_default() += calls);
+    let missing = |list: fn(&recording::Module) -> &[Shortfall]| {
+        let by_module = contents.modules.iter().map(|module| (file_name(&module.path), list(module)));
+        by_module.flat_map(|(module, list)| list.iter().map(move |shortfall| Missing { shortfall, module })).collect()
+    };
+    let ((found, traced), end) = (contents.coverage(), contents.end.as_ref());
+    let report = Report {
+        tool: contents.start.tool,
+        command: &contents.start.command,
+        complete: contents.is_complete(),
+        lost_events: end.map(|end| end.lost_events),
+        notices: contents.caveats(),
+        wall_ns: end.map(|end| end.time_ns),
+        user_ns: end.map(|end| end.user_ns),
+        system_ns: end.map(|end| end.system_ns),
+        functions: functions.collect(),
+        edges: edges.into_iter().map(|((caller, callee), calls)| Edge { caller, callee, calls }).collect(),
+        coverage: Coverage {
+            functions: found,
+            traced,
+            skipped: missing(|module| &module.skipped),
+            partial: missing(|module| &module.partial),
+            inferred_stack_switches: contents.profile.inferred_switches,
+        },
+        processes: &contents.processes,
+    };
+    serde_json::to_writer_pretty(&mut *out, &report)?;
+    writeln!(out)
+}

@@ -1,0 +1,160 @@
+//! Prints call trees, from a file or while the program runs.
+
+use std::io::{self, Read, Seek, Write};
+
+use recording::calls::{Decoder, Event, Leave};
+use recording::{Chunk, ChunkKind, Position, Reader, escape_invalid, signal_name};
+use rustc_hash::FxHashMap;
+
+use crate::text::{Ink, Palette, count, duration, harmless};
+use crate::tree::{Content, Line, Tree};
+use crate::{Contents, Error};
+
+/// Deeper frames show their depth as a number, or the output of a recursion would grow with its square.
+const DEEPEST_INDENT: usize = 48;
+
+#[derive(Clone, Copy, Default)]
+pub struct ReplayOptions {
+    pub timestamps: bool,
+    /// Show each call, and fold none.
+    pub unfolded: bool,
+    pub palette: Palette,
+}
+
+/// Prints each thread's tree in turn, and gives the rest of the recording.
+pub fn replay(input: impl Read + Seek, options: ReplayOptions, out: &mut dyn Write) -> Result<Contents, Error> {
+    let mut reader = Reader::new(input)?;
+    let mut chunks: Vec<(u32, Position)> = Vec::new();
+    let contents = Contents::read_with(&mut reader, |_, chunk, position| Decoder::new(chunk).map(|calls| chunks.push((calls.thread, position))))?;
+    chunks.sort_by_key(|&(thread, _)| thread);
+    let mut printer = Printer::new(options);
+    for of_thread in chunks.chunk_by(|earlier, later| earlier.0 == later.0) {
+        let mut tree = Tree::new(!options.unfolded);
+        for &(_, position) in of_thread {
+            printer.print_chunk(&contents, &reader.chunk_at(position)?, &mut tree, out)?;
+        }
+        tree.rest().try_for_each(|line| printer.print(&contents, of_thread[0].0, &line, out))?;
+    }
+    Ok(contents)
+}
+
+/// Prints chunks as they are recorded.
+pub struct Live {
+    contents: Contents,
+    printer: Printer,
+    trees: FxHashMap<u32, Tree>,
+}
+
+impl Live {
+    pub fn new(options: ReplayOptions) -> Self {
+        Self { contents: Contents::default(), printer: Printer::new(options), trees: FxHashMap::default() }
+    }
+
+    pub fn print(&mut self, chunk: &Chunk, out: &mut dyn Write) -> Result<(), Error> {
+        if chunk.kind == ChunkKind::Records {
+            return Ok(self.contents.add_records(chunk)?);
+        }
+        let thread = Decoder::new(chunk)?.thread;
+        let tree = self.trees.entry(thread).or_insert_with(|| Tree::new(!self.printer.options.unfolded));
+        self.printer.print_chunk(&self.contents, chunk, tree, out)?;
+        tree.rest().try_for_each(|line| self.printer.print(&self.contents, thread, &line, out))?;
+        if tree.is_over() {
+            self.trees.remove(&thread);
+        }
+        Ok(out.flush()?)
+    }
+}
+
+struct Printer {
+    options: ReplayOptions,
+    /// The thread of the last line.
+    thread: Option<u32>,
+    /// Each function's name and place, ready to print.
+    labels: Vec<(String, String)>,
+}
+
+impl Printer {
+    fn new(options: ReplayOptions) -> Self {
+        Self { options, thread: None, labels: Vec::new() }
+    }
+
+    fn print_chunk(&mut self, contents: &Contents, chunk: &Chunk, tree: &mut Tree, out: &mut dyn Write) -> Result<(), Error> {
+        for function in &contents.functions[self.labels.len()..] {
+            let place = contents.place_of(function).map(|place| format!("  {}", self.options.palette.paint(Ink::Faint, place)));
+            self.labels.push((harmless(&function.name).into_owned(), place.unwrap_or_default()));
+        }
+        let calls = Decoder::new(chunk)?;
+        let (thread, mut written) = (calls.thread, Ok(()));
+        let decoded = calls.for_each(|time_ns, event| {
+            if let Event::Enter(function) | Event::Reopen(function) | Event::Replace(function) = event {
+                self.labels.get(function as usize)?;
+            }
+            tree.add(time_ns, event)?;
+            written = tree.overflow().try_for_each(|line| self.print(contents, thread, &line, out));
+            written.is_ok().then_some(())
+        });
+        written?;
+        Ok(decoded?)
+    }
+
+    fn print_heading(&mut self, contents: &Contents, number: u32, out: &mut dyn Write) -> io::Result<()> {
+        if self.thread.replace(number).is_some() {
+            writeln!(out)?;
+        }
+        let thread = contents.threads.get(number as usize).cloned().unwrap_or_default();
+        let within = if thread.tid == thread.pid { String::new() } else { format!(", thread {}", thread.tid) };
+        let heading = format_args!("{}, process {}{within}", harmless(&thread.program), thread.pid);
+        writeln!(out, "{}", self.options.palette.paint(Ink::Heading, heading))
+    }
+
+    fn print(&mut self, contents: &Contents, thread: u32, line: &Line, out: &mut dyn Write) -> io::Result<()> {
+        if self.thread != Some(thread) {
+            self.print_heading(contents, thread, out)?;
+        }
+        let palette = self.options.palette;
+        if self.options.timestamps {
+            write!(out, "{:>4}.{:09} ", line.time_ns / 1_000_000_000, line.time_ns % 1_000_000_000)?;
+        }
+        let time = match line.content {
+            Content::Close { how: Leave::Inferred, .. } | Content::Leaf { how: Leave::Inferred, .. } => format!("≤{}", duration(line.duration_ns)),
+            Content::Close { .. } | Content::Leaf { .. } => duration(line.duration_ns),
+            _ => String::new(),
+        };
+        let margin = 2 * line.depth.min(DEEPEST_INDENT);
+        write!(out, "{time:>9}  {:margin$}", "")?;
+        if line.depth > DEEPEST_INDENT {
+            write!(out, "[{}] ", line.depth)?;
+        }
+        let repeats = if line.repeats > 1 { format!(" ×{}", count(line.repeats)) } else { String::new() };
+        let label = |function: u32| &self.labels[function as usize];
+        match line.content {
+            Content::Open { function, is_resumed } => {
+                let (name, place) = label(function);
+                writeln!(out, "{name}(){repeats} {{{}{place}", if is_resumed { " (resumed)" } else { "" })
+            }
+            Content::Close { function, how } => writeln!(out, "}} {}{}", palette.paint(Ink::Faint, &label(function).0), remark(how)),
+            Content::Leaf { function, how } => writeln!(out, "{}(){repeats}{}{}", label(function).0, remark(how), label(function).1),
+            Content::Text { descriptor, ref bytes } => {
+                let (ink, stream) = if descriptor == 1 { (Ink::Output, "stdout") } else { (Ink::Errors, "stderr") };
+                writeln!(out, "{}", palette.paint(ink, format_args!("{stream}: {}", harmless(&escape_invalid(bytes)))))
+            }
+            Content::Signal(number) => writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- {} is caught", signal_name(number)))),
+            Content::Switch { inferred } => writeln!(out, "-- on another stack{}", if inferred { " (inferred)" } else { "" }),
+            Content::Killed { signal, ref frames } => {
+                writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- killed by {}", signal_name(signal))))?;
+                let margin = margin + if self.options.timestamps { 26 } else { 11 };
+                frames.iter().map(|&function| label(function)).try_for_each(|(name, place)| writeln!(out, "{:margin$}   in {name}{place}", ""))
+            }
+        }
+    }
+}
+
+fn remark(how: Leave) -> &'static str {
+    match how {
+        Leave::Returned => "",
+        Leave::Unwound => " (unwound)",
+        Leave::Inferred => " (end not seen)",
+        Leave::Suspended => " (suspended)",
+        Leave::Unfinished => " (never returned)",
+    }
+}

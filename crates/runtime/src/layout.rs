@@ -1,0 +1,134 @@
+//! The memory that a target shares with informer.
+//!
+//! ```text
+//! once for the tree    Control, then the tool's region                       shared
+//! once a process       Process | runtime code | the tool's library | spare   private
+//! once a thread        Block | awaited returns | ring | the tool's area      shared, found through GS
+//! ```
+
+use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::ring;
+
+pub const PAGE: usize = 4096;
+
+/// What the kernel leaves in a robust futex whose owner has died.
+pub const GATE_CLOSED: u32 = 0x4000_0000;
+
+#[repr(C)]
+pub struct Control {
+    /// A robust futex that informer holds, so that its death closes the gate. Closed, a routine does nothing.
+    pub gate: AtomicU32,
+    _own_cache_line: [u32; 15],
+    /// Counts calls for informer's attention. A futex.
+    pub doorbell: AtomicU32,
+    /// Not 0 while informer needs a wake-up to notice a filling ring.
+    pub asleep: AtomicU32,
+    /// Counts requests, so that informer looks for them only when there is one.
+    pub requests: AtomicU32,
+}
+
+/// The page before the runtime's code. A forked child gets a copy.
+#[repr(C)]
+pub struct Process {
+    /// The address of `Control::gate`, or of `closed_gate` once this process is let go.
+    pub gate: AtomicU64,
+    pub closed_gate: u32,
+    /// Not 0 once the process has added a seccomp filter.
+    pub sandboxed: AtomicU32,
+    pub control: u64,
+    pub library: u64,
+    /// Standard output and errors.
+    pub streams: [Stream; 2],
+}
+
+/// A `FILE` whose buffer is copied as it fills.
+#[repr(C)]
+pub struct Stream {
+    /// Its address, or 0.
+    pub file: u64,
+    /// A `Libc`.
+    pub libc: u64,
+    /// The bytes of the buffer that are in a ring already, and above them a count of flushes.
+    pub copied: AtomicU64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Libc {
+    Gnu,
+    Musl,
+}
+
+#[repr(C)]
+pub struct Block {
+    /// The offset in the ring up to which the thread has written.
+    pub cursor: AtomicU64,
+    /// The addresses in this process of the block, the tool's region and the tool's library.
+    pub this: AtomicU64,
+    pub region: AtomicU64,
+    pub library: AtomicU64,
+    /// As informer sees them.
+    pub pid: AtomicU32,
+    pub tid: AtomicU32,
+    /// Not 0 while informer has blocked the thread's signals. The thread then restores `signal_mask` itself.
+    pub held: AtomicU32,
+    /// Not 0 once nobody reads the ring or answers requests.
+    pub abandoned: AtomicU32,
+    pub signal_mask: AtomicU64,
+    /// The number of the last system call that had a site before it, and the clock at that moment.
+    pub system_call: AtomicU64,
+    pub system_call_ticks: AtomicU64,
+    /// A `Request`, until informer has answered. A futex.
+    pub request: AtomicU32,
+    /// Not 0 while the thread waits for room. A futex.
+    pub waiting: AtomicU32,
+    pub request_arguments: [AtomicU64; 2],
+    _own_cache_line: [u64; 4],
+    /// The offset in the ring up to which informer has read.
+    pub consumed: AtomicU64,
+}
+
+const _: () = assert!(core::mem::offset_of!(Block, consumed) == 128 && size_of::<Block>() <= PAGE);
+
+/// Offsets from the start of a block. The byte at `AWAITED` plus the low 16 bits of a stack pointer says that a
+/// traced function may end by a return there from untraced code.
+pub const AWAITED: usize = PAGE;
+pub const RING: usize = AWAITED + (1 << 16);
+/// A segment of slack lets two threads that share a block by accident do no harm.
+pub const TOOL_AREA: usize = RING + ring::SIZE + ring::SEGMENT;
+
+/// What a thread waits for informer to do.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// The loader has added or removed a module.
+    ModulesChanged = 1,
+    /// The thread is about to call `ptrace`, with this request and process.
+    Ptrace,
+    /// The thread is about to add a seccomp filter.
+    Sandbox,
+    /// The thread is about to read or set the GS base.
+    BlockRegister,
+}
+
+impl Request {
+    pub fn from_code(code: u32) -> Option<Self> {
+        [Self::ModulesChanged, Self::Ptrace, Self::Sandbox, Self::BlockRegister].into_iter().find(|&kind| kind as u32 == code)
+    }
+}
+
+/// How far the stack pointer of a routine is below that of its site.
+pub const STUB_FRAME: usize = 144;
+/// The same for code in the tool's library, which finds the site's `rcx` above its return address.
+pub const LIBRARY_FRAME: usize = STUB_FRAME + 16;
+
+/// System calls by their x86-64 numbers.
+pub mod system_call {
+    pub const WRITE: u64 = 1;
+    pub const WRITEV: u64 = 20;
+    pub const PTRACE: u64 = 101;
+    pub const PRCTL: u64 = 157;
+    pub const ARCH_PRCTL: u64 = 158;
+    pub const SECCOMP: u64 = 317;
+    /// As the argument of a site: the number is known only when the call is made.
+    pub const UNKNOWN: u32 = i32::MAX as u32;
+}

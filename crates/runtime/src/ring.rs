@@ -1,0 +1,59 @@
+//! A thread's ring of events: one writer, one reader, no lock.
+//!
+//! A record is a `Unit` and perhaps more bytes, and never crosses a segment. The thread looks for room only as it
+//! opens a segment, and always leaves one free, so equal offsets mean an empty ring.
+
+pub const SIZE: usize = 1 << 21;
+/// A routine tests for its end by the low 16 bits of the cursor, which needs no flags.
+pub const SEGMENT: usize = 1 << 16;
+pub const UNIT: usize = size_of::<Unit>();
+
+/// The kinds that every ring may hold. A tool numbers its own from `FIRST_TOOL_KIND`.
+pub mod kind {
+    /// The next `value` bytes mean nothing.
+    pub const PADDING: u32 = 0;
+    /// The thread waited `value` ticks for room.
+    pub const WAITED: u32 = 1;
+    pub const FIRST_TOOL_KIND: u32 = 2;
+}
+
+/// 48 bits of value, 48 of clock, 24 of kind and 8 of detail.
+#[derive(Clone, Copy, Debug)]
+#[repr(C)]
+pub struct Unit {
+    low: u64,
+    high: u64,
+}
+
+const VALUE_MASK: u64 = (1 << 48) - 1;
+
+impl Unit {
+    pub const KINDS: u32 = 1 << 24;
+    pub const TICKS_MASK: u64 = VALUE_MASK;
+
+    pub fn new(kind: u32, value: u64, ticks: u64) -> Self {
+        Self { low: value & VALUE_MASK | ticks >> 32 << 48, high: ticks & 0xffff_ffff | u64::from(kind) << 32 }
+    }
+
+    pub fn from_bytes(bytes: &[u8; UNIT]) -> Self {
+        let both = u128::from_le_bytes(*bytes);
+        Self { low: both as u64, high: (both >> 64) as u64 }
+    }
+
+    pub fn value(self) -> u64 {
+        self.low & VALUE_MASK
+    }
+
+    /// The low bits of the time-stamp counter.
+    pub fn ticks(self) -> u64 {
+        self.low >> 48 << 32 | self.high & 0xffff_ffff
+    }
+
+    pub fn kind(self) -> u32 {
+        (self.high >> 32) as u32 % Self::KINDS
+    }
+
+    pub fn detail(self) -> u8 {
+        (self.high >> 56) as u8
+    }
+}

@@ -1,0 +1,5 @@
+//! Whatever knows an instruction set.
+
+mod x86_64;
+
+pub use x86_64::*;

@@ -1,0 +1,100 @@
+//! Registers, the clock and system calls on x86-64, and the assembly that stubs call.
+
+use core::arch::{asm, global_asm};
+use core::mem::offset_of;
+
+use super::super::{output, requests, writer};
+use crate::layout::{self, Block, Process};
+use crate::{ring, trace};
+
+/// What `call_rust` saves, from the lowest address.
+#[repr(C)]
+#[allow(dead_code, reason = "each routine reads the registers that it needs")]
+pub struct Registers {
+    pub rdi: u64,
+    pub rsi: u64,
+    pub rdx: u64,
+    pub r8: u64,
+    pub r9: u64,
+    pub r10: u64,
+    pub r11: u64,
+    pub rbx: u64,
+    pub rbp: u64,
+    pub flags: u64,
+    pub rax: u64,
+    pub rcx: u64,
+    /// An address in the site's stub.
+    pub stub: u64,
+    /// The site's argument.
+    pub argument: u64,
+}
+
+impl Registers {
+    /// The number, or after the call the result, of a system call.
+    pub fn accumulator(&self) -> u64 {
+        self.rax
+    }
+
+    pub fn system_call_arguments(&self) -> [u64; 3] {
+        [self.rdi, self.rsi, self.rdx]
+    }
+}
+
+global_asm!(
+    include_str!("x86_64.s"),
+    PAGE = const layout::PAGE,
+    FRAME = const layout::STUB_FRAME,
+    GATE = const offset_of!(Process, gate),
+    SANDBOXED = const offset_of!(Process, sandboxed),
+    LIBRARY = const offset_of!(Process, library),
+    CLOSED = const layout::GATE_CLOSED,
+    CURSOR = const offset_of!(Block, cursor),
+    THIS = const offset_of!(Block, this),
+    HELD = const offset_of!(Block, held),
+    SIGNAL_MASK = const offset_of!(Block, signal_mask),
+    AWAITED = const layout::AWAITED,
+    RING = const layout::RING,
+    UNIT = const ring::UNIT,
+    HOOK_ARGUMENT = const trace::HOOK_ARGUMENT,
+    HOOK = const trace::HOOK,
+    open_segment = sym writer::open_segment,
+    modules_changed = sym requests::modules_changed,
+    before_system_call = sym requests::before_system_call,
+    after_write = sym output::after_write,
+    after_print = sym output::after_print,
+);
+
+pub fn ticks() -> u64 {
+    // SAFETY: it only reads the counter. Where that is forbidden, informer takes the fault.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// The value that glibc knows this thread by.
+///
+/// # Safety
+/// The thread has its thread-local storage.
+pub unsafe fn thread_pointer() -> u64 {
+    let pointer;
+    // SAFETY: the ABI puts the pointer at the start of that storage.
+    unsafe { asm!("mov {}, fs:[0]", out(reg) pointer, options(nostack, readonly, preserves_flags)) };
+    pointer
+}
+
+/// # Safety
+/// The call must be sound with these arguments.
+pub unsafe fn system_call(number: u64, [first, second, third, fourth]: [u64; 4]) -> i64 {
+    let result;
+    // SAFETY: the caller vouches for the call, and the kernel changes only the registers named here.
+    unsafe {
+        asm!("syscall", inlateout("rax") number => result, in("rdi") first, in("rsi") second, in("rdx") third,
+            in("r10") fourth, out("rcx") _, out("r11") _, options(nostack));
+    }
+    result
+}
+
+pub const FUTEX: u64 = 202;
+
+pub fn trap() -> ! {
+    // SAFETY: it ends the thread's run here.
+    unsafe { asm!("ud2", options(noreturn)) }
+}

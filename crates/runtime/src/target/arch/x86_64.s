@@ -1,0 +1,292 @@
+# The routines that stubs call. Each finds its site's argument above its return address.
+#
+# The hot ones use only instructions that leave the flags alone, which is cheaper than saving them.
+# informer steps a thread out of the code from `stepped_start` to `stepped_end`. Anywhere else in the runtime it
+# sets `held` and lets the thread run on to the poll that follows.
+
+.section .text.routines, "ax"
+.set process, __ehdr_start - {PAGE}
+
+# Leaves 0 in rcx if the gate is closed.
+.macro TEST_GATE
+    mov rcx, [rip + process + {GATE}]
+    mov ecx, [rcx]
+    lea ecx, [rcx - {CLOSED}]
+.endm
+
+# Leaves in rcx the offset of a free unit.
+.macro CLAIM_UNIT slow
+    mov rcx, gs:[{CURSOR}]
+    movzx ecx, cx
+    jrcxz \slow
+    mov rcx, gs:[{CURSOR}]
+.endm
+
+.macro STORE_TICKS
+    rdtsc
+    mov gs:[rcx + {RING} + 6], dx
+    mov gs:[rcx + {RING} + 8], eax
+.endm
+
+.macro COMMIT_UNIT
+    lea rcx, [rcx + {UNIT}]
+    mov gs:[{CURSOR}], rcx
+.endm
+
+.macro AWAITED_SLOT
+    lea ecx, [rsp + 8 + {FRAME}]
+    movzx ecx, cx
+.endm
+
+.macro RUST_ROUTINE name, function
+\name:
+    push rcx
+    TEST_GATE
+    jrcxz 1f
+    push rax
+    lea rax, [rip + \function]
+    jmp call_rust
+1:  pop rcx
+    ret
+.endm
+
+.globl stepped_start
+stepped_start:
+
+# The entry of a function that may end in untraced code.
+trace_awaiting_entry:
+    push rcx
+    TEST_GATE
+    jrcxz 2f
+    AWAITED_SLOT
+    mov byte ptr gs:[rcx + {AWAITED}], 1
+    jmp 3f
+2:  pop rcx
+    ret
+1:  call open_segment_routine
+    jmp 3f
+
+.p2align 4, 0xcc
+trace_entry:
+    push rcx
+    TEST_GATE
+    jrcxz 2b
+3:  CLAIM_UNIT 1b
+    push rax
+    push rdx
+    lea rax, [rsp + 24 + {FRAME}]
+    mov gs:[rcx + {RING}], rax
+    mov edx, [rsp + 32]
+    mov gs:[rcx + {RING} + 12], edx
+# A fiber may start with its stack pointer at the very end of its stack. informer skips a fault here.
+peek_return_address:
+    movzx eax, byte ptr [rax]
+peeked_return_address:
+    mov gs:[rcx + {RING} + 15], al
+    STORE_TICKS
+    COMMIT_UNIT
+    pop rdx
+    pop rax
+    pop rcx
+    ret
+
+# A return in untraced code, which counts only if a traced function may have jumped there.
+.p2align 4, 0xcc
+trace_awaited_return:
+    push rcx
+    TEST_GATE
+    jrcxz 2f
+    AWAITED_SLOT
+    movzx ecx, byte ptr gs:[rcx + {AWAITED}]
+    jrcxz 2f
+    AWAITED_SLOT
+    mov byte ptr gs:[rcx + {AWAITED}], 0
+    jmp 3f
+2:  pop rcx
+    ret
+1:  call open_segment_routine
+    jmp 3f
+
+# Records the argument as the kind, with the stack pointer and the clock.
+.p2align 4, 0xcc
+trace_event:
+    push rcx
+    TEST_GATE
+    jrcxz 2b
+3:  CLAIM_UNIT 1b
+    push rax
+    push rdx
+    lea rax, [rsp + 24 + {FRAME}]
+    mov gs:[rcx + {RING}], rax
+    STORE_TICKS
+    mov edx, [rsp + 32]
+    mov gs:[rcx + {RING} + 12], edx
+    COMMIT_UNIT
+    pop rdx
+    pop rax
+    pop rcx
+    ret
+
+# The call of a -finstrument-functions hook.
+2:  pop rcx
+    ret
+1:  call open_segment_routine
+    jmp 3f
+trace_hook:
+    push rcx
+    TEST_GATE
+    jrcxz 2b
+3:  CLAIM_UNIT 1b
+    push rax
+    mov gs:[rcx + {RING}], rdi
+    mov eax, [rsp + 24]
+    mov gs:[rcx + {RING} + 8], eax
+    mov dword ptr gs:[rcx + {RING} + 12], {HOOK_ARGUMENT}
+    COMMIT_UNIT
+    jmp 3f
+1:  call open_segment_routine
+3:  CLAIM_UNIT 1b
+    push rdx
+    lea rax, [rsp + 24 + {FRAME}]
+    mov gs:[rcx + {RING}], rax
+    STORE_TICKS
+    mov dword ptr gs:[rcx + {RING} + 12], {HOOK}
+    COMMIT_UNIT
+    pop rdx
+    pop rax
+    pop rcx
+    ret
+
+RUST_ROUTINE modules_changed, {modules_changed}
+RUST_ROUTINE before_system_call, {before_system_call}
+RUST_ROUTINE trace_after_write, {after_write}
+RUST_ROUTINE trace_after_print, {after_print}
+
+# Its caller has passed the gate, and needs the room whatever has happened since.
+open_segment_routine:
+    push rcx
+    push rax
+    lea rax, [rip + {open_segment}]
+
+# Calls the function in rax with the `Registers`, the block and the process page.
+call_rust:
+    pushfq
+    push rbp
+    push rbx
+    push r11
+    push r10
+    push r9
+    push r8
+    push rdx
+    push rsi
+    push rdi
+    mov rbx, rsp
+    and rsp, -16
+    sub rsp, 256
+    # Legacy moves leave the upper halves of the vector registers alone.
+.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps [rsp + 16 * \n], xmm\n
+.endr
+    cld
+    mov rdi, rbx
+    mov rsi, gs:[{THIS}]
+    lea rdx, [rip + process]
+    call rax
+.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps xmm\n, [rsp + 16 * \n]
+.endr
+    mov rsp, rbx
+    pop rdi
+    pop rsi
+    pop rdx
+    pop r8
+    pop r9
+    pop r10
+    pop r11
+    pop rbx
+    pop rbp
+    popfq
+    pop rax
+poll:
+    mov ecx, gs:[{HELD}]
+    jrcxz 1f
+    call release_signals
+1:  pop rcx
+    ret
+
+# Calls the code at the argument's offset in the tool's library. That code may change rcx.
+.p2align 4, 0xcc
+call_library:
+    push rcx
+    TEST_GATE
+    jrcxz 1f
+    push rax
+    mov eax, [rsp + 24]
+    mov rcx, [rip + process + {LIBRARY}]
+    lea rcx, [rcx + rax]
+    pop rax
+    call rcx
+    mov ecx, gs:[{HELD}]
+    jrcxz 1f
+    call release_signals
+1:  pop rcx
+    ret
+
+# Unblocks the signals that informer has held, so that the thread stops again at `released_signals`.
+release_signals:
+    push rax
+    push rcx
+    push rdx
+    push rsi
+    push rdi
+    push r10
+    push r11
+    mov ecx, [rip + process + {SANDBOXED}]
+    jrcxz unblock_signals
+# A filter may forbid the call, so informer unblocks them, unless it is gone.
+await_release:
+    pause
+    TEST_GATE
+    jrcxz unblock_signals
+    jmp await_release
+unblock_signals:
+    mov dword ptr gs:[{HELD}], 0
+    mov rsi, gs:[{THIS}]
+    lea rsi, [rsi + {SIGNAL_MASK}]
+    mov edi, 2      # SIG_SETMASK
+    mov edx, 0
+    mov r10d, 8
+    mov eax, 14     # rt_sigprocmask
+    syscall
+released_signals:
+    pop r11
+    pop r10
+    pop rdi
+    pop rsi
+    pop rdx
+    pop rcx
+    pop rax
+    ret
+
+stepped_end:
+
+# What compiled code expects of a C library.
+.globl memcpy, memset
+memcpy:
+    mov rax, rdi
+    mov rcx, rdx
+# informer skips a fault here, which leaves the rest uncopied.
+copy_bytes:
+    rep movsb
+copied_bytes:
+    ret
+
+memset:
+    mov r8, rdi
+    mov eax, esi
+    mov rcx, rdx
+    rep stosb
+    mov rax, r8
+    ret
+
+.text

@@ -1,0 +1,12 @@
+//! The routines, as they run in the target.
+
+mod arch;
+mod output;
+mod requests;
+mod thread;
+mod writer;
+
+#[panic_handler]
+fn never(_: &core::panic::PanicInfo<'_>) -> ! {
+    arch::trap()
+}

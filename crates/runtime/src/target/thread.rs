@@ -1,0 +1,49 @@
+//! A thread's view of informer: whether it is there, and how to wake it and wait for it.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use super::arch;
+use crate::layout::{Block, Control, GATE_CLOSED, Process};
+
+const FUTEX_WAIT: u64 = 0;
+const FUTEX_WAKE: u64 = 1;
+/// informer's death wakes nobody, so a wait looks at the gate this often. A `timespec`.
+static PATIENCE: [u64; 2] = [0, 20_000_000];
+
+#[derive(Clone, Copy)]
+pub struct Thread<'a> {
+    pub block: &'a Block,
+    pub process: &'a Process,
+}
+
+impl<'a> Thread<'a> {
+    pub fn control(self) -> &'a Control {
+        // SAFETY: informer maps the control page and stores its address before any site is written.
+        unsafe { &*(self.process.control as *const Control) }
+    }
+
+    pub fn is_attended(self) -> bool {
+        // SAFETY: the address is that of one of two words that stay mapped.
+        let gate = unsafe { &*(self.process.gate.load(Relaxed) as *const AtomicU32) };
+        gate.load(Relaxed) != GATE_CLOSED && self.block.abandoned.load(Relaxed) == 0
+    }
+
+    pub fn ring_doorbell(self) {
+        self.control().doorbell.fetch_add(1, SeqCst);
+        self.futex(&self.control().doorbell, FUTEX_WAKE, 1);
+    }
+
+    /// Returns when `word` may have changed from `value`, or after a while.
+    pub fn wait(self, word: &AtomicU32, value: u32) {
+        self.futex(word, FUTEX_WAIT, value);
+    }
+
+    fn futex(self, word: &AtomicU32, operation: u64, value: u32) {
+        if self.process.sandboxed.load(Relaxed) != 0 {
+            return core::hint::spin_loop();
+        }
+        // SAFETY: the kernel only reads the word and the timeout.
+        unsafe { arch::system_call(arch::FUTEX, [word.as_ptr() as u64, operation, value.into(), PATIENCE.as_ptr() as u64]) };
+    }
+}

@@ -1,0 +1,84 @@
+//! Writes records into the thread's ring.
+
+use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
+
+use super::arch::{self, Registers};
+use super::thread::Thread;
+use crate::layout::{self, Block, Process};
+use crate::ring::{SEGMENT, SIZE, UNIT, Unit, kind};
+
+/// The most bytes that can follow a unit.
+pub const LONGEST_BODY: usize = SEGMENT - 2 * UNIT;
+
+/// A record that the reader cannot see yet. Dropped, it was never written.
+pub struct Draft<'a> {
+    block: &'a Block,
+    end: usize,
+}
+
+impl Draft<'_> {
+    pub fn commit(self) {
+        self.block.cursor.store(self.end as u64, Release);
+    }
+}
+
+impl<'a> Thread<'a> {
+    /// Waits for room if need be.
+    ///
+    /// # Safety
+    /// `length` bytes at `body` are readable, and `length` is at most `LONGEST_BODY`.
+    pub unsafe fn draft(self, unit: Unit, body: *const u8, length: usize) -> Draft<'a> {
+        let size = UNIT + length.next_multiple_of(UNIT);
+        let mut cursor = self.block.cursor.load(Relaxed) as usize;
+        let left = cursor.next_multiple_of(SEGMENT) - cursor;
+        if left < size {
+            if left > 0 {
+                self.put(cursor, Unit::new(kind::PADDING, (left - UNIT) as u64, 0));
+            }
+            cursor = self.open_segment(cursor + left);
+        }
+        self.put(cursor, unit);
+        // SAFETY: the caller vouches for the source, and the segment has room.
+        unsafe { core::ptr::copy_nonoverlapping(body, self.ring(cursor + UNIT), length) };
+        Draft { block: self.block, end: cursor + size }
+    }
+
+    /// Gives the offset of the first free unit in the segment that starts at `boundary`.
+    fn open_segment(self, boundary: usize) -> usize {
+        let start = boundary % SIZE;
+        self.block.cursor.store(start as u64, SeqCst);
+        let used = || (start + SIZE - self.block.consumed.load(SeqCst) as usize) % SIZE;
+        if used() >= SIZE / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
+            self.ring_doorbell();
+        }
+        let is_full = || used() + SEGMENT >= SIZE && self.is_attended();
+        let mut waited = 0;
+        if is_full() {
+            let since = arch::ticks();
+            while is_full() {
+                self.block.waiting.store(1, SeqCst);
+                if is_full() {
+                    self.wait(&self.block.waiting, 1);
+                }
+            }
+            waited = arch::ticks() - since;
+        }
+        self.put(start, Unit::new(kind::WAITED, waited, 0));
+        self.block.cursor.store((start + UNIT) as u64, Release);
+        start + UNIT
+    }
+
+    fn ring(self, offset: usize) -> *mut u8 {
+        (self.block.this.load(Relaxed) as usize + layout::RING + offset) as *mut u8
+    }
+
+    fn put(self, offset: usize, unit: Unit) {
+        // SAFETY: offsets are aligned and within the ring, and the reader stays behind the cursor.
+        unsafe { self.ring(offset).cast::<Unit>().write(unit) };
+    }
+}
+
+/// For the routines in assembly, which have reached the end of a segment.
+pub extern "C" fn open_segment(_: &Registers, block: &Block, process: &Process) {
+    Thread { block, process }.open_segment((block.cursor.load(Relaxed) as usize).next_multiple_of(SEGMENT));
+}

@@ -1,0 +1,29 @@
+//! Holds a tree of processes with ptrace, so that the tree behaves as it does alone.
+//!
+//! Threads stop only at clone, exec, exit and signals. Whatever is done to a stopped thread leaves it able to carry
+//! on by itself, because informer may be killed at any moment. This crate knows no tool.
+
+mod address;
+pub mod arch;
+mod inject;
+mod launch;
+mod memory;
+mod own_signals;
+mod proc;
+mod restart;
+mod shared;
+mod supervisor;
+mod tracee;
+mod usage;
+
+pub use address::TargetAddress;
+pub use inject::Borrowed;
+pub use launch::LaunchError;
+pub use memory::{FileIdentity, Mapping, Memory};
+pub use own_signals::{OwnSignals, Waker, die_by_signal};
+pub use proc::Status;
+pub use restart::TIMED_WAITS;
+pub use shared::{Gate, SharedFile, SharedView, futex_wait, futex_wake};
+pub use supervisor::{Ending, Event, Supervisor};
+pub use tracee::{Pid, Signal, Tracee};
+pub use usage::{CpuTime, Transferred, cpu_time, reaped_cpu_time};

@@ -1,0 +1,108 @@
+//! A target's memory and the list of its mappings.
+
+use std::ffi::OsStr;
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use crate::{TargetAddress, Tracee, proc};
+
+/// One address space, until its last user ends or execs. It can write to code, too.
+pub struct Memory(File);
+
+impl Memory {
+    pub fn of(thread: Tracee) -> io::Result<Self> {
+        File::options().read(true).write(true).open(format!("/proc/{}/mem", thread.tid)).map(Self)
+    }
+
+    pub fn read(&self, address: TargetAddress, bytes: &mut [u8]) -> io::Result<()> {
+        self.0.read_exact_at(bytes, address.0)
+    }
+
+    /// Reads up to the first page that is not mapped.
+    pub fn read_some<'a>(&self, address: TargetAddress, bytes: &'a mut [u8]) -> io::Result<&'a [u8]> {
+        self.0.read_at(bytes, address.0).map(|length| &bytes[..length])
+    }
+
+    pub fn read_word(&self, address: TargetAddress) -> io::Result<u64> {
+        let mut bytes = [0; 8];
+        self.read(address, &mut bytes).map(|()| u64::from_ne_bytes(bytes))
+    }
+
+    pub fn write(&self, address: TargetAddress, bytes: &[u8]) -> io::Result<()> {
+        self.0.write_all_at(bytes, address.0)
+    }
+
+    pub fn write_words(&self, address: TargetAddress, words: &[u64]) -> io::Result<()> {
+        self.write(address, &words.iter().flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>())
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct FileIdentity {
+    pub device: (u32, u32),
+    pub inode: u64,
+}
+
+/// A line of `/proc/PID/maps`.
+#[derive(Clone, Debug)]
+pub struct Mapping {
+    pub range: Range<TargetAddress>,
+    pub writable: bool,
+    pub executable: bool,
+    pub shared: bool,
+    pub offset: u64,
+    /// The inode is 0 for anonymous memory.
+    pub file: FileIdentity,
+    /// A path, a label such as `[stack]`, or nothing.
+    pub name: PathBuf,
+}
+
+impl Mapping {
+    fn parse(line: &[u8]) -> Option<Self> {
+        let mut fields = line.splitn(6, |&byte| byte == b' ');
+        let mut text = || str::from_utf8(fields.next()?).ok();
+        let hex = |text| u64::from_str_radix(text, 16).ok();
+        let ((start, end), access, offset) = (text()?.split_once('-')?, text()?, text()?);
+        let ((major, minor), inode) = (text()?.split_once(':')?, text()?);
+        Some(Self {
+            range: TargetAddress(hex(start)?)..TargetAddress(hex(end)?),
+            writable: access.contains('w'),
+            executable: access.contains('x'),
+            shared: access.contains('s'),
+            offset: hex(offset)?,
+            file: FileIdentity { device: (hex(major)? as u32, hex(minor)? as u32), inode: inode.parse().ok()? },
+            name: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
+        })
+    }
+}
+
+impl Tracee {
+    /// In address order.
+    pub fn mappings(self) -> io::Result<Vec<Mapping>> {
+        let text = proc::read(format!("/proc/{}/maps", self.tid))?;
+        Ok(text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+    }
+
+    /// A value of the auxiliary vector, such as `AT_ENTRY`.
+    pub fn auxiliary_value(self, key: u64) -> Option<u64> {
+        let bytes = proc::read(format!("/proc/{}/auxv", self.tid)).ok()?;
+        let pairs = bytes.as_chunks::<8>().0.as_chunks::<2>().0;
+        pairs.iter().map(|pair| pair.map(u64::from_ne_bytes)).find_map(|[found, value]| (found == key).then_some(value))
+    }
+
+    /// At its `Spawned` event: whether the child shares this thread's memory.
+    pub fn shares_memory_with_child(self, memory: Option<&Memory>) -> io::Result<bool> {
+        let registers = self.registers()?;
+        let flags = match (registers.system_call(), memory) {
+            (Some(libc::SYS_vfork), _) => libc::CLONE_VM as u64,
+            (Some(libc::SYS_clone), _) => registers.arguments()[0],
+            (Some(libc::SYS_clone3), Some(memory)) => memory.read_word(TargetAddress(registers.arguments()[0]))?,
+            _ => 0,
+        };
+        Ok(flags & libc::CLONE_VM as u64 != 0)
+    }
+}

@@ -1,0 +1,131 @@
+//! Signals sent to informer itself. Its parent must see what it would see of the command alone.
+
+use std::io;
+use std::time::{Duration, Instant};
+
+use nix::sys::resource::{Resource, setrlimit};
+use nix::sys::signal::{self, SigSet, SigmaskHow};
+use nix::sys::time::TimeSpec;
+use nix::unistd;
+
+use crate::{Pid, Signal, Status};
+
+const ENDING: [i32; 7] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
+const STOPPING: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
+/// A signal to the whole process group reaches the command within this time, and must not be sent again.
+const SAME_MOMENT: Duration = Duration::from_millis(50);
+/// How long a command's handler may take before it stops in answer to Ctrl-Z.
+const STOP_ANSWERED_WITHIN: Duration = Duration::from_secs(5);
+
+fn set_of(numbers: impl IntoIterator<Item = i32>) -> SigSet {
+    numbers.into_iter().filter_map(|number| signal::Signal::try_from(number).ok()).collect()
+}
+
+pub struct OwnSignals {
+    pub(crate) inherited_mask: SigSet,
+    pub(crate) sigchld_was_ignored: bool,
+    awaited: SigSet,
+    to_forward: Vec<(Instant, Signal)>,
+    seen_by_command: Vec<(Instant, Signal)>,
+    asked_to_stop: Option<Instant>,
+}
+
+impl OwnSignals {
+    /// Blocks the signals that the supervisor waits for. This must come before any other thread starts.
+    pub fn take_over() -> io::Result<Self> {
+        let awaited = set_of(ENDING.into_iter().chain(STOPPING).chain([libc::SIGCONT, libc::SIGCHLD]));
+        // Past a limit on file size, a write then fails instead of killing informer.
+        let inherited_mask = (awaited | signal::Signal::SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // SAFETY: the default action runs no code. Ignored, SIGCHLD would not be sent for stops.
+        let sigchld_was_ignored = unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) } == libc::SIG_IGN;
+        let (to_forward, seen_by_command) = (Vec::new(), Vec::new());
+        Ok(Self { inherited_mask, sigchld_was_ignored, awaited, to_forward, seen_by_command, asked_to_stop: None })
+    }
+
+    pub(crate) fn await_child(&self) {
+        take(&set_of([libc::SIGCHLD]), SAME_MOMENT);
+    }
+
+    /// Waits for a report or a `Waker`. Gives any other signal that comes instead.
+    pub(crate) fn wait(&self, timeout: Duration) -> Option<Signal> {
+        let timeout = if self.to_forward.is_empty() { timeout } else { timeout.min(SAME_MOMENT / 4) };
+        take(&self.awaited, timeout).filter(|signal| signal.number != libc::SIGCHLD)
+    }
+
+    pub(crate) fn is_request_to_end(signal: &Signal) -> bool {
+        ENDING.contains(&signal.number)
+    }
+
+    pub(crate) fn received(&mut self, signal: Signal, from_tree: bool) {
+        if STOPPING.contains(&signal.number) {
+            self.asked_to_stop = Some(Instant::now());
+        }
+        // The terminal signals a whole process group, but tells only the session's leader of a hang-up.
+        let is_lone_hang_up = signal.number == libc::SIGHUP && unistd::getsid(None) == Ok(unistd::getpid());
+        if (signal.code != libc::SI_KERNEL || is_lone_hang_up) && !from_tree {
+            self.to_forward.push((Instant::now(), signal));
+        }
+    }
+
+    pub(crate) fn command_received(&mut self, signal: Signal) {
+        if signal.code == libc::SI_USER {
+            self.seen_by_command.retain(|(time, _)| time.elapsed() < 20 * SAME_MOMENT);
+            self.seen_by_command.push((Instant::now(), signal));
+        }
+    }
+
+    /// Passes on the signals that were meant for the command and did not reach it.
+    pub(crate) fn forward(&mut self, command: Pid) {
+        for (_, signal) in self.to_forward.extract_if(.., |(time, _)| time.elapsed() >= SAME_MOMENT) {
+            let is_twin = |(_, seen): &(Instant, Signal)| (seen.number, seen.sender()) == (signal.number, signal.sender());
+            if let Some(twin) = self.seen_by_command.iter().position(is_twin) {
+                self.seen_by_command.remove(twin);
+            } else if !Status::of(command).is_ok_and(|status| status.has_pending(signal.number)) {
+                _ = signal::kill(unistd::Pid::from_raw(command), signal::Signal::try_from(signal.number).ok());
+            }
+        }
+    }
+
+    /// Stops informer along with the command, if a shell is there to continue both. Otherwise informer must stay
+    /// awake for whoever continues the command alone.
+    pub(crate) fn follow_stop(&mut self, number: i32, is_whole_tree: bool) {
+        let in_foreground = || unistd::tcgetpgrp(io::stdin()).is_ok_and(|group| group == unistd::getpgrp());
+        let was_asked = self.asked_to_stop.take().is_some_and(|time| time.elapsed() < STOP_ANSWERED_WITHIN);
+        let follows = was_asked || (is_whole_tree && in_foreground());
+        if follows && let Ok(stop) = signal::Signal::try_from(number) {
+            _ = signal::raise(stop);
+            _ = SigSet::from(stop).thread_unblock();
+            _ = SigSet::from(stop).thread_block();
+        }
+    }
+}
+
+fn take(set: &SigSet, timeout: Duration) -> Option<Signal> {
+    let mut signal = Signal::NONE;
+    // SAFETY: `Signal` is a `siginfo_t`.
+    let taken = unsafe { libc::sigtimedwait(set.as_ref(), (&raw mut signal).cast(), TimeSpec::from(timeout).as_ref()) };
+    (taken > 0).then_some(signal)
+}
+
+/// Ends the supervisor's wait, from another thread.
+#[derive(Clone, Copy)]
+pub struct Waker;
+
+impl Waker {
+    pub fn wake(self) {
+        _ = signal::kill(unistd::getpid(), signal::Signal::SIGCHLD);
+    }
+}
+
+/// Ends informer as the command ended, without a core file of its own.
+pub fn die_by_signal(number: i32) -> ! {
+    _ = setrlimit(Resource::RLIMIT_CORE, 0, 0);
+    _ = nix::sys::prctl::set_dumpable(false);
+    // SAFETY: the default action runs no code, and the mask is the kernel's 64 bits.
+    unsafe {
+        libc::signal(number, libc::SIG_DFL);
+        libc::syscall(libc::SYS_rt_sigprocmask, libc::SIG_UNBLOCK, &Signal::bit(number), 0usize, 8usize);
+        libc::kill(libc::getpid(), number);
+    }
+    std::process::exit(128 + number)
+}

@@ -1,0 +1,372 @@
+//! Turns the kernel's reports on a tree of processes into events.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::io;
+use std::time::{Duration, Instant};
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::launch::{self, LaunchError};
+use crate::restart::Restart;
+use crate::tracee::{self, Order, Report};
+use crate::{OwnSignals, Pid, Signal, Status, Tracee};
+
+/// How many system-call stops a handler gets to return in. One that leaves by `siglongjmp` never does.
+const HANDLER_PATIENCE: u32 = 4096;
+/// The rest of a stopping job needs informer for this long after the command itself has stopped.
+const SETTLING: Duration = Duration::from_millis(20);
+/// A child whose parent has not reported it by now was killed as it forked.
+const ORPHANED_AFTER: Duration = Duration::from_secs(2);
+/// A busy tree never lets informer wait, so its own signals are looked at after this many reports.
+const REPORTS_BETWEEN_SIGNALS: u32 = 64;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    Killed(i32),
+}
+
+/// The thread of an event stays as it is until `Supervisor::resume`.
+#[derive(Clone, Copy)]
+pub enum Event {
+    /// The parent is stopped, and the child has yet to run. A new thread has its parent's `pid`.
+    Spawned { parent: Tracee, child: Tracee },
+    /// A child is stopped before its first instruction.
+    Started(Tracee),
+    /// A new program is stopped before its first instruction. The thread now has its leader's id.
+    Executed { thread: Tracee, former_tid: Pid },
+    Signalled { thread: Tracee, signal: Signal },
+    /// A watched signal handler has returned, and the thread has the registers that the handler left it.
+    HandlerReturned(Tracee),
+    Interrupted(Tracee),
+    /// The thread is stopped on its way out, and still has its memory.
+    Exiting(Tracee),
+    /// The thread is dead but not reaped. A leader ends last.
+    Ended { thread: Tracee, ending: Ending },
+    /// The thread runs on untraced.
+    Released(Tracee),
+    /// informer was told to end after the command had ended.
+    AskedToEnd,
+}
+
+#[derive(Default)]
+struct Thread {
+    pid: Pid,
+    has_started: bool,
+    is_group_stopped: bool,
+    restart: Restart,
+    handler_stops_left: u32,
+    ignores_children: bool,
+}
+
+#[derive(Clone, Copy)]
+enum Stop {
+    Plain,
+    Exec,
+    /// It may have cut a system call short.
+    Interrupt,
+    Signal(i32),
+    Group,
+    Dead,
+}
+
+pub struct Supervisor {
+    root: Tracee,
+    root_has_ended: bool,
+    root_stopped: Option<(Instant, i32)>,
+    refusal: Option<io::Error>,
+    signals: OwnSignals,
+    threads: FxHashMap<Pid, Thread>,
+    releasing: FxHashSet<Pid>,
+    /// Children that stopped before their parent reported them.
+    early: FxHashMap<Pid, (Instant, Report)>,
+    replayed: VecDeque<(Pid, Report)>,
+    released: Option<Tracee>,
+    stopped: Option<(Tracee, Stop)>,
+    reports_seen: u32,
+}
+
+impl Supervisor {
+    /// Starts the command. All later calls must come from this thread, whose end releases the tree.
+    pub fn launch(command: &[OsString], signals: OwnSignals) -> Result<Self, LaunchError> {
+        let (root, refusal) = launch::launch(command, &signals)?;
+        let traced = refusal.is_none().then(|| (root.tid, Thread { pid: root.pid, has_started: true, ..Thread::default() }));
+        Ok(Self {
+            root,
+            root_has_ended: false,
+            root_stopped: None,
+            refusal,
+            signals,
+            threads: traced.into_iter().collect(),
+            releasing: FxHashSet::default(),
+            early: FxHashMap::default(),
+            replayed: VecDeque::new(),
+            released: None,
+            stopped: None,
+            reports_seen: 0,
+        })
+    }
+
+    /// Kills a command that has only just been launched.
+    pub fn abort(self) {
+        _ = self.root.send(libc::SIGKILL);
+    }
+
+    pub fn root(&self) -> Tracee {
+        self.root
+    }
+
+    /// Why ptrace was refused. The command then runs untraced, and its only event is its end.
+    pub fn refusal(&self) -> Option<&io::Error> {
+        self.refusal.as_ref()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.threads.is_empty() && self.early.is_empty()
+    }
+
+    /// The process of a thread in the tree.
+    pub fn process_of(&self, tid: Pid) -> Option<Pid> {
+        self.threads.get(&tid).map(|thread| thread.pid)
+    }
+
+    /// Resumes the thread of the last event, and waits for the next one. It may give up before the timeout.
+    pub fn next(&mut self, timeout: Duration) -> Option<Event> {
+        let mut may_wait = true;
+        loop {
+            self.resume();
+            if let Some(thread) = self.released.take() {
+                return Some(Event::Released(thread));
+            }
+            self.reports_seen = self.reports_seen.wrapping_add(1);
+            let is_turn_of_signals = self.reports_seen.is_multiple_of(REPORTS_BETWEEN_SIGNALS);
+            if is_turn_of_signals && let Some(event) = self.attend_to_signals(Duration::ZERO) {
+                return Some(event);
+            }
+            if let Some((tid, report)) = self.replayed.pop_front().or_else(|| tracee::report(None, false)) {
+                if let Some(event) = self.interpret(tid, report) {
+                    return Some(event);
+                }
+            } else if !std::mem::take(&mut may_wait) {
+                return None;
+            } else if let Some(event) = self.attend_to_signals(timeout) {
+                return Some(event);
+            }
+        }
+    }
+
+    pub fn resume(&mut self) {
+        let Some((thread, stop)) = self.stopped.take() else { return };
+        let is_leaving = self.releasing.contains(&thread.pid);
+        let (Some(state), false) = (self.threads.get_mut(&thread.tid), matches!(stop, Stop::Dead)) else {
+            tracee::report(Some(thread.tid), true);
+            return;
+        };
+        let signal = if let Stop::Signal(signal) = stop { signal } else { 0 };
+        // A write raises these two itself, and would do so again.
+        let is_needless = || signal == 0 || (!matches!(signal, libc::SIGPIPE | libc::SIGXFSZ) && thread.status().is_ok_and(|status| status.ignores(signal)));
+        if matches!(stop, Stop::Interrupt | Stop::Signal(_)) {
+            _ = state.restart.begin(thread, is_needless, !is_leaving);
+        }
+        let order = match stop {
+            _ if is_leaving && !state.restart.is_running() => Order::Detach,
+            Stop::Group => Order::Listen,
+            _ if state.restart.is_running() || state.handler_stops_left > 0 => Order::ContinueToSystemCall,
+            _ => Order::Continue,
+        };
+        // If this fails the thread has been killed, and its end will be reported.
+        if thread.order(order, signal).is_ok() && matches!(order, Order::Detach) {
+            self.remove(thread);
+            self.released = Some(thread);
+        }
+    }
+
+    /// Drops the signal of a `Signalled` event.
+    pub fn suppress_signal(&mut self) {
+        if let Some((_, stop @ Stop::Signal(_))) = &mut self.stopped {
+            *stop = Stop::Plain;
+        }
+    }
+
+    /// Asks for `HandlerReturned` when the handler of a `Signalled` event returns.
+    pub fn watch_handler(&mut self, thread: Tracee) {
+        self.threads.entry(thread.tid).and_modify(|state| state.handler_stops_left = HANDLER_PATIENCE);
+    }
+
+    pub fn unwatch_handler(&mut self, thread: Tracee) {
+        self.threads.entry(thread.tid).and_modify(|state| state.handler_stops_left = 0);
+    }
+
+    /// Says when the timed wait began that the stop of this event may have cut short.
+    pub fn set_wait_began(&mut self, thread: Tracee, began: Instant) {
+        self.threads.entry(thread.tid).and_modify(|state| state.restart.set_began(began));
+    }
+
+    /// Asks for an `Interrupted` event. Any other stop of the thread may come in its place.
+    pub fn interrupt(&self, thread: Tracee) {
+        _ = thread.order(Order::Interrupt, 0);
+    }
+
+    /// Whether the processes that this stopped thread starts are traced. Its threads always are.
+    pub fn follow_children(&mut self, thread: Tracee, follow: bool) {
+        if let Some(state) = self.threads.get_mut(&thread.tid).filter(|state| state.ignores_children == follow) {
+            state.ignores_children = !follow;
+            _ = thread.order(Order::SetOptions, if follow { launch::WITH_CHILDREN } else { launch::WITHOUT_CHILDREN });
+        }
+    }
+
+    /// Lets go of each thread of a process at its next stop.
+    pub fn release(&mut self, pid: Pid) {
+        self.releasing.insert(pid);
+        let running = self.threads.iter().filter(|&(&tid, state)| state.pid == pid && self.stopped.is_none_or(|(stopped, _)| stopped.tid != tid));
+        running.for_each(|(&tid, _)| self.interrupt(Tracee { pid, tid }));
+    }
+
+    /// Readies the tree for the end of this thread, which releases it without waking anyone. Only the threads with
+    /// a remainder running need a stop first, to get their own registers back.
+    pub fn finish(mut self) {
+        let deadline = Instant::now() + 10 * SETTLING;
+        let unready = |supervisor: &Self| supervisor.threads.values().find(|state| state.restart.is_running()).map(|state| state.pid);
+        while let Some(pid) = unready(&self).filter(|_| Instant::now() < deadline) {
+            self.release(pid);
+            self.next(SETTLING);
+        }
+        self.resume();
+    }
+
+    pub fn is_releasing(&self, pid: Pid) -> bool {
+        self.releasing.contains(&pid)
+    }
+
+    pub(crate) fn await_child(&self) {
+        self.signals.await_child();
+    }
+
+    pub(crate) fn take_exec_stop(&mut self) -> bool {
+        let Some((_, stop @ (Stop::Exec | Stop::Interrupt))) = &mut self.stopped else { return false };
+        matches!(std::mem::replace(stop, Stop::Plain), Stop::Exec)
+    }
+
+    /// The stopped thread has moved on to another report, which the next event will be about.
+    pub(crate) fn forget_stop(&mut self) {
+        self.stopped = None;
+    }
+
+    fn remove(&mut self, thread: Tracee) {
+        self.threads.remove(&thread.tid);
+        if self.releasing.contains(&thread.pid) && self.threads.values().all(|state| state.pid != thread.pid) {
+            self.releasing.remove(&thread.pid);
+        }
+    }
+
+    fn attend_to_signals(&mut self, timeout: Duration) -> Option<Event> {
+        let is_pressed = self.root_stopped.is_some() || !self.early.is_empty();
+        if let Some(signal) = self.signals.wait(if is_pressed { timeout.min(SETTLING) } else { timeout }) {
+            if self.root_has_ended {
+                return OwnSignals::is_request_to_end(&signal).then_some(Event::AskedToEnd);
+            }
+            self.signals.received(signal, self.threads.contains_key(&signal.sender()));
+        }
+        if !self.root_has_ended {
+            self.signals.forward(self.root.pid);
+        }
+        if let Some((_, signal)) = self.root_stopped.take_if(|(since, _)| since.elapsed() >= SETTLING) {
+            self.signals.follow_stop(signal, self.threads.values().all(|state| state.pid == self.root.pid));
+        }
+        for (tid, (_, report)) in self.early.extract_if(|_, (since, _)| since.elapsed() >= ORPHANED_AFTER) {
+            let pid = Status::of(tid).ok().and_then(|status| status.process()).unwrap_or(tid);
+            self.threads.insert(tid, Thread { pid, ..Thread::default() });
+            self.replayed.push_back((tid, report));
+        }
+        None
+    }
+
+    fn interpret(&mut self, tid: Pid, report: Report) -> Option<Event> {
+        let known = self.threads.get_mut(&tid);
+        let thread = Tracee { pid: known.as_ref().map_or(tid, |state| state.pid), tid };
+        let state = match (report, known) {
+            (Report::Exited(status), _) => return self.end(thread, Ending::Exited(status)),
+            (Report::Killed(signal), _) => return self.end(thread, Ending::Killed(signal)),
+            (Report::Stopped(signal), _) => {
+                tracee::report(Some(tid), true);
+                self.root_stopped = Some((Instant::now(), signal));
+                return None;
+            }
+            (_, None) => {
+                // Taken, or it would hide every other report.
+                self.early.extend(tracee::report(Some(tid), true).map(|(tid, report)| (tid, (Instant::now(), report))));
+                return None;
+            }
+            (_, Some(state)) => state,
+        };
+        self.stopped = Some((thread, Stop::Plain));
+        if report == Report::SystemCall {
+            let registers = thread.registers().ok()?;
+            state.handler_stops_left = state.handler_stops_left.saturating_sub(1);
+            _ = state.restart.advance(thread, &registers);
+            // `rt_sigreturn` is the one call that returns without a number.
+            return registers.system_call().is_none().then_some(Event::HandlerReturned(thread));
+        }
+        state.restart.withdraw(thread);
+        match report {
+            Report::Signal(number) => {
+                self.stopped = Some((thread, Stop::Signal(number)));
+                let signal = thread.signal().ok()?;
+                if thread.pid == self.root.pid {
+                    self.signals.command_received(signal);
+                }
+                Some(Event::Signalled { thread, signal })
+            }
+            Report::Event(libc::PTRACE_EVENT_STOP, signal) => {
+                let was_group_stopped = std::mem::replace(&mut state.is_group_stopped, signal != libc::SIGTRAP);
+                if state.is_group_stopped {
+                    self.stopped = Some((thread, Stop::Group));
+                } else if state.has_started && !was_group_stopped {
+                    self.stopped = Some((thread, Stop::Interrupt));
+                }
+                if thread.pid == self.root.pid {
+                    self.root_stopped = state.is_group_stopped.then(|| (Instant::now(), signal));
+                }
+                match std::mem::replace(&mut state.has_started, true) {
+                    false => Some(Event::Started(thread)),
+                    true => (!state.is_group_stopped).then_some(Event::Interrupted(thread)),
+                }
+            }
+            Report::Event(libc::PTRACE_EVENT_EXEC, _) => {
+                (state.restart, state.handler_stops_left) = (Restart::default(), 0);
+                self.stopped = Some((thread, Stop::Exec));
+                let former_tid = thread.event_thread().ok()?;
+                if former_tid != tid {
+                    self.threads.remove(&former_tid);
+                }
+                Some(Event::Executed { thread, former_tid })
+            }
+            Report::Event(libc::PTRACE_EVENT_EXIT, _) => Some(Event::Exiting(thread)),
+            Report::Event(libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK, _) => self.spawn(thread),
+            _ => None,
+        }
+    }
+
+    fn spawn(&mut self, parent: Tracee) -> Option<Event> {
+        let tid = parent.event_thread().ok()?;
+        let is_thread = Tracee { pid: parent.pid, tid }.send(0).err().is_none_or(|error| error.raw_os_error() != Some(libc::ESRCH));
+        let child = Tracee { pid: if is_thread { parent.pid } else { tid }, tid };
+        self.threads.insert(tid, Thread { pid: child.pid, ..Thread::default() });
+        self.replayed.extend(self.early.remove(&tid).map(|(_, report)| (tid, report)));
+        Some(Event::Spawned { parent, child })
+    }
+
+    fn end(&mut self, thread: Tracee, ending: Ending) -> Option<Event> {
+        let is_root = thread == self.root && !self.root_has_ended;
+        self.stopped = Some((thread, Stop::Dead));
+        if !is_root && !self.threads.contains_key(&thread.tid) {
+            // It was killed before its parent reported it.
+            self.early.insert(thread.tid, (Instant::now(), Report::Killed(libc::SIGKILL)));
+            return None;
+        }
+        self.root_has_ended |= is_root;
+        self.remove(thread);
+        Some(Event::Ended { thread, ending })
+    }
+}

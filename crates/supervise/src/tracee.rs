@@ -1,0 +1,180 @@
+//! The ptrace and wait calls, behind safe types.
+
+use std::io;
+use std::mem::MaybeUninit;
+
+use crate::TargetAddress;
+use crate::arch::Registers;
+
+pub type Pid = libc::pid_t;
+
+/// A thread, and the process that it belongs to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Tracee {
+    pub pid: Pid,
+    pub tid: Pid,
+}
+
+/// A `siginfo_t`, by the 64-bit layout that the kernel's ABI fixes.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+pub struct Signal {
+    pub number: i32,
+    error: i32,
+    pub code: i32,
+    _padding: i32,
+    /// The faulting address, or the sender's process and user.
+    subject: u64,
+    status: i32,
+    rest: [i32; 25],
+}
+
+const _: () = assert!(size_of::<Signal>() == size_of::<libc::siginfo_t>());
+
+impl Signal {
+    /// The signals that an instruction can raise.
+    pub const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
+
+    pub(crate) const NONE: Self = Self { number: 0, error: 0, code: 0, _padding: 0, subject: 0, status: 0, rest: [0; 25] };
+
+    /// The bit for a signal in a mask.
+    pub const fn bit(number: i32) -> u64 {
+        1 << (number - 1)
+    }
+
+    pub fn is_fault(&self) -> bool {
+        self.code > 0 && Self::FAULTS.contains(&self.number)
+    }
+
+    pub fn address(&self) -> TargetAddress {
+        TargetAddress(self.subject)
+    }
+
+    pub fn set_address(&mut self, address: TargetAddress) {
+        self.subject = address.0;
+    }
+
+    pub(crate) fn sender(&self) -> Pid {
+        self.subject as Pid
+    }
+}
+
+/// What `waitid` says of a thread.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Report {
+    Exited(i32),
+    Killed(i32),
+    /// A child that is not traced has stopped by this signal.
+    Stopped(i32),
+    Signal(i32),
+    SystemCall,
+    /// A `PTRACE_EVENT_*`, and the signal that goes with it.
+    Event(i32, i32),
+}
+
+/// Looks at a report from `tid`, or from any thread, without waiting. A report that is not taken stays with the
+/// kernel, so a thread keeps its signal if informer dies.
+pub(crate) fn report(tid: Option<Pid>, take: bool) -> Option<(Pid, Report)> {
+    let (kind, id) = tid.map_or((libc::P_ALL, 0), |tid| (libc::P_PID, tid as libc::id_t));
+    let flags = libc::WEXITED | libc::WSTOPPED | libc::__WALL | libc::WNOHANG | if take { 0 } else { libc::WNOWAIT };
+    let mut info = Signal::NONE;
+    // SAFETY: `Signal` has the size and alignment of the `siginfo_t` that the kernel fills.
+    if unsafe { libc::waitid(kind, id, (&raw mut info).cast(), flags) } != 0 || info.sender() == 0 {
+        return None;
+    }
+    let report = match (info.code, info.status >> 8, info.status & 0xff) {
+        (libc::CLD_EXITED, _, status) => Report::Exited(status),
+        (libc::CLD_KILLED | libc::CLD_DUMPED, _, signal) => Report::Killed(signal),
+        (libc::CLD_STOPPED, _, signal) => Report::Stopped(signal),
+        (_, 0, signal) if signal == libc::SIGTRAP | 0x80 => Report::SystemCall,
+        (_, 0, signal) => Report::Signal(signal),
+        (_, event, signal) => Report::Event(event, signal),
+    };
+    Some((info.sender(), report))
+}
+
+/// The ptrace requests that pass no memory.
+#[derive(Clone, Copy)]
+#[repr(u32)]
+pub(crate) enum Order {
+    Seize = libc::PTRACE_SEIZE,
+    SetOptions = libc::PTRACE_SETOPTIONS,
+    Continue = libc::PTRACE_CONT,
+    ContinueToSystemCall = libc::PTRACE_SYSCALL,
+    Listen = libc::PTRACE_LISTEN,
+    Interrupt = libc::PTRACE_INTERRUPT,
+    Detach = libc::PTRACE_DETACH,
+}
+
+fn checked(result: libc::c_long) -> io::Result<()> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
+}
+
+impl Tracee {
+    pub fn is_leader(self) -> bool {
+        self.pid == self.tid
+    }
+
+    pub(crate) fn order(self, order: Order, data: i32) -> io::Result<()> {
+        // SAFETY: each of these requests takes `data` as a number.
+        checked(unsafe { libc::ptrace(order as u32, self.tid, 0usize, data as usize) })
+    }
+
+    /// # Safety
+    /// The request fills one whole `T`, given `T`'s size as its address.
+    unsafe fn get<T>(self, request: u32) -> io::Result<T> {
+        let mut value = MaybeUninit::<T>::uninit();
+        // SAFETY: the caller vouches that the kernel fills `value` and no more.
+        unsafe { checked(libc::ptrace(request, self.tid, size_of::<T>(), value.as_mut_ptr())).map(|()| value.assume_init()) }
+    }
+
+    /// # Safety
+    /// The request reads one `T`, given `T`'s size as its address.
+    unsafe fn set<T>(self, request: u32, value: &T) -> io::Result<()> {
+        // SAFETY: the caller vouches that the kernel reads no more than `value`.
+        checked(unsafe { libc::ptrace(request, self.tid, size_of::<T>(), std::ptr::from_ref(value)) })
+    }
+
+    pub fn registers(self) -> io::Result<Registers> {
+        // SAFETY: a 64-bit tracer gets a `user_regs_struct`, whatever the tracee is.
+        unsafe { self.get(libc::PTRACE_GETREGS) }.map(Registers)
+    }
+
+    pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
+        // SAFETY: as for `registers`.
+        unsafe { self.set(libc::PTRACE_SETREGS, &registers.0) }
+    }
+
+    pub fn signal(self) -> io::Result<Signal> {
+        // SAFETY: `Signal` is a `siginfo_t`, and any bits are valid for it.
+        unsafe { self.get(libc::PTRACE_GETSIGINFO) }
+    }
+
+    pub fn set_signal(self, signal: &Signal) -> io::Result<()> {
+        // SAFETY: as for `signal`.
+        unsafe { self.set(libc::PTRACE_SETSIGINFO, signal) }
+    }
+
+    pub fn signal_mask(self) -> io::Result<u64> {
+        // SAFETY: the kernel's mask is 64 bits.
+        unsafe { self.get(libc::PTRACE_GETSIGMASK) }
+    }
+
+    /// A signal that is blocked at its own stop and then passed on goes back into the kernel's queue.
+    pub fn set_signal_mask(self, mask: u64) -> io::Result<()> {
+        // SAFETY: as for `signal_mask`.
+        unsafe { self.set(libc::PTRACE_SETSIGMASK, &mask) }
+    }
+
+    /// The new thread at a clone, or the thread's former id at an exec.
+    pub(crate) fn event_thread(self) -> io::Result<Pid> {
+        // SAFETY: the message is an `unsigned long`.
+        unsafe { self.get::<libc::c_ulong>(libc::PTRACE_GETEVENTMSG) }.map(|message| message as Pid)
+    }
+
+    /// Signal 0 only tests that the thread is in the process.
+    pub(crate) fn send(self, signal: i32) -> io::Result<()> {
+        // SAFETY: it passes no memory.
+        checked(unsafe { libc::syscall(libc::SYS_tgkill, self.pid, self.tid, signal) })
+    }
+}

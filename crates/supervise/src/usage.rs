@@ -1,0 +1,61 @@
+//! What one process has used itself, leaving out its children.
+
+use std::io;
+use std::time::Duration;
+
+use nix::sys::resource::{UsageWho, getrusage};
+use nix::sys::time::TimeValLike;
+use nix::time::ClockId;
+
+use crate::proc::Fields;
+use crate::{Pid, Tracee};
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct CpuTime {
+    pub user: Duration,
+    pub system: Duration,
+}
+
+/// The kernel's three CPU clocks of a process, from `posix-timers_types.h`.
+#[derive(Clone, Copy)]
+enum Clock {
+    SampledBoth = 0,
+    SampledUser = 1,
+    Exact = 2,
+}
+
+fn read_clock(pid: Pid, clock: Clock) -> io::Result<Duration> {
+    Ok(ClockId::from_raw(!pid << 3 | clock as i32).now()?.into())
+}
+
+/// Works until the process is reaped. The sum is exact. It is split as the kernel splits it, by timer samples.
+pub fn cpu_time(pid: Pid) -> io::Result<CpuTime> {
+    let (total, sampled) = (read_clock(pid, Clock::Exact)?, read_clock(pid, Clock::SampledBoth)?);
+    if sampled.is_zero() {
+        return Ok(CpuTime { user: total, system: Duration::ZERO });
+    }
+    let user = total.mul_f64(read_clock(pid, Clock::SampledUser)?.div_duration_f64(sampled).min(1.0)).min(total);
+    Ok(CpuTime { user, system: total - user })
+}
+
+/// The kernel's own total for the command and all that it has waited for.
+pub fn reaped_cpu_time() -> io::Result<CpuTime> {
+    let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
+    let [user, system] = [usage.user_time(), usage.system_time()].map(|time| Duration::from_micros(time.num_microseconds() as u64));
+    Ok(CpuTime { user, system })
+}
+
+/// Bytes through `read`, `write` and their kin, to any kind of file.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Transferred {
+    pub read: u64,
+    pub written: u64,
+}
+
+impl Tracee {
+    /// For this thread alone: the process's own file adds the children that it has reaped.
+    pub fn transferred(self) -> Option<Transferred> {
+        let fields = Fields::read(format!("/proc/{}/task/{}/io", self.pid, self.tid)).ok()?;
+        Some(Transferred { read: fields.number("rchar")?, written: fields.number("wchar")? })
+    }
+}
