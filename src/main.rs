@@ -1,6 +1,8 @@
 //! The command line: arguments, messages and the exit status.
 
 mod commands;
+mod recorded;
+mod terminal;
 
 use std::process::ExitCode;
 
@@ -16,22 +18,48 @@ struct CommandLine {
 
 #[derive(Subcommand)]
 enum Command {
+    Trace(commands::trace::Arguments),
+    Replay(commands::replay::Arguments),
+    Report(commands::report::Arguments),
+    Time(commands::time::Arguments),
+    Heap(commands::heap::Arguments),
     Probe(commands::probe::Arguments),
     Check(commands::check::Arguments),
     Gotcha(commands::gotcha::Arguments),
 }
 
-/// As with `env`, a command that runs a target keeps the low statuses for that target.
+/// As with `env`, a command that runs a target leaves the low statuses to that target.
+const RUNS_A_TARGET: [&str; 4] = ["trace", "time", "heap", "probe"];
 const OWN_FAILURE: u8 = 125;
+const CANNOT_RUN: u8 = 126;
+const NOT_FOUND: u8 = 127;
 
 fn main() -> ExitCode {
-    let (result, failure) = match CommandLine::parse().command {
-        Command::Probe(arguments) => (commands::probe::run(arguments), OWN_FAILURE),
-        Command::Check(arguments) => (commands::check::run(arguments), 1),
-        Command::Gotcha(arguments) => (commands::gotcha::run(arguments), 1),
+    let runs_a_target = std::env::args_os().nth(1).is_some_and(|word| RUNS_A_TARGET.iter().any(|name| word == *name));
+    let failure = if runs_a_target { OWN_FAILURE } else { 1 };
+    let command = match CommandLine::try_parse() {
+        Ok(line) => line.command,
+        Err(error) => {
+            _ = error.print();
+            return ExitCode::from(if error.use_stderr() { failure } else { 0 });
+        }
+    };
+    let result = match command {
+        Command::Trace(arguments) => commands::trace::run(arguments),
+        Command::Replay(arguments) => commands::replay::run(arguments),
+        Command::Report(arguments) => commands::report::run(arguments),
+        Command::Time(arguments) => commands::time::run(arguments),
+        Command::Heap(arguments) => commands::heap::run(arguments),
+        Command::Probe(arguments) => commands::probe::run(arguments),
+        Command::Check(arguments) => commands::check::run(arguments),
+        Command::Gotcha(arguments) => commands::gotcha::run(arguments),
     };
     result.unwrap_or_else(|error| {
-        eprintln!("informer: {error:#}");
-        ExitCode::from(failure)
+        terminal::say(&format!("{error:#}"));
+        ExitCode::from(match error.downcast_ref() {
+            Some(observe::Error::Launch(observe::LaunchError::NotFound { .. })) => NOT_FOUND,
+            Some(observe::Error::Launch(observe::LaunchError::CannotRun { .. })) => CANNOT_RUN,
+            _ => failure,
+        })
     })
 }

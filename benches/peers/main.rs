@@ -1,14 +1,18 @@
 //! Runs each tool beside its peer and prints the ratios. `cargo bench -- NAME` runs one group.
 
+mod heap;
 mod measure;
 mod probe;
+mod time;
+mod trace;
 mod wrap;
 
 use measure::Bench;
 
 type Group = fn(&mut Bench) -> anyhow::Result<()>;
 
-const GROUPS: [(&str, Group); 2] = [("wrap", wrap::run), ("probe", probe::run)];
+const GROUPS: [(&str, Group); 5] =
+    [("trace", trace::run), ("time", time::run), ("heap", heap::run), ("wrap", wrap::run), ("probe", probe::run)];
 
 fn main() -> anyhow::Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -2,4 +2,9 @@
 
 pub mod check;
 pub mod gotcha;
+pub mod heap;
 pub mod probe;
+pub mod replay;
+pub mod report;
+pub mod time;
+pub mod trace;

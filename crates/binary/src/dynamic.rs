@@ -49,7 +49,8 @@ impl Dynamic {
         };
 
         let mut relocations = Vec::new();
-        let jump_slots = (value(elf::DT_PLTREL) == Some(elf::DT_RELA.into())).then_some((elf::DT_JMPREL, elf::DT_PLTRELSZ));
+        let jump_slots =
+            (value(elf::DT_PLTREL) == Some(elf::DT_RELA.into())).then_some((elf::DT_JMPREL, elf::DT_PLTRELSZ));
         for (start, size) in jump_slots.into_iter().chain([(elf::DT_RELA, elf::DT_RELASZ)]) {
             let count = value(size).unwrap_or(0) as usize / size_of::<Header::Rela>();
             for entry in table(start).read_slice_at::<Header::Rela>(0, count).map_err(|()| damaged("relocations"))? {

@@ -184,7 +184,11 @@ pub(crate) fn bytes_from<'a>(data: &'a [u8], segments: &[Segment], address: Modu
     data.get(segment.file_range.clone())?.get((address - segment.address) as usize..)
 }
 
-fn segment(program: &impl ProgramHeader<Endian = Endianness>, endian: Endianness, data: &[u8]) -> Result<Segment, Error> {
+fn segment(
+    program: &impl ProgramHeader<Endian = Endianness>,
+    endian: Endianness,
+    data: &[u8],
+) -> Result<Segment, Error> {
     let (offset, size) = program.file_range(endian);
     let (address, memory_size): (u64, u64) = (program.p_vaddr(endian).into(), program.p_memsz(endian).into());
     // A separate debug file keeps the headers of segments whose bytes it leaves out.

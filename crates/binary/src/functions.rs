@@ -85,7 +85,8 @@ fn rank(symbol: &Symbol) -> impl Ord {
 
 fn code_ranges(elf: &Elf) -> Vec<Range<ModuleAddress>> {
     let segments = elf.segments.iter().filter(|segment| segment.executable);
-    let segments: Vec<_> = segments.map(|segment| segment.address..segment.address + segment.file_range.len() as u64).collect();
+    let segments: Vec<_> =
+        segments.map(|segment| segment.address..segment.address + segment.file_range.len() as u64).collect();
     let mut ranges: Vec<_> = if elf.sections.is_empty() {
         segments
     } else {

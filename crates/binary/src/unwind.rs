@@ -2,7 +2,9 @@
 
 use std::ops::Range;
 
-use gimli::{BaseAddresses, CallFrameInstruction, CieOrFde, DwEhPe, EhFrame, EhFrameHdr, Pointer, Reader, UnwindSection};
+use gimli::{
+    BaseAddresses, CallFrameInstruction, CieOrFde, DwEhPe, EhFrame, EhFrameHdr, Pointer, Reader, UnwindSection,
+};
 
 use crate::{Elf, Error, Machine, ModuleAddress};
 

@@ -50,7 +50,8 @@ impl Clock {
             let elapsed = time.duration_since(self.start).as_nanos();
             self.anchor_ns = if self.ns_per_tick == 0 { elapsed as u64 } else { self.ns_at(ticks) };
             self.anchor_ticks = ticks.max(self.start_ticks);
-            self.ns_per_tick = ((elapsed << FRACTION_BITS) / u128::from(ticks.saturating_sub(self.start_ticks).max(1))) as u64;
+            self.ns_per_tick =
+                ((elapsed << FRACTION_BITS) / u128::from(ticks.saturating_sub(self.start_ticks).max(1))) as u64;
         }
     }
 
@@ -58,7 +59,8 @@ impl Clock {
     #[inline(always)]
     pub fn ns_at(&self, ticks: u64) -> u64 {
         let whole = self.horizon_ticks.wrapping_sub(self.horizon_ticks.wrapping_sub(ticks) & Unit::TICKS_MASK);
-        let since_anchor = i128::from(whole.wrapping_sub(self.anchor_ticks) as i64) * i128::from(self.ns_per_tick as i64);
+        let since_anchor =
+            i128::from(whole.wrapping_sub(self.anchor_ticks) as i64) * i128::from(self.ns_per_tick as i64);
         self.anchor_ns.saturating_add_signed((since_anchor >> FRACTION_BITS) as i64)
     }
 

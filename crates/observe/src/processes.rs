@@ -57,7 +57,8 @@ impl Processes {
         };
         self.started += 1;
         let transferred = Some(Transferred::default());
-        self.live.insert(child.pid, Live { record, counted: CpuTime::default(), threads: vec![child.tid], transferred });
+        self.live
+            .insert(child.pid, Live { record, counted: CpuTime::default(), threads: vec![child.tid], transferred });
     }
 
     pub fn knows(&self, pid: Pid) -> bool {
@@ -157,7 +158,8 @@ impl Processes {
 
 impl Live {
     fn used(&self) -> CpuTime {
-        let [user, system] = [self.record.user_ns, self.record.system_ns].map(|ns| std::time::Duration::from_nanos(ns.unwrap_or(0)));
+        let [user, system] =
+            [self.record.user_ns, self.record.system_ns].map(|ns| std::time::Duration::from_nanos(ns.unwrap_or(0)));
         CpuTime { user, system }
     }
 
@@ -168,7 +170,8 @@ impl Live {
         let new = (now.user + now.system).saturating_sub(self.counted.user + self.counted.system);
         let user = now.user.saturating_sub(self.counted.user).min(new);
         let in_ns = |times: [std::time::Duration; 2]| times.map(|time| Some(time.as_nanos() as u64));
-        [self.record.user_ns, self.record.system_ns] = in_ns([self.counted.user + user, self.counted.system + (new - user)]);
+        [self.record.user_ns, self.record.system_ns] =
+            in_ns([self.counted.user + user, self.counted.system + (new - user)]);
         if let Some(image) = self.record.images.last_mut() {
             [image.user_ns, image.system_ns] = in_ns([user, new - user]);
         }
@@ -181,7 +184,8 @@ impl Live {
 
     fn add_transferred(&mut self, thread: Tracee) {
         let both = self.transferred.and_then(|sum| Some((sum, thread.transferred()?)));
-        self.transferred = both.map(|(sum, own)| Transferred { read: sum.read + own.read, written: sum.written + own.written });
+        self.transferred =
+            both.map(|(sum, own)| Transferred { read: sum.read + own.read, written: sum.written + own.written });
     }
 
     fn finish(self, end_ns: Option<u64>) -> Process {

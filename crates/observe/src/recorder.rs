@@ -68,7 +68,8 @@ impl Unclaimed {
             (File::options().write(true).custom_flags(libc::O_NOCTTY).open(&destination.path)?, None)
         } else {
             // It is readable only by its owner, since it holds the program's arguments and output.
-            let folder = destination.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+            let folder =
+                destination.path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
             let open = |path: &Path| File::options().write(true).create_new(true).mode(0o600).open(path);
             let (file, path) = tempfile::Builder::new().prefix(".informer-").make_in(folder, open)?.into_parts();
             (file, Some(path))
@@ -151,14 +152,16 @@ impl Scribe {
         for message in messages {
             match message {
                 Message::Events(chunk, count) => self.write_within_limit(&chunk, count),
-                Message::Records(pending) => match &mut pending.into_iter().map(|record| self.complete(record)).collect::<Vec<_>>()[..] {
-                    [Record::End(end)] => {
-                        end.lost_events += self.lost_events;
-                        end.stopped_early = self.stopped_early.clone();
-                        self.write(&Chunk::of_records([&Record::End(end.clone())]), u64::MAX);
+                Message::Records(pending) => {
+                    match &mut pending.into_iter().map(|record| self.complete(record)).collect::<Vec<_>>()[..] {
+                        [Record::End(end)] => {
+                            end.lost_events += self.lost_events;
+                            end.stopped_early = self.stopped_early.clone();
+                            self.write(&Chunk::of_records([&Record::End(end.clone())]), u64::MAX);
+                        }
+                        records => self.write_within_limit(&Chunk::of_records(&*records), records.len() as u64),
                     }
-                    records => self.write_within_limit(&Chunk::of_records(&*records), records.len() as u64),
-                },
+                }
             }
         }
         Closed { size: self.writer.size(), stopped_early: self.stopped_early }
@@ -190,7 +193,9 @@ impl Scribe {
                 self.destination.listener.iter_mut().for_each(|listener| listener(chunk));
                 return true;
             }
-            Ok(Written::OverLimit) => format!("it reached its size limit of {} bytes (--max-size)", self.destination.size_limit),
+            Ok(Written::OverLimit) => {
+                format!("it reached its size limit of {} bytes (--max-size)", self.destination.size_limit)
+            }
             Err(error) => {
                 self.is_broken = true;
                 format!("it could not be written: {error}")

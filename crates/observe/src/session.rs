@@ -99,7 +99,10 @@ pub(crate) fn run<T: Tool, R: Send>(
         Ok((outcome, conclude(tool)))
     };
     std::thread::scope(|scope| {
-        let thread = std::thread::Builder::new().name("supervisor".into()).stack_size(64 << 20).spawn_scoped(scope, supervise)?;
+        let thread = std::thread::Builder::new()
+            .name("supervisor".into())
+            .stack_size(64 << 20)
+            .spawn_scoped(scope, supervise)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })
 }
@@ -136,7 +139,14 @@ fn supervise(
         cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
     }));
     log.recorder.iter_mut().for_each(Recorder::flush);
-    let mut session = Session { supervisor, engine, log, processes: Processes::default(), tracers: FxHashMap::default(), ended: None };
+    let mut session = Session {
+        supervisor,
+        engine,
+        log,
+        processes: Processes::default(),
+        tracers: FxHashMap::default(),
+        ended: None,
+    };
     session.begin(run);
     session.run_to_end(run.wait);
     Ok(session.finish())
@@ -238,15 +248,22 @@ impl Session<'_> {
         self.engine.iter_mut().for_each(|engine| engine.program_ended(thread, former_tid, &mut self.log));
         let file = std::fs::metadata(thread.executable_link()).ok();
         let Some((executable, file)) = executable.zip(file) else {
-            return self.processes.mark(thread.pid, "its program is not readable, so it ran without any privileges that it sets");
+            return self
+                .processes
+                .mark(thread.pid, "its program is not readable, so it ran without any privileges that it sets");
         };
         if thread.lost_privileges(&file) {
             return self.restore_privileges(thread, &executable);
         }
-        if self.engine.as_mut().is_some_and(|engine| engine.program_started(thread, &executable, &mut self.supervisor, &mut self.log)) {
+        if self
+            .engine
+            .as_mut()
+            .is_some_and(|engine| engine.program_started(thread, &executable, &mut self.supervisor, &mut self.log))
+        {
             return;
         }
-        let tracing = self.tracers.entry((file.dev(), file.ino(), file.ctime_nsec())).or_insert_with(|| tracing(thread));
+        let tracing =
+            self.tracers.entry((file.dev(), file.ino(), file.ctime_nsec())).or_insert_with(|| tracing(thread));
         match tracing {
             Tracing::Nothing => self.supervisor.follow_children(thread, true),
             Tracing::Children => {
@@ -262,7 +279,9 @@ impl Session<'_> {
 
     fn restore_privileges(&mut self, thread: Tracee, executable: &Path) {
         match self.supervisor.repeat_exec_untraced(thread, executable.as_os_str().as_bytes()) {
-            Ok(()) => self.processes.let_go(thread.pid, "it is setuid or has capabilities, which tracing would take away"),
+            Ok(()) => {
+                self.processes.let_go(thread.pid, "it is setuid or has capabilities, which tracing would take away")
+            }
             Err(error) => self.log.notice(format!("{} ran without its privileges: {error}.", text(executable))),
         }
     }
@@ -287,7 +306,11 @@ impl Session<'_> {
             user_ns: kernel_total.user.as_nanos() as u64,
             system_ns: kernel_total.system.as_nanos() as u64,
         };
-        let (recording_size, stopped_early) = self.log.recorder.map(|recorder| recorder.close(end)).map_or((0, None), |closed| (closed.size, closed.stopped_early));
+        let (recording_size, stopped_early) = self
+            .log
+            .recorder
+            .map(|recorder| recorder.close(end))
+            .map_or((0, None), |closed| (closed.size, closed.stopped_early));
         let exit = self.ended.map_or(Exit::Signal(libc::SIGKILL), |(_, exit)| exit);
         Outcome { exit, processes, recording_size, stopped_early, notices: self.log.notices }
     }

@@ -1,8 +1,8 @@
 //! `time`: the process records alone. Nothing is put into the target.
 
+use crate::Destination;
 use crate::session::{self, Error, Outcome, Run};
 use crate::trace::Trace;
-use crate::Destination;
 
 /// This must come before any other thread starts.
 pub fn record(run: &Run, destination: Destination) -> Result<Outcome, Error> {

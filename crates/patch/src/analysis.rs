@@ -71,7 +71,8 @@ pub struct Analysis<'a> {
 impl<'a> Analysis<'a> {
     pub fn of(code: &'a Code<'a>) -> Result<Self, Skip> {
         let sections = &code.functions.code;
-        let extent = sections.first().zip(sections.last()).map(|(first, last)| first.start..last.end).unwrap_or_default();
+        let extent =
+            sections.first().zip(sections.last()).map(|(first, last)| first.start..last.end).unwrap_or_default();
         if extent.end - extent.start >= u64::from(LARGEST_MODULE) {
             return Err(Skip::ModuleTooLarge);
         }
@@ -87,12 +88,18 @@ impl<'a> Analysis<'a> {
             flow,
         };
         analysis.gather_functions();
-        analysis.functions = std::mem::take(&mut analysis.functions).into_iter().enumerate().map(|(place, function)| analysis.with_exits(place, function)).collect();
+        analysis.functions = std::mem::take(&mut analysis.functions)
+            .into_iter()
+            .enumerate()
+            .map(|(place, function)| analysis.with_exits(place, function))
+            .collect();
         analysis.system_calls = analysis.find_system_calls();
         let listing = analysis.listing();
         let is_reached = |index: &Index| listing[*index].has(mark::REACHED);
-        let switches = sweep.stack_loads.into_iter().filter(is_reached).filter_map(|index| analysis.stack_switch(index));
-        let block_register_use = sweep.block_register_uses.into_iter().find(is_reached).map(|index| listing.address(index));
+        let switches =
+            sweep.stack_loads.into_iter().filter(is_reached).filter_map(|index| analysis.stack_switch(index));
+        let block_register_use =
+            sweep.block_register_uses.into_iter().find(is_reached).map(|index| listing.address(index));
         (analysis.stack_switches, analysis.block_register_use) = (switches.collect(), block_register_use);
         Ok(analysis)
     }
@@ -134,7 +141,10 @@ impl<'a> Analysis<'a> {
         let ends = [0].into_iter().chain(self.flow.pieces.iter().map(|piece| piece.instructions.end));
         let starts = self.flow.pieces.iter().map(|piece| piece.instructions.start).chain([listing.len()]);
         let outside = ends.zip(starts).flat_map(|(end, start)| end..start).map(|index| &listing[index]);
-        outside.filter(|instruction| instruction.flow != Flow::Padding).map(|instruction| u64::from(instruction.length)).sum()
+        outside
+            .filter(|instruction| instruction.flow != Flow::Padding)
+            .map(|instruction| u64::from(instruction.length))
+            .sum()
     }
 
     pub(crate) fn listing(&self) -> &Listing {
@@ -156,7 +166,9 @@ impl<'a> Analysis<'a> {
     fn callee(&self, index: Index) -> Option<Callee> {
         let (listing, instruction) = (self.listing(), &self.listing()[index]);
         match instruction.flow {
-            Flow::IndirectCall | Flow::IndirectJump if instruction.displacement_at != 0 => Some(Callee::Slot(listing.operand(index))),
+            Flow::IndirectCall | Flow::IndirectJump if instruction.displacement_at != 0 => {
+                Some(Callee::Slot(listing.operand(index)))
+            }
             _ if !instruction.is_direct() => None,
             _ if instruction.target == NONE => self.idioms().linkage_slot(listing.operand(index)).map(Callee::Slot),
             _ => listing[instruction.target].has(mark::ENTRY).then(|| Callee::Direct(listing.operand(index))),
@@ -186,13 +198,17 @@ impl<'a> Analysis<'a> {
                 let elsewhere = |target: Index| self.function_of(target).filter(|&other| other != place);
                 if index + 1 == part.end && instruction.falls_through() {
                     let mut following = std::iter::successors(listing.after(index), |&next| listing.after(next));
-                    function.continues_in.extend(following.find_map(|next| self.function_of(next)).filter(|&other| other != place));
+                    function
+                        .continues_in
+                        .extend(following.find_map(|next| self.function_of(next)).filter(|&other| other != place));
                 }
                 let stays = part.contains(&instruction.target);
                 match instruction.flow {
                     Flow::Return => function.returns.push(listing.address(index)),
                     // A retpoline calls into itself and returns to its real target.
-                    Flow::Call if stays && !listing[instruction.target].has(mark::ENTRY) => function.continues_anywhere = true,
+                    Flow::Call if stays && !listing[instruction.target].has(mark::ENTRY) => {
+                        function.continues_anywhere = true
+                    }
                     Flow::Jump | Flow::Branch | Flow::IndirectJump if !stays => {
                         if let Some(Callee::Slot(slot)) = self.callee(index) {
                             function.continues_through.push(slot);
@@ -219,10 +235,14 @@ impl<'a> Analysis<'a> {
 
     fn find_system_calls(&self) -> Vec<SystemCall> {
         let listing = self.listing();
-        let calls = (0..listing.len()).filter(|&index| listing[index].flow == Flow::SystemCall && listing[index].has(mark::REACHED));
+        let calls = (0..listing.len())
+            .filter(|&index| listing[index].flow == Flow::SystemCall && listing[index].has(mark::REACHED));
         let describe = |index| SystemCall {
             address: listing.address(index),
-            after: listing.after(index).filter(|&next| !listing[next].has(mark::ENTRY)).map(|next| listing.address(next)),
+            after: listing
+                .after(index)
+                .filter(|&next| !listing[next].has(mark::ENTRY))
+                .map(|next| listing.address(next)),
             number: self.idioms().system_call_number(index),
         };
         calls.map(describe).collect()

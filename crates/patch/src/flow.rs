@@ -41,7 +41,12 @@ impl ControlFlow {
         let described = code.functions.list.iter().enumerate();
         let pieces = described.map(|(place, function)| (Some(place), listing.overlapping(&function.range)));
         let pieces = pieces.filter(|(_, instructions)| !instructions.is_empty()).enumerate();
-        let pieces = pieces.map(|(owner, (described_by, instructions))| Piece { instructions, described_by, owner, dispatches: false });
+        let pieces = pieces.map(|(owner, (described_by, instructions))| Piece {
+            instructions,
+            described_by,
+            owner,
+            dispatches: false,
+        });
         let mut flow = Self {
             pieces: pieces.collect(),
             listing,
@@ -130,7 +135,9 @@ impl ControlFlow {
     fn adopt_parts(&mut self, code: &Code<'_>) {
         for place in 0..self.pieces.len() {
             let instructions = self.pieces[place].instructions.clone();
-            let Some(described) = self.pieces[place].described_by.map(|place| &code.functions.list[place]) else { continue };
+            let Some(described) = self.pieces[place].described_by.map(|place| &code.functions.list[place]) else {
+                continue;
+            };
             let start = instructions.start;
             let is_called = self.listing.sources(start).any(|source| self.listing[source].flow == Flow::Call);
             // gcc puts a part's unwind entry straight after its function's, and its code far ahead of it.
@@ -188,7 +195,8 @@ impl ControlFlow {
             if self.pieces[piece.owner].dispatches {
                 tables.insert((table, table));
                 let is_label = |index: Index| piece.instructions.contains(&index);
-                let nearby = user.saturating_sub(200).max(piece.instructions.start)..(user + 200).min(piece.instructions.end);
+                let nearby =
+                    user.saturating_sub(200).max(piece.instructions.start)..(user + 200).min(piece.instructions.end);
                 let labels = self.taken_by(&nearby).filter(|&base| self.listing.at(base).is_some_and(is_label));
                 tables.extend(labels.map(|base| (table, base)));
             }
@@ -200,7 +208,12 @@ impl ControlFlow {
             let targets = entries.map(|&entry| base + i64::from(i32::from_le_bytes(entry)) as u64);
             // An impossible case may point just past the last instruction of the code.
             let is_code = |&target: &ModuleAddress| {
-                self.listing.at(target).or_else(|| self.listing.holding(target + u64::MAX).filter(|&index| self.listing.after(index).is_none())).is_some()
+                self.listing
+                    .at(target)
+                    .or_else(|| {
+                        self.listing.holding(target + u64::MAX).filter(|&index| self.listing.after(index).is_none())
+                    })
+                    .is_some()
             };
             let targets: Vec<_> = targets.take_while(is_code).collect();
             if targets.iter().any(|&target| target != base) {
@@ -223,11 +236,15 @@ impl ControlFlow {
             found.extend(main.filter(|&index| self.piece_of(index).is_none()));
         }
         for &index in &self.pointed_at {
-            let follows_code = || self.listing.before(index).is_some_and(|previous| {
-                matches!(self.listing[previous].flow, Flow::Padding | Flow::Return)
-            });
+            let follows_code = || {
+                self.listing
+                    .before(index)
+                    .is_some_and(|previous| matches!(self.listing[previous].flow, Flow::Padding | Flow::Return))
+            };
             match self.owner_of(index) {
-                Some(owner) if self.pieces[owner].dispatches && !self.listing[index].has(mark::FROZEN) => pending.push(index),
+                Some(owner) if self.pieces[owner].dispatches && !self.listing[index].has(mark::FROZEN) => {
+                    pending.push(index)
+                }
                 None if follows_code() && idioms.starts_like_a_function(index) => found.push(index),
                 _ => {}
             }
@@ -269,7 +286,12 @@ impl ControlFlow {
             let end = next_known.into_iter().chain(starts.get(place + 1).copied()).min().unwrap_or(self.listing.len());
             let dispatches = (start..end).any(|index| self.listing[index].flow == Flow::IndirectJump);
             self.listing[start].marks |= mark::ENTRY;
-            self.pieces.push(Piece { instructions: start..end, described_by: None, owner: self.pieces.len(), dispatches });
+            self.pieces.push(Piece {
+                instructions: start..end,
+                described_by: None,
+                owner: self.pieces.len(),
+                dispatches,
+            });
         }
         let owner_starts: Vec<_> = self.pieces.iter().map(|piece| piece.instructions.start).collect();
         self.pieces.sort_unstable_by_key(|piece| piece.instructions.start);
@@ -287,7 +309,9 @@ impl ControlFlow {
             let labels = piece.into_iter().flat_map(|piece| self.taken_by(&piece.instructions));
             open.extend(labels.filter_map(|label| self.owner_of(self.listing.holding(label)?)));
         }
-        for piece in self.pieces.iter().filter(|piece| self.pieces[piece.owner].dispatches && piece.described_by.is_some()) {
+        for piece in
+            self.pieces.iter().filter(|piece| self.pieces[piece.owner].dispatches && piece.described_by.is_some())
+        {
             let is_unexplained = |index: Index| {
                 let instruction = &self.listing[index];
                 !instruction.has(mark::REACHED | mark::FROZEN) && instruction.flow == Flow::Return
@@ -309,7 +333,8 @@ impl ControlFlow {
         for index in 0..self.listing.len() {
             let instruction = self.listing[index];
             let is_reached = instruction.has(mark::REACHED);
-            let is_unused = !is_reached && !instruction.has(mark::PINNED | mark::FROZEN) && instruction.first_source == NONE;
+            let is_unused =
+                !is_reached && !instruction.has(mark::PINNED | mark::FROZEN) && instruction.first_source == NONE;
             if after_end && is_unused && instruction.flow == Flow::Padding && self.listing.before(index).is_some() {
                 self.listing[index].marks |= mark::SPARE | mark::LAST;
                 continue;

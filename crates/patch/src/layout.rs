@@ -31,9 +31,13 @@ mod cost {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Landing {
     Near,
-    Short { hop: Offset },
+    Short {
+        hop: Offset,
+    },
     /// A call that ends where the run's own call ended, so that the processor predicts the return.
-    Call { length: u8 },
+    Call {
+        length: u8,
+    },
 }
 
 /// The state of an instruction.
@@ -133,7 +137,8 @@ impl<'a> Layout<'a> {
         }
         let mut runs = Vec::new();
         let firsts = self.extent(site, |index| self.listing.before(index));
-        let spans = firsts.flat_map(|first| self.extent(site, |index| self.listing.after(index)).map(move |last| (first, last)));
+        let spans = firsts
+            .flat_map(|first| self.extent(site, |index| self.listing.after(index)).map(move |last| (first, last)));
         for run in spans.filter_map(|(first, last)| self.assess(first, last)) {
             runs.push(run);
             // Nothing beats a run that costs only its own instructions.
@@ -199,7 +204,9 @@ impl<'a> Layout<'a> {
     fn assess(&self, first: Index, last: Index) -> Option<Run> {
         let listing = self.listing;
         let is_broken = |index: Index| {
-            listing[index].has(mark::PINNED | mark::ENTRY) || listing[index - 1].has(mark::FIXED) || listing[index - 1].is_call()
+            listing[index].has(mark::PINNED | mark::ENTRY)
+                || listing[index - 1].has(mark::FIXED)
+                || listing[index - 1].is_call()
         };
         if (first + 1..=last).any(is_broken) {
             return None;
@@ -213,7 +220,9 @@ impl<'a> Layout<'a> {
         let is_straight = || (first..last).all(|index| matches!(listing[index].flow, Flow::Next | Flow::Padding));
         let continues_run = listing.before(first).is_some_and(|previous| self.is(previous, state::MOVED));
         let (way, mut cost) = match self.room_end(last) - start {
-            _ if moves_call && (NEAR_JUMP..=LONGEST_INSTRUCTION).contains(&length) && is_straight() => (Way::Call, cost::CALL),
+            _ if moves_call && (NEAR_JUMP..=LONGEST_INSTRUCTION).contains(&length) && is_straight() => {
+                (Way::Call, cost::CALL)
+            }
             _ if !is_exposed && !is_entry && continues_run && listing[first].first_source == NONE => (Way::None, 0),
             NEAR_JUMP.. => (Way::Near, 0),
             _ if !is_exposed && !is_entry => (Way::None, 0),
@@ -275,7 +284,8 @@ impl<'a> Layout<'a> {
         // The run is claimed first, so that no donor takes its instructions.
         self.states[run.first as usize..=run.last as usize].iter_mut().for_each(|state| *state |= state::MOVED);
         let is_short = |&&(source, _): &&(Index, Index)| listing[source].displacement_at == 0;
-        let from_branches = strays.iter().filter(is_short).map(|&(source, target)| (listing[source].end(), Some(source), target));
+        let from_branches =
+            strays.iter().filter(is_short).map(|&(source, target)| (listing[source].end(), Some(source), target));
         let from_landing = (run.way == Way::Short).then_some((landing_end, None, run.first));
         let mut hops: Vec<Hop> = Vec::new();
         for (from, source, target) in from_landing.into_iter().chain(from_branches) {
@@ -292,7 +302,8 @@ impl<'a> Layout<'a> {
 
         let follows_hop = listing.before(run.first).is_some_and(|previous| self.is(previous, state::BEHIND_HOP));
         // Without a landing, an entry keeps its bytes for any caller that the analysis missed.
-        let keeps_bytes = !hops.is_empty() || (run.way == Way::None && (follows_hop || listing[run.first].has(mark::ENTRY)));
+        let keeps_bytes =
+            !hops.is_empty() || (run.way == Way::None && (follows_hop || listing[run.first].has(mark::ENTRY)));
         for index in run.first..=run.last {
             let placed = if listing[index].has(mark::FIXED) { state::GUARDED } else { state::MOVED };
             self.states[index as usize] = placed | if keeps_bytes { state::BEHIND_HOP } else { 0 };
@@ -349,7 +360,8 @@ impl<'a> Layout<'a> {
         for first in firsts.take_while(|&first| listing[first].offset <= reach) {
             let row = std::iter::successors(Some(first), |&index| listing.after(index));
             let is_long_enough = |&last: &Index| listing[last].end() - listing[first].offset >= 2 * NEAR_JUMP;
-            let last = row.take_while(|&index| self.is_movable(index) && !listing[index].is_call()).find(is_long_enough);
+            let last =
+                row.take_while(|&index| self.is_movable(index) && !listing[index].is_call()).find(is_long_enough);
             let Some(last) = last else { continue };
             let Some(run) = self.assess(first, last) else { continue };
             // The claimed run may yet be given up, so a donor cannot count on it.

@@ -34,7 +34,8 @@ pub enum Leave {
     Unfinished,
 }
 
-const LEAVES: [Leave; code::LAST_LEAVE as usize + 1] = [Leave::Returned, Leave::Unwound, Leave::Inferred, Leave::Suspended, Leave::Unfinished];
+const LEAVES: [Leave; code::LAST_LEAVE as usize + 1] =
+    [Leave::Returned, Leave::Unwound, Leave::Inferred, Leave::Suspended, Leave::Unfinished];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event<'a> {
@@ -44,13 +45,20 @@ pub enum Event<'a> {
     Reopen(u32),
     /// The innermost function tail-calls this one and gives it its frame, so that a long chain stays shallow.
     Replace(u32),
-    Output { descriptor: u8, text: &'a [u8] },
+    Output {
+        descriptor: u8,
+        text: &'a [u8],
+    },
     /// A signal is delivered.
     Signal(i32),
     /// Comes between the frames that are suspended and those that are reopened.
-    Switch { inferred: bool },
+    Switch {
+        inferred: bool,
+    },
     /// The thread ends, by this signal unless it is 0. Its open frames are left next.
-    End { signal: i32 },
+    End {
+        signal: i32,
+    },
 }
 
 pub struct Encoder {
@@ -166,7 +174,9 @@ impl<'a> Decoder<'a> {
         Some(match code {
             code::REOPEN => Event::Reopen(operand.try_into().ok()?),
             code::REPLACE => Event::Replace(operand.try_into().ok()?),
-            code::OUTPUT => Event::Output { descriptor: operand as u8, text: self.events.split_off(..(operand >> 8) as usize)? },
+            code::OUTPUT => {
+                Event::Output { descriptor: operand as u8, text: self.events.split_off(..(operand >> 8) as usize)? }
+            }
             code::SIGNAL => Event::Signal(operand as i32),
             code::SWITCH => Event::Switch { inferred: operand != 0 },
             code::END => Event::End { signal: operand as i32 },

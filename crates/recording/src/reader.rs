@@ -11,7 +11,9 @@ pub enum Error {
     Unreadable(#[from] io::Error),
     #[error("it is not an informer recording\n  Make one with `informer trace -- COMMAND`.")]
     Foreign,
-    #[error("it is in format version {0}, and this informer reads up to version {FORMAT_VERSION}\n  Use a newer informer.")]
+    #[error(
+        "it is in format version {0}, and this informer reads up to version {FORMAT_VERSION}\n  Use a newer informer."
+    )]
     Newer(u32),
     #[error("it is cut short at byte {0}")]
     Cut(u64),
@@ -38,7 +40,8 @@ impl<R: Read> Reader<R> {
         if header.iter().zip(MAGIC).any(|(&found, wanted)| found != wanted) {
             return Err(Error::Foreign);
         }
-        let version = header.get(MAGIC.len()..).and_then(|version| version.first_chunk()).ok_or(Error::Cut(reader.position))?;
+        let version =
+            header.get(MAGIC.len()..).and_then(|version| version.first_chunk()).ok_or(Error::Cut(reader.position))?;
         match u32::from_le_bytes(*version) {
             FORMAT_VERSION => Ok(reader),
             0 => Err(Error::Foreign),
@@ -69,8 +72,12 @@ impl<R: Read> Reader<R> {
         if chunk::checksum(&header[..HEADER_SIZE - 4], &stored) != checksum {
             return Err(Error::Damaged(start));
         }
-        let kind = ChunkKind::from_code(code).ok_or_else(|| Error::Malformed(format!("a chunk is of unknown kind {code}")))?;
-        let bytes = self.decompressor.decompress(&stored, size as usize).map_err(|error| Error::Malformed(error.to_string()))?;
+        let kind =
+            ChunkKind::from_code(code).ok_or_else(|| Error::Malformed(format!("a chunk is of unknown kind {code}")))?;
+        let bytes = self
+            .decompressor
+            .decompress(&stored, size as usize)
+            .map_err(|error| Error::Malformed(error.to_string()))?;
         Ok(Some(Chunk { kind, bytes }))
     }
 

@@ -25,7 +25,12 @@ impl<W: Write> ChunkWriter<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         let header = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
         output.write_all(&header)?;
-        Ok(Self { output, compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?, stored: Vec::new(), size: header.len() as u64 })
+        Ok(Self {
+            output,
+            compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?,
+            stored: Vec::new(),
+            size: header.len() as u64,
+        })
     }
 
     pub fn size(&self) -> u64 {

@@ -24,7 +24,8 @@ pub enum FunctionOrder {
 
 impl Contents {
     pub(crate) fn called(&self, order: FunctionOrder) -> Vec<(&Function, &Figures)> {
-        let mut rows: Vec<_> = self.functions.iter().zip(&self.profile.functions).filter(|(_, figures)| figures.calls > 0).collect();
+        let mut rows: Vec<_> =
+            self.functions.iter().zip(&self.profile.functions).filter(|(_, figures)| figures.calls > 0).collect();
         rows.sort_by_key(|&(function, figures)| {
             let figure = match order {
                 FunctionOrder::Total => figures.total_ns,
@@ -44,13 +45,26 @@ impl Contents {
     }
 }
 
-pub fn write_functions(contents: &Contents, order: FunctionOrder, limit: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
+pub fn write_functions(
+    contents: &Contents,
+    order: FunctionOrder,
+    limit: usize,
+    palette: Palette,
+    out: &mut dyn Write,
+) -> io::Result<()> {
     let rows = contents.called(order);
-    writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{:>13} {:>10} {:>10}  function", "calls", "total", "self")))?;
+    writeln!(
+        out,
+        "{}",
+        palette.paint(Ink::Heading, format_args!("{:>13} {:>10} {:>10}  function", "calls", "total", "self"))
+    )?;
     for &(function, figures) in rows.iter().take(limit) {
         let bound = if figures.inferred_ends > 0 { "≤" } else { "" };
         let [total, own] = [figures.total_ns, figures.self_ns].map(|time| format!("{bound}{}", duration(time)));
-        let module = || Some(harmless(file_name(&function.module)).into_owned()).filter(|module| !function.name.starts_with(&format!("{module}+")));
+        let module = || {
+            Some(harmless(file_name(&function.module)).into_owned())
+                .filter(|module| !function.name.starts_with(&format!("{module}+")))
+        };
         write!(out, "{:>13} {total:>10} {own:>10}  {}", count(figures.calls), harmless(&function.name))?;
         match contents.place_of(function).or_else(module) {
             Some(place) => writeln!(out, "  {}", palette.paint(Ink::Faint, place))?,
@@ -72,15 +86,36 @@ pub fn write_functions(contents: &Contents, order: FunctionOrder, limit: usize, 
 
 pub fn write_coverage(contents: &Contents, out: &mut dyn Write) -> io::Result<()> {
     let (found, traced) = contents.coverage();
-    writeln!(out, "\nTraced {} of {} in {}.", count(traced), counted(found, "function"), counted(contents.modules.len() as u64, "module"))?;
+    writeln!(
+        out,
+        "\nTraced {} of {} in {}.",
+        count(traced),
+        counted(found, "function"),
+        counted(contents.modules.len() as u64, "module")
+    )?;
     let mut by_reason: BTreeMap<&str, Vec<&Shortfall>> = BTreeMap::new();
-    contents.modules.iter().flat_map(|module| &module.skipped).for_each(|skipped| by_reason.entry(&skipped.reason).or_default().push(skipped));
+    contents
+        .modules
+        .iter()
+        .flat_map(|module| &module.skipped)
+        .for_each(|skipped| by_reason.entry(&skipped.reason).or_default().push(skipped));
     for (reason, skipped) in by_reason {
-        writeln!(out, "{} not traced, because {}:\n  {}", count(skipped.len() as u64), harmless(reason), names(&skipped))?;
+        writeln!(
+            out,
+            "{} not traced, because {}:\n  {}",
+            count(skipped.len() as u64),
+            harmless(reason),
+            names(&skipped)
+        )?;
     }
     let partial: Vec<_> = contents.modules.iter().flat_map(|module| &module.partial).collect();
     if !partial.is_empty() {
-        writeln!(out, "{} counted exactly, but with an exit that takes no site:\n  {}", count(partial.len() as u64), names(&partial))?;
+        writeln!(
+            out,
+            "{} counted exactly, but with an exit that takes no site:\n  {}",
+            count(partial.len() as u64),
+            names(&partial)
+        )?;
     }
     Ok(())
 }

@@ -99,9 +99,32 @@ fn processes<S: Serializer>(processes: &&[Process], serializer: S) -> Result<S::
             None => (None, None),
         };
         let cpu_ns = |image: &Image| Some(image.user_ns?.saturating_add(image.system_ns?));
-        let Process { pid, parent_pid, start_ns, end_ns, user_ns, system_ns, peak_rss_bytes, read_bytes, written_bytes, still_running, .. } = *process;
+        let Process {
+            pid,
+            parent_pid,
+            start_ns,
+            end_ns,
+            user_ns,
+            system_ns,
+            peak_rss_bytes,
+            read_bytes,
+            written_bytes,
+            still_running,
+            ..
+        } = *process;
         ProcessRow {
-            pid, parent_pid, start_ns, end_ns, user_ns, system_ns, peak_rss_bytes, read_bytes, written_bytes, exit, signal, still_running,
+            pid,
+            parent_pid,
+            start_ns,
+            end_ns,
+            user_ns,
+            system_ns,
+            peak_rss_bytes,
+            read_bytes,
+            written_bytes,
+            exit,
+            signal,
+            still_running,
             let_go: process.let_go.as_deref(),
             images: process.images.iter().map(|image| ImageRow { image, cpu_ns: cpu_ns(image) }).collect(),
         }
@@ -124,7 +147,11 @@ pub fn write_json(contents: &Contents, order: FunctionOrder, out: &mut dyn Write
     });
     let name = |function: u32| contents.functions[function as usize].name.as_str();
     let mut edges: BTreeMap<_, u64> = BTreeMap::new();
-    contents.profile.edges.iter().for_each(|(&(caller, callee), calls)| *edges.entry((name(caller), name(callee))).or_default() += calls);
+    contents
+        .profile
+        .edges
+        .iter()
+        .for_each(|(&(caller, callee), calls)| *edges.entry((name(caller), name(callee))).or_default() += calls);
     let missing = |list: fn(&recording::Module) -> &[Shortfall]| {
         let by_module = contents.modules.iter().map(|module| (file_name(&module.path), list(module)));
         by_module.flat_map(|(module, list)| list.iter().map(move |shortfall| Missing { shortfall, module })).collect()

@@ -7,6 +7,7 @@
 mod contents;
 mod functions;
 mod json;
+pub mod processes;
 mod profile;
 mod replay;
 pub mod text;

@@ -79,7 +79,9 @@ impl Profile {
             Event::Enter(function) => self.enter(thread, function, Some(innermost))?,
             Event::Leave(how) => self.leave(thread, how)?,
             Event::Reopen(function) => self.enter(thread, function, None)?,
-            Event::Replace(function) => self.leave(thread, Leave::Returned).and_then(|()| self.enter(thread, function, Some(innermost)))?,
+            Event::Replace(function) => {
+                self.leave(thread, Leave::Returned).and_then(|()| self.enter(thread, function, Some(innermost)))?
+            }
             Event::Switch { inferred } => self.inferred_switches += u64::from(inferred),
             Event::Output { .. } | Event::Signal(_) | Event::End { .. } => {}
         }
@@ -103,7 +105,8 @@ impl Profile {
 
     fn change_caller(&mut self, function: u32, caller: u32) {
         let figures = &mut self.functions[function as usize];
-        let (earlier, calls) = (std::mem::replace(&mut figures.caller, caller), std::mem::take(&mut figures.calls_from_caller));
+        let (earlier, calls) =
+            (std::mem::replace(&mut figures.caller, caller), std::mem::take(&mut figures.calls_from_caller));
         if earlier != NOBODY && calls > 0 {
             *self.edges.entry((earlier, function)).or_default() += calls;
         }

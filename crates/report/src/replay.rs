@@ -25,7 +25,9 @@ pub struct ReplayOptions {
 pub fn replay(input: impl Read + Seek, options: ReplayOptions, out: &mut dyn Write) -> Result<Contents, Error> {
     let mut reader = Reader::new(input)?;
     let mut chunks: Vec<(u32, Position)> = Vec::new();
-    let contents = Contents::read_with(&mut reader, |_, chunk, position| Decoder::new(chunk).map(|calls| chunks.push((calls.thread, position))))?;
+    let contents = Contents::read_with(&mut reader, |_, chunk, position| {
+        Decoder::new(chunk).map(|calls| chunks.push((calls.thread, position)))
+    })?;
     chunks.sort_by_key(|&(thread, _)| thread);
     let mut printer = Printer::new(options);
     for of_thread in chunks.chunk_by(|earlier, later| earlier.0 == later.0) {
@@ -78,9 +80,16 @@ impl Printer {
         Self { options, thread: None, labels: Vec::new() }
     }
 
-    fn print_chunk(&mut self, contents: &Contents, chunk: &Chunk, tree: &mut Tree, out: &mut dyn Write) -> Result<(), Error> {
+    fn print_chunk(
+        &mut self,
+        contents: &Contents,
+        chunk: &Chunk,
+        tree: &mut Tree,
+        out: &mut dyn Write,
+    ) -> Result<(), Error> {
         for function in &contents.functions[self.labels.len()..] {
-            let place = contents.place_of(function).map(|place| format!("  {}", self.options.palette.paint(Ink::Faint, place)));
+            let place =
+                contents.place_of(function).map(|place| format!("  {}", self.options.palette.paint(Ink::Faint, place)));
             self.labels.push((harmless(&function.name).into_owned(), place.unwrap_or_default()));
         }
         let calls = Decoder::new(chunk)?;
@@ -116,7 +125,9 @@ impl Printer {
             write!(out, "{:>4}.{:09} ", line.time_ns / 1_000_000_000, line.time_ns % 1_000_000_000)?;
         }
         let time = match line.content {
-            Content::Close { how: Leave::Inferred, .. } | Content::Leaf { how: Leave::Inferred, .. } => format!("≤{}", duration(line.duration_ns)),
+            Content::Close { how: Leave::Inferred, .. } | Content::Leaf { how: Leave::Inferred, .. } => {
+                format!("≤{}", duration(line.duration_ns))
+            }
             Content::Close { .. } | Content::Leaf { .. } => duration(line.duration_ns),
             _ => String::new(),
         };
@@ -132,18 +143,29 @@ impl Printer {
                 let (name, place) = label(function);
                 writeln!(out, "{name}(){repeats} {{{}{place}", if is_resumed { " (resumed)" } else { "" })
             }
-            Content::Close { function, how } => writeln!(out, "}} {}{}", palette.paint(Ink::Faint, &label(function).0), remark(how)),
-            Content::Leaf { function, how } => writeln!(out, "{}(){repeats}{}{}", label(function).0, remark(how), label(function).1),
+            Content::Close { function, how } => {
+                writeln!(out, "}} {}{}", palette.paint(Ink::Faint, &label(function).0), remark(how))
+            }
+            Content::Leaf { function, how } => {
+                writeln!(out, "{}(){repeats}{}{}", label(function).0, remark(how), label(function).1)
+            }
             Content::Text { descriptor, ref bytes } => {
                 let (ink, stream) = if descriptor == 1 { (Ink::Output, "stdout") } else { (Ink::Errors, "stderr") };
                 writeln!(out, "{}", palette.paint(ink, format_args!("{stream}: {}", harmless(&escape_invalid(bytes)))))
             }
-            Content::Signal(number) => writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- {} is caught", signal_name(number)))),
-            Content::Switch { inferred } => writeln!(out, "-- on another stack{}", if inferred { " (inferred)" } else { "" }),
+            Content::Signal(number) => {
+                writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- {} is caught", signal_name(number))))
+            }
+            Content::Switch { inferred } => {
+                writeln!(out, "-- on another stack{}", if inferred { " (inferred)" } else { "" })
+            }
             Content::Killed { signal, ref frames } => {
                 writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- killed by {}", signal_name(signal))))?;
                 let margin = margin + if self.options.timestamps { 26 } else { 11 };
-                frames.iter().map(|&function| label(function)).try_for_each(|(name, place)| writeln!(out, "{:margin$}   in {name}{place}", ""))
+                frames
+                    .iter()
+                    .map(|&function| label(function))
+                    .try_for_each(|(name, place)| writeln!(out, "{:margin$}   in {name}{place}", ""))
             }
         }
     }

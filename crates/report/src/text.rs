@@ -6,7 +6,9 @@ use std::fmt::{self, Display};
 /// The target's text with its control characters spelled out, so that it cannot move the cursor, set the title or
 /// reorder what follows.
 pub fn harmless(text: &str) -> Cow<'_, str> {
-    let acts = |character: char| character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let acts = |character: char| {
+        character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     if !text.contains(acts) {
         return text.into();
     }
@@ -36,7 +38,8 @@ pub fn shortened(text: &str, width: usize) -> Cow<'_, str> {
 pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>, width: usize) -> String {
     let quote = |word: &str| {
         let word = shortened(word, width.saturating_add(1));
-        let is_plain = !word.is_empty() && word.chars().all(|character| character.is_alphanumeric() || "_-+=%@:,./".contains(character));
+        let is_plain = !word.is_empty()
+            && word.chars().all(|character| character.is_alphanumeric() || "_-+=%@:,./".contains(character));
         if is_plain { word.into_owned() } else { format!("'{}'", harmless(&word).replace('\'', r"'\''")) }
     };
     shortened(&words.into_iter().take(width).map(quote).collect::<Vec<_>>().join(" "), width).into_owned()
@@ -68,7 +71,13 @@ pub fn count(number: u64) -> String {
 
 /// A count and its noun.
 pub fn counted(number: u64, noun: &str) -> String {
-    let ending = if number == 1 { "" } else if noun.ends_with('s') { "es" } else { "s" };
+    let ending = if number == 1 {
+        ""
+    } else if noun.ends_with('s') {
+        "es"
+    } else {
+        "s"
+    };
     format!("{} {noun}{ending}", count(number))
 }
 

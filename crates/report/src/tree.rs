@@ -15,15 +15,32 @@ const WINDOW: usize = 1 << 15;
 const LONGEST_TEXT: usize = 4096;
 
 pub(crate) enum Content {
-    Open { function: u32, is_resumed: bool },
-    Close { function: u32, how: Leave },
+    Open {
+        function: u32,
+        is_resumed: bool,
+    },
+    Close {
+        function: u32,
+        how: Leave,
+    },
     /// A call with nothing inside.
-    Leaf { function: u32, how: Leave },
-    Text { descriptor: u8, bytes: Vec<u8> },
+    Leaf {
+        function: u32,
+        how: Leave,
+    },
+    Text {
+        descriptor: u8,
+        bytes: Vec<u8>,
+    },
     Signal(i32),
-    Switch { inferred: bool },
+    Switch {
+        inferred: bool,
+    },
     /// With the open frames, innermost first.
-    Killed { signal: i32, frames: Vec<u32> },
+    Killed {
+        signal: i32,
+        frames: Vec<u32>,
+    },
 }
 
 pub(crate) struct Line {
@@ -86,8 +103,12 @@ impl Tree {
             Event::Enter(function) => self.open(time_ns, function, false),
             Event::Reopen(function) => self.open(time_ns, function, true),
             Event::Leave(how) => self.close(time_ns, how)?,
-            Event::Replace(function) => self.close(time_ns, Leave::Returned).map(|()| self.open(time_ns, function, false))?,
-            Event::Output { descriptor, text } => text.split_inclusive(|&byte| byte == b'\n').for_each(|piece| self.write(time_ns, descriptor, piece)),
+            Event::Replace(function) => {
+                self.close(time_ns, Leave::Returned).map(|()| self.open(time_ns, function, false))?
+            }
+            Event::Output { descriptor, text } => {
+                text.split_inclusive(|&byte| byte == b'\n').for_each(|piece| self.write(time_ns, descriptor, piece))
+            }
             Event::Signal(number) => self.interject(time_ns, Content::Signal(number)),
             Event::Switch { inferred } => self.interject(time_ns, Content::Switch { inferred }),
             Event::End { signal: 0 } => {}
@@ -139,7 +160,13 @@ impl Tree {
     fn open(&mut self, time_ns: u64, function: u32, is_resumed: bool) {
         let first_line = self.next_line();
         self.push(time_ns, 0, Content::Open { function, is_resumed });
-        self.levels.push(Level { function, first_line, entered_ns: time_ns, is_unique: is_resumed, ..Level::default() });
+        self.levels.push(Level {
+            function,
+            first_line,
+            entered_ns: time_ns,
+            is_unique: is_resumed,
+            ..Level::default()
+        });
     }
 
     fn close(&mut self, time_ns: u64, how: Leave) -> Option<()> {
@@ -154,7 +181,11 @@ impl Tree {
             self.mark_unique();
         } else if self.folds {
             level.settle_last();
-            self.fold(Sibling { first_line: level.first_line, shape: FxBuildHasher.hash_one((function, how as u8, level.shape)), repeats: 1 });
+            self.fold(Sibling {
+                first_line: level.first_line,
+                shape: FxBuildHasher.hash_one((function, how as u8, level.shape)),
+                repeats: 1,
+            });
         }
         Some(())
     }
@@ -162,7 +193,9 @@ impl Tree {
     fn fold(&mut self, call: Sibling) {
         let (length, window_start) = (self.next_line() - call.first_line, self.first_line);
         let Some(parent) = self.levels.last_mut() else { return };
-        let is_twin = |last: &&mut Sibling| last.shape == call.shape && last.first_line >= window_start && last.first_line + length == call.first_line;
+        let is_twin = |last: &&mut Sibling| {
+            last.shape == call.shape && last.first_line >= window_start && last.first_line + length == call.first_line
+        };
         let Some(last) = parent.last.as_mut().filter(is_twin) else {
             parent.settle_last();
             parent.last = Some(call);
@@ -172,7 +205,8 @@ impl Tree {
         let start = last.first_line - window_start;
         self.window[start].repeats += 1;
         for kept in start..start + length {
-            self.window[kept].duration_ns = self.window[kept].duration_ns.saturating_add(self.window[kept + length].duration_ns);
+            self.window[kept].duration_ns =
+                self.window[kept].duration_ns.saturating_add(self.window[kept + length].duration_ns);
         }
         self.window.truncate(start + length);
     }
@@ -182,7 +216,10 @@ impl Tree {
         let stream = usize::from(descriptor != 1);
         let text = piece.strip_suffix(b"\n").unwrap_or(piece);
         let begun = self.unterminated[stream];
-        match begun.and_then(|line| self.window.get_mut(line.checked_sub(self.first_line)?)).map(|line| &mut line.content) {
+        match begun
+            .and_then(|line| self.window.get_mut(line.checked_sub(self.first_line)?))
+            .map(|line| &mut line.content)
+        {
             Some(Content::Text { bytes, .. }) if bytes.len() < LONGEST_TEXT => bytes.extend(text),
             _ if begun.is_some() && text.is_empty() => {}
             _ => {

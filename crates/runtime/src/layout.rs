@@ -112,7 +112,9 @@ pub enum Request {
 
 impl Request {
     pub fn from_code(code: u32) -> Option<Self> {
-        [Self::ModulesChanged, Self::Ptrace, Self::Sandbox, Self::BlockRegister].into_iter().find(|&kind| kind as u32 == code)
+        [Self::ModulesChanged, Self::Ptrace, Self::Sandbox, Self::BlockRegister]
+            .into_iter()
+            .find(|&kind| kind as u32 == code)
     }
 }
 

@@ -35,10 +35,23 @@ pub struct Borrowed<'a> {
 impl Supervisor {
     /// Borrows the thread of an `Executed`, `Started` or `Interrupted` event. A copy of `TRAMPOLINE` must be at
     /// `trampoline`. A system call that the stop has cut returns an error, so it must be the runtime's.
-    pub fn borrow<'a>(&'a mut self, thread: Tracee, memory: &'a Memory, trampoline: TargetAddress) -> io::Result<Borrowed<'a>> {
+    pub fn borrow<'a>(
+        &'a mut self,
+        thread: Tracee,
+        memory: &'a Memory,
+        trampoline: TargetAddress,
+    ) -> io::Result<Borrowed<'a>> {
         let (registers, in_exec) = (thread.registers()?, self.take_exec_stop());
-        let mut borrowed =
-            Borrowed { supervisor: self, thread, memory, trampoline, registers, mask: None, owes_stop: false, is_lost: false };
+        let mut borrowed = Borrowed {
+            supervisor: self,
+            thread,
+            memory,
+            trampoline,
+            registers,
+            mask: None,
+            owes_stop: false,
+            is_lost: false,
+        };
         if in_exec {
             // The exec has yet to return, and would overwrite a register.
             borrowed.run_to_system_call()?;
@@ -63,7 +76,8 @@ impl Supervisor {
         let mut borrowed = self.borrow(thread, &memory, trampoline)?;
         let (at, frame) = borrowed.registers.frame();
         memory.write_words(at, &frame)?;
-        borrowed.registers = borrowed.registers.divert(trampoline, libc::SYS_execve, [name.0, arguments.0, environment.0, 0, 0, 0]);
+        borrowed.registers =
+            borrowed.registers.divert(trampoline, libc::SYS_execve, [name.0, arguments.0, environment.0, 0, 0, 0]);
         drop(borrowed);
         self.release(thread.pid);
         Ok(())
@@ -77,7 +91,8 @@ impl Tracee {
         let mut end = [0; 64];
         for mapping in self.mappings()?.iter().rev().filter(|mapping| mapping.executable && !mapping.shared) {
             let place = TargetAddress(mapping.range.end.0 - TRAMPOLINE.len() as u64);
-            let is_filler = memory.read(TargetAddress(mapping.range.end.0 - end.len() as u64), &mut end).is_ok() && end == [0; 64];
+            let is_filler =
+                memory.read(TargetAddress(mapping.range.end.0 - end.len() as u64), &mut end).is_ok() && end == [0; 64];
             if is_filler && memory.write(place, &TRAMPOLINE).is_ok() {
                 return Ok(place);
             }
@@ -103,7 +118,10 @@ impl Borrowed<'_> {
 
     /// Maps private zeros, exactly at `place` if there is one.
     pub fn map(&mut self, place: Option<TargetAddress>, size: u64, protection: i32) -> io::Result<TargetAddress> {
-        let flags = libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | libc::MAP_NORESERVE | place.map_or(0, |_| libc::MAP_FIXED_NOREPLACE);
+        let flags = libc::MAP_PRIVATE
+            | libc::MAP_ANONYMOUS
+            | libc::MAP_NORESERVE
+            | place.map_or(0, |_| libc::MAP_FIXED_NOREPLACE);
         let arguments = [place.unwrap_or_default().0, size, protection as u64, flags as u64, u64::MAX, 0];
         self.call(libc::SYS_mmap, &arguments).map(TargetAddress)
     }
@@ -116,7 +134,9 @@ impl Borrowed<'_> {
         let mapped = self.call(libc::SYS_mmap, &[0, size, protection, libc::MAP_SHARED as u64, descriptor, 0]);
         self.call(libc::SYS_close, &[descriptor])?;
         // A core file would hold every page, touched or not.
-        self.call(libc::SYS_madvise, &[*mapped.as_ref().unwrap_or(&0), size, libc::MADV_DONTDUMP as u64]).and(mapped).map(TargetAddress)
+        self.call(libc::SYS_madvise, &[*mapped.as_ref().unwrap_or(&0), size, libc::MADV_DONTDUMP as u64])
+            .and(mapped)
+            .map(TargetAddress)
     }
 
     fn scratch(&self) -> TargetAddress {
@@ -137,12 +157,21 @@ impl Borrowed<'_> {
 
     fn receive_through_socket(&mut self, file: BorrowedFd<'_>) -> io::Result<u64> {
         let scratch = self.scratch();
-        self.call(libc::SYS_socketpair, &[libc::AF_UNIX as u64, (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC) as u64, 0, scratch.0])?;
+        self.call(
+            libc::SYS_socketpair,
+            &[libc::AF_UNIX as u64, (libc::SOCK_DGRAM | libc::SOCK_CLOEXEC) as u64, 0, scratch.0],
+        )?;
         let pair = self.memory.read_word(scratch)?;
         let (sender, receiver) = (pair & 0xffff_ffff, pair >> 32);
         let received = copy_descriptor(self.thread, sender).and_then(|socket| {
             let rights = [file.as_raw_fd()];
-            sendmsg::<()>(socket.as_raw_fd(), &[IoSlice::new(&[])], &[ControlMessage::ScmRights(&rights)], MsgFlags::empty(), None)?;
+            sendmsg::<()>(
+                socket.as_raw_fd(),
+                &[IoSlice::new(&[])],
+                &[ControlMessage::ScmRights(&rights)],
+                MsgFlags::empty(),
+                None,
+            )?;
             // A `msghdr` with no data, and room after it for one `cmsghdr` and one descriptor.
             let control = scratch + 56;
             self.memory.write_words(scratch, &[0, 0, 0, 0, control.0, 24, 0, 0, 0, u64::MAX])?;
@@ -161,7 +190,9 @@ impl Borrowed<'_> {
             match self.next_report() {
                 Some(Report::SystemCall) => return Ok(()),
                 Some(Report::Signal(libc::SIGSTOP)) => self.owes_stop = true,
-                Some(Report::Signal(_)) if self.thread.signal()?.is_fault() => return Err(io::Error::other("the call faulted")),
+                Some(Report::Signal(_)) if self.thread.signal()?.is_fault() => {
+                    return Err(io::Error::other("the call faulted"));
+                }
                 Some(Report::Signal(number)) => {
                     let mask = self.thread.signal_mask()?;
                     self.mask.get_or_insert(mask);

@@ -11,12 +11,15 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use crate::tracee::{self, Order, Report};
 use crate::{OwnSignals, Tracee};
 
-pub(crate) const WITHOUT_CHILDREN: i32 = libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACECLONE;
+pub(crate) const WITHOUT_CHILDREN: i32 =
+    libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACECLONE;
 pub(crate) const WITH_CHILDREN: i32 = WITHOUT_CHILDREN | libc::PTRACE_O_TRACEFORK | libc::PTRACE_O_TRACEVFORK;
 
 #[derive(Debug, thiserror::Error)]
 pub enum LaunchError {
-    #[error("cannot find the command {command:?}\n  Check its name and your PATH. A script's interpreter must exist, too.")]
+    #[error(
+        "cannot find the command {command:?}\n  Check its name and your PATH. A script's interpreter must exist, too."
+    )]
     NotFound { command: OsString },
     #[error("cannot run {command:?}: {cause}\n  Check that it is a program and that you may execute it.")]
     CannotRun { command: OsString, cause: io::Error },
@@ -46,7 +49,11 @@ extern "C" fn note_inheritance() {
 
 /// Gives the command at its exec stop or, with the reason, running untraced.
 pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Tracee, Option<io::Error>), LaunchError> {
-    let words = command.iter().map(|word| CString::new(word.as_bytes())).collect::<Result<Vec<_>, _>>().map_err(io::Error::from)?;
+    let words = command
+        .iter()
+        .map(|word| CString::new(word.as_bytes()))
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(io::Error::from)?;
     let pointers: Vec<_> = words.iter().map(|word| word.as_ptr()).chain([std::ptr::null()]).collect();
     let name = command.first().cloned().ok_or_else(|| io::Error::other("the command is empty"))?;
     let ((mut wait_to_go, mut go), (mut failure, mut report_failure)) = (io::pipe()?, io::pipe()?);
@@ -61,7 +68,10 @@ pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Trac
             libc::signal(libc::SIGPIPE, disposition(SIGPIPE_WAS_IGNORED.load(Relaxed)));
             libc::signal(libc::SIGCHLD, disposition(signals.sigchld_was_ignored));
             _ = signals.inherited_mask.thread_set_mask();
-            (0..).zip(&WAS_CLOSED).filter(|(_, was_closed)| was_closed.load(Relaxed)).for_each(|(descriptor, _)| _ = libc::close(descriptor));
+            (0..)
+                .zip(&WAS_CLOSED)
+                .filter(|(_, was_closed)| was_closed.load(Relaxed))
+                .for_each(|(descriptor, _)| _ = libc::close(descriptor));
             libc::execvp(pointers[0], pointers.as_ptr());
             _ = report_failure.write(&nix::errno::Errno::last_raw().to_ne_bytes());
             libc::_exit(127);

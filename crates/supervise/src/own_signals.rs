@@ -10,7 +10,8 @@ use nix::unistd;
 
 use crate::{Pid, Signal, Status};
 
-const ENDING: [i32; 7] = [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
+const ENDING: [i32; 7] =
+    [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
 const STOPPING: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 /// A signal to the whole process group reaches the command within this time, and must not be sent again.
 const SAME_MOMENT: Duration = Duration::from_millis(50);
@@ -77,7 +78,8 @@ impl OwnSignals {
     /// Passes on the signals that were meant for the command and did not reach it.
     pub(crate) fn forward(&mut self, command: Pid) {
         for (_, signal) in self.to_forward.extract_if(.., |(time, _)| time.elapsed() >= SAME_MOMENT) {
-            let is_twin = |(_, seen): &(Instant, Signal)| (seen.number, seen.sender()) == (signal.number, signal.sender());
+            let is_twin =
+                |(_, seen): &(Instant, Signal)| (seen.number, seen.sender()) == (signal.number, signal.sender());
             if let Some(twin) = self.seen_by_command.iter().position(is_twin) {
                 self.seen_by_command.remove(twin);
             } else if !Status::of(command).is_ok_and(|status| status.has_pending(signal.number)) {

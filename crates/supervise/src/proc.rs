@@ -29,7 +29,11 @@ impl Fields {
     }
 
     pub fn word(&self, key: &str) -> Option<&str> {
-        self.0.lines().find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix(':'))?.split_whitespace().next()
+        self.0
+            .lines()
+            .find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix(':'))?
+            .split_whitespace()
+            .next()
     }
 
     pub fn number(&self, key: &str) -> Option<u64> {
@@ -123,7 +127,9 @@ impl Tracee {
         }
         let sets_user = file.mode() & libc::S_ISUID != 0 && file.uid() != user.as_raw();
         let sets_group = file.mode() & libc::S_ISGID != 0 && file.gid() != group.as_raw();
-        let has_capabilities = || xattr::get_deref(self.executable_link(), "security.capability").is_ok_and(|value| value.is_some());
-        (sets_user || sets_group || has_capabilities()) && self.status().is_ok_and(|status| !status.forbids_new_privileges())
+        let has_capabilities =
+            || xattr::get_deref(self.executable_link(), "security.capability").is_ok_and(|value| value.is_some());
+        (sets_user || sets_group || has_capabilities())
+            && self.status().is_ok_and(|status| !status.forbids_new_privileges())
     }
 }

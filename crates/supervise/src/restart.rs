@@ -54,7 +54,9 @@ fn extent(thread: Tracee, registers: &Registers) -> Option<Extent> {
     };
     match number {
         libc::SYS_write | libc::SYS_sendto => bytes(Some(1), 2),
-        libc::SYS_recvfrom if arguments[3] as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL => bytes(Some(1), 2),
+        libc::SYS_recvfrom if arguments[3] as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL => {
+            bytes(Some(1), 2)
+        }
         libc::SYS_read => bytes(Some(1), 2).filter(|_| is_endless()),
         libc::SYS_getrandom => bytes(Some(0), 1),
         libc::SYS_sendfile => bytes(None, 3),
@@ -130,7 +132,9 @@ fn remaining(thread: Tracee, cut: &Registers, extent: Extent, elapsed: Duration)
     };
     match extent {
         Extent::Whole => {}
-        Extent::Milliseconds(at) => arguments[at] = u64::from(arguments[at] as u32).saturating_sub(elapsed.as_millis() as u64),
+        Extent::Milliseconds(at) => {
+            arguments[at] = u64::from(arguments[at] as u32).saturating_sub(elapsed.as_millis() as u64)
+        }
         Extent::Timespec(at) => {
             let memory = Memory::of(thread)?;
             let asked = words(&memory, arguments[at], 2)?;

@@ -31,19 +31,31 @@ pub enum Ending {
 #[derive(Clone, Copy)]
 pub enum Event {
     /// The parent is stopped, and the child has yet to run. A new thread has its parent's `pid`.
-    Spawned { parent: Tracee, child: Tracee },
+    Spawned {
+        parent: Tracee,
+        child: Tracee,
+    },
     /// A child is stopped before its first instruction.
     Started(Tracee),
     /// A new program is stopped before its first instruction. The thread now has its leader's id.
-    Executed { thread: Tracee, former_tid: Pid },
-    Signalled { thread: Tracee, signal: Signal },
+    Executed {
+        thread: Tracee,
+        former_tid: Pid,
+    },
+    Signalled {
+        thread: Tracee,
+        signal: Signal,
+    },
     /// A watched signal handler has returned, and the thread has the registers that the handler left it.
     HandlerReturned(Tracee),
     Interrupted(Tracee),
     /// The thread is stopped on its way out, and still has its memory.
     Exiting(Tracee),
     /// The thread is dead but not reaped. A leader ends last.
-    Ended { thread: Tracee, ending: Ending },
+    Ended {
+        thread: Tracee,
+        ending: Ending,
+    },
     /// The thread runs on untraced.
     Released(Tracee),
     /// informer was told to end after the command had ended.
@@ -91,7 +103,8 @@ impl Supervisor {
     /// Starts the command. All later calls must come from this thread, whose end releases the tree.
     pub fn launch(command: &[OsString], signals: OwnSignals) -> Result<Self, LaunchError> {
         let (root, refusal) = launch::launch(command, &signals)?;
-        let traced = refusal.is_none().then(|| (root.tid, Thread { pid: root.pid, has_started: true, ..Thread::default() }));
+        let traced =
+            refusal.is_none().then(|| (root.tid, Thread { pid: root.pid, has_started: true, ..Thread::default() }));
         Ok(Self {
             root,
             root_has_ended: false,
@@ -165,7 +178,11 @@ impl Supervisor {
         };
         let signal = if let Stop::Signal(signal) = stop { signal } else { 0 };
         // A write raises these two itself, and would do so again.
-        let is_needless = || signal == 0 || (!matches!(signal, libc::SIGPIPE | libc::SIGXFSZ) && thread.status().is_ok_and(|status| status.ignores(signal)));
+        let is_needless = || {
+            signal == 0
+                || (!matches!(signal, libc::SIGPIPE | libc::SIGXFSZ)
+                    && thread.status().is_ok_and(|status| status.ignores(signal)))
+        };
         if matches!(stop, Stop::Interrupt | Stop::Signal(_)) {
             _ = state.restart.begin(thread, is_needless, !is_leaving);
         }
@@ -219,7 +236,10 @@ impl Supervisor {
     /// Lets go of each thread of a process at its next stop.
     pub fn release(&mut self, pid: Pid) {
         self.releasing.insert(pid);
-        let running = self.threads.iter().filter(|&(&tid, state)| state.pid == pid && self.stopped.is_none_or(|(stopped, _)| stopped.tid != tid));
+        let running = self
+            .threads
+            .iter()
+            .filter(|&(&tid, state)| state.pid == pid && self.stopped.is_none_or(|(stopped, _)| stopped.tid != tid));
         running.for_each(|(&tid, _)| self.interrupt(Tracee { pid, tid }));
     }
 
@@ -227,7 +247,9 @@ impl Supervisor {
     /// a remainder running need a stop first, to get their own registers back.
     pub fn finish(mut self) {
         let deadline = Instant::now() + 10 * SETTLING;
-        let unready = |supervisor: &Self| supervisor.threads.values().find(|state| state.restart.is_running()).map(|state| state.pid);
+        let unready = |supervisor: &Self| {
+            supervisor.threads.values().find(|state| state.restart.is_running()).map(|state| state.pid)
+        };
         while let Some(pid) = unready(&self).filter(|_| Instant::now() < deadline) {
             self.release(pid);
             self.next(SETTLING);
@@ -343,14 +365,17 @@ impl Supervisor {
                 Some(Event::Executed { thread, former_tid })
             }
             Report::Event(libc::PTRACE_EVENT_EXIT, _) => Some(Event::Exiting(thread)),
-            Report::Event(libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK, _) => self.spawn(thread),
+            Report::Event(libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK, _) => {
+                self.spawn(thread)
+            }
             _ => None,
         }
     }
 
     fn spawn(&mut self, parent: Tracee) -> Option<Event> {
         let tid = parent.event_thread().ok()?;
-        let is_thread = Tracee { pid: parent.pid, tid }.send(0).err().is_none_or(|error| error.raw_os_error() != Some(libc::ESRCH));
+        let is_thread =
+            Tracee { pid: parent.pid, tid }.send(0).err().is_none_or(|error| error.raw_os_error() != Some(libc::ESRCH));
         let child = Tracee { pid: if is_thread { parent.pid } else { tid }, tid };
         self.threads.insert(tid, Thread { pid: child.pid, ..Thread::default() });
         self.replayed.extend(self.early.remove(&tid).map(|(_, report)| (tid, report)));

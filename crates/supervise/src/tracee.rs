@@ -35,7 +35,8 @@ impl Signal {
     /// The signals that an instruction can raise.
     pub const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 
-    pub(crate) const NONE: Self = Self { number: 0, error: 0, code: 0, _padding: 0, subject: 0, status: 0, rest: [0; 25] };
+    pub(crate) const NONE: Self =
+        Self { number: 0, error: 0, code: 0, _padding: 0, subject: 0, status: 0, rest: [0; 25] };
 
     /// The bit for a signal in a mask.
     pub const fn bit(number: i32) -> u64 {
@@ -125,7 +126,9 @@ impl Tracee {
     unsafe fn get<T>(self, request: u32) -> io::Result<T> {
         let mut value = MaybeUninit::<T>::uninit();
         // SAFETY: the caller vouches that the kernel fills `value` and no more.
-        unsafe { checked(libc::ptrace(request, self.tid, size_of::<T>(), value.as_mut_ptr())).map(|()| value.assume_init()) }
+        unsafe {
+            checked(libc::ptrace(request, self.tid, size_of::<T>(), value.as_mut_ptr())).map(|()| value.assume_init())
+        }
     }
 
     /// # Safety

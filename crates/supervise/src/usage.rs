@@ -41,7 +41,8 @@ pub fn cpu_time(pid: Pid) -> io::Result<CpuTime> {
 /// The kernel's own total for the command and all that it has waited for.
 pub fn reaped_cpu_time() -> io::Result<CpuTime> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
-    let [user, system] = [usage.user_time(), usage.system_time()].map(|time| Duration::from_micros(time.num_microseconds() as u64));
+    let [user, system] =
+        [usage.user_time(), usage.system_time()].map(|time| Duration::from_micros(time.num_microseconds() as u64));
     Ok(CpuTime { user, system })
 }
 

@@ -28,14 +28,16 @@ impl Image {
         let elf = Elf::parse(Path::new("runtime"), PROGRAM.to_vec()).map_err(io::Error::other)?;
         let mut bytes = vec![0; elf.extent().end.0 as usize];
         for segment in &elf.segments {
-            bytes[segment.address.0 as usize..][..segment.file_range.len()].copy_from_slice(&PROGRAM[segment.file_range.clone()]);
+            bytes[segment.address.0 as usize..][..segment.file_range.len()]
+                .copy_from_slice(&PROGRAM[segment.file_range.clone()]);
         }
         let trampoline = bytes.len() as u64;
         bytes.extend(TRAMPOLINE);
         bytes.resize(bytes.len().next_multiple_of(PAGE), 0);
         let library_start = bytes.len() as u64;
         bytes.extend(library);
-        let pointers = elf.dynamic.relocations.iter().map(|relocation| (relocation.slot.0 as usize, relocation.addend as u64));
+        let pointers =
+            elf.dynamic.relocations.iter().map(|relocation| (relocation.slot.0 as usize, relocation.addend as u64));
         let labels = elf.symbols.iter().map(|symbol| (symbol.name.clone(), symbol.address.0 as u32));
         Ok(Self { bytes, pointers: pointers.collect(), labels: labels.collect(), trampoline, library: library_start })
     }

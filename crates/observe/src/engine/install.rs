@@ -50,14 +50,26 @@ impl Installed {
     }
 
     /// Maps the stubs and patches the code, which no thread may be running.
-    pub fn write(&mut self, thread: Tracee, routines: TargetAddress, memory: &Memory, borrowed: &mut Borrowed<'_>) -> io::Result<()> {
+    pub fn write(
+        &mut self,
+        thread: Tracee,
+        routines: TargetAddress,
+        memory: &Memory,
+        borrowed: &mut Borrowed<'_>,
+    ) -> io::Result<()> {
         let module = self.module.clone();
         let Some(plan) = module.plan.as_ref().ok().filter(|plan| !plan.edits.is_empty()) else { return Ok(()) };
         let mut spans = read_spans(plan, &module.file.elf, self.bias, memory)?;
         let code_size = plan.stubs_size() as u64;
         let size = (code_size + (4 * code_size).clamp(PAGE_SIZE, 1 << 20)).next_multiple_of(PAGE_SIZE);
         // Another thread may take the gap first.
-        let mut map = || borrowed.map(Some(find_gap(&thread.mappings()?, &self.extent(), size)?), size, libc::PROT_READ | libc::PROT_EXEC);
+        let mut map = || {
+            borrowed.map(
+                Some(find_gap(&thread.mappings()?, &self.extent(), size)?),
+                size,
+                libc::PROT_READ | libc::PROT_EXEC,
+            )
+        };
         let start = map().or_else(|_| map()).or_else(|_| map())?;
         let placement = Placement { bias: self.bias, stubs: start.0, routines: routines.0 };
         memory.write(start, &plan.stubs(placement))?;
@@ -70,7 +82,11 @@ impl Installed {
                 let (span_start, bytes) = &mut spans[place];
                 let offset = |address: ModuleAddress| (address - *span_start) as usize;
                 edits.iter().for_each(|edit| edit.apply(placement, &mut bytes[offset(edit.address)..]));
-                write_by_pages(memory, TargetAddress((changed.start + self.bias).0), &bytes[offset(changed.start)..offset(changed.end)])?;
+                write_by_pages(
+                    memory,
+                    TargetAddress((changed.start + self.bias).0),
+                    &bytes[offset(changed.start)..offset(changed.end)],
+                )?;
             }
         }
         Ok(())
@@ -103,7 +119,11 @@ fn read_spans(plan: &Plan, elf: &Elf, bias: u64, memory: &Memory) -> io::Result<
         memory.read(TargetAddress((span.start + bias).0), &mut bytes)?;
         let expected = elf.bytes_from(span.start).unwrap_or_default();
         let is_same = bytes.iter().zip(expected).fold(true, |same, (found, expected)| same & (found == expected));
-        if is_same { Ok((span.start, bytes)) } else { Err(io::Error::other("its code in memory differs from the file")) }
+        if is_same {
+            Ok((span.start, bytes))
+        } else {
+            Err(io::Error::other("its code in memory differs from the file"))
+        }
     };
     edits.chunk_by(is_same_write).map(read).collect()
 }
@@ -113,7 +133,9 @@ fn find_gap(mappings: &[Mapping], module: &Range<TargetAddress>, size: u64) -> i
     let lowest = module.end.0.saturating_sub(REACH).max(USER_SPACE.start);
     let highest = module.start.0.saturating_add(REACH).min(USER_SPACE.end);
     let starts = [0].into_iter().chain(mappings.iter().map(|mapping| mapping.range.end.0));
-    let floor = |mapping: &Mapping| mapping.range.start.0.saturating_sub(if mapping.name == Path::new("[stack]") { ROOM_TO_GROW } else { 0 });
+    let floor = |mapping: &Mapping| {
+        mapping.range.start.0.saturating_sub(if mapping.name == Path::new("[stack]") { ROOM_TO_GROW } else { 0 })
+    };
     let gaps = starts.zip(mappings.iter().map(floor).chain([u64::MAX]));
     let places = gaps.filter_map(|(start, end)| {
         // A fixed-address program has its heap just above, and AddressSanitizer's shadow from just under 2 GiB.
@@ -127,12 +149,17 @@ fn find_gap(mappings: &[Mapping], module: &Range<TargetAddress>, size: u64) -> i
 /// What the loader added to the file's addresses, if `mapping` is the code of a whole loaded module.
 pub(super) fn bias(elf: &Elf, mapping: &Mapping, mappings: &[Mapping]) -> Option<u64> {
     let page_of = |offset: usize| offset as u64 & !(PAGE_SIZE - 1);
-    let code = elf.segments.iter().find(|segment| segment.executable && page_of(segment.file_range.start) == mapping.offset)?;
+    let code = elf
+        .segments
+        .iter()
+        .find(|segment| segment.executable && page_of(segment.file_range.start) == mapping.offset)?;
     let bias = mapping.range.start.0.wrapping_sub(code.address.0 & !(PAGE_SIZE - 1));
     let is_mapped = |segment: &binary::Segment| {
         let address = TargetAddress((segment.address + bias).0);
-        let is_it = |other: &Mapping| other.offset.wrapping_add(address - other.range.start) == segment.file_range.start as u64;
-        segment.file_range.is_empty() || mappings.iter().any(|other| other.file == mapping.file && other.range.contains(&address) && is_it(other))
+        let is_it =
+            |other: &Mapping| other.offset.wrapping_add(address - other.range.start) == segment.file_range.start as u64;
+        segment.file_range.is_empty()
+            || mappings.iter().any(|other| other.file == mapping.file && other.range.contains(&address) && is_it(other))
     };
     elf.segments.iter().all(is_mapped).then_some(bias)
 }
@@ -141,8 +168,10 @@ pub(super) fn bias(elf: &Elf, mapping: &Mapping, mappings: &[Mapping]) -> Option
 pub(super) fn open(thread: Tracee, mapping: &Mapping) -> io::Result<File> {
     let process = PathBuf::from(format!("/proc/{}", thread.tid));
     let in_its_root = process.join("root").join(mapping.name.strip_prefix("/").unwrap_or(&mapping.name));
-    let descriptors = std::iter::once_with(|| process.join("fd").read_dir()).flatten().flatten().flatten().map(|entry| entry.path());
-    let mut places = [in_its_root.clone(), mapping.name.clone(), thread.executable_link()].into_iter().chain(descriptors);
+    let descriptors =
+        std::iter::once_with(|| process.join("fd").read_dir()).flatten().flatten().flatten().map(|entry| entry.path());
+    let mut places =
+        [in_its_root.clone(), mapping.name.clone(), thread.executable_link()].into_iter().chain(descriptors);
     let is_it = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.ino() == mapping.file.inode);
     // An overlay file system may show another inode. The code is compared before it is patched.
     File::open(places.find(is_it).unwrap_or(in_its_root))

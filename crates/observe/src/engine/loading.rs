@@ -16,7 +16,13 @@ use crate::session::Log;
 
 impl Engine<'_> {
     /// Sets up a program at its exec stop. Says whether it now has the engine's sites.
-    pub fn program_started(&mut self, thread: Tracee, executable: &Path, supervisor: &mut Supervisor, log: &mut Log) -> bool {
+    pub fn program_started(
+        &mut self,
+        thread: Tracee,
+        executable: &Path,
+        supervisor: &mut Supervisor,
+        log: &mut Log,
+    ) -> bool {
         if self.gate.is_none() || supervisor.is_releasing(thread.pid) {
             return false;
         }
@@ -31,8 +37,15 @@ impl Engine<'_> {
         })
     }
 
-    fn set_up(&mut self, thread: Tracee, executable: &Path, supervisor: &mut Supervisor, log: &mut Log) -> io::Result<bool> {
-        let module = self.modules.get(File::open(thread.executable_link())?, executable, &self.image, self.tool, log)?;
+    fn set_up(
+        &mut self,
+        thread: Tracee,
+        executable: &Path,
+        supervisor: &mut Supervisor,
+        log: &mut Log,
+    ) -> io::Result<bool> {
+        let module =
+            self.modules.get(File::open(thread.executable_link())?, executable, &self.image, self.tool, log)?;
         // Its libraries are left alone too, since they run on its stacks and with its registers.
         if !module.is_some_and(|module| matches!(module.plan, Ok(_) | Err(Refusal::TextRelocations))) {
             return Ok(false);
@@ -49,7 +62,13 @@ impl Engine<'_> {
     }
 
     /// Patches the modules that are new and forgets those that are gone. The thread is stopped.
-    pub(super) fn rescan(&mut self, thread: Tracee, id: SpaceId, supervisor: &mut Supervisor, log: &mut Log) -> io::Result<()> {
+    pub(super) fn rescan(
+        &mut self,
+        thread: Tracee,
+        id: SpaceId,
+        supervisor: &mut Supervisor,
+        log: &mut Log,
+    ) -> io::Result<()> {
         let mappings = thread.mappings()?;
         let fresh = self.find_new_modules(thread, id, &mappings, log);
         if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister))) {
@@ -57,7 +76,8 @@ impl Engine<'_> {
         }
         let sandbox = self.require_no_sandbox(thread);
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
-        let gone: Vec<_> = space.modules.extract_if(.., |module| !mappings.iter().any(|mapping| module.holds(mapping))).collect();
+        let gone: Vec<_> =
+            space.modules.extract_if(.., |module| !mappings.iter().any(|mapping| module.holds(mapping))).collect();
         gone.iter().for_each(|old| self.tool.module_unloaded(id, &old.module.file, old.bias, log));
         if fresh.is_empty() && gone.is_empty() {
             return Ok(());
@@ -74,10 +94,15 @@ impl Engine<'_> {
         }
         for mut new in fresh {
             let borrowed = borrowed.as_mut().map_err(|cause| io::Error::other(cause.clone()));
-            let loaded = borrowed.and_then(|borrowed| new.write(thread, space.runtime.start, &memory, borrowed)).and_then(|()| {
-                let (module, process_page) = (&new.module.file, space.process_page());
-                self.tool.module_loaded(&Loaded { space: id, module, bias: new.bias, memory: &memory, process_page }, log)
-            });
+            let loaded = borrowed
+                .and_then(|borrowed| new.write(thread, space.runtime.start, &memory, borrowed))
+                .and_then(|()| {
+                    let (module, process_page) = (&new.module.file, space.process_page());
+                    self.tool.module_loaded(
+                        &Loaded { space: id, module, bias: new.bias, memory: &memory, process_page },
+                        log,
+                    )
+                });
             if let Err(error) = loaded {
                 // A process that was killed meanwhile needs no notice.
                 thread.registers()?;
@@ -90,7 +115,9 @@ impl Engine<'_> {
 
     fn find_new_modules(&mut self, thread: Tracee, id: SpaceId, mappings: &[Mapping], log: &mut Log) -> Vec<Installed> {
         let mut fresh: Vec<Installed> = Vec::new();
-        for mapping in mappings.iter().filter(|mapping| mapping.executable && !mapping.shared && mapping.file.inode != 0) {
+        for mapping in
+            mappings.iter().filter(|mapping| mapping.executable && !mapping.shared && mapping.file.inode != 0)
+        {
             if self.spaces[&id].modules.iter().chain(&fresh).any(|module| module.holds(mapping)) {
                 continue;
             }
@@ -100,7 +127,9 @@ impl Engine<'_> {
                     let bias = install::bias(&module.file.elf, mapping, mappings)?;
                     Some(Installed { module, identity: mapping.file, bias, stubs: None })
                 })),
-                Err(error) => log.notice(format!("{} is left untouched: it cannot be read: {error}.", text(&mapping.name))),
+                Err(error) => {
+                    log.notice(format!("{} is left untouched: it cannot be read: {error}.", text(&mapping.name)))
+                }
             }
         }
         fresh

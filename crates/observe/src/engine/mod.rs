@@ -20,8 +20,8 @@ use rustc_hash::FxHashMap;
 use supervise::{Event, Gate, Pid, Signal, Status, Supervisor, Tracee, Waker};
 
 use self::image::Image;
-pub(crate) use self::modules::{ModuleFile, Planner};
 use self::modules::Modules;
+pub(crate) use self::modules::{ModuleFile, Planner};
 pub(crate) use self::shared::{Block, Region, Shared};
 use self::signals::{Fate, QueueOrder, Stopped, ThreadSignals};
 use self::space::Space;
@@ -125,7 +125,8 @@ impl<'a> Engine<'a> {
                 return;
             }
             Event::Exiting(thread) => {
-                let memory = self.threads.get(&thread.tid).and_then(|state| self.spaces.get(&state.space)?.memory.as_ref());
+                let memory =
+                    self.threads.get(&thread.tid).and_then(|state| self.spaces.get(&state.space)?.memory.as_ref());
                 return memory.into_iter().for_each(|memory| self.tool.thread_exiting(thread, memory, log));
             }
             Event::Ended { thread, ending } => return self.end_thread(thread.tid, ThreadEnd::Died(ending), log),
@@ -178,7 +179,13 @@ impl<'a> Engine<'a> {
         header.tid.store(tracee.tid as u32, Relaxed);
         header.region.store(space.control.0 + PAGE as u64, Relaxed);
         header.library.store(space.runtime.start.0 + self.image.library, Relaxed);
-        let state = Thread { tracee, space: id, block: block.clone(), signals: ThreadSignals::default(), awaits_release_of: None };
+        let state = Thread {
+            tracee,
+            space: id,
+            block: block.clone(),
+            signals: ThreadSignals::default(),
+            awaits_release_of: None,
+        };
         self.threads.insert(tracee.tid, state);
         self.tool.thread_started(NewThread { tracee, space: id, block, parent, program: space.program.clone() }, log);
         Ok(())
@@ -213,7 +220,13 @@ impl<'a> Engine<'a> {
         thread.set_registers(&registers)
     }
 
-    fn map_blocks_up_to(&mut self, slot: u64, thread: Tracee, id: SpaceId, supervisor: &mut Supervisor) -> io::Result<()> {
+    fn map_blocks_up_to(
+        &mut self,
+        slot: u64,
+        thread: Tracee,
+        id: SpaceId,
+        supervisor: &mut Supervisor,
+    ) -> io::Result<()> {
         self.require_no_sandbox(thread)?;
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         let memory = space.memory()?;
@@ -247,16 +260,37 @@ impl<'a> Engine<'a> {
         }
     }
 
-    fn with_stopped<T>(&mut self, thread: Tracee, act: impl FnOnce(&mut Stopped<'_>) -> io::Result<T>) -> io::Result<Option<T>> {
+    fn with_stopped<T>(
+        &mut self,
+        thread: Tracee,
+        act: impl FnOnce(&mut Stopped<'_>) -> io::Result<T>,
+    ) -> io::Result<Option<T>> {
         let Some(state) = self.threads.get_mut(&thread.tid) else { return Ok(None) };
-        let Some((space, memory)) = self.spaces.get_mut(&state.space).and_then(|space| space.memory.clone().map(|memory| (space, memory))) else {
+        let Some((space, memory)) =
+            self.spaces.get_mut(&state.space).and_then(|space| space.memory.clone().map(|memory| (space, memory)))
+        else {
             return Ok(None);
         };
         let (registers, image) = (thread.registers()?, &self.image);
-        act(&mut Stopped { thread, registers, state: &mut state.signals, block: &state.block, space, memory: &memory, image }).map(Some)
+        act(&mut Stopped {
+            thread,
+            registers,
+            state: &mut state.signals,
+            block: &state.block,
+            space,
+            memory: &memory,
+            image,
+        })
+        .map(Some)
     }
 
-    fn signalled(&mut self, thread: Tracee, signal: Signal, supervisor: &mut Supervisor, log: &mut Log) -> io::Result<()> {
+    fn signalled(
+        &mut self,
+        thread: Tracee,
+        signal: Signal,
+        supervisor: &mut Supervisor,
+        log: &mut Log,
+    ) -> io::Result<()> {
         if !self.threads.contains_key(&thread.tid) {
             return Ok(());
         }
@@ -271,7 +305,9 @@ impl<'a> Engine<'a> {
         })?;
         self.queue_order.pass(thread, signal, matches!(fate, Some(Fate::Held)))?;
         match fate.unwrap_or(Fate::Deliver) {
-            Fate::Held if self.spaces[&self.threads[&thread.tid].space].is_sandboxed() => self.needing_a_stop.push(thread.tid),
+            Fate::Held if self.spaces[&self.threads[&thread.tid].space].is_sandboxed() => {
+                self.needing_a_stop.push(thread.tid)
+            }
             Fate::Held => {}
             Fate::Suppress => supervisor.suppress_signal(),
             Fate::ClockForbidden => {
@@ -296,7 +332,11 @@ fn note_wait(stopped: &Stopped<'_>, supervisor: &mut Supervisor, log: &mut Log) 
     let number = stopped.registers.system_call().filter(|number| supervise::TIMED_WAITS.contains(number));
     if number == Some(header.system_call.load(Relaxed) as i64) {
         log.clock.refresh();
-        let waited = log.clock.duration_of(supervise::arch::ticks().saturating_sub(header.system_call_ticks.load(Relaxed)));
-        Instant::now().checked_sub(waited).into_iter().for_each(|began| supervisor.set_wait_began(stopped.thread, began));
+        let waited =
+            log.clock.duration_of(supervise::arch::ticks().saturating_sub(header.system_call_ticks.load(Relaxed)));
+        Instant::now()
+            .checked_sub(waited)
+            .into_iter()
+            .for_each(|began| supervisor.set_wait_began(stopped.thread, began));
     }
 }

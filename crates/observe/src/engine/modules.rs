@@ -127,7 +127,14 @@ impl Modules {
         Self { known: FxHashMap::default(), debug_folders }
     }
 
-    pub fn get(&mut self, mut file: File, path: &Path, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> io::Result<Option<Rc<Module>>> {
+    pub fn get(
+        &mut self,
+        mut file: File,
+        path: &Path,
+        image: &Image,
+        tool: &mut dyn Tool,
+        log: &mut Log,
+    ) -> io::Result<Option<Rc<Module>>> {
         let about = file.metadata()?;
         let key = (about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec());
         if let Some(known) = self.known.get(&key) {
@@ -183,7 +190,9 @@ fn plan(file: &Arc<ModuleFile>, image: &Image, tool: &mut dyn Tool, log: &mut Lo
     }
     let site = |address, label| Site { address, trigger: Trigger::Always, routine: image.label(label), argument: 0 };
     let hook = file.symbol(LOADER_HOOK).map(|hook| site(hook.address, "modules_changed"));
-    let matters = |number: u64| [PTRACE, PRCTL, ARCH_PRCTL, SECCOMP].contains(&number) || supervise::TIMED_WAITS.contains(&(number as i64));
+    let matters = |number: u64| {
+        [PTRACE, PRCTL, ARCH_PRCTL, SECCOMP].contains(&number) || supervise::TIMED_WAITS.contains(&(number as i64))
+    };
     let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
     let own_sites = hook.into_iter().chain(calls.map(|call| site(call.address, "before_system_call"))).collect();
 
@@ -191,7 +200,10 @@ fn plan(file: &Arc<ModuleFile>, image: &Image, tool: &mut dyn Tool, log: &mut Lo
     tool.instrument(file, &analysis, &mut planner, log);
     let plan = planner.plan.unwrap_or_else(|| patch::plan(&analysis, &planner.own_sites));
     if let (Some(_), Some(Err(skip))) = (hook, plan.outcomes.first()) {
-        log.notice(format!("Libraries that {} loads are left untouched: its hook takes no site ({skip}).", text(&file.elf.path)));
+        log.notice(format!(
+            "Libraries that {} loads are left untouched: its hook takes no site ({skip}).",
+            text(&file.elf.path)
+        ));
     }
     Ok(plan)
 }

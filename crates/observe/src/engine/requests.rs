@@ -30,7 +30,9 @@ impl Engine<'_> {
             for (thread, request) in asking.collect::<Vec<_>>() {
                 match request {
                     Request::Ptrace => self.make_way_for_tracer(thread, supervisor),
-                    Request::BlockRegister => self.give_up_on(thread.tid, "it uses the GS register, which informer needs", log),
+                    Request::BlockRegister => {
+                        self.give_up_on(thread.tid, "it uses the GS register, which informer needs", log)
+                    }
                     Request::ModulesChanged | Request::Sandbox => {}
                 }
                 if !self.needing_a_stop.contains(&thread.tid) {
@@ -56,9 +58,16 @@ impl Engine<'_> {
 
     /// A process can have one tracer, so informer lets go of the one that the thread is about to trace.
     fn make_way_for_tracer(&mut self, thread: Tracee, supervisor: &mut Supervisor) {
-        let Some(state) = self.threads.get_mut(&thread.tid).filter(|state| state.awaits_release_of.is_none()) else { return };
-        let [request, target] = state.block.header().request_arguments.each_ref().map(|argument| argument.load(Relaxed));
-        let wanted = if request == u64::from(libc::PTRACE_TRACEME) { Some(thread.pid) } else { supervisor.process_of(target as Pid) };
+        let Some(state) = self.threads.get_mut(&thread.tid).filter(|state| state.awaits_release_of.is_none()) else {
+            return;
+        };
+        let [request, target] =
+            state.block.header().request_arguments.each_ref().map(|argument| argument.load(Relaxed));
+        let wanted = if request == u64::from(libc::PTRACE_TRACEME) {
+            Some(thread.pid)
+        } else {
+            supervisor.process_of(target as Pid)
+        };
         let Some(pid) = wanted else { return };
         state.awaits_release_of = Some(pid);
         supervisor.release(pid);
@@ -70,7 +79,9 @@ impl Engine<'_> {
             note_wait(stopped, supervisor, log);
             stopped.release_if_waiting()
         })?;
-        let Some((id, block)) = self.threads.get(&thread.tid).map(|state| (state.space, state.block.clone())) else { return Ok(()) };
+        let Some((id, block)) = self.threads.get(&thread.tid).map(|state| (state.space, state.block.clone())) else {
+            return Ok(());
+        };
         let done = match pending(&block) {
             Some(Request::ModulesChanged) => self.rescan(thread, id, supervisor, log),
             Some(Request::Sandbox) => {

@@ -4,9 +4,9 @@
 
 use std::io;
 use std::rc::Rc;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64};
-use std::sync::Arc;
 
 use runtime::layout::{self, Control, PAGE};
 use runtime::ring::{self, UNIT};
@@ -75,13 +75,15 @@ impl Block {
     /// Has untraced code report its next return at this stack pointer.
     pub fn await_return(&self, stack: u64) {
         // SAFETY: the table has a byte for each 16-bit index.
-        unsafe { AtomicU8::from_ptr(self.view.start().add(layout::AWAITED + usize::from(stack as u16))) }.store(1, Relaxed);
+        unsafe { AtomicU8::from_ptr(self.view.start().add(layout::AWAITED + usize::from(stack as u16))) }
+            .store(1, Relaxed);
     }
 
     /// Whole records that are yet to be read, up to the end of their segment.
     pub fn unread(&self) -> &[[u8; UNIT]] {
         let aligned = |offset: u64| offset as usize % ring::SIZE / UNIT * UNIT;
-        let (start, cursor) = (aligned(self.header().consumed.load(Relaxed)), aligned(self.header().cursor.load(Acquire)));
+        let (start, cursor) =
+            (aligned(self.header().consumed.load(Relaxed)), aligned(self.header().cursor.load(Acquire)));
         let segment_end = (start + 1).next_multiple_of(ring::SEGMENT);
         let end = if cursor >= start { cursor.min(segment_end) } else { segment_end };
         // SAFETY: the range is within the ring, and the thread does not write there until it is consumed. A target

@@ -112,11 +112,14 @@ impl Stopped<'_> {
         let (address, runtime) = (self.registers.instruction(), &self.space.runtime);
         if runtime.contains(address) {
             let offset = address - runtime.start;
-            let is_stepped = offset >= self.image.size() || self.image.between("stepped_start", "stepped_end").contains(&offset);
+            let is_stepped =
+                offset >= self.image.size() || self.image.between("stepped_start", "stepped_end").contains(&offset);
             return if is_stepped { Place::Stepped } else { Place::Polled };
         }
         let is_in_stub = self.space.modules.iter().any(|module| {
-            let is_hop = |plan: &patch::Plan| plan.hops.binary_search(&ModuleAddress(address.0.wrapping_sub(module.bias))).is_ok();
+            let is_hop = |plan: &patch::Plan| {
+                plan.hops.binary_search(&ModuleAddress(address.0.wrapping_sub(module.bias))).is_ok()
+            };
             module.stubs.as_ref().is_some_and(|stubs| stubs.contains(address) || module.plan().is_some_and(is_hop))
         });
         if is_in_stub { Place::Stub } else { Place::Program }
@@ -141,10 +144,18 @@ impl Stopped<'_> {
             }
             let (address, mut code) = (self.registers.instruction(), [0; STEP_BYTES]);
             let code = self.memory.read_some(address, &mut code)?;
-            let mut emulated = Emulated { general: self.registers.general().map(|register| *register), flags: self.registers.flags(), memory: self.memory };
+            let mut emulated = Emulated {
+                general: self.registers.general().map(|register| *register),
+                flags: self.registers.flags(),
+                memory: self.memory,
+            };
             match step(code, address.0, &mut emulated) {
                 Step::To(next) => {
-                    self.registers.general().into_iter().zip(emulated.general).for_each(|(register, value)| *register = value);
+                    self.registers
+                        .general()
+                        .into_iter()
+                        .zip(emulated.general)
+                        .for_each(|(register, value)| *register = value);
                     self.registers.set_instruction(TargetAddress(next));
                     self.registers.forget_system_call();
                 }
@@ -161,7 +172,8 @@ impl Stopped<'_> {
         let area = self.area()?;
         if !area.copies.iter().any(|&(_, copied, _)| copied == original) {
             let place = area.spare.start;
-            let copy = Step::copy(code, original.0, place.0, stop.0).filter(|copy| place + copy.len() as u64 <= area.spare.end)?;
+            let copy = Step::copy(code, original.0, place.0, stop.0)
+                .filter(|copy| place + copy.len() as u64 <= area.spare.end)?;
             memory.write(place, &copy).ok()?;
             area.spare.start = place + copy.len() as u64;
             area.copies.push((place, original, code.len() as u64));
@@ -203,7 +215,9 @@ impl Stopped<'_> {
     /// For a signal that the instruction itself has raised.
     pub fn faulted(&mut self, mut signal: Signal) -> io::Result<Fate> {
         let faulted_at = self.registers.instruction();
-        let copied = self.area().and_then(|area| area.copies.iter().find(|&&(copy, _, length)| faulted_at - copy < length).copied());
+        let copied = self
+            .area()
+            .and_then(|area| area.copies.iter().find(|&&(copy, _, length)| faulted_at - copy < length).copied());
         if let Some((copy, original, _)) = copied {
             self.registers.set_instruction(original + (faulted_at - copy));
             self.end_hold()?;
@@ -242,7 +256,8 @@ impl Stopped<'_> {
         let found = self.space.modules.iter().find_map(|module| {
             let stubs = module.stubs.as_ref().filter(|stubs| stubs.contains(address))?;
             let origins = &module.plan()?.origins;
-            let origin = origins[origins.binary_search_by_key(&(address - stubs.start), |origin| origin.operation.into()).ok()?];
+            let origin = origins
+                [origins.binary_search_by_key(&(address - stubs.start), |origin| origin.operation.into()).ok()?];
             Some((TargetAddress((origin.address + module.bias).0), stubs.start + origin.copy.into(), origin.pushed()))
         });
         let Some((instruction, copy, pushed)) = found else { return Fate::Deliver };
@@ -262,7 +277,9 @@ impl Stopped<'_> {
             self.state.shown.truncate(place);
             let later_copy = self.space.modules.iter().find_map(|module| {
                 let origins = &module.plan()?.origins;
-                let place = origins.binary_search_by_key(&address.0.wrapping_sub(module.bias), |origin| origin.address.0).ok()?;
+                let place = origins
+                    .binary_search_by_key(&address.0.wrapping_sub(module.bias), |origin| origin.address.0)
+                    .ok()?;
                 Some(module.stubs.as_ref()?.start + origins[place].sites.into())
             });
             let resume = match address - shown.instruction {
@@ -291,7 +308,8 @@ struct Requeued {
 impl QueueOrder {
     pub fn pass(&mut self, thread: Tracee, signal: Signal, is_held: bool) -> io::Result<()> {
         let key = (thread.pid, signal.number);
-        if signal.code != libc::SI_QUEUE || signal.number < libc::SIGRTMIN() || !(is_held || self.0.contains_key(&key)) {
+        if signal.code != libc::SI_QUEUE || signal.number < libc::SIGRTMIN() || !(is_held || self.0.contains_key(&key))
+        {
             return Ok(());
         }
         let queue = self.0.entry(key).or_default();

@@ -61,7 +61,14 @@ fn slots(extent: usize) -> Range<u64> {
 
 impl Space {
     /// Maps the runtime and the shared memory into a process at its exec stop.
-    pub fn set_up(thread: Tracee, program: Rc<str>, arena: Arena, shared: &Shared, image: &Image, supervisor: &mut Supervisor) -> io::Result<Self> {
+    pub fn set_up(
+        thread: Tracee,
+        program: Rc<str>,
+        arena: Arena,
+        shared: &Shared,
+        image: &Image,
+        supervisor: &mut Supervisor,
+    ) -> io::Result<Self> {
         let memory = Rc::new(Memory::of(thread)?);
         let first_trampoline = thread.place_trampoline(&memory)?;
         let size = (image.size() + RUNTIME_SPARE).next_multiple_of(PAGE as u64);
@@ -111,8 +118,12 @@ impl Space {
         };
         // Another thread may have been given more between the fork and its report.
         if let Some(memory) = space.memory.clone().filter(|_| self.threads > 1) {
-            space.extents.truncate(self.extents.iter().take_while(|&&extent| memory.read_word(extent).is_ok()).count().max(1));
-            space.modules.retain(|module| module.stubs.as_ref().is_none_or(|stubs| memory.read_word(stubs.start).is_ok()));
+            space
+                .extents
+                .truncate(self.extents.iter().take_while(|&&extent| memory.read_word(extent).is_ok()).count().max(1));
+            space
+                .modules
+                .retain(|module| module.stubs.as_ref().is_none_or(|stubs| memory.read_word(stubs.start).is_ok()));
             space.runtime.copies.clear();
             space.modules.iter_mut().flat_map(|module| &mut module.stubs).for_each(|stubs| stubs.copies.clear());
         }
@@ -131,7 +142,8 @@ impl Space {
     pub fn close(&mut self) -> io::Result<()> {
         self.is_closed = true;
         let page = self.process_page();
-        self.memory()?.write_words(page + offset_of!(Process, gate) as u64, &[page.0 + offset_of!(Process, closed_gate) as u64])
+        self.memory()?
+            .write_words(page + offset_of!(Process, gate) as u64, &[page.0 + offset_of!(Process, closed_gate) as u64])
     }
 
     pub fn is_sandboxed(&self) -> bool {
@@ -152,7 +164,9 @@ impl Space {
     /// Maps extents up to the one with `slot`. A remap of no bytes maps the same file again, and needs no descriptor.
     pub fn extend(&mut self, slot: u64, borrowed: &mut Borrowed<'_>) -> io::Result<()> {
         let block_size = self.arena.borrow().block_size;
-        while let Some((last, &start)) = self.extents.iter().enumerate().next_back().filter(|&(last, _)| slots(last).end <= slot) {
+        while let Some((last, &start)) =
+            self.extents.iter().enumerate().next_back().filter(|&(last, _)| slots(last).end <= slot)
+        {
             let last_page = start.0 + slots(last).count() as u64 * block_size - PAGE as u64;
             let size = PAGE as u64 + slots(last + 1).count() as u64 * block_size;
             let mapped = borrowed.call(libc::SYS_mremap, &[last_page, 0, size, libc::MREMAP_MAYMOVE as u64])?;

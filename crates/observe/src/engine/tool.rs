@@ -69,7 +69,13 @@ pub(crate) trait Tool {
     fn wants_symbols(&self, elf: &binary::Elf) -> bool;
 
     /// Chooses a module's sites, once for the whole tree.
-    fn instrument(&mut self, module: &Arc<ModuleFile>, analysis: &Analysis<'_>, planner: &mut Planner<'_>, log: &mut Log);
+    fn instrument(
+        &mut self,
+        module: &Arc<ModuleFile>,
+        analysis: &Analysis<'_>,
+        planner: &mut Planner<'_>,
+        log: &mut Log,
+    );
 
     /// A module gets no sites. The engine has told the user.
     fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str, log: &mut Log) {}

@@ -52,7 +52,11 @@ impl Catalog {
         (self.entries.len() + count <= (Unit::KINDS - FIRST_ENTRY) as usize).then_some(self.entries.len() as Id)
     }
 
-    pub fn add_module(&mut self, module: &Arc<ModuleFile>, functions: impl ExactSizeIterator<Item = (ModuleAddress, Tails)>) {
+    pub fn add_module(
+        &mut self,
+        module: &Arc<ModuleFile>,
+        functions: impl ExactSizeIterator<Item = (ModuleAddress, Tails)>,
+    ) {
         self.traced.insert(module.id, (self.entries.len() as Id, functions.len()));
         self.entries.extend(functions.map(|(address, tails)| Entry { module: module.clone(), address, tails }));
         self.numbers.resize(self.entries.len(), UNRECORDED);
@@ -61,7 +65,8 @@ impl Catalog {
     /// The function at an address that was passed to a hook.
     pub fn find(&mut self, module: &Arc<ModuleFile>, address: ModuleAddress) -> Id {
         let (first, count) = self.traced.get(&module.id).copied().unwrap_or_default();
-        if let Ok(place) = self.entries[first as usize..][..count].binary_search_by_key(&address, |entry| entry.address) {
+        if let Ok(place) = self.entries[first as usize..][..count].binary_search_by_key(&address, |entry| entry.address)
+        {
             return first + place as Id;
         }
         *self.others.entry((module.id, address)).or_insert_with(|| {
@@ -92,7 +97,10 @@ impl Catalog {
         let Entry { module, address, .. } = &self.entries[id as usize];
         let (name, path) = (module.function_name(*address), text(&module.elf.path));
         if let Some(recorder) = &mut log.recorder {
-            recorder.function(recording::Function { name, module: path, address: address.0, file: None, line: None }, module.clone());
+            recorder.function(
+                recording::Function { name, module: path, address: address.0, file: None, line: None },
+                module.clone(),
+            );
         }
         self.numbers[id as usize] = self.recorded;
         self.recorded += 1;

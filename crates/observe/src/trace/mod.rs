@@ -22,16 +22,39 @@ use supervise::{Ending, Pid, TargetAddress};
 
 use self::catalog::Catalog;
 use self::stream::{Progress, SpaceState, Stream};
+use crate::Destination;
 use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, SpaceId, ThreadEnd, Tool};
 use crate::processes::text;
 use crate::session::{self, Error, Log, Outcome, Run};
-use crate::Destination;
 
 /// The C and C++ runtime libraries, by the start of their names up to the version.
 const RUNTIME_LIBRARIES: [&str; 27] = [
-    "ld-linux-x86-64", "ld-musl-x86_64", "ld", "libc", "libm", "libmvec", "libdl", "libpthread", "librt", "libutil",
-    "libanl", "libresolv", "libnss_files", "libnss_dns", "libnss_compat", "libc_malloc_debug", "libgcc_s",
-    "libstdc++", "libc++", "libc++abi", "libunwind", "libatomic", "libasan", "liblsan", "libtsan", "libubsan",
+    "ld-linux-x86-64",
+    "ld-musl-x86_64",
+    "ld",
+    "libc",
+    "libm",
+    "libmvec",
+    "libdl",
+    "libpthread",
+    "librt",
+    "libutil",
+    "libanl",
+    "libresolv",
+    "libnss_files",
+    "libnss_dns",
+    "libnss_compat",
+    "libc_malloc_debug",
+    "libgcc_s",
+    "libstdc++",
+    "libc++",
+    "libc++abi",
+    "libunwind",
+    "libatomic",
+    "libasan",
+    "liblsan",
+    "libtsan",
+    "libubsan",
     "libclang_rt",
 ];
 
@@ -75,8 +98,10 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
             totals: Totals::default(),
         })
     };
-    let conclude = |trace: Option<Trace>| trace.map(|trace| (trace.totals(), trace.is_matched, trace.seen)).unwrap_or_default();
-    let (mut outcome, (totals, is_matched, seen)) = session::run(run, Some((recording::Tool::Trace, destination)), trace, conclude)?;
+    let conclude =
+        |trace: Option<Trace>| trace.map(|trace| (trace.totals(), trace.is_matched, trace.seen)).unwrap_or_default();
+    let (mut outcome, (totals, is_matched, seen)) =
+        session::run(run, Some((recording::Tool::Trace, destination)), trace, conclude)?;
     for (pattern, _) in options.modules.iter().zip(is_matched).filter(|(_, is_matched)| !is_matched) {
         outcome.notices.push(format!("--module {pattern} matches none of the modules: {}.", seen.join(", ")));
     }
@@ -133,7 +158,10 @@ impl Trace {
         let Some(mut stream) = self.streams.remove(&tid) else { return };
         loop {
             let space = self.spaces.entry(stream.space).or_default();
-            let Progress::NeedsOthers(time_ns) = stream.read(&mut bytes, until_ns, space, &mut self.catalog, log) else { break };
+            let Progress::NeedsOthers(time_ns) = stream.read(&mut bytes, until_ns, space, &mut self.catalog, log)
+            else {
+                break;
+            };
             // The fiber that it resumes may have been suspended by another thread.
             let others = self.streams.iter().filter(|(_, other)| other.space == stream.space && other.backlog() > 0);
             for other in others.map(|(&tid, _)| tid).collect::<Vec<_>>() {
@@ -165,7 +193,13 @@ impl Tool for Trace {
         self.is_chosen(elf)
     }
 
-    fn instrument(&mut self, module: &Arc<ModuleFile>, analysis: &Analysis<'_>, planner: &mut Planner<'_>, log: &mut Log) {
+    fn instrument(
+        &mut self,
+        module: &Arc<ModuleFile>,
+        analysis: &Analysis<'_>,
+        planner: &mut Planner<'_>,
+        log: &mut Log,
+    ) {
         if !self.note_module(module) {
             return sites::place_in_untraced(module, analysis, planner);
         }
@@ -174,7 +208,9 @@ impl Tool for Trace {
         let unexplained = analysis.unexplained_bytes();
         if unexplained > 4096 && unexplained > code / 10 {
             let (name, share) = (module.elf.name(), 100 * unexplained / code);
-            log.notice(format!("{share}% of the code of {name} has no symbol, unwind entry or direct call, and is not traced."));
+            log.notice(format!(
+                "{share}% of the code of {name} has no symbol, unwind entry or direct call, and is not traced."
+            ));
         }
         self.record_coverage(module, coverage, log);
     }
@@ -187,7 +223,11 @@ impl Tool for Trace {
                 reason: format!("its module is left untouched: {reason}"),
             };
             let skipped: Vec<_> = functions.map(skip).collect();
-            self.record_coverage(module, recording::Module { functions: skipped.len() as u64, skipped, ..Default::default() }, log);
+            self.record_coverage(
+                module,
+                recording::Module { functions: skipped.len() as u64, skipped, ..Default::default() },
+                log,
+            );
         }
     }
 
@@ -219,7 +259,8 @@ impl Tool for Trace {
     fn thread_started(&mut self, thread: NewThread, log: &mut Log) {
         let (pid, tid) = (thread.tracee.pid, thread.tracee.tid);
         log.record(Record::Thread(recording::Thread { pid, tid, program: thread.program.to_string() }));
-        let inherited = thread.parent.and_then(|parent| self.catch_up(parent, log)).map(|parent| parent.stack().clone());
+        let inherited =
+            thread.parent.and_then(|parent| self.catch_up(parent, log)).map(|parent| parent.stack().clone());
         self.streams.insert(tid, Box::new(Stream::new(self.totals.threads, thread.space, thread.block, inherited)));
         self.totals.threads += 1;
     }

@@ -22,7 +22,8 @@ fn always(address: ModuleAddress, routine: u32, argument: u32) -> Site {
 
 /// The sites that any module needs, for the output and for frames that do not end by returning.
 fn common_sites(module: &ModuleFile, analysis: &Analysis<'_>, planner: &Planner<'_>) -> Vec<Site> {
-    let [event, after_write, after_print] = ["trace_event", "trace_after_write", "trace_after_print"].map(|label| planner.routine(label));
+    let [event, after_write, after_print] =
+        ["trace_event", "trace_after_write", "trace_after_print"].map(|label| planner.routine(label));
     let mut sites = Vec::new();
     for switch in &analysis.stack_switches {
         let arrival = if switch.saves_old_stack { SWITCHED } else { JUMPED };
@@ -31,7 +32,9 @@ fn common_sites(module: &ModuleFile, analysis: &Analysis<'_>, planner: &Planner<
     }
     for call in analysis.system_calls.iter().filter(|call| matches!(call.number, None | Some(WRITE | WRITEV))) {
         let number = call.number.map_or(UNKNOWN, |number| number as u32);
-        sites.extend(call.after.map(|after| Site { trigger: Trigger::FallThrough, ..always(after, after_write, number) }));
+        sites.extend(
+            call.after.map(|after| Site { trigger: Trigger::FallThrough, ..always(after, after_write, number) }),
+        );
     }
     let printers = with_continuations(analysis, stdio::printing_functions(module, analysis));
     sites.extend(printers.flat_map(|function| &function.returns).map(|&exit| always(exit, after_print, 0)));
@@ -55,14 +58,22 @@ pub(super) fn place_in_untraced(module: &ModuleFile, analysis: &Analysis<'_>, pl
     for symbol in module.elf.symbols.iter().filter(|symbol| symbol.exported) {
         match (symbol.kind, analysis.function_at(symbol.address)) {
             (SymbolKind::Resolver, Some(resolver)) => {
-                roots.extend(analysis.addresses_taken(&analysis.functions[resolver]).filter_map(|chosen| analysis.function_at(chosen)));
+                roots.extend(
+                    analysis
+                        .addresses_taken(&analysis.functions[resolver])
+                        .filter_map(|chosen| analysis.function_at(chosen)),
+                );
             }
             (_, function) => roots.extend(function),
         }
     }
     let awaited = planner.routine("trace_awaited_return");
     let mut sites = common_sites(module, analysis, planner);
-    sites.extend(with_continuations(analysis, roots).flat_map(|function| &function.returns).map(|&exit| always(exit, awaited, RETURN)));
+    sites.extend(
+        with_continuations(analysis, roots)
+            .flat_map(|function| &function.returns)
+            .map(|&exit| always(exit, awaited, RETURN)),
+    );
     planner.place(&sites);
 }
 
@@ -75,8 +86,14 @@ enum Method {
     Hidden,
 }
 
-pub(super) fn place_in_traced(module: &Arc<ModuleFile>, analysis: &Analysis<'_>, planner: &mut Planner<'_>, catalog: &mut Catalog) -> recording::Module {
-    let shortfall = |function: &Function, reason: String| Shortfall { name: module.function_name(function.entry), reason };
+pub(super) fn place_in_traced(
+    module: &Arc<ModuleFile>,
+    analysis: &Analysis<'_>,
+    planner: &mut Planner<'_>,
+    catalog: &mut Catalog,
+) -> recording::Module {
+    let shortfall =
+        |function: &Function, reason: String| Shortfall { name: module.function_name(function.entry), reason };
     let mut coverage = recording::Module { functions: analysis.functions.len() as u64, ..Default::default() };
     let Some(first_id) = catalog.room_for(analysis.functions.len()) else {
         place_in_untraced(module, analysis, planner);
@@ -86,7 +103,8 @@ pub(super) fn place_in_traced(module: &Arc<ModuleFile>, analysis: &Analysis<'_>,
     };
 
     let [entry, awaiting_entry, event, awaited, hook] =
-        ["trace_entry", "trace_awaiting_entry", "trace_event", "trace_awaited_return", "trace_hook"].map(|label| planner.routine(label));
+        ["trace_entry", "trace_awaiting_entry", "trace_event", "trace_awaited_return", "trace_hook"]
+            .map(|label| planner.routine(label));
     let hooks = Hooks::find(module, analysis);
     let mut sites = common_sites(module, analysis, planner);
     let mut methods = Vec::with_capacity(analysis.functions.len());
@@ -98,7 +116,8 @@ pub(super) fn place_in_traced(module: &Arc<ModuleFile>, analysis: &Analysis<'_>,
             sites.extend(calls.iter().map(|&(address, which)| always(address, hook, id << 1 | which)));
             Method::Hooks(start..sites.len())
         } else {
-            let routine = if function.tail_jumps.is_empty() && function.continues_in.is_empty() { entry } else { awaiting_entry };
+            let routine =
+                if function.tail_jumps.is_empty() && function.continues_in.is_empty() { entry } else { awaiting_entry };
             sites.push(Site { address: function.entry, trigger: Trigger::Entry, routine, argument: FIRST_ENTRY + id });
             sites.extend(function.returns.iter().map(|&exit| always(exit, event, RETURN)));
             Method::Sites(start..sites.len())
@@ -118,7 +137,9 @@ pub(super) fn place_in_traced(module: &Arc<ModuleFile>, analysis: &Analysis<'_>,
         let mut failures = range.clone().filter_map(|place| Some((place, outcomes[place].err()?)));
         match failures.next() {
             Some((place, skip)) if place == range.start => coverage.skipped.push(shortfall(function, skip.to_string())),
-            Some((place, skip)) => coverage.partial.push(shortfall(function, format!("at {}: {skip}", sites[place].address))),
+            Some((place, skip)) => {
+                coverage.partial.push(shortfall(function, format!("at {}: {skip}", sites[place].address)))
+            }
             None => {}
         }
     }
@@ -145,7 +166,8 @@ impl<'a> Hooks<'a> {
         let mut hooks = Self::default();
         let mut callees = Vec::new();
         for (which, name) in (0..).zip(HOOKS) {
-            let slots = module.elf.dynamic.relocations.iter().filter(|relocation| relocation.symbol.as_deref() == Some(name));
+            let slots =
+                module.elf.dynamic.relocations.iter().filter(|relocation| relocation.symbol.as_deref() == Some(name));
             callees.extend(slots.map(|relocation| (Callee::Slot(relocation.slot), which)));
             hooks.definitions.extend(module.symbol(name).map(|symbol| symbol.address));
             callees.extend(module.symbol(name).map(|symbol| (Callee::Direct(symbol.address), which)));
@@ -156,7 +178,8 @@ impl<'a> Hooks<'a> {
         }
         for function in &analysis.functions {
             let which = |callee| callees.iter().find(|&&(hook, _)| hook == callee).map(|&(_, which)| which);
-            let calls: Vec<_> = analysis.calls(function).filter_map(|(address, callee)| Some((address, which(callee)?))).collect();
+            let calls: Vec<_> =
+                analysis.calls(function).filter_map(|(address, callee)| Some((address, which(callee)?))).collect();
             if !calls.is_empty() {
                 hooks.hooked_names.extend(module.symbol_at(function.entry).and_then(|name| name.split('.').next()));
                 hooks.calls.insert(function.entry, calls);

@@ -119,14 +119,22 @@ impl Tracker {
     #[inline(always)]
     pub fn enter(&mut self, frame: Frame, time: u64, suspended: &mut Suspended, may_jump: impl Fn(Id, Id) -> bool) {
         match self.stack.frames.last() {
-            Some(caller) if caller.stack.wrapping_sub(frame.stack).wrapping_sub(1) < FAR && !self.is_signalled => self.push(frame, time),
+            Some(caller) if caller.stack.wrapping_sub(frame.stack).wrapping_sub(1) < FAR && !self.is_signalled => {
+                self.push(frame, time)
+            }
             _ => self.enter_elsewhere(frame, time, suspended, may_jump),
         }
     }
 
     /// An entry that is not simply below the innermost frame.
     #[inline(never)]
-    fn enter_elsewhere(&mut self, frame: Frame, time: u64, suspended: &mut Suspended, may_jump: impl Fn(Id, Id) -> bool) {
+    fn enter_elsewhere(
+        &mut self,
+        frame: Frame,
+        time: u64,
+        suspended: &mut Suspended,
+        may_jump: impl Fn(Id, Id) -> bool,
+    ) {
         let innermost = self.stack.frames.last().copied();
         if std::mem::take(&mut self.is_signalled) && innermost.is_none_or(|caller| caller.stack != frame.stack) {
             // Even a handler's stack that is lower is apart: a jump out of it may go either way.
@@ -135,7 +143,9 @@ impl Tracker {
         }
         match innermost {
             Some(caller) if caller.stack == frame.stack && matches!(frame.origin, Origin::Hook(_)) => {}
-            Some(caller) if caller.stack == frame.stack && caller.origin == frame.origin && may_jump(caller.id, frame.id) => {
+            Some(caller)
+                if caller.stack == frame.stack && caller.origin == frame.origin && may_jump(caller.id, frame.id) =>
+            {
                 return self.tail_call(frame, time);
             }
             _ => {
@@ -184,7 +194,9 @@ impl Tracker {
     /// A return that matches no frame is that of untraced code, and changes nothing.
     #[inline(never)]
     fn find_returning_frame(&mut self, stack: u64, time: u64, suspended: &mut Suspended) {
-        let has_frame = |candidate: &Stack| candidate.frames.iter().rev().find(|frame| frame.stack >= stack).is_some_and(|frame| frame.stack == stack);
+        let has_frame = |candidate: &Stack| {
+            candidate.frames.iter().rev().find(|frame| frame.stack >= stack).is_some_and(|frame| frame.stack == stack)
+        };
         if !has_frame(&self.stack) {
             let Some(left) = suspended.holding(stack).filter(|left| has_frame(&suspended.0[left])) else { return };
             self.switch(self.lowest(), stack, Some(left), true, time, suspended);
@@ -194,11 +206,18 @@ impl Tracker {
 
     /// An inlined function shares the frame of its host, whose stack pointer moves as it pushes arguments.
     pub fn enter_hook(&mut self, mut frame: Frame, time: u64, suspended: &mut Suspended) {
-        let host = self.stack.frames.last().filter(|host| host.origin == frame.origin && frame.origin != Origin::Hook(frame.id));
-        let Some(host) = host.filter(|_| !self.is_signalled) else { return self.enter(frame, time, suspended, |_, _| false) };
+        let host = self
+            .stack
+            .frames
+            .last()
+            .filter(|host| host.origin == frame.origin && frame.origin != Origin::Hook(frame.id));
+        let Some(host) = host.filter(|_| !self.is_signalled) else {
+            return self.enter(frame, time, suspended, |_, _| false);
+        };
         frame.stack = host.stack;
         // A jump within the host may have left an earlier call of it open.
-        let mut inlined = self.stack.frames.iter().enumerate().rev().take_while(|(_, other)| other.stack == frame.stack);
+        let mut inlined =
+            self.stack.frames.iter().enumerate().rev().take_while(|(_, other)| other.stack == frame.stack);
         if let Some((depth, _)) = inlined.find(|(_, other)| other.id == frame.id && other.origin == frame.origin) {
             self.pop_to(depth, Leave::Inferred, time);
         }
@@ -206,7 +225,9 @@ impl Tracker {
     }
 
     pub fn leave_hook(&mut self, id: Id, time: u64) {
-        if let Some(depth) = self.stack.frames.iter().rposition(|frame| frame.id == id && matches!(frame.origin, Origin::Hook(_))) {
+        if let Some(depth) =
+            self.stack.frames.iter().rposition(|frame| frame.id == id && matches!(frame.origin, Origin::Hook(_)))
+        {
             self.pop_to(depth + 1, Leave::Inferred, time);
             self.pop(Leave::Returned, time);
         }
@@ -214,12 +235,19 @@ impl Tracker {
 
     /// Whether a load of the stack pointer that kept nothing stays on this stack, as most `longjmp`s do.
     pub fn is_unwinding(&self, stack: u64) -> bool {
-        let from = if self.stack.handlers.is_empty() { self.leaving.unwrap_or(self.lowest()) } else { self.lowest().saturating_sub(FAR) };
+        let from = if self.stack.handlers.is_empty() {
+            self.leaving.unwrap_or(self.lowest())
+        } else {
+            self.lowest().saturating_sub(FAR)
+        };
         (from.saturating_sub(8 * NEAR)..=self.stack.top).contains(&stack) || self.is_within_handler(stack)
     }
 
     fn is_within_handler(&self, stack: u64) -> bool {
-        self.stack.handlers.last().is_some_and(|&first| (self.leaving.unwrap_or(0)..=self.stack.frames[first].stack).contains(&stack))
+        self.stack
+            .handlers
+            .last()
+            .is_some_and(|&first| (self.leaving.unwrap_or(0)..=self.stack.frames[first].stack).contains(&stack))
     }
 
     /// The stack pointer has been loaded.
@@ -240,7 +268,15 @@ impl Tracker {
         (self.leaving, self.is_signalled) = (None, false);
     }
 
-    fn switch(&mut self, from: u64, to: u64, resumed: Option<u64>, inferred: bool, time: u64, suspended: &mut Suspended) {
+    fn switch(
+        &mut self,
+        from: u64,
+        to: u64,
+        resumed: Option<u64>,
+        inferred: bool,
+        time: u64,
+        suspended: &mut Suspended,
+    ) {
         let next = resumed.and_then(|left| suspended.0.remove(&left)).unwrap_or_else(|| {
             // A new fiber on the stack of one that never ended replaces it.
             if let Some(dead) = suspended.holding(to).filter(|left| suspended.0[left].top.abs_diff(to) <= NEAR) {

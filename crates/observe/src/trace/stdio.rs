@@ -11,8 +11,23 @@ use crate::engine::{Loaded, ModuleFile};
 
 /// Each also stands for its `_unlocked` and `_chk` forms and its aliases.
 const PRINTERS: [&str; 17] = [
-    "printf", "fprintf", "vprintf", "vfprintf", "puts", "fputs", "putc", "fputc", "putchar", "fwrite", "putw", "perror",
-    "overflow", "IO_putc", "IO_file_xsputn", "IO_new_file_xsputn", "fwritex",
+    "printf",
+    "fprintf",
+    "vprintf",
+    "vfprintf",
+    "puts",
+    "fputs",
+    "putc",
+    "fputc",
+    "putchar",
+    "fwrite",
+    "putw",
+    "perror",
+    "overflow",
+    "IO_putc",
+    "IO_file_xsputn",
+    "IO_new_file_xsputn",
+    "fwritex",
 ];
 
 /// The flags that glibc's `stdout` and `stderr` start with, and where a `FILE` has its descriptor.
@@ -30,7 +45,12 @@ fn streams(module: &ModuleFile) -> Option<(Libc, [ModuleAddress; 2])> {
     }
     let named = |names: [&'static str; 2]| both(&|which| Some(module.symbol(names[which])?.address));
     let gnu = named(["_IO_2_1_stdout_", "_IO_2_1_stderr_"]).or_else(|| both(&|which| find_gnu_file(elf, which)));
-    let shared_musl = || module.symbol("_dlstart").and(named(["stdout", "stderr"])).and_then(|slots| both(&|which| pointer_at(elf, slots[which])));
+    let shared_musl = || {
+        module
+            .symbol("_dlstart")
+            .and(named(["stdout", "stderr"]))
+            .and_then(|slots| both(&|which| pointer_at(elf, slots[which])))
+    };
     let musl = || named(["__stdout_FILE", "__stderr_FILE"]).or_else(shared_musl);
     gnu.map(|files| (Libc::Gnu, files)).or_else(|| Some((Libc::Musl, musl()?)))
 }
@@ -44,11 +64,14 @@ fn pointer_at(elf: &Elf, slot: ModuleAddress) -> Option<ModuleAddress> {
 /// For a static program without symbols.
 fn find_gnu_file(elf: &Elf, which: usize) -> Option<ModuleAddress> {
     let data = elf.segments.iter().filter(|segment| segment.writable);
-    let places = data.flat_map(|segment| (segment.address.0.next_multiple_of(8)..segment.address.0 + segment.file_range.len() as u64).step_by(8));
+    let places = data.flat_map(|segment| {
+        (segment.address.0.next_multiple_of(8)..segment.address.0 + segment.file_range.len() as u64).step_by(8)
+    });
     places.map(ModuleAddress).find(|&place| {
         let bytes = elf.bytes_from(place).unwrap_or_default();
         let descriptor = bytes.get(GNU_DESCRIPTOR..).unwrap_or_default();
-        bytes.starts_with(&GNU_INITIAL_FLAGS[which].to_le_bytes()) && descriptor.starts_with(&(which as u32 + 1).to_le_bytes())
+        bytes.starts_with(&GNU_INITIAL_FLAGS[which].to_le_bytes())
+            && descriptor.starts_with(&(which as u32 + 1).to_le_bytes())
     })
 }
 
@@ -57,13 +80,21 @@ pub(super) fn printing_functions(module: &ModuleFile, analysis: &Analysis<'_>) -
     if streams(module).is_none() {
         return Vec::new();
     }
-    let is_printer = |name: &str| PRINTERS.contains(&name.trim_start_matches('_').trim_end_matches("_unlocked").trim_end_matches("_chk"));
-    let named: Vec<_> = module.symbols().filter(|symbol| is_printer(&symbol.name)).filter_map(|symbol| analysis.function_at(symbol.address)).collect();
+    let is_printer = |name: &str| {
+        PRINTERS.contains(&name.trim_start_matches('_').trim_end_matches("_unlocked").trim_end_matches("_chk"))
+    };
+    let named: Vec<_> = module
+        .symbols()
+        .filter(|symbol| is_printer(&symbol.name))
+        .filter_map(|symbol| analysis.function_at(symbol.address))
+        .collect();
     if !named.is_empty() {
         return named;
     }
     // A site too many only finds the buffer as it was.
-    (0..analysis.functions.len()).filter(|&place| analysis.calls_method(&analysis.functions[place], GNU_XSPUTN)).collect()
+    (0..analysis.functions.len())
+        .filter(|&place| analysis.calls_method(&analysis.functions[place], GNU_XSPUTN))
+        .collect()
 }
 
 /// Tells the runtime where the streams are, and says whether the module has them.

@@ -70,7 +70,14 @@ impl Stream {
     }
 
     /// Reads about `bytes`, and takes them off.
-    pub fn read(&mut self, bytes: &mut usize, until_ns: u64, space: &mut SpaceState, catalog: &mut Catalog, log: &mut Log) -> Progress {
+    pub fn read(
+        &mut self,
+        bytes: &mut usize,
+        until_ns: u64,
+        space: &mut SpaceState,
+        catalog: &mut Catalog,
+        log: &mut Log,
+    ) -> Progress {
         let block = self.block.clone();
         loop {
             let units = block.unread();
@@ -82,7 +89,8 @@ impl Stream {
                 self.flush(log);
             }
             // Chasing a running thread through a segment would take its cache lines from it.
-            let has_caught_up = block.header().consumed.load(std::sync::atomic::Ordering::Relaxed) % runtime::ring::SEGMENT as u64 != 0;
+            let has_caught_up =
+                block.header().consumed.load(std::sync::atomic::Ordering::Relaxed) % runtime::ring::SEGMENT as u64 != 0;
             if read < units.len() || read == 0 || *bytes == 0 || has_caught_up {
                 return progress;
             }
@@ -90,7 +98,14 @@ impl Stream {
     }
 
     /// Gives how many units it has read.
-    fn interpret(&mut self, units: &[[u8; UNIT]], until_ns: u64, space: &mut SpaceState, catalog: &mut Catalog, log: &mut Log) -> (usize, Progress) {
+    fn interpret(
+        &mut self,
+        units: &[[u8; UNIT]],
+        until_ns: u64,
+        space: &mut SpaceState,
+        catalog: &mut Catalog,
+        log: &mut Log,
+    ) -> (usize, Progress) {
         let (clock, mut place) = (log.clock, 0);
         while let Some(unit) = units.get(place).map(Unit::from_bytes) {
             let (kind, value, time) = (unit.kind(), unit.value(), clock.ns_at(unit.ticks()));
@@ -102,11 +117,14 @@ impl Stream {
                 if let Some(number) = catalog.number(id, log) {
                     self.calls += 1;
                     let frame = Frame { stack: value, id, number, origin: Origin::Site(unit.detail()) };
-                    self.tracker.enter(frame, time, &mut space.suspended, |caller, callee| catalog.may_jump(caller, callee));
+                    self.tracker
+                        .enter(frame, time, &mut space.suspended, |caller, callee| catalog.may_jump(caller, callee));
                 }
             } else if kind == RETURN {
                 self.tracker.leave(value, time, &mut space.suspended);
-            } else if let Some(body) = self.interpret_rare(unit, units[place + 1..].as_flattened(), time, space, catalog, log) {
+            } else if let Some(body) =
+                self.interpret_rare(unit, units[place + 1..].as_flattened(), time, space, catalog, log)
+            {
                 place += body.div_ceil(UNIT);
             } else {
                 return (place, Progress::NeedsOthers(time));
@@ -118,7 +136,15 @@ impl Stream {
 
     /// Gives how much of `rest` belongs to the unit, or `None` if other threads must be read first.
     #[inline(never)]
-    fn interpret_rare(&mut self, unit: Unit, rest: &[u8], time: u64, space: &mut SpaceState, catalog: &mut Catalog, log: &mut Log) -> Option<usize> {
+    fn interpret_rare(
+        &mut self,
+        unit: Unit,
+        rest: &[u8],
+        time: u64,
+        space: &mut SpaceState,
+        catalog: &mut Catalog,
+        log: &mut Log,
+    ) -> Option<usize> {
         let value = unit.value();
         match unit.kind() {
             kind::PADDING => return Some(value as usize),
@@ -130,7 +156,8 @@ impl Stream {
             }
             LEAVING => self.tracker.leaving = Some(value),
             kind @ (JUMPED | SWITCHED) => {
-                let is_known = space.suspended.near(value).is_some() || (kind == JUMPED && self.tracker.is_unwinding(value));
+                let is_known =
+                    space.suspended.near(value).is_some() || (kind == JUMPED && self.tracker.is_unwinding(value));
                 if !is_known && !std::mem::replace(&mut self.others_are_read, true) {
                     return None;
                 }
@@ -144,11 +171,21 @@ impl Stream {
         Some(0)
     }
 
-    fn hook_called(&mut self, stack: u64, time: u64, space: &mut SpaceState, catalog: &mut Catalog, log: &mut Log) -> Option<()> {
+    fn hook_called(
+        &mut self,
+        stack: u64,
+        time: u64,
+        space: &mut SpaceState,
+        catalog: &mut Catalog,
+        log: &mut Log,
+    ) -> Option<()> {
         let (address, argument) = (self.hook.value(), self.hook.ticks() as u32);
         let id = (*space.hooked.entry(address).or_insert_with(|| {
-            let mut located = space.modules.iter().map(|(module, bias)| (module, ModuleAddress(address.wrapping_sub(*bias))));
-            located.find(|(module, address)| module.elf.extent().contains(address)).map(|(module, address)| catalog.find(module, address))
+            let mut located =
+                space.modules.iter().map(|(module, bias)| (module, ModuleAddress(address.wrapping_sub(*bias))));
+            located
+                .find(|(module, address)| module.elf.extent().contains(address))
+                .map(|(module, address)| catalog.find(module, address))
         }))?;
         if argument & 1 == 0 {
             self.calls += 1;

@@ -69,7 +69,9 @@ impl Stream {
             let from = if filled < copied { 0 } else { copied };
             let length = (filled - from).min(PIECE);
             // SAFETY: these bytes are in the stream's buffer.
-            let draft = unsafe { thread.draft(header(descriptor.into(), length), (start + from) as *const u8, length as usize) };
+            let draft = unsafe {
+                thread.draft(header(descriptor.into(), length), (start + from) as *const u8, length as usize)
+            };
             if self.copied.compare_exchange(seen, seen - copied + from + length, SeqCst, SeqCst).is_ok() {
                 draft.commit();
             }
@@ -118,13 +120,20 @@ pub extern "C" fn after_write(registers: &Registers, block: &Block, process: &Pr
     };
     for index in 0..if number == WRITE { 1 } else { count } {
         // SAFETY: the kernel has just read the vector.
-        let [text, length] = if number == WRITE { [source, count] } else { unsafe { (source as *const [u64; 2]).add(index as usize).read() } };
+        let [text, length] = if number == WRITE {
+            [source, count]
+        } else {
+            unsafe { (source as *const [u64; 2]).add(index as usize).read() }
+        };
         let written = length.min(left);
         let mut done: u64 = streams(process).map(|stream| stream.flushed(descriptor, text, Some(written))).sum();
         while done < written {
             let length = (written - done).min(PIECE);
             // SAFETY: the kernel has just read these bytes. If a device ignored a bad address, informer takes the fault.
-            unsafe { Thread { block, process }.draft(header(descriptor, length), (text + done) as *const u8, length as usize) }.commit();
+            unsafe {
+                Thread { block, process }.draft(header(descriptor, length), (text + done) as *const u8, length as usize)
+            }
+            .commit();
             done += length;
         }
         left -= written;

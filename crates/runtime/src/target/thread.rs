@@ -44,6 +44,8 @@ impl<'a> Thread<'a> {
             return core::hint::spin_loop();
         }
         // SAFETY: the kernel only reads the word and the timeout.
-        unsafe { arch::system_call(arch::FUTEX, [word.as_ptr() as u64, operation, value.into(), PATIENCE.as_ptr() as u64]) };
+        unsafe {
+            arch::system_call(arch::FUTEX, [word.as_ptr() as u64, operation, value.into(), PATIENCE.as_ptr() as u64])
+        };
     }
 }

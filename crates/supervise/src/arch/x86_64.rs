@@ -57,7 +57,9 @@ impl Registers {
 
     /// The general registers in the order of their encoding.
     pub fn general(&mut self) -> [&mut u64; 16] {
-        let libc::user_regs_struct { rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, .. } = &mut self.0;
+        let libc::user_regs_struct {
+            rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15, ..
+        } = &mut self.0;
         [rax, rcx, rdx, rbx, rsp, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15]
     }
 
@@ -95,7 +97,10 @@ impl Registers {
     /// Where the frame for `TRAMPOLINE` goes, and what it holds.
     pub(crate) fn frame(&self) -> (TargetAddress, [u64; FRAME_WORDS]) {
         let libc::user_regs_struct { rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip, rsp, .. } = self.0;
-        (TargetAddress(rsp.wrapping_sub(RED_ZONE + 8 * FRAME_WORDS as u64)), [rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip])
+        (
+            TargetAddress(rsp.wrapping_sub(RED_ZONE + 8 * FRAME_WORDS as u64)),
+            [rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip],
+        )
     }
 
     /// The registers that make a system call from a copy of `TRAMPOLINE`.

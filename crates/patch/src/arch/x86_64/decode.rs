@@ -110,7 +110,9 @@ impl Sweep {
     fn note_constants(&mut self, decoded: &iced_x86::Instruction, extent: &Range<ModuleAddress>) {
         for operand in 0..decoded.op_count() {
             let (value, is_access) = match decoded.op_kind(operand) {
-                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => (decoded.immediate(operand), false),
+                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
+                    (decoded.immediate(operand), false)
+                }
                 OpKind::Memory if !decoded.is_ip_rel_memory_operand() => {
                     (decoded.memory_displacement64(), decoded.mnemonic() != Mnemonic::Lea)
                 }

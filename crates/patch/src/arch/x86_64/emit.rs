@@ -119,9 +119,15 @@ impl<'a> Emitter<'a> {
         if instruction.is_call() {
             self.push_return_address(address + u64::from(instruction.length));
         }
-        self.plan.origins.push(Origin { address, sites: labels[Trigger::Always as usize], copy, operation: self.position() });
+        self.plan.origins.push(Origin {
+            address,
+            sites: labels[Trigger::Always as usize],
+            copy,
+            operation: self.position(),
+        });
         self.copy(index);
-        let continues = self.listing.after(index).is_some_and(|next| self.layout.is(next, state::MOVED | state::GUARDED));
+        let continues =
+            self.listing.after(index).is_some_and(|next| self.layout.is(next, state::MOVED | state::GUARDED));
         if instruction.falls_through() && !instruction.is_call() && !continues {
             self.jump_to_module(address + u64::from(instruction.length));
         }
@@ -192,7 +198,9 @@ impl<'a> Emitter<'a> {
             let stage = if layout.is(index, state::BEHIND_HOP) { stage::LANDING_BEHIND_HOP } else { stage::LANDING };
             match landing {
                 Landing::Near => self.edit(offset, stage, &[JUMP], Some(label)),
-                Landing::Short { hop } => self.edit(offset, stage, &[SHORT, hop.wrapping_sub(offset + SHORT_JUMP) as u8], None),
+                Landing::Short { hop } => {
+                    self.edit(offset, stage, &[SHORT, hop.wrapping_sub(offset + SHORT_JUMP) as u8], None)
+                }
                 Landing::Call { length } => {
                     let mut call = vec![IDLE_PREFIX; usize::from(length) - NEAR_JUMP as usize];
                     call.push(CALL);
@@ -204,7 +212,12 @@ impl<'a> Emitter<'a> {
         }
         for hop in &layout.hops {
             let landing = || self.labels[&hop.target][Trigger::FallThrough as usize];
-            self.edit(hop.at, stage::HOP, &[JUMP], Some(hop.source.map_or_else(landing, |source| self.label_for(source))));
+            self.edit(
+                hop.at,
+                stage::HOP,
+                &[JUMP],
+                Some(hop.source.map_or_else(landing, |source| self.label_for(source))),
+            );
             self.plan.hops.push(listing.base + u64::from(hop.at));
         }
         for &(source, hop) in layout.redirects.iter().filter(|&&(source, _)| !layout.is(source, state::MOVED)) {

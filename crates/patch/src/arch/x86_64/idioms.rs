@@ -100,14 +100,17 @@ impl Idioms<'_> {
     pub fn linkage_slot(&self, stub: ModuleAddress) -> Option<ModuleAddress> {
         let first = decode_one(self.code, stub);
         let jump = if first.mnemonic() == Mnemonic::Endbr64 { decode_one(self.code, stub + 4) } else { first };
-        (jump.is_jmp_near_indirect() && jump.is_ip_rel_memory_operand()).then(|| ModuleAddress(jump.ip_rel_memory_address()))
+        (jump.is_jmp_near_indirect() && jump.is_ip_rel_memory_operand())
+            .then(|| ModuleAddress(jump.ip_rel_memory_address()))
     }
 
     pub fn starts_like_a_function(&self, index: Index) -> bool {
         let first = self.decode(index);
         match first.mnemonic() {
             Mnemonic::Endbr64 => true,
-            Mnemonic::Push => matches!(first.op0_register(), Register::RBP | Register::RBX) || first.op0_register() >= Register::R12,
+            Mnemonic::Push => {
+                matches!(first.op0_register(), Register::RBP | Register::RBX) || first.op0_register() >= Register::R12
+            }
             Mnemonic::Sub => first.op0_register() == Register::RSP,
             _ => false,
         }

@@ -49,7 +49,8 @@ impl Step {
         while decoder.can_decode() {
             let (start, instruction) = (decoder.position(), decoder.decode());
             if instruction.is_ip_rel_memory_operand() {
-                let field = copy[start + decoder.get_constant_offsets(&instruction).displacement_offset()..].first_chunk_mut()?;
+                let field = copy[start + decoder.get_constant_offsets(&instruction).displacement_offset()..]
+                    .first_chunk_mut()?;
                 let moved = i64::from(i32::from_le_bytes(*field)) + address.wrapping_sub(place) as i64;
                 *field = i32::try_from(moved).ok()?.to_le_bytes();
             }

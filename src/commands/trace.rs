@@ -1,0 +1,102 @@
+//! `informer trace`
+
+use std::io::{self, BufWriter, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use globset::Glob;
+use observe::Listener;
+use observe::trace::{Options, Totals};
+use report::text::{count, counted, duration, size};
+use report::{Contents, FunctionOrder, Live, ReplayOptions};
+
+use super::report::Table;
+use crate::recorded::{Recording, exit_as, say_caveats};
+use crate::terminal::{palette, say};
+
+/// Shorter waits are lost in the cost of tracing itself.
+const WAIT_WORTH_TELLING_NS: u64 = 100_000_000;
+
+/// Record every call of a program, with its output in place
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// Print the call tree to standard error while the program runs
+    #[arg(long)]
+    live: bool,
+    /// Trace the modules whose name or path matches [default: all but the C and C++ runtime libraries]
+    #[arg(long = "module", value_name = "GLOB")]
+    modules: Vec<Glob>,
+    /// Look for separate debug files here, as in /usr/lib/debug
+    #[arg(long = "debug-dir", value_name = "DIR")]
+    debug_folders: Vec<PathBuf>,
+    #[command(flatten)]
+    recording: Recording,
+}
+
+pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
+    let Arguments { live, modules, debug_folders, recording } = arguments;
+    let destination = recording.destination(live.then(live_printer));
+    let (outcome, totals) = observe::trace::record(&recording.run(), destination, Options { modules, debug_folders })?;
+    say_caveats(&outcome);
+    let Totals { calls, functions_called, functions_found, functions_skipped, threads, waited } = totals;
+    let waited_ns = waited.as_nanos() as u64;
+    if waited_ns >= WAIT_WORTH_TELLING_NS {
+        say(&format!(
+            "The program waited {} for informer to keep up, and its times include that.",
+            duration(waited_ns)
+        ));
+    }
+    say(&format!(
+        "{} to {} in {} of {}; {}.\n  Traced {} of {}. Wrote {} to {}.\n  Next: `{}` for the call tree, or `{}` for the times.",
+        counted(calls, "call"),
+        counted(functions_called, "function"),
+        counted(threads.into(), "thread"),
+        counted(outcome.processes, "process"),
+        outcome.exit,
+        count(functions_found - functions_skipped),
+        counted(functions_found, "function"),
+        size(outcome.recording_size),
+        recording.name(),
+        recording.reader("replay"),
+        recording.reader("report"),
+    ));
+    Ok(exit_as(outcome.exit))
+}
+
+#[derive(Clone, Copy, Default, clap::ValueEnum)]
+pub enum Column {
+    #[default]
+    Total,
+    #[value(name = "self")]
+    SelfTime,
+    Calls,
+    Name,
+}
+
+impl From<Column> for FunctionOrder {
+    fn from(column: Column) -> Self {
+        match column {
+            Column::Total => Self::Total,
+            Column::SelfTime => Self::SelfTime,
+            Column::Calls => Self::Calls,
+            Column::Name => Self::Name,
+        }
+    }
+}
+
+pub fn report(contents: &Contents, table: &Table, out: &mut dyn Write) -> anyhow::Result<()> {
+    report::write_functions(
+        contents,
+        table.column::<Column>()?.into(),
+        table.top.unwrap_or(usize::MAX),
+        table.palette(),
+        out,
+    )?;
+    Ok(report::write_coverage(contents, out)?)
+}
+
+fn live_printer() -> Listener {
+    let mut live = Some(Live::new(ReplayOptions { palette: palette(&io::stderr()), ..ReplayOptions::default() }));
+    // Once the reader has left, the recording carries on alone.
+    Box::new(move |chunk| _ = live.take_if(|live| live.print(chunk, &mut BufWriter::new(io::stderr())).is_err()))
+}

@@ -1,0 +1,104 @@
+//! What the commands that make or read a recording have in common.
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow};
+use observe::{Destination, Listener, Outcome, Run};
+use recording::Exit;
+use report::Contents;
+use report::text::command_line;
+
+use crate::terminal::say;
+
+const DEFAULT_RECORDING: &str = "informer.data";
+const SMALLEST_LIMIT: u64 = 4096;
+
+#[derive(clap::Args)]
+pub struct Recording {
+    /// Where to write the recording
+    #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
+    output: PathBuf,
+    /// Stop recording at this size, such as 500M; the command runs on
+    #[arg(long, value_name = "SIZE", default_value = "4G", value_parser = parse_limit)]
+    max_size: u64,
+    /// Wait for every descendant of the command, and not just for a second
+    #[arg(long)]
+    wait: bool,
+    /// The command and its arguments
+    #[arg(required = true, trailing_var_arg = true)]
+    command: Vec<OsString>,
+}
+
+fn parse_limit(text: &str) -> Result<u64> {
+    let size = parse_size::parse_size(text).map_err(|error| anyhow!("{error}; give a size such as 500M or 2GiB"))?;
+    anyhow::ensure!(size >= SMALLEST_LIMIT, "a recording needs at least {SMALLEST_LIMIT} bytes");
+    Ok(size)
+}
+
+impl Recording {
+    pub fn run(&self) -> Run {
+        Run { command: self.command.clone(), wait: self.wait }
+    }
+
+    pub fn destination(&self, listener: Option<Listener>) -> Destination {
+        Destination { path: self.output.clone(), size_limit: self.max_size, listener }
+    }
+
+    /// The path, as a shell would take it.
+    pub fn name(&self) -> String {
+        command_line([&*self.output.to_string_lossy()], usize::MAX)
+    }
+
+    /// The command that reads this recording.
+    pub fn reader(&self, verb: &str) -> String {
+        if self.output == Path::new(DEFAULT_RECORDING) {
+            format!("informer {verb}")
+        } else {
+            format!("informer {verb} {}", self.name())
+        }
+    }
+}
+
+/// Says what the user must know of a run.
+pub fn say_caveats(outcome: &Outcome) {
+    outcome.notices.iter().for_each(|notice| say(&report::text::harmless_message(notice)));
+    if let Some(reason) = &outcome.stopped_early {
+        say(&format!("Recording stopped before the command did: {reason}."));
+    }
+}
+
+/// Ends as the command did.
+pub fn exit_as(exit: Exit) -> ExitCode {
+    match exit {
+        Exit::Code(code) => ExitCode::from(code as u8),
+        Exit::Signal(number) => observe::die_by_signal(number),
+    }
+}
+
+#[derive(clap::Args)]
+pub struct Reading {
+    /// The recording to read
+    #[arg(default_value = DEFAULT_RECORDING)]
+    recording: PathBuf,
+}
+
+impl Reading {
+    /// Runs `show`, and then says what is wrong with the recording. A cut one is no error, but a damaged one is.
+    pub fn show(&self, show: impl FnOnce(File) -> Result<Option<Contents>>) -> Result<ExitCode> {
+        let path = &self.recording;
+        let file = File::open(path).map_err(|error| {
+            anyhow!("cannot open {path:?}: {error}\n  Name a recording, or make one with `informer trace -- COMMAND`.")
+        })?;
+        let contents = show(file).map_err(|error| match error.downcast::<recording::Error>() {
+            Ok(cause) => anyhow!("cannot read {path:?}: {cause}"),
+            Err(other) => other,
+        })?;
+        contents.iter().flat_map(Contents::caveats).for_each(|caveat| say(&caveat));
+        let is_damaged =
+            contents.and_then(|contents| contents.flaw).is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)));
+        Ok(ExitCode::from(u8::from(is_damaged)))
+    }
+}

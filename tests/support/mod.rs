@@ -1,0 +1,162 @@
+//! A scratch folder in which tests build programs and run informer on them.
+
+#![allow(dead_code, reason = "each test program uses a part")]
+
+use std::io::{Read, Seek};
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Stdio};
+use std::time::{Duration, Instant};
+
+use libtest_mimic::Trial;
+use serde_json::Value;
+
+const NOBODY: u32 = 65534;
+/// Far above what any test needs. It only turns a hang into a failure.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+pub fn trial(name: impl Into<String>, test: impl FnOnce(&Scratch) + Send + 'static) -> Trial {
+    Trial::test(name, move || {
+        test(&Scratch::new());
+        Ok(())
+    })
+}
+
+/// Trials named after their functions.
+#[macro_export]
+macro_rules! trials {
+    ($($test:ident),* $(,)?) => {
+        vec![$($crate::support::trial(format!("{}::{}", module_path!().split_once("::").unwrap().1, stringify!($test)), $test)),*]
+    };
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: it only asks.
+    unsafe { libc::geteuid() == 0 }
+}
+
+/// Polls until `is_ready`.
+pub fn wait_until(what: &str, mut is_ready: impl FnMut() -> bool) {
+    let start = Instant::now();
+    while !is_ready() {
+        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+}
+
+#[derive(Debug)]
+pub struct Ran {
+    /// As a shell shows it.
+    pub status: i32,
+    pub out: String,
+    pub err: String,
+}
+
+pub struct Scratch {
+    folder: tempfile::TempDir,
+}
+
+impl Scratch {
+    pub fn new() -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o777)).unwrap();
+        // The build folder may be closed to other users.
+        std::fs::create_dir(folder.path().join("bin")).unwrap();
+        let informer = folder.path().join("bin/informer");
+        let copied = Command::new("cp").arg(env!("CARGO_BIN_EXE_informer")).arg(informer).status();
+        assert!(copied.unwrap().success());
+        Self { folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        std::fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        String::from_utf8_lossy(&std::fs::read(self.path(name)).unwrap_or_default()).into_owned()
+    }
+
+    /// Copies in a file of the project.
+    pub fn fetch(&self, path: impl AsRef<Path>) {
+        let source = Path::new(env!("CARGO_MANIFEST_DIR")).join(path);
+        self.write(source.file_name().unwrap().to_str().unwrap(), std::fs::read(&source).unwrap());
+    }
+
+    /// A shell line in the folder, with `informer` and the system's own programs first on its path.
+    /// It is never run as root, since users are not.
+    pub fn command(&self, line: &str) -> Command {
+        let mut command = self.command_as_caller(line);
+        if is_root() {
+            command.uid(NOBODY).gid(NOBODY).env("HOME", self.path(""));
+        }
+        command
+    }
+
+    /// For compilers that only the caller can reach, and for setting up what takes privileges.
+    pub fn command_as_caller(&self, line: &str) -> Command {
+        let mut command = Command::new("/bin/sh");
+        let path = format!("{}:/usr/bin:/bin:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
+        command.args(["-c", line]).current_dir(self.path("")).env("PATH", path).stdin(Stdio::null()).process_group(0);
+        command
+    }
+
+    pub fn spawn(&self, line: &str) -> Child {
+        self.command(line).spawn().unwrap()
+    }
+
+    pub fn run(&self, line: &str) -> Ran {
+        finish(self.command(line))
+    }
+
+    /// The output of a line that must succeed.
+    pub fn succeed(&self, line: &str) -> String {
+        let ran = self.run(line);
+        assert_eq!(ran.status, 0, "`{line}` failed (scripts/setup installs what the tests need): {}", ran.err);
+        ran.out
+    }
+
+    pub fn build(&self, line: &str) {
+        let ran = finish(self.command_as_caller(line));
+        assert_eq!(ran.status, 0, "`{line}` failed (scripts/setup installs what the tests need): {}", ran.err);
+    }
+
+    /// Runs `command` alone and under `informer TOOL`, and asserts the same output and status.
+    pub fn observe(&self, tool: &str, command: &str) -> Ran {
+        let (alone, observed) = (self.run(&format!("exec {command}")), self.run(&format!("exec informer {tool} -- {command}")));
+        assert_eq!((observed.status, &observed.out), (alone.status, &alone.out), "`{command}` changed: {}", observed.err);
+        observed
+    }
+
+    /// `report --json` of the default recording.
+    pub fn report(&self) -> Value {
+        serde_json::from_str(&self.succeed("informer report --json")).unwrap()
+    }
+}
+
+fn finish(mut command: Command) -> Ran {
+    let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
+    let mut child = command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap()).spawn().unwrap();
+    let start = Instant::now();
+    let status = loop {
+        if let Some(status) = child.try_wait().unwrap() {
+            break status;
+        }
+        if start.elapsed() > PATIENCE {
+            // SAFETY: the group is the child's own.
+            unsafe { libc::killpg(child.id() as i32, libc::SIGKILL) };
+            panic!("{command:?} hangs: {:?}", child.wait());
+        }
+        std::thread::sleep(Duration::from_millis(2));
+    };
+    let [out, err] = files.map(|mut file| {
+        let mut bytes = Vec::new();
+        file.rewind().and_then(|()| file.read_to_end(&mut bytes)).unwrap();
+        String::from_utf8_lossy(&bytes).into_owned()
+    });
+    Ran { status: status.code().unwrap_or_else(|| 128 + status.signal().unwrap()), out, err }
+}
