@@ -7,6 +7,7 @@
 
 mod clock;
 mod engine;
+pub mod heap;
 mod processes;
 mod recorder;
 mod session;

@@ -1,0 +1,1 @@
+//! `heap`: every allocation, with its stack.
