@@ -70,7 +70,9 @@ impl UnwindTable {
                     _ => {}
                 }
             }
-            table.entries.push(UnwindEntry { range: start..start + entry.len(), starts_mid_frame });
+            // Unwinders look up the byte before a return address, so a signal trampoline's entry starts one early.
+            let first_instruction = start + u64::from(entry.is_signal_trampoline());
+            table.entries.push(UnwindEntry { range: first_instruction..start + entry.len(), starts_mid_frame });
         }
         Ok(table)
     }

@@ -63,6 +63,7 @@ impl ControlFlow {
         let accessed = sweep.accessed.iter().filter(|(user, _)| flow.listing[*user].has(mark::REACHED));
         let frozen: Vec<_> = accessed.map(|(_, range)| range).chain(&code.frozen).collect();
         frozen.into_iter().for_each(|range| flow.freeze(range));
+        flow.freeze_misread();
         flow.pin_unknown_targets();
         flow.settle();
         flow
@@ -192,7 +193,8 @@ impl ControlFlow {
                 continue;
             };
             let piece = &self.pieces[place];
-            if self.pieces[piece.owner].dispatches {
+            let is_function = self.listing.at(table).is_some_and(|index| self.listing[index].has(mark::ENTRY));
+            if self.pieces[piece.owner].dispatches && !is_function {
                 tables.insert((table, table));
                 let is_label = |index: Index| piece.instructions.contains(&index);
                 let nearby =
@@ -297,6 +299,19 @@ impl ControlFlow {
         self.pieces.sort_unstable_by_key(|piece| piece.instructions.start);
         for place in 0..self.pieces.len() {
             self.pieces[place].owner = self.piece_of(owner_starts[self.pieces[place].owner]).unwrap_or(place);
+        }
+    }
+
+    /// An address taken within an instruction shows that its piece is data, or was decoded from the wrong byte.
+    fn freeze_misread(&mut self) {
+        let is_reached = |index: &Index| self.listing[*index].has(mark::REACHED);
+        let exact = self.taken.iter().filter(|(user, _)| is_reached(user) && self.listing[*user].has(mark::TAKES_ADDRESS));
+        let within = exact.filter(|&&(_, address)| self.listing.at(address).is_none());
+        let misread = within.filter_map(|&(_, address)| self.piece_of(self.listing.holding(address).filter(is_reached)?));
+        for place in misread.collect::<FxHashSet<_>>() {
+            for index in self.pieces[place].instructions.clone() {
+                self.listing[index].marks |= mark::FROZEN | mark::FIXED | mark::PINNED;
+            }
         }
     }
 
