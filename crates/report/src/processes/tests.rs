@@ -1,0 +1,1 @@
+//! The views, on recordings made up for the purpose.

@@ -1,0 +1,86 @@
+//! The figures of the whole run, and what they leave out.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::{self, Write};
+
+use recording::{Exit, Tool};
+
+use super::figures::Amount;
+use super::model::Node;
+use super::{COMMAND_WIDTH, Processes};
+use crate::text::{command_line, count, counted, duration};
+
+const NAMES_A_LINE: usize = 5;
+/// The kernel's total also has the last microseconds of each process, after its clock was read.
+const UNSEEN_WORTH_TELLING: f64 = 0.02;
+
+pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()> {
+    let (nodes, total, root) = (&processes.nodes, processes.total(), processes.command());
+    let command = command_line(processes.start.command.iter().map(String::as_str), COMMAND_WIDTH);
+    let ending = root.and_then(|root| root.exit).map(|exit| format!(", {exit}")).unwrap_or_default();
+    let failed = nodes.iter().filter(|node| node.exit.is_some_and(|exit| exit != Exit::Code(0))).count() as u64;
+    let failed = if failed > 0 && nodes.len() > 1 { format!(" ({} failed)", count(failed)) } else { String::new() };
+    writeln!(out, "{command}: {}{failed}{ending}", counted(total.runs, "process"))?;
+
+    // Where processes were let go, the kernel may know of more than the records hold.
+    let recorded = total.cpu().value;
+    let is_more = |kernel: u64| kernel as f64 > recorded as f64 * (1.0 + UNSEEN_WORTH_TELLING);
+    let kernel = processes.end.as_ref().filter(|end| is_more(end.user_ns.saturating_add(end.system_ns)));
+    let kernel = kernel.filter(|end| end.stopped_early.is_some() || nodes.iter().any(|node| node.let_go.is_some()));
+    let is_over = processes.end.is_some() && nodes.iter().all(|node| !node.still_running);
+    let [user, system] = match kernel {
+        Some(end) => [end.user_ns, end.system_ns].map(|time| Amount::new(Some(time), is_over)),
+        None => [total.user, total.system].map(|time| Amount { is_partial: time.is_partial || !is_over, ..time }),
+    };
+    let cpu = user.plus(system).value;
+    let command_ns = root.map_or(processes.wall_ns, |root| root.end_ns);
+    let is_outlived = nodes.iter().any(|node| node.end_ns > command_ns);
+    let span_ns = if is_outlived { processes.wall_ns } else { command_ns };
+    let with_rest = if is_outlived { format!(" ({} with what outlived it)", duration(span_ns)) } else { String::new() };
+    writeln!(
+        out,
+        "  wall {}{with_rest}, user {}, system {}: {:.2} of {} busy",
+        Amount::new(Some(command_ns), processes.end.is_some()).time(),
+        user.time(),
+        system.time(),
+        cpu as f64 / span_ns.max(1) as f64,
+        counted(processes.start.cores.into(), "core")
+    )?;
+    writeln!(
+        out,
+        "  largest peak memory {}, read {}, written {}",
+        total.peak.bytes(),
+        total.read.bytes(),
+        total.written.bytes()
+    )?;
+
+    let mut shortfalls: BTreeMap<String, Vec<&Node>> = BTreeMap::new();
+    for node in nodes {
+        let let_go = node.let_go.iter().map(|reason| format!("let go, because {reason}"));
+        let running = node.still_running.then(|| "still running, and released (--wait waits for all)".into());
+        let_go.chain(running).for_each(|what| shortfalls.entry(what).or_default().push(node));
+    }
+    for (what, nodes) in &shortfalls {
+        writeln!(out, "  {} {what}: {}", count(nodes.len() as u64), names(processes, nodes))?;
+    }
+    if kernel.is_some() {
+        writeln!(out, "  {} of that CPU time is in no process's record.", duration(cpu - recorded))?;
+    }
+    if !shortfalls.is_empty() {
+        writeln!(out, "  ≥ marks a figure that is known only in part, and ? one that is not known.")?;
+    }
+    if processes.start.tool != Tool::Time {
+        writeln!(out, "  The figures include the cost of recording inside each process.")?;
+    }
+    Ok(())
+}
+
+fn names(processes: &Processes, nodes: &[&Node]) -> String {
+    let name = |node: &&Node| {
+        let name = &processes.program_names[node.stages[node.stages.len() - 1].program];
+        if node.still_running { format!("{name} (pid {})", node.pid) } else { name.clone() }
+    };
+    let names: BTreeSet<_> = nodes.iter().map(name).collect();
+    let rest = (names.len() > NAMES_A_LINE).then(|| "…".into());
+    names.into_iter().take(NAMES_A_LINE).chain(rest).collect::<Vec<_>>().join(", ")
+}
