@@ -358,7 +358,9 @@ impl Supervisor {
             Report::Event(libc::PTRACE_EVENT_EXEC, _) => {
                 (state.restart, state.handler_stops_left) = (Restart::default(), 0);
                 self.stopped = Some((thread, Stop::Exec));
-                let former_tid = thread.event_thread().ok()?;
+                // A thread that has taken its leader's id refuses every request until the report is taken.
+                let taken = || tracee::report(Some(tid), true).and_then(|_| thread.event_thread().ok());
+                let former_tid = thread.event_thread().ok().or_else(taken)?;
                 if former_tid != tid {
                     self.threads.remove(&former_tid);
                 }
