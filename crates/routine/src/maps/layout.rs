@@ -77,7 +77,8 @@ pub struct Area {
     pub(crate) calls: [u64; PENDING_CALLS],
     /// The stack pointer at the last tail jump that may lead to a function with a return probe.
     pub(crate) tail_mark: u64,
-    pub(crate) tail_count: u64,
+    /// How many of `tails` are in use. informer only reads it.
+    pub tail_count: u64,
     pub private_count: u64,
     pub module_count: u64,
     /// Each has a start and an end.

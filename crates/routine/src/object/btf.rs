@@ -127,10 +127,15 @@ impl<'a> Btf<'a> {
         variables.map(|entry| (self.string(entry.name), entry.size_or_type)).collect()
     }
 
-    /// The structs that have names.
+    /// The structs that have names, apart from those of libbpf's headers.
     pub fn structs(&self) -> Vec<u32> {
         let entries = (0..).zip(&self.entries);
-        entries.filter(|(_, entry)| entry.kind == kind::STRUCT && entry.name != 0).map(|(id, _)| id).collect()
+        entries
+            .filter(|(_, entry)| {
+                entry.kind == kind::STRUCT && entry.name != 0 && !self.string(entry.name).starts_with("__")
+            })
+            .map(|(id, _)| id)
+            .collect()
     }
 
     /// What a field of a map's definition points at: `__type(name, T)` is a `T *`.

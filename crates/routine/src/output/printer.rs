@@ -373,7 +373,7 @@ impl<'a> Printer<'a> {
             (
                 offset_of!(Region, lost_returns),
                 "calls of functions that make tail calls were not seen to return",
-                "An exception, a longjmp or a change of stack left them, or they ended in code that could not be patched.",
+                "An exception, a longjmp, an exit or a change of stack left them, or they ended in code that could not be patched.",
             ),
         ] {
             self.shortfall(region.get(offset), what, remedy);

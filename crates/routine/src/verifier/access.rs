@@ -1,7 +1,7 @@
 //! Checks loads and stores.
 
 use super::range::Range;
-use super::state::{Object, State, Value};
+use super::state::{Object, State, Tie, Value};
 use super::walk::{Verdict, Walk};
 use crate::arch::x86_64::context_words;
 use crate::instruction::{Atomic, Operand, Operation, R0, Register, Size};
@@ -90,7 +90,7 @@ impl Walk<'_> {
             Object::Frame { .. } if touched.fixed => match state.stack.load(touched.start, size) {
                 // The register and the stack now hold one number, so a test of either narrows both.
                 Value::Number { range, id: 0, .. } if range.constant().is_none() && size.bytes() >= 4 => {
-                    let value = Value::Number { range, id: self.fresh_id(), delta: 0 };
+                    let value = Value::Number { range, id: self.fresh_id(), delta: 0, tie: Tie::Equal };
                     state.stack.store(touched.start, size, value);
                     value
                 }

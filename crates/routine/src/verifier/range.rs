@@ -260,6 +260,11 @@ impl Range {
         }
     }
 
+    /// Forgets the high half.
+    pub fn low_half(self) -> Self {
+        Self { low: self.low, ..Self::ANY }
+    }
+
     pub fn meet(self, other: Self) -> Option<Self> {
         Self { whole: self.whole.meet(other.whole), low: self.low.meet(other.low), bits: self.bits.meet(other.bits)? }
             .narrowed()

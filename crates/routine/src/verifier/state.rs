@@ -30,14 +30,27 @@ pub(super) enum Object {
     },
 }
 
+/// How a number follows from the unknown that its id stands for, plus its delta.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Tie {
+    Equal,
+    /// Its low half is the same. Compilers test a 32-bit copy of a number, and then use another.
+    LowHalf,
+    /// Its high half is that low half, on the way to such a copy.
+    Shifted,
+    /// It has only these bits. Compilers test for a small number by masking off its low bits.
+    Masked(u64),
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Value {
     Unset,
-    /// Numbers with one `id` differ by exactly the difference of their `delta`s.
+    /// Numbers with one `id` follow from one unknown.
     Number {
         range: Range,
         id: Id,
         delta: i64,
+        tie: Tie,
     },
     /// Pointers with one `id` came from one call of a helper.
     Pointer {
@@ -54,7 +67,7 @@ impl Value {
     pub const ANY: Self = Self::number(Range::ANY);
 
     pub const fn number(range: Range) -> Self {
-        Self::Number { range, id: 0, delta: 0 }
+        Self::Number { range, id: 0, delta: 0, tie: Tie::Equal }
     }
 
     pub fn start_of(object: Object) -> Self {
@@ -256,10 +269,13 @@ impl State {
             })
         };
         self.combine(other, |mine, theirs| match (*mine, *theirs) {
-            (Value::Number { range, id, delta }, Value::Number { range: wider, id: their_id, delta: their_delta }) => {
-                let id = common(id, their_id, delta.wrapping_sub(their_delta));
-                Value::Number { range: range.join(wider), id, delta: if id == 0 { 0 } else { delta } }
-            }
+            (
+                Value::Number { range, id, delta, tie },
+                Value::Number { range: wider, id: their_id, delta: their_delta, tie: also },
+            ) => match if tie == also { common(id, their_id, delta.wrapping_sub(their_delta)) } else { 0 } {
+                0 => Value::number(range.join(wider)),
+                id => Value::Number { range: range.join(wider), id, delta, tie },
+            },
             (Value::Pointer { object, offset, id, nullable }, Value::Pointer { offset: wider, id: their_id, .. })
                 if mine.is_like(theirs) =>
             {

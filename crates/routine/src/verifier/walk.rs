@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::flow::Flow;
 use super::range::Range;
-use super::state::{Id, Object, Stack, State, Value};
+use super::state::{Id, Object, Stack, State, Tie, Value};
 use super::{Calls, MAX_STEPS, RoutineFacts};
 use crate::instruction::{Condition, FRAME, Instruction, Operand, Operation, R0, R1, Register, Size};
 use crate::{Context, Diagnostic, FunctionId, Program, cost};
@@ -260,7 +260,7 @@ impl<'a> Walk<'a> {
         let (to, value) = match instruction {
             Instruction::Compute { operation: Operation::Move, wide, to, with } => match self.share(state, with)? {
                 value if wide || value.range().fits(Size::Word, false) => (to, value),
-                value => (to, Value::number(value.range().extend(Size::Word, false))),
+                value => (to, self.compute(Operation::Truncate(Size::Word), true, value, Value::ANY)?),
             },
             Instruction::Compute { operation, wide, to, with } => {
                 let left = if operation.reads_destination() { self.read(state, to)? } else { Value::ANY };
@@ -294,7 +294,8 @@ impl<'a> Walk<'a> {
     }
 
     fn compute(&self, operation: Operation, wide: bool, left: Value, right: Value) -> Verdict<Value> {
-        use Operation::{Add, Or, Subtract};
+        use Operation::*;
+        let is = |number| right.range().constant() == Some(number);
         let range = left.range().apply(operation, wide, right.range());
         Ok(match (operation, left, right) {
             (Add | Subtract, Value::Pointer { nullable: true, .. }, _)
@@ -318,18 +319,41 @@ impl<'a> Walk<'a> {
             {
                 Value::number(offset.apply(Subtract, wide, start))
             }
-            (Subtract, Value::Number { id, delta, .. }, Value::Number { id: other, delta: start, .. })
-                if id != 0 && id == other =>
-            {
+            (
+                Subtract,
+                Value::Number { id, delta, tie: Tie::Equal, .. },
+                Value::Number { id: other, delta: start, tie: Tie::Equal, .. },
+            ) if id != 0 && id == other => {
                 Value::number(Range::exactly(Subtract.apply(wide, delta as u64, start as u64)))
             }
-            (Add | Subtract, Value::Number { range: before, id, delta }, Value::Number { range: by, .. })
-                if id != 0 =>
-            {
+            (
+                Add | Subtract,
+                Value::Number { range: before, id, delta, tie: Tie::Equal },
+                Value::Number { range: by, .. },
+            ) if id != 0 => {
                 match by.constant().filter(|_| wide || before.apply(operation, true, by).fits(Size::Word, false)) {
-                    Some(by) => Value::Number { range, id, delta: operation.apply(true, delta as u64, by) as i64 },
+                    Some(by) => Value::Number {
+                        range,
+                        id,
+                        delta: operation.apply(true, delta as u64, by) as i64,
+                        tie: Tie::Equal,
+                    },
                     None => Value::number(range),
                 }
+            }
+            (_, Value::Number { id: id @ 1.., delta, tie, .. }, _) => {
+                let tie = match (operation, tie) {
+                    (ShiftRight | SignedShiftRight, Tie::Shifted) if wide && is(32) => Tie::LowHalf,
+                    (_, Tie::Shifted | Tie::Masked(_)) => return Ok(Value::number(range)),
+                    (ShiftLeft, _) if wide && is(32) => Tie::Shifted,
+                    (And, _) if is(u32::MAX.into()) => Tie::LowHalf,
+                    (Truncate(Size::Word), _) => Tie::LowHalf,
+                    (And, Tie::Equal) if right.range().constant().is_some() => {
+                        Tie::Masked(And.apply(wide, u64::MAX, right.range().unsigned().0))
+                    }
+                    _ => return Ok(Value::number(range)),
+                };
+                Value::Number { range, id, delta, tie }
             }
             _ => Value::number(range),
         })
@@ -390,7 +414,7 @@ fn same_object(left: &Value, right: &Value) -> bool {
 fn assume(condition: Condition, wide: bool, left: Value, right: Value) -> Option<(Value, Value)> {
     use Condition::*;
     let with = |value: Value, new: Range| match value {
-        Value::Number { id, delta, .. } => Value::Number { range: new, id, delta },
+        Value::Number { id, delta, tie, .. } => Value::Number { range: new, id, delta, tie },
         Value::Pointer { object, id, nullable, .. } => Value::Pointer { object, offset: new, id, nullable },
         other => other,
     };
@@ -436,14 +460,24 @@ fn narrow(state: &mut State, operand: Operand, old: Value, new: Value) {
     }
     state.registers[register.index()] = new;
     match (old, new) {
-        (Value::Number { id: tested @ 1.., delta: base, .. }, Value::Number { range: known, .. }) => {
+        (Value::Number { id: tested @ 1.., delta: base, tie: first, .. }, Value::Number { range: known, .. }) => {
+            let known =
+                match (first, known.constant()) {
+                    (Tie::Equal, _) => known,
+                    (Tie::LowHalf, _) => known.low_half(),
+                    (Tie::Masked(mask), Some(bits)) => Range::ANY
+                        .apply(Operation::And, true, Range::exactly(!mask))
+                        .apply(Operation::Or, true, Range::exactly(bits)),
+                    _ => return,
+                };
             state.rewrite(|value| match *value {
-                Value::Number { range, id, delta } if id == tested => {
+                Value::Number { range, id, delta, tie: tie @ (Tie::Equal | Tie::LowHalf) } if id == tested => {
                     let implied = known.apply(Operation::Add, true, Range::exactly(delta.wrapping_sub(base) as u64));
-                    Some(Value::Number { range: range.meet(implied)?, id, delta })
+                    let implied = if tie == Tie::Equal { implied } else { implied.low_half() };
+                    Some(Value::Number { range: range.meet(implied)?, id, delta, tie })
                 }
                 _ => None,
-            })
+            });
         }
         (Value::Pointer { id: tested @ 1.., nullable: true, .. }, _) => {
             let outcome = if let Value::Number { .. } = new { Value::number(Range::exactly(0)) } else { new };

@@ -123,7 +123,26 @@ fn piece(classic: bool) -> impl Strategy<Value = Vec<Slot>> {
             slot(0x65, counter, 0, -3, 0),
         ]
     });
-    prop_oneof![12 => compute, 1 => swap, 4 => branch, 4 => fixed, 2 => indexed, 1 => counted]
+    // A 32-bit or masked copy is tested, and the original is then cut and used.
+    let copied =
+        (0..BASE, 0..BASE, -2..70, select(&[0x77u8, 0xc7][..]), 0..3).prop_map(|(copy, index, limit, shift, added)| {
+            let cut = |register| [slot(0x67, register, 0, 0, 32), slot(shift, register, 0, 0, 32)];
+            let tested = [
+                slot(0x07, index, 0, 0, added),
+                slot(0x25, copy, 0, 5, if limit % 3 == 0 { 0 } else { limit & i32::MAX }),
+            ];
+            let used = [slot(0x0f, index, BASE, 0, 0), slot(0x72, index, 0, 70, 1), slot(0xb7, index, 0, 0, 1)];
+            let masked = [slot(0x57, copy, 0, 0, -1 << (limit & 7)), slot(0x05, 0, 0, 0, 0)];
+            [
+                &[slot(0xbf, copy, index, 0, 0)][..],
+                &if limit % 3 == 0 { masked } else { cut(copy) },
+                &tested,
+                &cut(index),
+                &used,
+            ]
+            .concat()
+        });
+    prop_oneof![1 => copied, 12 => compute, 1 => swap, 4 => branch, 4 => fixed, 2 => indexed, 1 => counted]
 }
 
 /// All but the two slots that set r9. The inputs are at r1, where `pt_regs` has rdi and rsi.
