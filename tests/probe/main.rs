@@ -1,1 +1,15 @@
-fn main() {}
+//! `informer probe` and `informer check`, from outside.
+
+mod behaviour;
+mod cases;
+mod examples;
+mod oracles;
+mod probing;
+mod refusals;
+#[path = "../support/mod.rs"]
+mod support;
+
+fn main() {
+    let trials = [cases::trials(), refusals::trials(), behaviour::trials(), oracles::trials(), examples::trials()];
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+}

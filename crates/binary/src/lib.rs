@@ -13,6 +13,7 @@ mod imports;
 mod names;
 mod source;
 mod unwind;
+mod usdt;
 
 pub use address::ModuleAddress;
 pub use dynamic::{Dynamic, Relocation};
@@ -21,3 +22,4 @@ pub use functions::{Function, Functions};
 pub use imports::Imports;
 pub use names::demangle;
 pub use source::{DwarfReader, SourceIndex, SourceLine};
+pub use usdt::Usdt;

@@ -8,6 +8,7 @@
 mod clock;
 mod engine;
 pub mod heap;
+pub mod probe;
 mod processes;
 mod recorder;
 mod session;

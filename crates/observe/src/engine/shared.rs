@@ -48,7 +48,6 @@ impl Region {
         self.0.size() as u64
     }
 
-    #[allow(dead_code, reason = "for tools with a region")]
     pub fn words(&self) -> &[AtomicU64] {
         words(&self.0, PAGE)
     }
@@ -67,7 +66,6 @@ impl Block {
         unsafe { &*self.view.start().cast() }
     }
 
-    #[allow(dead_code, reason = "for tools with an area")]
     pub fn area(&self) -> &[AtomicU64] {
         words(&self.view, layout::TOOL_AREA)
     }

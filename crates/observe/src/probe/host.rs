@@ -1,0 +1,323 @@
+//! informer's side of the routines: it reads their ring, adds up their tallies, and runs `begin`, `end` and `interval`.
+
+use std::io::{self, Read};
+use std::mem::offset_of;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use binary::ModuleAddress;
+use routine::MapId;
+use routine::arch::x86_64::Word;
+use routine::interpreter::{Interpreter, Surroundings};
+use routine::maps::{self, Area, Memory, RingReader};
+use routine::output::{Name, Printer, Tally, World};
+use routine::place::Probe;
+use rustc_hash::FxHashMap;
+use supervise::Pid;
+
+use super::system::{self, Calibration};
+use super::writer::Writer;
+use super::{Output, Prepared};
+use crate::engine::{Block, ModuleFile, Region};
+
+/// How many records are printed before the supervisor gets its turn.
+const RECORDS_A_ROUND: usize = 4096;
+/// A record that stays unfinished this long after a thread has died is taken to be that thread's.
+const ABANDONED_AFTER: Duration = Duration::from_secs(1);
+
+/// Each module that a process has had, with its bias. Routines name one by its index.
+pub(super) type Image = Vec<(Arc<ModuleFile>, u64)>;
+
+pub(super) struct Names {
+    pub images: Vec<Image>,
+    max_cat_bytes: u32,
+}
+
+impl World for Names {
+    fn name(&self, image: u64, address: u64, returns_there: bool) -> Option<Name> {
+        let inside = |bias: &u64| ModuleAddress(address.wrapping_sub(*bias).wrapping_sub(returns_there.into()));
+        let (module, bias) = self
+            .images
+            .get(image as usize)?
+            .iter()
+            .rfind(|(module, bias)| module.elf.extent().contains(&inside(bias)))?;
+        let list = &module.functions.list;
+        let function = list[..list.partition_point(|function| function.range.start <= inside(bias))].last();
+        let (function, start) = match function.filter(|function| function.range.contains(&inside(bias))) {
+            Some(function) => (module.function_name(function.range.start), function.range.start),
+            None => module
+                .symbols()
+                .find(|symbol| inside(bias) - symbol.address < symbol.size)
+                .map(|symbol| (binary::demangle(&symbol.name), symbol.address))?,
+        };
+        Some(Name { function, offset: address - (start + *bias).0, module: module.elf.path.to_string_lossy().into() })
+    }
+
+    fn time(&self, format: &str, nanoseconds: Option<u64>) -> String {
+        system::format_time(format, nanoseconds)
+    }
+
+    fn user(&self, uid: u32) -> String {
+        system::user_name(uid)
+    }
+
+    fn file(&self, path: &str) -> Result<Vec<u8>, String> {
+        let mut bytes = Vec::new();
+        let read =
+            std::fs::File::open(path).and_then(|file| file.take(self.max_cat_bytes.into()).read_to_end(&mut bytes));
+        read.map(|_| bytes).map_err(|error| format!("informer: cat() cannot read {path:?}: {error}"))
+    }
+}
+
+pub(super) struct Host<'a> {
+    prepared: &'a Prepared,
+    pub region: Region,
+    pub names: Names,
+    pub threads: FxHashMap<Pid, (Rc<Block>, Tally)>,
+    printer: Printer<'a>,
+    writer: Writer,
+    quiet: bool,
+    clock: Calibration,
+    ring: RingReader,
+    /// The maps that were printed since their tallies were collected, and not yet emptied.
+    printed: Vec<usize>,
+    /// Where the ring was when a thread last died, and since when it has not moved.
+    last_death: u64,
+    stuck_since: Option<Instant>,
+    /// Each interval's point, its period and when it is next due.
+    intervals: Vec<(usize, Duration, Instant)>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Waiting,
+    Running,
+    Ended,
+}
+
+/// Carries out what a routine of informer's own sends, at once.
+struct Immediate<'a, 'b> {
+    printer: &'a mut Printer<'b>,
+    names: &'a Names,
+    clock: &'a Calibration,
+    region: Memory<'a>,
+}
+
+impl Surroundings for Immediate<'_, '_> {
+    fn clock(&mut self) -> u64 {
+        self.clock.now()
+    }
+
+    fn pid_tid(&mut self) -> u64 {
+        u64::from(std::process::id()) << 32 | u64::from(std::process::id())
+    }
+
+    fn output(&mut self, ring: MapId, record: &[u8]) {
+        self.printer.record(ring, record, self.region, self.names);
+    }
+}
+
+impl<'a> Host<'a> {
+    pub fn new(prepared: &'a Prepared, region: Region, output: Output) -> Self {
+        let layout = prepared.verified.layout();
+        layout.initialise(&prepared.verified.program().maps, Memory(region.words()));
+        Self {
+            prepared,
+            region,
+            names: Names { images: vec![Image::new()], max_cat_bytes: prepared.max_cat_bytes },
+            threads: FxHashMap::default(),
+            printer: Printer::new(&prepared.verified, &prepared.outputs, output.style),
+            writer: Writer::start(output.to),
+            quiet: output.quiet,
+            clock: Calibration::start(),
+            ring: RingReader::new(layout),
+            printed: Vec::new(),
+            last_death: 0,
+            stuck_since: None,
+            intervals: Vec::new(),
+            stage: Stage::Waiting,
+        }
+    }
+
+    /// Does nothing the second time.
+    pub fn begin(&mut self, command: Pid) {
+        if self.stage != Stage::Waiting {
+            return;
+        }
+        self.stage = Stage::Running;
+        let region = Memory(self.region.words());
+        self.clock.refresh(region);
+        if let Some(cell) =
+            self.prepared.outputs.session.map(|map| self.prepared.verified.layout().table(map, region).cell())
+        {
+            region.set(cell, self.clock.now());
+            region.set(cell + 8, command as u64);
+        }
+        super::spaces::describe_thread(
+            own_area(self.prepared, region),
+            std::process::id() as Pid,
+            &self.prepared.verified,
+        );
+        if !self.quiet {
+            self.printer.attached(self.prepared.probe_count());
+        }
+        self.run_all(&Probe::Begin);
+        for (index, point) in self.prepared.points.iter().enumerate() {
+            if let Probe::Interval(period) = self.prepared.requests[point.described.request].probe {
+                let period = Duration::from_nanos(period.min(1 << 60));
+                self.intervals.push((index, period, Instant::now() + period));
+            }
+        }
+        self.flush();
+        self.writer.catch_up();
+    }
+
+    fn run_all(&mut self, probe: &Probe) {
+        let prepared = self.prepared;
+        (0..prepared.points.len())
+            .filter(|&point| prepared.requests[prepared.points[point].described.request].probe == *probe)
+            .for_each(|point| self.run(point));
+    }
+
+    fn run(&mut self, point: usize) {
+        self.collect();
+        let (verified, run, region) = (&self.prepared.verified, self.prepared.runs[point], Memory(self.region.words()));
+        let mut surroundings = Immediate { printer: &mut self.printer, names: &self.names, clock: &self.clock, region };
+        let interpreter = Interpreter::new(
+            verified.program(),
+            verified.layout(),
+            region,
+            own_area(self.prepared, region),
+            &mut surroundings,
+        );
+        if let Err(violation) =
+            interpreter.run(run.routine, run.cookie, &[0; Word::COUNT], verified.worst_time(run.routine))
+        {
+            self.printer
+                .complaints
+                .push(format!("informer: a routine was stopped, though it was verified: {violation}"));
+        }
+    }
+
+    fn collect(&mut self) {
+        for (block, tally) in self.threads.values_mut() {
+            tally.collect(
+                &self.prepared.outputs,
+                self.prepared.verified.layout(),
+                Memory(block.area()),
+                Memory(self.region.words()),
+            );
+        }
+    }
+
+    pub fn thread_ended(&mut self, tid: Pid) {
+        let region = Memory(self.region.words());
+        if let Some((block, mut tally)) = self.threads.remove(&tid) {
+            tally.collect(&self.prepared.outputs, self.prepared.verified.layout(), Memory(block.area()), region);
+            self.printer.retire(Memory(block.area()), &self.names);
+            region.add(offset_of!(maps::Region, lost_returns), Memory(block.area()).get(offset_of!(Area, tail_count)));
+        }
+        self.last_death = self.ring.progress(region).1;
+    }
+
+    /// Prints up to `most` records, and gives how many.
+    fn read_ring(&mut self, most: usize, writers_are_gone: bool) -> usize {
+        let (shared, mut record, mut count) = (self.region.clone(), Vec::new(), 0);
+        let region = Memory(shared.words());
+        let mut abandoned = self.stuck_since.is_some_and(|since| since.elapsed() > ABANDONED_AFTER);
+        while count < most
+            && let Some(ring) = self.ring.next(region, writers_are_gone || std::mem::take(&mut abandoned), &mut record)
+        {
+            if self.printer.needs_tallies(ring, &record, &mut self.printed) {
+                self.collect();
+            }
+            self.printer.record(ring, &record, region, &self.names);
+            count += 1;
+        }
+        if count < most {
+            self.printed.clear();
+        }
+        let is_stuck = count == 0 && self.ring.progress(region).0 < self.last_death;
+        self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or_else(Instant::now));
+        self.printer.lost_events(region);
+        count
+    }
+
+    /// Says whether there is more to do at once.
+    pub fn drain(&mut self) -> bool {
+        if self.stage != Stage::Running {
+            return false;
+        }
+        self.clock.refresh(Memory(self.region.words()));
+        let is_behind = self.writer.is_behind();
+        let records = if is_behind { 0 } else { self.read_ring(RECORDS_A_ROUND, false) };
+        for index in 0..self.intervals.len() {
+            let (point, period, due) = self.intervals[index];
+            if due <= Instant::now() && !self.is_stopped() && !is_behind {
+                self.run(point);
+                self.intervals[index].2 = (due + period).max(Instant::now());
+            }
+        }
+        // A routine's `exit` may have found the ring full, so its record is not waited for.
+        if (self.is_stopped() && records == 0) || self.writer.has_failed() {
+            self.end();
+        }
+        self.flush();
+        records > RECORDS_A_ROUND / 8
+    }
+
+    pub fn until_next_interval(&self) -> Option<Duration> {
+        self.intervals
+            .iter()
+            .map(|(.., due)| due.saturating_duration_since(Instant::now()))
+            .min()
+            .filter(|_| !self.is_stopped())
+    }
+
+    fn is_stopped(&self) -> bool {
+        Memory(self.region.words()).get(offset_of!(maps::Region, stopped)) != 0
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.stage == Stage::Ended
+    }
+
+    fn flush(&mut self) {
+        self.writer.write(std::mem::take(&mut self.printer.text));
+        if !self.printer.complaints.is_empty() {
+            self.writer.catch_up();
+            self.printer
+                .complaints
+                .drain(..)
+                .for_each(|complaint| _ = io::Write::write_all(&mut io::stderr(), (complaint + "\n").as_bytes()));
+        }
+    }
+
+    fn end(&mut self) {
+        self.begin(0);
+        if std::mem::replace(&mut self.stage, Stage::Ended) == Stage::Ended {
+            return;
+        }
+        while self.read_ring(RECORDS_A_ROUND, self.threads.is_empty()) != 0 {
+            self.flush();
+        }
+        self.run_all(&Probe::End);
+        self.collect();
+        self.printer.finish(Memory(self.region.words()), &self.names);
+        self.flush();
+    }
+
+    /// Gives the status of the routines' `exit`.
+    pub fn finish(mut self) -> io::Result<u8> {
+        self.end();
+        self.writer.close().map(|()| self.printer.exit.unwrap_or(0))
+    }
+}
+
+/// informer's own routines have an area too, which follows the maps in the region.
+fn own_area<'a>(prepared: &Prepared, region: Memory<'a>) -> Memory<'a> {
+    let layout = prepared.verified.layout();
+    Memory(&region.0[layout.region_size.div_ceil(8)..][..layout.area_size.max(size_of::<Area>()) / 8])
+}

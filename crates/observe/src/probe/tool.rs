@@ -1,0 +1,439 @@
+//! Puts the prepared sites into each module as the engine meets it.
+
+use std::io;
+use std::mem::offset_of;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::Duration;
+
+use binary::{ModuleAddress, SymbolKind};
+use patch::{Analysis, Trigger};
+use routine::arch::x86_64::{Block, Library, Position, Site, Step};
+use routine::maps::{self, FILES, LISTED_SITES, Memory};
+use routine::output::Tally;
+use routine::{Helper, Nanoseconds, Origin};
+use runtime::layout::{self, system_call::ARCH_PRCTL};
+use rustc_hash::FxHashMap;
+use supervise::Pid;
+
+use super::host::Host;
+use super::sites::{self, Reach};
+use super::spaces::{self, Mapped, Space};
+use super::{Output, Prepared, files, frames, points};
+use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, Region, SpaceId, ThreadEnd, Tool};
+use crate::processes::text;
+use crate::session::Log;
+
+const BLOCK: Block = Block {
+    own_address: offset_of!(layout::Block, this),
+    region: offset_of!(layout::Block, region),
+    pid: offset_of!(layout::Block, pid),
+    tid: offset_of!(layout::Block, tid),
+    area: layout::TOOL_AREA,
+    frame: layout::LIBRARY_FRAME,
+};
+
+/// Room in the region for unwind rows, if a routine walks the stack.
+const ROWS_SIZE: usize = 256 << 20;
+/// The engine calls `drain` at least this often.
+const TICK: Duration = Duration::from_millis(10);
+/// How many sites that could not be patched are named.
+const MOST_NAMED: usize = 10;
+
+/// The library's first entries, which serve any module. Those of each probed file follow.
+#[derive(Clone, Copy)]
+enum General {
+    EnterCall,
+    EnterAwaitedCall,
+    LeaveCall,
+    Resume,
+}
+
+/// What is worked out once for each module.
+#[derive(Default)]
+struct Known {
+    file: Option<usize>,
+    rows: Option<(u64, u64)>,
+    private: Option<Vec<Range<ModuleAddress>>>,
+}
+
+pub(super) struct Probing<'a> {
+    prepared: &'a Prepared,
+    library: Library,
+    /// The index in the library of each probed file's first site.
+    first_sites: Vec<usize>,
+    output: Option<Output>,
+    host: Option<Host<'a>>,
+    modules: FxHashMap<usize, Known>,
+    spaces: FxHashMap<SpaceId, Space>,
+    /// How many biases and listed sites have their index, and where the next unwind rows go.
+    files: usize,
+    listed: usize,
+    rows_end: usize,
+    unmet_files: Vec<usize>,
+    unmet_private: Vec<&'a str>,
+}
+
+/// The offset in the region of what follows the maps and informer's own area.
+fn rows_start(prepared: &Prepared) -> usize {
+    (prepared.verified.layout().region_size + prepared.verified.layout().area_size).next_multiple_of(64) + 64
+}
+
+pub(super) fn region_size(prepared: &Prepared) -> usize {
+    rows_start(prepared) + if prepared.verified.uses(Helper::Stack) { ROWS_SIZE } else { 0 }
+}
+
+impl<'a> Probing<'a> {
+    pub fn library(prepared: &Prepared) -> io::Result<Library> {
+        let [entering, leaving] = prepared.calls.clone();
+        let all = || {
+            prepared
+                .files
+                .iter()
+                .enumerate()
+                .flat_map(|(file, plan)| plan.sites.wanted.iter().map(move |wanted| (file, wanted)))
+        };
+        let deferred = all().flat_map(|(_, wanted)| if let Step::Defer(runs) = &wanted.step { &runs[..] } else { &[] });
+        let general = [
+            Step::EnterCall { calls: entering.clone(), awaited: false },
+            Step::EnterCall { calls: entering, awaited: true },
+            Step::LeaveCall(leaving),
+            Step::Resume(deferred.map(|run| run.routine).collect()),
+        ];
+        let particular = all().map(|(file, wanted)| Site {
+            position: Position::Known { file, address: wanted.address.0 },
+            step: wanted.step.clone(),
+        });
+        let sites: Vec<Site> =
+            general.into_iter().map(|step| Site { position: Position::Anywhere, step }).chain(particular).collect();
+        Library::new(&prepared.verified, BLOCK, &sites).map_err(io::Error::other)
+    }
+
+    pub fn new(prepared: &'a Prepared, library: Library, output: Output) -> Self {
+        let counts = prepared.files.iter().map(|file| file.sites.wanted.len());
+        Self {
+            prepared,
+            library,
+            first_sites: counts
+                .scan(General::Resume as usize + 1, |next, count| Some(std::mem::replace(next, *next + count)))
+                .collect(),
+            output: Some(output),
+            host: None,
+            modules: FxHashMap::default(),
+            spaces: FxHashMap::default(),
+            files: prepared.files.len(),
+            listed: 0,
+            rows_end: rows_start(prepared),
+            unmet_files: (0..prepared.files.len())
+                .filter(|&file| !prepared.files[file].sites.wanted.is_empty())
+                .collect(),
+            unmet_private: prepared.policy.private().iter().map(String::as_str).collect(),
+        }
+    }
+
+    /// Runs `end` and prints the maps. Gives what the user should know.
+    pub fn finish(self) -> io::Result<Vec<String>> {
+        let was_done = self.is_done();
+        self.host.map(Host::finish).transpose()?;
+        let files = self.unmet_files.iter().map(|&file| {
+            format!("No process loaded {}, so its probes never ran.", text(&self.prepared.files[file].elf.path))
+        });
+        let private = self
+            .unmet_private
+            .iter()
+            .map(|pattern| format!("No module has data named {pattern:?}, so that line of the policy hid nothing."));
+        Ok(files.chain(private).filter(|_| !was_done).collect())
+    }
+
+    fn probed_file(&self, elf: &binary::Elf) -> Option<usize> {
+        let identity = files::identity(&elf.path);
+        self.prepared.files.iter().position(|file| {
+            identity.map_or_else(|| file.elf.data() == elf.data(), |identity| identity == file.identity)
+        })
+    }
+
+    /// The entry for the site before a system call, which may have to be told its address.
+    fn entry_of_call(
+        &mut self,
+        general: General,
+        module: &ModuleFile,
+        address: ModuleAddress,
+    ) -> Result<u32, &'static str> {
+        let (Some(entry), Some(host)) = (self.library.listed(general as usize, self.listed), &self.host) else {
+            return Ok(self.library.entries[general as usize]);
+        };
+        let known = self.modules.entry(module.id).or_default();
+        if self.listed == LISTED_SITES || (known.file.is_none() && self.files == FILES) {
+            return Err("too many system calls need their own address");
+        }
+        let file = *known.file.get_or_insert(self.files);
+        let (region, place) = (Memory(host.region.words()), offset_of!(maps::Region, listed_sites) + 16 * self.listed);
+        region.set(place, file as u64);
+        region.set(place + 8, address.0);
+        (self.files, self.listed) = (self.files.max(file + 1), self.listed + 1);
+        Ok(entry)
+    }
+
+    fn map(&mut self, module: &ModuleFile, bias: u64, log: &mut Log) -> Mapped {
+        let known = self.modules.entry(module.id).or_default();
+        if let (None, true, Some(host)) = (known.rows, self.prepared.verified.uses(Helper::Stack), &self.host) {
+            let words: Vec<u64> = frames::rows(&module.elf).iter().flat_map(|row| row.words()).collect();
+            if self.rows_end + 8 * words.len() <= region_size(self.prepared) {
+                words
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, &word)| Memory(host.region.words()).set(self.rows_end + 8 * index, word));
+                known.rows = Some((self.rows_end as u64, words.len() as u64 / 2));
+                self.rows_end += 8 * words.len();
+            } else {
+                log.notice(format!(
+                    "Stacks end at {}: there is no room for its unwind tables.",
+                    text(&module.elf.path)
+                ));
+            }
+        }
+        let private = known.private.get_or_insert_with(|| {
+            let mut ranges = Vec::new();
+            for pattern in self.prepared.policy.private() {
+                // A C function's static variable has a suffix or a prefix.
+                let symbols =
+                    [pattern.clone(), format!("{pattern}.*"), format!("*.{pattern}"), format!("*::{pattern}")]
+                        .map(|pattern| points::matching(module, &pattern));
+                for (symbol, _) in symbols.iter().flatten().filter(|(symbol, _)| symbol.kind != SymbolKind::Resolver) {
+                    self.unmet_private.retain(|unmet| unmet != pattern);
+                    ranges.push(symbol.address..symbol.address + symbol.size.max(1));
+                }
+            }
+            ranges.sort_by_key(|range| (range.start, range.end));
+            ranges.dedup();
+            ranges
+        });
+        let moved = |range: &Range<ModuleAddress>| (range.start + bias).0..(range.end + bias).0;
+        Mapped {
+            id: module.id,
+            bias,
+            extent: moved(&module.elf.extent()),
+            file: known.file,
+            rows: known.rows,
+            private: private.iter().map(moved).collect(),
+        }
+    }
+
+    fn describe(&self, space: SpaceId) {
+        let (Some(space), Some(host)) = (self.spaces.get(&space), &self.host) else { return };
+        space
+            .threads
+            .iter()
+            .filter_map(|tid| host.threads.get(tid))
+            .for_each(|(block, _)| space.describe(Memory(block.area())));
+    }
+}
+
+impl Tool for Probing<'_> {
+    fn needs(&self) -> Needs {
+        let area_size = self.prepared.verified.layout().area_size;
+        Needs {
+            region_size: region_size(self.prepared),
+            area_size,
+            library: self.library.code.clone(),
+            ..Needs::default()
+        }
+    }
+
+    fn begin(&mut self, region: Region) {
+        self.host = self.output.take().map(|output| Host::new(self.prepared, region, output));
+    }
+
+    fn wants_symbols(&self, elf: &binary::Elf) -> bool {
+        let policy = &self.prepared.policy;
+        self.prepared.verified.uses(Helper::Image)
+            || !policy.private().is_empty()
+            || policy.judges_sites()
+            || self.probed_file(elf).is_some()
+    }
+
+    fn instrument(
+        &mut self,
+        module: &Arc<ModuleFile>,
+        analysis: &Analysis<'_>,
+        planner: &mut Planner<'_>,
+        log: &mut Log,
+    ) {
+        let (prepared, routine, path) = (self.prepared, planner.routine("call_library"), text(&module.elf.path));
+        let site = |address, trigger, argument| patch::Site { address, trigger, routine, argument };
+        // Each site, with what goes uncounted without it.
+        let (mut sites, mut missed, mut endings): (Vec<(patch::Site, Option<&str>)>, Vec<String>, _) =
+            (Vec::new(), Vec::new(), Vec::new());
+        match self.probed_file(&module.elf).map(|file| (file, &prepared.files[file])) {
+            Some((_, plan)) if plan.elf.data() != module.elf.data() => {
+                log.notice(format!("{path} has changed since informer read it, so it takes no probes."))
+            }
+            Some((file, plan)) => {
+                self.modules.entry(module.id).or_default().file = Some(file);
+                self.unmet_files.retain(|&unmet| unmet != file);
+                let entries = &self.library.entries[self.first_sites[file]..];
+                let name = |wanted: &'_ sites::Wanted| {
+                    wanted.points.first().map(|&point| &*prepared.points[point].described.name)
+                };
+                sites.extend(
+                    plan.sites
+                        .wanted
+                        .iter()
+                        .zip(entries)
+                        .map(|(wanted, &entry)| (site(wanted.address, wanted.trigger, entry), name(wanted))),
+                );
+                endings.clone_from(&plan.sites.endings);
+            }
+            None => {}
+        }
+        let symbols = if prepared.policy.judges_sites() { points::sorted_symbols(module) } else { Vec::new() };
+        let is_allowed = |address, time| {
+            let names = || {
+                analysis
+                    .function_holding(address)
+                    .map(|function| points::names_at(module, &symbols, analysis.functions[function].entry))
+            };
+            !prepared.policy.judges_sites()
+                || prepared.policy.admit_named(&names().unwrap_or_default(), time, Origin::UNKNOWN).is_ok()
+        };
+        match prepared.files.iter().map(|file| file.sites.reach).max().unwrap_or_default() {
+            Reach::OwnFile => {}
+            Reach::Exports => endings.extend(sites::exports(module, analysis)),
+            Reach::Anywhere => endings.extend(analysis.functions.iter().map(|function| function.entry)),
+        }
+        for function in sites::with_continuations(analysis, endings)
+            .into_iter()
+            .filter(|function| is_allowed(function.entry, Nanoseconds(0)))
+        {
+            sites.extend(
+                function
+                    .returns
+                    .iter()
+                    .map(|&exit| (site(exit, Trigger::Always, self.library.entries[General::Resume as usize]), None)),
+            );
+        }
+        // glibc runs code in libc before its loader tells of any library. It sets up TLS between mapping and running them.
+        for call in analysis
+            .system_calls
+            .iter()
+            .filter(|call| call.number == Some(ARCH_PRCTL) && module.symbol("_rtld_global").is_some())
+        {
+            sites.push((
+                patch::Site { routine: planner.routine("modules_changed"), ..site(call.address, Trigger::Always, 0) },
+                None,
+            ));
+        }
+        let call_time = prepared.calls.iter().map(|calls| prepared.time_of_call(calls)).max().unwrap_or_default();
+        for call in
+            analysis.system_calls.iter().filter(|call| prepared.calls.iter().any(|calls| calls.concern(call.number)))
+        {
+            let after = call.after.filter(|_| prepared.calls[1].concern(call.number));
+            let general = if after.is_some() { General::EnterAwaitedCall } else { General::EnterCall };
+            match self.entry_of_call(general, module, call.address).and_then(|entry| {
+                is_allowed(call.address, call_time).then_some(entry).ok_or("the policy does not allow it")
+            }) {
+                Ok(entry) => {
+                    sites.push((site(call.address, Trigger::Always, entry), Some("a system call")));
+                    sites.extend(after.map(|after| {
+                        (
+                            site(after, Trigger::FallThrough, self.library.entries[General::LeaveCall as usize]),
+                            Some("the end of a system call"),
+                        )
+                    }));
+                }
+                Err(why) => missed.push(format!("a system call at {}: {why}", call.address)),
+            }
+        }
+        let outcomes = planner.place(&sites.iter().map(|(site, _)| *site).collect::<Vec<_>>());
+        missed.extend(sites.iter().zip(outcomes).filter_map(|((site, name), outcome)| {
+            Some(format!("{} at {}: {}", text((*name)?), site.address, outcome.err()?))
+        }));
+        if !missed.is_empty() {
+            let more = if missed.len() > MOST_NAMED { "\n  and others" } else { "" };
+            log.notice(format!(
+                "{} sites in {path} take no probe, so their hits are not counted:\n  {}{more}",
+                missed.len(),
+                missed[..missed.len().min(MOST_NAMED)].join("\n  ")
+            ));
+        }
+    }
+
+    fn refused(&mut self, module: &Arc<ModuleFile>, _: &str, _: &mut Log) {
+        let file = self.probed_file(&module.elf);
+        self.unmet_files.retain(|&unmet| Some(unmet) != file);
+    }
+
+    fn module_loaded(&mut self, loaded: &Loaded<'_>, log: &mut Log) -> io::Result<()> {
+        let mapped = self.map(loaded.module, loaded.bias, log);
+        let plan = mapped.file.and_then(|file| self.prepared.files.get(file));
+        let space = self.spaces.entry(loaded.space).or_default();
+        space.filter_flag = loaded.process_page.0 + offset_of!(layout::Process, sandboxed) as u64;
+        space.modules.push(mapped);
+        if let Some(images) =
+            self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.prepared.verified.uses(Helper::Image))
+        {
+            if !std::mem::replace(&mut space.owns_image, true) {
+                images.push(images[space.image].clone());
+                space.image = images.len() - 1;
+            }
+            images[space.image].push((loaded.module.clone(), loaded.bias));
+        }
+        self.describe(loaded.space);
+        for &semaphore in plan.iter().flat_map(|plan| &plan.sites.semaphores) {
+            let (address, mut count) = (supervise::TargetAddress((semaphore + loaded.bias).0), [0; 2]);
+            loaded.memory.read(address, &mut count)?;
+            loaded.memory.write(address, &u16::from_le_bytes(count).saturating_add(1).to_le_bytes())?;
+        }
+        Ok(())
+    }
+
+    fn module_unloaded(&mut self, space: SpaceId, module: &ModuleFile, bias: u64, _: &mut Log) {
+        // It keeps its place, since other threads may be reading those that follow.
+        let modules = self.spaces.get_mut(&space).map(|space| &mut space.modules);
+        for gone in modules.into_iter().flatten().filter(|mapped| (mapped.id, mapped.bias) == (module.id, bias)) {
+            (gone.extent, gone.file) = (0..0, None);
+            gone.private.fill(0..0);
+        }
+        if let Some(modules) = self.spaces.get_mut(&space).map(|space| &mut space.modules) {
+            while modules.pop_if(|mapped| mapped.extent.is_empty()).is_some() {}
+        }
+        self.describe(space);
+    }
+
+    fn space_forked(&mut self, parent: SpaceId, child: SpaceId, _: &mut Log) {
+        let inherited = self.spaces.get(&parent).cloned().unwrap_or_default();
+        self.spaces.insert(child, Space { threads: Vec::new(), owns_image: false, ..inherited });
+    }
+
+    fn space_ended(&mut self, space: SpaceId, _: &mut Log) {
+        self.spaces.remove(&space);
+    }
+
+    fn thread_started(&mut self, thread: NewThread, _: &mut Log) {
+        let Some(host) = &mut self.host else { return };
+        host.begin(thread.tracee.pid);
+        let space = self.spaces.entry(thread.space).or_default();
+        space.threads.retain(|tid| host.threads.contains_key(tid) && *tid != thread.tracee.tid);
+        space.threads.push(thread.tracee.tid);
+        space.describe(Memory(thread.block.area()));
+        spaces::describe_thread(Memory(thread.block.area()), thread.tracee.tid, &self.prepared.verified);
+        host.threads.insert(thread.tracee.tid, (thread.block, Tally::default()));
+    }
+
+    fn thread_ended(&mut self, tid: Pid, _: ThreadEnd, _: &mut Log) {
+        self.host.iter_mut().for_each(|host| host.thread_ended(tid));
+    }
+
+    fn drain(&mut self, _: &mut Log) -> bool {
+        let Some(host) = &mut self.host else { return false };
+        let is_busy = host.drain();
+        // An interval that is due before the next tick is waited for here, in steps that keep the supervisor prompt.
+        let soon = host.until_next_interval().filter(|wait| *wait < TICK && !is_busy && !host.is_done());
+        soon.into_iter().for_each(|wait| std::thread::sleep(wait.min(Duration::from_micros(200))));
+        is_busy || soon.is_some()
+    }
+
+    fn is_done(&self) -> bool {
+        self.host.as_ref().is_some_and(Host::is_done)
+    }
+}

@@ -1,0 +1,25 @@
+// What sizes does a program ask malloc for? A routine in C, as libbpf would load it.
+//   clang -O2 -g -target bpf -D__x86_64__ -idirafter /usr/include/$(cc -dumpmachine) -c allocation_sizes.c
+//   informer probe allocation_sizes.o -- ls
+#include <linux/bpf.h>
+#include <linux/ptrace.h>
+#include <bpf/bpf_helpers.h>
+
+struct {
+    __uint(type, BPF_MAP_TYPE_HASH);
+    __uint(max_entries, 4096);
+    __type(key, __u64);
+    __type(value, __u64);
+} calls_by_size SEC(".maps");
+
+__u64 bytes;
+
+SEC("uprobe/libc:malloc")
+int count_call(struct pt_regs *registers) {
+    __u64 size = registers->rdi, zero = 0;
+    __sync_fetch_and_add(&bytes, size);
+    bpf_map_update_elem(&calls_by_size, &size, &zero, BPF_NOEXIST);
+    __u64 *calls = bpf_map_lookup_elem(&calls_by_size, &size);
+    if (calls) __sync_fetch_and_add(calls, 1);
+    return 0;
+}

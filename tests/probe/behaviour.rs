@@ -1,0 +1,113 @@
+//! The commands themselves: their output, their statuses, and files as people save them.
+
+use libtest_mimic::Trial;
+
+use crate::probing::assert_holds;
+use crate::support::Scratch;
+
+fn build_calls(scratch: &Scratch) {
+    scratch.fetch("benches/workloads/calls.c");
+    scratch.build("cc -O2 -g -pthread calls.c -o calls");
+}
+
+fn whole_output(scratch: &Scratch) {
+    build_calls(scratch);
+    let script = "BEGIN { printf(\"begun\\n\"); } uprobe:./calls:step { @n = count(); } END { printf(\"ended\\n\"); }";
+    let ran = scratch.execute(&["informer", "probe", "-e", script, "--", "sh", "-c", "./calls 5; ./calls 2; exit 3"]);
+    assert_eq!(
+        (ran.status, &*ran.out, &*ran.err),
+        (3, "Attached 3 probes\nbegun\n5 calls\n2 calls\nended\n\n\n@n: 7\n", "")
+    );
+    assert_eq!(scratch.execute(&["informer", "probe", "-e", script, "--", "./absent"]).status, 127);
+    assert_holds(&scratch.probe(&["-e", script], &["true"]).err, "No process loaded");
+    assert_holds(&scratch.execute(&["informer", "probe", "-e", script]).err, "no command is given");
+}
+
+fn exit_leaves_the_program_running(scratch: &Scratch) {
+    build_calls(scratch);
+    let ran =
+        scratch.probe(&["-q", "-e", "uprobe:./calls:step { if (++@n == 10) { exit(); } }"], &["./calls", "1000000"]);
+    assert_eq!(ran.out.trim(), "@n: 10");
+    let alone = scratch.execute(&["informer", "probe", "-q", "-e", "interval:ms:1 { if (++@n == 3) { exit(7); } }"]);
+    assert_eq!((alone.status, alone.out.trim()), (7, "@n: 3"));
+}
+
+fn a_full_ring_is_counted(scratch: &Scratch) {
+    build_calls(scratch);
+    let script = "config = { perf_rb_pages = 1 } uprobe:./calls:step { unroll(2) { printf(\"%s\\n\", str(0)); } print(buf(0, 1024)); }";
+    let ran = scratch.probe(&["-f", "json", "-q", "-e", script], &["./calls", "20000", "2"]);
+    let records = ran.out.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    assert_eq!(records.map(|record| record["count"].as_u64().unwrap_or(1)).sum::<u64>(), 120_000);
+    assert_holds(&ran.err, "events were lost: the output ring was full");
+}
+
+fn a_closed_pipe_is_quiet(scratch: &Scratch) {
+    build_calls(scratch);
+    let line =
+        "informer probe -q -e 'u:./calls:step { print(1); }' -- sh -c './calls 200000 >result' 2>errors | head -n 1";
+    assert_eq!(
+        (&*scratch.succeed(line), &*scratch.read("result"), &*scratch.read("errors")),
+        ("1\n", "200000 calls\n", "")
+    );
+}
+
+fn listing(scratch: &Scratch) {
+    build_calls(scratch);
+    assert_eq!(scratch.succeed("informer probe -lv 'uprobe:./calls:ste*'"), "uprobe:./calls:step\n    uint64 state\n");
+    assert_eq!(scratch.succeed("informer probe -l 'u:./calls:step+*' | head -n 1"), "uprobe:./calls:step+0\n");
+    assert_holds(&scratch.succeed("informer probe -lv 't:syscalls:sys_enter_read'"), "    uint64 count\n");
+    assert_holds(&scratch.succeed("informer probe -l 'uprobe:libc:mallo*'"), "libc.so.6:malloc\n");
+    let address = scratch.succeed("nm calls | sed -n 's/ T step$//p'");
+    let ran = scratch.probe(
+        &["-q", "-e", &format!("uprobe:./calls:0x{} {{ @[func] = count(); }}", address.trim())],
+        &["./calls", "4"],
+    );
+    assert_eq!(ran.out.trim(), "@[step]: 4");
+}
+
+fn files_as_people_save_them(scratch: &Scratch) {
+    scratch.write(
+        "shape.h",
+        "#ifndef SHAPE\r\n#define SHAPE\r\ntypedef struct { int w, h; } shape;\r\nint area(shape *);\r\n#endif\r\n",
+    );
+    let script = "\u{feff}#!/usr/bin/env bpftrace\n#include <stdio.h>\n#include \"shape.h\"\n#define N \\\n 2 // größe\n/* 大小 */\nBEGIN\n{\n\tprint(sizeof(shape) * N);\n}";
+    scratch.write("script.bt", script.replace('\n', "\r\n"));
+    scratch.write("policy.toml", "\u{feff}# für Kunden\r\nbudget = \"1µs\"\r\n");
+    assert_eq!(scratch.succeed("informer probe -q --policy policy.toml script.bt").trim(), "16");
+}
+
+fn check_needs_no_target(scratch: &Scratch) {
+    scratch.write("policy.toml", "forbid = [\"sign_*\"]\n[budgets]\n\"spin_*\" = \"40ns\"");
+    let check = |script| scratch.execute(&["informer", "check", "--policy", "policy.toml", "-e", script]);
+    let ran = check("uprobe:./absent:spin_lock { @n = count(); }");
+    assert_eq!(ran.status, 0);
+    assert_holds(&ran.out, " ns  uprobe:./absent:spin_lock\n");
+    assert_eq!(check("uprobe:./absent:spin_lock { @[str(arg0)] = count(); }").status, 1);
+    assert_eq!(check("uprobe:./absent:sig* { }").status, 1);
+}
+
+fn the_clock_is_the_kernels(scratch: &Scratch) {
+    let source = "#include <time.h>\n#include <unistd.h>\n__attribute__((noipa)) void mark(long ns) {}\nint main(void) { struct timespec t; \
+                  for (int i = 0; i < 2; i++) { clock_gettime(CLOCK_BOOTTIME, &t); usleep(20000); mark(t.tv_sec * 1000000000 + t.tv_nsec); usleep(20000); } }";
+    scratch.write("clock.c", source);
+    scratch.succeed("cc clock.c -o clock");
+    // Each hit lies between the reading that it is given and the next.
+    let script = "uprobe:./clock:mark { print((@last < arg0, arg0 < nsecs, elapsed < nsecs, pid == cpid)); @last = nsecs; } end { clear(@last); }";
+    assert_eq!(
+        scratch.probe(&["-q", "-e", script], &["./clock"]).out.trim_end(),
+        ["(true, true, true, true)"; 2].join("\n")
+    );
+}
+
+pub fn trials() -> Vec<Trial> {
+    crate::trials![
+        whole_output,
+        exit_leaves_the_program_running,
+        a_full_ring_is_counted,
+        a_closed_pipe_is_quiet,
+        listing,
+        files_as_people_save_them,
+        check_needs_no_target,
+        the_clock_is_the_kernels
+    ]
+}

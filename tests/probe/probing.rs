@@ -1,0 +1,30 @@
+//! What these tests add to a scratch folder.
+
+use crate::support::{Ran, Scratch};
+
+pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
+pub const COMPILE_OBJECT: &str = "clang -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter -target bpf -D__x86_64__ \
+                                  -D__TARGET_ARCH_x86 -idirafter /usr/include/$(cc -dumpmachine) -c";
+
+fn quoted(words: &[&str]) -> String {
+    words.iter().map(|word| format!("'{}' ", word.replace('\'', r"'\''"))).collect()
+}
+
+impl Scratch {
+    pub fn execute(&self, words: &[&str]) -> Ran {
+        self.run(&format!("unset LD_LIBRARY_PATH; LC_ALL=C exec {}", quoted(words)))
+    }
+
+    /// Runs a command under `informer probe`, where it must behave as it does alone. The output is the routines'.
+    pub fn probe(&self, options: &[&str], command: &[&str]) -> Ran {
+        let alone = self.execute(command);
+        let probed = self.execute(&[&["informer", "probe", "-o", "printed"], options, &["--"], command].concat());
+        assert_eq!((probed.status, &probed.out), (alone.status, &alone.out), "{}", probed.err);
+        Ran { out: self.read("printed"), err: probed.err.replacen(&alone.err, "", 1), ..probed }
+    }
+}
+
+#[track_caller]
+pub fn assert_holds(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in:\n{text}");
+}
