@@ -24,12 +24,15 @@ pub struct Arguments {
     /// Print no summary
     #[arg(short, long)]
     quiet: bool,
+    /// Leave this program or script untraced, with all that it starts
+    #[arg(long, value_name = "NAME")]
+    let_go: Vec<String>,
     #[command(flatten)]
     recording: Recording,
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { top, quiet, recording } = arguments;
+    let Arguments { top, quiet, let_go, recording } = arguments;
     // The summary is gathered on the way, since the recording may go to a pipe or to /dev/null.
     let gathering = Arc::new(Mutex::new(Gathering::new(Some(COMMAND_WIDTH))));
     let listener = (!quiet).then(|| -> observe::Listener {
@@ -38,7 +41,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     });
     let destination = recording.destination(listener);
     let path = destination.path.clone();
-    let outcome = observe::time::record(&recording.run(), destination)?;
+    let outcome = observe::time::record(&recording.run(), &let_go, destination)?;
     if !quiet {
         let processes = std::mem::take(&mut *gathering.lock().unwrap_or_else(PoisonError::into_inner)).finish();
         let options = Options { rows: Some(top), palette: palette(&io::stderr()), ..Options::default() };

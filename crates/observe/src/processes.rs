@@ -18,6 +18,8 @@ struct Live {
     threads: Vec<Pid>,
     /// The sum over the threads that have ended, while none has been missed.
     transferred: Option<Transferred>,
+    /// When an untraced process was first found to have ended.
+    gone_ns: Option<u64>,
 }
 
 #[derive(Default)]
@@ -30,6 +32,13 @@ pub(crate) struct Processes {
 
 pub(crate) fn text(name: impl AsRef<OsStr>) -> String {
     escape_invalid(name.as_ref().as_bytes())
+}
+
+pub(crate) fn exit_of(ending: Ending) -> Exit {
+    match ending {
+        Ending::Exited(code) => Exit::Code(code),
+        Ending::Killed(signal) => Exit::Signal(signal),
+    }
 }
 
 impl Processes {
@@ -57,12 +66,21 @@ impl Processes {
         };
         self.started += 1;
         let transferred = Some(Transferred::default());
-        self.live
-            .insert(child.pid, Live { record, counted: CpuTime::default(), threads: vec![child.tid], transferred });
+        self.live.insert(
+            child.pid,
+            Live { record, counted: CpuTime::default(), threads: vec![child.tid], transferred, gone_ns: None },
+        );
     }
 
     pub fn knows(&self, pid: Pid) -> bool {
         self.live.contains_key(&pid)
+    }
+
+    /// Whether the process now runs a program or script of this name or path.
+    pub fn is_running(&self, pid: Pid, name: &str) -> bool {
+        let Some(image) = self.live.get(&pid).and_then(|live| live.record.images.last()) else { return false };
+        let paths = [image.exe.as_ref(), image.script.as_ref(), image.argv.first()];
+        paths.into_iter().flatten().any(|path| Path::new(path).ends_with(name))
     }
 
     pub fn executed(&mut self, thread: Tracee, executable: Option<&Path>, now_ns: u64) {
@@ -110,21 +128,19 @@ impl Processes {
         let mut live = thread.is_leader().then(|| self.live.remove(&thread.pid))??;
         self.untraced.retain(|&pid| pid != thread.pid);
         live.measure_cpu();
-        live.record.exit = Some(match ending {
-            Ending::Exited(code) => Exit::Code(code),
-            Ending::Killed(signal) => Exit::Signal(signal),
-        });
+        live.record.exit = Some(exit_of(ending));
         Some(live.finish(Some(now_ns)))
     }
 
-    /// Says what is not followed. The first reason stands.
-    pub fn mark(&mut self, pid: Pid, reason: &str) {
-        self.live.entry(pid).and_modify(|live| _ = live.record.let_go.get_or_insert_with(|| reason.into()));
+    /// A traced parent is being told how its child ended, which is news if that child was let go.
+    pub fn reported(&mut self, child: Pid, ending: Ending, now_ns: u64) -> Option<Process> {
+        self.untraced.contains(&child).then(|| self.ended(Tracee { pid: child, tid: child }, ending, now_ns))?
     }
 
+    /// The first reason stands.
     pub fn let_go(&mut self, pid: Pid, reason: &str) {
-        self.mark(pid, reason);
         if let Some(live) = self.live.get_mut(&pid).filter(|_| !self.untraced.contains(&pid)) {
+            live.record.let_go = Some(reason.into());
             live.transferred = None;
             live.measure_cpu();
             self.untraced.push(pid);
@@ -136,12 +152,19 @@ impl Processes {
     pub fn sample_untraced(&mut self, own_child: Pid, now_ns: u64) -> Vec<Process> {
         let mut is_gone = |pid: &mut Pid| {
             let Some(live) = self.live.get_mut(pid) else { return true };
+            // Its parent's SIGCHLD has had one more round in which to bring the exit status.
+            if live.gone_ns.is_some() {
+                return true;
+            }
             live.measure_cpu();
-            live.measure_peak(*pid);
-            *pid != own_child && !Status::of(*pid).is_ok_and(|status| !status.is_dead())
+            let status = Status::of(*pid).ok();
+            live.note_peak(status.as_ref());
+            let has_ended = status.is_none_or(|status| status.is_dead() && status.threads() <= 1);
+            live.gone_ns = (*pid != own_child && has_ended).then_some(now_ns);
+            false
         };
         let gone: Vec<_> = self.untraced.extract_if(.., &mut is_gone).collect();
-        gone.iter().filter_map(|pid| self.live.remove(pid)).map(|live| live.finish(Some(now_ns))).collect()
+        gone.iter().filter_map(|pid| self.live.remove(pid)).map(|live| live.finish(None)).collect()
     }
 
     /// The processes that are still running, with their figures so far.
@@ -178,7 +201,11 @@ impl Live {
     }
 
     fn measure_peak(&mut self, tid: Pid) {
-        let peak = Status::of(tid).ok().and_then(|status| status.peak_resident_bytes());
+        self.note_peak(Status::of(tid).ok().as_ref());
+    }
+
+    fn note_peak(&mut self, status: Option<&Status>) {
+        let peak = status.and_then(Status::peak_resident_bytes);
         self.record.peak_rss_bytes = self.record.peak_rss_bytes.max(peak);
     }
 
@@ -189,6 +216,7 @@ impl Live {
     }
 
     fn finish(self, end_ns: Option<u64>) -> Process {
+        let end_ns = end_ns.or(self.gone_ns);
         let (read_bytes, written_bytes) = self.transferred.map(|sum| (sum.read, sum.written)).unzip();
         Process { end_ns, still_running: end_ns.is_none(), read_bytes, written_bytes, ..self.record }
     }

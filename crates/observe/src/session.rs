@@ -1,22 +1,19 @@
 //! Runs one command to its end under the supervisor, with a tool or with none.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::io;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant, SystemTime};
 
-use binary::Imports;
 use recording::{End, Exit, Record, Start};
-use rustc_hash::FxHashMap;
-use supervise::{Ending, Event, LaunchError, OwnSignals, Pid, Supervisor, Tracee};
+use supervise::{Event, LaunchError, OwnSignals, Pid, Supervisor, Tracee};
 
 use crate::clock::Clock;
 use crate::engine::{Engine, Shared, Tool};
-use crate::processes::{Processes, text};
+use crate::processes::{Processes, exit_of, text};
 use crate::recorder::{Destination, Recorder, Unclaimed};
+use crate::time::tracers::{self, Tracers};
 
 /// How long descendants may outlive the command.
 const GRACE: Duration = Duration::from_secs(1);
@@ -27,9 +24,7 @@ const FLUSH_EVERY: Duration = Duration::from_millis(100);
 /// Events handled in a row before the rings get their turn.
 const EVENTS_A_ROUND: usize = 16;
 
-const USES_PTRACE: &str = "ptrace";
-/// A leak checker traces its own process as it exits.
-const CHECKS_LEAKS: [&str; 2] = ["__asan_init", "__lsan_init"];
+const TAKEN_OVER: &str = "another tracer took it over";
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -91,11 +86,22 @@ pub(crate) fn run<T: Tool, R: Send>(
     make_tool: impl FnOnce() -> Option<T> + Send,
     conclude: impl FnOnce(Option<T>) -> R + Send,
 ) -> Result<(Outcome, R), Error> {
+    run_letting_go(run, &[], recording, make_tool, conclude)
+}
+
+/// As `run`, but programs with one of the names in `unfollowed` are let go as they start.
+pub(crate) fn run_letting_go<T: Tool, R: Send>(
+    run: &Run,
+    unfollowed: &[String],
+    recording: Option<(recording::Tool, Destination)>,
+    make_tool: impl FnOnce() -> Option<T> + Send,
+    conclude: impl FnOnce(Option<T>) -> R + Send,
+) -> Result<(Outcome, R), Error> {
     let signals = OwnSignals::take_over()?;
     // The end of the tracing thread is what releases any process that is left, without waking it.
     let supervise = || {
         let mut tool = make_tool();
-        let outcome = supervise(run, recording, tool.as_mut().map(|tool| tool as &mut dyn Tool), signals)?;
+        let outcome = supervise(run, unfollowed, recording, tool.as_mut().map(|tool| tool as &mut dyn Tool), signals)?;
         Ok((outcome, conclude(tool)))
     };
     std::thread::scope(|scope| {
@@ -109,6 +115,7 @@ pub(crate) fn run<T: Tool, R: Send>(
 
 fn supervise(
     run: &Run,
+    unfollowed: &[String],
     recording: Option<(recording::Tool, Destination)>,
     tool: Option<&mut dyn Tool>,
     signals: OwnSignals,
@@ -130,6 +137,9 @@ fn supervise(
             return Err(output_error(cause));
         }
     }
+    if kind == Some(recording::Tool::Time) {
+        supervise::close_inherited_pipes();
+    }
     log.record(Record::Start(Start {
         tool: kind.unwrap_or_default(),
         command: run.command.iter().map(text).collect(),
@@ -144,7 +154,8 @@ fn supervise(
         engine,
         log,
         processes: Processes::default(),
-        tracers: FxHashMap::default(),
+        tracers: Tracers::default(),
+        unfollowed,
         ended: None,
     };
     session.begin(run);
@@ -152,21 +163,13 @@ fn supervise(
     Ok(session.finish())
 }
 
-/// How a program that informer puts no sites into uses ptrace.
-#[derive(Clone, Copy)]
-enum Tracing {
-    Nothing,
-    Children,
-    Itself,
-}
-
 struct Session<'a> {
     supervisor: Supervisor,
     engine: Option<Engine<'a>>,
     log: Log,
     processes: Processes,
-    /// By the device, inode and time of change of the executable.
-    tracers: FxHashMap<(u64, u64, i64), Tracing>,
+    tracers: Tracers,
+    unfollowed: &'a [String],
     ended: Option<(Instant, Exit)>,
 }
 
@@ -222,17 +225,17 @@ impl Session<'_> {
             Event::Spawned { parent, child } => self.processes.spawned(Some(parent.pid), child, now_ns),
             Event::Started(child) if !self.processes.knows(child.pid) => self.processes.spawned(None, child, now_ns),
             Event::Executed { thread, former_tid } => return self.executed(thread, former_tid, now_ns),
+            Event::Signalled { signal, .. } => {
+                let ended = signal.ended_child().and_then(|(pid, ending)| self.processes.reported(pid, ending, now_ns));
+                ended.into_iter().for_each(|process| self.log.record(Record::Process(process)));
+            }
             Event::Exiting(thread) => self.processes.exiting(thread),
             Event::Ended { thread, ending } => {
                 if let Some(process) = self.processes.ended(thread, ending, now_ns) {
                     self.log.record(Record::Process(process));
                 }
                 if thread == self.supervisor.root() {
-                    let exit = match ending {
-                        Ending::Exited(code) => Exit::Code(code),
-                        Ending::Killed(signal) => Exit::Signal(signal),
-                    };
-                    self.ended.get_or_insert((Instant::now(), exit));
+                    self.ended.get_or_insert((Instant::now(), exit_of(ending)));
                 }
             }
             _ => {}
@@ -248,9 +251,7 @@ impl Session<'_> {
         self.engine.iter_mut().for_each(|engine| engine.program_ended(thread, former_tid, &mut self.log));
         let file = std::fs::metadata(thread.executable_link()).ok();
         let Some((executable, file)) = executable.zip(file) else {
-            return self
-                .processes
-                .mark(thread.pid, "its program is not readable, so it ran without any privileges that it sets");
+            return self.unreadable(thread);
         };
         if thread.lost_privileges(&file) {
             return self.restore_privileges(thread, &executable);
@@ -262,18 +263,36 @@ impl Session<'_> {
         {
             return;
         }
-        let tracing =
-            self.tracers.entry((file.dev(), file.ino(), file.ctime_nsec())).or_insert_with(|| tracing(thread));
-        match tracing {
-            Tracing::Nothing => self.supervisor.follow_children(thread, true),
-            Tracing::Children => {
-                self.supervisor.follow_children(thread, false);
-                self.processes.mark(thread.pid, "it uses ptrace, so the processes that it starts are not recorded");
-            }
-            Tracing::Itself => {
-                self.supervisor.release(thread.pid);
-                self.processes.let_go(thread.pid, "its leak checker uses ptrace");
-            }
+        if self.unfollowed.iter().any(|name| self.processes.is_running(thread.pid, name)) {
+            self.make_way_for_tracer(thread, "--let-go names it");
+        } else if let Some(reason) = self.tracers.reason_to_let_go(thread, &file) {
+            self.make_way_for_tracer(thread, reason);
+        }
+    }
+
+    /// With no site on `ptrace`, nothing tells whom the program will trace: itself, its children, or a process that
+    /// its arguments name.
+    fn make_way_for_tracer(&mut self, thread: Tracee, reason: &str) {
+        self.supervisor.release(thread.pid);
+        self.processes.let_go(thread.pid, reason);
+        let named = tracers::named_processes(&thread.arguments().unwrap_or_default());
+        let subjects = named.into_iter().filter_map(|tid| self.supervisor.process_of(tid));
+        // A process with sites in it is released through the engine, when the tracer has sites too.
+        let subjects: Vec<_> = subjects.filter(|&pid| pid != thread.pid && self.engine.is_none()).collect();
+        subjects.iter().for_each(|&pid| self.processes.let_go(pid, TAKEN_OVER));
+        self.supervisor.release_to_tracer(subjects);
+    }
+
+    /// The kernel closes such a process to its tracer, which can then neither see a setuid bit nor repeat the exec.
+    fn unreadable(&mut self, thread: Tracee) {
+        // Unless it was killed just now.
+        if let (Ok(_), Ok(name)) = (thread.registers(), thread.name()) {
+            self.log.notice(format!(
+                "The program {} is not readable, so some of its figures are missing.\n  \
+                 If it is setuid, it ran without its privileges: make it readable, or name the program that starts \
+                 it with `informer time --let-go`.",
+                text(name)
+            ));
         }
     }
 
@@ -288,7 +307,7 @@ impl Session<'_> {
 
     fn let_go_as_asked(&mut self) {
         for pid in self.engine.iter_mut().flat_map(Engine::take_wanted_by_tracers) {
-            self.processes.let_go(pid, "another tracer took it over");
+            self.processes.let_go(pid, TAKEN_OVER);
             self.log.notice("A process that another tracer took over is recorded only up to then.".into());
         }
     }
@@ -313,15 +332,5 @@ impl Session<'_> {
             .map_or((0, None), |closed| (closed.size, closed.stopped_early));
         let exit = self.ended.map_or(Exit::Signal(libc::SIGKILL), |(_, exit)| exit);
         Outcome { exit, processes, recording_size, stopped_early, notices: self.log.notices }
-    }
-}
-
-fn tracing(thread: Tracee) -> Tracing {
-    let names = [USES_PTRACE, CHECKS_LEAKS[0], CHECKS_LEAKS[1]];
-    let imports = File::open(thread.executable_link()).ok().and_then(|file| Imports::among(file, &names).ok());
-    match imports.map(|imports| imports.found).unwrap_or_default()[..] {
-        [] => Tracing::Nothing,
-        [USES_PTRACE] => Tracing::Children,
-        _ => Tracing::Itself,
     }
 }

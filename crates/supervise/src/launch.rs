@@ -4,6 +4,7 @@ use std::ffi::{CString, OsString};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::FileTypeExt;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
@@ -95,6 +96,26 @@ pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Trac
         Ok(cause) => Err(LaunchError::CannotRun { command: name, cause }),
         Err(_) if refusal.is_some() => Ok((root, refusal)),
         Err(_) => Err(LaunchError::CannotRun { command: name, cause: io::Error::other("it was killed as it started") }),
+    }
+}
+
+/// Once the command has started: whoever is at the other end of a pipe must see it close when the command closes it.
+/// Standard error stays open, for informer's own messages.
+pub fn close_inherited_pipes() {
+    let (Ok(entries), Ok(null)) = (std::fs::read_dir("/proc/self/fd"), std::fs::File::open("/dev/null")) else {
+        return;
+    };
+    let is_pipe = |entry: &std::fs::DirEntry| {
+        std::fs::metadata(entry.path()).is_ok_and(|file| file.file_type().is_fifo() || file.file_type().is_socket())
+    };
+    let pipes = entries.flatten().filter(is_pipe).filter_map(|entry| entry.file_name().to_str()?.parse().ok());
+    for descriptor in pipes.filter(|&descriptor| descriptor != libc::STDERR_FILENO) {
+        // SAFETY: all that informer opens itself is closed on exec, so nothing owns this one, and it stays valid.
+        unsafe {
+            if libc::fcntl(descriptor, libc::F_GETFD) == 0 {
+                libc::dup2(null.as_raw_fd(), descriptor);
+            }
+        }
     }
 }
 

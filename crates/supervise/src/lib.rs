@@ -6,19 +6,21 @@
 mod address;
 pub mod arch;
 mod inject;
+mod job;
 mod launch;
 mod memory;
 mod own_signals;
 mod proc;
 mod restart;
 mod shared;
+mod sleepers;
 mod supervisor;
 mod tracee;
 mod usage;
 
 pub use address::TargetAddress;
 pub use inject::Borrowed;
-pub use launch::LaunchError;
+pub use launch::{LaunchError, close_inherited_pipes};
 pub use memory::{FileIdentity, Mapping, Memory};
 pub use own_signals::{OwnSignals, Waker, die_by_signal};
 pub use proc::Status;

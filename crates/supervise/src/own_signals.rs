@@ -8,10 +8,12 @@ use nix::sys::signal::{self, SigSet, SigmaskHow};
 use nix::sys::time::TimeSpec;
 use nix::unistd;
 
-use crate::{Pid, Signal, Status};
+use crate::{Pid, Signal, Status, job};
 
 const ENDING: [i32; 7] =
     [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
+/// The terminal sends these to the process group in the foreground.
+const FROM_TERMINAL: [i32; 5] = [libc::SIGINT, libc::SIGQUIT, libc::SIGTSTP, libc::SIGWINCH, libc::SIGHUP];
 const STOPPING: [i32; 3] = [libc::SIGTSTP, libc::SIGTTIN, libc::SIGTTOU];
 /// A signal to the whole process group reaches the command within this time, and must not be sent again.
 const SAME_MOMENT: Duration = Duration::from_millis(50);
@@ -34,9 +36,10 @@ pub struct OwnSignals {
 impl OwnSignals {
     /// Blocks the signals that the supervisor waits for. This must come before any other thread starts.
     pub fn take_over() -> io::Result<Self> {
-        let awaited = set_of(ENDING.into_iter().chain(STOPPING).chain([libc::SIGCONT, libc::SIGCHLD]));
-        // Past a limit on file size, a write then fails instead of killing informer.
-        let inherited_mask = (awaited | signal::Signal::SIGXFSZ).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
+        // With SIGXFSZ among them, a write past a limit on file size fails instead of killing informer.
+        let mut awaited = SigSet::all();
+        set_of(Signal::FAULTS).iter().for_each(|fault| awaited.remove(fault));
+        let inherited_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // SAFETY: the default action runs no code. Ignored, SIGCHLD would not be sent for stops.
         let sigchld_was_ignored = unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) } == libc::SIG_IGN;
         let (to_forward, seen_by_command) = (Vec::new(), Vec::new());
@@ -53,22 +56,42 @@ impl OwnSignals {
         take(&self.awaited, timeout).filter(|signal| signal.number != libc::SIGCHLD)
     }
 
+    pub(crate) fn discard_pending(&self) {
+        while take(&self.awaited, Duration::ZERO).is_some() {}
+    }
+
     pub(crate) fn is_request_to_end(signal: &Signal) -> bool {
         ENDING.contains(&signal.number)
     }
 
-    pub(crate) fn received(&mut self, signal: Signal, from_tree: bool) {
-        if STOPPING.contains(&signal.number) {
+    pub(crate) fn is_request_to_stop(signal: &Signal) -> bool {
+        STOPPING.contains(&signal.number)
+    }
+
+    pub(crate) fn received(&mut self, signal: Signal, from_tree: bool, command: Pid) {
+        if Self::is_request_to_stop(&signal) {
             self.asked_to_stop = Some(Instant::now());
+        }
+        if from_tree || signal.sender() == unistd::getpid().as_raw() {
+            return;
+        }
+        let is_from_kernel = signal.code == libc::SI_KERNEL;
+        let is_for_job = signal.number == libc::SIGCONT || (is_from_kernel && FROM_TERMINAL.contains(&signal.number));
+        if is_for_job && let Some(group) = job::split_group(command) {
+            return send(-group.as_raw(), signal.number);
         }
         // The terminal signals a whole process group, but tells only the session's leader of a hang-up.
         let is_lone_hang_up = signal.number == libc::SIGHUP && unistd::getsid(None) == Ok(unistd::getpid());
-        if (signal.code != libc::SI_KERNEL || is_lone_hang_up) && !from_tree {
+        // An alarm outlasts an exec, so it was set for the command.
+        if !is_from_kernel || is_lone_hang_up || signal.number == libc::SIGALRM {
             self.to_forward.push((Instant::now(), signal));
         }
     }
 
     pub(crate) fn command_received(&mut self, signal: Signal) {
+        if signal.code == libc::SI_KERNEL && signal.number == libc::SIGTSTP {
+            self.asked_to_stop = Some(Instant::now());
+        }
         if signal.code == libc::SI_USER {
             self.seen_by_command.retain(|(time, _)| time.elapsed() < 20 * SAME_MOMENT);
             self.seen_by_command.push((Instant::now(), signal));
@@ -83,23 +106,33 @@ impl OwnSignals {
             if let Some(twin) = self.seen_by_command.iter().position(is_twin) {
                 self.seen_by_command.remove(twin);
             } else if !Status::of(command).is_ok_and(|status| status.has_pending(signal.number)) {
-                _ = signal::kill(unistd::Pid::from_raw(command), signal::Signal::try_from(signal.number).ok());
+                send(command, signal.number);
             }
         }
     }
 
     /// Stops informer along with the command, if a shell is there to continue both. Otherwise informer must stay
     /// awake for whoever continues the command alone.
-    pub(crate) fn follow_stop(&mut self, number: i32, is_whole_tree: bool) {
-        let in_foreground = || unistd::tcgetpgrp(io::stdin()).is_ok_and(|group| group == unistd::getpgrp());
+    pub(crate) fn follow_stop(&mut self, number: i32, command: Pid, is_whole_tree: bool) {
         let was_asked = self.asked_to_stop.take().is_some_and(|time| time.elapsed() < STOP_ANSWERED_WITHIN);
-        let follows = was_asked || (is_whole_tree && in_foreground());
-        if follows && let Ok(stop) = signal::Signal::try_from(number) {
+        if was_asked || (is_whole_tree && job::is_in_foreground(command)) {
+            Self::stop(number);
+        }
+    }
+
+    pub(crate) fn stop(number: i32) {
+        if let Ok(stop) = signal::Signal::try_from(number) {
             _ = signal::raise(stop);
             _ = SigSet::from(stop).thread_unblock();
             _ = SigSet::from(stop).thread_block();
         }
     }
+}
+
+/// Unlike `nix`, it takes real-time signals too.
+fn send(target: Pid, number: i32) {
+    // SAFETY: it passes no memory.
+    unsafe { libc::kill(target, number) };
 }
 
 fn take(set: &SigSet, timeout: Duration) -> Option<Signal> {

@@ -20,12 +20,23 @@ pub(crate) fn read(path: String) -> io::Result<Vec<u8>> {
     Ok(bytes)
 }
 
+/// For a file that the kernel makes in one piece, so that a short read is its end.
+fn read_piece(path: String) -> io::Result<Vec<u8>> {
+    let (mut file, mut start) = (File::open(path)?, [0; 4096]);
+    let length = file.read(&mut start)?;
+    let mut bytes = start[..length].to_vec();
+    if length == start.len() {
+        file.read_to_end(&mut bytes)?;
+    }
+    Ok(bytes)
+}
+
 /// A file of `Key: value` lines.
 pub(crate) struct Fields(String);
 
 impl Fields {
     pub fn read(path: String) -> io::Result<Self> {
-        Ok(Self(String::from_utf8_lossy(&read(path)?).into_owned()))
+        Ok(Self(String::from_utf8_lossy(&read_piece(path)?).into_owned()))
     }
 
     pub fn word(&self, key: &str) -> Option<&str> {
@@ -70,6 +81,18 @@ impl Status {
         matches!(self.0.word("State"), Some("Z" | "X"))
     }
 
+    pub(crate) fn is_asleep(&self) -> bool {
+        self.0.word("State") == Some("S")
+    }
+
+    pub(crate) fn sleeps(&self) -> u64 {
+        self.0.number("voluntary_ctxt_switches").unwrap_or(0)
+    }
+
+    pub fn threads(&self) -> u64 {
+        self.0.number("Threads").unwrap_or(1)
+    }
+
     pub fn process(&self) -> Option<Pid> {
         self.0.number("Tgid").map(|pid| pid as Pid)
     }
@@ -107,14 +130,21 @@ impl Tracee {
     }
 
     pub fn arguments(self) -> io::Result<Vec<OsString>> {
-        let bytes = read(format!("/proc/{}/cmdline", self.tid))?;
+        let bytes = read_piece(format!("/proc/{}/cmdline", self.tid))?;
         let words = bytes.split_inclusive(|&byte| byte == 0).map(|word| word.strip_suffix(&[0]).unwrap_or(word));
         Ok(words.map(|word| OsString::from_vec(word.to_vec())).collect())
     }
 
+    /// Whether `LD_PRELOAD` names a library with one of these in its name. Nothing of the environment is kept.
+    pub fn preloads_any(self, names: &[&str]) -> bool {
+        let environment = read_piece(format!("/proc/{}/environ", self.tid)).unwrap_or_default();
+        let list = environment.split(|&byte| byte == 0).find_map(|entry| entry.strip_prefix(b"LD_PRELOAD="));
+        list.is_some_and(|list| names.iter().any(|name| String::from_utf8_lossy(list).contains(name)))
+    }
+
     /// The thread's name, which after an exec is that of the script or program.
     pub fn name(self) -> io::Result<OsString> {
-        let mut name = read(format!("/proc/{}/comm", self.tid))?;
+        let mut name = read_piece(format!("/proc/{}/comm", self.tid))?;
         name.pop();
         Ok(OsString::from_vec(name))
     }

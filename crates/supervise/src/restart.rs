@@ -92,7 +92,13 @@ impl Restart {
 
     /// At a stop that may have cut a call short. A thread that is being let go cannot be watched to the end of a
     /// remainder, so it only repeats a call that did nothing.
-    pub fn begin(&mut self, thread: Tracee, is_needless: impl FnOnce() -> bool, can_watch: bool) -> io::Result<()> {
+    pub fn begin(
+        &mut self,
+        thread: Tracee,
+        is_needless: impl FnOnce() -> bool,
+        asleep_since: impl FnOnce() -> Option<Instant>,
+        can_watch: bool,
+    ) -> io::Result<()> {
         let (cut, began) = (thread.registers()?, self.began.take());
         let Some(extent) = extent(thread, &cut).filter(|_| is_needless()) else { return Ok(()) };
         let mut remainder = cut;
@@ -101,7 +107,7 @@ impl Restart {
             return if cut.result() < 0 { thread.set_registers(&remainder) } else { Ok(()) };
         }
         // Where the start is not known the wait begins anew, once: a timeout may run late, but never early.
-        let began = began.unwrap_or_else(Instant::now);
+        let began = began.or_else(asleep_since).unwrap_or_else(Instant::now);
         let Some(arguments) = remaining(thread, &cut, extent, began.elapsed())? else { return Ok(()) };
         remainder.set_arguments(arguments);
         (self.cut, self.began) = (Some(cut), (cut.result() < 0).then_some(began));

@@ -9,8 +9,9 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::launch::{self, LaunchError};
 use crate::restart::Restart;
+use crate::sleepers::Sleepers;
 use crate::tracee::{self, Order, Report};
-use crate::{OwnSignals, Pid, Signal, Status, Tracee};
+use crate::{OwnSignals, Pid, Signal, Status, Tracee, job};
 
 /// How many system-call stops a handler gets to return in. One that leaves by `siglongjmp` never does.
 const HANDLER_PATIENCE: u32 = 4096;
@@ -18,6 +19,8 @@ const HANDLER_PATIENCE: u32 = 4096;
 const SETTLING: Duration = Duration::from_millis(20);
 /// A child whose parent has not reported it by now was killed as it forked.
 const ORPHANED_AFTER: Duration = Duration::from_secs(2);
+/// A tracer waits at most this long for informer to let go of its subject.
+const HELD_AT_MOST: Duration = Duration::from_secs(1);
 /// A busy tree never lets informer wait, so its own signals are looked at after this many reports.
 const REPORTS_BETWEEN_SIGNALS: u32 = 64;
 
@@ -65,6 +68,8 @@ pub enum Event {
 #[derive(Default)]
 struct Thread {
     pid: Pid,
+    /// The thread that started this process, which its end will signal.
+    parent: Option<Pid>,
     has_started: bool,
     is_group_stopped: bool,
     restart: Restart,
@@ -83,6 +88,12 @@ enum Stop {
     Dead,
 }
 
+struct Held {
+    since: Instant,
+    stopped: (Tracee, Stop),
+    awaited: Vec<Pid>,
+}
+
 pub struct Supervisor {
     root: Tracee,
     root_has_ended: bool,
@@ -96,6 +107,9 @@ pub struct Supervisor {
     replayed: VecDeque<(Pid, Report)>,
     released: Option<Tracee>,
     stopped: Option<(Tracee, Stop)>,
+    /// Stopped threads that wait for a process to be released.
+    held: Vec<Held>,
+    sleepers: Sleepers,
     reports_seen: u32,
 }
 
@@ -117,6 +131,8 @@ impl Supervisor {
             replayed: VecDeque::new(),
             released: None,
             stopped: None,
+            held: Vec::new(),
+            sleepers: Sleepers::default(),
             reports_seen: 0,
         })
     }
@@ -152,6 +168,13 @@ impl Supervisor {
             if let Some(thread) = self.released.take() {
                 return Some(Event::Released(thread));
             }
+            let is_free = |held: &Held| {
+                held.awaited.iter().all(|pid| !self.releasing.contains(pid)) || held.since.elapsed() >= HELD_AT_MOST
+            };
+            if let Some(place) = self.held.iter().position(is_free) {
+                self.stopped = Some(self.held.swap_remove(place).stopped);
+                continue;
+            }
             self.reports_seen = self.reports_seen.wrapping_add(1);
             let is_turn_of_signals = self.reports_seen.is_multiple_of(REPORTS_BETWEEN_SIGNALS);
             if is_turn_of_signals && let Some(event) = self.attend_to_signals(Duration::ZERO) {
@@ -184,7 +207,7 @@ impl Supervisor {
                     && thread.status().is_ok_and(|status| status.ignores(signal)))
         };
         if matches!(stop, Stop::Interrupt | Stop::Signal(_)) {
-            _ = state.restart.begin(thread, is_needless, !is_leaving);
+            _ = state.restart.begin(thread, is_needless, || self.sleepers.asleep_since(thread.tid), !is_leaving);
         }
         let order = match stop {
             _ if is_leaving && !state.restart.is_running() => Order::Detach,
@@ -243,6 +266,16 @@ impl Supervisor {
         running.for_each(|(&tid, _)| self.interrupt(Tracee { pid, tid }));
     }
 
+    /// Releases some processes, and keeps the thread of this event stopped until it can trace them itself.
+    pub fn release_to_tracer(&mut self, processes: Vec<Pid>) {
+        processes.iter().for_each(|&pid| self.release(pid));
+        if let Some(stopped) = self.stopped.take() {
+            // Taken, or it would hide every other report.
+            tracee::report(Some(stopped.0.tid), true);
+            self.held.push(Held { since: Instant::now(), stopped, awaited: processes });
+        }
+    }
+
     /// Readies the tree for the end of this thread, which releases it without waking anyone. Only the threads with
     /// a remainder running need a stop first, to get their own registers back.
     pub fn finish(mut self) {
@@ -277,24 +310,30 @@ impl Supervisor {
 
     fn remove(&mut self, thread: Tracee) {
         self.threads.remove(&thread.tid);
+        self.held.retain(|held| held.stopped.0 != thread);
         if self.releasing.contains(&thread.pid) && self.threads.values().all(|state| state.pid != thread.pid) {
             self.releasing.remove(&thread.pid);
         }
     }
 
     fn attend_to_signals(&mut self, timeout: Duration) -> Option<Event> {
+        self.sleepers.look(|tid| self.threads.contains_key(&tid));
         let is_pressed = self.root_stopped.is_some() || !self.early.is_empty();
         if let Some(signal) = self.signals.wait(if is_pressed { timeout.min(SETTLING) } else { timeout }) {
             if self.root_has_ended {
+                if OwnSignals::is_request_to_stop(&signal) {
+                    OwnSignals::stop(signal.number);
+                }
                 return OwnSignals::is_request_to_end(&signal).then_some(Event::AskedToEnd);
             }
-            self.signals.received(signal, self.threads.contains_key(&signal.sender()));
+            self.signals.received(signal, self.threads.contains_key(&signal.sender()), self.root.pid);
         }
         if !self.root_has_ended {
             self.signals.forward(self.root.pid);
         }
         if let Some((_, signal)) = self.root_stopped.take_if(|(since, _)| since.elapsed() >= SETTLING) {
-            self.signals.follow_stop(signal, self.threads.values().all(|state| state.pid == self.root.pid));
+            let is_whole_tree = self.threads.values().all(|state| state.pid == self.root.pid);
+            self.signals.follow_stop(signal, self.root.pid, is_whole_tree);
         }
         for (tid, (_, report)) in self.early.extract_if(|_, (since, _)| since.elapsed() >= ORPHANED_AFTER) {
             let pid = Status::of(tid).ok().and_then(|status| status.process()).unwrap_or(tid);
@@ -335,6 +374,10 @@ impl Supervisor {
             Report::Signal(number) => {
                 self.stopped = Some((thread, Stop::Signal(number)));
                 let signal = thread.signal().ok()?;
+                if job::hand_over_terminal(self.root.pid, thread, signal) {
+                    self.stopped = Some((thread, Stop::Interrupt));
+                    return None;
+                }
                 if thread.pid == self.root.pid {
                     self.signals.command_received(signal);
                 }
@@ -379,7 +422,9 @@ impl Supervisor {
         let is_thread =
             Tracee { pid: parent.pid, tid }.send(0).err().is_none_or(|error| error.raw_os_error() != Some(libc::ESRCH));
         let child = Tracee { pid: if is_thread { parent.pid } else { tid }, tid };
-        self.threads.insert(tid, Thread { pid: child.pid, ..Thread::default() });
+        let origin = (!is_thread).then_some(parent.tid);
+        origin.into_iter().for_each(|tid| self.sleepers.watch(tid));
+        self.threads.insert(tid, Thread { pid: child.pid, parent: origin, ..Thread::default() });
         self.replayed.extend(self.early.remove(&tid).map(|(_, report)| (tid, report)));
         Some(Event::Spawned { parent, child })
     }
@@ -392,7 +437,14 @@ impl Supervisor {
             self.early.insert(thread.tid, (Instant::now(), Report::Killed(libc::SIGKILL)));
             return None;
         }
-        self.root_has_ended |= is_root;
+        if is_root {
+            // The Ctrl-C that ended the command is no request to cut the wait for the others short.
+            self.signals.discard_pending();
+            (self.root_has_ended, self.root_stopped) = (true, None);
+        }
+        if let Some(parent) = self.threads.get(&thread.tid).and_then(|state| state.parent) {
+            self.sleepers.confirm(parent);
+        }
         self.remove(thread);
         Some(Event::Ended { thread, ending })
     }

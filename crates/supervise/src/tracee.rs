@@ -3,8 +3,8 @@
 use std::io;
 use std::mem::MaybeUninit;
 
-use crate::TargetAddress;
 use crate::arch::Registers;
+use crate::{Ending, TargetAddress};
 
 pub type Pid = libc::pid_t;
 
@@ -55,6 +55,15 @@ impl Signal {
         self.subject = address.0;
     }
 
+    /// For a SIGCHLD that tells of a child's end.
+    pub fn ended_child(&self) -> Option<(Pid, Ending)> {
+        match (self.number, self.code) {
+            (libc::SIGCHLD, libc::CLD_EXITED) => Some((self.sender(), Ending::Exited(self.status))),
+            (libc::SIGCHLD, libc::CLD_KILLED | libc::CLD_DUMPED) => Some((self.sender(), Ending::Killed(self.status))),
+            _ => None,
+        }
+    }
+
     pub(crate) fn sender(&self) -> Pid {
         self.subject as Pid
     }
@@ -77,7 +86,9 @@ pub(crate) enum Report {
 /// kernel, so a thread keeps its signal if informer dies.
 pub(crate) fn report(tid: Option<Pid>, take: bool) -> Option<(Pid, Report)> {
     let (kind, id) = tid.map_or((libc::P_ALL, 0), |tid| (libc::P_PID, tid as libc::id_t));
-    let flags = libc::WEXITED | libc::WSTOPPED | libc::__WALL | libc::WNOHANG | if take { 0 } else { libc::WNOWAIT };
+    // A child that informer was started with belongs to its first thread, and is none of the supervisor's business.
+    let whose = libc::__WALL | libc::__WNOTHREAD;
+    let flags = libc::WEXITED | libc::WSTOPPED | whose | libc::WNOHANG | if take { 0 } else { libc::WNOWAIT };
     let mut info = Signal::NONE;
     // SAFETY: `Signal` has the size and alignment of the `siginfo_t` that the kernel fills.
     if unsafe { libc::waitid(kind, id, (&raw mut info).cast(), flags) } != 0 || info.sender() == 0 {

@@ -9,6 +9,7 @@ use crate::text::{command_line, harmless};
 const LEADING_WORDS: usize = 3;
 /// Later words are not looked at, so that a huge command costs no more than a long one.
 const MOST_WORDS: usize = 1024;
+const MOST_FILES: usize = 8;
 const PATH_WIDTH: usize = 32;
 
 /// Safe to print. Without a width, it has every word and the working directory.
@@ -30,8 +31,9 @@ pub(super) fn line(image: &Image, width: Option<usize>) -> String {
     let files = (leading.end..words.len()).filter(is_file);
     let mut kept: Vec<Option<String>> = vec![None; words.len()];
     let mut room = width;
-    for place in [0].into_iter().chain(files.clone().take(1)).chain(leading).chain(files) {
-        if kept[place].is_none() && room > 8 {
+    for place in [0].into_iter().chain(files.clone().take(1)).chain(leading).chain(files.take(MOST_FILES)) {
+        let is_repeat = (0..place).any(|earlier| kept[earlier].is_some() && words[earlier] == words[place]);
+        if kept[place].is_none() && room > 16 && !is_repeat {
             let word = fitted(words[place], if place == 0 { width / 2 } else { room - 3 });
             room = room.saturating_sub(word.chars().count() + 3);
             kept[place] = Some(word);
@@ -42,7 +44,7 @@ pub(super) fn line(image: &Image, width: Option<usize>) -> String {
 }
 
 fn has_extension(word: &str) -> bool {
-    let extension = word.rsplit_once('.').map_or("", |(_, extension)| extension);
+    let extension = word.rsplit_once('.').filter(|(stem, _)| !stem.is_empty()).map_or("", |(_, extension)| extension);
     (1..=5).contains(&extension.len()) && extension.bytes().all(|byte| byte.is_ascii_alphabetic())
 }
 
