@@ -127,8 +127,14 @@ impl Scratch {
 
     /// Runs `command` alone and under `informer TOOL`, and asserts the same output and status.
     pub fn observe(&self, tool: &str, command: &str) -> Ran {
-        let (alone, observed) = (self.run(&format!("exec {command}")), self.run(&format!("exec informer {tool} -- {command}")));
-        assert_eq!((observed.status, &observed.out), (alone.status, &alone.out), "`{command}` changed: {}", observed.err);
+        let (alone, observed) =
+            (self.run(&format!("exec {command}")), self.run(&format!("exec informer {tool} -- {command}")));
+        assert_eq!(
+            (observed.status, &observed.out),
+            (alone.status, &alone.out),
+            "`{command}` changed: {}",
+            observed.err
+        );
         observed
     }
 
@@ -140,7 +146,8 @@ impl Scratch {
 
 fn finish(mut command: Command) -> Ran {
     let files = [(); 2].map(|()| tempfile::tempfile().unwrap());
-    let mut child = command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap()).spawn().unwrap();
+    let mut child =
+        command.stdout(files[0].try_clone().unwrap()).stderr(files[1].try_clone().unwrap()).spawn().unwrap();
     let start = Instant::now();
     let status = loop {
         if let Some(status) = child.try_wait().unwrap() {

@@ -1,1 +1,42 @@
-fn main() {}
+//! `informer trace`, `replay` and `report`, as a user runs them.
+
+mod cases;
+mod failures;
+mod real_programs;
+mod replay;
+mod sources;
+#[path = "../support/mod.rs"]
+mod support;
+
+use serde_json::Value;
+use support::Scratch;
+
+fn main() {
+    let trials = [cases::trials(), failures::trials(), real_programs::trials(), replay::trials(), sources::trials()];
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+}
+
+/// Builds `programs/NAME.c` as `NAME`.
+fn compile(scratch: &Scratch, name: &str, options: &str) {
+    scratch.fetch("tests/trace/cases/case.h");
+    scratch.fetch(format!("tests/trace/programs/{name}.c"));
+    scratch.build(&format!("gcc -O2 -g -pthread {name}.c -o {name} {options}"));
+}
+
+fn rows<'a>(report: &'a Value, list: &str) -> &'a [Value] {
+    report.pointer(list).and_then(Value::as_array).unwrap()
+}
+
+fn function<'a>(report: &'a Value, name: &str) -> &'a Value {
+    let found = rows(report, "/functions").iter().find(|function| function["name"] == name);
+    found.unwrap_or_else(|| panic!("{name} was not called: {}", report["functions"]))
+}
+
+fn calls(report: &Value, name: &str) -> u64 {
+    rows(report, "/functions").iter().filter(|row| row["name"] == name).map(|row| row["calls"].as_u64().unwrap()).sum()
+}
+
+#[track_caller]
+fn assert_holds(text: &str, part: &str) {
+    assert!(text.contains(part), "no {part:?} in:\n{text}");
+}

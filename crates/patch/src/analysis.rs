@@ -4,17 +4,20 @@ use std::ops::Range;
 
 use binary::ModuleAddress;
 
-use crate::arch::native::decode::Sweep;
+use crate::arch::native::decode::{Notable, Sweep};
 use crate::arch::native::idioms::{Idioms, JumpKind};
 use crate::flow::ControlFlow;
 use crate::listing::{Flow, Index, Listing, NONE, mark};
+use crate::parallel::in_shares;
 use crate::{Code, Skip};
 
 /// Half of what a jump reaches, which leaves the other half for finding room for the stubs.
 pub(crate) const LARGEST_MODULE: u32 = 1 << 30;
 
+const LEAST_FUNCTIONS_A_THREAD: usize = 1000;
+
 /// A function with all of its parts.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Function {
     pub entry: ModuleAddress,
     /// Its place in `binary::Functions::list`, or `None` if it is known only from a call to it.
@@ -88,19 +91,17 @@ impl<'a> Analysis<'a> {
             flow,
         };
         analysis.gather_functions();
-        analysis.functions = std::mem::take(&mut analysis.functions)
-            .into_iter()
-            .enumerate()
-            .map(|(place, function)| analysis.with_exits(place, function))
-            .collect();
-        analysis.system_calls = analysis.find_system_calls();
-        let listing = analysis.listing();
-        let is_reached = |index: &Index| listing[*index].has(mark::REACHED);
-        let switches =
-            sweep.stack_loads.into_iter().filter(is_reached).filter_map(|index| analysis.stack_switch(index));
-        let block_register_use =
-            sweep.block_register_uses.into_iter().find(is_reached).map(|index| listing.address(index));
-        (analysis.stack_switches, analysis.block_register_use) = (switches.collect(), block_register_use);
+        let numbered: Vec<_> = std::mem::take(&mut analysis.functions).into_iter().enumerate().collect();
+        let complete = |share: &[(usize, Function)]| -> Vec<_> {
+            share.iter().map(|(place, function)| analysis.with_exits(*place, function.clone())).collect()
+        };
+        analysis.functions = in_shares(&numbered, LEAST_FUNCTIONS_A_THREAD, complete).into_iter().flatten().collect();
+        let listing = &analysis.flow.listing;
+        let reached = |what| sweep.all(what).filter(|&index| listing[index].has(mark::REACHED));
+        analysis.system_calls = reached(Notable::SystemCall).map(|index| analysis.system_call(index)).collect();
+        analysis.stack_switches =
+            reached(Notable::StackLoad).filter_map(|index| analysis.stack_switch(index)).collect();
+        analysis.block_register_use = reached(Notable::BlockRegisterUse).next().map(|index| listing.address(index));
         Ok(analysis)
     }
 
@@ -122,6 +123,16 @@ impl<'a> Analysis<'a> {
     /// A function's calls and tail jumps whose callee is named in the instruction.
     pub fn calls(&self, function: &Function) -> impl Iterator<Item = (ModuleAddress, Callee)> {
         self.reached(function).filter_map(|index| Some((self.listing().address(index), self.callee(index)?)))
+    }
+
+    /// Where the direct calls of a function return to.
+    pub fn return_addresses(&self, function: &Function) -> impl Iterator<Item = ModuleAddress> {
+        let listing = self.listing();
+        let calls = listing.at(function.entry).into_iter().flat_map(|entry| listing.sources(entry));
+        calls
+            .filter(|&call| listing[call].is_call())
+            .filter_map(|call| listing.after(call))
+            .map(|next| listing.address(next))
     }
 
     /// The addresses that a function takes. Those of an IFUNC's resolver are its candidates.
@@ -193,7 +204,8 @@ impl<'a> Analysis<'a> {
     fn with_exits(&self, place: usize, mut function: Function) -> Function {
         let listing = self.listing();
         for part in function.parts.clone() {
-            for index in part.clone().filter(|&index| listing[index].has(mark::REACHED)) {
+            let may_leave = |index: Index| listing[index].flow != Flow::Next || index + 1 == part.end;
+            for index in part.clone().filter(|&index| may_leave(index) && listing[index].has(mark::REACHED)) {
                 let instruction = &listing[index];
                 let elsewhere = |target: Index| self.function_of(target).filter(|&other| other != place);
                 if index + 1 == part.end && instruction.falls_through() {
@@ -233,19 +245,16 @@ impl<'a> Analysis<'a> {
         function
     }
 
-    fn find_system_calls(&self) -> Vec<SystemCall> {
+    fn system_call(&self, index: Index) -> SystemCall {
         let listing = self.listing();
-        let calls = (0..listing.len())
-            .filter(|&index| listing[index].flow == Flow::SystemCall && listing[index].has(mark::REACHED));
-        let describe = |index| SystemCall {
+        SystemCall {
             address: listing.address(index),
             after: listing
                 .after(index)
                 .filter(|&next| !listing[next].has(mark::ENTRY))
                 .map(|next| listing.address(next)),
             number: self.idioms().system_call_number(index),
-        };
-        calls.map(describe).collect()
+        }
     }
 
     fn stack_switch(&self, index: Index) -> Option<StackSwitch> {

@@ -10,9 +10,12 @@ use binary::ModuleAddress;
 use rustc_hash::FxHashSet;
 
 use crate::Code;
-use crate::arch::native::decode::Sweep;
+use crate::arch::native::decode::{Notable, Sweep};
 use crate::arch::native::idioms::{Idioms, JumpKind};
-use crate::listing::{Flow, Index, Listing, NONE, mark};
+use crate::listing::{Flow, Index, Listing, NONE, Offset, mark};
+use crate::parallel::in_shares;
+
+const LEAST_INSTRUCTIONS_A_THREAD: usize = 30_000;
 
 /// A function or a part of one.
 pub(crate) struct Piece {
@@ -33,6 +36,8 @@ pub(crate) struct ControlFlow {
     /// Instructions whose address is in data or in a register.
     pointed_at: Vec<Index>,
     computed_jumps: Vec<Index>,
+    /// Each row of spare padding.
+    pub spare: Vec<Range<Offset>>,
 }
 
 impl ControlFlow {
@@ -53,11 +58,12 @@ impl ControlFlow {
             taken: std::mem::take(&mut sweep.taken),
             pointed_at: Vec::new(),
             computed_jumps: Vec::new(),
+            spare: Vec::new(),
         };
         flow.link_branches();
         flow.pin_pointers(code);
         flow.adopt_parts(code);
-        flow.classify_jumps(code);
+        flow.classify_jumps(code, sweep);
         flow.pin_tables(code);
         flow.reach(code);
         let accessed = sweep.accessed.iter().filter(|(user, _)| flow.listing[*user].has(mark::REACHED));
@@ -92,13 +98,15 @@ impl ControlFlow {
     }
 
     fn link_branches(&mut self) {
-        for index in 0..self.listing.len() {
-            if self.listing[index].is_direct()
-                && let Some(target) = self.listing.at(self.listing.operand(index))
-            {
-                self.listing[index].target = target;
-                self.listing[index].next_source = std::mem::replace(&mut self.listing[target].first_source, index);
-            }
+        let listing = &self.listing;
+        let links = in_shares(&listing.instructions, LEAST_INSTRUCTIONS_A_THREAD, |share| {
+            let first = share.first().map_or(0, |first| listing.first_from(listing.base + u64::from(first.offset)));
+            let direct = (first..).zip(share).filter(|(_, instruction)| instruction.is_direct());
+            direct.filter_map(|(index, _)| Some((index, listing.at(listing.operand(index))?))).collect::<Vec<_>>()
+        });
+        for (index, target) in links.into_iter().flatten() {
+            self.listing[index].target = target;
+            self.listing[index].next_source = std::mem::replace(&mut self.listing[target].first_source, index);
         }
         for piece in &self.pieces {
             // A call at the very end is to a function that does not return.
@@ -167,9 +175,9 @@ impl ControlFlow {
         }
     }
 
-    fn classify_jumps(&mut self, code: &Code<'_>) {
+    fn classify_jumps(&mut self, code: &Code<'_>, sweep: &Sweep) {
         let idioms = Idioms { code, listing: &self.listing };
-        for index in (0..self.listing.len()).filter(|&index| self.listing[index].flow == Flow::IndirectJump) {
+        for index in sweep.all(Notable::IndirectJump) {
             if self.listing[index].displacement_at == 0
                 && let Some(owner) = self.owner_of(index)
             {
@@ -305,9 +313,11 @@ impl ControlFlow {
     /// An address taken within an instruction shows that its piece is data, or was decoded from the wrong byte.
     fn freeze_misread(&mut self) {
         let is_reached = |index: &Index| self.listing[*index].has(mark::REACHED);
-        let exact = self.taken.iter().filter(|(user, _)| is_reached(user) && self.listing[*user].has(mark::TAKES_ADDRESS));
+        let exact =
+            self.taken.iter().filter(|(user, _)| is_reached(user) && self.listing[*user].has(mark::TAKES_ADDRESS));
         let within = exact.filter(|&&(_, address)| self.listing.at(address).is_none());
-        let misread = within.filter_map(|&(_, address)| self.piece_of(self.listing.holding(address).filter(is_reached)?));
+        let misread =
+            within.filter_map(|&(_, address)| self.piece_of(self.listing.holding(address).filter(is_reached)?));
         for place in misread.collect::<FxHashSet<_>>() {
             for index in self.pieces[place].instructions.clone() {
                 self.listing[index].marks |= mark::FROZEN | mark::FIXED | mark::PINNED;
@@ -352,9 +362,14 @@ impl ControlFlow {
                 !is_reached && !instruction.has(mark::PINNED | mark::FROZEN) && instruction.first_source == NONE;
             if after_end && is_unused && instruction.flow == Flow::Padding && self.listing.before(index).is_some() {
                 self.listing[index].marks |= mark::SPARE | mark::LAST;
+                let row = self.spare.pop_if(|row| row.end == instruction.offset);
+                self.spare.push(row.map_or(instruction.offset, |row| row.start)..instruction.end());
                 continue;
             }
             after_end = is_reached && !instruction.falls_through();
+            if is_reached && instruction.flow == Flow::Next {
+                continue;
+            }
             if !is_reached {
                 self.listing[index].marks |= mark::FIXED;
             }

@@ -89,27 +89,15 @@ struct Run {
 impl<'a> Layout<'a> {
     pub fn new(analysis: &'a Analysis<'a>) -> Self {
         let listing = analysis.listing();
-        let mut layout = Self {
+        Self {
             analysis,
             listing,
             states: vec![0; listing.len() as usize],
             landings: Vec::new(),
             hops: Vec::new(),
             redirects: Vec::new(),
-            holes: BTreeMap::new(),
-        };
-        // A run may need the first bytes of the padding after it, so hops take theirs from the end.
-        let mut start = None;
-        for index in 0..listing.len() {
-            if listing[index].has(mark::SPARE) {
-                let first = *start.get_or_insert(listing[index].offset);
-                if listing.after(index).is_none_or(|next| !listing[next].has(mark::SPARE)) {
-                    layout.holes.insert(first, listing[index].end());
-                    start = None;
-                }
-            }
+            holes: analysis.flow.spare.iter().map(|row| (row.start, row.end)).collect(),
         }
-        layout
     }
 
     pub fn is(&self, index: Index, state: u8) -> bool {
@@ -198,7 +186,7 @@ impl<'a> Layout<'a> {
             return instruction.offset;
         }
         let is_padded = self.listing.after(last).is_some_and(|next| self.listing[next].has(mark::SPARE));
-        self.holes.get(&instruction.end()).filter(|_| is_padded).copied().unwrap_or(instruction.end())
+        is_padded.then(|| self.holes.get(&instruction.end())).flatten().copied().unwrap_or(instruction.end())
     }
 
     fn assess(&self, first: Index, last: Index) -> Option<Run> {
@@ -334,7 +322,8 @@ impl<'a> Layout<'a> {
         self.holes.insert(start, end);
     }
 
-    /// Takes room for a hop that a short jump ending at `from` can reach.
+    /// Takes room for a hop that a short jump ending at `from` can reach. It comes from the end of a hole, since a
+    /// run may need the first bytes of the padding after it.
     fn take_hole(&mut self, from: Offset) -> Option<Offset> {
         let lowest = (i64::from(from) + SHORT_REACH.start()).max(0) as Offset;
         let highest = from + *SHORT_REACH.end() as Offset;

@@ -12,6 +12,7 @@ mod code;
 mod flow;
 mod layout;
 mod listing;
+mod parallel;
 mod plan;
 
 pub use analysis::{Analysis, Callee, Function, StackSwitch, SystemCall};

@@ -11,7 +11,7 @@ pub(crate) type Index = u32;
 pub(crate) const NONE: Index = Index::MAX;
 
 /// Bytes of code for each entry of the table that finds an instruction by address.
-const BUCKET: u32 = 32;
+const BUCKET: u32 = 16;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Flow {
@@ -106,7 +106,8 @@ pub(crate) struct Listing {
 
 impl Listing {
     pub fn new(base: ModuleAddress, instructions: Vec<Instruction>) -> Self {
-        let mut buckets = Vec::new();
+        let mut buckets =
+            Vec::with_capacity(instructions.last().map_or(0, |last| last.end().div_ceil(BUCKET)) as usize);
         for (index, instruction) in instructions.iter().enumerate() {
             while (buckets.len() as u32) * BUCKET < instruction.end() {
                 buckets.push(index as Index);

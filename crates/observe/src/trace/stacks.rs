@@ -25,12 +25,26 @@ pub(super) struct Frame {
     pub origin: Origin,
 }
 
+/// What opened a frame, in one word.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Origin {
-    /// With the low byte of its return address.
-    Site(u8),
-    /// With the function whose code called the hook, which is another if this one is inlined.
-    Hook(Id),
+pub(super) struct Origin(u32);
+
+impl Origin {
+    const FIRST_HOOK: u32 = 1 << u8::BITS;
+
+    /// By the low byte of the return address.
+    pub fn site(return_byte: u8) -> Self {
+        Self(return_byte.into())
+    }
+
+    /// By the function whose code called the hook, which is another if the frame's own is inlined.
+    pub fn hook(host: Id) -> Self {
+        Self(Self::FIRST_HOOK + host)
+    }
+
+    fn is_hook(self) -> bool {
+        self.0 >= Self::FIRST_HOOK
+    }
 }
 
 #[derive(Clone, Default)]
@@ -122,7 +136,8 @@ impl Tracker {
             Some(caller) if caller.stack.wrapping_sub(frame.stack).wrapping_sub(1) < FAR && !self.is_signalled => {
                 self.push(frame, time)
             }
-            _ => self.enter_elsewhere(frame, time, suspended, may_jump),
+            // In pieces, so that the common case need not build the frame in memory and stall on reading it back.
+            _ => self.enter_elsewhere((frame.stack, frame.id), (frame.number, frame.origin), time, suspended, may_jump),
         }
     }
 
@@ -130,19 +145,20 @@ impl Tracker {
     #[inline(never)]
     fn enter_elsewhere(
         &mut self,
-        frame: Frame,
+        (stack, id): (u64, Id),
+        (number, origin): (u32, Origin),
         time: u64,
         suspended: &mut Suspended,
         may_jump: impl Fn(Id, Id) -> bool,
     ) {
-        let innermost = self.stack.frames.last().copied();
+        let (frame, innermost) = (Frame { stack, id, number, origin }, self.stack.frames.last().copied());
         if std::mem::take(&mut self.is_signalled) && innermost.is_none_or(|caller| caller.stack != frame.stack) {
             // Even a handler's stack that is lower is apart: a jump out of it may go either way.
             self.stack.handlers.push(self.stack.frames.len());
             return self.push(frame, time);
         }
         match innermost {
-            Some(caller) if caller.stack == frame.stack && matches!(frame.origin, Origin::Hook(_)) => {}
+            Some(caller) if caller.stack == frame.stack && frame.origin.is_hook() => {}
             Some(caller)
                 if caller.stack == frame.stack && caller.origin == frame.origin && may_jump(caller.id, frame.id) =>
             {
@@ -169,11 +185,14 @@ impl Tracker {
 
     fn tail_call(&mut self, frame: Frame, time: u64) {
         let frames = &mut self.stack.frames;
+        if frames.len().checked_sub(LONGEST_CHAIN).is_none_or(|depth| frames[depth].stack != frame.stack) {
+            return self.push(frame, time);
+        }
         let length = frames.iter().rev().take_while(|earlier| earlier.stack == frame.stack).count();
         let first = frames.len() - length;
         match &mut frames[first..] {
             // Its function stays open lower in the chain, so no total is cut short.
-            [earlier @ .., last] if length >= LONGEST_CHAIN && earlier.iter().any(|other| other.id == last.id) => {
+            [earlier @ .., last] if earlier.iter().any(|other| other.id == last.id) => {
                 *last = frame;
                 self.emit(time, Event::Replace(frame.number));
             }
@@ -210,7 +229,7 @@ impl Tracker {
             .stack
             .frames
             .last()
-            .filter(|host| host.origin == frame.origin && frame.origin != Origin::Hook(frame.id));
+            .filter(|host| host.origin == frame.origin && frame.origin != Origin::hook(frame.id));
         let Some(host) = host.filter(|_| !self.is_signalled) else {
             return self.enter(frame, time, suspended, |_, _| false);
         };
@@ -225,9 +244,7 @@ impl Tracker {
     }
 
     pub fn leave_hook(&mut self, id: Id, time: u64) {
-        if let Some(depth) =
-            self.stack.frames.iter().rposition(|frame| frame.id == id && matches!(frame.origin, Origin::Hook(_)))
-        {
+        if let Some(depth) = self.stack.frames.iter().rposition(|frame| frame.id == id && frame.origin.is_hook()) {
             self.pop_to(depth + 1, Leave::Inferred, time);
             self.pop(Leave::Returned, time);
         }

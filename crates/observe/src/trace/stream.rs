@@ -2,10 +2,11 @@
 
 use std::rc::Rc;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use binary::ModuleAddress;
 use recording::calls::{Event, Leave};
-use runtime::ring::{UNIT, Unit, kind};
+use runtime::ring::{SEGMENT, UNIT, Unit, kind};
 use runtime::trace::{FIRST_ENTRY, HOOK, HOOK_ARGUMENT, JUMPED, LEAVING, OUTPUT, RETURN, SWITCHED};
 use rustc_hash::FxHashMap;
 
@@ -89,8 +90,7 @@ impl Stream {
                 self.flush(log);
             }
             // Chasing a running thread through a segment would take its cache lines from it.
-            let has_caught_up =
-                block.header().consumed.load(std::sync::atomic::Ordering::Relaxed) % runtime::ring::SEGMENT as u64 != 0;
+            let has_caught_up = !block.header().consumed.load(Relaxed).is_multiple_of(SEGMENT as u64);
             if read < units.len() || read == 0 || *bytes == 0 || has_caught_up {
                 return progress;
             }
@@ -116,7 +116,7 @@ impl Stream {
                 let id = kind - FIRST_ENTRY;
                 if let Some(number) = catalog.number(id, log) {
                     self.calls += 1;
-                    let frame = Frame { stack: value, id, number, origin: Origin::Site(unit.detail()) };
+                    let frame = Frame { stack: value, id, number, origin: Origin::site(unit.detail()) };
                     self.tracker
                         .enter(frame, time, &mut space.suspended, |caller, callee| catalog.may_jump(caller, callee));
                 }
@@ -189,7 +189,7 @@ impl Stream {
         }))?;
         if argument & 1 == 0 {
             self.calls += 1;
-            let frame = Frame { stack, id, number: catalog.number(id, log)?, origin: Origin::Hook(argument >> 1) };
+            let frame = Frame { stack, id, number: catalog.number(id, log)?, origin: Origin::hook(argument >> 1) };
             self.tracker.enter_hook(frame, time, &mut space.suspended);
         } else {
             self.tracker.leave_hook(id, time);

@@ -9,8 +9,10 @@ use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register}
 
 use crate::Code;
 use crate::listing::{Flow, Index, Instruction, Offset, mark};
+use crate::parallel::in_shares;
 
 const LOCK_PREFIX: u8 = 0xf0;
+const LEAST_PIECES_A_THREAD: usize = 300;
 
 /// The instructions, and the few among them that need a closer look.
 #[derive(Default)]
@@ -21,26 +23,54 @@ pub(crate) struct Sweep {
     pub taken: Vec<(Index, ModuleAddress)>,
     /// Bytes within the code that an instruction reads or writes.
     pub accessed: Vec<(Index, Range<ModuleAddress>)>,
-    pub stack_loads: Vec<Index>,
-    pub block_register_uses: Vec<Index>,
+    notable: Vec<(Index, Notable)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Notable {
+    StackLoad,
+    BlockRegisterUse,
+    SystemCall,
+    IndirectJump,
 }
 
 impl Sweep {
     /// Decodes each function from its own start, and the gaps between functions.
     pub fn of(code: &Code<'_>, extent: Range<ModuleAddress>) -> Self {
-        let mut sweep = Self { base: extent.start, ..Self::default() };
-        sweep.instructions.reserve((extent.end - extent.start) as usize / 3);
         let mut edges: Vec<_> = code.functions.list.iter().flat_map(|f| [f.range.start, f.range.end]).collect();
         edges.dedup();
+        let mut pieces = Vec::new();
         for section in &code.functions.code {
             let inner = &edges[edges.partition_point(|&edge| edge <= section.start)..];
             let mut start = section.start;
             for &end in inner.iter().take_while(|&&edge| edge < section.end).chain([&section.end]) {
-                sweep.decode_piece(code, start..end, &extent);
-                start = end;
+                pieces.push(std::mem::replace(&mut start, end)..end);
             }
         }
-        sweep
+        let sweeps = in_shares(&pieces, LEAST_PIECES_A_THREAD, |share| {
+            let mut sweep = Self { base: extent.start, ..Self::default() };
+            // The first share takes in the others, and instructions average four bytes.
+            let end = if share.first() == pieces.first() { pieces.last() } else { share.last() };
+            sweep
+                .instructions
+                .reserve(share.first().zip(end).map_or(0, |(first, last)| last.end - first.start) as usize / 3);
+            share.iter().for_each(|piece| sweep.decode_piece(code, piece.clone(), &extent));
+            sweep
+        });
+        sweeps.into_iter().reduce(Self::append).unwrap_or_default()
+    }
+
+    fn append(mut self, mut later: Self) -> Self {
+        let shift = self.next_index();
+        self.instructions.append(&mut later.instructions);
+        self.taken.extend(later.taken.into_iter().map(|(user, address)| (user + shift, address)));
+        self.accessed.extend(later.accessed.into_iter().map(|(user, range)| (user + shift, range)));
+        self.notable.extend(later.notable.into_iter().map(|(index, what)| (index + shift, what)));
+        self
+    }
+
+    pub fn all(&self, wanted: Notable) -> impl Iterator<Item = Index> {
+        self.notable.iter().filter(move |&&(_, what)| what == wanted).map(|&(index, _)| index)
     }
 
     fn decode_piece(&mut self, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
@@ -48,15 +78,18 @@ impl Sweep {
         let mut decoder = Decoder::with_ip(64, bytes, piece.start.0, DecoderOptions::NONE);
         let mut decoded = iced_x86::Instruction::default();
         // Targets ahead show where code resumes after data that is kept among the instructions.
-        let mut ahead = BinaryHeap::new();
+        let (mut ahead, mut next_target) = (BinaryHeap::new(), u64::MAX);
         while decoder.can_decode() {
             let (position, address) = (decoder.position(), decoder.ip());
             let offset = (ModuleAddress(address) - self.base) as Offset;
             decoder.decode_out(&mut decoded);
-            while ahead.peek().is_some_and(|&Reverse(target)| target <= address) {
-                ahead.pop();
+            if next_target <= address {
+                while ahead.peek().is_some_and(|&Reverse(target)| target <= address) {
+                    ahead.pop();
+                }
+                next_target = ahead.peek().map_or(u64::MAX, |target| target.0);
             }
-            let straddles = ahead.peek().is_some_and(|&Reverse(target)| target < decoded.next_ip());
+            let straddles = next_target < decoded.next_ip();
             if decoded.is_invalid() || (straddles && bytes[position] != LOCK_PREFIX) {
                 self.instructions.push(Instruction { marks: mark::FIXED, ..Instruction::new(offset, 1, Flow::Data) });
                 decoder.set_ip(address + 1);
@@ -71,6 +104,7 @@ impl Sweep {
                 instruction.displacement_at = if decoded.len() >= 5 { instruction.length - 4 } else { 0 };
                 if !instruction.is_call() && (decoded.next_ip()..piece.end.0).contains(&decoded.near_branch64()) {
                     ahead.push(Reverse(decoded.near_branch64()));
+                    next_target = next_target.min(decoded.near_branch64());
                 }
             } else if decoded.is_ip_rel_memory_operand() {
                 let address = ModuleAddress(decoded.ip_rel_memory_address());
@@ -86,7 +120,7 @@ impl Sweep {
             if !code.position_independent {
                 self.note_constants(&decoded, extent);
             }
-            self.note_registers(&decoded);
+            self.note_kind(&decoded, instruction.flow);
             self.instructions.push(instruction);
         }
     }
@@ -127,24 +161,26 @@ impl Sweep {
         }
     }
 
-    fn note_registers(&mut self, decoded: &iced_x86::Instruction) {
-        let loads_stack = match decoded.mnemonic() {
-            Mnemonic::Mov | Mnemonic::Pop => decoded.op0_register() == Register::RSP,
-            Mnemonic::Xchg => decoded.op0_register() == Register::RSP || decoded.op1_register() == Register::RSP,
-            _ => false,
+    #[inline(always)]
+    fn note_kind(&mut self, decoded: &iced_x86::Instruction, flow: Flow) {
+        let names_stack = decoded.op0_register() == Register::RSP;
+        let is_through_gs = decoded.segment_prefix() == Register::GS;
+        let what = match (flow, decoded.mnemonic()) {
+            (_, Mnemonic::Wrgsbase | Mnemonic::Rdgsbase) => Notable::BlockRegisterUse,
+            _ if is_through_gs && flow != Flow::Padding && decoded.op_kinds().any(|kind| kind == OpKind::Memory) => {
+                Notable::BlockRegisterUse
+            }
+            (Flow::SystemCall, _) => Notable::SystemCall,
+            (Flow::IndirectJump, _) => Notable::IndirectJump,
+            (_, Mnemonic::Mov | Mnemonic::Pop | Mnemonic::Xchg) if names_stack => Notable::StackLoad,
+            (_, Mnemonic::Xchg) if decoded.op1_register() == Register::RSP => Notable::StackLoad,
+            _ => return,
         };
-        if loads_stack {
-            self.stack_loads.push(self.next_index());
-        }
-        let reads_through_gs = decoded.segment_prefix() == Register::GS
-            && decoded.mnemonic() != Mnemonic::Nop
-            && decoded.op_kinds().any(|kind| kind == OpKind::Memory);
-        if reads_through_gs || matches!(decoded.mnemonic(), Mnemonic::Wrgsbase | Mnemonic::Rdgsbase) {
-            self.block_register_uses.push(self.next_index());
-        }
+        self.notable.push((self.next_index(), what));
     }
 }
 
+#[inline(always)]
 fn classify(decoded: &iced_x86::Instruction, offset: Offset) -> Instruction {
     let is_near = decoded.op0_kind() == OpKind::NearBranch64;
     let (flow, movable) = match (decoded.flow_control(), decoded.mnemonic()) {

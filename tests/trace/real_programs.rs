@@ -1,0 +1,97 @@
+//! Programs that were not written for these tests.
+
+use std::collections::HashMap;
+
+use libtest_mimic::Trial;
+
+use crate::support::{Scratch, trial};
+use crate::{calls, rows};
+
+/// Each with the least share of its functions that must be traced.
+const PROGRAMS: [(&str, &str, f64); 6] = [
+    ("git", "git -c color.ui=never diff --no-index --patience --stat -p words.lua orders.sql", 0.99),
+    (
+        "bash",
+        r#"bash -c 'trap "echo caught" USR1; f() { echo $1 | tr a-z A-Z; }; for w in a b; do f $w; done; kill -USR1 $$; (exit 3)'"#,
+        0.99,
+    ),
+    ("sqlite3", "sqlite3 :memory: '.read orders.sql'", 0.99),
+    ("lua", "lua5.4 -e 'print(pcall(error, 1), coroutine.wrap(function() coroutine.yield(2) end)())' words.lua", 0.99),
+    (
+        "python",
+        "python3 -c 'import hashlib, json, threading; threading.Thread(target=print, args=[hashlib.sha256(json.dumps([1]).encode()).hexdigest()]).start()'",
+        0.99,
+    ),
+    ("informer", "informer replay format-1.data", 0.95),
+];
+
+pub fn trials() -> Vec<Trial> {
+    let programs = PROGRAMS.map(|(name, command, share)| {
+        trial(format!("real_programs::{name}"), move |scratch| runs_as_alone(scratch, command, share))
+    });
+    programs.into_iter().chain(crate::trials![counts_equal_callgrinds]).collect()
+}
+
+/// The benchmark's workloads, cut to a fiftieth.
+fn fetch_workloads(scratch: &Scratch) {
+    for (name, long, short) in [("words.lua", "300000", "6000"), ("orders.sql", "200000", "4000")] {
+        scratch.fetch(format!("benches/workloads/{name}"));
+        scratch.write(name, scratch.read(name).replace(long, short));
+    }
+}
+
+fn runs_as_alone(scratch: &Scratch, command: &str, least_share: f64) {
+    fetch_workloads(scratch);
+    scratch.fetch("tests/trace/recordings/format-1.data");
+    assert_ne!(scratch.observe("trace", command).out, "", "`{command}` does not run");
+    let report = scratch.report();
+    let [found, traced] = ["functions", "traced"].map(|key| report["coverage"][key].as_f64().unwrap());
+    assert!(found > 500.0 && traced / found >= least_share, "{}", report["coverage"]);
+    assert!(report["complete"] == true && rows(&report, "/functions").len() > 100);
+}
+
+fn counts_equal_callgrinds(scratch: &Scratch) {
+    fetch_workloads(scratch);
+    // SQLite's work does not depend on addresses or the time, as Lua's hashing does.
+    scratch.write(
+        "host.c",
+        r#"#include <sqlite3.h>
+        int main(int count, char **words) { sqlite3 *base; sqlite3_open(":memory:", &base); return sqlite3_exec(base, words[1], 0, 0, 0); }"#,
+    );
+    scratch.build("gcc -O2 host.c -l:libsqlite3.a -lm -o host");
+    let command = r#"./host "$(cat orders.sql)""#;
+    scratch.succeed(&format!(
+        "valgrind --tool=callgrind --compress-strings=no --separate-recs=1 --callgrind-out-file=profile {command}"
+    ));
+    scratch.observe("trace", command);
+    let report = scratch.report();
+
+    let profile = scratch.read("profile");
+    let (mut expected, mut callee) = (HashMap::<String, u64>::new(), "");
+    for line in profile.lines() {
+        callee = line.strip_prefix("cfn=").unwrap_or(callee);
+        if let Some(count) = line.strip_prefix("calls=") {
+            *expected.entry(binary::demangle(callee)).or_default() +=
+                count.split(' ').next().unwrap().parse::<u64>().unwrap();
+        }
+    }
+    let defined = scratch.succeed("nm --defined-only host");
+    let own: Vec<_> = defined.lines().filter_map(|line| line.split(' ').nth(2)).map(binary::demangle).collect();
+    // callgrind takes a jump into a cold part for a call, and so too a jump back to a function's first byte.
+    let listing = scratch.succeed("objdump -d --no-show-raw-insn host");
+    let mut current = "";
+    for line in listing.lines() {
+        current = line.strip_suffix(':').and_then(|label| label.split(' ').nth(1)).unwrap_or(current);
+        if line.contains(":\tj") && line.ends_with(current) {
+            expected.remove(&binary::demangle(current.trim_matches(['<', '>'])));
+        }
+    }
+    expected.retain(|name, _| own.contains(name) && !name.ends_with(".cold"));
+    assert!(expected.len() > 300, "{expected:?}");
+    let differing: Vec<_> = expected
+        .iter()
+        .filter(|(name, count)| calls(&report, name) != **count)
+        .map(|(name, count)| (name, count, calls(&report, name)))
+        .collect();
+    assert_eq!(differing, []);
+}

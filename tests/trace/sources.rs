@@ -1,0 +1,80 @@
+//! Where names and lines come from, and which modules are traced.
+
+use libtest_mimic::Trial;
+
+use crate::support::Scratch;
+use crate::{assert_holds, calls, compile, function, rows};
+
+pub fn trials() -> Vec<Trial> {
+    crate::trials![
+        a_stripped_program_has_the_same_calls,
+        debug_files_are_found_by_debuglink_and_build_id,
+        the_module_option_chooses,
+        a_recording_of_format_1_opens,
+    ]
+}
+
+fn a_stripped_program_has_the_same_calls(scratch: &Scratch) {
+    scratch.fetch("tests/trace/cases/case.h");
+    scratch.fetch("tests/trace/cases/builds.c");
+    // The last has no unwind entries either, so only its calls show its functions.
+    for options in [
+        "-O2",
+        "-O2 -static",
+        "-O2 -fno-asynchronous-unwind-tables -fno-optimize-sibling-calls -fno-reorder-blocks-and-partition",
+    ] {
+        scratch.build(&format!("gcc {options} builds.c -o named && strip named -o bare"));
+        let [named, bare] = ["./named", "./bare"].map(|program| {
+            scratch.observe("trace", program);
+            scratch.report()
+        });
+        for name in ["main", "nothing", "forward", "leaf", "drain", "choose", "descend"] {
+            let address = function(&named, name)["address"].as_u64().unwrap();
+            assert_eq!(calls(&bare, &format!("bare+{address:#x}")), calls(&named, name), "{name} with {options}");
+        }
+        let is_cold_part =
+            |row: &serde_json::Value| rows(&named, "/functions").iter().all(|known| known["address"] != row["address"]);
+        assert_eq!(rows(&bare, "/functions").iter().find(|row| is_cold_part(row)), None, "{options}");
+    }
+}
+
+fn debug_files_are_found_by_debuglink_and_build_id(scratch: &Scratch) {
+    compile(scratch, "chatty", "-Wl,--build-id=0xabcdef0123");
+    scratch.build(
+        "objcopy --only-keep-debug --compress-debug-sections chatty chatty.debug && strip chatty && cp chatty by_id
+        objcopy --add-gnu-debuglink=chatty.debug chatty && mkdir -p store/.build-id/ab
+        cp chatty.debug store/.build-id/ab/cdef0123.debug",
+    );
+    for (options, program) in [("", "./chatty"), ("--debug-dir store", "./by_id")] {
+        scratch.observe(&format!("trace {options}"), program);
+        scratch.succeed("mkdir -p away && mv informer.data away");
+        let report = serde_json::from_str(&scratch.succeed("cd away && informer report --json")).unwrap();
+        let tick = function(&report, "tick");
+        assert!(tick["file"].as_str().unwrap().ends_with("/chatty.c") && tick["line"] == 8, "{tick}");
+    }
+    scratch.build("echo stale >> chatty.debug");
+    scratch.observe("trace", "./chatty");
+    assert_eq!(calls(&scratch.report(), "tick"), 0, "a debug file with the wrong checksum was used");
+}
+
+fn the_module_option_chooses(scratch: &Scratch) {
+    compile(scratch, "chatty", "");
+    let ran = scratch.observe("trace --module 'libc.*' --module nonesuch", "./chatty");
+    assert_holds(&ran.err, "--module nonesuch matches none of the modules: chatty, ");
+    let report = scratch.report();
+    assert_eq!([calls(&report, "usleep"), calls(&report, "main")], [1, 0]);
+    assert_eq!(function(&report, "usleep")["module"], "libc.so.6");
+}
+
+/// It was made from `programs/chatty.c`, which is not here to be looked at.
+fn a_recording_of_format_1_opens(scratch: &Scratch) {
+    scratch.fetch("tests/trace/recordings/format-1.data");
+    scratch.succeed("cp format-1.data informer.data");
+    let report = scratch.report();
+    assert_eq!(
+        (calls(&report, "tick"), &report["complete"], &report["processes"][0]["exit"]),
+        (2000, &true.into(), &0.into())
+    );
+    let replay = scratch.succeed("informer replay");
+    ["stdout: one 2 three", "pair() ×1,000 {", "chatty.c:9"].iter().for_each(|part| assert_holds(&replay, part));
+}
