@@ -17,6 +17,8 @@ pub fn trials() -> Vec<Trial> {
         what_cannot_be_patched_runs_untouched,
         a_damaged_program_runs_untouched,
         a_program_that_takes_the_gs_register_keeps_it,
+        a_program_that_rewrites_itself_finds_its_own_code,
+        a_new_process_namespace_is_traced,
         other_tracers_work_inside,
         the_target_inherits_what_it_would_alone,
     ]
@@ -104,6 +106,7 @@ fn what_cannot_be_patched_runs_untouched(scratch: &Scratch) {
     scratch.write("narrow.s", ".globl _start\n_start: mov $1, %eax\n mov $7, %ebx\n int $0x80\n");
     scratch.build("gcc -m32 -nostdlib -static narrow.s -o narrow");
     assert_holds(&scratch.observe("trace", "./narrow").err, "left untouched: it is a 32-bit program");
+    assert_holds(&scratch.observe("trace", "valgrind -q --tool=none echo hello").err, "it holds Valgrind");
     scratch.write("ugly.go", "package main\nfunc main(){}\n");
     let ran = scratch.observe("trace", "gofmt ugly.go");
     assert_holds(&ran.err, "left untouched: it holds a Go runtime");
@@ -128,6 +131,21 @@ fn a_program_that_takes_the_gs_register_keeps_it(scratch: &Scratch) {
         assert_eq!((ran.status, calls(&scratch.report(), "step")), (0, steps));
         assert_holds(&ran.err, "uses the GS register");
     }
+}
+
+fn a_program_that_rewrites_itself_finds_its_own_code(scratch: &Scratch) {
+    compile(scratch, "rewriter", "");
+    let ran = scratch.observe("trace", "./rewriter");
+    assert_eq!(ran.out, "1 2\n");
+    assert_holds(&ran.err, "only until it made its own code writable");
+    assert_eq!(scratch.report()["complete"], false);
+}
+
+/// There informer's `/proc` is out of reach, so shared memory goes in through a socket.
+fn a_new_process_namespace_is_traced(scratch: &Scratch) {
+    compile(scratch, "chatty", "");
+    assert_eq!(scratch.observe("trace", "unshare --map-root-user --pid --fork --mount-proc ./chatty").status, 0);
+    assert_eq!(calls(&scratch.report(), "tick"), 2000);
 }
 
 fn other_tracers_work_inside(scratch: &Scratch) {

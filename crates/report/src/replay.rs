@@ -136,7 +136,7 @@ impl Printer {
         if line.depth > DEEPEST_INDENT {
             write!(out, "[{}] ", line.depth)?;
         }
-        let repeats = if line.repeats > 1 { format!(" ×{}", count(line.repeats)) } else { String::new() };
+        let repeats = times(line.repeats);
         let label = |function: u32| &self.labels[function as usize];
         match line.content {
             Content::Open { function, is_resumed } => {
@@ -162,13 +162,17 @@ impl Printer {
             Content::Killed { signal, ref frames } => {
                 writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- killed by {}", signal_name(signal))))?;
                 let margin = margin + if self.options.timestamps { 26 } else { 11 };
-                frames
-                    .iter()
-                    .map(|&function| label(function))
-                    .try_for_each(|(name, place)| writeln!(out, "{:margin$}   in {name}{place}", ""))
+                frames.chunk_by(PartialEq::eq).try_for_each(|recursion| {
+                    let (name, place) = label(recursion[0]);
+                    writeln!(out, "{:margin$}   in {name}{}{place}", "", times(recursion.len() as u64))
+                })
             }
         }
     }
+}
+
+fn times(repeats: u64) -> String {
+    if repeats > 1 { format!(" ×{}", count(repeats)) } else { String::new() }
 }
 
 fn remark(how: Leave) -> &'static str {

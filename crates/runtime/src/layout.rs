@@ -108,11 +108,13 @@ pub enum Request {
     Sandbox,
     /// The thread is about to read or set the GS base.
     BlockRegister,
+    /// The thread is about to make memory at this address and of this size both writable and executable.
+    CodeWritable,
 }
 
 impl Request {
     pub fn from_code(code: u32) -> Option<Self> {
-        [Self::ModulesChanged, Self::Ptrace, Self::Sandbox, Self::BlockRegister]
+        [Self::ModulesChanged, Self::Ptrace, Self::Sandbox, Self::BlockRegister, Self::CodeWritable]
             .into_iter()
             .find(|&kind| kind as u32 == code)
     }
@@ -126,6 +128,7 @@ pub const LIBRARY_FRAME: usize = STUB_FRAME + 16;
 /// System calls by their x86-64 numbers.
 pub mod system_call {
     pub const WRITE: u64 = 1;
+    pub const MPROTECT: u64 = 10;
     pub const WRITEV: u64 = 20;
     pub const PTRACE: u64 = 101;
     pub const PRCTL: u64 = 157;

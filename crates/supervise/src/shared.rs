@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 /// A sparse file in memory.
 pub struct SharedFile(File);
@@ -19,8 +20,21 @@ impl SharedFile {
     }
 
     /// Never makes it smaller, so that views stay valid.
-    pub fn grow_to(&self, size: u64) -> io::Result<()> {
-        if self.0.metadata()?.len() < size { self.0.set_len(size) } else { Ok(()) }
+    fn grow_to(&self, size: u64) -> io::Result<()> {
+        if self.0.metadata()?.len() >= size {
+            return Ok(());
+        }
+        // The limit on file size counts this memory too, though it is meant for disks.
+        let (limit, most) = getrlimit(Resource::RLIMIT_FSIZE)?;
+        if size > most {
+            return Err(io::Error::other(format!(
+                "informer needs {size} bytes of shared memory, which is more than `ulimit -f` allows"
+            )));
+        }
+        setrlimit(Resource::RLIMIT_FSIZE, limit.max(size), most)?;
+        let grown = self.0.set_len(size);
+        setrlimit(Resource::RLIMIT_FSIZE, limit, most)?;
+        grown
     }
 
     /// Grows the file to hold the view, if need be.

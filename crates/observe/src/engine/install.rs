@@ -33,6 +33,7 @@ pub(super) struct Installed {
     pub bias: u64,
     /// `None` if nothing was written.
     pub stubs: Option<CodeArea>,
+    pub is_patched: bool,
 }
 
 impl Installed {
@@ -47,6 +48,22 @@ impl Installed {
 
     pub fn plan(&self) -> Option<&Plan> {
         self.module.plan.as_ref().ok()
+    }
+
+    pub fn is_patched_within(&self, range: &Range<TargetAddress>) -> bool {
+        let pages = range.start.0..range.end.0.saturating_add(PAGE_SIZE - 1) & !(PAGE_SIZE - 1);
+        let has_edit = |plan: &Plan| plan.edits.iter().any(|edit| pages.contains(&(edit.address + self.bias).0));
+        self.is_patched && self.extent().contains(&range.start) && self.plan().is_some_and(has_edit)
+    }
+
+    /// Puts the code back as it is in the file. The stubs stay, since a thread may be in one.
+    pub fn restore(&mut self, memory: &Memory) -> io::Result<()> {
+        self.is_patched = false;
+        for edit in self.plan().into_iter().flat_map(|plan| plan.edits.iter().rev()) {
+            let original = self.module.file.elf.bytes_from(edit.address).and_then(|bytes| bytes.get(..edit.length()));
+            memory.write(TargetAddress((edit.address + self.bias).0), original.unwrap_or_default())?;
+        }
+        Ok(())
     }
 
     /// Maps the stubs and patches the code, which no thread may be running.
@@ -73,7 +90,7 @@ impl Installed {
         let start = map().or_else(|_| map()).or_else(|_| map())?;
         let placement = Placement { bias: self.bias, stubs: start.0, routines: routines.0 };
         memory.write(start, &plan.stubs(placement))?;
-        self.stubs = Some(CodeArea::new(start, code_size, size));
+        (self.stubs, self.is_patched) = (Some(CodeArea::new(start, code_size, size)), true);
 
         for stage in plan.edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
             for edits in stage.chunk_by(is_same_write) {
@@ -118,8 +135,7 @@ fn read_spans(plan: &Plan, elf: &Elf, bias: u64, memory: &Memory) -> io::Result<
         let mut bytes = vec![0; (span.end - span.start) as usize];
         memory.read(TargetAddress((span.start + bias).0), &mut bytes)?;
         let expected = elf.bytes_from(span.start).unwrap_or_default();
-        let is_same = bytes.iter().zip(expected).fold(true, |same, (found, expected)| same & (found == expected));
-        if is_same {
+        if expected.starts_with(&bytes) {
             Ok((span.start, bytes))
         } else {
             Err(io::Error::other("its code in memory differs from the file"))

@@ -125,7 +125,7 @@ impl Engine<'_> {
             match file.and_then(|file| self.modules.get(file, &mapping.name, &self.image, self.tool, log)) {
                 Ok(module) => fresh.extend(module.and_then(|module| {
                     let bias = install::bias(&module.file.elf, mapping, mappings)?;
-                    Some(Installed { module, identity: mapping.file, bias, stubs: None })
+                    Some(Installed { module, identity: mapping.file, bias, stubs: None, is_patched: false })
                 })),
                 Err(error) => {
                     log.notice(format!("{} is left untouched: it cannot be read: {error}.", text(&mapping.name)))

@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use binary::{Elf, Functions, Machine, ModuleAddress, SourceIndex};
 use patch::{Analysis, Code, Plan, Site, Skip, Trigger};
-use runtime::layout::system_call::{ARCH_PRCTL, PRCTL, PTRACE, SECCOMP};
+use runtime::layout::system_call::{ARCH_PRCTL, MPROTECT, PRCTL, PTRACE, SECCOMP};
 use rustc_hash::FxHashMap;
 
 use super::Tool;
@@ -177,6 +177,8 @@ fn judge(elf: &Elf) -> Result<(), Refusal> {
         Machine::Narrow => Err(Refusal::Narrow),
         Machine::Other => Err(Refusal::OtherMachine),
         Machine::X86_64 if GO_SECTIONS.iter().any(|name| elf.section(name).is_some()) => Err(Refusal::Go),
+        // Its tools are static and stripped, and lend the program that they translate some of their own code.
+        Machine::X86_64 if elf.name().ends_with("-amd64-linux") => Err(Refusal::Jit("Valgrind's translator")),
         Machine::X86_64 if elf.dynamic.text_relocations => Err(Refusal::TextRelocations),
         Machine::X86_64 => jit().map_or(Ok(()), |&(_, what)| Err(Refusal::Jit(what))),
     }
@@ -191,7 +193,8 @@ fn plan(file: &Arc<ModuleFile>, image: &Image, tool: &mut dyn Tool, log: &mut Lo
     let site = |address, label| Site { address, trigger: Trigger::Always, routine: image.label(label), argument: 0 };
     let hook = file.symbol(LOADER_HOOK).map(|hook| site(hook.address, "modules_changed"));
     let matters = |number: u64| {
-        [PTRACE, PRCTL, ARCH_PRCTL, SECCOMP].contains(&number) || supervise::TIMED_WAITS.contains(&(number as i64))
+        [PTRACE, MPROTECT, PRCTL, ARCH_PRCTL, SECCOMP].contains(&number)
+            || supervise::TIMED_WAITS.contains(&(number as i64))
     };
     let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
     let own_sites = hook.into_iter().chain(calls.map(|call| site(call.address, "before_system_call"))).collect();

@@ -4,9 +4,10 @@ use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use runtime::layout::Request;
-use supervise::{Pid, Supervisor, Tracee};
+use supervise::{Pid, Supervisor, TargetAddress, Tracee};
 
 use super::{Block, Engine, note_wait};
+use crate::processes::text;
 use crate::session::Log;
 
 /// Nothing can be mapped under a seccomp filter, so a process first gets room for this many threads and children.
@@ -33,6 +34,7 @@ impl Engine<'_> {
                     Request::BlockRegister => {
                         self.give_up_on(thread.tid, "it uses the GS register, which informer needs", log)
                     }
+                    Request::CodeWritable => self.make_way_for_rewriting(thread, log),
                     Request::ModulesChanged | Request::Sandbox => {}
                 }
                 if !self.needing_a_stop.contains(&thread.tid) {
@@ -72,6 +74,23 @@ impl Engine<'_> {
         state.awaits_release_of = Some(pid);
         supervisor.release(pid);
         self.wanted_by_tracers.push(pid);
+    }
+
+    /// A program that rewrites its own code must find it as it was built.
+    fn make_way_for_rewriting(&mut self, thread: Tracee, log: &mut Log) {
+        let Some(state) = self.threads.get(&thread.tid) else { return };
+        let [start, size] = state.block.header().request_arguments.each_ref().map(|argument| argument.load(Relaxed));
+        let Some(space) = self.spaces.get_mut(&state.space) else { return };
+        let Ok(memory) = space.memory() else { return };
+        let range = TargetAddress(start)..TargetAddress(start.saturating_add(size));
+        for module in space.modules.iter_mut().filter(|module| module.is_patched_within(&range)) {
+            _ = module.restore(&memory);
+            log.lost_events += 1;
+            log.notice(format!(
+                "{} is recorded only until it made its own code writable.",
+                text(&module.module.file.elf.path)
+            ));
+        }
     }
 
     pub(super) fn interrupted(&mut self, thread: Tracee, supervisor: &mut Supervisor, log: &mut Log) -> io::Result<()> {

@@ -4,7 +4,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::arch::{self, Registers};
 use super::thread::Thread;
-use crate::layout::system_call::{ARCH_PRCTL, PRCTL, PTRACE, SECCOMP};
+use crate::layout::system_call::{ARCH_PRCTL, MPROTECT, PRCTL, PTRACE, SECCOMP};
 use crate::layout::{Block, Process, Request};
 
 const PTRACE_TRACEME: u64 = 0;
@@ -14,6 +14,7 @@ const PR_SET_SECCOMP: u32 = 22;
 const SECCOMP_SET_MODE_STRICT: u32 = 0;
 const SECCOMP_SET_MODE_FILTER: u32 = 1;
 const SECCOMP_MODE_STRICT: u64 = 1;
+const WRITE_AND_EXECUTE: u64 = 2 | 4;
 const ARCH_SET_GS: u32 = 0x1001;
 const ARCH_GET_GS: u32 = 0x1004;
 
@@ -44,6 +45,7 @@ pub extern "C" fn before_system_call(registers: &Registers, block: &Block, proce
         (SECCOMP, SECCOMP_SET_MODE_STRICT) if second == 0 => Request::Sandbox,
         (SECCOMP, SECCOMP_SET_MODE_FILTER) if third != 0 => Request::Sandbox,
         (ARCH_PRCTL, ARCH_SET_GS | ARCH_GET_GS) => Request::BlockRegister,
+        (MPROTECT, _) if third & WRITE_AND_EXECUTE == WRITE_AND_EXECUTE => Request::CodeWritable,
         _ => return,
     };
     Thread { block, process }.ask(request, [first, second]);

@@ -1,0 +1,73 @@
+//! A damaged ELF file gives an error or a plan, and never a panic, from the first byte read to the last written.
+
+use std::path::Path;
+use std::process::Command;
+
+use binary::{Elf, Functions, SourceIndex};
+use patch::{Analysis, Code, Placement, Site, Trigger};
+use proptest::prelude::*;
+use proptest::sample::Index;
+use proptest::test_runner::{Config, RngSeed, TestRunner};
+
+const SOURCE: &str = r#"
+struct Guard { ~Guard(); };
+int other(int);
+int choose(int kind) { Guard guard; switch (kind) { case 0: return other(3); case 1: return 9; case 2: throw 1;
+    case 3: return other(kind) + 1; case 4: return -other(7); case 5: return other(other(0)); } return 0; }
+int forward(int kind) { return other(kind + 1); }
+"#;
+
+fn sample() -> Vec<u8> {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("sample.cpp"), SOURCE).unwrap();
+    let options = "-O2 -g -shared -fPIC -Wl,-z,noseparate-code,-z,norelro sample.cpp -o sample";
+    assert!(Command::new("g++").args(options.split(' ')).current_dir(&folder).status().unwrap().success());
+    std::fs::read(folder.path().join("sample")).unwrap()
+}
+
+/// Gives the number of sites that were placed.
+fn process(bytes: Vec<u8>) -> Result<usize, Box<dyn std::error::Error>> {
+    let elf = Elf::parse(Path::new("sample"), bytes)?;
+    let functions = Functions::find(&elf, None)?;
+    if let Some(mut index) = SourceIndex::new(&elf) {
+        functions.list.iter().for_each(|function| _ = index.definition(function.range.start));
+    }
+    functions.list.iter().flat_map(|function| &function.symbol).for_each(|symbol| _ = binary::demangle(symbol));
+    let code = Code::of(&elf, &functions);
+    let analysis = Analysis::of(&code)?;
+    let addresses = analysis.functions.iter().flat_map(|function| analysis.instructions(function));
+    let sites: Vec<_> = addresses
+        .step_by(2)
+        .map(|address| Site { address, trigger: Trigger::Always, routine: 0, argument: 0 })
+        .collect();
+    let plan = patch::plan(&analysis, &sites);
+    assert_eq!(plan.stubs(Placement { bias: 1 << 40, stubs: 1 << 39, routines: 0 }).len(), plan.stubs_size());
+    Ok(plan.outcomes.iter().flatten().count())
+}
+
+#[test]
+fn damage_never_panics() {
+    let whole = sample();
+    assert!(process(whole.clone()).unwrap() > 20);
+    let value = prop_oneof![any::<u8>(), Just(0), Just(0xff), Just(0x7f)];
+    let damage = (
+        prop::collection::vec((any::<Index>(), value, 1..9usize), 1..12),
+        prop::option::weighted(0.05, any::<Index>()),
+    );
+    let config = Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let outcome = TestRunner::new(config).run(&damage, |(changes, cut)| {
+        let mut bytes = whole.clone();
+        for (place, value, length) in changes {
+            bytes.iter_mut().skip(place.index(whole.len())).take(length).for_each(|byte| *byte = value);
+        }
+        bytes.truncate(cut.map_or(whole.len(), |cut| cut.index(whole.len())));
+        if let Err(error) = process(bytes) {
+            prop_assert!(
+                ["damaged", "not an ELF file", "1 GiB"].iter().any(|cause| error.to_string().contains(cause)),
+                "{error}"
+            );
+        }
+        Ok(())
+    });
+    outcome.unwrap();
+}

@@ -1,0 +1,306 @@
+//! Runs generated functions patched and unpatched. The hits of each site are checked against a third copy, which
+//! is assembled with the counting already in it.
+
+use std::ops::Range;
+
+use binary::{Function, Functions, ModuleAddress};
+use iced_x86::BlockEncoderOptions;
+use iced_x86::code_asm::*;
+use patch::{Analysis, Code, Placement, Region, Site, Trigger};
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+// Offsets in the one mapping that a program runs in.
+const DATA: u64 = 0x8000;
+const COUNTER_ROUTINE: u64 = 0xc000;
+const COUNTS: u64 = 0xd000;
+const STUBS: u64 = 0x10000;
+const SIZE: usize = 0x40000;
+/// Each backward branch takes one from r8, and calls go only to later functions, so every program ends.
+const FUEL: u64 = 200;
+
+#[derive(Clone, Copy, Debug)]
+enum Step {
+    Short,
+    Long(i32),
+    /// Reads the carry that an earlier step left.
+    AddCarry,
+    LoadRelative,
+    RedZone,
+    Branch(usize),
+    BranchIfNoCount(usize),
+    Loop(usize),
+    Switch([usize; 2]),
+    JumpThroughLabel(usize),
+    Call(usize),
+    CallThroughRegister(usize),
+    TailCall(usize),
+    Return,
+}
+
+#[derive(Clone, Debug)]
+struct Shape {
+    /// Each with whether it has a site.
+    steps: Vec<(Step, bool)>,
+    padding: usize,
+}
+
+fn programs() -> impl Strategy<Value = Vec<Shape>> {
+    let place = || 0..64usize;
+    let step = prop_oneof![
+        4 => Just(Step::Short),
+        3 => any::<i32>().prop_map(Step::Long),
+        2 => Just(Step::AddCarry),
+        1 => Just(Step::LoadRelative),
+        1 => Just(Step::RedZone),
+        4 => place().prop_map(Step::Branch),
+        1 => place().prop_map(Step::BranchIfNoCount),
+        2 => place().prop_map(Step::Loop),
+        1 => [place(), place()].prop_map(Step::Switch),
+        1 => place().prop_map(Step::JumpThroughLabel),
+        3 => place().prop_map(Step::Call),
+        1 => place().prop_map(Step::CallThroughRegister),
+        1 => place().prop_map(Step::TailCall),
+        1 => Just(Step::Return),
+    ];
+    let shape = (0.0..=1.0f64, prop_oneof![Just(0), 0..16usize]).prop_flat_map(move |(density, padding)| {
+        prop::collection::vec((step.clone(), prop::bool::weighted(density)), 0..24)
+            .prop_map(move |steps| Shape { steps, padding })
+    });
+    prop::collection::vec(shape, 1..8)
+}
+
+struct Program {
+    image: Vec<u8>,
+    functions: Vec<Range<u64>>,
+    sites: Vec<Site>,
+}
+
+fn mark(code: &mut CodeAssembler, label: &mut CodeLabel) -> Result<(), IcedError> {
+    code.set_label(label).and_then(|()| code.zero_bytes())
+}
+
+fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError> {
+    let mut code = CodeAssembler::new(64)?;
+    let mut entries: Vec<_> = shapes.iter().map(|_| code.create_label()).collect();
+    let (mut ends, mut sites, mut tables) = (Vec::new(), Vec::new(), Vec::new());
+    let relative = |address: u64| iced_x86::MemoryOperand::with_base_displ(iced_x86::Register::RIP, address as i64);
+    for (number, shape) in shapes.iter().enumerate() {
+        let mut site = |code: &mut CodeAssembler, label, trigger| {
+            if counts_inline {
+                code.lea(rsp, rsp - 128)?;
+                code.push(sites.len() as i32)?;
+                code.call(COUNTER_ROUTINE)?;
+                code.lea(rsp, rsp + 136)?;
+            }
+            sites.push((label, trigger));
+            Ok::<_, IcedError>(())
+        };
+        mark(&mut code, &mut entries[number])?;
+        site(&mut code, entries[number], Trigger::Entry)?;
+        let steps: Vec<_> = shape.steps.iter().copied().chain([(Step::Return, true)]).collect();
+        let mut labels: Vec<_> = steps.iter().map(|_| code.create_label()).collect();
+        for (at, &(step, has_site)) in steps.iter().enumerate() {
+            mark(&mut code, &mut labels[at])?;
+            if has_site {
+                site(&mut code, labels[at], Trigger::Always)?;
+            }
+            let ahead = |choice: usize| labels[at + 1 + choice % (steps.len() - at - 1)];
+            let callee = |choice: usize| entries.get(number + 1 + choice % 3).copied();
+            match step {
+                Step::Short => code.xchg(eax, ecx)?,
+                Step::Long(value) => code.add(rax, value)?,
+                Step::AddCarry => code.adc(rax, rcx)?,
+                Step::LoadRelative => {
+                    code.add_instruction(iced_x86::Instruction::with2(
+                        iced_x86::Code::Add_r64_rm64,
+                        iced_x86::Register::RAX,
+                        relative(DATA),
+                    )?)?;
+                }
+                Step::RedZone => {
+                    code.mov(qword_ptr(rsp - 120), rax)?;
+                    code.add(rcx, qword_ptr(rsp - 120))?;
+                }
+                Step::Branch(to) if to % 2 == 0 => code.jp(ahead(to))?,
+                Step::Branch(to) => code.jc(ahead(to))?,
+                Step::BranchIfNoCount(to) => code.jrcxz(ahead(to))?,
+                Step::Loop(to) => code.dec(r8).and_then(|()| code.jg(labels[to % (at + 1)]))?,
+                Step::Switch(cases) => {
+                    let table = DATA + 8 + 8 * tables.len() as u64;
+                    tables.push((table, cases.map(ahead)));
+                    code.movzx(edx, al)?;
+                    code.and(edx, 1)?;
+                    code.add_instruction(iced_x86::Instruction::with2(
+                        iced_x86::Code::Lea_r64_m,
+                        iced_x86::Register::RSI,
+                        relative(table),
+                    )?)?;
+                    code.movsxd(rdx, dword_ptr(rsi + rdx * 4))?;
+                    code.add(rdx, rsi)?;
+                    // The sum's flags depend on where the code is.
+                    code.cmp(eax, ecx)?;
+                    code.jmp(rdx)?;
+                }
+                Step::JumpThroughLabel(to) => code.lea(rdx, ptr(ahead(to))).and_then(|()| code.jmp(rdx))?,
+                Step::Call(to) | Step::CallThroughRegister(to) | Step::TailCall(to) => match (step, callee(to)) {
+                    (Step::Call(_), Some(callee)) => code.call(callee)?,
+                    (Step::TailCall(_), Some(callee)) => code.jmp(callee)?,
+                    (_, Some(callee)) => code.lea(rdx, ptr(callee)).and_then(|()| code.call(rdx))?,
+                    (_, None) => code.stc()?,
+                },
+                Step::Return => code.ret()?,
+            }
+        }
+        ends.push(code.create_label());
+        mark(&mut code, &mut ends[number])?;
+        (0..shape.padding).try_for_each(|_| code.nop())?;
+    }
+
+    let assembled = code.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
+    let address = |label: &CodeLabel| assembled.label_ip(label).unwrap();
+    let mut image = assembled.inner.code_buffer.clone();
+    assert!(image.len() <= DATA as usize);
+    image.resize(DATA as usize, 0);
+    image.extend(0x0123_4567_89ab_cdef_u64.to_le_bytes());
+    image.extend(
+        tables
+            .iter()
+            .flat_map(|(table, cases)| cases.map(|case| (address(&case).wrapping_sub(*table) as u32).to_le_bytes()))
+            .flatten(),
+    );
+    let sites = (0..).zip(&sites).map(|(argument, (label, trigger))| Site {
+        address: ModuleAddress(address(label)),
+        trigger: *trigger,
+        routine: 0,
+        argument,
+    });
+    let functions = entries.iter().zip(&ends).map(|(entry, end)| address(entry)..address(end));
+    Ok(Program { image, functions: functions.collect(), sites: sites.collect() })
+}
+
+/// Adds one to the count that its argument names, and keeps every register and the flags. Then the way in from Rust.
+fn support_code() -> Result<(Vec<u8>, u64), IcedError> {
+    let mut code = CodeAssembler::new(64)?;
+    code.push(rax)?;
+    code.pushfq()?;
+    code.add_instruction(iced_x86::Instruction::with2(
+        iced_x86::Code::Lea_r64_m,
+        iced_x86::Register::RAX,
+        iced_x86::MemoryOperand::with_base_displ(iced_x86::Register::RIP, COUNTS as i64),
+    )?)?;
+    (0..4).try_for_each(|_| code.add(rax, qword_ptr(rsp + 24)))?;
+    code.inc(dword_ptr(rax))?;
+    code.popfq()?;
+    code.pop(rax)?;
+    code.ret()?;
+    let mut start = code.create_label();
+    mark(&mut code, &mut start)?;
+    code.mov(rax, rdi)?;
+    code.mov(rcx, rsi)?;
+    code.mov(r8, FUEL)?;
+    code.cmp(rax, rcx)?;
+    code.call(0u64)?;
+    code.adc(rax, rcx)?;
+    code.ret()?;
+    let assembled = code.assemble_options(COUNTER_ROUTINE, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
+    Ok((assembled.inner.code_buffer.clone(), assembled.label_ip(&start)?))
+}
+
+struct Machine {
+    memory: &'static mut [u8],
+    start: u64,
+}
+
+impl Machine {
+    fn load(image: &[u8]) -> Self {
+        let access = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
+        // SAFETY: the mapping is new, and only this slice refers to it until `drop`.
+        let memory = unsafe {
+            let mapped = libc::mmap(std::ptr::null_mut(), SIZE, access, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS, -1, 0);
+            assert_ne!(mapped, libc::MAP_FAILED);
+            std::slice::from_raw_parts_mut(mapped.cast::<u8>(), SIZE)
+        };
+        let (support, start) = support_code().unwrap();
+        memory[..image.len()].copy_from_slice(image);
+        memory[COUNTER_ROUTINE as usize..][..support.len()].copy_from_slice(&support);
+        Self { memory, start }
+    }
+
+    /// The results for some inputs, and the hits of each site.
+    fn run(&mut self, sites: usize) -> (Vec<u64>, Vec<u32>) {
+        self.memory[COUNTS as usize..STUBS as usize].fill(0);
+        // SAFETY: the generated code follows the C convention and changes only scratch registers.
+        let start: extern "C" fn(u64, u64) -> u64 =
+            unsafe { std::mem::transmute(self.memory.as_mut_ptr().add(self.start as usize)) };
+        let results = [(0, 0), (1, 2), (u64::MAX, 7), (0x5555_0003, 0)].map(|(first, second)| start(first, second));
+        (
+            results.into(),
+            self.memory[COUNTS as usize..].as_chunks().0[..sites]
+                .iter()
+                .map(|&count| u32::from_le_bytes(count))
+                .collect(),
+        )
+    }
+}
+
+impl Drop for Machine {
+    fn drop(&mut self) {
+        // SAFETY: nothing refers to the mapping any more.
+        unsafe { libc::munmap(self.memory.as_mut_ptr().cast(), SIZE) };
+    }
+}
+
+/// Gives how many sites that were hit were placed, and how many were hit.
+fn check(shapes: &[Shape]) -> (usize, usize) {
+    let (plain, counting) = (assemble(shapes, false).unwrap(), assemble(shapes, true).unwrap());
+    let (results, _) = Machine::load(&plain.image).run(0);
+    let (counted_results, hits) = Machine::load(&counting.image).run(plain.sites.len());
+    assert_eq!(results, counted_results, "the oracle is wrong");
+
+    let addresses = |range: &Range<u64>| ModuleAddress(range.start)..ModuleAddress(range.end);
+    let code_end = plain.functions.last().unwrap().end + shapes.last().unwrap().padding as u64;
+    let list =
+        plain.functions.iter().map(|range| Function { range: addresses(range), ..Function::default() }).collect();
+    let functions = Functions { list, code: vec![addresses(&(0..code_end))], landing_pads: Vec::new() };
+    let code = Code {
+        regions: vec![Region { address: ModuleAddress(0), bytes: &plain.image, writable: false }],
+        functions: &functions,
+        position_independent: true,
+        entry: None,
+        pointers: Vec::new(),
+        exports: vec![ModuleAddress(0)],
+        frozen: Vec::new(),
+    };
+    let plan = patch::plan(&Analysis::of(&code).unwrap(), &plain.sites);
+
+    let mut machine = Machine::load(&plain.image);
+    let bias = machine.memory.as_ptr() as u64;
+    let placement = Placement { bias, stubs: bias + STUBS, routines: bias + COUNTER_ROUTINE };
+    machine.memory[STUBS as usize..][..plan.stubs_size()].copy_from_slice(&plan.stubs(placement));
+    for stage in plan.edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
+        stage.iter().for_each(|edit| edit.apply(placement, &mut machine.memory[edit.address.0 as usize..]));
+        assert_eq!(machine.run(0).0, results, "after stage {}", stage[0].stage);
+    }
+    let (patched_results, patched_hits) = machine.run(plain.sites.len());
+    assert_eq!(patched_results, results);
+    for (place, site) in plain.sites.iter().enumerate() {
+        assert_eq!(patched_hits[place], if plan.outcomes[place].is_ok() { hits[place] } else { 0 }, "{site:?}");
+    }
+    let count_hit = |hits: &[u32]| hits.iter().filter(|&&count| count > 0).count();
+    (count_hit(&patched_hits), count_hit(&hits))
+}
+
+#[test]
+fn patched_functions_give_the_same_results_and_exact_counts() {
+    let config = Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let totals = std::cell::Cell::new((0, 0));
+    let outcome = proptest::test_runner::TestRunner::new(config).run(&programs(), |shapes| {
+        let (placed, hit) = check(&shapes);
+        totals.update(|(all_placed, all_hit)| (all_placed + placed, all_hit + hit));
+        Ok(())
+    });
+    outcome.unwrap();
+    let (placed, hit) = totals.get();
+    assert!(placed * 10 >= hit * 8, "only {placed} of {hit} sites were placed");
+}
