@@ -40,6 +40,7 @@ fn the_status_is_the_command_s(scratch: &Scratch) {
     assert_eq!(killed.signal(), Some(libc::SIGUSR1));
     let failures = ["-- ./missing", "-- /dev/null", "-o missing/file -- true"];
     assert_eq!(failures.map(|rest| scratch.run(&format!("informer time {rest}")).status), [127, 126, 125]);
+    assert_eq!(scratch.run("mkdir -m 0 closed; PATH=$PWD/closed:$PATH informer time -- missing").status, 127);
 }
 
 fn the_command_inherits_what_it_would_alone(scratch: &Scratch) {

@@ -10,6 +10,11 @@ use supervise::{CpuTime, Ending, Pid, Status, Tracee, Transferred, cpu_time};
 
 /// The kernel keeps this much of a thread's name.
 const NAME_LENGTH: usize = 15;
+/// CPU clocks are read this often at first. Later it is a part of the run so far, which keeps the samples few.
+const SAMPLE_EVERY_NS: u64 = 20_000_000;
+const SAMPLE_EVERY_PART: u64 = 100;
+/// Each live process adds this much to the interval, so that a huge tree is not slowed by it.
+const SAMPLE_NS_A_PROCESS: u64 = 200_000;
 
 struct Live {
     record: Process,
@@ -28,6 +33,7 @@ pub(crate) struct Processes {
     /// Those that were let go, which can only be looked at now and then.
     untraced: Vec<Pid>,
     started: u64,
+    sampled_ns: u64,
 }
 
 pub(crate) fn text(name: impl AsRef<OsStr>) -> String {
@@ -165,6 +171,24 @@ impl Processes {
         };
         let gone: Vec<_> = self.untraced.extract_if(.., &mut is_gone).collect();
         gone.iter().filter_map(|pid| self.live.remove(pid)).map(|live| live.finish(None)).collect()
+    }
+
+    /// Notes now and then how much CPU each process has used, which tells when it was busy.
+    pub fn sample_cpu(&mut self, now_ns: u64) {
+        let interval_ns = SAMPLE_EVERY_NS.max(now_ns / SAMPLE_EVERY_PART).max(SAMPLE_NS_A_PROCESS * self.live.len() as u64);
+        if now_ns < self.sampled_ns + interval_ns {
+            return;
+        }
+        self.sampled_ns = now_ns;
+        for Live { record, .. } in self.live.values_mut().filter(|live| live.record.start_ns + interval_ns <= now_ns) {
+            let Ok(used) = cpu_time(record.pid) else { continue };
+            let used_ns = (used.user + used.system).as_nanos() as u64;
+            match &mut record.cpu_samples[..] {
+                // The two ends of a sleep say it all.
+                [.., (_, before_ns), last] if *before_ns == used_ns => last.0 = now_ns,
+                _ => record.cpu_samples.push((now_ns, used_ns)),
+            }
+        }
     }
 
     /// The processes that are still running, with their figures so far.

@@ -128,7 +128,7 @@ fn supervise(
     let engine = shared.as_ref().zip(tool).map(|(shared, tool)| Engine::new(shared, tool)).transpose()?;
 
     let (clock, unix_time) = (Clock::start(), SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default());
-    let supervisor = Supervisor::launch(&run.command, signals)?;
+    let mut supervisor = Supervisor::launch(&run.command, signals)?;
     let mut log = Log { clock, recorder: None, lost_events: 0, notices: Vec::new() };
     match file.map(Unclaimed::claim).transpose() {
         Ok(recorder) => log.recorder = recorder,
@@ -139,6 +139,7 @@ fn supervise(
     }
     if kind == Some(recording::Tool::Time) {
         supervise::close_inherited_pipes();
+        supervisor.hurry();
     }
     log.record(Record::Start(Start {
         tool: kind.unwrap_or_default(),
@@ -207,6 +208,7 @@ impl Session<'_> {
                 let gone = self.processes.sample_untraced(self.supervisor.root().pid, self.log.clock.now_ns());
                 gone.into_iter().for_each(|process| self.log.record(Record::Process(process)));
             }
+            self.processes.sample_cpu(self.log.clock.now_ns());
             if flushed.elapsed() >= FLUSH_EVERY {
                 flushed = Instant::now();
                 self.engine.iter_mut().for_each(|engine| engine.flush(&mut self.log));

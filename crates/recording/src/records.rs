@@ -101,6 +101,9 @@ pub struct Process {
     pub images: Vec<Image>,
     /// The place in its parent's `images` of the program that started it, if the parent had executed one.
     pub parent_image: Option<u32>,
+    /// For a long process: some moments of its life, each with its CPU time up to then.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub cpu_samples: Vec<(u64, u64)>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -1,6 +1,6 @@
 //! Starts the command with the descriptors, signals and limits that informer was started with.
 
-use std::ffi::{CString, OsString};
+use std::ffi::{CString, OsStr, OsString};
 use std::io::{self, Read, Write};
 use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
@@ -83,16 +83,14 @@ pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Trac
     let root = Tracee { pid, tid: pid };
     let refusal = root.order(Order::Seize, WITH_CHILDREN).err();
     go.write_all(&[0])?;
-    // informer keeps descriptors for each live process, and its shared memory counts as a file.
-    for resource in [Resource::RLIMIT_NOFILE, Resource::RLIMIT_FSIZE] {
-        _ = getrlimit(resource).and_then(|(_, most)| setrlimit(resource, most, most));
-    }
+    // informer keeps descriptors for each live process.
+    _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
     if refusal.is_none() && runs_to_exec(root, signals) {
         return Ok((root, None));
     }
     let mut code = [0; 4];
     match failure.read_exact(&mut code).map(|()| io::Error::from_raw_os_error(i32::from_ne_bytes(code))) {
-        Ok(cause) if cause.kind() == io::ErrorKind::NotFound => Err(LaunchError::NotFound { command: name }),
+        Ok(cause) if cause.kind() == io::ErrorKind::NotFound || is_missing_from_path(&name) => Err(LaunchError::NotFound { command: name }),
         Ok(cause) => Err(LaunchError::CannotRun { command: name, cause }),
         Err(_) if refusal.is_some() => Ok((root, refusal)),
         Err(_) => Err(LaunchError::CannotRun { command: name, cause: io::Error::other("it was killed as it started") }),
@@ -117,6 +115,12 @@ pub fn close_inherited_pipes() {
             }
         }
     }
+}
+
+/// `execvp` says "permission denied" if it finds nothing and any folder of the path is closed to the user.
+fn is_missing_from_path(name: &OsStr) -> bool {
+    let lacks_it = |path: OsString| !std::env::split_paths(&path).any(|folder| folder.join(name).exists());
+    !name.as_bytes().contains(&b'/') && std::env::var_os("PATH").is_some_and(lacks_it)
 }
 
 fn runs_to_exec(root: Tracee, signals: &OwnSignals) -> bool {

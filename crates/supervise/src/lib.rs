@@ -10,6 +10,7 @@ mod job;
 mod launch;
 mod memory;
 mod own_signals;
+mod pace;
 mod proc;
 mod restart;
 mod shared;

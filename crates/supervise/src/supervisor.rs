@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::launch::{self, LaunchError};
+use crate::pace::Pace;
 use crate::restart::Restart;
 use crate::sleepers::Sleepers;
 use crate::tracee::{self, Order, Report};
@@ -110,6 +111,8 @@ pub struct Supervisor {
     /// Stopped threads that wait for a process to be released.
     held: Vec<Held>,
     sleepers: Sleepers,
+    pace: Option<Pace>,
+    was_busy: bool,
     reports_seen: u32,
 }
 
@@ -133,6 +136,8 @@ impl Supervisor {
             stopped: None,
             held: Vec::new(),
             sleepers: Sleepers::default(),
+            pace: None,
+            was_busy: false,
             reports_seen: 0,
         })
     }
@@ -140,6 +145,11 @@ impl Supervisor {
     /// Kills a command that has only just been launched.
     pub fn abort(self) {
         _ = self.root.send(libc::SIGKILL);
+    }
+
+    /// For a caller that has nothing to do but answer stops.
+    pub fn hurry(&mut self) {
+        self.pace = Some(Pace::quicken());
     }
 
     pub fn root(&self) -> Tracee {
@@ -180,7 +190,11 @@ impl Supervisor {
             if is_turn_of_signals && let Some(event) = self.attend_to_signals(Duration::ZERO) {
                 return Some(event);
             }
-            if let Some((tid, report)) = self.replayed.pop_front().or_else(|| tracee::report(None, false)) {
+            let pace = self.pace.as_ref().filter(|_| self.was_busy);
+            let ready = self.replayed.pop_front().or_else(|| tracee::report(None, false));
+            let ready = ready.or_else(|| pace?.poll(self.threads.len()));
+            self.was_busy = ready.is_some();
+            if let Some((tid, report)) = ready {
                 if let Some(event) = self.interpret(tid, report) {
                     return Some(event);
                 }

@@ -120,7 +120,7 @@ impl Gathering {
             let_go: process.let_go.as_deref().map(|reason| harmless(reason).into()),
             is_fork: process.images.is_empty(),
             stages,
-            cpu_samples: Box::default(),
+            cpu_samples: process.cpu_samples.as_slice().into(),
         });
     }
 
