@@ -8,6 +8,9 @@
  * probe: uretprobe:./returns:parse, uretprobe:./returns:dispatch { @[func] = sum(retval); }
  * prints: @[dispatch]: 12
  * prints: @[parse]: 77
+ * probe: uretprobe:./returns:increment, uretprobe:./returns:double_first { @[func] = stats(retval); }
+ * prints: @[increment]: count 1, average 6, total 6
+ * prints: @[double_first]: count 1, average 11, total 11
  * probe: uretprobe:./returns:is_* { @[func, (bool)(uint8)retval] = count(); }
  * prints: @[is_odd, true]: 50000
  * prints: @[is_even, true]: 50001
@@ -33,7 +36,14 @@ KEPT long dispatch(long (*function)(long), long n) { return function(n); }
 KEPT bool is_odd(long n);
 KEPT bool is_even(long n) { return n == 0 ? true : is_odd(n - 1); }
 KEPT bool is_odd(long n) { return n == 0 ? false : is_even(n - 1); }
+long increment(long n), double_first(long n);
 }
+
+// The second jumps into the middle of the first.
+__asm__(".text\n.p2align 4\n.type increment,@function\nincrement: .cfi_startproc\n  movq %rdi,%rax\n  nopl 1(%rax)\n"
+        "1: incq %rax\n  nopl 1(%rax)\n  ret\n.cfi_endproc\n.size increment,.-increment\n"
+        ".p2align 4\n.type double_first,@function\n.globl increment, double_first\ndouble_first: .cfi_startproc\n"
+        "  leaq (%rdi,%rdi),%rax\n  nopl 1(%rax)\n  jmp 1b\n.cfi_endproc\n.size double_first,.-double_first\n");
 
 int main() {
     int caught = 0;
@@ -42,4 +52,5 @@ int main() {
                 function(n);
             } catch (long) { caught++; }
     std::printf("%d %ld %ld %d\n", caught, parse("77"), dispatch(triple, 4), is_even(100000));
+    std::printf("%ld\n", increment(5) + double_first(5));
 }

@@ -65,6 +65,16 @@ pub(super) fn exports(module: &ModuleFile, analysis: &Analysis) -> Vec<ModuleAdd
     entries
 }
 
+/// The functions whose returns may end a call of another that jumped past their entry, as `mempcpy` does into `memcpy`.
+fn entered_midway(analysis: &Analysis) -> BTreeSet<usize> {
+    let jumps_past_an_entry = |function: &&Function| {
+        analysis.calls(function).filter(|(address, _)| function.tail_jumps.contains(address)).count()
+            < function.tail_jumps.len()
+    };
+    let continuing = analysis.functions.iter().filter(|function| !function.continues_in.is_empty());
+    continuing.filter(jumps_past_an_entry).flat_map(|function| function.continues_in.iter().copied()).collect()
+}
+
 /// `points` holds each one's index, its place, whether it is a return probe, and what runs there.
 pub(super) fn choose(module: &ModuleFile, analysis: &Analysis, points: &[(usize, Place, bool, Run)]) -> FileSites {
     let mut sites = FileSites::default();
@@ -78,10 +88,13 @@ pub(super) fn choose(module: &ModuleFile, analysis: &Analysis, points: &[(usize,
         sites.semaphores.extend(place.semaphore);
     }
     let mut deferring = BTreeSet::new();
+    let shared = if points.iter().any(|point| point.2) { entered_midway(analysis) } else { BTreeSet::new() };
     for ((on_return, address, trigger), (runs, points)) in gathered {
         match analysis.function_at(address).filter(|_| on_return).map(|place| (place, &analysis.functions[place])) {
             None => sites.wanted.push(Wanted { address, trigger, step: Step::Run(runs), points }),
-            Some((_, function)) if function.tail_jumps.is_empty() && function.continues_in.is_empty() => {
+            Some((place, function))
+                if function.tail_jumps.is_empty() && function.continues_in.is_empty() && !shared.contains(&place) =>
+            {
                 let at_return = |&address| Wanted {
                     address,
                     trigger: Trigger::Always,

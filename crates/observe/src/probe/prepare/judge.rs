@@ -98,6 +98,8 @@ impl Prepared {
             {
                 let request = &self.requests[point.request];
                 let is_named = match &request.probe {
+                    // The function's other returns still count, and the user is told of this one.
+                    _ if matches!(wanted.step, Step::Return(_)) && skip != Skip::Frozen => false,
                     Probe::Code { place: Code::Function(name) | Code::Offset(name, _), .. } => {
                         !points::is_pattern(name)
                     }
