@@ -20,6 +20,8 @@ use libtest_mimic::Trial;
 use crate::probing::{COMPILE_OBJECT, ROOT, assert_holds};
 use crate::support::{Scratch, trial};
 
+type Test = fn(&Scratch, &Path);
+
 fn files(folder: &str) -> Vec<PathBuf> {
     let mut files: Vec<_> =
         std::fs::read_dir(format!("{ROOT}/tests/probe/{folder}")).unwrap().map(|entry| entry.unwrap().path()).collect();
@@ -29,8 +31,8 @@ fn files(folder: &str) -> Vec<PathBuf> {
 }
 
 pub fn trials() -> Vec<Trial> {
-    let kinds: [(&str, fn(&Scratch, &Path)); 3] = [("language", script), ("programs", program), ("objects", program)];
-    let of_kind = |(folder, test): (&str, fn(&Scratch, &Path))| {
+    let kinds: [(&str, Test); 3] = [("language", script), ("programs", program), ("objects", program)];
+    let of_kind = |(folder, test): (&str, Test)| {
         let named = |file: PathBuf| {
             trial(format!("{folder}::{}", file.file_stem().unwrap().display()), move |scratch| test(scratch, &file))
         };

@@ -1,5 +1,5 @@
 /* Every instruction of a leaf that keeps data in the red zone, and flags and vectors live between instructions.
- * compile: cc -O2 -Wall -Wextra -Werror registers.c -o registers
+ * compile: cc -O2 -Wall -Wextra -Werror -Wl,--no-warn-rwx-segments registers.c -o registers
  * probe: uprobe:./registers:sum_to+* { @hits = count(); }
  * prints: @hits: 480
  * probe: u:./registers:sum_to+* { @hits[comm, str(0), nsecs > 0, 9 / (arg0 + 99), len(ustack) > 2] = count(); }
@@ -12,6 +12,8 @@
  * refused: ends before offset 4096
  * probe: uprobe:./registers:rounds { }
  * refused: `rounds` is data
+ * probe: uprobe:./registers:changing { }
+ * refused: can be rewritten
  * probe: uprobe:./registers:absent { }
  * refused: has no function `absent`
  * probe: config = { missing_probes = warn } u:./registers:absent, u:./registers:main { @[*uaddr("rounds")] = count(); }
@@ -27,6 +29,7 @@ __asm__(".text\n.globl sum_to\n.type sum_to,@function\nsum_to:\n.cfi_startproc\n
         "1: lea (%rax,%rdi),%rax\n  dec %rdi\n  nop\n  jnz 1b\n"
         "  movq %xmm1,%rcx\n  adc %rcx,%rax\n  add -8(%rsp),%rax\n  ret\n"
         ".cfi_endproc\n.size sum_to,.-sum_to\n");
+__asm__(".section .changing,\"awx\"\n.type changing,@function\nchanging: movl $1,%eax\n  ret\n.size changing,.-changing\n.text\n");
 
 int main(void) {
     long total = 0;

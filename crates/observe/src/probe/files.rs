@@ -30,6 +30,8 @@ impl ProbedFile {
         let elf = Elf::open(&path.canonicalize().unwrap_or(path.into())).map_err(|error| error.to_string())?;
         if elf.machine != Machine::X86_64 {
             return Err("it is not 64-bit x86 code".into());
+        } else if elf.dynamic.text_relocations {
+            return Err("the loader rewrites its code".into());
         }
         let debug_file = elf.debug_file(&[]);
         let functions = Functions::find(&elf, debug_file.as_ref()).map_err(|error| error.to_string())?;

@@ -78,7 +78,7 @@ fn entered_midway(analysis: &Analysis) -> BTreeSet<usize> {
 /// `points` holds each one's index, its place, whether it is a return probe, and what runs there.
 pub(super) fn choose(module: &ModuleFile, analysis: &Analysis, points: &[(usize, Place, bool, Run)]) -> FileSites {
     let mut sites = FileSites::default();
-    let mut gathered: BTreeMap<(bool, ModuleAddress, Trigger), (Vec<Run>, Vec<usize>)> = BTreeMap::new();
+    let mut gathered: BTreeMap<_, (Vec<Run>, Vec<usize>)> = BTreeMap::new();
     for &(point, place, on_return, run) in points {
         let (runs, points) = gathered
             .entry((on_return, place.address, if place.is_function { Trigger::Entry } else { Trigger::Always }))

@@ -1,5 +1,7 @@
 //! Puts the prepared sites into each module as the engine meets it.
 
+mod placing;
+
 use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
@@ -7,17 +9,16 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use binary::{ModuleAddress, SymbolKind};
-use patch::{Analysis, Trigger};
+use patch::Analysis;
+use routine::Helper;
 use routine::arch::x86_64::{Block, Library, Position, Site, Step};
-use routine::maps::{self, FILES, LISTED_SITES, Memory};
+use routine::maps::Memory;
 use routine::output::Tally;
-use routine::{Helper, Nanoseconds, Origin};
-use runtime::layout::{self, system_call::ARCH_PRCTL};
+use runtime::layout;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
 
 use super::host::Host;
-use super::sites::{self, Reach};
 use super::spaces::{self, Mapped, Space};
 use super::{Output, Prepared, files, frames, points};
 use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, Region, SpaceId, ThreadEnd, Tool};
@@ -37,8 +38,6 @@ const BLOCK: Block = Block {
 const ROWS_SIZE: usize = 256 << 20;
 /// The engine calls `drain` at least this often.
 const TICK: Duration = Duration::from_millis(10);
-/// How many sites that could not be patched are named.
-const MOST_NAMED: usize = 10;
 
 /// The library's first entries, which serve any module. Those of each probed file follow.
 #[derive(Clone, Copy)]
@@ -152,28 +151,6 @@ impl<'a> Probing<'a> {
         })
     }
 
-    /// The entry for the site before a system call, which may have to be told its address.
-    fn entry_of_call(
-        &mut self,
-        general: General,
-        module: &ModuleFile,
-        address: ModuleAddress,
-    ) -> Result<u32, &'static str> {
-        let (Some(entry), Some(host)) = (self.library.listed(general as usize, self.listed), &self.host) else {
-            return Ok(self.library.entries[general as usize]);
-        };
-        let known = self.modules.entry(module.id).or_default();
-        if self.listed == LISTED_SITES || (known.file.is_none() && self.files == FILES) {
-            return Err("too many system calls need their own address");
-        }
-        let file = *known.file.get_or_insert(self.files);
-        let (region, place) = (Memory(host.region.words()), offset_of!(maps::Region, listed_sites) + 16 * self.listed);
-        region.set(place, file as u64);
-        region.set(place + 8, address.0);
-        (self.files, self.listed) = (self.files.max(file + 1), self.listed + 1);
-        Ok(entry)
-    }
-
     fn map(&mut self, module: &ModuleFile, bias: u64, log: &mut Log) -> Mapped {
         let known = self.modules.entry(module.id).or_default();
         if let (None, true, Some(host)) = (known.rows, self.prepared.verified.uses(Helper::Stack), &self.host) {
@@ -259,103 +236,7 @@ impl Tool for Probing<'_> {
         planner: &mut Planner<'_>,
         log: &mut Log,
     ) {
-        let (prepared, routine, path) = (self.prepared, planner.routine("call_library"), text(&module.elf.path));
-        let site = |address, trigger, argument| patch::Site { address, trigger, routine, argument };
-        // Each site, with what goes uncounted without it.
-        let (mut sites, mut missed, mut endings): (Vec<(patch::Site, Option<&str>)>, Vec<String>, _) =
-            (Vec::new(), Vec::new(), Vec::new());
-        match self.probed_file(&module.elf).map(|file| (file, &prepared.files[file])) {
-            Some((_, plan)) if plan.elf.data() != module.elf.data() => {
-                log.notice(format!("{path} has changed since informer read it, so it takes no probes."))
-            }
-            Some((file, plan)) => {
-                self.modules.entry(module.id).or_default().file = Some(file);
-                self.unmet_files.retain(|&unmet| unmet != file);
-                let entries = &self.library.entries[self.first_sites[file]..];
-                let name = |wanted: &'_ sites::Wanted| {
-                    wanted.points.first().map(|&point| &*prepared.points[point].described.name)
-                };
-                sites.extend(
-                    plan.sites
-                        .wanted
-                        .iter()
-                        .zip(entries)
-                        .map(|(wanted, &entry)| (site(wanted.address, wanted.trigger, entry), name(wanted))),
-                );
-                endings.clone_from(&plan.sites.endings);
-            }
-            None => {}
-        }
-        let symbols = if prepared.policy.judges_sites() { points::sorted_symbols(module) } else { Vec::new() };
-        let is_allowed = |address, time| {
-            let names = || {
-                analysis
-                    .function_holding(address)
-                    .map(|function| points::names_at(module, &symbols, analysis.functions[function].entry))
-            };
-            !prepared.policy.judges_sites()
-                || prepared.policy.admit_named(&names().unwrap_or_default(), time, Origin::UNKNOWN).is_ok()
-        };
-        match prepared.files.iter().map(|file| file.sites.reach).max().unwrap_or_default() {
-            Reach::OwnFile => {}
-            Reach::Exports => endings.extend(sites::exports(module, analysis)),
-            Reach::Anywhere => endings.extend(analysis.functions.iter().map(|function| function.entry)),
-        }
-        for function in sites::with_continuations(analysis, endings)
-            .into_iter()
-            .filter(|function| is_allowed(function.entry, Nanoseconds(0)))
-        {
-            sites.extend(
-                function
-                    .returns
-                    .iter()
-                    .map(|&exit| (site(exit, Trigger::Always, self.library.entries[General::Resume as usize]), None)),
-            );
-        }
-        // glibc runs code in libc before its loader tells of any library. It sets up TLS between mapping and running them.
-        for call in analysis
-            .system_calls
-            .iter()
-            .filter(|call| call.number == Some(ARCH_PRCTL) && module.symbol("_rtld_global").is_some())
-        {
-            sites.push((
-                patch::Site { routine: planner.routine("modules_changed"), ..site(call.address, Trigger::Always, 0) },
-                None,
-            ));
-        }
-        let call_time = prepared.calls.iter().map(|calls| prepared.time_of_call(calls)).max().unwrap_or_default();
-        for call in
-            analysis.system_calls.iter().filter(|call| prepared.calls.iter().any(|calls| calls.concern(call.number)))
-        {
-            let after = call.after.filter(|_| prepared.calls[1].concern(call.number));
-            let general = if after.is_some() { General::EnterAwaitedCall } else { General::EnterCall };
-            match self.entry_of_call(general, module, call.address).and_then(|entry| {
-                is_allowed(call.address, call_time).then_some(entry).ok_or("the policy does not allow it")
-            }) {
-                Ok(entry) => {
-                    sites.push((site(call.address, Trigger::Always, entry), Some("a system call")));
-                    sites.extend(after.map(|after| {
-                        (
-                            site(after, Trigger::FallThrough, self.library.entries[General::LeaveCall as usize]),
-                            Some("the end of a system call"),
-                        )
-                    }));
-                }
-                Err(why) => missed.push(format!("a system call at {}: {why}", call.address)),
-            }
-        }
-        let outcomes = planner.place(&sites.iter().map(|(site, _)| *site).collect::<Vec<_>>());
-        missed.extend(sites.iter().zip(outcomes).filter_map(|((site, name), outcome)| {
-            Some(format!("{} at {}: {}", text((*name)?), site.address, outcome.err()?))
-        }));
-        if !missed.is_empty() {
-            let more = if missed.len() > MOST_NAMED { "\n  and others" } else { "" };
-            log.notice(format!(
-                "{} sites in {path} take no probe, so their hits are not counted:\n  {}{more}",
-                missed.len(),
-                missed[..missed.len().min(MOST_NAMED)].join("\n  ")
-            ));
-        }
+        self.place_sites(module, analysis, planner, log);
     }
 
     fn refused(&mut self, module: &Arc<ModuleFile>, _: &str, _: &mut Log) {

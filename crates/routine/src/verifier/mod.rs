@@ -7,6 +7,7 @@
 mod access;
 mod calls;
 mod flow;
+mod operators;
 mod range;
 mod state;
 mod walk;

@@ -273,6 +273,7 @@ impl Compiler<'_> {
             {
                 Ok(offset)
             }
+            Place::Frame(offset) if value.kind.number().is_some() && kind.number().is_some() => Ok(offset),
             _ => {
                 let offset = self.temporary(kind)?;
                 self.store(offset, kind, value).map(|()| offset)

@@ -20,13 +20,16 @@ const MOST_REFERENCES: usize = 8;
 /// Whether it is in the supplementary file, and an offset in `.debug_info`.
 type Key = (bool, usize);
 
+/// The start and the end of a part of a function, and the function's entry.
+type Part = (u64, u64, UnitOffset);
+
 pub(super) struct Debug {
     index: SourceIndex,
     /// Of the file and of its supplementary file, in order.
     headers: [OnceCell<Vec<UnitHeader<DwarfReader>>>; 2],
     units: RefCell<FxHashMap<Key, Rc<Unit<DwarfReader, usize>>>>,
-    /// For each unit that was searched, the start, end and entry of each part of each function.
-    functions: RefCell<FxHashMap<usize, Vec<(u64, u64, UnitOffset)>>>,
+    /// For each unit that was searched.
+    functions: RefCell<FxHashMap<usize, Vec<Part>>>,
     names: OnceCell<FxHashMap<String, Key>>,
     records: RefCell<FxHashMap<Key, RecordId>>,
     rows: OnceCell<Vec<Row>>,

@@ -53,13 +53,12 @@ impl Prepared {
                 _ => {}
             }
         }
-        let mut routines = 0..self.verified.program().routines.len();
+        let routines = 0..self.verified.program().routines.len();
         let is_placeless = |routine: &usize| {
             self.runs.len() < self.verified.program().routines.len()
                 && self.runs.iter().all(|run| run.routine != *routine)
         };
         routines
-            .by_ref()
             .filter(is_placeless)
             .try_for_each(|routine| self.policy.admit(&[], self.verified.worst_time(routine), routine::Origin::UNKNOWN))
     }

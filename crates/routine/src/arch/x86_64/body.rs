@@ -96,10 +96,10 @@ pub(super) fn keeping(
 impl<'a> Linker<'a> {
     /// The site has stored the registers that the routine reads.
     pub(super) fn entry(&mut self, a: &mut CodeAssembler, routine: usize) -> Emitted {
-        let function = self.label(a, Callee::Function(self.verified.program().routines[routine].function.0));
+        let (function, _) = self.code_of(routine);
         keeping(a, &CHANGED, |a| {
             self.prepare(a, routine, true, true)?;
-            a.call(function)
+            self.saving(a, function)
         })?;
         a.ret()
     }
@@ -159,11 +159,16 @@ impl<'a> Linker<'a> {
     }
 
     pub(super) fn function(&mut self, a: &mut CodeAssembler, function: usize) -> Emitted {
-        let code = &self.verified.program().functions[function].code;
+        self.saving(a, FunctionId(function))?;
+        a.ret()
+    }
+
+    /// The function's code, with saves of those of r6 to r9 that it changes.
+    fn saving(&mut self, a: &mut CodeAssembler, id: FunctionId) -> Emitted {
+        let code = &self.verified.program().functions[id.0].code;
         let changed: BTreeSet<usize> = code.iter().filter_map(written).map(Register::index).collect();
         let saved: Vec<_> = changed.range(6..FRAME.index()).map(|&index| QUAD[index]).collect();
-        keeping(a, &saved, |a| self.instructions(a, FunctionId(function)))?;
-        a.ret()
+        keeping(a, &saved, |a| self.instructions(a, id))
     }
 
     /// Falls through where the function exits.
