@@ -7,6 +7,7 @@
 
 pub mod calls;
 mod chunk;
+pub mod heap;
 mod reader;
 mod records;
 mod text;

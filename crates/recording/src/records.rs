@@ -14,6 +14,7 @@ pub enum Record {
     Function(Function),
     Thread(Thread),
     Process(Process),
+    Heap(crate::heap::Record),
     /// Something that the user must know to trust the figures.
     Notice(String),
     /// The last record. Without it, the recording was cut.

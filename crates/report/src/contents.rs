@@ -28,6 +28,7 @@ pub struct Contents {
     /// In the order of their starts, once the recording is read.
     pub(crate) processes: Vec<Process>,
     pub(crate) profile: Profile,
+    pub(crate) heap: crate::heap::Profile,
     notices: Vec<String>,
 }
 
@@ -68,6 +69,7 @@ impl Contents {
                 Record::Function(function) => self.functions.push(function),
                 Record::Thread(thread) => self.threads.push(thread),
                 Record::Process(process) => self.processes.push(process),
+                Record::Heap(record) => self.heap.add(record)?,
                 Record::Notice(notice) => self.notices.push(notice),
                 Record::End(end) => self.end = Some(end),
             }
@@ -105,9 +107,12 @@ impl Contents {
         flaw.chain(stopped).chain(self.notices.iter().cloned()).map(|caveat| harmless_message(&caveat)).collect()
     }
 
-    /// `file:line`, relative to the folder that the command ran in if the file is below it.
     pub(crate) fn place_of(&self, function: &Function) -> Option<String> {
-        let (file, line) = (function.file.as_deref()?, function.line?);
+        self.source_line(function.file.as_deref()?, function.line?)
+    }
+
+    /// `file:line`, relative to the folder that the command ran in if the file is below it.
+    pub(crate) fn source_line(&self, file: &str, line: u32) -> Option<String> {
         let relative = self.start.cwd.as_deref().and_then(|cwd| file.strip_prefix(cwd)?.strip_prefix('/'));
         Some(format!("{}:{line}", harmless(relative.unwrap_or(file))))
     }

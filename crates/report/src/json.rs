@@ -22,6 +22,7 @@ struct Report<'a> {
     functions: Vec<FunctionRow<'a>>,
     edges: Vec<Edge<'a>>,
     coverage: Coverage<'a>,
+    heap: Option<crate::heap::Json<'a>>,
     #[serde(serialize_with = "processes")]
     processes: &'a [Process],
 }
@@ -175,6 +176,7 @@ pub fn write_json(contents: &Contents, order: FunctionOrder, out: &mut dyn Write
             partial: missing(|module| &module.partial),
             inferred_stack_switches: contents.profile.inferred_switches,
         },
+        heap: crate::heap::Json::of(&contents.heap, end.is_some_and(|end| end.stopped_early.is_none())),
         processes: &contents.processes,
     };
     serde_json::to_writer_pretty(&mut *out, &report)?;

@@ -6,6 +6,7 @@
 
 mod contents;
 mod functions;
+pub mod heap;
 mod json;
 pub mod processes;
 mod profile;

@@ -128,8 +128,12 @@ pub const LIBRARY_FRAME: usize = STUB_FRAME + 16;
 /// System calls by their x86-64 numbers.
 pub mod system_call {
     pub const WRITE: u64 = 1;
+    pub const MMAP: u64 = 9;
     pub const MPROTECT: u64 = 10;
+    pub const MUNMAP: u64 = 11;
+    pub const SIGRETURN: u64 = 15;
     pub const WRITEV: u64 = 20;
+    pub const MREMAP: u64 = 25;
     pub const PTRACE: u64 = 101;
     pub const PRCTL: u64 = 157;
     pub const ARCH_PRCTL: u64 = 158;

@@ -13,9 +13,11 @@
 #![no_std]
 #![cfg_attr(in_target, no_main)]
 
+pub mod heap;
 pub mod layout;
 pub mod ring;
 pub mod trace;
+pub mod unwind;
 
 #[cfg(in_target)]
 mod target;

@@ -1,6 +1,7 @@
 //! The routines, as they run in the target.
 
 mod arch;
+mod heap;
 mod output;
 mod requests;
 mod thread;

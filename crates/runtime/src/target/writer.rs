@@ -28,6 +28,15 @@ impl<'a> Thread<'a> {
     /// # Safety
     /// `length` bytes at `body` are readable, and `length` is at most `LONGEST_BODY`.
     pub unsafe fn draft(self, unit: Unit, body: *const u8, length: usize) -> Draft<'a> {
+        let (draft, room) = self.reserve(unit, length);
+        // SAFETY: the caller vouches for the source, and the segment has room.
+        unsafe { core::ptr::copy_nonoverlapping(body, room, length) };
+        draft
+    }
+
+    /// As `draft`, but gives the place of the body for the caller to fill.
+    #[inline(always)]
+    pub fn reserve(self, unit: Unit, length: usize) -> (Draft<'a>, *mut u8) {
         let size = UNIT + length.next_multiple_of(UNIT);
         let mut cursor = self.block.cursor.load(Relaxed) as usize;
         let left = cursor.next_multiple_of(SEGMENT) - cursor;
@@ -38,12 +47,11 @@ impl<'a> Thread<'a> {
             cursor = self.open_segment(cursor + left);
         }
         self.put(cursor, unit);
-        // SAFETY: the caller vouches for the source, and the segment has room.
-        unsafe { core::ptr::copy_nonoverlapping(body, self.ring(cursor + UNIT), length) };
-        Draft { block: self.block, end: cursor + size }
+        (Draft { block: self.block, end: cursor + size }, self.ring(cursor + UNIT))
     }
 
     /// Gives the offset of the first free unit in the segment that starts at `boundary`.
+    #[cold]
     fn open_segment(self, boundary: usize) -> usize {
         let start = boundary % SIZE;
         self.block.cursor.store(start as u64, SeqCst);

@@ -3,7 +3,8 @@
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
-use super::super::{output, requests, writer};
+use super::super::{heap, output, requests, writer};
+use crate::heap::{FILTER_SLOTS, State};
 use crate::layout::{self, Block, Process};
 use crate::{ring, trace};
 
@@ -38,6 +39,33 @@ impl Registers {
     pub fn system_call_arguments(&self) -> [u64; 3] {
         [self.rdi, self.rsi, self.rdx]
     }
+
+    /// At the entry of a function.
+    pub fn call_arguments(&self) -> [u64; 6] {
+        [self.rdi, self.rsi, self.rdx, self.rcx, self.r8, self.r9]
+    }
+
+    /// The site's.
+    pub fn stack_pointer(&self) -> u64 {
+        &raw const self.stub as u64 + layout::STUB_FRAME as u64
+    }
+
+    pub fn frame_pointer(&self) -> u64 {
+        self.rbp
+    }
+
+    /// At the entry of a function or its return.
+    pub fn return_address(&self) -> u64 {
+        // SAFETY: a call has pushed it there.
+        unsafe { (self.stack_pointer() as *const u64).read_volatile() }
+    }
+}
+
+/// Offsets in the `ucontext_t` that is at the stack pointer when a signal handler returns.
+pub mod signal_frame {
+    pub const FRAME_POINTER: u64 = 120;
+    pub const STACK_POINTER: u64 = 160;
+    pub const INSTRUCTION_POINTER: u64 = 168;
 }
 
 global_asm!(
@@ -62,11 +90,39 @@ global_asm!(
     before_system_call = sym requests::before_system_call,
     after_write = sym output::after_write,
     after_print = sym output::after_print,
+    REGION = const offset_of!(Block, region),
+    FILTER_MASK = const FILTER_SLOTS - 1,
+    SAMPLE = const layout::TOOL_AREA + offset_of!(State, settings.sample),
+    GAP = const layout::TOOL_AREA + offset_of!(State, calls.gap),
+    CALL_STACK = const layout::TOOL_AREA + offset_of!(State, calls.innermost.stack),
+    CALL_RETURN = const layout::TOOL_AREA + offset_of!(State, calls.innermost.return_address),
+    CALL_SHAPE = const layout::TOOL_AREA + offset_of!(State, calls.innermost.shape),
+    CALL_AWAITED = const layout::TOOL_AREA + offset_of!(State, calls.innermost.is_awaited),
+    CALL_SIZE = const layout::TOOL_AREA + offset_of!(State, calls.innermost.size),
+    CALL_RELEASED = const layout::TOOL_AREA + offset_of!(State, calls.innermost.released),
+    heap_enter = sym heap::enter,
+    heap_release = sym heap::release,
+    heap_leave = sym heap::leave,
 );
 
 pub fn ticks() -> u64 {
     // SAFETY: it only reads the counter. Where that is forbidden, informer takes the fault.
     unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// The clock, read only after every earlier instruction has completed.
+pub fn ordered_ticks() -> u64 {
+    // SAFETY: every x86-64 processor has the fence.
+    unsafe { core::arch::x86_64::_mm_lfence() };
+    ticks()
+}
+
+/// Whether a word can be read. `rt_sigprocmask` copies its set before it rejects a bad request.
+pub fn can_read(address: u64) -> bool {
+    const RT_SIGPROCMASK: u64 = 14;
+    const EINVAL: i64 = 22;
+    // SAFETY: with this request the call changes nothing.
+    unsafe { system_call(RT_SIGPROCMASK, [u64::MAX, address, 0, 8]) == -EINVAL }
 }
 
 /// The value that glibc knows this thread by.

@@ -161,6 +161,23 @@ RUST_ROUTINE modules_changed, {modules_changed}
 RUST_ROUTINE before_system_call, {before_system_call}
 RUST_ROUTINE trace_after_write, {after_write}
 RUST_ROUTINE trace_after_print, {after_print}
+RUST_ROUTINE heap_enter, {heap_enter}
+
+# Goes on, with rcx pushed, in code that ends at `poll`.
+.macro POLLED_ROUTINE name
+.p2align 4, 0xcc
+\name:
+    push rcx
+    TEST_GATE
+    jrcxz 1f
+    jmp \name\()_polled
+1:  pop rcx
+    ret
+.endm
+
+POLLED_ROUTINE heap_malloc
+POLLED_ROUTINE heap_free
+POLLED_ROUTINE heap_leave
 
 # Its caller has passed the gate, and needs the room whatever has happened since.
 open_segment_routine:
@@ -269,6 +286,75 @@ released_signals:
     ret
 
 stepped_end:
+
+# The common cases of `heap_enter` and `heap_leave`. They change the flags, which no call or return keeps.
+
+# Opens an outermost call that is not awaited.
+.macro OPEN_CALL
+    cmp qword ptr gs:[{CALL_STACK}], 0
+    jne heap_enter_nested
+    lea rcx, [rsp + 8 + {FRAME}]
+    mov gs:[{CALL_STACK}], rcx
+    mov rcx, [rcx]
+    mov gs:[{CALL_RETURN}], rcx
+    mov ecx, [rsp + 16]
+    mov gs:[{CALL_SHAPE}], ecx
+    mov dword ptr gs:[{CALL_AWAITED}], 0
+.endm
+
+.macro GO_ON_IN_RUST function
+    push rax
+    lea rax, [rip + \function]
+    jmp call_rust
+.endm
+
+heap_enter_nested:
+    GO_ON_IN_RUST {heap_enter}
+
+# A function whose first argument is the size.
+.p2align 4, 0xcc
+heap_malloc_polled:
+    OPEN_CALL
+    mov gs:[{CALL_SIZE}], rdi
+    mov qword ptr gs:[{CALL_RELEASED}], 0
+    stc
+    sbb gs:[{GAP}], rdi
+    jnc poll
+    mov dword ptr gs:[{CALL_AWAITED}], 1
+    jmp poll
+
+# A function that only releases its first argument.
+.p2align 4, 0xcc
+heap_free_polled:
+    OPEN_CALL
+    mov gs:[{CALL_RELEASED}], rdi
+    test rdi, rdi
+    jz poll
+    cmp qword ptr gs:[{SAMPLE}], 0
+    je 1f
+    mov ecx, edi
+    shr ecx, 4
+    and ecx, {FILTER_MASK}
+    shl ecx, 3
+    add rcx, gs:[{REGION}]
+    cmp qword ptr [rcx], 0
+    je poll
+1:  GO_ON_IN_RUST {heap_release}
+
+# A return that may end the innermost open call.
+.p2align 4, 0xcc
+heap_leave_polled:
+    lea rcx, [rsp + 8 + {FRAME}]
+    cmp rcx, gs:[{CALL_STACK}]
+    jne 2f
+    cmp dword ptr gs:[{CALL_AWAITED}], 0
+    jne 1f
+    mov qword ptr gs:[{CALL_STACK}], 0
+    jmp poll
+2:  jb poll
+    cmp qword ptr gs:[{CALL_STACK}], 0
+    je poll
+1:  GO_ON_IN_RUST {heap_leave}
 
 # What compiled code expects of a C library.
 .globl memcpy, memset

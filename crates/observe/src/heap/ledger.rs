@@ -1,0 +1,174 @@
+//! The figures of the whole tree, kept up to date event by event.
+
+use recording::heap::{BadFree, Figures, Summary};
+use rustc_hash::FxHashMap;
+
+use super::scan::Fate;
+use super::stacks::StackId;
+
+/// The timeline has between half this many steps and this many.
+const MOST_STEPS: usize = 512;
+const FIRST_STEP_NS: u64 = 10_000;
+
+/// Counts are fractions where they are estimates.
+#[derive(Clone, Default)]
+struct Account {
+    allocations: f64,
+    temporary: f64,
+    bytes: u64,
+    live: u64,
+    /// What was live at the peak of this number. If that is not the latest peak, `live` has not changed since then.
+    peak_number: u64,
+    at_peak: u64,
+}
+
+#[derive(Default)]
+pub(super) struct Ledger {
+    sample: Option<u64>,
+    accounts: Vec<Account>,
+    /// What was left when processes ended, with the number of blocks.
+    remains: FxHashMap<StackId, (Figures, f64)>,
+    live: u64,
+    peak: u64,
+    peak_number: u64,
+    peak_ns: u64,
+    sizes: Vec<f64>,
+    /// The steps before the current one.
+    timeline: Vec<u64>,
+    step_ns: u64,
+    step_end_ns: u64,
+    step_peak: u64,
+    /// By the place of the call, and the stack that had allocated the block.
+    bad_frees: FxHashMap<(u32, Option<StackId>), u64>,
+}
+
+impl Ledger {
+    pub fn new(sample: Option<u64>) -> Self {
+        Self { sample, sizes: vec![0.0; 65], step_ns: FIRST_STEP_NS, step_end_ns: FIRST_STEP_NS, ..Self::default() }
+    }
+
+    /// How many allocations and bytes a recorded one stands for. Its chance is that of `size + 1` bytes, so that an
+    /// empty block has one too.
+    #[inline]
+    fn weight(&self, size: u64) -> (f64, u64) {
+        let Some(mean) = self.sample else { return (1.0, size) };
+        let count = -1.0 / (-(size as f64 + 1.0) / mean as f64).exp_m1();
+        (count, (count * size as f64).round() as u64)
+    }
+
+    /// Comes before each change.
+    #[inline]
+    pub fn advance_to(&mut self, time_ns: u64) {
+        while time_ns >= self.step_end_ns {
+            self.timeline.push(std::mem::replace(&mut self.step_peak, self.live));
+            if self.timeline.len() == MOST_STEPS {
+                self.timeline = self.timeline.chunks(2).map(|pair| pair[0].max(pair[1])).collect();
+                self.step_ns *= 2;
+            }
+            self.step_end_ns += self.step_ns;
+        }
+    }
+
+    #[inline]
+    fn account(&mut self, stack: StackId) -> &mut Account {
+        if stack as usize >= self.accounts.len() {
+            self.accounts.resize(stack as usize + 1, Account::default());
+        }
+        let account = &mut self.accounts[stack as usize];
+        if account.peak_number != self.peak_number {
+            (account.peak_number, account.at_peak) = (self.peak_number, account.live);
+        }
+        account
+    }
+
+    #[inline]
+    pub fn allocated(&mut self, stack: StackId, size: u64, time_ns: u64) {
+        let (count, bytes) = self.weight(size);
+        self.sizes[(u64::BITS - size.saturating_sub(1).leading_zeros()) as usize] += count;
+        let account = self.account(stack);
+        account.allocations += count;
+        account.bytes = account.bytes.saturating_add(bytes);
+        self.revived(stack, size, time_ns);
+    }
+
+    /// A block is live, and not for the first time if a `realloc` has failed.
+    #[inline]
+    pub fn revived(&mut self, stack: StackId, size: u64, time_ns: u64) {
+        let bytes = self.weight(size).1;
+        let account = self.account(stack);
+        account.live = account.live.wrapping_add(bytes);
+        self.live = self.live.wrapping_add(bytes);
+        self.step_peak = self.step_peak.max(self.live);
+        if self.live > self.peak {
+            (self.peak, self.peak_number, self.peak_ns) = (self.live, self.peak_number + 1, time_ns);
+        }
+    }
+
+    #[inline]
+    pub fn freed(&mut self, stack: StackId, size: u64, is_temporary: bool) {
+        let bytes = self.weight(size).1;
+        let account = self.account(stack);
+        account.live = account.live.wrapping_sub(bytes);
+        account.temporary += f64::from(is_temporary);
+        self.live = self.live.wrapping_sub(bytes);
+    }
+
+    pub fn leaked(&mut self, stack: StackId, size: u64, fate: Fate) {
+        self.freed(stack, size, false);
+        let (count, bytes) = self.weight(size);
+        let (figures, blocks) = self.remains.entry(stack).or_default();
+        *blocks += count;
+        let only_if = |wanted, figure| if fate == wanted { figure } else { 0 };
+        *figures += &Figures {
+            leaked_bytes: bytes,
+            lost_blocks: only_if(Fate::Lost, 1),
+            lost_bytes: only_if(Fate::Lost, bytes),
+            suppressed_bytes: only_if(Fate::Suppressed, bytes),
+            unscanned_bytes: only_if(Fate::Unscanned, bytes),
+            ..Figures::default()
+        };
+    }
+
+    pub fn left_mapped(&mut self, stack: StackId, mapped_bytes: u64) {
+        self.account(stack);
+        self.remains.entry(stack).or_default().0 += &Figures { mapped_bytes, ..Figures::default() };
+    }
+
+    pub fn bad_free(&mut self, place: u32, allocated_by: Option<StackId>) {
+        *self.bad_frees.entry((place, allocated_by)).or_default() += 1;
+    }
+
+    /// Those of each stack that has any.
+    pub fn figures(&self) -> impl Iterator<Item = (StackId, Figures)> {
+        let figures = (0..).zip(&self.accounts).map(|(stack, account)| {
+            let (remains, blocks) = self.remains.get(&stack).copied().unwrap_or_default();
+            let figures = Figures {
+                allocations: account.allocations.round() as u64,
+                bytes: account.bytes,
+                temporary: account.temporary as u64,
+                peak_bytes: if account.peak_number == self.peak_number { account.at_peak } else { account.live },
+                leaked_blocks: blocks.round() as u64,
+                ..remains
+            };
+            (stack, figures)
+        });
+        figures.filter(|(_, figures)| *figures != Figures::default())
+    }
+
+    pub fn summary(&self, allocators: Vec<String>) -> Summary {
+        let used = self.sizes.iter().rposition(|&count| count > 0.0).map_or(0, |last| last + 1);
+        let bad_frees =
+            self.bad_frees.iter().map(|(&(place, allocated_by), &count)| BadFree { place, allocated_by, count });
+        let mut bad_frees: Vec<_> = bad_frees.collect();
+        bad_frees.sort_by_key(|bad| (std::cmp::Reverse(bad.count), bad.place, bad.allocated_by));
+        Summary {
+            allocators,
+            sample_bytes: self.sample,
+            peak_ns: self.peak_ns,
+            sizes: self.sizes[..used].iter().map(|count| count.round() as u64).collect(),
+            timeline: self.timeline.iter().copied().chain([self.step_peak]).collect(),
+            timeline_step_ns: self.step_ns,
+            bad_frees,
+        }
+    }
+}

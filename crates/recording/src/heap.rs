@@ -1,0 +1,100 @@
+//! What a heap recording holds: a tree of stacks, and the figures of each. Single calls are not kept.
+//!
+//! Places and stacks are numbered in the order of their records. Figures and the summary are written again as the
+//! run goes on, and the last ones count.
+
+use std::ops::AddAssign;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Record {
+    Places(Vec<Place>),
+    Stacks(Vec<Stack>),
+    /// Each with the number of its stack.
+    Figures(Vec<(u32, Figures)>),
+    Summary(Summary),
+}
+
+/// A call instruction. One without a module stands for the callers that could not be found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub module: Option<String>,
+    /// The return address, as the module's file counts.
+    pub address: u64,
+    /// Innermost first. All but the last are inlined.
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub name: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// The number of the caller's stack, which is lower, and of the innermost place.
+/// Stack 0 is empty, and has no record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack(pub u32, pub u32);
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Figures {
+    pub allocations: u64,
+    pub bytes: u64,
+    /// Allocations that their thread freed before it made another.
+    pub temporary: u64,
+    /// Live at the peak of the whole recording.
+    pub peak_bytes: u64,
+    pub leaked_blocks: u64,
+    pub leaked_bytes: u64,
+    /// These three are parts of what has leaked, and the rest is still reachable.
+    pub lost_bytes: u64,
+    pub suppressed_bytes: u64,
+    pub unscanned_bytes: u64,
+    pub lost_blocks: u64,
+    pub mapped_bytes: u64,
+}
+
+impl AddAssign<&Figures> for Figures {
+    fn add_assign(&mut self, other: &Figures) {
+        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
+        add(&mut self.allocations, other.allocations);
+        add(&mut self.bytes, other.bytes);
+        add(&mut self.temporary, other.temporary);
+        add(&mut self.peak_bytes, other.peak_bytes);
+        add(&mut self.leaked_blocks, other.leaked_blocks);
+        add(&mut self.leaked_bytes, other.leaked_bytes);
+        add(&mut self.lost_bytes, other.lost_bytes);
+        add(&mut self.suppressed_bytes, other.suppressed_bytes);
+        add(&mut self.unscanned_bytes, other.unscanned_bytes);
+        add(&mut self.lost_blocks, other.lost_blocks);
+        add(&mut self.mapped_bytes, other.mapped_bytes);
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Summary {
+    /// The paths of the modules whose allocator functions have sites.
+    pub allocators: Vec<String>,
+    /// The mean bytes between samples, if the figures are estimates.
+    pub sample_bytes: Option<u64>,
+    pub peak_ns: u64,
+    /// Allocations by size: up to 1 byte, up to 2, up to 4, and so on.
+    pub sizes: Vec<u64>,
+    /// The most that was live in each step of time.
+    pub timeline: Vec<u64>,
+    pub timeline_step_ns: u64,
+    pub bad_frees: Vec<BadFree>,
+}
+
+/// Releases, from one place, of what was not a live block.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct BadFree {
+    pub place: u32,
+    /// The stack that had allocated the block, if it is known to have been freed before.
+    pub allocated_by: Option<u32>,
+    pub count: u64,
+}

@@ -1,0 +1,144 @@
+//! The summary, the table of functions, the sizes and the timeline.
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use recording::heap::Figures;
+
+use super::Page;
+use crate::text::{Ink, count, counted, duration, harmless, shortened, size};
+
+const HOLDERS: usize = 3;
+const FUNCTIONS: usize = 25;
+const BAR_WIDTH: u64 = 40;
+const TIMELINE_ROWS: usize = 20;
+
+fn bar(figure: u64, largest: u64) -> String {
+    "█".repeat((u128::from(figure) * u128::from(BAR_WIDTH)).div_ceil(largest.max(1).into()) as usize)
+}
+
+impl Page<'_> {
+    pub(super) fn summary(&self, out: &mut dyn Write) -> io::Result<()> {
+        let Figures { allocations, bytes, temporary, peak_bytes, leaked_blocks, leaked_bytes, mapped_bytes, .. } =
+            self.heap.totals;
+        let about = if self.is_sampled() { "about " } else { "" };
+        self.heading("Heap", out)?;
+        write!(out, "  allocated  {about}{} in {}", size(bytes), counted(allocations, "allocation"))?;
+        match self.summary.sample_bytes {
+            Some(mean) => writeln!(out, ", from a sample for every {}", size(mean)),
+            None => writeln!(out, ", {} of them temporary", count(temporary)),
+        }?;
+        writeln!(out, "  peak       {about}{} after {}", size(peak_bytes), duration(self.summary.peak_ns))?;
+        let mut holders: Vec<_> = self.heap.functions.iter().filter(|function| function.own.peak_bytes > 0).collect();
+        holders.sort_by_key(|function| Reverse(function.own.peak_bytes));
+        for holder in holders.iter().take(HOLDERS) {
+            writeln!(
+                out,
+                "    {:>9}  held by {}",
+                size(holder.own.peak_bytes),
+                shortened(&harmless(holder.name), 100)
+            )?;
+        }
+        let fates = self.fates(&self.heap.totals);
+        writeln!(out, "  leaked     {about}{} in {}{fates}", size(leaked_bytes), counted(leaked_blocks, "block"))?;
+        if mapped_bytes > 0 {
+            writeln!(
+                out,
+                "  mapped     {} of anonymous memory at the end, besides the allocator's",
+                size(mapped_bytes)
+            )?;
+        }
+        if self.heap.cut_short() > 0 {
+            let cut = counted(self.heap.cut_short(), "allocation");
+            writeln!(out, "  cut short  the stacks of {about}{cut}, at code without usable unwind tables")?;
+        }
+        self.bad_frees(out)
+    }
+
+    /// What became of the leaked bytes, after a colon.
+    pub(super) fn fates(&self, figures: &Figures) -> String {
+        let Figures { leaked_bytes, lost_bytes, suppressed_bytes, unscanned_bytes, .. } = *figures;
+        let reachable =
+            [lost_bytes, suppressed_bytes, unscanned_bytes].into_iter().fold(leaked_bytes, u64::saturating_sub);
+        let parts = [
+            (lost_bytes, "lost"),
+            (reachable, "still reachable"),
+            (suppressed_bytes, "suppressed"),
+            (unscanned_bytes, "not scanned"),
+        ];
+        let parts: Vec<_> =
+            parts.iter().filter(|part| part.0 > 0).map(|(bytes, fate)| format!("{} {fate}", size(*bytes))).collect();
+        if parts.is_empty() || self.is_sampled() { String::new() } else { format!(": {}", parts.join(", ")) }
+    }
+
+    fn bad_frees(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (all, rows) = (&self.summary.bad_frees, self.options.rows.unwrap_or(10));
+        for bad in all.iter().take(rows) {
+            let what = counted(bad.count, if bad.allocated_by.is_some() { "double free" } else { "unknown free" });
+            let caller = self.describe(self.heap.lines[bad.place as usize][0]);
+            writeln!(out, "  {} by {caller}", self.options.palette.paint(Ink::Alarm, what))?;
+            if let Some(line) = bad.allocated_by.and_then(|stack| self.heap.frames(stack as usize).next()) {
+                writeln!(out, "    of a block from {}", self.describe(line))?;
+            }
+        }
+        self.more(all.len().saturating_sub(rows), out)
+    }
+
+    pub(super) fn functions(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (measure, rows) = (self.options.measure, self.options.rows.unwrap_or(FUNCTIONS));
+        let mut functions: Vec<_> = self.heap.functions.iter().filter(|row| row.under != Figures::default()).collect();
+        functions
+            .sort_by_key(|row| (Reverse((measure.of(&row.under), measure.of(&row.own), row.under.bytes)), row.name));
+        self.heading(&format!("Functions by {}, with all that they call", measure.title()), out)?;
+        let row = |cells: [&str; 8]| cells.iter().map(|cell| format!("{cell:>11} ")).collect::<String>();
+        let titles = row(["own", "peak", "allocations", "bytes", "temporary", "leaked", "lost", "mapped"]);
+        writeln!(out, "{}", self.options.palette.paint(Ink::Faint, format!("{titles} function")))?;
+        for function in functions.iter().take(rows) {
+            let under = &function.under;
+            let cells = [
+                measure.show(measure.of(&function.own)),
+                size(under.peak_bytes),
+                count(under.allocations),
+                size(under.bytes),
+                if self.is_sampled() { "?".into() } else { count(under.temporary) },
+                size(under.leaked_bytes),
+                if under.unscanned_bytes > 0 { "?".into() } else { size(under.lost_bytes) },
+                size(under.mapped_bytes),
+            ];
+            let module = self.options.palette.paint(Ink::Faint, harmless(function.module.unwrap_or_default()));
+            writeln!(out, "{} {}  {module}", row(cells.each_ref().map(String::as_str)), harmless(function.name))?;
+        }
+        self.more(functions.len().saturating_sub(rows), out)
+    }
+
+    pub(super) fn sizes(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.heading("Allocations by size", out)?;
+        let largest = self.summary.sizes.iter().copied().max().unwrap_or(0);
+        for (power, &allocations) in (0..u64::BITS).zip(&self.summary.sizes).filter(|(_, count)| **count > 0) {
+            writeln!(
+                out,
+                "  up to {:>15} B {:>13}  {}",
+                count(1 << power),
+                count(allocations),
+                bar(allocations, largest)
+            )?;
+        }
+        Ok(())
+    }
+
+    pub(super) fn timeline(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.heading("Most bytes live, over time", out)?;
+        let (steps, rows) = (&self.summary.timeline, self.options.rows.unwrap_or(TIMELINE_ROWS).max(1));
+        let (steps_a_row, largest) = (steps.len().div_ceil(rows).max(1), steps.iter().copied().max().unwrap_or(0));
+        for (row, steps) in steps.chunks(steps_a_row).enumerate() {
+            let start_ns = self.summary.timeline_step_ns.saturating_mul((row * steps_a_row) as u64);
+            let live = steps.iter().copied().max().unwrap_or(0);
+            writeln!(
+                out,
+                "{}",
+                format!("  from {:>8} {:>9}  {}", duration(start_ns), size(live), bar(live, largest)).trim_end()
+            )?;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,83 @@
+//! Whole stacks: the largest, and those that leak.
+
+use std::io::{self, Write};
+
+use recording::heap::Figures;
+
+use super::Page;
+use super::profile::Line;
+use crate::text::{Ink, count, counted, harmless, size};
+
+const STACKS: usize = 5;
+/// Of a deeper stack, only this many frames at each end are shown.
+const FRAMES_AT_EACH_END: usize = 32;
+
+impl Page<'_> {
+    /// The function, and its source line or else its module.
+    pub(super) fn describe(&self, line: Line<'_>) -> String {
+        let function = &self.heap.functions[line.function];
+        let source = line.frame.and_then(|frame| self.contents.source_line(frame.file.as_deref()?, frame.line?));
+        let Some(place) = source.or_else(|| function.module.map(|module| harmless(module).into())) else {
+            return function.name.into();
+        };
+        let note = format!("{place}{}", if line.is_inlined { " (inlined)" } else { "" });
+        format!("{}  {}", harmless(function.name), self.options.palette.paint(Ink::Faint, note))
+    }
+
+    fn list(
+        &self,
+        stacks: &[(usize, &Figures)],
+        title: impl Fn(&Figures) -> String,
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let rows = self.options.rows.unwrap_or(STACKS);
+        if stacks.is_empty() {
+            return writeln!(out, "  none");
+        }
+        for &(stack, figures) in stacks.iter().take(rows) {
+            writeln!(out, "  {}", title(figures))?;
+            let lines: Vec<_> = self.heap.frames(stack).collect();
+            let hidden = FRAMES_AT_EACH_END..lines.len().saturating_sub(FRAMES_AT_EACH_END);
+            for (depth, &line) in lines.iter().enumerate() {
+                if !hidden.contains(&depth) {
+                    writeln!(out, "      {}", self.describe(line))?;
+                } else if depth == hidden.start {
+                    writeln!(out, "      … {}", counted(hidden.len() as u64, "frame"))?;
+                }
+            }
+        }
+        self.more(stacks.len().saturating_sub(rows), out)
+    }
+
+    pub(super) fn stacks(&self, out: &mut dyn Write) -> io::Result<()> {
+        let measure = self.options.measure;
+        self.heading(&format!("Stacks by {}", measure.title()), out)?;
+        let title = |figures: &Figures| {
+            let (figure, allocations) = (measure.show(measure.of(figures)), counted(figures.allocations, "allocation"));
+            format!("{figure}; in all {} in {allocations}", size(figures.bytes))
+        };
+        self.list(&self.heap.largest(|figures| measure.of(figures)), title, out)
+    }
+
+    pub(super) fn leaks(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.heading("Leaks, the lost ones first", out)?;
+        let mut stacks = self.heap.largest(|figures| figures.leaked_bytes);
+        stacks.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.lost_bytes));
+        let title = |figures: &Figures| {
+            format!(
+                "{} in {}{}",
+                size(figures.leaked_bytes),
+                counted(figures.leaked_blocks, "block"),
+                self.fates(figures)
+            )
+        };
+        self.list(&stacks, title, out)
+    }
+
+    pub(super) fn lost(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.heading("Lost", out)?;
+        let title =
+            |figures: &Figures| format!("{} B in {}", count(figures.lost_bytes), counted(figures.lost_blocks, "block"));
+        self.list(&self.heap.largest(|figures| figures.lost_bytes.max(figures.lost_blocks)), title, out)
+    }
+}

@@ -1,0 +1,246 @@
+//! What `heap` shares with its routines: the shapes of allocator functions, a thread's state and the ring's records.
+//!
+//! ```text
+//! the region    the sampling filter | unwind tables and lists of modules
+//! an area       State
+//! ```
+
+use crate::ring::kind::FIRST_TOOL_KIND;
+use crate::unwind::{Cache, Frame, MOST_FRAMES};
+
+/// Every record is a unit whose value is an address, two words, and then `Tail::words` more.
+/// The first word is a size unless said otherwise, and the second is a `Tail`.
+pub mod record {
+    use super::FIRST_TOOL_KIND;
+
+    /// More words are return addresses, outermost first, which follow the `Tail::kept` of the stack before.
+    pub const ACQUIRED: u32 = FIRST_TOOL_KIND;
+    /// The first word is the return address.
+    pub const RELEASED: u32 = ACQUIRED + 1;
+    /// The last release was that of a `realloc` that has failed.
+    pub const RESTORED: u32 = ACQUIRED + 2;
+    /// With a stack, as `ACQUIRED`.
+    pub const MAPPED: u32 = ACQUIRED + 3;
+    pub const UNMAPPED: u32 = ACQUIRED + 4;
+    /// What the last `UNMAPPED` took away is now here.
+    pub const REMAPPED: u32 = ACQUIRED + 5;
+    /// The outer part of a stack that is too deep for one record.
+    pub const FRAMES: u32 = ACQUIRED + 6;
+    /// The end of a call that acquires was not seen.
+    pub const MISSED: u32 = ACQUIRED + 7;
+    /// The address is the stack pointer at the call of `exit`.
+    pub const EXITING: u32 = ACQUIRED + 8;
+    /// For `--log`: the address is the result, the first word the return address, and more words the arguments.
+    pub const CALLED: u32 = ACQUIRED + 9;
+}
+
+#[derive(Clone, Copy)]
+pub struct Tail(pub u64);
+
+impl Tail {
+    pub const MOST_WORDS: usize = 1024;
+
+    pub fn new(shape: Shape, kept: usize, words: usize) -> Self {
+        Self(u64::from(shape.0) | (words as u64) << 32 | (kept as u64) << 44)
+    }
+
+    pub fn shape(self) -> Shape {
+        Shape(self.0 as u32)
+    }
+
+    pub fn words(self) -> usize {
+        (self.0 >> 32) as usize & 0xfff
+    }
+
+    pub fn kept(self) -> usize {
+        (self.0 >> 44) as usize
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    /// It releases a block, returns one, or both.
+    Blocks,
+    /// It stores a block through its first argument and returns 0.
+    Stores,
+    Map,
+    Unmap,
+    Remap,
+    /// `syscall`, which may be any of the three.
+    SystemCall,
+    /// An exception is on its way, so the open calls will not return.
+    Throw,
+    Exit,
+}
+
+/// How to read a function's arguments. It is the argument of the site on its entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(transparent)]
+pub struct Shape(pub u32);
+
+impl Shape {
+    pub const MOST_FAMILIES: u32 = 16;
+    const NESTED: u32 = 1 << 30;
+
+    /// Arguments count from 1, and 0 is none. The size that is asked for is `size` times `count`.
+    pub const fn new(action: Action, released: u32, size: u32, count: u32) -> Self {
+        Self(action as u32 | released << 3 | size << 6 | count << 9)
+    }
+
+    /// Family 0 is the process's heap, and each other one a pool, whose blocks may lie inside the heap's.
+    pub fn named(self, family: u32, name: usize) -> Self {
+        Self(self.0 | family << 12 | (name as u32) << 16)
+    }
+
+    /// The call was made by an allocator for its own ends.
+    pub fn nested(self) -> Self {
+        Self(self.0 | Self::NESTED)
+    }
+
+    pub fn with_action(self, action: Action) -> Self {
+        Self(self.0 & !7 | action as u32)
+    }
+
+    pub fn action(self) -> Action {
+        use Action::*;
+        [Blocks, Stores, Map, Unmap, Remap, SystemCall, Throw, Exit][self.0 as usize & 7]
+    }
+
+    pub fn released(self) -> usize {
+        self.0 as usize >> 3 & 7
+    }
+
+    pub fn size(self) -> usize {
+        self.0 as usize >> 6 & 7
+    }
+
+    pub fn count(self) -> usize {
+        self.0 as usize >> 9 & 7
+    }
+
+    pub fn family(self) -> u32 {
+        self.0 >> 12 & (Self::MOST_FAMILIES - 1)
+    }
+
+    pub fn name(self) -> usize {
+        (self.0 & !Self::NESTED) as usize >> 16
+    }
+
+    pub fn is_nested(self) -> bool {
+        self.0 & Self::NESTED != 0
+    }
+}
+
+/// The region starts with a count of live samples for each class of addresses, so that most releases need no record.
+/// Threads add to a count, and informer takes away.
+pub const FILTER_SLOTS: usize = 1 << 14;
+
+pub fn filter_slot(address: u64) -> usize {
+    (address >> 4) as usize % FILTER_SLOTS
+}
+
+/// Draws the bytes until the next sample from the exponential distribution. It leaves the floating-point flags alone.
+pub fn next_gap(random: &mut u64, mean: u64) -> u64 {
+    const FRACTION_BITS: u32 = 32;
+    const LN_2: u128 = 0xb172_17f8;
+    if mean == 0 {
+        return 0;
+    }
+    // SplitMix64.
+    *random = random.wrapping_add(0x9e37_79b9_7f4a_7c15);
+    let mixed = (*random ^ *random >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
+    let mixed = (mixed ^ mixed >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
+    let uniform = (mixed ^ mixed >> 31) | 1;
+    // Each squaring of the mantissa gives one bit of its logarithm.
+    let (mut mantissa, mut fraction) = (uniform << uniform.leading_zeros(), 0);
+    for _ in 0..FRACTION_BITS {
+        let square = u128::from(mantissa) * u128::from(mantissa);
+        let carry = (square >> 127) as u64;
+        (mantissa, fraction) = ((square >> (63 + carry)) as u64, fraction << 1 | carry);
+    }
+    let minus_log2 = (u64::from(uniform.leading_zeros() + 1) << FRACTION_BITS) - fraction;
+    ((((u128::from(minus_log2) * LN_2) >> FRACTION_BITS) * u128::from(mean)) >> FRACTION_BITS) as u64
+}
+
+/// A call of an allocator function that has yet to return.
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Call {
+    /// The stack pointer at its entry, or 0 for no call.
+    pub stack: u64,
+    pub return_address: u64,
+    pub shape: Shape,
+    /// 0 if its return needs no record.
+    pub is_awaited: u32,
+    pub size: u64,
+    /// The block that it has released, or 0.
+    pub released: u64,
+    /// The routines in assembly leave these out.
+    pub arguments: [u64; 6],
+}
+
+/// What informer tells a thread. It may change `modules` and `is_threaded` while the thread runs.
+#[repr(C)]
+pub struct Settings {
+    /// The place in the region of the process's newest `unwind::Module`, in words, or 0.
+    pub modules: u64,
+    pub is_threaded: u64,
+    pub stack_top: u64,
+    /// The mean bytes between samples, or 0 to record everything.
+    pub sample: u64,
+    pub logs: u64,
+}
+
+#[repr(C)]
+pub struct State {
+    pub settings: Settings,
+    pub calls: Calls,
+    pub stack: Stack,
+}
+
+#[repr(C)]
+pub struct Calls {
+    /// A call is recorded if it asks for at least this many bytes.
+    pub gap: u64,
+    pub random: u64,
+    pub innermost: Call,
+    pub outer_count: usize,
+    pub outer: [Call; 8],
+    /// What a nested call has acquired. It needs no record if the outer call returns it.
+    pub held_block: u64,
+    pub held_size: u64,
+    pub held_shape: Shape,
+}
+
+#[repr(C)]
+pub struct Stack {
+    /// The `Settings::modules` that the cache and the frames were made with.
+    pub modules: u64,
+    /// The thread's own stack is known to be readable from here up, and to end above `floor`.
+    pub readable_from: u64,
+    pub floor: u64,
+    pub depth: usize,
+    pub cache: Cache,
+    /// The last stack, outermost first. The next one is gathered from the far end.
+    pub frames: [Frame; MOST_FRAMES],
+}
+
+#[cfg(test)]
+mod tests {
+    use super::next_gap;
+
+    #[test]
+    fn gaps_are_exponential() {
+        let (mut random, mean, draws) = (1, 1 << 19, 200_000);
+        let (mut sum, mut short, mut long) = (0, 0, 0);
+        for _ in 0..draws {
+            let gap = next_gap(&mut random, mean);
+            sum += gap;
+            short += u64::from(gap < mean / 10);
+            long += u64::from(gap > 3 * mean);
+        }
+        assert!((sum / draws).abs_diff(mean) < mean / 100);
+        // 1 - e^-0.1 and e^-3 of the draws.
+        assert!(short.abs_diff(19_033) < 500 && long.abs_diff(9_957) < 400, "{short} {long}");
+    }
+}

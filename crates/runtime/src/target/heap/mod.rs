@@ -1,0 +1,284 @@
+//! The routines on allocator functions. They pair each entry with its return by the stack pointer.
+//!
+//! A release is recorded on entry and an acquisition on return, so that the clock orders the reuse of an address
+//! between threads. Only the outermost call is the program's: those inside it are marked as nested.
+
+mod stack;
+
+use core::sync::atomic::AtomicU64;
+use core::sync::atomic::Ordering::Relaxed;
+
+use self::stack::Unwinder;
+use super::arch::{self, Registers};
+use super::thread::Thread;
+use crate::heap::{Action, Call, Calls, Settings, Shape, Stack, State, Tail, filter_slot, next_gap, record};
+use crate::layout::system_call::{MMAP, MREMAP, MUNMAP};
+use crate::layout::{self, Block, Process};
+use crate::ring::Unit;
+
+const MAP_ANONYMOUS: u64 = 0x20;
+const MREMAP_DONTUNMAP: u64 = 4;
+const MAP_FAILED: u64 = u64::MAX;
+/// No allocator has this much stack in use, so a call that is further away was left by a jump.
+const DEEPEST_NESTING: u64 = 1 << 20;
+
+struct Recorder<'a> {
+    thread: Thread<'a>,
+    settings: Settings,
+    calls: &'a mut Calls,
+    stack: &'a mut Stack,
+}
+
+pub extern "C" fn enter(registers: &Registers, block: &Block, process: &Process) {
+    Recorder::new(Thread { block, process }).enter(registers);
+}
+
+/// For `heap_free`, which has opened the call.
+pub extern "C" fn release(registers: &Registers, block: &Block, process: &Process) {
+    let recorder = Recorder::new(Thread { block, process });
+    let call = &recorder.calls.innermost;
+    recorder.write(record::RELEASED, registers.call_arguments()[0], call.return_address, call.shape);
+}
+
+/// The site's argument is not 0 at a jump to a function that returns its first argument.
+pub extern "C" fn leave(registers: &Registers, block: &Block, process: &Process) {
+    let result = if registers.argument == 0 { registers.accumulator() } else { registers.call_arguments()[0] };
+    Recorder::new(Thread { block, process }).leave(registers, result);
+}
+
+impl<'a> Recorder<'a> {
+    #[inline(always)]
+    fn new(thread: Thread<'a>) -> Self {
+        let state = (thread.block.this.load(Relaxed) as usize + layout::TOOL_AREA) as *mut State;
+        // SAFETY: the area is this thread's own, and informer writes only whole words of the settings.
+        unsafe {
+            let settings = (&raw const (*state).settings).read_volatile();
+            Self { thread, settings, calls: &mut (*state).calls, stack: &mut (*state).stack }
+        }
+    }
+
+    fn enter(&mut self, registers: &Registers) {
+        let (mut shape, mut arguments) = (Shape(registers.argument as u32), registers.call_arguments());
+        let (stack, return_address) = (registers.stack_pointer(), registers.return_address());
+        match shape.action() {
+            Action::Exit => return self.write(record::EXITING, stack, 0, shape),
+            Action::Throw => {
+                while self.calls.innermost.stack != 0 {
+                    self.close();
+                }
+                return self.pass_on_held_block(0);
+            }
+            Action::SystemCall => {
+                shape = shape.with_action(match arguments[0] {
+                    MMAP => Action::Map,
+                    MUNMAP => Action::Unmap,
+                    MREMAP => Action::Remap,
+                    _ => return,
+                });
+                arguments = core::array::from_fn(|index| arguments.get(index + 1).copied().unwrap_or(0));
+            }
+            _ => {}
+        }
+        while self.calls.innermost.stack != 0 && !self.is_inside_open_call(stack, return_address, shape) {
+            self.abandon();
+        }
+        let is_nested = self.calls.innermost.stack != 0;
+        let shape = if is_nested { shape.nested() } else { shape };
+        let argument = |number: usize| arguments.get(number.wrapping_sub(1)).copied();
+        let size = argument(shape.size()).unwrap_or(0).saturating_mul(argument(shape.count()).unwrap_or(1));
+        let released = argument(shape.released()).unwrap_or(0);
+        let mut call = Call { stack, return_address, shape, is_awaited: 1, size, released, arguments };
+
+        match shape.action() {
+            // The kernel refuses an address that is not that of a page.
+            Action::Unmap | Action::Remap if !arguments[0].is_multiple_of(layout::PAGE as u64) => {}
+            Action::Unmap | Action::Remap => self.write(record::UNMAPPED, arguments[0], arguments[1], shape),
+            _ if released == 0 || (is_nested && released == self.calls.innermost.released) => {}
+            _ => {
+                self.pass_on_held_block(0);
+                if self.settings.sample == 0 || self.filter(released).load(Relaxed) != 0 {
+                    self.write(record::RELEASED, released, return_address, shape);
+                }
+            }
+        }
+        if !is_nested {
+            if !acquires(shape) {
+                self.log(&call, 0);
+                call.is_awaited = 0;
+            } else if shape.size() != 0 {
+                self.calls.gap = self.calls.gap.wrapping_sub(size.saturating_add(1));
+            }
+        } else if stack == self.calls.innermost.stack || self.calls.outer_count == self.calls.outer.len() {
+            // After a tail jump both have one result.
+            return;
+        } else {
+            self.calls.outer[self.calls.outer_count] = self.calls.innermost;
+            self.calls.outer_count += 1;
+        }
+        self.calls.innermost = call;
+    }
+
+    fn is_inside_open_call(&mut self, stack: u64, return_address: u64, shape: Shape) -> bool {
+        let open = &self.calls.innermost;
+        match open.stack.wrapping_sub(stack) {
+            0 => open.return_address == return_address && open.shape.name() != shape.name(),
+            1..DEEPEST_NESTING => Unwinder::new(self.thread, &self.settings, self.stack, stack)
+                .read(open.stack)
+                .is_none_or(|found| found == open.return_address),
+            _ => false,
+        }
+    }
+
+    fn close(&mut self) {
+        if let Some(outer) = self.calls.outer.get(self.calls.outer_count.wrapping_sub(1)) {
+            self.calls.innermost = *outer;
+            self.calls.outer_count -= 1;
+            return;
+        }
+        self.calls.innermost.stack = 0;
+        if self.is_sample() {
+            self.calls.gap = next_gap(&mut self.calls.random, self.settings.sample);
+        }
+    }
+
+    /// The outermost call has used up the gap.
+    fn is_sample(&self) -> bool {
+        self.settings.sample == 0 || (self.calls.gap as i64) < 0
+    }
+
+    fn abandon(&mut self) {
+        let call = &self.calls.innermost;
+        if call.is_awaited != 0 && acquires(call.shape) && !call.shape.is_nested() {
+            self.write(record::MISSED, 0, call.return_address, call.shape);
+        }
+        self.close();
+    }
+
+    #[inline(always)]
+    fn leave(&mut self, registers: &Registers, result: u64) {
+        while (1..registers.stack_pointer()).contains(&self.calls.innermost.stack) {
+            self.abandon();
+        }
+        if self.calls.innermost.stack != registers.stack_pointer() {
+            return;
+        }
+        let Call { shape, size, released, .. } = self.calls.innermost;
+        if acquires(shape) {
+            let block = match shape.action() {
+                Action::Blocks => result,
+                Action::Stores if result as u32 != 0 => 0,
+                // SAFETY: the function has just stored there.
+                Action::Stores => unsafe { (self.calls.innermost.arguments[0] as *const u64).read_unaligned() },
+                _ => {
+                    self.mapped(registers, result);
+                    return self.close();
+                }
+            };
+            self.log(&self.calls.innermost, block);
+            self.pass_on_held_block(block);
+            if block != 0 {
+                self.acquired(registers, block, size, shape);
+            } else if released != 0 && size != 0 {
+                self.write(record::RESTORED, released, 0, shape);
+            }
+        }
+        self.close();
+    }
+
+    #[inline(always)]
+    fn acquired(&mut self, registers: &Registers, block: u64, size: u64, shape: Shape) {
+        if shape.is_nested() {
+            if self.settings.sample == 0 {
+                (self.calls.held_block, self.calls.held_size, self.calls.held_shape) = (block, size, shape);
+            }
+        } else if self.is_sample() {
+            if self.settings.sample != 0 {
+                self.filter(block).fetch_add(1, Relaxed);
+            }
+            self.write_with_stack(record::ACQUIRED, block, size, shape, registers);
+        }
+    }
+
+    #[inline(never)]
+    fn mapped(&mut self, registers: &Registers, result: u64) {
+        let Call { shape, arguments: [address, length, new_length, flags, ..], .. } = self.calls.innermost;
+        self.log(&self.calls.innermost, result);
+        match (shape.action(), result) {
+            (Action::Remap, _) if !address.is_multiple_of(layout::PAGE as u64) => {}
+            (Action::Remap, MAP_FAILED) => self.write(record::REMAPPED, address, length, shape),
+            (Action::Remap, _) => {
+                if flags & MREMAP_DONTUNMAP != 0 {
+                    self.write(record::REMAPPED, address, length, shape);
+                }
+                self.write(record::REMAPPED, result, new_length, shape);
+            }
+            (_, MAP_FAILED) => {}
+            // A file may have taken the place of anonymous memory.
+            _ if flags & MAP_ANONYMOUS == 0 => self.write(record::UNMAPPED, result, length, shape),
+            _ if shape.is_nested() => self.write(record::MAPPED, result, length, shape),
+            _ => self.write_with_stack(record::MAPPED, result, length, shape, registers),
+        }
+    }
+
+    /// Records what a nested call has acquired, unless that is `returned`.
+    #[inline(always)]
+    fn pass_on_held_block(&mut self, returned: u64) {
+        let held = core::mem::take(&mut self.calls.held_block);
+        if held != 0 && held != returned {
+            self.write(record::ACQUIRED, held, self.calls.held_size, self.calls.held_shape);
+        }
+    }
+
+    fn filter(&self, address: u64) -> &AtomicU64 {
+        // SAFETY: the region starts with the filter.
+        unsafe { &*(self.thread.block.region.load(Relaxed) as *const AtomicU64).add(filter_slot(address)) }
+    }
+
+    #[inline(always)]
+    fn log(&self, call: &Call, result: u64) {
+        if self.settings.logs != 0 && !call.shape.is_nested() {
+            let tail = Tail::new(call.shape, 0, call.arguments.len());
+            self.put(record::CALLED, result, call.return_address, tail, |index| call.arguments[index]);
+        }
+    }
+
+    #[inline(always)]
+    fn write_with_stack(&mut self, kind: u32, address: u64, size: u64, shape: Shape, registers: &Registers) {
+        let mut kept = Unwinder::new(self.thread, &self.settings, self.stack, registers.stack_pointer())
+            .unwind(registers.return_address(), registers.frame_pointer());
+        loop {
+            let left = self.stack.depth - kept;
+            let words = left.min(Tail::MOST_WORDS);
+            let frames = &self.stack.frames[kept..][..words];
+            let kind = if words == left { kind } else { record::FRAMES };
+            self.put(kind, address, size, Tail::new(shape, kept, words), |index| frames[index].return_address);
+            if words == left {
+                return;
+            }
+            kept += words;
+        }
+    }
+
+    #[inline(always)]
+    fn write(&self, kind: u32, address: u64, word: u64, shape: Shape) {
+        self.put(kind, address, word, Tail::new(shape, 0, 0), |_| 0);
+    }
+
+    #[inline(always)]
+    fn put(&self, kind: u32, address: u64, word: u64, tail: Tail, more: impl Fn(usize) -> u64) {
+        let ticks = if self.settings.is_threaded != 0 { arch::ordered_ticks() } else { arch::ticks() };
+        let (draft, body) = self.thread.reserve(Unit::new(kind, address, ticks), 8 * (2 + tail.words()));
+        let body = body.cast::<u64>();
+        // SAFETY: the draft has room for these words.
+        unsafe {
+            body.write(word);
+            body.add(1).write(tail.0);
+            (0..tail.words()).for_each(|index| body.add(2 + index).write_volatile(more(index)));
+        }
+        draft.commit();
+    }
+}
+
+fn acquires(shape: Shape) -> bool {
+    shape.size() != 0 || matches!(shape.action(), Action::Map | Action::Remap)
+}

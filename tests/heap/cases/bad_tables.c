@@ -1,0 +1,29 @@
+/* Functions whose unwind tables are missing, or lead to memory that is not there.
+ * build: $CC bad_tables.c -o bad_tables
+ * run: ./bad_tables
+ * allocations: allocate=5 missing=1 too_far=1 wild_pointer=2 main=1
+ * cut_short_allocations: all=4
+ */
+#include "case.h"
+
+#include <sys/mman.h>
+
+FRAME void allocate(void) { sink = malloc(8); }
+
+#define FUNCTION(name, start, rule, end)                                                                               \
+    __asm__(".text; .type " name ", @function; " name ":" start "; push %rbp; mov %rdi, %rbp;" rule                    \
+            "; call allocate; pop %rbp; ret;" end "; .size " name ", . - " name)
+
+FUNCTION("missing", "", "", "");
+FUNCTION("too_far", ".cfi_startproc", ".cfi_def_cfa_offset 8000000", ".cfi_endproc");
+FUNCTION("wild_pointer", ".cfi_startproc", ".cfi_def_cfa rbp, 16", ".cfi_endproc");
+void missing(void), too_far(void), wild_pointer(void *);
+
+int main(void) {
+    missing();
+    too_far();
+    wild_pointer((void *)0x7ffffffff000);
+    wild_pointer(mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0));
+    allocate();
+    return 0;
+}
