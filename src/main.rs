@@ -1,6 +1,8 @@
 //! The command line: arguments, messages and the exit status.
 
 mod commands;
+mod output_name;
+mod reading;
 mod recorded;
 mod terminal;
 

@@ -1,25 +1,25 @@
-//! What the commands that make or read a recording have in common.
+//! What the commands that make a recording have in common.
 
 use std::ffi::OsString;
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
+use clap::builder::{OsStringValueParser, TypedValueParser};
 use observe::{Destination, Listener, Outcome, Run};
 use recording::Exit;
-use report::Contents;
 use report::text::command_line;
 
 use crate::terminal::say;
 
-const DEFAULT_RECORDING: &str = "informer.data";
+pub const DEFAULT_RECORDING: &str = "informer.data";
 const SMALLEST_LIMIT: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Recording {
-    /// Where to write the recording
+    /// Where to write the recording; %r is the MPI or Slurm rank, %h the host and %p informer's process id
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
+    #[arg(value_parser = OsStringValueParser::new().try_map(crate::output_name::expand))]
     output: PathBuf,
     /// Stop recording at this size, such as 500M; the command runs on
     #[arg(long, value_name = "SIZE", default_value = "4G", value_parser = parse_limit)]
@@ -75,30 +75,5 @@ pub fn exit_as(exit: Exit) -> ExitCode {
     match exit {
         Exit::Code(code) => ExitCode::from(code as u8),
         Exit::Signal(number) => observe::die_by_signal(number),
-    }
-}
-
-#[derive(clap::Args)]
-pub struct Reading {
-    /// The recording to read
-    #[arg(default_value = DEFAULT_RECORDING)]
-    recording: PathBuf,
-}
-
-impl Reading {
-    /// Runs `show`, and then says what is wrong with the recording. A cut one is no error, but a damaged one is.
-    pub fn show(&self, show: impl FnOnce(File) -> Result<Option<Contents>>) -> Result<ExitCode> {
-        let path = &self.recording;
-        let file = File::open(path).map_err(|error| {
-            anyhow!("cannot open {path:?}: {error}\n  Name a recording, or make one with `informer trace -- COMMAND`.")
-        })?;
-        let contents = show(file).map_err(|error| match error.downcast::<recording::Error>() {
-            Ok(cause) => anyhow!("cannot read {path:?}: {cause}"),
-            Err(other) => other,
-        })?;
-        contents.iter().flat_map(Contents::caveats).for_each(|caveat| say(&caveat));
-        let is_damaged =
-            contents.and_then(|contents| contents.flaw).is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)));
-        Ok(ExitCode::from(u8::from(is_damaged)))
     }
 }

@@ -1,8 +1,11 @@
 //! Runs each tool beside its peer and prints the ratios. `cargo bench -- NAME` runs one group.
 
+mod attach;
+mod export;
 mod heap;
 mod measure;
 mod probe;
+mod questions;
 mod time;
 mod trace;
 mod wrap;
@@ -11,8 +14,16 @@ use measure::Bench;
 
 type Group = fn(&mut Bench) -> anyhow::Result<()>;
 
-const GROUPS: [(&str, Group); 5] =
-    [("trace", trace::run), ("time", time::run), ("heap", heap::run), ("wrap", wrap::run), ("probe", probe::run)];
+const GROUPS: [(&str, Group); 8] = [
+    ("trace", trace::run),
+    ("time", time::run),
+    ("heap", heap::run),
+    ("wrap", wrap::run),
+    ("probe", probe::run),
+    ("attach", attach::run),
+    ("questions", questions::run),
+    ("export", export::run),
+];
 
 fn main() -> anyhow::Result<()> {
     let chosen: Vec<String> = std::env::args().skip(1).filter(|word| !word.starts_with('-')).collect();

@@ -33,19 +33,32 @@ fn short_processes(bench: &Bench) -> Result<()> {
 /// Compiles the C workloads eight times each, on every core.
 fn build(bench: &Bench) -> Result<()> {
     bench.shell("mkdir build && for copy in 1 2 3 4 5 6 7 8; do for name in calls allocs; do cp $WORKLOADS/$name.c build/$name$copy.c; done; done")?;
-    std::fs::write(bench.folder().join("build/Makefile"), "CFLAGS = -O2 -g -pthread\nall: $(basename $(wildcard *.c))\n")?;
+    std::fs::write(
+        bench.folder().join("build/Makefile"),
+        "CFLAGS = -O2 -g -pthread\nall: $(basename $(wildcard *.c))\n",
+    )?;
     let make = "make -sB -C build -j$(nproc)";
     let [alone, timed, again] = bench.best_seconds(":", [make, &format!("{TIME} {make}"), make])?;
     let noise = (alone - again).abs() / alone.min(again);
     let detail = format!("{timed:.2} s; alone {alone:.2} s and {again:.2} s");
-    bench.row("make: wall time, over that alone", 2.0 * timed / (alone + again), AtMost(1.0 + noise.max(NOISE)), &detail);
+    bench.row(
+        "make: wall time, over that alone",
+        2.0 * timed / (alone + again),
+        AtMost(1.0 + noise.max(NOISE)),
+        &detail,
+    );
     Ok(())
 }
 
 fn many_processes(bench: &Bench) -> Result<()> {
     let megabytes = bench.peak_megabytes(&format!("{TIME} sh $WORKLOADS/spawn.sh {MANY}"))?;
     let file = bench.folder().join("informer.data").metadata()?.len() as f64 / 1e6;
-    bench.row("100,000 processes: peak memory in MB", megabytes, AtMost(100.0), &format!("the recording has {file:.1} MB"));
+    bench.row(
+        "100,000 processes: peak memory in MB",
+        megabytes,
+        AtMost(100.0),
+        &format!("the recording has {file:.1} MB"),
+    );
     let report: Value = serde_json::from_str(&bench.shell("$INFORMER report --json")?)?;
     let processes = report["processes"].as_array().context("the report has no processes")?;
     let starts: Vec<_> = processes.iter().filter_map(|process| process["start_ns"].as_f64()).collect();

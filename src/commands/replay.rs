@@ -6,7 +6,7 @@ use anyhow::anyhow;
 use recording::Tool;
 use report::ReplayOptions;
 
-use crate::recorded::Reading;
+use crate::reading::Reading;
 use crate::terminal::{page, palette};
 
 /// Print a trace as a call tree, with the program's output in place

@@ -9,7 +9,7 @@ use report::Contents;
 use report::text::Palette;
 
 use super::{heap, time, trace};
-use crate::recorded::Reading;
+use crate::reading::Reading;
 use crate::terminal::{page, palette};
 
 /// Sum up a recording

@@ -6,6 +6,7 @@
 #![deny(unsafe_code)]
 
 mod clock;
+pub mod cluster;
 mod engine;
 pub mod heap;
 pub mod probe;

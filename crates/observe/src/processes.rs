@@ -175,7 +175,8 @@ impl Processes {
 
     /// Notes now and then how much CPU each process has used, which tells when it was busy.
     pub fn sample_cpu(&mut self, now_ns: u64) {
-        let interval_ns = SAMPLE_EVERY_NS.max(now_ns / SAMPLE_EVERY_PART).max(SAMPLE_NS_A_PROCESS * self.live.len() as u64);
+        let interval_ns =
+            SAMPLE_EVERY_NS.max(now_ns / SAMPLE_EVERY_PART).max(SAMPLE_NS_A_PROCESS * self.live.len() as u64);
         if now_ns < self.sampled_ns + interval_ns {
             return;
         }

@@ -148,6 +148,9 @@ fn supervise(
         informer_version: env!("CARGO_PKG_VERSION").into(),
         unix_time_ns: unix_time.as_nanos() as u64,
         cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
+        host: crate::cluster::host(),
+        rank: crate::cluster::rank(),
+        attached: false,
     }));
     log.recorder.iter_mut().for_each(Recorder::flush);
     let mut session = Session {

@@ -15,6 +15,7 @@ pub enum Record {
     Thread(Thread),
     Process(Process),
     Heap(crate::heap::Record),
+    SwitchedOff(SwitchedOff),
     /// Something that the user must know to trust the figures.
     Notice(String),
     /// The last record. Without it, the recording was cut.
@@ -38,6 +39,14 @@ pub struct Start {
     pub informer_version: String,
     pub unix_time_ns: u64,
     pub cores: u32,
+    #[serde(default)]
+    pub host: Option<String>,
+    /// Its place in a cluster job.
+    #[serde(default)]
+    pub rank: Option<u32>,
+    /// informer attached to a running process, so the recording begins midway.
+    #[serde(default)]
+    pub attached: bool,
 }
 
 /// A file of code that the tool was to cover.
@@ -68,6 +77,13 @@ pub struct Function {
     pub address: u64,
     pub file: Option<String>,
     pub line: Option<u32>,
+}
+
+/// A function whose calls cost too much to record from some moment on, so that its figures are partial.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct SwitchedOff {
+    pub function: u32,
+    pub time_ns: u64,
 }
 
 /// One thread while it runs one program. Threads are numbered as functions are.

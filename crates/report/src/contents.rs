@@ -29,7 +29,8 @@ pub struct Contents {
     pub(crate) processes: Vec<Process>,
     pub(crate) profile: Profile,
     pub(crate) heap: crate::heap::Profile,
-    notices: Vec<String>,
+    pub(crate) switched_off: Vec<recording::SwitchedOff>,
+    pub(crate) notices: Vec<String>,
 }
 
 impl Contents {
@@ -70,6 +71,7 @@ impl Contents {
                 Record::Thread(thread) => self.threads.push(thread),
                 Record::Process(process) => self.processes.push(process),
                 Record::Heap(record) => self.heap.add(record)?,
+                Record::SwitchedOff(record) => self.switched_off.push(record),
                 Record::Notice(notice) => self.notices.push(notice),
                 Record::End(end) => self.end = Some(end),
             }

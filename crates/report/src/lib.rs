@@ -5,9 +5,12 @@
 #![forbid(unsafe_code)]
 
 mod contents;
+pub mod diff;
+pub mod export;
 mod functions;
 pub mod heap;
 mod json;
+pub mod merge;
 pub mod processes;
 mod profile;
 mod replay;

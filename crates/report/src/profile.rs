@@ -71,7 +71,8 @@ impl Profile {
     #[inline(always)]
     fn count(&mut self, thread: &mut ThreadState, time_ns: u64, event: Event<'_>) -> Option<()> {
         let innermost = thread.frames.last().map_or(NOBODY, |&(function, _)| function);
-        let elapsed = time_ns.checked_sub(std::mem::replace(&mut thread.time_ns, time_ns))?;
+        let elapsed = time_ns.checked_sub(thread.time_ns)?;
+        thread.time_ns = time_ns;
         if let Some(figures) = self.functions.get_mut(innermost as usize) {
             figures.self_ns = figures.self_ns.wrapping_add(elapsed);
         }

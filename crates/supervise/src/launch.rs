@@ -90,7 +90,9 @@ pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Trac
     }
     let mut code = [0; 4];
     match failure.read_exact(&mut code).map(|()| io::Error::from_raw_os_error(i32::from_ne_bytes(code))) {
-        Ok(cause) if cause.kind() == io::ErrorKind::NotFound || is_missing_from_path(&name) => Err(LaunchError::NotFound { command: name }),
+        Ok(cause) if cause.kind() == io::ErrorKind::NotFound || is_missing_from_path(&name) => {
+            Err(LaunchError::NotFound { command: name })
+        }
         Ok(cause) => Err(LaunchError::CannotRun { command: name, cause }),
         Err(_) if refusal.is_some() => Ok((root, refusal)),
         Err(_) => Err(LaunchError::CannotRun { command: name, cause: io::Error::other("it was killed as it started") }),

@@ -8,7 +8,9 @@ use crate::tracee::{self, Report};
 /// The shortest time slice that the kernel grants.
 const SLICE_NS: u64 = 100_000;
 
-fn knob(name: &str) -> u64 { std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(0) }
+fn knob(name: &str) -> u64 {
+    std::env::var(name).ok().and_then(|v| v.parse().ok()).unwrap_or(0)
+}
 
 pub(crate) struct Pace {
     cores: usize,
@@ -30,7 +32,11 @@ impl Pace {
                 libc::syscall(libc::SYS_sched_setattr, 0, &raw const attributes, 0);
             }
         }
-        Self { cores: std::thread::available_parallelism().map_or(1, usize::from), spin: Duration::from_micros(knob("SPIN")), yields: knob("YIELD") == 1 }
+        Self {
+            cores: std::thread::available_parallelism().map_or(1, usize::from),
+            spin: Duration::from_micros(knob("SPIN")),
+            yields: knob("YIELD") == 1,
+        }
     }
 
     /// Stops come in bursts, and waking an idle core takes longer than answering one. So while the tree leaves a core
@@ -38,7 +44,9 @@ impl Pace {
     pub fn poll(&self, threads: usize) -> Option<(Pid, Report)> {
         let start = Instant::now();
         while self.cores > 1 && threads <= self.cores && start.elapsed() < self.spin {
-            if self.yields { std::thread::yield_now(); }
+            if self.yields {
+                std::thread::yield_now();
+            }
             if let Some(report) = tracee::report(None, false) {
                 return Some(report);
             }

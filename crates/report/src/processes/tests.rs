@@ -21,7 +21,18 @@ fn records(rows: &[(Option<u64>, &str, [u64; 3])]) -> Vec<Process> {
         let (user_ns, system_ns) = (Some(cpu_ns), Some(0));
         let images = vec![Image { start_ns, user_ns, system_ns, ..image(command) }];
         let (end_ns, exit, peak_rss_bytes) = (Some(end_ns), Some(Exit::Code(0)), Some(1000));
-        Process { number, parent, start_ns, end_ns, user_ns, system_ns, peak_rss_bytes, exit, images, ..Process::default() }
+        Process {
+            number,
+            parent,
+            start_ns,
+            end_ns,
+            user_ns,
+            system_ns,
+            peak_rss_bytes,
+            exit,
+            images,
+            ..Process::default()
+        }
     };
     (0..).zip(rows).map(record).collect()
 }
@@ -38,7 +49,12 @@ fn gathered(processes: Vec<Process>) -> Processes {
 fn shown(processes: &Processes, views: &[View]) -> Vec<String> {
     let mut out = Vec::new();
     processes.write(views, Options::default(), &mut out).unwrap();
-    String::from_utf8(out).unwrap().lines().skip(2).map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ")).collect()
+    String::from_utf8(out)
+        .unwrap()
+        .lines()
+        .skip(2)
+        .map(|row| row.split_whitespace().collect::<Vec<_>>().join(" "))
+        .collect()
 }
 
 fn build() -> Processes {
@@ -119,7 +135,8 @@ fn a_long_command_keeps_its_source_file() {
 
 #[test]
 fn a_long_line_of_descent_needs_no_stack() {
-    let rows: Vec<_> = (0..20_000u64).map(|depth| (depth.checked_sub(1), "sh", [depth, 1_000_000 - depth, 1])).collect();
+    let rows: Vec<_> =
+        (0..20_000u64).map(|depth| (depth.checked_sub(1), "sh", [depth, 1_000_000 - depth, 1])).collect();
     assert!(shown(&gathered(records(&rows)), &[View::Tree, View::Chain]).last().unwrap().ends_with("(depth 19999) sh"));
 }
 

@@ -1,0 +1,3 @@
+pub fn run(_: &mut crate::measure::Bench) -> anyhow::Result<()> {
+    Ok(())
+}

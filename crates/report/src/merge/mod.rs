@@ -1,0 +1,1 @@
+//! Several recordings as one, such as the ranks of a cluster job.
