@@ -1,6 +1,7 @@
 //! The command line: arguments, messages and the exit status.
 
 mod commands;
+mod narrowing;
 mod output_name;
 mod reading;
 mod recorded;
@@ -27,6 +28,7 @@ enum Command {
     Heap(commands::heap::Arguments),
     Probe(commands::probe::Arguments),
     Check(commands::check::Arguments),
+    Symbolize(commands::symbolize::Arguments),
     Gotcha(commands::gotcha::Arguments),
 }
 
@@ -54,6 +56,7 @@ fn main() -> ExitCode {
         Command::Heap(arguments) => commands::heap::run(arguments),
         Command::Probe(arguments) => commands::probe::run(arguments),
         Command::Check(arguments) => commands::check::run(arguments),
+        Command::Symbolize(arguments) => commands::symbolize::run(arguments),
         Command::Gotcha(arguments) => commands::gotcha::run(arguments),
     };
     result.unwrap_or_else(|error| {

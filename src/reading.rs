@@ -1,12 +1,13 @@
 //! What the commands that read a recording have in common.
 
 use std::fs::File;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use report::Contents;
 
+use crate::narrowing::Narrowing;
 use crate::recorded::DEFAULT_RECORDING;
 use crate::terminal::say;
 
@@ -15,22 +16,32 @@ pub struct Reading {
     /// The recording to read
     #[arg(default_value = DEFAULT_RECORDING)]
     recording: PathBuf,
+    #[command(flatten)]
+    narrowing: Narrowing,
 }
 
 impl Reading {
-    /// Runs `show`, and then says what is wrong with the recording. A cut one is no error, but a damaged one is.
-    pub fn show(&self, show: impl FnOnce(File) -> Result<Option<Contents>>) -> Result<ExitCode> {
-        let path = &self.recording;
-        let file = File::open(path).map_err(|error| {
-            anyhow!("cannot open {path:?}: {error}\n  Name a recording, or make one with `informer trace -- COMMAND`.")
-        })?;
-        let contents = show(file).map_err(|error| match error.downcast::<recording::Error>() {
-            Ok(cause) => anyhow!("cannot read {path:?}: {cause}"),
-            Err(other) => other,
-        })?;
-        contents.iter().flat_map(Contents::caveats).for_each(|caveat| say(&caveat));
-        let is_damaged =
-            contents.and_then(|contents| contents.flaw).is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)));
-        Ok(ExitCode::from(u8::from(is_damaged)))
+    pub fn show(&self, view: impl FnOnce(File) -> Result<Option<Contents>>) -> Result<ExitCode> {
+        show(&self.recording, &self.narrowing, view)
     }
+}
+
+/// Runs `view`, and then says what is wrong with the recording.
+pub fn show(
+    path: &Path,
+    narrowing: &Narrowing,
+    view: impl FnOnce(File) -> Result<Option<Contents>>,
+) -> Result<ExitCode> {
+    let contents = view(narrowing.open(path)?).map_err(|error| match error.downcast::<recording::Error>() {
+        Ok(cause) => anyhow!("cannot read {path:?}: {cause}"),
+        Err(other) => other,
+    })?;
+    Ok(contents.as_ref().map_or(ExitCode::SUCCESS, conclude))
+}
+
+/// Says what limits the figures. A cut recording is no error, but a damaged one is.
+pub fn conclude(contents: &Contents) -> ExitCode {
+    contents.caveats().iter().for_each(|caveat| say(caveat));
+    let is_damaged = contents.flaw.as_ref().is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)));
+    ExitCode::from(u8::from(is_damaged))
 }

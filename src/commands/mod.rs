@@ -6,5 +6,6 @@ pub mod heap;
 pub mod probe;
 pub mod replay;
 pub mod report;
+pub mod symbolize;
 pub mod time;
 pub mod trace;

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::anyhow;
 use recording::Tool;
-use report::ReplayOptions;
+use recording::filter::Pattern;
+use report::{Jump, ReplayOptions};
 
 use crate::reading::Reading;
 use crate::terminal::{page, palette};
@@ -18,6 +19,15 @@ pub struct Arguments {
     /// Show each of a row of like calls, and not one with a count
     #[arg(long)]
     no_fold: bool,
+    /// Show only the slowest call of the functions that match, under the calls that led to it
+    #[arg(long, value_name = "GLOB")]
+    slowest: Option<Pattern>,
+    /// Show only the calls around each line of output that matches this regular expression
+    #[arg(long, value_name = "REGEX", conflicts_with = "slowest")]
+    around: Option<String>,
+    /// How many lines of the tree to show before and after each match
+    #[arg(short = 'C', long, value_name = "LINES", default_value_t = 10, requires = "around")]
+    context: usize,
     #[command(flatten)]
     reading: Reading,
 }
@@ -28,7 +38,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         unfolded: arguments.no_fold,
         palette: palette(&std::io::stdout()),
     };
-    let replay = |file, out: &mut dyn std::io::Write| match report::replay(file, options, out) {
+    let around = arguments.around.map(|expression| {
+        Jump::around(&expression, arguments.context).map_err(|error| {
+            anyhow!("--around {expression:?} is no regular expression: {error}\n  Write .* for any text, and \\ before a ( or a [.")
+        })
+    });
+    let jump = around.transpose()?.or(arguments.slowest.map(Jump::Slowest));
+    let replay = |file, out: &mut dyn std::io::Write| match report::replay_from(file, jump.as_ref(), options, out) {
         Ok(contents) if contents.start.tool == Tool::Trace => Ok(contents),
         Ok(_) => Err(anyhow!("this recording is not a trace, so it has no calls\n  Read it with `informer report`.")),
         Err(report::Error::Recording(cause)) => Err(cause.into()),

@@ -1,15 +1,20 @@
 //! `informer report`
 
+use std::fs::File;
+use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use recording::Tool;
-use report::Contents;
+use recording::filter::Pattern;
 use report::text::Palette;
+use report::{CallPaths, Contents};
 
 use super::{heap, time, trace};
-use crate::reading::Reading;
+use crate::narrowing::Narrowing;
+use crate::reading;
+use crate::recorded::DEFAULT_RECORDING;
 use crate::terminal::{page, palette};
 
 /// Sum up a recording
@@ -21,19 +26,34 @@ pub struct Arguments {
     #[command(flatten)]
     table: Table,
     #[command(flatten)]
-    reading: Reading,
+    views: Views,
+    /// The recording to read
+    #[arg(default_value = DEFAULT_RECORDING)]
+    recording: PathBuf,
     #[command(flatten)]
     processes: time::ReportOptions,
     #[command(flatten)]
     heap: heap::ReportOptions,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+#[derive(clap::Args)]
+struct Views {
+    /// Show the merged call tree of a trace, in which all calls by one path share a line
+    #[arg(long = "call-tree")]
+    paths: bool,
+    /// Show the callers and callees of the functions that match
+    #[arg(long = "callers", visible_aliases = ["callees", "function"], value_name = "GLOB", conflicts_with = "paths")]
+    neighbours: Vec<Pattern>,
 }
 
 /// The options that every tool's tables take.
 #[derive(clap::Args)]
 pub struct Table {
-    /// The column to sort by, such as total, self, calls or name for a trace
+    /// The column to sort by, such as total, self, calls, median, p99, longest or name for a trace
     #[arg(long, value_name = "COLUMN")]
-    sort: Option<String>,
+    pub sort: Option<String>,
     /// Show only the first rows of each table
     #[arg(long, value_name = "ROWS")]
     pub top: Option<usize>,
@@ -60,8 +80,11 @@ impl Table {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { json, table, reading, processes, heap } = &arguments;
-    reading.show(|file| {
+    let Arguments { json, table, views, recording, narrowing, processes, heap } = &arguments;
+    reading::show(recording, narrowing, |file| {
+        if views.paths || !views.neighbours.is_empty() {
+            return show_paths(file, views, *json, table);
+        }
         let contents = Contents::read(file)?;
         let shown = page(|out| match contents.start.tool {
             Tool::Trace if *json => Ok(report::write_json(&contents, table.column::<trace::Column>()?.into(), out)?),
@@ -72,4 +95,23 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         })?;
         Ok(shown.map(|()| contents))
     })
+}
+
+fn show_paths(file: File, views: &Views, json: bool, table: &Table) -> Result<Option<Contents>> {
+    let (mut contents, paths) = CallPaths::read(file)?;
+    ensure!(contents.start.tool == Tool::Trace, "this recording is not a trace, so it has no calls");
+    contents.note_misses("--callers", &views.neighbours);
+    let (order, limit) = (table.column::<trace::Column>()?.into(), table.top.unwrap_or(usize::MAX));
+    let shown = page(|out| {
+        if json {
+            let neighbours = (!views.neighbours.is_empty()).then_some((&paths, &views.neighbours[..]));
+            return Ok(report::write_json_with(&contents, order, views.paths.then_some(&paths), neighbours, out)?);
+        } else if views.paths {
+            paths.write_tree(&contents, limit, table.palette(), out)?;
+        } else {
+            paths.write_neighbours(&contents, &views.neighbours, limit, table.palette(), out)?;
+        }
+        Ok(report::write_coverage(&contents, out)?)
+    })?;
+    Ok(shown.map(|()| contents))
 }

@@ -71,6 +71,10 @@ pub enum Column {
     SelfTime,
     Calls,
     Name,
+    Median,
+    P99,
+    #[value(alias = "max")]
+    Longest,
 }
 
 impl From<Column> for FunctionOrder {
@@ -79,6 +83,9 @@ impl From<Column> for FunctionOrder {
             Column::Total => Self::Total,
             Column::SelfTime => Self::SelfTime,
             Column::Calls => Self::Calls,
+            Column::Median => Self::Median,
+            Column::P99 => Self::P99,
+            Column::Longest => Self::Longest,
             Column::Name => Self::Name,
         }
     }

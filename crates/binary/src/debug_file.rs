@@ -6,16 +6,18 @@ use std::path::{Path, PathBuf};
 
 use object::Object;
 
-use crate::Elf;
+use crate::{Elf, Store, debuginfod};
 
 const SYSTEM_FOLDER: &str = "/usr/lib/debug";
 
 impl Elf {
     /// The file with this one's symbols and DWARF, by build id and then by debuglink. `folders` are searched
-    /// before the system's. A file from another build is passed over.
+    /// before the system's. A file from another build is passed over. debuginfod comes last, if the user has set it up.
     pub fn debug_file(&self, folders: &[PathBuf]) -> Option<Elf> {
         let by_id = self.build_id.as_deref().and_then(|id| by_build_id(id, folders));
-        by_id.or_else(|| self.by_debuglink(folders))
+        let lacks_dwarf = || self.object().is_some_and(|file| file.section_by_name(".debug_info").is_none());
+        let fetched = || debuginfod::fetch(self.build_id.as_deref().filter(|_| lacks_dwarf())?);
+        by_id.or_else(|| self.by_debuglink(folders)).or_else(fetched)
     }
 
     fn by_debuglink(&self, folders: &[PathBuf]) -> Option<Elf> {
@@ -32,8 +34,13 @@ impl Elf {
     /// The file into which `dwz` moved the DWARF that several files share.
     pub(crate) fn supplementary_file(&self) -> Option<Elf> {
         let (name, id) = self.object()?.gnu_debugaltlink().ok()??;
-        let named = open(&self.path.parent()?.join(OsStr::from_bytes(name)));
-        named.filter(|file| file.build_id.as_deref() == Some(id)).or_else(|| by_build_id(id, &[]))
+        let named = self.path.parent()?.join(OsStr::from_bytes(name));
+        let named = open(self.supplementary.as_ref().unwrap_or(&named));
+        named.filter(|file| file.build_id.as_deref() == Some(id)).or_else(|| Store::find_elsewhere(id))
+    }
+
+    pub(crate) fn supplementary_id(&self) -> Option<Vec<u8>> {
+        Some(self.object()?.gnu_debugaltlink().ok()??.1.to_vec())
     }
 }
 
@@ -41,12 +48,19 @@ fn roots(folders: &[PathBuf]) -> impl Iterator<Item = &Path> {
     folders.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_FOLDER)])
 }
 
-fn by_build_id(id: &[u8], folders: &[PathBuf]) -> Option<Elf> {
+pub(crate) fn by_build_id(id: &[u8], folders: &[PathBuf]) -> Option<Elf> {
+    roots(folders).find_map(|root| in_build_id_tree(root, id))
+}
+
+pub(crate) fn in_build_id_tree(root: &Path, id: &[u8]) -> Option<Elf> {
     let (first, rest) = id.split_first()?;
-    let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-    roots(folders)
-        .filter_map(|root| open(&root.join(format!(".build-id/{first:02x}/{rest}.debug"))))
-        .find(|file| file.build_id.as_deref() == Some(id))
+    let file = open(&root.join(format!(".build-id/{first:02x}/{}.debug", hex(rest))));
+    file.filter(|file| file.build_id.as_deref() == Some(id))
+}
+
+/// A build id as it is written.
+pub fn hex(id: &[u8]) -> String {
+    id.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 /// The name comes from the target's file, and may be that of a pipe or a device.

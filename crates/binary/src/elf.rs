@@ -84,6 +84,10 @@ pub struct Elf {
     pub symbols: Vec<Symbol>,
     pub dynamic: Dynamic,
     pub(crate) eh_frame_header: Option<ModuleAddress>,
+    /// The lowest bit of a pointer to code chooses an instruction set, as for Thumb.
+    pub(crate) marks_code_pointers: bool,
+    /// Where its supplementary file has been found.
+    pub(crate) supplementary: Option<PathBuf>,
     data: Vec<u8>,
 }
 
@@ -138,6 +142,8 @@ impl Elf {
             build_id: file.build_id()?.map(<[u8]>::to_vec),
             dynamic: Dynamic::read(&file, &segments)?,
             eh_frame_header: program(elf::PT_GNU_EH_FRAME).map(|program| ModuleAddress(program.p_vaddr(endian).into())),
+            marks_code_pointers: matches!(header.e_machine(endian), elf::EM_ARM | elf::EM_MIPS),
+            supplementary: None,
             segments,
             sections,
             symbols,

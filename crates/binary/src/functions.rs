@@ -77,7 +77,7 @@ impl Functions {
 }
 
 /// Among aliases, the name that users would write comes first: `malloc` before `__libc_malloc` and `cfree`.
-fn rank(symbol: &Symbol) -> impl Ord {
+pub(crate) fn rank(symbol: &Symbol) -> impl Ord {
     let name = symbol.name.as_str();
     let underscores = name.len() - name.trim_start_matches('_').len();
     (symbol.kind != SymbolKind::Function, !symbol.exported, symbol.local, underscores, name.len(), name)

@@ -6,20 +6,26 @@
 
 mod address;
 mod debug_file;
+pub mod debuginfod;
 mod dynamic;
 mod elf;
 mod functions;
 mod imports;
 mod names;
 mod source;
+mod store;
+mod symbolizer;
 mod unwind;
 mod usdt;
 
 pub use address::ModuleAddress;
+pub use debug_file::hex;
 pub use dynamic::{Dynamic, Relocation};
 pub use elf::{Elf, Error, Machine, Section, Segment, Symbol, SymbolKind};
 pub use functions::{Function, Functions};
 pub use imports::Imports;
 pub use names::demangle;
 pub use source::{DwarfReader, SourceIndex, SourceLine};
+pub use store::{Store, Stored};
+pub use symbolizer::{Frame, Symbolizer};
 pub use usdt::Usdt;

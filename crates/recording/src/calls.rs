@@ -17,6 +17,9 @@ mod code {
     pub const SIGNAL: u64 = 8;
     pub const SWITCH: u64 = 9;
     pub const END: u64 = 10;
+    pub const ARGUMENTS: u64 = 11;
+    pub const RESULT: u64 = 12;
+    pub const CLIPPED: u64 = 13;
     pub const FIRST_ENTER: u64 = 16;
 }
 
@@ -32,6 +35,8 @@ pub enum Leave {
     Suspended,
     /// Its thread or program ended first.
     Unfinished,
+    /// It goes on after the span of time that a filter keeps.
+    Clipped = code::CLIPPED as isize,
 }
 
 const LEAVES: [Leave; code::LAST_LEAVE as usize + 1] =
@@ -45,6 +50,11 @@ pub enum Event<'a> {
     Reopen(u32),
     /// The innermost function tail-calls this one and gives it its frame, so that a long chain stays shallow.
     Replace(u32),
+    /// Those of the call that has just been entered, laid out as the `values` module says.
+    Arguments(&'a [u8]),
+    /// That of the innermost frame, which is left next.
+    Result(&'a [u8]),
+    /// Standard output is 1, standard errors 2, and a `Log` record names any other.
     Output {
         descriptor: u8,
         text: &'a [u8],
@@ -74,6 +84,12 @@ impl Encoder {
         Self { thread, events: Vec::new(), gaps: Vec::new(), start_ns: 0, time_ns: 0 }
     }
 
+    /// Gives back the memory of the chunks so far, for a thread that may be quiet for long.
+    pub fn shrink(&mut self) {
+        self.events.shrink_to_fit();
+        self.gaps.shrink_to_fit();
+    }
+
     pub fn size(&self) -> usize {
         self.events.len() + self.gaps.len()
     }
@@ -90,14 +106,16 @@ impl Encoder {
             Event::Reopen(function) => (code::REOPEN, function.into()),
             Event::Replace(function) => (code::REPLACE, function.into()),
             Event::Output { descriptor, text } => (code::OUTPUT, (text.len() as u64) << 8 | u64::from(descriptor)),
+            Event::Arguments(values) => (code::ARGUMENTS, values.len() as u64),
+            Event::Result(value) => (code::RESULT, value.len() as u64),
             Event::Signal(number) => (code::SIGNAL, number as u64),
             Event::Switch { inferred } => (code::SWITCH, inferred.into()),
             Event::End { signal } => (code::END, signal as u64),
         };
         put(&mut self.events, code);
         put(&mut self.events, operand);
-        if let Event::Output { text, .. } = event {
-            self.events.extend_from_slice(text);
+        if let Event::Output { text: bytes, .. } | Event::Arguments(bytes) | Event::Result(bytes) = event {
+            self.events.extend_from_slice(bytes);
         }
     }
 
@@ -114,7 +132,7 @@ impl Encoder {
 
 /// Unsigned LEB128.
 #[inline(always)]
-fn put(bytes: &mut Vec<u8>, mut value: u64) {
+pub(crate) fn put(bytes: &mut Vec<u8>, mut value: u64) {
     while value >= 0x80 {
         bytes.push(value as u8 | 0x80);
         value >>= 7;
@@ -123,7 +141,7 @@ fn put(bytes: &mut Vec<u8>, mut value: u64) {
 }
 
 #[inline(always)]
-fn take(bytes: &mut &[u8]) -> Option<u64> {
+pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
     let mut value = 0;
     for shift in (0..64).step_by(7) {
         let byte = *bytes.split_off_first()?;
@@ -168,6 +186,7 @@ impl<'a> Decoder<'a> {
         let code = match take(&mut self.events)? {
             code @ code::FIRST_ENTER.. => return Some(Event::Enter((code - code::FIRST_ENTER).try_into().ok()?)),
             code @ ..=code::LAST_LEAVE => return Some(Event::Leave(LEAVES[code as usize])),
+            code::CLIPPED => return Some(Event::Leave(Leave::Clipped)),
             code => code,
         };
         let operand = take(&mut self.events)?;
@@ -177,6 +196,8 @@ impl<'a> Decoder<'a> {
             code::OUTPUT => {
                 Event::Output { descriptor: operand as u8, text: self.events.split_off(..(operand >> 8) as usize)? }
             }
+            code::ARGUMENTS => Event::Arguments(self.events.split_off(..operand as usize)?),
+            code::RESULT => Event::Result(self.events.split_off(..operand as usize)?),
             code::SIGNAL => Event::Signal(operand as i32),
             code::SWITCH => Event::Switch { inferred: operand != 0 },
             code::END => Event::End { signal: operand as i32 },

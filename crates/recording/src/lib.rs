@@ -7,10 +7,12 @@
 
 pub mod calls;
 mod chunk;
+pub mod filter;
 pub mod heap;
 mod reader;
 mod records;
 mod text;
+pub mod values;
 mod writer;
 
 pub use chunk::{Chunk, ChunkKind};

@@ -89,6 +89,20 @@ impl<R: Read> Reader<R> {
 }
 
 impl<R: Read + Seek> Reader<R> {
+    /// The next chunk of records. The calls before it are passed over, and not checked.
+    pub fn next_records(&mut self) -> Result<Option<Chunk>, Error> {
+        loop {
+            let start = self.position();
+            match *self.read_up_to(HEADER_SIZE)?.as_chunks().0 {
+                [] => return Ok(None),
+                [code, stored_size, _, _] if u32::from_le_bytes(code) == ChunkKind::Calls as u32 => {
+                    self.position = self.input.seek(SeekFrom::Current(u32::from_le_bytes(stored_size).into()))?;
+                }
+                _ => return self.chunk_at(start).map(Some),
+            }
+        }
+    }
+
     pub fn chunk_at(&mut self, position: Position) -> Result<Chunk, Error> {
         self.position = self.input.seek(SeekFrom::Start(position.0))?;
         self.next_chunk()?.ok_or(Error::Cut(position.0))

@@ -4,7 +4,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::signal_name;
+use crate::{Error, signal_name};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -12,6 +12,14 @@ pub enum Record {
     Start(Start),
     Module(Module),
     Function(Function),
+    /// A function whose calls have values, by its number.
+    Signature(u32, crate::values::Signature),
+    /// The name of a stream of output, by the descriptor in its events.
+    Log(u8, String),
+    /// The options of a filter that the events have passed.
+    Filter(Vec<String>),
+    /// Ends a copy of a recording that could be read only up to here.
+    Flaw(Flaw),
     Thread(Thread),
     Process(Process),
     Heap(crate::heap::Record),
@@ -20,6 +28,25 @@ pub enum Record {
     Notice(String),
     /// The last record. Without it, the recording was cut.
     End(End),
+}
+
+/// As the [`Error`] of the same name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Flaw {
+    Cut(u64),
+    Damaged(u64),
+    Malformed(String),
+}
+
+impl From<Flaw> for Error {
+    fn from(flaw: Flaw) -> Self {
+        match flaw {
+            Flaw::Cut(at) => Self::Cut(at),
+            Flaw::Damaged(at) => Self::Damaged(at),
+            Flaw::Malformed(cause) => Self::Malformed(cause),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

@@ -3,10 +3,13 @@
 use std::io::{self, Read};
 
 use recording::calls::Decoder;
+use recording::filter::Pattern;
+use recording::values::Signature;
 use recording::{Chunk, ChunkKind, End, Function, Module, Position, Process, Reader, Record, Start, Thread};
+use rustc_hash::FxHashMap;
 
 use crate::profile::Profile;
-use crate::text::{counted, harmless, harmless_message};
+use crate::text::{count, counted, harmless, harmless_message};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -31,6 +34,10 @@ pub struct Contents {
     pub(crate) heap: crate::heap::Profile,
     pub(crate) switched_off: Vec<recording::SwitchedOff>,
     pub(crate) notices: Vec<String>,
+    pub(crate) signatures: FxHashMap<u32, Signature>,
+    /// The options of the filters that the events have passed.
+    pub(crate) filters: Vec<String>,
+    logs: FxHashMap<u8, String>,
 }
 
 impl Contents {
@@ -68,6 +75,10 @@ impl Contents {
                 Record::Start(start) => self.start = start,
                 Record::Module(module) => self.modules.push(module),
                 Record::Function(function) => self.functions.push(function),
+                Record::Signature(function, signature) => _ = self.signatures.insert(function, signature),
+                Record::Log(descriptor, name) => _ = self.logs.insert(descriptor, name),
+                Record::Filter(options) => self.filters.extend(options),
+                Record::Flaw(flaw) => return Err(flaw.into()),
                 Record::Thread(thread) => self.threads.push(thread),
                 Record::Process(process) => self.processes.push(process),
                 Record::Heap(record) => self.heap.add(record)?,
@@ -79,7 +90,7 @@ impl Contents {
         Ok(())
     }
 
-    fn add_calls(&mut self, chunk: &Chunk) -> Result<(), recording::Error> {
+    pub(crate) fn add_calls(&mut self, chunk: &Chunk) -> Result<(), recording::Error> {
         self.profile.add(Decoder::new(chunk)?, self.functions.len(), self.threads.len())
     }
 
@@ -90,7 +101,8 @@ impl Contents {
 
     /// Whether the recording covers the whole run.
     pub fn is_complete(&self) -> bool {
-        self.flaw.is_none() && self.end.as_ref().is_some_and(|end| end.stopped_early.is_none() && end.lost_events == 0)
+        let is_whole = |end: &End| end.stopped_early.is_none() && end.lost_events == 0;
+        self.flaw.is_none() && self.end.as_ref().is_some_and(is_whole) && self.switched_off.is_empty()
     }
 
     /// What the reader must know to trust the figures, safe to print.
@@ -103,10 +115,43 @@ impl Contents {
             _ => format!("The figures cover only the first part of the recording, since {flaw}."),
         });
         let stopped = self.end.iter().filter_map(|end| {
-            let (reason, lost) = (end.stopped_early.as_ref()?, counted(end.lost_events, "event"));
-            Some(format!("Recording stopped before the command did: {reason}. At least {lost} are missing."))
+            let lost = counted(end.lost_events, "event");
+            match &end.stopped_early {
+                Some(reason) => {
+                    Some(format!("Recording stopped before the command did: {reason}. At least {lost} are missing."))
+                }
+                None => (end.lost_events > 0).then(|| {
+                    format!(
+                        "The recording lacks {lost}, so counts are too low and the times around each gap not exact."
+                    )
+                }),
+            }
         });
-        flaw.chain(stopped).chain(self.notices.iter().cloned()).map(|caveat| harmless_message(&caveat)).collect()
+        let attached = self.start.attached.then(|| {
+            "The recording began midway, in a process that was already running. What came before is not in it.".into()
+        });
+        let all = flaw.chain(stopped).chain(attached).chain(self.notices.iter().cloned());
+        all.map(|caveat| harmless_message(&caveat)).collect()
+    }
+
+    /// Notes each pattern of an option that matches no function.
+    pub fn note_misses(&mut self, option: &str, patterns: &[Pattern]) {
+        let names: Vec<_> = self.functions.iter().map(|function| function.name.as_str()).collect();
+        self.notices.extend(patterns.iter().filter_map(|pattern| pattern.missed_function(option, &names)));
+    }
+
+    /// What an `Event::Output` was written to.
+    pub fn stream_name(&self, descriptor: u8) -> &str {
+        self.logs.get(&descriptor).map_or(if descriptor == 1 { "stdout" } else { "stderr" }, String::as_str)
+    }
+
+    /// Whether a function was switched off during the run, so that its figures cover only a part of it.
+    pub(crate) fn is_partial(&self, function: u32) -> bool {
+        self.switched_off.iter().any(|off| off.function == function)
+    }
+
+    pub(crate) fn calls_text(&self, function: Option<u32>, calls: u64) -> String {
+        format!("{}{}", if function.is_some_and(|function| self.is_partial(function)) { "≥" } else { "" }, count(calls))
     }
 
     pub(crate) fn place_of(&self, function: &Function) -> Option<String> {

@@ -8,6 +8,7 @@ use recording::{Function, Shortfall};
 
 use crate::Contents;
 use crate::contents::file_name;
+use crate::durations::Spread;
 use crate::profile::Figures;
 use crate::text::{Ink, Palette, count, counted, duration, harmless};
 
@@ -19,18 +20,35 @@ pub enum FunctionOrder {
     Total,
     SelfTime,
     Calls,
+    Median,
+    P99,
+    Longest,
     Name,
 }
 
+pub(crate) struct Row<'a> {
+    pub number: u32,
+    pub function: &'a Function,
+    pub figures: &'a Figures,
+    pub spread: Option<Spread>,
+}
+
 impl Contents {
-    pub(crate) fn called(&self, order: FunctionOrder) -> Vec<(&Function, &Figures)> {
-        let mut rows: Vec<_> =
-            self.functions.iter().zip(&self.profile.functions).filter(|(_, figures)| figures.calls > 0).collect();
-        rows.sort_by_key(|&(function, figures)| {
+    /// A function whose only call began before the events that are here has time and no calls.
+    pub(crate) fn called(&self, order: FunctionOrder) -> Vec<Row<'_>> {
+        let all = (0..).zip(&self.functions).zip(&self.profile.functions);
+        let mut rows: Vec<_> = all
+            .filter(|(_, figures)| figures.calls > 0 || figures.total_ns > 0)
+            .map(|((number, function), figures)| Row { number, function, figures, spread: figures.durations.spread() })
+            .collect();
+        rows.sort_by_key(|&Row { function, figures, spread, .. }| {
             let figure = match order {
                 FunctionOrder::Total => figures.total_ns,
                 FunctionOrder::SelfTime => figures.self_ns,
                 FunctionOrder::Calls => figures.calls,
+                FunctionOrder::Median => spread.map_or(0, |spread| spread.median_ns),
+                FunctionOrder::P99 => spread.map_or(0, |spread| spread.p99_ns),
+                FunctionOrder::Longest => spread.map_or(0, |spread| spread.max_ns),
                 FunctionOrder::Name => 0,
             };
             (Reverse(figure), &function.name)
@@ -53,19 +71,24 @@ pub fn write_functions(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let rows = contents.called(order);
-    writeln!(
-        out,
-        "{}",
-        palette.paint(Ink::Heading, format_args!("{:>13} {:>10} {:>10}  function", "calls", "total", "self"))
-    )?;
-    for &(function, figures) in rows.iter().take(limit) {
+    let columns = ["total", "self", "median", "p99", "longest"].map(|name| format!(" {name:>9}")).concat();
+    writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{:>13}{columns}  function", "calls")))?;
+    for &Row { number, function, figures, spread } in rows.iter().take(limit) {
         let bound = if figures.inferred_ends > 0 { "≤" } else { "" };
-        let [total, own] = [figures.total_ns, figures.self_ns].map(|time| format!("{bound}{}", duration(time)));
+        let [median, p99, longest] = spread.map_or([None; 3], |it| [it.median_ns, it.p99_ns, it.max_ns].map(Some));
+        let times = [Some(figures.total_ns), Some(figures.self_ns), median, p99, longest]
+            .map(|time| format!(" {:>9}", time.map_or("-".into(), |time| format!("{bound}{}", duration(time)))));
         let module = || {
             Some(harmless(file_name(&function.module)).into_owned())
                 .filter(|module| !function.name.starts_with(&format!("{module}+")))
         };
-        write!(out, "{:>13} {total:>10} {own:>10}  {}", count(figures.calls), harmless(&function.name))?;
+        write!(
+            out,
+            "{:>13}{}  {}",
+            contents.calls_text(Some(number), figures.calls),
+            times.concat(),
+            harmless(&function.name)
+        )?;
         match contents.place_of(function).or_else(module) {
             Some(place) => writeln!(out, "  {}", palette.paint(Ink::Faint, place))?,
             None => writeln!(out)?,
@@ -74,7 +97,7 @@ pub fn write_functions(
     if rows.len() > limit {
         writeln!(out, "{:>13}  and {} more", "…", count((rows.len() - limit) as u64))?;
     }
-    if rows.iter().take(limit).any(|(_, figures)| figures.inferred_ends > 0) {
+    if rows.iter().take(limit).any(|row| row.figures.inferred_ends > 0) {
         writeln!(out, "\n≤ marks an upper bound: the end of some calls was not seen.")?;
     }
     if contents.profile.inferred_switches > 0 {
@@ -93,6 +116,14 @@ pub fn write_coverage(contents: &Contents, out: &mut dyn Write) -> io::Result<()
         counted(found, "function"),
         counted(contents.modules.len() as u64, "module")
     )?;
+    if !contents.filters.is_empty() {
+        writeln!(
+            out,
+            "Filtered by {}. A dropped call's time counts as its caller's own.",
+            harmless(&contents.filters.join(" "))
+        )?;
+    }
+    write_switched_off(contents, out)?;
     let mut by_reason: BTreeMap<&str, Vec<&Shortfall>> = BTreeMap::new();
     contents
         .modules
@@ -116,6 +147,21 @@ pub fn write_coverage(contents: &Contents, out: &mut dyn Write) -> io::Result<()
             count(partial.len() as u64),
             names(&partial)
         )?;
+    }
+    Ok(())
+}
+
+fn write_switched_off(contents: &Contents, out: &mut dyn Write) -> io::Result<()> {
+    if !contents.switched_off.is_empty() {
+        let functions = counted(contents.switched_off.len() as u64, "function");
+        writeln!(
+            out,
+            "{functions} switched off by --max-overhead, so the counts marked ≥ and their times are partial:"
+        )?;
+    }
+    for off in &contents.switched_off {
+        let name = contents.functions.get(off.function as usize).map_or("?", |function| &function.name);
+        writeln!(out, "  {}, after {}", harmless(name), duration(off.time_ns))?;
     }
     Ok(())
 }

@@ -3,17 +3,22 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use recording::filter::Pattern;
 use recording::{Exit, Image, Process, Shortfall, Tool};
 use serde::{Serialize, Serializer};
 
 use crate::contents::file_name;
-use crate::{Contents, FunctionOrder};
+use crate::functions::Row;
+use crate::paths::Sum;
+use crate::{CallPaths, Contents, FunctionOrder};
 
 #[derive(Serialize)]
 struct Report<'a> {
     tool: Tool,
     command: &'a [String],
     complete: bool,
+    attached: bool,
+    filters: &'a [String],
     lost_events: Option<u64>,
     notices: Vec<String>,
     wall_ns: Option<u64>,
@@ -21,6 +26,10 @@ struct Report<'a> {
     system_ns: Option<u64>,
     functions: Vec<FunctionRow<'a>>,
     edges: Vec<Edge<'a>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    tree: Option<Vec<TreeRow<'a>>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    neighbours: Option<Vec<NeighboursRow<'a>>>,
     coverage: Coverage<'a>,
     heap: Option<crate::heap::Json<'a>>,
     #[serde(serialize_with = "processes")]
@@ -38,8 +47,35 @@ struct FunctionRow<'a> {
     calls: u64,
     total_ns: u64,
     self_ns: u64,
+    median_ns: Option<u64>,
+    p99_ns: Option<u64>,
+    max_ns: Option<u64>,
     inferred_ends: u64,
     unfinished: u64,
+    partial: bool,
+}
+
+#[derive(Serialize)]
+struct Share<'a> {
+    name: Option<&'a str>,
+    calls: u64,
+    total_ns: u64,
+}
+
+#[derive(Serialize)]
+struct TreeRow<'a> {
+    depth: usize,
+    #[serde(flatten)]
+    share: Share<'a>,
+    self_ns: u64,
+}
+
+#[derive(Serialize)]
+struct NeighboursRow<'a> {
+    #[serde(flatten)]
+    share: Share<'a>,
+    callers: Vec<Share<'a>>,
+    callees: Vec<Share<'a>>,
 }
 
 #[derive(Serialize)]
@@ -133,7 +169,18 @@ fn processes<S: Serializer>(processes: &&[Process], serializer: S) -> Result<S::
 }
 
 pub fn write_json(contents: &Contents, order: FunctionOrder, out: &mut dyn Write) -> io::Result<()> {
-    let functions = contents.called(order).into_iter().map(|(function, figures)| FunctionRow {
+    write_json_with(contents, order, None, None, out)
+}
+
+/// Adds the merged call tree, or the callers and callees of the functions that match.
+pub fn write_json_with(
+    contents: &Contents,
+    order: FunctionOrder,
+    tree: Option<&CallPaths>,
+    neighbours: Option<(&CallPaths, &[Pattern])>,
+    out: &mut dyn Write,
+) -> io::Result<()> {
+    let functions = contents.called(order).into_iter().map(|Row { number, function, figures, spread }| FunctionRow {
         name: &function.name,
         module: file_name(&function.module),
         module_path: &function.module,
@@ -143,6 +190,10 @@ pub fn write_json(contents: &Contents, order: FunctionOrder, out: &mut dyn Write
         calls: figures.calls,
         total_ns: figures.total_ns,
         self_ns: figures.self_ns,
+        median_ns: spread.map(|spread| spread.median_ns),
+        p99_ns: spread.map(|spread| spread.p99_ns),
+        max_ns: spread.map(|spread| spread.max_ns),
+        partial: contents.is_partial(number),
         inferred_ends: figures.inferred_ends,
         unfinished: figures.unfinished,
     });
@@ -157,11 +208,36 @@ pub fn write_json(contents: &Contents, order: FunctionOrder, out: &mut dyn Write
         let by_module = contents.modules.iter().map(|module| (file_name(&module.path), list(module)));
         by_module.flat_map(|(module, list)| list.iter().map(move |shortfall| Missing { shortfall, module })).collect()
     };
+    let share = |(function, sum): (Option<u32>, Sum)| Share {
+        name: function.map(name),
+        calls: sum.calls,
+        total_ns: sum.total_ns,
+    };
+    let tree = tree.map(|paths| {
+        let nodes = paths.in_order().into_iter();
+        nodes
+            .map(|(depth, node)| TreeRow {
+                depth,
+                share: share((Some(node.function), node.sum)),
+                self_ns: node.self_ns,
+            })
+            .collect()
+    });
+    let neighbours = neighbours.map(|(paths, patterns)| {
+        let rows = paths.neighbours(contents, patterns).into_iter().map(|row| NeighboursRow {
+            share: share((Some(row.function), row.own)),
+            callers: row.callers.into_iter().map(share).collect(),
+            callees: row.callees.into_iter().map(share).collect(),
+        });
+        rows.collect()
+    });
     let ((found, traced), end) = (contents.coverage(), contents.end.as_ref());
     let report = Report {
         tool: contents.start.tool,
         command: &contents.start.command,
         complete: contents.is_complete(),
+        attached: contents.start.attached,
+        filters: &contents.filters,
         lost_events: end.map(|end| end.lost_events),
         notices: contents.caveats(),
         wall_ns: end.map(|end| end.time_ns),
@@ -169,6 +245,8 @@ pub fn write_json(contents: &Contents, order: FunctionOrder, out: &mut dyn Write
         system_ns: end.map(|end| end.system_ns),
         functions: functions.collect(),
         edges: edges.into_iter().map(|((caller, callee), calls)| Edge { caller, callee, calls }).collect(),
+        tree,
+        neighbours,
         coverage: Coverage {
             functions: found,
             traced,

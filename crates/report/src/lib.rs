@@ -1,4 +1,4 @@
-//! Call trees and tables from recordings. It reads recordings, never a process or a program's files.
+//! Call trees and tables from recordings. It never reads a process, and a program's files only to name addresses.
 //!
 //! Events are streamed, so memory follows the number of functions and processes, not of calls.
 
@@ -6,18 +6,26 @@
 
 mod contents;
 pub mod diff;
+mod durations;
 pub mod export;
 mod functions;
 pub mod heap;
 mod json;
+mod jump;
 pub mod merge;
+pub mod narrow;
+mod paths;
 pub mod processes;
 mod profile;
 mod replay;
+pub mod symbolize;
 pub mod text;
 mod tree;
+mod values;
 
 pub use contents::{Contents, Error};
 pub use functions::{FunctionOrder, write_coverage, write_functions};
-pub use json::write_json;
-pub use replay::{Live, ReplayOptions, replay};
+pub use json::{write_json, write_json_with};
+pub use jump::Jump;
+pub use paths::CallPaths;
+pub use replay::{Live, ReplayOptions, replay, replay_from};

@@ -3,6 +3,8 @@
 use recording::calls::{Decoder, Event, Leave};
 use rustc_hash::FxHashMap;
 
+use crate::durations::Durations;
+
 const NOBODY: u32 = u32::MAX;
 
 #[derive(Clone, Default)]
@@ -14,6 +16,8 @@ pub(crate) struct Figures {
     pub inferred_ends: u64,
     /// Calls that were open when their thread or the recording ended.
     pub unfinished: u64,
+    /// Of the calls that ran in one stretch, from their entry to their end.
+    pub durations: Durations,
     /// Its frames on the current thread's stack. Only the outermost adds to the total.
     open: u32,
     /// The latest caller and its calls since, which keeps most calls out of the table of edges.
@@ -23,8 +27,8 @@ pub(crate) struct Figures {
 
 #[derive(Default)]
 struct ThreadState {
-    /// Each frame's function and the time at which it was entered.
-    frames: Vec<(u32, u64)>,
+    /// Each frame's function, whether it is a new call, and the time at which it was entered.
+    frames: Vec<(u32, bool, u64)>,
     time_ns: u64,
 }
 
@@ -46,7 +50,7 @@ impl Profile {
         self.functions.resize(functions, Figures::default());
         let mut thread = self.resume(number);
         let result = decoder.for_each(|time_ns, event| self.count(&mut thread, time_ns, event));
-        thread.frames.iter().for_each(|&(function, _)| self.functions[function as usize].open = 0);
+        thread.frames.iter().for_each(|&(function, ..)| self.functions[function as usize].open = 0);
         if !thread.frames.is_empty() {
             self.threads.insert(number, thread);
         }
@@ -64,13 +68,13 @@ impl Profile {
 
     fn resume(&mut self, number: u32) -> ThreadState {
         let thread = self.threads.remove(&number).unwrap_or_default();
-        thread.frames.iter().for_each(|&(function, _)| self.functions[function as usize].open += 1);
+        thread.frames.iter().for_each(|&(function, ..)| self.functions[function as usize].open += 1);
         thread
     }
 
     #[inline(always)]
     fn count(&mut self, thread: &mut ThreadState, time_ns: u64, event: Event<'_>) -> Option<()> {
-        let innermost = thread.frames.last().map_or(NOBODY, |&(function, _)| function);
+        let innermost = thread.frames.last().map_or(NOBODY, |&(function, ..)| function);
         let elapsed = time_ns.checked_sub(thread.time_ns)?;
         thread.time_ns = time_ns;
         if let Some(figures) = self.functions.get_mut(innermost as usize) {
@@ -84,7 +88,7 @@ impl Profile {
                 self.leave(thread, Leave::Returned).and_then(|()| self.enter(thread, function, Some(innermost)))?
             }
             Event::Switch { inferred } => self.inferred_switches += u64::from(inferred),
-            Event::Output { .. } | Event::Signal(_) | Event::End { .. } => {}
+            Event::Arguments(_) | Event::Result(_) | Event::Output { .. } | Event::Signal(_) | Event::End { .. } => {}
         }
         Some(())
     }
@@ -100,7 +104,7 @@ impl Profile {
         figures.calls += u64::from(caller.is_some());
         figures.calls_from_caller += u64::from(caller.is_some());
         figures.open += 1;
-        thread.frames.push((function, thread.time_ns));
+        thread.frames.push((function, caller.is_some(), thread.time_ns));
         Some(())
     }
 
@@ -115,7 +119,7 @@ impl Profile {
 
     #[inline(always)]
     fn leave(&mut self, thread: &mut ThreadState, how: Leave) -> Option<()> {
-        let (function, entered_ns) = thread.frames.pop()?;
+        let (function, is_call, entered_ns) = thread.frames.pop()?;
         let figures = &mut self.functions[function as usize];
         figures.open -= 1;
         if figures.open == 0 {
@@ -124,7 +128,11 @@ impl Profile {
         match how {
             Leave::Inferred => figures.inferred_ends += 1,
             Leave::Unfinished => figures.unfinished += 1,
-            Leave::Returned | Leave::Unwound | Leave::Suspended => {}
+            Leave::Returned | Leave::Unwound => {}
+            Leave::Suspended | Leave::Clipped => return Some(()),
+        }
+        if is_call {
+            figures.durations.add(thread.time_ns - entered_ns);
         }
         Some(())
     }

@@ -6,12 +6,10 @@ use recording::calls::{Decoder, Event, Leave};
 use recording::{Chunk, ChunkKind, Position, Reader, escape_invalid, signal_name};
 use rustc_hash::FxHashMap;
 
-use crate::text::{Ink, Palette, count, duration, harmless};
+use crate::jump::{Excerpt, Jump, Search, Surroundings};
+use crate::text::{DEEPEST_INDENT, Ink, Palette, count, duration, harmless, indentation};
 use crate::tree::{Content, Line, Tree};
 use crate::{Contents, Error};
-
-/// Deeper frames show their depth as a number, or the output of a recursion would grow with its square.
-const DEEPEST_INDENT: usize = 48;
 
 #[derive(Clone, Copy, Default)]
 pub struct ReplayOptions {
@@ -23,19 +21,49 @@ pub struct ReplayOptions {
 
 /// Prints each thread's tree in turn, and gives the rest of the recording.
 pub fn replay(input: impl Read + Seek, options: ReplayOptions, out: &mut dyn Write) -> Result<Contents, Error> {
+    replay_from(input, None, options, out)
+}
+
+/// As `replay`, but only the parts that `jump` leads to.
+pub fn replay_from(
+    input: impl Read + Seek,
+    jump: Option<&Jump>,
+    options: ReplayOptions,
+    out: &mut dyn Write,
+) -> Result<Contents, Error> {
     let mut reader = Reader::new(input)?;
     let mut chunks: Vec<(u32, Position)> = Vec::new();
-    let contents = Contents::read_with(&mut reader, |_, chunk, position| {
-        Decoder::new(chunk).map(|calls| chunks.push((calls.thread, position)))
+    let mut search = if let Some(Jump::Slowest(pattern)) = jump { Some(Search::new(pattern)) } else { None };
+    let mut contents = Contents::read_with(&mut reader, |contents, chunk, position| {
+        let calls = Decoder::new(chunk)?;
+        chunks.push((calls.thread, position));
+        search.as_mut().map_or(Ok(()), |search| search.add(calls, &contents.functions))
     })?;
+    let slowest = search.map(Search::finish);
+    chunks.retain(|&(thread, _)| slowest.is_none_or(|call| call.is_some_and(|call| call.thread == thread)));
     chunks.sort_by_key(|&(thread, _)| thread);
-    let mut printer = Printer::new(options);
+    let (mut printer, mut matches) = (Printer::new(options), 0);
     for of_thread in chunks.chunk_by(|earlier, later| earlier.0 == later.0) {
         let mut tree = Tree::new(!options.unfolded);
+        printer.excerpt = slowest.flatten().map(Excerpt::of);
+        printer.surroundings = match jump {
+            Some(Jump::Around(expression, reach)) => Some(Surroundings::new(expression.clone(), *reach)),
+            _ => None,
+        };
         for &(_, position) in of_thread {
-            printer.print_chunk(&contents, &reader.chunk_at(position)?, &mut tree, out)?;
+            if !printer.excerpt.as_ref().is_some_and(Excerpt::is_over) {
+                printer.print_chunk(&contents, &reader.chunk_at(position)?, &mut tree, out)?;
+            }
         }
-        tree.rest().try_for_each(|line| printer.print(&contents, of_thread[0].0, &line, out))?;
+        tree.rest().try_for_each(|line| printer.offer(&contents, of_thread[0].0, line, out))?;
+        matches += printer.surroundings.as_ref().map_or(0, |surroundings| surroundings.matches);
+    }
+    match jump {
+        Some(Jump::Slowest(pattern)) => contents.note_misses("--slowest", std::slice::from_ref(pattern)),
+        Some(Jump::Around(expression, _)) if matches == 0 => {
+            contents.notices.push(format!("--around {expression} matches no line of output."))
+        }
+        _ => {}
     }
     Ok(contents)
 }
@@ -73,11 +101,13 @@ struct Printer {
     thread: Option<u32>,
     /// Each function's name and place, ready to print.
     labels: Vec<(String, String)>,
+    excerpt: Option<Excerpt>,
+    surroundings: Option<Surroundings>,
 }
 
 impl Printer {
     fn new(options: ReplayOptions) -> Self {
-        Self { options, thread: None, labels: Vec::new() }
+        Self { options, thread: None, labels: Vec::new(), excerpt: None, surroundings: None }
     }
 
     fn print_chunk(
@@ -98,12 +128,25 @@ impl Printer {
             if let Event::Enter(function) | Event::Reopen(function) | Event::Replace(function) = event {
                 self.labels.get(function as usize)?;
             }
-            tree.add(time_ns, event)?;
-            written = tree.overflow().try_for_each(|line| self.print(contents, thread, &line, out));
+            match &mut self.excerpt {
+                // The search for the call has found these events sound.
+                Some(excerpt) => excerpt.add(time_ns, event, &mut |time_ns, event| _ = tree.add(time_ns, event)),
+                None => tree.add(time_ns, event)?,
+            }
+            written = tree.overflow().try_for_each(|line| self.offer(contents, thread, line, out));
             written.is_ok().then_some(())
         });
         written?;
         Ok(decoded?)
+    }
+
+    fn offer(&mut self, contents: &Contents, thread: u32, line: Line, out: &mut dyn Write) -> io::Result<()> {
+        match &mut self.surroundings {
+            Some(surroundings) => {
+                surroundings.add(line).iter().try_for_each(|line| self.print(contents, thread, line, out))
+            }
+            None => self.print(contents, thread, &line, out),
+        }
     }
 
     fn print_heading(&mut self, contents: &Contents, number: u32, out: &mut dyn Write) -> io::Result<()> {
@@ -112,7 +155,9 @@ impl Printer {
         }
         let thread = contents.threads.get(number as usize).cloned().unwrap_or_default();
         let within = if thread.tid == thread.pid { String::new() } else { format!(", thread {}", thread.tid) };
-        let heading = format_args!("{}, process {}{within}", harmless(&thread.program), thread.pid);
+        let place =
+            if contents.threads.len() > 1 { format!(" (--thread {})", u64::from(number) + 1) } else { String::new() };
+        let heading = format_args!("{}, process {}{within}{place}", harmless(&thread.program), thread.pid);
         writeln!(out, "{}", self.options.palette.paint(Ink::Heading, heading))
     }
 
@@ -131,26 +176,34 @@ impl Printer {
             Content::Close { .. } | Content::Leaf { .. } => duration(line.duration_ns),
             _ => String::new(),
         };
-        let margin = 2 * line.depth.min(DEEPEST_INDENT);
-        write!(out, "{time:>9}  {:margin$}", "")?;
-        if line.depth > DEEPEST_INDENT {
-            write!(out, "[{}] ", line.depth)?;
-        }
+        write!(out, "{time:>9}  {}", indentation(line.depth))?;
         let repeats = times(line.repeats);
         let label = |function: u32| &self.labels[function as usize];
+        let arguments =
+            |function| line.arguments.as_ref().map_or(String::new(), |it| contents.arguments_text(function, it));
+        let result = |function| {
+            line.result.as_ref().map_or(String::new(), |bytes| format!(" = {}", contents.result_text(function, bytes)))
+        };
         match line.content {
             Content::Open { function, is_resumed } => {
                 let (name, place) = label(function);
-                writeln!(out, "{name}(){repeats} {{{}{place}", if is_resumed { " (resumed)" } else { "" })
+                writeln!(
+                    out,
+                    "{name}({}){repeats} {{{}{place}",
+                    arguments(function),
+                    if is_resumed { " (resumed)" } else { "" }
+                )
             }
             Content::Close { function, how } => {
-                writeln!(out, "}} {}{}", palette.paint(Ink::Faint, &label(function).0), remark(how))
+                writeln!(out, "}} {}{}{}", palette.paint(Ink::Faint, &label(function).0), result(function), remark(how))
             }
             Content::Leaf { function, how } => {
-                writeln!(out, "{}(){repeats}{}{}", label(function).0, remark(how), label(function).1)
+                let (name, place) = label(function);
+                writeln!(out, "{name}({}){}{repeats}{}{place}", arguments(function), result(function), remark(how))
             }
             Content::Text { descriptor, ref bytes } => {
-                let (ink, stream) = if descriptor == 1 { (Ink::Output, "stdout") } else { (Ink::Errors, "stderr") };
+                let ink = if descriptor == 1 { Ink::Output } else { Ink::Errors };
+                let stream = harmless(contents.stream_name(descriptor));
                 writeln!(out, "{}", palette.paint(ink, format_args!("{stream}: {}", harmless(&escape_invalid(bytes)))))
             }
             Content::Signal(number) => {
@@ -159,12 +212,19 @@ impl Printer {
             Content::Switch { inferred } => {
                 writeln!(out, "-- on another stack{}", if inferred { " (inferred)" } else { "" })
             }
+            Content::Gap => writeln!(out, "{}", palette.paint(Ink::Faint, "⋮")),
             Content::Killed { signal, ref frames } => {
                 writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- killed by {}", signal_name(signal))))?;
-                let margin = margin + if self.options.timestamps { 26 } else { 11 };
+                let margin = if self.options.timestamps { 26 } else { 11 };
                 frames.chunk_by(PartialEq::eq).try_for_each(|recursion| {
                     let (name, place) = label(recursion[0]);
-                    writeln!(out, "{:margin$}   in {name}{}{place}", "", times(recursion.len() as u64))
+                    writeln!(
+                        out,
+                        "{:margin$}{}   in {name}{}{place}",
+                        "",
+                        indentation(line.depth.min(DEEPEST_INDENT)),
+                        times(recursion.len() as u64)
+                    )
                 })
             }
         }
@@ -182,5 +242,6 @@ fn remark(how: Leave) -> &'static str {
         Leave::Inferred => " (end not seen)",
         Leave::Suspended => " (suspended)",
         Leave::Unfinished => " (never returned)",
+        Leave::Clipped => " (goes on)",
     }
 }

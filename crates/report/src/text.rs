@@ -81,6 +81,16 @@ pub fn counted(number: u64, noun: &str) -> String {
     format!("{} {noun}{ending}", count(number))
 }
 
+/// Deeper frames show their depth as a number, or the output of a recursion would grow with its square.
+pub(crate) const DEEPEST_INDENT: usize = 48;
+
+pub(crate) fn indentation(depth: usize) -> impl Display {
+    fmt::from_fn(move |formatter| {
+        write!(formatter, "{:1$}", "", 2 * depth.min(DEEPEST_INDENT))?;
+        if depth > DEEPEST_INDENT { write!(formatter, "[{depth}] ") } else { Ok(()) }
+    })
+}
+
 #[derive(Clone, Copy, Default)]
 pub struct Palette {
     pub colour: bool,

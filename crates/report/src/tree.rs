@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use std::hash::BuildHasher;
 
 use recording::calls::{Event, Leave};
-use rustc_hash::FxBuildHasher;
+use rustc_hash::{FxBuildHasher, FxHashMap};
 
 /// A call with more lines than half of this is not folded.
 const WINDOW: usize = 1 << 15;
@@ -36,6 +36,8 @@ pub(crate) enum Content {
     Switch {
         inferred: bool,
     },
+    /// Lines are left out here.
+    Gap,
     /// With the open frames, innermost first.
     Killed {
         signal: i32,
@@ -51,6 +53,14 @@ pub(crate) struct Line {
     pub duration_ns: u64,
     /// How many times the call came in a row.
     pub repeats: u64,
+    pub arguments: Option<Box<[u8]>>,
+    pub result: Option<Box<[u8]>>,
+}
+
+impl Line {
+    pub fn new(content: Content, depth: usize, time_ns: u64) -> Self {
+        Self { content, depth, time_ns, duration_ns: 0, repeats: 1, arguments: None, result: None }
+    }
 }
 
 /// The last call that ended at some depth.
@@ -66,11 +76,12 @@ struct Level {
     function: u32,
     first_line: usize,
     entered_ns: u64,
-    /// A hash of the calls in it before `last`.
+    /// A hash of its values, and of the calls in it before `last`.
     shape: u64,
     last: Option<Sibling>,
     /// It holds output or a signal, which must stay where they are.
     is_unique: bool,
+    result: Option<Box<[u8]>>,
 }
 
 impl Level {
@@ -89,12 +100,18 @@ pub(crate) struct Tree {
     /// The thread itself, and then each open frame.
     levels: Vec<Level>,
     /// For each stream, the line that has not had its newline yet.
-    unterminated: [Option<usize>; 2],
+    unterminated: FxHashMap<u8, usize>,
 }
 
 impl Tree {
     pub fn new(folds: bool) -> Self {
-        Self { folds, window: VecDeque::new(), first_line: 0, levels: vec![Level::default()], unterminated: [None; 2] }
+        Self {
+            folds,
+            window: VecDeque::new(),
+            first_line: 0,
+            levels: vec![Level::default()],
+            unterminated: FxHashMap::default(),
+        }
     }
 
     /// `None` if the event makes no sense here.
@@ -106,6 +123,15 @@ impl Tree {
             Event::Replace(function) => {
                 self.close(time_ns, Leave::Returned).map(|()| self.open(time_ns, function, false))?
             }
+            Event::Arguments(bytes) => {
+                let level = self.levels.last_mut()?;
+                level.shape = FxBuildHasher.hash_one(bytes);
+                if let Some(line) = level.first_line.checked_sub(self.first_line).and_then(|at| self.window.get_mut(at))
+                {
+                    line.arguments = Some(bytes.into());
+                }
+            }
+            Event::Result(bytes) => self.levels.last_mut()?.result = Some(bytes.into()),
             Event::Output { descriptor, text } => {
                 text.split_inclusive(|&byte| byte == b'\n').for_each(|piece| self.write(time_ns, descriptor, piece))
             }
@@ -143,7 +169,7 @@ impl Tree {
     }
 
     fn push(&mut self, time_ns: u64, duration_ns: u64, content: Content) {
-        self.window.push_back(Line { content, depth: self.levels.len() - 1, time_ns, duration_ns, repeats: 1 });
+        self.window.push_back(Line { duration_ns, ..Line::new(content, self.levels.len() - 1, time_ns) });
     }
 
     fn interject(&mut self, time_ns: u64, content: Content) {
@@ -176,6 +202,10 @@ impl Tree {
         match self.window.back_mut().filter(|_| is_empty) {
             Some(line) => (line.content, line.duration_ns) = (Content::Leaf { function, how }, duration_ns),
             None => self.push(time_ns, duration_ns, Content::Close { function, how }),
+        }
+        if let Some(result) = level.result.take() {
+            level.shape = FxBuildHasher.hash_one((level.shape, &result));
+            self.window.back_mut()?.result = Some(result);
         }
         if level.is_unique {
             self.mark_unique();
@@ -213,9 +243,8 @@ impl Tree {
 
     /// A line stands where its first piece was printed.
     fn write(&mut self, time_ns: u64, descriptor: u8, piece: &[u8]) {
-        let stream = usize::from(descriptor != 1);
         let text = piece.strip_suffix(b"\n").unwrap_or(piece);
-        let begun = self.unterminated[stream];
+        let begun = self.unterminated.get(&descriptor).copied();
         match begun
             .and_then(|line| self.window.get_mut(line.checked_sub(self.first_line)?))
             .map(|line| &mut line.content)
@@ -223,12 +252,12 @@ impl Tree {
             Some(Content::Text { bytes, .. }) if bytes.len() < LONGEST_TEXT => bytes.extend(text),
             _ if begun.is_some() && text.is_empty() => {}
             _ => {
-                self.unterminated[stream] = Some(self.next_line());
+                self.unterminated.insert(descriptor, self.next_line());
                 self.interject(time_ns, Content::Text { descriptor, bytes: text.to_vec() });
             }
         }
         if text.len() < piece.len() {
-            self.unterminated[stream] = None;
+            self.unterminated.remove(&descriptor);
         }
     }
 }

@@ -50,6 +50,10 @@ impl Profile {
         Ok(())
     }
 
+    pub fn places(&self) -> &[Place] {
+        &self.places
+    }
+
     pub(super) fn totals(&self) -> Figures {
         let mut totals = Figures::default();
         self.stacks.iter().for_each(|(_, figures)| totals += figures);

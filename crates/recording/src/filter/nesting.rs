@@ -1,0 +1,71 @@
+//! Keeps or drops each call by its function and by the calls that it is under.
+
+use super::{Filter, Role};
+use crate::calls::{Event, Leave};
+
+/// What holds for the calls that are made from a frame.
+#[derive(Clone, Copy)]
+struct Scope {
+    /// The frame itself is kept.
+    is_kept: bool,
+    is_started: bool,
+    is_stopped: bool,
+    depth_left: u32,
+}
+
+#[derive(Clone)]
+pub(super) struct Nesting {
+    depth: u32,
+    innermost: Scope,
+    outer: Vec<Scope>,
+    /// The last event was a signal, so a call now is its handler.
+    is_signalled: bool,
+}
+
+impl Nesting {
+    pub fn new(filter: &Filter) -> Self {
+        let depth = filter.depth.unwrap_or(u32::MAX);
+        let thread = Scope { is_kept: false, is_started: filter.only.is_empty(), is_stopped: false, depth_left: depth };
+        Self { depth, innermost: thread, outer: Vec::new(), is_signalled: false }
+    }
+
+    pub fn add(&mut self, event: Event<'_>, roles: &[Role], out: &mut impl FnMut(Event<'_>)) -> Option<()> {
+        let is_handler = std::mem::replace(&mut self.is_signalled, matches!(event, Event::Signal(_)));
+        let Scope { is_kept, is_started, is_stopped, .. } = self.innermost;
+        let kept = match event {
+            Event::Enter(function) | Event::Reopen(function) => {
+                self.enter(*roles.get(function as usize)?, is_handler).then_some(event)
+            }
+            Event::Leave(_) => {
+                self.innermost = self.outer.pop()?;
+                is_kept.then_some(event)
+            }
+            Event::Replace(function) => {
+                self.innermost = self.outer.pop()?;
+                match (is_kept, self.enter(*roles.get(function as usize)?, false)) {
+                    (true, true) => Some(event),
+                    (true, false) => Some(Event::Leave(Leave::Returned)),
+                    (false, is_kept) => is_kept.then_some(Event::Enter(function)),
+                }
+            }
+            Event::Arguments(_) | Event::Result(_) => is_kept.then_some(event),
+            Event::Output { .. } => (is_started && !is_stopped).then_some(event),
+            Event::Signal(_) => is_started.then_some(event),
+            Event::Switch { .. } | Event::End { .. } => Some(event),
+        };
+        kept.into_iter().for_each(out);
+        Some(())
+    }
+
+    /// A handler is not under a dropped function that it interrupts, since a recording may have no site there.
+    fn enter(&mut self, role: Role, is_handler: bool) -> bool {
+        let caller = self.innermost;
+        let is_stopped = role.stops || (caller.is_stopped && !is_handler);
+        let starts = role.starts && !is_stopped;
+        let (is_started, depth_left) = if starts { (true, self.depth) } else { (caller.is_started, caller.depth_left) };
+        let is_kept = is_started && !is_stopped && !role.is_hidden && depth_left > 0;
+        self.outer.push(caller);
+        self.innermost = Scope { is_kept, is_started, is_stopped, depth_left: depth_left - u32::from(is_kept) };
+        is_kept
+    }
+}

@@ -1,0 +1,139 @@
+//! Patterns for the names of functions and source files, and what to suggest when one matches nothing.
+
+use std::convert::Infallible;
+use std::fmt;
+use std::str::FromStr;
+
+use globset::{Glob, GlobMatcher};
+
+const MOST_SUGGESTIONS: usize = 5;
+/// On a scale from 0 to 1. Names that are less alike than this are not suggested.
+const LEAST_LIKENESS: f64 = 0.5;
+
+/// A shell glob. It also matches its own text, since a name such as `operator[]` is no glob, or another one.
+#[derive(Clone, Debug)]
+pub struct Pattern {
+    text: String,
+    glob: Option<GlobMatcher>,
+}
+
+impl FromStr for Pattern {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        let glob = text.contains(['*', '?', '[', '{']).then(|| Glob::new(text).ok()).flatten();
+        Ok(Self { text: text.into(), glob: glob.map(|glob| glob.compile_matcher()) })
+    }
+}
+
+impl fmt::Display for Pattern {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.text)
+    }
+}
+
+impl Pattern {
+    fn matches(&self, text: &str) -> bool {
+        self.text == text || self.glob.as_ref().is_some_and(|glob| glob.is_match(text))
+    }
+
+    /// A piece that gcc has split off a function goes with that function.
+    pub fn matches_function(&self, name: &str) -> bool {
+        self.matches(name) || name.split_once(".part.").is_some_and(|(whole, _)| self.matches(whole))
+    }
+
+    /// Any run of whole components may match, so the pattern can name a file or a folder by the end of its path.
+    pub fn matches_path(&self, path: &str) -> bool {
+        let slashes = || path.match_indices('/').map(|(place, _)| place);
+        let starts = || [0].into_iter().chain(slashes().map(|slash| slash + 1));
+        let mut ends = slashes().flat_map(|slash| [slash, slash + 1]).chain([path.len()]);
+        ends.any(|end| {
+            starts()
+                .take_while(|&start| start < end)
+                .map(|start| &path[start..end])
+                .any(|run| self.matches(run) || self.text.strip_prefix("./") == Some(run))
+        })
+    }
+
+    /// What to say if none of `names` matches.
+    pub fn missed_function(&self, option: &str, names: &[&str]) -> Option<String> {
+        if names.iter().any(|name| self.matches_function(name)) {
+            return None;
+        }
+        let is_stripped = names.iter().filter(|name| name.contains("+0x")).count() > names.len() / 2;
+        let hint = self.suggestion(names.iter().copied()).or_else(|| {
+            is_stripped.then(|| "\n  Most functions have no name. Give --symbols when reading, or --debug-dir.".into())
+        });
+        Some(format!("{option} {self} matches no function.{}", hint.unwrap_or_default()))
+    }
+
+    pub(super) fn missed_source(&self, option: &str, files: &[&str]) -> Option<String> {
+        if files.iter().any(|file| self.matches_path(file)) {
+            return None;
+        }
+        let hint = match files {
+            [] => {
+                Some("\n  No function has a known source file. Build with -g, or give --symbols when reading.".into())
+            }
+            _ => self.suggestion(files.iter().filter_map(|file| file.rsplit('/').next())),
+        };
+        Some(format!("{option} {self} matches no source file.{}", hint.unwrap_or_default()))
+    }
+
+    fn suggestion<'a>(&self, names: impl Iterator<Item = &'a str>) -> Option<String> {
+        let wanted = self.text.replace(['*', '?'], "").to_lowercase();
+        let likeness = |name: &str| {
+            let name = name.to_lowercase();
+            let own = name.rsplit("::").next().unwrap_or_default();
+            let start: String = own.chars().take(wanted.chars().count()).collect();
+            // Comparing takes the product of the lengths, and a template's name can be very long.
+            let near = |other: &str| match other.len() > 2 * wanted.len() {
+                true => 0.0,
+                false => strsim::normalized_damerau_levenshtein(&wanted, other),
+            };
+            let within = if name.contains(&wanted) { 0.7 + 0.3 * wanted.len() as f64 / name.len() as f64 } else { 0.0 };
+            near(&name).max(near(own)).max(0.8 * near(&start)).max(within)
+        };
+        let mut near: Vec<_> = names.map(|name| (likeness(name), name)).filter(|it| it.0 >= LEAST_LIKENESS).collect();
+        near.sort_by(|one, other| other.0.total_cmp(&one.0).then(one.1.cmp(other.1)));
+        near.dedup();
+        let near: Vec<_> = near.into_iter().take(MOST_SUGGESTIONS).map(|(_, name)| name).collect();
+        (!near.is_empty()).then(|| format!("\n  Did you mean {}?", near.join(", ")))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Pattern;
+
+    fn pattern(text: &str) -> Pattern {
+        text.parse().unwrap()
+    }
+
+    #[test]
+    fn names_that_look_like_globs_match_themselves() {
+        for name in ["Grid::operator[]", "Number::operator*", "main::{{closure}}", "<[T] as Debug>::fmt"] {
+            assert!(pattern(name).matches_function(name), "{name}");
+        }
+        assert!(pattern("parse").matches_function("parse.part.0") && !pattern("parse").matches_function("parser"));
+    }
+
+    #[test]
+    fn a_source_is_named_by_whole_components() {
+        let matches = |text: &str| pattern(text).matches_path("/home/me/src/net/socket.c");
+        assert!(
+            ["socket.c", "net/socket.c", "./src/net/socket.c", "src/net", "net/", "*.c", "/home"].map(matches)
+                == [true; 7]
+        );
+        assert!(["et.c", "socket", "src/socket.c", "*.h"].map(matches) == [false; 4]);
+    }
+
+    #[test]
+    fn a_miss_suggests_near_names() {
+        let names = ["geo::Map::open_map", "close_map", "main", "parse_header"];
+        let missed = |text: &str| pattern(text).missed_function("-F", &names);
+        assert_eq!(missed("prase*").unwrap(), "-F prase* matches no function.\n  Did you mean parse_header?");
+        assert_eq!(missed("open_map").unwrap().lines().nth(1), Some("  Did you mean geo::Map::open_map?"));
+        assert_eq!((missed("zzz"), missed("m*")), (Some("-F zzz matches no function.".into()), None));
+    }
+}

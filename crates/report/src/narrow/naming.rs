@@ -1,0 +1,144 @@
+//! Gives a recording's functions the names and lines that their stripped modules lacked.
+
+use std::path::PathBuf;
+
+use binary::{ModuleAddress, Store, Symbolizer, debuginfod, hex};
+use recording::heap::{Frame, Place};
+use recording::{Function, Module, Record};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use crate::Contents;
+use crate::contents::file_name;
+use crate::text::harmless_message;
+
+/// The folders have files for some modules, and none is from the build that ran.
+#[derive(Debug, thiserror::Error)]
+#[error("{}", harmless_message(.0))]
+pub struct Refused(String);
+
+#[derive(Default)]
+pub struct Naming {
+    by_build_id: FxHashMap<String, Symbolizer>,
+    /// The build id of the latest module with each path.
+    build_ids: FxHashMap<String, Option<String>>,
+    notices: Vec<String>,
+}
+
+impl Naming {
+    /// Looks for the files of a surveyed recording's modules: in `folders`, and for those that have no source
+    /// lines, in debuginfod.
+    pub fn find(contents: &Contents, folders: &[PathBuf]) -> Result<Self, Refused> {
+        let (store, mut naming, mut refusals) = (Store::new(folders.to_vec()), Self::default(), Vec::new());
+        let functions = contents.functions.iter().map(|function| (function.module.as_str(), function.file.is_some()));
+        let places = contents.heap.places().iter().filter_map(|place| {
+            Some((place.module.as_deref()?, place.frames.iter().any(|frame| frame.file.is_some())))
+        });
+        let used: FxHashSet<(&str, bool)> = functions.chain(places).collect();
+        let mut is_any_stored = false;
+        for module in &contents.modules {
+            let has_lines = used.contains(&(&module.path, true));
+            let is_known = module.build_id.as_ref().is_some_and(|id| naming.by_build_id.contains_key(id));
+            if is_known || !(has_lines || used.contains(&(&module.path, false))) {
+                continue;
+            }
+            let id = module.build_id.as_deref().and_then(unhex);
+            let stored = id.as_deref().and_then(|id| store.find(id));
+            is_any_stored |= stored.is_some();
+            let is_wanted = !has_lines && debuginfod::is_configured();
+            match stored.or_else(|| id.as_deref().filter(|_| is_wanted).and_then(Store::find_elsewhere)) {
+                Some(file) => _ = naming.by_build_id.insert(hex(&id.unwrap_or_default()), Symbolizer::new(&file, None)),
+                None => refusals.extend(refusal(&store, module)),
+            }
+        }
+        if !is_any_stored && !folders.is_empty() {
+            if let Some(refusal) = refusals.into_iter().next() {
+                return Err(Refused(refusal));
+            }
+            let wanted = contents.modules.first().map(|module| {
+                let id = module.build_id.as_deref().unwrap_or("none");
+                format!("\n  The build id of {} is {id}.", file_name(&module.path))
+            });
+            naming.notices.push(format!("--symbols has no file for any module.{}", wanted.unwrap_or_default()));
+        } else {
+            naming.notices = refusals;
+        }
+        Ok(naming)
+    }
+
+    /// Whether it leaves a recording as it is.
+    pub fn is_empty(&self) -> bool {
+        self.by_build_id.is_empty() && self.notices().is_empty()
+    }
+
+    pub(super) fn notices(&self) -> Vec<String> {
+        [self.notices.clone(), debuginfod::failures()].concat()
+    }
+
+    pub(super) fn rename(&mut self, record: &mut Record) {
+        match record {
+            Record::Module(module) => self.rename_module(module),
+            Record::Function(function) => _ = self.rename_function(function),
+            Record::Heap(recording::heap::Record::Places(places)) => {
+                places.iter_mut().for_each(|place| _ = self.rename_place(place))
+            }
+            _ => {}
+        }
+    }
+
+    fn symbolizer(&mut self, path: &str) -> Option<&mut Symbolizer> {
+        self.by_build_id.get_mut(self.build_ids.get(path)?.as_ref()?)
+    }
+
+    fn rename_module(&mut self, module: &mut Module) {
+        self.build_ids.insert(module.path.clone(), module.build_id.clone());
+        let Some(symbolizer) = self.symbolizer(&module.path) else { return };
+        for shortfall in module.skipped.iter_mut().chain(&mut module.partial) {
+            let entry = shortfall.name.rsplit_once("+0x").and_then(|(_, digits)| u64::from_str_radix(digits, 16).ok());
+            if let Some(name) = entry.and_then(|entry| symbolizer.function(ModuleAddress(entry)).0) {
+                shortfall.name = name;
+            }
+        }
+    }
+
+    /// A name that the module itself had is kept, since it may be the alias that the program called.
+    fn rename_function(&mut self, function: &mut Function) -> Option<()> {
+        let (name, source) = self.symbolizer(&function.module)?.function(ModuleAddress(function.address));
+        if let Some(name) = name.filter(|_| function.name.ends_with(&format!("+{:#x}", function.address))) {
+            function.name = name;
+        }
+        let source = source.filter(|_| function.file.is_none())?;
+        (function.file, function.line) = (Some(source.file), Some(source.line));
+        Some(())
+    }
+
+    fn rename_place(&mut self, place: &mut Place) -> Option<()> {
+        let call = ModuleAddress(place.address.wrapping_sub(1));
+        let frames = self.symbolizer(place.module.as_deref()?)?.frames(call).into_iter();
+        let frames = frames.map(|frame| Some(Frame { name: frame.name?, file: frame.file, line: frame.line }));
+        if place.frames.iter().all(|frame| frame.file.is_none()) {
+            place.frames = frames.collect::<Option<_>>()?;
+        }
+        Some(())
+    }
+}
+
+/// Why a file with the module's name is of no use.
+fn refusal(store: &Store, module: &Module) -> Option<String> {
+    let name = file_name(&module.path);
+    let namesake = store.namesake(name)?;
+    let (path, its_id) = (namesake.path.display(), namesake.build_id.as_deref().map_or("none".into(), hex));
+    Some(match &module.build_id {
+        None => format!(
+            "{path} is refused: the {name} that ran has no build id to match it by.\n  Link with -Wl,--build-id."
+        ),
+        Some(id) if *id == its_id => format!("{path} is of no use: it is stripped too.\n  Give the unstripped file."),
+        Some(id) => format!(
+            "{path} is refused: its build id does not match the {name} that ran.\n  \
+             It has {its_id}. Give the unstripped file with the build id {id}."
+        ),
+    })
+}
+
+fn unhex(text: &str) -> Option<Vec<u8>> {
+    (0..text.len()).step_by(2).map(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok()).collect()
+}

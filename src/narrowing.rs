@@ -1,0 +1,137 @@
+//! The options that narrow a trace down, when it is recorded or read, and that name its functions.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Seek, Write};
+use std::ops::RangeInclusive;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Result, anyhow, ensure};
+use recording::Tool;
+use recording::filter::{Filter, Pattern};
+use report::Contents;
+use report::narrow::{self, Naming};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Filters")]
+pub struct Filters {
+    /// Keep only these functions, and what runs under them
+    #[arg(short = 'F', long = "filter", value_name = "GLOB")]
+    only: Vec<Pattern>,
+    /// Drop these functions, and what runs under them
+    #[arg(short = 'N', long = "notrace", value_name = "GLOB")]
+    not: Vec<Pattern>,
+    /// Keep this many levels of calls, from the top or from each function that -F names
+    #[arg(short = 'D', long, value_parser = clap::value_parser!(u32).range(1..))]
+    depth: Option<u32>,
+    /// Drop the calls that take less than this, such as 10us
+    #[arg(short = 't', long = "time-filter", value_name = "TIME", value_parser = parse_time)]
+    least: Option<u64>,
+    /// Keep only the functions of these source files or folders
+    #[arg(short = 'L', long = "source", value_name = "GLOB")]
+    sources: Vec<Pattern>,
+    /// Drop the functions of these source files or folders
+    #[arg(long = "not-source", value_name = "GLOB")]
+    not_sources: Vec<Pattern>,
+    /// Keep only these threads, counted from 1 in the order of their starts
+    #[arg(long = "thread", value_name = "NUMBER", value_delimiter = ',', value_parser = clap::value_parser!(u32).range(1..))]
+    threads: Vec<u32>,
+    /// Keep only the threads with these ids
+    #[arg(long = "tid", value_name = "TID", value_delimiter = ',')]
+    tids: Vec<i32>,
+    /// Keep only this span, counted from the start, such as 1.5s..2s, ..300ms or 4s..
+    #[arg(short = 'r', long = "time", alias = "time-range", value_name = "FROM..TO", value_parser = parse_span)]
+    span: Option<RangeInclusive<u64>>,
+}
+
+impl Filters {
+    pub fn filter(&self) -> Filter {
+        Filter {
+            only: self.only.clone(),
+            not: self.not.clone(),
+            sources: self.sources.clone(),
+            not_sources: self.not_sources.clone(),
+            depth: self.depth,
+            least_ns: self.least,
+            threads: self.threads.clone(),
+            tids: self.tids.clone(),
+            span_ns: self.span.clone(),
+        }
+    }
+}
+
+pub fn parse_time(text: &str) -> Result<u64> {
+    const UNITS: [(&str, f64); 8] =
+        [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("μs", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 60e9), ("h", 3600e9)];
+    let in_unit =
+        |&(unit, size): &(&str, f64)| Some(text.trim().strip_suffix(unit)?.trim().parse::<f64>().ok()? * size);
+    let nanoseconds = UNITS.iter().find_map(in_unit).or((text.trim() == "0").then_some(0.0));
+    let nanoseconds = nanoseconds.filter(|nanoseconds| (0.0..u64::MAX as f64).contains(nanoseconds));
+    Ok(nanoseconds.ok_or_else(|| anyhow!("give a number and a unit, such as 500ns, 10us, 1.5ms or 2s"))?.round() as u64)
+}
+
+fn parse_span(text: &str) -> Result<RangeInclusive<u64>> {
+    let ends = text.split_once("..").or_else(|| text.split_once('~'));
+    let (from, to) = ends.ok_or_else(|| anyhow!("give a span such as 1.5s..2s, ..300ms or 4s.."))?;
+    let end = |text: &str, open: u64| if text.trim().is_empty() { Ok(open) } else { parse_time(text) };
+    let span = end(from, 0)?..=end(to, u64::MAX)?;
+    ensure!(!span.is_empty(), "the span ends before it starts");
+    Ok(span)
+}
+
+#[derive(clap::Args)]
+pub struct Narrowing {
+    /// Find the unstripped files of the recording's modules in this folder, by build id
+    #[arg(long, value_name = "DIR")]
+    symbols: Vec<PathBuf>,
+    #[command(flatten)]
+    filters: Filters,
+}
+
+impl Narrowing {
+    /// The recording, or if the options change it, a temporary copy that is filtered and named.
+    pub fn open(&self, path: &Path) -> Result<File> {
+        let file = File::open(path).map_err(|error| {
+            anyhow!("cannot open {path:?}: {error}\n  Name a recording, or make one with `informer trace -- COMMAND`.")
+        })?;
+        for folder in &self.symbols {
+            folder.metadata().map_err(|error| anyhow!("cannot use --symbols {folder:?}: {error}"))?;
+        }
+        self.narrow(file).map_err(|error| match error.downcast() {
+            Ok(report::Error::Recording(cause)) => anyhow!("cannot read {path:?}: {cause}"),
+            Ok(report::Error::Output(cause)) => anyhow!(
+                "cannot make a temporary copy of {path:?}: {cause}\n  Set TMPDIR to a folder with room for the recording."
+            ),
+            Err(other) => other,
+        })
+    }
+
+    fn narrow(&self, mut file: File) -> Result<File> {
+        let filter = self.filters.filter();
+        if filter.is_empty() && self.symbols.is_empty() && !binary::debuginfod::is_configured() {
+            return Ok(file);
+        }
+        if file.rewind().is_err() {
+            file = temporary(|out| Ok(io::copy(&mut file, out).map(drop)?))?;
+        }
+        let survey = Contents::survey(&file).map_err(report::Error::Recording)?;
+        ensure!(
+            filter.is_empty() || survey.start.tool == Tool::Trace,
+            "this recording is not a trace, so it has no calls for {} to filter",
+            filter.options().join(" ")
+        );
+        let naming = Naming::find(&survey, &self.symbols)?;
+        file.rewind()?;
+        if filter.is_empty() && naming.is_empty() {
+            return Ok(file);
+        }
+        Ok(temporary(|out| narrow::copy(&file, &filter, naming, out))?)
+    }
+}
+
+fn temporary(fill: impl FnOnce(&mut dyn Write) -> Result<(), report::Error>) -> Result<File, report::Error> {
+    let mut out = BufWriter::new(tempfile::tempfile()?);
+    fill(&mut out)?;
+    let mut file = out.into_inner().map_err(io::IntoInnerError::into_error)?;
+    file.rewind()?;
+    Ok(file)
+}
