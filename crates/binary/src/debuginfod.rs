@@ -68,7 +68,8 @@ pub fn fetch(id: &[u8]) -> Option<Elf> {
 
 fn download(url: &str) -> Result<Vec<u8>, ureq::Error> {
     // It fails only if one is installed already.
-    _ = rustls::crypto::ring::default_provider().install_default();
+    #[allow(deprecated, reason = "ring has no post-quantum exchange, and the other provider is a far larger build")]
+    let _ = rustls::crypto::ring::default_provider().install_default();
     let asked = env::var("DEBUGINFOD_TIMEOUT").ok().and_then(|seconds| seconds.parse::<u32>().ok());
     let answer = asked.filter(|&seconds| seconds > 0).map_or(ANSWER_SECONDS, u64::from);
     let request = ureq::get(url)
