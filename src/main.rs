@@ -9,7 +9,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 /// Measures any Linux program from the inside, with no rebuild and no root.
 #[derive(Parser)]
@@ -28,8 +28,12 @@ enum Command {
     Heap(commands::heap::Arguments),
     Probe(commands::probe::Arguments),
     Check(commands::check::Arguments),
+    Export(commands::export::Arguments),
+    Diff(commands::diff::Arguments),
     Symbolize(commands::symbolize::Arguments),
     Gotcha(commands::gotcha::Arguments),
+    Completions(commands::manual::Completions),
+    Man(commands::manual::Pages),
 }
 
 /// As with `env`, a command that runs a target leaves the low statuses to that target.
@@ -56,8 +60,12 @@ fn main() -> ExitCode {
         Command::Heap(arguments) => commands::heap::run(arguments),
         Command::Probe(arguments) => commands::probe::run(arguments),
         Command::Check(arguments) => commands::check::run(arguments),
+        Command::Export(arguments) => commands::export::run(arguments),
+        Command::Diff(arguments) => commands::diff::run(arguments),
         Command::Symbolize(arguments) => commands::symbolize::run(arguments),
         Command::Gotcha(arguments) => commands::gotcha::run(arguments),
+        Command::Completions(arguments) => commands::manual::completions(arguments, CommandLine::command()),
+        Command::Man(arguments) => commands::manual::pages(arguments, CommandLine::command()),
     };
     result.unwrap_or_else(|error| {
         terminal::say(&format!("{error:#}"));

@@ -7,6 +7,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use observe::cluster;
 
+use crate::terminal::say;
+
 /// `%%` is a percent sign, and so is one before any other letter.
 pub fn expand(pattern: OsString) -> Result<PathBuf> {
     let (mut rest, mut name) = (pattern.as_bytes(), Vec::new());
@@ -21,7 +23,13 @@ pub fn expand(pattern: OsString) -> Result<PathBuf> {
         name.extend(value.as_ref().map_or(&[first][..], String::as_bytes));
         rest = &rest[1 + usize::from(value.is_some())..];
     }
-    Ok(OsString::from_vec(name).into())
+    let name = PathBuf::from(OsString::from_vec(name));
+    // One rank speaks for all. A script may have put the rank into the name itself.
+    let is_of_its_own = name != pattern || pattern.as_bytes().contains(&b'1') || name.starts_with("/dev");
+    if cluster::rank() == Some(1) && !is_of_its_own {
+        say(&format!("Every rank may be writing to {name:?}. Give each its own file, as with -o run.%r.data."));
+    }
+    Ok(name)
 }
 
 fn no_rank() -> String {

@@ -1,6 +1,5 @@
 //! What the commands that read a recording have in common.
 
-use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
@@ -9,7 +8,7 @@ use report::Contents;
 
 use crate::narrowing::Narrowing;
 use crate::recorded::DEFAULT_RECORDING;
-use crate::terminal::say;
+use crate::terminal::{Progress, Watched, say};
 
 #[derive(clap::Args)]
 pub struct Reading {
@@ -21,7 +20,7 @@ pub struct Reading {
 }
 
 impl Reading {
-    pub fn show(&self, view: impl FnOnce(File) -> Result<Option<Contents>>) -> Result<ExitCode> {
+    pub fn show(&self, view: impl FnOnce(Watched) -> Result<Option<Contents>>) -> Result<ExitCode> {
         show(&self.recording, &self.narrowing, view)
     }
 }
@@ -30,9 +29,10 @@ impl Reading {
 pub fn show(
     path: &Path,
     narrowing: &Narrowing,
-    view: impl FnOnce(File) -> Result<Option<Contents>>,
+    view: impl FnOnce(Watched) -> Result<Option<Contents>>,
 ) -> Result<ExitCode> {
-    let contents = view(narrowing.open(path)?).map_err(|error| match error.downcast::<recording::Error>() {
+    let file = Progress::over(1).watch(narrowing.open(path)?);
+    let contents = view(file).map_err(|error| match error.downcast::<recording::Error>() {
         Ok(cause) => anyhow!("cannot read {path:?}: {cause}"),
         Err(other) => other,
     })?;

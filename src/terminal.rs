@@ -1,10 +1,14 @@
-//! Messages, colour and the pager.
+//! Messages, colour, progress and the pager.
+
+mod progress;
 
 use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow};
 use report::text::Palette;
+
+pub use self::progress::{Progress, Watched};
 
 /// One of informer's own messages. A closed standard error must not change the exit status, so nothing can fail.
 pub fn say(message: &str) {

@@ -143,6 +143,12 @@ pub struct ReportOptions {
     views: Vec<Shown>,
 }
 
+impl ReportOptions {
+    pub fn is_asked_for(&self) -> bool {
+        !self.views.is_empty()
+    }
+}
+
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum Shown {
     Summary,

@@ -1,8 +1,12 @@
 //! One module for each subcommand.
 
 pub mod check;
+pub mod diff;
+pub mod export;
 pub mod gotcha;
 pub mod heap;
+pub mod manual;
+mod merge;
 pub mod probe;
 pub mod replay;
 pub mod report;

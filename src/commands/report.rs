@@ -1,6 +1,5 @@
 //! `informer report`
 
-use std::fs::File;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -11,11 +10,11 @@ use recording::filter::Pattern;
 use report::text::Palette;
 use report::{CallPaths, Contents};
 
-use super::{heap, time, trace};
+use super::{heap, merge, time, trace};
 use crate::narrowing::Narrowing;
 use crate::reading;
 use crate::recorded::DEFAULT_RECORDING;
-use crate::terminal::{page, palette};
+use crate::terminal::{Watched, page, palette};
 
 /// Sum up a recording
 #[derive(clap::Args)]
@@ -27,9 +26,9 @@ pub struct Arguments {
     table: Table,
     #[command(flatten)]
     views: Views,
-    /// The recording to read
-    #[arg(default_value = DEFAULT_RECORDING)]
-    recording: PathBuf,
+    /// The recording to read; several, such as a job's ranks, are merged
+    #[arg(default_value = DEFAULT_RECORDING, value_name = "RECORDING")]
+    recordings: Vec<PathBuf>,
     #[command(flatten)]
     processes: time::ReportOptions,
     #[command(flatten)]
@@ -80,7 +79,14 @@ impl Table {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { json, table, views, recording, narrowing, processes, heap } = &arguments;
+    let Arguments { json, table, views, recordings, narrowing, processes, heap } = &arguments;
+    let [recording] = &recordings[..] else {
+        ensure!(
+            !views.paths && views.neighbours.is_empty() && !heap.is_asked_for() && !processes.names_a_view(),
+            "this view takes one recording\n  `informer export --to html` has the trees of several."
+        );
+        return merge::report(recordings, processes.is_asked_for(), narrowing, *json, table);
+    };
     reading::show(recording, narrowing, |file| {
         if views.paths || !views.neighbours.is_empty() {
             return show_paths(file, views, *json, table);
@@ -97,7 +103,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     })
 }
 
-fn show_paths(file: File, views: &Views, json: bool, table: &Table) -> Result<Option<Contents>> {
+fn show_paths(file: Watched, views: &Views, json: bool, table: &Table) -> Result<Option<Contents>> {
     let (mut contents, paths) = CallPaths::read(file)?;
     ensure!(contents.start.tool == Tool::Trace, "this recording is not a trace, so it has no calls");
     contents.note_misses("--callers", &views.neighbours);

@@ -85,7 +85,11 @@ pub struct ReportOptions {
 
 impl ReportOptions {
     pub fn is_asked_for(&self) -> bool {
-        self.processes || self.tree || self.chain || self.no_fold || self.wide
+        self.processes || self.names_a_view()
+    }
+
+    pub fn names_a_view(&self) -> bool {
+        self.tree || self.chain || self.no_fold || self.wide
     }
 
     fn views(&self) -> Vec<View> {

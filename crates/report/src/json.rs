@@ -129,43 +129,45 @@ struct ImageRow<'a> {
 
 /// One row at a time, since there may be very many.
 fn processes<S: Serializer>(processes: &&[Process], serializer: S) -> Result<S::Ok, S::Error> {
-    serializer.collect_seq(processes.iter().map(|process| {
-        let (exit, signal) = match process.exit {
-            Some(Exit::Code(code)) => (Some(code), None),
-            Some(Exit::Signal(signal)) => (Some(signal.saturating_add(128)), Some(signal)),
-            None => (None, None),
-        };
-        let cpu_ns = |image: &Image| Some(image.user_ns?.saturating_add(image.system_ns?));
-        let Process {
-            pid,
-            parent_pid,
-            start_ns,
-            end_ns,
-            user_ns,
-            system_ns,
-            peak_rss_bytes,
-            read_bytes,
-            written_bytes,
-            still_running,
-            ..
-        } = *process;
-        ProcessRow {
-            pid,
-            parent_pid,
-            start_ns,
-            end_ns,
-            user_ns,
-            system_ns,
-            peak_rss_bytes,
-            read_bytes,
-            written_bytes,
-            exit,
-            signal,
-            still_running,
-            let_go: process.let_go.as_deref(),
-            images: process.images.iter().map(|image| ImageRow { image, cpu_ns: cpu_ns(image) }).collect(),
-        }
-    }))
+    serializer.collect_seq(processes.iter().map(process_row))
+}
+
+pub(crate) fn process_row(process: &Process) -> impl Serialize {
+    let (exit, signal) = match process.exit {
+        Some(Exit::Code(code)) => (Some(code), None),
+        Some(Exit::Signal(signal)) => (Some(signal.saturating_add(128)), Some(signal)),
+        None => (None, None),
+    };
+    let cpu_ns = |image: &Image| Some(image.user_ns?.saturating_add(image.system_ns?));
+    let Process {
+        pid,
+        parent_pid,
+        start_ns,
+        end_ns,
+        user_ns,
+        system_ns,
+        peak_rss_bytes,
+        read_bytes,
+        written_bytes,
+        still_running,
+        ..
+    } = *process;
+    ProcessRow {
+        pid,
+        parent_pid,
+        start_ns,
+        end_ns,
+        user_ns,
+        system_ns,
+        peak_rss_bytes,
+        read_bytes,
+        written_bytes,
+        exit,
+        signal,
+        still_running,
+        let_go: process.let_go.as_deref(),
+        images: process.images.iter().map(|image| ImageRow { image, cpu_ns: cpu_ns(image) }).collect(),
+    }
 }
 
 pub fn write_json(contents: &Contents, order: FunctionOrder, out: &mut dyn Write) -> io::Result<()> {

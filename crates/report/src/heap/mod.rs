@@ -1,5 +1,6 @@
 //! The views of a heap recording.
 
+mod gathered;
 mod json;
 mod overview;
 mod profile;
@@ -10,6 +11,7 @@ use std::io::{self, Write};
 
 use recording::heap::Figures;
 
+pub(crate) use self::gathered::{gather, known_measures};
 pub(crate) use self::json::Json;
 use self::profile::Expanded;
 pub(crate) use self::profile::Profile;

@@ -5,14 +5,14 @@ use rustc_hash::FxHashMap;
 
 use crate::contents::file_name;
 
-const CUT_SHORT: &str = "[stack cut short]";
+pub(super) const CUT_SHORT: &str = "[stack cut short]";
 
 #[derive(Default)]
 pub(crate) struct Profile {
     pub(super) places: Vec<Place>,
     /// Each with its figures. The first is the empty stack.
     pub(super) stacks: Vec<(Stack, Figures)>,
-    pub(super) summary: Option<Summary>,
+    pub summary: Option<Summary>,
 }
 
 impl Profile {

@@ -4,6 +4,8 @@ mod chain;
 mod command;
 mod cores;
 mod figures;
+mod gathered;
+mod lanes;
 mod model;
 mod program;
 mod tables;
@@ -13,6 +15,7 @@ mod tree;
 use std::io::{self, Write};
 
 pub use figures::Order;
+pub(crate) use lanes::Bar;
 pub use model::{Gathering, Processes};
 
 use crate::text::Palette;

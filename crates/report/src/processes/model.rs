@@ -21,7 +21,7 @@ pub(super) struct Stage {
 pub(super) struct Node {
     number: u64,
     parent_number: Option<u64>,
-    parent_image: Option<u32>,
+    pub parent_image: Option<u32>,
     /// It comes before its children.
     pub parent: Option<usize>,
     pub children: Vec<usize>,

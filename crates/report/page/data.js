@@ -1,0 +1,66 @@
+// The figures that informer has written into the page. Times are nanoseconds.
+
+/**
+ * @typedef {"nanoseconds" | "bytes" | "count"} Unit
+ * @typedef {{ name: string, title: string, unit: Unit }} Measure
+ *
+ * @typedef {object} Table
+ * @property {string} noun
+ * @property {[string, Unit][]} columns
+ * @property {[number | string, string, (number | null)[]][]} rows A frame or a name, a remark, and the figures.
+ *
+ * @typedef {object} Track One thread. Each list has an item for each call that is drawn.
+ * @property {number} run
+ * @property {string} title
+ * @property {number | null} start_ns
+ * @property {number} end_ns
+ * @property {number} calls
+ * @property {number[]} gaps
+ * @property {number[]} durations
+ * @property {number[]} depths
+ * @property {number[]} frames
+ * @property {number[]} hidden_before
+ * @property {number[]} hidden_after
+ * @property {number} hidden_last
+ * @property {Record<number, string | undefined>} remarks
+ *
+ * @typedef {{ track: number, time_ns: number, stream: string, text: string }} LogLine
+ * @typedef {{ tracks: Record<number, Track>, log: LogLine[], left_out: string[] }} Calls
+ *
+ * @typedef {object} Bar One process.
+ * @property {number} lane
+ * @property {number} start_ns
+ * @property {number} wall_ns
+ * @property {number} self_ns
+ * @property {number} cpu_ns
+ * @property {number} peak_rss_bytes
+ * @property {number} pid
+ * @property {string} program
+ * @property {string} command
+ * @property {boolean} has_failed
+ *
+ * @typedef {{ step_ns: number, lines: [string, number[]][] }} Chart
+ * @typedef {{ bars: [number, Bar][], cores: Chart, left_out: string[] }} Lanes
+ *
+ * @typedef {object} Page
+ * @property {"calls" | "heap" | "processes"} kind
+ * @property {string} command
+ * @property {string | null} host
+ * @property {number} unix_time_ms
+ * @property {string} version
+ * @property {[string, string][]} facts
+ * @property {string[]} caveats
+ * @property {Measure[]} measures
+ * @property {string[]} names By frame.
+ * @property {string[]} places By frame.
+ * @property {{ label: string | null, delay_ns: number }[]} runs
+ * @property {{ parents: number[], frames: number[], own: number[][], left_out: string[] }} stacks
+ * @property {Table} functions
+ * @property {Table | null} ranks
+ * @property {Calls | null} calls
+ * @property {Lanes | null} processes
+ * @property {Chart | null} memory
+ */
+
+/** @type {Page} */
+export const page = JSON.parse(document.getElementById("figures")?.textContent ?? "");

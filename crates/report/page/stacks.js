@@ -1,0 +1,55 @@
+// The tree of stacks, by one of its measures.
+
+import { page } from "./data.js";
+import { block, element } from "./dom.js";
+
+export class Stacks {
+  /** @param {string} name */
+  constructor(name) {
+    const place = page.measures.findIndex((measure) => measure.name === name);
+    const { parents } = page.stacks;
+    this.measure = page.measures[place];
+    this.own = page.stacks.own[place];
+    const totals = [...this.own];
+    /** The largest first, and none that has nothing. @type {number[][]} */
+    this.children = parents.map(() => []);
+    for (let node = parents.length - 1; node > 0; node--) {
+      totals[parents[node]] += totals[node];
+      if (totals[node] > 0) this.children[parents[node]].push(node);
+    }
+    for (const children of this.children) children.sort((one, other) => totals[other] - totals[one]);
+    this.totals = totals;
+  }
+}
+
+/** @type {(node: number) => string} */
+export const nameOf = (node) => page.names[page.stacks.frames[node]];
+
+/** @type {(node: number) => string} */
+export const placeOf = (node) => page.places[page.stacks.frames[node]];
+
+/** What `report` counts for each function of this kind of recording, by node. */
+export function eventsByNode() {
+  const [name, noun] = { calls: ["calls", "call"], heap: ["allocations", "allocation"], processes: ["runs", "run"] }[
+    page.kind
+  ];
+  const stacks = new Stacks(name);
+  return { name, noun, counts: page.kind === "heap" ? stacks.totals : stacks.own };
+}
+
+let switchesMade = 0;
+
+/** Radio buttons, of which the first is chosen. @type {(names: string[], onChoose: (name: string) => void) => HTMLElement} */
+export function measureSwitch(names, onChoose) {
+  const group = `measure-${++switchesMade}`;
+  const choices = names.map((name, place) => {
+    const input = element("input", {
+      type: "radio",
+      name: group,
+      checked: place === 0,
+      onchange: () => onChoose(name),
+    });
+    return element("label", { title: page.measures.find((measure) => measure.name === name)?.title }, input, name);
+  });
+  return Object.assign(block("switch", ...choices), { role: "radiogroup", ariaLabel: "Measure" });
+}

@@ -1,0 +1,84 @@
+//! How much a figure may grow.
+
+use super::{Change, Diff, Total};
+use crate::merge::{Error, Unit, choose};
+use crate::text::harmless;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Limit {
+    Percent(f64),
+    Amount(u64, Unit),
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Threshold {
+    /// Without one, each ranked measure that the limit suits.
+    pub figure: Option<String>,
+    pub limit: Limit,
+}
+
+impl Limit {
+    /// No growth is none in any unit.
+    fn suits(self, unit: Unit) -> bool {
+        !matches!(self, Self::Amount(1.., own) if own != unit)
+    }
+
+    fn is_exceeded_by(self, change: Change) -> bool {
+        let growth = change.new.saturating_sub(change.old);
+        match self {
+            Self::Percent(percent) => growth as f64 * 100.0 > percent * change.old as f64,
+            Self::Amount(amount, _) => growth > amount,
+        }
+    }
+
+    fn show(self) -> String {
+        match self {
+            Self::Percent(percent) => format!("{percent}%"),
+            Self::Amount(amount, unit) => unit.show(amount),
+        }
+    }
+}
+
+impl Threshold {
+    /// A threshold that could hold nothing back is an error, so that a job does not pass by a slip.
+    fn figures(&self, diff: &Diff) -> Result<Vec<Total>, Error> {
+        let is_ranked = |total: &Total| diff.ranked.iter().any(|measure| measure.name == total.name);
+        let mut figures = match &self.figure {
+            Some(name) => vec![choose(&diff.totals, |total| total.name, Some(name), "figure")?],
+            None => diff.totals.iter().copied().filter(is_ranked).collect(),
+        };
+        let names = figures.iter().map(|total| total.name).collect::<Vec<_>>().join(" or ");
+        let is_bare = self.figure.is_some() && matches!(self.limit, Limit::Amount(_, Unit::Count));
+        figures.retain(|total| self.limit.suits(total.unit) || (is_bare && total.unit == Unit::Bytes));
+        if figures.is_empty() {
+            let remedy = "Give a percentage, or an amount with its unit, as in wall=20ms, rss=1MB or processes=3.";
+            return Err(Error::Refused(format!("{} is no limit for {names}\n  {remedy}", self.limit.show())));
+        }
+        Ok(figures)
+    }
+
+    /// In words. With `by_function`, each function is judged and not the whole run.
+    pub(super) fn excesses(&self, diff: &Diff, by_function: bool) -> Result<Vec<String>, Error> {
+        let mut excesses = Vec::new();
+        for Total { name, unit, change, measure, .. } in self.figures(diff)? {
+            let remedy = "Record both runs to their ends, and without --sample.";
+            let unknown = || Error::Refused(format!("a threshold is on {name}, which is not known\n  {remedy}"));
+            let mut changes = vec![(String::new(), change.ok_or_else(unknown)?)];
+            if let Some(column) = measure.filter(|_| by_function).map(|measure| diff.kind.column_of(measure)) {
+                let functions = diff.functions.iter();
+                let place = |name| format!(" in {}", harmless(name));
+                changes = functions.map(|each| (place(&each.name), each.change(|row| row.get(column)))).collect();
+            }
+            excesses.extend(changes.iter().filter(|(_, change)| self.limit.is_exceeded_by(*change)).map(
+                |(place, change)| {
+                    let [old, new] = [change.old, change.new].map(|value| unit.show(value));
+                    let (growth, percent, limit) = (change.show(unit), change.percent(), self.limit.show());
+                    format!(
+                        "{name}{place} grew from {old} to {new} ({growth}, {percent}), beyond the threshold of {limit}"
+                    )
+                },
+            ));
+        }
+        Ok(excesses)
+    }
+}

@@ -1,0 +1,199 @@
+//! One page that opens offline. Its size is bounded, whatever that of the recordings, and it says what it left out.
+//!
+//! The scripts are in `crates/report/page`. They get the figures as JSON, whose shape is in `data.js` there.
+
+mod charts;
+mod document;
+mod log;
+mod tables;
+mod timeline;
+
+use std::cmp::Reverse;
+use std::io::{self, Write};
+
+use recording::Chunk;
+use serde::Serialize;
+
+use self::charts::{Chart, Series};
+use self::tables::Table;
+use self::timeline::{Drawn, Timeline};
+use super::spelled_out::depth_note;
+use super::{COMMAND_WIDTH, CORE_STEPS};
+use crate::Contents;
+use crate::merge::{Detail, Error, Frames, Kind, Measure, Recordings, Run, Sink, Tally, Tree};
+use crate::processes::{Bar, Processes};
+use crate::text::{count, counted, duration, harmless, shortened};
+
+const MOST_NODES: usize = 80_000;
+const MOST_PROCESSES: usize = 15_000;
+const TITLE_WIDTH: usize = 400;
+const NAME_WIDTH: usize = 1000;
+
+struct Gathering {
+    tally: Tally,
+    tree: Tree,
+    /// The share of the whole below which branches were pruned.
+    pruned_below: Option<f64>,
+    is_cut: bool,
+    timeline: Timeline,
+    /// Each with the place of its recording.
+    bars: Vec<(usize, Bar)>,
+    cores: Vec<Series>,
+    memory: Vec<Series>,
+}
+
+impl Gathering {
+    fn prune(&mut self, most: usize) {
+        self.pruned_below = self.tree.prune(most).into_iter().chain(self.pruned_below).reduce(f64::max);
+    }
+}
+
+impl Sink for Gathering {
+    fn calls(&mut self, contents: &Contents, frame_of: &[u32], chunk: &Chunk) -> Result<(), recording::Error> {
+        self.timeline.add(contents, frame_of, chunk)
+    }
+
+    fn stacks(&mut self, frames: &Frames, tree: &Tree) -> io::Result<()> {
+        self.prune(Tree::LARGE / 3);
+        self.is_cut |= self.tree.absorb(tree);
+        self.tally.stacks(frames, tree)
+    }
+
+    fn recording_ended(&mut self, contents: &Contents, run: &Run) {
+        let processes = Processes::of(contents, Some(COMMAND_WIDTH));
+        self.bars.extend(processes.bars().map(|bar| (self.cores.len(), bar)));
+        if self.bars.len() > MOST_PROCESSES {
+            self.bars.select_nth_unstable_by_key(MOST_PROCESSES, |(_, bar)| Reverse(bar.wall_ns));
+            self.bars.truncate(MOST_PROCESSES);
+        }
+        let (values, step_ns) = processes.busy_cores(CORE_STEPS);
+        self.cores.push(Series { values, step_ns });
+        if let Some(summary) = contents.heap.summary.as_ref().filter(|_| self.tree.kind == Kind::Heap) {
+            let values = summary.timeline.iter().map(|&bytes| bytes as f64).collect();
+            self.memory.push(Series { values, step_ns: summary.timeline_step_ns as f64 });
+        }
+        self.timeline.recording_ended(contents);
+        self.tally.recording_ended(contents, run);
+    }
+}
+
+#[derive(Serialize)]
+struct Page {
+    kind: Kind,
+    command: String,
+    host: Option<String>,
+    unix_time_ms: u64,
+    version: &'static str,
+    facts: Vec<(String, String)>,
+    caveats: Vec<String>,
+    /// The one that is shown first is first.
+    measures: Vec<Measure>,
+    names: Vec<String>,
+    places: Vec<String>,
+    runs: Vec<Placed>,
+    stacks: Stacks,
+    functions: Table,
+    ranks: Option<Table>,
+    calls: Option<Drawn>,
+    processes: Option<Lanes>,
+    memory: Option<Chart>,
+}
+
+#[derive(Serialize)]
+struct Placed {
+    /// Only if there are several.
+    label: Option<String>,
+    delay_ns: u64,
+}
+
+#[derive(Serialize)]
+struct Stacks {
+    parents: Vec<u32>,
+    frames: Vec<u32>,
+    /// By measure, and then by node.
+    own: Vec<Vec<u64>>,
+    left_out: Vec<String>,
+}
+
+#[derive(Serialize)]
+struct Lanes {
+    bars: Vec<(usize, Bar)>,
+    cores: Chart,
+    left_out: Vec<String>,
+}
+
+pub(super) fn write(recordings: &mut Recordings, first: Measure, out: &mut dyn Write) -> Result<(), Error> {
+    let kind = recordings.kind;
+    let (pruned_below, is_cut, timeline, bars, cores, memory) = Default::default();
+    let (tally, tree) = (Tally::new(kind), Tree::new(kind));
+    let mut gathering = Gathering { tally, tree, pruned_below, is_cut, timeline, bars, cores, memory };
+    let frames = recordings.gather(Detail::Functions, &mut gathering)?;
+    gathering.prune(MOST_NODES);
+    let delays = delays(recordings);
+
+    let mut measures = kind.measures().to_vec();
+    measures.retain(|&measure| recordings.is_known(measure));
+    measures.sort_by_key(|measure| measure.index != first.index);
+    let (start, is_job) = (&recordings.runs[0].start, recordings.runs.len() > 1);
+    let shown = |text: &str| harmless(&shortened(text, NAME_WIDTH)).into_owned();
+    let placed = |(run, &delay_ns): (&Run, _)| Placed { label: is_job.then(|| run.label.clone()), delay_ns };
+    let page = Page {
+        kind,
+        command: recordings.command(TITLE_WIDTH),
+        host: start.host.as_deref().filter(|_| !is_job).map(shown),
+        unix_time_ms: start.unix_time_ns / 1_000_000,
+        version: env!("CARGO_PKG_VERSION"),
+        facts: tables::facts(recordings, &gathering.tally, &frames),
+        caveats: recordings.caveats(),
+        names: frames.iter().map(|frame| shown(&frame.name)).collect(),
+        places: frames.iter().map(|frame| shown(&frame.place(recordings.folder()))).collect(),
+        runs: recordings.runs.iter().zip(&delays).map(placed).collect(),
+        stacks: stacks(&gathering, &measures),
+        functions: tables::functions(recordings, &gathering.tally, &frames),
+        ranks: is_job.then(|| tables::ranks(recordings, &gathering.tally)),
+        calls: (kind == Kind::Calls).then(|| gathering.timeline.finish()),
+        processes: lanes(recordings, gathering.bars, Chart::of(&gathering.cores, &delays)),
+        memory: (kind == Kind::Heap).then(|| Chart::of(&gathering.memory, &delays)),
+        measures,
+    };
+    Ok(document::write(&page.command, &page, out)?)
+}
+
+/// Runs that did not overlap would be specks on a common clock.
+fn delays(recordings: &mut Recordings) -> Vec<u64> {
+    let delays: Vec<_> = recordings.runs.iter().map(|run| run.delay_ns).collect();
+    let longest_ns = recordings.runs.iter().filter_map(|run| run.wall_ns).max().unwrap_or(0);
+    if delays.iter().all(|&delay_ns| delay_ns <= longest_ns) {
+        return delays;
+    }
+    recordings
+        .note_of_all("By their clocks the recordings do not overlap, so each is drawn from its own start.".into());
+    vec![0; delays.len()]
+}
+
+fn stacks(gathering: &Gathering, measures: &[Measure]) -> Stacks {
+    let tree = &gathering.tree;
+    let own = |measure: &Measure| (0..tree.nodes.len() as u32).map(|node| tree.own(node)[measure.index]).collect();
+    let pruned = gathering.pruned_below.map(|share| {
+        let part = count((1.0 / share) as u64);
+        format!("Branches below 1/{part} of the whole may be summed up as [small branches]. The table is exact.")
+    });
+    Stacks {
+        parents: tree.nodes.iter().map(|node| node.parent).collect(),
+        frames: tree.nodes.iter().map(|node| node.frame).collect(),
+        own: measures.iter().map(own).collect(),
+        left_out: pruned.into_iter().chain(gathering.is_cut.then(depth_note)).collect(),
+    }
+}
+
+fn lanes(recordings: &Recordings, mut bars: Vec<(usize, Bar)>, cores: Chart) -> Option<Lanes> {
+    let all: u64 = recordings.runs.iter().map(|run| run.processes).sum();
+    let shortest = bars.iter().map(|(_, bar)| bar.wall_ns).min().filter(|_| all > bars.len() as u64);
+    let left_out = shortest.map(|wall_ns| {
+        let missing = counted(all - bars.len() as u64, "process");
+        format!("{missing} of up to {} are left out here. The other views count them.", duration(wall_ns))
+    });
+    bars.sort_by_key(|(run, bar)| (*run, bar.lane, bar.start_ns));
+    let is_wanted = recordings.kind == Kind::Processes || all > recordings.runs.len() as u64;
+    is_wanted.then(|| Lanes { bars, cores, left_out: left_out.into_iter().collect() })
+}

@@ -1,0 +1,100 @@
+//! The page's headline figures, and its tables of functions and ranks.
+
+use serde::Serialize;
+
+use crate::merge::{Frames, Kind, Measure, Recordings, Run, Tally, Unit};
+use crate::text::{count, duration, harmless};
+
+#[derive(Serialize)]
+pub(super) struct Table {
+    /// What a row is.
+    noun: &'static str,
+    columns: Vec<(String, Unit)>,
+    rows: Vec<Row>,
+}
+
+/// A name, a remark, and a figure for each column.
+#[derive(Serialize)]
+struct Row(Name, String, Vec<Option<u64>>);
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Name {
+    /// It has the frame's place, too.
+    Frame(u32),
+    Text(String),
+}
+
+/// Those that the summary of each tool leads with.
+fn headline_measures(recordings: &Recordings) -> impl Iterator<Item = Measure> {
+    let names: &[&str] = match recordings.kind {
+        Kind::Calls => &["calls"],
+        Kind::Heap => &["peak", "allocations", "leaked", "lost"],
+        Kind::Processes => &["read", "written"],
+    };
+    let measures = recordings.kind.measures().iter().copied();
+    measures.filter(|&measure| names.contains(&measure.name) && recordings.is_known(measure))
+}
+
+/// Each is a title and a figure.
+pub(super) fn facts(recordings: &Recordings, tally: &Tally, frames: &Frames) -> Vec<(String, String)> {
+    let (runs, totals) = (&recordings.runs, tally.totals());
+    let sum =
+        |figure: fn(&Run) -> Option<u64>| runs.iter().try_fold(0u64, |sum, run| Some(sum.saturating_add(figure(run)?)));
+    let about = if runs.iter().any(|run| run.is_estimate) { "≈" } else { "" };
+    let processes = sum(|run| Some(run.processes)).filter(|&all| all > runs.len() as u64);
+    let mut facts = vec![
+        ("wall time".into(), recordings.wall_ns().map(duration)),
+        ("CPU time".into(), sum(|run| run.cpu_ns).map(duration)),
+        ("processes".into(), processes.map(count)),
+    ];
+    for Measure { name, unit, index, .. } in headline_measures(recordings) {
+        facts.push((name.into(), Some(format!("{about}{}", unit.show(totals[index])))));
+    }
+    facts.push((format!("{}s", recordings.kind.noun()), Some(count(tally.rows(frames, None).len() as u64))));
+    match &runs[..] {
+        [only] => facts.push(("end".into(), only.exit.map(|exit| exit.to_string()))),
+        _ => facts.extend([
+            (format!("{}s", recordings.noun()), Some(count(runs.len() as u64))),
+            ("slowest".into(), tally.slowest().map(|run| runs[run].label.clone())),
+        ]),
+    }
+    facts.into_iter().filter_map(|(title, figure)| Some((title, figure?))).collect()
+}
+
+pub(super) fn functions(recordings: &Recordings, tally: &Tally, frames: &Frames) -> Table {
+    let runs = &recordings.runs;
+    let known = || tally.columns.iter().enumerate().filter(|(_, column)| recordings.is_known(column.measure));
+    let across = if runs.len() > 1 { &["least", "mean", "most"][..] } else { &[] };
+    let first = tally.columns[0];
+    let columns = known().map(|(_, column)| (column.name.into(), column.measure.unit));
+    let columns = columns.chain(across.iter().map(|which| (format!("{which} {}", first.name), first.measure.unit)));
+    let rows = tally.rows(frames, Some(0)).into_iter().map(|(frame, spreads)| {
+        let spread = &spreads[0];
+        let spread_cells = [spread.least, spread.sum / runs.len() as u64, spread.most].into_iter().take(across.len());
+        let remarks = [
+            frame.has_unseen_ends.then(|| "times are upper bounds".into()),
+            (spread.most > spread.least).then(|| format!("most in {}", runs[spread.most_at].label)),
+        ];
+        let cells = known().map(|(place, _)| spreads[place].sum).chain(spread_cells).map(Some).collect();
+        Row(Name::Frame(frame.function), remarks.into_iter().flatten().collect::<Vec<String>>().join(", "), cells)
+    });
+    Table { noun: recordings.kind.noun(), columns: columns.collect(), rows: rows.collect() }
+}
+
+pub(super) fn ranks(recordings: &Recordings, tally: &Tally) -> Table {
+    let of_mpi = if tally.has_mpi() { 0 } else { 2 };
+    let times = ["outside MPI", "in MPI", "wall", "CPU"].map(|title| (title, Unit::Nanoseconds));
+    let columns = times.into_iter().skip(of_mpi).chain([("peak RSS", Unit::Bytes)]);
+    let columns = columns.chain(headline_measures(recordings).map(|measure| (measure.name, measure.unit)));
+    let rows = recordings.runs.iter().zip(&tally.shares).map(|(run, share)| {
+        let cells = [share.working_ns, Some(share.mpi_ns), run.wall_ns, run.cpu_ns, run.peak_rss_bytes];
+        let measured = headline_measures(recordings).map(|measure| Some(share.totals[measure.index]));
+        let remarks =
+            run.start.host.iter().map(|host| harmless(host).into()).chain(run.exit.map(|exit| exit.to_string()));
+        let remark = remarks.collect::<Vec<String>>().join(", ");
+        Row(Name::Text(run.label.clone()), remark, cells.into_iter().skip(of_mpi).chain(measured).collect())
+    });
+    let columns = columns.map(|(title, unit)| (title.into(), unit)).collect();
+    Table { noun: recordings.noun(), columns, rows: rows.collect() }
+}

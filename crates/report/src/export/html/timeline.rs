@@ -1,0 +1,326 @@
+//! Keeps the longest calls for the timeline, and counts the others where they were.
+//!
+//! A call lasts no longer than its caller, so the callers of every call that is kept are kept too.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+
+use recording::calls::{Decoder, Event, Leave};
+use recording::{Chunk, signal_name};
+use serde::Serialize;
+
+use super::log::{Entry, Log};
+use crate::Contents;
+use crate::export::lines::{Line, Lines};
+use crate::export::unusual_end;
+use crate::text::{count, counted, duration, harmless, shortened};
+
+/// What the calls may take of the page, and about what one takes there.
+const BYTES: usize = 4_000_000;
+const BYTES_A_CALL: usize = 25;
+const BYTES_A_TRACK: usize = 150;
+const DEEPEST: usize = 300;
+const REMARK_WIDTH: usize = 300;
+
+/// A frame that is open.
+struct Open {
+    function: u32,
+    start_ns: u64,
+    /// How many frames its thread had opened before.
+    ordinal: u64,
+    /// The thread's calls before it.
+    calls_before: u64,
+    is_call: bool,
+    /// Where its arguments start in the thread's `arguments`.
+    arguments_at: usize,
+}
+
+struct Span {
+    track: usize,
+    depth: usize,
+    frame: u32,
+    opened: Open,
+    duration_ns: u64,
+    /// The thread's calls up to its end.
+    calls_through: u64,
+    remark: Option<Box<str>>,
+}
+
+impl Span {
+    fn size(&self) -> usize {
+        let of_track = if self.depth == 0 { BYTES_A_TRACK } else { 0 };
+        BYTES_A_CALL + of_track + self.remark.as_ref().map_or(0, |remark| remark.len() + BYTES_A_CALL / 2)
+    }
+}
+
+#[derive(Default)]
+struct Thread {
+    stack: Vec<Open>,
+    /// Those of the open frames, still packed.
+    arguments: Vec<u8>,
+    result: Vec<u8>,
+    lines: Lines,
+    time_ns: u64,
+    opened: u64,
+    calls: u64,
+}
+
+/// One thread. The lists have an item for each call that is drawn, in the order of their starts.
+#[derive(Default, Serialize)]
+struct Track {
+    run: usize,
+    title: String,
+    start_ns: Option<u64>,
+    end_ns: u64,
+    calls: u64,
+    /// From the start before.
+    gaps: Vec<u64>,
+    durations: Vec<u64>,
+    depths: Vec<usize>,
+    frames: Vec<u32>,
+    /// The calls that are left out between its start and the sibling before it, or else its caller's start.
+    hidden_before: Vec<u64>,
+    /// Those after its last callee that is drawn.
+    hidden_after: Vec<u64>,
+    /// Those after the thread's last call that is drawn.
+    hidden_last: u64,
+    remarks: BTreeMap<usize, Box<str>>,
+}
+
+#[derive(Serialize)]
+pub(super) struct Drawn {
+    /// By number, without those that have nothing to draw.
+    tracks: BTreeMap<usize, Track>,
+    log: Vec<Entry>,
+    left_out: Vec<String>,
+}
+
+#[derive(Default)]
+pub(super) struct Timeline {
+    /// Those of the recordings that have been read.
+    tracks: Vec<Track>,
+    runs: usize,
+    /// Of the recording that is being read, each with its first moment.
+    threads: Vec<(Thread, Option<u64>)>,
+    frame_of: Vec<u32>,
+    kept: Kept,
+    log: Log,
+}
+
+#[derive(Default)]
+struct Kept {
+    spans: Vec<Span>,
+    size: usize,
+    least_ns: u64,
+    is_too_deep: bool,
+}
+
+impl Kept {
+    fn push(&mut self, span: Span) {
+        self.size += span.size();
+        self.spans.push(span);
+        if self.size > 2 * BYTES {
+            self.thin_out();
+        }
+    }
+
+    #[cold]
+    fn thin_out(&mut self) {
+        self.spans.sort_unstable_by_key(|span| Reverse(span.duration_ns));
+        let mut sizes = self.spans.iter().scan(0, |size, span| Some(std::mem::replace(size, *size + span.size())));
+        if let Some(first_beyond) = sizes.position(|size| size > BYTES) {
+            self.least_ns = self.spans[first_beyond].duration_ns.saturating_add(1);
+            self.spans.retain(|span| span.duration_ns >= self.least_ns);
+        }
+        self.size = self.spans.iter().map(Span::size).sum();
+    }
+}
+
+/// Where one thread's calls and lines go.
+struct Drawing<'a> {
+    contents: &'a Contents,
+    frame_of: &'a [u32],
+    track: usize,
+    kept: &'a mut Kept,
+    log: &'a mut Log,
+}
+
+impl Drawing<'_> {
+    fn print(&mut self, line: &Line) {
+        self.log.add(self.track, line.time_ns, &self.contents.stream_name(line.descriptor), &line.text());
+    }
+
+    /// `None` if the event makes no sense here.
+    #[inline(always)]
+    fn add(&mut self, thread: &mut Thread, time_ns: u64, event: Event) -> Option<()> {
+        thread.time_ns = (time_ns >= thread.time_ns).then_some(time_ns)?;
+        match event {
+            Event::Enter(function) => self.open(thread, function, true)?,
+            Event::Reopen(function) => self.open(thread, function, false)?,
+            Event::Leave(how) => self.close(thread, how)?,
+            Event::Replace(function) => {
+                self.close(thread, Leave::Returned).and_then(|()| self.open(thread, function, true))?
+            }
+            Event::Arguments(bytes) => thread.arguments.extend(bytes),
+            Event::Result(bytes) => bytes.clone_into(&mut thread.result),
+            Event::Output { descriptor, text } => thread.lines.add(time_ns, descriptor, text, |line| self.print(&line)),
+            Event::Signal(number) => {
+                self.log.add(self.track, time_ns, "signal", &format!("{} is caught", signal_name(number)))
+            }
+            Event::End { signal: signal @ 1.. } => {
+                self.log.add(self.track, time_ns, "signal", &format!("killed by {}", signal_name(signal)));
+            }
+            _ => {}
+        }
+        Some(())
+    }
+
+    #[inline(always)]
+    fn open(&self, thread: &mut Thread, function: u32, is_call: bool) -> Option<()> {
+        self.frame_of.get(function as usize)?;
+        let (start_ns, ordinal, calls_before) = (thread.time_ns, thread.opened, thread.calls);
+        thread.stack.push(Open {
+            function,
+            start_ns,
+            ordinal,
+            calls_before,
+            is_call,
+            arguments_at: thread.arguments.len(),
+        });
+        thread.opened += 1;
+        thread.calls += u64::from(is_call);
+        Some(())
+    }
+
+    #[inline(always)]
+    fn close(&mut self, thread: &mut Thread, how: Leave) -> Option<()> {
+        let opened = thread.stack.pop()?;
+        let arguments_at = opened.arguments_at;
+        if thread.time_ns - opened.start_ns >= self.kept.least_ns {
+            self.keep(thread, opened, how);
+        }
+        thread.arguments.truncate(arguments_at);
+        thread.result.clear();
+        Some(())
+    }
+
+    #[cold]
+    fn keep(&mut self, thread: &Thread, opened: Open, how: Leave) {
+        if thread.stack.len() >= DEEPEST {
+            return self.kept.is_too_deep = true;
+        }
+        let (function, arguments, result) = (opened.function, &thread.arguments[opened.arguments_at..], &thread.result);
+        let remarks = [
+            (!arguments.is_empty()).then(|| format!("({})", self.contents.arguments_text(function, arguments))),
+            (!result.is_empty()).then(|| format!(" = {}", self.contents.result_text(function, result))),
+            (!opened.is_call).then(|| " [resumed]".into()),
+            unusual_end(how).map(|end| format!(" [{end}]")),
+        ];
+        let remark = remarks.into_iter().flatten().map(|part| harmless(&shortened(&part, REMARK_WIDTH)).into_owned());
+        self.kept.push(Span {
+            track: self.track,
+            depth: thread.stack.len(),
+            frame: self.frame_of[function as usize],
+            duration_ns: thread.time_ns - opened.start_ns,
+            calls_through: thread.calls,
+            remark: remark.reduce(|start, rest| start + &rest).map(Into::into),
+            opened,
+        });
+    }
+}
+
+impl Timeline {
+    pub fn add(&mut self, contents: &Contents, frame_of: &[u32], chunk: &Chunk) -> Result<(), recording::Error> {
+        self.frame_of.extend(&frame_of[self.frame_of.len()..]);
+        self.threads.resize_with(contents.threads.len(), Default::default);
+        let calls = Decoder::new(chunk)?;
+        let (number, kept, log) = (calls.thread as usize, &mut self.kept, &mut self.log);
+        let Some((thread, first_ns)) = self.threads.get_mut(number) else { return Ok(()) };
+        let mut drawing = Drawing { contents, frame_of, track: self.tracks.len() + number, kept, log };
+        calls.for_each(|time_ns, event| {
+            first_ns.get_or_insert(time_ns);
+            drawing.add(thread, time_ns, event)
+        })
+    }
+
+    /// Ends the frames of a cut recording at their thread's last event.
+    pub fn recording_ended(&mut self, contents: &Contents) {
+        let frame_of = &std::mem::take(&mut self.frame_of);
+        for ((mut thread, start_ns), known) in self.threads.drain(..).zip(&contents.threads) {
+            let (track, kept, log) = (self.tracks.len(), &mut self.kept, &mut self.log);
+            let mut drawing = Drawing { contents, frame_of, track, kept, log };
+            while drawing.close(&mut thread, Leave::Unfinished).is_some() {}
+            thread.lines.rest().iter().for_each(|line| drawing.print(line));
+            let within = if known.tid == known.pid { String::new() } else { format!(", thread {}", known.tid) };
+            let title = format!("{}, process {}{within}", harmless(&known.program), known.pid);
+            let (run, end_ns, calls) = (self.runs, thread.time_ns, thread.calls);
+            self.tracks.push(Track { run, title, start_ns, end_ns, calls, hidden_last: calls, ..Track::default() });
+        }
+        self.runs += 1;
+    }
+
+    pub fn finish(mut self) -> Drawn {
+        self.kept.thin_out();
+        let Kept { mut spans, least_ns, is_too_deep, .. } = self.kept;
+        spans.sort_unstable_by_key(|span| (span.track, span.opened.ordinal));
+        spans.chunk_by(|one, next| one.track == next.track).for_each(|spans| self.tracks[spans[0].track].fill(spans));
+        let all: u64 = self.tracks.iter().map(|track| track.calls).sum();
+        let drawn = spans.iter().filter(|span| span.opened.is_call).count() as u64;
+        let (log, lines_left_out) = self.log.finish();
+        let (mut is_shown, threads) =
+            (vec![false; self.tracks.len()], self.tracks.iter().filter(|track| track.calls > 0).count());
+        spans
+            .iter()
+            .map(|span| span.track)
+            .chain(log.iter().map(|entry| entry.track))
+            .for_each(|track| is_shown[track] = true);
+        let tracks: BTreeMap<_, _> =
+            self.tracks.into_iter().enumerate().filter(|(number, _)| is_shown[*number]).collect();
+
+        let causes = [
+            (least_ns > 0).then(|| format!("shorter than {}", duration(least_ns))),
+            is_too_deep.then(|| format!("deeper than {DEEPEST} frames")),
+        ];
+        let calls_left_out = causes.into_iter().flatten().reduce(|one, other| format!("{one} or {other}")).map(|cause| {
+            format!(
+                "{} of {} are drawn. Those {cause} are left out here, and hatched where they were; the other views count them. \
+                 To see them, export a part with --time.",
+                count(drawn),
+                counted(all, "call")
+            )
+        });
+        let threads_left_out = threads - tracks.values().filter(|track| track.calls > 0).count();
+        let threads_left_out = (threads_left_out > 0)
+            .then(|| format!("That is all the calls of {}.", counted(threads_left_out as u64, "thread")));
+        Drawn {
+            tracks,
+            log,
+            left_out: [calls_left_out, threads_left_out, lines_left_out].into_iter().flatten().collect(),
+        }
+    }
+}
+
+impl Track {
+    fn fill(&mut self, spans: &[Span]) {
+        // The places of the open spans, and the calls that have been drawn or counted as hidden.
+        let (mut open, mut counted, mut last_start_ns) = (Vec::<usize>::new(), 0, 0);
+        let mut count_up_to = |calls: u64| calls - std::mem::replace(&mut counted, calls);
+        self.hidden_after = vec![0; spans.len()];
+        for place in 0..=spans.len() {
+            let span = spans.get(place);
+            for ended in open.drain(span.map_or(0, |span| span.depth)..).rev() {
+                self.hidden_after[ended] = count_up_to(spans[ended].calls_through);
+            }
+            let Some(Span { depth, frame, opened, duration_ns, remark, .. }) = span else { break };
+            self.hidden_before.push(count_up_to(opened.calls_before));
+            count_up_to(opened.calls_before + u64::from(opened.is_call));
+            self.gaps.push(opened.start_ns - std::mem::replace(&mut last_start_ns, opened.start_ns));
+            self.durations.push(*duration_ns);
+            self.depths.push(*depth);
+            self.frames.push(*frame);
+            self.remarks.extend(remark.clone().map(|remark| (place, remark)));
+            open.push(place);
+        }
+        self.hidden_last = count_up_to(self.calls);
+    }
+}

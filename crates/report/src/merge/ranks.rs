@@ -1,0 +1,181 @@
+//! How each figure spreads over the recordings of a job.
+
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::io;
+
+use recording::{Module, Process};
+use rustc_hash::FxHashMap;
+
+use super::measure::TIME;
+use super::{Column, Detail, Error, Frame, Frames, Graph, Kind, MOST_MEASURES, Recordings, Run, Sink, Tree, Values};
+use crate::Contents;
+use crate::contents::file_name;
+
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Spread {
+    pub sum: u64,
+    /// A recording without the function counts as 0.
+    pub least: u64,
+    pub most: u64,
+    /// The first recording that has the most.
+    pub most_at: usize,
+}
+
+impl Spread {
+    fn add(&mut self, run: usize, value: u64) {
+        self.sum = self.sum.saturating_add(value);
+        self.least = if run == 0 { value } else { self.least.min(value) };
+        if value > self.most {
+            (self.most, self.most_at) = (value, run);
+        }
+    }
+}
+
+/// One recording's totals.
+pub(crate) struct Share {
+    pub totals: Values,
+    pub mpi_ns: u64,
+    /// The wall time outside MPI. Ranks wait for each other, so their wall times alone are much the same.
+    pub working_ns: Option<u64>,
+}
+
+/// Takes one recording after another, and keeps no table of any.
+pub(crate) struct Tally {
+    pub columns: Vec<Column>,
+    /// By frame, and then by column.
+    spreads: Vec<[Spread; MOST_MEASURES]>,
+    pub shares: Vec<Share>,
+    /// Of the recording that is being read.
+    graph: Graph,
+    mpi_ns: u64,
+}
+
+fn is_mpi(frame: &Frame) -> bool {
+    frame.name.starts_with("MPI_") || frame.name.starts_with("PMPI_") || file_name(&frame.module).starts_with("libmpi")
+}
+
+impl Tally {
+    pub fn new(kind: Kind) -> Self {
+        Self { columns: kind.columns(), spreads: Vec::new(), shares: Vec::new(), graph: Graph::default(), mpi_ns: 0 }
+    }
+
+    /// The functions that have any figure, from the largest sum in a column down, or without one by name.
+    pub fn rows<'a>(&'a self, frames: &'a Frames, column: Option<usize>) -> Vec<(&'a Frame, &'a [Spread])> {
+        let rows = frames.iter().zip(&self.spreads).skip(Frames::FIRST_FUNCTION as usize);
+        let rows = rows.map(|(frame, spreads)| (frame, &spreads[..self.columns.len()]));
+        let mut rows: Vec<_> = rows.filter(|(_, spreads)| spreads.iter().any(|spread| spread.sum > 0)).collect();
+        rows.sort_by_key(|(frame, spreads)| (Reverse(column.map(|column| spreads[column].sum)), &frame.name));
+        rows
+    }
+
+    pub fn slowest(&self) -> Option<usize> {
+        let known = self.shares.iter().enumerate().filter(|(_, share)| share.working_ns.is_some());
+        known.min_by_key(|(_, share)| Reverse(share.working_ns)).map(|(run, _)| run)
+    }
+
+    pub fn has_mpi(&self) -> bool {
+        self.shares.iter().any(|share| share.mpi_ns > 0)
+    }
+
+    pub fn totals(&self) -> Values {
+        let mut totals = Values::default();
+        self.shares.iter().for_each(|share| super::add(&mut totals, &share.totals));
+        totals
+    }
+}
+
+impl Sink for Tally {
+    fn stacks(&mut self, frames: &Frames, tree: &Tree) -> io::Result<()> {
+        if tree.kind == Kind::Calls {
+            let of_mpi: Vec<_> = frames.iter().map(is_mpi).collect();
+            let mut is_inside = vec![false; tree.nodes.len()];
+            for (place, node) in tree.nodes.iter().enumerate() {
+                is_inside[place] = is_inside[node.parent as usize] || of_mpi[node.frame as usize];
+                if is_inside[place] {
+                    self.mpi_ns = self.mpi_ns.saturating_add(tree.own(place as u32)[TIME.index]);
+                }
+            }
+        }
+        self.graph.stacks(frames, tree)
+    }
+
+    fn recording_ended(&mut self, _: &Contents, run: &Run) {
+        let (graph, mpi_ns) = (std::mem::take(&mut self.graph), std::mem::take(&mut self.mpi_ns));
+        self.spreads.resize(graph.rows.len(), Default::default());
+        for (spreads, row) in self.spreads.iter_mut().zip(&graph.rows) {
+            let cells = spreads.iter_mut().zip(&self.columns);
+            cells.for_each(|(spread, &column)| spread.add(self.shares.len(), row.get(column)));
+        }
+        let working_ns = run.wall_ns.map(|wall_ns| wall_ns.saturating_sub(mpi_ns));
+        self.shares.push(Share { totals: graph.totals, mpi_ns, working_ns });
+    }
+}
+
+/// What only the JSON has.
+#[derive(Default)]
+pub(super) struct Particulars {
+    pub edges: FxHashMap<(u32, u32), u64>,
+    /// By path.
+    pub modules: BTreeMap<String, Module>,
+    /// Each with the place of its recording.
+    pub processes: Vec<(usize, Process)>,
+}
+
+struct Gathering {
+    tally: Tally,
+    particulars: Option<Particulars>,
+}
+
+impl Sink for Gathering {
+    fn stacks(&mut self, frames: &Frames, tree: &Tree) -> io::Result<()> {
+        self.tally.stacks(frames, tree)
+    }
+
+    fn recording_ended(&mut self, contents: &Contents, run: &Run) {
+        if let Some(Particulars { edges, modules, processes }) = &mut self.particulars {
+            for (&pair, edge) in &self.tally.graph.edges {
+                super::add(std::slice::from_mut(edges.entry(pair).or_default()), &[edge.count]);
+            }
+            for module in &contents.modules {
+                modules.entry(module.path.clone()).or_insert_with(|| module.clone());
+            }
+            processes.extend(contents.processes.iter().map(|process| (self.tally.shares.len(), process.clone())));
+        }
+        self.tally.recording_ended(contents, run);
+    }
+}
+
+/// `report` of several recordings.
+pub struct Ranks<'a> {
+    pub(super) recordings: &'a Recordings<'a>,
+    pub(super) frames: Frames,
+    pub(super) tally: Tally,
+    pub(super) particulars: Particulars,
+    /// The column that is shown, and whether the rows go by name.
+    pub(super) order: (usize, bool),
+}
+
+impl<'a> Ranks<'a> {
+    /// `sort` names a column. Only with `for_json` are the edges, modules and processes kept.
+    pub fn read(recordings: &'a mut Recordings<'_>, sort: Option<&str>, for_json: bool) -> Result<Self, Error> {
+        let tally = Tally::new(recordings.kind);
+        let orders = tally.columns.iter().enumerate().map(|(place, column)| (column.name, (place, false)));
+        let orders: Vec<_> = orders.chain([("name", (0, true))]).collect();
+        let (_, order) = super::choose(&orders, |order| order.0, sort, "column")?;
+        let mut gathering = Gathering { tally, particulars: for_json.then(Particulars::default) };
+        let frames = recordings.gather(Detail::Functions, &mut gathering)?;
+        let Gathering { tally, particulars } = gathering;
+        recordings.require(tally.columns[order.0].measure)?;
+        Ok(Self { recordings, frames, tally, particulars: particulars.unwrap_or_default(), order })
+    }
+
+    pub(super) fn rows(&self) -> Vec<(&Frame, &[Spread])> {
+        let (column, is_by_name) = self.order;
+        self.tally.rows(&self.frames, (!is_by_name).then_some(column))
+    }
+
+    pub(super) fn mean(&self, spread: &Spread) -> u64 {
+        spread.sum / self.recordings.runs.len() as u64
+    }
+}

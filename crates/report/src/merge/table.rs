@@ -1,0 +1,94 @@
+//! The tables of a job: its ranks, and its functions with their least, mean and most.
+
+use std::cmp::Reverse;
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use super::{Kind, Ranks, Unit};
+use crate::text::{Ink, Palette, count, counted, duration, harmless};
+
+const COMMAND_WIDTH: usize = 72;
+/// Without `--top`, a larger job shows only this many of its slowest ranks.
+const RANKS: usize = 16;
+
+fn known(value: Option<u64>, unit: Unit) -> String {
+    value.map_or_else(|| "?".into(), |value| unit.show(value))
+}
+
+fn cells(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    cells.into_iter().map(|cell| format!("{:>12} ", cell.as_ref())).collect()
+}
+
+fn write_rest(left: usize, out: &mut dyn Write) -> io::Result<()> {
+    if left > 0 { writeln!(out, "{:>12}  and {} more; --top shows them", "…", count(left as u64)) } else { Ok(()) }
+}
+
+impl Ranks<'_> {
+    pub fn write_tables(&self, top: Option<usize>, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
+        self.write_headline(out)?;
+        self.write_ranks(top.unwrap_or(0).max(RANKS), palette, out)?;
+        self.write_functions(top.unwrap_or(usize::MAX), palette, out)
+    }
+
+    fn write_headline(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (runs, noun) = (&self.recordings.runs, self.recordings.noun());
+        let hosts: BTreeSet<_> = runs.iter().filter_map(|run| run.start.host.as_ref()).collect();
+        let hosts =
+            if hosts.is_empty() { String::new() } else { format!(" on {}", counted(hosts.len() as u64, "host")) };
+        writeln!(out, "{}: {}{hosts}", self.recordings.command(COMMAND_WIDTH), counted(runs.len() as u64, noun))?;
+        let Some(slowest) = self.tally.slowest() else { return Ok(()) };
+        let times: Vec<_> = self.tally.shares.iter().filter_map(|share| share.working_ns).collect();
+        let mean = times.iter().fold(0u64, |sum, &time| sum.saturating_add(time)) / times.len() as u64;
+        let [least, most] =
+            [times.iter().min(), times.iter().max()].map(|time| known(time.copied(), Unit::Nanoseconds));
+        let (label, mean) = (&runs[slowest].label, duration(mean));
+        let what = if self.tally.has_mpi() { "outside MPI" } else { "of wall time" };
+        writeln!(out, "  The slowest is {label}, with {most} {what}. The mean is {mean}, and the least {least}.")
+    }
+
+    fn write_ranks(&self, rows: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
+        let (kind, has_mpi) = (self.recordings.kind, self.tally.has_mpi());
+        let measures = if kind == Kind::Heap { &kind.measures()[..3] } else { &[kind.events()] };
+        let titles = ["wall"].into_iter().chain(has_mpi.then_some(["outside MPI", "in MPI"]).into_iter().flatten());
+        let titles = titles.chain(["CPU", "peak RSS"]).chain(measures.iter().map(|measure| measure.name));
+        let heading = format!("{} {}, the slowest first", cells(titles), self.recordings.noun());
+        writeln!(out, "\n{}", palette.paint(Ink::Heading, heading))?;
+        let mut ranks: Vec<_> = self.recordings.runs.iter().zip(&self.tally.shares).collect();
+        ranks.sort_by_key(|(_, share)| Reverse(share.working_ns));
+        for (run, share) in ranks.iter().take(rows) {
+            let mpi = has_mpi.then_some([share.working_ns, Some(share.mpi_ns)]).into_iter().flatten();
+            let times = [run.wall_ns].into_iter().chain(mpi).chain([run.cpu_ns]);
+            let figures =
+                times.map(|time| known(time, Unit::Nanoseconds)).chain([known(run.peak_rss_bytes, Unit::Bytes)]);
+            let figures = figures.chain(measures.iter().map(|measure| measure.unit.show(share.totals[measure.index])));
+            let exit = run.exit.map_or_else(|| "end not seen".into(), |exit| exit.to_string());
+            let remarks = run.start.host.iter().map(|host| harmless(host).into_owned()).chain([exit]);
+            let remarks = remarks.collect::<Vec<_>>().join(", ");
+            writeln!(out, "{} {}  {}", cells(figures), run.label, palette.paint(Ink::Faint, remarks))?;
+        }
+        write_rest(ranks.len().saturating_sub(rows), out)
+    }
+
+    fn write_functions(&self, limit: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
+        let (kind, noun, shown) = (self.recordings.kind, self.recordings.noun(), self.order.0);
+        let (column, events) = (self.tally.columns[shown], kind.events());
+        let events_at = self.tally.columns.iter().position(|column| column.name == events.name).unwrap_or(0);
+        let extent = if column.with_callees { "with all that it calls" } else { "its own" };
+        writeln!(out, "\nFor each {noun}, {} by {}: {extent}", column.measure.title, kind.noun())?;
+        let titles = cells([&format!("all {}", events.name), "least", "mean", "most", "most in"]);
+        writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{titles} {}", kind.noun())))?;
+        let rows = self.rows();
+        for (frame, spreads) in rows.iter().take(limit) {
+            let spread = &spreads[shown];
+            let bound = if frame.has_unseen_ends && column.measure.unit == Unit::Nanoseconds { "≤" } else { "" };
+            let [least, mean, most] = [spread.least, self.mean(spread), spread.most]
+                .map(|value| format!("{bound}{}", column.measure.unit.show(value)));
+            let most_in = if spread.least == spread.most { "all" } else { &self.recordings.runs[spread.most_at].label };
+            let figures = cells([&count(spreads[events_at].sum), &least, &mean, &most, most_in]);
+            let place = frame.place(self.recordings.folder());
+            let line = format!("{figures} {}  {}", harmless(&frame.name), palette.paint(Ink::Faint, harmless(&place)));
+            writeln!(out, "{}", line.trim_end())?;
+        }
+        write_rest(rows.len().saturating_sub(limit), out)
+    }
+}

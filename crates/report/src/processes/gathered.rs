@@ -1,0 +1,42 @@
+//! The processes as a tree of stacks, in which a program stands under the one that started it.
+
+use super::Processes;
+use super::figures::Figures;
+use crate::merge::{Frame, Frames, ROOT, Tree};
+
+impl Processes {
+    /// The values are in the order of `Kind::Processes`'s measures, and go to programs as in the table of programs.
+    pub(crate) fn gather(&self, frames: &mut Frames, tree: &mut Tree) {
+        let programs: Vec<_> = self.program_names.iter().map(|name| frames.function(Frame::named(name))).collect();
+        let mut stages_of: Vec<Vec<u32>> = Vec::with_capacity(self.nodes.len());
+        for process in &self.nodes {
+            let origin = process
+                .parent
+                .and_then(|parent| stages_of[parent].get(process.parent_image.unwrap_or(0) as usize).copied());
+            let main_stage = process.main_stage();
+            let stages = process.stages.iter().enumerate().map(|(place, stage)| {
+                let node = origin
+                    .filter(|_| process.is_fork)
+                    .unwrap_or_else(|| tree.child(origin.unwrap_or(ROOT), programs[stage.program]));
+                let last = if place + 1 == process.stages.len() { process.figures } else { Figures::default() };
+                let self_ns = if std::ptr::eq(stage, main_stage) { process.figures.self_time.value } else { 0 };
+                let (cpu, runs) = (stage.user.plus(stage.system), u64::from(!process.is_fork));
+                let [cpu, user, system, read, written] =
+                    [cpu, stage.user, stage.system, last.read, last.written].map(|amount| amount.value);
+                tree.add(node, &[cpu, runs, user, system, self_ns, read, written]);
+                node
+            });
+            stages_of.push(stages.collect());
+        }
+    }
+
+    /// How many processes have a CPU time that is only a lower bound.
+    pub(crate) fn partly_timed(&self) -> u64 {
+        self.nodes.iter().filter(|process| process.figures.cpu().is_partial).count() as u64
+    }
+
+    /// The mean number of busy cores in each equal part of the run, and the length of a part.
+    pub(crate) fn busy_cores(&self, parts: usize) -> (Vec<f64>, f64) {
+        (super::cores::busy(self, parts), self.wall_ns.max(1) as f64 / parts as f64)
+    }
+}

@@ -1,0 +1,126 @@
+//! `informer export`
+
+use std::fs::{File, Permissions};
+use std::io::{self, BufWriter, IsTerminal, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::{Path, PathBuf};
+use std::process::ExitCode;
+
+use anyhow::{Result, anyhow, ensure};
+use report::export::{self, Format, Options};
+use report::text::{command_line, size};
+
+use super::merge;
+use crate::narrowing::Narrowing;
+use crate::recorded::DEFAULT_RECORDING;
+use crate::terminal::{Progress, page, say};
+
+/// Write a recording as a page of pictures, or for another viewer
+#[derive(clap::Args)]
+pub struct Arguments {
+    /// What to write
+    #[arg(long, value_name = "FORMAT")]
+    to: To,
+    /// Where to write it, or - for standard output [default: standard output for folded and dot, and else a file]
+    #[arg(short, long, value_name = "FILE")]
+    output: Option<PathBuf>,
+    /// The figure to show, or to show first: time or calls; peak, allocations, bytes, temporary, leaked, lost or
+    /// mapped; cpu, runs, user, system, self, read or written [default: the first for the recording's tool]
+    #[arg(short, long)]
+    measure: Option<String>,
+    /// Export the processes of a recording of any tool
+    #[arg(long)]
+    processes: bool,
+    /// The most functions in a call graph
+    #[arg(long, value_name = "NUMBER", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
+    nodes: u32,
+    /// The recordings to read; several are merged
+    #[arg(default_value = DEFAULT_RECORDING, value_name = "RECORDING")]
+    recordings: Vec<PathBuf>,
+    #[command(flatten)]
+    narrowing: Narrowing,
+}
+
+#[derive(Clone, Copy, clap::ValueEnum)]
+enum To {
+    /// One page that opens offline
+    Html,
+    /// A timeline for Perfetto
+    Perfetto,
+    /// A profile for pprof
+    Pprof,
+    /// Stacks for flamegraph.pl, inferno or speedscope
+    Folded,
+    /// A profile for KCachegrind or callgrind_annotate
+    Callgrind,
+    /// The call graph for Graphviz
+    Dot,
+}
+
+impl To {
+    /// With the file that it goes to if none is named, and what to do with a file, which stands for `{}`.
+    fn particulars(self) -> (Format, &'static str, &'static str) {
+        match self {
+            Self::Html => (Format::Html, "informer.html", "open it in a browser"),
+            Self::Perfetto => (Format::Perfetto, "informer.pftrace", "open it in Perfetto's viewer"),
+            Self::Pprof => (Format::Pprof, "informer.pb.gz", "`go tool pprof {}`"),
+            Self::Folded => (Format::Folded, "-", "`flamegraph.pl {} > flames.svg`"),
+            Self::Callgrind => (Format::Callgrind, "callgrind.out.informer", "`kcachegrind {}`"),
+            Self::Dot => (Format::Dot, "-", "`dot -Tsvg {} > graph.svg`"),
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<ExitCode> {
+    let Arguments { to, output, measure, processes, nodes, recordings, narrowing } = &arguments;
+    let (format, usual_name, next) = to.particulars();
+    let (path, progress) = (output.as_deref().unwrap_or(usual_name.as_ref()), Progress::over(recordings.len()));
+    let mut recordings = merge::open(recordings, *processes, narrowing, &progress)?;
+    let options = Options { measure: measure.as_deref(), nodes: *nodes as usize };
+    let write = |out: &mut dyn Write| {
+        let written = export::write(&mut recordings, format, options, out).map_err(merge::plain);
+        progress.clear();
+        written
+    };
+    if path == "-" {
+        if io::stdout().is_terminal() {
+            ensure!(
+                !matches!(format, Format::Perfetto | Format::Pprof),
+                "this format is not text\n  Name a file with -o."
+            );
+            progress.clear();
+        }
+        page(write)?;
+        return Ok(merge::conclude(&recordings));
+    }
+    write_file(path, write).map_err(|error| match error.downcast::<io::Error>() {
+        Ok(cause) => anyhow!("cannot write {path:?}: {cause}\n  Name another file with -o."),
+        Err(other) => other,
+    })?;
+    let status = merge::conclude(&recordings);
+    if let Some(file) = path.metadata().ok().filter(|file| file.is_file()) {
+        let name = command_line([&*path.to_string_lossy()], usize::MAX);
+        say(&format!("Wrote {} to {name}.\n  Next: {}.", size(file.len()), next.replace("{}", &name)));
+    }
+    Ok(status)
+}
+
+/// An earlier file is replaced only by a whole one, and never if it is a recording, as after `-o run.*.data`.
+fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let is_recording = path.is_file() && File::open(path).is_ok_and(|file| recording::Reader::new(file).is_ok());
+    ensure!(!is_recording, "{path:?} is a recording, which the export would replace\n  Name another file with -o.");
+    let fill = |file: &File| {
+        let mut out = BufWriter::with_capacity(1 << 16, file);
+        write(&mut out).and_then(|()| Ok(out.flush()?))
+    };
+    let earlier = path.symlink_metadata().ok();
+    if earlier.as_ref().is_some_and(|earlier| !earlier.is_file()) {
+        return fill(&File::create(path)?);
+    }
+    let (folder, permissions) = (path.parent().unwrap_or(path), earlier.map(|earlier| earlier.permissions()));
+    let mut builder = tempfile::Builder::new();
+    builder.prefix("informer-partial-").permissions(permissions.unwrap_or(Permissions::from_mode(0o666)));
+    let partial = builder.tempfile_in(folder).map_err(|error| io::Error::from(error.kind()))?;
+    fill(partial.as_file())?;
+    Ok(partial.persist(path).map(drop).map_err(io::Error::from)?)
+}
