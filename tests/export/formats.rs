@@ -159,7 +159,7 @@ fn names_stay_text(scratch: &Scratch) {
 
     let graph = readers::dot(scratch, "");
     let node = items(&graph["objects"]).find(|node| node["name"].as_str().unwrap().starts_with("</script>")).unwrap();
-    assert_eq!(node["name"], "</script><!--<img src=x onerror=alert(1)>\"'&amp;\\N;(1)\\nfn=…");
+    assert_eq!(node["name"], "</script><!--<img src=x onerror=alert(1)>\"'&amp;\\N;(1)\\nfn=x…");
     assert_eq!(items(&graph["objects"]).count(), items(functions).count());
 
     let trace = readers::perfetto(scratch, "");

@@ -138,8 +138,10 @@ fn processes(scratch: &Scratch) {
     with_page(scratch, "", |browser| {
         assert_has(&browser.text(".chart"), "Busy cores");
         let cores = picture(browser);
+        // The shell's own command has these words too, and comes first.
         browser.search("sleep 0.01");
-        browser.press("n w");
+        assert!(browser.text(SELECTED).starts_with("sh -c "));
+        browser.press("p w");
         assert!(browser.text(SELECTED).starts_with("sleep 0.01 "));
         assert_ne!(picture(browser), cores, "the cores follow the timeline");
         browser.press("/ Escape 5");

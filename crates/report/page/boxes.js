@@ -99,9 +99,10 @@ export class Boxes {
 
   /** @param {number} from @param {number} to */
   setRange(from, to) {
-    const extent = Math.max(this.scene.extent, 1);
-    const span = Math.min(extent, Math.max(to - from, this.scene.isTimeline ? 10 : 1));
-    this.from = Math.max(0, Math.min((from + to - span) / 2, extent - span));
+    const origin = this.scene.origin ?? 0;
+    const extent = Math.max(this.scene.extent, origin + 1);
+    const span = Math.min(extent - origin, Math.max(to - from, this.scene.isTimeline ? 10 : 1));
+    this.from = Math.max(origin, Math.min((from + to - span) / 2, extent - span));
     this.to = this.from + span;
     this.onRange(this.from, this.to);
     this.#redraw();

@@ -15,7 +15,8 @@ import { colourOf, styled } from "./theme.js";
  *
  * @typedef {object} Scene
  * @property {Box[][]} rows None is empty, and the boxes of each are in order. A heading has its row to itself.
- * @property {number} extent
+ * @property {number} [origin] Where it begins, if not at 0.
+ * @property {number} extent Where it ends.
  * @property {boolean} isTimeline
  * @property {(box: Box) => string} label
  * @property {(box: Box) => [string, string]} describe A title, and the particulars.

@@ -114,6 +114,7 @@ export function timelineView(calls) {
   });
   const boxes = new Boxes("Timeline of calls", {
     rows,
+    origin: rows.reduce((first, [box]) => (box.look === "heading" ? first : Math.min(first, box.start)), extent),
     extent,
     isTimeline: true,
     label: ({ look, name, id }) => (look === "hatched" ? counted(id, "call") : name + drawn[id].remark),

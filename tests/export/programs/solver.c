@@ -15,7 +15,7 @@ int main(int argc, char **argv) {
     MPI_Init(&argc, &argv);
     MPI_Comm_rank(MPI_COMM_WORLD, &rank);
     for (int round = 0; round < 10 * (rank + 1); round++) step();
-    if (rank == 2 && argc > 1) write_checkpoint();
+    if (rank == 2) write_checkpoint();
     MPI_Allreduce(&rank, &sum, 1, MPI_INT, MPI_SUM, MPI_COMM_WORLD);
     if (rank == 0) printf("%d\n", sum);
     return MPI_Finalize();

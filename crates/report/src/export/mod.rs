@@ -32,6 +32,13 @@ pub enum Format {
     Dot,
 }
 
+impl Format {
+    /// How often each recording is read.
+    pub fn passes(self) -> usize {
+        if self == Self::Dot { 2 } else { 1 }
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Options<'a> {
     /// The figure of a format that has room for one, and the first of the others.

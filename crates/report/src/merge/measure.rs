@@ -67,7 +67,7 @@ const fn measure(index: usize, name: &'static str, key: &'static str, title: &'s
     Measure { index, name, key, title, unit }
 }
 
-pub(super) const TIME: Measure = measure(0, "time", "total_ns", "time in traced functions", Unit::Nanoseconds);
+pub(super) const TIME: Measure = measure(0, "time", "total_ns", "traced time", Unit::Nanoseconds);
 pub(super) const CALLS: Measure = measure(1, "calls", "calls", "calls", Unit::Count);
 
 const HEAP: [Measure; 7] = [

@@ -29,7 +29,7 @@ pub use self::recordings::{Input, Opener, Recordings};
 pub(crate) use self::tree::{ROOT, Step, Tree};
 use crate::Contents;
 use crate::processes::Processes;
-use crate::text::counted;
+use crate::text::{counted, harmless};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -79,9 +79,14 @@ impl Recordings<'_> {
             sink.stacks(&frames, &tree)?;
             sink.recording_ended(&contents, &self.runs[index]);
         }
-        if let bounded @ 1.. = frames.iter().filter(|frame| frame.has_unseen_ends).count() {
-            let functions = counted(bounded as u64, "function");
-            self.note_of_all(format!("The times of {functions} are upper bounds: the end of some calls was not seen."));
+        let mut bounded = frames.iter().filter(|frame| frame.has_unseen_ends);
+        if let Some(first) = bounded.next() {
+            let others = match bounded.count() {
+                0 => String::new(),
+                others => format!(" and {}", counted(others as u64, "other function")),
+            };
+            let name = harmless(&first.name);
+            self.note_of_all(format!("The times of {name}{others} are upper bounds: some calls' ends were not seen."));
         }
         Ok(frames)
     }

@@ -8,7 +8,7 @@ use recording::{Module, Process};
 use rustc_hash::FxHashMap;
 
 use super::measure::TIME;
-use super::{Column, Detail, Error, Frame, Frames, Graph, Kind, MOST_MEASURES, Recordings, Run, Sink, Tree, Values};
+use super::{Column, Detail, Error, Frame, Frames, Graph, Kind, MOST_MEASURES, ROOT, Recordings, Run, Sink, Tree, Values};
 use crate::Contents;
 use crate::contents::file_name;
 
@@ -36,8 +36,9 @@ impl Spread {
 pub(crate) struct Share {
     pub totals: Values,
     pub mpi_ns: u64,
-    /// The wall time outside MPI. Ranks wait for each other, so their wall times alone are much the same.
-    pub working_ns: Option<u64>,
+    /// What the threads that call MPI spent outside it, if there are any.
+    pub outside_mpi_ns: Option<u64>,
+    wall_ns: Option<u64>,
 }
 
 /// Takes one recording after another, and keeps no table of any.
@@ -46,9 +47,11 @@ pub(crate) struct Tally {
     /// By frame, and then by column.
     spreads: Vec<[Spread; MOST_MEASURES]>,
     pub shares: Vec<Share>,
+    pub has_mpi: bool,
     /// Of the recording that is being read.
     graph: Graph,
-    mpi_ns: u64,
+    /// By a stack's outermost function: the time outside MPI and that inside.
+    mpi_times: FxHashMap<u32, [u64; 2]>,
 }
 
 fn is_mpi(frame: &Frame) -> bool {
@@ -57,7 +60,8 @@ fn is_mpi(frame: &Frame) -> bool {
 
 impl Tally {
     pub fn new(kind: Kind) -> Self {
-        Self { columns: kind.columns(), spreads: Vec::new(), shares: Vec::new(), graph: Graph::default(), mpi_ns: 0 }
+        let (spreads, shares, has_mpi, graph, mpi_times) = Default::default();
+        Self { columns: kind.columns(), spreads, shares, has_mpi, graph, mpi_times }
     }
 
     /// The functions that have any figure, from the largest sum in a column down, or without one by name.
@@ -69,13 +73,14 @@ impl Tally {
         rows
     }
 
-    pub fn slowest(&self) -> Option<usize> {
-        let known = self.shares.iter().enumerate().filter(|(_, share)| share.working_ns.is_some());
-        known.min_by_key(|(_, share)| Reverse(share.working_ns)).map(|(run, _)| run)
+    /// What ranks are compared by. Under MPI they wait for each other, so their wall times are much the same.
+    pub fn working_ns(&self, share: &Share) -> Option<u64> {
+        if self.has_mpi { share.outside_mpi_ns } else { share.wall_ns }
     }
 
-    pub fn has_mpi(&self) -> bool {
-        self.shares.iter().any(|share| share.mpi_ns > 0)
+    pub fn slowest(&self) -> Option<usize> {
+        let known = self.shares.iter().enumerate().filter_map(|(run, share)| Some((run, self.working_ns(share)?)));
+        known.min_by_key(|&(_, time)| Reverse(time)).map(|(run, _)| run)
     }
 
     pub fn totals(&self) -> Values {
@@ -89,26 +94,34 @@ impl Sink for Tally {
     fn stacks(&mut self, frames: &Frames, tree: &Tree) -> io::Result<()> {
         if tree.kind == Kind::Calls {
             let of_mpi: Vec<_> = frames.iter().map(is_mpi).collect();
-            let mut is_inside = vec![false; tree.nodes.len()];
-            for (place, node) in tree.nodes.iter().enumerate() {
-                is_inside[place] = is_inside[node.parent as usize] || of_mpi[node.frame as usize];
-                if is_inside[place] {
-                    self.mpi_ns = self.mpi_ns.saturating_add(tree.own(place as u32)[TIME.index]);
-                }
+            // For each node: its stack's outermost function, and whether it is inside MPI.
+            let mut places = vec![(Frames::ALL, false)];
+            for (number, node) in (0..).zip(&tree.nodes).skip(1) {
+                let (outermost, is_inside) = if node.parent == ROOT { (node.frame, false) } else { places[node.parent as usize] };
+                let is_inside = is_inside || of_mpi[node.frame as usize];
+                let time = &mut self.mpi_times.entry(outermost).or_default()[usize::from(is_inside)];
+                *time = time.saturating_add(tree.own(number)[TIME.index]);
+                places.push((outermost, is_inside));
             }
         }
         self.graph.stacks(frames, tree)
     }
 
     fn recording_ended(&mut self, _: &Contents, run: &Run) {
-        let (graph, mpi_ns) = (std::mem::take(&mut self.graph), std::mem::take(&mut self.mpi_ns));
+        let graph = std::mem::take(&mut self.graph);
         self.spreads.resize(graph.rows.len(), Default::default());
         for (spreads, row) in self.spreads.iter_mut().zip(&graph.rows) {
             let cells = spreads.iter_mut().zip(&self.columns);
             cells.for_each(|(spread, &column)| spread.add(self.shares.len(), row.get(column)));
         }
-        let working_ns = run.wall_ns.map(|wall_ns| wall_ns.saturating_sub(mpi_ns));
-        self.shares.push(Share { totals: graph.totals, mpi_ns, working_ns });
+        let mut times = [0; 2];
+        // A stack that begins in the library is one of its own threads, or a constructor.
+        let of_callers = self.mpi_times.drain().map(|(_, times)| times).filter(|times| !times.contains(&0));
+        of_callers.for_each(|more| super::add(&mut times, &more));
+        let [outside_mpi_ns, mpi_ns] = times;
+        self.has_mpi |= mpi_ns > 0;
+        let outside_mpi_ns = (mpi_ns > 0).then_some(outside_mpi_ns);
+        self.shares.push(Share { totals: graph.totals, mpi_ns, outside_mpi_ns, wall_ns: run.wall_ns });
     }
 }
 

@@ -208,7 +208,7 @@ impl<'a> Recordings<'a> {
     pub(crate) fn note(&mut self, index: usize, note: String) {
         let next = self.notes.len();
         let (_, runs) = self.notes.entry(note).or_insert((next, Vec::new()));
-        if runs.last() != Some(&index) {
+        if runs.last() < Some(&index) {
             runs.push(index);
         }
     }

@@ -37,26 +37,26 @@ impl Ranks<'_> {
             if hosts.is_empty() { String::new() } else { format!(" on {}", counted(hosts.len() as u64, "host")) };
         writeln!(out, "{}: {}{hosts}", self.recordings.command(COMMAND_WIDTH), counted(runs.len() as u64, noun))?;
         let Some(slowest) = self.tally.slowest() else { return Ok(()) };
-        let times: Vec<_> = self.tally.shares.iter().filter_map(|share| share.working_ns).collect();
+        let times: Vec<_> = self.tally.shares.iter().filter_map(|share| self.tally.working_ns(share)).collect();
         let mean = times.iter().fold(0u64, |sum, &time| sum.saturating_add(time)) / times.len() as u64;
         let [least, most] =
             [times.iter().min(), times.iter().max()].map(|time| known(time.copied(), Unit::Nanoseconds));
         let (label, mean) = (&runs[slowest].label, duration(mean));
-        let what = if self.tally.has_mpi() { "outside MPI" } else { "of wall time" };
+        let what = if self.tally.has_mpi { "outside MPI" } else { "of wall time" };
         writeln!(out, "  The slowest is {label}, with {most} {what}. The mean is {mean}, and the least {least}.")
     }
 
     fn write_ranks(&self, rows: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
-        let (kind, has_mpi) = (self.recordings.kind, self.tally.has_mpi());
+        let (kind, has_mpi) = (self.recordings.kind, self.tally.has_mpi);
         let measures = if kind == Kind::Heap { &kind.measures()[..3] } else { &[kind.events()] };
         let titles = ["wall"].into_iter().chain(has_mpi.then_some(["outside MPI", "in MPI"]).into_iter().flatten());
         let titles = titles.chain(["CPU", "peak RSS"]).chain(measures.iter().map(|measure| measure.name));
         let heading = format!("{} {}, the slowest first", cells(titles), self.recordings.noun());
         writeln!(out, "\n{}", palette.paint(Ink::Heading, heading))?;
         let mut ranks: Vec<_> = self.recordings.runs.iter().zip(&self.tally.shares).collect();
-        ranks.sort_by_key(|(_, share)| Reverse(share.working_ns));
+        ranks.sort_by_key(|(_, share)| Reverse(self.tally.working_ns(share)));
         for (run, share) in ranks.iter().take(rows) {
-            let mpi = has_mpi.then_some([share.working_ns, Some(share.mpi_ns)]).into_iter().flatten();
+            let mpi = has_mpi.then_some([share.outside_mpi_ns, Some(share.mpi_ns)]).into_iter().flatten();
             let times = [run.wall_ns].into_iter().chain(mpi).chain([run.cpu_ns]);
             let figures =
                 times.map(|time| known(time, Unit::Nanoseconds)).chain([known(run.peak_rss_bytes, Unit::Bytes)]);
@@ -73,8 +73,9 @@ impl Ranks<'_> {
         let (kind, noun, shown) = (self.recordings.kind, self.recordings.noun(), self.order.0);
         let (column, events) = (self.tally.columns[shown], kind.events());
         let events_at = self.tally.columns.iter().position(|column| column.name == events.name).unwrap_or(0);
-        let extent = if column.with_callees { "with all that it calls" } else { "its own" };
-        writeln!(out, "\nFor each {noun}, {} by {}: {extent}", column.measure.title, kind.noun())?;
+        let extent = if column.with_callees { "with" } else { "without" };
+        let below = if kind == Kind::Processes { "children" } else { "callees" };
+        writeln!(out, "\nAcross the {noun}s: {}, {extent} {below}", column.measure.title)?;
         let titles = cells([&format!("all {}", events.name), "least", "mean", "most", "most in"]);
         writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{titles} {}", kind.noun())))?;
         let rows = self.rows();

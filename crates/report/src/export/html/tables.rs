@@ -83,12 +83,12 @@ pub(super) fn functions(recordings: &Recordings, tally: &Tally, frames: &Frames)
 }
 
 pub(super) fn ranks(recordings: &Recordings, tally: &Tally) -> Table {
-    let of_mpi = if tally.has_mpi() { 0 } else { 2 };
+    let of_mpi = if tally.has_mpi { 0 } else { 2 };
     let times = ["outside MPI", "in MPI", "wall", "CPU"].map(|title| (title, Unit::Nanoseconds));
     let columns = times.into_iter().skip(of_mpi).chain([("peak RSS", Unit::Bytes)]);
     let columns = columns.chain(headline_measures(recordings).map(|measure| (measure.name, measure.unit)));
     let rows = recordings.runs.iter().zip(&tally.shares).map(|(run, share)| {
-        let cells = [share.working_ns, Some(share.mpi_ns), run.wall_ns, run.cpu_ns, run.peak_rss_bytes];
+        let cells = [share.outside_mpi_ns, Some(share.mpi_ns), run.wall_ns, run.cpu_ns, run.peak_rss_bytes];
         let measured = headline_measures(recordings).map(|measure| Some(share.totals[measure.index]));
         let remarks =
             run.start.host.iter().map(|host| harmless(host).into()).chain(run.exit.map(|exit| exit.to_string()));
