@@ -74,7 +74,8 @@ impl To {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { to, output, measure, processes, nodes, recordings, narrowing } = &arguments;
     let (format, usual_name, next) = to.particulars();
-    let (path, progress) = (output.as_deref().unwrap_or(usual_name.as_ref()), Progress::over(recordings.len() * format.passes()));
+    let (path, progress) =
+        (output.as_deref().unwrap_or(usual_name.as_ref()), Progress::over(recordings.len() * format.passes()));
     let mut recordings = merge::open(recordings, *processes, narrowing, &progress)?;
     let options = Options { measure: measure.as_deref(), nodes: *nodes as usize };
     let write = |out: &mut dyn Write| {

@@ -10,6 +10,9 @@ import { onTheme } from "./theme.js";
 
 /** How far from a thin box the pointer may be, in pixels. */
 const REACH = 4;
+/** A folded heading still shows this many rows, and a picture with more than a screenful starts folded. */
+const FOLDED_ROWS = 5;
+const SCREENFUL = 30;
 
 export class Boxes {
   from = 0;
@@ -26,6 +29,8 @@ export class Boxes {
   #rows = [];
   /** @type {Set<Box>} */
   #folded = new Set();
+  /** How many rows each heading hides. @type {Map<Box, number>} */
+  #hidden = new Map();
   #filler = element("div");
   #isDue = false;
 
@@ -47,6 +52,8 @@ export class Boxes {
     this.details.replaceChildren(
       faint(scene.rows.length > 0 ? "Select a box to see its figures." : "Nothing to show."),
     );
+    const headings = scene.rows.map(([first]) => first).filter(isHeading);
+    this.#folded = new Set(headings.length > 1 && scene.rows.length > SCREENFUL ? headings : []);
     this.#arrange();
     this.setRange(0, scene.extent);
   }
@@ -65,11 +72,13 @@ export class Boxes {
   }
 
   #arrange() {
-    let isFolded = false;
+    let [heading, below] = [this.scene.rows[0]?.[0], 0];
+    this.#hidden.clear();
     this.#rows = this.scene.rows.filter(([first]) => {
-      if (first.look !== "heading") return !isFolded;
-      isFolded = this.#folded.has(first);
-      return true;
+      [heading, below] = isHeading(first) ? [first, 0] : [heading, below + 1];
+      const isHidden = below > FOLDED_ROWS && this.#folded.has(heading);
+      if (isHidden) this.#hidden.set(heading, below - FOLDED_ROWS);
+      return !isHidden;
     });
     this.#filler.style.height = `${this.#top + (this.#rows.length + 1) * BOX_HEIGHT}px`;
     this.#redraw();
@@ -90,7 +99,7 @@ export class Boxes {
     const first = Math.max(0, Math.floor(scrollTop / BOX_HEIGHT) - 1);
     for (const [place, row] of this.#rows.slice(first, first + clientHeight / BOX_HEIGHT + 2).entries()) {
       const y = this.#top + (first + place) * BOX_HEIGHT - scrollTop;
-      if (row[0].look === "heading") painter.heading(`${this.#folded.has(row[0]) ? "▸" : "▾"} ${row[0].name}`, y);
+      if (isHeading(row[0])) painter.heading(row[0].name, this.#hidden.get(row[0]) ?? 0, y);
       else painter.row(row, y, this.scene);
       if (this.box && row === this.selected?.row) painter.outline(this.box, y);
     }
@@ -132,7 +141,7 @@ export class Boxes {
     if (!row) return null;
     const time = this.timeAt(x);
     const place = nearest(row, time);
-    const isNear = row[0].look === "heading" || distanceTo(row[place], time) <= REACH * this.pixel;
+    const isNear = isHeading(row[0]) || distanceTo(row[place], time) <= REACH * this.pixel;
     return isNear ? { row, place } : null;
   }
 
@@ -141,7 +150,8 @@ export class Boxes {
     this.selected = spot;
     const box = spot.row[spot.place];
     if (!this.#rows.includes(spot.row)) {
-      this.#folded.clear();
+      const above = this.scene.rows.slice(0, this.scene.rows.indexOf(spot.row)).map(([first]) => first);
+      this.#folded.delete(above.findLast(isHeading) ?? box);
       this.#arrange();
     }
     const top = this.#rows.indexOf(spot.row) * BOX_HEIGHT;
@@ -191,6 +201,9 @@ export class Boxes {
     if (end > start && end - start < 30 * this.pixel) this.setRange(start - 4 * (end - start), end + 4 * (end - start));
   }
 }
+
+/** @type {(box: Box) => boolean} */
+const isHeading = (box) => box.look === "heading";
 
 /** @type {(box: Box, time: number) => number} */
 const distanceTo = (box, time) => Math.max(box.start - time, time - box.end, 0);

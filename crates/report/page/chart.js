@@ -37,7 +37,13 @@ export class TimeChart {
       cursor: { y: false, points: { show: false } },
       hooks: { setSelect: [(plot) => this.#onDrag(plot)] },
       axes: [
-        { ...axis, show: hasAxes, space: 110, values: (_, at, __, ___, step) => at.map((time) => moment(time, step)) },
+        {
+          ...axis,
+          show: hasAxes,
+          size: 26,
+          space: 110,
+          values: (_, at, __, ___, step) => at.map((time) => moment(time, step)),
+        },
         {
           ...axis,
           ...(hasAxes ? { size: 70 } : { size: 0, gap: -4, align: 1, incrs: [1, 2, 4, 8, 16, 32, 64, 128, 256] }),

@@ -31,7 +31,7 @@ function flames({ totals, own, children, measure }) {
     label: (box) => box.name,
     describe({ id, name }) {
       const total = `${show(totals[id], measure.unit)} (${percent(totals[id], totals[0])})`;
-      const events = id > 0 && counted(counts[id], noun);
+      const events = id > 0 && counts[id] !== totals[id] && counted(counts[id], noun);
       return [name, [total, `self ${show(own[id], measure.unit)}`, events, placeOf(id)].filter(Boolean).join(" · ")];
     },
   };

@@ -1,6 +1,6 @@
 // Paints rows of boxes. The work follows the pixels, not the number of boxes.
 
-import { moment } from "./format.js";
+import { counted, moment } from "./format.js";
 import { isSearching, matches } from "./search.js";
 import { colourOf, styled } from "./theme.js";
 
@@ -115,13 +115,16 @@ export class Painter {
     }
   }
 
-  /** @param {string} text @param {number} y */
-  heading(text, y) {
+  /** @param {string} text @param {number} hiddenRows @param {number} y */
+  heading(text, hiddenRows, y) {
     const pen = this.#pen;
     pen.fillStyle = this.#ink.well;
     pen.fillRect(0, y, this.#width, BOX_HEIGHT - 1);
     pen.fillStyle = this.#ink.text;
-    pen.fillText(text, MARGIN, y + BOX_HEIGHT / 2);
+    pen.fillText(`${hiddenRows > 0 ? "▸" : "▾"} ${text}`, MARGIN, y + BOX_HEIGHT / 2);
+    pen.fillStyle = this.#ink.faint;
+    const more = hiddenRows > 0 ? counted(hiddenRows, "more row") : "";
+    pen.fillText(more, MARGIN + (text.length + 4) * this.#letterWidth, y + BOX_HEIGHT / 2);
   }
 
   /** Of the boxes that share a pixel, one is painted: one that the search finds, if there is any.
@@ -165,6 +168,7 @@ export class Painter {
     const letters = Math.floor((width - 8) / this.#letterWidth);
     if (letters < 3) return;
     const label = scene.label(box);
+    pen.globalAlpha = Math.max(pen.globalAlpha, 0.5);
     if (box.look === "hatched" && label.length > letters) return;
     pen.fillStyle = box.look === "hatched" ? this.#ink.faint : this.#ink.text;
     pen.fillText(

@@ -27,7 +27,7 @@ export function tableOf(table, onChoose) {
   const list = new List({
     label: `Table by ${table.noun}`,
     role: "grid",
-    columns: `repeat(${byName}, 7.4rem) minmax(16rem, 1fr)`,
+    columns: `repeat(${byName}, clamp(5.2rem, 9vw, 7.4rem)) minmax(16rem, 1fr)`,
     headings,
     cells(index) {
       const { name, remark, figures } = shown[index];

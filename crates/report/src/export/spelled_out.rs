@@ -2,11 +2,15 @@
 
 use std::io;
 
-use crate::merge::{Detail, Error, Frames, Recordings, Sink, Tree};
+use crate::merge::{Detail, Error, Frames, Kind, Recordings, Sink, Tree};
 use crate::text::count;
+
+/// Viewers hold every stack in memory, frame by frame.
+const MANY_STACKS: usize = 1_000_000;
 
 struct Pending<Write> {
     tree: Tree,
+    stacks_written: usize,
     is_cut: bool,
     write: Write,
 }
@@ -14,6 +18,7 @@ struct Pending<Write> {
 impl<Write: FnMut(&Frames, &Tree) -> io::Result<()>> Sink for Pending<Write> {
     fn stacks(&mut self, frames: &Frames, tree: &Tree) -> io::Result<()> {
         if self.tree.nodes.len() > Tree::LARGE / 2 {
+            self.stacks_written += self.tree.nodes.len();
             (self.write)(frames, &std::mem::replace(&mut self.tree, Tree::new(tree.kind)))?;
         }
         self.is_cut |= self.tree.absorb(tree);
@@ -28,11 +33,15 @@ pub(super) fn gather(
     detail: Detail,
     write: impl FnMut(&Frames, &Tree) -> io::Result<()>,
 ) -> Result<Frames, Error> {
-    let mut pending = Pending { tree: Tree::new(recordings.kind), is_cut: false, write };
+    let mut pending = Pending { tree: Tree::new(recordings.kind), stacks_written: 0, is_cut: false, write };
     let frames = recordings.gather(detail, &mut pending)?;
     (pending.write)(&frames, &pending.tree)?;
     if pending.is_cut {
         recordings.note_of_all(depth_note());
+    }
+    if recordings.kind == Kind::Calls && pending.stacks_written + pending.tree.nodes.len() > MANY_STACKS {
+        let remedy = "Leave out the short calls, as with -t 5us.";
+        recordings.note_of_all(format!("Over a million stacks may be too many for a viewer. {remedy}"));
     }
     Ok(frames)
 }

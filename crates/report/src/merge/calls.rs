@@ -23,6 +23,7 @@ pub(super) struct Threads {
     threads: FxHashMap<u32, Thread>,
     /// The nodes that their stacks took when the tree was last begun anew.
     carried_over: usize,
+    pub has_inferred_switches: bool,
 }
 
 impl Threads {
@@ -50,7 +51,10 @@ impl Threads {
             return Err(recording::Error::Malformed("calls come before their thread".into()).into());
         }
         let mut thread = self.threads.remove(&number).unwrap_or_default();
-        let decoded = calls.for_each(|time_ns, event| thread.add(time_ns, event, &self.frame_of, frames, tree));
+        let decoded = calls.for_each(|time_ns, event| {
+            self.has_inferred_switches |= matches!(event, Event::Switch { inferred: true });
+            thread.add(time_ns, event, &self.frame_of, frames, tree)
+        });
         if thread.node != ROOT {
             self.threads.insert(number, thread);
         }

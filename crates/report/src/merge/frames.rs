@@ -34,12 +34,15 @@ impl Frame {
         Self { name: if name.is_empty() { "?" } else { name }.into(), ..Self::default() }
     }
 
-    /// `file:line`, relative to `folder` if it is below it, or else the module.
+    /// `file:line`, relative to `folder` if it is below it, or else the module unless the name has it.
     pub fn place(&self, folder: Option<&str>) -> String {
         match (self.file_from(folder), self.line) {
             (Some(file), Some(line)) => format!("{file}:{line}"),
             (Some(file), None) => file.into(),
-            _ => file_name(&self.module).into(),
+            _ => Some(file_name(&self.module))
+                .filter(|module| !self.name.starts_with(&format!("{module}+")))
+                .unwrap_or_default()
+                .into(),
         }
     }
 

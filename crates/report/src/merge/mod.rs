@@ -65,6 +65,12 @@ impl Recordings<'_> {
                 Ok(shown?)
             })?;
             match kind {
+                Kind::Calls if threads.has_inferred_switches => {
+                    self.note(
+                        index,
+                        "Some changes of stack were inferred, so the times around them are not exact.".into(),
+                    );
+                }
                 Kind::Calls => {}
                 Kind::Heap => crate::heap::gather(&contents, &mut frames, &mut tree),
                 Kind::Processes => {

@@ -8,7 +8,9 @@ use recording::{Module, Process};
 use rustc_hash::FxHashMap;
 
 use super::measure::TIME;
-use super::{Column, Detail, Error, Frame, Frames, Graph, Kind, MOST_MEASURES, ROOT, Recordings, Run, Sink, Tree, Values};
+use super::{
+    Column, Detail, Error, Frame, Frames, Graph, Kind, MOST_MEASURES, ROOT, Recordings, Run, Sink, Tree, Values,
+};
 use crate::Contents;
 use crate::contents::file_name;
 
@@ -97,7 +99,8 @@ impl Sink for Tally {
             // For each node: its stack's outermost function, and whether it is inside MPI.
             let mut places = vec![(Frames::ALL, false)];
             for (number, node) in (0..).zip(&tree.nodes).skip(1) {
-                let (outermost, is_inside) = if node.parent == ROOT { (node.frame, false) } else { places[node.parent as usize] };
+                let (outermost, is_inside) =
+                    if node.parent == ROOT { (node.frame, false) } else { places[node.parent as usize] };
                 let is_inside = is_inside || of_mpi[node.frame as usize];
                 let time = &mut self.mpi_times.entry(outermost).or_default()[usize::from(is_inside)];
                 *time = time.saturating_add(tree.own(number)[TIME.index]);

@@ -10,7 +10,7 @@ use tempfile::NamedTempFile;
 
 use super::{Error, Kind, MOST_MEASURES, Measure};
 use crate::Contents;
-use crate::text::{count, harmless, size};
+use crate::text::{count, counted, harmless, size};
 
 /// A note names this many of the recordings that it is about.
 const NAMES_A_NOTE: usize = 4;
@@ -162,6 +162,11 @@ impl<'a> Recordings<'a> {
         let contents = contents.map_err(|cause| unreadable(&run.path, cause))?;
         run.learn(&contents);
         contents.caveats().into_iter().for_each(|caveat| self.note(index, caveat));
+        let skipped: usize = contents.modules.iter().map(|module| module.skipped.len()).sum();
+        if self.kind == Kind::Calls && skipped > 0 {
+            let functions = counted(skipped as u64, "function");
+            self.note(index, format!("{functions} could not be traced. `informer report` says which, and why."));
+        }
         if self.kind == Kind::Heap {
             self.learn_heap(index, &contents)?;
         }

@@ -37,6 +37,10 @@ impl Processes {
 
     /// The mean number of busy cores in each equal part of the run, and the length of a part.
     pub(crate) fn busy_cores(&self, parts: usize) -> (Vec<f64>, f64) {
-        (super::cores::busy(self, parts), self.wall_ns.max(1) as f64 / parts as f64)
+        let most = self.start.cores.max(1).into();
+        (
+            super::cores::busy(self, parts).into_iter().map(|cores| cores.min(most)).collect(),
+            self.wall_ns.max(1) as f64 / parts as f64,
+        )
     }
 }

@@ -49,7 +49,9 @@ pub(super) fn write(
     let mut title = vec![recordings.command(TITLE_WIDTH), format!("{}: {}", measure.title, measure.unit.show(whole))];
     if shown.len() < all {
         let (shown, all) = (count(shown.len() as u64), counted(all as u64, kind.noun()));
-        title.push(format!("Shown are {shown} of {all}, without minor arrows. A dashed one includes calls through others."));
+        title.push(format!(
+            "Shown are {shown} of {all}, without minor arrows. A dashed one includes calls through others."
+        ));
     }
     title.extend(recordings.caveats().iter().flat_map(|caveat| caveat.lines()).map(String::from));
     let title: Vec<_> =

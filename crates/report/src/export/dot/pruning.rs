@@ -70,7 +70,9 @@ impl Arrows {
             let known = heaviest.entry(callee).or_default();
             *known = (arrow.value, caller).max(*known);
         }
-        arrows.retain(|(callee, caller), arrow| arrow.value >= least || heaviest.get(callee) == Some(&(arrow.value, *caller)));
+        arrows.retain(|(callee, caller), arrow| {
+            arrow.value >= least || heaviest.get(callee) == Some(&(arrow.value, *caller))
+        });
         arrows
     }
 }

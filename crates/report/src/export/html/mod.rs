@@ -5,6 +5,7 @@
 mod charts;
 mod document;
 mod log;
+mod longest;
 mod tables;
 mod timeline;
 
@@ -61,10 +62,11 @@ impl Sink for Gathering {
 
     fn recording_ended(&mut self, contents: &Contents, run: &Run) {
         let processes = Processes::of(contents, Some(COMMAND_WIDTH));
-        self.bars.extend(processes.bars().map(|bar| (self.cores.len(), bar)));
-        if self.bars.len() > MOST_PROCESSES {
-            self.bars.select_nth_unstable_by_key(MOST_PROCESSES, |(_, bar)| Reverse(bar.wall_ns));
-            self.bars.truncate(MOST_PROCESSES);
+        for bar in processes.bars() {
+            self.bars.push((self.cores.len(), bar));
+            if self.bars.len() > 2 * MOST_PROCESSES {
+                keep_longest(&mut self.bars);
+            }
         }
         let (values, step_ns) = processes.busy_cores(CORE_STEPS);
         self.cores.push(Series { values, step_ns });
@@ -186,7 +188,13 @@ fn stacks(gathering: &Gathering, measures: &[Measure]) -> Stacks {
     }
 }
 
+fn keep_longest(bars: &mut Vec<(usize, Bar)>) {
+    bars.sort_unstable_by_key(|(_, bar)| Reverse(bar.wall_ns));
+    bars.truncate(MOST_PROCESSES);
+}
+
 fn lanes(recordings: &Recordings, mut bars: Vec<(usize, Bar)>, cores: Chart) -> Option<Lanes> {
+    keep_longest(&mut bars);
     let all: u64 = recordings.runs.iter().map(|run| run.processes).sum();
     let shortest = bars.iter().map(|(_, bar)| bar.wall_ns).min().filter(|_| all > bars.len() as u64);
     let left_out = shortest.map(|wall_ns| {
