@@ -17,6 +17,7 @@ pub fn trials() -> Vec<Trial> {
         timeline_of_a_trace,
         timelines_of_the_heap_and_of_processes,
         small_call_graph_is_whole,
+        dashed_arrows_are_exact,
         real_call_graph_is_pruned_and_connected,
         names_stay_text,
         arguments_stay_text,
@@ -134,6 +135,20 @@ fn small_call_graph_is_whole(scratch: &Scratch) {
     let reported = items(&report["edges"])
         .map(|edge| (format!("{} {}", edge["caller"], edge["callee"]), edge["calls"].as_u64().unwrap()));
     assert_eq!(summed(drawn), summed(reported));
+}
+
+fn dashed_arrows_are_exact(scratch: &Scratch) {
+    scratch.write(
+        "fan.c",
+        "void leaf(void) {} void relay(int n) { while (n--) leaf(); }
+        void left(void) { relay(1); } void right(void) { relay(1); }
+        int main(void) { for (int n = 0; n < 100; n++) left(), left(), right(), leaf(), leaf(); }",
+    );
+    scratch.succeed("cc fan.c -o fan && informer trace -- ./fan");
+    let graph = readers::dot(scratch, "-F main --measure calls --nodes 2");
+    let [arrow] = &graph["edges"].as_array().unwrap()[..] else { panic!("{graph}") };
+    assert_eq!(column(items(&graph["objects"]), "count"), summed([("main", 1), ("leaf", 500)]));
+    assert_eq!([&arrow["style"], &arrow["count"], &arrow["total"]], [&json!("dashed"), &json!(500), &json!(500)]);
 }
 
 fn real_call_graph_is_pruned_and_connected(scratch: &Scratch) {

@@ -13,6 +13,9 @@ pub use self::threshold::{Limit, Threshold};
 use crate::merge::{Detail, Error, Frames, Graph, Kind, Measure, Recordings, Row, Run, Unit};
 use crate::text::harmless;
 
+/// A change below this part of the largest is a trifle.
+const TRIFLE_PART: u64 = 50;
+
 #[derive(Default)]
 pub struct Options {
     /// Without one, the main measures of the recordings' kind.
@@ -193,15 +196,22 @@ impl Diff {
         &self.excesses
     }
 
-    /// A function's own change counts first, since that is where the cause is. Its callers only inherit it.
-    fn weight(&self, function: &Function, measure: Measure) -> (u64, u64) {
+    fn has_changed(&self, function: &Function, measure: Measure) -> bool {
         let with_callees = self.kind.column_of(measure).with_callees;
-        (function.own(measure).size(), if with_callees { function.total(measure).size() } else { 0 })
+        function.own(measure).size() > 0 || (with_callees && function.total(measure).size() > 0)
     }
 
+    /// A function's own change counts first, since its callers only inherit it. But the cause may be a caller, as it
+    /// is of a wrapper around `malloc`, so callers come before the trifles: the innermost first, among equals.
     fn ranking(&self, measure: Measure) -> Vec<&Function> {
         let mut functions: Vec<_> = self.functions.iter().collect();
-        functions.sort_by_key(|function| Reverse(self.weight(function, measure)));
+        let largest = functions.iter().map(|function| function.own(measure).size()).max().unwrap_or(0);
+        let with_callees = self.kind.column_of(measure).with_callees;
+        functions.sort_by_key(|function| {
+            let (own, total) = (function.own(measure).size(), function.total(measure));
+            let is_trifle = with_callees && own < largest / TRIFLE_PART;
+            (Reverse((if is_trifle { 0 } else { own }, total.size())), total.old.max(total.new))
+        });
         functions
     }
 }

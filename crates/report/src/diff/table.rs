@@ -44,7 +44,7 @@ impl Diff {
 
     fn write_ranking(&self, measure: Measure, rows: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
         let mut changed = self.ranking(measure);
-        changed.retain(|function| self.weight(function, measure) != (0, 0));
+        changed.retain(|function| self.has_changed(function, measure));
         if changed.is_empty() {
             return writeln!(out, "\nNo {} has changed in {}.", self.kind.noun(), measure.title);
         }

@@ -13,8 +13,10 @@ use super::profile::Line;
 const SMALLEST_SHARE: f64 = 0.01;
 const DEEPEST: usize = 200;
 
+type SourceLine<'a> = (Option<&'a str>, Option<u32>);
+
 /// Frames that read the same are one branch.
-fn key<'a>(line: &Line<'a>) -> (usize, Option<(Option<&'a str>, Option<u32>)>) {
+fn key<'a>(line: &Line<'a>) -> (usize, Option<SourceLine<'a>>) {
     (line.function, line.frame.map(|frame| (frame.file.as_deref(), frame.line)))
 }
 

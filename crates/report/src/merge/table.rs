@@ -76,7 +76,7 @@ impl Ranks<'_> {
         let extent = if column.with_callees { "with" } else { "without" };
         let below = if kind == Kind::Processes { "children" } else { "callees" };
         writeln!(out, "\nAcross the {noun}s: {}, {extent} {below}", column.measure.title)?;
-        let titles = cells([&format!("all {}", events.name), "least", "mean", "most", "most in"]);
+        let titles = cells([&format!("{:>15}", format!("all {}", events.name)), "least", "mean", "most", "most in"]);
         writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{titles} {}", kind.noun())))?;
         let rows = self.rows();
         for (frame, spreads) in rows.iter().take(limit) {
@@ -85,7 +85,7 @@ impl Ranks<'_> {
             let [least, mean, most] = [spread.least, self.mean(spread), spread.most]
                 .map(|value| format!("{bound}{}", column.measure.unit.show(value)));
             let most_in = if spread.least == spread.most { "all" } else { &self.recordings.runs[spread.most_at].label };
-            let figures = cells([&count(spreads[events_at].sum), &least, &mean, &most, most_in]);
+            let figures = cells([&format!("{:>15}", count(spreads[events_at].sum)), &least, &mean, &most, most_in]);
             let place = frame.place(self.recordings.folder());
             let line = format!("{figures} {}  {}", harmless(&frame.name), palette.paint(Ink::Faint, harmless(&place)));
             writeln!(out, "{}", line.trim_end())?;

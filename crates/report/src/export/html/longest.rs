@@ -103,7 +103,7 @@ pub(super) struct Drawing<'a> {
 
 impl Drawing<'_> {
     pub fn print(&mut self, line: &Line) {
-        self.log.add(self.track, line.time_ns, &self.contents.stream_name(line.descriptor), &line.text());
+        self.log.add(self.track, line.time_ns, self.contents.stream_name(line.descriptor), &line.text());
     }
 
     /// `None` if the event makes no sense here.

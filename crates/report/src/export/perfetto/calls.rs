@@ -126,7 +126,7 @@ fn instant(track_uuid: u64, category: &str, name: String) -> TrackEvent {
 }
 
 fn print(track_uuid: u64, line: &Line, contents: &Contents, packets: &mut Packets) {
-    packets.event(line.time_ns, instant(track_uuid, &contents.stream_name(line.descriptor), line.text()));
+    packets.event(line.time_ns, instant(track_uuid, contents.stream_name(line.descriptor), line.text()));
 }
 
 impl Thread {
