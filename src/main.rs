@@ -1,5 +1,6 @@
 //! The command line: arguments, messages and the exit status.
 
+mod aim;
 mod commands;
 mod narrowing;
 mod output_name;

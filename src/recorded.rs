@@ -10,6 +10,7 @@ use observe::{Destination, Listener, Outcome, Run};
 use recording::Exit;
 use report::text::command_line;
 
+use crate::aim::{self, Aim};
 use crate::terminal::say;
 
 pub const DEFAULT_RECORDING: &str = "informer.data";
@@ -24,11 +25,10 @@ pub struct Recording {
     /// Stop recording at this size, such as 500M; the command runs on
     #[arg(long, value_name = "SIZE", default_value = "4G", value_parser = parse_limit)]
     max_size: u64,
-    /// Wait for every descendant of the command, and not just for a second
-    #[arg(long)]
-    wait: bool,
+    #[command(flatten)]
+    aim: Aim,
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true)]
+    #[arg(trailing_var_arg = true)]
     command: Vec<OsString>,
 }
 
@@ -39,12 +39,12 @@ fn parse_limit(text: &str) -> Result<u64> {
 }
 
 impl Recording {
-    pub fn run(&self) -> Run {
-        Run { command: self.command.clone(), wait: self.wait }
+    pub fn run(&self) -> Result<Run> {
+        self.aim.run(&self.command)
     }
 
     pub fn destination(&self, listener: Option<Listener>) -> Destination {
-        Destination { path: self.output.clone(), size_limit: self.max_size, listener }
+        Destination { path: self.output.clone(), size_limit: self.max_size, listener, last: None }
     }
 
     /// The path, as a shell would take it.
@@ -65,15 +65,17 @@ impl Recording {
 /// Says what the user must know of a run.
 pub fn say_caveats(outcome: &Outcome) {
     outcome.notices.iter().for_each(|notice| say(&report::text::harmless_message(notice)));
+    aim::stops(outcome).into_iter().for_each(|stops| say(&stops));
     if let Some(reason) = &outcome.stopped_early {
         say(&format!("Recording stopped before the command did: {reason}."));
     }
 }
 
-/// Ends as the command did.
-pub fn exit_as(exit: Exit) -> ExitCode {
+/// Ends as the subject did, or well if it runs on.
+pub fn exit_as(exit: Option<Exit>) -> ExitCode {
     match exit {
-        Exit::Code(code) => ExitCode::from(code as u8),
-        Exit::Signal(number) => observe::die_by_signal(number),
+        None => ExitCode::SUCCESS,
+        Some(Exit::Code(code)) => ExitCode::from(code as u8),
+        Some(Exit::Signal(number)) => observe::die_by_signal(number),
     }
 }

@@ -34,7 +34,7 @@ pub struct Routines {
 }
 
 impl Routines {
-    pub fn options(mut self, program: Option<PathBuf>, only_checking: bool) -> anyhow::Result<Options> {
+    pub fn options(mut self, only_checking: bool) -> anyhow::Result<Options> {
         let file = || (!self.words.is_empty()).then(|| Input::File(self.words.remove(0).into()));
         let input = self.script.map(Input::Script).or_else(file);
         Ok(Options {
@@ -42,7 +42,8 @@ impl Routines {
             policy: self.policy,
             positional: self.words,
             named: self.getopt,
-            program,
+            program: None,
+            process: None,
             only_checking,
             colour: palette(&std::io::stderr()).colour,
         })
@@ -70,7 +71,7 @@ pub fn print_lines(lines: impl IntoIterator<Item = String>) -> std::io::Result<(
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Some(prepared) = prepare(&arguments.routines.options(None, true)?)? else {
+    let Some(prepared) = prepare(&arguments.routines.options(true)?)? else {
         return Ok(ExitCode::FAILURE);
     };
 

@@ -1,17 +1,20 @@
 //! `informer heap`
 
+mod call_log;
+
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, ensure};
-use observe::heap::{CallLog, LoggedCall, Options, Pool, Suppressions};
+use observe::heap::{CallLog, Options, Pool, Suppressions};
 use recording::Exit;
 use report::Contents;
 use report::heap::{Measure, View};
-use report::text::{counted, harmless, size};
+use report::text::{counted, size};
 
+use self::call_log::Printer;
 use super::report::Table;
 use crate::recorded::{Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
@@ -19,8 +22,6 @@ use crate::terminal::{palette, say};
 /// As LeakSanitizer's.
 const LEAKED: u8 = 23;
 const LARGEST_SAMPLE: u64 = 1 << 40;
-/// A pipe takes this much in one piece, so the program's own output never lands inside a line.
-const ATOMIC_WRITE: usize = 4096;
 
 /// Record who allocates, what is alive at the peak, and what leaks
 #[derive(clap::Args)]
@@ -66,7 +67,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { sample, log, pools, fail_on_leak, suppressions, debug_folders, recording } = arguments;
     ensure!(pools.len() <= Pool::MOST, "at most {} pools can be named", Pool::MOST);
     let suppressions = suppressions.as_deref().map(read_suppressions).transpose()?.unwrap_or_default();
-    let call_log = log.then(|| Box::new(Printer::default()) as Box<dyn CallLog>);
+    let run = recording.run()?;
+    ensure!(
+        !(fail_on_leak && run.is_attached()),
+        "--fail-on-leak needs the whole run, since an older block may point to a new one\n  Start the program under informer."
+    );
+    let call_log = log.then(|| Box::new(Printer::new(run.is_attached())) as Box<dyn CallLog>);
 
     let contents = Arc::new(Mutex::new(Contents::default()));
     let gathered = contents.clone();
@@ -74,7 +80,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         _ = gathered.lock().unwrap_or_else(PoisonError::into_inner).add_records(chunk);
     })));
     let options = Options { sample, pools, suppressions, call_log, debug_folders };
-    let outcome = observe::heap::record(&recording.run(), destination, options)?;
+    let outcome = observe::heap::record(&run, destination, options)?;
     let contents = contents.lock().unwrap_or_else(PoisonError::into_inner);
 
     say_caveats(&outcome);
@@ -88,12 +94,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         "{}  {}; {}. Wrote {} to {}.\n  Next: `{}` for the functions, stacks and leaks.",
         String::from_utf8_lossy(&summary),
         counted(outcome.processes, "process"),
-        outcome.exit,
+        crate::aim::ending(&outcome),
         size(outcome.recording_size),
         recording.name(),
         recording.reader("report"),
     ));
-    if fail_on_leak && outcome.exit == Exit::Code(0) {
+    if fail_on_leak && outcome.exit == Some(Exit::Code(0)) {
         if has_leaked {
             return Ok(ExitCode::from(LEAKED));
         }
@@ -101,37 +107,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         ensure!(is_checked, "--fail-on-leak cannot pass, since the heap was not measured to the end");
     }
     Ok(exit_as(outcome.exit))
-}
-
-/// Writes whole lines. The first thread to call goes unnamed.
-#[derive(Default)]
-struct Printer {
-    first_thread: Option<i32>,
-    lines: String,
-}
-
-impl CallLog for Printer {
-    fn call(&mut self, logged: &LoggedCall<'_>) {
-        let LoggedCall { thread, call, caller } = logged;
-        let mut line = call.clone();
-        if let Some(caller) = caller {
-            line += &format!("  in {}", caller.name);
-            line.extend(caller.file.iter().zip(caller.line).map(|(file, number)| format!(" at {file}:{number}")));
-        }
-        if *self.first_thread.get_or_insert(*thread) != *thread {
-            line += &format!("  [thread {thread}]");
-        }
-        if self.lines.len() + line.len() >= ATOMIC_WRITE {
-            self.flush();
-        }
-        self.lines.extend([&*harmless(&line), "\n"]);
-    }
-
-    fn flush(&mut self) {
-        // Once the reader has left, the recording carries on alone.
-        _ = io::stderr().write_all(self.lines.as_bytes());
-        self.lines.clear();
-    }
 }
 
 #[derive(clap::Args)]

@@ -6,10 +6,11 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
-use anyhow::Context;
-use observe::probe::{self, Output, Style};
+use anyhow::{Context, ensure};
+use observe::probe::{self, Input, Output, Style};
 
 use super::check::{Routines, prepare, print_lines, unless_refused};
+use crate::aim::{Aim, Overhead};
 use crate::recorded::{exit_as, say_caveats};
 
 /// Runs verified routines whenever a program reaches the places that they name.
@@ -31,9 +32,13 @@ pub struct Arguments {
     /// With -l, show the arguments of each probe
     #[arg(short)]
     verbose: bool,
-    /// Wait for every descendant of the command
-    #[arg(long)]
-    wait: bool,
+    /// Swap in the script or object whenever its file changes; maps that keep their name and shape carry on
+    #[arg(long, conflicts_with = "script")]
+    watch: bool,
+    #[command(flatten)]
+    overhead: Overhead,
+    #[command(flatten)]
+    aim: Aim,
     #[arg(last = true, value_name = "COMMAND")]
     command: Vec<OsString>,
 }
@@ -45,20 +50,25 @@ enum Format {
 }
 
 pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let (program, refused) = (arguments.command.first().map(PathBuf::from), ExitCode::from(crate::OWN_FAILURE));
+    let refused = ExitCode::from(crate::OWN_FAILURE);
+    let has_subject = !arguments.command.is_empty() || arguments.aim.attaches();
+    let run = has_subject.then(|| arguments.aim.run(&arguments.command)).transpose()?;
     if arguments.list {
         let routines = &mut arguments.routines;
         if routines.script.is_none() && routines.words.first().is_none_or(|word| !Path::new(word).is_file()) {
             routines.script = Some(format!("{} {{}}", routines.words.pop().unwrap_or("tracepoint:*".into())));
         }
-        let Some(lines) = unless_refused(probe::list(&arguments.routines.options(program, false)?, arguments.verbose))?
-        else {
-            return Ok(refused);
-        };
+    }
+    let mut options = arguments.routines.options(false)?;
+    run.iter().try_for_each(|run| options.aim_at(&run.subject))?;
+    if arguments.list {
+        let Some(lines) = unless_refused(probe::list(&options, arguments.verbose))? else { return Ok(refused) };
         print_lines(lines)?;
         return Ok(ExitCode::SUCCESS);
     }
-    let Some(prepared) = prepare(&arguments.routines.options(program, false)?)? else { return Ok(refused) };
+    let is_watchable = matches!(&options.input, Input::File(path) if path != Path::new("-")) && has_subject;
+    ensure!(is_watchable || !arguments.watch, "--watch needs a script or an object in a file, and a program to probe");
+    let Some(prepared) = prepare(&options)? else { return Ok(refused) };
 
     let to: Box<dyn Write + Send> = match &arguments.output {
         Some(path) => Box::new(File::create(path).with_context(|| format!("cannot write {path:?}"))?),
@@ -69,10 +79,9 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
         style: if let Format::Json = arguments.format { Style::Json } else { Style::Text },
         quiet: arguments.quiet,
     };
-    if arguments.command.is_empty() {
-        return Ok(probe::run_alone(&prepared, output)?.into());
-    }
-    let outcome = probe::run(&prepared, &observe::Run { command: arguments.command, wait: arguments.wait }, output);
+    let Some(run) = run else { return Ok(probe::run_alone(prepared, output)?.into()) };
+    let run = observe::Run { max_overhead: arguments.overhead.max_overhead, ..run };
+    let outcome = probe::run(prepared, arguments.watch.then_some(options), &run, output);
     // The status depends on why the command could not be started.
     let outcome = outcome.map_err(|error| {
         if let probe::Error::Session(cause) = error { cause.into() } else { anyhow::Error::from(error) }

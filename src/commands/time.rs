@@ -41,7 +41,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     });
     let destination = recording.destination(listener);
     let path = destination.path.clone();
-    let outcome = observe::time::record(&recording.run(), &let_go, destination)?;
+    let outcome = observe::time::record(&observe::Run { unfollowed: let_go, ..recording.run()? }, destination)?;
     if !quiet {
         let processes = std::mem::take(&mut *gathering.lock().unwrap_or_else(PoisonError::into_inner)).finish();
         let options = Options { rows: Some(top), palette: palette(&io::stderr()), ..Options::default() };

@@ -3,14 +3,16 @@
 use std::io::{self, BufWriter, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use globset::Glob;
-use observe::Listener;
 use observe::trace::{Options, Totals};
+use observe::{Destination, Listener, Run};
 use report::text::{count, counted, duration, size};
 use report::{Contents, FunctionOrder, Live, ReplayOptions};
 
 use super::report::Table;
+use crate::aim::{self, Overhead};
 use crate::recorded::{Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
 
@@ -29,14 +31,20 @@ pub struct Arguments {
     /// Look for separate debug files here, as in /usr/lib/debug
     #[arg(long = "debug-dir", value_name = "DIR")]
     debug_folders: Vec<PathBuf>,
+    /// Keep only this much of the end, such as 2s, in fixed memory; write it at a crash, at the end and on SIGUSR1
+    #[arg(long, value_name = "TIME", value_parser = aim::parse_duration, conflicts_with = "live")]
+    last: Option<Duration>,
+    #[command(flatten)]
+    overhead: Overhead,
     #[command(flatten)]
     recording: Recording,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { live, modules, debug_folders, recording } = arguments;
-    let destination = recording.destination(live.then(live_printer));
-    let (outcome, totals) = observe::trace::record(&recording.run(), destination, Options { modules, debug_folders })?;
+    let Arguments { live, modules, debug_folders, last, overhead, recording } = arguments;
+    let destination = Destination { last, ..recording.destination(live.then(live_printer)) };
+    let run = Run { max_overhead: overhead.max_overhead, ..recording.run()? };
+    let (outcome, totals) = observe::trace::record(&run, destination, Options { modules, debug_folders })?;
     say_caveats(&outcome);
     let Totals { calls, functions_called, functions_found, functions_skipped, threads, waited } = totals;
     let waited_ns = waited.as_nanos() as u64;
@@ -52,7 +60,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         counted(functions_called, "function"),
         counted(threads.into(), "thread"),
         counted(outcome.processes, "process"),
-        outcome.exit,
+        aim::ending(&outcome),
         count(functions_found - functions_skipped),
         counted(functions_found, "function"),
         size(outcome.recording_size),

@@ -83,7 +83,7 @@ pub struct Elf {
     pub sections: Vec<Section>,
     pub symbols: Vec<Symbol>,
     pub dynamic: Dynamic,
-    pub(crate) eh_frame_header: Option<ModuleAddress>,
+    pub eh_frame_header: Option<ModuleAddress>,
     /// The lowest bit of a pointer to code chooses an instruction set, as for Thumb.
     pub(crate) marks_code_pointers: bool,
     /// Where its supplementary file has been found.

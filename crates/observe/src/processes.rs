@@ -16,8 +16,12 @@ const SAMPLE_EVERY_PART: u64 = 100;
 /// Each live process adds this much to the interval, so that a huge tree is not slowed by it.
 const SAMPLE_NS_A_PROCESS: u64 = 200_000;
 
+#[derive(Clone)]
 struct Live {
     record: Process,
+    /// What it had used before informer attached.
+    before: CpuTime,
+    transferred_before: Transferred,
     /// What the earlier images have used.
     counted: CpuTime,
     threads: Vec<Pid>,
@@ -34,6 +38,8 @@ pub(crate) struct Processes {
     untraced: Vec<Pid>,
     started: u64,
     sampled_ns: u64,
+    /// Of those that have ended.
+    ended_cpu: CpuTime,
 }
 
 pub(crate) fn text(name: impl AsRef<OsStr>) -> String {
@@ -72,10 +78,42 @@ impl Processes {
         };
         self.started += 1;
         let transferred = Some(Transferred::default());
-        self.live.insert(
-            child.pid,
-            Live { record, counted: CpuTime::default(), threads: vec![child.tid], transferred, gone_ns: None },
-        );
+        let ((before, transferred_before, counted), threads) = (Default::default(), vec![child.tid]);
+        let live = Live { record, before, transferred_before, counted, threads, transferred, gone_ns: None };
+        self.live.insert(child.pid, live);
+    }
+
+    /// For a process that informer has attached to. Its figures count from now, but for its peak memory.
+    pub fn found(&mut self, parent: Option<Pid>, threads: &[Tracee], now_ns: u64) {
+        let Some(&first) = threads.first() else { return };
+        self.spawned(parent, Tracee { pid: first.pid, tid: first.pid }, now_ns);
+        self.executed(first, first.executable().ok().as_deref().map(supervise::without_deleted), now_ns);
+        let Some(live) = self.live.get_mut(&first.pid) else { return };
+        live.record.parent_pid = first.status().ok().and_then(|status| status.parent());
+        live.record.images.iter_mut().for_each(|image| image.argv = first.title().iter().map(text).collect());
+        live.threads = threads.iter().map(|thread| thread.tid).collect();
+        threads.iter().for_each(|&thread| live.add_transferred(thread));
+        live.transferred_before = live.transferred.unwrap_or_default();
+        live.transferred = live.transferred.map(|_| Transferred::default());
+        live.before = cpu_time(first.pid).unwrap_or_default();
+    }
+
+    /// Threads may have come and gone unseen, with their counts of bytes.
+    pub fn lost_sight_of(&mut self, pid: Pid) {
+        self.live.entry(pid).and_modify(|live| live.transferred = None);
+    }
+
+    pub fn is_let_go(&self, pid: Pid) -> bool {
+        self.untraced.contains(&pid)
+    }
+
+    /// Its place in the order of starts.
+    pub fn number_of(&self, pid: Pid) -> Option<u64> {
+        self.live.get(&pid).map(|live| live.record.number)
+    }
+
+    pub fn total_cpu(&self) -> CpuTime {
+        self.live.values().filter_map(Live::cpu_now).fold(self.ended_cpu, |sum, used| sum + used)
     }
 
     pub fn knows(&self, pid: Pid) -> bool {
@@ -135,6 +173,7 @@ impl Processes {
         self.untraced.retain(|&pid| pid != thread.pid);
         live.measure_cpu();
         live.record.exit = Some(exit_of(ending));
+        self.ended_cpu = self.ended_cpu + live.used();
         Some(live.finish(Some(now_ns)))
     }
 
@@ -155,7 +194,7 @@ impl Processes {
 
     /// Takes the latest figures of the untraced processes, and gives those that have ended. `own_child` is left
     /// for the supervisor, which reaps it.
-    pub fn sample_untraced(&mut self, own_child: Pid, now_ns: u64) -> Vec<Process> {
+    pub fn sample_untraced(&mut self, own_child: Option<Pid>, now_ns: u64) -> Vec<Process> {
         let mut is_gone = |pid: &mut Pid| {
             let Some(live) = self.live.get_mut(pid) else { return true };
             // Its parent's SIGCHLD has had one more round in which to bring the exit status.
@@ -166,7 +205,7 @@ impl Processes {
             let status = Status::of(*pid).ok();
             live.note_peak(status.as_ref());
             let has_ended = status.is_none_or(|status| status.is_dead() && status.threads() <= 1);
-            live.gone_ns = (*pid != own_child && has_ended).then_some(now_ns);
+            live.gone_ns = (Some(*pid) != own_child && has_ended).then_some(now_ns);
             false
         };
         let gone: Vec<_> = self.untraced.extract_if(.., &mut is_gone).collect();
@@ -181,8 +220,8 @@ impl Processes {
             return;
         }
         self.sampled_ns = now_ns;
-        for Live { record, .. } in self.live.values_mut().filter(|live| live.record.start_ns + interval_ns <= now_ns) {
-            let Ok(used) = cpu_time(record.pid) else { continue };
+        for live in self.live.values_mut().filter(|live| live.record.start_ns + interval_ns <= now_ns) {
+            let (Some(used), record) = (live.cpu_now(), &mut live.record) else { continue };
             let used_ns = (used.user + used.system).as_nanos() as u64;
             match &mut record.cpu_samples[..] {
                 // The two ends of a sleep say it all.
@@ -193,8 +232,8 @@ impl Processes {
     }
 
     /// The processes that are still running, with their figures so far.
-    pub fn remaining(self) -> impl Iterator<Item = Process> {
-        self.live.into_values().map(|mut live| {
+    pub fn running(&self) -> impl Iterator<Item = Process> {
+        self.live.values().cloned().map(|mut live| {
             let pid = live.record.pid;
             live.measure_cpu();
             live.measure_peak(pid);
@@ -211,17 +250,17 @@ impl Live {
         CpuTime { user, system }
     }
 
+    fn cpu_now(&self) -> Option<CpuTime> {
+        cpu_time(self.record.pid).ok().map(|now| now.since(self.before))
+    }
+
     /// Gives the current image all that is not counted yet.
     fn measure_cpu(&mut self) {
-        let Ok(now) = cpu_time(self.record.pid) else { return };
-        // The kernel's split is an estimate, which may move backwards. The sum does not.
-        let new = (now.user + now.system).saturating_sub(self.counted.user + self.counted.system);
-        let user = now.user.saturating_sub(self.counted.user).min(new);
-        let in_ns = |times: [std::time::Duration; 2]| times.map(|time| Some(time.as_nanos() as u64));
-        [self.record.user_ns, self.record.system_ns] =
-            in_ns([self.counted.user + user, self.counted.system + (new - user)]);
+        let Some(new) = self.cpu_now().map(|now| now.since(self.counted)) else { return };
+        let in_ns = |used: CpuTime| [used.user, used.system].map(|time| Some(time.as_nanos() as u64));
+        [self.record.user_ns, self.record.system_ns] = in_ns(self.counted + new);
         if let Some(image) = self.record.images.last_mut() {
-            [image.user_ns, image.system_ns] = in_ns([user, new - user]);
+            [image.user_ns, image.system_ns] = in_ns(new);
         }
     }
 
@@ -242,7 +281,10 @@ impl Live {
 
     fn finish(self, end_ns: Option<u64>) -> Process {
         let end_ns = end_ns.or(self.gone_ns);
-        let (read_bytes, written_bytes) = self.transferred.map(|sum| (sum.read, sum.written)).unzip();
+        let before = self.transferred_before;
+        let since =
+            |sum: Transferred| (sum.read.saturating_sub(before.read), sum.written.saturating_sub(before.written));
+        let (read_bytes, written_bytes) = self.transferred.map(since).unzip();
         Process { end_ns, still_running: end_ns.is_none(), read_bytes, written_bytes, ..self.record }
     }
 }

@@ -6,6 +6,7 @@
 //! left free.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use crate::arch::native::{LONGEST_INSTRUCTION, NEAR_JUMP, SHORT_JUMP, SHORT_REACH};
 use crate::listing::{Flow, Index, Listing, NONE, Offset, mark};
@@ -49,12 +50,15 @@ pub(crate) mod state {
     pub const BEHIND_HOP: u8 = 4;
     /// It has a site that branches must get past.
     pub const FOR_FALL_THROUGH: u8 = 8;
+    pub const HAS_LANDING: u8 = 16;
 }
 
 pub(crate) struct Layout<'a> {
     analysis: &'a Analysis<'a>,
     listing: &'a Listing,
     pub states: Vec<u8>,
+    /// The bytes of each run's instructions.
+    pub runs: Vec<Range<Offset>>,
     pub landings: Vec<(Index, Landing)>,
     /// Each hop with the branch or landing that uses it, and the instruction that it leads to.
     pub hops: Vec<Hop>,
@@ -93,6 +97,7 @@ impl<'a> Layout<'a> {
             analysis,
             listing,
             states: vec![0; listing.len() as usize],
+            runs: Vec::new(),
             landings: Vec::new(),
             hops: Vec::new(),
             redirects: Vec::new(),
@@ -298,6 +303,10 @@ impl<'a> Layout<'a> {
         }
         if !keeps_bytes {
             self.free(landing_end, room_end.min(listing[run.last].end()));
+        }
+        self.runs.push(start..listing[run.last].end());
+        if run.way != Way::None {
+            self.states[run.first as usize] |= state::HAS_LANDING;
         }
         self.landings.extend(match run.way {
             Way::None => None,

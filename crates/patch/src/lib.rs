@@ -14,6 +14,7 @@ mod layout;
 mod listing;
 mod parallel;
 mod plan;
+mod removal;
 
 pub use analysis::{Analysis, Callee, Function, StackSwitch, SystemCall};
 pub use code::{Code, Region};

@@ -4,9 +4,10 @@ use binary::ModuleAddress;
 
 use crate::Analysis;
 use crate::arch::native::LONGEST_INSTRUCTION;
-use crate::arch::native::emit::Emitter;
+use crate::arch::native::emit::{Emitter, stage};
 use crate::layout::Layout;
-use crate::listing::{Index, mark};
+use crate::listing::{Index, Offset, mark};
+use crate::removal::Runs;
 
 /// Which of the ways to an instruction set a site off. Sites at one address run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -68,11 +69,18 @@ pub struct Edit {
     pub(crate) bytes: [u8; LONGEST_INSTRUCTION as usize],
     /// The offset in the stubs that its last four bytes lead to.
     pub(crate) stub: Option<u32>,
+    /// An instruction of the run that needs it.
+    pub(crate) serves: Offset,
 }
 
 impl Edit {
     pub fn length(&self) -> usize {
         self.length.into()
+    }
+
+    /// It is a jump in bytes that the program never runs.
+    pub fn is_hop(&self) -> bool {
+        self.stage == stage::HOP
     }
 
     /// Writes the edit at the start of `code`.
@@ -116,6 +124,9 @@ pub struct Plan {
     pub origins: Vec<Origin>,
     /// The jumps that sit in the module's spare bytes. Sorted.
     pub hops: Vec<ModuleAddress>,
+    /// Where a run starts that control can still reach in the module's own code. Sorted.
+    pub(crate) landings: Vec<ModuleAddress>,
+    pub(crate) runs: Runs,
     /// Starts with the table of routines.
     pub(crate) stubs: Vec<u8>,
     pub(crate) routines: Vec<u32>,
@@ -126,6 +137,18 @@ pub struct Plan {
 impl Plan {
     pub fn stubs_size(&self) -> usize {
         self.stubs.len()
+    }
+
+    /// For a thread that is about to run the instruction at `address` as the edits are written: the offset in the
+    /// stubs at which it must go on, if the instruction will be out of its reach.
+    pub fn detour(&self, address: ModuleAddress) -> Option<u32> {
+        let origin = self.origins[self.origins.binary_search_by_key(&address, |origin| origin.address).ok()?];
+        self.landings.binary_search(&address).is_err().then_some(origin.sites)
+    }
+
+    /// The reverse: the instruction that a thread at this offset in the stubs could as well go on at.
+    pub fn way_back(&self, offset: u32) -> Option<ModuleAddress> {
+        Some(self.origins[self.origins.binary_search_by_key(&offset, |origin| origin.sites).ok()?].address)
     }
 
     /// The bytes to put at `placement.stubs`.
@@ -162,7 +185,6 @@ pub fn plan(analysis: &Analysis<'_>, sites: &[Site]) -> Plan {
             }
         }
     }
-    let placed = located.into_iter().filter(|&(_, place)| outcomes[place].is_ok());
-    let placed: Vec<_> = placed.map(|(index, place)| (index, sites[place])).collect();
-    Plan { outcomes, ..Emitter::emit(analysis, &layout, &placed) }
+    located.retain(|&(_, place)| outcomes[place].is_ok());
+    Plan { outcomes, ..Emitter::emit(analysis, &layout, sites, &located) }
 }

@@ -6,6 +6,7 @@ use std::ops::Range;
 use binary::{Function, Functions, ModuleAddress};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
+use patch::arch::native::SKIP_SITE;
 use patch::{Analysis, Code, Placement, Region, Site, Trigger};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
@@ -84,6 +85,7 @@ fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError>
     let mut code = CodeAssembler::new(64)?;
     let mut entries: Vec<_> = shapes.iter().map(|_| code.create_label()).collect();
     let (mut ends, mut sites, mut tables) = (Vec::new(), Vec::new(), Vec::new());
+    let mut all_labels = Vec::new();
     let relative = |address: u64| iced_x86::MemoryOperand::with_base_displ(iced_x86::Register::RIP, address as i64);
     for (number, shape) in shapes.iter().enumerate() {
         let mut site = |code: &mut CodeAssembler, label, trigger| {
@@ -105,7 +107,8 @@ fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError>
             if has_site {
                 site(&mut code, labels[at], Trigger::Always)?;
             }
-            let ahead = |choice: usize| labels[at + 1 + choice % (steps.len() - at - 1)];
+            let place_ahead = |choice: usize| at + 1 + choice % (steps.len() - at - 1);
+            let ahead = |choice: usize| labels[place_ahead(choice)];
             let callee = |choice: usize| entries.get(number + 1 + choice % 3).copied();
             match step {
                 Step::Short => code.xchg(eax, ecx)?,
@@ -128,7 +131,7 @@ fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError>
                 Step::Loop(to) => code.dec(r8).and_then(|()| code.jg(labels[to % (at + 1)]))?,
                 Step::Switch(cases) => {
                     let table = DATA + 8 + 8 * tables.len() as u64;
-                    tables.push((table, cases.map(ahead)));
+                    tables.push((table, number, cases.map(place_ahead)));
                     code.movzx(edx, al)?;
                     code.and(edx, 1)?;
                     code.add_instruction(iced_x86::Instruction::with2(
@@ -152,6 +155,8 @@ fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError>
                 Step::Return => code.ret()?,
             }
         }
+        // Only a label that has been set knows its address.
+        all_labels.push(labels);
         ends.push(code.create_label());
         mark(&mut code, &mut ends[number])?;
         (0..shape.padding).try_for_each(|_| code.nop())?;
@@ -166,7 +171,9 @@ fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError>
     image.extend(
         tables
             .iter()
-            .flat_map(|(table, cases)| cases.map(|case| (address(&case).wrapping_sub(*table) as u32).to_le_bytes()))
+            .flat_map(|&(table, function, cases)| {
+                cases.map(|case| (address(&all_labels[function][case]).wrapping_sub(table) as u32).to_le_bytes())
+            })
             .flatten(),
     );
     let sites = (0..).zip(&sites).map(|(argument, (label, trigger))| Site {
@@ -278,8 +285,13 @@ fn check(shapes: &[Shape]) -> (usize, usize) {
     let bias = machine.memory.as_ptr() as u64;
     let placement = Placement { bias, stubs: bias + STUBS, routines: bias + COUNTER_ROUTINE };
     machine.memory[STUBS as usize..][..plan.stubs_size()].copy_from_slice(&plan.stubs(placement));
+    let mut before = Vec::new();
     for stage in plan.edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
-        stage.iter().for_each(|edit| edit.apply(placement, &mut machine.memory[edit.address.0 as usize..]));
+        for edit in stage {
+            let code = &mut machine.memory[edit.address.0 as usize..][..edit.length()];
+            before.push(code.to_vec());
+            edit.apply(placement, code);
+        }
         assert_eq!(machine.run(0).0, results, "after stage {}", stage[0].stage);
     }
     let (patched_results, patched_hits) = machine.run(plain.sites.len());
@@ -287,6 +299,24 @@ fn check(shapes: &[Shape]) -> (usize, usize) {
     for (place, site) in plain.sites.iter().enumerate() {
         assert_eq!(patched_hits[place], if plan.outcomes[place].is_ok() { hits[place] } else { 0 }, "{site:?}");
     }
+
+    // Then the sites of every other function go, and at last all.
+    for period in [2, 1] {
+        let function_of =
+            |site: usize| plain.functions.partition_point(|range| range.end <= plain.sites[site].address.0);
+        let is_off = |site: usize| function_of(site) % period == 0;
+        for call in (0..plain.sites.len()).filter(|&site| is_off(site)).filter_map(|site| plan.call_of(site)) {
+            machine.memory[STUBS as usize + call as usize..][..SKIP_SITE.len()].copy_from_slice(&SKIP_SITE);
+        }
+        let needless = plan.needless_edits(is_off);
+        for (place, edit) in plan.edits.iter().enumerate().rev().filter(|&(place, _)| needless[place]) {
+            let before = std::mem::take(&mut before[place]);
+            machine.memory[edit.address.0 as usize..][..before.len()].copy_from_slice(&before);
+        }
+        let expected = (0..hits.len()).map(|site| if is_off(site) { 0 } else { patched_hits[site] }).collect();
+        assert_eq!(machine.run(hits.len()), (results.clone(), expected), "with one function in {period} off");
+    }
+    assert_eq!(machine.memory[..plain.image.len()], plain.image);
     let count_hit = |hits: &[u32]| hits.iter().filter(|&&count| count > 0).count();
     (count_hit(&patched_hits), count_hit(&hits))
 }

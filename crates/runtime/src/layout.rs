@@ -2,7 +2,7 @@
 //!
 //! ```text
 //! once for the tree    Control, then the tool's region                       shared
-//! once a process       Process | runtime code | the tool's library | spare   private
+//! once a process       journal | Process | runtime code | library | spare    private
 //! once a thread        Block | awaited returns | ring | the tool's area      shared, found through GS
 //! ```
 
@@ -26,6 +26,8 @@ pub struct Control {
     pub asleep: AtomicU32,
     /// Counts requests, so that informer looks for them only when there is one.
     pub requests: AtomicU32,
+    /// Not 0 if a thread whose ring is full drops its events, instead of waiting for room.
+    pub never_wait: AtomicU32,
 }
 
 /// The page before the runtime's code. A forked child gets a copy.
@@ -83,10 +85,25 @@ pub struct Block {
     /// Not 0 while the thread waits for room. A futex.
     pub waiting: AtomicU32,
     pub request_arguments: [AtomicU64; 2],
-    _own_cache_line: [u64; 4],
+    /// How many events found the ring full.
+    pub dropped: AtomicU64,
+    /// Metered sites to pass before one is timed.
+    pub countdown: AtomicU32,
+    /// Not 0 while a site is timed, and the low bits of the clock as it began.
+    pub timing: AtomicU32,
+    pub timed_since: AtomicU32,
+    /// How many `timings` were ever written.
+    pub timed: AtomicU32,
+    _own_cache_line: u64,
     /// The offset in the ring up to which informer has read.
     pub consumed: AtomicU64,
+    _rest_of_line: [u64; 7],
+    /// The latest timings: the ticks that a site took, and above them the argument of its meter.
+    pub timings: [AtomicU64; 1 << u8::BITS],
 }
+
+/// The countdown starts again from a byte of the clock, so one timing stands for this many hits on average.
+pub const HITS_A_TIMING: f64 = 128.5;
 
 const _: () = assert!(core::mem::offset_of!(Block, consumed) == 128 && size_of::<Block>() <= PAGE);
 

@@ -4,18 +4,23 @@
 //! itself if informer dies in the middle.
 
 use std::io::{self, IoSlice};
+use std::ops::Range;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
-use crate::arch::{Registers, TRAMPOLINE};
+use crate::arch::{Cleanup, FINISHER, Registers, TRAMPOLINE};
 use crate::tracee::{self, Order, Report};
-use crate::{Memory, Signal, Supervisor, TargetAddress, Tracee};
+use crate::{Mapping, Memory, Signal, Supervisor, TargetAddress, Tracee};
 
 /// Room below the saved registers for a call's small arguments.
 const SCRATCH: u64 = 256;
+/// Code does not end in zeros, so a row of this many at the end of a page is filler. Its second half may be written.
+const FILLER: usize = 128;
+const FINISHER_AT: usize = FILLER / 2;
+const TRAMPOLINE_AT: usize = FILLER - TRAMPOLINE.len();
 
 /// A stopped thread that makes calls for informer. Dropped, it has its own registers again.
 pub struct Borrowed<'a> {
@@ -25,16 +30,17 @@ pub struct Borrowed<'a> {
     trampoline: TargetAddress,
     /// Changes take effect when the thread is given back.
     pub registers: Registers,
-    /// The thread's own mask, once a signal has had to wait.
+    /// The thread's own mask, once its signals are blocked.
     mask: Option<u64>,
+    /// Its process was stopped by a signal meanwhile, and it must join that stop.
     owes_stop: bool,
     /// The thread has been killed, or replaced by an exec.
     is_lost: bool,
 }
 
 impl Supervisor {
-    /// Borrows the thread of an `Executed`, `Started` or `Interrupted` event. A copy of `TRAMPOLINE` must be at
-    /// `trampoline`. A system call that the stop has cut returns an error, so it must be the runtime's.
+    /// Borrows a frozen thread, or that of an `Executed`, `Started` or `Interrupted` event. A copy of `TRAMPOLINE`
+    /// must be at `trampoline`. A system call that such an event has cut returns an error, so it must be the runtime's.
     pub fn borrow<'a>(
         &'a mut self,
         thread: Tracee,
@@ -57,7 +63,9 @@ impl Supervisor {
             borrowed.run_to_system_call()?;
             borrowed.registers = thread.registers()?;
         }
-        borrowed.registers.forget_system_call();
+        if !borrowed.supervisor.is_parked(thread) {
+            borrowed.registers.forget_system_call();
+        }
         Ok(borrowed)
     }
 
@@ -70,31 +78,49 @@ impl Supervisor {
         }
         let arguments = start.stack() + 8;
         let environment = arguments + 8 * (memory.read_word(start.stack())? + 1);
-        let name = TargetAddress(start.frame().0.0 - path.len() as u64 - 1);
+        let name = TargetAddress(start.frames_start().0 - path.len() as u64 - 1);
         memory.write(name, &[path, &[0]].concat())?;
-        let trampoline = thread.place_trampoline(&memory)?;
+        let trampoline = memory.place_trampoline(&thread.mappings()?)?;
         let mut borrowed = self.borrow(thread, &memory, trampoline)?;
-        let (at, frame) = borrowed.registers.frame();
-        memory.write_words(at, &frame)?;
-        borrowed.registers =
-            borrowed.registers.divert(trampoline, libc::SYS_execve, [name.0, arguments.0, environment.0, 0, 0, 0]);
+        let own = borrowed.registers;
+        memory.write_words(own.frames_start(), &own.frames(trampoline, thread.signal_mask()?))?;
+        let arguments = [name.0, arguments.0, environment.0, 0, 0, 0];
+        borrowed.registers = own.divert(trampoline, Cleanup::Nothing, libc::SYS_execve, arguments);
         drop(borrowed);
         self.release(thread.pid);
         Ok(())
     }
 }
 
-impl Tracee {
-    /// Writes `TRAMPOLINE` into the unused end of the vDSO or of a module's code, for the first calls after an exec.
-    pub fn place_trampoline(self, memory: &Memory) -> io::Result<TargetAddress> {
-        // Code does not end in zeros, so a long row of them at the end of a page is filler.
-        let mut end = [0; 64];
-        for mapping in self.mappings()?.iter().rev().filter(|mapping| mapping.executable && !mapping.shared) {
-            let place = TargetAddress(mapping.range.end.0 - TRAMPOLINE.len() as u64);
-            let is_filler =
-                memory.read(TargetAddress(mapping.range.end.0 - end.len() as u64), &mut end).is_ok() && end == [0; 64];
-            if is_filler && memory.write(place, &TRAMPOLINE).is_ok() {
-                return Ok(place);
+impl Memory {
+    /// Writes `TRAMPOLINE` into the unused end of the vDSO or of a module's code, for calls before the runtime is there.
+    pub fn place_trampoline(&self, mappings: &[Mapping]) -> io::Result<TargetAddress> {
+        self.place_in_filler(mappings, TRAMPOLINE_AT, &TRAMPOLINE)
+    }
+
+    /// It stays for good, so it goes only into the vDSO, which no file on disk describes.
+    pub(crate) fn place_finisher(&self, thread: Tracee) -> io::Result<TargetAddress> {
+        let mut mappings = thread.mappings()?;
+        mappings.retain(|mapping| mapping.name.as_os_str() == "[vdso]");
+        self.place_in_filler(&mappings, FINISHER_AT, &FINISHER)
+    }
+
+    fn place_in_filler(&self, mappings: &[Mapping], at: usize, code: &[u8]) -> io::Result<TargetAddress> {
+        let mut candidates: Vec<_> =
+            mappings.iter().rev().filter(|mapping| mapping.executable && !mapping.shared).collect();
+        // Other anonymous code is a compiler's, or informer's own.
+        candidates.retain(|mapping| !mapping.name.as_os_str().is_empty());
+        candidates.sort_by_key(|mapping| mapping.file.inode != 0);
+        for mapping in candidates {
+            let (start, mut filler) = (TargetAddress(mapping.range.end.0 - FILLER as u64), [0; FILLER]);
+            let is_read = self.read(start, &mut filler).is_ok();
+            for (at, earlier) in [(FINISHER_AT, &FINISHER[..]), (TRAMPOLINE_AT, &TRAMPOLINE[..])] {
+                if filler[at..].starts_with(earlier) {
+                    filler[at..][..earlier.len()].fill(0);
+                }
+            }
+            if is_read && filler == [0; FILLER] && self.write(start + at as u64, code).is_ok() {
+                return Ok(start + at as u64);
             }
         }
         Err(io::Error::other("its code has no spare bytes, or cannot be written"))
@@ -103,11 +129,18 @@ impl Tracee {
 
 impl Borrowed<'_> {
     pub fn call(&mut self, number: i64, given: &[u64]) -> io::Result<u64> {
+        self.call_with(Cleanup::Nothing, number, given)
+    }
+
+    fn call_with(&mut self, cleanup: Cleanup, number: i64, given: &[u64]) -> io::Result<u64> {
         let mut arguments = [0; 6];
         arguments[..given.len()].copy_from_slice(given);
-        let (at, frame) = self.registers.frame();
-        self.memory.write_words(at, &frame)?;
-        self.thread.set_registers(&self.registers.divert(self.trampoline, number, arguments))?;
+        let mask = self.mask.map_or_else(|| self.thread.signal_mask(), Ok)?;
+        self.memory.write_words(self.registers.frames_start(), &self.registers.frames(self.trampoline, mask))?;
+        self.thread.set_registers(&self.registers.divert(self.trampoline, cleanup, number, arguments))?;
+        if self.mask.replace(mask).is_none() {
+            self.thread.set_signal_mask(mask | Signal::ALL_BUT_FAULTS)?;
+        }
         self.run_to_system_call()?;
         self.run_to_system_call()?;
         match self.thread.registers()?.result() {
@@ -126,12 +159,17 @@ impl Borrowed<'_> {
         self.call(libc::SYS_mmap, &arguments).map(TargetAddress)
     }
 
+    pub fn unmap(&mut self, range: &Range<TargetAddress>) -> io::Result<()> {
+        self.call(libc::SYS_munmap, &[range.start.0, range.end - range.start]).map(drop)
+    }
+
     /// Maps the start of one of informer's files, and leaves no descriptor open.
     pub fn map_shared(&mut self, file: BorrowedFd<'_>, size: u64) -> io::Result<TargetAddress> {
         // The path is missing in a container or under another user, and some containers forbid the socket's way.
         let descriptor = self.open_through_proc(file).or_else(|_| self.receive_through_socket(file))?;
         let protection = (libc::PROT_READ | libc::PROT_WRITE) as u64;
-        let mapped = self.call(libc::SYS_mmap, &[0, size, protection, libc::MAP_SHARED as u64, descriptor, 0]);
+        let arguments = [0, size, protection, libc::MAP_SHARED as u64, descriptor, 0];
+        let mapped = self.call_with(Cleanup::CloseFifthArgument, libc::SYS_mmap, &arguments);
         self.call(libc::SYS_close, &[descriptor])?;
         // A core file would hold every page, touched or not.
         self.call(libc::SYS_madvise, &[*mapped.as_ref().unwrap_or(&0), size, libc::MADV_DONTDUMP as u64])
@@ -140,7 +178,7 @@ impl Borrowed<'_> {
     }
 
     fn scratch(&self) -> TargetAddress {
-        TargetAddress((self.registers.frame().0.0 - SCRATCH) & !15)
+        TargetAddress((self.registers.frames_start().0 - SCRATCH) & !15)
     }
 
     fn open_through_proc(&mut self, file: BorrowedFd<'_>) -> io::Result<u64> {
@@ -152,7 +190,8 @@ impl Borrowed<'_> {
             return Err(io::ErrorKind::NotFound.into());
         }
         self.memory.write(self.scratch(), format!("{path}\0").as_bytes())?;
-        self.call(libc::SYS_openat, &[libc::AT_FDCWD as u64, self.scratch().0, (libc::O_RDWR | libc::O_CLOEXEC) as u64])
+        let arguments = [libc::AT_FDCWD as u64, self.scratch().0, (libc::O_RDWR | libc::O_CLOEXEC) as u64];
+        self.call_with(Cleanup::CloseResult, libc::SYS_openat, &arguments)
     }
 
     fn receive_through_socket(&mut self, file: BorrowedFd<'_>) -> io::Result<u64> {
@@ -189,7 +228,7 @@ impl Borrowed<'_> {
             self.thread.order(Order::ContinueToSystemCall, std::mem::take(&mut signal))?;
             match self.next_report() {
                 Some(Report::SystemCall) => return Ok(()),
-                Some(Report::Signal(libc::SIGSTOP)) => self.owes_stop = true,
+                Some(Report::Signal(libc::SIGSTOP)) => signal = libc::SIGSTOP,
                 Some(Report::Signal(_)) if self.thread.signal()?.is_fault() => {
                     return Err(io::Error::other("the call faulted"));
                 }
@@ -204,6 +243,16 @@ impl Borrowed<'_> {
             }
         }
         Err(io::Error::from_raw_os_error(libc::ESRCH))
+    }
+
+    /// Only on the way out of this kind of stop does the kernel make a cut call again, or keep a process stopped.
+    fn stop_as_before(&mut self) -> io::Result<()> {
+        self.thread.order(Order::Interrupt, 0)?;
+        self.thread.order(Order::Continue, 0)?;
+        match self.next_report() {
+            Some(Report::Event(libc::PTRACE_EVENT_STOP, signal)) => self.supervisor.park_again(self.thread, signal),
+            _ => Err(io::Error::from_raw_os_error(libc::ESRCH)),
+        }
     }
 
     /// Polls, since the thread answers within microseconds, and a leader's death is not reported before its threads'.
@@ -229,12 +278,14 @@ impl Drop for Borrowed<'_> {
         if self.is_lost {
             return self.supervisor.forget_stop();
         }
-        _ = self.thread.set_registers(&self.registers);
         if let Some(mask) = self.mask {
             _ = self.thread.set_signal_mask(mask);
         }
-        if self.owes_stop {
-            _ = self.thread.send(libc::SIGSTOP);
+        _ = self.thread.set_registers(&self.registers);
+        if self.supervisor.is_parked(self.thread) && self.mask.is_some() {
+            _ = self.stop_as_before();
+        } else if self.owes_stop {
+            self.supervisor.interrupt(self.thread);
         }
     }
 }

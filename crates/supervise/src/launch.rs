@@ -83,8 +83,7 @@ pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Trac
     let root = Tracee { pid, tid: pid };
     let refusal = root.order(Order::Seize, WITH_CHILDREN).err();
     go.write_all(&[0])?;
-    // informer keeps descriptors for each live process.
-    _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    allow_many_descriptors();
     if refusal.is_none() && runs_to_exec(root, signals) {
         return Ok((root, None));
     }
@@ -97,6 +96,11 @@ pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Trac
         Err(_) if refusal.is_some() => Ok((root, refusal)),
         Err(_) => Err(LaunchError::CannotRun { command: name, cause: io::Error::other("it was killed as it started") }),
     }
+}
+
+/// informer keeps descriptors for each live process.
+pub(crate) fn allow_many_descriptors() {
+    _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
 }
 
 /// Once the command has started: whoever is at the other end of a pipe must see it close when the command closes it.

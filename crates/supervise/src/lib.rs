@@ -5,6 +5,7 @@
 
 mod address;
 pub mod arch;
+mod contexts;
 mod inject;
 mod job;
 mod launch;
@@ -13,6 +14,7 @@ mod own_signals;
 mod pace;
 mod proc;
 mod restart;
+pub mod running;
 mod shared;
 mod sleepers;
 mod supervisor;
@@ -20,13 +22,15 @@ mod tracee;
 mod usage;
 
 pub use address::TargetAddress;
+pub use contexts::{Context, Snapshot};
 pub use inject::Borrowed;
 pub use launch::{LaunchError, close_inherited_pipes};
-pub use memory::{FileIdentity, Mapping, Memory};
+pub use memory::{FileIdentity, Mapping, Memory, without_deleted};
 pub use own_signals::{OwnSignals, Waker, die_by_signal};
 pub use proc::Status;
 pub use restart::TIMED_WAITS;
+pub use running::AttachError;
 pub use shared::{Gate, SharedFile, SharedView, futex_wait, futex_wake};
-pub use supervisor::{Ending, Event, Supervisor};
+pub use supervisor::{Ending, Event, Plea, Supervisor};
 pub use tracee::{Pid, Signal, Tracee};
 pub use usage::{CpuTime, Transferred, cpu_time, reaped_cpu_time};

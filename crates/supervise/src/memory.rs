@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use crate::{TargetAddress, Tracee, proc};
 
@@ -41,14 +41,20 @@ impl Memory {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// A path from `/proc`, less the kernel's note that its file has lost that name.
+pub fn without_deleted(path: &Path) -> &Path {
+    let bytes = path.as_os_str().as_bytes();
+    Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FileIdentity {
     pub device: (u32, u32),
     pub inode: u64,
 }
 
 /// A line of `/proc/PID/maps`.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Mapping {
     pub range: Range<TargetAddress>,
     pub writable: bool,
@@ -62,6 +68,11 @@ pub struct Mapping {
 }
 
 impl Mapping {
+    /// The path that its file has, or had before it was deleted or replaced.
+    pub fn path(&self) -> &Path {
+        without_deleted(&self.name)
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();

@@ -120,7 +120,8 @@ impl OwnSignals {
         }
     }
 
-    pub(crate) fn stop(number: i32) {
+    /// Returns once informer is continued.
+    pub fn stop(number: i32) {
         if let Ok(stop) = signal::Signal::try_from(number) {
             _ = signal::raise(stop);
             _ = SigSet::from(stop).thread_unblock();

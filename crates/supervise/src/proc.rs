@@ -97,6 +97,24 @@ impl Status {
         self.0.number("Tgid").map(|pid| pid as Pid)
     }
 
+    pub fn parent(&self) -> Option<Pid> {
+        self.0.number("PPid").map(|pid| pid as Pid)
+    }
+
+    /// The thread that traces this one.
+    pub fn tracer(&self) -> Option<Pid> {
+        self.0.number("TracerPid").filter(|&tid| tid != 0).map(|tid| tid as Pid)
+    }
+
+    /// The real one.
+    pub(crate) fn user(&self) -> Option<u32> {
+        self.0.number("Uid").map(|user| user as u32)
+    }
+
+    pub(crate) fn is_kernel_thread(&self) -> bool {
+        self.0.number("Kthread") == Some(1)
+    }
+
     pub fn forbids_new_privileges(&self) -> bool {
         self.0.number("NoNewPrivs") == Some(1)
     }
@@ -133,6 +151,13 @@ impl Tracee {
         let bytes = read_piece(format!("/proc/{}/cmdline", self.tid))?;
         let words = bytes.split_inclusive(|&byte| byte == 0).map(|word| word.strip_suffix(&[0]).unwrap_or(word));
         Ok(words.map(|word| OsString::from_vec(word.to_vec())).collect())
+    }
+
+    /// For a process that has run for a while, and may have written a shorter title over its arguments.
+    pub fn title(self) -> Vec<OsString> {
+        let mut words = self.arguments().unwrap_or_default();
+        while words.pop_if(|word| word.is_empty()).is_some() {}
+        words
     }
 
     /// Whether `LD_PRELOAD` names a library with one of these in its name. Nothing of the environment is kept.

@@ -72,6 +72,8 @@ pub(crate) struct Restart {
     cut: Option<Registers>,
     /// When the wait began, for as long as it is only cut by tracing.
     began: Option<Instant>,
+    /// The result was EINTR before `pause`.
+    is_paused: bool,
 }
 
 impl Restart {
@@ -90,8 +92,19 @@ impl Restart {
         }
     }
 
+    /// For a thread that stays in its stop for a while, so that it sees no EINTR if informer dies meanwhile.
+    pub fn pause(&mut self, thread: Tracee) -> io::Result<()> {
+        let mut cut = thread.registers()?;
+        if cut.result() < 0 && extent(thread, &cut).is_some() {
+            cut.set_result(-ERESTARTNOHAND);
+            thread.set_registers(&cut)?;
+            self.is_paused = true;
+        }
+        Ok(())
+    }
+
     /// At a stop that may have cut a call short. A thread that is being let go cannot be watched to the end of a
-    /// remainder, so it only repeats a call that did nothing.
+    /// remainder, so it begins a wait anew, and finishes a transfer by itself.
     pub fn begin(
         &mut self,
         thread: Tracee,
@@ -99,16 +112,24 @@ impl Restart {
         asleep_since: impl FnOnce() -> Option<Instant>,
         can_watch: bool,
     ) -> io::Result<()> {
-        let (cut, began) = (thread.registers()?, self.began.take());
+        let (mut cut, began) = (thread.registers()?, self.began.take());
+        if std::mem::take(&mut self.is_paused) && cut.result() == -ERESTARTNOHAND {
+            cut.set_result(-i64::from(libc::EINTR));
+        }
+        let mut scratch = TargetAddress(cut.stack().0.wrapping_sub(RED_ZONE) & !15);
         let Some(extent) = extent(thread, &cut).filter(|_| is_needless()) else { return Ok(()) };
         let mut remainder = cut;
         remainder.set_result(-ERESTARTNOHAND);
         if !can_watch || matches!(extent, Extent::Whole) {
-            return if cut.result() < 0 { thread.set_registers(&remainder) } else { Ok(()) };
+            return if cut.result() < 0 {
+                thread.set_registers(&remainder)
+            } else {
+                finish(thread, &cut, extent, scratch)
+            };
         }
         // Where the start is not known the wait begins anew, once: a timeout may run late, but never early.
         let began = began.or_else(asleep_since).unwrap_or_else(Instant::now);
-        let Some(arguments) = remaining(thread, &cut, extent, began.elapsed())? else { return Ok(()) };
+        let Some(arguments) = remaining(thread, &cut, extent, began.elapsed(), &mut scratch)? else { return Ok(()) };
         remainder.set_arguments(arguments);
         (self.cut, self.began) = (Some(cut), (cut.result() < 0).then_some(began));
         thread.set_registers(&remainder)
@@ -125,13 +146,27 @@ impl Restart {
     }
 }
 
-/// The arguments for the rest of a call, or `None` if nothing remains. Changed structures go below the red zone.
-fn remaining(thread: Tracee, cut: &Registers, extent: Extent, elapsed: Duration) -> io::Result<Option<[u64; 6]>> {
+fn finish(thread: Tracee, cut: &Registers, extent: Extent, mut scratch: TargetAddress) -> io::Result<()> {
+    let rest = remaining(thread, cut, extent, Duration::ZERO, &mut scratch)?;
+    let Some((arguments, number)) = rest.zip(cut.system_call()) else { return Ok(()) };
+    let (memory, frame) = (Memory::of(thread)?, cut.finishing());
+    let (finisher, stack) = (memory.place_finisher(thread)?, TargetAddress(scratch.0 - size_of_val(&frame) as u64));
+    memory.write_words(stack, &frame)?;
+    thread.set_registers(&cut.calling(finisher, stack, number, arguments))
+}
+
+/// The arguments for the rest of a call, or `None` if nothing remains. Changed structures go below `scratch`.
+fn remaining(
+    thread: Tracee,
+    cut: &Registers,
+    extent: Extent,
+    elapsed: Duration,
+    scratch: &mut TargetAddress,
+) -> io::Result<Option<[u64; 6]>> {
     let (mut arguments, done) = (cut.arguments(), cut.result().max(0) as u64);
-    let mut scratch = TargetAddress(cut.stack().0.wrapping_sub(RED_ZONE) & !15);
     let mut place = |memory: &Memory, words: &[u64]| {
         scratch.0 = scratch.0.wrapping_sub(8 * words.len() as u64);
-        memory.write_words(scratch, words).map(|()| scratch.0)
+        memory.write_words(*scratch, words).map(|()| scratch.0)
     };
     let words = |memory: &Memory, at: u64, count: u64| -> io::Result<Vec<u64>> {
         (0..count).map(|index| memory.read_word(TargetAddress(at) + 8 * index)).collect()

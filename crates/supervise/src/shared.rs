@@ -5,6 +5,7 @@ use std::io;
 use std::marker::PhantomData;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::ptr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use nix::fcntl::{FallocateFlags, fallocate};
@@ -67,6 +68,11 @@ impl SharedView {
     pub fn size(&self) -> usize {
         self.0.len()
     }
+
+    fn first_word(&self) -> &AtomicU32 {
+        // SAFETY: a mapping is at least a page, and aligned.
+        unsafe { AtomicU32::from_ptr(self.start().cast()) }
+    }
 }
 
 /// Returns at once unless `word` holds `value`.
@@ -92,28 +98,30 @@ struct RobustList {
 const HEAD_SIZE: usize = std::mem::offset_of!(RobustList, entry);
 
 /// A robust futex held by this thread. The kernel sets it to `FUTEX_OWNER_DIED` however the thread ends.
-pub struct Gate<'a> {
-    word: &'a AtomicU32,
+pub struct Gate {
+    view: Arc<SharedView>,
     _list: Box<RobustList>,
     _this_thread: PhantomData<*const ()>,
 }
 
-impl<'a> Gate<'a> {
-    /// The list takes the place of glibc's, so this thread must use no robust mutex.
-    pub fn open(word: &'a AtomicU32) -> io::Result<Self> {
+impl Gate {
+    /// The futex is the view's first word. The list takes the place of glibc's, so this thread must use no robust
+    /// mutex and no other gate.
+    pub fn open(view: Arc<SharedView>) -> io::Result<Self> {
+        let word = view.first_word();
         let mut list = Box::new(RobustList { first: 0, futex_offset: 0, pending: 0, entry: 0 });
         (list.first, list.entry) = (ptr::from_ref(&list.entry) as usize, ptr::from_ref(&*list) as usize);
         list.futex_offset = (word.as_ptr() as isize).wrapping_sub(list.first as isize);
         word.store(nix::unistd::gettid().as_raw() as u32, Ordering::SeqCst);
         // SAFETY: the list and the word outlive their registration, which `drop` ends.
         nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_set_robust_list, &raw const *list, HEAD_SIZE) })?;
-        Ok(Self { word, _list: list, _this_thread: PhantomData })
+        Ok(Self { view, _list: list, _this_thread: PhantomData })
     }
 }
 
-impl Drop for Gate<'_> {
+impl Drop for Gate {
     fn drop(&mut self) {
-        self.word.store(libc::FUTEX_OWNER_DIED, Ordering::SeqCst);
+        self.view.first_word().store(libc::FUTEX_OWNER_DIED, Ordering::SeqCst);
         // SAFETY: a null list is no list.
         unsafe { libc::syscall(libc::SYS_set_robust_list, 0usize, HEAD_SIZE) };
     }

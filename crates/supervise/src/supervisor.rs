@@ -1,5 +1,7 @@
 //! Turns the kernel's reports on a tree of processes into events.
 
+mod freeze;
+
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
@@ -62,8 +64,17 @@ pub enum Event {
     },
     /// The thread runs on untraced.
     Released(Tracee),
-    /// informer was told to end after the command had ended.
-    AskedToEnd,
+    /// informer got a signal that is not a command's to answer.
+    Asked(Plea),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Plea {
+    ToEnd,
+    /// By this signal, while informer is attached.
+    ToStop(i32),
+    /// The signal that was given to `claim_signal`.
+    Claimed,
 }
 
 #[derive(Default)]
@@ -73,6 +84,9 @@ struct Thread {
     parent: Option<Pid>,
     has_started: bool,
     is_group_stopped: bool,
+    is_exiting: bool,
+    /// The stop in which it stays while its process is frozen.
+    parked: Option<Stop>,
     restart: Restart,
     handler_stops_left: u32,
     ignores_children: bool,
@@ -82,6 +96,9 @@ struct Thread {
 enum Stop {
     Plain,
     Exec,
+    SystemCall,
+    /// A thread's first, or the one that ends a stop by a signal.
+    Trap,
     /// It may have cut a system call short.
     Interrupt,
     Signal(i32),
@@ -96,17 +113,20 @@ struct Held {
 }
 
 pub struct Supervisor {
-    root: Tracee,
-    root_has_ended: bool,
+    /// The command that informer has started, until it ends.
+    root: Option<Tracee>,
+    is_attached: bool,
+    claimed_signal: Option<i32>,
     root_stopped: Option<(Instant, i32)>,
     refusal: Option<io::Error>,
     signals: OwnSignals,
     threads: FxHashMap<Pid, Thread>,
     releasing: FxHashSet<Pid>,
+    freezing: FxHashSet<Pid>,
     /// Children that stopped before their parent reported them.
     early: FxHashMap<Pid, (Instant, Report)>,
     replayed: VecDeque<(Pid, Report)>,
-    released: Option<Tracee>,
+    released: Vec<Tracee>,
     stopped: Option<(Tracee, Stop)>,
     /// Stopped threads that wait for a process to be released.
     held: Vec<Held>,
@@ -122,29 +142,38 @@ impl Supervisor {
         let (root, refusal) = launch::launch(command, &signals)?;
         let traced =
             refusal.is_none().then(|| (root.tid, Thread { pid: root.pid, has_started: true, ..Thread::default() }));
-        Ok(Self {
-            root,
-            root_has_ended: false,
+        let threads = traced.into_iter().collect();
+        Ok(Self { root: Some(root), is_attached: false, refusal, threads, ..Self::for_attaching(signals) })
+    }
+
+    /// Holds no process until `seize`. All later calls must come from this thread.
+    pub fn for_attaching(signals: OwnSignals) -> Self {
+        launch::allow_many_descriptors();
+        Self {
+            root: None,
+            is_attached: true,
+            claimed_signal: None,
             root_stopped: None,
-            refusal,
+            refusal: None,
             signals,
-            threads: traced.into_iter().collect(),
+            threads: FxHashMap::default(),
             releasing: FxHashSet::default(),
+            freezing: FxHashSet::default(),
             early: FxHashMap::default(),
             replayed: VecDeque::new(),
-            released: None,
+            released: Vec::new(),
             stopped: None,
             held: Vec::new(),
             sleepers: Sleepers::default(),
             pace: None,
             was_busy: false,
             reports_seen: 0,
-        })
+        }
     }
 
     /// Kills a command that has only just been launched.
-    pub fn abort(self) {
-        _ = self.root.send(libc::SIGKILL);
+    pub fn abort(&self) {
+        self.root.into_iter().for_each(|root| _ = root.send(libc::SIGKILL));
     }
 
     /// For a caller that has nothing to do but answer stops.
@@ -152,8 +181,14 @@ impl Supervisor {
         self.pace = Some(Pace::quicken());
     }
 
-    pub fn root(&self) -> Tracee {
+    /// The command that informer has started, until it ends.
+    pub fn root(&self) -> Option<Tracee> {
         self.root
+    }
+
+    /// Makes a signal to informer a `Plea::Claimed`, instead of passing it on to the command.
+    pub fn claim_signal(&mut self, number: i32) {
+        self.claimed_signal = Some(number);
     }
 
     /// Why ptrace was refused. The command then runs untraced, and its only event is its end.
@@ -175,7 +210,7 @@ impl Supervisor {
         let mut may_wait = true;
         loop {
             self.resume();
-            if let Some(thread) = self.released.take() {
+            if let Some(thread) = self.released.pop() {
                 return Some(Event::Released(thread));
             }
             let is_free = |held: &Held| {
@@ -208,7 +243,18 @@ impl Supervisor {
 
     pub fn resume(&mut self) {
         let Some((thread, stop)) = self.stopped.take() else { return };
-        let is_leaving = self.releasing.contains(&thread.pid);
+        if !self.park(thread, stop) {
+            self.carry_on(thread, stop);
+        }
+    }
+
+    fn carry_on(&mut self, thread: Tracee, stop: Stop) {
+        // The end of a remainder looks cut until the thread has been through one more stop.
+        let must_stop_again = self.releasing.contains(&thread.pid) && matches!(stop, Stop::SystemCall);
+        if must_stop_again {
+            self.interrupt(thread);
+        }
+        let is_leaving = self.releasing.contains(&thread.pid) && !must_stop_again;
         let (Some(state), false) = (self.threads.get_mut(&thread.tid), matches!(stop, Stop::Dead)) else {
             tracee::report(Some(thread.tid), true);
             return;
@@ -232,7 +278,7 @@ impl Supervisor {
         // If this fails the thread has been killed, and its end will be reported.
         if thread.order(order, signal).is_ok() && matches!(order, Order::Detach) {
             self.remove(thread);
-            self.released = Some(thread);
+            self.released.push(thread);
         }
     }
 
@@ -272,11 +318,10 @@ impl Supervisor {
 
     /// Lets go of each thread of a process at its next stop.
     pub fn release(&mut self, pid: Pid) {
-        self.releasing.insert(pid);
-        let running = self
-            .threads
-            .iter()
-            .filter(|&(&tid, state)| state.pid == pid && self.stopped.is_none_or(|(stopped, _)| stopped.tid != tid));
+        self.releasing.extend(self.holds(pid).then_some(pid));
+        let running = self.threads.iter().filter(|&(&tid, state)| {
+            state.pid == pid && state.parked.is_none() && self.stopped.is_none_or(|(stopped, _)| stopped.tid != tid)
+        });
         running.for_each(|(&tid, _)| self.interrupt(Tracee { pid, tid }));
     }
 
@@ -292,12 +337,12 @@ impl Supervisor {
 
     /// Readies the tree for the end of this thread, which releases it without waking anyone. Only the threads with
     /// a remainder running need a stop first, to get their own registers back.
-    pub fn finish(mut self) {
+    pub fn finish(&mut self) {
         let deadline = Instant::now() + 10 * SETTLING;
         let unready = |supervisor: &Self| {
             supervisor.threads.values().find(|state| state.restart.is_running()).map(|state| state.pid)
         };
-        while let Some(pid) = unready(&self).filter(|_| Instant::now() < deadline) {
+        while let Some(pid) = unready(self).filter(|_| Instant::now() < deadline) {
             self.release(pid);
             self.next(SETTLING);
         }
@@ -308,12 +353,18 @@ impl Supervisor {
         self.releasing.contains(&pid)
     }
 
+    /// Whether a thread that is to be released is still held, or its release is yet to be told.
+    pub fn has_releases_left(&self) -> bool {
+        let is_left = |state: &Thread| !state.is_exiting && self.releasing.contains(&state.pid);
+        !self.released.is_empty() || self.threads.values().any(is_left)
+    }
+
     pub(crate) fn await_child(&self) {
         self.signals.await_child();
     }
 
     pub(crate) fn take_exec_stop(&mut self) -> bool {
-        let Some((_, stop @ (Stop::Exec | Stop::Interrupt))) = &mut self.stopped else { return false };
+        let Some((_, stop @ (Stop::Exec | Stop::Interrupt | Stop::Trap))) = &mut self.stopped else { return false };
         matches!(std::mem::replace(stop, Stop::Plain), Stop::Exec)
     }
 
@@ -334,20 +385,21 @@ impl Supervisor {
         self.sleepers.look(|tid| self.threads.contains_key(&tid));
         let is_pressed = self.root_stopped.is_some() || !self.early.is_empty();
         if let Some(signal) = self.signals.wait(if is_pressed { timeout.min(SETTLING) } else { timeout }) {
-            if self.root_has_ended {
-                if OwnSignals::is_request_to_stop(&signal) {
-                    OwnSignals::stop(signal.number);
-                }
-                return OwnSignals::is_request_to_end(&signal).then_some(Event::AskedToEnd);
+            match self.root {
+                _ if self.claimed_signal == Some(signal.number) => return Some(Event::Asked(Plea::Claimed)),
+                Some(root) => self.signals.received(signal, self.threads.contains_key(&signal.sender()), root.pid),
+                None if OwnSignals::is_request_to_end(&signal) => return Some(Event::Asked(Plea::ToEnd)),
+                None if !OwnSignals::is_request_to_stop(&signal) => {}
+                None if self.is_attached => return Some(Event::Asked(Plea::ToStop(signal.number))),
+                None => OwnSignals::stop(signal.number),
             }
-            self.signals.received(signal, self.threads.contains_key(&signal.sender()), self.root.pid);
         }
-        if !self.root_has_ended {
-            self.signals.forward(self.root.pid);
-        }
-        if let Some((_, signal)) = self.root_stopped.take_if(|(since, _)| since.elapsed() >= SETTLING) {
-            let is_whole_tree = self.threads.values().all(|state| state.pid == self.root.pid);
-            self.signals.follow_stop(signal, self.root.pid, is_whole_tree);
+        if let Some(root) = self.root {
+            self.signals.forward(root.pid);
+            if let Some((_, signal)) = self.root_stopped.take_if(|(since, _)| since.elapsed() >= SETTLING) {
+                let is_whole_tree = self.threads.values().all(|state| state.pid == root.pid);
+                self.signals.follow_stop(signal, root.pid, is_whole_tree);
+            }
         }
         for (tid, (_, report)) in self.early.extract_if(|_, (since, _)| since.elapsed() >= ORPHANED_AFTER) {
             let pid = Status::of(tid).ok().and_then(|status| status.process()).unwrap_or(tid);
@@ -375,8 +427,11 @@ impl Supervisor {
             }
             (_, Some(state)) => state,
         };
-        self.stopped = Some((thread, Stop::Plain));
+        let is_root = self.root.is_some_and(|root| root.pid == thread.pid);
+        // Only its death moves a parked thread.
+        (self.stopped, state.parked) = (Some((thread, Stop::Plain)), None);
         if report == Report::SystemCall {
+            self.stopped = Some((thread, Stop::SystemCall));
             let registers = thread.registers().ok()?;
             state.handler_stops_left = state.handler_stops_left.saturating_sub(1);
             _ = state.restart.advance(thread, &registers);
@@ -388,11 +443,11 @@ impl Supervisor {
             Report::Signal(number) => {
                 self.stopped = Some((thread, Stop::Signal(number)));
                 let signal = thread.signal().ok()?;
-                if job::hand_over_terminal(self.root.pid, thread, signal) {
+                if self.root.is_some_and(|root| job::hand_over_terminal(root.pid, thread, signal)) {
                     self.stopped = Some((thread, Stop::Interrupt));
                     return None;
                 }
-                if thread.pid == self.root.pid {
+                if is_root {
                     self.signals.command_received(signal);
                 }
                 Some(Event::Signalled { thread, signal })
@@ -403,8 +458,10 @@ impl Supervisor {
                     self.stopped = Some((thread, Stop::Group));
                 } else if state.has_started && !was_group_stopped {
                     self.stopped = Some((thread, Stop::Interrupt));
+                } else {
+                    self.stopped = Some((thread, Stop::Trap));
                 }
-                if thread.pid == self.root.pid {
+                if is_root {
                     self.root_stopped = state.is_group_stopped.then(|| (Instant::now(), signal));
                 }
                 match std::mem::replace(&mut state.has_started, true) {
@@ -413,7 +470,7 @@ impl Supervisor {
                 }
             }
             Report::Event(libc::PTRACE_EVENT_EXEC, _) => {
-                (state.restart, state.handler_stops_left) = (Restart::default(), 0);
+                (state.restart, state.handler_stops_left, state.is_exiting) = (Restart::default(), 0, false);
                 self.stopped = Some((thread, Stop::Exec));
                 // A thread that has taken its leader's id refuses every request until the report is taken.
                 let taken = || tracee::report(Some(tid), true).and_then(|_| thread.event_thread().ok());
@@ -423,7 +480,10 @@ impl Supervisor {
                 }
                 Some(Event::Executed { thread, former_tid })
             }
-            Report::Event(libc::PTRACE_EVENT_EXIT, _) => Some(Event::Exiting(thread)),
+            Report::Event(libc::PTRACE_EVENT_EXIT, _) => {
+                state.is_exiting = true;
+                Some(Event::Exiting(thread))
+            }
             Report::Event(libc::PTRACE_EVENT_CLONE | libc::PTRACE_EVENT_FORK | libc::PTRACE_EVENT_VFORK, _) => {
                 self.spawn(thread)
             }
@@ -444,7 +504,7 @@ impl Supervisor {
     }
 
     fn end(&mut self, thread: Tracee, ending: Ending) -> Option<Event> {
-        let is_root = thread == self.root && !self.root_has_ended;
+        let is_root = Some(thread) == self.root;
         self.stopped = Some((thread, Stop::Dead));
         if !is_root && !self.threads.contains_key(&thread.tid) {
             // It was killed before its parent reported it.
@@ -454,7 +514,7 @@ impl Supervisor {
         if is_root {
             // The Ctrl-C that ended the command is no request to cut the wait for the others short.
             self.signals.discard_pending();
-            (self.root_has_ended, self.root_stopped) = (true, None);
+            (self.root, self.root_stopped) = (None, None);
         }
         if let Some(parent) = self.threads.get(&thread.tid).and_then(|state| state.parent) {
             self.sleepers.confirm(parent);

@@ -35,6 +35,16 @@ impl Signal {
     /// The signals that an instruction can raise.
     pub const FAULTS: [i32; 6] = [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS];
 
+    /// The most that can be blocked: the kernel answers a blocked fault by removing its handler.
+    pub const ALL_BUT_FAULTS: u64 = {
+        let (mut mask, mut place) = (u64::MAX, 0);
+        while place < Self::FAULTS.len() {
+            mask &= !Self::bit(Self::FAULTS[place]);
+            place += 1;
+        }
+        mask
+    };
+
     pub(crate) const NONE: Self =
         Self { number: 0, error: 0, code: 0, _padding: 0, subject: 0, status: 0, rest: [0; 25] };
 

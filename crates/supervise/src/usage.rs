@@ -16,6 +16,23 @@ pub struct CpuTime {
     pub system: Duration,
 }
 
+impl CpuTime {
+    /// The kernel's split is an estimate, which may move backwards. The sum does not.
+    pub fn since(self, earlier: Self) -> Self {
+        let both = (self.user + self.system).saturating_sub(earlier.user + earlier.system);
+        let user = self.user.saturating_sub(earlier.user).min(both);
+        Self { user, system: both - user }
+    }
+}
+
+impl std::ops::Add for CpuTime {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { user: self.user + other.user, system: self.system + other.system }
+    }
+}
+
 /// The kernel's three CPU clocks of a process, from `posix-timers_types.h`.
 #[derive(Clone, Copy)]
 enum Clock {

@@ -1,6 +1,5 @@
 //! Finds the modules that a process has mapped, and writes their plans into it.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -8,10 +7,13 @@ use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use binary::{Elf, ModuleAddress};
-use patch::{Edit, Placement, Plan};
+use patch::arch::native::SKIP_SITE;
+use patch::{Placement, Plan};
 use runtime::layout::PAGE;
-use supervise::{Borrowed, FileIdentity, Mapping, Memory, TargetAddress, Tracee};
+use supervise::{Borrowed, Context, FileIdentity, Mapping, Memory, TargetAddress, Tracee};
 
+use super::changes::{self, Changes};
+use super::journal::{Entry, Journal};
 use super::modules::Module;
 use super::space::CodeArea;
 
@@ -22,8 +24,6 @@ const REACH: u64 = (1 << 31) - (1 << 20);
 const USER_SPACE: Range<u64> = 1 << 16..(1 << 47) - PAGE_SIZE;
 /// Left free above the heap and below the stack, for them to grow into.
 const ROOM_TO_GROW: u64 = 1 << 30;
-/// Edits this close are written in one call.
-const SAME_WRITE: u64 = 2 * PAGE_SIZE;
 
 /// A module in one address space.
 #[derive(Clone)]
@@ -33,10 +33,17 @@ pub(super) struct Installed {
     pub bias: u64,
     /// `None` if nothing was written.
     pub stubs: Option<CodeArea>,
-    pub is_patched: bool,
+    pub entry: Option<Entry>,
+    is_patched: bool,
+    /// How many of the module's functions that are switched off have had their sites taken out here.
+    silenced: usize,
 }
 
 impl Installed {
+    pub fn new(module: Rc<Module>, identity: FileIdentity, bias: u64) -> Self {
+        Self { module, identity, bias, stubs: None, entry: None, is_patched: false, silenced: 0 }
+    }
+
     pub fn extent(&self) -> Range<TargetAddress> {
         let extent = self.module.file.elf.extent();
         TargetAddress((extent.start + self.bias).0 & !(PAGE_SIZE - 1))..TargetAddress((extent.end + self.bias).0)
@@ -56,92 +63,125 @@ impl Installed {
         self.is_patched && self.extent().contains(&range.start) && self.plan().is_some_and(has_edit)
     }
 
-    /// Puts the code back as it is in the file. The stubs stay, since a thread may be in one.
-    pub fn restore(&mut self, memory: &Memory) -> io::Result<()> {
-        self.is_patched = false;
-        for edit in self.plan().into_iter().flat_map(|plan| plan.edits.iter().rev()) {
-            let original = self.module.file.elf.bytes_from(edit.address).and_then(|bytes| bytes.get(..edit.length()));
-            memory.write(TargetAddress((edit.address + self.bias).0), original.unwrap_or_default())?;
-        }
-        Ok(())
+    pub fn is_in_stubs(&self, address: TargetAddress) -> bool {
+        self.stubs.as_ref().is_some_and(|stubs| stubs.contains(address))
     }
 
-    /// Maps the stubs and patches the code, which no thread may be running.
-    pub fn write(
+    /// The instruction of the module that a thread at this address in the stubs could as well go on at.
+    pub fn way_back(&self, address: TargetAddress) -> Option<TargetAddress> {
+        let offset = address - self.stubs.as_ref().filter(|stubs| stubs.contains(address))?.start;
+        Some(TargetAddress((self.plan()?.way_back(offset as u32)? + self.bias).0))
+    }
+
+    /// Puts the code back as it is in the file. The stubs stay, since a thread may be in one.
+    pub fn restore(&mut self, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
+        match self.entry.as_ref().filter(|_| std::mem::take(&mut self.is_patched)) {
+            Some(entry) => changes::undo(entry, |_| true, contexts, memory),
+            None => Ok(()),
+        }
+    }
+
+    pub fn has_sites_to_silence(&self) -> bool {
+        self.is_patched && self.silenced < self.module.meters.switched_off()
+    }
+
+    /// Takes out the sites that are switched off. No thread may be running the module.
+    pub fn silence(&mut self, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
+        let (Some(entry), Ok(plan), true) = (&self.entry, &self.module.plan, self.has_sites_to_silence()) else {
+            return Ok(());
+        };
+        let (meters, off) = (&self.module.meters, self.module.meters.sites_off());
+        for call in meters.sites_off_since(self.silenced).filter_map(|site| plan.call_of(site)) {
+            memory.write(entry.range.start + call.into(), &SKIP_SITE)?;
+        }
+        self.silenced = meters.switched_off();
+        let needless = plan.needless_edits(|site| off.contains(&site));
+        changes::undo(entry, |edit| needless.get(edit) == Some(&true), contexts, memory)
+    }
+
+    fn entry_at(&self, start: TargetAddress, plan: &Plan) -> Entry {
+        let (code_size, log_size) = (plan.stubs_size() as u64, Changes::log_size(plan));
+        let size = (code_size + log_size + (4 * code_size).clamp(PAGE_SIZE, 1 << 20)).next_multiple_of(PAGE_SIZE);
+        let changes = start + code_size..start + code_size + log_size;
+        Entry { range: start..start + size, module: self.extent().start, changes }
+    }
+
+    /// Takes over the stubs that an earlier informer has left for this module, if they are the same but for the
+    /// sites that it silenced.
+    pub fn find_earlier_stubs(&mut self, entries: &[Entry], routines: TargetAddress, memory: &Memory) {
+        let Some(plan) = self.plan() else { return };
+        let is_same = |entry: &&Entry| {
+            let (start, mut found) = (entry.range.start, vec![0; plan.stubs_size()]);
+            let wanted = self.entry_at(start, plan);
+            (&wanted.range, &wanted.changes) == (&entry.range, &entry.changes)
+                && memory.read(start, &mut found).is_ok()
+                && plan.has_stubs(Placement { bias: self.bias, stubs: start.0, routines: routines.0 }, found)
+        };
+        self.entry = entries.iter().filter(|entry| entry.module == self.extent().start).find(is_same).cloned();
+    }
+
+    /// Maps and writes the stubs, and gives the edits that lead to them.
+    pub fn stage(
         &mut self,
         thread: Tracee,
-        routines: TargetAddress,
+        mappings: &mut Vec<Mapping>,
+        journal: Journal,
         memory: &Memory,
         borrowed: &mut Borrowed<'_>,
-    ) -> io::Result<()> {
+    ) -> io::Result<Option<Changes>> {
         let module = self.module.clone();
-        let Some(plan) = module.plan.as_ref().ok().filter(|plan| !plan.edits.is_empty()) else { return Ok(()) };
-        let mut spans = read_spans(plan, &module.file.elf, self.bias, memory)?;
-        let code_size = plan.stubs_size() as u64;
-        let size = (code_size + (4 * code_size).clamp(PAGE_SIZE, 1 << 20)).next_multiple_of(PAGE_SIZE);
-        // Another thread may take the gap first.
-        let mut map = || {
-            borrowed.map(
-                Some(find_gap(&thread.mappings()?, &self.extent(), size)?),
-                size,
-                libc::PROT_READ | libc::PROT_EXEC,
-            )
-        };
-        let start = map().or_else(|_| map()).or_else(|_| map())?;
-        let placement = Placement { bias: self.bias, stubs: start.0, routines: routines.0 };
-        memory.write(start, &plan.stubs(placement))?;
-        (self.stubs, self.is_patched) = (Some(CodeArea::new(start, code_size, size)), true);
-
-        for stage in plan.edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
-            for edits in stage.chunk_by(is_same_write) {
-                let changed = extent_of(edits);
-                let place = spans.partition_point(|(start, _)| *start <= changed.start) - 1;
-                let (span_start, bytes) = &mut spans[place];
-                let offset = |address: ModuleAddress| (address - *span_start) as usize;
-                edits.iter().for_each(|edit| edit.apply(placement, &mut bytes[offset(edit.address)..]));
-                write_by_pages(
-                    memory,
-                    TargetAddress((changed.start + self.bias).0),
-                    &bytes[offset(changed.start)..offset(changed.end)],
-                )?;
+        let Some(plan) = module.plan.as_ref().ok().filter(|plan| !plan.edits.is_empty()) else { return Ok(None) };
+        let entry = match self.entry.clone() {
+            Some(earlier) => earlier,
+            None => {
+                let size = self.entry_at(TargetAddress(0), plan).range.end.0;
+                let entry = self.entry_at(map_near(&self.extent(), size, thread, mappings, borrowed)?, plan);
+                journal.add(&entry, memory).map(|()| entry)?
             }
+        };
+        let (start, size) = (entry.range.start, entry.range.end - entry.range.start);
+        self.stubs = Some(CodeArea::new(start, entry.changes.end - start, size));
+        self.entry = Some(entry);
+        let placement = Placement { bias: self.bias, stubs: start.0, routines: journal.runtime().0 };
+        let changes = Changes::prepare(plan, &module.file.elf, placement, memory)?;
+        memory.write(start, &plan.stubs(placement))?;
+        memory.write(start + plan.stubs_size() as u64, &changes.log).map(|()| Some(changes))
+    }
+
+    /// Patches the code, which no thread may be running.
+    pub fn patch(&mut self, changes: &Changes, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
+        for context in contexts.iter_mut() {
+            let address = ModuleAddress(context.instruction.0.wrapping_sub(self.bias));
+            let detour = self.plan().and_then(|plan| plan.detour(address)).zip(self.stubs.as_ref());
+            detour.into_iter().try_for_each(|(offset, stubs)| context.move_to(stubs.start + offset.into(), memory))?;
         }
-        Ok(())
+        self.is_patched = true;
+        changes.write(memory)?;
+        self.silence(contexts, memory)
     }
 }
 
-/// The kernel copies a page's worth at a time and may stop between copies, so they must not split an edit.
-fn write_by_pages(memory: &Memory, start: TargetAddress, bytes: &[u8]) -> io::Result<()> {
-    let (head, rest) = bytes.split_at(((start.0.next_multiple_of(PAGE_SIZE) - start.0) as usize).min(bytes.len()));
-    memory.write(start, head)?;
-    memory.write(start + head.len() as u64, rest)
-}
-
-fn is_same_write(earlier: &Edit, later: &Edit) -> bool {
-    later.address - earlier.address < SAME_WRITE
-}
-
-fn extent_of(edits: &[Edit]) -> Range<ModuleAddress> {
-    let end = edits.iter().map(|edit| edit.address + edit.length() as u64).max().unwrap_or_default();
-    edits.first().map_or(end, |edit| edit.address)..end
-}
-
-/// The code around the edits, which must be as it is in the file.
-fn read_spans(plan: &Plan, elf: &Elf, bias: u64, memory: &Memory) -> io::Result<Vec<(ModuleAddress, Vec<u8>)>> {
-    let mut edits = plan.edits.clone();
-    edits.sort_by_key(|edit| edit.address);
-    let read = |edits: &[Edit]| {
-        let span = extent_of(edits);
-        let mut bytes = vec![0; (span.end - span.start) as usize];
-        memory.read(TargetAddress((span.start + bias).0), &mut bytes)?;
-        let expected = elf.bytes_from(span.start).unwrap_or_default();
-        if expected.starts_with(&bytes) {
-            Ok((span.start, bytes))
-        } else {
-            Err(io::Error::other("its code in memory differs from the file"))
-        }
+/// Maps room for code within reach of a module, and adds it to `mappings`.
+fn map_near(
+    module: &Range<TargetAddress>,
+    size: u64,
+    thread: Tracee,
+    mappings: &mut Vec<Mapping>,
+    borrowed: &mut Borrowed<'_>,
+) -> io::Result<TargetAddress> {
+    let mut map = |mappings: &[Mapping]| {
+        borrowed.map(Some(find_gap(mappings, module, size)?), size, libc::PROT_READ | libc::PROT_EXEC)
     };
-    edits.chunk_by(is_same_write).map(read).collect()
+    // Another thread may take the gap first.
+    let start = (0..2).fold(map(mappings), |mapped, _| {
+        mapped.or_else(|_| {
+            *mappings = thread.mappings()?;
+            map(mappings)
+        })
+    })?;
+    let place = mappings.partition_point(|mapping| mapping.range.start < start);
+    mappings.insert(place, Mapping { range: start..start + size, ..Mapping::default() });
+    Ok(start)
 }
 
 /// The highest free place below the module or, failing that, above it.
@@ -180,15 +220,17 @@ pub(super) fn bias(elf: &Elf, mapping: &Mapping, mappings: &[Mapping]) -> Option
     elf.segments.iter().all(is_mapped).then_some(bias)
 }
 
-/// Opens a mapped file, which may be in another mount namespace, or have no name any more.
-pub(super) fn open(thread: Tracee, mapping: &Mapping) -> io::Result<File> {
+/// A path that opens a mapped file, which may be in another mount namespace, or have no name any more.
+pub(crate) fn locate(thread: Tracee, mapping: &Mapping) -> PathBuf {
     let process = PathBuf::from(format!("/proc/{}", thread.tid));
     let in_its_root = process.join("root").join(mapping.name.strip_prefix("/").unwrap_or(&mapping.name));
     let descriptors =
         std::iter::once_with(|| process.join("fd").read_dir()).flatten().flatten().flatten().map(|entry| entry.path());
+    // Only root may follow this one.
+    let mapped = process.join(format!("map_files/{:x}-{:x}", mapping.range.start.0, mapping.range.end.0));
     let mut places =
-        [in_its_root.clone(), mapping.name.clone(), thread.executable_link()].into_iter().chain(descriptors);
+        [in_its_root.clone(), mapping.name.clone(), thread.executable_link(), mapped].into_iter().chain(descriptors);
     let is_it = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.ino() == mapping.file.inode);
     // An overlay file system may show another inode. The code is compared before it is patched.
-    File::open(places.find(is_it).unwrap_or(in_its_root))
+    places.find(is_it).unwrap_or(in_its_root)
 }

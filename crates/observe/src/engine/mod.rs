@@ -1,8 +1,14 @@
 //! Puts a tool's sites into every process of a tree, and keeps them there through forks, execs and `dlopen`.
 
+mod attach;
+mod changes;
+mod doorbell;
+mod governor;
 mod image;
 mod install;
+mod journal;
 mod loading;
+mod meters;
 mod modules;
 mod requests;
 mod shared;
@@ -17,9 +23,13 @@ use std::time::Instant;
 
 use runtime::layout::PAGE;
 use rustc_hash::FxHashMap;
-use supervise::{Event, Gate, Pid, Signal, Status, Supervisor, Tracee, Waker};
+use supervise::{Event, Gate, Pid, Signal, Status, Supervisor, TargetAddress, Tracee};
 
+pub(crate) use self::attach::Attempt;
+use self::doorbell::Doorbell;
+use self::governor::Governor;
 use self::image::Image;
+pub(crate) use self::install::locate;
 use self::modules::Modules;
 pub(crate) use self::modules::{ModuleFile, Planner};
 pub(crate) use self::shared::{Block, Region, Shared};
@@ -35,13 +45,27 @@ struct Thread {
     signals: ThreadSignals,
     /// The process that its request to trace waits to see released.
     awaits_release_of: Option<Pid>,
+    timings_seen: u32,
 }
 
-pub(crate) struct Engine<'a> {
-    shared: &'a Shared,
-    tool: &'a mut dyn Tool,
-    /// `None` once recording has stopped.
-    gate: Option<Gate<'a>>,
+/// What informer may cost the program.
+#[derive(Clone, Copy)]
+pub(crate) struct Limits {
+    /// A full ring drops events.
+    pub never_wait: bool,
+    /// The share of its own CPU time that sites may add.
+    pub overhead: Option<f64>,
+}
+
+pub(crate) struct Engine {
+    shared: Shared,
+    pub tool: Box<dyn Tool>,
+    /// `None` before `open`, and once recording has stopped.
+    gate: Option<Gate>,
+    _doorbell: Doorbell,
+    governor: Option<Governor>,
+    /// New programs get no sites, since those that have some are about to lose them.
+    pub is_leaving: bool,
     image: Image,
     area_size: usize,
     modules: Modules,
@@ -57,25 +81,21 @@ pub(crate) struct Engine<'a> {
     queue_order: QueueOrder,
 }
 
-impl<'a> Engine<'a> {
-    pub fn new(shared: &'a Shared, tool: &'a mut dyn Tool) -> io::Result<Self> {
+impl Engine {
+    pub fn new(mut tool: Box<dyn Tool>, limits: Limits) -> io::Result<Self> {
         let needs = tool.needs();
+        let shared = Shared::new(&needs)?;
+        shared.region.control().never_wait.store(limits.never_wait.into(), Relaxed);
         tool.begin(shared.region.clone());
-        let region = shared.region.clone();
-        // The supervisor waits for signals, and the runtime can only wake a futex.
-        std::thread::Builder::new().name("doorbell".into()).spawn(move || {
-            loop {
-                let rung = region.control().doorbell.load(SeqCst);
-                Waker.wake();
-                supervise::futex_wait(&region.control().doorbell, rung);
-            }
-        })?;
         Ok(Self {
+            _doorbell: Doorbell::listen(&shared.region)?,
             shared,
-            gate: Some(Gate::open(&shared.region.control().gate)?),
+            gate: None,
+            governor: limits.overhead.map(Governor::new),
+            is_leaving: false,
             image: Image::new(&needs.library)?,
             area_size: needs.area_size,
-            modules: Modules::with_debug_folders(needs.debug_folders),
+            modules: Modules::new(needs.debug_folders, limits.overhead.is_some()),
             tool,
             spaces: FxHashMap::default(),
             spaces_made: 0,
@@ -88,6 +108,15 @@ impl<'a> Engine<'a> {
         })
     }
 
+    /// Only one engine can be open at a time.
+    pub fn open(&mut self) -> io::Result<()> {
+        self.shared.region.open_gate().map(|gate| self.gate = Some(gate))
+    }
+
+    pub fn has_stopped(&self) -> bool {
+        self.gate.is_none()
+    }
+
     /// Reads the rings and answers requests. Says whether to come back at once.
     pub fn poll(&mut self, supervisor: &mut Supervisor, log: &mut Log) -> bool {
         if self.tool.is_done() || log.recorder.as_ref().is_some_and(|recorder| recorder.has_stopped()) {
@@ -95,7 +124,7 @@ impl<'a> Engine<'a> {
         }
         self.answer_requests(supervisor, log);
         let control = self.shared.region.control();
-        let is_busy = self.tool.drain(log);
+        let is_busy = !log.is_behind() && self.tool.drain(log);
         if control.asleep.load(Relaxed) != u32::from(!is_busy) {
             control.asleep.store((!is_busy).into(), SeqCst);
         }
@@ -104,6 +133,15 @@ impl<'a> Engine<'a> {
 
     pub fn flush(&mut self, log: &mut Log) {
         self.tool.flush(log);
+    }
+
+    pub fn read_everything(&mut self, log: &mut Log) {
+        self.tool.drain_fully(log);
+        self.tool.flush(log);
+    }
+
+    pub fn dropped_by_living_threads(&self) -> u64 {
+        self.threads.values().map(|thread| thread.block.header().dropped.load(Relaxed)).sum()
     }
 
     /// Processes that were released since the last call, because another tracer wants them.
@@ -131,7 +169,7 @@ impl<'a> Engine<'a> {
             }
             Event::Ended { thread, ending } => return self.end_thread(thread.tid, ThreadEnd::Died(ending), log),
             Event::Released(thread) => return self.end_thread(thread.tid, ThreadEnd::LetGo, log),
-            Event::Executed { .. } | Event::AskedToEnd => return,
+            Event::Executed { .. } | Event::Asked(_) => return,
         };
         // A thread that no longer answers was killed, and its end comes next.
         if let Err(error) = handled.or_else(|error| thread.registers().map_or(Ok(()), |_| Err(error)))
@@ -146,11 +184,13 @@ impl<'a> Engine<'a> {
         self.end_thread(former_tid, ThreadEnd::Executed, log);
     }
 
-    pub fn finish(mut self, log: &mut Log) {
+    pub fn finish(mut self, log: &mut Log) -> Box<dyn Tool> {
         self.gate = None;
         let left: Vec<_> = self.threads.keys().copied().collect();
         left.into_iter().for_each(|tid| self.end_thread(tid, ThreadEnd::LetGo, log));
         self.tool.flush(log);
+        self.governor.iter().filter_map(Governor::notice).for_each(|notice| log.notice(notice));
+        self.tool
     }
 
     /// Closes the gate of a thread's process, which then runs as it does alone.
@@ -169,7 +209,14 @@ impl<'a> Engine<'a> {
         self.spaces_made
     }
 
-    fn add_thread(&mut self, tracee: Tracee, id: SpaceId, parent: Option<Pid>, log: &mut Log) -> io::Result<()> {
+    fn add_thread(
+        &mut self,
+        tracee: Tracee,
+        id: SpaceId,
+        parent: Option<Pid>,
+        is_midway: bool,
+        log: &mut Log,
+    ) -> io::Result<()> {
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         let block = space.arena.borrow_mut().take();
         let block = block.inspect_err(|_| _ = space.close())?;
@@ -185,9 +232,17 @@ impl<'a> Engine<'a> {
             block: block.clone(),
             signals: ThreadSignals::default(),
             awaits_release_of: None,
+            timings_seen: 0,
         };
+        if let Some(governor) = &mut self.governor {
+            header.countdown.store((supervise::arch::ticks() as u8).into(), Relaxed);
+            governor.read_cpu(tracee.pid);
+        }
         self.threads.insert(tracee.tid, state);
-        self.tool.thread_started(NewThread { tracee, space: id, block, parent, program: space.program.clone() }, log);
+        self.tool.thread_started(
+            NewThread { tracee, space: id, block, parent, is_midway, program: space.program.clone() },
+            log,
+        );
         Ok(())
     }
 
@@ -199,7 +254,7 @@ impl<'a> Engine<'a> {
             id = self.add_space(forked);
             self.tool.space_forked(parent_space, id, log);
         }
-        self.add_thread(child, id, Some(parent.tid), log)
+        self.add_thread(child, id, Some(parent.tid), false, log)
     }
 
     /// Points a new thread at its block.
@@ -212,12 +267,19 @@ impl<'a> Engine<'a> {
         if self.spaces[&id].block_address(block.slot).is_none() {
             self.map_blocks_up_to(block.slot, thread, id, supervisor)?;
         }
-        let address = self.spaces[&id].block_address(block.slot).unwrap_or_default();
-        block.header().this.store(address.0, SeqCst);
+        let stack = self.point_at_block(thread)?;
+        self.tool.stack_known(thread.tid, stack, log);
+        Ok(())
+    }
+
+    /// Gives the thread's stack pointer.
+    fn point_at_block(&self, thread: Tracee) -> io::Result<TargetAddress> {
+        let state = self.threads.get(&thread.tid).ok_or(io::ErrorKind::NotFound)?;
+        let address = self.spaces[&state.space].block_address(state.block.slot).unwrap_or_default();
+        state.block.header().this.store(address.0, SeqCst);
         let mut registers = thread.registers()?;
-        self.tool.stack_known(thread.tid, registers.stack(), log);
         registers.set_block(address);
-        thread.set_registers(&registers)
+        thread.set_registers(&registers).map(|()| registers.stack())
     }
 
     fn map_blocks_up_to(
@@ -242,12 +304,22 @@ impl<'a> Engine<'a> {
     fn end_thread(&mut self, tid: Pid, end: ThreadEnd, log: &mut Log) {
         let Some(thread) = self.threads.remove(&tid) else { return };
         self.tool.thread_ended(tid, end, log);
+        log.dropped(thread.block.header().dropped.load(Relaxed));
+        if let Some(governor) = &mut self.governor {
+            let (pid, mut seen) = (thread.tracee.pid, thread.timings_seen);
+            governor.read(&thread.block, &mut seen, &log.clock);
+            governor.read_cpu(pid);
+            if tid == pid {
+                governor.forget(pid);
+            }
+        }
         let Some(space) = self.spaces.get_mut(&thread.space) else { return };
         space.threads -= 1;
         if end == ThreadEnd::LetGo {
             // It may be inside a routine, so its block stays its own.
             thread.block.header().abandoned.store(1, SeqCst);
-            supervise::futex_wake(&thread.block.header().request);
+            thread.block.rouse();
+            space.arena.borrow().free_ring(&thread.block);
         } else {
             space.arena.borrow_mut().give_back(thread.block);
         }

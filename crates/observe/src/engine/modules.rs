@@ -14,6 +14,7 @@ use rustc_hash::FxHashMap;
 
 use super::Tool;
 use super::image::Image;
+use super::meters::Meters;
 use crate::processes::text;
 use crate::session::Log;
 
@@ -47,6 +48,12 @@ impl ModuleFile {
         self.debug_file.as_ref().and_then(SourceIndex::new).or_else(|| SourceIndex::new(&self.elf))
     }
 
+    /// What names the file in a recording.
+    pub fn record(&self) -> recording::Module {
+        let build_id = self.elf.build_id.as_ref().map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect());
+        recording::Module { path: text(&self.elf.path), build_id, ..recording::Module::default() }
+    }
+
     /// The symbols of the file and of its debug file.
     pub fn symbols(&self) -> impl Iterator<Item = &binary::Symbol> {
         self.elf.symbols.iter().chain(self.debug_file.iter().flat_map(|file| &file.symbols))
@@ -72,6 +79,7 @@ pub(super) struct Module {
     pub file: Arc<ModuleFile>,
     /// Or why the module is left alone.
     pub plan: Result<Plan, Refusal>,
+    pub meters: Meters,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -97,7 +105,9 @@ pub(crate) struct Planner<'a> {
     analysis: &'a Analysis<'a>,
     image: &'a Image,
     own_sites: Vec<Site>,
+    meters: Option<&'a mut Meters>,
     plan: Option<Plan>,
+    outcomes: Vec<Result<(), Skip>>,
 }
 
 impl Planner<'_> {
@@ -108,8 +118,13 @@ impl Planner<'_> {
 
     /// Gives the outcome of each site. A later call takes the place of an earlier one.
     pub fn place(&mut self, sites: &[Site]) -> &[Result<(), Skip>] {
-        let plan = self.plan.insert(patch::plan(self.analysis, &[&self.own_sites, sites].concat()));
-        &plan.outcomes[self.own_sites.len()..]
+        let mut all = self.own_sites.clone();
+        let places = self.meters.as_mut().map(|meters| meters.surround(sites, &mut all, self.analysis, self.image));
+        all.extend_from_slice(if places.is_some() { &[] } else { sites });
+        let plan = self.plan.insert(patch::plan(self.analysis, &all));
+        let Some(places) = places else { return &plan.outcomes[self.own_sites.len()..] };
+        self.outcomes = places.into_iter().map(|place| plan.outcomes[place]).collect();
+        &self.outcomes
     }
 }
 
@@ -120,11 +135,18 @@ pub(super) struct Modules {
     /// `None` if the file is not a readable ELF file.
     known: FxHashMap<FileVersion, Option<Rc<Module>>>,
     debug_folders: Vec<PathBuf>,
+    /// The number of the next meter, if sites get meters.
+    next_meter: Option<u32>,
 }
 
 impl Modules {
-    pub fn with_debug_folders(debug_folders: Vec<PathBuf>) -> Self {
-        Self { known: FxHashMap::default(), debug_folders }
+    pub fn new(debug_folders: Vec<PathBuf>, is_metered: bool) -> Self {
+        Self { known: FxHashMap::default(), debug_folders, next_meter: is_metered.then_some(0) }
+    }
+
+    /// Gives the meter's function, unless it was off already.
+    pub fn switch_off(&self, meter: u32) -> Option<(Arc<ModuleFile>, ModuleAddress)> {
+        self.known.values().flatten().find_map(|module| Some((module.file.clone(), module.meters.switch_off(meter)?)))
     }
 
     pub fn get(
@@ -155,19 +177,21 @@ impl Modules {
         Ok(module)
     }
 
-    fn prepare(&self, elf: Elf, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> Module {
+    fn prepare(&mut self, elf: Elf, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> Module {
         let debug_file = tool.wants_symbols(&elf).then(|| elf.debug_file(&self.debug_folders)).flatten();
         let (functions, verdict) = match Functions::find(&elf, debug_file.as_ref()) {
             Ok(functions) => (functions, judge(&elf)),
             Err(error) => (Functions::default(), judge(&elf).and(Err(Refusal::Unusable(error.to_string())))),
         };
         let file = Arc::new(ModuleFile { id: self.known.len(), elf, debug_file, functions });
-        let plan = verdict.and_then(|()| plan(&file, image, tool, log));
+        let mut meters = self.next_meter.map(Meters::starting_at);
+        let plan = verdict.and_then(|()| plan(&file, image, meters.as_mut(), tool, log));
+        self.next_meter = meters.as_ref().map(Meters::end);
         if let Err(refusal) = &plan {
             log.notice(format!("{} is left untouched: {refusal}.", text(&file.elf.path)));
             tool.refused(&file, &refusal.to_string(), log);
         }
-        Module { file, plan }
+        Module { file, plan, meters: meters.unwrap_or_default() }
     }
 }
 
@@ -184,7 +208,13 @@ fn judge(elf: &Elf) -> Result<(), Refusal> {
     }
 }
 
-fn plan(file: &Arc<ModuleFile>, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> Result<Plan, Refusal> {
+fn plan(
+    file: &Arc<ModuleFile>,
+    image: &Image,
+    meters: Option<&mut Meters>,
+    tool: &mut dyn Tool,
+    log: &mut Log,
+) -> Result<Plan, Refusal> {
     let code = Code::of(&file.elf, &file.functions);
     let analysis = Analysis::of(&code).map_err(|skip| Refusal::Unusable(skip.to_string()))?;
     if analysis.block_register_use.is_some() {
@@ -199,7 +229,7 @@ fn plan(file: &Arc<ModuleFile>, image: &Image, tool: &mut dyn Tool, log: &mut Lo
     let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
     let own_sites = hook.into_iter().chain(calls.map(|call| site(call.address, "before_system_call"))).collect();
 
-    let mut planner = Planner { analysis: &analysis, image, own_sites, plan: None };
+    let mut planner = Planner { analysis: &analysis, image, own_sites, meters, plan: None, outcomes: Vec::new() };
     tool.instrument(file, &analysis, &mut planner, log);
     let plan = planner.plan.unwrap_or_else(|| patch::plan(&analysis, &planner.own_sites));
     if let (Some(_), Some(Err(skip))) = (hook, plan.outcomes.first()) {

@@ -23,8 +23,8 @@ fn pending(block: &Block) -> Option<Request> {
     Request::from_code(block.header().request.load(SeqCst))
 }
 
-impl Engine<'_> {
-    pub(super) fn answer_requests(&mut self, supervisor: &mut Supervisor, log: &mut Log) {
+impl Engine {
+    pub fn answer_requests(&mut self, supervisor: &mut Supervisor, log: &mut Log) {
         let count = self.shared.region.control().requests.load(SeqCst);
         if std::mem::replace(&mut self.requests_seen, count) != count {
             let asking = self.threads.values().filter_map(|thread| Some((thread.tracee, pending(&thread.block)?)));
@@ -84,7 +84,7 @@ impl Engine<'_> {
         let Ok(memory) = space.memory() else { return };
         let range = TargetAddress(start)..TargetAddress(start.saturating_add(size));
         for module in space.modules.iter_mut().filter(|module| module.is_patched_within(&range)) {
-            _ = module.restore(&memory);
+            _ = module.restore(&mut [], &memory);
             log.lost_events += 1;
             log.notice(format!(
                 "{} is recorded only until it made its own code writable.",
@@ -102,6 +102,7 @@ impl Engine<'_> {
             return Ok(());
         };
         let done = match pending(&block) {
+            Some(Request::ModulesChanged | Request::Sandbox) if self.spaces[&id].is_closed => Ok(()),
             Some(Request::ModulesChanged) => self.rescan(thread, id, supervisor, log),
             Some(Request::Sandbox) => {
                 // A second filter finds the room made already.

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicU8, AtomicU64};
 
 use runtime::layout::{self, Control, PAGE};
 use runtime::ring::{self, UNIT};
-use supervise::{SharedFile, SharedView};
+use supervise::{Gate, SharedFile, SharedView};
 
 use super::Needs;
 
@@ -42,6 +42,11 @@ impl Region {
     pub(super) fn control(&self) -> &Control {
         // SAFETY: the view is at least a page, and any bits are valid for these atomics.
         unsafe { &*self.0.start().cast() }
+    }
+
+    pub(super) fn open_gate(&self) -> io::Result<Gate> {
+        const { assert!(std::mem::offset_of!(Control, gate) == 0) };
+        Gate::open(self.0.clone())
     }
 
     pub(super) fn mapped_size(&self) -> u64 {
@@ -101,6 +106,11 @@ impl Block {
         }
     }
 
+    /// Ends any wait of the thread's, so that it looks at the gate.
+    pub(super) fn rouse(&self) {
+        [&self.header().request, &self.header().waiting].into_iter().for_each(supervise::futex_wake);
+    }
+
     /// Bytes that are yet to be read.
     pub fn backlog(&self) -> usize {
         self.header().cursor.load(SeqCst).wrapping_sub(self.header().consumed.load(Relaxed)) as usize % ring::SIZE
@@ -132,6 +142,11 @@ impl Arena {
         let view = self.file.view(self.made * self.block_size, self.block_size as usize)?;
         self.made += 1;
         Ok(Rc::new(Block { view, slot: self.made - 1 }))
+    }
+
+    /// For a block that its thread may still look at.
+    pub fn free_ring(&self, block: &Block) {
+        _ = self.file.clear(block.slot * self.block_size + layout::RING as u64, ring::SIZE);
     }
 
     pub fn give_back(&mut self, block: Rc<Block>) {

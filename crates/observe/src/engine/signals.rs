@@ -164,6 +164,7 @@ impl Stopped<'_> {
             }
         }
         self.state.steps = 0;
+        self.space.is_exposed |= !self.is_in_program();
         self.thread.set_registers(&self.registers).map(|()| Fate::Deliver)
     }
 
@@ -188,9 +189,7 @@ impl Stopped<'_> {
         self.block.header().signal_mask.store(mask, SeqCst);
         self.block.header().held.store(1, SeqCst);
         self.thread.set_registers(&self.registers)?;
-        // The kernel answers a blocked fault by removing its handler.
-        let faults = Signal::FAULTS.iter().fold(0, |bits, &number| bits | Signal::bit(number));
-        self.thread.set_signal_mask(mask | !faults).map(|()| Fate::Held)
+        self.thread.set_signal_mask(mask | Signal::ALL_BUT_FAULTS).map(|()| Fate::Held)
     }
 
     fn end_hold(&self) -> io::Result<()> {

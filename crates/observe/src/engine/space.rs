@@ -9,11 +9,11 @@ use std::rc::Rc;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use runtime::layout::{Control, GATE_CLOSED, PAGE, Process};
-use supervise::arch::TRAMPOLINE;
-use supervise::{Borrowed, Memory, Supervisor, TargetAddress, Tracee};
+use supervise::{Borrowed, Memory, SharedFile, TargetAddress, Tracee};
 
 use super::image::Image;
 use super::install::Installed;
+use super::journal::{Entry, Journal};
 use super::shared::{Arena, Shared};
 
 /// The first extent of an arena has this many blocks, and each later one doubles the total.
@@ -44,6 +44,7 @@ pub(super) struct Space {
     /// `None` in the child of a process that has made itself unreadable.
     pub memory: Option<Rc<Memory>>,
     pub program: Rc<str>,
+    pub journal: Journal,
     pub runtime: CodeArea,
     pub control: TargetAddress,
     pub arena: Rc<RefCell<Arena>>,
@@ -52,6 +53,12 @@ pub(super) struct Space {
     pub modules: Vec<Installed>,
     pub threads: usize,
     pub is_closed: bool,
+    /// A saved context that informer cannot find may point into the stubs.
+    pub is_exposed: bool,
+}
+
+fn runtime_size(image: &Image) -> u64 {
+    (image.size() + RUNTIME_SPARE).next_multiple_of(PAGE as u64)
 }
 
 /// The slots of an extent.
@@ -60,28 +67,42 @@ fn slots(extent: usize) -> Range<u64> {
 }
 
 impl Space {
-    /// Maps the runtime and the shared memory into a process at its exec stop.
+    /// Whether an earlier informer's runtime is the same as this one's.
+    pub fn can_reuse(journal: Journal, image: &Image, memory: &Memory) -> bool {
+        let mut found = vec![0; image.size() as usize];
+        journal.extent(memory).is_ok_and(|extent| extent.end - journal.runtime() == runtime_size(image))
+            && memory.read(journal.runtime(), &mut found).is_ok()
+            && found == image.bytes_for(journal.runtime())
+    }
+
+    /// Maps the shared memory into a process in which no thread runs, and the runtime unless one is `kept`.
     pub fn set_up(
-        thread: Tracee,
+        memory: Rc<Memory>,
         program: Rc<str>,
         arena: Arena,
+        kept: Option<Journal>,
         shared: &Shared,
         image: &Image,
-        supervisor: &mut Supervisor,
+        borrowed: &mut Borrowed<'_>,
     ) -> io::Result<Self> {
-        let memory = Rc::new(Memory::of(thread)?);
-        let first_trampoline = thread.place_trampoline(&memory)?;
-        let size = (image.size() + RUNTIME_SPARE).next_multiple_of(PAGE as u64);
-        let mut borrowed = supervisor.borrow(thread, &memory, first_trampoline)?;
-        let process_page = borrowed.map(None, PAGE as u64 + size, PROT_READ | PROT_EXEC)?;
-        borrowed.call(libc::SYS_mprotect, &[process_page.0, PAGE as u64, (PROT_READ | PROT_WRITE) as u64])?;
-        let control = borrowed.map_shared(shared.file.as_fd(), shared.region.mapped_size())?;
-        let first_extent = borrowed.map_shared(arena.file.as_fd(), FIRST_EXTENT * arena.block_size)?;
-        drop(borrowed);
-        memory.write(first_trampoline, &[0; TRAMPOLINE.len()])?;
+        let size = runtime_size(image);
+        let journal = match kept {
+            Some(journal) => journal.set_exposed(true, &memory).map(|()| journal)?,
+            None => {
+                let start = borrowed.map(None, Journal::SIZE + size, PROT_READ | PROT_EXEC)?;
+                borrowed.call(libc::SYS_mprotect, &[start.0, Journal::SIZE, (PROT_READ | PROT_WRITE) as u64])?;
+                let journal = Journal::begin(start, Journal::SIZE + size, &memory)?;
+                memory.write(journal.runtime(), &image.bytes_for(journal.runtime())).map(|()| journal)?
+            }
+        };
+        let mut map_shared = |file: &SharedFile, size: u64| {
+            let start = borrowed.map_shared(file.as_fd(), size)?;
+            journal.add(&Entry::shared(start, size), &memory).map(|()| start)
+        };
+        let control = map_shared(&shared.file, shared.region.mapped_size())?;
+        let first_extent = map_shared(&arena.file, FIRST_EXTENT * arena.block_size)?;
 
-        let start = process_page + PAGE as u64;
-        memory.write(start, &image.bytes_for(start))?;
+        let (start, process_page) = (journal.runtime(), journal.process_page());
         let fields = [
             (offset_of!(Process, gate), control.0 + offset_of!(Control, gate) as u64),
             (offset_of!(Process, closed_gate), GATE_CLOSED.into()),
@@ -94,6 +115,7 @@ impl Space {
         Ok(Self {
             memory: Some(memory),
             program,
+            journal,
             runtime: CodeArea::new(start, image.size(), size),
             control,
             arena: Rc::new(RefCell::new(arena)),
@@ -101,6 +123,7 @@ impl Space {
             modules: Vec::new(),
             threads: 0,
             is_closed: false,
+            is_exposed: false,
         })
     }
 
@@ -135,15 +158,13 @@ impl Space {
     }
 
     pub fn process_page(&self) -> TargetAddress {
-        TargetAddress(self.runtime.start.0 - PAGE as u64)
+        self.journal.process_page()
     }
 
     /// Makes every site in the space do nothing from now on.
     pub fn close(&mut self) -> io::Result<()> {
         self.is_closed = true;
-        let page = self.process_page();
-        self.memory()?
-            .write_words(page + offset_of!(Process, gate) as u64, &[page.0 + offset_of!(Process, closed_gate) as u64])
+        self.journal.close_gate(&*self.memory()?)
     }
 
     pub fn is_sandboxed(&self) -> bool {
@@ -170,6 +191,7 @@ impl Space {
             let last_page = start.0 + slots(last).count() as u64 * block_size - PAGE as u64;
             let size = PAGE as u64 + slots(last + 1).count() as u64 * block_size;
             let mapped = borrowed.call(libc::SYS_mremap, &[last_page, 0, size, libc::MREMAP_MAYMOVE as u64])?;
+            self.journal.add(&Entry::shared(TargetAddress(mapped), size), &*self.memory()?)?;
             self.extents.push(TargetAddress(mapped + PAGE as u64));
         }
         Ok(())

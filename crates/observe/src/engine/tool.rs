@@ -1,12 +1,14 @@
 //! What the engine asks of a tool, and tells it.
 
+use std::any::Any;
 use std::io;
 use std::path::PathBuf;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use binary::ModuleAddress;
 use patch::Analysis;
-use supervise::{Ending, Memory, Pid, TargetAddress, Tracee};
+use supervise::{Ending, Memory, Pid, Snapshot, TargetAddress, Tracee};
 
 use super::{Block, ModuleFile, Planner, Region};
 use crate::session::Log;
@@ -32,6 +34,8 @@ pub(crate) struct NewThread {
     pub block: Rc<Block>,
     /// The thread that started it, which is stopped. `None` after an exec.
     pub parent: Option<Pid>,
+    /// It was running before informer attached, and so was the rest of its space.
+    pub is_midway: bool,
     /// The name of the executable.
     pub program: Rc<str>,
 }
@@ -57,7 +61,7 @@ pub(crate) enum ThreadEnd {
 
 /// The thread that a call is about is stopped, and its ring is the tool's to read.
 #[allow(unused_variables)]
-pub(crate) trait Tool {
+pub(crate) trait Tool: Any {
     fn needs(&self) -> Needs {
         Needs::default()
     }
@@ -92,8 +96,34 @@ pub(crate) trait Tool {
     /// The thread has yet to run.
     fn thread_started(&mut self, thread: NewThread, log: &mut Log);
 
-    /// The stack pointer with which a thread starts.
+    /// The stack pointer with which a thread starts, or for one that is midway the top of its stack.
     fn stack_known(&mut self, tid: Pid, stack: TargetAddress, log: &mut Log) {}
+
+    /// Where a thread that is midway stands. Its space has all of its modules by now.
+    fn thread_found(&mut self, snapshot: &Snapshot, log: &mut Log) {}
+
+    /// The space has its code back and will run on, so whatever else was changed in it must be undone.
+    fn space_detached(&mut self, space: SpaceId, memory: &Memory) {}
+
+    /// The sites in a function cost too much, and do nothing from about now on. Says whether the tool will tell the
+    /// user.
+    fn switched_off(&mut self, module: &Arc<ModuleFile>, function: ModuleAddress, log: &mut Log) -> bool {
+        false
+    }
+
+    /// Every process that was there at the start has been attached to, which may be none.
+    fn attached(&mut self) {}
+
+    /// No event will follow, though the command runs on.
+    fn concluded(&mut self) {}
+
+    /// A tool that is to take this one's place.
+    fn successor(&mut self, log: &mut Log) -> Option<Box<dyn Tool>> {
+        None
+    }
+
+    /// Comes between the end of the predecessor's last thread and the start of this tool's first.
+    fn succeed(&mut self, predecessor: Box<dyn Tool>, log: &mut Log) {}
 
     /// The thread is on its way out, and its memory can still be read. A killed thread may skip this.
     fn thread_exiting(&mut self, thread: Tracee, memory: &Memory, log: &mut Log) {}
@@ -106,6 +136,11 @@ pub(crate) trait Tool {
 
     /// Reads some of each ring, and says whether to come back at once. Otherwise the next call is within 10 ms.
     fn drain(&mut self, log: &mut Log) -> bool;
+
+    /// Reads all that the rings hold now.
+    fn drain_fully(&mut self, log: &mut Log) {
+        self.drain(log);
+    }
 
     /// Passes on whatever is buffered.
     fn flush(&mut self, log: &mut Log) {}

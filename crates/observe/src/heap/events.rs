@@ -103,6 +103,9 @@ impl Heap {
         while let Some(Reverse((_, index))) = turns.pop() {
             let (thread, reader) = (&mut *threads[index], &mut readers[index]);
             let Some(space) = self.spaces.get_mut(&thread.space) else { continue };
+            if thread.block.header().dropped.load(Relaxed) != 0 {
+                (space.has_unseen_blocks, self.books.has_gaps) = (true, true);
+            }
             let last_ns = if ended == Some(thread.tid) { u64::MAX } else { until_ns };
             let turn_ends_ns = turns.peek().map_or(u64::MAX, |Reverse((time_ns, _))| *time_ns);
             while let Some(event) = reader.peek(&clock).filter(|event| event.time_ns <= last_ns) {
@@ -220,7 +223,8 @@ impl Thread {
             *found = other;
             return space.blocks.remove(&other);
         }
-        if books.sample.is_none() && !empties_thread_cache(&space.modules, event.word) {
+        let is_sure = !space.has_unseen_blocks || (freed_before.is_some() && !books.has_gaps);
+        if books.sample.is_none() && is_sure && !empties_thread_cache(&space.modules, event.word) {
             let place = books.stacks.place_at(&space.modules, event.word).unwrap_or(UNKNOWN_PLACE);
             books.ledger.bad_free(place, freed_before);
         }

@@ -83,6 +83,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
                 stacks: Stacks::new(),
                 ledger: Ledger::new(sample),
                 call_log,
+                has_gaps: false,
             },
             suppressions,
             suppressed: vec![false],
@@ -112,6 +113,8 @@ struct Books {
     stacks: Stacks,
     ledger: Ledger,
     call_log: Option<Box<dyn CallLog>>,
+    /// Some thread has dropped events.
+    has_gaps: bool,
 }
 
 /// How much is in the recording.
@@ -161,7 +164,9 @@ impl Heap {
     fn scan(&mut self, id: SpaceId, thread: Tracee, memory: &Memory) {
         let Some(space) = self.spaces.get_mut(&id) else { return };
         disown_allocator_mappings(space, &mut self.books.stacks);
-        if self.books.sample.is_some() || space.blocks.values().all(|block| block.owner != space.number) {
+        // An unseen block may hold the only pointer to one that was seen.
+        let is_in_part = self.books.sample.is_some() || space.has_unseen_blocks;
+        if is_in_part || space.blocks.values().all(|block| block.owner != space.number) {
             return;
         }
         if !self.suppressions.is_empty() {
@@ -230,11 +235,13 @@ impl Tool for Heap {
         planner: &mut Planner<'_>,
         log: &mut Log,
     ) {
+        log.record(recording::Record::Module(module.record()));
         self.books.allocators.place_sites(module, analysis, planner, log);
         self.books.tables.iter_mut().for_each(|tables| tables.add(module, Some(analysis)));
     }
 
-    fn refused(&mut self, module: &Arc<ModuleFile>, _: &str, _: &mut Log) {
+    fn refused(&mut self, module: &Arc<ModuleFile>, _: &str, log: &mut Log) {
+        log.record(recording::Record::Module(module.record()));
         self.books.tables.iter_mut().for_each(|tables| tables.add(module, None));
     }
 
@@ -279,9 +286,16 @@ impl Tool for Heap {
         mappings.for_each(|mapping| self.books.ledger.left_mapped(mapping.stack, mapping.size));
     }
 
-    fn thread_started(&mut self, thread: NewThread, _: &mut Log) {
-        let NewThread { tracee, space: id, block, parent, program } = thread;
+    fn thread_started(&mut self, thread: NewThread, log: &mut Log) {
+        let NewThread { tracee, space: id, block, parent, is_midway, program } = thread;
         let space = self.spaces.entry(id).or_insert_with(|| Space::new(id as u32));
+        if is_midway {
+            space.has_unseen_blocks = true;
+            log.notice(
+                "Blocks from before the attach are left out. Leaked means allocated since, and not freed by the end."
+                    .into(),
+            );
+        }
         (space.program, space.running) = (program, space.running + 1);
         let (sample, top) = (self.books.sample.unwrap_or(0), offset_of!(State, settings.stack_top));
         // A forked child goes on with its parent's stack.

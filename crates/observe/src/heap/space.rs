@@ -37,6 +37,8 @@ pub(super) struct Space {
     /// The place of their list in the region.
     pub module_list: u64,
     pub has_had_allocator: bool,
+    /// It has blocks whose allocation informer has not seen: it attached later, or the event was dropped.
+    pub has_unseen_blocks: bool,
     pub blocks: FxHashMap<u64, Held>,
     /// By their starts.
     pub mappings: BTreeMap<u64, Held>,
@@ -60,6 +62,7 @@ impl Space {
             modules: self.modules.clone(),
             module_list: self.module_list,
             has_had_allocator: self.has_had_allocator,
+            has_unseen_blocks: self.has_unseen_blocks,
             blocks: self.blocks.clone(),
             mappings: self.mappings.clone(),
             ..Self::new(number)

@@ -1,5 +1,6 @@
 //! informer's side of the routines: it reads their ring, adds up their tallies, and runs `begin`, `end` and `interval`.
 
+use std::cell::RefCell;
 use std::io::{self, Read};
 use std::mem::offset_of;
 use std::rc::Rc;
@@ -11,7 +12,7 @@ use routine::MapId;
 use routine::arch::x86_64::Word;
 use routine::interpreter::{Interpreter, Surroundings};
 use routine::maps::{self, Area, Memory, RingReader};
-use routine::output::{Name, Printer, Tally, World};
+use routine::output::{Name, Printer, Style, Tally, World};
 use routine::place::Probe;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
@@ -70,14 +71,37 @@ impl World for Names {
     }
 }
 
-pub(super) struct Host<'a> {
-    prepared: &'a Prepared,
+/// Where the text of each version of the routines goes.
+#[derive(Clone)]
+pub(super) struct Outlet {
+    writer: Rc<RefCell<Writer>>,
+    style: Style,
+    quiet: bool,
+    /// The target may be held up until `begin` and warnings are printed, which keeps them in order with its own text.
+    may_wait: bool,
+}
+
+impl Outlet {
+    pub fn new(Output { to, style, quiet }: Output, may_wait: bool) -> Self {
+        Self { writer: Rc::new(RefCell::new(Writer::start(to))), style, quiet, may_wait }
+    }
+
+    fn catch_up(&self) {
+        if self.may_wait {
+            self.writer.borrow_mut().catch_up();
+        }
+    }
+}
+
+pub(super) struct Host {
+    prepared: Arc<Prepared>,
     pub region: Region,
     pub names: Names,
     pub threads: FxHashMap<Pid, (Rc<Block>, Tally)>,
-    printer: Printer<'a>,
-    writer: Writer,
-    quiet: bool,
+    printer: Printer,
+    pub outlet: Outlet,
+    /// When the first version began, and the command.
+    began: Option<(u64, Pid)>,
     clock: Calibration,
     ring: RingReader,
     /// The maps that were printed since their tallies were collected, and not yet emptied.
@@ -98,14 +122,14 @@ enum Stage {
 }
 
 /// Carries out what a routine of informer's own sends, at once.
-struct Immediate<'a, 'b> {
-    printer: &'a mut Printer<'b>,
+struct Immediate<'a> {
+    printer: &'a mut Printer,
     names: &'a Names,
     clock: &'a Calibration,
     region: Memory<'a>,
 }
 
-impl Surroundings for Immediate<'_, '_> {
+impl Surroundings for Immediate<'_> {
     fn clock(&mut self) -> u64 {
         self.clock.now()
     }
@@ -119,18 +143,18 @@ impl Surroundings for Immediate<'_, '_> {
     }
 }
 
-impl<'a> Host<'a> {
-    pub fn new(prepared: &'a Prepared, region: Region, output: Output) -> Self {
+impl Host {
+    pub fn new(prepared: Arc<Prepared>, region: Region, outlet: Outlet) -> Self {
         let layout = prepared.verified.layout();
         layout.initialise(&prepared.verified.program().maps, Memory(region.words()));
         Self {
-            prepared,
+            prepared: prepared.clone(),
             region,
             names: Names { images: vec![Image::new()], max_cat_bytes: prepared.max_cat_bytes },
             threads: FxHashMap::default(),
-            printer: Printer::new(&prepared.verified, &prepared.outputs, output.style),
-            writer: Writer::start(output.to),
-            quiet: output.quiet,
+            printer: Printer::new(prepared.verified.clone(), prepared.outputs.clone(), outlet.style),
+            outlet,
+            began: None,
             clock: Calibration::start(),
             ring: RingReader::new(layout),
             printed: Vec::new(),
@@ -149,18 +173,19 @@ impl<'a> Host<'a> {
         self.stage = Stage::Running;
         let region = Memory(self.region.words());
         self.clock.refresh(region);
+        let (start, command) = *self.began.get_or_insert((self.clock.now(), command));
         if let Some(cell) =
             self.prepared.outputs.session.map(|map| self.prepared.verified.layout().table(map, region).cell())
         {
-            region.set(cell, self.clock.now());
+            region.set(cell, start);
             region.set(cell + 8, command as u64);
         }
         super::spaces::describe_thread(
-            own_area(self.prepared, region),
+            own_area(&self.prepared, region),
             std::process::id() as Pid,
             &self.prepared.verified,
         );
-        if !self.quiet {
+        if !self.outlet.quiet {
             self.printer.attached(self.prepared.probe_count());
         }
         self.run_all(&Probe::Begin);
@@ -171,11 +196,29 @@ impl<'a> Host<'a> {
             }
         }
         self.flush();
-        self.writer.catch_up();
+        self.outlet.catch_up();
+    }
+
+    /// Runs `begin`, and then takes over the maps of the version before. Gives the names of those that it could not,
+    /// which are printed instead.
+    pub fn succeed(&mut self, mut earlier: Self) -> Vec<String> {
+        if earlier.stage == Stage::Waiting {
+            return Vec::new();
+        }
+        earlier.read_to_end();
+        self.began = earlier.began;
+        self.names.images = earlier.names.images.clone();
+        self.begin(0);
+        let (region, earlier_region) = (Memory(self.region.words()), Memory(earlier.region.words()));
+        let left = self.printer.inherit(region, &mut earlier.printer, earlier_region);
+        earlier.printer.finish(earlier_region, &earlier.names);
+        earlier.printer.text = earlier.printer.text.trim_start_matches('\n').into();
+        earlier.flush();
+        left
     }
 
     fn run_all(&mut self, probe: &Probe) {
-        let prepared = self.prepared;
+        let prepared = self.prepared.clone();
         (0..prepared.points.len())
             .filter(|&point| prepared.requests[prepared.points[point].described.request].probe == *probe)
             .for_each(|point| self.run(point));
@@ -189,7 +232,7 @@ impl<'a> Host<'a> {
             verified.program(),
             verified.layout(),
             region,
-            own_area(self.prepared, region),
+            own_area(&self.prepared, region),
             &mut surroundings,
         );
         if let Err(violation) =
@@ -251,7 +294,7 @@ impl<'a> Host<'a> {
             return false;
         }
         self.clock.refresh(Memory(self.region.words()));
-        let is_behind = self.writer.is_behind();
+        let is_behind = self.outlet.writer.borrow_mut().is_behind();
         let records = if is_behind { 0 } else { self.read_ring(RECORDS_A_ROUND, false) };
         for index in 0..self.intervals.len() {
             let (point, period, due) = self.intervals[index];
@@ -261,7 +304,7 @@ impl<'a> Host<'a> {
             }
         }
         // A routine's `exit` may have found the ring full, so its record is not waited for.
-        if (self.is_stopped() && records == 0) || self.writer.has_failed() {
+        if (self.is_stopped() && records == 0) || self.outlet.writer.borrow().has_failed() {
             self.end();
         }
         self.flush();
@@ -285,24 +328,26 @@ impl<'a> Host<'a> {
     }
 
     fn flush(&mut self) {
-        self.writer.write(std::mem::take(&mut self.printer.text));
-        if !self.printer.complaints.is_empty() {
-            self.writer.catch_up();
-            self.printer
-                .complaints
-                .drain(..)
-                .for_each(|complaint| _ = io::Write::write_all(&mut io::stderr(), (complaint + "\n").as_bytes()));
+        self.outlet.writer.borrow_mut().write(std::mem::take(&mut self.printer.text));
+        for complaint in std::mem::take(&mut self.printer.complaints) {
+            self.outlet.writer.borrow_mut().complain(complaint + "\n");
+            self.outlet.catch_up();
         }
     }
 
-    fn end(&mut self) {
+    fn read_to_end(&mut self) {
+        while self.read_ring(RECORDS_A_ROUND, self.threads.is_empty()) != 0 {
+            self.flush();
+        }
+        self.flush();
+    }
+
+    pub fn end(&mut self) {
         self.begin(0);
         if std::mem::replace(&mut self.stage, Stage::Ended) == Stage::Ended {
             return;
         }
-        while self.read_ring(RECORDS_A_ROUND, self.threads.is_empty()) != 0 {
-            self.flush();
-        }
+        self.read_to_end();
         self.run_all(&Probe::End);
         self.collect();
         self.printer.finish(Memory(self.region.words()), &self.names);
@@ -312,7 +357,8 @@ impl<'a> Host<'a> {
     /// Gives the status of the routines' `exit`.
     pub fn finish(mut self) -> io::Result<u8> {
         self.end();
-        self.writer.close().map(|()| self.printer.exit.unwrap_or(0))
+        let writer = Rc::into_inner(self.outlet.writer).map(RefCell::into_inner);
+        writer.map_or(Ok(()), Writer::close).map(|()| self.printer.exit.unwrap_or(0))
     }
 }
 

@@ -3,8 +3,10 @@
 mod judge;
 mod survey;
 
+use std::cell::RefCell;
 use std::io::Read;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use patch::{Analysis, Code};
 use routine::arch::x86_64::{Calls, Run, system_calls};
@@ -18,12 +20,13 @@ use self::survey::{Survey, open_files};
 use super::files::{Identity, ProbedFile};
 use super::points::Point;
 use super::sites::{self, FileSites};
+use super::watch::Stamp;
 use super::{Error, Input, Options};
 
 /// Routines that have passed the verifier and the policy, with the sites for them.
 pub struct Prepared {
-    pub(super) verified: Verified,
-    pub(super) outputs: Outputs,
+    pub(super) verified: Arc<Verified>,
+    pub(super) outputs: Arc<Outputs>,
     pub(super) policy: Policy,
     pub(super) requests: Vec<Request>,
     pub(super) points: Vec<Point>,
@@ -33,6 +36,8 @@ pub struct Prepared {
     /// Before and after a system call.
     pub(super) calls: [Calls; 2],
     pub(super) max_cat_bytes: u32,
+    /// The files that it was made from, as they were just before they were read.
+    pub(super) stamps: Vec<Stamp>,
     /// What the user must know, though it is no reason to refuse.
     pub notices: Vec<String>,
 }
@@ -74,6 +79,7 @@ enum Front<'a> {
 /// Reads the input, finds its points, and passes both to `then`.
 fn surveyed<T>(
     options: &Options,
+    stamps: &RefCell<Vec<Stamp>>,
     then: impl FnOnce(Front, Vec<Request>, Survey, &[Source]) -> Result<T, Diagnostic>,
 ) -> Result<(T, Vec<ProbedFile>), Error> {
     let (mut sources, mut object, mut folder) = (Vec::new(), None, PathBuf::new());
@@ -94,6 +100,7 @@ fn surveyed<T>(
     }
     let header = |name: &str| {
         let path = folder.join(name);
+        stamps.borrow_mut().push(Stamp::of(&path));
         read(&path, script::MAX_SIZE)
             .and_then(|bytes| source(path.to_string_lossy().into(), &bytes))
             .map_err(|cause| format!("cannot use {path:?}: {cause}"))
@@ -144,8 +151,10 @@ fn surveyed<T>(
 
 impl Prepared {
     pub fn new(options: &Options) -> Result<Self, Error> {
+        let input = if let Input::File(path) = &options.input { Some(path) } else { None };
+        let stamps = RefCell::new(input.into_iter().chain(&options.policy).map(|path| Stamp::of(path)).collect());
         let policy = options.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
-        let ((mut prepared, sites), files) = surveyed(options, |front, requests, survey, sources| {
+        let ((mut prepared, sites), files) = surveyed(options, &stamps, |front, requests, survey, sources| {
             Self::build(front, requests, survey, sources, policy, options)
         })?;
         prepared.files = files
@@ -153,6 +162,7 @@ impl Prepared {
             .zip(sites)
             .map(|(file, sites)| FilePlan { identity: file.identity, elf: file.module.elf, sites })
             .collect();
+        prepared.stamps = stamps.take();
         Ok(prepared)
     }
 
@@ -201,8 +211,8 @@ impl Prepared {
         let Survey { files, analyses, points, notices } = survey;
         let verified = routine::verify(&program)?;
         let mut prepared = Self {
-            verified,
-            outputs,
+            verified: Arc::new(verified),
+            outputs: Arc::new(outputs),
             policy,
             requests,
             points,
@@ -210,6 +220,7 @@ impl Prepared {
             files: Vec::new(),
             calls: Default::default(),
             max_cat_bytes,
+            stamps: Vec::new(),
             notices,
         };
         let mut placed = vec![Vec::new(); files.len()];
@@ -296,5 +307,5 @@ pub fn list(options: &Options, verbose: bool) -> Result<Vec<String>, Error> {
             .map(|(_, line)| line.replace(|letter: char| letter.is_control() && letter != '\n', "?"))
             .collect())
     };
-    surveyed(options, describe).map(|(lines, _)| lines)
+    surveyed(options, &RefCell::default(), describe).map(|(lines, _)| lines)
 }

@@ -25,6 +25,7 @@ pub(super) struct Mapped {
 #[derive(Clone, Default)]
 pub(super) struct Space {
     pub modules: Vec<Mapped>,
+    pub process: Pid,
     pub threads: Vec<Pid>,
     /// A forked process shares its parent's image until it loads a module.
     pub image: usize,

@@ -2,6 +2,7 @@
 
 mod placing;
 
+use std::any::Any;
 use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
@@ -18,9 +19,11 @@ use runtime::layout;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
 
-use super::host::Host;
+use super::host::{Host, Outlet};
+use super::prepare::FilePlan;
 use super::spaces::{self, Mapped, Space};
-use super::{Output, Prepared, files, frames, points};
+use super::watch::Watch;
+use super::{Prepared, files, frames, points};
 use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, Region, SpaceId, ThreadEnd, Tool};
 use crate::processes::text;
 use crate::session::Log;
@@ -56,13 +59,16 @@ struct Known {
     private: Option<Vec<Range<ModuleAddress>>>,
 }
 
-pub(super) struct Probing<'a> {
-    prepared: &'a Prepared,
+pub(super) struct Probing {
+    prepared: Arc<Prepared>,
     library: Library,
     /// The index in the library of each probed file's first site.
     first_sites: Vec<usize>,
-    output: Option<Output>,
-    host: Option<Host<'a>>,
+    outlet: Option<Outlet>,
+    host: Option<Host>,
+    watch: Option<Watch>,
+    /// The image that each process had under the version before, which the keys of inherited maps name.
+    former_images: FxHashMap<Pid, usize>,
     modules: FxHashMap<usize, Known>,
     spaces: FxHashMap<SpaceId, Space>,
     /// How many biases and listed sites have their index, and where the next unwind rows go.
@@ -70,7 +76,7 @@ pub(super) struct Probing<'a> {
     listed: usize,
     rows_end: usize,
     unmet_files: Vec<usize>,
-    unmet_private: Vec<&'a str>,
+    unmet_private: Vec<String>,
 }
 
 /// The offset in the region of what follows the maps and informer's own area.
@@ -82,7 +88,17 @@ pub(super) fn region_size(prepared: &Prepared) -> usize {
     rows_start(prepared) + if prepared.verified.uses(Helper::Stack) { ROWS_SIZE } else { 0 }
 }
 
-impl<'a> Probing<'a> {
+/// Counts informer in or out among those who watch a module's USDT probes.
+fn change_semaphores(plan: &FilePlan, bias: u64, change: i16, memory: &supervise::Memory) -> io::Result<()> {
+    for &semaphore in &plan.sites.semaphores {
+        let (address, mut count) = (supervise::TargetAddress((semaphore + bias).0), [0; 2]);
+        memory.read(address, &mut count)?;
+        memory.write(address, &u16::from_le_bytes(count).saturating_add_signed(change).to_le_bytes())?;
+    }
+    Ok(())
+}
+
+impl Probing {
     pub fn library(prepared: &Prepared) -> io::Result<Library> {
         let [entering, leaving] = prepared.calls.clone();
         let all = || {
@@ -108,25 +124,27 @@ impl<'a> Probing<'a> {
         Library::new(&prepared.verified, BLOCK, &sites).map_err(io::Error::other)
     }
 
-    pub fn new(prepared: &'a Prepared, library: Library, output: Output) -> Self {
+    pub fn new(prepared: Arc<Prepared>, library: Library, outlet: Outlet, watch: Option<Watch>) -> Self {
         let counts = prepared.files.iter().map(|file| file.sites.wanted.len());
         Self {
-            prepared,
+            prepared: prepared.clone(),
             library,
             first_sites: counts
                 .scan(General::Resume as usize + 1, |next, count| Some(std::mem::replace(next, *next + count)))
                 .collect(),
-            output: Some(output),
+            outlet: Some(outlet),
+            watch,
+            former_images: FxHashMap::default(),
             host: None,
             modules: FxHashMap::default(),
             spaces: FxHashMap::default(),
             files: prepared.files.len(),
             listed: 0,
-            rows_end: rows_start(prepared),
+            rows_end: rows_start(&prepared),
             unmet_files: (0..prepared.files.len())
                 .filter(|&file| !prepared.files[file].sites.wanted.is_empty())
                 .collect(),
-            unmet_private: prepared.policy.private().iter().map(String::as_str).collect(),
+            unmet_private: prepared.policy.private().to_vec(),
         }
     }
 
@@ -145,17 +163,21 @@ impl<'a> Probing<'a> {
     }
 
     fn probed_file(&self, elf: &binary::Elf) -> Option<usize> {
-        let identity = files::identity(&elf.path);
-        self.prepared.files.iter().position(|file| {
-            identity.map_or_else(|| file.elf.data() == elf.data(), |identity| identity == file.identity)
-        })
+        let (identity, mut files) = (files::identity(&elf.path), self.prepared.files.iter());
+        // In a running process, the path may by now, or from here, lead to another file.
+        let is_same =
+            |file: &FilePlan| (identity.is_none() || file.elf.path == elf.path) && file.elf.data() == elf.data();
+        files
+            .clone()
+            .position(is_same)
+            .or_else(|| files.position(|file| Some(file.identity) == identity || file.elf.path == elf.path))
     }
 
     fn map(&mut self, module: &ModuleFile, bias: u64, log: &mut Log) -> Mapped {
         let known = self.modules.entry(module.id).or_default();
         if let (None, true, Some(host)) = (known.rows, self.prepared.verified.uses(Helper::Stack), &self.host) {
             let words: Vec<u64> = frames::rows(&module.elf).iter().flat_map(|row| row.words()).collect();
-            if self.rows_end + 8 * words.len() <= region_size(self.prepared) {
+            if self.rows_end + 8 * words.len() <= region_size(&self.prepared) {
                 words
                     .iter()
                     .enumerate()
@@ -206,11 +228,11 @@ impl<'a> Probing<'a> {
     }
 }
 
-impl Tool for Probing<'_> {
+impl Tool for Probing {
     fn needs(&self) -> Needs {
         let area_size = self.prepared.verified.layout().area_size;
         Needs {
-            region_size: region_size(self.prepared),
+            region_size: region_size(&self.prepared),
             area_size,
             library: self.library.code.clone(),
             ..Needs::default()
@@ -218,7 +240,7 @@ impl Tool for Probing<'_> {
     }
 
     fn begin(&mut self, region: Region) {
-        self.host = self.output.take().map(|output| Host::new(self.prepared, region, output));
+        self.host = self.outlet.take().map(|outlet| Host::new(self.prepared.clone(), region, outlet));
     }
 
     fn wants_symbols(&self, elf: &binary::Elf) -> bool {
@@ -260,12 +282,47 @@ impl Tool for Probing<'_> {
             images[space.image].push((loaded.module.clone(), loaded.bias));
         }
         self.describe(loaded.space);
-        for &semaphore in plan.iter().flat_map(|plan| &plan.sites.semaphores) {
-            let (address, mut count) = (supervise::TargetAddress((semaphore + loaded.bias).0), [0; 2]);
-            loaded.memory.read(address, &mut count)?;
-            loaded.memory.write(address, &u16::from_le_bytes(count).saturating_add(1).to_le_bytes())?;
+        plan.map_or(Ok(()), |plan| change_semaphores(plan, loaded.bias, 1, loaded.memory))
+    }
+
+    fn space_detached(&mut self, space: SpaceId, memory: &supervise::Memory) {
+        for mapped in self.spaces.get(&space).into_iter().flat_map(|space| &space.modules) {
+            if let Some(plan) = mapped.file.and_then(|file| self.prepared.files.get(file)) {
+                _ = change_semaphores(plan, mapped.bias, -1, memory);
+            }
         }
-        Ok(())
+    }
+
+    fn attached(&mut self) {
+        self.host.iter_mut().for_each(|host| host.begin(0));
+    }
+
+    fn concluded(&mut self) {
+        self.host.iter_mut().for_each(Host::end);
+    }
+
+    fn successor(&mut self, log: &mut Log) -> Option<Box<dyn Tool>> {
+        let version = self.watch.as_ref().filter(|_| !self.is_done())?.versions.try_iter().last()?;
+        let with_library = |prepared| Ok((Self::library(&prepared).map_err(|error| error.to_string())?, prepared));
+        match version.map_err(|error| error.to_string()).and_then(with_library) {
+            Ok((library, prepared)) => {
+                prepared.notices.iter().for_each(|notice: &String| log.say(text(notice)));
+                Some(Box::new(Self::new(Arc::new(prepared), library, self.host.as_ref()?.outlet.clone(), None)))
+            }
+            Err(refusal) => {
+                log.say(format!("The new version is rejected, and the old one goes on.\n{refusal}"));
+                None
+            }
+        }
+    }
+
+    fn succeed(&mut self, predecessor: Box<dyn Tool>, log: &mut Log) {
+        let Ok(earlier) = (predecessor as Box<dyn Any>).downcast::<Self>() else { return };
+        (self.watch, self.former_images) = (earlier.watch, earlier.former_images);
+        let left =
+            self.host.as_mut().zip(earlier.host).map(|(host, earlier)| host.succeed(earlier)).unwrap_or_default();
+        let ended = format!(" These maps are gone or have a new shape, and were printed: {}.", left.join(", "));
+        log.say(format!("Swapped in the new version.{}", if left.is_empty() { "" } else { &ended }));
     }
 
     fn module_unloaded(&mut self, space: SpaceId, module: &ModuleFile, bias: u64, _: &mut Log) {
@@ -287,13 +344,18 @@ impl Tool for Probing<'_> {
     }
 
     fn space_ended(&mut self, space: SpaceId, _: &mut Log) {
-        self.spaces.remove(&space);
+        let ended = self.spaces.remove(&space).filter(|_| self.watch.is_some());
+        self.former_images.extend(ended.filter(|space| space.image != 0).map(|space| (space.process, space.image)));
     }
 
     fn thread_started(&mut self, thread: NewThread, _: &mut Log) {
         let Some(host) = &mut self.host else { return };
         host.begin(thread.tracee.pid);
         let space = self.spaces.entry(thread.space).or_default();
+        space.process = thread.tracee.pid;
+        if let Some(image) = self.former_images.remove(&space.process).filter(|_| thread.is_midway) {
+            (space.image, space.owns_image) = (image, true);
+        }
         space.threads.retain(|tid| host.threads.contains_key(tid) && *tid != thread.tracee.tid);
         space.threads.push(thread.tracee.tid);
         space.describe(Memory(thread.block.area()));

@@ -7,8 +7,14 @@ use std::thread::JoinHandle;
 /// With this many bytes unwritten the ring is left to fill, and what it has no room for is counted.
 const MOST_BACKLOG: usize = 64 << 20;
 
+enum Text {
+    Output(String),
+    /// For standard error.
+    Complaint(String),
+}
+
 pub(super) struct Writer {
-    texts: Sender<String>,
+    texts: Sender<Text>,
     /// The length of each text that is written.
     receipts: Receiver<usize>,
     backlog: usize,
@@ -17,15 +23,28 @@ pub(super) struct Writer {
 
 impl Writer {
     pub fn start(mut to: Box<dyn Write + Send>) -> Self {
-        let ((texts, inbox), (outbox, receipts)) = (channel::<String>(), channel());
-        let write = move |text: String| {
-            to.write_all(text.as_bytes()).and_then(|()| to.flush()).map(|()| _ = outbox.send(text.len()))
+        let ((texts, inbox), (outbox, receipts)) = (channel(), channel());
+        let write = move |text: Text| {
+            let (Text::Output(words) | Text::Complaint(words)) = &text;
+            match text {
+                Text::Output(_) => to.write_all(words.as_bytes()).and_then(|()| to.flush())?,
+                Text::Complaint(_) => _ = io::stderr().write_all(words.as_bytes()),
+            }
+            _ = outbox.send(words.len());
+            Ok(())
         };
         Self { texts, receipts, backlog: 0, thread: std::thread::spawn(move || inbox.into_iter().try_for_each(write)) }
     }
 
     pub fn write(&mut self, text: String) {
-        let length = text.len();
+        self.send(text.len(), Text::Output(text));
+    }
+
+    pub fn complain(&mut self, text: String) {
+        self.send(text.len(), Text::Complaint(text));
+    }
+
+    fn send(&mut self, length: usize, text: Text) {
         if length != 0 && self.texts.send(text).is_ok() {
             self.backlog += length;
         }

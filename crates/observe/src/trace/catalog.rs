@@ -5,7 +5,7 @@ use std::sync::Arc;
 use binary::ModuleAddress;
 use runtime::ring::Unit;
 use runtime::trace::FIRST_ENTRY;
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::engine::ModuleFile;
 use crate::processes::text;
@@ -40,6 +40,8 @@ pub(super) struct Catalog {
     traced: FxHashMap<usize, (Id, usize)>,
     /// Functions that only a hook has named.
     others: FxHashMap<(usize, ModuleAddress), Id>,
+    /// Each after its host.
+    inlined: FxHashSet<(Id, Id)>,
 }
 
 impl Catalog {
@@ -62,12 +64,28 @@ impl Catalog {
         self.numbers.resize(self.entries.len(), UNRECORDED);
     }
 
+    /// The function of a traced module that starts at an address.
+    pub fn traced_at(&self, module: &ModuleFile, address: ModuleAddress) -> Option<Id> {
+        let &(first, count) = self.traced.get(&module.id)?;
+        let place = self.entries[first as usize..][..count].binary_search_by_key(&address, |entry| entry.address);
+        Some(first + place.ok()? as Id)
+    }
+
+    pub fn note_inlined(&mut self, function: Id, host: Id) {
+        if function != host {
+            self.inlined.insert((host, function));
+        }
+    }
+
+    /// A function, and those that its code has told a hook of.
+    pub fn with_inlined(&self, host: Id) -> Vec<Id> {
+        self.inlined.iter().filter(|pair| pair.0 == host).map(|pair| pair.1).chain([host]).collect()
+    }
+
     /// The function at an address that was passed to a hook.
     pub fn find(&mut self, module: &Arc<ModuleFile>, address: ModuleAddress) -> Id {
-        let (first, count) = self.traced.get(&module.id).copied().unwrap_or_default();
-        if let Ok(place) = self.entries[first as usize..][..count].binary_search_by_key(&address, |entry| entry.address)
-        {
-            return first + place as Id;
+        if let Some(id) = self.traced_at(module, address) {
+            return id;
         }
         *self.others.entry((module.id, address)).or_insert_with(|| {
             self.entries.push(Entry { module: module.clone(), address, tails: Tails::default() });

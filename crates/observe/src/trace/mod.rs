@@ -1,6 +1,7 @@
 //! `trace`: every function entry and exit, with the program's output in place.
 
 mod catalog;
+mod midway;
 mod sites;
 mod stacks;
 mod stdio;
@@ -11,16 +12,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use binary::Elf;
+use binary::{Elf, ModuleAddress};
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use patch::Analysis;
 use recording::calls::Event;
 use recording::{Record, Shortfall};
 use runtime::ring;
 use rustc_hash::FxHashMap;
-use supervise::{Ending, Pid, TargetAddress};
+use supervise::{Ending, Pid, Snapshot, TargetAddress};
 
 use self::catalog::Catalog;
+use self::stacks::{Frame, Origin};
 use self::stream::{Progress, SpaceState, Stream};
 use crate::Destination;
 use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, SpaceId, ThreadEnd, Tool};
@@ -149,8 +151,8 @@ impl Trace {
     fn record_coverage(&mut self, module: &ModuleFile, coverage: recording::Module, log: &mut Log) {
         self.totals.functions_found += coverage.functions;
         self.totals.functions_skipped += coverage.skipped.len() as u64;
-        let build_id = module.elf.build_id.as_ref().map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect());
-        log.record(Record::Module(recording::Module { path: text(&module.elf.path), build_id, ..coverage }));
+        let recording::Module { path, build_id, .. } = module.record();
+        log.record(Record::Module(recording::Module { path, build_id, ..coverage }));
     }
 
     /// Reads up to `bytes` of a thread's events, and none from after `until_ns`.
@@ -269,6 +271,29 @@ impl Tool for Trace {
         self.streams.get_mut(&tid).into_iter().for_each(|stream| stream.start(stack.0, log.clock.now_ns()));
     }
 
+    fn thread_found(&mut self, snapshot: &Snapshot, log: &mut Log) {
+        let Some(stream) = self.streams.get_mut(&snapshot.thread.tid) else { return };
+        let calls = midway::open_calls(snapshot, &self.spaces.entry(stream.space).or_default().modules);
+        let frame = |call: &midway::OpenCall<'_>| {
+            let id = self.catalog.traced_at(call.module, call.function)?;
+            let (number, origin) = (self.catalog.number(id, log)?, Origin::site(call.return_address as u8));
+            Some(Frame { stack: call.stack, id, number, origin })
+        };
+        let frames: Vec<_> = calls.iter().rev().filter_map(frame).collect();
+        stream.resume(frames, log.clock.now_ns());
+    }
+
+    fn switched_off(&mut self, module: &Arc<ModuleFile>, function: ModuleAddress, log: &mut Log) -> bool {
+        let Some(id) = self.catalog.traced_at(module, function) else { return false };
+        self.read_all(ring::SIZE, log);
+        for id in self.catalog.with_inlined(id) {
+            let (number, time_ns) = (self.catalog.number(id, log), log.clock.now_ns());
+            let record = number.map(|function| Record::SwitchedOff(recording::SwitchedOff { function, time_ns }));
+            record.into_iter().for_each(|record| log.record(record));
+        }
+        true
+    }
+
     fn thread_ended(&mut self, tid: Pid, end: ThreadEnd, log: &mut Log) {
         self.catch_up(tid, log);
         if let Some(stream) = self.streams.remove(&tid) {
@@ -287,6 +312,10 @@ impl Tool for Trace {
     fn drain(&mut self, log: &mut Log) -> bool {
         self.read_all(BYTES_A_TURN, log);
         self.streams.values().any(|stream| stream.backlog() >= WORTH_STAYING)
+    }
+
+    fn drain_fully(&mut self, log: &mut Log) {
+        self.read_all(ring::SIZE, log);
     }
 
     fn flush(&mut self, log: &mut Log) {

@@ -98,6 +98,13 @@ impl Tracker {
         self.stack.frames.iter().map(|frame| frame.stack)
     }
 
+    /// Takes over frames that were entered unseen, outermost first.
+    pub fn resume(&mut self, frames: Vec<Frame>, time: u64) {
+        self.stack.top = frames.first().map_or(self.stack.top, |outermost| self.stack.top.max(outermost.stack + NEAR));
+        self.stack.frames = frames;
+        self.reopen(time);
+    }
+
     #[inline(always)]
     pub fn emit(&mut self, time: u64, event: Event<'_>) {
         self.events += 1;

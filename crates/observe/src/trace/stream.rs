@@ -57,6 +57,12 @@ impl Stream {
         self.tracker.start(stack, now_ns).for_each(|stack| self.block.await_return(stack));
     }
 
+    /// For a thread that informer has attached to, with the frames that were open by then.
+    pub fn resume(&mut self, frames: Vec<Frame>, now_ns: u64) {
+        frames.iter().for_each(|frame| self.block.await_return(frame.stack));
+        self.tracker.resume(frames, now_ns);
+    }
+
     pub fn stack(&self) -> &Stack {
         &self.tracker.stack
     }
@@ -189,6 +195,7 @@ impl Stream {
         }))?;
         if argument & 1 == 0 {
             self.calls += 1;
+            catalog.note_inlined(id, argument >> 1);
             let frame = Frame { stack, id, number: catalog.number(id, log)?, origin: Origin::hook(argument >> 1) };
             self.tracker.enter_hook(frame, time, &mut space.suspended);
         } else {

@@ -7,10 +7,11 @@ mod span;
 
 use std::ops::RangeInclusive;
 
-use self::{brief::Brief, nesting::Nesting, span::Span};
+use self::{brief::Brief, nesting::Nesting};
 use crate::calls::Event;
 
 pub use self::pattern::Pattern;
+pub use self::span::Span;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {

@@ -5,7 +5,7 @@ use std::ops::RangeInclusive;
 use crate::calls::{Event, Leave};
 
 #[derive(Clone)]
-pub(super) struct Span {
+pub struct Span {
     span_ns: RangeInclusive<u64>,
     has_begun: bool,
     /// The functions of the open frames, until the span is over.

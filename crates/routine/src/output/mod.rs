@@ -3,6 +3,7 @@
 mod format;
 mod histogram;
 mod printer;
+mod succession;
 mod summary;
 mod value;
 

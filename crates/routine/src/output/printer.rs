@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
+use std::sync::Arc;
 
 use super::histogram::Histogram;
+use super::succession::{self, Version};
 use super::value::{Decoder, Value, harmless, joined, part, quoted, until_zero, word};
 use super::{Channel, Conversion, Event, Format, Outputs, Storage, Summary, View, World};
 use crate::maps::{Home, Memory, Region, Shape};
@@ -16,9 +18,9 @@ pub enum Style {
     Json,
 }
 
-pub struct Printer<'a> {
-    verified: &'a Verified,
-    outputs: &'a Outputs,
+pub struct Printer {
+    verified: Arc<Verified>,
+    outputs: Arc<Outputs>,
     style: Style,
     /// What has been printed, and warnings for the user. The caller takes them.
     pub text: String,
@@ -30,6 +32,8 @@ pub struct Printer<'a> {
     /// For each view of a map that every thread has, the sum over the threads that have ended.
     retired: Vec<BTreeMap<Value, Value>>,
     lost_in_threads: Vec<u64>,
+    /// The views that a later version has taken over.
+    bequeathed: Vec<usize>,
     reported_events: u64,
 }
 
@@ -40,8 +44,15 @@ enum Shown {
     Histogram(Histogram),
 }
 
-impl<'a> Printer<'a> {
-    pub fn new(verified: &'a Verified, outputs: &'a Outputs, style: Style) -> Self {
+fn event_of<'a>(outputs: &'a Outputs, ring: MapId, record: &[u8]) -> Option<&'a Event> {
+    match outputs.channels.iter().find(|(map, _)| *map == ring) {
+        Some((_, Channel::Events(events))) => events.get(word(record, 0) as usize),
+        _ => None,
+    }
+}
+
+impl Printer {
+    pub fn new(verified: Arc<Verified>, outputs: Arc<Outputs>, style: Style) -> Self {
         let views = outputs.views.len();
         let (zeroed, retired, lost_in_threads) = (vec![false; views], vec![BTreeMap::new(); views], vec![0; views]);
         let (text, complaints) = (String::new(), Vec::new());
@@ -55,15 +66,32 @@ impl<'a> Printer<'a> {
             zeroed,
             retired,
             lost_in_threads,
+            bequeathed: Vec::new(),
             reported_events: 0,
         }
     }
 
-    fn decoder<'b>(&self, world: &'b dyn World) -> Decoder<'b>
-    where
-        'a: 'b,
-    {
-        Decoder { outputs: self.outputs, world, json: self.style == Style::Json }
+    /// `outputs` is a second handle on its own, so that the printer can change while the decoder lives.
+    fn decoder<'a>(&self, outputs: &'a Outputs, world: &'a dyn World) -> Decoder<'a> {
+        Decoder { outputs, world, json: self.style == Style::Json }
+    }
+
+    /// Takes over each map of an earlier version that has kept its name and shape. Gives the names of the others.
+    pub fn inherit(&mut self, region: Memory, earlier: &mut Self, earlier_region: Memory) -> Vec<String> {
+        let old = Version { verified: &earlier.verified, outputs: &earlier.outputs, region: earlier_region };
+        let (new, mut left) = (Version { verified: &self.verified, outputs: &self.outputs, region }, Vec::new());
+        for (index, view) in earlier.outputs.views.iter().enumerate() {
+            let heir = self.outputs.views.iter().position(|heir| heir.name == view.name);
+            match heir.filter(|&heir| succession::carry(view, old, &self.outputs.views[heir], new)) {
+                Some(heir) => {
+                    self.retired[heir] = std::mem::take(&mut earlier.retired[index]);
+                    self.zeroed[heir] = earlier.zeroed[index];
+                    earlier.bequeathed.push(index);
+                }
+                None => left.push(harmless(view.name.as_bytes()).to_string()),
+            }
+        }
+        left
     }
 
     fn emit(&mut self, kind: &str, text: impl FnOnce() -> String, json: impl FnOnce() -> String) {
@@ -98,17 +126,10 @@ impl<'a> Printer<'a> {
         }
     }
 
-    fn event(&self, ring: MapId, record: &[u8]) -> Option<&'a Event> {
-        match self.outputs.channels.iter().find(|(map, _)| *map == ring) {
-            Some((_, Channel::Events(events))) => events.get(word(record, 0) as usize),
-            _ => None,
-        }
-    }
-
     /// Whether the threads' tallies must be collected before this record. That is so before a map is printed, and
     /// before one is emptied unless it was just printed, so that no update falls between the two.
     pub fn needs_tallies(&self, ring: MapId, record: &[u8], printed: &mut Vec<usize>) -> bool {
-        match self.event(ring, record) {
+        match event_of(&self.outputs, ring, record) {
             Some(Event::PrintMap(view)) => {
                 printed.push(*view);
                 self.outputs.views[*view].cache.is_some()
@@ -121,8 +142,9 @@ impl<'a> Printer<'a> {
     }
 
     pub fn record(&mut self, ring: MapId, record: &[u8], region: Memory, world: &dyn World) {
-        let decoder = self.decoder(world);
-        match self.outputs.channels.iter().find(|(map, _)| *map == ring).map(|(_, channel)| channel) {
+        let outputs = self.outputs.clone();
+        let decoder = self.decoder(&outputs, world);
+        match outputs.channels.iter().find(|(map, _)| *map == ring).map(|(_, channel)| channel) {
             Some(Channel::Structs(name, kinds)) => {
                 let kind = kinds.iter().find(|kind| self.outputs.records.size(kind) as usize == record.len());
                 let value = kind.map_or_else(|| Value::Buffer(record.into()), |kind| decoder.value(kind, record));
@@ -144,15 +166,15 @@ impl<'a> Printer<'a> {
                 });
                 self.message("printf", &format!("{}\n", line.strip_suffix('\n').unwrap_or(&line)));
             }
-            _ => self
-                .event(ring, record)
+            _ => event_of(&outputs, ring, record)
                 .into_iter()
                 .for_each(|event| self.carry_out(event, part(record, 8, usize::MAX), region, world)),
         }
     }
 
     fn carry_out(&mut self, event: &Event, data: &[u8], region: Memory, world: &dyn World) {
-        let decoder = self.decoder(world);
+        let outputs = self.outputs.clone();
+        let decoder = self.decoder(&outputs, world);
         match event {
             Event::Printf(format, kinds) => self.message("printf", &format.apply(&decoder.values(kinds, data))),
             Event::Complain(level, origin, format, kinds) => {
@@ -171,7 +193,7 @@ impl<'a> Printer<'a> {
             }
             Event::PrintMap(view) => self.map(*view, word(data, 0) as usize, word(data, 1).max(1), region, world),
             Event::PrintCell(view) => {
-                let view = &self.outputs.views[*view];
+                let view = &outputs.views[*view];
                 if let Summary::Plain(kind) = &view.summary {
                     self.rows(view, &[(0, Value::Tuple(Vec::new()), Shown::Value(decoder.value(kind, data)))]);
                 }
@@ -233,7 +255,7 @@ impl<'a> Printer<'a> {
 
     /// Keeps what a thread that has ended holds in maps of its own.
     pub fn retire(&mut self, area: Memory, world: &dyn World) {
-        let decoder = self.decoder(world);
+        let decoder = self.decoder(&self.outputs, world);
         for (index, view) in self.outputs.views.iter().enumerate() {
             let map = &self.verified.program().maps[view.map.0];
             let (Storage::Keyed(key_kind), Summary::Plain(kind), Home::Thread) =
@@ -256,7 +278,8 @@ impl<'a> Printer<'a> {
 
     /// Prints the last `top` entries, or all if that is zero.
     fn map(&mut self, index: usize, top: usize, divisor: u64, region: Memory, world: &dyn World) {
-        let (view, decoder) = (&self.outputs.views[index], self.decoder(world));
+        let outputs = self.outputs.clone();
+        let (view, decoder) = (&outputs.views[index], self.decoder(&outputs, world));
         let divided = |value: Value| {
             if let Value::Number(number) = value { Value::Number(number / i128::from(divisor)) } else { value }
         };
@@ -337,11 +360,12 @@ impl<'a> Printer<'a> {
         if self.style == Style::Text {
             self.text += "\n\n";
         }
-        for (index, view) in self.outputs.views.iter().enumerate() {
-            if !self.outputs.skips_maps_at_end {
+        let (outputs, verified) = (self.outputs.clone(), self.verified.clone());
+        for (index, view) in outputs.views.iter().enumerate() {
+            if !self.outputs.skips_maps_at_end && !self.bequeathed.contains(&index) {
                 self.map(index, 0, 1, region, world);
             }
-            let map = &self.verified.program().maps[view.map.0];
+            let map = &verified.program().maps[view.map.0];
             let lost = match (map.shape, map.home) {
                 (Shape::Hash { .. }, Home::Shared) => region.get(self.verified.layout().table(view.map, region).lost()),
                 _ => self.lost_in_threads[index],

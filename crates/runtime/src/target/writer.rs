@@ -13,17 +13,19 @@ pub const LONGEST_BODY: usize = SEGMENT - 2 * UNIT;
 /// A record that the reader cannot see yet. Dropped, it was never written.
 pub struct Draft<'a> {
     block: &'a Block,
-    end: usize,
+    /// `None` if the ring had no room.
+    end: Option<usize>,
 }
 
 impl Draft<'_> {
-    pub fn commit(self) {
-        self.block.cursor.store(self.end as u64, Release);
+    /// Says whether the record was kept.
+    pub fn commit(self) -> bool {
+        self.end.inspect(|&end| self.block.cursor.store(end as u64, Release)).is_some()
     }
 }
 
 impl<'a> Thread<'a> {
-    /// Waits for room if need be.
+    /// Waits for room if need be, and if it may.
     ///
     /// # Safety
     /// `length` bytes at `body` are readable, and `length` is at most `LONGEST_BODY`.
@@ -44,15 +46,19 @@ impl<'a> Thread<'a> {
             if left > 0 {
                 self.put(cursor, Unit::new(kind::PADDING, (left - UNIT) as u64, 0));
             }
-            cursor = self.open_segment(cursor + left);
+            // The slack after the ring takes a record that nobody will read.
+            let Some(start) = self.open_segment(cursor + left) else {
+                return (Draft { block: self.block, end: None }, self.ring(SIZE));
+            };
+            cursor = start;
         }
         self.put(cursor, unit);
-        (Draft { block: self.block, end: cursor + size }, self.ring(cursor + UNIT))
+        (Draft { block: self.block, end: Some(cursor + size) }, self.ring(cursor + UNIT))
     }
 
-    /// Gives the offset of the first free unit in the segment that starts at `boundary`.
+    /// Gives the offset of the first free unit in the segment that starts at `boundary`, or counts a dropped event.
     #[cold]
-    fn open_segment(self, boundary: usize) -> usize {
+    fn open_segment(self, boundary: usize) -> Option<usize> {
         let start = boundary % SIZE;
         self.block.cursor.store(start as u64, SeqCst);
         let used = || (start + SIZE - self.block.consumed.load(SeqCst) as usize) % SIZE;
@@ -61,7 +67,10 @@ impl<'a> Thread<'a> {
         }
         let is_full = || used() + SEGMENT >= SIZE && self.is_attended();
         let mut waited = 0;
-        if is_full() {
+        if is_full() && self.control().never_wait.load(Relaxed) != 0 {
+            self.block.dropped.store(self.block.dropped.load(Relaxed) + 1, Relaxed);
+            return None;
+        } else if is_full() {
             let since = arch::ticks();
             while is_full() {
                 self.block.waiting.store(1, SeqCst);
@@ -73,7 +82,7 @@ impl<'a> Thread<'a> {
         }
         self.put(start, Unit::new(kind::WAITED, waited, 0));
         self.block.cursor.store((start + UNIT) as u64, Release);
-        start + UNIT
+        Some(start + UNIT)
     }
 
     fn ring(self, offset: usize) -> *mut u8 {

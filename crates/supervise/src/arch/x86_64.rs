@@ -5,16 +5,64 @@ use crate::TargetAddress;
 /// Bytes below the stack pointer that the program may be using.
 pub const RED_ZONE: u64 = 128;
 
-/// Makes a system call and then restores the thread from the frame that `Registers::divert` describes:
-/// `syscall`, pops of rax, rdi, rsi, rdx, r10, r8, r9, rcx and r11, and `ret 128`.
-pub const TRAMPOLINE: [u8; 18] =
-    [0x0f, 0x05, 0x58, 0x5f, 0x5e, 0x5a, 0x41, 0x5a, 0x41, 0x58, 0x41, 0x59, 0x59, 0x41, 0x5b, 0xc2, 0x80, 0x00];
-pub(crate) const FRAME_WORDS: usize = 10;
+/// Makes a system call, and then restores the thread from the frames that `Registers::frames` describes.
+#[rustfmt::skip]
+pub const TRAMPOLINE: [u8; 35] = [
+    0x0f, 0x05, 0x49, 0x89, 0xc0, 0xeb, 0x02,                   // syscall; mov r8, rax; skip the next syscall
+    0x0f, 0x05, 0x4c, 0x89, 0xc7, 0xb8, 0x03, 0x00, 0x00, 0x00, // syscall; mov rdi, r8; mov eax, SYS_close
+    0x0f, 0x05, 0x58, 0x5f, 0x5e, 0x5a, 0x41, 0x5a,             // syscall; pop rax, rdi, rsi, rdx, r10
+    0x41, 0x58, 0x41, 0x59, 0x59, 0x41, 0x5b, 0xc2, 0x80, 0x00, // pop r8, r9, rcx, r11; ret 128
+];
+const FRAME_WORDS: usize = 10;
+
+/// Where a call enters `TRAMPOLINE`, by what the thread must still do if informer dies.
+#[derive(Clone, Copy)]
+pub(crate) enum Cleanup {
+    CloseResult = 0,
+    CloseFifthArgument = 7,
+    Nothing = 17,
+}
+
+/// Makes the rest of a cut transfer, and returns the whole count by the frame that `Registers::finishing` describes.
+#[rustfmt::skip]
+pub(crate) const FINISHER: [u8; 22] = [
+    0x0f, 0x05, 0x59,                         // syscall; pop rcx
+    0x48, 0x85, 0xc0, 0x79, 0x02, 0x31, 0xc0, // an error counts as 0
+    0x48, 0x01, 0xc8,                         // add rax, rcx
+    0x5f, 0x5e, 0x5a, 0x41, 0x5a,             // pop rdi, rsi, rdx, r10
+    0x59, 0x5c, 0xff, 0xe1,                   // pop rcx; pop rsp; jmp rcx
+];
+
+/// The results by which a cut call asks the kernel to make it again, from `linux/errno.h`.
+const REPEATED: std::ops::RangeInclusive<i64> = -514..=-512;
+const CONTINUED: i64 = -516;
+const SYSTEM_CALL_LENGTH: u64 = 2;
 
 /// `rdtsc`
 pub const READ_CLOCK: [u8; 2] = [0x0f, 0x31];
 
 const USER_CODE_SEGMENT: u64 = 0x33;
+
+/// What the kernel has saved of the code that a signal interrupted.
+pub(crate) struct SignalFrame {
+    pub stack: TargetAddress,
+    pub instruction: TargetAddress,
+    pub saved_at: TargetAddress,
+}
+
+/// Finds each `sigcontext` in a copy of the stack at `start`. Its stack pointer, instruction and flags are followed by
+/// the segment registers, whose values are always the same.
+pub(crate) fn signal_frames(start: TargetAddress, stack: &[u8]) -> impl Iterator<Item = SignalFrame> {
+    const SEGMENTS: u64 = 0x2b << 48 | USER_CODE_SEGMENT;
+    let skipped = start.0.next_multiple_of(8) - start.0;
+    let words = stack.get(skipped as usize..).unwrap_or_default().as_chunks::<8>().0;
+    let found = words.windows(4).enumerate().filter(|(_, row)| row[3] == SEGMENTS.to_ne_bytes());
+    found.map(move |(place, row)| SignalFrame {
+        stack: TargetAddress(u64::from_ne_bytes(row[0])),
+        instruction: TargetAddress(u64::from_ne_bytes(row[1])),
+        saved_at: start + skipped + 8 * (place as u64 + 1),
+    })
+}
 
 /// The time-stamp counter, as the runtime reads it.
 pub fn ticks() -> u64 {
@@ -48,6 +96,39 @@ impl Registers {
 
     pub fn flags(&self) -> u64 {
         self.0.eflags
+    }
+
+    pub fn thread_pointer(&self) -> TargetAddress {
+        TargetAddress(self.0.fs_base)
+    }
+
+    pub fn block(&self) -> TargetAddress {
+        TargetAddress(self.0.gs_base)
+    }
+
+    /// The general registers by their DWARF numbers, and then the instruction.
+    pub fn by_dwarf_number(&self) -> [u64; 17] {
+        let libc::user_regs_struct {
+            rax,
+            rdx,
+            rcx,
+            rbx,
+            rsi,
+            rdi,
+            rbp,
+            rsp,
+            r8,
+            r9,
+            r10,
+            r11,
+            r12,
+            r13,
+            r14,
+            r15,
+            rip,
+            ..
+        } = self.0;
+        [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, r8, r9, r10, r11, r12, r13, r14, r15, rip]
     }
 
     /// Sets the register through which the thread finds its block.
@@ -94,19 +175,50 @@ impl Registers {
         [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9] = arguments;
     }
 
-    /// Where the frame for `TRAMPOLINE` goes, and what it holds.
-    pub(crate) fn frame(&self) -> (TargetAddress, [u64; FRAME_WORDS]) {
-        let libc::user_regs_struct { rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip, rsp, .. } = self.0;
-        (
-            TargetAddress(rsp.wrapping_sub(RED_ZONE + 8 * FRAME_WORDS as u64)),
-            [rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip],
-        )
+    /// As the kernel would leave them on the way out of a stop, at which it makes a cut call again.
+    fn resumed(mut self) -> Self {
+        let number = match (self.system_call(), self.result()) {
+            (Some(number), result) if REPEATED.contains(&result) => number,
+            (Some(_), CONTINUED) => libc::SYS_restart_syscall,
+            _ => return self,
+        };
+        self.set_result(number);
+        self.0.rip -= SYSTEM_CALL_LENGTH;
+        self
+    }
+
+    fn frame(&self) -> [u64; FRAME_WORDS] {
+        let libc::user_regs_struct { rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip, .. } = self.0;
+        [rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip]
+    }
+
+    /// Where the words of `frames` go.
+    pub(crate) fn frames_start(&self) -> TargetAddress {
+        TargetAddress(self.0.rsp.wrapping_sub(2 * (RED_ZONE + 8 * FRAME_WORDS as u64)))
+    }
+
+    /// Two frames for `TRAMPOLINE`. The first leads to a call that restores the signal mask, and the second back here.
+    pub(crate) fn frames(&self, trampoline: TargetAddress, mask: u64) -> Vec<u64> {
+        let mask_at = self.frames_start() + 8 * FRAME_WORDS as u64;
+        let arguments = [libc::SIG_SETMASK as u64, mask_at.0, 0, 8, 0, 0];
+        let unblock = self.divert(trampoline, Cleanup::Nothing, libc::SYS_rt_sigprocmask, arguments);
+        [&unblock.frame()[..], &[mask; RED_ZONE as usize / 8], &self.resumed().frame()].concat()
     }
 
     /// The registers that make a system call from a copy of `TRAMPOLINE`.
-    pub(crate) fn divert(mut self, trampoline: TargetAddress, number: i64, arguments: [u64; 6]) -> Self {
-        self.set_stack(self.frame().0);
-        self.set_instruction(trampoline);
+    pub(crate) fn divert(self, trampoline: TargetAddress, cleanup: Cleanup, number: i64, arguments: [u64; 6]) -> Self {
+        self.calling(trampoline + cleanup as u64, self.frames_start(), number, arguments)
+    }
+
+    /// The frame for `FINISHER`, for a transfer that was cut with these registers.
+    pub(crate) fn finishing(&self) -> [u64; 7] {
+        let libc::user_regs_struct { rax, rdi, rsi, rdx, r10, rip, rsp, .. } = self.0;
+        [rax, rdi, rsi, rdx, r10, rip, rsp]
+    }
+
+    pub(crate) fn calling(mut self, at: TargetAddress, stack: TargetAddress, number: i64, arguments: [u64; 6]) -> Self {
+        self.set_stack(stack);
+        self.set_instruction(at);
         self.set_result(number);
         self.set_arguments(arguments);
         self.forget_system_call();

@@ -8,7 +8,7 @@ use routine::types::{Records, Type};
 use script::{Missing, Parameter, Target};
 
 use crate::probe::Options;
-use crate::probe::files::{self, ProbedFile};
+use crate::probe::files::{self, Found, ProbedFile};
 use crate::probe::points::{self, Miss, Point};
 
 const MAX_POINTS: usize = 1_000_000;
@@ -30,7 +30,7 @@ pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<(Vec
     for request in requests {
         named.push(Named::new());
         let (Probe::Code { file: name, .. } | Probe::Usdt { file: name, .. }) = &request.probe else { continue };
-        for path in found.entry(name).or_insert_with(|| files::find(name, options.program.as_deref())) {
+        for Found { name: path, way } in found.entry(name).or_insert_with(|| files::find(name, options)) {
             let refuse = |why: String| {
                 Diagnostic::new(
                     request.origin,
@@ -38,12 +38,12 @@ pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<(Vec
                     "name a program or a shared library",
                 )
             };
-            let identity = files::identity(path).ok_or_else(|| refuse("it is not a file".into()))?;
+            let identity = files::identity(way).ok_or_else(|| refuse("it is not a file".into()))?;
             let index = opened.iter().position(|file| file.identity == identity).unwrap_or(opened.len());
             if index == routine::maps::FILES / 2 {
                 return Err(refuse(format!("a script may probe {index} files")));
             } else if index == opened.len() {
-                opened.push(ProbedFile::open(path, identity).map_err(refuse)?);
+                opened.push(ProbedFile::open(path, way, identity).map_err(refuse)?);
             }
             named
                 .last_mut()

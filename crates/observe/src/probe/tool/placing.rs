@@ -18,7 +18,7 @@ use crate::session::Log;
 /// How many sites that could not be patched are named.
 const MOST_NAMED: usize = 10;
 
-impl Probing<'_> {
+impl Probing {
     pub(super) fn place_sites(
         &mut self,
         module: &ModuleFile,
@@ -26,7 +26,8 @@ impl Probing<'_> {
         planner: &mut Planner<'_>,
         log: &mut Log,
     ) {
-        let (prepared, routine, path) = (self.prepared, planner.routine("call_library"), text(&module.elf.path));
+        let (prepared, routine, path) =
+            (self.prepared.clone(), planner.routine("call_library"), text(&module.elf.path));
         let site = |address, trigger, argument| patch::Site { address, trigger, routine, argument };
         // Each site, with what goes uncounted without it.
         let (mut sites, mut missed, mut endings): (Vec<(patch::Site, Option<&str>)>, Vec<String>, _) =

@@ -6,6 +6,7 @@ use rustc_hash::FxHashMap;
 use super::{LONGEST_INSTRUCTION, NEAR_JUMP, SHORT_JUMP};
 use crate::layout::{Landing, Layout, PAGE, state};
 use crate::listing::{Flow, Index, Listing, NONE, Offset};
+use crate::removal::Runs;
 use crate::{Analysis, Edit, Origin, Plan, Site, Trigger};
 
 /// How far a routine's stack pointer is below the site's: the red zone, the argument and the return address.
@@ -20,9 +21,17 @@ const IDLE_PREFIX: u8 = 0x2e;
 pub(super) const SKIP_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
 /// `lea rsp, [rsp + 32-bit displacement]`, without the displacement.
 pub(super) const ADD_TO_STACK: [u8; 4] = [0x48, 0x8d, 0xa4, 0x24];
+/// A short jump from the start of a site's call to its end.
+pub const SKIP_SITE: [u8; 2] = [SHORT, (SKIP_RED_ZONE.len() + 5 + 6 + ADD_TO_STACK.len() + 4) as u8 - SHORT_JUMP as u8];
+
+/// Where the hop leads whose bytes are `code`, and are at `address`.
+pub fn hop_target(code: &[u8], address: u64) -> Option<u64> {
+    let displacement = i32::from_le_bytes(*code.strip_prefix(&[JUMP])?.first_chunk()?);
+    Some((address + u64::from(NEAR_JUMP)).wrapping_add_signed(displacement.into()))
+}
 
 /// The order in which edits are written. A hop may sit in bytes that a landing has freed.
-mod stage {
+pub(crate) mod stage {
     pub const NEAR_REDIRECT: u8 = 0;
     pub const LANDING: u8 = 1;
     pub const HOP: u8 = 2;
@@ -37,6 +46,7 @@ pub(crate) struct Emitter<'a> {
     analysis: &'a Analysis<'a>,
     listing: &'a Listing,
     layout: &'a Layout<'a>,
+    sites: &'a [Site],
     plan: Plan,
     labels: FxHashMap<Index, Labels>,
     /// Displacements that lead to a stub, each with the branch that it stands for.
@@ -44,16 +54,24 @@ pub(crate) struct Emitter<'a> {
 }
 
 impl<'a> Emitter<'a> {
-    /// `sites` are sorted by instruction and trigger.
-    pub fn emit(analysis: &'a Analysis<'a>, layout: &'a Layout<'a>, mut sites: &[(Index, Site)]) -> Plan {
-        let mut routines: Vec<_> = sites.iter().map(|(_, site)| site.routine).collect();
+    /// `placed` has instructions with places in `sites`, sorted by instruction and trigger.
+    pub fn emit(
+        analysis: &'a Analysis<'a>,
+        layout: &'a Layout<'a>,
+        sites: &'a [Site],
+        mut placed: &[(Index, usize)],
+    ) -> Plan {
+        let mut routines: Vec<_> = placed.iter().map(|&(_, place)| sites[place].routine).collect();
         routines.sort_unstable();
         routines.dedup();
-        let plan = Plan { stubs: vec![0; 8 * routines.len()], routines, ..Plan::default() };
+        let mut runs = Runs { extents: layout.runs.clone(), needs: Vec::new(), calls: vec![None; sites.len()] };
+        runs.extents.sort_unstable_by_key(|run| run.start);
+        let plan = Plan { stubs: vec![0; 8 * routines.len()], routines, runs, ..Plan::default() };
         let listing = analysis.listing();
-        let mut emitter = Self { analysis, listing, layout, plan, labels: FxHashMap::default(), pending: Vec::new() };
+        let mut emitter =
+            Self { analysis, listing, layout, sites, plan, labels: FxHashMap::default(), pending: Vec::new() };
         for index in (0..listing.len()).filter(|&index| layout.is(index, state::MOVED | state::GUARDED)) {
-            let here = sites.split_off(..sites.iter().take_while(|(at, _)| *at == index).count()).unwrap_or_default();
+            let here = placed.split_off(..placed.iter().take_while(|(at, _)| *at == index).count()).unwrap_or_default();
             emitter.instruction_with_sites(index, here);
         }
         for (at, source) in std::mem::take(&mut emitter.pending) {
@@ -62,8 +80,11 @@ impl<'a> Emitter<'a> {
             // The original branch runs until its page is written, which may be after its target's page.
             let (branch, page) = (&listing[source], |index| listing.address(index).0 / PAGE);
             if branch.displacement_at != 0 && page(source) != page(branch.target) {
-                emitter.edit(branch.end() - 4, stage::NEAR_REDIRECT, &[], Some(label));
+                emitter.edit(source, branch.end() - 4, stage::NEAR_REDIRECT, &[], Some(label));
             }
+            let is_served = layout.is(branch.target, state::HAS_LANDING)
+                && label == emitter.labels[&branch.target][Trigger::FallThrough as usize];
+            emitter.plan.runs.needs.extend((!is_served).then(|| (branch.offset, listing[branch.target].offset)));
         }
         emitter.edit_module();
         emitter.plan
@@ -104,10 +125,14 @@ impl<'a> Emitter<'a> {
         self.labels[&target][trigger as usize]
     }
 
-    fn instruction_with_sites(&mut self, index: Index, sites: &[(Index, Site)]) {
+    fn instruction_with_sites(&mut self, index: Index, placed: &[(Index, usize)]) {
+        let sites = self.sites;
         let labels = [Trigger::FallThrough, Trigger::Entry, Trigger::Always].map(|trigger| {
             let label = self.position();
-            sites.iter().filter(|(_, site)| site.trigger == trigger).for_each(|(_, site)| self.call_routine(site));
+            for &(_, place) in placed.iter().filter(|&&(_, place)| sites[place].trigger == trigger) {
+                self.plan.runs.calls[place] = Some((self.position(), self.listing[index].offset));
+                self.call_routine(&sites[place]);
+            }
             label
         });
         self.labels.insert(index, labels);
@@ -130,6 +155,9 @@ impl<'a> Emitter<'a> {
             self.listing.after(index).is_some_and(|next| self.layout.is(next, state::MOVED | state::GUARDED));
         if instruction.falls_through() && !instruction.is_call() && !continues {
             self.jump_to_module(address + u64::from(instruction.length));
+        }
+        if instruction.falls_through() && continues && !self.layout.is(index + 1, state::HAS_LANDING) {
+            self.plan.runs.needs.push((instruction.offset, instruction.end()));
         }
     }
 
@@ -184,11 +212,12 @@ impl<'a> Emitter<'a> {
         }
     }
 
-    fn edit(&mut self, offset: Offset, stage: u8, start: &[u8], stub: Option<u32>) {
+    fn edit(&mut self, serves: Index, offset: Offset, stage: u8, start: &[u8], stub: Option<u32>) {
         let mut bytes = [0; LONGEST_INSTRUCTION as usize];
         bytes[..start.len()].copy_from_slice(start);
         let length = start.len() as u8 + if stub.is_some() { 4 } else { 0 };
-        self.plan.edits.push(Edit { address: self.listing.base + u64::from(offset), stage, length, bytes, stub });
+        let (address, serves) = (self.listing.base + u64::from(offset), self.listing[serves].offset);
+        self.plan.edits.push(Edit { address, stage, length, bytes, stub, serves });
     }
 
     fn edit_module(&mut self) {
@@ -196,15 +225,16 @@ impl<'a> Emitter<'a> {
         for &(index, landing) in &layout.landings {
             let (offset, label) = (listing[index].offset, self.labels[&index][Trigger::FallThrough as usize]);
             let stage = if layout.is(index, state::BEHIND_HOP) { stage::LANDING_BEHIND_HOP } else { stage::LANDING };
+            self.plan.landings.push(listing.address(index));
             match landing {
-                Landing::Near => self.edit(offset, stage, &[JUMP], Some(label)),
+                Landing::Near => self.edit(index, offset, stage, &[JUMP], Some(label)),
                 Landing::Short { hop } => {
-                    self.edit(offset, stage, &[SHORT, hop.wrapping_sub(offset + SHORT_JUMP) as u8], None)
+                    self.edit(index, offset, stage, &[SHORT, hop.wrapping_sub(offset + SHORT_JUMP) as u8], None)
                 }
                 Landing::Call { length } => {
                     let mut call = vec![IDLE_PREFIX; usize::from(length) - NEAR_JUMP as usize];
                     call.push(CALL);
-                    self.edit(offset, stage, &call, Some(self.position()));
+                    self.edit(index, offset, stage, &call, Some(self.position()));
                     self.put(&[0x48, 0x8d, 0x64, 0x24, 0x08, JUMP]); // lea rsp, [rsp + 8]
                     self.put(&label.wrapping_sub(self.position() + 4).to_le_bytes());
                 }
@@ -213,21 +243,24 @@ impl<'a> Emitter<'a> {
         for hop in &layout.hops {
             let landing = || self.labels[&hop.target][Trigger::FallThrough as usize];
             self.edit(
+                hop.target,
                 hop.at,
                 stage::HOP,
                 &[JUMP],
                 Some(hop.source.map_or_else(landing, |source| self.label_for(source))),
             );
             self.plan.hops.push(listing.base + u64::from(hop.at));
+            self.plan.runs.needs.extend((hop.at..hop.at + NEAR_JUMP).map(|byte| (byte, listing[hop.target].offset)));
         }
         for &(source, hop) in layout.redirects.iter().filter(|&&(source, _)| !layout.is(source, state::MOVED)) {
-            let end = listing[source].end();
+            let (end, target) = (listing[source].end(), listing[source].target);
             match hop {
-                Some(hop) => self.edit(end - 1, stage::SHORT_REDIRECT, &[hop.wrapping_sub(end) as u8], None),
-                None => self.edit(end - 4, stage::NEAR_REDIRECT, &[], Some(self.label_for(source))),
+                Some(hop) => self.edit(target, end - 1, stage::SHORT_REDIRECT, &[hop.wrapping_sub(end) as u8], None),
+                None => self.edit(target, end - 4, stage::NEAR_REDIRECT, &[], Some(self.label_for(source))),
             }
         }
         self.plan.edits.sort_unstable_by_key(|edit| (edit.stage, edit.address));
         self.plan.hops.sort_unstable();
+        self.plan.landings.sort_unstable();
     }
 }

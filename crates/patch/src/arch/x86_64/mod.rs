@@ -5,7 +5,7 @@ pub(crate) mod emit;
 pub(crate) mod idioms;
 mod step;
 
-pub use emit::STUB_FRAME;
+pub use emit::{SKIP_SITE, STUB_FRAME, hop_target};
 pub use step::{Context, Step, step};
 
 /// The size of a jump that reaches a stub.

@@ -22,6 +22,15 @@
     mov rcx, gs:[{CURSOR}]
 .endm
 
+# The slow path of CLAIM_UNIT. An event that finds no room, and may not wait, is dropped.
+.macro OPEN_SEGMENT again, dropped
+    call open_segment_routine
+    mov rcx, gs:[{CURSOR}]
+    movzx ecx, cx
+    jrcxz \dropped
+    jmp \again
+.endm
+
 .macro STORE_TICKS
     rdtsc
     mov gs:[rcx + {RING} + 6], dx
@@ -63,8 +72,7 @@ trace_awaiting_entry:
     jmp 3f
 2:  pop rcx
     ret
-1:  call open_segment_routine
-    jmp 3f
+1:  OPEN_SEGMENT 3f, 2b
 
 .p2align 4, 0xcc
 trace_entry:
@@ -104,8 +112,7 @@ trace_awaited_return:
     jmp 3f
 2:  pop rcx
     ret
-1:  call open_segment_routine
-    jmp 3f
+1:  OPEN_SEGMENT 3f, 2b
 
 # Records the argument as the kind, with the stack pointer and the clock.
 .p2align 4, 0xcc
@@ -130,8 +137,7 @@ trace_event:
 # The call of a -finstrument-functions hook.
 2:  pop rcx
     ret
-1:  call open_segment_routine
-    jmp 3f
+1:  OPEN_SEGMENT 3f, 2b
 trace_hook:
     push rcx
     TEST_GATE
@@ -144,7 +150,10 @@ trace_hook:
     mov dword ptr gs:[rcx + {RING} + 12], {HOOK_ARGUMENT}
     COMMIT_UNIT
     jmp 3f
-1:  call open_segment_routine
+2:  pop rax
+    pop rcx
+    ret
+1:  OPEN_SEGMENT 3f, 2b
 3:  CLAIM_UNIT 1b
     push rdx
     lea rax, [rsp + 24 + {FRAME}]
@@ -152,6 +161,59 @@ trace_hook:
     STORE_TICKS
     mov dword ptr gs:[rcx + {RING} + 12], {HOOK}
     COMMIT_UNIT
+    pop rdx
+    pop rax
+    pop rcx
+    ret
+
+# These two stand around each site that --max-overhead may switch off, and time a hit now and then.
+.p2align 4, 0xcc
+meter_start:
+    push rcx
+    TEST_GATE
+    jrcxz 2f
+    mov ecx, gs:[{COUNTDOWN}]
+    jrcxz 1f
+    lea ecx, [rcx - 1]
+    mov gs:[{COUNTDOWN}], ecx
+2:  pop rcx
+    ret
+1:  push rax
+    push rdx
+    mov dword ptr gs:[{TIMING}], 1
+    rdtsc
+    mov gs:[{TIMED_SINCE}], eax
+    pop rdx
+    pop rax
+    pop rcx
+    ret
+
+.p2align 4, 0xcc
+meter_stop:
+    push rcx
+    TEST_GATE
+    jrcxz 2f
+    mov ecx, gs:[{TIMING}]
+    jrcxz 2f
+    jmp 1f
+2:  pop rcx
+    ret
+1:  push rax
+    push rdx
+    rdtsc
+    mov ecx, gs:[{TIMED_SINCE}]
+    not ecx
+    lea edx, [rax + rcx + 1]
+    movzx eax, al
+    mov gs:[{COUNTDOWN}], eax
+    mov dword ptr gs:[{TIMING}], 0
+    mov ecx, gs:[{TIMED}]
+    movzx eax, cl
+    mov gs:[8 * rax + {TIMINGS}], edx
+    mov edx, [rsp + 32]
+    mov gs:[8 * rax + {TIMINGS} + 4], edx
+    lea ecx, [rcx + 1]
+    mov gs:[{TIMED}], ecx
     pop rdx
     pop rax
     pop rcx

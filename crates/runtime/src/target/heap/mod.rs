@@ -251,7 +251,11 @@ impl<'a> Recorder<'a> {
             let words = left.min(Tail::MOST_WORDS);
             let frames = &self.stack.frames[kept..][..words];
             let kind = if words == left { kind } else { record::FRAMES };
-            self.put(kind, address, size, Tail::new(shape, kept, words), |index| frames[index].return_address);
+            if !self.put(kind, address, size, Tail::new(shape, kept, words), |index| frames[index].return_address) {
+                // The next stack cannot lean on one that informer has not seen.
+                self.stack.depth = 0;
+                return;
+            }
             if words == left {
                 return;
             }
@@ -265,7 +269,7 @@ impl<'a> Recorder<'a> {
     }
 
     #[inline(always)]
-    fn put(&self, kind: u32, address: u64, word: u64, tail: Tail, more: impl Fn(usize) -> u64) {
+    fn put(&self, kind: u32, address: u64, word: u64, tail: Tail, more: impl Fn(usize) -> u64) -> bool {
         let ticks = if self.settings.is_threaded != 0 { arch::ordered_ticks() } else { arch::ticks() };
         let (draft, body) = self.thread.reserve(Unit::new(kind, address, ticks), 8 * (2 + tail.words()));
         let body = body.cast::<u64>();
@@ -275,7 +279,7 @@ impl<'a> Recorder<'a> {
             body.add(1).write(tail.0);
             (0..tail.words()).for_each(|index| body.add(2 + index).write_volatile(more(index)));
         }
-        draft.commit();
+        draft.commit()
     }
 }
 

@@ -1,0 +1,139 @@
+//! What informer has put into a process, written down in that process, so that a later informer can undo or reuse it.
+//!
+//! The journal's pages come just before the runtime's. A mapping is entered after it is made and struck out before it
+//! is removed, so informer's death can leak one but never leaves a false entry.
+
+use std::io;
+use std::mem::offset_of;
+use std::ops::Range;
+
+use runtime::layout::{PAGE, Process};
+use supervise::{Borrowed, Mapping, Memory, TargetAddress};
+
+/// The last byte is the version of this format, of `changes`' and of the first two fields of `Process`.
+const MAGIC: u64 = u64::from_le_bytes(*b"informr1");
+const ENTRY_WORDS: usize = 5;
+const MOST_ENTRIES: u64 = 3000;
+
+/// Offsets in the journal.
+mod field {
+    /// Of the whole mapping, with the runtime.
+    pub const SIZE: u64 = 8;
+    /// Not 0 unless every saved context is known to be out of the stubs.
+    pub const IS_EXPOSED: u64 = 16;
+    pub const COUNT: u64 = 24;
+    pub const ENTRIES: u64 = 32;
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) struct Journal(TargetAddress);
+
+/// A mapping: a module's stubs, or else memory that is shared with informer.
+#[derive(Clone, Default)]
+pub(super) struct Entry {
+    pub range: Range<TargetAddress>,
+    /// Where the module starts, or 0.
+    pub module: TargetAddress,
+    /// The log of the changes to the module. It follows the stubs' code.
+    pub changes: Range<TargetAddress>,
+}
+
+impl Entry {
+    pub fn shared(start: TargetAddress, size: u64) -> Self {
+        Self { range: start..start + size, ..Self::default() }
+    }
+
+    pub fn is_shared(&self) -> bool {
+        self.module.0 == 0
+    }
+}
+
+impl Journal {
+    /// With the `Process` page.
+    pub const SIZE: u64 = 32 * PAGE as u64;
+
+    /// For a new mapping of `size` bytes.
+    pub fn begin(start: TargetAddress, size: u64, memory: &Memory) -> io::Result<Self> {
+        memory.write_words(start, &[MAGIC, size, 1]).map(|()| Self(start))
+    }
+
+    /// One for each runtime in the process.
+    pub fn find(mappings: &[Mapping], memory: &Memory) -> Vec<Self> {
+        let code = mappings.iter().filter(|mapping| mapping.executable && mapping.name.as_os_str().is_empty());
+        let starts = code.filter_map(|mapping| Some(TargetAddress(mapping.range.start.0.checked_sub(Self::SIZE)?)));
+        starts.filter(|&start| memory.read_word(start).is_ok_and(|word| word == MAGIC)).map(Self).collect()
+    }
+
+    pub fn runtime(self) -> TargetAddress {
+        self.0 + Self::SIZE
+    }
+
+    pub fn process_page(self) -> TargetAddress {
+        self.0 + (Self::SIZE - PAGE as u64)
+    }
+
+    pub fn extent(self, memory: &Memory) -> io::Result<Range<TargetAddress>> {
+        Ok(self.0..self.0 + memory.read_word(self.0 + field::SIZE)?)
+    }
+
+    /// Makes every site of this runtime do nothing from now on.
+    pub fn close_gate(self, memory: &Memory) -> io::Result<()> {
+        let page = self.process_page();
+        memory.write_words(page + offset_of!(Process, gate) as u64, &[page.0 + offset_of!(Process, closed_gate) as u64])
+    }
+
+    pub fn is_exposed(self, memory: &Memory) -> io::Result<bool> {
+        Ok(memory.read_word(self.0 + field::IS_EXPOSED)? != 0)
+    }
+
+    pub fn set_exposed(self, is_exposed: bool, memory: &Memory) -> io::Result<()> {
+        memory.write_words(self.0 + field::IS_EXPOSED, &[is_exposed.into()])
+    }
+
+    fn slot(self, place: usize) -> TargetAddress {
+        self.0 + field::ENTRIES + (8 * ENTRY_WORDS * place) as u64
+    }
+
+    /// A free slot is `None`.
+    fn slots(self, memory: &Memory) -> io::Result<Vec<Option<Entry>>> {
+        let mut bytes = vec![0; 8 * ENTRY_WORDS * memory.read_word(self.0 + field::COUNT)?.min(MOST_ENTRIES) as usize];
+        memory.read(self.slot(0), &mut bytes)?;
+        let entry = |words: &[[u8; 8]; ENTRY_WORDS]| {
+            let [start, end, module, first, last] = words.map(|word| TargetAddress(u64::from_ne_bytes(word)));
+            (start.0 != 0 && start < end).then_some(Entry { range: start..end, module, changes: first..last })
+        };
+        Ok(bytes.as_chunks().0.as_chunks().0.iter().map(entry).collect())
+    }
+
+    pub fn entries(self, memory: &Memory) -> io::Result<Vec<Entry>> {
+        Ok(self.slots(memory)?.into_iter().flatten().collect())
+    }
+
+    pub fn add(self, entry: &Entry, memory: &Memory) -> io::Result<()> {
+        let slots = self.slots(memory)?;
+        let place = slots.iter().position(Option::is_none).unwrap_or(slots.len());
+        if place as u64 == MOST_ENTRIES {
+            return Err(io::Error::other(format!("the process has more than {MOST_ENTRIES} patched modules")));
+        }
+        let Entry { range, module, changes } = entry;
+        memory.write_words(self.slot(place) + 8, &[range.end.0, module.0, changes.start.0, changes.end.0])?;
+        memory.write_words(self.slot(place), &[range.start.0])?;
+        memory.write_words(self.0 + field::COUNT, &[slots.len().max(place + 1) as u64])
+    }
+
+    /// Removes the mappings that `is_chosen` accepts.
+    pub fn unmap(
+        self,
+        is_chosen: impl Fn(&Entry) -> bool,
+        memory: &Memory,
+        borrowed: &mut Borrowed<'_>,
+    ) -> io::Result<()> {
+        for (place, slot) in self.slots(memory)?.into_iter().enumerate() {
+            if let Some(Entry { range, .. }) = slot.filter(&is_chosen) {
+                memory.write_words(self.slot(place), &[0])?;
+                borrowed.unmap(&range)?;
+            }
+        }
+        Ok(())
+    }
+}

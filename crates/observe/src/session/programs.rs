@@ -1,0 +1,82 @@
+//! Decides at each exec whether the new program gets sites, is only followed, or must be let go.
+
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+
+use supervise::{Pid, Tracee};
+
+use super::Session;
+use crate::engine::Engine;
+use crate::processes::text;
+use crate::time::tracers;
+
+const TAKEN_OVER: &str = "another tracer took it over";
+
+impl Session<'_> {
+    pub(super) fn executed(&mut self, thread: Tracee, former_tid: Pid, now_ns: u64) {
+        let executable = thread.executable().ok();
+        self.processes.executed(thread, executable.as_deref(), now_ns);
+        self.engine.iter_mut().for_each(|engine| engine.program_ended(thread, former_tid, &mut self.log));
+        let file = std::fs::metadata(thread.executable_link()).ok();
+        let Some((executable, file)) = executable.zip(file) else {
+            return self.unreadable(thread);
+        };
+        if thread.lost_privileges(&file) {
+            return self.restore_privileges(thread, &executable);
+        }
+        if self
+            .engine
+            .as_mut()
+            .is_some_and(|engine| engine.program_started(thread, &executable, &mut self.supervisor, &mut self.log))
+        {
+            return;
+        }
+        if self.run.unfollowed.iter().any(|name| self.processes.is_running(thread.pid, name)) {
+            self.make_way_for_tracer(thread, "--let-go names it");
+        } else if let Some(reason) = self.tracers.reason_to_let_go(thread, &file) {
+            self.make_way_for_tracer(thread, reason);
+        }
+    }
+
+    /// With no site on `ptrace`, nothing tells whom the program will trace: itself, its children, or a process that
+    /// its arguments name.
+    fn make_way_for_tracer(&mut self, thread: Tracee, reason: &str) {
+        self.supervisor.release(thread.pid);
+        self.processes.let_go(thread.pid, reason);
+        let named = tracers::named_processes(&thread.arguments().unwrap_or_default());
+        let subjects = named.into_iter().filter_map(|tid| self.supervisor.process_of(tid));
+        // A process with sites in it is released through the engine, when the tracer has sites too.
+        let subjects: Vec<_> = subjects.filter(|&pid| pid != thread.pid && self.engine.is_none()).collect();
+        subjects.iter().for_each(|&pid| self.processes.let_go(pid, TAKEN_OVER));
+        self.supervisor.release_to_tracer(subjects);
+    }
+
+    /// The kernel closes such a process to its tracer, which can then neither see a setuid bit nor repeat the exec.
+    fn unreadable(&mut self, thread: Tracee) {
+        // Unless it was killed just now.
+        if let (Ok(_), Ok(name)) = (thread.registers(), thread.name()) {
+            self.log.notice(format!(
+                "The program {} is not readable, so some of its figures are missing.\n  \
+                 If it is setuid, it ran without its privileges: make it readable, or name the program that starts \
+                 it with `informer time --let-go`.",
+                text(name)
+            ));
+        }
+    }
+
+    fn restore_privileges(&mut self, thread: Tracee, executable: &Path) {
+        match self.supervisor.repeat_exec_untraced(thread, executable.as_os_str().as_bytes()) {
+            Ok(()) => {
+                self.processes.let_go(thread.pid, "it is setuid or has capabilities, which tracing would take away")
+            }
+            Err(error) => self.log.notice(format!("{} ran without its privileges: {error}.", text(executable))),
+        }
+    }
+
+    pub(super) fn let_go_as_asked(&mut self) {
+        for pid in self.engine.iter_mut().flat_map(Engine::take_wanted_by_tracers) {
+            self.processes.let_go(pid, TAKEN_OVER);
+            self.log.notice("A process that another tracer took over is recorded only up to then.".into());
+        }
+    }
+}

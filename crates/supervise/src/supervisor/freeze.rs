@@ -1,0 +1,126 @@
+//! Takes hold of a running process, and keeps all of its threads still while its code changes.
+
+use std::io;
+
+use super::{Stop, Supervisor, Thread};
+use crate::running::{self, AttachError};
+use crate::tracee::{self, Order};
+use crate::{Pid, Status, Tracee, launch};
+
+impl Supervisor {
+    /// Traces the threads of a process that are not traced yet, without stopping any, and gives them.
+    pub fn seize(&mut self, pid: Pid) -> Result<Vec<Tracee>, AttachError> {
+        let (mut seized, own_thread) = (Vec::new(), nix::unistd::gettid().as_raw());
+        loop {
+            let before = seized.len();
+            for thread in running::threads(pid) {
+                if self.threads.contains_key(&thread.tid) {
+                    continue;
+                }
+                match (thread.order(Order::Seize, launch::WITH_CHILDREN), || Status::of(thread.tid)) {
+                    (Ok(()), _) => {
+                        self.threads.insert(thread.tid, Thread { pid, has_started: true, ..Thread::default() });
+                        seized.push(thread);
+                    }
+                    // A thread that a seized one has started will be reported by its parent.
+                    (Err(_), status) if status().map_or(true, |it| it.is_dead() || it.tracer() == Some(own_thread)) => {
+                    }
+                    (Err(cause), _) => {
+                        self.release(pid);
+                        return Err(AttachError::refused(thread, cause));
+                    }
+                }
+            }
+            if seized.len() == before {
+                return if self.holds(pid) { Ok(seized) } else { Err(AttachError::Ended(pid)) };
+            }
+        }
+    }
+
+    pub fn holds(&self, pid: Pid) -> bool {
+        self.threads.values().any(|state| state.pid == pid)
+    }
+
+    /// Every process that is traced.
+    pub fn processes(&self) -> Vec<Pid> {
+        let mut processes: Vec<_> = self.threads.values().map(|state| state.pid).collect();
+        processes.sort_unstable();
+        processes.dedup();
+        processes
+    }
+
+    /// Asks each thread of a process to stop. Events go on meanwhile, and `frozen` tells when all have.
+    pub fn freeze(&mut self, pid: Pid) {
+        self.freezing.insert(pid);
+        let running = self.threads.iter().filter(|(_, state)| state.pid == pid && state.parked.is_none());
+        running.for_each(|(&tid, _)| self.interrupt(Tracee { pid, tid }));
+    }
+
+    /// The threads of a process, once none of them can run another instruction.
+    pub fn frozen(&self, pid: Pid) -> Option<Vec<Tracee>> {
+        let living = self.threads.iter().filter(|(_, state)| state.pid == pid && !state.is_exiting);
+        let mut threads: Vec<_> =
+            living.map(|(&tid, state)| state.parked.map(|_| Tracee { pid, tid })).collect::<Option<_>>()?;
+        threads.sort_unstable_by_key(|thread| thread.tid);
+        Some(threads)
+    }
+
+    /// Whether a signal has stopped the thread, so that it will not move on when it is thawed.
+    pub fn is_stopped_by_signal(&self, thread: Tracee) -> bool {
+        self.threads.get(&thread.tid).is_some_and(|state| state.is_group_stopped)
+    }
+
+    /// Lets one thread of a frozen process run until the next `freeze`.
+    pub fn nudge(&mut self, thread: Tracee) {
+        self.resume();
+        if let Some(stop) = self.threads.get_mut(&thread.tid).and_then(|state| state.parked.take()) {
+            self.carry_on(thread, stop);
+        }
+    }
+
+    /// Lets every frozen process run.
+    pub fn thaw(&mut self) {
+        self.resume();
+        self.freezing.clear();
+        let parked = self.threads.iter().filter(|(_, state)| state.parked.is_some());
+        for thread in parked.map(|(&tid, state)| Tracee { pid: state.pid, tid }).collect::<Vec<_>>() {
+            self.nudge(thread);
+        }
+    }
+
+    /// Leaves a thread in its stop if its process is being frozen. Only a stop that carries nothing will do, since
+    /// it must be taken from the kernel.
+    pub(super) fn park(&mut self, thread: Tracee, stop: Stop) -> bool {
+        let Some(state) = self.threads.get_mut(&thread.tid).filter(|_| self.freezing.contains(&thread.pid)) else {
+            return false;
+        };
+        if !matches!(stop, Stop::Trap | Stop::Interrupt | Stop::Group) {
+            // Any stop uses up the request for one.
+            self.interrupt(thread);
+            return false;
+        }
+        if matches!(stop, Stop::Interrupt) {
+            _ = state.restart.pause(thread);
+        }
+        tracee::report(Some(thread.tid), true);
+        state.parked = Some(stop);
+        true
+    }
+
+    /// A parked thread that was borrowed has stopped again, with this signal.
+    pub(crate) fn park_again(&mut self, thread: Tracee, signal: i32) -> io::Result<()> {
+        let state = self.threads.get_mut(&thread.tid).ok_or(io::ErrorKind::NotFound)?;
+        state.is_group_stopped = signal != libc::SIGTRAP;
+        state.parked = match state.parked {
+            _ if state.is_group_stopped => Some(Stop::Group),
+            Some(Stop::Group) => Some(Stop::Trap),
+            same => same,
+        };
+        tracee::report(Some(thread.tid), true);
+        Ok(())
+    }
+
+    pub(crate) fn is_parked(&self, thread: Tracee) -> bool {
+        self.threads.get(&thread.tid).is_some_and(|state| state.parked.is_some())
+    }
+}
