@@ -50,7 +50,7 @@ fn watch_swaps_in_a_script_and_keeps_its_maps(scratch: &Scratch) {
     informer.await_message("rejected", 1);
     service.ask("request 10");
     script(
-        r#"@n = count(); @by["a"] = sum(2); @by["a longer key"] = sum(1); @changed = max(arg0); if (0) { @last = arg0; }"#,
+        r#"@n = count(); @by["a"] = sum(2); @by["a longer key"] = sum(1); @changed = max(arg0); if (arg0 == 99) { @last = arg0; }"#,
     );
     informer.await_message("Swapped in", 1);
     service.ask("request 5");

@@ -25,7 +25,7 @@ fn cycle(scratch: &Scratch, pid: u32, probe: &str, load: &str) -> String {
     for round in 0..repeats(8, 1000) {
         let tool = ["trace", probe, "heap", probe][round % 4];
         let ran = scratch.run(&format!("informer {tool} -p {pid} --duration 10ms"));
-        assert!(ran.status == 0 && !ran.err.contains("left "), "round {round}: {}", ran.err);
+        assert!(ran.status == 0 && !ran.err.contains("untouched"), "round {round}: {}", ran.err);
     }
     scratch.write("stop", "");
     assert_eq!(load.wait(), 0, "{}", scratch.read("load"));

@@ -125,6 +125,10 @@ impl<'a> Analysis<'a> {
         self.reached(function).filter_map(|index| Some((self.listing().address(index), self.callee(index)?)))
     }
 
+    pub fn is_return(&self, address: ModuleAddress) -> bool {
+        self.listing().at(address).is_some_and(|index| self.listing()[index].flow == Flow::Return)
+    }
+
     /// Where the direct calls of a function return to.
     pub fn return_addresses(&self, function: &Function) -> impl Iterator<Item = ModuleAddress> {
         let listing = self.listing();

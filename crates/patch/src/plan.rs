@@ -4,7 +4,7 @@ use binary::ModuleAddress;
 
 use crate::Analysis;
 use crate::arch::native::LONGEST_INSTRUCTION;
-use crate::arch::native::emit::{Emitter, stage};
+use crate::arch::native::emit::Emitter;
 use crate::layout::Layout;
 use crate::listing::{Index, Offset, mark};
 use crate::removal::Runs;
@@ -63,8 +63,11 @@ pub struct Placement {
 #[derive(Clone, Copy, Debug)]
 pub struct Edit {
     pub address: ModuleAddress,
-    /// The code runs correctly with all edits of the earlier stages and any of those of this one.
+    /// The code runs correctly with any edits of the first stage, and after all of them with the rest, page by page.
+    /// The exception is a short jump from one page into the next.
     pub stage: u8,
+    /// It is a jump in bytes that the program never runs.
+    pub is_hop: bool,
     pub(crate) length: u8,
     pub(crate) bytes: [u8; LONGEST_INSTRUCTION as usize],
     /// The offset in the stubs that its last four bytes lead to.
@@ -76,11 +79,6 @@ pub struct Edit {
 impl Edit {
     pub fn length(&self) -> usize {
         self.length.into()
-    }
-
-    /// It is a jump in bytes that the program never runs.
-    pub fn is_hop(&self) -> bool {
-        self.stage == stage::HOP
     }
 
     /// Writes the edit at the start of `code`.

@@ -19,7 +19,7 @@ pub(crate) struct Runs {
 }
 
 impl Runs {
-    fn holding(&self, offset: Offset) -> Option<usize> {
+    pub fn holding(&self, offset: Offset) -> Option<usize> {
         let place = self.extents.partition_point(|run| run.end <= offset);
         self.extents.get(place).filter(|run| run.contains(&offset)).map(|_| place)
     }

@@ -269,6 +269,10 @@ impl Supervisor {
         if matches!(stop, Stop::Interrupt | Stop::Signal(_)) {
             _ = state.restart.begin(thread, is_needless, || self.sleepers.asleep_since(thread.tid), !is_leaving);
         }
+        if matches!(stop, Stop::Group | Stop::Trap) {
+            // A stop by a signal cuts a wait without informer too, so the next wait is a new one.
+            state.restart = Restart::default();
+        }
         let order = match stop {
             _ if is_leaving && !state.restart.is_running() => Order::Detach,
             Stop::Group => Order::Listen,

@@ -11,7 +11,9 @@
  * probe: u:./threads:work { @in[tid] = arg1; } ur:./threads:work { @n = sum(@in[tid]); delete(@in, tid); @seen = @n > 0; }
  * prints: @n: 6249875000
  * prints: @seen: true
- * probe: u:./threads:work { @[arg1 % 3000] = count(); } i:us:200, end { for ($e : @) { @all += $e.1; } clear(@); }
+ * probe: u:./threads:work { @[arg1 % 30] = count(); } i:us:200, end { for ($e : @) { @all += $e.1; } clear(@); }
+ * prints: @all: 250000
+ * probe: u:./threads:work { @[arg1 % 3000] = count(); } end { for ($e : @) { @all += $e.1; } clear(@); }
  * prints: @all: 250000
  * probe: let @few = hash(2); u:./threads:work { @few[arg1] = count(); }
  * prints: @few[0]: 5

@@ -49,7 +49,7 @@ impl Changes {
                 for edit in edits {
                     let code = &mut bytes[offset(edit.address)..][..edit.length()];
                     changes.log.extend((located(edit.address).0.wrapping_sub(placement.stubs) as i32).to_le_bytes());
-                    changes.log.extend([edit.stage, edit.is_hop().into(), edit.length() as u8]);
+                    changes.log.extend([edit.stage, edit.is_hop.into(), edit.length() as u8]);
                     changes.log.extend_from_slice(code);
                     edit.apply(placement, code);
                     changes.log.extend_from_slice(code);

@@ -34,7 +34,7 @@ pub(super) struct Installed {
     /// `None` if nothing was written.
     pub stubs: Option<CodeArea>,
     pub entry: Option<Entry>,
-    is_patched: bool,
+    pub is_patched: bool,
     /// How many of the module's functions that are switched off have had their sites taken out here.
     silenced: usize,
 }

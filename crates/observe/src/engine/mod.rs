@@ -352,6 +352,7 @@ impl Engine {
             space,
             memory: &memory,
             image,
+            is_gate_open: self.gate.is_some(),
         })
         .map(Some)
     }
@@ -402,7 +403,7 @@ impl Engine {
 fn note_wait(stopped: &Stopped<'_>, supervisor: &mut Supervisor, log: &mut Log) {
     let header = stopped.block.header();
     let number = stopped.registers.system_call().filter(|number| supervise::TIMED_WAITS.contains(number));
-    if number == Some(header.system_call.load(Relaxed) as i64) {
+    if number == Some(header.system_call.load(Relaxed) as i64) && stopped.has_working_sites() {
         log.clock.refresh();
         let waited =
             log.clock.duration_of(supervise::arch::ticks().saturating_sub(header.system_call_ticks.load(Relaxed)));

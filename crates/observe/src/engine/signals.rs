@@ -10,7 +10,7 @@ use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
 use binary::ModuleAddress;
-use patch::arch::native::{Context, Step, step};
+use patch::arch::native::{Context, RETURN, Step, step};
 use rustc_hash::FxHashMap;
 use supervise::arch::{READ_CLOCK, Registers};
 use supervise::{Memory, Pid, Signal, TargetAddress, Tracee};
@@ -69,6 +69,7 @@ pub(super) struct Stopped<'a> {
     pub space: &'a mut Space,
     pub memory: &'a Memory,
     pub image: &'a Image,
+    pub is_gate_open: bool,
 }
 
 struct Emulated<'a> {
@@ -98,6 +99,13 @@ impl Context for Emulated<'_> {
 impl Stopped<'_> {
     pub fn is_in_program(&self) -> bool {
         self.place() == Place::Program
+    }
+
+    /// If not, what a site has noted in the block may be of an earlier call.
+    pub fn has_working_sites(&self) -> bool {
+        let address = self.registers.instruction();
+        let is_patched = self.space.modules.iter().any(|module| module.is_patched && module.extent().contains(&address));
+        self.is_gate_open && !self.space.is_closed && is_patched
     }
 
     fn is_held(&self) -> bool {
@@ -143,7 +151,9 @@ impl Stopped<'_> {
                 Place::Stub | Place::Stepped => {}
             }
             let (address, mut code) = (self.registers.instruction(), [0; STEP_BYTES]);
-            let code = self.memory.read_some(address, &mut code)?;
+            // A poll that ran in a copy has seen the hold of that one step. Nothing is left to release.
+            let is_stale_poll = address == self.label("release_signals");
+            let code = if is_stale_poll { &RETURN } else { self.memory.read_some(address, &mut code)? };
             let mut emulated = Emulated {
                 general: self.registers.general().map(|register| *register),
                 flags: self.registers.flags(),

@@ -98,7 +98,7 @@ impl Options {
 pub fn run(prepared: Prepared, watched: Option<Options>, run: &Run, output: Output) -> Result<Outcome, Error> {
     let library = Probing::library(&prepared).map_err(session::Error::from)?;
     let probing = || {
-        let watch = watched.map(|options| Watch::start(options, prepared.stamps.clone()));
+        let watch = watched.map(|options| Watch::start(Options { colour: false, ..options }, prepared.stamps.clone()));
         Some(Probing::new(Arc::new(prepared), library, Outlet::new(output, !run.is_attached()), watch))
     };
     let (mut outcome, finished) = session::run(run, None, probing, |tool| tool.map(Probing::finish))?;

@@ -310,7 +310,8 @@ impl Tool for Probing {
                 Some(Box::new(Self::new(Arc::new(prepared), library, self.host.as_ref()?.outlet.clone(), None)))
             }
             Err(refusal) => {
-                log.say(format!("The new version is rejected, and the old one goes on.\n{refusal}"));
+                let refusal = refusal.replace('\n', "\n  ");
+                log.say(format!("The new version is rejected, and the old one goes on.\n  {refusal}"));
                 None
             }
         }

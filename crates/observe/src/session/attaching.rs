@@ -111,7 +111,6 @@ impl Session<'_> {
             self.attachment.processes += 1;
         }
         if let Err(error) = self.give_sites(pid) {
-            let error = unless_ended(pid, error);
             let spaces = self.engine.iter().flat_map(|engine| {
                 engine.spaces().into_iter().filter(|&space| engine.processes_in(space).contains(&pid))
             });
@@ -122,7 +121,7 @@ impl Session<'_> {
         }
         // What it forked before it stood still is traced, but has no sites.
         while let Some(child) = self.unequipped.pop() {
-            match self.give_sites(child).map_err(|error| unless_ended(child, error)) {
+            match self.give_sites(child) {
                 Ok(()) | Err(AttachError::Ended(_)) => {}
                 Err(error) => self.log.notice(format!("A child is left out: {error}")),
             }
@@ -204,7 +203,7 @@ impl Session<'_> {
 }
 
 /// Whatever went wrong with a process that is gone by now, that was the cause.
-fn unless_ended(pid: Pid, error: AttachError) -> AttachError {
+pub(super) fn unless_ended(pid: Pid, error: AttachError) -> AttachError {
     match running::inspect(pid) {
         Err(AttachError::Missing(_) | AttachError::Ended(_)) => AttachError::Ended(pid),
         _ => error,

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use supervise::{AttachError, Event, Pid, Tracee};
 
 use super::Session;
+use super::attaching::unless_ended;
 use crate::engine::{Attempt, Engine, SpaceId, Tool};
 
 /// A thread that has not stopped by now is in a wait that nothing cuts. The others should not wait for it any longer.
@@ -72,7 +73,7 @@ impl Session<'_> {
         self.unequipped.push(pid);
         let given = self.keep_trying_to_give_sites(pid);
         self.unequipped.retain(|&other| other != pid);
-        given
+        given.map_err(|error| unless_ended(pid, error))
     }
 
     fn keep_trying_to_give_sites(&mut self, pid: Pid) -> Result<(), AttachError> {

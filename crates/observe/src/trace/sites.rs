@@ -36,7 +36,7 @@ fn common_sites(module: &ModuleFile, analysis: &Analysis<'_>, planner: &Planner<
         // registers, and the first site to run takes the number that was noted before the call.
         let host = analysis.function_holding(call.address).map(|place| &analysis.functions[place]);
         let returns_at_once =
-            host.filter(|host| call.number.is_none() && call.after.is_some_and(|after| host.returns.contains(&after)));
+            host.filter(|_| call.number.is_none() && call.after.is_some_and(|at| analysis.is_return(at)));
         let places =
             call.after.into_iter().chain(returns_at_once.into_iter().flat_map(|host| analysis.return_addresses(host)));
         sites.extend(places.map(|after| Site { trigger: Trigger::FallThrough, ..always(after, after_write, number) }));

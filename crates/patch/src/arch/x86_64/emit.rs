@@ -30,13 +30,12 @@ pub fn hop_target(code: &[u8], address: u64) -> Option<u64> {
     Some((address + u64::from(NEAR_JUMP)).wrapping_add_signed(displacement.into()))
 }
 
-/// The order in which edits are written. A hop may sit in bytes that a landing has freed.
-pub(crate) mod stage {
-    pub const NEAR_REDIRECT: u8 = 0;
-    pub const LANDING: u8 = 1;
-    pub const HOP: u8 = 2;
-    pub const SHORT_REDIRECT: u8 = 3;
-    pub const LANDING_BEHIND_HOP: u8 = 4;
+/// The order in which edits are written.
+mod stage {
+    /// Edits that are right whatever else is written.
+    pub const HARMLESS: u8 = 0;
+    /// Edits that need those near them. A page is written whole or not at all.
+    pub const REST: u8 = 1;
 }
 
 /// The offset in the stubs for each trigger of one instruction.
@@ -80,7 +79,7 @@ impl<'a> Emitter<'a> {
             // The original branch runs until its page is written, which may be after its target's page.
             let (branch, page) = (&listing[source], |index| listing.address(index).0 / PAGE);
             if branch.displacement_at != 0 && page(source) != page(branch.target) {
-                emitter.edit(source, branch.end() - 4, stage::NEAR_REDIRECT, &[], Some(label));
+                emitter.edit(source, branch.end() - 4, stage::HARMLESS, &[], Some(label));
             }
             let is_served = layout.is(branch.target, state::HAS_LANDING)
                 && label == emitter.labels[&branch.target][Trigger::FallThrough as usize];
@@ -217,14 +216,14 @@ impl<'a> Emitter<'a> {
         bytes[..start.len()].copy_from_slice(start);
         let length = start.len() as u8 + if stub.is_some() { 4 } else { 0 };
         let (address, serves) = (self.listing.base + u64::from(offset), self.listing[serves].offset);
-        self.plan.edits.push(Edit { address, stage, length, bytes, stub, serves });
+        self.plan.edits.push(Edit { address, stage, length, bytes, stub, serves, is_hop: false });
     }
 
     fn edit_module(&mut self) {
         let (layout, listing) = (self.layout, self.listing);
         for &(index, landing) in &layout.landings {
             let (offset, label) = (listing[index].offset, self.labels[&index][Trigger::FallThrough as usize]);
-            let stage = if layout.is(index, state::BEHIND_HOP) { stage::LANDING_BEHIND_HOP } else { stage::LANDING };
+            let stage = stage::REST;
             self.plan.landings.push(listing.address(index));
             match landing {
                 Landing::Near => self.edit(index, offset, stage, &[JUMP], Some(label)),
@@ -242,21 +241,24 @@ impl<'a> Emitter<'a> {
         }
         for hop in &layout.hops {
             let landing = || self.labels[&hop.target][Trigger::FallThrough as usize];
+            let label = hop.source.map_or_else(landing, |source| self.label_for(source));
+            let is_in_padding = (hop.at..hop.at + NEAR_JUMP).all(|byte| self.plan.runs.holding(byte).is_none());
             self.edit(
                 hop.target,
                 hop.at,
-                stage::HOP,
+                if is_in_padding { stage::HARMLESS } else { stage::REST },
                 &[JUMP],
-                Some(hop.source.map_or_else(landing, |source| self.label_for(source))),
+                Some(label),
             );
+            self.plan.edits.last_mut().into_iter().for_each(|edit| edit.is_hop = true);
             self.plan.hops.push(listing.base + u64::from(hop.at));
             self.plan.runs.needs.extend((hop.at..hop.at + NEAR_JUMP).map(|byte| (byte, listing[hop.target].offset)));
         }
         for &(source, hop) in layout.redirects.iter().filter(|&&(source, _)| !layout.is(source, state::MOVED)) {
             let (end, target) = (listing[source].end(), listing[source].target);
             match hop {
-                Some(hop) => self.edit(target, end - 1, stage::SHORT_REDIRECT, &[hop.wrapping_sub(end) as u8], None),
-                None => self.edit(target, end - 4, stage::NEAR_REDIRECT, &[], Some(self.label_for(source))),
+                Some(hop) => self.edit(target, end - 1, stage::REST, &[hop.wrapping_sub(end) as u8], None),
+                None => self.edit(target, end - 4, stage::HARMLESS, &[], Some(self.label_for(source))),
             }
         }
         self.plan.edits.sort_unstable_by_key(|edit| (edit.stage, edit.address));

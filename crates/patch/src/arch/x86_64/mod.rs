@@ -6,7 +6,7 @@ pub(crate) mod idioms;
 mod step;
 
 pub use emit::{SKIP_SITE, STUB_FRAME, hop_target};
-pub use step::{Context, Step, step};
+pub use step::{Context, RETURN, Step, step};
 
 /// The size of a jump that reaches a stub.
 pub(crate) const NEAR_JUMP: u32 = 5;

@@ -22,6 +22,8 @@ pub enum Step {
     Stuck,
 }
 
+pub const RETURN: [u8; 1] = [0xc3];
+
 const STACK_POINTER: usize = 4;
 
 /// Does the first instruction of `code`, which is at `address`, or says how much of `code` to run instead.
