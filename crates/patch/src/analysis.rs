@@ -125,12 +125,8 @@ impl<'a> Analysis<'a> {
         self.reached(function).filter_map(|index| Some((self.listing().address(index), self.callee(index)?)))
     }
 
-    pub fn is_return(&self, address: ModuleAddress) -> bool {
-        self.listing().at(address).is_some_and(|index| self.listing()[index].flow == Flow::Return)
-    }
-
     /// Where the direct calls of a function return to.
-    pub fn return_addresses(&self, function: &Function) -> impl Iterator<Item = ModuleAddress> {
+    fn return_addresses(&self, function: &Function) -> impl Iterator<Item = ModuleAddress> {
         let listing = self.listing();
         let calls = listing.at(function.entry).into_iter().flat_map(|entry| listing.sources(entry));
         calls
@@ -251,14 +247,19 @@ impl<'a> Analysis<'a> {
 
     fn system_call(&self, index: Index) -> SystemCall {
         let listing = self.listing();
-        SystemCall {
-            address: listing.address(index),
-            after: listing
-                .after(index)
-                .filter(|&next| !listing[next].has(mark::ENTRY))
-                .map(|next| listing.address(next)),
-            number: self.idioms().system_call_number(index),
-        }
+        let (address, number) = (listing.address(index), self.idioms().system_call_number(index));
+        // musl's cancellable call has only a `ret` after it, whose address is taken, with no room for a jump. Its one
+        // caller sees the same registers.
+        let in_caller = || {
+            let is_marked_return =
+                |&next: &Index| listing[next].flow == Flow::Return && listing[next].has(mark::PINNED | mark::ENTRY);
+            listing.after(index).filter(|_| number.is_none()).filter(is_marked_return)?;
+            let host = &self.functions[self.function_of(index)?];
+            let mut places = self.return_addresses(host);
+            places.next().filter(|_| places.next().is_none())
+        };
+        let next = listing.after(index).filter(|&next| !listing[next].has(mark::ENTRY));
+        SystemCall { address, after: in_caller().or(next.map(|next| listing.address(next))), number }
     }
 
     fn stack_switch(&self, index: Index) -> Option<StackSwitch> {

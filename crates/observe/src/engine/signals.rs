@@ -104,7 +104,8 @@ impl Stopped<'_> {
     /// If not, what a site has noted in the block may be of an earlier call.
     pub fn has_working_sites(&self) -> bool {
         let address = self.registers.instruction();
-        let is_patched = self.space.modules.iter().any(|module| module.is_patched && module.extent().contains(&address));
+        let is_patched =
+            self.space.modules.iter().any(|module| module.is_patched && module.extent().contains(&address));
         self.is_gate_open && !self.space.is_closed && is_patched
     }
 

@@ -32,14 +32,9 @@ fn common_sites(module: &ModuleFile, analysis: &Analysis<'_>, planner: &Planner<
     }
     for call in analysis.system_calls.iter().filter(|call| matches!(call.number, None | Some(WRITE | WRITEV))) {
         let number = call.number.map_or(UNKNOWN, |number| number as u32);
-        // musl's cancellable call has only a `ret` after it, with no room for a jump. Its callers see the same
-        // registers, and the first site to run takes the number that was noted before the call.
-        let host = analysis.function_holding(call.address).map(|place| &analysis.functions[place]);
-        let returns_at_once =
-            host.filter(|_| call.number.is_none() && call.after.is_some_and(|at| analysis.is_return(at)));
-        let places =
-            call.after.into_iter().chain(returns_at_once.into_iter().flat_map(|host| analysis.return_addresses(host)));
-        sites.extend(places.map(|after| Site { trigger: Trigger::FallThrough, ..always(after, after_write, number) }));
+        sites.extend(
+            call.after.map(|after| Site { trigger: Trigger::FallThrough, ..always(after, after_write, number) }),
+        );
     }
     let printers = with_continuations(analysis, stdio::printing_functions(module, analysis));
     sites.extend(printers.flat_map(|function| &function.returns).map(|&exit| always(exit, after_print, 0)));
