@@ -214,4 +214,5 @@ fn filters_apply(scratch: &Scratch) {
         scratch.succeed("informer export --to folded -m calls -F worker -N fibonacci"),
         "worker 1\nworker;churn 1\n"
     );
+    assert_has(&scratch.succeed("informer export --to dot -D 2"), "Only the calls that pass -D 2 are counted.");
 }

@@ -65,6 +65,19 @@ fn unlike(one: &Run, other: &Run) -> Error {
     Error::Refused(format!("{one}, but {other}\n  {remedy}"))
 }
 
+/// What `report` says under its table, in short.
+fn coverage_notes(contents: &Contents) -> impl Iterator<Item = String> {
+    let functions = |number: usize| (number > 0).then(|| counted(number as u64, "function"));
+    let skipped = functions(contents.modules.iter().map(|module| module.skipped.len()).sum());
+    let (switched_off, filters) = (functions(contents.switched_off.len()), contents.filters.join(" "));
+    let notes = [
+        (!filters.is_empty()).then(|| format!("Only the calls that pass {} are counted.", harmless(&filters))),
+        skipped.map(|skipped| format!("{skipped} could not be traced. `informer report` says which, and why.")),
+        switched_off.map(|off| format!("The figures of {off} stop where --max-overhead switched them off.")),
+    ];
+    notes.into_iter().flatten()
+}
+
 impl Run {
     fn open(path: &Path) -> Result<Self, Error> {
         let mut run = Self { path: path.into(), ..Self::default() };
@@ -92,7 +105,10 @@ impl Run {
     fn learn(&mut self, contents: &Contents) {
         let end = contents.end.as_ref();
         self.wall_ns = end.map(|end| end.time_ns);
-        self.cpu_ns = end.map(|end| end.user_ns.saturating_add(end.system_ns));
+        // The kernel's total lacks what was not waited for, and the records what was let go.
+        let times = contents.processes.iter().flat_map(|process| [process.user_ns, process.system_ns]).flatten();
+        let recorded_ns = times.fold(0, u64::saturating_add);
+        self.cpu_ns = end.map(|end| end.user_ns.saturating_add(end.system_ns).max(recorded_ns));
         self.lost_events = end.map(|end| end.lost_events);
         self.peak_rss_bytes = contents.processes.iter().filter_map(|process| process.peak_rss_bytes).max();
         self.processes = contents.processes.len() as u64;
@@ -162,10 +178,8 @@ impl<'a> Recordings<'a> {
         let contents = contents.map_err(|cause| unreadable(&run.path, cause))?;
         run.learn(&contents);
         contents.caveats().into_iter().for_each(|caveat| self.note(index, caveat));
-        let skipped: usize = contents.modules.iter().map(|module| module.skipped.len()).sum();
-        if self.kind == Kind::Calls && skipped > 0 {
-            let functions = counted(skipped as u64, "function");
-            self.note(index, format!("{functions} could not be traced. `informer report` says which, and why."));
+        if self.kind == Kind::Calls {
+            coverage_notes(&contents).for_each(|note| self.note(index, note));
         }
         if self.kind == Kind::Heap {
             self.learn_heap(index, &contents)?;

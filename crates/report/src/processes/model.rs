@@ -30,6 +30,8 @@ pub(super) struct Node {
     pub figures: Figures,
     pub exit: Option<Exit>,
     pub still_running: bool,
+    /// It outlived the recording of its command. After an attach that is as meant, and the figures are whole.
+    pub is_cut_off: bool,
     pub let_go: Option<Box<str>>,
     /// It executed nothing, so its one stage is in its parent's program.
     pub is_fork: bool,
@@ -82,7 +84,8 @@ impl Gathering {
     }
 
     fn add(&mut self, process: &Process) {
-        let is_followed = !process.still_running && process.let_go.is_none();
+        let is_cut_off = process.still_running && !self.start.attached;
+        let is_followed = !is_cut_off && process.let_go.is_none();
         // informer reaps the command itself, and so has its CPU time even if it was let go.
         let is_timed = is_followed || (process.number == 0 && process.exit.is_some());
         let stages = process.images.iter().enumerate().map(|(place, image)| {
@@ -117,6 +120,7 @@ impl Gathering {
             figures,
             exit: process.exit,
             still_running: process.still_running,
+            is_cut_off,
             let_go: process.let_go.as_deref().map(|reason| harmless(reason).into()),
             is_fork: process.images.is_empty(),
             stages,
@@ -157,7 +161,7 @@ impl Gathering {
 /// Adds the figures that depend on the children, whose own are complete.
 fn with_children(node: &Node, nodes: &[Node]) -> Figures {
     let (own, children) = (node.figures, node.children.iter().map(|&child| &nodes[child]));
-    let wall = Amount::new(Some(node.end_ns - own.start_ns), !node.still_running);
+    let wall = Amount::new(Some(node.end_ns - own.start_ns), !node.is_cut_off);
     let (mut covered_to, mut covered) = (own.start_ns, 0);
     for child in children.clone() {
         let (from, to) = (child.figures.start_ns.max(covered_to), child.end_ns.min(node.end_ns));

@@ -28,7 +28,7 @@ fn program_rows(processes: &Processes) -> Vec<ProgramRow> {
                 start_ns: stage.start_ns,
                 user: stage.user,
                 system: stage.system,
-                wall: Amount::new(Some(wall_ns), next.is_some() || !node.still_running),
+                wall: Amount::new(Some(wall_ns), next.is_some() || !node.is_cut_off),
                 ..if next.is_none() { node.figures } else { Figures::default() }
             };
             let row = &mut rows[stage.program];

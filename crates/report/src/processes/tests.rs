@@ -57,6 +57,35 @@ fn shown(processes: &Processes, views: &[View]) -> Vec<String> {
         .collect()
 }
 
+#[test]
+fn running_on_after_a_detach_is_no_shortfall() {
+    let [launched, attached] = [false, true].map(|attached| {
+        let running = Process {
+            still_running: true,
+            end_ns: None,
+            exit: None,
+            read_bytes: Some(1),
+            written_bytes: Some(1),
+            ..records(&[(None, "/bin/server", [0, 0, 7])]).remove(0)
+        };
+        let (start, end) = (
+            Start { attached, cores: 2, ..Start::default() },
+            recording::End { time_ns: 50 * MS, ..Default::default() },
+        );
+        let mut gathering = Gathering::new(Some(COMMAND_WIDTH));
+        gathering
+            .add_records(&Chunk::of_records(&[Record::Start(start), Record::Process(running), Record::End(end)]))
+            .unwrap();
+        shown(&gathering.finish(), &ALL).join("\n")
+    });
+    assert!(launched.contains("≥7.00 ms") && launched.contains("--wait"));
+    assert!(
+        attached.contains("from the attach to the detach")
+            && !attached.contains(['≥', '?'])
+            && !attached.contains("--wait")
+    );
+}
+
 fn build() -> Processes {
     gathered(records(&[
         (None, "make", [0, 1000, 10]),

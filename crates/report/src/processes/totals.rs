@@ -27,7 +27,7 @@ pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()
     let is_more = |kernel: u64| kernel as f64 > recorded as f64 * (1.0 + UNSEEN_WORTH_TELLING);
     let kernel = processes.end.as_ref().filter(|end| is_more(end.user_ns.saturating_add(end.system_ns)));
     let kernel = kernel.filter(|end| end.stopped_early.is_some() || nodes.iter().any(|node| node.let_go.is_some()));
-    let is_over = processes.end.is_some() && nodes.iter().all(|node| !node.still_running);
+    let is_over = processes.end.is_some() && nodes.iter().all(|node| !node.is_cut_off);
     let [user, system] = match kernel {
         Some(end) => [end.user_ns, end.system_ns].map(|time| Amount::new(Some(time), is_over)),
         None => [total.user, total.system].map(|time| Amount { is_partial: time.is_partial || !is_over, ..time }),
@@ -57,7 +57,7 @@ pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()
     let mut shortfalls: BTreeMap<String, Vec<&Node>> = BTreeMap::new();
     for node in nodes {
         let let_go = node.let_go.iter().map(|reason| format!("let go, because {reason}"));
-        let running = node.still_running.then(|| "still running, and released (--wait waits for all)".into());
+        let running = node.is_cut_off.then(|| "still running, and released (--wait waits for all)".into());
         let_go.chain(running).for_each(|what| shortfalls.entry(what).or_default().push(node));
     }
     for (what, nodes) in &shortfalls {
@@ -68,6 +68,9 @@ pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()
     }
     if !shortfalls.is_empty() {
         writeln!(out, "  ≥ marks a figure that is known only in part, and ? one that is not known.")?;
+    }
+    if processes.start.attached {
+        writeln!(out, "  Figures count from the attach to the detach; peak memory is since each process started.")?;
     }
     if processes.start.tool != Tool::Time {
         writeln!(out, "  The figures include the cost of recording inside each process.")?;
