@@ -6,13 +6,14 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use globset::Glob;
-use observe::trace::{Options, Totals};
+use observe::trace::{Choice, LONGEST_STRING, Options, Totals};
 use observe::{Destination, Listener, Run};
 use report::text::{count, counted, duration, size};
 use report::{Contents, FunctionOrder, Live, ReplayOptions};
 
 use super::report::Table;
 use crate::aim::{self, Overhead};
+use crate::narrowing::Filters;
 use crate::recorded::{Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
 
@@ -28,6 +29,20 @@ pub struct Arguments {
     /// Trace the modules whose name or path matches [default: all but the C and C++ runtime libraries]
     #[arg(long = "module", value_name = "GLOB")]
     modules: Vec<Glob>,
+    /// Record the arguments and results of the functions that match, typed from DWARF or from a C prototype,
+    /// such as 'int open_map(const char *path, int zoom)'
+    #[arg(short = 'A', long = "args", value_name = "GLOB")]
+    arguments: Vec<Choice>,
+    /// Also record the calls that traced code makes into other libraries, with the values of common libc functions
+    #[arg(long = "libcalls")]
+    library_calls: bool,
+    /// Cut each recorded string at this length
+    #[arg(long, value_name = "BYTES", default_value_t = 200)]
+    #[arg(value_parser = clap::value_parser!(u16).range(1..=LONGEST_STRING as i64))]
+    string_length: u16,
+    /// Put the lines that the program writes to this file in the tree, as those of syslog are
+    #[arg(long = "log", visible_alias = "log-file", value_name = "FILE")]
+    logs: Vec<PathBuf>,
     /// Look for separate debug files here, as in /usr/lib/debug
     #[arg(long = "debug-dir", value_name = "DIR")]
     debug_folders: Vec<PathBuf>,
@@ -38,13 +53,29 @@ pub struct Arguments {
     overhead: Overhead,
     #[command(flatten)]
     recording: Recording,
+    #[command(flatten)]
+    filters: Filters,
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let Arguments { live, modules, debug_folders, last, overhead, recording } = arguments;
+    let Arguments {
+        live,
+        modules,
+        arguments,
+        library_calls,
+        string_length,
+        logs,
+        debug_folders,
+        last,
+        overhead,
+        recording,
+        filters,
+    } = arguments;
+    let (filter, string_length) = (filters.filter(), string_length.into());
+    let options = Options { modules, debug_folders, filter, arguments, string_length, library_calls, logs };
     let destination = Destination { last, ..recording.destination(live.then(live_printer)) };
     let run = Run { max_overhead: overhead.max_overhead, ..recording.run()? };
-    let (outcome, totals) = observe::trace::record(&run, destination, Options { modules, debug_folders })?;
+    let (outcome, totals) = observe::trace::record(&run, destination, options)?;
     say_caveats(&outcome);
     let Totals { calls, functions_called, functions_found, functions_skipped, threads, waited } = totals;
     let waited_ns = waited.as_nanos() as u64;

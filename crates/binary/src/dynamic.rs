@@ -13,6 +13,8 @@ pub struct Relocation {
     /// The symbol that it binds to. Without one, `addend` is an address in this module.
     pub symbol: Option<String>,
     pub addend: i64,
+    /// As its architecture numbers them.
+    pub kind: u32,
 }
 
 #[derive(Default)]
@@ -62,7 +64,12 @@ impl Dynamic {
                     }
                 };
                 let slot = ModuleAddress(entry.r_offset(endian).into());
-                relocations.push(Relocation { slot, symbol, addend: entry.r_addend(endian).into() });
+                relocations.push(Relocation {
+                    slot,
+                    symbol,
+                    addend: entry.r_addend(endian).into(),
+                    kind: entry.r_type(endian, false),
+                });
             }
         }
         Ok(Self {

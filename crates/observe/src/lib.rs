@@ -7,6 +7,7 @@
 
 mod clock;
 pub mod cluster;
+mod dwarf;
 mod engine;
 pub mod heap;
 pub mod probe;

@@ -125,8 +125,18 @@ impl<'a> Analysis<'a> {
         self.reached(function).filter_map(|index| Some((self.listing().address(index), self.callee(index)?)))
     }
 
+    /// Whether a function makes calls that `calls` does not give.
+    pub fn has_unnamed_callees(&self, function: &Function) -> bool {
+        self.reached(function).any(|index| self.listing()[index].is_call() && self.callee(index).is_none())
+    }
+
+    /// Whether anything but a direct call or jump may lead to a function.
+    pub fn is_pointed_at(&self, function: &Function) -> bool {
+        self.listing().at(function.entry).is_none_or(|entry| self.listing()[entry].has(mark::PINNED))
+    }
+
     /// Where the direct calls of a function return to.
-    fn return_addresses(&self, function: &Function) -> impl Iterator<Item = ModuleAddress> {
+    pub fn return_addresses(&self, function: &Function) -> impl Iterator<Item = ModuleAddress> {
         let listing = self.listing();
         let calls = listing.at(function.entry).into_iter().flat_map(|entry| listing.sources(entry));
         calls

@@ -50,6 +50,8 @@ pub enum Type {
     Text {
         size: u32,
         pointer_at: u32,
+        /// Without a length, the text ends at a zero byte.
+        length_at: Option<u32>,
     },
     /// A pointer that is followed, and shown as what it leads to.
     Reference(Box<Type>),
@@ -80,7 +82,7 @@ pub struct Field {
 }
 
 impl Type {
-    pub const STRING: Self = Self::Text { size: 8, pointer_at: 0 };
+    pub const STRING: Self = Self::Text { size: 8, pointer_at: 0, length_at: None };
 
     pub fn size(&self) -> u32 {
         match self {

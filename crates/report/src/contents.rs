@@ -82,6 +82,7 @@ impl Contents {
                 Record::Thread(thread) => self.threads.push(thread),
                 Record::Process(process) => self.processes.push(process),
                 Record::Heap(record) => self.heap.add(record)?,
+                Record::SwitchedOff(record) if self.is_partial(record.function) => {}
                 Record::SwitchedOff(record) => self.switched_off.push(record),
                 Record::Notice(notice) => self.notices.push(notice),
                 Record::End(end) => self.end = Some(end),

@@ -40,17 +40,21 @@ pub struct Process {
     pub sandboxed: AtomicU32,
     pub control: u64,
     pub library: u64,
-    /// Standard output and errors.
-    pub streams: [Stream; 2],
+    /// Standard output and errors, and then those that are open on a log.
+    pub streams: [Stream; STANDARD_STREAMS + 14],
 }
+
+pub const STANDARD_STREAMS: usize = 2;
 
 /// A `FILE` whose buffer is copied as it fills.
 #[repr(C)]
 pub struct Stream {
     /// Its address, or 0.
-    pub file: u64,
+    pub file: AtomicU64,
     /// A `Libc`.
-    pub libc: u64,
+    pub libc: AtomicU64,
+    /// The descriptor for its records if it is a log, or 0.
+    pub log: AtomicU64,
     /// The bytes of the buffer that are in a ring already, and above them a count of flushes.
     pub copied: AtomicU64,
 }
@@ -148,13 +152,18 @@ pub mod system_call {
     pub const MMAP: u64 = 9;
     pub const MPROTECT: u64 = 10;
     pub const MUNMAP: u64 = 11;
+    pub const BRK: u64 = 12;
     pub const SIGRETURN: u64 = 15;
+    pub const PWRITE: u64 = 18;
     pub const WRITEV: u64 = 20;
     pub const MREMAP: u64 = 25;
+    pub const SHMDT: u64 = 67;
     pub const PTRACE: u64 = 101;
     pub const PRCTL: u64 = 157;
     pub const ARCH_PRCTL: u64 = 158;
+    pub const PWRITEV: u64 = 296;
     pub const SECCOMP: u64 = 317;
+    pub const PWRITEV2: u64 = 328;
     /// As the argument of a site: the number is known only when the call is made.
     pub const UNKNOWN: u32 = i32::MAX as u32;
 }

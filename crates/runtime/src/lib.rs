@@ -18,6 +18,7 @@ pub mod layout;
 pub mod ring;
 pub mod trace;
 pub mod unwind;
+pub mod values;
 
 #[cfg(in_target)]
 mod target;

@@ -249,7 +249,11 @@ impl Stopped<'_> {
     /// Any other fault in the runtime is the overflow of the program's stack.
     fn skip_harmless_fault(&mut self) -> Fate {
         let (address, mut code) = (self.registers.instruction(), [0; READ_CLOCK.len()]);
-        let guarded = [("peek_return_address", "peeked_return_address"), ("copy_bytes", "copied_bytes")];
+        let guarded = [
+            ("peek_return_address", "peeked_return_address"),
+            ("copy_bytes", "copied_bytes"),
+            ("peek_word", "peek_failed"),
+        ];
         if let Some((_, after)) = guarded.into_iter().find(|(label, _)| self.label(label) == address) {
             self.registers.set_instruction(self.label(after));
             return Fate::Suppress;

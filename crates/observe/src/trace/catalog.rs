@@ -1,12 +1,16 @@
 //! The functions that sites name, and their numbers in the recording.
 
+use std::rc::Rc;
 use std::sync::Arc;
 
 use binary::ModuleAddress;
+use recording::Record;
 use runtime::ring::Unit;
 use runtime::trace::FIRST_ENTRY;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::filtering::Filtering;
+use super::values::Capture;
 use crate::engine::ModuleFile;
 use crate::processes::text;
 use crate::session::Log;
@@ -15,6 +19,7 @@ use crate::session::Log;
 pub(super) type Id = u32;
 
 const UNRECORDED: u32 = u32::MAX;
+const IGNORED: u32 = UNRECORDED - 1;
 
 /// Where a function's tail jumps can lead.
 #[derive(Default)]
@@ -27,6 +32,8 @@ pub(super) struct Tails {
 struct Entry {
     module: Arc<ModuleFile>,
     address: ModuleAddress,
+    /// The symbol by which `module` calls it in another.
+    import: Option<String>,
     tails: Tails,
 }
 
@@ -35,7 +42,13 @@ pub(super) struct Catalog {
     entries: Vec<Entry>,
     /// Apart from `entries`, since each call reads it. A function gets its number at its first call.
     numbers: Vec<u32>,
+    captures: Vec<Option<Rc<Capture>>>,
     recorded: u32,
+    /// The number of each import, by the module that defines it.
+    imported: FxHashMap<(usize, String), u32>,
+    pub filtering: Filtering,
+    /// A bit for each descriptor that has had output.
+    pub outputs_seen: u32,
     /// The first id and the count of each traced module's functions, which are in address order.
     traced: FxHashMap<usize, (Id, usize)>,
     /// Functions that only a hook has named.
@@ -45,8 +58,8 @@ pub(super) struct Catalog {
 }
 
 impl Catalog {
-    pub fn recorded(&self) -> u32 {
-        self.recorded
+    pub fn new(filtering: Filtering) -> Self {
+        Self { filtering, ..Self::default() }
     }
 
     /// The id of a module's first function, if events can tell that many more apart.
@@ -54,14 +67,31 @@ impl Catalog {
         (self.entries.len() + count <= (Unit::KINDS - FIRST_ENTRY) as usize).then_some(self.entries.len() as Id)
     }
 
-    pub fn add_module(
-        &mut self,
-        module: &Arc<ModuleFile>,
-        functions: impl ExactSizeIterator<Item = (ModuleAddress, Tails)>,
-    ) {
-        self.traced.insert(module.id, (self.entries.len() as Id, functions.len()));
-        self.entries.extend(functions.map(|(address, tails)| Entry { module: module.clone(), address, tails }));
-        self.numbers.resize(self.entries.len(), UNRECORDED);
+    pub fn add_module(&mut self, module: &Arc<ModuleFile>, entries: impl ExactSizeIterator<Item = ModuleAddress>) {
+        self.traced.insert(module.id, (self.entries.len() as Id, entries.len()));
+        entries.for_each(|address| _ = self.add(module, address, None));
+    }
+
+    /// A function that `module` calls by this name in some other.
+    pub fn add_import(&mut self, module: &Arc<ModuleFile>, symbol: &str) -> Id {
+        self.add(module, ModuleAddress(0), Some(symbol.into()))
+    }
+
+    fn add(&mut self, module: &Arc<ModuleFile>, address: ModuleAddress, import: Option<String>) -> Id {
+        // Nothing is known of a library's jumps.
+        let tails = Tails { anywhere: import.is_some(), ..Tails::default() };
+        self.entries.push(Entry { module: module.clone(), address, import, tails });
+        self.numbers.push(UNRECORDED);
+        self.captures.push(None);
+        self.entries.len() as Id - 1
+    }
+
+    pub fn set_tails(&mut self, id: Id, tails: Tails) {
+        self.entries[id as usize].tails = tails;
+    }
+
+    pub fn set_capture(&mut self, id: Id, capture: Option<Rc<Capture>>) {
+        self.captures[id as usize] = capture;
     }
 
     /// The function of a traced module that starts at an address.
@@ -77,7 +107,7 @@ impl Catalog {
         }
     }
 
-    /// A function, and those that its code has told a hook of.
+    /// A function, and those that its sites tell of: through a hook, or as library calls.
     pub fn with_inlined(&self, host: Id) -> Vec<Id> {
         self.inlined.iter().filter(|pair| pair.0 == host).map(|pair| pair.1).chain([host]).collect()
     }
@@ -87,11 +117,9 @@ impl Catalog {
         if let Some(id) = self.traced_at(module, address) {
             return id;
         }
-        *self.others.entry((module.id, address)).or_insert_with(|| {
-            self.entries.push(Entry { module: module.clone(), address, tails: Tails::default() });
-            self.numbers.push(UNRECORDED);
-            self.entries.len() as Id - 1
-        })
+        let id = self.others.get(&(module.id, address)).copied().unwrap_or_else(|| self.add(module, address, None));
+        self.others.insert((module.id, address), id);
+        id
     }
 
     /// Whether an entry of `callee`, with the stack just as `caller` found it, can be a tail call. If not, `caller`
@@ -101,27 +129,71 @@ impl Catalog {
         tails.anywhere || tails.direct.contains(&callee) || (tails.imports && caller != callee)
     }
 
-    /// `None` for an id that no site has.
     #[inline(always)]
-    pub fn number(&mut self, id: Id, log: &mut Log) -> Option<u32> {
+    pub fn capture(&self, id: Id) -> Option<&Capture> {
+        self.captures.get(id as usize)?.as_deref()
+    }
+
+    /// `None` for an id that no site has, and for an import that a traced module defines. `modules` are those of the
+    /// process that makes the call, each with its bias.
+    #[inline(always)]
+    pub fn number(&mut self, id: Id, modules: &[(Arc<ModuleFile>, u64)], log: &mut Log) -> Option<u32> {
         match *self.numbers.get(id as usize)? {
-            UNRECORDED => Some(self.record(id, log)),
+            UNRECORDED => self.record(id, modules, log),
+            IGNORED => None,
             number => Some(number),
         }
     }
 
     #[cold]
-    fn record(&mut self, id: Id, log: &mut Log) -> u32 {
-        let Entry { module, address, .. } = &self.entries[id as usize];
-        let (name, path) = (module.function_name(*address), text(&module.elf.path));
-        if let Some(recorder) = &mut log.recorder {
-            recorder.function(
-                recording::Function { name, module: path, address: address.0, file: None, line: None },
-                module.clone(),
-            );
+    fn record(&mut self, id: Id, modules: &[(Arc<ModuleFile>, u64)], log: &mut Log) -> Option<u32> {
+        let Entry { module, address, import, .. } = &self.entries[id as usize];
+        let (name, (module, address)) = match import {
+            None => (module.function_name(*address), (module, *address)),
+            Some(symbol) => (binary::demangle(symbol), definition(symbol, modules).unwrap_or((module, *address))),
+        };
+        let number = &mut self.numbers[id as usize];
+        if let Some(symbol) = import {
+            let is_traced = self.traced.contains_key(&module.id) && address.0 != 0;
+            *number = *self.imported.entry((module.id, symbol.clone())).or_insert(if is_traced {
+                IGNORED
+            } else {
+                self.recorded
+            });
+            if *number != self.recorded {
+                return Some(*number).filter(|_| !is_traced);
+            }
         }
-        self.numbers[id as usize] = self.recorded;
+        *number = self.recorded;
         self.recorded += 1;
-        self.recorded - 1
+        let role = self
+            .filtering
+            .goes_by_function()
+            .then(|| self.filtering.role(&name, module, import.is_none().then_some(address)));
+        self.filtering.add_function(role.unwrap_or_default());
+        if let Some(recorder) = &mut log.recorder {
+            let function = recording::Function {
+                name,
+                module: text(&module.elf.path),
+                address: address.0,
+                file: None,
+                line: None,
+            };
+            recorder.function(function, module.clone());
+        }
+        self.captures[id as usize]
+            .iter()
+            .for_each(|capture| log.record(Record::Signature(*number, capture.signature.clone())));
+        Some(*number)
     }
+}
+
+/// The loader looks in the program first, and then in the libraries in the order of loading, which is downwards.
+fn definition<'a>(symbol: &str, modules: &'a [(Arc<ModuleFile>, u64)]) -> Option<(&'a Arc<ModuleFile>, ModuleAddress)> {
+    let defining = modules.iter().filter_map(|(module, bias)| {
+        let found = module.elf.symbols.iter().find(|it| it.exported && it.name == symbol)?;
+        let is_program = module.elf.has_interpreter && module.elf.dynamic.soname.is_none();
+        Some(((is_program, *bias), (module, found.address)))
+    });
+    defining.max_by_key(|found| found.0).map(|found| found.1)
 }

@@ -1,11 +1,19 @@
 //! `trace`: every function entry and exit, with the program's output in place.
 
+mod arch;
 mod catalog;
+mod filtering;
+mod hooks;
+mod imports;
+mod logs;
 mod midway;
+mod reach;
 mod sites;
 mod stacks;
 mod stdio;
 mod stream;
+mod traced;
+mod values;
 
 use std::io;
 use std::path::PathBuf;
@@ -16,16 +24,23 @@ use binary::{Elf, ModuleAddress};
 use globset::{Glob, GlobSet, GlobSetBuilder};
 use patch::Analysis;
 use recording::calls::Event;
+use recording::filter::Filter;
 use recording::{Record, Shortfall};
 use runtime::ring;
+use runtime::trace::{Settings, State};
 use rustc_hash::FxHashMap;
 use supervise::{Ending, Pid, Snapshot, TargetAddress};
 
 use self::catalog::Catalog;
+use self::filtering::Filtering;
+use self::logs::Logs;
+use self::sites::Wanted;
 use self::stacks::{Frame, Origin};
 use self::stream::{Progress, SpaceState, Stream};
+use self::values::Values;
+pub use self::values::{Choice, LONGEST_STRING};
 use crate::Destination;
-use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, SpaceId, ThreadEnd, Tool};
+use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, Region, SpaceId, ThreadEnd, Tool};
 use crate::processes::text;
 use crate::session::{self, Error, Log, Outcome, Run};
 
@@ -70,6 +85,13 @@ pub struct Options {
     /// Patterns for the names or paths of the modules to trace. With none, all but the runtime libraries.
     pub modules: Vec<Glob>,
     pub debug_folders: Vec<PathBuf>,
+    pub filter: Filter,
+    /// The functions whose arguments and results are recorded, and the most bytes of a string.
+    pub arguments: Vec<Choice>,
+    pub string_length: usize,
+    pub library_calls: bool,
+    /// Files whose lines are recorded as those of standard output are.
+    pub logs: Vec<PathBuf>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -88,12 +110,18 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
     let mut patterns = GlobSetBuilder::new();
     options.modules.iter().for_each(|pattern| _ = patterns.add(pattern.clone()));
     let patterns = patterns.build().map_err(io::Error::other)?;
+    let Options { modules, debug_folders, filter, arguments, string_length, library_calls, logs } = options;
+    let wanted = Wanted { arguments: !arguments.is_empty(), library_calls, logs: !logs.is_empty() };
+    let logs = Logs::new(logs)?;
     let trace = || {
         Some(Trace {
             is_matched: vec![false; patterns.len()],
             patterns,
-            debug_folders: options.debug_folders,
-            catalog: Catalog::default(),
+            debug_folders,
+            wanted,
+            values: Values::new(arguments, string_length),
+            logs,
+            catalog: Catalog::new(Filtering::new(filter)),
             streams: FxHashMap::default(),
             spaces: FxHashMap::default(),
             seen: Vec::new(),
@@ -101,12 +129,10 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
         })
     };
     let conclude =
-        |trace: Option<Trace>| trace.map(|trace| (trace.totals(), trace.is_matched, trace.seen)).unwrap_or_default();
-    let (mut outcome, (totals, is_matched, seen)) =
+        |trace: Option<Trace>| trace.map(|trace| (trace.totals(), trace.misses(&modules))).unwrap_or_default();
+    let (mut outcome, (totals, misses)) =
         session::run(run, Some((recording::Tool::Trace, destination)), trace, conclude)?;
-    for (pattern, _) in options.modules.iter().zip(is_matched).filter(|(_, is_matched)| !is_matched) {
-        outcome.notices.push(format!("--module {pattern} matches none of the modules: {}.", seen.join(", ")));
-    }
+    outcome.notices.extend(misses);
     Ok((outcome, totals))
 }
 
@@ -114,6 +140,9 @@ pub(crate) struct Trace {
     patterns: GlobSet,
     is_matched: Vec<bool>,
     debug_folders: Vec<PathBuf>,
+    wanted: Wanted,
+    values: Values,
+    logs: Logs,
     catalog: Catalog,
     streams: FxHashMap<Pid, Box<Stream>>,
     spaces: FxHashMap<SpaceId, SpaceState>,
@@ -122,9 +151,30 @@ pub(crate) struct Trace {
     totals: Totals,
 }
 
+fn is_runtime_library(name: &str) -> bool {
+    RUNTIME_LIBRARIES.contains(&name.split('.').next().unwrap_or_default())
+}
+
 impl Trace {
     fn totals(&self) -> Totals {
-        Totals { functions_called: self.catalog.recorded().into(), ..self.totals }
+        Totals { functions_called: self.catalog.filtering.functions_called(), ..self.totals }
+    }
+
+    /// What to say of the options that came to nothing.
+    fn misses(&self, modules: &[Glob]) -> Vec<String> {
+        let unmatched = modules.iter().zip(&self.is_matched).filter(|(_, is_matched)| !**is_matched);
+        let modules = unmatched
+            .map(|(pattern, _)| format!("--module {pattern} matches none of the modules: {}.", self.seen.join(", ")));
+        let filtering = &self.catalog.filtering;
+        let others =
+            [filtering.misses(), self.values.notices(&filtering.names()), self.logs.misses(self.catalog.outputs_seen)];
+        modules.chain(others.concat()).collect()
+    }
+
+    /// Whether this is a program that links no traced library.
+    fn is_alone(&self, elf: &Elf) -> bool {
+        let is_program = elf.dynamic.soname.is_none() && elf.has_interpreter;
+        is_program && self.patterns.is_empty() && elf.dynamic.needed.iter().all(|name| is_runtime_library(name))
     }
 
     fn matching_patterns(&self, elf: &Elf) -> Vec<usize> {
@@ -139,7 +189,7 @@ impl Trace {
         // musl's library has no soname. No program has one.
         let name = elf.dynamic.soname.clone().or_else(|| Some(elf.name()).filter(|name| name.contains(".so")));
         let is_gconv = elf.path.parent().is_some_and(|folder| folder.ends_with("gconv"));
-        !is_gconv && !name.is_some_and(|name| RUNTIME_LIBRARIES.contains(&name.split('.').next().unwrap_or_default()))
+        !is_gconv && !name.is_some_and(|name| is_runtime_library(&name))
     }
 
     fn note_module(&mut self, module: &ModuleFile) -> bool {
@@ -188,7 +238,13 @@ impl Trace {
 
 impl Tool for Trace {
     fn needs(&self) -> Needs {
-        Needs { debug_folders: self.debug_folders.clone(), ..Needs::default() }
+        let (region_size, area_size) = (size_of::<Settings>(), size_of::<State>());
+        Needs { region_size, area_size, debug_folders: self.debug_folders.clone(), ..Needs::default() }
+    }
+
+    fn begin(&mut self, region: Region) {
+        self.logs.announce(&region);
+        self.values.begin(region);
     }
 
     fn wants_symbols(&self, elf: &Elf) -> bool {
@@ -203,9 +259,11 @@ impl Tool for Trace {
         log: &mut Log,
     ) {
         if !self.note_module(module) {
-            return sites::place_in_untraced(module, analysis, planner);
+            return sites::place_in_untraced(module, analysis, planner, self.wanted);
         }
-        let coverage = sites::place_in_traced(module, analysis, planner, &mut self.catalog);
+        let is_alone = self.is_alone(&module.elf);
+        let coverage =
+            traced::place(module, analysis, planner, (&mut self.catalog, &mut self.values), self.wanted, is_alone);
         let code: u64 = module.functions.code.iter().map(|range| range.end - range.start).sum();
         let unexplained = analysis.unexplained_bytes();
         if unexplained > 4096 && unexplained > code / 10 {
@@ -260,10 +318,16 @@ impl Tool for Trace {
 
     fn thread_started(&mut self, thread: NewThread, log: &mut Log) {
         let (pid, tid) = (thread.tracee.pid, thread.tracee.tid);
+        if self.totals.threads == 0 {
+            let filter = Some(self.catalog.filtering.filter.options()).filter(|options| !options.is_empty());
+            self.logs.records().chain(filter.map(Record::Filter)).for_each(|record| log.record(record));
+        }
         log.record(Record::Thread(recording::Thread { pid, tid, program: thread.program.to_string() }));
         let inherited =
             thread.parent.and_then(|parent| self.catch_up(parent, log)).map(|parent| parent.stack().clone());
-        self.streams.insert(tid, Box::new(Stream::new(self.totals.threads, thread.space, thread.block, inherited)));
+        let sifting = self.catalog.filtering.add_thread(tid);
+        self.streams
+            .insert(tid, Box::new(Stream::new(self.totals.threads, thread.space, thread.block, inherited, sifting)));
         self.totals.threads += 1;
     }
 
@@ -276,7 +340,7 @@ impl Tool for Trace {
         let calls = midway::open_calls(snapshot, &self.spaces.entry(stream.space).or_default().modules);
         let frame = |call: &midway::OpenCall<'_>| {
             let id = self.catalog.traced_at(call.module, call.function)?;
-            let (number, origin) = (self.catalog.number(id, log)?, Origin::site(call.return_address as u8));
+            let (number, origin) = (self.catalog.number(id, &[], log)?, Origin::site(call.return_address as u8));
             Some(Frame { stack: call.stack, id, number, origin })
         };
         let frames: Vec<_> = calls.iter().rev().filter_map(frame).collect();
@@ -286,8 +350,10 @@ impl Tool for Trace {
     fn switched_off(&mut self, module: &Arc<ModuleFile>, function: ModuleAddress, log: &mut Log) -> bool {
         let Some(id) = self.catalog.traced_at(module, function) else { return false };
         self.read_all(ring::SIZE, log);
+        let holds = |space: &&SpaceState| space.modules.iter().any(|(other, _)| other.id == module.id);
+        let modules = self.spaces.values().find(holds).map_or(&[][..], |space| &space.modules);
         for id in self.catalog.with_inlined(id) {
-            let (number, time_ns) = (self.catalog.number(id, log), log.clock.now_ns());
+            let (number, time_ns) = (self.catalog.number(id, modules, log), log.clock.now_ns());
             let record = number.map(|function| Record::SwitchedOff(recording::SwitchedOff { function, time_ns }));
             record.into_iter().for_each(|record| log.record(record));
         }
@@ -298,7 +364,7 @@ impl Tool for Trace {
         self.catch_up(tid, log);
         if let Some(stream) = self.streams.remove(&tid) {
             let signal = if let ThreadEnd::Died(Ending::Killed(signal)) = end { signal } else { 0 };
-            let (calls, waited_ticks) = stream.finish(Event::End { signal }, log);
+            let (calls, waited_ticks) = stream.finish(Event::End { signal }, &mut self.catalog, log);
             self.totals.calls += calls;
             self.totals.waited += log.clock.duration_of(waited_ticks);
         }
@@ -319,6 +385,6 @@ impl Tool for Trace {
     }
 
     fn flush(&mut self, log: &mut Log) {
-        self.streams.values_mut().for_each(|stream| stream.flush(log));
+        self.streams.values_mut().for_each(|stream| stream.flush(&mut self.catalog, log));
     }
 }

@@ -207,12 +207,20 @@ impl Tracker {
         }
     }
 
+    /// `on_return` comes before each frame that the return ends.
     #[inline(always)]
-    pub fn leave(&mut self, stack: u64, time: u64, suspended: &mut Suspended) {
+    pub fn leave(
+        &mut self,
+        stack: u64,
+        time: u64,
+        suspended: &mut Suspended,
+        mut on_return: impl FnMut(&mut Self, Id),
+    ) {
         if self.stack.frames.last().is_none_or(|frame| frame.stack != stack) {
             self.find_returning_frame(stack, time, suspended);
         }
-        while self.stack.frames.last().is_some_and(|frame| frame.stack == stack) {
+        while let Some(&Frame { id, .. }) = self.stack.frames.last().filter(|frame| frame.stack == stack) {
+            on_return(self, id);
             self.pop(Leave::Returned, time);
         }
     }

@@ -37,7 +37,7 @@ const GNU_DESCRIPTOR: usize = 112;
 const GNU_XSPUTN: u64 = 0x38;
 
 /// The module's `stdout` and `stderr`, if it holds a C library.
-fn streams(module: &ModuleFile) -> Option<(Libc, [ModuleAddress; 2])> {
+fn streams(module: &ModuleFile) -> Option<(Libc, [Option<ModuleAddress>; 2])> {
     let both = |find: &dyn Fn(usize) -> Option<ModuleAddress>| Some([find(0)?, find(1)?]);
     let elf = &module.elf;
     if !elf.dynamic.needed.iter().all(|name| name.starts_with("ld-")) {
@@ -51,8 +51,13 @@ fn streams(module: &ModuleFile) -> Option<(Libc, [ModuleAddress; 2])> {
             .and(named(["stdout", "stderr"]))
             .and_then(|slots| both(&|which| pointer_at(elf, slots[which])))
     };
-    let musl = || named(["__stdout_FILE", "__stderr_FILE"]).or_else(shared_musl);
-    gnu.map(|files| (Libc::Gnu, files)).or_else(|| Some((Libc::Musl, musl()?)))
+    // A static musl has only the streams that the program uses.
+    let static_musl = || {
+        module.symbol("__init_libc")?;
+        Some(["__stdout_FILE", "__stderr_FILE"].map(|name| Some(module.symbol(name)?.address)))
+    };
+    let musl = || shared_musl().map(|files| files.map(Some)).or_else(static_musl);
+    gnu.map(|files| (Libc::Gnu, files.map(Some))).or_else(|| Some((Libc::Musl, musl()?)))
 }
 
 fn pointer_at(elf: &Elf, slot: ModuleAddress) -> Option<ModuleAddress> {
@@ -75,11 +80,13 @@ fn find_gnu_file(elf: &Elf, which: usize) -> Option<ModuleAddress> {
     })
 }
 
+/// The C library that the module holds.
+pub(super) fn libc_in(module: &ModuleFile) -> Option<Libc> {
+    streams(module).map(|(libc, _)| libc)
+}
+
 /// Places in `analysis.functions`.
 pub(super) fn printing_functions(module: &ModuleFile, analysis: &Analysis<'_>) -> Vec<usize> {
-    if streams(module).is_none() {
-        return Vec::new();
-    }
     let is_printer = |name: &str| {
         PRINTERS.contains(&name.trim_start_matches('_').trim_end_matches("_unlocked").trim_end_matches("_chk"))
     };
@@ -100,7 +107,7 @@ pub(super) fn printing_functions(module: &ModuleFile, analysis: &Analysis<'_>) -
 /// Tells the runtime where the streams are, and says whether the module has them.
 pub(super) fn announce_streams(loaded: &Loaded<'_>) -> io::Result<bool> {
     let Some((libc, files)) = streams(loaded.module) else { return Ok(false) };
-    for (which, file) in files.into_iter().enumerate() {
+    for (which, file) in files.into_iter().enumerate().filter_map(|(which, file)| Some((which, file?))) {
         let stream = loaded.process_page + (offset_of!(Process, streams) + which * size_of::<Stream>()) as u64;
         loaded.memory.write_words(stream + offset_of!(Stream, libc) as u64, &[libc as u64])?;
         loaded.memory.write_words(stream + offset_of!(Stream, file) as u64, &[(file + loaded.bias).0])?;

@@ -7,11 +7,13 @@ use std::sync::atomic::Ordering::Relaxed;
 use binary::ModuleAddress;
 use recording::calls::{Event, Leave};
 use runtime::ring::{SEGMENT, UNIT, Unit, kind};
-use runtime::trace::{FIRST_ENTRY, HOOK, HOOK_ARGUMENT, JUMPED, LEAVING, OUTPUT, RETURN, SWITCHED};
+use runtime::trace::{FIRST_ENTRY, HOOK, HOOK_ARGUMENT, JUMPED, LEAVING, OUTPUT, RETURN, SNAPSHOT, SWITCHED, WORD};
 use rustc_hash::FxHashMap;
 
 use super::catalog::{Catalog, Id};
+use super::filtering::Sifting;
 use super::stacks::{Frame, Origin, Stack, Suspended, Tracker};
+use super::values::Snapshot;
 use crate::engine::{Block, ModuleFile, SpaceId};
 use crate::session::Log;
 
@@ -41,15 +43,30 @@ pub(super) struct Stream {
     tracker: Tracker,
     /// The last `HOOK_ARGUMENT`.
     hook: Unit,
+    /// For the next entry or return, and room for its values.
+    snapshot: Snapshot,
+    values: Vec<u8>,
+    sifting: Option<Sifting>,
     others_are_read: bool,
     calls: u64,
     waited_ticks: u64,
 }
 
 impl Stream {
-    pub fn new(thread: u32, space: SpaceId, block: Rc<Block>, parent: Option<Stack>) -> Self {
+    pub fn new(thread: u32, space: SpaceId, block: Rc<Block>, parent: Option<Stack>, sifting: Option<Sifting>) -> Self {
         let tracker = Tracker::new(thread, parent.unwrap_or_default());
-        Self { space, block, tracker, hook: Unit::new(0, 0, 0), others_are_read: false, calls: 0, waited_ticks: 0 }
+        Self {
+            space,
+            block,
+            tracker,
+            hook: Unit::new(0, 0, 0),
+            snapshot: Snapshot::default(),
+            values: Vec::new(),
+            sifting,
+            others_are_read: false,
+            calls: 0,
+            waited_ticks: 0,
+        }
     }
 
     pub fn start(&mut self, stack: u64, now_ns: u64) {
@@ -93,7 +110,7 @@ impl Stream {
             block.consume(read);
             *bytes = bytes.saturating_sub(read * UNIT);
             if self.tracker.encoder.size() >= CHUNK_BYTES {
-                self.flush(log);
+                self.flush(catalog, log);
             }
             // Chasing a running thread through a segment would take its cache lines from it.
             let has_caught_up = !block.header().consumed.load(Relaxed).is_multiple_of(SEGMENT as u64);
@@ -115,19 +132,27 @@ impl Stream {
         let (clock, mut place) = (log.clock, 0);
         while let Some(unit) = units.get(place).map(Unit::from_bytes) {
             let (kind, value, time) = (unit.kind(), unit.value(), clock.ns_at(unit.ticks()));
-            if time > until_ns && !matches!(kind, kind::PADDING | kind::WAITED | HOOK_ARGUMENT) {
+            if time > until_ns && !matches!(kind, kind::PADDING | kind::WAITED | HOOK_ARGUMENT | WORD | SNAPSHOT) {
                 break;
             }
             if kind >= FIRST_ENTRY {
                 let id = kind - FIRST_ENTRY;
-                if let Some(number) = catalog.number(id, log) {
+                if let Some(number) = catalog.number(id, &space.modules, log) {
                     self.calls += 1;
                     let frame = Frame { stack: value, id, number, origin: Origin::site(unit.detail()) };
                     self.tracker
                         .enter(frame, time, &mut space.suspended, |caller, callee| catalog.may_jump(caller, callee));
+                    if !self.snapshot.bytes.is_empty() {
+                        self.add_arguments(id, time, catalog);
+                    }
                 }
+                self.snapshot.clear();
+            } else if kind == RETURN && self.snapshot.bytes.is_empty() {
+                self.tracker.leave(value, time, &mut space.suspended, |_, _| {});
             } else if kind == RETURN {
-                self.tracker.leave(value, time, &mut space.suspended);
+                self.leave_with_result(value, time, space, catalog);
+            } else if kind == WORD {
+                self.snapshot.bytes.extend_from_slice(&units[place][..8]);
             } else if let Some(body) =
                 self.interpret_rare(unit, units[place + 1..].as_flattened(), time, space, catalog, log)
             {
@@ -138,6 +163,25 @@ impl Stream {
             place += 1;
         }
         (place.min(units.len()), Progress::Done)
+    }
+
+    #[inline(never)]
+    fn add_arguments(&mut self, id: Id, time: u64, catalog: &Catalog) {
+        let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
+        if plan.and_then(|plan| plan.arguments(&self.snapshot, &mut self.values)).is_some() {
+            self.tracker.emit(time, Event::Arguments(&self.values));
+        }
+    }
+
+    #[inline(never)]
+    fn leave_with_result(&mut self, stack: u64, time: u64, space: &mut SpaceState, catalog: &Catalog) {
+        self.tracker.leave(stack, time, &mut space.suspended, |tracker, id| {
+            let plan = catalog.capture(id).and_then(|capture| capture.result.as_ref());
+            if plan.and_then(|plan| plan.result(&self.snapshot, &mut self.values)).is_some() {
+                tracker.emit(time, Event::Result(&self.values));
+            }
+        });
+        self.snapshot.clear();
     }
 
     /// Gives how much of `rest` belongs to the unit, or `None` if other threads must be read first.
@@ -154,9 +198,24 @@ impl Stream {
         let value = unit.value();
         match unit.kind() {
             kind::PADDING => return Some(value as usize),
-            kind::WAITED => self.waited_ticks += value,
+            kind::WAITED => {
+                self.waited_ticks += value;
+                // Events are dropped only between segments, and values must not pass to another call across the gap.
+                if self.block.header().dropped.load(Relaxed) != 0 {
+                    self.snapshot.clear();
+                }
+            }
+            SNAPSHOT => {
+                let (size, rest) =
+                    rest.split_first_chunk().map_or((0, rest), |(size, rest)| (u64::from_le_bytes(*size), rest));
+                self.snapshot.clear();
+                self.snapshot.recipe = value as u32;
+                self.snapshot.bytes.extend_from_slice(rest.get(..size as usize).unwrap_or(rest));
+                return Some(8 + self.snapshot.bytes.len());
+            }
             OUTPUT => {
                 let text = rest.get(..value as u32 as usize).unwrap_or(rest);
+                catalog.outputs_seen |= 1u32.wrapping_shl((value >> 32) as u32);
                 self.tracker.emit(time, Event::Output { descriptor: (value >> 32) as u8, text });
                 return Some(text.len());
             }
@@ -193,10 +252,19 @@ impl Stream {
                 .find(|(module, address)| module.elf.extent().contains(address))
                 .map(|(module, address)| catalog.find(module, address))
         }))?;
+        // A function with values has sites of its own.
+        if id == argument >> 1 && catalog.capture(id).is_some() {
+            return None;
+        }
         if argument & 1 == 0 {
             self.calls += 1;
             catalog.note_inlined(id, argument >> 1);
-            let frame = Frame { stack, id, number: catalog.number(id, log)?, origin: Origin::hook(argument >> 1) };
+            let frame = Frame {
+                stack,
+                id,
+                number: catalog.number(id, &space.modules, log)?,
+                origin: Origin::hook(argument >> 1),
+            };
             self.tracker.enter_hook(frame, time, &mut space.suspended);
         } else {
             self.tracker.leave_hook(id, time);
@@ -204,18 +272,21 @@ impl Stream {
         Some(())
     }
 
-    pub fn flush(&mut self, log: &mut Log) {
-        if let Some(recorder) = log.recorder.as_mut().filter(|_| self.tracker.events > 0) {
-            recorder.events(self.tracker.encoder.take_chunk(), std::mem::take(&mut self.tracker.events));
+    pub fn flush(&mut self, catalog: &mut Catalog, log: &mut Log) {
+        let Some(recorder) = log.recorder.as_mut().filter(|_| self.tracker.events > 0) else { return };
+        let (chunk, events) = (self.tracker.encoder.take_chunk(), std::mem::take(&mut self.tracker.events));
+        let sifted = self.sifting.as_mut().map(|sifting| catalog.filtering.sift(&chunk, sifting));
+        if let (chunk, events @ 1..) = sifted.unwrap_or((chunk, events)) {
+            recorder.events(chunk, events);
         }
     }
 
-    /// Gives the calls that it has read, and the ticks that its thread has waited.
-    pub fn finish(mut self, end: Event<'_>, log: &mut Log) -> (u64, u64) {
+    /// Gives the calls that it has recorded, and the ticks that its thread has waited.
+    pub fn finish(mut self, end: Event<'_>, catalog: &mut Catalog, log: &mut Log) -> (u64, u64) {
         let now_ns = log.clock.now_ns();
         self.tracker.emit(now_ns, end);
         self.tracker.pop_to(0, Leave::Unfinished, now_ns);
-        self.flush(log);
-        (self.calls, self.waited_ticks)
+        self.flush(catalog, log);
+        (self.sifting.map_or(self.calls, |sifting| sifting.calls), self.waited_ticks)
     }
 }

@@ -2,9 +2,11 @@
 
 mod arch;
 mod heap;
+mod logs;
 mod output;
 mod requests;
 mod thread;
+mod values;
 mod writer;
 
 #[panic_handler]

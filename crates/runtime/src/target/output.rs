@@ -8,14 +8,14 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::arch::{self, Registers};
 use super::thread::Thread;
 use super::writer::LONGEST_BODY;
-use crate::layout::system_call::{UNKNOWN, WRITE, WRITEV};
+use crate::layout::system_call::{PWRITE, PWRITEV, PWRITEV2, UNKNOWN, WRITE, WRITEV};
 use crate::layout::{Block, Libc, Process, Stream};
 use crate::ring::Unit;
 use crate::trace::OUTPUT;
 
 /// Short enough that padding wastes little of a segment.
 const PIECE: u64 = LONGEST_BODY as u64 / 8;
-const ONE_FLUSH: u64 = 1 << 32;
+pub const ONE_FLUSH: u64 = 1 << 32;
 
 /// Offsets in a `FILE`. Macros such as `putc_unlocked` make glibc's a part of its ABI.
 struct Fields {
@@ -30,48 +30,67 @@ const MUSL: Fields = Fields { start: 56, position: 40, descriptor: 120, lock: 14
 const GNU_LOCK_OWNER: u64 = 8;
 const MUSL_LOCK_WAITERS: i32 = 0x4000_0000;
 
+fn fields_of(libc: u64) -> &'static Fields {
+    if libc == Libc::Musl as u64 { &MUSL } else { &GNU }
+}
+
+pub fn descriptor_of(file: u64, libc: u64) -> u64 {
+    arch::peek(file + fields_of(libc).descriptor).map_or(0, |word| (word as u32).into())
+}
+
 impl Stream {
     fn fields(&self) -> &'static Fields {
-        if self.libc == Libc::Musl as u64 { &MUSL } else { &GNU }
+        fields_of(self.libc.load(Relaxed))
     }
 
-    fn field<T>(&self, offset: u64) -> T {
-        // SAFETY: `file` is a static object of the C library, and the offsets are within it.
-        unsafe { ((self.file + offset) as *const T).read_volatile() }
+    /// Another thread may close a log's stream at any moment, so a read must not fault.
+    fn field(&self, offset: u64) -> u64 {
+        Some(self.file.load(SeqCst)).filter(|&file| file != 0).and_then(|file| arch::peek(file + offset)).unwrap_or(0)
+    }
+
+    fn descriptor(&self) -> u64 {
+        (self.field(self.fields().descriptor) as u32).into()
+    }
+
+    pub fn buffer(&self) -> u64 {
+        self.field(self.fields().start)
     }
 
     /// Whether another thread may be changing the buffer. That thread will copy it.
     fn is_in_other_hands(&self, thread: Thread<'_>) -> bool {
-        if self.libc == Libc::Musl as u64 {
-            let owner = self.field::<i32>(MUSL.lock) & !MUSL_LOCK_WAITERS;
+        if self.libc.load(Relaxed) == Libc::Musl as u64 {
+            let owner = self.field(MUSL.lock) as i32 & !MUSL_LOCK_WAITERS;
             return owner > 0 && owner as u32 != thread.block.tid.load(Relaxed);
         }
-        // SAFETY: the standard streams have static locks, and a lock has an owner only once threads have storage.
-        unsafe {
-            let owner = ((self.field::<u64>(GNU.lock) + GNU_LOCK_OWNER) as *const u64).read_volatile();
-            owner != 0 && owner != arch::thread_pointer()
-        }
+        let lock = Some(self.field(GNU.lock)).filter(|&lock| lock != 0);
+        let owner = lock.and_then(|lock| arch::peek(lock.wrapping_add(GNU_LOCK_OWNER))).unwrap_or(0);
+        // SAFETY: a lock has an owner only once threads have storage.
+        owner != 0 && owner != unsafe { arch::thread_pointer() }
     }
 
     fn copy_new_text(&self, thread: Thread<'_>) {
         loop {
             let seen = self.copied.load(SeqCst);
-            let descriptor: u32 = self.field(self.fields().descriptor);
-            if self.is_in_other_hands(thread) || !matches!(descriptor, 1 | 2) {
+            let descriptor = match (self.log.load(SeqCst), self.descriptor()) {
+                (0, standard @ (1 | 2)) => standard,
+                // A standard stream that has been opened on a log is copied when it is flushed.
+                (0, _) => return,
+                (log, _) => log,
+            };
+            if self.is_in_other_hands(thread) {
                 return;
             }
-            let (start, position): (u64, u64) = (self.field(self.fields().start), self.field(self.fields().position));
+            let (start, position) = (self.buffer(), self.field(self.fields().position));
             let (filled, copied) = (position.wrapping_sub(start), seen % ONE_FLUSH);
-            if filled == copied || start == 0 || filled >= ONE_FLUSH {
+            if filled == copied || start == 0 || position == 0 || filled >= ONE_FLUSH {
                 return;
             }
             // A buffer with less in it than was copied has been purged.
             let from = if filled < copied { 0 } else { copied };
             let length = (filled - from).min(PIECE);
             // SAFETY: these bytes are in the stream's buffer.
-            let draft = unsafe {
-                thread.draft(header(descriptor.into(), length), (start + from) as *const u8, length as usize)
-            };
+            let draft =
+                unsafe { thread.draft(header(descriptor, length), (start + from) as *const u8, length as usize) };
             if self.copied.compare_exchange(seen, seen - copied + from + length, SeqCst, SeqCst).is_ok() {
                 draft.commit();
             }
@@ -80,9 +99,9 @@ impl Stream {
 
     /// How many of the bytes that were just written from `text` were copied before.
     fn flushed(&self, descriptor: u64, text: u64, written: Option<u64>) -> u64 {
-        let start: u64 = self.field(self.fields().start);
+        let start = self.buffer();
         let is_buffer = (start..=self.field(self.fields().position)).contains(&text);
-        if !is_buffer || u64::from(self.field::<u32>(self.fields().descriptor)) != descriptor {
+        if !is_buffer || self.descriptor() != descriptor {
             return 0;
         }
         let known = |state: u64| (state % ONE_FLUSH).saturating_sub(text - start);
@@ -100,7 +119,7 @@ fn header(descriptor: u64, length: u64) -> Unit {
 }
 
 fn streams(process: &Process) -> impl Iterator<Item = &Stream> {
-    process.streams.iter().filter(|stream| stream.file != 0)
+    process.streams.iter().filter(|stream| stream.file.load(Relaxed) != 0)
 }
 
 pub extern "C" fn after_print(_: &Registers, block: &Block, process: &Process) {
@@ -111,31 +130,36 @@ pub extern "C" fn after_write(registers: &Registers, block: &Block, process: &Pr
     let is_known = registers.argument != u64::from(UNKNOWN);
     let number = if is_known { registers.argument } else { block.system_call.swap(UNKNOWN.into(), Relaxed) };
     let [descriptor, source, count] = registers.system_call_arguments();
-    let descriptor = u64::from(descriptor as u32);
-    if !matches!(number, WRITE | WRITEV) || !matches!(descriptor, 1 | 2) {
+    let (thread, descriptor) = (Thread { block, process }, u64::from(descriptor as u32));
+    let is_plain = matches!(number, WRITE | PWRITE);
+    if !is_plain && !matches!(number, WRITEV | PWRITEV | PWRITEV2) {
         return;
     }
+    let standard = Some(descriptor).filter(|descriptor| matches!(descriptor, 1 | 2));
+    let Some(recorded_as) = standard.or_else(|| thread.log_behind(descriptor).map(u64::from)) else { return };
+    let [closed, copied] =
+        if standard.is_some() { [0; 2] } else { thread.with_state(|it| core::mem::take(&mut it.closing)) };
     let Ok(mut left) = u64::try_from(registers.accumulator() as i64) else {
         return streams(process).for_each(|stream| _ = stream.flushed(descriptor, source, None));
     };
-    for index in 0..if number == WRITE { 1 } else { count } {
+    for index in 0..if is_plain { 1 } else { count } {
         // SAFETY: the kernel has just read the vector.
-        let [text, length] = if number == WRITE {
-            [source, count]
-        } else {
-            unsafe { (source as *const [u64; 2]).add(index as usize).read() }
-        };
+        let [text, length] =
+            if is_plain { [source, count] } else { unsafe { (source as *const [u64; 2]).add(index as usize).read() } };
         let written = length.min(left);
-        let mut done: u64 = streams(process).map(|stream| stream.flushed(descriptor, text, Some(written))).sum();
-        while done < written {
-            let length = (written - done).min(PIECE);
-            // SAFETY: the kernel has just read these bytes. If a device ignored a bad address, informer takes the fault.
-            unsafe {
-                Thread { block, process }.draft(header(descriptor, length), (text + done) as *const u8, length as usize)
-            }
-            .commit();
-            done += length;
-        }
+        let flushed: u64 = streams(process).map(|stream| stream.flushed(descriptor, text, Some(written))).sum();
+        let done = written.min(if text == closed { copied } else { flushed });
+        thread.copy_text(recorded_as, text + done, written - done);
         left -= written;
+    }
+}
+
+impl Thread<'_> {
+    pub fn copy_text(self, descriptor: u64, text: u64, length: u64) {
+        for done in (0..length).step_by(PIECE as usize) {
+            let length = (length - done).min(PIECE);
+            // SAFETY: the program has just used these bytes. If a device ignored a bad address, informer takes the fault.
+            unsafe { self.draft(header(descriptor, length), (text + done) as *const u8, length as usize) }.commit();
+        }
     }
 }

@@ -4,7 +4,8 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::arch;
-use crate::layout::{Block, Control, GATE_CLOSED, Process};
+use crate::layout::{Block, Control, GATE_CLOSED, Process, TOOL_AREA};
+use crate::trace::{Settings, State};
 
 const FUTEX_WAIT: u64 = 0;
 const FUTEX_WAKE: u64 = 1;
@@ -29,6 +30,22 @@ impl<'a> Thread<'a> {
         gate.load(Relaxed) != GATE_CLOSED && self.block.abandoned.load(Relaxed) == 0
     }
 
+    /// For the routines of `trace`.
+    pub fn settings(self) -> &'a Settings {
+        // SAFETY: `trace` asks for a region of this size, and writes each part before a site reads it.
+        unsafe { &*(self.block.region.load(Relaxed) as *const Settings) }
+    }
+
+    /// For the routines of `trace` that are not given the state.
+    pub fn with_state<T>(self, act: impl FnOnce(&mut State) -> T) -> T {
+        // SAFETY: `trace` asks for an area of this size, which only this thread uses.
+        act(unsafe { &mut *((self.block.this.load(Relaxed) as usize + TOOL_AREA) as *mut State) })
+    }
+
+    pub fn is_sandboxed(self) -> bool {
+        self.process.sandboxed.load(Relaxed) != 0
+    }
+
     pub fn ring_doorbell(self) {
         self.control().doorbell.fetch_add(1, SeqCst);
         self.futex(&self.control().doorbell, FUTEX_WAKE, 1);
@@ -40,7 +57,7 @@ impl<'a> Thread<'a> {
     }
 
     fn futex(self, word: &AtomicU32, operation: u64, value: u32) {
-        if self.process.sandboxed.load(Relaxed) != 0 {
+        if self.is_sandboxed() {
             return core::hint::spin_loop();
         }
         // SAFETY: the kernel only reads the word and the timeout.

@@ -18,6 +18,11 @@ pub struct Draft<'a> {
 }
 
 impl Draft<'_> {
+    /// For a body that has turned out shorter than the room that was reserved.
+    pub fn shortened(self, reserved: usize, used: usize) -> Self {
+        Self { end: self.end.map(|end| end - reserved.next_multiple_of(UNIT) + used.next_multiple_of(UNIT)), ..self }
+    }
+
     /// Says whether the record was kept.
     pub fn commit(self) -> bool {
         self.end.inspect(|&end| self.block.cursor.store(end as u64, Release)).is_some()

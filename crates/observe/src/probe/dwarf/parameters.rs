@@ -1,7 +1,7 @@
 //! Where a function's parameters are at an instruction.
 
-use binary::{DwarfReader, ModuleAddress};
-use gimli::{Expression, Operation};
+use binary::ModuleAddress;
+use gimli::Operation;
 use routine::arch::x86_64::{Frame, Word};
 use routine::place::Location;
 use routine::types::{Records, Type};
@@ -118,21 +118,6 @@ impl Debug {
 }
 
 impl Entry<'_> {
-    fn expression(&self, name: gimli::DwAt, address: ModuleAddress) -> Option<Expression<DwarfReader>> {
-        let value = self.own(name)?;
-        value.exprloc_value().or_else(|| {
-            let mut list = self.unit().attr_locations(value).ok()??;
-            std::iter::from_fn(|| list.next().ok()?)
-                .find(|entry| (entry.range.begin..entry.range.end).contains(&address.0))
-                .map(|entry| entry.data)
-        })
-    }
-
-    fn operations(&self, expression: Expression<DwarfReader>) -> Option<Vec<Operation<DwarfReader>>> {
-        let mut operations = expression.operations(self.unit.encoding());
-        std::iter::from_fn(|| operations.next().transpose()).take(8).collect::<Result<_, _>>().ok()
-    }
-
     fn location(&self, address: ModuleAddress, frame: Option<(Word, i64)>) -> Location {
         use Operation::*;
         let constant = self

@@ -7,6 +7,7 @@ use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
 use rustc_hash::FxHashMap;
 
 use super::{Debug, Entry, Key};
+use crate::dwarf::constant;
 
 /// Pointers, arrays and typedefs that nest deeper are taken for a loop.
 const MOST_LAYERS: usize = 64;
@@ -59,10 +60,6 @@ pub(super) fn convert(entry: Option<Entry>, records: &mut Records) -> Type {
 
 fn bytes(count: u64) -> Type {
     Type::Array(Arc::new(Type::integer(1, false)), count as u32)
-}
-
-fn constant(value: AttributeValue<binary::DwarfReader>) -> Option<i64> {
-    value.udata_value().map(|number| number as i64).or(value.sdata_value())
 }
 
 impl<'a> Conversion<'a, '_> {
@@ -135,22 +132,9 @@ impl<'a> Conversion<'a, '_> {
         {
             return None;
         }
-        // A virtual base has no fixed offset.
-        let offset = member.own(gimli::DW_AT_data_member_location).map_or(Some(0), |offset| offset.udata_value())?;
-        let (kind, width) = (self.kind(member.kind(), 0), member.number(gimli::DW_AT_bit_size));
-        // Before DWARF 4, bits count from the top of the word that holds them.
-        let from_top = member.own(gimli::DW_AT_bit_offset).and_then(constant).map(|above| {
-            let word = member.number(gimli::DW_AT_byte_size).unwrap_or(self.records.size(&kind).into());
-            word.wrapping_mul(8).wrapping_sub(above as u64).wrapping_sub(width.unwrap_or(0))
-        });
-        let bit =
-            offset.wrapping_mul(8).wrapping_add(member.number(gimli::DW_AT_data_bit_offset).or(from_top).unwrap_or(0));
+        let kind = self.kind(member.kind(), 0);
+        let (offset, bits) = member.position(self.records.size(&kind))?;
         let name = member.name().filter(|_| member.tag() == gimli::DW_TAG_member).unwrap_or_default();
-        Some(Field {
-            name,
-            kind,
-            offset: (bit / 8) as u32,
-            bits: width.map(|width| (bit as u8 % 8, width.clamp(1, 64) as u8)),
-        })
+        Some(Field { name, kind, offset, bits })
     }
 }

@@ -3,7 +3,7 @@
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
-use super::super::{heap, output, requests, writer};
+use super::super::{heap, logs, output, requests, values, writer};
 use crate::heap::{FILTER_SLOTS, State};
 use crate::layout::{self, Block, Process};
 use crate::{ring, trace};
@@ -70,6 +70,7 @@ pub mod signal_frame {
 
 global_asm!(
     include_str!("x86_64.s"),
+    include_str!("x86_64_values.s"),
     PAGE = const layout::PAGE,
     FRAME = const layout::STUB_FRAME,
     GATE = const offset_of!(Process, gate),
@@ -105,6 +106,19 @@ global_asm!(
     CALL_AWAITED = const layout::TOOL_AREA + offset_of!(State, calls.innermost.is_awaited),
     CALL_SIZE = const layout::TOOL_AREA + offset_of!(State, calls.innermost.size),
     CALL_RELEASED = const layout::TOOL_AREA + offset_of!(State, calls.innermost.released),
+    TOOL_AREA = const layout::TOOL_AREA,
+    REGISTERS = const layout::TOOL_AREA + offset_of!(trace::State, registers),
+    VECTORS = const layout::TOOL_AREA + offset_of!(trace::State, vectors),
+    AWAITED_RESULTS = const layout::TOOL_AREA + offset_of!(trace::State, awaited_results),
+    MEMORY_CHANGES = const offset_of!(trace::Settings, memory_changes),
+    WORD = const trace::WORD,
+    RETURN = const trace::RETURN,
+    take_arguments = sym values::take_arguments,
+    take_result = sym values::take_result,
+    after_open = sym logs::after_open,
+    before_close = sym logs::before_close,
+    before_format = sym logs::before_format,
+    after_format = sym logs::after_format,
     heap_enter = sym heap::enter,
     heap_release = sym heap::release,
     heap_leave = sym heap::leave,
@@ -128,6 +142,45 @@ pub fn can_read(address: u64) -> bool {
     const EINVAL: i64 = 22;
     // SAFETY: with this request the call changes nothing.
     unsafe { system_call(RT_SIGPROCMASK, [u64::MAX, address, 0, 8]) == -EINVAL }
+}
+
+/// By their DWARF numbers.
+pub const STACK_POINTER: usize = 7;
+pub const ARGUMENTS: [usize; 6] = [5, 4, 1, 2, 8, 9];
+
+/// `None` if the read faults, which informer then hides.
+#[inline(always)]
+pub fn peek(address: u64) -> Option<u64> {
+    let (word, is_read): (u64, u64);
+    // SAFETY: the routine only reads, and changes only these registers.
+    unsafe { asm!("call peek_word", in("rdi") address, out("rax") word, out("rdx") is_read, options(readonly)) };
+    (is_read != 0).then_some(word)
+}
+
+pub fn top_of_x87(state: &mut trace::State) -> [u64; 2] {
+    // SAFETY: the room is large enough and aligned, and saving changes no register.
+    unsafe { core::arch::x86_64::_fxsave64(state.floating_point.as_mut_ptr().cast()) };
+    [state.floating_point[4], state.floating_point[5] & 0xffff]
+}
+
+/// The device and the inode of an open file, and its mode.
+pub fn identify_open(descriptor: u64) -> Option<((u64, u64), u32)> {
+    const FSTAT: u64 = 5;
+    let mut status = [0u64; 18];
+    // SAFETY: the kernel fills a `struct stat`, which has this size.
+    let result = unsafe { system_call(FSTAT, [descriptor, status.as_mut_ptr() as u64, 0, 0]) };
+    (result == 0).then_some(((status[0], status[1]), status[3] as u32))
+}
+
+/// The device and the inode behind a path, which ends with a zero byte.
+pub fn identify_path(path: &[u8]) -> Option<(u64, u64)> {
+    const NEWFSTATAT: u64 = 262;
+    const AT_FDCWD: i64 = -100;
+    let mut status = [0u64; 18];
+    // SAFETY: as above, and the kernel only reads the path.
+    let result =
+        unsafe { system_call(NEWFSTATAT, [AT_FDCWD as u64, path.as_ptr() as u64, status.as_mut_ptr() as u64, 0]) };
+    (result == 0).then_some((status[0], status[1]))
 }
 
 /// The value that glibc knows this thread by.

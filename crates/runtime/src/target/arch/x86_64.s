@@ -347,6 +347,8 @@ released_signals:
     pop rax
     ret
 
+# x86_64_values.s goes on here.
+.subsection 2
 stepped_end:
 
 # The common cases of `heap_enter` and `heap_leave`. They change the flags, which no call or return keeps.
