@@ -9,6 +9,7 @@ use globset::{Glob, GlobMatcher};
 const MOST_SUGGESTIONS: usize = 5;
 /// On a scale from 0 to 1. Names that are less alike than this are not suggested.
 const LEAST_LIKENESS: f64 = 0.5;
+const MOST_BEHIND_THE_BEST: f64 = 0.2;
 
 /// A shell glob. It also matches its own text, since a name such as `operator[]` is no glob, or another one.
 #[derive(Clone, Debug)]
@@ -97,6 +98,8 @@ impl Pattern {
         let mut near: Vec<_> = names.map(|name| (likeness(name), name)).filter(|it| it.0 >= LEAST_LIKENESS).collect();
         near.sort_by(|one, other| other.0.total_cmp(&one.0).then(one.1.cmp(other.1)));
         near.dedup();
+        let best = near.first().map_or(0.0, |best| best.0);
+        near.retain(|name| name.0 >= best - MOST_BEHIND_THE_BEST);
         let near: Vec<_> = near.into_iter().take(MOST_SUGGESTIONS).map(|(_, name)| name).collect();
         (!near.is_empty()).then(|| format!("\n  Did you mean {}?", near.join(", ")))
     }
