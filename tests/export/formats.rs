@@ -6,7 +6,9 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::readers::{self, Read};
-use crate::samples::{AWKWARD, AWKWARD_SPELLED, assert_has, column, items, named, record, record_awkward, sum, summed};
+use crate::samples::{
+    AWKWARD, AWKWARD_SPELLED, assert_has, build, column, items, named, record, record_awkward, sum, summed,
+};
 use crate::support::Scratch;
 
 pub fn trials() -> Vec<Trial> {
@@ -22,6 +24,7 @@ pub fn trials() -> Vec<Trial> {
         names_stay_text,
         arguments_stay_text,
         filters_apply,
+        symbols_come_from_elsewhere,
     ]
 }
 
@@ -215,4 +218,12 @@ fn filters_apply(scratch: &Scratch) {
         "worker 1\nworker;churn 1\n"
     );
     assert_has(&scratch.succeed("informer export --to dot -D 2"), "Only the calls that pass -D 2 are counted.");
+}
+
+fn symbols_come_from_elsewhere(scratch: &Scratch) {
+    build(scratch);
+    scratch.succeed("mkdir desk && cp sample desk && strip -o bare sample && informer trace -- ./bare");
+    assert!(!readers::folded(scratch, "-m calls").own.contains_key("churn"));
+    assert_eq!(readers::folded(scratch, "-m calls --symbols desk").own["churn"], 11);
+    assert_eq!(readers::folded(scratch, "-m calls --symbols desk informer.data informer.data").own["churn"], 22);
 }

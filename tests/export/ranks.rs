@@ -39,6 +39,8 @@ fn mpi_job(scratch: &Scratch) {
     assert_has(&shown, "./solver: 4 ranks on 1 host\n The slowest is rank 2, with ");
     assert_has(&shown, "\n 100 10 25 40 rank 3 step solver.c:");
     assert_eq!(readers::pprof(scratch, "run.*.data", "ns").total["step"], step["total_ns"]);
+    let graph = scratch.succeed("informer export --to dot -m calls -F step run.*.data");
+    assert_has(&graph, r"\n100 calls\n10 / 25 / 40");
     assert_has(&readers::perfetto(scratch, "-F step run.*.data")["processes"].to_string(), "rank 3: solver");
 }
 

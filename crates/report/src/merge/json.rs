@@ -7,7 +7,7 @@ use recording::{Module, Shortfall};
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value, json};
 
-use super::ranks::Spread;
+use super::tally::Spread;
 use super::{Frame, Frames, Kind, Measure, Ranks, Run, Values};
 use crate::contents::file_name;
 

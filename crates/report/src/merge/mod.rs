@@ -8,9 +8,12 @@ mod frames;
 mod graph;
 mod json;
 mod measure;
+mod notes;
 mod ranks;
 mod recordings;
+mod run;
 mod table;
+mod tally;
 mod tree;
 
 use std::io;
@@ -23,9 +26,9 @@ pub(crate) use self::graph::{Graph, Row};
 pub use self::measure::Unit;
 pub(crate) use self::measure::{Column, Kind, MOST_MEASURES, Measure, Values, add, choose};
 pub use self::ranks::Ranks;
-pub(crate) use self::ranks::Tally;
-pub(crate) use self::recordings::Run;
 pub use self::recordings::{Input, Opener, Recordings};
+pub(crate) use self::run::Run;
+pub(crate) use self::tally::Tally;
 pub(crate) use self::tree::{ROOT, Step, Tree};
 use crate::Contents;
 use crate::processes::Processes;
@@ -51,6 +54,18 @@ pub(crate) trait Sink {
     fn stacks(&mut self, frames: &Frames, tree: &Tree) -> io::Result<()>;
 
     fn recording_ended(&mut self, _contents: &Contents, _run: &Run) {}
+}
+
+/// Two that take only stacks and ends.
+impl<One: Sink, Other: Sink> Sink for (One, Other) {
+    fn stacks(&mut self, frames: &Frames, tree: &Tree) -> io::Result<()> {
+        self.0.stacks(frames, tree).and_then(|()| self.1.stacks(frames, tree))
+    }
+
+    fn recording_ended(&mut self, contents: &Contents, run: &Run) {
+        self.0.recording_ended(contents, run);
+        self.1.recording_ended(contents, run);
+    }
 }
 
 impl Recordings<'_> {

@@ -1,19 +1,17 @@
-//! The files that are read together, and what is known of each as a whole.
+//! The files that are read together.
 
-use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
-use recording::{Chunk, Exit, Reader, Record, Start, Tool};
+use recording::{Chunk, Reader, Tool};
 use rustc_hash::{FxHashMap, FxHashSet};
 use tempfile::NamedTempFile;
 
-use super::{Error, Kind, MOST_MEASURES, Measure};
+use super::notes::coverage_notes;
+use super::run::unreadable;
+use super::{Error, Kind, MOST_MEASURES, Measure, Run};
 use crate::Contents;
-use crate::text::{count, counted, harmless, size};
-
-/// A note names this many of the recordings that it is about.
-const NAMES_A_NOTE: usize = 4;
+use crate::text::{count, harmless, size};
 
 pub trait Input: Read + Seek {}
 
@@ -22,40 +20,14 @@ impl<T: Read + Seek> Input for T {}
 /// Opens a recording for its one full reading, which may filter it or show progress. An error is a whole message.
 pub type Opener<'a> = Box<dyn Fn(&Path) -> Result<Box<dyn Input>, String> + 'a>;
 
-/// One recording. The figures are filled in when it has been read.
-#[derive(Default)]
-pub(crate) struct Run {
-    pub path: PathBuf,
-    /// Of a pipe, which can be read only once.
-    copy: Option<NamedTempFile>,
-    /// Its rank, or where that does not tell it from the others its path. Safe to print.
-    pub label: String,
-    pub start: Start,
-    /// From the earliest start among the recordings, by their hosts' clocks.
-    pub delay_ns: u64,
-    pub wall_ns: Option<u64>,
-    pub cpu_ns: Option<u64>,
-    pub peak_rss_bytes: Option<u64>,
-    pub processes: u64,
-    pub exit: Option<Exit>,
-    pub lost_events: Option<u64>,
-    pub is_complete: bool,
-    pub is_estimate: bool,
-    is_damaged: bool,
-}
-
 pub struct Recordings<'a> {
     pub(crate) kind: Kind,
     pub(crate) runs: Vec<Run>,
     /// The measures that some recording lacks.
     unknown: [bool; MOST_MEASURES],
     /// Each with its place among the notes and the recordings that it is about, which are none if it is about all.
-    notes: FxHashMap<String, (usize, Vec<usize>)>,
+    pub(super) notes: FxHashMap<String, (usize, Vec<usize>)>,
     opener: Opener<'a>,
-}
-
-fn unreadable(path: &Path, cause: recording::Error) -> Error {
-    Error::Refused(format!("cannot read {path:?}: {cause}"))
 }
 
 fn unlike(one: &Run, other: &Run) -> Error {
@@ -63,59 +35,6 @@ fn unlike(one: &Run, other: &Run) -> Error {
     let [one, other] = [one, other].map(|run| format!("{:?} was made by `{}`", run.path, tool(run)));
     let remedy = "Name recordings of one tool, or give --processes for what they have in common.";
     Error::Refused(format!("{one}, but {other}\n  {remedy}"))
-}
-
-/// What `report` says under its table, in short.
-fn coverage_notes(contents: &Contents) -> impl Iterator<Item = String> {
-    let functions = |number: usize| (number > 0).then(|| counted(number as u64, "function"));
-    let skipped = functions(contents.modules.iter().map(|module| module.skipped.len()).sum());
-    let (switched_off, filters) = (functions(contents.switched_off.len()), contents.filters.join(" "));
-    let notes = [
-        (!filters.is_empty()).then(|| format!("Only the calls that pass {} are counted.", harmless(&filters))),
-        skipped.map(|skipped| format!("{skipped} could not be traced. `informer report` says which, and why.")),
-        switched_off.map(|off| format!("The figures of {off} stop where --max-overhead switched them off.")),
-    ];
-    notes.into_iter().flatten()
-}
-
-impl Run {
-    fn open(path: &Path) -> Result<Self, Error> {
-        let mut run = Self { path: path.into(), ..Self::default() };
-        let mut file = File::open(path).map_err(|cause| {
-            let remedy = "Name a recording, or make one with `informer trace -- COMMAND`.";
-            Error::Refused(format!("cannot open {path:?}: {cause}\n  {remedy}"))
-        })?;
-        let mut read_start = || {
-            if file.rewind().is_err() {
-                let copy = run.copy.insert(NamedTempFile::new()?);
-                io::copy(&mut file, copy)?;
-                file = copy.reopen()?;
-            }
-            let mut reader = Reader::new(&file)?;
-            let chunk = reader.next_chunk()?.ok_or(recording::Error::Cut(reader.position().0))?;
-            match chunk.records().next().transpose()? {
-                Some(Record::Start(start)) => Ok(start),
-                _ => Err(recording::Error::Malformed("it does not begin with its start".into())),
-            }
-        };
-        run.start = read_start().map_err(|cause| unreadable(path, cause))?;
-        Ok(run)
-    }
-
-    fn learn(&mut self, contents: &Contents) {
-        let end = contents.end.as_ref();
-        self.wall_ns = end.map(|end| end.time_ns);
-        // The kernel's total lacks what was not waited for, and the records what was let go.
-        let times = contents.processes.iter().flat_map(|process| [process.user_ns, process.system_ns]).flatten();
-        let recorded_ns = times.fold(0, u64::saturating_add);
-        self.cpu_ns = end.map(|end| end.user_ns.saturating_add(end.system_ns).max(recorded_ns));
-        self.lost_events = end.map(|end| end.lost_events);
-        self.peak_rss_bytes = contents.processes.iter().filter_map(|process| process.peak_rss_bytes).max();
-        self.processes = contents.processes.len() as u64;
-        self.exit = contents.processes.first().filter(|process| process.number == 0).and_then(|process| process.exit);
-        self.is_complete = contents.is_complete();
-        self.is_damaged = contents.flaw.as_ref().is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)));
-    }
 }
 
 impl<'a> Recordings<'a> {
@@ -222,35 +141,6 @@ impl<'a> Recordings<'a> {
 
     pub(crate) fn require_like(&self, other: &Recordings) -> Result<(), Error> {
         (self.kind == other.kind).then_some(()).ok_or_else(|| unlike(&self.runs[0], &other.runs[0]))
-    }
-
-    pub(crate) fn note(&mut self, index: usize, note: String) {
-        let next = self.notes.len();
-        let (_, runs) = self.notes.entry(note).or_insert((next, Vec::new()));
-        if runs.last() < Some(&index) {
-            runs.push(index);
-        }
-    }
-
-    pub(crate) fn note_of_all(&mut self, note: String) {
-        let next = self.notes.len();
-        self.notes.entry(note).or_insert((next, Vec::new()));
-    }
-
-    /// What the reader must know to trust the figures, safe to print. What many recordings say is said once.
-    pub fn caveats(&self) -> Vec<String> {
-        let mut notes: Vec<_> = self.notes.iter().collect();
-        notes.sort_by_key(|(_, (place, _))| place);
-        let caveat = |(note, (_, runs)): (&String, &(usize, Vec<usize>))| {
-            if runs.is_empty() || runs.len() == self.runs.len() {
-                return note.clone();
-            }
-            let names: Vec<_> = runs.iter().take(NAMES_A_NOTE).map(|&run| self.runs[run].label.as_str()).collect();
-            let more = runs.len() - names.len();
-            let more = if more > 0 { format!(" and {} more", count(more as u64)) } else { String::new() };
-            format!("{}{more}: {note}", names.join(", "))
-        };
-        notes.into_iter().map(caveat).collect()
     }
 
     pub fn is_damaged(&self) -> bool {

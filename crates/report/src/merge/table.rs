@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io::{self, Write};
 
 use super::{Kind, Ranks, Unit};
-use crate::text::{Ink, Palette, count, counted, duration, harmless};
+use crate::text::{Ink, Palette, count, counted, harmless};
 
 const COMMAND_WIDTH: usize = 72;
 /// Without `--top`, a larger job shows only this many of its slowest ranks.
@@ -36,14 +36,7 @@ impl Ranks<'_> {
         let hosts =
             if hosts.is_empty() { String::new() } else { format!(" on {}", counted(hosts.len() as u64, "host")) };
         writeln!(out, "{}: {}{hosts}", self.recordings.command(COMMAND_WIDTH), counted(runs.len() as u64, noun))?;
-        let Some(slowest) = self.tally.slowest() else { return Ok(()) };
-        let times: Vec<_> = self.tally.shares.iter().filter_map(|share| self.tally.working_ns(share)).collect();
-        let mean = times.iter().fold(0u64, |sum, &time| sum.saturating_add(time)) / times.len() as u64;
-        let [least, most] =
-            [times.iter().min(), times.iter().max()].map(|time| known(time.copied(), Unit::Nanoseconds));
-        let (label, mean) = (&runs[slowest].label, duration(mean));
-        let what = if self.tally.has_mpi { "outside MPI" } else { "of wall time" };
-        writeln!(out, "  The slowest is {label}, with {most} {what}. The mean is {mean}, and the least {least}.")
+        self.tally.verdict(self.recordings).iter().try_for_each(|verdict| writeln!(out, "  {verdict}"))
     }
 
     fn write_ranks(&self, rows: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
@@ -82,8 +75,8 @@ impl Ranks<'_> {
         for (frame, spreads) in rows.iter().take(limit) {
             let spread = &spreads[shown];
             let bound = if frame.has_unseen_ends && column.measure.unit == Unit::Nanoseconds { "≤" } else { "" };
-            let [least, mean, most] = [spread.least, self.mean(spread), spread.most]
-                .map(|value| format!("{bound}{}", column.measure.unit.show(value)));
+            let [least, mean, most] =
+                self.tally.least_mean_most(spread).map(|value| format!("{bound}{}", column.measure.unit.show(value)));
             let most_in = if spread.least == spread.most { "all" } else { &self.recordings.runs[spread.most_at].label };
             let figures = cells([&format!("{:>15}", count(spreads[events_at].sum)), &least, &mean, &most, most_in]);
             let place = frame.place(self.recordings.folder());

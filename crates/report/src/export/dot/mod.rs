@@ -8,14 +8,18 @@ use std::io::Write;
 
 use self::pruning::{Arrow, Arrows};
 use super::TITLE_WIDTH;
-use crate::merge::{Detail, Error, Graph, Measure, Recordings, Unit};
+use crate::merge::{Detail, Error, Frame, Graph, Measure, Recordings, Row, Tally, Unit};
 use crate::text::{count, counted, harmless, shortened};
 
 /// Where there are too many functions, one needs this part of the whole, and so does an arrow that is not its first.
 const SMALLEST_PART: u64 = 200;
 const NAME_WIDTH: usize = 60;
 /// Graphviz refuses a much longer string.
-const TOOLTIP_WIDTH: usize = 1000;
+const LONGEST_TEXT: usize = 1000;
+
+const STYLE: &str = r#"  graph [fontname=Helvetica, labelloc=t, labeljust=l, nodesep=0.2, ranksep=0.3];
+  node [shape=box, style="rounded,filled", fontname=Helvetica];
+  edge [fontname=Helvetica, fontsize=10, color=gray40, arrowsize=0.7];"#;
 
 /// The inside of a quoted label. Graphviz gives a meaning to backslashes and to entities.
 fn quoted(text: &str) -> String {
@@ -28,63 +32,94 @@ fn colours(share: f64) -> String {
     format!(r#"color="{hue:.3} {:.3} 0.65", fillcolor="{hue:.3} {:.3} 1""#, 0.3 + 0.7 * heat, 0.06 + 0.6 * heat)
 }
 
+struct Picture<'a> {
+    recordings: &'a Recordings<'a>,
+    tally: Tally,
+    measure: Measure,
+    whole: u64,
+}
+
+impl Picture<'_> {
+    fn share(&self, value: u64) -> f64 {
+        value as f64 / self.whole.max(1) as f64
+    }
+
+    fn events(&self, number: u64) -> String {
+        counted(number, self.recordings.kind.events().name.trim_end_matches('s'))
+    }
+
+    fn title(&self, shown: usize, all: usize) -> String {
+        let Self { recordings, measure, .. } = self;
+        let mut lines =
+            vec![recordings.command(TITLE_WIDTH), format!("{}: {}", measure.title, measure.unit.show(self.whole))];
+        if recordings.runs.len() > 1 {
+            let runs = counted(recordings.runs.len() as u64, recordings.noun());
+            lines.push(format!("Summed over {runs}. A last line has the least, mean and most among them."));
+            lines.extend(self.tally.verdict(recordings));
+        }
+        if shown < all {
+            let (shown, all) = (count(shown as u64), counted(all as u64, recordings.kind.noun()));
+            lines.push(format!(
+                "Shown are {shown} of {all}, without minor arrows. A dashed one includes calls through others."
+            ));
+        }
+        lines.extend(recordings.caveats().iter().flat_map(|caveat| caveat.lines()).map(String::from));
+        let lines = lines.iter().map(|line| format!(r#""{}\l""#, quoted(&shortened(line, LONGEST_TEXT))));
+        lines.collect::<Vec<_>>().join(" + ")
+    }
+
+    /// Its attributes.
+    fn node(&self, frame: &Frame, row: &Row) -> String {
+        let (kind, Measure { index, unit, .. }) = (self.recordings.kind, self.measure);
+        let (total, own, count) = (row.total[index], row.own[index], row.get(kind.column_of(kind.events())));
+        let bound = if frame.has_unseen_ends && unit == Unit::Nanoseconds { "≤" } else { "" };
+        let [of_total, of_own] =
+            [total, own].map(|value| format!("{bound}{} ({:.1}%)", unit.show(value), 100.0 * self.share(value)));
+        let name = quoted(&shortened(&frame.name, NAME_WIDTH));
+        let mut label = format!(r"{name}\n{of_total}\nself {of_own}\n{}", self.events(count));
+        if let Some(spread) =
+            self.tally.spread(frame, kind.column_of(self.measure)).filter(|_| self.tally.shares.len() > 1)
+        {
+            label += &format!(r"\n{}", self.tally.least_mean_most(spread).map(|value| unit.show(value)).join(" / "));
+        }
+        let tooltip = format!("{}  {}", frame.name, frame.place(self.recordings.folder()));
+        // A tooltip is unescaped twice.
+        let tooltip = quoted(&shortened(&harmless(tooltip.trim_end()), LONGEST_TEXT).replace('\\', r"\\"));
+        let look = format!("fontsize={:.0}, {}", 11.0 + 12.0 * self.share(own).sqrt(), colours(self.share(own)));
+        format!(r#"label="{label}", tooltip="{tooltip}", {look}, total={total}, self={own}, count={count}"#)
+    }
+
+    fn arrow(&self, Arrow { value, count, is_indirect, .. }: Arrow) -> String {
+        let label = format!(r" {}\n {}", self.measure.unit.show(value), self.events(count));
+        let (style, share) = (if is_indirect { "dashed" } else { "solid" }, self.share(value));
+        let look = format!("style={style}, penwidth={:.1}, weight={:.0}", 0.7 + 3.5 * share, 1.0 + 50.0 * share);
+        format!(r#"label="{label}", {look}, total={value}, count={count}"#)
+    }
+}
+
 pub(super) fn write(
     recordings: &mut Recordings,
     measure: Measure,
     most: usize,
     out: &mut dyn Write,
 ) -> Result<(), Error> {
-    let mut graph = Graph::default();
-    let frames = recordings.gather(Detail::Functions, &mut graph)?;
-    let (kind, whole) = (recordings.kind, graph.totals[measure.index]);
+    let mut sums = (Graph::default(), Tally::new(recordings.kind));
+    let frames = recordings.gather(Detail::Functions, &mut sums)?;
+    let (graph, tally) = sums;
     let all = graph.functions().filter(|(_, row)| row.total[measure.index] > 0).count();
+    let whole = graph.totals[measure.index];
     let least = if all > most { whole / SMALLEST_PART } else { 0 };
     let shown = pruning::choose(&graph, measure, most, least.max(1));
     let mut arrows = Arrows::between(&shown, measure);
     recordings.gather(Detail::Functions, &mut arrows)?;
-    let share = |value: u64| value as f64 / whole.max(1) as f64;
-    let figure = |value: u64| format!("{} ({:.1}%)", measure.unit.show(value), 100.0 * share(value));
-    let events = |number: u64| counted(number, kind.events().name.trim_end_matches('s'));
 
-    let mut title = vec![recordings.command(TITLE_WIDTH), format!("{}: {}", measure.title, measure.unit.show(whole))];
-    if shown.len() < all {
-        let (shown, all) = (count(shown.len() as u64), counted(all as u64, kind.noun()));
-        title.push(format!(
-            "Shown are {shown} of {all}, without minor arrows. A dashed one includes calls through others."
-        ));
+    let picture = Picture { recordings, tally, measure, whole };
+    writeln!(out, "digraph informer {{\n{STYLE}\n  label={};", picture.title(shown.len(), all))?;
+    for function in shown.into_iter().map(|function| function as usize) {
+        writeln!(out, "  f{function} [{}];", picture.node(&frames[function], &graph.rows[function]))?;
     }
-    title.extend(recordings.caveats().iter().flat_map(|caveat| caveat.lines()).map(String::from));
-    let title: Vec<_> =
-        title.iter().map(|line| format!(r#""{}\l""#, quoted(&shortened(line, TOOLTIP_WIDTH)))).collect();
-    writeln!(
-        out,
-        "digraph informer {{\n  graph [fontname=Helvetica, labelloc=t, labeljust=l, nodesep=0.2, ranksep=0.3];"
-    )?;
-    writeln!(out, "  label={};", title.join(" + "))?;
-    writeln!(out, "  node [shape=box, style=\"rounded,filled\", fontname=Helvetica, fontsize=11];")?;
-    writeln!(out, "  edge [fontname=Helvetica, fontsize=10, color=gray40, arrowsize=0.7];")?;
-    for &function in &shown {
-        let (frame, row) = (&frames[function as usize], &graph.rows[function as usize]);
-        let (total, own, number) =
-            (row.total[measure.index], row.own[measure.index], row.get(kind.column_of(kind.events())));
-        let bound = if frame.has_unseen_ends && measure.unit == Unit::Nanoseconds { "≤" } else { "" };
-        let name = quoted(&shortened(&frame.name, NAME_WIDTH));
-        let label = format!(r"{name}\n{bound}{}\nself {bound}{}\n{}", figure(total), figure(own), events(number));
-        let tooltip = format!("{}  {}", frame.name, frame.place(recordings.folder()));
-        // A tooltip is unescaped twice.
-        let tooltip = quoted(&shortened(&harmless(tooltip.trim_end()), TOOLTIP_WIDTH).replace('\\', r"\\"));
-        let style = format!("fontsize={:.0}, {}", 11.0 + 12.0 * share(own).sqrt(), colours(share(own)));
-        let exact = format!("total={total}, self={own}, count={number}");
-        writeln!(out, r#"  f{function} [label="{label}", tooltip="{tooltip}", {style}, {exact}];"#)?;
-    }
-    for ((callee, caller), Arrow { value, count, is_indirect, .. }) in arrows.major(least) {
-        let label = format!(r" {}\n {}", measure.unit.show(value), events(count));
-        let style = if is_indirect { "dashed" } else { "solid" };
-        let weight = format!("penwidth={:.1}, weight={:.0}", 0.7 + 3.5 * share(value), 1.0 + 50.0 * share(value));
-        writeln!(
-            out,
-            r#"  f{caller} -> f{callee} [label="{label}", style={style}, {weight}, total={value}, count={count}];"#
-        )?;
+    for ((callee, caller), arrow) in arrows.major(least) {
+        writeln!(out, "  f{caller} -> f{callee} [{}];", picture.arrow(arrow))?;
     }
     Ok(writeln!(out, "}}")?)
 }

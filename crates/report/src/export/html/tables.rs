@@ -71,7 +71,7 @@ pub(super) fn functions(recordings: &Recordings, tally: &Tally, frames: &Frames)
     let columns = columns.chain(across.iter().map(|which| (format!("{which} {}", first.name), first.measure.unit)));
     let rows = tally.rows(frames, Some(0)).into_iter().map(|(frame, spreads)| {
         let spread = &spreads[0];
-        let spread_cells = [spread.least, spread.sum / runs.len() as u64, spread.most].into_iter().take(across.len());
+        let spread_cells = tally.least_mean_most(spread).into_iter().take(across.len());
         let remarks = [
             frame.has_unseen_ends.then(|| "times are upper bounds".into()),
             (spread.most > spread.least).then(|| format!("most in {}", runs[spread.most_at].label)),

@@ -1,0 +1,77 @@
+//! What is known of one recording as a whole.
+
+use std::fs::File;
+use std::io::{self, Seek};
+use std::path::{Path, PathBuf};
+
+use recording::{Exit, Reader, Record, Start};
+use tempfile::NamedTempFile;
+
+use super::Error;
+use crate::Contents;
+
+/// One recording. The figures are filled in when it has been read.
+#[derive(Default)]
+pub(crate) struct Run {
+    pub path: PathBuf,
+    /// Of a pipe, which can be read only once.
+    pub(super) copy: Option<NamedTempFile>,
+    /// Its rank, or where that does not tell it from the others its path. Safe to print.
+    pub label: String,
+    pub start: Start,
+    /// From the earliest start among the recordings, by their hosts' clocks.
+    pub delay_ns: u64,
+    pub wall_ns: Option<u64>,
+    pub cpu_ns: Option<u64>,
+    pub peak_rss_bytes: Option<u64>,
+    pub processes: u64,
+    pub exit: Option<Exit>,
+    pub lost_events: Option<u64>,
+    pub is_complete: bool,
+    pub is_estimate: bool,
+    pub(super) is_damaged: bool,
+}
+
+pub(super) fn unreadable(path: &Path, cause: recording::Error) -> Error {
+    Error::Refused(format!("cannot read {path:?}: {cause}"))
+}
+
+impl Run {
+    pub(super) fn open(path: &Path) -> Result<Self, Error> {
+        let mut run = Self { path: path.into(), ..Self::default() };
+        let mut file = File::open(path).map_err(|cause| {
+            let remedy = "Name a recording, or make one with `informer trace -- COMMAND`.";
+            Error::Refused(format!("cannot open {path:?}: {cause}\n  {remedy}"))
+        })?;
+        let mut read_start = || {
+            if file.rewind().is_err() {
+                let copy = run.copy.insert(NamedTempFile::new()?);
+                io::copy(&mut file, copy)?;
+                file = copy.reopen()?;
+            }
+            let mut reader = Reader::new(&file)?;
+            let chunk = reader.next_chunk()?.ok_or(recording::Error::Cut(reader.position().0))?;
+            match chunk.records().next().transpose()? {
+                Some(Record::Start(start)) => Ok(start),
+                _ => Err(recording::Error::Malformed("it does not begin with its start".into())),
+            }
+        };
+        run.start = read_start().map_err(|cause| unreadable(path, cause))?;
+        Ok(run)
+    }
+
+    pub(super) fn learn(&mut self, contents: &Contents) {
+        let end = contents.end.as_ref();
+        self.wall_ns = end.map(|end| end.time_ns);
+        // The kernel's total lacks what was not waited for, and the records what was let go.
+        let times = contents.processes.iter().flat_map(|process| [process.user_ns, process.system_ns]).flatten();
+        let recorded_ns = times.fold(0, u64::saturating_add);
+        self.cpu_ns = end.map(|end| end.user_ns.saturating_add(end.system_ns).max(recorded_ns));
+        self.lost_events = end.map(|end| end.lost_events);
+        self.peak_rss_bytes = contents.processes.iter().filter_map(|process| process.peak_rss_bytes).max();
+        self.processes = contents.processes.len() as u64;
+        self.exit = contents.processes.first().filter(|process| process.number == 0).and_then(|process| process.exit);
+        self.is_complete = contents.is_complete();
+        self.is_damaged = contents.flaw.as_ref().is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)));
+    }
+}
