@@ -179,6 +179,13 @@ fn names_stay_text(scratch: &Scratch) {
     let node = items(&graph["objects"]).find(|node| node["name"].as_str().unwrap().starts_with("</script>")).unwrap();
     assert_eq!(node["name"], "</script><!--<img src=x onerror=alert(1)>\"'&amp;\\N;(1)\\nfn=x…");
     assert_eq!(items(&graph["objects"]).count(), items(functions).count());
+    scratch.succeed("XDG_CACHE_HOME=$PWD dot -Tsvg graph > graph.svg");
+    let tooltips =
+        "print(*(each.getAttribute('xlink:title') for each in parse('graph.svg').getElementsByTagName('a')))";
+    assert_has(
+        &scratch.succeed(&format!("python3 -c \"from xml.dom.minidom import parse; {tooltips}\"")),
+        AWKWARD_SPELLED,
+    );
 
     let trace = readers::perfetto(scratch, "");
     assert_eq!(named(&trace["slices"], AWKWARD)["self_ns"], own_ns);

@@ -19,6 +19,7 @@ pub fn trials() -> Vec<Trial> {
         ranks,
         light_and_dark,
         text_stays_text,
+        arguments_and_results,
         large_trace_says_what_is_left_out,
     ]
 }
@@ -203,6 +204,17 @@ fn text_stays_text(scratch: &Scratch) {
         });
     }
     assert_has(&scratch.read("informer.html"), "Copyright (c) 2022 Leon Sorokin");
+}
+
+fn arguments_and_results(scratch: &Scratch) {
+    build(scratch);
+    scratch.succeed("informer trace --args say --args fibonacci -- ./sample 10 '</script>'");
+    with_page(scratch, "--thread 1", |browser| {
+        browser.search("say");
+        assert_has(&browser.text(SELECTED), r#"say(text="</script>")"#);
+        browser.search("fibonacci");
+        assert_has(&browser.text(SELECTED), "fibonacci(n=10) = 55");
+    });
 }
 
 fn large_trace_says_what_is_left_out(scratch: &Scratch) {

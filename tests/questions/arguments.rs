@@ -91,13 +91,18 @@ fn objects_are_found(scratch: &Scratch, build: &str) {
 fn what_is_optimised_out_says_so_and_tail_calls_have_results(scratch: &Scratch) {
     for compiler in ["gcc", "clang"] {
         compile(scratch, &format!("{compiler} -O2 -g"), "reshaped.c");
-        scratch
-            .observe("trace --args dropped --args ignored --args outer --args rooted --args parsed", "./program 1234");
+        scratch.observe(
+            "trace --args '{dropped,ignored,kept,opened}' --args outer --args rooted --args parsed",
+            "./program 1234",
+        );
         let tree = flat(scratch, "");
         assert_holds(&tree, "dropped(unused=<optimised out>, fixed=7, used=3) = 22\n");
         assert_holds(&tree, "dropped(unused=<optimised out>, fixed=7, used=2) = 15\n");
         assert_holds(&tree, "ignored(number=4) = <optimised out>\n");
         assert_holds(&tree, "outer(text=\"1234\") {\ninner()\n} outer = \"34\"\n");
+        assert_holds(&tree, ") = 10\nharmless()\n");
+        assert_holds(&tree, "zoom=2) = 8\n");
+        assert!(compiler == "clang" || tree.contains("opened(path=\"berlin.bin\", count=0x5"), "{tree}");
         assert_holds(&tree, "rooted(number=8) = 2\n");
         assert_holds(&tree, "parsed(text=\"1234\") = 1234\n");
     }

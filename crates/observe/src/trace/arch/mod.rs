@@ -2,4 +2,4 @@
 
 mod x86_64;
 
-pub(super) use x86_64::{convention, instructions};
+pub(super) use x86_64::{convention, instructions, results};

@@ -3,17 +3,18 @@
 //! The ABI says where they are at the first instruction, which DWARF does not for code that is not optimised. But a
 //! compiler that sees every call of a function may pass what it likes, and then only DWARF can tell.
 
-use binary::{DwarfReader, ModuleAddress};
+use binary::{DwarfReader, Elf, ModuleAddress, Segment};
 use gimli::{AttributeValue, Operation, Reader};
 use patch::{Analysis, Function};
 use recording::values::Type;
 
+use super::plan::LONGEST_TEXT;
 use super::shapes::{Shape, Shapes, underlying};
 use super::{Declared, Value};
 use crate::dwarf::{Debug, Entry, constant};
 use crate::engine::ModuleFile;
 use crate::trace::arch::convention::{Convention, Layout, Place, Source};
-use crate::trace::arch::instructions::{may_set_result, may_use_result};
+use crate::trace::arch::results::Results;
 
 const OPTIMISED_OUT: &str = "<optimised out>";
 const UNKNOWN: &str = "<unknown>";
@@ -25,6 +26,8 @@ enum Whereabouts {
     Nowhere,
     /// A piece without a source is optimised out.
     At(Vec<(Option<Source>, u32)>),
+    /// It has places, and none of them yet.
+    NotYet,
     /// It says where the parameter is once the prologue has run, or in a way that is not understood.
     Later,
 }
@@ -32,6 +35,7 @@ enum Whereabouts {
 pub(super) struct Described<'a> {
     debug: Debug,
     shapes: Shapes,
+    results: Results<'a>,
     module: &'a ModuleFile,
     analysis: &'a Analysis<'a>,
 }
@@ -42,11 +46,17 @@ impl<'a> Described<'a> {
         let mut shapes = Shapes::default();
         shapes.has_gnu_strings =
             imports.chain(module.symbols().map(|it| &*it.name)).any(|name| name.contains("__cxx11"));
-        Some(Self { debug: Debug::new(module.source_index()?), shapes, module, analysis })
+        Some(Self {
+            debug: Debug::new(module.source_index()?),
+            shapes,
+            results: Results::new(&module.elf, analysis),
+            module,
+            analysis,
+        })
     }
 
     pub fn declared(&mut self, function: &Function) -> Option<Declared> {
-        let Self { debug, shapes, module, analysis } = self;
+        let Self { debug, shapes, results, module, analysis } = self;
         let entry = debug.function_holding(function.entry)?;
         let root = entry.root()?;
         let (parameters, is_variadic) = parameters(&entry);
@@ -88,7 +98,7 @@ impl<'a> Described<'a> {
             !is_clone && !has_other_convention && !placed.iter().any(|it| contradicts(&it.3, it.2.as_ref()));
         let mut values = Vec::new();
         for (name, kind, by_convention, whereabouts) in placed {
-            let is_passed = !matches!(&whereabouts, Whereabouts::At(pieces) if pieces.iter().all(|it| matches!(it.0, Some(Source::Constant(_)))));
+            let is_passed = !matches!(&whereabouts, Whereabouts::At(pieces) if pieces.iter().all(|it| matches!(it.0, Some(Source::Constant(_) | Source::Address(_)))));
             // LLVM drops such a parameter and keeps the name, so the later ones may have moved up.
             is_conventional &= !may_be_reshaped || (is_passed && !matches!(whereabouts, Whereabouts::Nowhere));
             values.push(match (whereabouts, by_convention.filter(|_| is_conventional && is_passed)) {
@@ -100,6 +110,7 @@ impl<'a> Described<'a> {
                     with_holes(name, kind, pieces)
                 }
                 (_, Some(place)) => Value::new(name, kind, place),
+                (Whereabouts::NotYet, _) => Value::absent(name, OPTIMISED_OUT),
                 _ => Value::absent(name, UNKNOWN),
             });
         }
@@ -107,18 +118,12 @@ impl<'a> Described<'a> {
         let is_local = !entry.lineage().any(|it| it.own(gimli::DW_AT_external).is_some());
         if let Some(value) = result.as_mut().filter(|_| is_clone || (may_be_reshaped && is_local))
             && let Some(&(source, _)) = value.place.first()
+            && !results.is_left(function, source, |at| debug.function_holding(at).is_none_or(|it| it.kind().is_some()))
         {
-            let uses: Vec<_> =
-                analysis.return_addresses(function).map(|after| may_use_result(&module.elf, after, source)).collect();
-            let is_set =
-                !function.tail_jumps.is_empty() || may_set_result(&module.elf, analysis.instructions(function), source);
-            if !is_set || (!uses.is_empty() && !uses.contains(&true)) {
-                *value = Value::absent(
-                    String::new(),
-                    if matches!(value.kind, Type::Reference(_)) { UNKNOWN } else { OPTIMISED_OUT },
-                );
-            }
+            let reason = if matches!(value.kind, Type::Reference(_)) { UNKNOWN } else { OPTIMISED_OUT };
+            *value = Value::absent(String::new(), reason);
         }
+        values.iter_mut().for_each(|value| value.fixed_text = fixed_text(&module.elf, value));
         Some(Declared { parameters: values, is_variadic, has_format: false, result })
     }
 }
@@ -266,6 +271,9 @@ fn locate(
     if parameter.own(gimli::DW_AT_location).is_none() {
         return Whereabouts::Nowhere;
     }
+    if parameter.expression(gimli::DW_AT_location, entry).is_none() {
+        return Whereabouts::NotYet;
+    }
     let operations = |of: &Entry<'_>, name| of.operations(of.expression(name, entry)?);
     let counts_from_call =
         matches!(operations(function, gimli::DW_AT_frame_base).as_deref(), Some([Operation::CallFrameCFA]));
@@ -278,6 +286,7 @@ fn locate(
         }
         ([Operation::UnsignedConstant { value }, Operation::StackValue], _) => Some(Source::Constant(*value)),
         ([Operation::SignedConstant { value }, Operation::StackValue], _) => Some(Source::Constant(*value as u64)),
+        ([Operation::Address { address }, Operation::StackValue], _) => Some(Source::Address(*address)),
         ([Operation::ImplicitValue { data }], _) => word_of(data).map(Source::Constant),
         ([Operation::EntryValue { expression }, Operation::StackValue], _) => {
             match parameter.operations(gimli::Expression(expression.clone()))?[..] {
@@ -318,6 +327,21 @@ fn locate(
         None if operations(parameter, gimli::DW_AT_location).is_some_and(has_another_origin) => Whereabouts::Nowhere,
         None => Whereabouts::Later,
     }
+}
+
+/// The string that a constant argument points to, if the program cannot change it.
+fn fixed_text(elf: &Elf, value: &Value) -> Option<Vec<u8>> {
+    let [(Source::Address(address), _)] = value.place[..] else { return None };
+    let holds = |segment: &Segment| ModuleAddress(address) - segment.address < segment.memory_size;
+    elf.segments.iter().find(|segment| holds(segment) && !segment.writable && value.kind == Type::STRING)?;
+    Some(
+        elf.bytes_from(ModuleAddress(address))?
+            .iter()
+            .take(LONGEST_TEXT + 1)
+            .take_while(|&&byte| byte != 0)
+            .copied()
+            .collect(),
+    )
 }
 
 fn word_of(bytes: &DwarfReader) -> Option<u64> {

@@ -61,17 +61,19 @@ struct Value {
     place: Place,
     /// The parameter that gives the length of this text.
     counted_by: Option<usize>,
+    /// What it points to in every call.
+    fixed_text: Option<Vec<u8>>,
 }
 
 impl Value {
     fn new(name: String, kind: Type, place: Place) -> Self {
         let is_far = |piece: &(Source, u32)| matches!(piece.0, Source::Stack(offset) if offset > u16::MAX.into());
         match kind {
-            Type::Absent(_) => Self { name, kind, place: Vec::new(), counted_by: None },
+            Type::Absent(_) => Self { name, kind, place: Vec::new(), counted_by: None, fixed_text: None },
             _ if place.iter().any(is_far) || place.iter().map(|piece| piece.1).sum::<u32>() != kind.size() => {
                 Self::absent(name, "<unknown>")
             }
-            _ => Self { name, kind, place, counted_by: None },
+            _ => Self { name, kind, place, counted_by: None, fixed_text: None },
         }
     }
 
@@ -162,15 +164,15 @@ impl Values {
         declared.parameters.truncate(MOST_VALUES);
         let Declared { parameters, is_variadic, has_format, result } = declared;
         let result_plan = match &result {
-            Some(value) => Some(Planning::of_result(value).finish(self.longest_text, |steps| self.store(steps))?),
+            Some(value) => Some(Planning::of_result(value, self.longest_text).finish(|steps| self.store(steps))?),
             None => None,
         };
-        let mut planning = Planning::of_arguments(&parameters, has_format);
+        let mut planning = Planning::of_arguments(&parameters, has_format, self.longest_text);
         let awaited = result_plan.as_ref().map(|plan| plan.recipe).filter(|&recipe| recipe != 0 && may_end_elsewhere);
         awaited.into_iter().for_each(|recipe| planning.await_result(recipe));
         let arguments = match parameters.is_empty() && awaited.is_none() {
             true => None,
-            false => Some(planning.finish(self.longest_text, |steps| self.store(steps))?),
+            false => Some(planning.finish(|steps| self.store(steps))?),
         };
         let parameters = parameters.into_iter().map(|value| Parameter { name: value.name, kind: value.kind }).collect();
         let signature = Signature { parameters, is_variadic, result: result.map(|value| value.kind) };

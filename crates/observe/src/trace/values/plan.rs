@@ -33,6 +33,13 @@ enum Item {
         value: u64,
         size: usize,
     },
+    /// As the module's file counts.
+    Address(u64),
+    /// A part of `Plan::fixed_texts`.
+    Fixed {
+        at: usize,
+        end: usize,
+    },
     /// With how many of the items after it follow its pointers.
     Object {
         at: usize,
@@ -65,6 +72,7 @@ pub(in crate::trace) struct Plan {
     pub recipe: u32,
     pub words: u32,
     items: Vec<Item>,
+    fixed_texts: Vec<u8>,
     /// Where the texts start in a snapshot.
     fixed_size: usize,
 }
@@ -72,6 +80,7 @@ pub(in crate::trace) struct Plan {
 #[derive(Default)]
 pub(super) struct Planning {
     plan: Plan,
+    longest_text: usize,
     fixed: Vec<Step>,
     texts: Vec<Step>,
     /// Where each register is in a snapshot.
@@ -83,8 +92,8 @@ fn step(operation: Operation, detail: u8, at: usize, amount: usize) -> Step {
 }
 
 impl Planning {
-    pub fn of_arguments(values: &[Value], has_format: bool) -> Self {
-        let mut planning = Self::default();
+    pub fn of_arguments(values: &[Value], has_format: bool, longest_text: usize) -> Self {
+        let mut planning = Self { longest_text, ..Self::default() };
         let sources = values.iter().flat_map(|value| &value.place);
         let positions = sources.filter_map(|piece| ARGUMENTS.iter().position(|&it| piece.0 == Source::Register(it)));
         let registers = &ARGUMENTS[..=positions.max().unwrap_or(0)];
@@ -98,8 +107,8 @@ impl Planning {
         planning
     }
 
-    pub fn of_result(value: &Value) -> Self {
-        let mut planning = Self::default();
+    pub fn of_result(value: &Value, longest_text: usize) -> Self {
+        let mut planning = Self { longest_text, ..Self::default() };
         RESULT_WORDS.into_iter().for_each(|source| _ = planning.fetch(source, 8));
         planning.add(std::slice::from_ref(value));
         if planning.fixed.len() == RESULT_WORDS.len() && value.place.iter().all(|piece| piece.0 == RESULT_WORDS[0]) {
@@ -113,8 +122,9 @@ impl Planning {
     }
 
     /// `store` gives a recipe its number, if there is room.
-    pub fn finish(mut self, longest_text: usize, store: impl FnOnce(Vec<Step>) -> Option<u32>) -> Option<Plan> {
+    pub fn finish(mut self, store: impl FnOnce(Vec<Step>) -> Option<u32>) -> Option<Plan> {
         if self.fixed.len() != self.plan.words as usize || !self.texts.is_empty() {
+            let longest_text = self.longest_text;
             let room = |step: &Step| match step.operation {
                 Operation::Await => 0,
                 Operation::Variadic => MOST_VARIADIC * (16 + Text::room(longest_text)) + 8,
@@ -135,8 +145,16 @@ impl Planning {
                 pieces.push((at, size));
                 self.plan.items.push(match (source, at) {
                     (Source::Constant(value), _) => Item::Constant { value, size },
+                    (Source::Address(address), _) if size == 8 => Item::Address(address),
                     (_, at) => Item::Copy { at: at.unwrap_or(0), size },
                 });
+            }
+            if let Some(text) = &value.fixed_text {
+                let (at, length) = (self.plan.fixed_texts.len(), text.len().min(self.longest_text));
+                Followed::Bytes { bytes: &text[..length], is_cut: length < text.len() }
+                    .write(&mut self.plan.fixed_texts);
+                self.plan.items.push(Item::Fixed { at, end: self.plan.fixed_texts.len() });
+                continue;
             }
             let count = value.counted_by.and_then(|other| values.get(other)?.place.first());
             let count = count.and_then(|&(source, size)| Some((self.fetch(source, size)?, size as u8)));
@@ -154,7 +172,7 @@ impl Planning {
             Source::Vector(word) => self.append(step(Operation::Vector, word, 0, 0), 8),
             Source::Extended => self.append(step(Operation::Extended, 0, 0, 0), 16),
             Source::Stack(offset) => self.append(step(Operation::Stack, 0, offset as usize, size as usize), size),
-            Source::Constant(_) => return None,
+            Source::Constant(_) | Source::Address(_) => return None,
         };
         self.copied.push((source, at));
         Some(at)
@@ -216,11 +234,11 @@ fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<Followed<'a>> {
 }
 
 impl Plan {
-    /// `None` if the snapshot is not of this call, as after events were dropped.
+    /// `None` if the snapshot is not of this call, as after events were dropped. `bias` is that of the module.
     #[inline]
-    pub fn arguments(&self, snapshot: &Snapshot, out: &mut Vec<u8>) -> Option<()> {
+    pub fn arguments(&self, snapshot: &Snapshot, bias: impl Fn() -> Option<u64>, out: &mut Vec<u8>) -> Option<()> {
         let is_own = snapshot.recipe == self.recipe && (self.recipe != 0 || snapshot.bytes.len() == self.fixed_size);
-        is_own.then(|| self.decode(&snapshot.bytes, true, out))?
+        is_own.then(|| self.decode(&snapshot.bytes, true, bias, out))?
     }
 
     /// After a tail call the snapshot may follow another function's recipe, and then only its registers serve.
@@ -228,11 +246,11 @@ impl Plan {
     pub fn result(&self, snapshot: &Snapshot, out: &mut Vec<u8>) -> Option<()> {
         let is_own = snapshot.recipe == self.recipe;
         let shared = snapshot.bytes.get(..8 * RESULT_WORDS.len()).filter(|_| !is_own);
-        self.decode(shared.unwrap_or(&snapshot.bytes), is_own, out)
+        self.decode(shared.unwrap_or(&snapshot.bytes), is_own, || None, out)
     }
 
     #[inline(always)]
-    fn decode(&self, bytes: &[u8], is_own: bool, out: &mut Vec<u8>) -> Option<()> {
+    fn decode(&self, bytes: &[u8], is_own: bool, bias: impl Fn() -> Option<u64>, out: &mut Vec<u8>) -> Option<()> {
         out.clear();
         let (mut texts, mut muted) = (bytes.get(self.fixed_size..).unwrap_or_default(), 0);
         for &item in &self.items {
@@ -249,6 +267,8 @@ impl Plan {
                 }
                 Item::Copy { at, size } => out.extend_from_slice(bytes.get(at..at + size)?),
                 Item::Constant { value, size } => out.extend(value.to_le_bytes().into_iter().chain([0; 64]).take(size)),
+                Item::Address(address) => out.extend(address.wrapping_add(bias()?).to_le_bytes()),
+                Item::Fixed { at, end } => out.extend_from_slice(&self.fixed_texts[at..end]),
                 Item::Object { at, size, nested } => match bytes.get(at..at + 8 + size) {
                     Some([1, _, _, _, _, _, _, _, bytes @ ..]) => Followed::Bytes { bytes, is_cut: false }.write(out),
                     object => {

@@ -18,6 +18,8 @@ pub enum Source {
     /// This far above the return address.
     Stack(u32),
     Constant(u64),
+    /// A constant address, as the module's file counts.
+    Address(u64),
 }
 
 impl Source {

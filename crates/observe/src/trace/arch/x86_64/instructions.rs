@@ -1,4 +1,4 @@
-//! Reads machine code for what its calls lead to, and for whether their results are used.
+//! Reads machine code for what its calls lead to.
 
 use std::collections::BTreeMap;
 
@@ -10,10 +10,6 @@ use iced_x86::{
 use object::elf::{R_X86_64_GLOB_DAT, R_X86_64_JUMP_SLOT};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::convention::Source;
-
-/// A result that may be used further on than this counts as used.
-const MOST_INSTRUCTIONS_TO_A_USE: usize = 200;
 const KEPT_BY_CALLS: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 
@@ -22,7 +18,7 @@ pub fn is_binding(relocation: &Relocation) -> bool {
     matches!(relocation.kind, R_X86_64_GLOB_DAT | R_X86_64_JUMP_SLOT)
 }
 
-fn decode(elf: &Elf, address: ModuleAddress) -> Instruction {
+pub(super) fn decode(elf: &Elf, address: ModuleAddress) -> Instruction {
     Decoder::with_ip(64, elf.bytes_from(address).unwrap_or_default(), address.0, DecoderOptions::NONE).decode()
 }
 
@@ -47,7 +43,7 @@ pub fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {
     })
 }
 
-fn is_write(access: OpAccess) -> bool {
+pub(super) fn is_write(access: OpAccess) -> bool {
     matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
 }
 
@@ -111,60 +107,10 @@ pub fn calls_through_registers(
 }
 
 /// Where control is seen to go next within a function.
-fn successors(instruction: &Instruction) -> impl Iterator<Item = u64> + use<> {
+pub(super) fn successors(instruction: &Instruction) -> impl Iterator<Item = u64> + use<> {
     use FlowControl::*;
     let flow = instruction.flow_control();
     let next = matches!(flow, Next | Call | IndirectCall | ConditionalBranch).then(|| instruction.next_ip());
     next.into_iter()
         .chain(matches!(flow, UnconditionalBranch | ConditionalBranch).then(|| instruction.near_branch_target()))
-}
-
-fn result_register(result: Source) -> Option<Register> {
-    match result {
-        Source::Register(_) => Some(Register::RAX),
-        Source::Vector(_) => Some(Register::XMM0.full_register()),
-        _ => None,
-    }
-}
-
-/// Whether a function's own instructions or its calls may set its result. A vector one may be an argument left in place.
-pub fn may_set_result(elf: &Elf, mut addresses: impl Iterator<Item = ModuleAddress>, result: Source) -> bool {
-    let mut factory = InstructionInfoFactory::new();
-    result_register(result) != Some(Register::RAX)
-        || addresses.any(|address| {
-            let instruction = decode(elf, address);
-            let mut uses = factory.info(&instruction).used_registers().iter();
-            matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Syscall)
-                || uses.any(|used| used.register().full_register() == Register::RAX && is_write(used.access()))
-        })
-}
-
-/// Whether the code that a call returns to may read the result.
-pub fn may_use_result(elf: &Elf, returns_to: ModuleAddress, result: Source) -> bool {
-    let Some(register) = result_register(result) else { return true };
-    let (mut pending, mut seen, mut factory) =
-        (vec![returns_to.0], FxHashSet::default(), InstructionInfoFactory::new());
-    while let Some(address) = pending.pop() {
-        if !seen.insert(address) {
-            continue;
-        }
-        let instruction = decode(elf, ModuleAddress(address));
-        let uses =
-            factory.info(&instruction).used_registers().iter().filter(|it| it.register().full_register() == register);
-        let accesses: Vec<_> = uses.map(|used| used.access()).collect();
-        let is_call = instruction.mnemonic() == Mnemonic::Call;
-        // A vector result is in place to be the next call's argument.
-        let passes_on = matches!(instruction.flow_control(), FlowControl::Return | FlowControl::IndirectBranch)
-            || (is_call && register != Register::RAX);
-        if passes_on
-            || seen.len() > MOST_INSTRUCTIONS_TO_A_USE
-            || accesses.iter().any(|&access| access != OpAccess::Write)
-        {
-            return true;
-        }
-        if accesses.is_empty() && !is_call {
-            pending.extend(successors(&instruction));
-        }
-    }
-    false
 }

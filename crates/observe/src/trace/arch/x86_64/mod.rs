@@ -1,2 +1,3 @@
 pub mod convention;
 pub mod instructions;
+pub mod results;
