@@ -134,13 +134,13 @@ fn a_blocked_output_drops_events_and_counts_them(scratch: &Scratch) {
 
 fn ctrl_z_does_not_freeze_the_process(scratch: &Scratch) {
     let mut service = Service::start(scratch, "busy");
-    let informer = Informer::attach(scratch, COUNT_REQUESTS, service.pid());
+    let mut informer = Informer::attach(scratch, COUNT_REQUESTS, service.pid());
     service.ask("request 5");
     informer.process.send(libc::SIGTSTP);
     wait_until("informer stops", || status(informer.process.pid(), "State") == "T");
     ["progress 100", "worker 100"].into_iter().for_each(|command| service.ask(command));
     informer.process.send(libc::SIGCONT);
-    wait_until("it is patched again", || changed_files(service.pid()).iter().any(|file| file.ends_with("service")));
+    informer.await_message("Attached again", 1);
     service.ask("request 6");
     let ran = informer.detach();
     assert_says(&ran.out, "@n: 11");

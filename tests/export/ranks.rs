@@ -8,7 +8,7 @@ use crate::samples::{assert_has, build, column, items, json, named, sum};
 use crate::support::Scratch;
 
 /// On this machine alone, through shared memory.
-const MPIRUN: &str = "UCX_TLS=self,posix mpirun.mpich -launcher fork -hosts localhost -iface lo -n 4";
+const MPIRUN: &str = "UCX_TLS=self,posix mpirun.mpich -launcher fork -hosts localhost -iface lo";
 
 pub fn trials() -> Vec<Trial> {
     crate::trials![mpi_job, names_tell_ranks_apart, figures_are_sums, says_what_is_missing]
@@ -17,7 +17,7 @@ pub fn trials() -> Vec<Trial> {
 fn mpi_job(scratch: &Scratch) {
     scratch.fetch("tests/export/programs/solver.c");
     scratch.build("mpicc.mpich -O2 -g solver.c -o solver");
-    let job = format!("{MPIRUN} informer trace -o run.%r.data -- ./solver");
+    let job = format!("{MPIRUN} -n 4 informer trace -o run.%r.data -- ./solver");
     assert_eq!(scratch.succeed(&job), "6\n");
     let report = json(scratch, "informer report --json run.3.data run.[012].data");
     assert_eq!(items(&report["ranks"]).map(|rank| rank["rank"].clone()).collect::<Vec<_>>(), [0, 1, 2, 3]);
@@ -42,6 +42,12 @@ fn mpi_job(scratch: &Scratch) {
     let graph = scratch.succeed("informer export --to dot -m calls -F step run.*.data");
     assert_has(&graph, r"\n100 calls\n10 / 25 / 40");
     assert_has(&readers::perfetto(scratch, "-F step run.*.data")["processes"].to_string(), "rank 3: solver");
+
+    // UCX rewrites libc's `mmap` before `main`, and the rest of libc must keep its sites.
+    assert_has(&scratch.succeed("informer replay -F main run.0.data"), "stdout: 6\n");
+    assert_eq!(scratch.succeed(&format!("{MPIRUN} -n 1 informer heap -o heap.%r.data -- ./solver")), "0\n");
+    let heap = json(scratch, "informer report --json heap.0.data")["heap"].take();
+    assert_eq!(named(&heap["functions"], "step")["bytes"], 10_000);
 }
 
 fn names_tell_ranks_apart(scratch: &Scratch) {

@@ -6,7 +6,7 @@ import sys
 from pathlib import Path
 from typing import Any
 
-from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as schema  # type: ignore[import-not-found]
+from perfetto.protos.perfetto.trace import perfetto_trace_pb2 as schema
 
 Packet, Event = schema.TracePacket, schema.TrackEvent
 

@@ -61,11 +61,13 @@ impl Scratch {
     pub fn new() -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::fs::set_permissions(folder.path(), PermissionsExt::from_mode(0o777)).unwrap();
-        // The build folder may be closed to other users.
+        // The build folder may be closed to other users, so a symbolic link would not do.
         std::fs::create_dir(folder.path().join("bin")).unwrap();
-        let informer = folder.path().join("bin/informer");
-        let copied = Command::new("cp").arg(env!("CARGO_BIN_EXE_informer")).arg(informer).status();
-        assert!(copied.unwrap().success());
+        let (built, informer) = (env!("CARGO_BIN_EXE_informer"), folder.path().join("bin/informer"));
+        if std::fs::hard_link(built, &informer).is_err() {
+            // Not in this process, whose other children would inherit the open file and keep it from being run.
+            assert!(Command::new("cp").arg(built).arg(informer).status().unwrap().success());
+        }
         Self { folder }
     }
 

@@ -134,11 +134,13 @@ fn a_program_that_takes_the_gs_register_keeps_it(scratch: &Scratch) {
 }
 
 fn a_program_that_rewrites_itself_finds_its_own_code(scratch: &Scratch) {
-    compile(scratch, "rewriter", "");
-    let ran = scratch.observe("trace", "./rewriter");
-    assert_eq!(ran.out, "1 2\n");
-    assert_holds(&ran.err, "only until it made its own code writable");
-    assert_eq!(scratch.report()["complete"], false);
+    for options in ["", "-static"] {
+        compile(scratch, "rewriter", options);
+        let ran = scratch.observe("trace", "./rewriter");
+        assert_eq!(ran.out, "1 2 5\n3 4 5\n");
+        assert_holds(&ran.err, "only until it made its own code writable: second.");
+        assert_eq!((&scratch.report()["complete"], calls(&scratch.report(), "third")), (&false.into(), 2));
+    }
 }
 
 /// There informer's `/proc` is out of reach, so shared memory goes in through a socket.

@@ -264,9 +264,11 @@ impl<'a> Analysis<'a> {
             let is_marked_return =
                 |&next: &Index| listing[next].flow == Flow::Return && listing[next].has(mark::PINNED | mark::ENTRY);
             listing.after(index).filter(|_| number.is_none()).filter(is_marked_return)?;
-            let host = &self.functions[self.function_of(index)?];
-            let mut places = self.return_addresses(host);
-            places.next().filter(|_| places.next().is_none())
+            // Without symbols, the routine passes for a part of the function before it.
+            let above = |&below: &Index| listing.before(below).filter(|&above| listing[above].falls_through());
+            let mut sources = std::iter::successors(Some(index), above).flat_map(|place| listing.sources(place));
+            let call = sources.next().filter(|&call| listing[call].is_call() && sources.next().is_none())?;
+            listing.after(call).map(|next| listing.address(next))
         };
         let next = listing.after(index).filter(|&next| !listing[next].has(mark::ENTRY));
         SystemCall { address, after: in_caller().or(next.map(|next| listing.address(next))), number }

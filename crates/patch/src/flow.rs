@@ -260,16 +260,28 @@ impl ControlFlow {
             }
         }
         pending.extend(&found);
+        // In address order, with callees left for later, the walk goes through the listing nearly straight.
+        pending.reverse();
+        while !pending.is_empty() {
+            let mut callees = self.walk(pending);
+            let is_new = |&callee: &Index| !self.listing[callee].has(mark::ENTRY) && self.piece_of(callee).is_none();
+            found.extend(callees.iter().copied().filter(is_new));
+            callees.retain(|&callee| !self.listing[callee].has(mark::REACHED));
+            pending = callees;
+        }
+        self.add_functions(found);
+    }
+
+    /// Marks all that jumps and branches lead to from `pending`, and gives the targets of its calls.
+    fn walk(&mut self, mut pending: Vec<Index>) -> Vec<Index> {
+        let mut callees = Vec::new();
         while let Some(mut index) = pending.pop() {
             while !self.listing[index].has(mark::REACHED) {
-                self.listing[index].marks |= mark::REACHED;
                 let instruction = self.listing[index];
+                self.listing[index].marks |= mark::REACHED;
                 if instruction.target != NONE {
-                    let is_new = !self.listing[instruction.target].has(mark::ENTRY) && instruction.target != index + 1;
-                    if instruction.flow == Flow::Call && is_new && self.piece_of(instruction.target).is_none() {
-                        found.push(instruction.target);
-                    }
-                    pending.push(instruction.target);
+                    let is_call = instruction.flow == Flow::Call && instruction.target != index + 1;
+                    if is_call { &mut callees } else { &mut pending }.push(instruction.target);
                 } else if instruction.is_direct()
                     && let Some(entered) = self.listing.holding(self.listing.operand(index))
                 {
@@ -283,7 +295,7 @@ impl ControlFlow {
                 index = next;
             }
         }
-        self.add_functions(found);
+        callees
     }
 
     fn add_functions(&mut self, mut starts: Vec<Index>) {

@@ -19,3 +19,4 @@ mod removal;
 pub use analysis::{Analysis, Callee, Function, StackSwitch, SystemCall};
 pub use code::{Code, Region};
 pub use plan::{Edit, Origin, Placement, Plan, Site, Skip, Trigger, plan};
+pub use removal::Clearing;

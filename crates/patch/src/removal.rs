@@ -2,6 +2,8 @@
 
 use std::ops::Range;
 
+use binary::ModuleAddress;
+
 use crate::arch::native::SKIP_SITE;
 use crate::listing::Offset;
 use crate::{Placement, Plan};
@@ -9,19 +11,49 @@ use crate::{Placement, Plan};
 /// How the runs of a plan depend on each other. An instruction stands for the run that holds it.
 #[derive(Default)]
 pub(crate) struct Runs {
+    pub base: ModuleAddress,
     /// Sorted.
     pub extents: Vec<Range<Offset>>,
     /// The first can get its bytes back only if the second does too: it leads into the second other than by a
     /// landing, or its bytes hold a hop of the second.
     pub needs: Vec<(Offset, Offset)>,
+    /// The stub of the first goes straight on to that of the second, past the second's landing.
+    pub shortcuts: Vec<(Offset, Offset)>,
     /// For each site that was placed, the offset of its call in the stubs, and its instruction.
     pub calls: Vec<Option<(u32, Offset)>>,
+}
+
+/// What it takes to leave some of a module's code as it was built.
+pub struct Clearing {
+    /// For each edit, whether it must be undone.
+    pub edits: Vec<bool>,
+    /// The places whose sites go with those.
+    pub sites: Vec<ModuleAddress>,
 }
 
 impl Runs {
     pub fn holding(&self, offset: Offset) -> Option<usize> {
         let place = self.extents.partition_point(|run| run.end <= offset);
         self.extents.get(place).filter(|run| run.contains(&offset)).map(|_| place)
+    }
+
+    fn address(&self, offset: Offset) -> ModuleAddress {
+        self.base + u64::from(offset)
+    }
+
+    /// For each run, whether it is among `pending` or links lead from those to it.
+    fn spread(&self, mut pending: Vec<usize>, links: impl Iterator<Item = (Offset, Offset)>) -> Vec<bool> {
+        let mut linked = vec![Vec::new(); self.extents.len()];
+        for (from, to) in links.filter_map(|(from, to)| self.holding(from).zip(self.holding(to))) {
+            linked[from].push(to);
+        }
+        let mut is_reached = vec![false; self.extents.len()];
+        while let Some(run) = pending.pop() {
+            if !std::mem::replace(&mut is_reached[run], true) {
+                pending.extend(&linked[run]);
+            }
+        }
+        is_reached
     }
 }
 
@@ -45,18 +77,30 @@ impl Plan {
     /// For each edit, whether it can be undone once the sites that `is_silenced` accepts are. They then cost nothing.
     pub fn needless_edits(&self, is_silenced: impl Fn(usize) -> bool) -> Vec<bool> {
         let runs = &self.runs;
-        let mut dependents = vec![Vec::new(); runs.extents.len()];
-        for (dependent, needed) in runs.needs.iter().filter_map(|&(a, b)| runs.holding(a).zip(runs.holding(b))) {
-            dependents[needed].push(dependent);
-        }
         let live = runs.calls.iter().enumerate().filter(|&(site, _)| !is_silenced(site));
-        let mut staying: Vec<_> = live.filter_map(|(_, call)| runs.holding((*call)?.1)).collect();
-        let mut stays = vec![false; runs.extents.len()];
-        while let Some(run) = staying.pop() {
-            if !std::mem::replace(&mut stays[run], true) {
-                staying.extend(&dependents[run]);
-            }
-        }
+        let staying = live.filter_map(|(_, call)| runs.holding((*call)?.1)).collect();
+        let stays = runs.spread(staying, runs.needs.iter().map(|&(dependent, needed)| (needed, dependent)));
         self.edits.iter().map(|edit| runs.holding(edit.serves).is_some_and(|run| !stays[run])).collect()
+    }
+
+    /// Gives `range` its bytes back, and has all control pass through those, so that the program may rewrite them.
+    /// The sites at `spared` stay if they can.
+    pub fn clear(&self, range: &Range<ModuleAddress>, spared: &[ModuleAddress]) -> Clearing {
+        let runs = &self.runs;
+        let extent = |run: usize| runs.address(runs.extents[run].start)..runs.address(runs.extents[run].end);
+        let overlaps = |other: Range<ModuleAddress>| other.start < range.end && range.start < other.end;
+        let edits_within = self.edits.iter().filter(|edit| overlaps(edit.address..edit.address + edit.length() as u64));
+        let mut going: Vec<_> = edits_within.filter_map(|edit| runs.holding(edit.serves)).collect();
+        going.extend((0..runs.extents.len()).filter(|&run| overlaps(extent(run))));
+        going.retain(|&run| !spared.iter().any(|address| extent(run).contains(address)));
+
+        let backwards = runs.needs.iter().chain(&runs.shortcuts).map(|&(from, to)| (to, from));
+        let goes = runs.spread(going, backwards.chain(runs.needs.iter().copied()));
+        let is_gone = |offset: Offset| runs.holding(offset).is_some_and(|run| goes[run]);
+        let sites = runs.calls.iter().flatten().filter(|&&(_, offset)| is_gone(offset));
+        Clearing {
+            edits: self.edits.iter().map(|edit| is_gone(edit.serves)).collect(),
+            sites: sites.map(|&(_, offset)| runs.address(offset)).collect(),
+        }
     }
 }

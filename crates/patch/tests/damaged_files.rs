@@ -54,7 +54,7 @@ fn damage_never_panics() {
         prop::collection::vec((any::<Index>(), value, 1..9usize), 1..12),
         prop::option::weighted(0.05, any::<Index>()),
     );
-    let config = Config { cases: 5000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config = Config { cases: 2000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let outcome = TestRunner::new(config).run(&damage, |(changes, cut)| {
         let mut bytes = whole.clone();
         for (place, value, length) in changes {

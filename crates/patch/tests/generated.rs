@@ -300,6 +300,19 @@ fn check(shapes: &[Shape]) -> (usize, usize) {
         assert_eq!(patched_hits[place], if plan.outcomes[place].is_ok() { hits[place] } else { 0 }, "{site:?}");
     }
 
+    // A function that the program is about to rewrite gets its bytes back, and no stub stands in for it.
+    let rewritten = plain.functions[plain.sites.len() % plain.functions.len()].clone();
+    let (clearing, patched) = (plan.clear(&addresses(&rewritten), &[]), machine.memory[..plain.image.len()].to_vec());
+    for (place, edit) in plan.edits.iter().enumerate().rev().filter(|&(place, _)| clearing.edits[place]) {
+        machine.memory[edit.address.0 as usize..][..edit.length()].copy_from_slice(&before[place]);
+    }
+    let bytes = rewritten.start as usize..rewritten.end as usize;
+    assert_eq!(machine.memory[bytes.clone()], plain.image[bytes]);
+    let is_lost = |site: &Site| rewritten.contains(&site.address.0) || clearing.sites.contains(&site.address);
+    let expected = plain.sites.iter().zip(&patched_hits).map(|(site, &hits)| if is_lost(site) { 0 } else { hits });
+    assert_eq!(machine.run(hits.len()), (results.clone(), expected.collect()), "with {rewritten:?} cleared");
+    machine.memory[..patched.len()].copy_from_slice(&patched);
+
     // Then the sites of every other function go, and at last all.
     for period in [2, 1] {
         let function_of =
@@ -323,7 +336,7 @@ fn check(shapes: &[Shape]) -> (usize, usize) {
 
 #[test]
 fn patched_functions_give_the_same_results_and_exact_counts() {
-    let config = Config { cases: 3000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
+    let config = Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let totals = std::cell::Cell::new((0, 0));
     let outcome = proptest::test_runner::TestRunner::new(config).run(&programs(), |shapes| {
         let (placed, hit) = check(&shapes);

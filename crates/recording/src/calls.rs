@@ -7,6 +7,8 @@ use crate::{Chunk, ChunkKind, Error};
 
 /// The thread, the size of the events, and the time before the first.
 const HEADER_SIZE: usize = 16;
+/// The most bytes that a burst adds to the events, and to the times.
+const BURST_SIZE: usize = 512;
 
 /// The number that starts an event.
 mod code {
@@ -119,6 +121,22 @@ impl Encoder {
         }
     }
 
+    /// Adds many calls and returns, quicker than `push` does.
+    #[inline(always)]
+    pub fn burst(&mut self, fill: impl FnOnce(&mut Burst<'_>)) {
+        let [events_before, gaps_before] = [self.events.len(), self.gaps.len()];
+        let [events, gaps] = [&mut self.events, &mut self.gaps].map(|bytes| {
+            bytes.extend_from_slice(&[0; BURST_SIZE]);
+            Room { bytes: bytes.last_chunk_mut().expect("it was just extended"), used: 0 }
+        });
+        let mut burst = Burst { events, gaps, time_ns: self.time_ns };
+        fill(&mut burst);
+        let (events_used, gaps_used) = (burst.events.used, burst.gaps.used);
+        self.time_ns = burst.time_ns;
+        self.events.truncate(events_before + events_used);
+        self.gaps.truncate(gaps_before + gaps_used);
+    }
+
     /// The events since the last chunk.
     pub fn take_chunk(&mut self) -> Chunk {
         let sizes = [self.thread, self.events.len() as u32].map(u32::to_le_bytes);
@@ -127,6 +145,58 @@ impl Encoder {
         self.events.clear();
         self.gaps.clear();
         Chunk { kind: ChunkKind::Calls, bytes }
+    }
+}
+
+/// Each method says whether it took the event. It takes none that is rare, and none once it is full.
+pub struct Burst<'a> {
+    events: Room<'a>,
+    gaps: Room<'a>,
+    time_ns: u64,
+}
+
+struct Room<'a> {
+    bytes: &'a mut [u8; BURST_SIZE],
+    used: usize,
+}
+
+impl Room<'_> {
+    #[inline(always)]
+    fn takes(&self, value: u64) -> bool {
+        value < 1 << 14 && self.used < BURST_SIZE - 1
+    }
+
+    /// One or two bytes of LEB128, without a branch.
+    #[inline(always)]
+    fn put(&mut self, value: u64) {
+        let is_long = value >= 0x80;
+        let both = (value + (value & !0x7f)) as u16 | u16::from(is_long) << 7;
+        self.bytes[self.used..self.used + 2].copy_from_slice(&both.to_le_bytes());
+        self.used += 1 + usize::from(is_long);
+    }
+}
+
+impl Burst<'_> {
+    #[inline(always)]
+    pub fn enter(&mut self, time_ns: u64, function: u32) -> bool {
+        self.push(time_ns, code::FIRST_ENTER + u64::from(function))
+    }
+
+    #[inline(always)]
+    pub fn returned(&mut self, time_ns: u64) -> bool {
+        self.push(time_ns, Leave::Returned as u64)
+    }
+
+    #[inline(always)]
+    fn push(&mut self, time_ns: u64, code: u64) -> bool {
+        let gap = time_ns.wrapping_sub(self.time_ns);
+        let fits = self.gaps.takes(gap) && self.events.takes(code);
+        if fits {
+            self.time_ns = time_ns;
+            self.gaps.put(gap);
+            self.events.put(code);
+        }
+        fits
     }
 }
 

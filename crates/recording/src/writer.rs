@@ -2,10 +2,14 @@
 
 use std::io::{self, Write};
 
+use zstd::zstd_safe::{CParameter, ParamSwitch};
+
 use crate::chunk::{self, HEADER_SIZE};
-use crate::{Chunk, FORMAT_VERSION, MAGIC};
+use crate::{Chunk, ChunkKind, FORMAT_VERSION, MAGIC};
 
 const COMPRESSION_LEVEL: i32 = 1;
+/// Most of a chunk of calls is noise, in which a search for repeats at every byte takes long and finds little.
+const SEARCH_STEP_IN_CALLS: u32 = 8;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {
@@ -25,12 +29,10 @@ impl<W: Write> ChunkWriter<W> {
     pub fn new(mut output: W) -> io::Result<Self> {
         let header = [&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat();
         output.write_all(&header)?;
-        Ok(Self {
-            output,
-            compressor: zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?,
-            stored: Vec::new(),
-            size: header.len() as u64,
-        })
+        let mut compressor = zstd::bulk::Compressor::new(COMPRESSION_LEVEL)?;
+        // A search step would otherwise turn off the Huffman coding, which is what shrinks the times.
+        compressor.set_parameter(CParameter::LiteralCompressionMode(ParamSwitch::Enable))?;
+        Ok(Self { output, compressor, stored: Vec::new(), size: header.len() as u64 })
     }
 
     pub fn size(&self) -> u64 {
@@ -43,6 +45,8 @@ impl<W: Write> ChunkWriter<W> {
         }
         self.stored.clear();
         self.stored.reserve(zstd::zstd_safe::compress_bound(chunk.bytes.len()));
+        let step = if chunk.kind == ChunkKind::Calls { SEARCH_STEP_IN_CALLS } else { 0 };
+        self.compressor.set_parameter(CParameter::TargetLength(step))?;
         self.compressor.compress_to_buffer(&chunk.bytes, &mut self.stored)?;
         let size = (HEADER_SIZE + self.stored.len()) as u64;
         if self.size + size > limit {

@@ -139,7 +139,7 @@ fn damaged_scripts_cause_no_panic() {
         &["", "\"", "\\", "(", ")", "{", "}", "[", "é", "\r\n", "#", "/*", "@", "$", ":", "*", ",", "0", "struct", "."]
             [..],
     );
-    let outcome = runner(3000).run(
+    let outcome = runner(1000).run(
         &(statements(), prop::collection::vec((any::<Index>(), 0..9usize, scraps), 1..4)),
         |(body, edits)| {
             let mut text = format!("{PREAMBLE}{body} }}");

@@ -11,7 +11,6 @@ mod job;
 mod launch;
 mod memory;
 mod own_signals;
-mod pace;
 mod proc;
 mod restart;
 pub mod running;

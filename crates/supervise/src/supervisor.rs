@@ -10,7 +10,6 @@ use std::time::{Duration, Instant};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::launch::{self, LaunchError};
-use crate::pace::Pace;
 use crate::restart::Restart;
 use crate::sleepers::Sleepers;
 use crate::tracee::{self, Order, Report};
@@ -131,8 +130,6 @@ pub struct Supervisor {
     /// Stopped threads that wait for a process to be released.
     held: Vec<Held>,
     sleepers: Sleepers,
-    pace: Option<Pace>,
-    was_busy: bool,
     reports_seen: u32,
 }
 
@@ -165,8 +162,6 @@ impl Supervisor {
             stopped: None,
             held: Vec::new(),
             sleepers: Sleepers::default(),
-            pace: None,
-            was_busy: false,
             reports_seen: 0,
         }
     }
@@ -174,11 +169,6 @@ impl Supervisor {
     /// Kills a command that has only just been launched.
     pub fn abort(&self) {
         self.root.into_iter().for_each(|root| _ = root.send(libc::SIGKILL));
-    }
-
-    /// For a caller that has nothing to do but answer stops.
-    pub fn hurry(&mut self) {
-        self.pace = Some(Pace::quicken());
     }
 
     /// The command that informer has started, until it ends.
@@ -225,10 +215,7 @@ impl Supervisor {
             if is_turn_of_signals && let Some(event) = self.attend_to_signals(Duration::ZERO) {
                 return Some(event);
             }
-            let pace = self.pace.as_ref().filter(|_| self.was_busy);
             let ready = self.replayed.pop_front().or_else(|| tracee::report(None, false));
-            let ready = ready.or_else(|| pace?.poll(self.threads.len()));
-            self.was_busy = ready.is_some();
             if let Some((tid, report)) = ready {
                 if let Some(event) = self.interpret(tid, report) {
                     return Some(event);

@@ -156,8 +156,9 @@ KEEP void answer(const char *command, long count) {
         CHECK(!pthread_join(waiters[0], results) && !pthread_join(waiters[1], results + 1));
         CHECK(results[0] == (void *)7 && results[1] == (void *)1);
     } else if (!strcmp(command, "worker")) {
-        if (!fork()) answer("request", count), crash();
-        CHECK(wait(NULL) > 0);
+        pid_t worker = fork();
+        if (!worker) answer("request", count), crash();
+        CHECK(waitpid(worker, NULL, 0) == worker);
     } else if (!strcmp(command, "crash")) {
         crash();
     } else {

@@ -1,13 +1,22 @@
-/* Changes the constant in one of its own functions. */
+/* Changes the constants in two of its own functions, each on a page of its own, and leaves a third alone. */
 #include "case.h"
 
-int answer(void);
-ASSEMBLY(answer, "mov $1, %eax\n ret");
+int first(void), second(void), third(void);
+ASSEMBLY(first, "mov $1, %eax\n ret");
+__asm__(".p2align 12");
+ASSEMBLY(second, "mov $3, %eax\n ret");
+__asm__(".p2align 12");
+ASSEMBLY(third, "mov $5, %eax\n ret");
+
+static void rewrite(int (*function)(void)) {
+    char *code = (char *)function;
+    int before = function();
+    CHECK(mprotect(code - (long)code % 4096, (long)code % 4096 + 8, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
+    code[1]++;
+    printf("%d %d %d\n", before, function(), third());
+}
 
 int main(void) {
-    int before = answer();
-    char *code = (char *)answer;
-    CHECK(mprotect(code - (long)code % 4096, 4096 + 8, PROT_READ | PROT_WRITE | PROT_EXEC) == 0);
-    code[1] = 2;
-    printf("%d %d\n", before, answer());
+    rewrite(first);
+    rewrite(second);
 }

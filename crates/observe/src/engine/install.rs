@@ -1,5 +1,6 @@
 //! Finds the modules that a process has mapped, and writes their plans into it.
 
+use std::collections::BTreeSet;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
@@ -37,11 +38,13 @@ pub(super) struct Installed {
     pub is_patched: bool,
     /// How many of the module's functions that are switched off have had their sites taken out here.
     silenced: usize,
+    /// The code that has its bytes back because the program may rewrite it.
+    cleared: Vec<Range<ModuleAddress>>,
 }
 
 impl Installed {
     pub fn new(module: Rc<Module>, identity: FileIdentity, bias: u64) -> Self {
-        Self { module, identity, bias, stubs: None, entry: None, is_patched: false, silenced: 0 }
+        Self { module, identity, bias, stubs: None, entry: None, is_patched: false, silenced: 0, cleared: Vec::new() }
     }
 
     pub fn extent(&self) -> Range<TargetAddress> {
@@ -55,12 +58,6 @@ impl Installed {
 
     pub fn plan(&self) -> Option<&Plan> {
         self.module.plan.as_ref().ok()
-    }
-
-    pub fn is_patched_within(&self, range: &Range<TargetAddress>) -> bool {
-        let pages = range.start.0..range.end.0.saturating_add(PAGE_SIZE - 1) & !(PAGE_SIZE - 1);
-        let has_edit = |plan: &Plan| plan.edits.iter().any(|edit| pages.contains(&(edit.address + self.bias).0));
-        self.is_patched && self.extent().contains(&range.start) && self.plan().is_some_and(has_edit)
     }
 
     pub fn is_in_stubs(&self, address: TargetAddress) -> bool {
@@ -81,6 +78,27 @@ impl Installed {
         }
     }
 
+    /// Gives their bytes back to the functions on these pages, and says which functions have lost sites by that.
+    pub fn clear(&mut self, pages: &Range<TargetAddress>, memory: &Memory) -> io::Result<BTreeSet<ModuleAddress>> {
+        let (file, extent) = (&self.module.file, self.extent());
+        let within =
+            |address: TargetAddress| ModuleAddress(address.clamp(extent.start, extent.end).0.wrapping_sub(self.bias));
+        let pages = within(pages.start)..within(pages.end);
+        let is_new = self.is_patched && !pages.is_empty() && !self.cleared.contains(&pages);
+        let (Some(entry), Ok(plan), true) = (&self.entry, &self.module.plan, is_new) else {
+            return Ok(BTreeSet::new());
+        };
+        // A tool cannot make sense of an entry without its exits.
+        let whole = file.functions_within(&pages).iter().fold(pages.clone(), |range, function| {
+            range.start.min(function.range.start)..range.end.max(function.range.end)
+        });
+        let clearing = plan.clear(&whole, &self.module.protection_sites);
+        self.cleared.push(pages);
+        changes::undo(entry, |edit| clearing.edits.get(edit) == Some(&true), &mut [], memory)?;
+        let holder = |site| file.functions_within(&(site..site + 1)).first().map_or(site, |it| it.range.start);
+        Ok(clearing.sites.into_iter().map(holder).collect())
+    }
+
     pub fn has_sites_to_silence(&self) -> bool {
         self.is_patched && self.silenced < self.module.meters.switched_off()
     }
@@ -91,7 +109,7 @@ impl Installed {
             return Ok(());
         };
         let (meters, off) = (&self.module.meters, self.module.meters.sites_off());
-        for call in meters.sites_off_since(self.silenced).filter_map(|site| plan.call_of(site)) {
+        for call in meters.sites_off_since(self.silenced).into_iter().filter_map(|site| plan.call_of(site)) {
             memory.write(entry.range.start + call.into(), &SKIP_SITE)?;
         }
         self.silenced = meters.switched_off();

@@ -65,11 +65,11 @@ impl Meters {
     }
 
     /// The sites of all but the first `count` functions that were switched off.
-    pub fn sites_off_since(&self, count: usize) -> impl Iterator<Item = usize> {
-        self.off.borrow()[count..].to_vec().into_iter().flat_map(|place| self.functions[place].1.iter().copied())
+    pub fn sites_off_since(&self, count: usize) -> Vec<usize> {
+        self.off.borrow()[count..].iter().flat_map(|&place| &self.functions[place].1).copied().collect()
     }
 
     pub fn sites_off(&self) -> FxHashSet<usize> {
-        self.sites_off_since(0).collect()
+        self.sites_off_since(0).into_iter().collect()
     }
 }

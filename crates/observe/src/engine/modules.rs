@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read};
+use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
@@ -69,6 +70,13 @@ impl ModuleFile {
         list[list.binary_search_by_key(&entry, |function| function.range.start).ok()?].symbol.as_deref()
     }
 
+    /// The functions that have a byte in `range`.
+    pub fn functions_within(&self, range: &Range<ModuleAddress>) -> &[binary::Function] {
+        let list = &self.functions.list;
+        let rest = &list[list.partition_point(|function| function.range.end <= range.start)..];
+        &rest[..rest.partition_point(|function| function.range.start < range.end)]
+    }
+
     /// The name that users see for the function that starts at `entry`.
     pub fn function_name(&self, entry: ModuleAddress) -> String {
         self.symbol_at(entry).map_or_else(|| format!("{}+{entry}", self.elf.name()), binary::demangle)
@@ -80,6 +88,8 @@ pub(super) struct Module {
     /// Or why the module is left alone.
     pub plan: Result<Plan, Refusal>,
     pub meters: Meters,
+    /// The sites that tell when the program makes code writable.
+    pub protection_sites: Vec<ModuleAddress>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -185,13 +195,14 @@ impl Modules {
         };
         let file = Arc::new(ModuleFile { id: self.known.len(), elf, debug_file, functions });
         let mut meters = self.next_meter.map(Meters::starting_at);
-        let plan = verdict.and_then(|()| plan(&file, image, meters.as_mut(), tool, log));
+        let mut protection_sites = Vec::new();
+        let plan = verdict.and_then(|()| plan(&file, image, meters.as_mut(), &mut protection_sites, tool, log));
         self.next_meter = meters.as_ref().map(Meters::end);
         if let Err(refusal) = &plan {
             log.notice(format!("{} is left untouched: {refusal}.", text(&file.elf.path)));
             tool.refused(&file, &refusal.to_string(), log);
         }
-        Module { file, plan, meters: meters.unwrap_or_default() }
+        Module { file, plan, meters: meters.unwrap_or_default(), protection_sites }
     }
 }
 
@@ -212,6 +223,7 @@ fn plan(
     file: &Arc<ModuleFile>,
     image: &Image,
     meters: Option<&mut Meters>,
+    protection_sites: &mut Vec<ModuleAddress>,
     tool: &mut dyn Tool,
     log: &mut Log,
 ) -> Result<Plan, Refusal> {
@@ -227,6 +239,7 @@ fn plan(
             || supervise::TIMED_WAITS.contains(&(number as i64))
     };
     let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
+    protection_sites.extend(calls.clone().filter(|call| call.number == Some(MPROTECT)).map(|call| call.address));
     let own_sites = hook.into_iter().chain(calls.map(|call| site(call.address, "before_system_call"))).collect();
 
     let mut planner = Planner { analysis: &analysis, image, own_sites, meters, plan: None, outcomes: Vec::new() };

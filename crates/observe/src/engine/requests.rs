@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use runtime::layout::Request;
+use runtime::layout::{PAGE, Request};
 use supervise::{Pid, Supervisor, TargetAddress, Tracee};
 
 use super::{Block, Engine, note_wait};
@@ -12,6 +12,8 @@ use crate::session::Log;
 
 /// Nothing can be mapped under a seccomp filter, so a process first gets room for this many threads and children.
 const SANDBOXED_BLOCKS: u64 = 256;
+/// How many functions a notice names.
+const MOST_NAMED: usize = 8;
 
 fn answer(block: &Block) {
     if block.header().request.swap(0, SeqCst) != 0 {
@@ -82,14 +84,20 @@ impl Engine {
         let [start, size] = state.block.header().request_arguments.each_ref().map(|argument| argument.load(Relaxed));
         let Some(space) = self.spaces.get_mut(&state.space) else { return };
         let Ok(memory) = space.memory() else { return };
-        let range = TargetAddress(start)..TargetAddress(start.saturating_add(size));
-        for module in space.modules.iter_mut().filter(|module| module.is_patched_within(&range)) {
-            _ = module.restore(&mut [], &memory);
-            log.lost_events += 1;
-            log.notice(format!(
-                "{} is recorded only until it made its own code writable.",
-                text(&module.module.file.elf.path)
-            ));
+        let end = start.saturating_add(size).checked_next_multiple_of(PAGE as u64).unwrap_or(u64::MAX);
+        for module in &mut space.modules {
+            let lost = module.clear(&(TargetAddress(start)..TargetAddress(end)), &memory).unwrap_or_default();
+            let file = &module.module.file;
+            let mut names: Vec<_> = lost.iter().take(MOST_NAMED).map(|&entry| file.function_name(entry)).collect();
+            names.extend((lost.len() > MOST_NAMED).then(|| format!("and {} more", lost.len() - MOST_NAMED)));
+            if !lost.is_empty() {
+                log.lost_events += 1;
+                log.notice(format!(
+                    "Part of {} is recorded only until it made its own code writable: {}.",
+                    text(&file.elf.path),
+                    names.join(", ")
+                ));
+            }
         }
     }
 

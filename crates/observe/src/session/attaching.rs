@@ -199,6 +199,9 @@ impl Session<'_> {
             }
         }
         self.attach_to_descendants(&released);
+        if released.iter().any(|&pid| self.supervisor.holds(pid)) {
+            self.log.say("Attached again. Ctrl-C detaches.".into());
+        }
     }
 }
 

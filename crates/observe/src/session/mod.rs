@@ -115,7 +115,6 @@ impl<'a> Session<'a> {
         }
         if kind == Some(recording::Tool::Time) && !run.is_attached() {
             supervise::close_inherited_pipes();
-            supervisor.hurry();
         }
         let mut session = Self {
             run,

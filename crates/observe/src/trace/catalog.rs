@@ -86,6 +86,10 @@ impl Catalog {
         self.entries.len() as Id - 1
     }
 
+    pub fn module_of(&self, id: Id) -> &ModuleFile {
+        &self.entries[id as usize].module
+    }
+
     pub fn set_tails(&mut self, id: Id, tails: Tails) {
         self.entries[id as usize].tails = tails;
     }
@@ -132,6 +136,13 @@ impl Catalog {
     #[inline(always)]
     pub fn capture(&self, id: Id) -> Option<&Capture> {
         self.captures.get(id as usize)?.as_deref()
+    }
+
+    /// As `number`, for the functions that are in the recording already.
+    #[inline(always)]
+    pub fn numbers_so_far(&self) -> impl Fn(Id) -> Option<u32> {
+        let numbers = &self.numbers[..];
+        move |id| numbers.get(id as usize).copied().filter(|&number| number < IGNORED)
     }
 
     /// `None` for an id that no site has, and for an import that a traced module defines. `modules` are those of the

@@ -19,6 +19,8 @@ use crate::session::Log;
 
 /// Large enough to compress well, and small enough to stay in the cache until then.
 const CHUNK_BYTES: usize = 256 << 10;
+/// So few plain calls and returns in a row do not repay the start of `follow_plain`, which then rests for a while.
+const SHORT_STRETCH: usize = 8;
 
 /// What the threads of an address space share.
 #[derive(Clone, Default)]
@@ -129,8 +131,14 @@ impl Stream {
         catalog: &mut Catalog,
         log: &mut Log,
     ) -> (usize, Progress) {
-        let (clock, mut place) = (log.clock, 0);
-        while let Some(unit) = units.get(place).map(Unit::from_bytes) {
+        let (clock, mut place, mut next_stretch) = (log.clock, 0, 0);
+        loop {
+            if place >= next_stretch && place < units.len() && self.snapshot.bytes.is_empty() {
+                let (read, calls) = self.tracker.follow_plain(&units[place..], clock, until_ns, catalog);
+                (place, self.calls) = (place + read, self.calls + calls);
+                next_stretch = if read < SHORT_STRETCH { place + 16 * SHORT_STRETCH } else { place };
+            }
+            let Some(unit) = units.get(place).map(Unit::from_bytes) else { break };
             let (kind, value, time) = (unit.kind(), unit.value(), clock.ns_at(unit.ticks()));
             if time > until_ns && !matches!(kind, kind::PADDING | kind::WAITED | HOOK_ARGUMENT | WORD | SNAPSHOT) {
                 break;
@@ -143,7 +151,7 @@ impl Stream {
                     self.tracker
                         .enter(frame, time, &mut space.suspended, |caller, callee| catalog.may_jump(caller, callee));
                     if !self.snapshot.bytes.is_empty() {
-                        self.add_arguments(id, time, catalog);
+                        self.add_arguments(id, time, space, catalog);
                     }
                 }
                 self.snapshot.clear();
@@ -166,9 +174,11 @@ impl Stream {
     }
 
     #[inline(never)]
-    fn add_arguments(&mut self, id: Id, time: u64, catalog: &Catalog) {
+    fn add_arguments(&mut self, id: Id, time: u64, space: &SpaceState, catalog: &Catalog) {
+        let bias =
+            || space.modules.iter().find(|(module, _)| module.id == catalog.module_of(id).id).map(|&(_, bias)| bias);
         let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
-        if plan.and_then(|plan| plan.arguments(&self.snapshot, &mut self.values)).is_some() {
+        if plan.and_then(|plan| plan.arguments(&self.snapshot, bias, &mut self.values)).is_some() {
             self.tracker.emit(time, Event::Arguments(&self.values));
         }
     }

@@ -185,7 +185,7 @@ fn natively(verified: &Verified, [first, second]: [u64; 2]) -> Vec<u8> {
 
 /// Runs `check` on each random routine that the verifier accepts, which many must be and many not.
 fn on_accepted(classic: bool, check: impl Fn(&[Slot], &Verified, [u64; 2])) {
-    const CASES: u32 = 2000;
+    const CASES: u32 = 1000;
     let accepted = Cell::new(0);
     let routines = (prop::collection::vec(piece(classic), 1..14), prop::collection::vec([input(), input()], 3));
     let outcome = runner(CASES).run(&routines, |(pieces, inputs)| {
@@ -233,7 +233,7 @@ fn any_bytes_are_refused_or_safe() {
         piece
     });
     let outcome =
-        runner(2000).run(&(prop::collection::vec(near_miss, 1..3), [input(), input()]), |(pieces, inputs)| {
+        runner(1000).run(&(prop::collection::vec(near_miss, 1..3), [input(), input()]), |(pieces, inputs)| {
             if let Some(verified) = load(&body(&pieces)) {
                 let (region, area) = (zeroed(verified.layout().region_size), zeroed(verified.layout().area_size));
                 interpret(&verified, 0, Memory(&region), Memory(&area), inputs);

@@ -63,10 +63,10 @@ impl<'a> Emitter<'a> {
         let mut routines: Vec<_> = placed.iter().map(|&(_, place)| sites[place].routine).collect();
         routines.sort_unstable();
         routines.dedup();
-        let mut runs = Runs { extents: layout.runs.clone(), needs: Vec::new(), calls: vec![None; sites.len()] };
+        let (listing, calls) = (analysis.listing(), vec![None; sites.len()]);
+        let mut runs = Runs { base: listing.base, extents: layout.runs.clone(), calls, ..Runs::default() };
         runs.extents.sort_unstable_by_key(|run| run.start);
         let plan = Plan { stubs: vec![0; 8 * routines.len()], routines, runs, ..Plan::default() };
-        let listing = analysis.listing();
         let mut emitter =
             Self { analysis, listing, layout, sites, plan, labels: FxHashMap::default(), pending: Vec::new() };
         for index in (0..listing.len()).filter(|&index| layout.is(index, state::MOVED | state::GUARDED)) {
@@ -83,7 +83,7 @@ impl<'a> Emitter<'a> {
             }
             let is_served = layout.is(branch.target, state::HAS_LANDING)
                 && label == emitter.labels[&branch.target][Trigger::FallThrough as usize];
-            emitter.plan.runs.needs.extend((!is_served).then(|| (branch.offset, listing[branch.target].offset)));
+            emitter.link(branch.offset, listing[branch.target].offset, is_served);
         }
         emitter.edit_module();
         emitter.plan
@@ -155,9 +155,15 @@ impl<'a> Emitter<'a> {
         if instruction.falls_through() && !instruction.is_call() && !continues {
             self.jump_to_module(address + u64::from(instruction.length));
         }
-        if instruction.falls_through() && continues && !self.layout.is(index + 1, state::HAS_LANDING) {
-            self.plan.runs.needs.push((instruction.offset, instruction.end()));
+        if instruction.falls_through() && continues {
+            self.link(instruction.offset, instruction.end(), self.layout.is(index + 1, state::HAS_LANDING));
         }
+    }
+
+    /// Notes that one instruction's copy leads to another's. `is_served`: the original would get there too.
+    fn link(&mut self, from: Offset, to: Offset, is_served: bool) {
+        let runs = &mut self.plan.runs;
+        if is_served { &mut runs.shortcuts } else { &mut runs.needs }.push((from, to));
     }
 
     fn call_routine(&mut self, site: &Site) {

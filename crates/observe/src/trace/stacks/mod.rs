@@ -3,6 +3,8 @@
 //! A frame lives while the stack pointer is at or below the one that it was entered with. The output is a stream in
 //! which entries and exits nest, whatever tail calls, exceptions, signal stacks and fibers did.
 
+mod plain;
+
 use std::collections::BTreeMap;
 
 use recording::calls::{Encoder, Event, Leave};
