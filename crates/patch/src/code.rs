@@ -50,6 +50,26 @@ impl<'a> Code<'a> {
         }
     }
 
+    /// Whether an analysis might find a system call or a use of the block register. This takes a fraction of its time.
+    pub fn may_concern_the_engine(&self) -> bool {
+        crate::arch::native::survey::may_concern_the_engine(self)
+    }
+
+    /// Each function, and each gap between two.
+    pub(crate) fn pieces(&self) -> Vec<Range<ModuleAddress>> {
+        let mut edges: Vec<_> = self.functions.list.iter().flat_map(|f| [f.range.start, f.range.end]).collect();
+        edges.dedup();
+        let mut pieces = Vec::new();
+        for section in &self.functions.code {
+            let inner = &edges[edges.partition_point(|&edge| edge <= section.start)..];
+            let mut start = section.start;
+            for &end in inner.iter().take_while(|&&edge| edge < section.end).chain([&section.end]) {
+                pieces.push(std::mem::replace(&mut start, end)..end);
+            }
+        }
+        pieces
+    }
+
     /// The bytes from `address` to the end of its region.
     pub(crate) fn bytes_from(&self, address: ModuleAddress) -> &'a [u8] {
         let region = self.regions.iter().find(|region| address - region.address < region.bytes.len() as u64);

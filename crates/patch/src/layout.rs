@@ -22,6 +22,8 @@ mod cost {
     pub const REDIRECT: u32 = 2;
     pub const CALL: u32 = 4;
     pub const HOP: u32 = 8;
+    /// A short loop beside a site would detour through the stub on each round.
+    pub const LOOP: u32 = 20;
     /// A call that is made by a push and a jump makes its return mispredict.
     pub const MISPREDICTED_RETURN: u32 = 40;
     pub const PAGE_CROSSING: u32 = 60;
@@ -228,6 +230,12 @@ impl<'a> Layout<'a> {
         }
         if self.crosses_page(start, self.landing_size(first, last, way)) {
             cost += cost::PAGE_CROSSING;
+        }
+        let closes_loop = |index: Index| {
+            listing[index].flow == Flow::Branch && listing[index].displacement_at == 0 && listing[index].target < first
+        };
+        if (first..=last).any(closes_loop) {
+            cost += cost::LOOP;
         }
         let mut run = Run { first, last, way, cost: cost + last - first + 1 };
         for (source, _) in self.strays(run) {

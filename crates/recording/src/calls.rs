@@ -8,7 +8,9 @@ use crate::{Chunk, ChunkKind, Error};
 /// The thread, the size of the events, and the time before the first.
 const HEADER_SIZE: usize = 16;
 /// The most bytes that a burst adds to the events, and to the times.
-const BURST_SIZE: usize = 512;
+const BURST_SIZE: usize = 1024;
+/// More than a call with all of its argument registers takes.
+const BURST_MARGIN: usize = 64;
 
 /// The number that starts an event.
 mod code {
@@ -148,7 +150,7 @@ impl Encoder {
     }
 }
 
-/// Each method says whether it took the event. It takes none that is rare, and none once it is full.
+/// A method that may refuse an event says whether it took it. It takes none that is rare, and none once it is full.
 pub struct Burst<'a> {
     events: Room<'a>,
     gaps: Room<'a>,
@@ -163,7 +165,7 @@ struct Room<'a> {
 impl Room<'_> {
     #[inline(always)]
     fn takes(&self, value: u64) -> bool {
-        value < 1 << 14 && self.used < BURST_SIZE - 1
+        value < 1 << 14 && self.used < BURST_SIZE - BURST_MARGIN
     }
 
     /// One or two bytes of LEB128, without a branch.
@@ -173,6 +175,12 @@ impl Room<'_> {
         let both = (value + (value & !0x7f)) as u16 | u16::from(is_long) << 7;
         self.bytes[self.used..self.used + 2].copy_from_slice(&both.to_le_bytes());
         self.used += 1 + usize::from(is_long);
+    }
+
+    #[inline(always)]
+    fn put_low_bytes(&mut self, word: [u8; 8], size: u8) {
+        self.bytes[self.used..self.used + 8].copy_from_slice(&word);
+        self.used += usize::from(size);
     }
 }
 
@@ -185,6 +193,27 @@ impl Burst<'_> {
     #[inline(always)]
     pub fn returned(&mut self, time_ns: u64) -> bool {
         self.push(time_ns, Leave::Returned as u64)
+    }
+
+    /// Follows an `enter` that was taken, with the low bytes of at most six words.
+    #[inline(always)]
+    pub fn arguments(&mut self, words: impl Iterator<Item = [u8; 8]>, sizes: &[u8]) {
+        self.gaps.put(0);
+        self.events.put(code::ARGUMENTS);
+        self.events.put(sizes.iter().map(|&size| u64::from(size)).sum());
+        words.zip(sizes).for_each(|(word, &size)| self.events.put_low_bytes(word, size));
+    }
+
+    #[inline(always)]
+    pub fn returned_with(&mut self, time_ns: u64, result: [u8; 8], size: u8) -> bool {
+        let fits = self.push(time_ns, code::RESULT);
+        if fits {
+            self.events.put(size.into());
+            self.events.put_low_bytes(result, size);
+            self.gaps.put(0);
+            self.events.put(Leave::Returned as u64);
+        }
+        fits
     }
 
     #[inline(always)]

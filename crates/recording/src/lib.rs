@@ -7,6 +7,7 @@
 
 pub mod calls;
 mod chunk;
+mod compressor;
 pub mod filter;
 pub mod heap;
 mod reader;

@@ -227,7 +227,10 @@ fn plan(
     tool: &mut dyn Tool,
     log: &mut Log,
 ) -> Result<Plan, Refusal> {
-    let code = Code::of(&file.elf, &file.functions);
+    let (mut code, nothing) = (Code::of(&file.elf, &file.functions), Functions::default());
+    if !tool.wants_sites(file) && file.symbol(LOADER_HOOK).is_none() && !code.may_concern_the_engine() {
+        code.functions = &nothing;
+    }
     let analysis = Analysis::of(&code).map_err(|skip| Refusal::Unusable(skip.to_string()))?;
     if analysis.block_register_use.is_some() {
         return Err(Refusal::UsesBlockRegister);

@@ -72,6 +72,11 @@ pub(crate) trait Tool: Any {
     /// Whether to look for a module's separate debug file.
     fn wants_symbols(&self, elf: &binary::Elf) -> bool;
 
+    /// If not, and the module makes no system calls, `instrument` gets an analysis with nothing in it.
+    fn wants_sites(&mut self, module: &ModuleFile) -> bool {
+        true
+    }
+
     /// Chooses a module's sites, once for the whole tree.
     fn instrument(
         &mut self,

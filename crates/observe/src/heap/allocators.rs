@@ -124,6 +124,10 @@ impl Allocators {
         self.pool_functions.iter().filter(|(.., is_found)| !is_found).map(|(name, ..)| name.as_str())
     }
 
+    pub fn are_in(&mut self, module: &ModuleFile) -> bool {
+        module.symbols().any(|symbol| symbol.kind == SymbolKind::Function && self.recognise(&symbol.name).is_some())
+    }
+
     /// The name to show, the shape and the number of arguments.
     fn recognise(&mut self, symbol: &str) -> Option<(String, Shape, usize)> {
         if !self.pool_functions.is_empty() && !symbol.contains(".cold") {

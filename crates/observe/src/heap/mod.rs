@@ -1,5 +1,6 @@
 //! `heap`: every allocation with its stack, summed up by stack as the program runs.
 
+mod addresses;
 mod allocators;
 mod events;
 mod ledger;
@@ -226,6 +227,10 @@ impl Tool for Heap {
 
     fn wants_symbols(&self, _: &binary::Elf) -> bool {
         true
+    }
+
+    fn wants_sites(&mut self, module: &ModuleFile) -> bool {
+        self.books.allocators.are_in(module)
     }
 
     fn instrument(

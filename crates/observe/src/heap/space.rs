@@ -8,6 +8,7 @@ use runtime::layout::PAGE;
 use runtime::unwind::CUT_SHORT;
 use rustc_hash::FxHashMap;
 
+use super::addresses::AddressMap;
 use super::scan::{Fate, Roots};
 use super::stacks::{StackId, Stacks, UNKNOWN_PLACE};
 use crate::engine::ModuleFile;
@@ -39,7 +40,7 @@ pub(super) struct Space {
     pub has_had_allocator: bool,
     /// It has blocks whose allocation informer has not seen: it attached later, or the event was dropped.
     pub has_unseen_blocks: bool,
-    pub blocks: FxHashMap<u64, Held>,
+    pub blocks: AddressMap<Held>,
     /// By their starts.
     pub mappings: BTreeMap<u64, Held>,
     /// Threads that have not begun to exit.

@@ -25,6 +25,7 @@ use super::spaces::{self, Mapped, Space};
 use super::watch::Watch;
 use super::{Prepared, files, frames, points};
 use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, Region, SpaceId, ThreadEnd, Tool};
+use crate::probe::sites::Reach;
 use crate::processes::text;
 use crate::session::Log;
 
@@ -249,6 +250,10 @@ impl Tool for Probing {
             || !policy.private().is_empty()
             || policy.judges_sites()
             || self.probed_file(elf).is_some()
+    }
+
+    fn wants_sites(&mut self, module: &ModuleFile) -> bool {
+        self.probed_file(&module.elf).is_some() || self.prepared.files.iter().any(|it| it.sites.reach != Reach::OwnFile)
     }
 
     fn instrument(

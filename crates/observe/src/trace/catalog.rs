@@ -43,6 +43,7 @@ pub(super) struct Catalog {
     /// Apart from `entries`, since each call reads it. A function gets its number at its first call.
     numbers: Vec<u32>,
     captures: Vec<Option<Rc<Capture>>>,
+    pub has_captures: bool,
     recorded: u32,
     /// The number of each import, by the module that defines it.
     imported: FxHashMap<(usize, String), u32>,
@@ -95,6 +96,7 @@ impl Catalog {
     }
 
     pub fn set_capture(&mut self, id: Id, capture: Option<Rc<Capture>>) {
+        self.has_captures |= capture.is_some();
         self.captures[id as usize] = capture;
     }
 

@@ -134,7 +134,10 @@ impl Stream {
         let (clock, mut place, mut next_stretch) = (log.clock, 0, 0);
         loop {
             if place >= next_stretch && place < units.len() && self.snapshot.bytes.is_empty() {
-                let (read, calls) = self.tracker.follow_plain(&units[place..], clock, until_ns, catalog);
+                let (read, calls) = match catalog.has_captures {
+                    true => self.tracker.follow_plain::<true>(&units[place..], clock, until_ns, catalog),
+                    false => self.tracker.follow_plain::<false>(&units[place..], clock, until_ns, catalog),
+                };
                 (place, self.calls) = (place + read, self.calls + calls);
                 next_stretch = if read < SHORT_STRETCH { place + 16 * SHORT_STRETCH } else { place };
             }

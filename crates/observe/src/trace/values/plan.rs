@@ -75,6 +75,8 @@ pub(in crate::trace) struct Plan {
     fixed_texts: Vec<u8>,
     /// Where the texts start in a snapshot.
     fixed_size: usize,
+    /// If the values are just the low bytes of the plain registers in turn, how many of each.
+    pub register_sizes: Option<Box<[u8]>>,
 }
 
 #[derive(Default)]
@@ -133,6 +135,12 @@ impl Planning {
             let begin = step(Operation::Begin, 0, 0, self.plan.fixed_size + self.texts.iter().map(room).sum::<usize>());
             self.plan.recipe =
                 store([vec![begin], self.fixed, self.texts, vec![step(Operation::End, 0, 0, 0)]].concat())?;
+        } else {
+            let size = |(place, item): (usize, &Item)| match *item {
+                Item::Copy { at, size } if at == 8 * place && size <= 8 => Some(size as u8),
+                _ => None,
+            };
+            self.plan.register_sizes = self.plan.items.iter().enumerate().map(size).collect();
         }
         Some(self.plan)
     }
@@ -228,7 +236,7 @@ fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<Followed<'a>> {
     let text = Text::from_word(take_word(bytes)?);
     let bytes = bytes.split_off(..text.size())?.get(text.lead.into()..)?.get(..text.length as usize)?;
     // Half of a character would show as bytes that the text does not hold.
-    let whole = std::str::from_utf8(bytes).err().filter(|error| text.is_cut && error.error_len().is_none());
+    let whole = text.is_cut.then(|| std::str::from_utf8(bytes).err()).flatten().filter(|it| it.error_len().is_none());
     let bytes = &bytes[..whole.map_or(bytes.len(), |error| error.valid_up_to())];
     Some(if text.is_readable { Followed::Bytes { bytes, is_cut: text.is_cut } } else { Followed::Unreadable })
 }

@@ -37,16 +37,7 @@ pub(crate) enum Notable {
 impl Sweep {
     /// Decodes each function from its own start, and the gaps between functions.
     pub fn of(code: &Code<'_>, extent: Range<ModuleAddress>) -> Self {
-        let mut edges: Vec<_> = code.functions.list.iter().flat_map(|f| [f.range.start, f.range.end]).collect();
-        edges.dedup();
-        let mut pieces = Vec::new();
-        for section in &code.functions.code {
-            let inner = &edges[edges.partition_point(|&edge| edge <= section.start)..];
-            let mut start = section.start;
-            for &end in inner.iter().take_while(|&&edge| edge < section.end).chain([&section.end]) {
-                pieces.push(std::mem::replace(&mut start, end)..end);
-            }
-        }
+        let pieces = code.pieces();
         let sweeps = in_shares(&pieces, LEAST_PIECES_A_THREAD, |share| {
             let mut sweep = Self { base: extent.start, ..Self::default() };
             // The first share takes in the others, and instructions average four bytes.

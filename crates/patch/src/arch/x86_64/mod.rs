@@ -4,6 +4,7 @@ pub(crate) mod decode;
 pub(crate) mod emit;
 pub(crate) mod idioms;
 mod step;
+pub(crate) mod survey;
 
 pub use emit::{SKIP_SITE, STUB_FRAME, hop_target};
 pub use step::{Context, RETURN, Step, step};

@@ -99,6 +99,8 @@ global_asm!(
     REGION = const offset_of!(Block, region),
     FILTER_MASK = const FILTER_SLOTS - 1,
     SAMPLE = const layout::TOOL_AREA + offset_of!(State, settings.sample),
+    IS_THREADED = const layout::TOOL_AREA + offset_of!(State, settings.is_threaded),
+    RELEASED = const crate::heap::record::RELEASED,
     GAP = const layout::TOOL_AREA + offset_of!(State, calls.gap),
     CALL_STACK = const layout::TOOL_AREA + offset_of!(State, calls.innermost.stack),
     CALL_RETURN = const layout::TOOL_AREA + offset_of!(State, calls.innermost.return_address),

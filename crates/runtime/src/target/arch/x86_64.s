@@ -247,9 +247,8 @@ open_segment_routine:
     push rax
     lea rax, [rip + {open_segment}]
 
-# Calls the function in rax with the `Registers`, the block and the process page.
-call_rust:
-    pushfq
+# Calls the function in rax with the `Registers`, the block and the process page. The flags' word is pushed already.
+.macro CALL_RUST
     push rbp
     push rbx
     push r11
@@ -266,7 +265,6 @@ call_rust:
 .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     movaps [rsp + 16 * \n], xmm\n
 .endr
-    cld
     mov rdi, rbx
     mov rsi, gs:[{THIS}]
     lea rdx, [rip + process]
@@ -284,6 +282,12 @@ call_rust:
     pop r11
     pop rbx
     pop rbp
+.endm
+
+call_rust:
+    pushfq
+    cld
+    CALL_RUST
     popfq
     pop rax
 poll:
@@ -369,8 +373,15 @@ stepped_end:
 .macro GO_ON_IN_RUST function
     push rax
     lea rax, [rip + \function]
-    jmp call_rust
+    jmp call_rust_without_flags
 .endm
+
+call_rust_without_flags:
+    push rax
+    CALL_RUST
+    pop rax
+    pop rax
+    jmp poll
 
 heap_enter_nested:
     GO_ON_IN_RUST {heap_enter}
@@ -403,7 +414,29 @@ heap_free_polled:
     add rcx, gs:[{REGION}]
     cmp qword ptr [rcx], 0
     je poll
-1:  GO_ON_IN_RUST {heap_release}
+1:  mov ecx, gs:[{CURSOR}]
+    dec ecx
+    cmp cx, -2 * {UNIT}
+    jae 3f          # The record needs a new segment.
+    inc ecx
+    push rax
+    push rdx
+    mov gs:[rcx + {RING}], rdi
+    cmp qword ptr gs:[{IS_THREADED}], 0
+    je 2f
+    lfence
+2:  STORE_TICKS
+    mov dword ptr gs:[rcx + {RING} + 12], {RELEASED}
+    mov rax, gs:[{CALL_RETURN}]
+    mov gs:[rcx + {RING} + 16], rax
+    mov eax, gs:[{CALL_SHAPE}]
+    mov gs:[rcx + {RING} + 24], rax
+    add ecx, 2 * {UNIT}
+    mov gs:[{CURSOR}], rcx
+    pop rdx
+    pop rax
+    jmp poll
+3:  GO_ON_IN_RUST {heap_release}
 
 # A return that may end the innermost open call.
 .p2align 4, 0xcc
