@@ -56,7 +56,7 @@ fn check(scratch: &Scratch, path: &Path) {
                         Some(found) if wanted != "null" => {
                             (least.parse().unwrap()..=most.parse().unwrap()).contains(&found)
                         }
-                        _ => wanted.parse::<Value>().is_ok_and(|wanted| wanted == *found),
+                        _ => wanted.parse::<Value>().is_ok_and(|wanted| wanted == found),
                     };
                     assert!(is_right, "{run}: {field} of {name} is {found}, not {wanted}\n{errors}");
                 }
