@@ -10,7 +10,7 @@ use report::text::harmless_message;
 
 use crate::terminal::{palette, say};
 
-/// Verifies routines and gives their worst-case times, without running anything.
+/// Verify routines and give their worst-case times, without running anything.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-/// Installs a drop-in libgotcha, with which a tool wraps functions from inside a process.
+/// Install a drop-in libgotcha, with which a tool wraps functions from inside a process.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(subcommand)]

@@ -13,7 +13,7 @@ use super::check::{Routines, prepare, print_lines, unless_refused};
 use crate::aim::{Aim, Overhead};
 use crate::recorded::{exit_as, say_caveats};
 
-/// Runs verified routines whenever a program reaches the places that they name.
+/// Run verified routines whenever a program reaches the places that they name.
 #[derive(clap::Args)]
 pub struct Arguments {
     #[command(flatten)]
