@@ -49,8 +49,8 @@ fn redis(bench: &Bench) -> Result<()> {
         for round in $(seq {ATTACHES}); do {PROBE} --duration 20ms 2>&1; done; kill $load"
     );
     let said = bench.shell(&attaches);
-    let lines = [format!("{LOAD} -n 1000000"), format!("{LOAD} -n 1000000").replace("socket", "other")];
-    let times = bench.best_seconds(":", lines.each_ref().map(String::as_str));
+    let lines = [format!("{LOAD} -n 100000"), format!("{LOAD} -n 100000").replace("socket", "other")];
+    let times = bench.median_seconds(lines.each_ref().map(String::as_str));
     bench.shell("kill $(cat other.pid)")?;
 
     let mut stops: Vec<f64> = said?.lines().filter_map(milliseconds_to_attach).collect();
@@ -59,7 +59,7 @@ fn redis(bench: &Bench) -> Result<()> {
     let detail = format!("median of {ATTACHES} under load; {:.1} to {:.1}", stops[0], stops[stops.len() - 1]);
     bench.row("redis-server's stop for one probe, in ms", median, AtMost(5.0), &detail);
     let [detached, untouched] = times?;
-    let detail = format!("{detached:.2} s, {untouched:.2} s");
+    let detail = format!("{detached:.3} s, {untouched:.3} s");
     bench.row("its throughput afterwards, over an untouched one's", untouched / detached, AtLeast(0.97), &detail);
     Ok(())
 }

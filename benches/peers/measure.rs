@@ -8,6 +8,7 @@ use anyhow::{Context, Result, ensure};
 
 /// The least time of this many alternating runs counts.
 const ROUNDS: usize = 5;
+const ROUNDS_FOR_A_MEDIAN: usize = 61;
 
 pub enum Target {
     AtMost(f64),
@@ -45,16 +46,26 @@ impl Bench {
 
     /// The best wall time of each line, in seconds. `before` runs untimed ahead of every run.
     pub fn best_seconds<const N: usize>(&self, before: &str, lines: [&str; N]) -> Result<[f64; N]> {
-        let mut best = [f64::INFINITY; N];
-        for _ in 0..ROUNDS {
-            for (line, best) in lines.iter().zip(&mut best) {
+        Ok(self.sorted_seconds(ROUNDS, before, lines)?.map(|times| times[0]))
+    }
+
+    /// For a difference of a few percent, which the best of a few runs cannot tell from the machine's noise.
+    pub fn median_seconds<const N: usize>(&self, lines: [&str; N]) -> Result<[f64; N]> {
+        Ok(self.sorted_seconds(ROUNDS_FOR_A_MEDIAN, ":", lines)?.map(|times| times[times.len() / 2]))
+    }
+
+    fn sorted_seconds<const N: usize>(&self, rounds: usize, before: &str, lines: [&str; N]) -> Result<[Vec<f64>; N]> {
+        let mut all = lines.map(|_| Vec::new());
+        for _ in 0..rounds {
+            for (line, times) in lines.iter().zip(&mut all) {
                 self.shell(before)?;
                 let start = Instant::now();
                 self.shell(line)?;
-                *best = best.min(start.elapsed().as_secs_f64());
+                times.push(start.elapsed().as_secs_f64());
             }
         }
-        Ok(best)
+        all.iter_mut().for_each(|times| times.sort_by(f64::total_cmp));
+        Ok(all)
     }
 
     /// The peak resident memory of a command, in megabytes.
