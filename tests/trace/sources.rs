@@ -11,6 +11,7 @@ pub fn trials() -> Vec<Trial> {
         debug_files_are_found_by_debuglink_and_build_id,
         the_module_option_chooses,
         a_recording_of_format_1_opens,
+        those_of_the_other_tools_open_too,
     ]
 }
 
@@ -77,4 +78,17 @@ fn a_recording_of_format_1_opens(scratch: &Scratch) {
     );
     let replay = scratch.succeed("informer replay");
     ["stdout: one 2 three", "pair() ×1,000 {", "chatty.c:9"].iter().for_each(|part| assert_holds(&replay, part));
+}
+
+/// They were made from `examples/shop.c`.
+fn those_of_the_other_tools_open_too(scratch: &Scratch) {
+    let [heap, time, _] = ["heap", "time", "values"].map(|kind| {
+        scratch.fetch(format!("tests/trace/recordings/format-1-{kind}.data"));
+        scratch.succeed(&format!("cp format-1-{kind}.data informer.data"));
+        scratch.report()
+    });
+    assert_eq!([&heap["heap"]["allocations"], &heap["heap"]["lost_bytes"]], [1002, 64_000]);
+    assert_eq!([&time["processes"][0]["exit"], &time["processes"][1]["exit"]], [3, 0]);
+    let replay = scratch.succeed("informer replay");
+    ["price(id=999) {", "} price = 8"].iter().for_each(|part| assert_holds(&replay, part));
 }
