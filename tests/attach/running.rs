@@ -12,7 +12,7 @@ use crate::support::{Ran, Scratch, wait_until};
 
 pub const COUNT_REQUESTS: &str = "probe -e 'uprobe:./service:request { @n = count(); }'";
 
-/// How often to repeat something: `full` with `INFORMER_FULL_SOAK` set, which takes some minutes.
+/// How often to repeat something: `full` with `INFORMER_FULL_SOAK` set, which takes up to half an hour.
 pub fn repeats(short: usize, full: usize) -> usize {
     if std::env::var_os("INFORMER_FULL_SOAK").is_some() { full } else { short }
 }
