@@ -95,7 +95,7 @@ impl Installed {
         let clearing = plan.clear(&whole, &self.module.protection_sites);
         self.cleared.push(pages);
         changes::undo(entry, |edit| clearing.edits.get(edit) == Some(&true), &mut [], memory)?;
-        let holder = |site| file.functions_within(&(site..site + 1)).first().map_or(site, |it| it.range.start);
+        let holder = |site| file.function_holding(site).map_or(site, |it| it.range.start);
         Ok(clearing.sites.into_iter().map(holder).collect())
     }
 

@@ -70,6 +70,10 @@ impl ModuleFile {
         list[list.binary_search_by_key(&entry, |function| function.range.start).ok()?].symbol.as_deref()
     }
 
+    pub fn function_holding(&self, address: ModuleAddress) -> Option<&binary::Function> {
+        self.functions_within(&(address..address + 1)).first()
+    }
+
     /// The functions that have a byte in `range`.
     pub fn functions_within(&self, range: &Range<ModuleAddress>) -> &[binary::Function] {
         let list = &self.functions.list;

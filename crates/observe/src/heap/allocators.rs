@@ -10,7 +10,7 @@ use patch::{Analysis, Callee, Function, Site, Trigger};
 use runtime::heap::{Action, Shape};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::stacks::{function_holding, locate};
+use super::stacks::locate;
 use crate::engine::{ModuleFile, Planner};
 use crate::session::Log;
 
@@ -225,7 +225,7 @@ impl Allocators {
 /// any call from a nameless function of the library.
 pub(super) fn empties_thread_cache(modules: &[(Arc<ModuleFile>, u64)], return_address: u64) -> bool {
     locate(modules, return_address).is_some_and(|(module, address)| {
-        match function_holding(module, address).and_then(|function| function.symbol.as_deref()) {
+        match module.function_holding(address).and_then(|function| function.symbol.as_deref()) {
             Some(name) => name.contains("arena_thread_freeres") || name.contains("tcache_thread_"),
             None => module.elf.dynamic.soname.as_deref() == Some("libc.so.6"),
         }

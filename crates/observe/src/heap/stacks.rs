@@ -74,12 +74,6 @@ pub(super) fn locate(modules: &[(Arc<ModuleFile>, u64)], address: u64) -> Option
     })
 }
 
-pub(super) fn function_holding(module: &ModuleFile, address: ModuleAddress) -> Option<&binary::Function> {
-    let functions = &module.functions.list;
-    let before = functions[..functions.partition_point(|function| function.range.start <= address)].last();
-    before.filter(|function| function.range.contains(&address))
-}
-
 fn describe(module: &ModuleFile, source: Option<&SourceIndex>, return_address: ModuleAddress) -> Place {
     let call = ModuleAddress(return_address.0.wrapping_sub(1));
     let mut frames = Vec::new();
@@ -91,7 +85,7 @@ fn describe(module: &ModuleFile, source: Option<&SourceIndex>, return_address: M
         }
     }
     let mut outermost = frames.pop().unwrap_or_default();
-    match function_holding(module, call) {
+    match module.function_holding(call) {
         // What the compiler has split off is still that function to its author.
         Some(binary::Function { symbol: Some(symbol), .. }) => {
             let whole =
