@@ -79,14 +79,14 @@ impl Installed {
     }
 
     /// Gives their bytes back to the functions on these pages, and says which functions have lost sites by that.
-    pub fn clear(&mut self, pages: &Range<TargetAddress>, memory: &Memory) -> io::Result<BTreeSet<ModuleAddress>> {
+    pub fn clear(&mut self, pages: &Range<TargetAddress>, memory: &Memory) -> BTreeSet<ModuleAddress> {
         let (file, extent) = (&self.module.file, self.extent());
         let within =
             |address: TargetAddress| ModuleAddress(address.clamp(extent.start, extent.end).0.wrapping_sub(self.bias));
         let pages = within(pages.start)..within(pages.end);
         let is_new = self.is_patched && !pages.is_empty() && !self.cleared.contains(&pages);
         let (Some(entry), Ok(plan), true) = (&self.entry, &self.module.plan, is_new) else {
-            return Ok(BTreeSet::new());
+            return BTreeSet::new();
         };
         // A tool cannot make sense of an entry without its exits.
         let whole = file.functions_within(&pages).iter().fold(pages.clone(), |range, function| {
@@ -94,9 +94,10 @@ impl Installed {
         });
         let clearing = plan.clear(&whole, &self.module.protection_sites);
         self.cleared.push(pages);
-        changes::undo(entry, |edit| clearing.edits.get(edit) == Some(&true), &mut [], memory)?;
+        // A write that fails part of the way has taken sites out too, so the user is told either way.
+        _ = changes::undo(entry, |edit| clearing.edits.get(edit) == Some(&true), &mut [], memory);
         let holder = |site| file.function_holding(site).map_or(site, |it| it.range.start);
-        Ok(clearing.sites.into_iter().map(holder).collect())
+        clearing.sites.into_iter().map(holder).collect()
     }
 
     pub fn has_sites_to_silence(&self) -> bool {

@@ -86,7 +86,7 @@ impl Engine {
         let Ok(memory) = space.memory() else { return };
         let end = start.saturating_add(size).checked_next_multiple_of(PAGE as u64).unwrap_or(u64::MAX);
         for module in &mut space.modules {
-            let lost = module.clear(&(TargetAddress(start)..TargetAddress(end)), &memory).unwrap_or_default();
+            let lost = module.clear(&(TargetAddress(start)..TargetAddress(end)), &memory);
             let file = &module.module.file;
             let mut names: Vec<_> = lost.iter().take(MOST_NAMED).map(|&entry| file.function_name(entry)).collect();
             names.extend((lost.len() > MOST_NAMED).then(|| format!("and {} more", lost.len() - MOST_NAMED)));
