@@ -64,7 +64,8 @@ impl Recording {
 
 /// Says what the user must know of a run.
 pub fn say_caveats(outcome: &Outcome) {
-    outcome.notices.iter().for_each(|notice| say(&report::text::harmless_message(notice)));
+    let caveats = outcome.gaps.iter().map(|gap| &gap.reason).chain(&outcome.notices);
+    caveats.for_each(|caveat| say(&report::text::harmless_message(caveat)));
     aim::stops(outcome).into_iter().for_each(|stops| say(&stops));
     if let Some(reason) = &outcome.stopped_early {
         say(&format!("Recording stopped before the command did: {reason}."));

@@ -2,8 +2,8 @@
 
 use std::process::Command;
 
-/// Each crate, and the others that it may use.
-const ALLOWED: [(&str, &[&str]); 12] = [
+/// Each crate, and the others that it may use besides `model`.
+const ALLOWED: [(&str, &[&str]); 13] = [
     ("informer", &["observe", "report", "recording", "gotcha", "routine", "script", "binary"]),
     ("observe", &["supervise", "patch", "routine", "script", "runtime", "binary", "recording"]),
     ("supervise", &[]),
@@ -16,6 +16,7 @@ const ALLOWED: [(&str, &[&str]); 12] = [
     ("recording", &[]),
     ("gotcha", &["wrap"]),
     ("wrap", &[]),
+    ("model", &[]),
 ];
 
 #[test]
@@ -32,7 +33,7 @@ fn no_crate_imports_against_the_arrows() {
         let dependencies =
             package["dependencies"].as_array().unwrap().iter().filter(|dependency| dependency["kind"] != "dev");
         for used in dependencies.filter_map(|dependency| dependency["name"].as_str()?.strip_prefix("informer-")) {
-            assert!(allowed.contains(&used), "{name} may not use {used}");
+            assert!(allowed.contains(&used) || used == "model", "{name} may not use {used}");
         }
     }
 }

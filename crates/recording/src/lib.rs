@@ -23,4 +23,4 @@ pub use text::{escape_invalid, signal_name};
 pub use writer::{ChunkWriter, Written};
 
 const MAGIC: [u8; 12] = *b"\x89informer\r\n\x1a";
-pub const FORMAT_VERSION: u32 = 1;
+pub const FORMAT_VERSION: u32 = 2;

@@ -43,7 +43,7 @@ impl<R: Read> Reader<R> {
         let version =
             header.get(MAGIC.len()..).and_then(|version| version.first_chunk()).ok_or(Error::Cut(reader.position))?;
         match u32::from_le_bytes(*version) {
-            FORMAT_VERSION => Ok(reader),
+            1..=FORMAT_VERSION => Ok(reader),
             0 => Err(Error::Foreign),
             newer => Err(Error::Newer(newer)),
         }

@@ -2,6 +2,7 @@
 //!
 //! Records are JSON, so a field can be added without a new format version if it has a default.
 
+use model::Gap;
 use serde::{Deserialize, Serialize};
 
 use crate::{Error, signal_name};
@@ -24,7 +25,9 @@ pub enum Record {
     Process(Process),
     Heap(crate::heap::Record),
     SwitchedOff(SwitchedOff),
-    /// Something that the user must know to trust the figures.
+    Crash(Crash),
+    Gap(Gap),
+    /// Something that helps to read the figures, and is no gap in them.
     Notice(String),
     /// The last record. Without it, the recording was cut.
     End(End),
@@ -111,6 +114,20 @@ pub struct Function {
 pub struct SwitchedOff {
     pub function: u32,
     pub time_ns: u64,
+}
+
+/// Where a thread stood when a signal of its own making killed its process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Crash {
+    pub pid: i32,
+    pub tid: i32,
+    pub time_ns: u64,
+    pub signal: i32,
+    /// The memory that could not be accessed, if the kernel says so.
+    pub fault_address: Option<u64>,
+    /// Innermost first. The first address is that of the instruction itself, and the others are return addresses. A
+    /// last place without a module or frames stands for callers that could not be found.
+    pub places: Vec<crate::heap::Place>,
 }
 
 /// One thread while it runs one program. Threads are numbered as functions are.

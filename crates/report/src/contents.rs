@@ -2,6 +2,7 @@
 
 use std::io::{self, Read};
 
+use model::Gap;
 use recording::calls::Decoder;
 use recording::filter::Pattern;
 use recording::values::Signature;
@@ -33,6 +34,8 @@ pub struct Contents {
     pub(crate) profile: Profile,
     pub(crate) heap: crate::heap::Profile,
     pub(crate) switched_off: Vec<recording::SwitchedOff>,
+    pub gaps: Vec<Gap>,
+    pub crashes: Vec<recording::Crash>,
     pub(crate) notices: Vec<String>,
     pub(crate) signatures: FxHashMap<u32, Signature>,
     /// The options of the filters that the events have passed.
@@ -84,6 +87,8 @@ impl Contents {
                 Record::Heap(record) => self.heap.add(record)?,
                 Record::SwitchedOff(record) if self.is_partial(record.function) => {}
                 Record::SwitchedOff(record) => self.switched_off.push(record),
+                Record::Crash(crash) => self.crashes.push(crash),
+                Record::Gap(gap) => self.gaps.push(gap),
                 Record::Notice(notice) => self.notices.push(notice),
                 Record::End(end) => self.end = Some(end),
             }
@@ -103,7 +108,10 @@ impl Contents {
     /// Whether the recording covers the whole run.
     pub fn is_complete(&self) -> bool {
         let is_whole = |end: &End| end.stopped_early.is_none() && end.lost_events == 0;
-        self.flaw.is_none() && self.end.as_ref().is_some_and(is_whole) && self.switched_off.is_empty()
+        self.flaw.is_none()
+            && self.end.as_ref().is_some_and(is_whole)
+            && self.switched_off.is_empty()
+            && !self.gaps.iter().any(Gap::hides_part_of_run)
     }
 
     /// What the reader must know to trust the figures, safe to print.
@@ -131,7 +139,9 @@ impl Contents {
         let attached = self.start.attached.then(|| {
             "The recording began midway, in a process that was already running. What came before is not in it.".into()
         });
-        let all = flaw.chain(stopped).chain(attached).chain(self.notices.iter().cloned());
+        let mut told = rustc_hash::FxHashSet::default();
+        let gaps = self.gaps.iter().map(|gap| gap.reason.clone()).filter(|reason| told.insert(reason.clone()));
+        let all = flaw.chain(stopped).chain(attached).chain(gaps).chain(self.notices.iter().cloned());
         all.map(|caveat| harmless_message(&caveat)).collect()
     }
 

@@ -26,6 +26,8 @@ pub(crate) struct Needs {
     pub library: Vec<u8>,
     /// Where to look for separate debug files, besides the usual places.
     pub debug_folders: Vec<PathBuf>,
+    /// Whether to stop processes for `Tool::last_look`.
+    pub last_look: bool,
 }
 
 pub(crate) struct NewThread {
@@ -106,6 +108,11 @@ pub(crate) trait Tool: Any {
 
     /// Where a thread that is midway stands. Its space has all of its modules by now.
     fn thread_found(&mut self, snapshot: &Snapshot, log: &mut Log) {}
+
+    /// These are all the threads of a space, and they stand still. It may be the last time that its memory can be
+    /// read: one of them is about to execute another program, which may fail, or informer is about to let go.
+    /// A thread may be in a stub or in the runtime, with some of its registers on its stack.
+    fn last_look(&mut self, space: SpaceId, threads: &[Tracee], memory: &Memory, log: &mut Log) {}
 
     /// The space has its code back and will run on, so whatever else was changed in it must be undone.
     fn space_detached(&mut self, space: SpaceId, memory: &Memory) {}

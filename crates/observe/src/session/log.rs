@@ -3,7 +3,9 @@
 use std::sync::mpsc;
 use std::thread::JoinHandle;
 
-use recording::Record;
+use model::Gap;
+use recording::{Crash, Record};
+use rustc_hash::FxHashSet;
 
 use crate::clock::Clock;
 use crate::recorder::Recorder;
@@ -15,15 +17,27 @@ pub(crate) struct Log {
     pub lost_events: u64,
     /// Those of `lost_events` that found a ring full.
     pub(super) dropped: u64,
-    notices: Vec<String>,
+    told: Told,
+    /// The reasons of `told.gaps`.
+    reasons: FxHashSet<String>,
     say: fn(&str),
     /// Messages are said on a thread of their own, since a blocked terminal must not hold up the target.
     speaker: Option<(mpsc::Sender<String>, JoinHandle<()>)>,
 }
 
+/// What the user is told at the end.
+#[derive(Default)]
+pub(super) struct Told {
+    /// The first gap with each reason.
+    pub gaps: Vec<Gap>,
+    pub notices: Vec<String>,
+    pub crashes: Vec<Crash>,
+}
+
 impl Log {
     pub(super) fn new(clock: Clock, recorder: Option<Recorder>, say: fn(&str)) -> Self {
-        Self { clock, recorder, lost_events: 0, dropped: 0, notices: Vec::new(), say, speaker: None }
+        let (told, reasons) = Default::default();
+        Self { clock, recorder, lost_events: 0, dropped: 0, told, reasons, say, speaker: None }
     }
 
     pub fn record(&mut self, record: Record) {
@@ -32,11 +46,20 @@ impl Log {
         }
     }
 
-    /// Tells the user something at the end, once, and keeps it in the recording.
+    /// Keeps a gap in the recording, and tells the user its reason at the end, once.
+    pub fn gap(&mut self, gap: Gap) {
+        self.lost_events += gap.events.unwrap_or(0);
+        if self.reasons.insert(gap.reason.clone()) {
+            self.told.gaps.push(gap.clone());
+        }
+        self.record(Record::Gap(gap));
+    }
+
+    /// As `gap`, for something that helps to read the figures and is no gap in them.
     pub fn notice(&mut self, notice: String) {
-        if !self.notices.contains(&notice) {
+        if !self.told.notices.contains(&notice) {
             self.record(Record::Notice(notice.clone()));
-            self.notices.push(notice);
+            self.told.notices.push(notice);
         }
     }
 
@@ -60,12 +83,12 @@ impl Log {
         self.recorder.as_ref().is_some_and(Recorder::is_behind)
     }
 
-    /// Waits until all is said, and gives the notices.
-    pub(super) fn close(self) -> Vec<String> {
+    /// Waits until all is said.
+    pub(super) fn close(self) -> Told {
         if let Some((messages, speaker)) = self.speaker {
             drop(messages);
             _ = speaker.join();
         }
-        self.notices
+        self.told
     }
 }

@@ -16,6 +16,7 @@ use supervise::{Event, OwnSignals, Pid, Plea, Supervisor, Tracee};
 pub use self::attaching::Attachment;
 use self::attaching::Search;
 pub(crate) use self::log::Log;
+use self::log::Told;
 use self::run::start_record;
 pub use self::run::{Error, Outcome, Run, Subject};
 use crate::clock::Clock;
@@ -339,7 +340,7 @@ impl<'a> Session<'a> {
         let closed = self.log.recorder.take().map(|recorder| recorder.close(until_ns, end));
         let (recording_size, stopped_early) = closed.map_or((0, None), |closed| (closed.size, closed.stopped_early));
         let attachment = self.run.is_attached().then_some(self.attachment);
-        let exit = self.exit;
-        (Outcome { exit, attachment, processes, recording_size, stopped_early, notices: self.log.close() }, tool)
+        let (exit, Told { gaps, notices, crashes }) = (self.exit, self.log.close());
+        (Outcome { exit, attachment, processes, recording_size, stopped_early, gaps, crashes, notices }, tool)
     }
 }

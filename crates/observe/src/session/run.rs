@@ -5,7 +5,8 @@ use std::io;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
-use recording::{Exit, Start};
+use model::Gap;
+use recording::{Crash, Exit, Start};
 use supervise::{AttachError, LaunchError, Pid, Tracee};
 
 use super::Attachment;
@@ -67,7 +68,10 @@ pub struct Outcome {
     pub recording_size: u64,
     /// Why recording stopped before the command did.
     pub stopped_early: Option<String>,
-    /// What the user must know to trust the figures.
+    /// The first gap with each reason. The recording has them all.
+    pub gaps: Vec<Gap>,
+    pub crashes: Vec<Crash>,
+    /// What helps to read the figures, and is no gap in them.
     pub notices: Vec<String>,
 }
 
