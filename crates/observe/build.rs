@@ -1,4 +1,5 @@
 //! Builds the runtime as a freestanding program, which informer embeds and copies into each target.
+//! There is one for each clock, so that neither has to ask which it uses.
 
 use std::env;
 use std::error::Error;
@@ -12,19 +13,25 @@ const LINK_ARGUMENTS: [&str; 4] = ["-nostartfiles", "-nostdlib", "-Wl,--entry=st
 fn main() -> Result<(), Box<dyn Error>> {
     let source = env::var("DEP_INFORMER_RUNTIME_SOURCE")?;
     println!("cargo::rerun-if-changed={source}");
+    build(&source, "runtime", &[])?;
+    build(&source, "runtime-kernel-clock", &["--cfg=kernel_clock"])
+}
+
+fn build(source: &str, name: &str, options: &[&str]) -> Result<(), Box<dyn Error>> {
     // Under clippy this is its driver, so the runtime is linted with the rest.
     let linter = env::var_os("RUSTC_WORKSPACE_WRAPPER").filter(|wrapper| !wrapper.is_empty());
     let mut compiler = linter.into_iter().chain(env::var_os("RUSTC"));
     let status = Command::new(compiler.next().ok_or("cargo did not set RUSTC")?)
         .args(compiler)
         .args(["--edition=2024", "--crate-type=bin", "--crate-name=runtime", "--cfg=in_target"])
+        .args(options)
         .args(["--target", &env::var("TARGET")?, &format!("--remap-path-prefix={source}=runtime")])
         .args(CODE_OPTIONS.map(|option| format!("-C{option}")))
         .args(LINK_ARGUMENTS.map(|argument| format!("-Clink-arg={argument}")))
         .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
-        .arg(Path::new(&source).join("lib.rs"))
+        .arg(Path::new(source).join("lib.rs"))
         .arg("-o")
-        .arg(Path::new(&env::var("OUT_DIR")?).join("runtime"))
+        .arg(Path::new(&env::var("OUT_DIR")?).join(name))
         .status()?;
     status.success().then_some(()).ok_or_else(|| "the runtime did not build".into())
 }

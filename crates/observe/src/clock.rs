@@ -1,5 +1,6 @@
-//! One timeline for informer's own moments and the time-stamp counter's.
+//! One timeline for informer's own moments and those of events.
 
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use runtime::ring::Unit;
@@ -10,8 +11,69 @@ const SPARE_BITS: u32 = Unit::TICKS_MASK.leading_zeros();
 /// Allows for a core whose counter is a little ahead of informer's.
 const SKEW_TICKS: u64 = 1 << 32;
 
+/// What stamps events.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Source {
+    /// The time-stamp counter.
+    Counter,
+    /// The nanoseconds of `CLOCK_MONOTONIC`, which cost a target a system call.
+    Kernel,
+}
+
+/// Clocks that a hypervisor derives from the counter, and that a guest may prefer without doubting it.
+const GUEST_CLOCKS: [&str; 3] = ["kvm-clock", "hyperv_clocksource_tsc_page", "xen"];
+
+impl Source {
+    pub fn chosen() -> Self {
+        static CHOSEN: LazyLock<Source> = LazyLock::new(|| {
+            let read = |name| std::fs::read_to_string(format!("/sys/devices/system/clocksource/clocksource0/{name}"));
+            let clocks = read("current_clocksource").ok().zip(read("available_clocksource").ok());
+            match std::env::var("INFORMER_CLOCK").as_deref() {
+                Ok("kernel") => Source::Kernel,
+                Ok("tsc") => Source::Counter,
+                _ => Source::judge(clocks.as_ref().map(|(current, all)| (&**current, &**all)), is_counter_invariant()),
+            }
+        });
+        *CHOSEN
+    }
+
+    /// `clocks` are the kernel's current one and all that it would use, if it tells. It takes the counter off that
+    /// list when it finds it unsteady or out of step between cores.
+    fn judge(clocks: Option<(&str, &str)>, is_invariant: bool) -> Self {
+        let is_trusted = match clocks.map(|(current, all)| (current.trim(), all)) {
+            // The kernel's own clock is then no better.
+            Some(("tsc", _)) => true,
+            Some((current, all)) => {
+                is_invariant && GUEST_CLOCKS.contains(&current) && all.split_whitespace().any(|clock| clock == "tsc")
+            }
+            None => is_invariant,
+        };
+        if is_trusted { Self::Counter } else { Self::Kernel }
+    }
+
+    pub fn ticks(self) -> u64 {
+        match self {
+            Self::Counter => arch::ticks(),
+            Self::Kernel => monotonic_ns(),
+        }
+    }
+}
+
+/// Whether the counter keeps one rate at every speed and in every sleep state of the processor.
+fn is_counter_invariant() -> bool {
+    const POWER_MANAGEMENT: u32 = 0x8000_0007;
+    let leaf = std::arch::x86_64::__cpuid;
+    leaf(0x8000_0000).eax >= POWER_MANAGEMENT && leaf(POWER_MANAGEMENT).edx >> 8 & 1 == 1
+}
+
+fn monotonic_ns() -> u64 {
+    let now = nix::time::clock_gettime(nix::time::ClockId::CLOCK_MONOTONIC);
+    now.map_or(0, |now| Duration::from(now).as_nanos() as u64)
+}
+
 #[derive(Clone, Copy)]
 pub(crate) struct Clock {
+    source: Source,
     start: Instant,
     start_ticks: u64,
     /// A moment in both units, from which the current rate counts, so that a better rate moves no earlier time.
@@ -24,9 +86,9 @@ pub(crate) struct Clock {
 }
 
 /// The closest of a few readings of both clocks, since any one may be interrupted.
-fn sample() -> (Instant, u64) {
+fn sample(source: Source) -> (Instant, u64) {
     let read = || {
-        let (before, time, after) = (arch::ticks(), Instant::now(), arch::ticks());
+        let (before, time, after) = (source.ticks(), Instant::now(), source.ticks());
         (after.wrapping_sub(before), time, before)
     };
     let (spread, time, before) = read().min(read()).min(read());
@@ -35,8 +97,10 @@ fn sample() -> (Instant, u64) {
 
 impl Clock {
     pub fn start() -> Self {
-        let (start, start_ticks) = sample();
+        let source = Source::chosen();
+        let (start, start_ticks) = sample(source);
         Self {
+            source,
             start,
             start_ticks,
             anchor_ticks: start_ticks,
@@ -51,11 +115,16 @@ impl Clock {
         self.start.elapsed().as_nanos() as u64
     }
 
+    /// What an event would be stamped with now.
+    pub fn ticks(&self) -> u64 {
+        self.source.ticks()
+    }
+
     /// Comes before each batch of events. The rate is measured again whenever the run has doubled in length.
     pub fn refresh(&mut self) {
-        let now = arch::ticks();
+        let now = self.ticks();
         if now.wrapping_sub(self.start_ticks) > 2 * (self.anchor_ticks - self.start_ticks) {
-            let (time, ticks) = sample();
+            let (time, ticks) = sample(self.source);
             let elapsed = time.duration_since(self.start).as_nanos();
             self.anchor_ns = if self.ns_per_tick == 0 { elapsed as u64 } else { self.ns_from_anchor(ticks) };
             self.anchor_ticks = ticks.max(self.start_ticks);
@@ -85,5 +154,25 @@ impl Clock {
 
     pub fn duration_of(&self, ticks: u64) -> Duration {
         Duration::from_nanos(((u128::from(ticks) * u128::from(self.ns_per_tick)) >> FRACTION_BITS) as u64)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Source::{self, Counter, Kernel};
+
+    #[test]
+    fn the_counter_is_used_only_where_it_is_trusted() {
+        for (clocks, is_invariant, source) in [
+            (Some(("tsc\n", "tsc hpet \n")), true, Counter),
+            (Some(("kvm-clock\n", "kvm-clock tsc acpi_pm \n")), true, Counter),
+            (Some(("kvm-clock\n", "kvm-clock tsc acpi_pm \n")), false, Kernel),
+            (Some(("kvm-clock\n", "kvm-clock acpi_pm \n")), true, Kernel),
+            (Some(("hpet\n", "hpet acpi_pm tsc \n")), true, Kernel),
+            (None, true, Counter),
+            (None, false, Kernel),
+        ] {
+            assert_eq!(Source::judge(clocks, is_invariant), source, "{clocks:?}");
+        }
     }
 }

@@ -75,8 +75,11 @@ pub enum Event<'a> {
     },
 }
 
+/// Writes only streams that a reader accepts: an event that needs an open frame and has none is refused.
 pub struct Encoder {
     thread: u32,
+    depth: u64,
+    refused: u64,
     events: Vec<u8>,
     gaps: Vec<u8>,
     start_ns: u64,
@@ -85,13 +88,17 @@ pub struct Encoder {
 
 impl Encoder {
     pub fn new(thread: u32) -> Self {
-        Self { thread, events: Vec::new(), gaps: Vec::new(), start_ns: 0, time_ns: 0 }
+        Self { thread, depth: 0, refused: 0, events: Vec::new(), gaps: Vec::new(), start_ns: 0, time_ns: 0 }
     }
 
     /// Gives back the memory of the chunks so far, for a thread that may be quiet for long.
     pub fn shrink(&mut self) {
         self.events.shrink_to_fit();
         self.gaps.shrink_to_fit();
+    }
+
+    pub fn refused(&self) -> u64 {
+        self.refused
     }
 
     pub fn size(&self) -> usize {
@@ -101,6 +108,14 @@ impl Encoder {
     /// A time before the last event's counts as that time.
     #[inline(always)]
     pub fn push(&mut self, time_ns: u64, event: Event<'_>) {
+        match event {
+            Event::Enter(_) | Event::Reopen(_) => self.depth += 1,
+            Event::Leave(_) | Event::Replace(_) | Event::Arguments(_) | Event::Result(_) if self.depth == 0 => {
+                return self.refused += 1;
+            }
+            Event::Leave(_) => self.depth -= 1,
+            _ => {}
+        }
         let gap = time_ns.saturating_sub(self.time_ns);
         self.time_ns += gap;
         put(&mut self.gaps, gap);
@@ -131,10 +146,10 @@ impl Encoder {
             bytes.extend_from_slice(&[0; BURST_SIZE]);
             Room { bytes: bytes.last_chunk_mut().expect("it was just extended"), used: 0 }
         });
-        let mut burst = Burst { events, gaps, time_ns: self.time_ns };
+        let mut burst = Burst { events, gaps, time_ns: self.time_ns, depth: self.depth };
         fill(&mut burst);
         let (events_used, gaps_used) = (burst.events.used, burst.gaps.used);
-        self.time_ns = burst.time_ns;
+        (self.time_ns, self.depth) = (burst.time_ns, burst.depth);
         self.events.truncate(events_before + events_used);
         self.gaps.truncate(gaps_before + gaps_used);
     }
@@ -155,6 +170,7 @@ pub struct Burst<'a> {
     events: Room<'a>,
     gaps: Room<'a>,
     time_ns: u64,
+    depth: u64,
 }
 
 struct Room<'a> {
@@ -187,12 +203,16 @@ impl Room<'_> {
 impl Burst<'_> {
     #[inline(always)]
     pub fn enter(&mut self, time_ns: u64, function: u32) -> bool {
-        self.push(time_ns, code::FIRST_ENTER + u64::from(function))
+        let fits = self.push(time_ns, code::FIRST_ENTER + u64::from(function));
+        self.depth += u64::from(fits);
+        fits
     }
 
     #[inline(always)]
     pub fn returned(&mut self, time_ns: u64) -> bool {
-        self.push(time_ns, Leave::Returned as u64)
+        let fits = self.depth > 0 && self.push(time_ns, Leave::Returned as u64);
+        self.depth -= u64::from(fits);
+        fits
     }
 
     /// Follows an `enter` that was taken, with the low bytes of at most six words.
@@ -206,8 +226,9 @@ impl Burst<'_> {
 
     #[inline(always)]
     pub fn returned_with(&mut self, time_ns: u64, result: [u8; 8], size: u8) -> bool {
-        let fits = self.push(time_ns, code::RESULT);
+        let fits = self.depth > 0 && self.push(time_ns, code::RESULT);
         if fits {
+            self.depth -= 1;
             self.events.put(size.into());
             self.events.put_low_bytes(result, size);
             self.gaps.put(0);

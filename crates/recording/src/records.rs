@@ -203,6 +203,9 @@ pub struct End {
     pub lost_events: u64,
     /// Why recording stopped before the command did.
     pub stopped_early: Option<String>,
+    /// All the time that the program's threads stood waiting for informer, as they started too.
+    #[serde(default)]
+    pub waited_ns: Option<u64>,
     /// The kernel's totals for the command and the descendants that were waited for.
     pub user_ns: u64,
     pub system_ns: u64,

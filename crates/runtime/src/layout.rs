@@ -3,12 +3,10 @@
 //! ```text
 //! once for the tree    Control, then the tool's region                       shared
 //! once a process       journal | Process | runtime code | library | spare    private
-//! once a thread        Block | awaited returns | ring | the tool's area      shared, found through GS
+//! once a thread        Block | awaited returns | the tool's area | ring      shared, found through GS
 //! ```
 
-use core::sync::atomic::{AtomicU32, AtomicU64};
-
-use crate::ring;
+use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
 pub const PAGE: usize = 4096;
 
@@ -28,6 +26,8 @@ pub struct Control {
     pub requests: AtomicU32,
     /// Not 0 if a thread whose ring is full drops its events, instead of waiting for room.
     pub never_wait: AtomicU32,
+    /// Not 0 if a thread makes `Request::Exec`.
+    pub wants_last_look: AtomicU32,
 }
 
 /// The page before the runtime's code. A forked child gets a copy.
@@ -42,7 +42,15 @@ pub struct Process {
     pub library: u64,
     /// Standard output and errors, and then those that are open on a log.
     pub streams: [Stream; STANDARD_STREAMS + 14],
+    /// How many more bytes the program may map before it makes `Request::Room`, or `UNLIMITED`.
+    pub room: AtomicI64,
+    /// The start and the end of each module that was ever patched. The last one grows to cover those that do not fit.
+    pub patched: [[AtomicU64; 2]; MOST_PATCHED],
 }
+
+pub const UNLIMITED: i64 = i64::MAX;
+pub const MOST_PATCHED: usize = 200;
+const _: () = assert!(size_of::<Process>() <= PAGE);
 
 pub const STANDARD_STREAMS: usize = 2;
 
@@ -67,7 +75,7 @@ pub enum Libc {
 
 #[repr(C)]
 pub struct Block {
-    /// The offset in the ring up to which the thread has written.
+    /// The offset from the block's start up to which the thread has written its ring.
     pub cursor: AtomicU64,
     /// The addresses in this process of the block, the tool's region and the tool's library.
     pub this: AtomicU64,
@@ -99,11 +107,24 @@ pub struct Block {
     /// How many `timings` were ever written.
     pub timed: AtomicU32,
     _own_cache_line: u64,
-    /// The offset in the ring up to which informer has read.
+    /// The same up to which informer has read.
     pub consumed: AtomicU64,
     _rest_of_line: [u64; 7],
     /// The latest timings: the ticks that a site took, and above them the argument of its meter.
     pub timings: [AtomicU64; 1 << u8::BITS],
+    /// The ring's offset from the block's start, and its size. Both are whole segments. A segment of slack follows,
+    /// which takes the records that nobody will read.
+    pub ring_start: AtomicU64,
+    pub ring_size: AtomicU64,
+    /// The clock at the first and the last event that was dropped.
+    pub dropped_between: [AtomicU64; 2],
+    /// The ticks that the thread has waited for room in its ring.
+    pub waited: AtomicU64,
+    /// The general registers at the last system call that had a site, in the order of their encoding.
+    pub call_registers: [AtomicU64; 16],
+    /// Not 0 if that call was a clone from which `CLONE_UNTRACED` was taken, since an untraced child would write into
+    /// its parent's ring. informer puts the flag back once the child is its own.
+    pub was_untraced: AtomicU32,
 }
 
 /// The countdown starts again from a byte of the clock, so one timing stands for this many hits on average.
@@ -114,9 +135,7 @@ const _: () = assert!(core::mem::offset_of!(Block, consumed) == 128 && size_of::
 /// Offsets from the start of a block. The byte at `AWAITED` plus the low 16 bits of a stack pointer says that a
 /// traced function may end by a return there from untraced code.
 pub const AWAITED: usize = PAGE;
-pub const RING: usize = AWAITED + (1 << 16);
-/// A segment of slack lets two threads that share a block by accident do no harm.
-pub const TOOL_AREA: usize = RING + ring::SIZE + ring::SEGMENT;
+pub const TOOL_AREA: usize = AWAITED + (1 << 16);
 
 /// What a thread waits for informer to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -129,17 +148,28 @@ pub enum Request {
     Sandbox,
     /// The thread is about to read or set the GS base.
     BlockRegister,
-    /// The thread is about to make memory at this address and of this size both writable and executable.
+    /// The thread is about to make patched code, at this address and of this size, writable.
     CodeWritable,
+    /// The thread is about to execute a file that exists.
+    Exec,
+    /// The thread is about to map this many bytes, which `Process::room` does not cover.
+    Room,
+    /// The thread is about to call `mlockall` with these flags. If informer does that for it, it clears them.
+    LockAll,
+    /// The thread is about to call `clone3` with `CLONE_UNTRACED` in the arguments at this address.
+    UntracedClone,
 }
 
 impl Request {
     pub fn from_code(code: u32) -> Option<Self> {
-        [Self::ModulesChanged, Self::Ptrace, Self::Sandbox, Self::BlockRegister, Self::CodeWritable]
+        use Request::*;
+        [ModulesChanged, Ptrace, Sandbox, BlockRegister, CodeWritable, Exec, Room, LockAll, UntracedClone]
             .into_iter()
             .find(|&kind| kind as u32 == code)
     }
 }
+
+pub const CLONE_UNTRACED: u64 = 0x80_0000;
 
 /// How far the stack pointer of a routine is below that of its site.
 pub const STUB_FRAME: usize = 144;
@@ -156,14 +186,30 @@ pub mod system_call {
     pub const SIGRETURN: u64 = 15;
     pub const PWRITE: u64 = 18;
     pub const WRITEV: u64 = 20;
+    pub const SCHED_YIELD: u64 = 24;
     pub const MREMAP: u64 = 25;
+    pub const CLONE: u64 = 56;
+    pub const EXECVE: u64 = 59;
     pub const SHMDT: u64 = 67;
     pub const PTRACE: u64 = 101;
+    pub const MLOCKALL: u64 = 151;
     pub const PRCTL: u64 = 157;
     pub const ARCH_PRCTL: u64 = 158;
+    pub const SETRLIMIT: u64 = 160;
+    pub const CLOCK_GETTIME: u64 = 228;
     pub const PWRITEV: u64 = 296;
+    pub const PRLIMIT: u64 = 302;
     pub const SECCOMP: u64 = 317;
+    pub const EXECVEAT: u64 = 322;
     pub const PWRITEV2: u64 = 328;
+    pub const PKEY_MPROTECT: u64 = 329;
+    pub const CLONE3: u64 = 435;
+    /// The calls that may need informer before they are made.
+    #[rustfmt::skip]
+    pub const WATCHED: [u64; 16] = [
+        PTRACE, PRCTL, ARCH_PRCTL, SECCOMP, MPROTECT, PKEY_MPROTECT, EXECVE, EXECVEAT, CLONE, CLONE3,
+        MMAP, MREMAP, BRK, SETRLIMIT, PRLIMIT, MLOCKALL,
+    ];
     /// As the argument of a site: the number is known only when the call is made.
     pub const UNKNOWN: u32 = i32::MAX as u32;
 }

@@ -4,6 +4,8 @@
 //! opens a segment, and always leaves one free, so equal offsets mean an empty ring.
 
 pub const SIZE: usize = 1 << 21;
+/// For a process whose address space is limited.
+pub const SMALL_SIZE: usize = 4 * SEGMENT;
 /// A routine tests for its end by the low 16 bits of the cursor, which needs no flags.
 pub const SEGMENT: usize = 1 << 16;
 pub const UNIT: usize = size_of::<Unit>();
@@ -12,8 +14,8 @@ pub const UNIT: usize = size_of::<Unit>();
 pub mod kind {
     /// The next `value` bytes mean nothing.
     pub const PADDING: u32 = 0;
-    /// The thread waited `value` ticks for room.
-    pub const WAITED: u32 = 1;
+    /// Starts a segment. Events are dropped only just before one.
+    pub const OPENED: u32 = 1;
     pub const FIRST_TOOL_KIND: u32 = 2;
 }
 

@@ -1,5 +1,7 @@
 //! A target's memory and the list of its mappings.
 
+mod limits;
+
 use std::ffi::OsStr;
 use std::fs::File;
 use std::io;
@@ -8,6 +10,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use crate::shared::segment;
 use crate::{TargetAddress, Tracee, proc};
 
 /// One address space, until its last user ends or execs. It can write to code, too.
@@ -73,6 +76,11 @@ impl Mapping {
         without_deleted(&self.name)
     }
 
+    pub fn is_shared_with_informer(&self) -> bool {
+        let name = self.name.as_os_str().as_bytes();
+        name.starts_with(b"/memfd:informer") || name.starts_with(segment::NAME_PREFIX.as_bytes())
+    }
+
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();
@@ -95,7 +103,21 @@ impl Tracee {
     /// In address order.
     pub fn mappings(self) -> io::Result<Vec<Mapping>> {
         let text = proc::read(format!("/proc/{}/maps", self.tid))?;
-        Ok(text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect())
+        let mut mappings: Vec<_> = text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect();
+        for mapping in &mut mappings {
+            // The list spells a newline so, and these four characters too. The link has the name as it is.
+            if mapping.name.as_os_str().as_bytes().windows(4).any(|part| part == br"\012")
+                && let Ok(name) = self.mapped_file_link(mapping).read_link()
+            {
+                mapping.name = name;
+            }
+        }
+        Ok(mappings)
+    }
+
+    /// Anyone who may trace the process can read this link, but only root may follow it.
+    pub fn mapped_file_link(self, mapping: &Mapping) -> PathBuf {
+        format!("/proc/{}/map_files/{:x}-{:x}", self.tid, mapping.range.start.0, mapping.range.end.0).into()
     }
 
     /// A value of the auxiliary vector, such as `AT_ENTRY`.

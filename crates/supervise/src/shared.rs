@@ -1,5 +1,7 @@
 //! Memory that informer shares with targets, and the futexes in it.
 
+pub(crate) mod segment;
+
 use std::fs::File;
 use std::io;
 use std::marker::PhantomData;
@@ -8,9 +10,11 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
-use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
+
+use self::segment::Segment;
+use crate::{Borrowed, TargetAddress, Tracee};
 
 /// A sparse file in memory.
 pub struct SharedFile(File);
@@ -20,34 +24,35 @@ impl SharedFile {
         Ok(Self(memfd_create(c"informer", MFdFlags::MFD_CLOEXEC)?.into()))
     }
 
-    /// Never makes it smaller, so that views stay valid.
-    fn grow_to(&self, size: u64) -> io::Result<()> {
+    /// Says whether the file has that size now. It never gets smaller, so that views stay valid.
+    fn grow_to(&self, size: u64) -> io::Result<bool> {
         if self.0.metadata()?.len() >= size {
-            return Ok(());
+            return Ok(true);
         }
         // The limit on file size counts this memory too, though it is meant for disks.
         let (limit, most) = getrlimit(Resource::RLIMIT_FSIZE)?;
         if size > most {
-            return Err(io::Error::other(format!(
-                "informer needs {size} bytes of shared memory, which is more than `ulimit -f` allows"
-            )));
+            return Ok(false);
         }
         setrlimit(Resource::RLIMIT_FSIZE, limit.max(size), most)?;
         let grown = self.0.set_len(size);
         setrlimit(Resource::RLIMIT_FSIZE, limit, most)?;
-        grown
+        grown.map(|()| true)
     }
 
-    /// Grows the file to hold the view, if need be.
-    pub fn view(&self, offset: u64, length: usize) -> io::Result<SharedView> {
-        self.grow_to(offset + length as u64)?;
-        memmap2::MmapOptions::new().offset(offset).len(length).map_raw(&self.0).map(SharedView)
-    }
-
-    /// Frees the pages, which then read as zeros.
-    pub fn clear(&self, offset: u64, length: usize) -> io::Result<()> {
-        let flags = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
-        if length == 0 { Ok(()) } else { Ok(fallocate(&self.0, flags, offset as i64, length as i64)?) }
+    /// Grows the file to hold the view. Where `ulimit -f` forbids that, the view is of memory apart from the file.
+    pub fn view(&self, offset: u64, size: usize) -> io::Result<SharedView> {
+        let backing = if self.grow_to(offset + size as u64)? {
+            Backing::File(memmap2::MmapOptions::new().offset(offset).len(size).map_raw(&self.0)?)
+        } else {
+            let refused = |error| format!("`ulimit -f` leaves no room for shared memory, nor does System V: {error}");
+            Backing::Segment(Segment::new(size).map_err(|error| io::Error::other(refused(error)))?)
+        };
+        let start = match &backing {
+            Backing::File(map) => map.as_mut_ptr() as usize,
+            Backing::Segment(segment) => segment.start,
+        };
+        Ok(SharedView { backing, start, size })
     }
 }
 
@@ -58,15 +63,41 @@ impl AsFd for SharedFile {
 }
 
 /// Page-aligned bytes that a target may change at any time.
-pub struct SharedView(memmap2::MmapRaw);
+pub struct SharedView {
+    backing: Backing,
+    start: usize,
+    size: usize,
+}
+
+enum Backing {
+    File(memmap2::MmapRaw),
+    Segment(Segment),
+}
 
 impl SharedView {
     pub fn start(&self) -> *mut u8 {
-        self.0.as_mut_ptr()
+        self.start as *mut u8
     }
 
     pub fn size(&self) -> usize {
-        self.0.len()
+        self.size
+    }
+
+    /// Maps the whole view into a target if it is apart from its file. Otherwise the file is what to map.
+    pub fn map_if_apart(&self, thread: Tracee, borrowed: &mut Borrowed<'_>) -> io::Result<Option<TargetAddress>> {
+        let Backing::Segment(segment) = &self.backing else { return Ok(None) };
+        let start = segment.attach_in(thread, borrowed)?;
+        // A core file would hold every page, touched or not.
+        borrowed.call(libc::SYS_madvise, &[start.0, self.size as u64, libc::MADV_DONTDUMP as u64])?;
+        borrowed.call(libc::SYS_munlock, &[start.0, self.size as u64]).map(|_| Some(start))
+    }
+
+    /// Frees these whole pages, which then read as zeros.
+    pub fn clear(&self, offset: usize, length: usize) -> io::Result<()> {
+        assert!(offset + length <= self.size);
+        // SAFETY: the range is within the view, whose bytes may change at any time.
+        let result = unsafe { libc::madvise(self.start().add(offset).cast(), length, libc::MADV_REMOVE) };
+        Ok(nix::errno::Errno::result(result).map(drop)?)
     }
 
     fn first_word(&self) -> &AtomicU32 {

@@ -4,17 +4,18 @@ use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use model::{Gap, GapKind};
 use rustc_hash::FxHashMap;
 use supervise::arch::TRAMPOLINE;
 use supervise::{AttachError, Context, Mapping, Memory, Pid, Snapshot, Supervisor, TargetAddress, Tracee};
 
 use super::changes;
+use super::gaps::unread_module;
 use super::journal::{Entry, Journal};
 use super::modules::Refusal;
-use super::shared::Arena;
+use super::room::Room;
 use super::space::Space;
-use super::{Engine, SpaceId, ThreadEnd};
-use crate::processes::text;
+use super::{Engine, SpaceId, ThreadEnd, require_same_clock};
 use crate::session::Log;
 
 /// How an attempt on a frozen process has gone.
@@ -96,10 +97,11 @@ impl Engine {
         let mut scene = Scene::of(threads, &memory)?;
         let (thread, journals) = (scene.thread_to_borrow(), Journal::find(&scene.mappings, &memory));
         self.require_no_sandbox(thread)?;
+        require_same_clock(thread)?;
         if let Some(refusal) = self.refusal_of_program(first, log)? {
             return Err(io::Error::other(refusal));
         }
-        let mut fresh = self.find_new_modules(first, None, &scene.mappings, log);
+        let (mut fresh, unread) = self.find_new_modules(first, None, &scene.mappings, log);
         if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister)))
             || (journals.is_empty() && scene.snapshots.iter().any(|snapshot| snapshot.registers.block().0 != 0))
         {
@@ -146,13 +148,11 @@ impl Engine {
                 borrowed.unmap(&journal.extent(&memory)?)?;
             }
         }
-        let program = text(supervise::without_deleted(&first.executable()?).file_name().unwrap_or_default()).into();
-        let arena = Arena::new(self.area_size)?;
-        let mut space = Space::set_up(memory.clone(), program, arena, kept, &self.shared, &self.image, &mut borrowed)?;
-        space.is_exposed = was_exposed || !is_clear;
-        space.extend(threads.len() as u64 - 1, &mut borrowed)?;
+        let mut space = Space::set_up(self, first, memory.clone(), Room::of(first, true), kept, &mut borrowed)?;
+        (space.is_exposed, space.loads) = (was_exposed || !is_clear, u32::MAX);
+        space.extend(threads.len() as u64 - 1, first, &mut borrowed)?;
         let mut mappings = first.mappings()?;
-        let staged = fresh.iter_mut().map(|new| new.stage(first, &mut mappings, space.journal, &memory, &mut borrowed));
+        let staged = fresh.iter_mut().map(|new| new.stage(first, &mut mappings, &mut space, &mut borrowed));
         let staged: Vec<_> = staged.collect();
         drop(borrowed);
         if is_clear {
@@ -165,9 +165,19 @@ impl Engine {
             self.point_at_block(snapshot.thread)?;
             self.tool.stack_known(snapshot.thread.tid, scene.stack_top(snapshot), log);
         }
-        self.patch(first, id, fresh.into_iter().zip(staged), &mut scene.contexts, log)?;
+        self.patch(first, id, fresh.into_iter().zip(staged), &mappings, &mut scene.contexts, log)?;
+        unread.into_iter().for_each(|gap| log.gap(gap));
+        self.require_executable(first, id, log);
         scene.snapshots.iter().for_each(|snapshot| self.tool.thread_found(snapshot, log));
         Ok(Attempt::Done)
+    }
+
+    /// Some servers move their code to anonymous huge pages, where nothing says what it is.
+    fn require_executable(&mut self, thread: Tracee, id: SpaceId, log: &mut Log) {
+        let (space, entry) = (&self.spaces[&id], thread.auxiliary_value(libc::AT_ENTRY).map(TargetAddress));
+        if entry.is_some_and(|entry| !space.modules.iter().any(|module| module.extent().contains(&entry))) {
+            log.gap(unread_module(thread.pid, &space.executable, "its code is no longer mapped from its file"));
+        }
     }
 
     pub fn spaces(&self) -> Vec<SpaceId> {
@@ -218,8 +228,10 @@ impl Engine {
         threads: &[Tracee],
         is_last_attempt: bool,
         supervisor: &mut Supervisor,
+        log: &mut Log,
     ) -> Result<bool, String> {
-        match self.try_to_detach(id, threads, is_last_attempt, supervisor) {
+        let closed = self.look_and_close(id, threads, log);
+        match closed.and_then(|()| self.try_to_detach(id, threads, is_last_attempt, supervisor)) {
             Ok(attempt) => Ok(attempt == Attempt::Done),
             // It was killed meanwhile.
             Err(_) if threads.iter().all(|thread| thread.registers().is_err()) => Ok(true),
@@ -236,7 +248,6 @@ impl Engine {
     ) -> io::Result<Attempt> {
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(Attempt::Done) };
         let memory = space.memory()?;
-        space.close()?;
         let mut scene = Scene::of(threads, &memory)?;
         space.modules.iter_mut().try_for_each(|module| module.restore(&mut scene.contexts, &memory))?;
         self.lead_back(id, &mut scene, &memory)?;
@@ -274,11 +285,12 @@ impl Engine {
     /// Forgets a space, whose sites then do nothing. `shortfall` is why they could not be removed.
     pub fn leave(&mut self, id: SpaceId, shortfall: Option<&str>, log: &mut Log) {
         if let Some((space, cause)) = self.spaces.get(&id).zip(shortfall) {
-            log.notice(format!(
+            let reason = format!(
                 "A process of {} keeps informer's jumps in its code: {cause}.\n  \
                  They record nothing, and the next attach removes them.",
                 space.program
-            ));
+            );
+            log.gap(Gap::new(GapKind::Disturbance, reason).in_module(&*space.executable).since(log.clock.now_ns()));
         }
         let threads = self.threads.values().filter(|thread| thread.space == id).map(|thread| thread.tracee.tid);
         threads.collect::<Vec<_>>().into_iter().for_each(|tid| self.end_thread(tid, ThreadEnd::LetGo, log));

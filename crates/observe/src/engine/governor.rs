@@ -7,6 +7,7 @@ use std::io;
 use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
+use model::GapKind;
 use runtime::layout::HITS_A_TIMING;
 use rustc_hash::FxHashMap;
 use supervise::{Pid, Tracee};
@@ -45,15 +46,14 @@ pub(super) struct Governor {
     costs: FxHashMap<u32, Cost>,
     cpu_ns: f64,
     cpu_seen: FxHashMap<Pid, Duration>,
-    /// The names of the functions that are off, other than those that the tool reports itself.
-    unreported: Vec<String>,
+    /// How many functions are off that the tool reports itself.
     reported: usize,
 }
 
 impl Governor {
     pub fn new(share: f64) -> Self {
         let (costs, cpu_seen) = Default::default();
-        Self { share, credit_ns: FIRST_CREDIT_NS, costs, cpu_ns: 0.0, cpu_seen, unreported: Vec::new(), reported: 0 }
+        Self { share, credit_ns: FIRST_CREDIT_NS, costs, cpu_ns: 0.0, cpu_seen, reported: 0 }
     }
 
     /// Takes a thread's timings from `seen` on, and says whether there were any.
@@ -116,16 +116,11 @@ impl Governor {
     }
 
     pub fn notice(&self) -> Option<String> {
-        let count = self.reported + self.unreported.len();
-        let others = match self.reported {
-            _ if self.unreported.is_empty() => "`informer report` names them.".into(),
-            0 => format!("They are in: {}.", self.unreported.join(", ")),
-            _ => format!("`informer report` names the traced ones. The others are: {}.", self.unreported.join(", ")),
-        };
+        let (count, plural) = (self.reported, if self.reported == 1 { "" } else { "s" });
         (count > 0).then(|| {
             format!(
-                "--max-overhead switched off the sites of {count} function{}, so what they count is partial.\n  {others}",
-                if count == 1 { "" } else { "s" }
+                "--max-overhead switched off the sites of {count} function{plural}, so what they count is partial.\n  \
+                 `informer report` names them."
             )
         })
     }
@@ -148,10 +143,13 @@ impl Engine {
         for meter in governor.decide() {
             let Some((module, entry)) = self.modules.switch_off(meter) else { continue };
             if self.tool.switched_off(&module, entry, log) {
-                governor.reported += 1;
-            } else {
-                governor.unreported.push(format!("{} ({})", module.function_name(entry), module.elf.name()));
+                self.governor.iter_mut().for_each(|governor| governor.reported += 1);
+                continue;
             }
+            let (name, file) = (module.function_name(entry), module.elf.name());
+            let reason =
+                format!("--max-overhead switched off the sites of {name} in {file}, so what they count is partial.");
+            log.gap(self.gap_in(&module, GapKind::Function, reason).in_function(name).since(log.clock.now_ns()));
         }
         let is_due = |id: &SpaceId| self.spaces[id].modules.iter().any(|module| module.has_sites_to_silence());
         self.spaces.iter().filter(|(_, space)| !space.is_closed).map(|(&id, _)| id).filter(is_due).collect()

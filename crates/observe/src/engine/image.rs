@@ -10,7 +10,10 @@ use rustc_hash::FxHashMap;
 use supervise::TargetAddress;
 use supervise::arch::TRAMPOLINE;
 
-const PROGRAM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime"));
+use crate::clock::Source;
+
+const WITH_COUNTER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime"));
+const WITH_KERNEL_CLOCK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime-kernel-clock"));
 
 const _: () = assert!(runtime::layout::STUB_FRAME as u64 == patch::arch::native::STUB_FRAME);
 
@@ -21,15 +24,18 @@ pub(super) struct Image {
     labels: FxHashMap<String, u32>,
     trampoline: u64,
     pub library: u64,
+    /// After the bytes, for code that the tool adds later.
+    room: usize,
 }
 
 impl Image {
-    pub fn new(library: &[u8]) -> io::Result<Self> {
-        let elf = Elf::parse(Path::new("runtime"), PROGRAM.to_vec()).map_err(io::Error::other)?;
+    pub fn new(library: &[u8], room: usize) -> io::Result<Self> {
+        let program = if Source::chosen() == Source::Counter { WITH_COUNTER } else { WITH_KERNEL_CLOCK };
+        let elf = Elf::parse(Path::new("runtime"), program.to_vec()).map_err(io::Error::other)?;
         let mut bytes = vec![0; elf.extent().end.0 as usize];
         for segment in &elf.segments {
             bytes[segment.address.0 as usize..][..segment.file_range.len()]
-                .copy_from_slice(&PROGRAM[segment.file_range.clone()]);
+                .copy_from_slice(&program[segment.file_range.clone()]);
         }
         let trampoline = bytes.len() as u64;
         bytes.extend(TRAMPOLINE);
@@ -39,11 +45,18 @@ impl Image {
         let pointers =
             elf.dynamic.relocations.iter().map(|relocation| (relocation.slot.0 as usize, relocation.addend as u64));
         let labels = elf.symbols.iter().map(|symbol| (symbol.name.clone(), symbol.address.0 as u32));
-        Ok(Self { bytes, pointers: pointers.collect(), labels: labels.collect(), trampoline, library: library_start })
+        Ok(Self {
+            bytes,
+            pointers: pointers.collect(),
+            labels: labels.collect(),
+            trampoline,
+            library: library_start,
+            room,
+        })
     }
 
     pub fn size(&self) -> u64 {
-        self.bytes.len() as u64
+        (self.bytes.len() + self.room) as u64
     }
 
     pub fn trampoline_in(&self, start: TargetAddress) -> TargetAddress {

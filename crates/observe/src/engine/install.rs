@@ -14,9 +14,10 @@ use runtime::layout::PAGE;
 use supervise::{Borrowed, Context, FileIdentity, Mapping, Memory, TargetAddress, Tracee};
 
 use super::changes::{self, Changes};
-use super::journal::{Entry, Journal};
+use super::journal::Entry;
 use super::modules::Module;
-use super::space::CodeArea;
+use super::room::Room;
+use super::space::{CodeArea, Space};
 
 const PAGE_SIZE: u64 = PAGE as u64;
 /// How far stubs may be from any part of their module.
@@ -52,6 +53,20 @@ impl Installed {
         TargetAddress((extent.start + self.bias).0 & !(PAGE_SIZE - 1))..TargetAddress((extent.end + self.bias).0)
     }
 
+    /// From the first page that holds code to the last.
+    fn code_pages(&self) -> Range<TargetAddress> {
+        let code = self.module.file.elf.segments.iter().filter(|segment| segment.executable);
+        let starts = code.clone().map(|segment| (segment.address + self.bias).0);
+        let ends = code.map(|segment| (segment.address + self.bias).0 + segment.file_range.len() as u64);
+        TargetAddress(starts.min().unwrap_or(0) & !(PAGE_SIZE - 1))
+            ..TargetAddress(ends.max().unwrap_or(0).next_multiple_of(PAGE_SIZE))
+    }
+
+    pub fn has_code_in(&self, mapping: &Mapping) -> bool {
+        let code = self.code_pages();
+        code.start < mapping.range.end && mapping.range.start < code.end
+    }
+
     pub fn holds(&self, mapping: &Mapping) -> bool {
         mapping.file == self.identity && self.extent().contains(&mapping.range.start)
     }
@@ -80,7 +95,7 @@ impl Installed {
 
     /// Gives their bytes back to the functions on these pages, and says which functions have lost sites by that.
     pub fn clear(&mut self, pages: &Range<TargetAddress>, memory: &Memory) -> BTreeSet<ModuleAddress> {
-        let (file, extent) = (&self.module.file, self.extent());
+        let (file, extent) = (&self.module.file, self.code_pages());
         let within =
             |address: TargetAddress| ModuleAddress(address.clamp(extent.start, extent.end).0.wrapping_sub(self.bias));
         let pages = within(pages.start)..within(pages.end);
@@ -144,23 +159,25 @@ impl Installed {
         &mut self,
         thread: Tracee,
         mappings: &mut Vec<Mapping>,
-        journal: Journal,
-        memory: &Memory,
+        space: &mut Space,
         borrowed: &mut Borrowed<'_>,
     ) -> io::Result<Option<Changes>> {
-        let module = self.module.clone();
+        let (module, journal, memory) = (self.module.clone(), space.journal, &*space.memory()?);
         let Some(plan) = module.plan.as_ref().ok().filter(|plan| !plan.edits.is_empty()) else { return Ok(None) };
         let entry = match self.entry.clone() {
             Some(earlier) => earlier,
             None => {
                 let size = self.entry_at(TargetAddress(0), plan).range.end.0;
-                let entry = self.entry_at(map_near(&self.extent(), size, thread, mappings, borrowed)?, plan);
+                space.make_own_room(thread, size)?;
+                let start = map_near(&self.extent(), size, space.room, thread, mappings, borrowed)?;
+                let entry = self.entry_at(start, plan);
                 journal.add(&entry, memory).map(|()| entry)?
             }
         };
         let (start, size) = (entry.range.start, entry.range.end - entry.range.start);
         self.stubs = Some(CodeArea::new(start, entry.changes.end - start, size));
         self.entry = Some(entry);
+        space.note_patched(self.code_pages())?;
         let placement = Placement { bias: self.bias, stubs: start.0, routines: journal.runtime().0 };
         let changes = Changes::prepare(plan, &module.file.elf, placement, memory)?;
         memory.write(start, &plan.stubs(placement))?;
@@ -184,14 +201,16 @@ impl Installed {
 fn map_near(
     module: &Range<TargetAddress>,
     size: u64,
+    room: Room,
     thread: Tracee,
     mappings: &mut Vec<Mapping>,
     borrowed: &mut Borrowed<'_>,
 ) -> io::Result<TargetAddress> {
     let mut map = |mappings: &[Mapping]| {
-        borrowed.map(Some(find_gap(mappings, module, size)?), size, libc::PROT_READ | libc::PROT_EXEC)
+        let (place, protection) = (find_free_place(mappings, module, size)?, libc::PROT_READ | libc::PROT_EXEC);
+        room.map_unlocked(size, false, borrowed, |borrowed, size| borrowed.map(Some(place), size, protection))
     };
-    // Another thread may take the gap first.
+    // Another thread may take the place first.
     let start = (0..2).fold(map(mappings), |mapped, _| {
         mapped.or_else(|_| {
             *mappings = thread.mappings()?;
@@ -204,17 +223,18 @@ fn map_near(
 }
 
 /// The highest free place below the module or, failing that, above it.
-fn find_gap(mappings: &[Mapping], module: &Range<TargetAddress>, size: u64) -> io::Result<TargetAddress> {
+fn find_free_place(mappings: &[Mapping], module: &Range<TargetAddress>, size: u64) -> io::Result<TargetAddress> {
     let lowest = module.end.0.saturating_sub(REACH).max(USER_SPACE.start);
     let highest = module.start.0.saturating_add(REACH).min(USER_SPACE.end);
     let starts = [0].into_iter().chain(mappings.iter().map(|mapping| mapping.range.end.0));
     let floor = |mapping: &Mapping| {
         mapping.range.start.0.saturating_sub(if mapping.name == Path::new("[stack]") { ROOM_TO_GROW } else { 0 })
     };
-    let gaps = starts.zip(mappings.iter().map(floor).chain([u64::MAX]));
-    let places = gaps.filter_map(|(start, end)| {
+    let free = starts.zip(mappings.iter().map(floor).chain([u64::MAX]));
+    let places = free.filter_map(|(start, end)| {
         // A fixed-address program has its heap just above, and AddressSanitizer's shadow from just under 2 GiB.
-        let end = if start < ROOM_TO_GROW { end.min(ROOM_TO_GROW + ROOM_TO_GROW * 3 / 4) } else { end };
+        let is_low = start < ROOM_TO_GROW && module.start.0 < ROOM_TO_GROW;
+        let end = if is_low { end.min(ROOM_TO_GROW + ROOM_TO_GROW * 3 / 4) } else { end };
         Some(end.min(highest).checked_sub(size)? & !(PAGE_SIZE - 1)).filter(|&place| place >= start.max(lowest))
     });
     let best = places.max_by_key(|&place| (place < module.start.0, place));
@@ -223,12 +243,13 @@ fn find_gap(mappings: &[Mapping], module: &Range<TargetAddress>, size: u64) -> i
 
 /// What the loader added to the file's addresses, if `mapping` is the code of a whole loaded module.
 pub(super) fn bias(elf: &Elf, mapping: &Mapping, mappings: &[Mapping]) -> Option<u64> {
-    let page_of = |offset: usize| offset as u64 & !(PAGE_SIZE - 1);
-    let code = elf
-        .segments
-        .iter()
-        .find(|segment| segment.executable && page_of(segment.file_range.start) == mapping.offset)?;
-    let bias = mapping.range.start.0.wrapping_sub(code.address.0 & !(PAGE_SIZE - 1));
+    // A program that has changed the protection of some pages has split their mapping.
+    let code = elf.segments.iter().find(|segment| {
+        let pages = segment.file_range.start as u64 & !(PAGE_SIZE - 1)..segment.file_range.end as u64;
+        segment.executable && pages.contains(&mapping.offset)
+    })?;
+    let address = code.address.0.wrapping_add(mapping.offset).wrapping_sub(code.file_range.start as u64);
+    let bias = mapping.range.start.0.wrapping_sub(address);
     let is_mapped = |segment: &binary::Segment| {
         let address = TargetAddress((segment.address + bias).0);
         let is_it =
@@ -245,8 +266,7 @@ pub(crate) fn locate(thread: Tracee, mapping: &Mapping) -> PathBuf {
     let in_its_root = process.join("root").join(mapping.name.strip_prefix("/").unwrap_or(&mapping.name));
     let descriptors =
         std::iter::once_with(|| process.join("fd").read_dir()).flatten().flatten().flatten().map(|entry| entry.path());
-    // Only root may follow this one.
-    let mapped = process.join(format!("map_files/{:x}-{:x}", mapping.range.start.0, mapping.range.end.0));
+    let mapped = thread.mapped_file_link(mapping);
     let mut places =
         [in_its_root.clone(), mapping.name.clone(), thread.executable_link(), mapped].into_iter().chain(descriptors);
     let is_it = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.ino() == mapping.file.inode);

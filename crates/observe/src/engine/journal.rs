@@ -121,6 +121,13 @@ impl Journal {
         memory.write_words(self.0 + field::COUNT, &[slots.len().max(place + 1) as u64])
     }
 
+    /// Changes the size of the entry that starts at `start`.
+    pub fn resize(self, start: TargetAddress, size: u64, memory: &Memory) -> io::Result<()> {
+        let is_it = |slot: &Option<Entry>| slot.as_ref().is_some_and(|entry| entry.range.start == start);
+        let place = self.slots(memory)?.iter().position(is_it).ok_or(io::ErrorKind::NotFound)?;
+        memory.write_words(self.slot(place) + 8, &[start.0 + size])
+    }
+
     /// Removes the mappings that `is_chosen` accepts.
     pub fn unmap(
         self,

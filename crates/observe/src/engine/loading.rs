@@ -4,14 +4,17 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::rc::Rc;
+use std::time::Instant;
 
+use model::{Gap, GapKind};
 use supervise::arch::TRAMPOLINE;
 use supervise::{Context, Mapping, Memory, Supervisor, Tracee};
 
 use super::changes::Changes;
+use super::gaps::{unread_module, untouched_program};
 use super::install::{self, Installed};
-use super::modules::Refusal;
-use super::shared::Arena;
+use super::modules::{Known, Refusal};
+use super::room::Room;
 use super::space::Space;
 use super::{Engine, Loaded, SpaceId};
 use crate::processes::text;
@@ -29,51 +32,53 @@ impl Engine {
         if self.gate.is_none() || self.is_leaving || supervisor.is_releasing(thread.pid) {
             return false;
         }
-        self.set_up(thread, executable, supervisor, log).unwrap_or_else(|error| {
-            if let Some(space) = self.threads.get(&thread.tid).and_then(|state| self.spaces.get_mut(&state.space)) {
-                _ = space.close();
-            }
-            if thread.registers().is_ok() && error.raw_os_error() != Some(libc::ESRCH) {
-                log.notice(format!("{} is left untouched: {error}.", text(executable)));
-            }
-            false
-        })
+        let start = Instant::now();
+        let outcome = self.set_up(thread, supervisor, log);
+        log.waited += start.elapsed();
+        let Err(error) = outcome else { return true };
+        if let Some(space) = self.threads.get(&thread.tid).and_then(|state| self.spaces.get_mut(&state.space)) {
+            // Whatever keeps this write out has kept the sites out too.
+            _ = space.close();
+            space.shortfall = Some(error.to_string().into());
+        }
+        if thread.registers().is_ok() && error.raw_os_error() != Some(libc::ESRCH) {
+            let cause = match error.raw_os_error() {
+                Some(libc::ENOMEM) => "its address space has no room for informer\n  Raise `ulimit -v`".into(),
+                _ => error.to_string(),
+            };
+            log.gap(untouched_program(thread.pid, &text(supervise::without_deleted(executable)), &cause, log));
+        }
+        false
     }
 
-    fn set_up(
-        &mut self,
-        thread: Tracee,
-        executable: &Path,
-        supervisor: &mut Supervisor,
-        log: &mut Log,
-    ) -> io::Result<bool> {
-        if self.refusal_of_program(thread, log)?.is_some() {
-            return Ok(false);
+    fn set_up(&mut self, thread: Tracee, supervisor: &mut Supervisor, log: &mut Log) -> io::Result<()> {
+        if let Some(refusal) = self.refusal_of_program(thread, log)? {
+            return Err(io::Error::other(refusal));
         }
         self.require_no_sandbox(thread)?;
         supervisor.follow_children(thread, true);
-        let program = text(executable.file_name().unwrap_or_default()).into();
-        let (memory, arena) = (Rc::new(Memory::of(thread)?), Arena::new(self.area_size)?);
+        let memory = Rc::new(Memory::of(thread)?);
         let trampoline = memory.place_trampoline(&thread.mappings()?)?;
         let mut borrowed = supervisor.borrow(thread, &memory, trampoline)?;
-        let space = Space::set_up(memory.clone(), program, arena, None, &self.shared, &self.image, &mut borrowed)?;
+        let space = Space::set_up(self, thread, memory.clone(), Room::of(thread, false), None, &mut borrowed)?;
         drop(borrowed);
         memory.write(trampoline, &[0; TRAMPOLINE.len()])?;
         let id = self.add_space(space);
         self.add_thread(thread, id, None, false, log)?;
         self.started(thread, supervisor, log)?;
-        self.rescan(thread, id, supervisor, log)?;
-        Ok(true)
+        self.rescan(thread, id, supervisor, log)
     }
 
     /// The libraries of such a program are left alone too, since they run on its stacks and with its registers.
     pub(super) fn refusal_of_program(&mut self, thread: Tracee, log: &mut Log) -> io::Result<Option<Refusal>> {
         let (file, path) = (File::open(thread.executable_link())?, thread.executable()?);
         let module = self.modules.get(file, supervise::without_deleted(&path), &self.image, &mut *self.tool, log)?;
-        Ok(match module.as_ref().map(|module| &module.plan) {
-            Some(Ok(_) | Err(Refusal::TextRelocations)) => None,
-            Some(Err(refusal)) => Some(refusal.clone()),
-            None => Some(Refusal::Unusable("its executable is not a sound ELF file".into())),
+        Ok(match module {
+            Known::Module(module) => {
+                module.plan.as_ref().err().filter(|it| !matches!(it, Refusal::TextRelocations)).cloned()
+            }
+            Known::Foreign => Some(Refusal::Unusable("its executable is not an ELF file".into())),
+            Known::Damaged(cause) => Some(Refusal::Unusable(cause)),
         })
     }
 
@@ -86,7 +91,8 @@ impl Engine {
         log: &mut Log,
     ) -> io::Result<()> {
         let mut mappings = thread.mappings()?;
-        let mut fresh = self.find_new_modules(thread, Some(id), &mappings, log);
+        let (mut fresh, unread) = self.find_new_modules(thread, Some(id), &mappings, log);
+        unread.into_iter().for_each(|gap| log.gap(gap));
         if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister))) {
             return Err(io::Error::other("it loaded code that uses the GS register"));
         }
@@ -106,14 +112,15 @@ impl Engine {
         if let Ok(borrowed) = &mut borrowed {
             let stubs: Vec<_> = gone.iter().filter_map(|old| Some(old.stubs.as_ref()?.start)).collect();
             space.journal.unmap(|entry| stubs.contains(&entry.range.start), &memory, borrowed)?;
+            space.fit_region(&self.shared.region, thread, borrowed)?;
         }
         let stage = |new: &mut Installed| match &mut borrowed {
-            Ok(borrowed) => new.stage(thread, &mut mappings, space.journal, &memory, borrowed),
+            Ok(borrowed) => new.stage(thread, &mut mappings, space, borrowed),
             Err(cause) => Err(io::Error::other(cause.clone())),
         };
         let staged: Vec<_> = fresh.iter_mut().map(stage).collect();
         drop(borrowed);
-        self.patch(thread, id, fresh.into_iter().zip(staged), &mut [], log)
+        self.patch(thread, id, fresh.into_iter().zip(staged), &mappings, &mut [], log)
     }
 
     /// Writes the edits of modules whose stubs are in place, and tells the tool.
@@ -122,52 +129,87 @@ impl Engine {
         thread: Tracee,
         id: SpaceId,
         staged: impl Iterator<Item = (Installed, io::Result<Option<Changes>>)>,
+        mappings: &[Mapping],
         contexts: &mut [Context],
         log: &mut Log,
     ) -> io::Result<()> {
-        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        let Some(space) = self.spaces.get(&id) else { return Ok(()) };
         let (memory, process_page) = (&*space.memory()?, space.process_page());
+        let library = space.runtime.start + self.image.library;
         for (mut new, changes) in staged {
+            let file = new.module.file.clone();
             let loaded = changes.and_then(|changes| {
+                let addition = self.tool.library_addition(&file);
+                addition.into_iter().try_for_each(|(offset, code)| memory.write(library + offset.into(), code))?;
                 changes.iter().try_for_each(|changes| new.patch(changes, contexts, memory))?;
-                let loaded = Loaded { space: id, module: &new.module.file, bias: new.bias, memory, process_page };
-                self.tool.module_loaded(&loaded, log)
+                self.tool.module_loaded(&Loaded { space: id, module: &file, bias: new.bias, memory, process_page }, log)
             });
-            if let Err(error) = loaded {
-                // A process that was killed meanwhile needs no notice.
-                thread.registers()?;
-                log.notice(format!("{} is left untouched in a process: {error}.", text(&new.module.file.elf.path)));
+            let cause = match (&new.module.plan, loaded) {
+                (Err(refusal), _) => Some(format!(": {refusal}")),
+                // A process that was killed meanwhile leaves no gap.
+                (Ok(_), Err(error)) => thread.registers().map(|_| Some(format!(" in a process: {error}")))?,
+                (Ok(_), Ok(())) => None,
+            };
+            if let Some(cause) = cause {
+                let reason = format!("{} is left untouched{cause}.", text(&file.elf.path));
+                log.gap(self.gap_in(&file, GapKind::Module, reason).in_process(thread.pid));
             }
-            space.modules.push(new);
+            let is_writable = |mapping: &&Mapping| mapping.writable && new.holds(mapping) && new.has_code_in(mapping);
+            let writable: Vec<_> = mappings.iter().filter(is_writable).collect();
+            self.spaces.entry(id).and_modify(|space| space.modules.push(new));
+            writable.into_iter().for_each(|mapping| self.clear_pages(id, thread.pid, mapping.range.clone(), log));
         }
         Ok(())
     }
 
+    /// Without a loader that tells of them, modules come and go unseen. This finds those that are there at the end.
+    pub(super) fn look_for_unannounced(&mut self, thread: Tracee, id: SpaceId, log: &mut Log) {
+        let Some(space) = self.spaces.get(&id).filter(|space| thread.is_leader() && !space.has_loader()) else {
+            return;
+        };
+        // A process whose mappings are gone has been killed, and had no more chance to use a module.
+        for mapping in unknown_code(&thread.mappings().unwrap_or_default(), &space.modules) {
+            log.gap(unread_module(thread.pid, &text(mapping.path()), "its loader does not announce it"));
+        }
+    }
+
+    /// Gives the modules that a space does not know yet, and a gap for each file of code that cannot be one.
     pub(super) fn find_new_modules(
         &mut self,
         thread: Tracee,
         space: Option<SpaceId>,
         mappings: &[Mapping],
         log: &mut Log,
-    ) -> Vec<Installed> {
-        let (known, mut fresh) = (space.map_or(&[][..], |id| &self.spaces[&id].modules), Vec::<Installed>::new());
-        for mapping in
-            mappings.iter().filter(|mapping| mapping.executable && !mapping.shared && mapping.file.inode != 0)
-        {
-            if known.iter().chain(&fresh).any(|module| module.holds(mapping)) {
+    ) -> (Vec<Installed>, Vec<Gap>) {
+        let known = space.map_or(&[][..], |id| &self.spaces[&id].modules);
+        let (mut fresh, mut unread) = (Vec::<Installed>::new(), Vec::new());
+        for mapping in unknown_code(mappings, known) {
+            if fresh.iter().any(|module| module.holds(mapping)) {
                 continue;
             }
             let file = File::open(install::locate(thread, mapping));
-            match file.and_then(|file| self.modules.get(file, mapping.path(), &self.image, &mut *self.tool, log)) {
-                Ok(module) => fresh.extend(module.and_then(|module| {
-                    let bias = install::bias(&module.file.elf, mapping, mappings)?;
-                    Some(Installed::new(module, mapping.file, bias))
-                })),
-                Err(error) => {
-                    log.notice(format!("{} is left untouched: it cannot be read: {error}.", text(&mapping.name)))
-                }
-            }
+            let known = file.and_then(|file| self.modules.get(file, mapping.path(), &self.image, &mut *self.tool, log));
+            let cause = match known {
+                Ok(Known::Module(module)) => match install::bias(&module.file.elf, mapping, mappings) {
+                    Some(bias) => {
+                        fresh.push(Installed::new(module, mapping.file, bias));
+                        continue;
+                    }
+                    // Under an attach, a loader may be in the middle of it, and will announce it.
+                    None if space.is_none() || !self.tool.is_asked_for(&module.file) => continue,
+                    None => "it is not mapped as its headers say".into(),
+                },
+                Ok(Known::Foreign) => continue,
+                Ok(Known::Damaged(cause)) => cause,
+                Err(error) => format!("it cannot be read: {error}"),
+            };
+            unread.push(unread_module(thread.pid, &text(mapping.path()), &cause));
         }
-        fresh
+        (fresh, unread)
     }
+}
+
+fn unknown_code<'a>(mappings: &'a [Mapping], known: &[Installed]) -> Vec<&'a Mapping> {
+    let code = mappings.iter().filter(|mapping| mapping.executable && !mapping.shared && mapping.file.inode != 0);
+    code.filter(|mapping| !known.iter().any(|module| module.holds(mapping))).collect()
 }

@@ -3,14 +3,17 @@
 mod attach;
 mod changes;
 mod doorbell;
+mod gaps;
 mod governor;
 mod image;
 mod install;
 mod journal;
+mod last_look;
 mod loading;
 mod meters;
 mod modules;
 mod requests;
+mod room;
 mod shared;
 mod signals;
 mod space;
@@ -19,9 +22,10 @@ mod tool;
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use runtime::layout::PAGE;
+use runtime::layout::system_call::CLONE3;
+use runtime::layout::{CLONE_UNTRACED, PAGE};
 use rustc_hash::FxHashMap;
 use supervise::{Event, Gate, Pid, Signal, Status, Supervisor, TargetAddress, Tracee};
 
@@ -32,10 +36,12 @@ use self::image::Image;
 pub(crate) use self::install::locate;
 use self::modules::Modules;
 pub(crate) use self::modules::{ModuleFile, Planner};
+use self::shared::Shape;
 pub(crate) use self::shared::{Block, Region, Shared};
 use self::signals::{Fate, QueueOrder, Stopped, ThreadSignals};
 use self::space::Space;
 pub(crate) use self::tool::{Loaded, Needs, NewThread, SpaceId, ThreadEnd, Tool};
+use crate::clock::Source;
 use crate::session::Log;
 
 struct Thread {
@@ -46,6 +52,8 @@ struct Thread {
     /// The process that its request to trace waits to see released.
     awaits_release_of: Option<Pid>,
     timings_seen: u32,
+    /// It has yet to get back the `CLONE_UNTRACED` that was taken from the call that made it.
+    was_untraced: bool,
 }
 
 /// What informer may cost the program.
@@ -67,7 +75,7 @@ pub(crate) struct Engine {
     /// New programs get no sites, since those that have some are about to lose them.
     pub is_leaving: bool,
     image: Image,
-    area_size: usize,
+    shapes: [Shape; 2],
     modules: Modules,
     spaces: FxHashMap<SpaceId, Space>,
     spaces_made: SpaceId,
@@ -78,6 +86,10 @@ pub(crate) struct Engine {
     /// Threads to interrupt until they have got what they wait for.
     needing_a_stop: Vec<Pid>,
     wanted_by_tracers: Vec<Pid>,
+    /// Threads whose exec waits for the tool's last look.
+    executing: Vec<Pid>,
+    /// By the threads that have ended.
+    waited_for_room: Duration,
     queue_order: QueueOrder,
 }
 
@@ -86,6 +98,7 @@ impl Engine {
         let needs = tool.needs();
         let shared = Shared::new(&needs)?;
         shared.region.control().never_wait.store(limits.never_wait.into(), Relaxed);
+        shared.region.control().wants_last_look.store(needs.last_look.into(), Relaxed);
         tool.begin(shared.region.clone());
         Ok(Self {
             _doorbell: Doorbell::listen(&shared.region)?,
@@ -93,8 +106,8 @@ impl Engine {
             gate: None,
             governor: limits.overhead.map(Governor::new),
             is_leaving: false,
-            image: Image::new(&needs.library)?,
-            area_size: needs.area_size,
+            image: Image::new(&needs.library, needs.library_room)?,
+            shapes: Shape::both(&needs),
             modules: Modules::new(needs.debug_folders, limits.overhead.is_some()),
             tool,
             spaces: FxHashMap::default(),
@@ -104,6 +117,8 @@ impl Engine {
             requests_seen: 0,
             needing_a_stop: Vec::new(),
             wanted_by_tracers: Vec::new(),
+            executing: Vec::new(),
+            waited_for_room: Duration::ZERO,
             queue_order: QueueOrder::default(),
         })
     }
@@ -140,10 +155,6 @@ impl Engine {
         self.tool.flush(log);
     }
 
-    pub fn dropped_by_living_threads(&self) -> u64 {
-        self.threads.values().map(|thread| thread.block.header().dropped.load(Relaxed)).sum()
-    }
-
     /// Processes that were released since the last call, because another tracer wants them.
     pub fn take_wanted_by_tracers(&mut self) -> Vec<Pid> {
         std::mem::take(&mut self.wanted_by_tracers)
@@ -162,11 +173,7 @@ impl Engine {
                 }
                 return;
             }
-            Event::Exiting(thread) => {
-                let memory =
-                    self.threads.get(&thread.tid).and_then(|state| self.spaces.get(&state.space)?.memory.as_ref());
-                return memory.into_iter().for_each(|memory| self.tool.thread_exiting(thread, memory, log));
-            }
+            Event::Exiting(thread) => return self.exiting(thread, log),
             Event::Ended { thread, ending } => return self.end_thread(thread.tid, ThreadEnd::Died(ending), log),
             Event::Released(thread) => return self.end_thread(thread.tid, ThreadEnd::LetGo, log),
             Event::Executed { .. } | Event::Asked(_) => return,
@@ -180,6 +187,8 @@ impl Engine {
     }
 
     pub fn program_ended(&mut self, thread: Tracee, former_tid: Pid, log: &mut Log) {
+        let space = self.threads.get(&former_tid).and_then(|state| self.spaces.get(&state.space));
+        space.into_iter().for_each(|space| space.room.restore(thread));
         self.end_thread(thread.tid, ThreadEnd::Executed, log);
         self.end_thread(former_tid, ThreadEnd::Executed, log);
     }
@@ -190,16 +199,18 @@ impl Engine {
         left.into_iter().for_each(|tid| self.end_thread(tid, ThreadEnd::LetGo, log));
         self.tool.flush(log);
         self.governor.iter().filter_map(Governor::notice).for_each(|notice| log.notice(notice));
+        self.open_gaps(&log.clock).into_iter().for_each(|gap| log.gap(gap));
+        log.waited += self.waited_for_room;
         self.tool
     }
 
-    /// Closes the gate of a thread's process, which then runs as it does alone.
-    fn give_up_on(&mut self, tid: Pid, cause: &str, log: &mut Log) {
-        let space = self.threads.get(&tid).and_then(|thread| self.spaces.get_mut(&thread.space));
-        if let Some(space) = space.filter(|space| !space.is_closed) {
-            _ = space.close();
-            log.lost_events += 1;
-            log.notice(format!("A process of {} is recorded only in part: {cause}.", space.program));
+    fn exiting(&mut self, thread: Tracee, log: &mut Log) {
+        let Some(id) = self.threads.get(&thread.tid).map(|state| state.space) else { return };
+        // With its gate closed, the tool has missed what a space has done since, and would misread it.
+        let space = self.spaces.get(&id).filter(|space| !space.is_closed && self.gate.is_some());
+        if let Some(memory) = space.and_then(|space| space.memory.clone()) {
+            self.tool.thread_exiting(thread, &memory, log);
+            self.look_for_unannounced(thread, id, log);
         }
     }
 
@@ -218,13 +229,12 @@ impl Engine {
         log: &mut Log,
     ) -> io::Result<()> {
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
-        let block = space.arena.borrow_mut().take();
-        let block = block.inspect_err(|_| _ = space.close())?;
+        let block = space.arena.borrow_mut().take()?;
         space.threads += 1;
         let header = block.header();
         header.pid.store(tracee.pid as u32, Relaxed);
         header.tid.store(tracee.tid as u32, Relaxed);
-        header.region.store(space.control.0 + PAGE as u64, Relaxed);
+        header.region.store(space.control.start.0 + PAGE as u64, Relaxed);
         header.library.store(space.runtime.start.0 + self.image.library, Relaxed);
         let state = Thread {
             tracee,
@@ -233,6 +243,7 @@ impl Engine {
             signals: ThreadSignals::default(),
             awaits_release_of: None,
             timings_seen: 0,
+            was_untraced: false,
         };
         if let Some(governor) = &mut self.governor {
             header.countdown.store((supervise::arch::ticks() as u8).into(), Relaxed);
@@ -247,25 +258,56 @@ impl Engine {
     }
 
     fn spawned(&mut self, parent: Tracee, child: Tracee, log: &mut Log) -> io::Result<()> {
-        let Some(mut id) = self.threads.get(&parent.tid).map(|thread| thread.space) else { return Ok(()) };
+        let Some((mut id, block)) = self.threads.get(&parent.tid).map(|it| (it.space, it.block.clone())) else {
+            return Ok(());
+        };
         let space = &self.spaces[&id];
         if child.is_leader() && !parent.shares_memory_with_child(space.memory.as_deref())? {
             let (parent_space, forked) = (id, space.forked(child));
             id = self.add_space(forked);
             self.tool.space_forked(parent_space, id, log);
+            self.note_shortfall(id, child.pid, log);
         }
-        self.add_thread(child, id, Some(parent.tid), false, log)
+        if let Err(error) = self.add_thread(child, id, Some(parent.tid), false, log) {
+            self.give_up_on_space(id, child, &format!("informer has no memory for one more thread: {error}"), log);
+            self.end_space_if_empty(id, log);
+        }
+        if block.header().was_untraced.swap(0, Relaxed) != 0 {
+            self.threads.entry(child.tid).and_modify(|state| state.was_untraced = true);
+            self.restore_untraced(parent)?;
+        }
+        Ok(())
+    }
+
+    /// Puts `CLONE_UNTRACED` back into the arguments of the call that a thread is in.
+    fn restore_untraced(&self, thread: Tracee) -> io::Result<()> {
+        let (mut registers, space) = (thread.registers()?, &self.spaces[&self.threads[&thread.tid].space]);
+        if registers.system_call() == Some(libc::SYS_clone3) {
+            let (memory, flags) = (space.memory()?, TargetAddress(registers.arguments()[0]));
+            return memory.write_words(flags, &[memory.read_word(flags)? | CLONE_UNTRACED]);
+        }
+        registers.0.rdi |= CLONE_UNTRACED;
+        thread.set_registers(&registers)
     }
 
     /// Points a new thread at its block.
     fn started(&mut self, thread: Tracee, supervisor: &mut Supervisor, log: &mut Log) -> io::Result<()> {
         let Some(state) = self.threads.get(&thread.tid) else { return Ok(()) };
         let (block, id) = (state.block.clone(), state.space);
+        // In memory that it shares, the parent has done that, and may have moved on.
+        if state.was_untraced && (self.spaces[&id].threads == 1 || thread.registers()?.0.orig_rax != CLONE3) {
+            self.restore_untraced(thread)?;
+        }
         if self.spaces[&id].is_closed {
             return Ok(());
         }
+        require_same_clock(thread)?;
         if self.spaces[&id].block_address(block.slot).is_none() {
-            self.map_blocks_up_to(block.slot, thread, id, supervisor)?;
+            let mapped = self.map_blocks_up_to(block.slot, thread, id, supervisor);
+            mapped.map_err(|error| match error.raw_os_error() {
+                Some(libc::ENOMEM) => io::Error::other("`ulimit -v` leaves no room for one more thread's events"),
+                _ => error,
+            })?;
         }
         let stack = self.point_at_block(thread)?;
         self.tool.stack_known(thread.tid, stack, log);
@@ -292,7 +334,8 @@ impl Engine {
         self.require_no_sandbox(thread)?;
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         let memory = space.memory()?;
-        space.extend(slot, &mut supervisor.borrow(thread, &memory, self.image.trampoline_in(space.runtime.start))?)
+        let mut borrowed = supervisor.borrow(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
+        space.extend(slot, thread, &mut borrowed)
     }
 
     /// A filter cannot be read, and may answer a call that informer makes by killing the process.
@@ -304,7 +347,7 @@ impl Engine {
     fn end_thread(&mut self, tid: Pid, end: ThreadEnd, log: &mut Log) {
         let Some(thread) = self.threads.remove(&tid) else { return };
         self.tool.thread_ended(tid, end, log);
-        log.dropped(thread.block.header().dropped.load(Relaxed));
+        self.settle(&thread, log);
         if let Some(governor) = &mut self.governor {
             let (pid, mut seen) = (thread.tracee.pid, thread.timings_seen);
             governor.read(&thread.block, &mut seen, &log.clock);
@@ -319,16 +362,22 @@ impl Engine {
             // It may be inside a routine, so its block stays its own.
             thread.block.header().abandoned.store(1, SeqCst);
             thread.block.rouse();
-            space.arena.borrow().free_ring(&thread.block);
+            thread.block.free_ring();
+            space.room.restore(thread.tracee);
         } else {
             space.arena.borrow_mut().give_back(thread.block);
         }
-        if space.threads == 0 {
-            if end == ThreadEnd::LetGo {
-                _ = space.close();
-            }
-            self.spaces.remove(&thread.space);
-            self.tool.space_ended(thread.space, log);
+        if space.threads == 0 && end == ThreadEnd::LetGo {
+            // If this fails, its blocks are still its own, and marked as abandoned.
+            _ = space.close();
+        }
+        self.end_space_if_empty(thread.space, log);
+    }
+
+    fn end_space_if_empty(&mut self, id: SpaceId, log: &mut Log) {
+        if self.spaces.get(&id).is_some_and(|space| space.threads == 0) {
+            self.spaces.remove(&id);
+            self.tool.space_ended(id, log);
         }
     }
 
@@ -399,14 +448,20 @@ impl Engine {
     }
 }
 
+/// A time namespace shifts the kernel's clock, though not the counter.
+fn require_same_clock(thread: Tracee) -> io::Result<()> {
+    let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/time")).ok();
+    let is_same = Source::chosen() == Source::Counter || namespace("self") == namespace(&thread.tid.to_string());
+    is_same.then_some(()).ok_or_else(|| io::Error::other("its clock is in another time namespace"))
+}
+
 /// Tells the supervisor when the wait began that this stop may have cut, as the site before it has noted.
 fn note_wait(stopped: &Stopped<'_>, supervisor: &mut Supervisor, log: &mut Log) {
     let header = stopped.block.header();
     let number = stopped.registers.system_call().filter(|number| supervise::TIMED_WAITS.contains(number));
     if number == Some(header.system_call.load(Relaxed) as i64) && stopped.has_working_sites() {
         log.clock.refresh();
-        let waited =
-            log.clock.duration_of(supervise::arch::ticks().saturating_sub(header.system_call_ticks.load(Relaxed)));
+        let waited = log.clock.duration_of(log.clock.ticks().saturating_sub(header.system_call_ticks.load(Relaxed)));
         Instant::now()
             .checked_sub(waited)
             .into_iter()

@@ -9,8 +9,9 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use binary::{Elf, Functions, Machine, ModuleAddress, SourceIndex};
+use model::{Gap, GapKind};
 use patch::{Analysis, Code, Plan, Site, Skip, Trigger};
-use runtime::layout::system_call::{ARCH_PRCTL, MPROTECT, PRCTL, PTRACE, SECCOMP};
+use runtime::layout::system_call::{MPROTECT, PKEY_MPROTECT, WATCHED};
 use rustc_hash::FxHashMap;
 
 use super::Tool;
@@ -94,6 +95,17 @@ pub(super) struct Module {
     pub meters: Meters,
     /// The sites that tell when the program makes code writable.
     pub protection_sites: Vec<ModuleAddress>,
+    /// It is a loader, or a static program that holds one, and tells of the modules that it loads.
+    pub announces_modules: bool,
+}
+
+/// What a file that is mapped as code has turned out to be.
+#[derive(Clone)]
+pub(super) enum Known {
+    Module(Rc<Module>),
+    /// A JIT compiler may keep its code in a file.
+    Foreign,
+    Damaged(String),
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -146,8 +158,7 @@ impl Planner<'_> {
 type FileVersion = (u64, u64, u64, i64, i64);
 
 pub(super) struct Modules {
-    /// `None` if the file is not a readable ELF file.
-    known: FxHashMap<FileVersion, Option<Rc<Module>>>,
+    known: FxHashMap<FileVersion, Known>,
     debug_folders: Vec<PathBuf>,
     /// The number of the next meter, if sites get meters.
     next_meter: Option<u32>,
@@ -160,7 +171,10 @@ impl Modules {
 
     /// Gives the meter's function, unless it was off already.
     pub fn switch_off(&self, meter: u32) -> Option<(Arc<ModuleFile>, ModuleAddress)> {
-        self.known.values().flatten().find_map(|module| Some((module.file.clone(), module.meters.switch_off(meter)?)))
+        self.known.values().find_map(|known| match known {
+            Known::Module(module) => Some((module.file.clone(), module.meters.switch_off(meter)?)),
+            _ => None,
+        })
     }
 
     pub fn get(
@@ -170,7 +184,7 @@ impl Modules {
         image: &Image,
         tool: &mut dyn Tool,
         log: &mut Log,
-    ) -> io::Result<Option<Rc<Module>>> {
+    ) -> io::Result<Known> {
         let about = file.metadata()?;
         let key = (about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec());
         if let Some(known) = self.known.get(&key) {
@@ -179,13 +193,9 @@ impl Modules {
         let mut data = Vec::new();
         file.read_to_end(&mut data)?;
         let module = match Elf::parse(path, data) {
-            Ok(elf) => Some(Rc::new(self.prepare(elf, image, tool, log))),
-            // A JIT compiler may keep its code in a file.
-            Err(binary::Error::Foreign) => None,
-            Err(error) => {
-                log.notice(format!("{} is left untouched: {error}.", text(path)));
-                None
-            }
+            Ok(elf) => Known::Module(Rc::new(self.prepare(elf, image, tool, log))),
+            Err(binary::Error::Foreign) => Known::Foreign,
+            Err(error) => Known::Damaged(error.to_string()),
         };
         self.known.insert(key, module.clone());
         Ok(module)
@@ -203,10 +213,12 @@ impl Modules {
         let plan = verdict.and_then(|()| plan(&file, image, meters.as_mut(), &mut protection_sites, tool, log));
         self.next_meter = meters.as_ref().map(Meters::end);
         if let Err(refusal) = &plan {
-            log.notice(format!("{} is left untouched: {refusal}.", text(&file.elf.path)));
             tool.refused(&file, &refusal.to_string(), log);
         }
-        Module { file, plan, meters: meters.unwrap_or_default(), protection_sites }
+        // The hook's site is the plan's first.
+        let is_hook_placed = plan.as_ref().is_ok_and(|plan| matches!(plan.outcomes.first(), Some(Ok(()))));
+        let announces_modules = is_hook_placed && file.symbol(LOADER_HOOK).is_some();
+        Module { file, plan, meters: meters.unwrap_or_default(), protection_sites, announces_modules }
     }
 }
 
@@ -241,22 +253,25 @@ fn plan(
     }
     let site = |address, label| Site { address, trigger: Trigger::Always, routine: image.label(label), argument: 0 };
     let hook = file.symbol(LOADER_HOOK).map(|hook| site(hook.address, "modules_changed"));
-    let matters = |number: u64| {
-        [PTRACE, MPROTECT, PRCTL, ARCH_PRCTL, SECCOMP].contains(&number)
-            || supervise::TIMED_WAITS.contains(&(number as i64))
-    };
+    let matters = |number: u64| WATCHED.contains(&number) || supervise::TIMED_WAITS.contains(&(number as i64));
     let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
-    protection_sites.extend(calls.clone().filter(|call| call.number == Some(MPROTECT)).map(|call| call.address));
+    let protections = calls.clone().filter(|call| matches!(call.number, Some(MPROTECT | PKEY_MPROTECT)));
+    protection_sites.extend(protections.map(|call| call.address));
     let own_sites = hook.into_iter().chain(calls.map(|call| site(call.address, "before_system_call"))).collect();
 
     let mut planner = Planner { analysis: &analysis, image, own_sites, meters, plan: None, outcomes: Vec::new() };
     tool.instrument(file, &analysis, &mut planner, log);
     let plan = planner.plan.unwrap_or_else(|| patch::plan(&analysis, &planner.own_sites));
-    if let (Some(_), Some(Err(skip))) = (hook, plan.outcomes.first()) {
-        log.notice(format!(
-            "Libraries that {} loads are left untouched: its hook takes no site ({skip}).",
-            text(&file.elf.path)
-        ));
+    let own_calls = planner.own_sites.iter().zip(&plan.outcomes).skip(hook.is_some().into());
+    for (site, skip) in own_calls.filter_map(|(site, outcome)| Some((site, outcome.err()?))) {
+        let is_it = |call: &&patch::SystemCall| call.address == site.address;
+        // Without its site, a timed wait is only resumed less exactly.
+        let number = analysis.system_calls.iter().find(is_it).and_then(|call| call.number);
+        if number.is_some_and(|number| WATCHED.contains(&number)) {
+            let path = text(&file.elf.path);
+            let reason = format!("informer cannot make way for the system call at {} in {path}: {skip}.", site.address);
+            log.gap(Gap::new(GapKind::Detail, reason).in_module(path));
+        }
     }
     Ok(plan)
 }

@@ -3,16 +3,21 @@
 #![allow(unsafe_code)]
 
 use std::io;
+use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
-use std::sync::atomic::{AtomicU8, AtomicU64};
+use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use runtime::layout::{self, Control, PAGE};
 use runtime::ring::{self, UNIT};
 use supervise::{Gate, SharedFile, SharedView};
 
 use super::Needs;
+
+const FIRST_EXTENT: u64 = 2;
+const LONGEST_SMALL_EXTENT: u64 = 8;
+const REGION_SLACK: usize = 1 << 20;
 
 /// The control page and the tool's region.
 pub(crate) struct Shared {
@@ -21,86 +26,135 @@ pub(crate) struct Shared {
 }
 
 #[derive(Clone)]
-pub(crate) struct Region(Arc<SharedView>);
+pub(crate) struct Region {
+    pub(super) view: Arc<SharedView>,
+    used: Arc<AtomicUsize>,
+}
 
 impl Shared {
     pub fn new(needs: &Needs) -> io::Result<Self> {
         let file = SharedFile::new()?;
         let view = file.view(0, PAGE + needs.region_size.next_multiple_of(PAGE))?;
-        Ok(Self { file, region: Region(Arc::new(view)) })
+        Ok(Self { file, region: Region { view: Arc::new(view), used: Arc::new(needs.region_size.into()) } })
     }
 }
 
-/// The words of a view from a page-aligned offset on.
-fn words(view: &SharedView, offset: usize) -> &[AtomicU64] {
-    let length = view.size().saturating_sub(offset) / 8;
+/// The words in a page-aligned part of a view.
+fn words(view: &SharedView, part: Range<usize>) -> &[AtomicU64] {
+    assert!(part.start <= part.end && part.end <= view.size());
     // SAFETY: the range is within the view and aligned, and atomics allow a target's writes at any time.
-    unsafe { std::slice::from_raw_parts(view.start().add(offset.min(view.size())).cast(), length) }
+    unsafe { std::slice::from_raw_parts(view.start().add(part.start).cast(), part.len() / 8) }
 }
 
 impl Region {
     pub(super) fn control(&self) -> &Control {
         // SAFETY: the view is at least a page, and any bits are valid for these atomics.
-        unsafe { &*self.0.start().cast() }
+        unsafe { &*self.view.start().cast() }
     }
 
     pub(super) fn open_gate(&self) -> io::Result<Gate> {
         const { assert!(std::mem::offset_of!(Control, gate) == 0) };
-        Gate::open(self.0.clone())
+        Gate::open(self.view.clone())
     }
 
-    pub(super) fn mapped_size(&self) -> u64 {
-        self.0.size() as u64
+    /// Says that targets need only this much of the start so far. A process with little address space maps no more.
+    pub fn note_used(&self, bytes: usize) {
+        self.used.store(bytes, Relaxed);
+    }
+
+    /// What a process maps, with the control page. The slack is for what a tool adds as it learns of new modules.
+    pub(super) fn mapped_size(&self, is_limited: bool) -> u64 {
+        let least = (PAGE + self.used.load(Relaxed)).next_multiple_of(REGION_SLACK) + REGION_SLACK;
+        self.view.size().min(if is_limited { least } else { usize::MAX }) as u64
     }
 
     pub fn words(&self) -> &[AtomicU64] {
-        words(&self.0, PAGE)
+        words(&self.view, PAGE..self.view.size())
     }
 }
 
-/// One thread's block, ring and area.
+/// The sizes of the parts of a block that vary.
+#[derive(Clone, Copy)]
+pub(super) struct Shape {
+    area_size: usize,
+    ring_size: usize,
+}
+
+impl Shape {
+    /// For a process whose address space is not limited, and for one whose is.
+    pub fn both(needs: &Needs) -> [Self; 2] {
+        let small_area_size = needs.small_area_size.unwrap_or(needs.area_size);
+        [(needs.area_size, ring::SIZE), (small_area_size, ring::SMALL_SIZE)]
+            .map(|(area_size, ring_size)| Self { area_size: area_size.next_multiple_of(PAGE), ring_size })
+    }
+
+    fn area(self) -> Range<usize> {
+        layout::TOOL_AREA..layout::TOOL_AREA + self.area_size
+    }
+
+    fn ring_start(self) -> usize {
+        self.area().end.next_multiple_of(ring::SEGMENT)
+    }
+
+    fn block_size(self) -> usize {
+        self.ring_start() + self.ring_size + ring::SEGMENT
+    }
+}
+
+/// One thread's block, area and ring.
 pub(crate) struct Block {
-    view: SharedView,
+    extent: Rc<SharedView>,
+    /// Where it starts in its extent.
+    offset: usize,
+    shape: Shape,
     /// Its place in its arena.
     pub(super) slot: u64,
 }
 
 impl Block {
+    fn at(&self, offset: usize) -> *mut u8 {
+        self.extent.start().wrapping_add(self.offset + offset)
+    }
+
     pub fn header(&self) -> &layout::Block {
-        // SAFETY: the view starts with a page for this struct, and any bits are valid for its atomics.
-        unsafe { &*self.view.start().cast() }
+        // SAFETY: a block starts with a page for this struct, and any bits are valid for its atomics.
+        unsafe { &*self.at(0).cast() }
     }
 
     pub fn area(&self) -> &[AtomicU64] {
-        words(&self.view, layout::TOOL_AREA)
+        let area = self.shape.area();
+        words(&self.extent, self.offset + area.start..self.offset + area.end)
     }
 
     /// Has untraced code report its next return at this stack pointer.
     pub fn await_return(&self, stack: u64) {
         // SAFETY: the table has a byte for each 16-bit index.
-        unsafe { AtomicU8::from_ptr(self.view.start().add(layout::AWAITED + usize::from(stack as u16))) }
-            .store(1, Relaxed);
+        unsafe { AtomicU8::from_ptr(self.at(layout::AWAITED + usize::from(stack as u16))) }.store(1, Relaxed);
+    }
+
+    /// Turns an offset from the block's start into one in the ring.
+    fn in_ring(&self, offset: u64) -> usize {
+        (offset as usize).wrapping_sub(self.shape.ring_start()) & (self.shape.ring_size - UNIT)
     }
 
     /// Whole records that are yet to be read, up to the end of their segment.
     pub fn unread(&self) -> &[[u8; UNIT]] {
-        let aligned = |offset: u64| offset as usize % ring::SIZE / UNIT * UNIT;
         let (start, cursor) =
-            (aligned(self.header().consumed.load(Relaxed)), aligned(self.header().cursor.load(Acquire)));
+            (self.in_ring(self.header().consumed.load(Relaxed)), self.in_ring(self.header().cursor.load(Acquire)));
         let segment_end = (start + 1).next_multiple_of(ring::SEGMENT);
         let end = if cursor >= start { cursor.min(segment_end) } else { segment_end };
         // SAFETY: the range is within the ring, and the thread does not write there until it is consumed. A target
         // that scribbles on it anyway changes only plain bytes, and every length read from them is checked.
-        unsafe { std::slice::from_raw_parts(self.view.start().add(layout::RING + start).cast(), (end - start) / UNIT) }
+        unsafe { std::slice::from_raw_parts(self.at(self.shape.ring_start() + start).cast(), (end - start) / UNIT) }
     }
 
     /// Frees that many units of `unread`.
     pub fn consume(&self, units: usize) {
         let header = self.header();
-        let consumed = (header.consumed.load(Relaxed) as usize).wrapping_add(units * UNIT) % ring::SIZE;
-        header.consumed.store(consumed as u64, SeqCst);
+        let consumed = self.in_ring(header.consumed.load(Relaxed).wrapping_add((units * UNIT) as u64));
+        header.consumed.store((self.shape.ring_start() + consumed) as u64, SeqCst);
         // Waking the thread for each segment would cost more than reading it.
-        if header.waiting.load(SeqCst) != 0 && self.backlog() <= ring::SIZE / 2 {
+        if header.waiting.load(SeqCst) != 0 && self.backlog() <= self.shape.ring_size / 2 {
             header.waiting.store(0, SeqCst);
             supervise::futex_wake(&header.waiting);
         }
@@ -113,40 +167,72 @@ impl Block {
 
     /// Bytes that are yet to be read.
     pub fn backlog(&self) -> usize {
-        self.header().cursor.load(SeqCst).wrapping_sub(self.header().consumed.load(Relaxed)) as usize % ring::SIZE
+        let unread = self.header().cursor.load(SeqCst).wrapping_sub(self.header().consumed.load(Relaxed));
+        unread as usize & (self.shape.ring_size - 1)
+    }
+
+    /// Readies it for a new thread.
+    fn reset(&self) {
+        let (header, start) = (self.header(), self.shape.ring_start() as u64);
+        let whole = words(&self.extent, self.offset..self.offset + size_of::<layout::Block>());
+        whole.iter().for_each(|word| word.store(0, Relaxed));
+        [&header.cursor, &header.consumed, &header.ring_start].iter().for_each(|offset| offset.store(start, Relaxed));
+        header.ring_size.store(self.shape.ring_size as u64, Relaxed);
+    }
+
+    /// For a block that its thread may still look at. A failure only keeps the pages until the process ends.
+    pub(super) fn free_ring(&self) {
+        _ = self.extent.clear(self.offset + self.shape.ring_start(), self.shape.ring_size);
     }
 }
 
-/// The blocks of one program's threads, and of those that it forks.
+/// The blocks of one program's threads, and of those that it forks. They come in extents, each of which is one mapping.
 pub(super) struct Arena {
     pub file: SharedFile,
-    pub block_size: u64,
+    shape: Shape,
+    /// The most blocks in an extent. Up to that, each doubles the total.
+    longest: u64,
+    /// Each with its slots.
+    extents: Vec<(Range<u64>, Rc<SharedView>)>,
     made: u64,
     /// Sorted so that the lowest slot is taken first, which most processes have mapped.
     free: Vec<Rc<Block>>,
 }
 
 impl Arena {
-    pub fn new(area_size: usize) -> io::Result<Self> {
-        let block_size = (layout::TOOL_AREA + area_size.next_multiple_of(PAGE)) as u64;
-        Ok(Self { file: SharedFile::new()?, block_size, made: 0, free: Vec::new() })
+    pub fn new(shapes: [Shape; 2], is_limited: bool) -> io::Result<Self> {
+        let (shape, longest) = if is_limited { (shapes[1], LONGEST_SMALL_EXTENT) } else { (shapes[0], u64::MAX) };
+        Ok(Self { file: SharedFile::new()?, shape, longest, extents: Vec::new(), made: 0, free: Vec::new() })
+    }
+
+    /// The number of the extent that holds a slot, and the block's offset in it.
+    pub fn place_of(&mut self, slot: u64) -> io::Result<(usize, u64)> {
+        let block_size = self.shape.block_size() as u64;
+        while let Some(first) = Some(self.extents.last().map_or(0, |last| last.0.end)).filter(|&first| first <= slot) {
+            let blocks = first.clamp(FIRST_EXTENT, self.longest);
+            let view = self.file.view(first * block_size, (blocks * block_size) as usize)?;
+            self.extents.push((first..first + blocks, Rc::new(view)));
+        }
+        let number = self.extents.partition_point(|(slots, _)| slots.end <= slot);
+        Ok((number, (slot - self.extents[number].0.start) * block_size))
+    }
+
+    /// For a number that `place_of` has given, or a lower one.
+    pub fn extent(&self, number: usize) -> Rc<SharedView> {
+        self.extents[number].1.clone()
     }
 
     pub fn take(&mut self) -> io::Result<Rc<Block>> {
-        if let Some(block) = self.free.pop() {
-            let start = block.slot * self.block_size;
-            self.file.clear(start + layout::TOOL_AREA as u64, self.block_size as usize - layout::TOOL_AREA)?;
-            words(&block.view, 0)[..size_of::<layout::Block>() / 8].iter().for_each(|word| word.store(0, Relaxed));
-            return Ok(block);
-        }
-        let view = self.file.view(self.made * self.block_size, self.block_size as usize)?;
-        self.made += 1;
-        Ok(Rc::new(Block { view, slot: self.made - 1 }))
-    }
-
-    /// For a block that its thread may still look at.
-    pub fn free_ring(&self, block: &Block) {
-        _ = self.file.clear(block.slot * self.block_size + layout::RING as u64, ring::SIZE);
+        let block = match self.free.pop() {
+            Some(used) => used.extent.clear(used.offset + layout::TOOL_AREA, self.shape.area_size).map(|()| used)?,
+            None => {
+                let (slot, (number, offset)) = (self.made, self.place_of(self.made)?);
+                self.made += 1;
+                Rc::new(Block { extent: self.extent(number), offset: offset as usize, shape: self.shape, slot })
+            }
+        };
+        block.reset();
+        Ok(block)
     }
 
     pub fn give_back(&mut self, block: Rc<Block>) {

@@ -8,6 +8,7 @@ use std::sync::Arc;
 
 use binary::ModuleAddress;
 use patch::Analysis;
+use supervise::arch::Registers;
 use supervise::{Ending, Memory, Pid, Snapshot, TargetAddress, Tracee};
 
 use super::{Block, ModuleFile, Planner, Region};
@@ -22,8 +23,12 @@ pub(crate) struct Needs {
     pub region_size: usize,
     /// The same for each thread, at `layout::TOOL_AREA` in its block.
     pub area_size: usize,
+    /// What will do in a process whose address space is limited, if that is less.
+    pub small_area_size: Option<usize>,
     /// Position-independent code for every process, which the runtime's `call_library` enters.
     pub library: Vec<u8>,
+    /// Address space after that, for `Tool::library_addition`.
+    pub library_room: usize,
     /// Where to look for separate debug files, besides the usual places.
     pub debug_folders: Vec<PathBuf>,
     /// Whether to stop processes for `Tool::last_look`.
@@ -79,6 +84,11 @@ pub(crate) trait Tool: Any {
         true
     }
 
+    /// Whether the user's figures depend on sites in this module, so that the run is not complete without them.
+    fn is_asked_for(&mut self, module: &ModuleFile) -> bool {
+        self.wants_sites(module)
+    }
+
     /// Chooses a module's sites, once for the whole tree.
     fn instrument(
         &mut self,
@@ -88,8 +98,13 @@ pub(crate) trait Tool: Any {
         log: &mut Log,
     );
 
-    /// A module gets no sites. The engine has told the user.
+    /// A module gets no sites. The engine records the gap.
     fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str, log: &mut Log) {}
+
+    /// Code that a module's sites enter, with its offset from the start of the library. It lies in `library_room`.
+    fn library_addition(&self, module: &ModuleFile) -> Option<(u32, &[u8])> {
+        None
+    }
 
     fn module_loaded(&mut self, loaded: &Loaded<'_>, log: &mut Log) -> io::Result<()>;
 
@@ -111,8 +126,9 @@ pub(crate) trait Tool: Any {
 
     /// These are all the threads of a space, and they stand still. It may be the last time that its memory can be
     /// read: one of them is about to execute another program, which may fail, or informer is about to let go.
-    /// A thread may be in a stub or in the runtime, with some of its registers on its stack.
-    fn last_look(&mut self, space: SpaceId, threads: &[Tracee], memory: &Memory, log: &mut Log) {}
+    /// The one that executes has the registers of its system call. Another may be in a stub or in the runtime, with
+    /// some of its registers on its stack.
+    fn last_look(&mut self, space: SpaceId, threads: &[(Tracee, Registers)], memory: &Memory, log: &mut Log) {}
 
     /// The space has its code back and will run on, so whatever else was changed in it must be undone.
     fn space_detached(&mut self, space: SpaceId, memory: &Memory) {}

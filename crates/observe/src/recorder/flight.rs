@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, VecDeque};
 use std::time::Duration;
 
+use model::{Gap, GapKind};
 use recording::calls::{Decoder, Encoder, Event};
 use recording::filter::Span;
 use recording::{Chunk, Record};
@@ -104,15 +105,13 @@ impl Flight {
         let start_ns = wanted_ns.max(self.forgotten_ns);
         let span = Duration::from_millis(until_ns.saturating_sub(start_ns).div_ceil(1_000_000));
         let why = if start_ns > wanted_ns { ", which is all that the recorder's memory held" } else { "" };
-        let notice = (start_ns > 0).then(|| {
-            Record::Notice(format!(
-                "This is only the last {span:?} of the run{why}. Calls that were open by then are not counted."
-            ))
-        });
+        let reason =
+            format!("This is only the last {span:?} of the run{why}. Calls that were open by then are not counted.");
+        let gap = (start_ns > 0).then(|| Record::Gap(Gap::new(GapKind::Interval, reason).until(start_ns)));
         let threads = self.threads.values().map(|thread| Record::Thread(thread.record.clone()));
         let processes = self.processes.iter().cloned().map(Record::Process);
         let records: Vec<_> =
-            self.records.iter().cloned().chain(threads).chain(processes).chain(more).chain(notice).collect();
+            self.records.iter().cloned().chain(threads).chain(processes).chain(more).chain(gap).collect();
         records.chunks(RECORDS_A_CHUNK).for_each(|records| write(&Chunk::of_records(records)));
 
         let mut outputs = BTreeMap::new();

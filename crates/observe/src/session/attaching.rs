@@ -3,6 +3,7 @@
 use std::ffi::OsString;
 use std::time::{Duration, Instant};
 
+use model::{Gap, GapKind};
 use rustc_hash::FxHashSet;
 use supervise::{AttachError, OwnSignals, Pid, Tracee, running};
 
@@ -72,6 +73,13 @@ impl Session<'_> {
         self.log.say(format!("Attached to process {pid} ({name}){others}. Ctrl-C detaches."));
     }
 
+    pub(super) fn leave_out(&mut self, pid: Pid, reason: String) {
+        let module = Tracee { pid, tid: pid }.executable().ok().map(text);
+        self.log
+            .gap(Gap { module, ..Gap::new(GapKind::Process, reason).in_process(pid).since(self.log.clock.now_ns()) });
+    }
+
+    /// An error here comes again when the process is attached to, so a caller that will do that may drop it.
     fn prepare(&mut self, thread: Tracee) -> Result<(), AttachError> {
         let prepared = self.engine.iter_mut().try_for_each(|engine| engine.prepare(thread, &mut self.log));
         prepared.map_err(|error| unless_ended(thread.pid, error))
@@ -88,7 +96,7 @@ impl Session<'_> {
             }
             for (pid, parent) in found {
                 if let Err(error) = self.try_to_attach(pid, Some(parent)) {
-                    self.log.notice(format!("A child is left out: {error}"));
+                    self.leave_out(pid, format!("A child is left out: {error}"));
                 }
             }
         }
@@ -123,7 +131,7 @@ impl Session<'_> {
         while let Some(child) = self.unequipped.pop() {
             match self.give_sites(child) {
                 Ok(()) | Err(AttachError::Ended(_)) => {}
-                Err(error) => self.log.notice(format!("A child is left out: {error}")),
+                Err(error) => self.leave_out(child, format!("A child is left out: {error}")),
             }
         }
         Ok(())
@@ -149,6 +157,7 @@ impl Session<'_> {
                 Ok(false) => {}
                 Err(error) => {
                     self.log.say(error.to_string());
+                    self.leave_out(pid, format!("A process is left out: {error}"));
                     search.refused.insert(pid);
                 }
             }
@@ -186,12 +195,10 @@ impl Session<'_> {
 
     /// A stopped tracer would freeze each process at its next signal, so informer lets go of them for that time.
     pub(super) fn stop_for_a_while(&mut self, signal: i32) {
-        let released = self.release_all();
+        let (start_ns, released) = (self.log.clock.now_ns(), self.release_all());
         self.flush();
         OwnSignals::stop(signal);
         self.engine.iter_mut().for_each(|engine| engine.is_leaving = false);
-        self.log.lost_events += 1;
-        self.log.notice("informer was stopped for a while, and saw nothing of that time.".into());
         for &pid in &released {
             self.processes.lost_sight_of(pid);
             if !matches!(self.try_to_attach(pid, None), Ok(true)) {
@@ -199,6 +206,8 @@ impl Session<'_> {
             }
         }
         self.attach_to_descendants(&released);
+        let gap = Gap::new(GapKind::Interval, "informer was stopped for a while, and saw nothing of that time.");
+        self.log.gap(gap.since(start_ns).until(self.log.clock.now_ns()));
         if released.iter().any(|&pid| self.supervisor.holds(pid)) {
             self.log.say("Attached again. Ctrl-C detaches.".into());
         }

@@ -2,6 +2,7 @@
 
 use std::sync::mpsc;
 use std::thread::JoinHandle;
+use std::time::Duration;
 
 use model::Gap;
 use recording::{Crash, Record};
@@ -14,12 +15,12 @@ pub(crate) struct Log {
     pub clock: Clock,
     /// `None` for a tool that makes no recording.
     pub recorder: Option<Recorder>,
+    /// The sum over the gaps.
     pub lost_events: u64,
-    /// Those of `lost_events` that found a ring full.
-    pub(super) dropped: u64,
+    /// All the time that threads of the program have stood waiting for informer.
+    pub waited: Duration,
     told: Told,
-    /// The reasons of `told.gaps`.
-    reasons: FxHashSet<String>,
+    known: FxHashSet<Gap>,
     say: fn(&str),
     /// Messages are said on a thread of their own, since a blocked terminal must not hold up the target.
     speaker: Option<(mpsc::Sender<String>, JoinHandle<()>)>,
@@ -28,7 +29,6 @@ pub(crate) struct Log {
 /// What the user is told at the end.
 #[derive(Default)]
 pub(super) struct Told {
-    /// The first gap with each reason.
     pub gaps: Vec<Gap>,
     pub notices: Vec<String>,
     pub crashes: Vec<Crash>,
@@ -36,8 +36,8 @@ pub(super) struct Told {
 
 impl Log {
     pub(super) fn new(clock: Clock, recorder: Option<Recorder>, say: fn(&str)) -> Self {
-        let (told, reasons) = Default::default();
-        Self { clock, recorder, lost_events: 0, dropped: 0, told, reasons, say, speaker: None }
+        let (waited, told, known) = Default::default();
+        Self { clock, recorder, lost_events: 0, waited, told, known, say, speaker: None }
     }
 
     pub fn record(&mut self, record: Record) {
@@ -46,13 +46,13 @@ impl Log {
         }
     }
 
-    /// Keeps a gap in the recording, and tells the user its reason at the end, once.
+    /// Keeps a gap in the recording, and tells the user at the end. The same gap again changes nothing.
     pub fn gap(&mut self, gap: Gap) {
-        self.lost_events += gap.events.unwrap_or(0);
-        if self.reasons.insert(gap.reason.clone()) {
+        if gap.events.is_some() || self.known.insert(gap.clone()) {
+            self.lost_events += gap.events.unwrap_or(0);
             self.told.gaps.push(gap.clone());
+            self.record(Record::Gap(gap));
         }
-        self.record(Record::Gap(gap));
     }
 
     /// As `gap`, for something that helps to read the figures and is no gap in them.
@@ -70,12 +70,8 @@ impl Log {
             let (messages, inbox) = mpsc::channel::<String>();
             (messages, std::thread::spawn(move || inbox.into_iter().for_each(|message| say(&message))))
         });
+        // The speaker ends only when this sender is dropped.
         _ = messages.send(message);
-    }
-
-    pub fn dropped(&mut self, events: u64) {
-        self.lost_events += events;
-        self.dropped += events;
     }
 
     /// The recording is not being written as fast as it is made, so the rings are best left to fill.

@@ -10,6 +10,7 @@ use std::any::Any;
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
+use model::{Gap, GapKind};
 use recording::{End, Exit, Record};
 use supervise::{Event, OwnSignals, Pid, Plea, Supervisor, Tracee};
 
@@ -152,11 +153,12 @@ impl<'a> Session<'a> {
         self.roots.push(root.pid);
         self.processes.spawned(None, root, 0);
         if let Some(refusal) = self.supervisor.refusal() {
-            self.log.notice(format!(
+            let reason = format!(
                 "ptrace is not allowed here ({refusal}), so the command ran unobserved and has only its totals.\n  \
                  For the rest, allow ptrace: give a container --cap-add=SYS_PTRACE, set kernel.yama.ptrace_scope \
                  to 1 or less, and run informer outside any other tracer."
-            ));
+            );
+            self.log.gap(Gap::new(GapKind::Process, reason).in_process(root.pid));
             self.processes.assume_image(root.pid, command);
             self.processes.let_go(root.pid, "ptrace is not allowed");
         }
@@ -179,6 +181,7 @@ impl<'a> Session<'a> {
             }
             self.supervisor.resume();
             self.let_go_as_asked();
+            self.look_before_execs();
             if self.processes.has_untraced() && sampled.elapsed() >= TICK {
                 sampled = Instant::now();
                 let own_child = self.supervisor.root().map(|root| root.pid);
@@ -218,7 +221,9 @@ impl<'a> Session<'a> {
                 Plea::ToStop(signal) => self.stop_for_a_while(signal),
                 Plea::Claimed => {
                     self.engine.iter_mut().for_each(|engine| engine.read_everything(&mut self.log));
-                    let (running, end) = (self.processes.running().map(Record::Process).collect(), self.end_record());
+                    let gaps = self.open_gaps().into_iter().map(Record::Gap);
+                    let running = self.processes.running().map(Record::Process).chain(gaps).collect();
+                    let end = self.end_record();
                     if let Some(recorder) = &mut self.log.recorder {
                         recorder.dump(running, end);
                     }
@@ -247,10 +252,12 @@ impl<'a> Session<'a> {
 
     /// At the end of `--duration`. The command's status is still informer's.
     fn leave_command_alone(&mut self) {
+        let gap = Gap::new(GapKind::Interval, "This covers only the run's first part, as --duration asked.");
+        let (gap, is_command_running) = (gap.since(self.log.clock.now_ns()), self.ended_ns.is_none());
         for pid in self.release_all() {
             self.processes.let_go(pid, "--duration had passed");
         }
-        self.log.notice("This covers only the run's first part, as --duration asked.".into());
+        self.log.gap(if is_command_running || self.run.wait { gap } else { Gap { kind: GapKind::Outlived, ..gap } });
         self.tool = self.engine.take().map(|engine| engine.finish(&mut self.log));
         self.tool.iter_mut().for_each(|tool| tool.concluded());
         self.ended_early_ns = Some(self.log.clock.now_ns());
@@ -272,7 +279,10 @@ impl<'a> Session<'a> {
                     self.unequipped.push(child.pid);
                 }
             }
-            Event::Started(child) if !self.processes.knows(child.pid) => self.processes.spawned(None, child, now_ns),
+            Event::Started(child) if !self.processes.knows(child.pid) => {
+                self.processes.spawned(None, child, now_ns);
+                self.engine.iter_mut().for_each(|engine| engine.disown(child, &mut self.log));
+            }
             Event::Executed { thread, former_tid } => return self.executed(thread, former_tid, now_ns),
             Event::Signalled { signal, .. } => {
                 let ended = signal.ended_child().and_then(|(pid, ending)| self.processes.reported(pid, ending, now_ns));
@@ -305,7 +315,12 @@ impl<'a> Session<'a> {
         }
     }
 
+    fn open_gaps(&self) -> Vec<Gap> {
+        self.engine.iter().flat_map(|engine| engine.open_gaps(&self.log.clock)).collect()
+    }
+
     fn end_record(&self) -> End {
+        let waiting = self.engine.iter().map(|engine| engine.waited_for_room(&self.log.clock)).sum::<Duration>();
         let total = if self.run.is_attached() {
             self.processes.total_cpu()
         } else {
@@ -313,7 +328,8 @@ impl<'a> Session<'a> {
         };
         End {
             time_ns: self.log.clock.now_ns(),
-            lost_events: self.log.lost_events + self.engine.as_ref().map_or(0, Engine::dropped_by_living_threads),
+            lost_events: self.log.lost_events + self.open_gaps().iter().filter_map(|gap| gap.events).sum::<u64>(),
+            waited_ns: Some((self.log.waited + waiting).as_nanos() as u64),
             stopped_early: None,
             user_ns: total.user.as_nanos() as u64,
             system_ns: total.system.as_nanos() as u64,
@@ -325,15 +341,10 @@ impl<'a> Session<'a> {
         let until_ns = until_ns.unwrap_or_else(|| self.log.clock.now_ns());
         if self.run.is_attached() {
             self.detach();
+        } else {
+            self.look_at_survivors();
         }
         let tool = self.engine.take().map(|engine| engine.finish(&mut self.log)).or(self.tool.take());
-        if self.log.dropped > 0 {
-            self.log.notice(format!(
-                "{} events were dropped, since an attached process never waits for informer.\n  \
-                 Record less, or set --max-overhead.",
-                self.log.dropped
-            ));
-        }
         let (processes, end) = (self.processes.count(), self.end_record());
         self.supervisor.finish();
         self.processes.running().for_each(|process| self.log.record(Record::Process(process)));

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use model::{Gap, GapKind};
 use supervise::{AttachError, Event, Pid, Tracee};
 
 use super::Session;
@@ -83,6 +84,7 @@ impl Session<'_> {
             let outcome = self.try_to_give_sites(pid, attempt == ATTEMPTS);
             self.supervisor.thaw();
             stood_still += start.elapsed();
+            self.log.waited += start.elapsed();
             self.attachment.stop_to_attach = self.attachment.stop_to_attach.max(stood_still);
             match outcome? {
                 Attempt::Done => return Ok(()),
@@ -119,7 +121,9 @@ impl Session<'_> {
             let Some(engine) = &mut self.engine else { return };
             let processes = engine.processes_in(space);
             let is_done = match frozen {
-                Some(threads) => engine.detach(space, &threads, attempt == ATTEMPTS, &mut self.supervisor),
+                Some(threads) => {
+                    engine.detach(space, &threads, attempt == ATTEMPTS, &mut self.supervisor, &mut self.log)
+                }
                 None => Err("one of its threads does not stop".into()),
             };
             if and_release && is_done != Ok(false) {
@@ -127,12 +131,35 @@ impl Session<'_> {
             }
             self.supervisor.thaw();
             stood_still += start.elapsed();
+            self.log.waited += start.elapsed();
             self.attachment.stop_to_detach = self.attachment.stop_to_detach.max(stood_still);
             if is_done != Ok(false) {
                 // What is left in the rings is read while the process runs again.
                 return engine.leave(space, is_done.err().as_deref(), &mut self.log);
             }
             self.pump_for(pause_before(attempt));
+        }
+    }
+
+    /// Lets the tool see the memory that a thread is about to give up by an exec.
+    pub(super) fn look_before_execs(&mut self) {
+        while let Some((space, tid)) = self.engine.as_ref().and_then(Engine::next_exec) {
+            let (start, threads) = (Instant::now(), self.freeze_space(space));
+            self.engine.iter_mut().for_each(|engine| engine.look_before_exec(tid, threads.as_deref(), &mut self.log));
+            self.supervisor.thaw();
+            self.log.waited += start.elapsed();
+        }
+    }
+
+    /// The same for the descendants that outlive the run. A tool makes a gap of a look that it did not get.
+    pub(super) fn look_at_survivors(&mut self) {
+        let engine = self.engine.as_mut().filter(|engine| engine.wants_last_look());
+        for space in engine.map(|engine| (engine.is_leaving = true, engine.spaces()).1).unwrap_or_default() {
+            if let Some((threads, engine)) = self.freeze_space(space).zip(self.engine.as_mut()) {
+                // The end of the engine closes every gate.
+                _ = engine.look_and_close(space, &threads, &mut self.log);
+            }
+            self.supervisor.thaw();
         }
     }
 
@@ -174,8 +201,11 @@ impl Session<'_> {
         {
             let (frozen, Some(engine)) = (self.freeze_between_sites(space), &mut self.engine) else { break };
             processes.extend(engine.processes_in(space));
-            if frozen.is_none_or(|threads| engine.detach(space, &threads, false, &mut self.supervisor) != Ok(true)) {
-                self.log.notice("A process ran on for a moment between two versions, with no probes.".into());
+            let detach = |threads: Vec<_>| engine.detach(space, &threads, false, &mut self.supervisor, &mut self.log);
+            if frozen.map(detach) != Some(Ok(true)) {
+                let gap =
+                    Gap::new(GapKind::Interval, "A process ran on for a moment between two versions, with no probes.");
+                self.log.gap(gap.since(self.log.clock.now_ns()));
                 self.remove_sites(space, false);
             }
             emptied.push(space);
@@ -196,7 +226,7 @@ impl Session<'_> {
         self.unequipped.append(&mut late);
         while let Some(pid) = self.unequipped.pop() {
             if let Err(error @ (AttachError::Failed { .. } | AttachError::Restless(_))) = self.give_sites(pid) {
-                self.log.notice(format!("A process has no probes of the new version: {error}"));
+                self.leave_out(pid, format!("A process has no probes of the new version: {error}"));
             }
         }
         Ok(())

@@ -68,7 +68,6 @@ pub struct Outcome {
     pub recording_size: u64,
     /// Why recording stopped before the command did.
     pub stopped_early: Option<String>,
-    /// The first gap with each reason. The recording has them all.
     pub gaps: Vec<Gap>,
     pub crashes: Vec<Crash>,
     /// What helps to read the figures, and is no gap in them.

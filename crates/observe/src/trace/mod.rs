@@ -22,6 +22,7 @@ use std::time::Duration;
 
 use binary::{Elf, ModuleAddress};
 use globset::{Glob, GlobSet, GlobSetBuilder};
+use model::{Gap, GapKind};
 use patch::Analysis;
 use recording::calls::Event;
 use recording::filter::Filter;
@@ -251,6 +252,10 @@ impl Tool for Trace {
         self.is_chosen(elf)
     }
 
+    fn is_asked_for(&mut self, module: &ModuleFile) -> bool {
+        self.is_chosen(&module.elf)
+    }
+
     fn instrument(
         &mut self,
         module: &Arc<ModuleFile>,
@@ -268,9 +273,13 @@ impl Tool for Trace {
         let unexplained = analysis.unexplained_bytes();
         if unexplained > 4096 && unexplained > code / 10 {
             let (name, share) = (module.elf.name(), 100 * unexplained / code);
-            log.notice(format!(
+            let reason = format!(
                 "{share}% of the code of {name} has no symbol, unwind entry or direct call, and is not traced."
-            ));
+            );
+            log.gap(Gap::new(GapKind::Detail, reason).in_module(text(&module.elf.path)));
+        }
+        if self.values.is_full {
+            log.gap(Gap::new(GapKind::Detail, "--args matches too many kinds of function, so some have no values."));
         }
         self.record_coverage(module, coverage, log);
     }
@@ -364,9 +373,12 @@ impl Tool for Trace {
         self.catch_up(tid, log);
         if let Some(stream) = self.streams.remove(&tid) {
             let signal = if let ThreadEnd::Died(Ending::Killed(signal)) = end { signal } else { 0 };
-            let (calls, waited_ticks) = stream.finish(Event::End { signal }, &mut self.catalog, log);
+            let (calls, garbled) = stream.finish(Event::End { signal }, &mut self.catalog, log);
             self.totals.calls += calls;
-            self.totals.waited += log.clock.duration_of(waited_ticks);
+            if garbled > 0 {
+                let reason = "Some events made no sense and are left out. The program may have written over them.";
+                log.gap(Gap { tid: Some(tid), ..Gap::new(GapKind::Events, reason).of_events(garbled) });
+            }
         }
     }
 

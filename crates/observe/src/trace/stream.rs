@@ -43,6 +43,8 @@ pub(super) struct Stream {
     pub space: SpaceId,
     block: Rc<Block>,
     tracker: Tracker,
+    /// The frames of the thread that made this one, until it starts. It may end or be let go before that.
+    parent: Option<Stack>,
     /// The last `HOOK_ARGUMENT`.
     hook: Unit,
     /// For the next entry or return, and room for its values.
@@ -51,29 +53,31 @@ pub(super) struct Stream {
     sifting: Option<Sifting>,
     others_are_read: bool,
     calls: u64,
-    waited_ticks: u64,
+    /// Units that make no sense, since the program has written over its ring.
+    garbled: u64,
 }
 
 impl Stream {
     pub fn new(thread: u32, space: SpaceId, block: Rc<Block>, parent: Option<Stack>, sifting: Option<Sifting>) -> Self {
-        let tracker = Tracker::new(thread, parent.unwrap_or_default());
+        let tracker = Tracker::new(thread);
         Self {
             space,
             block,
             tracker,
+            parent,
             hook: Unit::new(0, 0, 0),
             snapshot: Snapshot::default(),
             values: Vec::new(),
             sifting,
             others_are_read: false,
             calls: 0,
-            waited_ticks: 0,
+            garbled: 0,
         }
     }
 
     pub fn start(&mut self, stack: u64, now_ns: u64) {
         // One of the parent's frames may have jumped to `fork`.
-        self.tracker.start(stack, now_ns).for_each(|stack| self.block.await_return(stack));
+        self.tracker.start(stack, self.parent.take(), now_ns).for_each(|stack| self.block.await_return(stack));
     }
 
     /// For a thread that informer has attached to, with the frames that were open by then.
@@ -143,7 +147,7 @@ impl Stream {
             }
             let Some(unit) = units.get(place).map(Unit::from_bytes) else { break };
             let (kind, value, time) = (unit.kind(), unit.value(), clock.ns_at(unit.ticks()));
-            if time > until_ns && !matches!(kind, kind::PADDING | kind::WAITED | HOOK_ARGUMENT | WORD | SNAPSHOT) {
+            if time > until_ns && !matches!(kind, kind::PADDING | kind::OPENED | HOOK_ARGUMENT | WORD | SNAPSHOT) {
                 break;
             }
             if kind >= FIRST_ENTRY {
@@ -211,8 +215,7 @@ impl Stream {
         let value = unit.value();
         match unit.kind() {
             kind::PADDING => return Some(value as usize),
-            kind::WAITED => {
-                self.waited_ticks += value;
+            kind::OPENED => {
                 // Events are dropped only between segments, and values must not pass to another call across the gap.
                 if self.block.header().dropped.load(Relaxed) != 0 {
                     self.snapshot.clear();
@@ -244,7 +247,7 @@ impl Stream {
             }
             HOOK_ARGUMENT => self.hook = unit,
             HOOK => _ = self.hook_called(value, time, space, catalog, log),
-            _ => log.lost_events += 1,
+            _ => self.garbled += 1,
         }
         Some(0)
     }
@@ -294,12 +297,12 @@ impl Stream {
         }
     }
 
-    /// Gives the calls that it has recorded, and the ticks that its thread has waited.
+    /// Gives the calls that it has recorded, and how many of its events made no sense.
     pub fn finish(mut self, end: Event<'_>, catalog: &mut Catalog, log: &mut Log) -> (u64, u64) {
         let now_ns = log.clock.now_ns();
         self.tracker.emit(now_ns, end);
         self.tracker.pop_to(0, Leave::Unfinished, now_ns);
         self.flush(catalog, log);
-        (self.sifting.map_or(self.calls, |sifting| sifting.calls), self.waited_ticks)
+        (self.sifting.map_or(self.calls, |sifting| sifting.calls), self.garbled + self.tracker.encoder.refused())
     }
 }

@@ -4,8 +4,8 @@ use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use super::arch::{self, Registers};
 use super::thread::Thread;
-use crate::layout::{self, Block, Process};
-use crate::ring::{SEGMENT, SIZE, UNIT, Unit, kind};
+use crate::layout::{Block, Process};
+use crate::ring::{SEGMENT, UNIT, Unit, kind};
 
 /// The most bytes that can follow a unit.
 pub const LONGEST_BODY: usize = SEGMENT - 2 * UNIT;
@@ -53,7 +53,7 @@ impl<'a> Thread<'a> {
             }
             // The slack after the ring takes a record that nobody will read.
             let Some(start) = self.open_segment(cursor + left) else {
-                return (Draft { block: self.block, end: None }, self.ring(SIZE));
+                return (Draft { block: self.block, end: None }, self.ring(self.ring_bounds().1));
             };
             cursor = start;
         }
@@ -64,16 +64,18 @@ impl<'a> Thread<'a> {
     /// Gives the offset of the first free unit in the segment that starts at `boundary`, or counts a dropped event.
     #[cold]
     fn open_segment(self, boundary: usize) -> Option<usize> {
-        let start = boundary % SIZE;
+        let (first, end) = self.ring_bounds();
+        let (start, size) = (if (first..end).contains(&boundary) { boundary } else { first }, end - first);
         self.block.cursor.store(start as u64, SeqCst);
-        let used = || (start + SIZE - self.block.consumed.load(SeqCst) as usize) % SIZE;
-        if used() >= SIZE / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
+        let used = || start.wrapping_sub(self.block.consumed.load(SeqCst) as usize) & (size - 1);
+        if used() >= size / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
             self.ring_doorbell();
         }
-        let is_full = || used() + SEGMENT >= SIZE && self.is_attended();
-        let mut waited = 0;
+        let is_full = || used() + SEGMENT >= size && self.is_attended();
         if is_full() && self.control().never_wait.load(Relaxed) != 0 {
-            self.block.dropped.store(self.block.dropped.load(Relaxed) + 1, Relaxed);
+            let (dropped, now) = (self.block.dropped.load(Relaxed), arch::ticks());
+            self.block.dropped_between[usize::from(dropped > 0)..].iter().for_each(|bound| bound.store(now, Relaxed));
+            self.block.dropped.store(dropped + 1, Relaxed);
             return None;
         } else if is_full() {
             let since = arch::ticks();
@@ -83,15 +85,20 @@ impl<'a> Thread<'a> {
                     self.wait(&self.block.waiting, 1);
                 }
             }
-            waited = arch::ticks() - since;
+            self.block.waited.fetch_add(arch::ticks().saturating_sub(since), Relaxed);
         }
-        self.put(start, Unit::new(kind::WAITED, waited, 0));
+        self.put(start, Unit::new(kind::OPENED, 0, 0));
         self.block.cursor.store((start + UNIT) as u64, Release);
         Some(start + UNIT)
     }
 
+    fn ring_bounds(self) -> (usize, usize) {
+        let start = self.block.ring_start.load(Relaxed) as usize;
+        (start, start + self.block.ring_size.load(Relaxed) as usize)
+    }
+
     fn ring(self, offset: usize) -> *mut u8 {
-        (self.block.this.load(Relaxed) as usize + layout::RING + offset) as *mut u8
+        (self.block.this.load(Relaxed) as usize + offset) as *mut u8
     }
 
     fn put(self, offset: usize, unit: Unit) {

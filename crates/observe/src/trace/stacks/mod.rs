@@ -86,16 +86,14 @@ pub(super) struct Tracker {
 }
 
 impl Tracker {
-    pub fn new(thread: u32, stack: Stack) -> Self {
-        Self { stack, encoder: Encoder::new(thread), events: 0, leaving: None, is_signalled: false }
+    pub fn new(thread: u32) -> Self {
+        Self { stack: Stack::default(), encoder: Encoder::new(thread), events: 0, leaving: None, is_signalled: false }
     }
 
     /// Keeps the parent's frames if the thread starts among them, as after `fork`. Gives their stack pointers.
-    pub fn start(&mut self, stack: u64, time: u64) -> impl Iterator<Item = u64> {
-        let is_inherited = self.stack.frames.last().is_some_and(|frame| frame.stack.wrapping_sub(stack) < FAR);
-        if !is_inherited {
-            self.stack = Stack { top: stack + NEAR, ..Stack::default() };
-        }
+    pub fn start(&mut self, stack: u64, parent: Option<Stack>, time: u64) -> impl Iterator<Item = u64> {
+        let is_inherited = |it: &Stack| it.frames.last().is_some_and(|frame| frame.stack.wrapping_sub(stack) < FAR);
+        self.stack = parent.filter(is_inherited).unwrap_or(Stack { top: stack + NEAR, ..Stack::default() });
         self.reopen(time);
         self.stack.frames.iter().map(|frame| frame.stack)
     }

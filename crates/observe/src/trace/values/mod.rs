@@ -105,7 +105,7 @@ pub(super) struct Values {
     region: Option<Region>,
     recipes: FxHashMap<Vec<Step>, u32>,
     steps: usize,
-    is_full: bool,
+    pub is_full: bool,
 }
 
 impl Values {
@@ -117,6 +117,7 @@ impl Values {
 
     pub fn begin(&mut self, region: Region) {
         region.words()[offset_of!(Settings, longest_text) / 8].store(self.longest_text as u64, Relaxed);
+        region.note_used(offset_of!(Settings, steps) + 8 * self.steps);
         self.region = Some(region);
     }
 
@@ -188,6 +189,7 @@ impl Values {
         words[self.steps..].iter().zip(&steps).for_each(|(word, step)| word.store(step.to_word(), Relaxed));
         let recipe = self.steps as u32;
         self.steps += steps.len();
+        self.region.iter().for_each(|region| region.note_used(offset_of!(Settings, steps) + 8 * self.steps));
         self.recipes.insert(steps, recipe);
         Some(recipe)
     }
@@ -203,7 +205,6 @@ impl Values {
                 )
             }),
         };
-        let full = self.is_full.then(|| "--args matches too many kinds of function, so some have no values.".into());
-        self.choices.iter().filter_map(notice).chain(full).collect()
+        self.choices.iter().filter_map(notice).collect()
     }
 }

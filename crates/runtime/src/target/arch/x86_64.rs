@@ -36,6 +36,14 @@ impl Registers {
         self.rax
     }
 
+    pub fn set_accumulator(&mut self, value: u64) {
+        self.rax = value;
+    }
+
+    pub fn set_first_argument(&mut self, value: u64) {
+        self.rdi = value;
+    }
+
     pub fn system_call_arguments(&self) -> [u64; 3] {
         [self.rdi, self.rsi, self.rdx]
     }
@@ -87,7 +95,9 @@ global_asm!(
     TIMED = const offset_of!(Block, timed),
     TIMINGS = const offset_of!(Block, timings),
     AWAITED = const layout::AWAITED,
-    RING = const layout::RING,
+    CALL_REGISTERS = const offset_of!(Block, call_registers),
+    KERNEL_CLOCK = const cfg!(kernel_clock) as u8,
+    CLOCK_GETTIME = const layout::system_call::CLOCK_GETTIME,
     UNIT = const ring::UNIT,
     HOOK_ARGUMENT = const trace::HOOK_ARGUMENT,
     HOOK = const trace::HOOK,
@@ -126,9 +136,19 @@ global_asm!(
     heap_leave = sym heap::leave,
 );
 
+#[cfg(not(kernel_clock))]
 pub fn ticks() -> u64 {
     // SAFETY: it only reads the counter. Where that is forbidden, informer takes the fault.
     unsafe { core::arch::x86_64::_rdtsc() }
+}
+
+/// The nanoseconds of `CLOCK_MONOTONIC`.
+#[cfg(kernel_clock)]
+pub fn ticks() -> u64 {
+    let mut time = [0u64; 2];
+    // SAFETY: the kernel fills a `timespec`, which has this size.
+    unsafe { system_call(layout::system_call::CLOCK_GETTIME, [1, time.as_mut_ptr() as u64, 0, 0]) };
+    time[0] * 1_000_000_000 + time[1]
 }
 
 /// The clock, read only after every earlier instruction has completed.
@@ -176,12 +196,16 @@ pub fn identify_open(descriptor: u64) -> Option<((u64, u64), u32)> {
 
 /// The device and the inode behind a path, which ends with a zero byte.
 pub fn identify_path(path: &[u8]) -> Option<(u64, u64)> {
+    identify_path_at(path.as_ptr() as u64)
+}
+
+/// The same for any address, which only the kernel reads.
+pub fn identify_path_at(path: u64) -> Option<(u64, u64)> {
     const NEWFSTATAT: u64 = 262;
     const AT_FDCWD: i64 = -100;
     let mut status = [0u64; 18];
     // SAFETY: as above, and the kernel only reads the path.
-    let result =
-        unsafe { system_call(NEWFSTATAT, [AT_FDCWD as u64, path.as_ptr() as u64, status.as_mut_ptr() as u64, 0]) };
+    let result = unsafe { system_call(NEWFSTATAT, [AT_FDCWD as u64, path, status.as_mut_ptr() as u64, 0]) };
     (result == 0).then_some((status[0], status[1]))
 }
 

@@ -31,10 +31,19 @@
     jmp \again
 .endm
 
-.macro STORE_TICKS
+# Leaves the clock in edx and eax.
+.macro READ_TICKS
+.if {KERNEL_CLOCK}
+    call read_kernel_clock
+.else
     rdtsc
-    mov gs:[rcx + {RING} + 6], dx
-    mov gs:[rcx + {RING} + 8], eax
+.endif
+.endm
+
+.macro STORE_TICKS
+    READ_TICKS
+    mov gs:[rcx + 6], dx
+    mov gs:[rcx + 8], eax
 .endm
 
 .macro COMMIT_UNIT
@@ -83,14 +92,14 @@ trace_entry:
     push rax
     push rdx
     lea rax, [rsp + 24 + {FRAME}]
-    mov gs:[rcx + {RING}], rax
+    mov gs:[rcx], rax
     mov edx, [rsp + 32]
-    mov gs:[rcx + {RING} + 12], edx
+    mov gs:[rcx + 12], edx
 # A fiber may start with its stack pointer at the very end of its stack. informer skips a fault here.
 peek_return_address:
     movzx eax, byte ptr [rax]
 peeked_return_address:
-    mov gs:[rcx + {RING} + 15], al
+    mov gs:[rcx + 15], al
     STORE_TICKS
     COMMIT_UNIT
     pop rdx
@@ -124,10 +133,10 @@ trace_event:
     push rax
     push rdx
     lea rax, [rsp + 24 + {FRAME}]
-    mov gs:[rcx + {RING}], rax
+    mov gs:[rcx], rax
     STORE_TICKS
     mov edx, [rsp + 32]
-    mov gs:[rcx + {RING} + 12], edx
+    mov gs:[rcx + 12], edx
     COMMIT_UNIT
     pop rdx
     pop rax
@@ -144,10 +153,10 @@ trace_hook:
     jrcxz 2b
 3:  CLAIM_UNIT 1b
     push rax
-    mov gs:[rcx + {RING}], rdi
+    mov gs:[rcx], rdi
     mov eax, [rsp + 24]
-    mov gs:[rcx + {RING} + 8], eax
-    mov dword ptr gs:[rcx + {RING} + 12], {HOOK_ARGUMENT}
+    mov gs:[rcx + 8], eax
+    mov dword ptr gs:[rcx + 12], {HOOK_ARGUMENT}
     COMMIT_UNIT
     jmp 3f
 2:  pop rax
@@ -157,9 +166,9 @@ trace_hook:
 3:  CLAIM_UNIT 1b
     push rdx
     lea rax, [rsp + 24 + {FRAME}]
-    mov gs:[rcx + {RING}], rax
+    mov gs:[rcx], rax
     STORE_TICKS
-    mov dword ptr gs:[rcx + {RING} + 12], {HOOK}
+    mov dword ptr gs:[rcx + 12], {HOOK}
     COMMIT_UNIT
     pop rdx
     pop rax
@@ -181,7 +190,7 @@ meter_start:
 1:  push rax
     push rdx
     mov dword ptr gs:[{TIMING}], 1
-    rdtsc
+    READ_TICKS
     mov gs:[{TIMED_SINCE}], eax
     pop rdx
     pop rax
@@ -200,7 +209,7 @@ meter_stop:
     ret
 1:  push rax
     push rdx
-    rdtsc
+    READ_TICKS
     mov ecx, gs:[{TIMED_SINCE}]
     not ecx
     lea edx, [rax + rcx + 1]
@@ -220,10 +229,52 @@ meter_stop:
     ret
 
 RUST_ROUTINE modules_changed, {modules_changed}
-RUST_ROUTINE before_system_call, {before_system_call}
 RUST_ROUTINE trace_after_write, {after_write}
 RUST_ROUTINE trace_after_print, {after_print}
 RUST_ROUTINE heap_enter, {heap_enter}
+
+1:  pop rcx
+    ret
+before_system_call:
+    push rcx
+    TEST_GATE
+    jrcxz 1b
+    lea rcx, [rsp + 8 + {FRAME}]
+.set saved, 0
+.irp register, rax, rcx, rdx, rbx, rcx, rbp, rsi, rdi, r8, r9, r10, r11, r12, r13, r14, r15
+    mov gs:[{CALL_REGISTERS} + 8 * saved], \register
+    .set saved, saved + 1
+.endr
+    push rax
+    lea rax, [rip + {before_system_call}]
+    jmp call_rust
+
+.if {KERNEL_CLOCK}
+# Not through the vDSO, where a signal would be taken for one in the program's own code.
+read_kernel_clock:
+    pushfq
+    push rcx
+    push rsi
+    push rdi
+    push r11
+    sub rsp, 16
+    mov eax, {CLOCK_GETTIME}
+    mov edi, 1      # CLOCK_MONOTONIC
+    mov rsi, rsp
+    syscall
+    imul rax, [rsp], 1000000000
+    add rax, [rsp + 8]
+    mov rdx, rax
+    shr rdx, 32
+    mov eax, eax
+    add rsp, 16
+    pop r11
+    pop rdi
+    pop rsi
+    pop rcx
+    popfq
+    ret
+.endif
 
 # Goes on, with rcx pushed, in code that ends at `poll`.
 .macro POLLED_ROUTINE name
@@ -421,16 +472,16 @@ heap_free_polled:
     inc ecx
     push rax
     push rdx
-    mov gs:[rcx + {RING}], rdi
+    mov gs:[rcx], rdi
     cmp qword ptr gs:[{IS_THREADED}], 0
     je 2f
     lfence
 2:  STORE_TICKS
-    mov dword ptr gs:[rcx + {RING} + 12], {RELEASED}
+    mov dword ptr gs:[rcx + 12], {RELEASED}
     mov rax, gs:[{CALL_RETURN}]
-    mov gs:[rcx + {RING} + 16], rax
+    mov gs:[rcx + 16], rax
     mov eax, gs:[{CALL_SHAPE}]
-    mov gs:[rcx + {RING} + 24], rax
+    mov gs:[rcx + 24], rax
     add ecx, 2 * {UNIT}
     mov gs:[{CURSOR}], rcx
     pop rdx

@@ -14,11 +14,11 @@
 6:  mov rcx, gs:[{CURSOR}]
 .ifc \register, rcx
     push qword ptr [rsp]
-    pop qword ptr gs:[rcx + {RING}]
+    pop qword ptr gs:[rcx]
 .else
-    mov gs:[rcx + {RING}], \register
+    mov gs:[rcx], \register
 .endif
-    mov dword ptr gs:[rcx + {RING} + 12], {WORD}
+    mov dword ptr gs:[rcx + 12], {WORD}
     COMMIT_UNIT
     jmp 9f
 8:  pop rcx
@@ -50,10 +50,10 @@
     push rax
     push rdx
     lea rax, [rsp + 24 + {FRAME} - \above]
-    mov gs:[rcx + {RING}], rax
+    mov gs:[rcx], rax
     STORE_TICKS
     mov edx, \kind
-    mov gs:[rcx + {RING} + 12], edx
+    mov gs:[rcx + 12], edx
     COMMIT_UNIT
     pop rdx
     pop rax

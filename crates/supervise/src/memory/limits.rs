@@ -1,0 +1,52 @@
+//! The limits on a target's memory, which count informer's mappings with the program's own.
+
+use std::io;
+
+use nix::errno::Errno;
+
+use crate::Tracee;
+use crate::proc::{self, Fields};
+
+const CAP_IPC_LOCK: u32 = 14;
+
+impl Tracee {
+    /// The soft and the hard limit of `ulimit -v`, in bytes.
+    pub fn address_limits(self) -> io::Result<[u64; 2]> {
+        self.exchange_limits(libc::RLIMIT_AS as _, None)
+    }
+
+    pub fn set_address_limits(self, limits: [u64; 2]) -> io::Result<()> {
+        self.exchange_limits(libc::RLIMIT_AS as _, Some(limits)).map(drop)
+    }
+
+    fn exchange_limits(self, resource: i32, new: Option<[u64; 2]>) -> io::Result<[u64; 2]> {
+        let (new, mut old) = (new.as_ref().map_or(std::ptr::null(), std::ptr::from_ref), [0u64; 2]);
+        // SAFETY: an `rlimit64` is two such words, and a null one changes nothing.
+        Errno::result(unsafe { libc::syscall(libc::SYS_prlimit64, self.tid, resource, new, &raw mut old) })?;
+        Ok(old)
+    }
+
+    fn bytes_in_status(self, key: &str) -> io::Result<u64> {
+        Ok(Fields::read(format!("/proc/{}/status", self.tid))?.number(key).unwrap_or(0) * 1024)
+    }
+
+    /// All that counts against `address_limits`.
+    pub fn mapped_bytes(self) -> io::Result<u64> {
+        self.bytes_in_status("VmSize")
+    }
+
+    pub fn has_locked_memory(self) -> bool {
+        self.bytes_in_status("VmLck").is_ok_and(|bytes| bytes > 0)
+    }
+
+    /// Whether `mlockall` would accept a process of this size.
+    pub fn may_lock(self, bytes: u64) -> io::Result<bool> {
+        let [limit, _] = self.exchange_limits(libc::RLIMIT_MEMLOCK as _, None)?;
+        let status = Fields::read(format!("/proc/{}/status", self.tid))?;
+        let capabilities = status.word("CapEff").and_then(|mask| u64::from_str_radix(mask, 16).ok()).unwrap_or(0);
+        // The capability counts only in the first user namespace, which alone maps every id.
+        let is_outermost =
+            || proc::read(format!("/proc/{}/uid_map", self.tid)).map_or(true, |map| map.ends_with(b" 4294967295\n"));
+        Ok(bytes <= limit || (capabilities >> CAP_IPC_LOCK & 1 == 1 && is_outermost()))
+    }
+}
