@@ -5,6 +5,7 @@
 #![forbid(unsafe_code)]
 
 mod address;
+mod call_frames;
 mod debug_file;
 pub mod debuginfod;
 mod dynamic;
@@ -19,6 +20,7 @@ mod unwind;
 mod usdt;
 
 pub use address::ModuleAddress;
+pub use call_frames::{Above, Unwinder};
 pub use debug_file::hex;
 pub use dynamic::{Dynamic, Relocation};
 pub use elf::{Elf, Error, Machine, Section, Segment, Symbol, SymbolKind};

@@ -8,7 +8,7 @@ use gimli::{
 
 use crate::{Elf, Error, Machine, ModuleAddress};
 
-type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+pub(crate) type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 
 /// One frame description entry.
 pub(crate) struct UnwindEntry {

@@ -4,7 +4,7 @@ use binary::ModuleAddress;
 
 use crate::Analysis;
 use crate::arch::native::LONGEST_INSTRUCTION;
-use crate::arch::native::emit::Emitter;
+use crate::arch::native::emit::{DEPTHS_IN_CALL, DEPTHS_IN_SITE, Emitter};
 use crate::layout::Layout;
 use crate::listing::{Index, Offset, mark};
 use crate::removal::Runs;
@@ -147,6 +147,20 @@ impl Plan {
     /// The reverse: the instruction that a thread at this offset in the stubs could as well go on at.
     pub fn way_back(&self, offset: u32) -> Option<ModuleAddress> {
         Some(self.origins[self.origins.binary_search_by_key(&offset, |origin| origin.sites).ok()?].address)
+    }
+
+    /// The instruction on whose behalf a thread is at this offset in the stubs, and how far its stack pointer is below
+    /// that instruction's. This covers all that can fault, and where routines return to.
+    pub fn stands_for(&self, offset: u32) -> Option<(ModuleAddress, u64)> {
+        let depth = |start: u32, depths: &[(u32, u64)]| {
+            depths.iter().find(|&&(within, _)| start + within == offset).map(|&(_, depth)| depth)
+        };
+        let mut sites = self.runs.calls.iter().flatten();
+        sites.find_map(|&(call, site)| Some((self.runs.address(site), depth(call, &DEPTHS_IN_SITE)?))).or_else(|| {
+            let origin = self.origins[..self.origins.partition_point(|origin| origin.copy <= offset)].last()?;
+            let depths = if origin.pushed() == 0 { &[(0, 0)][..] } else { &DEPTHS_IN_CALL };
+            Some((origin.address, depth(origin.copy, depths)?))
+        })
     }
 
     /// The bytes to put at `placement.stubs`.

@@ -37,7 +37,7 @@ impl Runs {
         self.extents.get(place).filter(|run| run.contains(&offset)).map(|_| place)
     }
 
-    fn address(&self, offset: Offset) -> ModuleAddress {
+    pub fn address(&self, offset: Offset) -> ModuleAddress {
         self.base + u64::from(offset)
     }
 

@@ -24,6 +24,11 @@ pub(super) const ADD_TO_STACK: [u8; 4] = [0x48, 0x8d, 0xa4, 0x24];
 /// A short jump from the start of a site's call to its end.
 pub const SKIP_SITE: [u8; 2] = [SHORT, (SKIP_RED_ZONE.len() + 5 + 6 + ADD_TO_STACK.len() + 4) as u8 - SHORT_JUMP as u8];
 
+/// Each instruction of a site's call, as its offset and how far the stack pointer then is below the site's.
+pub(crate) const DEPTHS_IN_SITE: [(u32, u64); 4] = [(0, 0), (5, 128), (10, 136), (16, 136)];
+/// The same for the copy of a call: what pushes the return address, and then the jump.
+pub(crate) const DEPTHS_IN_CALL: [(u32, u64); 6] = [(0, 0), (1, 8), (8, 8), (9, 16), (14, 16), (17, 8)];
+
 /// Where the hop leads whose bytes are `code`, and are at `address`.
 pub fn hop_target(code: &[u8], address: u64) -> Option<u64> {
     let displacement = i32::from_le_bytes(*code.strip_prefix(&[JUMP])?.first_chunk()?);
