@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
 use observe::{Outcome, Run, Subject};
+use output::Inputs;
 use report::text::{counted, duration, harmless_message};
 
 use crate::terminal::say;
@@ -57,6 +58,15 @@ impl Aim {
         };
         let say = |message: &str| say(&harmless_message(message));
         Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead: None, unfollowed: Vec::new(), say })
+    }
+}
+
+/// The files that the subject runs or reads, as far as that can be known beforehand.
+pub fn inputs_of(subject: &Subject, others: Inputs) -> Inputs {
+    match subject {
+        Subject::Command(command) => others.command(command),
+        Subject::Processes(ids) => ids.iter().copied().fold(others, Inputs::process),
+        Subject::Named(program) => others.program(program),
     }
 }
 

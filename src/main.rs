@@ -46,6 +46,10 @@ const NOT_FOUND: u8 = 127;
 fn main() -> ExitCode {
     let runs_a_target = std::env::args_os().nth(1).is_some_and(|word| RUNS_A_TARGET.iter().any(|name| word == *name));
     let failure = if runs_a_target { OWN_FAILURE } else { 1 };
+    if !runs_a_target && let Err(error) = output::fail_at_size_limit() {
+        terminal::say(&format!("cannot set up: {error}"));
+        return ExitCode::from(failure);
+    }
     let command = match CommandLine::try_parse() {
         Ok(line) => line.command,
         Err(error) => {

@@ -6,10 +6,13 @@ use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
+use output::Inputs;
 use recording::Tool;
 use recording::filter::{Filter, Pattern};
 use report::Contents;
 use report::narrow::{self, Naming};
+
+use crate::terminal::spare_from_output;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Filters")]
@@ -93,6 +96,12 @@ impl Narrowing {
         let file = File::open(path).map_err(|error| {
             anyhow!("cannot open {path:?}: {error}\n  Name a recording, or make one with `informer trace -- COMMAND`.")
         })?;
+        self.apply(path, file)
+    }
+
+    /// The same, for a recording that is open.
+    pub fn apply(&self, path: &Path, file: File) -> Result<File> {
+        spare_from_output(&Inputs::default().files("the recording that is read", [path]))?;
         for folder in &self.symbols {
             folder.metadata().map_err(|error| anyhow!("cannot use --symbols {folder:?}: {error}"))?;
         }

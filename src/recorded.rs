@@ -7,6 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use observe::{Destination, Listener, Outcome, Run};
+use output::{Inputs, Kind};
 use recording::Exit;
 use report::text::command_line;
 
@@ -40,7 +41,14 @@ fn parse_limit(text: &str) -> Result<u64> {
 
 impl Recording {
     pub fn run(&self) -> Result<Run> {
-        self.aim.run(&self.command)
+        self.run_sparing(Inputs::default())
+    }
+
+    /// Also reserves the recording's name, which must not be that of one of the tool's inputs or the subject's.
+    pub fn run_sparing(&self, inputs: Inputs) -> Result<Run> {
+        let run = self.aim.run(&self.command)?;
+        output::reserve(&self.output, Kind::Recording, &aim::inputs_of(&run.subject, inputs))?;
+        Ok(run)
     }
 
     pub fn destination(&self, listener: Option<Listener>) -> Destination {

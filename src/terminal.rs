@@ -6,6 +6,7 @@ use std::io::{self, BufWriter, IsTerminal, Write};
 use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow};
+use output::Inputs;
 use report::text::Palette;
 
 pub use self::progress::{Progress, Watched};
@@ -20,6 +21,12 @@ pub fn palette(stream: &impl IsTerminal) -> Palette {
     Palette {
         colour: stream.is_terminal() && !is_refused && std::env::var_os("TERM").is_none_or(|term| term != "dumb"),
     }
+}
+
+/// Refuses to add to a file that is being read, as after `>> FILE`.
+pub fn spare_from_output(inputs: &Inputs) -> Result<()> {
+    let refusal = |role| anyhow!("standard output goes to {role}\n  Send it to another file.");
+    inputs.role_of_standard_output().map(refusal).map_or(Ok(()), Err)
 }
 
 /// Runs `write` on standard output, through a pager on a terminal. Gives `None` if the reader left early.

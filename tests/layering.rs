@@ -3,9 +3,9 @@
 use std::process::Command;
 
 /// Each crate, and the others that it may use besides `model`.
-const ALLOWED: [(&str, &[&str]); 13] = [
-    ("informer", &["observe", "report", "recording", "gotcha", "routine", "script", "binary"]),
-    ("observe", &["supervise", "patch", "routine", "script", "runtime", "binary", "recording"]),
+const ALLOWED: [(&str, &[&str]); 14] = [
+    ("informer", &["observe", "report", "recording", "gotcha", "routine", "script", "binary", "output"]),
+    ("observe", &["supervise", "patch", "routine", "script", "runtime", "binary", "recording", "output"]),
     ("supervise", &[]),
     ("patch", &["binary"]),
     ("script", &["routine"]),
@@ -13,6 +13,7 @@ const ALLOWED: [(&str, &[&str]); 13] = [
     ("runtime", &[]),
     ("binary", &[]),
     ("report", &["recording", "binary"]),
+    ("output", &["recording"]),
     ("recording", &[]),
     ("gotcha", &["wrap"]),
     ("wrap", &[]),

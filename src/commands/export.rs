@@ -1,12 +1,11 @@
 //! `informer export`
 
-use std::fs::{File, Permissions};
 use std::io::{self, BufWriter, IsTerminal, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
+use output::{Draft, Inputs, Kind, Readers};
 use report::export::{self, Format, Options};
 use report::text::{command_line, size};
 
@@ -74,9 +73,13 @@ impl To {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { to, output, measure, processes, nodes, recordings, narrowing } = &arguments;
     let (format, usual_name, next) = to.particulars();
-    let (path, progress) =
-        (output.as_deref().unwrap_or(usual_name.as_ref()), Progress::over(recordings.len() * format.passes()));
-    let mut recordings = merge::open(recordings, *processes, narrowing, &progress)?;
+    let (path, sources) = (output.as_deref().unwrap_or(usual_name.as_ref()), recordings);
+    if path != "-" {
+        output::reserve(path, Kind::Export, &Inputs::default().files("a recording", sources))?;
+        output::clean_up_on_signals(say)?;
+    }
+    let progress = Progress::over(sources.len() * format.passes());
+    let mut recordings = merge::open(sources, *processes, narrowing, &progress)?;
     let options = Options { measure: measure.as_deref(), nodes: *nodes as usize };
     let write = |out: &mut dyn Write| {
         let written = export::write(&mut recordings, format, options, out).map_err(merge::plain);
@@ -94,7 +97,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         page(write)?;
         return Ok(merge::conclude(&recordings));
     }
-    write_file(path, write).map_err(|error| match error.downcast::<io::Error>() {
+    write_file(path, sources, write).map_err(|error| match error.downcast::<io::Error>() {
         Ok(cause) => anyhow!("cannot write {path:?}: {cause}\n  Name another file with -o."),
         Err(other) => other,
     })?;
@@ -106,22 +109,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     Ok(status)
 }
 
-/// An earlier file is replaced only by a whole one, and never if it is a recording, as after `-o run.*.data`.
-fn write_file(path: &Path, write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
-    let is_recording = path.is_file() && File::open(path).is_ok_and(|file| recording::Reader::new(file).is_ok());
-    ensure!(!is_recording, "{path:?} is a recording, which the export would replace\n  Name another file with -o.");
-    let fill = |file: &File| {
-        let mut out = BufWriter::with_capacity(1 << 16, file);
-        write(&mut out).and_then(|()| Ok(out.flush()?))
-    };
-    let earlier = path.symlink_metadata().ok();
-    if earlier.as_ref().is_some_and(|earlier| !earlier.is_file()) {
-        return fill(&File::create(path)?);
-    }
-    let (folder, permissions) = (path.parent().unwrap_or(path), earlier.map(|earlier| earlier.permissions()));
-    let mut builder = tempfile::Builder::new();
-    builder.prefix("informer-partial-").permissions(permissions.unwrap_or(Permissions::from_mode(0o666)));
-    let partial = builder.tempfile_in(folder).map_err(|error| io::Error::from(error.kind()))?;
-    fill(partial.as_file())?;
-    Ok(partial.persist(path).map(drop).map_err(io::Error::from)?)
+/// An earlier file is replaced only by a whole one.
+fn write_file(path: &Path, sources: &[PathBuf], write: impl FnOnce(&mut dyn Write) -> Result<()>) -> Result<()> {
+    let (file, draft) = Draft::create(path, Readers::OfAll(sources))?;
+    let mut out = BufWriter::with_capacity(1 << 16, file);
+    write(&mut out)?;
+    out.flush()?;
+    Ok(draft.replace()?)
 }

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use crate::terminal::say;
+
 /// Install a drop-in libgotcha, with which a tool wraps functions from inside a process.
 #[derive(clap::Args)]
 pub struct Arguments {
@@ -22,9 +24,10 @@ enum Action {
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let Action::Install { prefix } = arguments.action;
-    gotcha::install(&prefix).map_err(|error| {
+    output::clean_up_on_signals(say)?;
+    output::uninterrupted(|| gotcha::install(&prefix)).map_err(|error| {
         anyhow::anyhow!("{:#}\n  Give --prefix a folder that you may write to.", anyhow::Error::new(error))
     })?;
-    eprintln!("informer: installed libgotcha in {}", prefix.display());
+    say(&format!("installed libgotcha in {}", prefix.display()));
     Ok(ExitCode::SUCCESS)
 }

@@ -16,7 +16,7 @@ pub fn open<'a>(
     narrowing: &'a Narrowing,
     progress: &'a Progress,
 ) -> Result<Recordings<'a>> {
-    let opener = Box::new(|path: &_| match narrowing.open(path) {
+    let opener = Box::new(|path: &_, file| match narrowing.apply(path, file) {
         Ok(file) => Ok(Box::new(progress.watch(file)) as Box<dyn Input>),
         Err(error) => Err(format!("{error:#}")),
     });

@@ -7,10 +7,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow, ensure};
 use binary::{Elf, Store, Symbolizer, debuginfod};
+use output::Inputs;
 use report::symbolize::{Options, Substitution};
 use report::text::{counted, harmless_message};
 
-use crate::terminal::say;
+use crate::terminal::{say, spare_from_output};
 
 /// Put `name file:line` in place of each code address in a text log
 #[derive(clap::Args)]
@@ -42,6 +43,9 @@ fn parse_address(text: &str) -> Result<u64> {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { exe, load_address, symbols, basenames, inlines, log } = arguments;
     ensure!(!exe.exists() || exe.is_file(), "cannot use {exe:?}: it is not a file");
+    let log = log.filter(|path| path.as_os_str() != "-");
+    let inputs = Inputs::default().files("the program", [&exe]);
+    spare_from_output(&inputs.files("the log that is read", [log.as_deref().unwrap_or("/dev/stdin".as_ref())]))?;
     let elf = Elf::open(&exe).map_err(|error| anyhow!("cannot use {exe:?}: {error}"))?;
     ensure!(!elf.segments.is_empty(), "cannot use {exe:?}: it is not linked\n  Name the program or the library.");
     for folder in &symbols {
@@ -58,7 +62,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let first_byte = elf.segments.iter().map(|it| it.address.0.wrapping_sub(it.file_range.start as u64)).min();
     let bias = load_address.map_or(0, |address| address.wrapping_sub(first_byte.unwrap_or(0)));
     let mut substitution = Substitution::new(symbolizer, Options { bias, basenames, inlines });
-    let input: Box<dyn Read> = match log.filter(|path| path.as_os_str() != "-") {
+    let input: Box<dyn Read> = match log {
         Some(path) => Box::new(File::open(&path).map_err(|error| anyhow!("cannot open {path:?}: {error}"))?),
         None => Box::new(io::stdin().lock()),
     };

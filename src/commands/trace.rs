@@ -8,6 +8,7 @@ use std::time::Duration;
 use globset::Glob;
 use observe::trace::{Choice, LONGEST_STRING, Options, Totals};
 use observe::{Destination, Listener, Run};
+use output::Inputs;
 use report::text::{count, counted, duration, size};
 use report::{Contents, FunctionOrder, Live, ReplayOptions};
 
@@ -72,9 +73,10 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         filters,
     } = arguments;
     let (filter, string_length) = (filters.filter(), string_length.into());
+    let inputs = Inputs::default().files("a log that --log names", &logs);
     let options = Options { modules, debug_folders, filter, arguments, string_length, library_calls, logs };
     let destination = Destination { last, ..recording.destination(live.then(live_printer)) };
-    let run = Run { max_overhead: overhead.max_overhead, ..recording.run()? };
+    let run = Run { max_overhead: overhead.max_overhead, ..recording.run_sparing(inputs)? };
     let (outcome, totals) = observe::trace::record(&run, destination, options)?;
     say_caveats(&outcome);
     let Totals { calls, functions_called, functions_found, functions_skipped, threads, waited } = totals;

@@ -3,6 +3,7 @@
 mod browser;
 mod diff;
 mod formats;
+mod outputs;
 mod page;
 mod ranks;
 mod readers;
@@ -13,7 +14,14 @@ mod shipping;
 mod support;
 
 fn main() {
-    let trials =
-        [formats::trials(), page::trials(), diff::trials(), ranks::trials(), refusals::trials(), shipping::trials()];
+    let trials = [
+        formats::trials(),
+        outputs::trials(),
+        page::trials(),
+        diff::trials(),
+        ranks::trials(),
+        refusals::trials(),
+        shipping::trials(),
+    ];
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }

@@ -51,7 +51,7 @@ fn file_of(chunks: &[Chunk]) -> NamedTempFile {
 }
 
 fn open(file: &NamedTempFile) -> Result<Recordings<'static>, Error> {
-    let opener = Box::new(|path: &_| Ok(Box::new(File::open(path).unwrap()) as Box<dyn Input>));
+    let opener = Box::new(|_: &_, file: File| Ok(Box::new(file) as Box<dyn Input>));
     Recordings::open(&[PathBuf::from(file.path())], false, opener)
 }
 

@@ -1,11 +1,11 @@
 //! The files that are read together.
 
+use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
 use recording::{Chunk, Reader, Tool};
 use rustc_hash::{FxHashMap, FxHashSet};
-use tempfile::NamedTempFile;
 
 use super::notes::coverage_notes;
 use super::run::unreadable;
@@ -17,8 +17,8 @@ pub trait Input: Read + Seek {}
 
 impl<T: Read + Seek> Input for T {}
 
-/// Opens a recording for its one full reading, which may filter it or show progress. An error is a whole message.
-pub type Opener<'a> = Box<dyn Fn(&Path) -> Result<Box<dyn Input>, String> + 'a>;
+/// Readies an open recording for its one full reading, which may filter it or show progress. An error is a whole message.
+pub type Opener<'a> = Box<dyn Fn(&Path, File) -> Result<Box<dyn Input>, String> + 'a>;
 
 pub struct Recordings<'a> {
     pub(crate) kind: Kind,
@@ -81,7 +81,7 @@ impl<'a> Recordings<'a> {
         mut on_calls: impl FnMut(&Contents, &Chunk) -> Result<(), crate::Error>,
     ) -> Result<Contents, Error> {
         let (run, mut unwritten) = (&mut self.runs[index], None);
-        let input = (self.opener)(run.copy.as_ref().map_or(&*run.path, NamedTempFile::path)).map_err(Error::Refused)?;
+        let input = (self.opener)(&run.path, run.file()?).map_err(Error::Refused)?;
         let contents = Reader::new(input).and_then(|mut reader| {
             Contents::read_with(&mut reader, |contents, chunk, _| match self.kind {
                 Kind::Calls => on_calls(contents, chunk).map_err(|error| match error {

@@ -5,7 +5,6 @@ use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
 use recording::{Exit, Reader, Record, Start};
-use tempfile::NamedTempFile;
 
 use super::Error;
 use crate::Contents;
@@ -14,8 +13,8 @@ use crate::Contents;
 #[derive(Default)]
 pub(crate) struct Run {
     pub path: PathBuf,
-    /// Of a pipe, which can be read only once.
-    pub(super) copy: Option<NamedTempFile>,
+    /// Of a pipe, which can be read only once. It has no name, so nothing is left if informer is killed.
+    copy: Option<File>,
     /// Its rank, or where that does not tell it from the others its path. Safe to print.
     pub label: String,
     pub start: Start,
@@ -39,16 +38,16 @@ pub(super) fn unreadable(path: &Path, cause: recording::Error) -> Error {
 impl Run {
     pub(super) fn open(path: &Path) -> Result<Self, Error> {
         let mut run = Self { path: path.into(), ..Self::default() };
-        let mut file = File::open(path).map_err(|cause| {
-            let remedy = "Name a recording, or make one with `informer trace -- COMMAND`.";
-            Error::Refused(format!("cannot open {path:?}: {cause}\n  {remedy}"))
-        })?;
-        let mut read_start = || {
-            if file.rewind().is_err() {
-                let copy = run.copy.insert(NamedTempFile::new()?);
-                io::copy(&mut file, copy)?;
-                file = copy.reopen()?;
-            }
+        let mut file = run.file()?;
+        if file.rewind().is_err() {
+            let copy = tempfile::tempfile().and_then(|mut copy| io::copy(&mut file, &mut copy).map(|_| copy));
+            run.copy = Some(copy.map_err(|cause| {
+                let remedy = "Set TMPDIR to a folder with room for the recording.";
+                Error::Refused(format!("cannot make a temporary copy of {path:?}: {cause}\n  {remedy}"))
+            })?);
+            file = run.file()?;
+        }
+        let read_start = || {
             let mut reader = Reader::new(&file)?;
             let chunk = reader.next_chunk()?.ok_or(recording::Error::Cut(reader.position().0))?;
             match chunk.records().next().transpose()? {
@@ -58,6 +57,15 @@ impl Run {
         };
         run.start = read_start().map_err(|cause| unreadable(path, cause))?;
         Ok(run)
+    }
+
+    /// From its first byte.
+    pub(super) fn file(&self) -> Result<File, Error> {
+        let again = |mut copy: &File| copy.rewind().and_then(|()| copy.try_clone());
+        self.copy.as_ref().map_or_else(|| File::open(&self.path), again).map_err(|cause| {
+            let remedy = "Name a recording, or make one with `informer trace -- COMMAND`.";
+            Error::Refused(format!("cannot open {:?}: {cause}\n  {remedy}", self.path))
+        })
     }
 
     pub(super) fn learn(&mut self, contents: &Contents) {

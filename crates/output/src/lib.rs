@@ -1,0 +1,19 @@
+//! Opens the files that informer writes, so that no other file is lost.
+//!
+//! A command first has to [`reserve`] the name, which is where every refusal comes from. Then it writes a [`Draft`],
+//! which takes the name when it is good enough to replace what is there, or a [`Stream`], which is written in place.
+
+#![deny(unsafe_code)]
+
+mod draft;
+mod inputs;
+mod lock;
+mod name;
+mod signals;
+mod stream;
+
+pub use draft::{Draft, Readers};
+pub use inputs::Inputs;
+pub use name::{Kind, Refusal, reserve};
+pub use signals::{clean_up_on_signals, fail_at_size_limit, uninterrupted};
+pub use stream::Stream;

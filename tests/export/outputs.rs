@@ -1,0 +1,130 @@
+//! No output of any command costs the user a file.
+
+use libtest_mimic::Trial;
+
+use crate::samples::{assert_has, record};
+use crate::support::{Scratch, wait_until};
+
+pub fn trials() -> Vec<Trial> {
+    crate::trials![
+        no_input_is_replaced,
+        no_file_of_a_running_process_is_replaced,
+        the_earlier_recording_is_kept,
+        one_name_has_one_writer,
+        an_export_is_as_private_as_its_recordings,
+        a_size_limit_is_an_error,
+        the_command_inherits_its_signals,
+        a_signal_leaves_no_file,
+    ]
+}
+
+fn no_input_is_replaced(scratch: &Scratch) {
+    record(scratch, "trace");
+    scratch.succeed(
+        "cp sample own; mv -f own sample; ln sample hard; ln -s sample soft
+         echo true > plain; printf '#!/bin/sh\\n' > script; echo true > bin/bare
+         chmod +x script bin/bare; cp informer.data run; cp sample run.old; ln -s plain alias",
+    );
+    let files = || scratch.succeed("cksum sample plain script bin/bare run run.old informer.data; ls -A");
+    let before = files();
+    for (line, role) in [
+        ("trace -o sample -- ./sample", "a program"),
+        ("heap -o hard -- ./sample", "a program"),
+        ("time -o soft -- env ./sample", "a program"),
+        ("trace --last 1s -o script -- true", "a script"),
+        ("time -o bin/bare -- bare", "the program"),
+        ("time -o alias -- sh plain", "named in the command"),
+        ("time -o plain -- sh -c 'cat <plain'", "named in the command"),
+        ("time -o run -- dd if=run", "named in the command"),
+        ("time -o plain -- cat <plain", "standard input"),
+        ("trace -o new.log --log ./new.log -- true", "--log"),
+        ("time -o run -- true", "which the earlier recording would replace"),
+        ("export --to dot -o sample", "a program"),
+        ("export --to dot -o run", "a recording"),
+        ("report >> informer.data", "the recording that is read"),
+        ("symbolize -e sample plain >> plain", "the log that is read"),
+    ] {
+        let ran = scratch.run(&format!("informer {line}"));
+        assert!([1, 125].contains(&ran.status), "{line}");
+        assert_has(&ran.err, role);
+    }
+    assert_eq!(files(), before);
+}
+
+fn no_file_of_a_running_process_is_replaced(scratch: &Scratch) {
+    scratch.succeed("echo 'echo up; read line' > serve; mkfifo pipe");
+    let mut server = scratch.spawn("exec sh serve <>pipe >log");
+    wait_until("it is up", || !scratch.read("log").is_empty());
+    let ran = ["serve", "log"].map(|name| scratch.run(&format!("informer time -o {name} -p {}", server.id())));
+    server.kill().and_then(|()| server.wait()).unwrap();
+    ran.iter().for_each(|ran| assert_has(&ran.err, "in use by the process"));
+}
+
+fn the_earlier_recording_is_kept(scratch: &Scratch) {
+    let word = |name| scratch.succeed(&format!("informer report --json {name} | grep -m1 -o 'word[0-9]'"));
+    let both = || word("informer.data.old") + &word("informer.data");
+    scratch.succeed("touch informer.data; informer time -- echo word1; ! test -e informer.data.old");
+    scratch.succeed("informer heap -- echo word2");
+    assert_eq!(both(), "word1\nword2\n");
+    assert_eq!(scratch.run("informer trace -- ./absent").status, 127);
+    assert_eq!(both(), "word1\nword2\n");
+    scratch.succeed("ln -s informer.data link; informer trace --last 1s -o link -- echo word3; test -L link");
+    assert_eq!(both(), "word2\nword3\n");
+}
+
+fn one_name_has_one_writer(scratch: &Scratch) {
+    for first in ["time", "trace --last 1s"] {
+        let inner = "informer time -o ./r\"\".data -- true; echo $?; informer time -o other -- true; echo $?";
+        let ran = scratch.run(&format!("informer {first} -o r.data -- sh -c '{inner}'"));
+        assert_eq!((ran.status, &*ran.out), (0, "125\n0\n"), "{}", ran.err);
+        assert_has(&ran.err, "another informer is writing to \"./r.data\"");
+    }
+    scratch.succeed("informer time -o /dev/null -- informer time -o /dev/null -- true");
+}
+
+fn an_export_is_as_private_as_its_recordings(scratch: &Scratch) {
+    scratch.succeed("informer time -o a -- true; cp a b");
+    for (setup, mode) in [
+        ("chmod 600 a b", "600"),
+        ("chmod 644 a b", "644"),
+        ("chmod 640 b", "640"),
+        ("umask 077", "600"),
+        ("chmod 600 b; touch open; chmod 666 open; ln -s open page", "600"),
+    ] {
+        let line = format!("umask 022; rm -f page; {setup}; informer export --to html -o page a b; stat -Lc %a page");
+        assert_eq!(scratch.succeed(&line).trim(), mode, "{setup}");
+    }
+}
+
+fn a_size_limit_is_an_error(scratch: &Scratch) {
+    record(scratch, "trace");
+    scratch.succeed("mkdir out; echo kept > out/page");
+    for line in [
+        "export --to html -o out/page",
+        "report --json > json",
+        "report -D 9",
+        "man --dir out",
+        "gotcha install --prefix out",
+    ] {
+        let ran = scratch.run(&format!("ulimit -f 1; TMPDIR=out informer {line}"));
+        assert_eq!(ran.status, 1, "{line}");
+        assert_has(&ran.err, "File too large");
+    }
+    assert_eq!(scratch.succeed("find out -type f; cat out/page"), "out/page\nkept\n");
+}
+
+fn the_command_inherits_its_signals(scratch: &Scratch) {
+    scratch.observe("time", "grep -E '^Sig(Blk|Ign)' /proc/self/status");
+}
+
+/// While the export waits for its second recording, the first turns into a pipe, at which it then blocks for good.
+fn a_signal_leaves_no_file(scratch: &Scratch) {
+    scratch.succeed("informer time -o a -- true; mkdir out; mkfifo pipe");
+    let mut export = scratch.spawn("exec informer export --to html -o out/page a pipe 2>errors");
+    scratch.succeed("exec 3>pipe; mv a b; mkfifo a; cat b >&3");
+    wait_until("the draft is there", || scratch.path("out").read_dir().unwrap().count() == 1);
+    scratch.succeed(&format!("kill {}", export.id()));
+    assert_eq!(std::os::unix::process::ExitStatusExt::signal(&export.wait().unwrap()), Some(libc::SIGTERM));
+    assert_has(&scratch.read("errors"), "SIGTERM came before");
+    assert_eq!(scratch.succeed("ls -A out"), "");
+}
