@@ -72,8 +72,10 @@ impl Recording {
 
 /// Says what the user must know of a run.
 pub fn say_caveats(outcome: &Outcome) {
-    let caveats = outcome.gaps.iter().map(|gap| &gap.reason).chain(&outcome.notices);
-    caveats.for_each(|caveat| say(&report::text::harmless_message(caveat)));
+    let folder = std::env::current_dir().ok();
+    let crashes = report::crash::tell(&outcome.crashes, folder.as_deref().and_then(Path::to_str));
+    let notices = outcome.notices.iter().map(|notice| report::text::harmless_message(notice));
+    crashes.into_iter().chain(report::gaps::tell(&outcome.gaps)).chain(notices).for_each(|caveat| say(&caveat));
     aim::stops(outcome).into_iter().for_each(|stops| say(&stops));
     if let Some(reason) = &outcome.stopped_early {
         say(&format!("Recording stopped before the command did: {reason}."));

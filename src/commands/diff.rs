@@ -75,9 +75,6 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if !diff.excesses().is_empty() {
         return Ok(ExitCode::from(EXCEEDED));
     }
-    ensure!(
-        options.thresholds.is_empty() || diff.is_complete(),
-        "the thresholds cannot pass, since a recording does not cover its whole run"
-    );
+    ensure!(diff.obstacles().is_empty(), "the thresholds cannot pass, since {}", diff.obstacles().join(",\n  and "));
     Ok(ExitCode::from(u8::from(old.is_damaged() || new.is_damaged())))
 }

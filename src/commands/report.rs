@@ -92,12 +92,19 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             return show_paths(file, views, *json, table);
         }
         let contents = Contents::read(file)?;
-        let shown = page(|out| match contents.start.tool {
-            Tool::Trace if *json => Ok(report::write_json(&contents, table.column::<trace::Column>()?.into(), out)?),
-            _ if *json => Ok(report::write_json(&contents, report::FunctionOrder::Total, out)?),
-            Tool::Trace if !processes.is_asked_for() => trace::report(&contents, table, out),
-            Tool::Heap if !processes.is_asked_for() => heap::report(&contents, table, heap, out),
-            _ => time::report(&contents, table, processes, out),
+        let shown = page(|out| {
+            if !*json {
+                report::crash::write(&contents, out)?;
+            }
+            match contents.start.tool {
+                Tool::Trace if *json => {
+                    Ok(report::write_json(&contents, table.column::<trace::Column>()?.into(), out)?)
+                }
+                _ if *json => Ok(report::write_json(&contents, report::FunctionOrder::Total, out)?),
+                Tool::Trace if !processes.is_asked_for() => trace::report(&contents, table, out),
+                Tool::Heap if !processes.is_asked_for() => heap::report(&contents, table, heap, out),
+                _ => time::report(&contents, table, processes, out),
+            }
         })?;
         Ok(shown.map(|()| contents))
     })

@@ -9,7 +9,7 @@ use globset::Glob;
 use observe::trace::{Choice, LONGEST_STRING, Options, Totals};
 use observe::{Destination, Listener, Run};
 use output::Inputs;
-use report::text::{count, counted, duration, size};
+use report::text::{count, counted, size};
 use report::{Contents, FunctionOrder, Live, ReplayOptions};
 
 use super::report::Table;
@@ -17,9 +17,6 @@ use crate::aim::{self, Overhead};
 use crate::narrowing::Filters;
 use crate::recorded::{Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
-
-/// Shorter waits are lost in the cost of tracing itself.
-const WAIT_WORTH_TELLING_NS: u64 = 100_000_000;
 
 /// Record every call of a program, with its output in place
 #[derive(clap::Args)]
@@ -79,14 +76,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let run = Run { max_overhead: overhead.max_overhead, ..recording.run_sparing(inputs)? };
     let (outcome, totals) = observe::trace::record(&run, destination, options)?;
     say_caveats(&outcome);
-    let Totals { calls, functions_called, functions_found, functions_skipped, threads, waited } = totals;
-    let waited_ns = waited.as_nanos() as u64;
-    if waited_ns >= WAIT_WORTH_TELLING_NS {
-        say(&format!(
-            "The program waited {} for informer to keep up, and its times include that.",
-            duration(waited_ns)
-        ));
-    }
+    let Totals { calls, functions_called, functions_found, functions_skipped, threads, .. } = totals;
     say(&format!(
         "{} to {} in {} of {}; {}.\n  Traced {} of {}. Wrote {} to {}.\n  Next: `{}` for the call tree, or `{}` for the times.",
         counted(calls, "call"),

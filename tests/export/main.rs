@@ -3,6 +3,7 @@
 mod browser;
 mod diff;
 mod formats;
+mod gaps;
 mod outputs;
 mod page;
 mod ranks;
@@ -16,6 +17,7 @@ mod support;
 fn main() {
     let trials = [
         formats::trials(),
+        gaps::trials(),
         outputs::trials(),
         page::trials(),
         diff::trials(),

@@ -22,17 +22,17 @@ fn no_input_is_replaced(scratch: &Scratch) {
     record(scratch, "trace");
     scratch.succeed(
         "cp sample own; mv -f own sample; ln sample hard; ln -s sample soft
-         echo true > plain; printf '#!/bin/sh\\n' > script; echo true > bin/bare
-         chmod +x script bin/bare; cp informer.data run; cp sample run.old; ln -s plain alias",
+         echo true > plain; printf '#!/bin/sh\\n' > script; mkdir tools; echo true > tools/bare
+         chmod +x script tools/bare; cp informer.data run; cp sample run.old; ln -s plain alias",
     );
-    let files = || scratch.succeed("cksum sample plain script bin/bare run run.old informer.data; ls -A");
+    let files = || scratch.succeed("cksum sample plain script tools/bare run run.old informer.data; ls -A");
     let before = files();
     for (line, role) in [
         ("trace -o sample -- ./sample", "a program"),
         ("heap -o hard -- ./sample", "a program"),
         ("time -o soft -- env ./sample", "a program"),
         ("trace --last 1s -o script -- true", "a script"),
-        ("time -o bin/bare -- bare", "the program"),
+        ("time -o tools/bare -- bare", "the program"),
         ("time -o alias -- sh plain", "named in the command"),
         ("time -o plain -- sh -c 'cat <plain'", "named in the command"),
         ("time -o run -- dd if=run", "named in the command"),
@@ -44,7 +44,7 @@ fn no_input_is_replaced(scratch: &Scratch) {
         ("report >> informer.data", "the recording that is read"),
         ("symbolize -e sample plain >> plain", "the log that is read"),
     ] {
-        let ran = scratch.run(&format!("informer {line}"));
+        let ran = scratch.run(&format!("PATH=$PATH:tools informer {line}"));
         assert!([1, 125].contains(&ran.status), "{line}");
         assert_has(&ran.err, role);
     }

@@ -2,12 +2,14 @@
 
 /**
  * @typedef {"nanoseconds" | "bytes" | "count"} Unit
+ * @typedef {"exact" | "at_least" | "at_most" | "either"} Bound
  * @typedef {{ name: string, title: string, unit: Unit }} Measure
  *
  * @typedef {object} Table
  * @property {string} noun
  * @property {[string, Unit][]} columns
- * @property {[number | string, string, (number | null)[]][]} rows A frame or a name, a remark, and the figures.
+ * @property {[number | string, string, (number | null)[], Bound[]?][]} rows A frame or a name, a remark, the figures and
+ *   their bounds.
  *
  * @typedef {object} Track One thread. Each list has an item for each call that is drawn.
  * @property {number} run
@@ -54,7 +56,7 @@
  * @property {string[]} names By frame.
  * @property {string[]} places By frame.
  * @property {{ label: string | null, delay_ns: number }[]} runs
- * @property {{ parents: number[], frames: number[], own: number[][], left_out: string[] }} stacks
+ * @property {{ parents: number[], frames: number[], own: number[][], bounds: Bound[][], left_out: string[] }} stacks
  * @property {Table} functions
  * @property {Table | null} ranks
  * @property {Calls | null} calls

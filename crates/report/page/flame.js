@@ -10,8 +10,8 @@ import { eventsByNode, measureSwitch, nameOf, placeOf, Stacks } from "./stacks.j
 import { pictureHints, steered } from "./steering.js";
 
 /** @type {(stacks: Stacks) => Scene} */
-function flames({ totals, own, children, measure }) {
-  const { noun, counts } = eventsByNode();
+function flames({ totals, own, children, measure, markOf }) {
+  const { noun, counts, markOf: countMarkOf } = eventsByNode();
   /** @type {(id: number, start: number) => Box} */
   const boxOf = (id, start) => ({ start, end: start + totals[id], name: nameOf(id), look: "solid", id });
   /** @type {(box: Box) => Box[]} */
@@ -30,16 +30,17 @@ function flames({ totals, own, children, measure }) {
     isTimeline: false,
     label: (box) => box.name,
     describe({ id, name }) {
-      const total = `${show(totals[id], measure.unit)} (${percent(totals[id], totals[0])})`;
-      const events = id > 0 && counts[id] !== totals[id] && counted(counts[id], noun);
-      return [name, [total, `self ${show(own[id], measure.unit)}`, events, placeOf(id)].filter(Boolean).join(" · ")];
+      const total = `${markOf(id)}${show(totals[id], measure.unit)} (${percent(totals[id], totals[0])})`;
+      const events = id > 0 && counts[id] !== totals[id] && countMarkOf(id) + counted(counts[id], noun);
+      const self = `self ${markOf(id)}${show(own[id], measure.unit)}`;
+      return [name, [total, self, events, placeOf(id)].filter(Boolean).join(" · ")];
     },
   };
 }
 
 /** The whole, and how much of it is under what the search finds. @type {(stacks: Stacks) => string} */
-function flameCaption({ totals, own, measure }) {
-  const whole = `${measure.title}: ${show(totals[0], measure.unit)}`;
+function flameCaption({ totals, own, measure, markOf }) {
+  const whole = `${measure.title}: ${markOf(0)}${show(totals[0], measure.unit)}`;
   if (!isSearching()) return whole;
   const isUnder = [false];
   for (let node = 1; node < own.length; node++)

@@ -1,8 +1,9 @@
 // Figures as text, as informer's tables spell them.
 
-/** @import { Unit } from "./data.js" */
+/** @import { Bound, Unit } from "./data.js" */
 
 const UNITS = { nanoseconds: ["ns", "µs", "ms", "s"], bytes: ["B", "kB", "MB", "GB"] };
+const MARKS = { exact: "", at_least: "≥", at_most: "≤", either: "≈" };
 const THOUSANDS = new Intl.NumberFormat("en", { maximumFractionDigits: 2 });
 
 /** @type {(value: number) => number} */
@@ -16,6 +17,9 @@ export function show(value, unit) {
   const decimals = power === 0 ? 0 : Number(figure < 9.995) + Number(figure < 99.95);
   return `${figure.toFixed(decimals)} ${UNITS[unit][power]}`;
 }
+
+/** What stands before a figure that may be off. @type {(bound?: Bound) => string} */
+export const mark = (bound = "exact") => MARKS[bound];
 
 /** @type {(nanoseconds: number) => string} */
 export const duration = (nanoseconds) => show(nanoseconds, "nanoseconds");

@@ -2,6 +2,7 @@
 
 import { page } from "./data.js";
 import { block, element } from "./dom.js";
+import { mark } from "./format.js";
 
 export class Stacks {
   /** @param {string} name */
@@ -10,6 +11,8 @@ export class Stacks {
     const { parents } = page.stacks;
     this.measure = page.measures[place];
     this.own = page.stacks.own[place];
+    /** What stands before the figures of a node. @type {(node: number) => string} */
+    this.markOf = (node) => mark(page.stacks.bounds[place][page.stacks.frames[node]]);
     const totals = [...this.own];
     /** The largest first, and none that has nothing. @type {number[][]} */
     this.children = parents.map(() => []);
@@ -34,7 +37,7 @@ export function eventsByNode() {
     page.kind
   ];
   const stacks = new Stacks(name);
-  return { name, noun, counts: page.kind === "heap" ? stacks.totals : stacks.own };
+  return { name, noun, markOf: stacks.markOf, counts: page.kind === "heap" ? stacks.totals : stacks.own };
 }
 
 let switchesMade = 0;

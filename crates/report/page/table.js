@@ -3,15 +3,15 @@
 /** @import { Table } from "./data.js" */
 import { page } from "./data.js";
 import { block, element, gauge } from "./dom.js";
-import { show } from "./format.js";
+import { mark, show } from "./format.js";
 import { List, nameCell } from "./list.js";
 import { matches, onSearch } from "./search.js";
 
 /** @type {(table: Table, onChoose?: (name: string) => void) => HTMLElement} */
 export function tableOf(table, onChoose) {
-  const all = table.rows.map(([who, remark, figures]) => {
+  const all = table.rows.map(([who, remark, figures, bounds]) => {
     const [name, place] = typeof who === "number" ? [page.names[who], page.places[who]] : [who, ""];
-    return { name, remark: [place, remark].filter(Boolean).join(" · "), figures };
+    return { name, remark: [place, remark].filter(Boolean).join(" · "), figures, bounds };
   });
   const byName = table.columns.length;
   const compareNames = new Intl.Collator("en", { numeric: true }).compare;
@@ -30,9 +30,9 @@ export function tableOf(table, onChoose) {
     columns: `repeat(${byName}, clamp(5.2rem, 9vw, 7.4rem)) minmax(16rem, 1fr)`,
     headings,
     cells(index) {
-      const { name, remark, figures } = shown[index];
+      const { name, remark, figures, bounds } = shown[index];
       const cells = figures.map((figure, column) => {
-        const text = figure === null ? "?" : show(figure, table.columns[column][1]);
+        const text = figure === null ? "?" : mark(bounds?.[column]) + show(figure, table.columns[column][1]);
         return column === sorted
           ? gauge(text, (figure ?? 0) / largest)
           : block(figure ? "figure" : "figure faint", text);

@@ -67,7 +67,7 @@ export function treeView() {
     ],
     cells(index, row) {
       const { node, depth } = rows[index];
-      const { totals, own, measure } = stacks;
+      const { totals, own, measure, markOf } = stacks;
       const hasChildren = stacks.children[node].length > 0;
       row.ariaLevel = `${depth + 1}`;
       row.ariaExpanded = hasChildren ? `${isOpen[node]}` : null;
@@ -78,10 +78,10 @@ export function treeView() {
       name.style.setProperty("--depth", `${Math.min(depth, DEEPEST_INDENT)}`);
       name.classList.toggle("found", isSearching() && matches(nameOf(node)));
       return [
-        gauge(show(totals[node], measure.unit), totals[node] / totals[0]),
+        gauge(markOf(node) + show(totals[node], measure.unit), totals[node] / totals[0]),
         block("figure faint", percent(totals[node], totals[0])),
-        block(own[node] > 0 ? "figure" : "figure faint", show(own[node], measure.unit)),
-        block("figure", node > 0 ? show(events.counts[node], "count") : ""),
+        block(own[node] > 0 ? "figure" : "figure faint", markOf(node) + show(own[node], measure.unit)),
+        block("figure", node > 0 ? events.markOf(node) + show(events.counts[node], "count") : ""),
         name,
       ];
     },

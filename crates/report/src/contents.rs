@@ -9,8 +9,9 @@ use recording::values::Signature;
 use recording::{Chunk, ChunkKind, End, Function, Module, Position, Process, Reader, Record, Start, Thread};
 use rustc_hash::FxHashMap;
 
+use crate::gaps::{self, Bounds, Scopes};
 use crate::profile::Profile;
-use crate::text::{count, counted, harmless, harmless_message};
+use crate::text::{harmless, harmless_message};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -34,7 +35,11 @@ pub struct Contents {
     pub(crate) profile: Profile,
     pub(crate) heap: crate::heap::Profile,
     pub(crate) switched_off: Vec<recording::SwitchedOff>,
+    /// All of them, also those that other records or the state of the file imply, once the recording has ended.
     pub gaps: Vec<Gap>,
+    has_implied_gaps: bool,
+    /// By function, as far as gaps put its figures off.
+    bounds: Vec<Bounds>,
     pub crashes: Vec<recording::Crash>,
     pub(crate) notices: Vec<String>,
     pub(crate) signatures: FxHashMap<u32, Signature>,
@@ -67,6 +72,7 @@ impl Contents {
             Err(flaw) if contents.start.command.is_empty() => return Err(flaw),
             result => contents.flaw = result.err(),
         }
+        contents.gaps.splice(..0, contents.flaw.as_ref().map(gaps::gap_of_flaw));
         contents.complete();
         Ok(contents)
     }
@@ -85,12 +91,18 @@ impl Contents {
                 Record::Thread(thread) => self.threads.push(thread),
                 Record::Process(process) => self.processes.push(process),
                 Record::Heap(record) => self.heap.add(record)?,
-                Record::SwitchedOff(record) if self.is_partial(record.function) => {}
+                Record::SwitchedOff(record) if self.switched_off.iter().any(|it| it.function == record.function) => {}
                 Record::SwitchedOff(record) => self.switched_off.push(record),
                 Record::Crash(crash) => self.crashes.push(crash),
                 Record::Gap(gap) => self.gaps.push(gap),
-                Record::Notice(notice) => self.notices.push(notice),
-                Record::End(end) => self.end = Some(end),
+                Record::Notice(notice) => match gaps::gap_of_notice(&notice) {
+                    Some(gap) => self.gaps.push(gap),
+                    None => self.notices.push(notice),
+                },
+                Record::End(end) => {
+                    self.end = Some(end);
+                    self.add_implied_gaps();
+                }
             }
         }
         Ok(())
@@ -103,46 +115,35 @@ impl Contents {
     pub fn complete(&mut self) {
         self.profile.close_open_frames();
         self.processes.sort_by_key(|process| process.number);
+        self.add_implied_gaps();
+        let scopes = Scopes::of(&self.gaps);
+        self.bounds = self.functions.iter().map(|it| scopes.bounds(Some(&it.module), &it.name)).collect();
     }
 
-    /// Whether the recording covers the whole run.
+    fn add_implied_gaps(&mut self) {
+        if !std::mem::replace(&mut self.has_implied_gaps, true) {
+            self.gaps.extend(self.implied_gaps());
+        }
+    }
+
+    /// Whether the recording covers the whole run. One that is still being made does not.
     pub fn is_complete(&self) -> bool {
-        let is_whole = |end: &End| end.stopped_early.is_none() && end.lost_events == 0;
-        self.flaw.is_none()
-            && self.end.as_ref().is_some_and(is_whole)
-            && self.switched_off.is_empty()
-            && !self.gaps.iter().any(Gap::hides_part_of_run)
+        self.end.is_some() && !self.gaps.iter().any(Gap::hides_part_of_run)
     }
 
     /// What the reader must know to trust the figures, safe to print.
     pub fn caveats(&self) -> Vec<String> {
-        let flaw = self.flaw.iter().map(|flaw| match flaw {
-            recording::Error::Cut(_) => format!(
-                "The recording ends early: {flaw}. informer was killed, the disk was full or the copy is partial.\n  \
-                 The figures cover only what comes before."
-            ),
-            _ => format!("The figures cover only the first part of the recording, since {flaw}."),
-        });
-        let stopped = self.end.iter().filter_map(|end| {
-            let lost = counted(end.lost_events, "event");
-            match &end.stopped_early {
-                Some(reason) => {
-                    Some(format!("Recording stopped before the command did: {reason}. At least {lost} are missing."))
-                }
-                None => (end.lost_events > 0).then(|| {
-                    format!(
-                        "The recording lacks {lost}, so counts are too low and the times around each gap not exact."
-                    )
-                }),
-            }
-        });
-        let attached = self.start.attached.then(|| {
-            "The recording began midway, in a process that was already running. What came before is not in it.".into()
-        });
-        let mut told = rustc_hash::FxHashSet::default();
-        let gaps = self.gaps.iter().map(|gap| gap.reason.clone()).filter(|reason| told.insert(reason.clone()));
-        let all = flaw.chain(stopped).chain(attached).chain(gaps).chain(self.notices.iter().cloned());
-        all.map(|caveat| harmless_message(&caveat)).collect()
+        let mut caveats = gaps::tell(self.gaps.iter().filter(|gap| !gaps::is_told_with_coverage(gap)));
+        caveats.extend(self.advice());
+        caveats
+    }
+
+    /// The caveats that are no gaps.
+    pub(crate) fn advice(&self) -> impl Iterator<Item = String> {
+        let attached = self.start.attached.then_some(
+            "The recording began midway, in a process that was already running. What came before is not in it.",
+        );
+        attached.into_iter().chain(self.notices.iter().map(String::as_str)).map(harmless_message)
     }
 
     /// Notes each pattern of an option that matches no function.
@@ -156,24 +157,25 @@ impl Contents {
         self.logs.get(&descriptor).map_or(if descriptor == 1 { "stdout" } else { "stderr" }, String::as_str)
     }
 
-    /// Whether a function was switched off during the run, so that its figures cover only a part of it.
-    pub(crate) fn is_partial(&self, function: u32) -> bool {
-        self.switched_off.iter().any(|off| off.function == function)
-    }
-
-    pub(crate) fn calls_text(&self, function: Option<u32>, calls: u64) -> String {
-        format!("{}{}", if function.is_some_and(|function| self.is_partial(function)) { "≥" } else { "" }, count(calls))
+    /// How gaps put a function's figures off, once the recording is read.
+    pub(crate) fn bounds_of(&self, function: u32) -> Bounds {
+        self.bounds.get(function as usize).copied().unwrap_or_default()
     }
 
     pub(crate) fn place_of(&self, function: &Function) -> Option<String> {
         self.source_line(function.file.as_deref()?, function.line?)
     }
 
-    /// `file:line`, relative to the folder that the command ran in if the file is below it.
+    /// Relative to the folder that the command ran in.
     pub(crate) fn source_line(&self, file: &str, line: u32) -> Option<String> {
-        let relative = self.start.cwd.as_deref().and_then(|cwd| file.strip_prefix(cwd)?.strip_prefix('/'));
-        Some(format!("{}:{line}", harmless(relative.unwrap_or(file))))
+        Some(source_line(file, line, self.start.cwd.as_deref()))
     }
+}
+
+/// `file:line`, relative to `folder` if the file is below it.
+pub(crate) fn source_line(file: &str, line: u32, folder: Option<&str>) -> String {
+    let relative = folder.and_then(|folder| file.strip_prefix(folder)?.strip_prefix('/'));
+    format!("{}:{line}", harmless(relative.unwrap_or(file)))
 }
 
 /// The last part of a recorded path.

@@ -9,6 +9,7 @@ use recording::{Function, Shortfall};
 use crate::Contents;
 use crate::contents::file_name;
 use crate::durations::Spread;
+use crate::gaps::{Bound, Bounds};
 use crate::profile::Figures;
 use crate::text::{Ink, Palette, count, counted, duration, harmless};
 
@@ -27,10 +28,10 @@ pub enum FunctionOrder {
 }
 
 pub(crate) struct Row<'a> {
-    pub number: u32,
     pub function: &'a Function,
     pub figures: &'a Figures,
     pub spread: Option<Spread>,
+    pub bounds: Bounds,
 }
 
 impl Contents {
@@ -39,7 +40,10 @@ impl Contents {
         let all = (0..).zip(&self.functions).zip(&self.profile.functions);
         let mut rows: Vec<_> = all
             .filter(|(_, figures)| figures.calls > 0 || figures.total_ns > 0)
-            .map(|((number, function), figures)| Row { number, function, figures, spread: figures.durations.spread() })
+            .map(|((number, function), figures)| {
+                let bounds = self.bounds_of(number).with_unseen_ends(figures.inferred_ends > 0);
+                Row { function, figures, spread: figures.durations.spread(), bounds }
+            })
             .collect();
         rows.sort_by_key(|&Row { function, figures, spread, .. }| {
             let figure = match order {
@@ -73,11 +77,17 @@ pub fn write_functions(
     let rows = contents.called(order);
     let columns = ["total", "self", "median", "p99", "longest"].map(|name| format!(" {name:>9}")).concat();
     writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{:>13}{columns}  function", "calls")))?;
-    for &Row { number, function, figures, spread } in rows.iter().take(limit) {
-        let bound = if figures.inferred_ends > 0 { "≤" } else { "" };
+    for &Row { function, figures, spread, bounds } in rows.iter().take(limit) {
         let [median, p99, longest] = spread.map_or([None; 3], |it| [it.median_ns, it.p99_ns, it.max_ns].map(Some));
-        let times = [Some(figures.total_ns), Some(figures.self_ns), median, p99, longest]
-            .map(|time| format!(" {:>9}", time.map_or("-".into(), |time| format!("{bound}{}", duration(time)))));
+        let (sum, typical) = (bounds.time, bounds.typical_time());
+        let times = [
+            (Some(figures.total_ns), sum),
+            (Some(figures.self_ns), sum),
+            (median, typical),
+            (p99, typical),
+            (longest, sum),
+        ]
+        .map(|(time, bound)| format!(" {:>9}", time.map_or("-".into(), |time| format!("{bound}{}", duration(time)))));
         let module = || {
             Some(harmless(file_name(&function.module)).into_owned())
                 .filter(|module| !function.name.starts_with(&format!("{module}+")))
@@ -85,7 +95,7 @@ pub fn write_functions(
         write!(
             out,
             "{:>13}{}  {}",
-            contents.calls_text(Some(number), figures.calls),
+            format!("{}{}", bounds.calls, count(figures.calls)),
             times.concat(),
             harmless(&function.name)
         )?;
@@ -97,9 +107,9 @@ pub fn write_functions(
     if rows.len() > limit {
         writeln!(out, "{:>13}  and {} more", "…", count((rows.len() - limit) as u64))?;
     }
-    if rows.iter().take(limit).any(|row| row.figures.inferred_ends > 0) {
-        writeln!(out, "\n≤ marks an upper bound: the end of some calls was not seen.")?;
-    }
+    let marks =
+        rows.iter().take(limit).flat_map(|Row { bounds, .. }| [bounds.calls, bounds.time, bounds.typical_time()]);
+    write!(out, "{}", Bound::legend(marks))?;
     if contents.profile.inferred_switches > 0 {
         let switches = counted(contents.profile.inferred_switches, "change");
         writeln!(out, "\n{switches} of stack had to be inferred, so the times around them are not exact.")?;

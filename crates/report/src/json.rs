@@ -3,12 +3,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use model::Gap;
 use recording::filter::Pattern;
 use recording::{Exit, Image, Process, Shortfall, Tool};
 use serde::{Serialize, Serializer};
 
 use crate::contents::file_name;
+use crate::crash::CrashRow;
 use crate::functions::Row;
+use crate::gaps::Bound;
 use crate::paths::Sum;
 use crate::{CallPaths, Contents, FunctionOrder};
 
@@ -17,11 +20,14 @@ struct Report<'a> {
     tool: Tool,
     command: &'a [String],
     complete: bool,
+    gaps: &'a [Gap],
+    crashes: Vec<CrashRow<'a>>,
     attached: bool,
     filters: &'a [String],
     lost_events: Option<u64>,
     notices: Vec<String>,
     wall_ns: Option<u64>,
+    waited_ns: Option<u64>,
     user_ns: Option<u64>,
     system_ns: Option<u64>,
     functions: Vec<FunctionRow<'a>>,
@@ -53,6 +59,7 @@ struct FunctionRow<'a> {
     inferred_ends: u64,
     unfinished: u64,
     partial: bool,
+    time_bound: Bound,
 }
 
 #[derive(Serialize)]
@@ -182,7 +189,7 @@ pub fn write_json_with(
     neighbours: Option<(&CallPaths, &[Pattern])>,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let functions = contents.called(order).into_iter().map(|Row { number, function, figures, spread }| FunctionRow {
+    let functions = contents.called(order).into_iter().map(|Row { function, figures, spread, bounds }| FunctionRow {
         name: &function.name,
         module: file_name(&function.module),
         module_path: &function.module,
@@ -195,7 +202,8 @@ pub fn write_json_with(
         median_ns: spread.map(|spread| spread.median_ns),
         p99_ns: spread.map(|spread| spread.p99_ns),
         max_ns: spread.map(|spread| spread.max_ns),
-        partial: contents.is_partial(number),
+        partial: bounds.calls != Bound::Exact,
+        time_bound: bounds.time,
         inferred_ends: figures.inferred_ends,
         unfinished: figures.unfinished,
     });
@@ -238,11 +246,14 @@ pub fn write_json_with(
         tool: contents.start.tool,
         command: &contents.start.command,
         complete: contents.is_complete(),
+        gaps: &contents.gaps,
+        crashes: contents.crashes.iter().map(CrashRow::of).collect(),
         attached: contents.start.attached,
         filters: &contents.filters,
         lost_events: end.map(|end| end.lost_events),
         notices: contents.caveats(),
         wall_ns: end.map(|end| end.time_ns),
+        waited_ns: end.and_then(|end| end.waited_ns),
         user_ns: end.map(|end| end.user_ns),
         system_ns: end.map(|end| end.system_ns),
         functions: functions.collect(),

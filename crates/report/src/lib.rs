@@ -5,10 +5,12 @@
 #![forbid(unsafe_code)]
 
 mod contents;
+pub mod crash;
 pub mod diff;
 mod durations;
 pub mod export;
 mod functions;
+pub mod gaps;
 pub mod heap;
 mod json;
 mod jump;
@@ -19,6 +21,7 @@ pub mod processes;
 mod profile;
 mod replay;
 pub mod symbolize;
+mod tail_calls;
 pub mod text;
 mod tree;
 mod values;

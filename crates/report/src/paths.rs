@@ -9,6 +9,8 @@ use recording::filter::Pattern;
 use rustc_hash::FxHashMap;
 
 use crate::Contents;
+use crate::gaps::{Bound, Bounds};
+use crate::tail_calls::TailCallers;
 use crate::text::{Ink, Palette, count, duration, harmless, indentation};
 
 const ROOT: usize = 0;
@@ -18,13 +20,15 @@ pub(crate) struct Sum {
     pub calls: u64,
     pub total_ns: u64,
     /// The end of some call was not seen.
-    pub is_bound: bool,
+    pub has_unseen_ends: bool,
 }
 
 #[derive(Clone, Default)]
 pub(crate) struct Node {
     pub parent: usize,
     pub function: u32,
+    /// The function that made the calls, if that is not the parent's.
+    tail_caller: Option<u32>,
     pub sum: Sum,
     pub self_ns: u64,
     /// The child that was entered last, which keeps most calls out of the table.
@@ -34,9 +38,10 @@ pub(crate) struct Node {
 /// The root stands for no function. Every other node comes after its parent.
 pub struct CallPaths {
     pub(crate) nodes: Vec<Node>,
-    children: FxHashMap<(usize, u32), usize>,
-    /// Each thread's node, and the time of its last event.
-    threads: FxHashMap<u32, (usize, u64)>,
+    children: FxHashMap<(usize, u32, Option<u32>), usize>,
+    tail_callers: TailCallers<usize>,
+    /// The nodes of each thread's frames, and the time of its last event.
+    threads: FxHashMap<u32, (Vec<usize>, u64)>,
 }
 
 /// A function's own figures, and those of each function next to it, the longest first.
@@ -51,8 +56,8 @@ pub(crate) struct Neighbours {
 
 impl CallPaths {
     pub fn read(input: impl Read) -> Result<(Contents, Self), recording::Error> {
-        let mut paths =
-            Self { nodes: vec![Node::default()], children: Default::default(), threads: Default::default() };
+        let (children, tail_callers, threads) = Default::default();
+        let mut paths = Self { nodes: vec![Node::default()], children, tail_callers, threads };
         let contents = Contents::read_with(&mut Reader::new(input)?, |contents, chunk, _| {
             contents.add_calls(chunk)?;
             paths.add(Decoder::new(chunk)?)
@@ -67,31 +72,46 @@ impl CallPaths {
 
     fn add(&mut self, calls: Decoder<'_>) -> Result<(), recording::Error> {
         let thread = calls.thread;
-        let (mut node, mut last_ns) = self.threads.remove(&thread).unwrap_or_default();
+        let (mut stack, mut last_ns) = self.threads.remove(&thread).unwrap_or_default();
         let decoded = calls.for_each(|time_ns, event| {
-            let Node { parent, self_ns, sum, .. } = &mut self.nodes[node];
+            let node = stack.last().copied().unwrap_or(ROOT);
+            let Node { self_ns, sum, .. } = &mut self.nodes[node];
             *self_ns = self_ns.saturating_add(time_ns.saturating_sub(std::mem::replace(&mut last_ns, time_ns)));
-            sum.is_bound |= event == Event::Leave(Leave::Inferred);
-            node = match (event, *parent) {
-                (Event::Enter(function), _) => self.enter(node, function, 1),
-                (Event::Reopen(function), _) => self.enter(node, function, 0),
-                (Event::Replace(function), parent) => self.enter(parent, function, 1),
-                (Event::Leave(_), parent) => parent,
-                _ => node,
-            };
+            sum.has_unseen_ends |= event == Event::Leave(Leave::Inferred);
+            match event {
+                Event::Enter(function) => stack.push(self.enter(node, function, None, 1)),
+                Event::Reopen(function) => stack.push(self.enter(node, function, None, 0)),
+                Event::Replace(function) => {
+                    stack.pop()?;
+                    stack.push(self.tail_call(stack.last().copied().unwrap_or(ROOT), node, function));
+                }
+                Event::Leave(_) => _ = stack.pop()?,
+                _ => {}
+            }
             Some(())
         });
-        if node != ROOT {
-            self.threads.insert(thread, (node, last_ns));
+        if !stack.is_empty() {
+            self.threads.insert(thread, (stack, last_ns));
         }
         decoded
     }
 
-    fn enter(&mut self, parent: usize, function: u32, calls: u64) -> usize {
+    fn tail_call(&mut self, below: usize, caller: usize, callee: u32) -> usize {
+        let (nodes, function) = (&self.nodes, self.nodes[caller].function);
+        let path =
+            std::iter::successors(Some(below), |&node| Some(nodes[node].parent)).take_while(|&node| node != ROOT);
+        match self.tail_callers.home(below, function, caller, || { path }.any(|node| nodes[node].function == function))
+        {
+            Some(home) => self.enter(home, callee, None, 1),
+            None => self.enter(below, callee, Some(function), 1),
+        }
+    }
+
+    fn enter(&mut self, parent: usize, function: u32, tail_caller: Option<u32>, calls: u64) -> usize {
         let mut child = self.nodes[parent].last_child;
-        if child == ROOT || self.nodes[child].function != function {
-            child = *self.children.entry((parent, function)).or_insert_with(|| {
-                self.nodes.push(Node { parent, function, ..Node::default() });
+        if child == ROOT || (self.nodes[child].function, self.nodes[child].tail_caller) != (function, tail_caller) {
+            child = *self.children.entry((parent, function, tail_caller)).or_insert_with(|| {
+                self.nodes.push(Node { parent, function, tail_caller, ..Node::default() });
                 self.nodes.len() - 1
             });
             self.nodes[parent].last_child = child;
@@ -124,11 +144,11 @@ impl CallPaths {
                 open.entry(left).and_modify(|frames| *frames -= 1);
                 open_functions[function as usize] -= 1;
             }
-            let edge = (path.last().map(|&(_, caller)| caller), node.function);
+            let edge = (node.tail_caller.or(path.last().map(|&(_, caller)| caller)), node.function);
             let add = |sum: &mut Sum, open: &mut u32| {
                 sum.calls += node.sum.calls;
                 sum.total_ns = sum.total_ns.saturating_add(if *open == 0 { node.sum.total_ns } else { 0 });
-                sum.is_bound |= node.sum.is_bound;
+                sum.has_unseen_ends |= node.sum.has_unseen_ends;
                 *open += 1;
             };
             let (sum, self_ns) = own.entry(node.function).or_default();
@@ -171,15 +191,16 @@ impl CallPaths {
         rows.sort_by_key(|(_, (_, node))| Reverse(node.sum.total_ns));
         rows.truncate(limit);
         rows.sort_by_key(|&(place, _)| place);
-        let table = Table { contents, palette };
+        let mut table = Table { contents, palette, marks: Vec::new() };
         table.heading(out)?;
         for (_, (depth, node)) in rows {
-            table.row(node.sum, Some(node.self_ns), &indentation(depth).to_string(), Some(node.function), out)?;
+            let (lead, bounds) = (indentation(depth).to_string(), contents.bounds_of(node.function));
+            table.row(node.sum, bounds, Some(node.self_ns), &lead, Some(node.function), out)?;
         }
         if hidden > 0 {
             writeln!(out, "{:>13}  and {} more", "…", count(hidden as u64))?;
         }
-        Ok(())
+        write!(out, "{}", Bound::legend(table.marks))
     }
 
     pub fn write_neighbours(
@@ -190,24 +211,30 @@ impl CallPaths {
         palette: Palette,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let table = Table { contents, palette };
+        let mut table = Table { contents, palette, marks: Vec::new() };
         for (place, neighbours) in self.neighbours(contents, patterns).into_iter().enumerate() {
             if place == 0 { table.heading(out) } else { writeln!(out) }?;
-            table.row(neighbours.own, Some(neighbours.self_ns), "", Some(neighbours.function), out)?;
+            let own = contents.bounds_of(neighbours.function);
+            table.row(neighbours.own, own, Some(neighbours.self_ns), "", Some(neighbours.function), out)?;
             for (relation, list) in [("  called by ", neighbours.callers), ("  calls ", neighbours.callees)] {
-                list.iter().take(limit).try_for_each(|&(other, sum)| table.row(sum, None, relation, other, out))?;
+                for &(other, sum) in list.iter().take(limit) {
+                    let bounds = other.map_or(own, |other| own.and(contents.bounds_of(other)));
+                    table.row(sum, bounds, None, relation, other, out)?;
+                }
                 if list.len() > limit {
                     writeln!(out, "{:>13}  and {} more", "…", count((list.len() - limit) as u64))?;
                 }
             }
         }
-        Ok(())
+        write!(out, "{}", Bound::legend(table.marks))
     }
 }
 
 struct Table<'a> {
     contents: &'a Contents,
     palette: Palette,
+    /// Those that the rows so far have.
+    marks: Vec<Bound>,
 }
 
 impl Table<'_> {
@@ -217,15 +244,18 @@ impl Table<'_> {
     }
 
     fn row(
-        &self,
+        &mut self,
         sum: Sum,
+        bounds: Bounds,
         self_ns: Option<u64>,
         lead: &str,
         function: Option<u32>,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let time = |time_ns| format!("{}{}", if sum.is_bound { "≤" } else { "" }, duration(time_ns));
-        let calls = self.contents.calls_text(function, sum.calls);
+        let bounds = bounds.with_unseen_ends(sum.has_unseen_ends);
+        self.marks.extend([bounds.calls, bounds.time]);
+        let time = |time_ns| format!("{}{}", bounds.time, duration(time_ns));
+        let calls = format!("{}{}", bounds.calls, count(sum.calls));
         write!(out, "{calls:>13} {:>10} {:>10}  {lead}", time(sum.total_ns), self_ns.map(time).unwrap_or_default())?;
         let Some(function) = function.map(|function| &self.contents.functions[function as usize]) else {
             return writeln!(out, "no traced function");

@@ -2,14 +2,16 @@
 
 use std::io::{self, Read, Seek, Write};
 
+use model::{Gap, GapKind};
 use recording::calls::{Decoder, Event, Leave};
 use recording::{Chunk, ChunkKind, Position, Reader, escape_invalid, signal_name};
 use rustc_hash::FxHashMap;
 
+use crate::gaps::{Bound, Bounds};
 use crate::jump::{Excerpt, Jump, Search, Surroundings};
 use crate::text::{DEEPEST_INDENT, Ink, Palette, count, duration, harmless, indentation};
 use crate::tree::{Content, Line, Tree};
-use crate::{Contents, Error};
+use crate::{Contents, Error, crash};
 
 #[derive(Clone, Copy, Default)]
 pub struct ReplayOptions {
@@ -58,6 +60,11 @@ pub fn replay_from(
         tree.rest().try_for_each(|line| printer.offer(&contents, of_thread[0].0, line, out))?;
         matches += printer.surroundings.as_ref().map_or(0, |surroundings| surroundings.matches);
     }
+    // A thread may crash without having made a traced call.
+    for (_, crash) in contents.crashes.iter().enumerate().filter(|(place, _)| !printer.crashes_shown.contains(place)) {
+        writeln!(out)?;
+        crash::write_one(&contents, crash, out)?;
+    }
     match jump {
         Some(Jump::Slowest(pattern)) => contents.note_misses("--slowest", std::slice::from_ref(pattern)),
         Some(Jump::Around(expression, _)) if matches == 0 => {
@@ -103,11 +110,16 @@ struct Printer {
     labels: Vec<(String, String)>,
     excerpt: Option<Excerpt>,
     surroundings: Option<Surroundings>,
+    /// The gaps that took events from the thread of the last line.
+    losses: Vec<Gap>,
+    /// Their places among the recording's.
+    crashes_shown: Vec<usize>,
 }
 
 impl Printer {
     fn new(options: ReplayOptions) -> Self {
-        Self { options, thread: None, labels: Vec::new(), excerpt: None, surroundings: None }
+        let (labels, losses, crashes_shown) = Default::default();
+        Self { options, thread: None, labels, excerpt: None, surroundings: None, losses, crashes_shown }
     }
 
     fn print_chunk(
@@ -154,6 +166,13 @@ impl Printer {
             writeln!(out)?;
         }
         let thread = contents.threads.get(number as usize).cloned().unwrap_or_default();
+        let is_loss = |gap: &&Gap| match gap.kind {
+            GapKind::Events => {
+                gap.pid.is_none_or(|pid| pid == thread.pid) && gap.tid.is_none_or(|tid| tid == thread.tid)
+            }
+            _ => false,
+        };
+        self.losses = contents.gaps.iter().filter(is_loss).cloned().collect();
         let within = if thread.tid == thread.pid { String::new() } else { format!(", thread {}", thread.tid) };
         let place =
             if contents.threads.len() > 1 { format!(" (--thread {})", u64::from(number) + 1) } else { String::new() };
@@ -169,15 +188,14 @@ impl Printer {
         if self.options.timestamps {
             write!(out, "{:>4}.{:09} ", line.time_ns / 1_000_000_000, line.time_ns % 1_000_000_000)?;
         }
+        let bounds = self.bounds_of(contents, line);
         let time = match line.content {
-            Content::Close { how: Leave::Inferred, .. } | Content::Leaf { how: Leave::Inferred, .. } => {
-                format!("≤{}", duration(line.duration_ns))
-            }
-            Content::Close { .. } | Content::Leaf { .. } => duration(line.duration_ns),
+            Content::Close { .. } | Content::Leaf { .. } => format!("{}{}", bounds.time, duration(line.duration_ns)),
             _ => String::new(),
         };
         write!(out, "{time:>9}  {}", indentation(line.depth))?;
-        let repeats = times(line.repeats);
+        let repeats = times(line.repeats, bounds.calls);
+        let remark = |how| if line.is_replaced { " (tail-calls the next)" } else { remark(how) };
         let label = |function: u32| &self.labels[function as usize];
         let arguments =
             |function| line.arguments.as_ref().map_or(String::new(), |it| contents.arguments_text(function, it));
@@ -214,25 +232,59 @@ impl Printer {
             }
             Content::Gap => writeln!(out, "{}", palette.paint(Ink::Faint, "⋮")),
             Content::Killed { signal, ref frames } => {
-                writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- killed by {}", signal_name(signal))))?;
-                let margin = if self.options.timestamps { 26 } else { 11 };
-                frames.chunk_by(PartialEq::eq).try_for_each(|recursion| {
-                    let (name, place) = label(recursion[0]);
-                    writeln!(
-                        out,
-                        "{:margin$}{}   in {name}{}{place}",
-                        "",
-                        indentation(line.depth.min(DEEPEST_INDENT)),
-                        times(recursion.len() as u64)
-                    )
-                })
+                self.print_death(contents, thread, line.depth, signal, frames, out)
             }
         }
     }
+
+    /// A call that is shown was seen, so only what was lost during it, or a want of its end, puts its time off.
+    fn bounds_of(&self, contents: &Contents, line: &Line) -> Bounds {
+        let (function, how, start_ns) = match line.content {
+            Content::Open { function, .. } => (function, None, line.time_ns),
+            Content::Leaf { function, how } => (function, Some(how), line.time_ns),
+            Content::Close { function, how } => (function, Some(how), line.time_ns.saturating_sub(line.duration_ns)),
+            _ => return Bounds::default(),
+        };
+        // An opening line does not know when its last call ended.
+        let end_ns = if how.is_some() { line.last_ns } else { u64::MAX };
+        let overlaps = |gap: &&Gap| gap.start_ns.unwrap_or(0) <= end_ns && start_ns <= gap.end_ns.unwrap_or(u64::MAX);
+        let lost = self.losses.iter().find(overlaps).map(Bounds::of_hidden_calls).unwrap_or_default();
+        let is_cut_off = how == Some(Leave::Unfinished) && contents.bounds_of(function).calls != Bound::Exact;
+        let is_switched_off = contents.switched_off.iter().any(|off| off.function == function);
+        let own = Bounds { calls: Bound::AtLeast.when(is_switched_off), time: Bound::AtLeast.when(is_cut_off) };
+        lost.and(own).with_unseen_ends(how == Some(Leave::Inferred))
+    }
+
+    /// Without a record of the crash only the traced functions are known, and not where in them the thread was.
+    fn print_death(
+        &mut self,
+        contents: &Contents,
+        thread: u32,
+        depth: usize,
+        signal: i32,
+        frames: &[u32],
+        out: &mut dyn Write,
+    ) -> io::Result<()> {
+        let ids = contents.threads.get(thread as usize).map(|thread| (thread.pid, thread.tid));
+        let mut unshown = contents.crashes.iter().enumerate().filter(|(place, _)| !self.crashes_shown.contains(place));
+        let found = unshown.find(|(_, crash)| Some((crash.pid, crash.tid)) == ids && crash.signal == signal);
+        self.crashes_shown.extend(found.map(|(place, _)| place));
+        let open = |recursion: &[u32]| {
+            format!("in {}{}", self.labels[recursion[0] as usize].0, times(recursion.len() as u64, Bound::Exact))
+        };
+        let cause = found.map_or(format!("killed by {}", signal_name(signal)), |(_, crash)| crash::cause(crash));
+        let lines = match found.filter(|(_, crash)| !crash.places.is_empty()) {
+            Some((_, crash)) => crash::backtrace(crash, contents.start.cwd.as_deref()),
+            None => frames.chunk_by(PartialEq::eq).map(open).collect(),
+        };
+        writeln!(out, "{}", self.options.palette.paint(Ink::Alarm, format_args!("-- {cause}")))?;
+        let (margin, indent) = (if self.options.timestamps { 26 } else { 11 }, indentation(depth.min(DEEPEST_INDENT)));
+        lines.iter().try_for_each(|line| writeln!(out, "{:margin$}{indent}   {line}", ""))
+    }
 }
 
-fn times(repeats: u64) -> String {
-    if repeats > 1 { format!(" ×{}", count(repeats)) } else { String::new() }
+fn times(repeats: u64, bound: Bound) -> String {
+    if repeats > 1 { format!(" ×{bound}{}", count(repeats)) } else { String::new() }
 }
 
 fn remark(how: Leave) -> &'static str {

@@ -49,17 +49,31 @@ pub(crate) struct Line {
     pub content: Content,
     pub depth: usize,
     pub time_ns: u64,
+    /// When the last of the calls that are folded into the line got this far.
+    pub last_ns: u64,
     /// Summed over all the calls that are folded into the line.
     pub duration_ns: u64,
     /// How many times the call came in a row.
     pub repeats: u64,
+    /// The call ended by giving its frame to the one on the next line.
+    pub is_replaced: bool,
     pub arguments: Option<Box<[u8]>>,
     pub result: Option<Box<[u8]>>,
 }
 
 impl Line {
     pub fn new(content: Content, depth: usize, time_ns: u64) -> Self {
-        Self { content, depth, time_ns, duration_ns: 0, repeats: 1, arguments: None, result: None }
+        Self {
+            content,
+            depth,
+            time_ns,
+            last_ns: time_ns,
+            duration_ns: 0,
+            repeats: 1,
+            is_replaced: false,
+            arguments: None,
+            result: None,
+        }
     }
 }
 
@@ -119,9 +133,9 @@ impl Tree {
         match event {
             Event::Enter(function) => self.open(time_ns, function, false),
             Event::Reopen(function) => self.open(time_ns, function, true),
-            Event::Leave(how) => self.close(time_ns, how)?,
+            Event::Leave(how) => self.close(time_ns, how, false)?,
             Event::Replace(function) => {
-                self.close(time_ns, Leave::Returned).map(|()| self.open(time_ns, function, false))?
+                self.close(time_ns, Leave::Returned, true).map(|()| self.open(time_ns, function, false))?
             }
             Event::Arguments(bytes) => {
                 let level = self.levels.last_mut()?;
@@ -195,7 +209,7 @@ impl Tree {
         });
     }
 
-    fn close(&mut self, time_ns: u64, how: Leave) -> Option<()> {
+    fn close(&mut self, time_ns: u64, how: Leave, is_replaced: bool) -> Option<()> {
         let mut level = (self.levels.len() > 1).then(|| self.levels.pop())??;
         let (function, duration_ns) = (level.function, time_ns.checked_sub(level.entered_ns)?);
         let is_empty = level.first_line + 1 == self.next_line() && !level.is_unique;
@@ -203,6 +217,8 @@ impl Tree {
             Some(line) => (line.content, line.duration_ns) = (Content::Leaf { function, how }, duration_ns),
             None => self.push(time_ns, duration_ns, Content::Close { function, how }),
         }
+        let line = self.window.back_mut()?;
+        (line.last_ns, line.is_replaced) = (time_ns, is_replaced);
         if let Some(result) = level.result.take() {
             level.shape = FxBuildHasher.hash_one((level.shape, &result));
             self.window.back_mut()?.result = Some(result);
@@ -213,7 +229,7 @@ impl Tree {
             level.settle_last();
             self.fold(Sibling {
                 first_line: level.first_line,
-                shape: FxBuildHasher.hash_one((function, how as u8, level.shape)),
+                shape: FxBuildHasher.hash_one((function, how as u8, is_replaced, level.shape)),
                 repeats: 1,
             });
         }
@@ -235,8 +251,9 @@ impl Tree {
         let start = last.first_line - window_start;
         self.window[start].repeats += 1;
         for kept in start..start + length {
-            self.window[kept].duration_ns =
-                self.window[kept].duration_ns.saturating_add(self.window[kept + length].duration_ns);
+            let Line { duration_ns, last_ns, .. } = self.window[kept + length];
+            let kept = &mut self.window[kept];
+            (kept.duration_ns, kept.last_ns) = (kept.duration_ns.saturating_add(duration_ns), last_ns);
         }
         self.window.truncate(start + length);
     }

@@ -7,7 +7,7 @@ use serde_json::{Map, Value, json};
 use super::{Change, Diff, Function};
 
 fn pair(change: Change) -> Value {
-    json!({ "old": change.old, "new": change.new })
+    json!({ "old": change.bounds[0].map(|_| change.old), "new": change.bounds[1].map(|_| change.new) })
 }
 
 impl Diff {
@@ -18,16 +18,25 @@ impl Diff {
         let row = |function: &&Function| {
             let figures = columns.iter().map(|&column| {
                 let is_known = self.totals[column.measure.index].change.is_some();
-                (column.key.into(), json!(is_known.then(|| pair(function.change(|row| row.get(column))))))
+                (column.key.into(), json!(is_known.then(|| pair(function.change(column)))))
             });
             figures.chain([("name".into(), json!(function.name))]).collect::<Map<_, _>>()
         };
+        let gaps = ["old", "new"].into_iter().zip(&self.gaps).flat_map(|(side, gaps)| {
+            gaps.iter().map(move |gap| {
+                let mut row = json!(gap);
+                row["recording"] = side.into();
+                row
+            })
+        });
         let report = json!({
             "old": self.sides[0].0,
             "new": self.sides[1].0,
             "complete": self.is_complete,
+            "gaps": gaps.collect::<Vec<_>>(),
             "notices": self.caveats,
             "exceeded": self.excesses,
+            "unjudged": self.obstacles,
             "totals": totals,
             "functions": self.ranking(self.ranked[0]).iter().map(row).collect::<Vec<_>>(),
         });

@@ -1,16 +1,20 @@
 //! What changed between two recordings. Functions are matched by name, since addresses and lines move between builds.
 
+mod functions;
 mod json;
+mod likeness;
 mod table;
 mod threshold;
 
 use std::cmp::Reverse;
-use std::collections::BTreeMap;
 
 use globset::Glob;
+use model::Gap;
 
+use self::functions::Function;
 pub use self::threshold::{Limit, Threshold};
-use crate::merge::{Detail, Error, Frames, Graph, Kind, Measure, Recordings, Row, Run, Unit};
+use crate::gaps::Bound;
+use crate::merge::{Detail, Error, Graph, Kind, Measure, Recordings, Run, Unit};
 use crate::text::harmless;
 
 /// A change below this part of the largest is a trifle.
@@ -29,23 +33,46 @@ pub struct Options {
 struct Change {
     old: u64,
     new: u64,
+    /// Of the old and the new. With `None` the figure is not known at all, and stands as 0.
+    bounds: [Option<Bound>; 2],
 }
 
 impl Change {
     fn size(self) -> u64 {
-        self.old.abs_diff(self.new)
+        if self.is_known() { self.old.abs_diff(self.new) } else { 0 }
+    }
+
+    fn is_known(self) -> bool {
+        !self.bounds.contains(&None)
+    }
+
+    /// Whether the old and the new may lack something.
+    fn are_partial(self) -> [bool; 2] {
+        self.bounds.map(|bound| bound.is_none_or(Bound::may_be_too_low))
+    }
+
+    /// The old and the new, with their marks.
+    fn sides(self, unit: Unit) -> [String; 2] {
+        let side =
+            |value, bound: Option<Bound>| bound.map_or("?".into(), |bound| format!("{bound}{}", unit.show(value)));
+        [side(self.old, self.bounds[0]), side(self.new, self.bounds[1])]
     }
 
     /// With its sign.
     fn show(self, unit: Unit) -> String {
         let sign = if self.new > self.old { "+" } else { "-" };
-        if self.size() == 0 { "0".into() } else { format!("{sign}{}", unit.show(self.size())) }
+        let about = Bound::Either.when(self.are_partial().contains(&true));
+        match self.size() {
+            _ if !self.is_known() => "?".into(),
+            0 => format!("{about}0"),
+            size => format!("{about}{sign}{}", unit.show(size)),
+        }
     }
 
     fn percent(self) -> String {
         let percent = 100.0 * (self.new as f64 - self.old as f64) / self.old as f64;
         match (self.old, self.new) {
-            (old, new) if old == new => String::new(),
+            (old, new) if old == new || !self.is_known() => String::new(),
             (0, _) => "new".into(),
             (_, 0) => "gone".into(),
             _ if percent >= 900.0 => format!("×{:.0}", self.new as f64 / self.old as f64),
@@ -67,26 +94,6 @@ struct Total {
     measure: Option<Measure>,
 }
 
-struct Function {
-    name: String,
-    /// The old and the new.
-    rows: [Row; 2],
-}
-
-impl Function {
-    fn change(&self, figure: impl Fn(&Row) -> u64) -> Change {
-        Change { old: figure(&self.rows[0]), new: figure(&self.rows[1]) }
-    }
-
-    fn own(&self, measure: Measure) -> Change {
-        self.change(|row| row.own[measure.index])
-    }
-
-    fn total(&self, measure: Measure) -> Change {
-        self.change(|row| row.total[measure.index])
-    }
-}
-
 pub struct Diff {
     kind: Kind,
     /// The path and the command of each.
@@ -96,7 +103,11 @@ pub struct Diff {
     ranked: Vec<Measure>,
     functions: Vec<Function>,
     caveats: Vec<String>,
+    /// The old recording's, and the new one's.
+    gaps: [Vec<Gap>; 2],
     is_complete: bool,
+    /// Why the thresholds cannot pass, even if nothing is seen to exceed them.
+    obstacles: Vec<String>,
     /// Each growth beyond a threshold, in words.
     excesses: Vec<String>,
 }
@@ -113,12 +124,21 @@ fn totals(kind: Kind, sides: [&Recordings; 2], graphs: [&Graph; 2]) -> Vec<Total
     let measured = kind.measures().iter().map(|&measure| {
         let Measure { name, key, title, unit, index } = measure;
         let [old, new] = graphs.map(|graph| graph.totals[index]);
-        let change = sides.iter().all(|side| side.is_known(measure)).then_some(Change { old, new });
+        let bounds = sides.map(|side| Some(side.total_bound(measure)));
+        let change = sides.iter().all(|side| side.is_known(measure)).then_some(Change { old, new, bounds });
         Total { name, key, title, unit, change, measure: Some(measure) }
     });
     let of_run = |name, key, title, unit, figure: fn(&Run) -> Option<u64>| {
         let [old, new] = sides.map(|side| figure(&side.runs[0]));
-        Total { name, key, title, unit, change: old.zip(new).map(|(old, new)| Change { old, new }), measure: None }
+        let bounds = sides.map(|side| Some(side.runs[0].process_bound));
+        Total {
+            name,
+            key,
+            title,
+            unit,
+            change: old.zip(new).map(|(old, new)| Change { old, new, bounds }),
+            measure: None,
+        }
     };
     let whole = [
         of_run("wall", "wall_ns", "wall time", Unit::Nanoseconds, |run| run.wall_ns),
@@ -126,25 +146,6 @@ fn totals(kind: Kind, sides: [&Recordings; 2], graphs: [&Graph; 2]) -> Vec<Total
         of_run("processes", "processes", "processes", Unit::Count, |run| Some(run.processes)),
     ];
     measured.chain(whole).collect()
-}
-
-fn match_by_name(sides: [(&Frames, &Graph); 2], patterns: &[Glob]) -> Result<Vec<Function>, Error> {
-    let mut by_name: BTreeMap<&str, [Row; 2]> = BTreeMap::new();
-    for (side, (frames, graph)) in sides.into_iter().enumerate() {
-        for (frame, row) in graph.functions() {
-            by_name.entry(&frames[frame as usize].name).or_default()[side] = *row;
-        }
-    }
-    let matchers: Vec<_> = patterns.iter().map(Glob::compile_matcher).collect();
-    if let Some(idle) = matchers.iter().find(|matcher| !by_name.keys().any(|name| matcher.is_match(name))) {
-        let remedy = "`informer report` lists the names. Use * for any text.";
-        return Err(Error::Refused(format!(
-            "nothing in either recording is named {:?}\n  {remedy}",
-            idle.glob().glob()
-        )));
-    }
-    by_name.retain(|name, _| matchers.is_empty() || matchers.iter().any(|matcher| matcher.is_match(name)));
-    Ok(by_name.into_iter().map(|(name, rows)| Function { name: name.into(), rows }).collect())
 }
 
 impl Diff {
@@ -165,18 +166,30 @@ impl Diff {
         let caveats = sides
             .iter()
             .flat_map(|side| side.caveats().into_iter().map(|caveat| format!("{}: {caveat}", harmless(&path(side)))));
+        let unlike = likeness::differences(kind, &old.runs[0], &new.runs[0]);
+        let caveats = caveats.chain(unlike.iter().map(|difference| format!("The runs are not alike: {difference}.")));
+        let functions = functions::match_by_name(sides, [(&old_frames, &old_graph), (&new_frames, &new_graph)]);
+        let mut totals = totals(kind, sides, [&old_graph, &new_graph]);
+        if let (Kind::Calls, Some(calls)) = (kind, &mut totals[kind.events().index].change) {
+            for (side, bound) in calls.bounds.iter_mut().enumerate() {
+                let lacks_calls = functions.iter().any(|function| function.lacks_site_only_in(side));
+                *bound = bound.map(|bound| bound.and(Bound::AtLeast.when(lacks_calls)));
+            }
+        }
         let mut diff = Self {
             kind,
             sides: sides.map(|side| (path(side), side.command(table::COMMAND_WIDTH))),
-            totals: totals(kind, sides, [&old_graph, &new_graph]),
+            totals,
             ranked: kind.measures().iter().copied().filter(is_ranked).collect(),
-            functions: match_by_name([(&old_frames, &old_graph), (&new_frames, &new_graph)], &options.functions)?,
+            functions: functions::choose(functions, &options.functions)?,
             caveats: caveats.collect(),
             is_complete: sides.iter().all(|side| side.is_complete()),
+            gaps: sides.map(|side| side.gaps().into_iter().map(|(gap, _)| gap.clone()).collect()),
+            obstacles: if options.thresholds.is_empty() { Vec::new() } else { unlike.clone() },
             excesses: Vec::new(),
         };
         for threshold in &options.thresholds {
-            diff.excesses.extend(threshold.excesses(&diff, !options.functions.is_empty())?);
+            threshold.judge(&mut diff, !options.functions.is_empty())?;
         }
         Ok(diff)
     }
@@ -186,9 +199,9 @@ impl Diff {
         &self.caveats
     }
 
-    /// Whether both recordings cover their whole runs.
-    pub fn is_complete(&self) -> bool {
-        self.is_complete
+    /// Why the thresholds cannot pass, even if nothing is seen to exceed them. Each is a clause, safe to print.
+    pub fn obstacles(&self) -> &[String] {
+        &self.obstacles
     }
 
     /// Each growth beyond a threshold, safe to print.
@@ -198,7 +211,9 @@ impl Diff {
 
     fn has_changed(&self, function: &Function, measure: Measure) -> bool {
         let with_callees = self.kind.column_of(measure).with_callees;
-        function.own(measure).size() > 0 || (with_callees && function.total(measure).size() > 0)
+        !function.own(measure).is_known()
+            || function.own(measure).size() > 0
+            || (with_callees && function.total(measure).size() > 0)
     }
 
     /// A function's own change counts first, since its callers only inherit it. But the cause may be a caller, as it

@@ -14,9 +14,10 @@ fn columns([old, new, change, percent]: [&str; 4]) -> [String; 2] {
 }
 
 fn figures(change: Change, unit: Unit, palette: Palette) -> String {
-    let [values, growth] =
-        columns([&unit.show(change.old), &unit.show(change.new), &change.show(unit), &change.percent()]);
+    let [old, new] = change.sides(unit);
+    let [values, growth] = columns([&old, &new, &change.show(unit), &change.percent()]);
     let ink = match change.new.cmp(&change.old) {
+        _ if !change.is_known() => Ink::Faint,
         std::cmp::Ordering::Greater => Ink::Alarm,
         std::cmp::Ordering::Less => Ink::Output,
         std::cmp::Ordering::Equal => Ink::Faint,

@@ -2,7 +2,10 @@
 
 use super::{Change, Diff, Total};
 use crate::merge::{Error, Unit, choose};
-use crate::text::harmless;
+use crate::text::{count, harmless};
+
+/// How many functions are named as the reason for which a threshold cannot pass.
+const MOST_NAMED: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Limit {
@@ -57,28 +60,41 @@ impl Threshold {
         Ok(figures)
     }
 
-    /// In words. With `by_function`, each function is judged and not the whole run.
-    pub(super) fn excesses(&self, diff: &Diff, by_function: bool) -> Result<Vec<String>, Error> {
-        let mut excesses = Vec::new();
+    /// Adds to the excesses and the obstacles. With `by_function`, each function is judged and not the whole run.
+    pub(super) fn judge(&self, diff: &mut Diff, by_function: bool) -> Result<(), Error> {
         for Total { name, unit, change, measure, .. } in self.figures(diff)? {
             let remedy = "Record both runs to their ends, and without --sample.";
             let unknown = || Error::Refused(format!("a threshold is on {name}, which is not known\n  {remedy}"));
             let mut changes = vec![(String::new(), change.ok_or_else(unknown)?)];
             if let Some(column) = measure.filter(|_| by_function).map(|measure| diff.kind.column_of(measure)) {
-                let functions = diff.functions.iter();
                 let place = |name| format!(" in {}", harmless(name));
-                changes = functions.map(|each| (place(&each.name), each.change(|row| row.get(column)))).collect();
+                changes = diff.functions.iter().map(|each| (place(&each.name), each.change(column))).collect();
             }
-            excesses.extend(changes.iter().filter(|(_, change)| self.limit.is_exceeded_by(*change)).map(
-                |(place, change)| {
-                    let [old, new] = [change.old, change.new].map(|value| unit.show(value));
-                    let (growth, percent, limit) = (change.show(unit), change.percent(), self.limit.show());
-                    format!(
-                        "{name}{place} grew from {old} to {new} ({growth}, {percent}), beyond the threshold of {limit}"
-                    )
-                },
-            ));
+            let mut unseen = Vec::new();
+            for (place, change) in changes {
+                let recordings = match change.are_partial() {
+                    // What the new run is seen to have is enough, whatever more it had.
+                    [false, _] if self.limit.is_exceeded_by(change) => {
+                        let ([old, new], growth) = (change.sides(unit), change.show(unit));
+                        let (percent, limit) = (change.percent(), self.limit.show());
+                        diff.excesses.push(format!(
+                            "{name}{place} grew from {old} to {new} ({growth}, {percent}), beyond the threshold of {limit}"
+                        ));
+                        continue;
+                    }
+                    [false, false] => continue,
+                    [true, false] => "the old recording has",
+                    [false, true] => "the new recording has",
+                    [true, true] => "both recordings have",
+                };
+                unseen.push(format!("{recordings} a gap in the figure `{name}`{place}"));
+            }
+            if unseen.len() > MOST_NAMED {
+                let rest = format!("{} more have a gap in `{name}`", count((unseen.len() - MOST_NAMED) as u64));
+                unseen.splice(MOST_NAMED.., [rest]);
+            }
+            diff.obstacles.extend(unseen);
         }
-        Ok(excesses)
+        Ok(())
     }
 }

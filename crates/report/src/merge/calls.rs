@@ -8,10 +8,10 @@ use super::measure::{CALLS, TIME};
 use super::{Frame, Frames, Kind, ROOT, Sink, Tree};
 use crate::{Contents, Error};
 
-#[derive(Clone, Copy, Default)]
+#[derive(Default)]
 struct Thread {
-    /// Its stack.
-    node: u32,
+    /// The node of each open frame.
+    stack: Vec<u32>,
     time_ns: u64,
 }
 
@@ -55,7 +55,7 @@ impl Threads {
             self.has_inferred_switches |= matches!(event, Event::Switch { inferred: true });
             thread.add(time_ns, event, &self.frame_of, frames, tree)
         });
-        if thread.node != ROOT {
+        if !thread.stack.is_empty() {
             self.threads.insert(number, thread);
         }
         if tree.nodes.len() > Tree::LARGE.max(2 * self.carried_over) {
@@ -68,9 +68,13 @@ impl Threads {
     /// Leaves only the open stacks, without figures.
     fn begin_anew(&mut self, tree: &mut Tree) {
         let old = std::mem::replace(tree, Tree::new(Kind::Calls));
-        for thread in self.threads.values_mut() {
-            let stack: Vec<_> = old.stack(thread.node).collect();
-            thread.node = stack.iter().rev().fold(ROOT, |parent, &node| tree.child(parent, old.frame(node)));
+        let mut copies = FxHashMap::from_iter([(ROOT, ROOT)]);
+        for open in self.threads.values_mut().flat_map(|thread| &mut thread.stack) {
+            let uncopied: Vec<_> = old.stack(*open).take_while(|node| !copies.contains_key(node)).collect();
+            for &node in uncopied.iter().rev() {
+                copies.insert(node, tree.child(copies[&old.nodes[node as usize].parent], old.frame(node)));
+            }
+            *open = copies[open];
         }
         self.carried_over = tree.nodes.len();
     }
@@ -89,30 +93,32 @@ impl Thread {
     ) -> Option<()> {
         let elapsed = time_ns.checked_sub(self.time_ns)?;
         self.time_ns = time_ns;
-        let innermost = Some(self.node).filter(|&node| node != ROOT);
+        let innermost = self.stack.last().copied();
         if let Some(node) = innermost {
             tree.add_one(node, TIME, elapsed);
         }
         let frame = |function: u32| frame_of.get(function as usize).copied();
-        match event {
-            Event::Enter(function) => {
-                self.node = tree.child(self.node, frame(function)?);
-                tree.add_one(self.node, CALLS, 1);
+        let called = match event {
+            Event::Enter(function) => tree.child(innermost.unwrap_or(ROOT), frame(function)?),
+            Event::Replace(function) => {
+                let (caller, callee) = (self.stack.pop()?, frame(function)?);
+                tree.successor(self.stack.last().copied().unwrap_or(ROOT), caller, callee)
+            }
+            Event::Reopen(function) => {
+                self.stack.push(tree.child(innermost.unwrap_or(ROOT), frame(function)?));
+                return Some(());
             }
             Event::Leave(how) => {
-                let node = tree.nodes[innermost? as usize];
+                let node = self.stack.pop()?;
                 if how == Leave::Inferred {
-                    frames[node.frame as usize].has_unseen_ends = true;
+                    frames[tree.frame(node) as usize].has_unseen_ends = true;
                 }
-                self.node = node.parent;
+                return Some(());
             }
-            Event::Reopen(function) => self.node = tree.child(self.node, frame(function)?),
-            Event::Replace(function) => {
-                self.node = tree.successor(innermost?, frame(function)?);
-                tree.add_one(self.node, CALLS, 1);
-            }
-            _ => {}
-        }
+            _ => return Some(()),
+        };
+        tree.add_one(called, CALLS, 1);
+        self.stack.push(called);
         Some(())
     }
 }

@@ -5,6 +5,7 @@ use std::ops::{Deref, DerefMut};
 use rustc_hash::FxHashMap;
 
 use crate::contents::file_name;
+use crate::gaps::Bounds;
 
 /// What tells two frames apart.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -27,6 +28,8 @@ pub(crate) struct Frame {
     /// The frame of the whole function, which is this one unless it is a line.
     pub function: u32,
     pub has_unseen_ends: bool,
+    /// Of a traced function, once all recordings are read.
+    pub bounds: Bounds,
 }
 
 impl Frame {

@@ -10,6 +10,8 @@ use serde_json::{Map, Value, json};
 use super::tally::Spread;
 use super::{Frame, Frames, Kind, Measure, Ranks, Run, Values};
 use crate::contents::file_name;
+use crate::crash::CrashRow;
+use crate::gaps::Bound;
 
 /// A list whose items are made as they are written.
 struct Lazy<Make>(Make);
@@ -56,11 +58,21 @@ impl Ranks<'_> {
         };
         let slowest = self.tally.slowest();
         let processes = self.particulars.processes.iter();
+        let gap_row = |(gap, recordings)| {
+            let mut row = json!(gap);
+            row["recordings"] = json!(recordings);
+            row
+        };
+        let crashes = runs.iter().enumerate().flat_map(|(recording, run)| {
+            run.crashes.iter().map(move |crash| InRecording { recording, row: CrashRow::of(crash) })
+        });
         let report = Report {
             whole: json!({
                 "tool": runs[0].start.tool,
                 "command": runs[0].start.command,
                 "complete": self.recordings.is_complete(),
+                "gaps": self.recordings.gaps().into_iter().map(gap_row).collect::<Vec<_>>(),
+                "crashes": crashes.collect::<Vec<_>>(),
                 "lost_events": runs.iter().try_fold(0u64, |sum, run| Some(sum.saturating_add(run.lost_events?))),
                 "notices": self.recordings.caveats(),
                 "wall_ns": self.recordings.wall_ns(),
@@ -123,6 +135,9 @@ impl Ranks<'_> {
             "file": frame.file,
             "line": frame.line,
         });
+        if self.recordings.kind == Kind::Calls {
+            (row["partial"], row["time_bound"]) = (json!(frame.bounds.calls != Bound::Exact), json!(frame.bounds.time));
+        }
         for (column, spread) in self.tally.columns.iter().zip(spreads) {
             let across = json!({
                 "least": spread.least,

@@ -3,6 +3,7 @@
 //! Recordings are read one after another, and a tree that grows too large is handed on and begun anew. So memory
 //! follows neither the number of recordings nor that of calls. `export` and `diff` are built on this.
 
+mod bounds;
 mod calls;
 mod frames;
 mod graph;
@@ -31,6 +32,7 @@ pub(crate) use self::run::Run;
 pub(crate) use self::tally::Tally;
 pub(crate) use self::tree::{ROOT, Step, Tree};
 use crate::Contents;
+use crate::gaps::Bound;
 use crate::processes::Processes;
 use crate::text::{counted, harmless};
 
@@ -80,6 +82,11 @@ impl Recordings<'_> {
                 Ok(shown?)
             })?;
             match kind {
+                Kind::Calls => self.runs[index].bounds = bounds::of_calls(&contents),
+                Kind::Heap => self.runs[index].bounds = bounds::of_heap(&contents),
+                Kind::Processes => {}
+            }
+            match kind {
                 Kind::Calls if threads.has_inferred_switches => {
                     self.note(
                         index,
@@ -91,6 +98,7 @@ impl Recordings<'_> {
                 Kind::Processes => {
                     let processes = Processes::of(&contents, Some(0));
                     processes.gather(&mut frames, &mut tree);
+                    self.runs[index].bounds = processes.bounds();
                     if let partial @ 1.. = processes.partly_timed() {
                         let partial = counted(partial, "process");
                         self.note(index, format!("The figures of {partial} are lower bounds: see `informer report`."));
@@ -100,7 +108,8 @@ impl Recordings<'_> {
             sink.stacks(&frames, &tree)?;
             sink.recording_ended(&contents, &self.runs[index]);
         }
-        let mut bounded = frames.iter().filter(|frame| frame.has_unseen_ends);
+        self.mark(&mut frames, detail);
+        let mut bounded = frames.iter().filter(|frame| frame.bounds.time == Bound::AtMost);
         if let Some(first) = bounded.next() {
             let others = match bounded.count() {
                 0 => String::new(),

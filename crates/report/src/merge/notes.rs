@@ -1,26 +1,51 @@
 //! What limits the figures of the recordings.
 
-use super::Recordings;
-use crate::Contents;
+use model::Gap;
+
+use super::{Kind, Recordings};
 use crate::text::{count, counted, harmless};
+use crate::{Contents, crash, gaps};
 
 /// A note names this many of the recordings that it is about.
 const NAMES_A_NOTE: usize = 4;
 
 /// What `report` says under its table, in short.
-pub(super) fn coverage_notes(contents: &Contents) -> impl Iterator<Item = String> {
+fn coverage_notes(contents: &Contents) -> impl Iterator<Item = String> {
     let functions = |number: usize| (number > 0).then(|| counted(number as u64, "function"));
     let skipped = functions(contents.modules.iter().map(|module| module.skipped.len()).sum());
-    let (switched_off, filters) = (functions(contents.switched_off.len()), contents.filters.join(" "));
+    let filters = contents.filters.join(" ");
     let notes = [
         (!filters.is_empty()).then(|| format!("Only the calls that pass {} are counted.", harmless(&filters))),
         skipped.map(|skipped| format!("{skipped} could not be traced. `informer report` says which, and why.")),
-        switched_off.map(|off| format!("The figures of {off} stop where --max-overhead switched them off.")),
     ];
     notes.into_iter().flatten()
 }
 
 impl Recordings<'_> {
+    pub(super) fn note_contents(&mut self, index: usize, contents: &Contents) {
+        crash::tell(&contents.crashes, contents.start.cwd.as_deref()).into_iter().for_each(|it| self.note(index, it));
+        for gap in &contents.gaps {
+            let next = self.gaps.len();
+            let (_, runs) = self.gaps.entry(gap.clone()).or_insert((next, Vec::new()));
+            runs.extend((runs.last() != Some(&index)).then_some(index));
+            if !gaps::is_told_with_coverage(gap) {
+                self.tellings.entry(gap.reason.clone()).or_default().add(index, gap);
+                self.note(index, gap.reason.clone());
+            }
+        }
+        contents.advice().for_each(|advice| self.note(index, advice));
+        if self.kind == Kind::Calls {
+            coverage_notes(contents).for_each(|note| self.note(index, note));
+        }
+    }
+
+    /// Each with the places of the recordings that have it.
+    pub(crate) fn gaps(&self) -> Vec<(&Gap, &[usize])> {
+        let mut gaps: Vec<_> = self.gaps.iter().collect();
+        gaps.sort_by_key(|(_, (place, _))| place);
+        gaps.into_iter().map(|(gap, (_, runs))| (gap, &runs[..])).collect()
+    }
+
     pub(crate) fn note(&mut self, index: usize, note: String) {
         let next = self.notes.len();
         let (_, runs) = self.notes.entry(note).or_insert((next, Vec::new()));
@@ -39,8 +64,9 @@ impl Recordings<'_> {
         let mut notes: Vec<_> = self.notes.iter().collect();
         notes.sort_by_key(|(_, (place, _))| place);
         let caveat = |(note, (_, runs)): (&String, &(usize, Vec<usize>))| {
+            let note = self.tellings.get(note).map_or(note.clone(), |telling| telling.words(note));
             if runs.is_empty() || runs.len() == self.runs.len() {
-                return note.clone();
+                return note;
             }
             let names: Vec<_> = runs.iter().take(NAMES_A_NOTE).map(|&run| self.runs[run].label.as_str()).collect();
             let more = runs.len() - names.len();

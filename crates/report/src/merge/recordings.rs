@@ -4,13 +4,14 @@ use std::fs::File;
 use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 
+use model::Gap;
 use recording::{Chunk, Reader, Tool};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::notes::coverage_notes;
 use super::run::unreadable;
 use super::{Error, Kind, MOST_MEASURES, Measure, Run};
 use crate::Contents;
+use crate::gaps::{Bound, Telling};
 use crate::text::{count, harmless, size};
 
 pub trait Input: Read + Seek {}
@@ -27,6 +28,12 @@ pub struct Recordings<'a> {
     unknown: [bool; MOST_MEASURES],
     /// Each with its place among the notes and the recordings that it is about, which are none if it is about all.
     pub(super) notes: FxHashMap<String, (usize, Vec<usize>)>,
+    /// What the gaps add to each note that is the reason of some.
+    pub(super) tellings: FxHashMap<String, Telling>,
+    /// Each with its place among the gaps and the recordings that have it.
+    pub(super) gaps: FxHashMap<Gap, (usize, Vec<usize>)>,
+    pub(super) total_bounds: [Bound; MOST_MEASURES],
+    pub(super) has_cut_stacks: bool,
     opener: Opener<'a>,
 }
 
@@ -63,8 +70,8 @@ impl<'a> Recordings<'a> {
         if are_ranks {
             runs.sort_by_key(|run| run.start.rank);
         }
-        let (unknown, notes) = Default::default();
-        let mut recordings = Self { kind, runs, unknown, notes, opener };
+        let (unknown, notes, tellings, gaps, total_bounds, has_cut_stacks) = Default::default();
+        let mut recordings = Self { kind, runs, unknown, notes, tellings, gaps, total_bounds, has_cut_stacks, opener };
         let expected = ranks.iter().max().map_or(0, |&last| u64::from(last) + 1);
         if are_ranks && ranks.len() > 1 && expected > ranks.len() as u64 {
             let first = (0..).find(|rank| !ranks.contains(rank)).unwrap_or(0);
@@ -96,9 +103,8 @@ impl<'a> Recordings<'a> {
         }
         let contents = contents.map_err(|cause| unreadable(&run.path, cause))?;
         run.learn(&contents);
-        contents.caveats().into_iter().for_each(|caveat| self.note(index, caveat));
-        if self.kind == Kind::Calls {
-            coverage_notes(&contents).for_each(|note| self.note(index, note));
+        if !std::mem::replace(&mut run.is_read, true) {
+            self.note_contents(index, &contents);
         }
         if self.kind == Kind::Heap {
             self.learn_heap(index, &contents)?;

@@ -4,10 +4,15 @@ use std::fs::File;
 use std::io::{self, Seek};
 use std::path::{Path, PathBuf};
 
-use recording::{Exit, Reader, Record, Start};
+use model::GapKind;
+use recording::{Crash, Exit, Reader, Record, Start};
 
-use super::Error;
+use super::{Error, MOST_MEASURES};
 use crate::Contents;
+use crate::gaps::Bound;
+
+/// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.
+const CRASH_SIGNALS: [i32; 7] = [4, 5, 6, 7, 8, 11, 31];
 
 /// One recording. The figures are filled in when it has been read.
 #[derive(Default)]
@@ -26,6 +31,15 @@ pub(crate) struct Run {
     pub processes: u64,
     pub exit: Option<Exit>,
     pub lost_events: Option<u64>,
+    pub filters: Vec<String>,
+    /// The processes that died of a signal of their own making.
+    pub crashed: u64,
+    pub crashes: Vec<Crash>,
+    /// Of its total of each measure.
+    pub bounds: [Bound; MOST_MEASURES],
+    /// Of the figures of its processes.
+    pub process_bound: Bound,
+    pub(super) is_read: bool,
     pub is_complete: bool,
     pub is_estimate: bool,
     pub(super) is_damaged: bool,
@@ -79,6 +93,11 @@ impl Run {
         self.peak_rss_bytes = contents.processes.iter().filter_map(|process| process.peak_rss_bytes).max();
         self.processes = contents.processes.len() as u64;
         self.exit = contents.processes.first().filter(|process| process.number == 0).and_then(|process| process.exit);
+        (self.filters, self.crashes) = (contents.filters.clone(), contents.crashes.clone());
+        let is_crash = |exit: &Exit| matches!(exit, Exit::Signal(number) if CRASH_SIGNALS.contains(number));
+        self.crashed = contents.processes.iter().filter_map(|process| process.exit).filter(is_crash).count() as u64;
+        let hides_processes = contents.gaps.iter().any(|gap| matches!(gap.kind, GapKind::Interval | GapKind::Process));
+        self.process_bound = Bound::AtLeast.when(hides_processes);
         self.is_complete = contents.is_complete();
         self.is_damaged = contents.flaw.as_ref().is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)));
     }

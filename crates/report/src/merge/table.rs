@@ -4,15 +4,17 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use super::{Kind, Ranks, Unit};
+use super::measure::TIME;
+use super::{Frame, Kind, Measure, Ranks, Unit};
+use crate::gaps::Bound;
 use crate::text::{Ink, Palette, count, counted, harmless};
 
 const COMMAND_WIDTH: usize = 72;
 /// Without `--top`, a larger job shows only this many of its slowest ranks.
 const RANKS: usize = 16;
 
-fn known(value: Option<u64>, unit: Unit) -> String {
-    value.map_or_else(|| "?".into(), |value| unit.show(value))
+fn known(value: Option<u64>, bound: Bound, unit: Unit) -> String {
+    value.map_or_else(|| "?".into(), |value| format!("{bound}{}", unit.show(value)))
 }
 
 fn cells(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
@@ -50,10 +52,12 @@ impl Ranks<'_> {
         ranks.sort_by_key(|(_, share)| Reverse(self.tally.working_ns(share)));
         for (run, share) in ranks.iter().take(rows) {
             let mpi = has_mpi.then_some([share.outside_mpi_ns, Some(share.mpi_ns)]).into_iter().flatten();
-            let times = [run.wall_ns].into_iter().chain(mpi).chain([run.cpu_ns]);
-            let figures =
-                times.map(|time| known(time, Unit::Nanoseconds)).chain([known(run.peak_rss_bytes, Unit::Bytes)]);
-            let figures = figures.chain(measures.iter().map(|measure| measure.unit.show(share.totals[measure.index])));
+            let mpi = mpi.map(|time| (time, run.bounds[TIME.index]));
+            let times = [(run.wall_ns, Bound::Exact)].into_iter().chain(mpi).chain([(run.cpu_ns, run.process_bound)]);
+            let figures = times.map(|(time, bound)| known(time, bound, Unit::Nanoseconds));
+            let figures = figures.chain([known(run.peak_rss_bytes, run.process_bound, Unit::Bytes)]);
+            let total = |it: &Measure| known(Some(share.totals[it.index]), run.bounds[it.index], it.unit);
+            let figures = figures.chain(measures.iter().map(total));
             let exit = run.exit.map_or_else(|| "end not seen".into(), |exit| exit.to_string());
             let remarks = run.start.host.iter().map(|host| harmless(host).into_owned()).chain([exit]);
             let remarks = remarks.collect::<Vec<_>>().join(", ");
@@ -72,17 +76,20 @@ impl Ranks<'_> {
         let titles = cells([&format!("{:>15}", format!("all {}", events.name)), "least", "mean", "most", "most in"]);
         writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{titles} {}", kind.noun())))?;
         let rows = self.rows();
+        let bounds = |frame: &Frame| [column.measure, events].map(|it| self.recordings.bound(frame.bounds, it));
         for (frame, spreads) in rows.iter().take(limit) {
             let spread = &spreads[shown];
-            let bound = if frame.has_unseen_ends && column.measure.unit == Unit::Nanoseconds { "≤" } else { "" };
+            let [bound, events_bound] = bounds(frame);
             let [least, mean, most] =
                 self.tally.least_mean_most(spread).map(|value| format!("{bound}{}", column.measure.unit.show(value)));
             let most_in = if spread.least == spread.most { "all" } else { &self.recordings.runs[spread.most_at].label };
-            let figures = cells([&format!("{:>15}", count(spreads[events_at].sum)), &least, &mean, &most, most_in]);
+            let all = format!("{events_bound}{}", count(spreads[events_at].sum));
+            let figures = cells([&format!("{all:>15}"), &least, &mean, &most, most_in]);
             let place = frame.place(self.recordings.folder());
             let line = format!("{figures} {}  {}", harmless(&frame.name), palette.paint(Ink::Faint, harmless(&place)));
             writeln!(out, "{}", line.trim_end())?;
         }
-        write_rest(rows.len().saturating_sub(limit), out)
+        write_rest(rows.len().saturating_sub(limit), out)?;
+        write!(out, "{}", Bound::legend(rows.iter().take(limit).flat_map(|(frame, _)| bounds(frame))))
     }
 }

@@ -5,6 +5,7 @@ use std::convert::Infallible;
 use rustc_hash::FxHashMap;
 
 use super::{Frames, Kind, Measure, add};
+use crate::tail_calls::TailCallers;
 
 pub(crate) const ROOT: u32 = 0;
 
@@ -28,7 +29,8 @@ pub(crate) struct Tree {
     own: Vec<u64>,
     width: usize,
     children: FxHashMap<(u32, u32), u32>,
-    /// Calls that took over their caller's frame have nodes of their own, by parent, frame and caller.
+    homes: TailCallers<u32>,
+    /// Tail calls whose caller has no home have nodes of their own, by parent, frame and caller.
     tail_children: FxHashMap<(u32, u32, u32), u32>,
     tail_callers: FxHashMap<u32, u32>,
 }
@@ -41,8 +43,8 @@ impl Tree {
 
     pub fn new(kind: Kind) -> Self {
         let (nodes, width) = (vec![Node { parent: ROOT, frame: Frames::ALL }], kind.measures().len());
-        let (children, tail_children, tail_callers) = Default::default();
-        Self { kind, nodes, own: vec![0; width], width, children, tail_children, tail_callers }
+        let (children, homes, tail_children, tail_callers) = Default::default();
+        Self { kind, nodes, own: vec![0; width], width, children, homes, tail_children, tail_callers }
     }
 
     #[inline(always)]
@@ -60,9 +62,15 @@ impl Tree {
         node
     }
 
-    /// The node that takes the place of `caller` when that gives its frame to a tail call.
-    pub fn successor(&mut self, caller: u32, frame: u32) -> u32 {
-        let Node { parent, frame: caller_frame } = self.nodes[caller as usize];
+    /// The node that takes the place of `caller` when that gives its frame, which is on top of `parent`, to a tail call.
+    pub fn successor(&mut self, parent: u32, caller: u32, frame: u32) -> u32 {
+        let (caller_frame, mut homes) = (self.frame(caller), std::mem::take(&mut self.homes));
+        let is_open_below = || self.stack(parent).any(|node| self.frame(node) == caller_frame);
+        let home = homes.home(parent, caller_frame, caller, is_open_below);
+        self.homes = homes;
+        if let Some(home) = home {
+            return self.child(home, frame);
+        }
         if let Some(&node) = self.tail_children.get(&(parent, frame, caller_frame)) {
             return node;
         }

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use binary::{ModuleAddress, Store, Symbolizer, debuginfod, hex};
+use model::Gap;
 use recording::heap::{Frame, Place};
 use recording::{Function, Module, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -30,7 +31,8 @@ impl Naming {
     pub fn find(contents: &Contents, folders: &[PathBuf]) -> Result<Self, Refused> {
         let (store, mut naming, mut refusals) = (Store::new(folders.to_vec()), Self::default(), Vec::new());
         let functions = contents.functions.iter().map(|function| (function.module.as_str(), function.file.is_some()));
-        let places = contents.heap.places().iter().filter_map(|place| {
+        let places = contents.heap.places().iter().chain(contents.crashes.iter().flat_map(|crash| &crash.places));
+        let places = places.filter_map(|place| {
             Some((place.module.as_deref()?, place.frames.iter().any(|frame| frame.file.is_some())))
         });
         let used: FxHashSet<(&str, bool)> = functions.chain(places).collect();
@@ -79,8 +81,12 @@ impl Naming {
             Record::Module(module) => self.rename_module(module),
             Record::Function(function) => _ = self.rename_function(function),
             Record::Heap(recording::heap::Record::Places(places)) => {
-                places.iter_mut().for_each(|place| _ = self.rename_place(place))
+                places.iter_mut().for_each(|place| _ = self.rename_place(place, true))
             }
+            Record::Crash(crash) => {
+                (0..).zip(&mut crash.places).for_each(|(depth, place)| _ = self.rename_place(place, depth > 0))
+            }
+            Record::Gap(Gap { module: Some(module), function: Some(name), .. }) => _ = self.name_address(module, name),
             _ => {}
         }
     }
@@ -91,13 +97,16 @@ impl Naming {
 
     fn rename_module(&mut self, module: &mut Module) {
         self.build_ids.insert(module.path.clone(), module.build_id.clone());
-        let Some(symbolizer) = self.symbolizer(&module.path) else { return };
         for shortfall in module.skipped.iter_mut().chain(&mut module.partial) {
-            let entry = shortfall.name.rsplit_once("+0x").and_then(|(_, digits)| u64::from_str_radix(digits, 16).ok());
-            if let Some(name) = entry.and_then(|entry| symbolizer.function(ModuleAddress(entry)).0) {
-                shortfall.name = name;
-            }
+            self.name_address(&module.path, &mut shortfall.name);
         }
+    }
+
+    /// Replaces a name such as `libfoo.so+0x1a0`.
+    fn name_address(&mut self, module: &str, name: &mut String) -> Option<()> {
+        let entry = u64::from_str_radix(name.rsplit_once("+0x")?.1, 16).ok()?;
+        *name = self.symbolizer(module)?.function(ModuleAddress(entry)).0?;
+        Some(())
     }
 
     /// A name that the module itself had is kept, since it may be the alias that the program called.
@@ -111,8 +120,8 @@ impl Naming {
         Some(())
     }
 
-    fn rename_place(&mut self, place: &mut Place) -> Option<()> {
-        let call = ModuleAddress(place.address.wrapping_sub(1));
+    fn rename_place(&mut self, place: &mut Place, is_return_address: bool) -> Option<()> {
+        let call = ModuleAddress(place.address.wrapping_sub(is_return_address.into()));
         let frames = self.symbolizer(place.module.as_deref()?)?.frames(call).into_iter();
         let frames = frames.map(|frame| Some(Frame { name: frame.name?, file: frame.file, line: frame.line }));
         if place.frames.iter().all(|frame| frame.file.is_none()) {

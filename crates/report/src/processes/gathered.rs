@@ -1,8 +1,9 @@
 //! The processes as a tree of stacks, in which a program stands under the one that started it.
 
 use super::Processes;
-use super::figures::Figures;
-use crate::merge::{Frame, Frames, ROOT, Tree};
+use super::figures::{Amount, Figures};
+use crate::gaps::Bound;
+use crate::merge::{Frame, Frames, MOST_MEASURES, ROOT, Tree};
 
 impl Processes {
     /// The values are in the order of `Kind::Processes`'s measures, and go to programs as in the table of programs.
@@ -28,6 +29,15 @@ impl Processes {
             });
             stages_of.push(stages.collect());
         }
+    }
+
+    /// Of the sums that `gather` gives. What outlived the command was not asked for.
+    pub(crate) fn bounds(&self) -> [Bound; MOST_MEASURES] {
+        let asked_for = self.nodes.iter().filter(|process| !process.is_cut_off);
+        let sum = asked_for.fold(self.unseen(), |sum, process| sum.plus(process.figures));
+        let runs = Amount { value: sum.runs, is_partial: self.are_some_missing };
+        let amounts = [sum.cpu(), runs, sum.user, sum.system, sum.wall, sum.read, sum.written];
+        amounts.map(|amount| Bound::AtLeast.when(amount.is_partial))
     }
 
     /// How many processes have a CPU time that is only a lower bound.

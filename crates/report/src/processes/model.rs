@@ -1,12 +1,14 @@
 //! The processes of a recording, linked into a tree and cut down to what the views show.
 
-use recording::{Chunk, End, Exit, Process, Record, Start};
-use rustc_hash::FxHashMap;
+use model::{Gap, GapKind};
+use recording::{Chunk, End, Exit, Process, Record, Start, Tool};
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::command;
 use super::figures::{Amount, Figures};
 use super::program::{self, Program};
 use crate::Contents;
+use crate::gaps::Bound;
 use crate::text::harmless;
 
 /// A process's time in one program.
@@ -49,6 +51,8 @@ pub struct Gathering {
     end: Option<End>,
     nodes: Vec<Node>,
     programs: FxHashMap<Program, usize>,
+    /// The process that each gap names, of those that may hide whole processes.
+    hiding: FxHashSet<Option<i32>>,
 }
 
 pub struct Processes {
@@ -58,6 +62,8 @@ pub struct Processes {
     /// In the order of their starts.
     pub(super) nodes: Vec<Node>,
     pub(super) program_names: Vec<String>,
+    /// Some may have no record, so that every sum over several may be too low.
+    pub(super) are_some_missing: bool,
 }
 
 impl Gathering {
@@ -72,10 +78,20 @@ impl Gathering {
                 Record::Start(start) => self.start = start,
                 Record::Process(process) => self.add(&process),
                 Record::End(end) => self.end = Some(end),
+                Record::Gap(gap) => self.add_gap(&gap),
                 _ => {}
             }
         }
         Ok(())
+    }
+
+    /// Under the other tools, a process that is not measured still has its record.
+    fn add_gap(&mut self, gap: &Gap) {
+        match gap.kind {
+            GapKind::Interval => _ = self.hiding.insert(None),
+            GapKind::Process if self.start.tool == Tool::Time => _ = self.hiding.insert(gap.pid),
+            _ => {}
+        }
     }
 
     fn number_of(&mut self, program: Program) -> usize {
@@ -130,7 +146,10 @@ impl Gathering {
 
     pub fn finish(mut self) -> Processes {
         let unknown = self.number_of(Program::default());
-        let Self { start, end, mut nodes, programs, .. } = self;
+        let Self { start, end, mut nodes, programs, mut hiding, .. } = self;
+        // One that was let go has the marks in its own row.
+        nodes.iter().filter(|node| node.let_go.is_some()).for_each(|node| _ = hiding.remove(&Some(node.pid)));
+        let are_some_missing = !hiding.is_empty() || end.as_ref().is_none_or(|end| end.stopped_early.is_some());
         nodes.sort_unstable_by_key(|node| node.number);
         let last_ns = nodes.iter().map(|node| node.end_ns.max(node.figures.start_ns)).max().unwrap_or(0);
         let wall_ns = end.as_ref().map_or(last_ns, |end| end.time_ns.max(last_ns));
@@ -150,11 +169,12 @@ impl Gathering {
         }
         for place in (0..nodes.len()).rev() {
             nodes[place].figures = with_children(&nodes[place], &nodes);
+            nodes[place].figures.inclusive.is_partial |= are_some_missing;
         }
         let mut programs: Vec<_> = programs.into_iter().collect();
         programs.sort_unstable_by_key(|&(_, number)| number);
         let programs: Vec<_> = programs.into_iter().map(|(program, _)| program).collect();
-        Processes { start, end, wall_ns, nodes, program_names: program::names(&programs) }
+        Processes { start, end, wall_ns, nodes, program_names: program::names(&programs), are_some_missing }
     }
 }
 
@@ -181,11 +201,24 @@ impl Processes {
         let mut gathering =
             Gathering { start: contents.start.clone(), end: contents.end.clone(), ..Gathering::new(width) };
         contents.processes.iter().for_each(|process| gathering.add(process));
+        contents.gaps.iter().for_each(|gap| gathering.add_gap(gap));
         gathering.finish()
     }
 
     pub(super) fn total(&self) -> Figures {
-        self.nodes.iter().fold(Figures::default(), |sum, node| sum.plus(node.figures))
+        self.nodes.iter().fold(self.unseen(), |sum, node| sum.plus(node.figures))
+    }
+
+    /// What a sum starts from: the figures of the processes that have no record.
+    pub(super) fn unseen(&self) -> Figures {
+        let unknown = Amount { value: 0, is_partial: self.are_some_missing };
+        let [user, system, wall, peak, read, written] = [unknown; 6];
+        Figures { user, system, wall, peak, read, written, ..Figures::default() }
+    }
+
+    /// Of a count of processes or runs.
+    pub(crate) fn count_bound(&self) -> Bound {
+        Bound::AtLeast.when(self.are_some_missing)
     }
 
     /// The command, and any process whose parent is missing from the recording.

@@ -18,7 +18,8 @@ struct ProgramRow {
 }
 
 fn program_rows(processes: &Processes) -> Vec<ProgramRow> {
-    let mut rows = vec![ProgramRow::default(); processes.program_names.len()];
+    let mut rows =
+        vec![ProgramRow { figures: processes.unseen(), ..ProgramRow::default() }; processes.program_names.len()];
     for node in &processes.nodes {
         for (place, stage) in node.stages.iter().enumerate() {
             let next = node.stages.get(place + 1);
@@ -62,7 +63,7 @@ pub(super) fn write_programs(processes: &Processes, options: Options, out: &mut 
         writeln!(
             out,
             "{:>9} {:>9} {:>9} {:>7} {:>9}{}  {}",
-            count(figures.runs),
+            format!("{}{}", processes.count_bound(), count(figures.runs)),
             figures.user.time(),
             figures.system.time(),
             share(figures.cpu().value, all_cpu),

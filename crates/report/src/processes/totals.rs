@@ -20,7 +20,7 @@ pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()
     let ending = root.and_then(|root| root.exit).map(|exit| format!(", {exit}")).unwrap_or_default();
     let failed = nodes.iter().filter(|node| node.exit.is_some_and(|exit| exit != Exit::Code(0))).count() as u64;
     let failed = if failed > 0 && nodes.len() > 1 { format!(" ({} failed)", count(failed)) } else { String::new() };
-    writeln!(out, "{command}: {}{failed}{ending}", counted(total.runs, "process"))?;
+    writeln!(out, "{command}: {}{}{failed}{ending}", processes.count_bound(), counted(total.runs, "process"))?;
 
     // Where processes were let go, the kernel may know of more than the records hold.
     let recorded = total.cpu().value;
@@ -66,7 +66,7 @@ pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()
     if kernel.is_some() {
         writeln!(out, "  {} of that CPU time is in no process's record.", duration(cpu - recorded))?;
     }
-    if !shortfalls.is_empty() {
+    if !shortfalls.is_empty() || processes.are_some_missing {
         writeln!(out, "  ≥ marks a figure that is known only in part, and ? one that is not known.")?;
     }
     if processes.start.attached {

@@ -8,7 +8,7 @@ use std::io::Write;
 
 use self::pruning::{Arrow, Arrows};
 use super::TITLE_WIDTH;
-use crate::merge::{Detail, Error, Frame, Graph, Measure, Recordings, Row, Tally, Unit};
+use crate::merge::{Detail, Error, Frame, Graph, Measure, Recordings, Row, Tally};
 use crate::text::{count, counted, harmless, shortened};
 
 /// Where there are too many functions, one needs this part of the whole, and so does an arrow that is not its first.
@@ -72,11 +72,11 @@ impl Picture<'_> {
     fn node(&self, frame: &Frame, row: &Row) -> String {
         let (kind, Measure { index, unit, .. }) = (self.recordings.kind, self.measure);
         let (total, own, count) = (row.total[index], row.own[index], row.get(kind.column_of(kind.events())));
-        let bound = if frame.has_unseen_ends && unit == Unit::Nanoseconds { "≤" } else { "" };
+        let [bound, count_bound] = [self.measure, kind.events()].map(|it| self.recordings.bound(frame.bounds, it));
         let [of_total, of_own] =
             [total, own].map(|value| format!("{bound}{} ({:.1}%)", unit.show(value), 100.0 * self.share(value)));
         let name = quoted(&shortened(&frame.name, NAME_WIDTH));
-        let mut label = format!(r"{name}\n{of_total}\nself {of_own}\n{}", self.events(count));
+        let mut label = format!(r"{name}\n{of_total}\nself {of_own}\n{count_bound}{}", self.events(count));
         if let Some(spread) =
             self.tally.spread(frame, kind.column_of(self.measure)).filter(|_| self.tally.shares.len() > 1)
         {

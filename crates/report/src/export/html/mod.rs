@@ -21,6 +21,7 @@ use self::timeline::{Drawn, Timeline};
 use super::spelled_out::depth_note;
 use super::{COMMAND_WIDTH, CORE_STEPS};
 use crate::Contents;
+use crate::gaps::Bound;
 use crate::merge::{Detail, Error, Frames, Kind, Measure, Recordings, Run, Sink, Tally, Tree};
 use crate::processes::{Bar, Processes};
 use crate::text::{count, counted, duration, harmless, shortened};
@@ -114,6 +115,8 @@ struct Stacks {
     frames: Vec<u32>,
     /// By measure, and then by node.
     own: Vec<Vec<u64>>,
+    /// By measure, and then by frame. A list is empty if all are exact.
+    bounds: Vec<Vec<Bound>>,
     left_out: Vec<String>,
 }
 
@@ -150,7 +153,7 @@ pub(super) fn write(recordings: &mut Recordings, first: Measure, out: &mut dyn W
         names: frames.iter().map(|frame| shown(&frame.name)).collect(),
         places: frames.iter().map(|frame| shown(&frame.place(recordings.folder()))).collect(),
         runs: recordings.runs.iter().zip(&delays).map(placed).collect(),
-        stacks: stacks(&gathering, &measures),
+        stacks: stacks(recordings, &gathering, &frames, &measures),
         functions: tables::functions(recordings, &gathering.tally, &frames),
         ranks: is_job.then(|| tables::ranks(recordings, &gathering.tally)),
         calls: (kind == Kind::Calls).then(|| gathering.timeline.finish()),
@@ -173,9 +176,14 @@ fn delays(recordings: &mut Recordings) -> Vec<u64> {
     vec![0; delays.len()]
 }
 
-fn stacks(gathering: &Gathering, measures: &[Measure]) -> Stacks {
+fn stacks(recordings: &Recordings, gathering: &Gathering, frames: &Frames, measures: &[Measure]) -> Stacks {
     let tree = &gathering.tree;
     let own = |measure: &Measure| (0..tree.nodes.len() as u32).map(|node| tree.own(node)[measure.index]).collect();
+    let bounds = |&measure: &Measure| {
+        let mut bounds: Vec<_> = frames.iter().map(|frame| recordings.bound(frame.bounds, measure)).collect();
+        bounds[Frames::ALL as usize] = recordings.total_bound(measure);
+        if bounds.iter().all(|&bound| bound == Bound::Exact) { Vec::new() } else { bounds }
+    };
     let pruned = gathering.pruned_below.map(|share| {
         let part = count((1.0 / share) as u64);
         format!("Branches below 1/{part} of the whole may be summed up as [small branches]. The table is exact.")
@@ -184,6 +192,7 @@ fn stacks(gathering: &Gathering, measures: &[Measure]) -> Stacks {
         parents: tree.nodes.iter().map(|node| node.parent).collect(),
         frames: tree.nodes.iter().map(|node| node.frame).collect(),
         own: measures.iter().map(own).collect(),
+        bounds: measures.iter().map(bounds).collect(),
         left_out: pruned.into_iter().chain(gathering.is_cut.then(depth_note)).collect(),
     }
 }

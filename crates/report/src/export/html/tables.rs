@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::gaps::Bound;
 use crate::merge::{Frames, Kind, Measure, Recordings, Run, Tally, Unit};
 use crate::text::{count, duration, harmless};
 
@@ -13,9 +14,16 @@ pub(super) struct Table {
     rows: Vec<Row>,
 }
 
-/// A name, a remark, and a figure for each column.
+/// A name, a remark, and for each column a figure and its bound. The bounds are left out if all are exact.
 #[derive(Serialize)]
-struct Row(Name, String, Vec<Option<u64>>);
+struct Row(Name, String, Vec<Option<u64>>, Vec<Bound>);
+
+impl Row {
+    fn new(name: Name, remark: String, cells: impl Iterator<Item = (Option<u64>, Bound)>) -> Self {
+        let (figures, bounds): (_, Vec<_>) = cells.unzip();
+        Self(name, remark, figures, if bounds.iter().all(|&it| it == Bound::Exact) { Vec::new() } else { bounds })
+    }
+}
 
 #[derive(Serialize)]
 #[serde(untagged)]
@@ -41,15 +49,17 @@ pub(super) fn facts(recordings: &Recordings, tally: &Tally, frames: &Frames) -> 
     let (runs, totals) = (&recordings.runs, tally.totals());
     let sum =
         |figure: fn(&Run) -> Option<u64>| runs.iter().try_fold(0u64, |sum, run| Some(sum.saturating_add(figure(run)?)));
-    let about = if runs.iter().any(|run| run.is_estimate) { "≈" } else { "" };
+    let about = Bound::Either.when(runs.iter().any(|run| run.is_estimate));
     let processes = sum(|run| Some(run.processes)).filter(|&all| all > runs.len() as u64);
+    let of_processes = runs.iter().fold(Bound::Exact, |bound, run| bound.and(run.process_bound));
     let mut facts = vec![
         ("wall time".into(), recordings.wall_ns().map(duration)),
-        ("CPU time".into(), sum(|run| run.cpu_ns).map(duration)),
-        ("processes".into(), processes.map(count)),
+        ("CPU time".into(), sum(|run| run.cpu_ns).map(|time| format!("{of_processes}{}", duration(time)))),
+        ("processes".into(), processes.map(|all| format!("{of_processes}{}", count(all)))),
     ];
-    for Measure { name, unit, index, .. } in headline_measures(recordings) {
-        facts.push((name.into(), Some(format!("{about}{}", unit.show(totals[index])))));
+    for measure @ Measure { name, unit, index, .. } in headline_measures(recordings) {
+        let bound = recordings.total_bound(measure).and(about);
+        facts.push((name.into(), Some(format!("{bound}{}", unit.show(totals[index])))));
     }
     facts.push((format!("{}s", recordings.kind.noun()), Some(count(tally.rows(frames, None).len() as u64))));
     match &runs[..] {
@@ -73,11 +83,13 @@ pub(super) fn functions(recordings: &Recordings, tally: &Tally, frames: &Frames)
         let spread = &spreads[0];
         let spread_cells = tally.least_mean_most(spread).into_iter().take(across.len());
         let remarks = [
-            frame.has_unseen_ends.then(|| "times are upper bounds".into()),
+            (frame.bounds.time == Bound::AtMost).then(|| "times are upper bounds".into()),
             (spread.most > spread.least).then(|| format!("most in {}", runs[spread.most_at].label)),
         ];
-        let cells = known().map(|(place, _)| spreads[place].sum).chain(spread_cells).map(Some).collect();
-        Row(Name::Frame(frame.function), remarks.into_iter().flatten().collect::<Vec<String>>().join(", "), cells)
+        let cells = known().map(|(place, column)| (spreads[place].sum, column.measure));
+        let cells = cells.chain(spread_cells.map(|figure| (figure, first.measure)));
+        let cells = cells.map(|(figure, measure)| (Some(figure), recordings.bound(frame.bounds, measure)));
+        Row::new(Name::Frame(frame.function), remarks.into_iter().flatten().collect::<Vec<String>>().join(", "), cells)
     });
     Table { noun: recordings.kind.noun(), columns: columns.collect(), rows: rows.collect() }
 }
@@ -89,11 +101,13 @@ pub(super) fn ranks(recordings: &Recordings, tally: &Tally) -> Table {
     let columns = columns.chain(headline_measures(recordings).map(|measure| (measure.name, measure.unit)));
     let rows = recordings.runs.iter().zip(&tally.shares).map(|(run, share)| {
         let cells = [share.outside_mpi_ns, Some(share.mpi_ns), run.wall_ns, run.cpu_ns, run.peak_rss_bytes];
-        let measured = headline_measures(recordings).map(|measure| Some(share.totals[measure.index]));
+        let cells =
+            cells.into_iter().zip([run.bounds[0], run.bounds[0], Bound::Exact, run.process_bound, run.process_bound]);
+        let measured = headline_measures(recordings).map(|it| (Some(share.totals[it.index]), run.bounds[it.index]));
         let remarks =
             run.start.host.iter().map(|host| harmless(host).into()).chain(run.exit.map(|exit| exit.to_string()));
         let remark = remarks.collect::<Vec<String>>().join(", ");
-        Row(Name::Text(run.label.clone()), remark, cells.into_iter().skip(of_mpi).chain(measured).collect())
+        Row::new(Name::Text(run.label.clone()), remark, cells.skip(of_mpi).chain(measured))
     });
     let columns = columns.map(|(title, unit)| (title.into(), unit)).collect();
     Table { noun: recordings.noun(), columns, rows: rows.collect() }
