@@ -66,3 +66,11 @@ macro_rules! log {
     };
 }
 pub(crate) use log;
+
+/// For a failure that no caller can be told of. A tool that misses calls must not look like one that saw them all.
+macro_rules! warning {
+    ($($message:tt)*) => {
+        $crate::log::log!(0, $($message)*)
+    };
+}
+pub(crate) use warning;

@@ -25,6 +25,7 @@ const PT_LOAD: u32 = 1;
 const PT_DYNAMIC: u32 = 2;
 const PT_NOTE: u32 = 4;
 const PT_GNU_RELRO: u32 = 0x6474_e552;
+const PF_X: u32 = 1;
 const PF_W: u32 = 2;
 const PF_R: u32 = 4;
 
@@ -93,6 +94,11 @@ impl Image {
         self.segment_at(address).is_some_and(|(segment, _)| segment.flags & PF_W != 0)
     }
 
+    /// The segments of code that can be read.
+    pub fn code(&self) -> impl Iterator<Item = Range<usize>> {
+        self.segments(PT_LOAD).filter(|(segment, _)| !segment.flags & (PF_R | PF_X) == 0).map(|(_, range)| range)
+    }
+
     /// The pages that the loader made read-only after relocation. Like the loader, this rounds both ends down.
     pub fn relro(&self, page_size: usize) -> Range<usize> {
         let range = self.segments(PT_GNU_RELRO).last().map_or(0..0, |(_, range)| range);
@@ -133,6 +139,7 @@ impl Image {
             let (adjusted, unadjusted) = (value.wrapping_add(missing_base), value.wrapping_add(self.base));
             match tag {
                 tag::PLTRELSZ => found.plt_bytes = value,
+                tag::PLTGOT => found.plt_slots = adjusted,
                 tag::HASH => found.symbols.sysv_table = adjusted,
                 tag::STRTAB => found.symbols.strings = adjusted,
                 tag::SYMTAB => found.symbols.entries = adjusted,
@@ -162,6 +169,7 @@ impl Image {
 
 mod tag {
     pub const PLTRELSZ: usize = 2;
+    pub const PLTGOT: usize = 3;
     pub const HASH: usize = 4;
     pub const STRTAB: usize = 5;
     pub const SYMTAB: usize = 6;
@@ -189,10 +197,17 @@ pub struct Dynamic {
     relative_count: usize,
     plt: usize,
     plt_bytes: usize,
+    plt_slots: usize,
     fini: usize,
 }
 
 impl Dynamic {
+    /// The loader puts its resolver in the third word of the table, unless it has bound every slot at once.
+    pub fn binds_lazily(&self) -> bool {
+        // SAFETY: the ABI reserves three words there.
+        self.plt_slots != 0 && unsafe { (self.plt_slots as *const usize).add(2).read() } != 0
+    }
+
     /// The relocations whose symbol's GNU hash passes `sieve`, with that hash. Its lowest bit is not to be trusted.
     pub fn references(&self, sieve: impl Fn(u32) -> bool) -> impl Iterator<Item = (&Relocation, u32)> {
         let (hash_of, mut previous) = (self.symbols.hashes(), (0, 0));

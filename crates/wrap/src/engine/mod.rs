@@ -3,6 +3,8 @@
 //! All state is touched under the loader's own lock, which also keeps the objects mapped. Code under it calls
 //! neither `malloc` nor `dlopen`, `dlsym` or `dladdr`. Calling a wrapped function takes no lock.
 
+mod code;
+mod detours;
 mod filter;
 mod hooks;
 mod names;
@@ -29,6 +31,7 @@ struct State {
     names: names::Names,
     tools: tools::Tools,
     filter: filter::Chosen,
+    detours: detours::Detours,
     /// The number of bindings ever made, which orders those of equal priority.
     bindings_made: u64,
     /// Whether `dlsym` and its like have been hooked. That waits for the first wrapper.
@@ -92,6 +95,7 @@ impl State {
                 names: names::Names::new(),
                 tools: tools::Tools::new(),
                 filter: filter::Chosen::All,
+                detours: detours::Detours::new(),
                 bindings_made: 0,
                 following_loader: false,
             }),
@@ -123,7 +127,7 @@ impl State {
                 name.relink(&self.tools);
             }
         }
-        let result = slots::update(&mut self.objects, &self.names, &self.filter, occasion);
+        let result = slots::update(&mut self.objects, &mut self.detours, &self.names, &self.filter, occasion);
         self.names.iter_mut().for_each(|name| (name.changed, name.requested) = (false, false));
         hooks::SKIPS_TO_PATCH.store(self.filter.is_off() && self.objects.iter().any(|o| o.slots.skipped), Relaxed);
         result

@@ -14,7 +14,7 @@ use super::{Failure, State, with_state};
 use crate::elf::Key;
 use crate::log::{self, log};
 use crate::raw::{Engine, Filter, Row, Status};
-use crate::{kernel, loader, rendezvous};
+use crate::rendezvous;
 
 pub static ENGINE: Engine = Engine { wrap, unwrap, set_priority, priority, set_filter, refresh, intercept_start };
 
@@ -35,7 +35,6 @@ unsafe extern "C" fn wrap(tool: *const c_char, rows: *const Row, count: usize) -
         let statuses = (0..count).map(|index| unsafe { state.bind(tool, rows.add(index)) });
         let worst = statuses.map(|status| status.unwrap_or(Status::Internal)).max_by_key(|&status| status as u8);
         state.settle(Occasion { retry_skipped: false, wrapping: true })?;
-        state.outlast_lazy_binding()?;
         Ok(worst.unwrap_or(Status::Success))
     };
     // SAFETY: `Engine` requires a string.
@@ -112,17 +111,6 @@ impl State {
             let is_ours = self.objects.loader_hook().is_some_and(|object| rendezvous::has_anchor(&object.image));
             LOADER_HOOK_DISPLACED.store(!is_ours, Relaxed);
             self.following_loader = true;
-        }
-        Ok(())
-    }
-
-    /// Gives other threads that are binding a slot lazily a moment to finish, and then takes the slot back. The loader
-    /// offers no way to wait for them. One that takes longer is noticed at the next change.
-    fn outlast_lazy_binding(&mut self) -> Result<(), Failure> {
-        const MOMENT_NANOSECONDS: usize = 100_000;
-        if loader::has_had_threads() && self.objects.iter().any(|object| object.slots.may_race) {
-            kernel::sleep(MOMENT_NANOSECONDS);
-            self.settle(Occasion::default())?;
         }
         Ok(())
     }

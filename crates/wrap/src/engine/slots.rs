@@ -1,6 +1,8 @@
 //! Finds the words through which an object refers to wrapped names, and decides what each should hold.
 
 use super::Failure;
+use super::code::Code;
+use super::detours::Detours;
 use super::filter::Chosen;
 use super::names::{Name, Names};
 use super::objects::{Object, Objects};
@@ -10,7 +12,7 @@ use crate::arch::relocation::{ABSOLUTE, GLOBAL_DATA, JUMP_SLOT};
 use crate::elf::Key;
 use crate::list::{List, OutOfMemory};
 use crate::loader;
-use crate::log::log;
+use crate::log::{log, warning};
 
 /// A GOT entry, or a function pointer that the loader filled.
 pub struct Slot {
@@ -39,8 +41,6 @@ pub struct Slots {
     /// The filter has kept a wrapper from it.
     pub skipped: bool,
     pub undecided: bool,
-    /// The last update replaced an unbound slot of an object whose code may be running.
-    pub may_race: bool,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -53,7 +53,7 @@ pub struct Occasion {
 
 impl Slots {
     pub const fn new() -> Self {
-        Self { list: List::new(), names_searched: None, skipped: false, undecided: false, may_race: false }
+        Self { list: List::new(), names_searched: None, skipped: false, undecided: false }
     }
 
     /// Whether the engine has redirected the word at this address, as a reference to this name.
@@ -82,10 +82,9 @@ impl Slots {
         Ok(())
     }
 
-    fn update(&mut self, object: &Object, pass: &Pass) -> Result<(), Failure> {
+    fn update(&mut self, object: &Object, pass: &Pass, detours: &mut Detours) -> Result<(), Failure> {
         let is_new = self.names_searched.is_none();
         let whole = is_new || (self.skipped && pass.occasion.retry_skipped);
-        self.may_race = false;
         if !(whole || pass.any_changed || self.undecided || self.list.iter().any(Slot::is_overwritten)) {
             return Ok(());
         }
@@ -94,7 +93,8 @@ impl Slots {
         (self.skipped, self.undecided) = (self.skipped && !whole, false);
 
         let mut writer = Writer::new(&object.image, pass.objects.page_size);
-        let mut result = Ok(());
+        let mut code = Code::new(&object.image, pass.objects.page_size);
+        let (mut result, mut unguarded) = (Ok(()), None);
         for slot in self.list.iter_mut() {
             let name = &pass.names[slot.name];
             let offered = (whole || name.requested) && !name.stack.is_empty();
@@ -102,14 +102,22 @@ impl Slots {
             let kept = offered && !admits && slot.admitted && name.requested;
             self.skipped |= offered && !admits;
             slot.admitted = (slot.admitted || (offered && admits)) && !name.stack.is_empty();
-            let (due, was_natural) =
-                (whole || name.changed || slot.undecided || slot.is_overwritten(), slot.written.is_none());
-            if due && !kept && slot.update(name, object, pass.objects, &mut writer).is_err() {
-                log!(1, "cannot make {:?} writable to redirect {:?}", object.image.path(), name.key.text);
-                result = if offered { Err(Failure::UnwritableSlot) } else { result };
+            if (whole || name.changed || slot.undecided || slot.is_overwritten()) && !kept {
+                let was_natural = slot.written.is_none();
+                if slot.update(name, object, pass.objects, &mut writer).is_err() {
+                    log!(1, "cannot make {:?} writable to redirect {:?}", object.image.path(), name.key.text);
+                    result = if offered { Err(Failure::UnwritableSlot) } else { result };
+                } else if slot.lazy
+                    && let Err(reason) = slot.guard(was_natural, name, object, pass.objects, detours, &mut code)
+                {
+                    unguarded = Some(reason);
+                }
             }
             self.undecided |= slot.undecided;
-            self.may_race |= !is_new && was_natural && slot.written.is_some() && slot.natural != name.definition;
+        }
+        if let Some(reason) = unguarded {
+            let path = object.image.path();
+            warning!("another thread's first call from {path:?} may undo a wrapper, as {reason}; set LD_BIND_NOW=1");
         }
         result
     }
@@ -162,7 +170,27 @@ impl Slot {
         }
     }
 
-    /// A lazy binding that was under way when the slot was replaced ends by storing the definition in it.
+    /// Keeps the slot's detour in step with it, and makes one if another thread may be binding the slot.
+    fn guard(
+        &self,
+        was_natural: bool,
+        name: &Name,
+        object: &Object,
+        objects: &Objects,
+        detours: &mut Detours,
+        code: &mut Code,
+    ) -> Result<(), &'static str> {
+        let slot = self.word.address();
+        let Some(target) = self.written else {
+            detours.end(slot, if object.image.contains(self.natural) { name.definition } else { self.natural }, code);
+            return Ok(());
+        };
+        let may_race = was_natural && loader::has_had_threads() && object.dynamic.binds_lazily();
+        if !detours.update(slot, target, code) && may_race { detours.make(slot, target, code, objects) } else { Ok(()) }
+    }
+
+    /// A lazy binding that was under way when the slot was replaced ends by storing the definition in it. That is
+    /// harmless with a detour, and is otherwise put right here.
     fn is_overwritten(&self) -> bool {
         self.predicted.is_some() && self.written.is_some() && self.predicted == Some(self.word.load())
     }
@@ -205,12 +233,19 @@ struct Pass<'a> {
 }
 
 /// Goes on after a failure, so that as much as possible is right.
-pub fn update(objects: &mut Objects, names: &Names, filter: &Chosen, occasion: Occasion) -> Result<(), Failure> {
+pub fn update(
+    objects: &mut Objects,
+    detours: &mut Detours,
+    names: &Names,
+    filter: &Chosen,
+    occasion: Occasion,
+) -> Result<(), Failure> {
     let any_changed = names.iter().any(|name| name.changed);
     let mut result = Ok(());
     for index in 0..objects.len() {
         let mut slots = core::mem::replace(&mut objects[index].slots, Slots::new());
-        result = result.and(slots.update(&objects[index], &Pass { objects, names, filter, occasion, any_changed }));
+        let pass = Pass { objects, names, filter, occasion, any_changed };
+        result = result.and(slots.update(&objects[index], &pass, detours));
         objects[index].slots = slots;
     }
     result

@@ -5,7 +5,8 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{AcqRel, Acquire};
 
 use crate::elf::Image;
-use crate::kernel;
+use crate::kernel::{self, READ, WRITE};
+use crate::log::warning;
 
 /// The address of an aligned word in a data segment of a loaded object.
 #[derive(Clone, Copy)]
@@ -58,7 +59,7 @@ impl Writer {
             return Ok(());
         }
         // SAFETY: RELRO pages hold data that the loader has finished with.
-        let opened = in_relro && unsafe { kernel::protect(&self.relro, true) };
+        let opened = in_relro && unsafe { kernel::protect(&self.relro, READ | WRITE) };
         self.opened |= opened;
         if opened { Ok(()) } else { Err(Unwritable) }
     }
@@ -66,9 +67,9 @@ impl Writer {
 
 impl Drop for Writer {
     fn drop(&mut self) {
-        if self.opened {
-            // SAFETY: as when they were opened.
-            unsafe { kernel::protect(&self.relro, false) };
+        // SAFETY: as when they were opened.
+        if self.opened && !unsafe { kernel::protect(&self.relro, READ) } {
+            warning!("the RELRO pages at {:#x} stay writable: mprotect was refused", self.relro.start);
         }
     }
 }

@@ -1,5 +1,7 @@
 //! x86-64.
 
+pub mod plt;
+
 use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicUsize;
 
@@ -13,6 +15,9 @@ pub mod relocation {
 
 pub mod call {
     pub const WRITE: usize = 1;
+    pub const OPENAT: usize = 257;
+    pub const PWRITE: usize = 18;
+    pub const CLOSE: usize = 3;
     pub const MMAP: usize = 9;
     pub const MPROTECT: usize = 10;
     pub const MUNMAP: usize = 11;

@@ -1,5 +1,7 @@
 //! aarch64. Hints stand for `bti c` (34), `paciasp` (25) and `chkfeat` (40), which older processors skip.
 
+pub mod plt;
+
 use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicUsize;
 
@@ -14,6 +16,9 @@ pub mod relocation {
 
 pub mod call {
     pub const WRITE: usize = 64;
+    pub const OPENAT: usize = 56;
+    pub const PWRITE: usize = 68;
+    pub const CLOSE: usize = 57;
     pub const MMAP: usize = 222;
     pub const MPROTECT: usize = 226;
     pub const MUNMAP: usize = 215;
