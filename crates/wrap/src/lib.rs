@@ -28,6 +28,8 @@ pub use interpose::Next;
 #[cfg(target_os = "linux")]
 mod arch;
 #[cfg(target_os = "linux")]
+mod calls;
+#[cfg(target_os = "linux")]
 mod elf;
 #[cfg(target_os = "linux")]
 mod engine;

@@ -121,6 +121,13 @@ impl<T> List<T> {
         Ok(())
     }
 
+    /// Keeps the items for good.
+    pub fn leak(self) -> &'static [T] {
+        let list = core::mem::ManuallyDrop::new(self);
+        // SAFETY: as in `deref`, and the block is never released.
+        unsafe { core::slice::from_raw_parts(list.items.as_ptr(), list.length) }
+    }
+
     /// Keeps the items, in order, for which `keep` holds. It sees each once, from first to last.
     pub fn retain(&mut self, mut keep: impl FnMut(&T) -> bool) {
         let mut kept = 0;

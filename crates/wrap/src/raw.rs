@@ -6,6 +6,7 @@
 use core::ffi::{c_char, c_int, c_void};
 use core::sync::atomic::{AtomicUsize, Ordering::Acquire};
 
+use crate::arch;
 pub use crate::rendezvous::engine;
 
 /// `gotcha_error_t`.
@@ -30,9 +31,19 @@ pub struct Row {
 
 /// Where a wrapper finds the next function inwards. It is never freed: a thread may still be in a removed wrapper.
 #[repr(C)]
+#[derive(Default)]
 pub struct Handle {
+    /// In the present order.
     pub(crate) wrappee: AtomicUsize,
-    /// The engine's scratch space.
+    /// The engine's `calls::follow`, while calls may be under way in another order, or 0.
+    pub(crate) follow: AtomicUsize,
+    /// The rest is the engine's own. This is the number of the name's entry stub, once `follow` is set.
+    pub(crate) stub: AtomicUsize,
+    /// The wrapper that runs under this handle, or 0.
+    pub(crate) wrapper: AtomicUsize,
+    /// What the innermost wrapper calls.
+    pub(crate) bottom: AtomicUsize,
+    /// Scratch space.
     pub(crate) claimed: AtomicUsize,
 }
 
@@ -40,10 +51,19 @@ impl Handle {
     /// The address of the next function, or 0 while nothing defines the name.
     #[inline]
     pub fn wrappee(&self) -> usize {
-        match self.wrappee.load(Acquire) {
-            0 => self.wrappee_after_refresh(),
-            address => address,
+        // In this order, because the engine sets `follow` before it changes `wrappee`.
+        match (self.wrappee.load(Acquire), self.follow.load(Acquire)) {
+            (0, _) => self.wrappee_after_refresh(),
+            (address, 0) => address,
+            (_, follow) => self.wrappee_in_this_call(arch::entry::stack_pointer(), follow),
         }
+    }
+
+    #[cold]
+    #[inline(never)]
+    extern "C" fn wrappee_in_this_call(&self, stack: usize, follow: usize) -> usize {
+        // SAFETY: this is the signature of `calls::follow`.
+        unsafe { core::mem::transmute::<usize, extern "C" fn(&Self, usize) -> usize>(follow)(self, stack) }
     }
 
     /// The definition may have come with a library that does not call the loader hook.

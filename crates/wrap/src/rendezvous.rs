@@ -11,7 +11,7 @@ use crate::raw::Engine;
 use crate::{arch, engine, errno, loader};
 
 /// The note's type. Copies with different versions do not see each other.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 fn anchor_of(image: &Image) -> Option<&AtomicUsize> {
     let note = image.note(c"informer", VERSION)?;

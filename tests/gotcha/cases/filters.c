@@ -82,6 +82,14 @@ CASE(an_object_that_is_filtered_out_keeps_the_stack_that_it_had) {
     EXPECT_STACKS(1, 21, 1);
 }
 
+CASE(also_a_stack_of_several) {
+    WRAP(1, "a"), WRAP(3, "c");
+    gotcha_filter_libraries_by_name("libone.so");
+    gotcha_set_priority("b", 1);
+    WRAP(2, "b");
+    EXPECT_STACKS(13, 213, 13);
+}
+
 CASE(reordering_and_unwrapping_pass_the_filter) {
     WRAP(1, "a"), WRAP(2, "b");
     gotcha_filter_libraries_by_name("nothing");

@@ -9,6 +9,7 @@ mod filter;
 mod hooks;
 mod names;
 mod objects;
+mod orders;
 mod requests;
 mod search;
 mod slots;
@@ -30,6 +31,7 @@ struct State {
     objects: objects::Objects,
     names: names::Names,
     tools: tools::Tools,
+    stubs: orders::Stubs,
     filter: filter::Chosen,
     detours: detours::Detours,
     /// The number of bindings ever made, which orders those of equal priority.
@@ -94,6 +96,7 @@ impl State {
                 objects: objects::Objects::new(Finder::new().ok_or(Failure::OldLoader)?),
                 names: names::Names::new(),
                 tools: tools::Tools::new(),
+                stubs: orders::Stubs::default(),
                 filter: filter::Chosen::All,
                 detours: detours::Detours::new(),
                 bindings_made: 0,
@@ -121,16 +124,17 @@ impl State {
 
     /// Carries every change through: to definitions, then to handles, and last to the slots that lead to them.
     fn settle(&mut self, occasion: slots::Occasion) -> Result<(), Failure> {
+        let mut linked = Ok(());
         for name in self.names.iter_mut() {
             name.resolve(&self.objects);
             if name.changed {
-                name.relink(&self.tools);
+                linked = linked.and(name.relink(&self.tools, &mut self.stubs));
             }
         }
         let result = slots::update(&mut self.objects, &mut self.detours, &self.names, &self.filter, occasion);
         self.names.iter_mut().for_each(|name| (name.changed, name.requested) = (false, false));
         hooks::SKIPS_TO_PATCH.store(self.filter.is_off() && self.objects.iter().any(|o| o.slots.skipped), Relaxed);
-        result
+        result.and(linked.map_err(Failure::from))
     }
 }
 

@@ -5,6 +5,7 @@ use core::ops::{Deref, DerefMut};
 
 use super::hooks::Hook;
 use super::objects::{ObjectId, Objects};
+use super::orders::Stubs;
 use super::stack::Stack;
 use super::tools::Tools;
 use crate::elf::{Key, Version};
@@ -23,6 +24,8 @@ pub struct Name {
     pub hook: Option<Hook>,
     /// The outermost wrapper, unless there is none or it is the function itself.
     outermost: Option<usize>,
+    /// What that was before the last change.
+    pub previous_outermost: Option<usize>,
     /// The definition or the stack has changed since the slots were last updated.
     pub changed: bool,
     /// The table that is being wrapped has this name.
@@ -45,6 +48,17 @@ impl Name {
         wrapped.or(self.hook.map(Hook::inner)).filter(|_| self.definition != 0)
     }
 
+    /// The same for a slot that is only ever called through. An address must be the wrapper's own, as in GOTCHA.
+    pub fn replacement_for_calls(&self, admitted: bool) -> Option<usize> {
+        let is_outermost = |address| Some(address) == self.outermost;
+        self.replacement(admitted).map(|address| self.entry().filter(|_| is_outermost(address)).unwrap_or(address))
+    }
+
+    /// Where a call of the wrappers begins.
+    fn entry(&self) -> Option<usize> {
+        self.outermost.map(|wrapper| self.stack.orders.entry().unwrap_or(wrapper))
+    }
+
     fn outer_hook(&self) -> Option<usize> {
         self.hook?.outer()
     }
@@ -54,7 +68,9 @@ impl Name {
     }
 
     pub fn is_replacement(&self, address: usize) -> bool {
-        self.is_own_hook(address) || self.stack.has_wrapper(address)
+        self.is_own_hook(address)
+            || self.stack.has_wrapper(address)
+            || self.stack.orders.stub_address() == Some(address)
     }
 
     /// Whether a "wrapper" is one of the addresses under which programs know the function itself.
@@ -92,14 +108,16 @@ impl Name {
         }
     }
 
-    pub fn relink(&mut self, tools: &Tools) {
+    pub fn relink(&mut self, tools: &Tools, stubs: &mut Stubs) -> Result<(), OutOfMemory> {
         if let Some(hook) = self.hook {
             hook.set_definition(self.definition);
         }
-        self.outermost = self.stack.link(self.bottom(), tools);
+        let (outermost, result) = self.stack.link(self.bottom(), tools, stubs);
+        self.previous_outermost = core::mem::replace(&mut self.outermost, outermost);
         if let Some(hook) = self.hook {
-            hook.set_outermost(self.outermost);
+            hook.set_outermost(self.entry());
         }
+        result
     }
 }
 
@@ -156,6 +174,7 @@ impl Names {
             stack: Stack::new(),
             hook: Hook::named(text),
             outermost: None,
+            previous_outermost: None,
             changed: true,
             requested: false,
         })?;

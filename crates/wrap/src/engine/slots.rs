@@ -102,9 +102,16 @@ impl Slots {
             let kept = offered && !admits && slot.admitted && name.requested;
             self.skipped |= offered && !admits;
             slot.admitted = (slot.admitted || (offered && admits)) && !name.stack.is_empty();
-            if (whole || name.changed || slot.undecided || slot.is_overwritten()) && !kept {
+            // An entry stub would lead to the new wrapper as well.
+            let leaves_stub = kept && slot.written.is_some() && slot.written == name.stack.orders.stub_address();
+            if (whole || name.changed || slot.undecided || slot.is_overwritten()) && (!kept || leaves_stub) {
+                let replacement = match (leaves_stub, slot.lazy) {
+                    (true, _) => name.previous_outermost,
+                    (false, true) => name.replacement_for_calls(slot.admitted),
+                    (false, false) => name.replacement(slot.admitted),
+                };
                 let was_natural = slot.written.is_none();
-                if slot.update(name, object, pass.objects, &mut writer).is_err() {
+                if slot.update(replacement, name, object, pass.objects, &mut writer).is_err() {
                     log!(1, "cannot make {:?} writable to redirect {:?}", object.image.path(), name.key.text);
                     result = if offered { Err(Failure::UnwritableSlot) } else { result };
                 } else if slot.lazy
@@ -142,6 +149,7 @@ impl Slot {
 
     fn update(
         &mut self,
+        replacement: Option<usize>,
         name: &Name,
         object: &Object,
         objects: &Objects,
@@ -155,7 +163,7 @@ impl Slot {
                 let adopted = name.definition != 0 && name.is_replacement(current);
                 (self.natural, self.written) = (if adopted { name.definition } else { current }, None);
             }
-            let replacement = name.replacement(self.admitted).filter(|_| self.means(name, object, objects));
+            let replacement = replacement.filter(|_| self.means(name, object, objects));
             let wanted = replacement.unwrap_or(self.natural);
             if wanted != current {
                 if !writer.swap(self.word, current, wanted)? {

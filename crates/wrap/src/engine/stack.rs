@@ -10,9 +10,11 @@ use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::objects::Home;
+use super::orders::{Orders, Stubs};
 use super::tools::{ToolId, Tools};
 use crate::list::{List, OutOfMemory, leak};
 use crate::raw::Handle;
+use crate::{calls, loader};
 
 #[derive(Clone, Copy)]
 pub struct Binding {
@@ -35,15 +37,18 @@ struct Entry {
     removed: bool,
 }
 
-pub struct Stack(List<Entry>);
+pub struct Stack {
+    entries: List<Entry>,
+    pub orders: Orders,
+}
 
 impl Stack {
     pub const fn new() -> Self {
-        Self(List::new())
+        Self { entries: List::new(), orders: Orders::new() }
     }
 
     pub fn bindings(&self) -> impl Iterator<Item = &Binding> {
-        self.0.iter().filter(|entry| !entry.removed).map(|entry| &entry.binding)
+        self.entries.iter().filter(|entry| !entry.removed).map(|entry| &entry.binding)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -51,7 +56,7 @@ impl Stack {
     }
 
     pub fn has_wrapper(&self, address: usize) -> bool {
-        self.0.iter().any(|entry| entry.binding.wrapper == address && !entry.binding.is_the_function)
+        self.entries.iter().any(|entry| entry.binding.wrapper == address && !entry.binding.is_the_function)
     }
 
     /// Adds a binding unless the tool has it already. `held` is what its variable holds now. A new handle leads to
@@ -62,52 +67,81 @@ impl Stack {
             let same_variable = new.variable.is_some() && entry.binding.variable == new.variable;
             !entry.removed && (same_code || (same_variable && ptr::eq(entry.handle, held)))
         };
-        let own =
-            self.0.iter().position(|entry| (entry.binding.tool, entry.binding.wrapper) == (new.tool, new.wrapper));
-        let twin = self.0.iter().find(|entry| is_twin(entry)).map(|entry| entry.handle);
-        let is_unused = |handle: &&Handle| self.0.iter().all(|entry| entry.removed || !ptr::eq(entry.handle, *handle));
-        let handle = match twin.or(own.map(|own| self.0[own].handle).filter(is_unused)) {
+        let own = self
+            .entries
+            .iter()
+            .position(|entry| (entry.binding.tool, entry.binding.wrapper) == (new.tool, new.wrapper));
+        let twin = self.entries.iter().find(|entry| is_twin(entry)).map(|entry| entry.handle);
+        let is_unused =
+            |handle: &&Handle| self.entries.iter().all(|entry| entry.removed || !ptr::eq(entry.handle, *handle));
+        let handle = match twin.or(own.map(|own| self.entries[own].handle).filter(is_unused)) {
             Some(handle) => handle,
-            None => leak(Handle { wrappee: AtomicUsize::new(bottom), claimed: AtomicUsize::new(0) })?,
+            None => leak(Handle { wrappee: AtomicUsize::new(bottom), ..Handle::default() })?,
         };
-        self.0.iter_mut().filter(|entry| is_twin(entry)).for_each(|entry| entry.handle = handle);
+        self.entries.iter_mut().filter(|entry| is_twin(entry)).for_each(|entry| entry.handle = handle);
 
-        match own.map(|own| &mut self.0[own]) {
+        match own.map(|own| &mut self.entries[own]) {
             Some(entry) => {
                 let sequence = if entry.removed { new.sequence } else { entry.binding.sequence };
                 *entry = Entry { binding: Binding { sequence, ..new }, handle, removed: false };
             }
-            None => self.0.push(Entry { binding: new, handle, removed: false })?,
+            None => self.entries.push(Entry { binding: new, handle, removed: false })?,
         }
         Ok(handle)
     }
 
     /// Tells whether there was anything to remove.
     pub fn remove(&mut self, chosen: impl Fn(&Binding) -> bool) -> bool {
-        let entries = self.0.iter_mut().filter(|entry| !entry.removed && chosen(&entry.binding));
+        let entries = self.entries.iter_mut().filter(|entry| !entry.removed && chosen(&entry.binding));
         entries.map(|entry| entry.removed = true).count() > 0
     }
 
     /// Points each handle at the next function inwards, and gives the outermost wrapper.
-    pub fn link(&mut self, bottom: usize, tools: &Tools) -> Option<usize> {
-        self.0.sort_unstable_by_key(|entry| (Reverse(tools.priority(entry.binding.tool)), entry.binding.sequence));
+    pub fn link(
+        &mut self,
+        bottom: usize,
+        tools: &Tools,
+        stubs: &mut Stubs,
+    ) -> (Option<usize>, Result<(), OutOfMemory>) {
+        self.entries
+            .sort_unstable_by_key(|entry| (Reverse(tools.priority(entry.binding.tool)), entry.binding.sequence));
         // The last to claim a handle is the outermost twin that is not removed, if there is one.
         for removed in [true, false] {
-            for (position, entry) in self.0.iter().enumerate().rev().filter(|(_, entry)| entry.removed == removed) {
+            for (position, entry) in self.entries.iter().enumerate().rev().filter(|(_, entry)| entry.removed == removed)
+            {
                 entry.handle.claimed.store(position, Relaxed);
+            }
+        }
+        let owners = self.entries.iter().enumerate().filter(|&(at, entry)| entry.handle.claimed.load(Relaxed) == at);
+        let owners = owners.map(|(_, entry)| entry);
+        let running = owners.clone().filter(|entry| !entry.removed).take_while(|entry| !entry.binding.is_the_function);
+        let outermost = running.clone().next().map(|entry| entry.binding.wrapper);
+        let prepared = self.orders.prepare(outermost.unwrap_or(bottom), running.map(|entry| entry.handle), stubs);
+        let order = prepared.as_ref().ok().copied().flatten();
+
+        let followed_stub = self.orders.stub_with_other_than(order);
+        for Entry { binding, handle, removed } in owners.clone() {
+            handle.bottom.store(bottom, Release);
+            handle.wrapper.store(if *removed || binding.is_the_function { 0 } else { binding.wrapper }, Release);
+            if let Some(stub) = followed_stub {
+                handle.stub.store(stub, Relaxed);
+                handle.follow.store(calls::follow as *const () as usize, Release);
             }
         }
         // From the inside out, so that other threads never see a cycle or a wrapper that is not ready.
         let mut next = None;
-        for (position, entry) in self.0.iter().enumerate().rev() {
-            if entry.handle.claimed.load(Relaxed) == position {
-                let inner = next.filter(|_| !entry.binding.is_the_function);
-                entry.handle.wrappee.store(inner.filter(|_| bottom != 0).unwrap_or(bottom), Release);
-                if !entry.removed {
-                    next = (!entry.binding.is_the_function).then_some(entry.binding.wrapper);
-                }
+        for entry in owners.clone().rev() {
+            let inner = next.filter(|_| !entry.binding.is_the_function);
+            entry.handle.wrappee.store(inner.filter(|_| bottom != 0).unwrap_or(bottom), Release);
+            if !entry.removed {
+                next = (!entry.binding.is_the_function).then_some(entry.binding.wrapper);
             }
         }
-        next
+        self.orders.publish(order);
+        // Tools mostly settle their order at the start, and their calls need not pay for that ever after.
+        if order.is_some_and(|order| !loader::has_had_threads() && !order.may_be_in_use_here()) {
+            owners.for_each(|entry| entry.handle.follow.store(0, Release));
+        }
+        (outermost, prepared.map(drop))
     }
 }

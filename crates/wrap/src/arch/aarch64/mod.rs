@@ -1,5 +1,6 @@
 //! aarch64. Hints stand for `bti c` (34), `paciasp` (25) and `chkfeat` (40), which older processors skip.
 
+pub mod entry;
 pub mod plt;
 
 use core::arch::{asm, naked_asm};

@@ -1,5 +1,6 @@
 //! x86-64.
 
+pub mod entry;
 pub mod plt;
 
 use core::arch::{asm, naked_asm};
