@@ -1,11 +1,13 @@
 //! Typed wrappers that are chosen at run time.
 
 use core::ffi::CStr;
+use core::mem::ManuallyDrop;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Release};
 use core::sync::atomic::{AtomicBool, AtomicPtr};
 use core::{fmt, ptr};
 
 use crate::Function;
+use crate::log::warning;
 use crate::raw::{Handle, Row, Status, engine};
 
 /// Why a request failed.
@@ -150,7 +152,11 @@ impl<'a> Tool<'a> {
         // SAFETY: the strings and the row are valid.
         match unsafe { (engine().wrap)(self.name.as_ptr(), &row, 1) } {
             status @ (Status::Success | Status::FunctionNotFound) => Ok((guard, status == Status::Success)),
-            Status::Internal | Status::InvalidTool => Err(Error::Refused),
+            Status::Internal | Status::InvalidTool => {
+                // What was done is undone as far as can be. The error stands for a failure of that too.
+                ManuallyDrop::new(guard).remove();
+                Err(Error::Refused)
+            }
         }
     }
 }
@@ -167,9 +173,18 @@ pub struct Guard<'a> {
 
 impl Drop for Guard<'_> {
     fn drop(&mut self) {
+        if self.remove() != Status::Success {
+            warning!("cannot remove a wrapper of {:?} from every object; set GOTCHA_DEBUG=1 to see why", self.name);
+        }
+    }
+}
+
+impl Guard<'_> {
+    fn remove(&self) -> Status {
         let row = Row { name: self.name.as_ptr(), wrapper: self.wrapper, handle: ptr::null_mut() };
         // SAFETY: the strings are valid, and unwrapping does not use the handle.
-        unsafe { (engine().unwrap)(self.tool.name.as_ptr(), Some(&row)) };
+        let status = unsafe { (engine().unwrap)(self.tool.name.as_ptr(), Some(&row)) };
         self.in_use.store(false, Release);
+        status
     }
 }

@@ -27,6 +27,9 @@ static TWO: Wrapper<Echo> = Wrapper::new(c"echo", two);
 static LATE: Wrapper<Echo> = Wrapper::new(c"retired", late);
 static MALLOC: Wrapper<unsafe extern "C" fn(usize) -> *mut c_void> = Wrapper::new(c"malloc", malloc);
 static STRLEN: Wrapper<unsafe extern "C" fn(*const c_char) -> usize> = Wrapper::new(c"strlen", strlen);
+static REORDERING: Wrapper<Echo> = Wrapper::new(c"echo", reordering);
+static COPIES: [Wrapper<unsafe extern "C" fn(*mut c_void, *const c_void, usize) -> *mut c_void>; 2] =
+    [Wrapper::new(c"memcpy", copy::<0>), Wrapper::new(c"memcpy", copy::<1>)];
 static BYTES: AtomicUsize = AtomicUsize::new(0);
 
 extern "C" fn one(x: c_int) -> c_int {
@@ -48,6 +51,15 @@ unsafe extern "C" fn malloc(size: usize) -> *mut c_void {
 
 unsafe extern "C" fn strlen(text: *const c_char) -> usize {
     unsafe { STRLEN.next()(text) }
+}
+
+extern "C" fn reordering(x: c_int) -> c_int {
+    A.set_priority(-5).unwrap();
+    REORDERING.next()(x * 10 + 3)
+}
+
+unsafe extern "C" fn copy<const INDEX: usize>(to: *mut c_void, from: *const c_void, size: usize) -> *mut c_void {
+    unsafe { COPIES[INDEX].next()(to, from, size) }
 }
 
 #[inline(never)]
@@ -76,6 +88,20 @@ cases! {
         let _guards = unsafe { (A.wrap(&ONE).unwrap(), B.wrap(&TWO).unwrap()) };
         B.set_priority(4).unwrap();
         assert_eq!((stack(), A.priority(), B.priority()), (21, Some(-1), Some(4)));
+    }
+
+    fn a_call_through_the_plt_keeps_its_order() {
+        let user = find::<Echo>(load(c"libeager.so"), c"use");
+        let _guards = unsafe { (A.wrap(&REORDERING).unwrap(), B.wrap(&TWO).unwrap()) };
+        assert_eq!((user(0), user(0)), (32, 23));
+    }
+
+    fn finding_a_calls_order_needs_no_wrapped_function() {
+        let _guards = unsafe { (A.wrap(&COPIES[0]).unwrap(), B.wrap(&COPIES[1]).unwrap()) };
+        std::thread::spawn(|| B.set_priority(1).unwrap()).join().unwrap();
+        let user = find::<Echo>(load(c"libeager.so"), c"use");
+        let _more = unsafe { (A.wrap(&ONE).unwrap(), B.wrap(&TWO).unwrap()) };
+        assert_eq!((user(0), black_box(vec![7_u8; 999]).clone()[998]), (21, 7));
     }
 
     fn a_missing_name_is_an_error_unless_it_is_awaited() {

@@ -10,9 +10,10 @@ use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::search::{Answer, Query};
 use super::slots::Occasion;
-use super::{ENGINE, with_state};
-use crate::arch::{Arguments, stub};
+use super::{ENGINE, with_state_or_warn};
+use crate::arch::{Arguments, Landing, stub};
 use crate::loader::{LinkMap, RTLD_DEFAULT, RTLD_LAZY, RTLD_NOLOAD};
+use crate::log::warning;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hook {
@@ -80,9 +81,7 @@ impl Hook {
 
     /// Calls the real function, as if from the object that holds `caller` where that is given and can be done.
     fn call(self, caller: Option<usize>, arguments: [usize; 3]) -> usize {
-        let landing = caller.and_then(|caller| {
-            with_state(|state| Ok(state.objects.containing(caller).and_then(|object| object.image.landing()))).ok()?
-        });
+        let landing = caller.and_then(landing_in);
         let noted = RelayedCall::replace(0);
         // SAFETY: the arguments are the program's own or valid, and the caller's object is in use.
         let result = landing.and_then(|landing| unsafe { landing.call(self.definition(), arguments) });
@@ -90,6 +89,12 @@ impl Hook {
         RelayedCall::replace(noted);
         result
     }
+}
+
+fn landing_in(caller: usize) -> Option<Landing> {
+    with_state_or_warn("call the loader in its caller's name", |state| {
+        Ok(state.objects.containing(caller).and_then(|object| object.image.landing()))
+    })?
 }
 
 fn call(function: usize, [a, b, c]: [usize; 3]) -> usize {
@@ -126,8 +131,11 @@ unsafe extern "C" {
 impl RelayedCall {
     fn prepare() {
         let mut key = NO_KEY;
-        if KEY.load(Relaxed) == NO_KEY && pthread_key_create(&mut key, None) == 0 {
-            KEY.store(key, Release);
+        if KEY.load(Relaxed) == NO_KEY {
+            match pthread_key_create(&mut key, None) {
+                0 => KEY.store(key, Release),
+                _ => warning!("a wrapped dlopen or dlsym will not see its real caller: no pthread key is left"),
+            }
         }
     }
 
@@ -142,7 +150,9 @@ impl RelayedCall {
     fn replace(packed: usize) -> usize {
         let Some(key) = Self::key() else { return 0 };
         let previous = pthread_getspecific(key);
-        pthread_setspecific(key, packed);
+        if pthread_setspecific(key, packed) != 0 {
+            warning!("a wrapped dlopen or dlsym does not see its real caller: out of memory");
+        }
         previous
     }
 
@@ -170,14 +180,12 @@ stub!(inner_dlmopen, open::<{ Hook::Dlmopen as usize }>);
 extern "C" fn open<const HOOK: usize>(arguments: &mut Arguments, return_address: usize) -> usize {
     let hook = HOOKS[HOOK];
     if SKIPS_TO_PATCH.load(Relaxed) {
-        let _logged = with_state(|state| state.settle(Occasion { retry_skipped: true, wrapping: false }));
+        let occasion = Occasion { retry_skipped: true, ..Occasion::default() };
+        with_state_or_warn("patch what the filter had skipped", |state| state.settle(occasion));
     }
     // Without the loader hook, the earliest moment to patch the library is when `dlopen` has returned.
     let displaced = LOADER_HOOK_DISPLACED.load(Relaxed);
-    let can_return_here = || {
-        let landing = with_state(|state| Ok(state.objects.containing(return_address).and_then(|o| o.image.landing())));
-        matches!(landing, Ok(Some(_)))
-    };
+    let can_return_here = || landing_in(return_address).is_some();
     let Some(caller) = RelayedCall::caller(hook).or_else(|| (displaced && can_return_here()).then_some(return_address))
     else {
         return hook.definition();
@@ -199,7 +207,8 @@ extern "C" fn look_up<const HOOK: usize>(arguments: &mut Arguments, return_addre
     let caller = relayed.unwrap_or(return_address);
     let query = Query { handle, name, version, caller, relayed: relayed.is_some() };
 
-    let result = match with_state(|state| Ok(state.answer(&query))).unwrap_or(Answer::Real) {
+    let answer = with_state_or_warn("look for a wrapper on behalf of dlsym", |state| Ok(state.answer(&query)));
+    let result = match answer.unwrap_or(Answer::Real) {
         Answer::Real if relayed.is_none() => return hook.definition(),
         Answer::Real => hook.call(relayed, words),
         Answer::RealExcept { definition, replacement } => match hook.call(None, words) {
@@ -231,14 +240,14 @@ extern "C" fn close(arguments: &mut Arguments, _: usize) -> usize {
 fn record_one_use(closing: LinkMap) -> Option<()> {
     const PATH_MAX: usize = 4096;
     let mut path = [0; PATH_MAX + 1];
-    let taken = with_state(|state| {
+    let taken = with_state_or_warn("keep a wrapped function's library loaded for its users", |state| {
         Ok(state.take_unrecorded_use(closing).map(|(user, name)| {
             path[..PATH_MAX].iter_mut().zip(user.image.path().to_bytes()).for_each(|(to, from)| *to = *from);
             (user.image.dynamic_section(), name)
         }))
     });
-    let (inside_user, name) = taken.ok()??;
-    // Holding the object open keeps another thread from unloading it meanwhile.
+    let (inside_user, name) = taken??;
+    // Holding the object open keeps another thread from unloading it meanwhile. If it is gone, it needs nothing.
     let user = Hook::Dlopen.call(None, [path.as_ptr() as usize, RTLD_LAZY | RTLD_NOLOAD, 0]);
     if user != 0 {
         Hook::Dlsym.call(inside_user, [RTLD_DEFAULT, name.as_ptr() as usize, 0]);

@@ -12,18 +12,20 @@ mod objects;
 mod orders;
 mod requests;
 mod search;
+mod slot;
 mod slots;
 mod stack;
 mod tools;
 mod writer;
 
 use core::cell::UnsafeCell;
+use core::fmt;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use crate::list::OutOfMemory;
 use crate::loader::{self, Counts, Finder, fork, scope::Layout};
-use crate::log::log;
+use crate::log::warning;
 use crate::{arch, errno};
 pub use requests::ENGINE;
 
@@ -46,6 +48,17 @@ enum Failure {
     OldLoader,
     Reentered,
     UnwritableSlot,
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, output: &mut fmt::Formatter) -> fmt::Result {
+        output.write_str(match self {
+            Self::OutOfMemory => "mmap refused more memory",
+            Self::OldLoader => "wrapping needs glibc 2.35 or later, for _dl_find_object",
+            Self::Reentered => "the call came from a filter, an IFUNC resolver or a signal handler within libgotcha",
+            Self::UnwritableSlot => "a slot could not be made writable",
+        })
+    }
 }
 
 impl From<OutOfMemory> for Failure {
@@ -79,13 +92,18 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> Result<T, Failure>) -> Result<
     let saved = errno::get();
     let result = fork::apart(|| loader::locked(exclusive)).unwrap_or(Err(Failure::OldLoader));
     errno::set(saved);
-    match result {
-        Err(Failure::OutOfMemory) => log!(1, "mmap refused more memory"),
-        Err(Failure::OldLoader) => log!(1, "wrapping needs glibc 2.35 or later, for _dl_find_object"),
-        Err(Failure::Reentered) => log!(2, "ignored a call from a filter, an IFUNC resolver or a signal handler"),
-        Err(Failure::UnwritableSlot) | Ok(_) => {}
-    }
     result
+}
+
+/// The same for work whose failure no caller can be told of. `purpose` completes "cannot".
+fn with_state_or_warn<T>(purpose: &str, work: impl FnOnce(&mut State) -> Result<T, Failure>) -> Option<T> {
+    match with_state(work) {
+        Ok(result) => return Some(result),
+        // Then nothing is wrapped, and each request says so.
+        Err(Failure::OldLoader) => {}
+        Err(failure) => warning!("cannot {purpose}: {failure}"),
+    }
+    None
 }
 
 impl State {
@@ -103,11 +121,8 @@ impl State {
                 following_loader: false,
             }),
         };
-        // An object that cannot be patched must not fail a request that has nothing to do with it.
-        match state.catch_up(counts) {
-            Ok(()) | Err(Failure::UnwritableSlot) => Ok(state),
-            Err(failure) => Err(failure),
-        }
+        state.catch_up(counts)?;
+        Ok(state)
     }
 
     fn catch_up(&mut self, counts: Counts) -> Result<(), Failure> {
@@ -117,9 +132,9 @@ impl State {
             self.names.iter_mut().for_each(|name| name.forget_unloaded(&self.objects));
         }
         if change.loaded || change.unloaded || self.objects.iter().any(|object| object.slots.undecided) {
-            self.settle(slots::Occasion { retry_skipped: change.loaded, wrapping: false })?;
+            self.settle(slots::Occasion { retry_skipped: change.loaded, ..Default::default() })?;
         }
-        Ok(())
+        if change.out_of_memory { Err(Failure::OutOfMemory) } else { Ok(()) }
     }
 
     /// Carries every change through: to definitions, then to handles, and last to the slots that lead to them.
@@ -165,6 +180,8 @@ pub fn stand() {
     if let Some(Some(path)) = unsettled {
         let flags = loader::RTLD_LAZY | loader::RTLD_NOLOAD | loader::RTLD_GLOBAL | loader::RTLD_NODELETE;
         // SAFETY: the path belongs to the object whose code is running.
-        unsafe { dlopen(path, flags as _) };
+        if unsafe { dlopen(path, flags as _) } == 0 {
+            warning!("cannot keep this library loaded: do not close it while anything is wrapped");
+        }
     }
 }

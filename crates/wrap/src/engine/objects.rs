@@ -45,6 +45,8 @@ pub struct Objects {
 pub struct Change {
     pub loaded: bool,
     pub unloaded: bool,
+    /// Some objects have to wait for the next update.
+    pub out_of_memory: bool,
 }
 
 impl Objects {
@@ -84,11 +86,16 @@ impl Objects {
         let new = &listed[last_kept.map_or(0, |position| position + 1)..];
         let ready = new.iter().rposition(|image| self.finder.relocated(image).is_some()).map_or(0, |last| last + 1);
         (self.counts, self.incomplete) = (counts, ready < new.len());
-        for image in &new[..ready] {
-            let taken = self.finder.relocated(image).is_some_and(|map| self.take_in(image, map).is_ok());
-            self.incomplete |= !taken;
-        }
-        Ok(Change { loaded: self.list.len() > kept, unloaded: kept < known })
+        // The next update goes on after the last object that was taken in, so a failure must end this one.
+        let taken = new[..ready].iter().try_for_each(|image| match self.finder.relocated(image) {
+            Some(map) => self.take_in(image, map),
+            None => {
+                self.incomplete = true;
+                Ok(())
+            }
+        });
+        self.incomplete |= taken.is_err();
+        Ok(Change { loaded: self.list.len() > kept, unloaded: kept < known, out_of_memory: taken.is_err() })
     }
 
     fn take_in(&mut self, image: &Image, map: LinkMap) -> Result<(), OutOfMemory> {
@@ -100,6 +107,9 @@ impl Objects {
         let (id, dynamic) = (self.next_id, image.dynamic());
         if id == 0 {
             self.layout = Layout::recognise(map);
+            if self.layout.is_none() {
+                log!(1, "the loader's search scopes are of an unknown shape");
+            }
         } else if self.loader == 0 && loader::is_loader(&dynamic) {
             self.loader = id;
         }

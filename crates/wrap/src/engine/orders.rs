@@ -64,8 +64,8 @@ impl Orders {
     }
 
     /// The number of the stub, if calls may have come through it in another order than `order`.
-    pub fn stub_with_other_than(&self, order: Option<&Order>) -> Option<usize> {
-        self.known.iter().find(|&&known| order.is_none_or(|order| !ptr::eq(known, order))).map(|known| known.stub)
+    pub fn stub_with_other_than(&self, order: &Order) -> Option<usize> {
+        self.known.iter().find(|&&known| !ptr::eq(known, order)).map(|known| known.stub)
     }
 
     /// The order with these handles, unless the name can do without a stub.

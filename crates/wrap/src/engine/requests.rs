@@ -10,7 +10,7 @@ use super::hooks::{Hook, LOADER_HOOK_DISPLACED};
 use super::slots::Occasion;
 use super::stack::Binding;
 use super::tools::ToolId;
-use super::{Failure, State, with_state};
+use super::{Failure, State, with_state, with_state_or_warn};
 use crate::elf::Key;
 use crate::log::{self, log};
 use crate::raw::{Engine, Filter, Row, Status};
@@ -23,7 +23,12 @@ pub static ENGINE: Engine = Engine { wrap, unwrap, set_priority, priority, set_f
 unsafe fn request(tool: *const c_char, work: impl FnOnce(&mut State, &CStr) -> Result<Status, Failure>) -> Status {
     log::read_level();
     // SAFETY: the caller's promise.
-    with_state(|state| work(state, unsafe { CStr::from_ptr(tool) })).unwrap_or(Status::Internal)
+    with_state(|state| work(state, unsafe { CStr::from_ptr(tool) })).unwrap_or_else(internal)
+}
+
+fn internal(failure: Failure) -> Status {
+    log!(1, "the request failed: {failure}");
+    Status::Internal
 }
 
 unsafe extern "C" fn wrap(tool: *const c_char, rows: *const Row, count: usize) -> Status {
@@ -33,8 +38,8 @@ unsafe extern "C" fn wrap(tool: *const c_char, rows: *const Row, count: usize) -
         state.follow_loader()?;
         // SAFETY: `Engine` requires a valid table.
         let statuses = (0..count).map(|index| unsafe { state.bind(tool, rows.add(index)) });
-        let worst = statuses.map(|status| status.unwrap_or(Status::Internal)).max_by_key(|&status| status as u8);
-        state.settle(Occasion { retry_skipped: false, wrapping: true })?;
+        let worst = statuses.map(|status| status.unwrap_or_else(internal)).max_by_key(|&status| status as u8);
+        state.settle(Occasion { wrapping: true, ..Occasion::REQUEST })?;
         Ok(worst.unwrap_or(Status::Success))
     };
     // SAFETY: `Engine` requires a string.
@@ -51,7 +56,7 @@ unsafe extern "C" fn unwrap(tool: *const c_char, row: Option<&Row>) -> Status {
             let chosen = |binding: &Binding| only.is_none_or(|(_, wrapper)| wrapper == binding.wrapper);
             name.changed |= name.stack.remove(|binding| binding.tool == tool && chosen(binding));
         }
-        state.settle(Occasion::default()).map(|()| Status::Success)
+        state.settle(Occasion::REQUEST).map(|()| Status::Success)
     };
     // SAFETY: `Engine` requires a string.
     unsafe { request(tool, work) }
@@ -65,7 +70,7 @@ unsafe extern "C" fn set_priority(tool: *const c_char, priority: c_int) -> Statu
         for name in state.names.iter_mut() {
             name.changed |= name.stack.bindings().any(|binding| state.tools.takes_priority_from(binding.tool, tool));
         }
-        state.settle(Occasion::default()).map(|()| Status::Success)
+        state.settle(Occasion::REQUEST).map(|()| Status::Success)
     };
     // SAFETY: `Engine` requires a string.
     unsafe { request(tool, work) }
@@ -83,7 +88,7 @@ unsafe extern "C" fn priority(tool: *const c_char, priority: &mut c_int) -> Stat
 
 unsafe extern "C" fn set_filter(filter: Filter) {
     log::read_level();
-    let _logged = with_state(|state| {
+    with_state_or_warn("change the filter", |state| {
         // SAFETY: `Engine` requires a valid filter.
         state.filter = unsafe { Chosen::new(filter, &state.objects) }?;
         log!(1, "the filter is {}", if state.filter.is_off() { "off" } else { "set" });
@@ -92,11 +97,11 @@ unsafe extern "C" fn set_filter(filter: Filter) {
 }
 
 extern "C" fn refresh() {
-    let _logged = with_state(|_| Ok(()));
+    with_state_or_warn("follow the libraries that were loaded or unloaded", |_| Ok(()));
 }
 
 extern "C" fn intercept_start() {
-    let _logged = with_state(|state| {
+    with_state_or_warn("take hold of the call of main", |state| {
         state.names.find_or_create(Hook::Start.name())?;
         state.settle(Occasion::default())
     });

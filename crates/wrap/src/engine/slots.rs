@@ -4,41 +4,21 @@ use super::Failure;
 use super::code::Code;
 use super::detours::Detours;
 use super::filter::Chosen;
-use super::names::{Name, Names};
+use super::names::Names;
 use super::objects::{Object, Objects};
-use super::search::Prediction;
-use super::writer::{Unwritable, Word, Writer};
+use super::slot::Slot;
+use super::writer::{Word, Writer};
 use crate::arch::relocation::{ABSOLUTE, GLOBAL_DATA, JUMP_SLOT};
 use crate::elf::Key;
 use crate::list::{List, OutOfMemory};
 use crate::loader;
 use crate::log::{log, warning};
 
-/// A GOT entry, or a function pointer that the loader filled.
-pub struct Slot {
-    word: Word,
-    pub name: usize,
-    symbol: u32,
-    lazy: bool,
-    /// What it would hold without wrapping.
-    natural: usize,
-    /// What the engine put there instead.
-    written: Option<usize>,
-    /// The filter let its object through when the name was wrapped.
-    admitted: bool,
-    /// For an unbound slot: the definition that it was found to bind to.
-    predicted: Option<usize>,
-    /// For an unbound slot: nothing in its scope defines the name yet.
-    undecided: bool,
-    /// It was unbound, so the loader has not noted that its object needs the provider.
-    pub unknown_to_loader: bool,
-}
-
 pub struct Slots {
     pub list: List<Slot>,
     /// How many of the names the relocations have been searched for, once the object has been seen at all.
     names_searched: Option<usize>,
-    /// The filter has kept a wrapper from it.
+    /// The filter, or a lack of memory, has kept a wrapper from it.
     pub skipped: bool,
     pub undecided: bool,
 }
@@ -49,6 +29,12 @@ pub struct Occasion {
     pub retry_skipped: bool,
     /// Some names are `requested`.
     pub wrapping: bool,
+    /// A caller is told if a slot of a name that has changed cannot be written. Otherwise that takes a warning.
+    pub answered: bool,
+}
+
+impl Occasion {
+    pub const REQUEST: Self = Self { retry_skipped: false, wrapping: false, answered: true };
 }
 
 impl Slots {
@@ -72,9 +58,15 @@ impl Slots {
                 if let Some(name) = names.find(Key { text: symbols.name(symbol), hash })
                     && name >= first_new
                     && matches!((kind, relocation.addend), (JUMP_SLOT | GLOBAL_DATA | ABSOLUTE, 0))
-                    && let Some(word) = Word::new(&object.image, object.image.base.wrapping_add(relocation.offset))
                 {
-                    self.list.push(Slot::new(word, name, symbol, kind == JUMP_SLOT))?;
+                    let Some(word) = Word::new(&object.image, object.image.base.wrapping_add(relocation.offset)) else {
+                        let (text, path) = (names[name].key.text, object.image.path());
+                        warning!("a reference to {text:?} in {path:?} stays unwrapped: it is unaligned or in code");
+                        continue;
+                    };
+                    // The next attempt starts over.
+                    let pushed = self.list.push(Slot::new(word, name, symbol, kind == JUMP_SLOT));
+                    pushed.inspect_err(|_| self.list.retain(|slot| slot.name < first_new))?;
                 }
             }
         }
@@ -88,7 +80,7 @@ impl Slots {
         if !(whole || pass.any_changed || self.undecided || self.list.iter().any(Slot::is_overwritten)) {
             return Ok(());
         }
-        self.discover(object, pass.names)?;
+        self.discover(object, pass.names).inspect_err(|_| self.skipped = true)?;
         let admits = (whole || pass.occasion.wrapping) && pass.filter.admits(object, pass.objects);
         (self.skipped, self.undecided) = (self.skipped && !whole, false);
 
@@ -112,8 +104,13 @@ impl Slots {
                 };
                 let was_natural = slot.written.is_none();
                 if slot.update(replacement, name, object, pass.objects, &mut writer).is_err() {
-                    log!(1, "cannot make {:?} writable to redirect {:?}", object.image.path(), name.key.text);
-                    result = if offered { Err(Failure::UnwritableSlot) } else { result };
+                    let (path, text) = (object.image.path(), name.key.text);
+                    if pass.occasion.answered && name.changed && name.stack.has_had_wrappers() {
+                        log!(1, "cannot make {path:?} writable to redirect {text:?}");
+                        result = Err(Failure::UnwritableSlot);
+                    } else if !core::mem::replace(&mut slot.warned_of, true) {
+                        warning!("cannot make {path:?} writable to redirect {text:?}");
+                    }
                 } else if slot.lazy
                     && let Err(reason) = slot.guard(was_natural, name, object, pass.objects, detours, &mut code)
                 {
@@ -127,108 +124,6 @@ impl Slots {
             warning!("another thread's first call from {path:?} may undo a wrapper, as {reason}; set LD_BIND_NOW=1");
         }
         result
-    }
-}
-
-impl Slot {
-    fn new(word: Word, name: usize, symbol: u32, lazy: bool) -> Self {
-        let (admitted, undecided, unknown_to_loader) = (false, false, false);
-        Self {
-            word,
-            name,
-            symbol,
-            lazy,
-            natural: 0,
-            written: None,
-            admitted,
-            predicted: None,
-            undecided,
-            unknown_to_loader,
-        }
-    }
-
-    fn update(
-        &mut self,
-        replacement: Option<usize>,
-        name: &Name,
-        object: &Object,
-        objects: &Objects,
-        writer: &mut Writer,
-    ) -> Result<(), Unwritable> {
-        self.undecided = false;
-        // The loader's lazy binding, or the program, may write at the same moment.
-        loop {
-            let current = self.word.load();
-            if self.written != Some(current) {
-                let adopted = name.definition != 0 && name.is_replacement(current);
-                (self.natural, self.written) = (if adopted { name.definition } else { current }, None);
-            }
-            let replacement = replacement.filter(|_| self.means(name, object, objects));
-            let wanted = replacement.unwrap_or(self.natural);
-            if wanted != current {
-                if !writer.swap(self.word, current, wanted)? {
-                    continue;
-                }
-                let (text, path, address) = (name.key.text, object.image.path(), self.word.address());
-                log!(3, "{text:?} in {path:?}: slot {address:#x} goes from {current:#x} to {wanted:#x}");
-            }
-            self.written = replacement;
-            self.unknown_to_loader &= replacement.is_some();
-            return Ok(());
-        }
-    }
-
-    /// Keeps the slot's detour in step with it, and makes one if another thread may be binding the slot.
-    fn guard(
-        &self,
-        was_natural: bool,
-        name: &Name,
-        object: &Object,
-        objects: &Objects,
-        detours: &mut Detours,
-        code: &mut Code,
-    ) -> Result<(), &'static str> {
-        let slot = self.word.address();
-        let Some(target) = self.written else {
-            detours.end(slot, if object.image.contains(self.natural) { name.definition } else { self.natural }, code);
-            return Ok(());
-        };
-        let may_race = was_natural && loader::has_had_threads() && object.dynamic.binds_lazily();
-        if !detours.update(slot, target, code) && may_race { detours.make(slot, target, code, objects) } else { Ok(()) }
-    }
-
-    /// A lazy binding that was under way when the slot was replaced ends by storing the definition in it. That is
-    /// harmless with a detour, and is otherwise put right here.
-    fn is_overwritten(&self) -> bool {
-        self.predicted.is_some() && self.written.is_some() && self.predicted == Some(self.word.load())
-    }
-
-    /// Whether the slot, left alone, leads to the name's definition and not to another.
-    fn means(&mut self, name: &Name, object: &Object, objects: &Objects) -> bool {
-        if self.natural == name.definition {
-            return true;
-        }
-        // An unbound slot points back into its object's PLT.
-        let symbols = &object.dynamic.symbols;
-        let symbol = symbols.get(self.symbol);
-        let bound_to_own = symbol.is_defined() && self.natural == symbol.location();
-        if !self.lazy || !object.image.contains(self.natural) || bound_to_own {
-            return false;
-        }
-        if self.predicted == Some(name.definition) {
-            return true;
-        }
-        match objects.predict(object, name.key, symbols.required_version(self.symbol)) {
-            Prediction::Certain(address) => {
-                self.predicted = Some(address);
-                self.unknown_to_loader = address == name.definition;
-                address == name.definition
-            }
-            Prediction::OutOfScope(only) => {
-                self.undecided = true;
-                only == Some(name.definition)
-            }
-        }
     }
 }
 

@@ -55,6 +55,10 @@ impl Stack {
         self.bindings().next().is_none()
     }
 
+    pub fn has_had_wrappers(&self) -> bool {
+        !self.entries.is_empty()
+    }
+
     pub fn has_wrapper(&self, address: usize) -> bool {
         self.entries.iter().any(|entry| entry.binding.wrapper == address && !entry.binding.is_the_function)
     }
@@ -119,7 +123,7 @@ impl Stack {
         let prepared = self.orders.prepare(outermost.unwrap_or(bottom), running.map(|entry| entry.handle), stubs);
         let order = prepared.as_ref().ok().copied().flatten();
 
-        let followed_stub = self.orders.stub_with_other_than(order);
+        let followed_stub = order.and_then(|order| self.orders.stub_with_other_than(order));
         for Entry { binding, handle, removed } in owners.clone() {
             handle.bottom.store(bottom, Release);
             handle.wrapper.store(if *removed || binding.is_the_function { 0 } else { binding.wrapper }, Release);
@@ -139,7 +143,7 @@ impl Stack {
         }
         self.orders.publish(order);
         // Tools mostly settle their order at the start, and their calls need not pay for that ever after.
-        if order.is_some_and(|order| !loader::has_had_threads() && !order.may_be_in_use_here()) {
+        if order.is_none_or(|order| !loader::has_had_threads() && !order.may_be_in_use_here()) {
             owners.for_each(|entry| entry.handle.follow.store(0, Release));
         }
         (outermost, prepared.map(drop))

@@ -9,6 +9,7 @@ use core::sync::atomic::{AtomicU32, AtomicUsize};
 
 use super::{LOADER_DATA, find_image, first_definition, locked, page_size};
 use crate::elf::Image;
+use crate::log::warning;
 use crate::{arch, kernel};
 
 /// The number of threads in the engine, with [`CLOSED`] added during a `fork`.
@@ -156,5 +157,7 @@ pub fn prepare() {
         safe fn __register_atfork(before: Handler, parent: Handler, child: Handler, object: usize) -> i32;
     }
     MUTEX.store(recognise_mutex().unwrap_or(0), Relaxed);
-    __register_atfork(before_fork, in_parent, in_child, 0);
+    if __register_atfork(before_fork, in_parent, in_child, 0) != 0 {
+        warning!("cannot register fork handlers: a child may hang if another thread was wrapping or loading");
+    }
 }

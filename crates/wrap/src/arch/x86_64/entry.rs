@@ -31,7 +31,7 @@ pub unsafe extern "C" fn stubs() {
         ".cfi_startproc",
         "2:",
         ".rept {count}",
-        // `endbr64; mov r11d, offset; jmp 3f; int3`, in bytes so that the assembler cannot shorten it.
+        // `endbr64; mov r11d, number; jmp 3f; int3`, in bytes so that the assembler cannot shorten it.
         ".byte 0xf3, 0x0f, 0x1e, 0xfa, 0x41, 0xbb",
         ".long (. - 2b) / {stub_bytes}",
         ".byte 0xe9",
