@@ -1,12 +1,21 @@
 //! Keeps a record of each process, from the supervisor's events alone.
 
+mod gaps;
+mod peaks;
+
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
+use std::rc::Rc;
+use std::time::Duration;
 
+use model::Gap;
 use recording::{Exit, Image, Process, escape_invalid};
-use rustc_hash::FxHashMap;
-use supervise::{CpuTime, Ending, Pid, Status, Tracee, Transferred, cpu_time};
+use rustc_hash::{FxHashMap, FxHashSet};
+use supervise::{CpuTime, Ending, Pid, Status, Tracee, Transferred, cpu_time, running};
+
+use self::gaps::Release;
+use self::peaks::Floor;
 
 /// The kernel keeps this much of a thread's name.
 const NAME_LENGTH: usize = 15;
@@ -15,6 +24,9 @@ const SAMPLE_EVERY_NS: u64 = 20_000_000;
 const SAMPLE_EVERY_PART: u64 = 100;
 /// Each live process adds this much to the interval, so that a huge tree is not slowed by it.
 const SAMPLE_NS_A_PROCESS: u64 = 200_000;
+/// A process runs on for a moment after its end is reported, so the kernel's total may be above the records' by this.
+const UNSEEN_CPU_A_PROCESS: Duration = Duration::from_micros(500);
+const UNSEEN_CPU: Duration = Duration::from_millis(5);
 
 #[derive(Clone)]
 struct Live {
@@ -29,6 +41,9 @@ struct Live {
     transferred: Option<Transferred>,
     /// When an untraced process was first found to have ended.
     gone_ns: Option<u64>,
+    floor: Floor,
+    /// The program that it runs, which until its first exec is its parent's.
+    program: Option<Rc<str>>,
 }
 
 #[derive(Default)]
@@ -40,6 +55,17 @@ pub(crate) struct Processes {
     sampled_ns: u64,
     /// Of those that have ended.
     ended_cpu: CpuTime,
+    /// The highest of any process's.
+    floor: Floor,
+    /// Every id that a process has had.
+    ids: FxHashSet<Pid>,
+    /// Processes may have started unseen, for a cause that has its own gap.
+    has_blind_spot: bool,
+    has_namespaces: bool,
+    is_attached: bool,
+    /// The latest time that it was told.
+    now_ns: u64,
+    gaps: Vec<Gap>,
 }
 
 pub(crate) fn text(name: impl AsRef<OsStr>) -> String {
@@ -58,6 +84,11 @@ impl Processes {
         self.started
     }
 
+    /// What the records leave out, since the last call.
+    pub fn take_gaps(&mut self) -> Vec<Gap> {
+        std::mem::take(&mut self.gaps)
+    }
+
     pub fn has_untraced(&self) -> bool {
         !self.untraced.is_empty()
     }
@@ -66,7 +97,8 @@ impl Processes {
         if !child.is_leader() {
             return self.live.get_mut(&child.pid).into_iter().for_each(|live| live.threads.push(child.tid));
         }
-        let parent = parent.and_then(|pid| self.live.get(&pid)).map(|live| &live.record);
+        let parent = parent.and_then(|pid| self.live.get(&pid));
+        let (program, parent) = (parent.and_then(|live| live.program.clone()), parent.map(|live| &live.record));
         let record = Process {
             number: self.started,
             parent: parent.map(|parent| parent.number),
@@ -78,8 +110,10 @@ impl Processes {
         };
         self.started += 1;
         let transferred = Some(Transferred::default());
-        let ((before, transferred_before, counted), threads) = (Default::default(), vec![child.tid]);
-        let live = Live { record, before, transferred_before, counted, threads, transferred, gone_ns: None };
+        self.ids.insert(child.pid);
+        let ((before, transferred_before, counted, floor), threads) = (Default::default(), vec![child.tid]);
+        let live =
+            Live { record, before, transferred_before, counted, threads, transferred, gone_ns: None, floor, program };
         self.live.insert(child.pid, live);
     }
 
@@ -87,7 +121,8 @@ impl Processes {
     pub fn found(&mut self, parent: Option<Pid>, threads: &[Tracee], now_ns: u64) {
         let Some(&first) = threads.first() else { return };
         self.spawned(parent, Tracee { pid: first.pid, tid: first.pid }, now_ns);
-        self.executed(first, first.executable().ok().as_deref().map(supervise::without_deleted), now_ns);
+        self.executed(first, None, now_ns);
+        self.is_attached = true;
         let Some(live) = self.live.get_mut(&first.pid) else { return };
         live.record.parent_pid = first.status().ok().and_then(|status| status.parent());
         live.record.images.iter_mut().for_each(|image| image.argv = first.title().iter().map(text).collect());
@@ -95,12 +130,15 @@ impl Processes {
         threads.iter().for_each(|&thread| live.add_transferred(thread));
         live.transferred_before = live.transferred.unwrap_or_default();
         live.transferred = live.transferred.map(|_| Transferred::default());
+        // It fails only for a process that is gone, and has no figures then.
         live.before = cpu_time(first.pid).unwrap_or_default();
+        live.measure_peak(first.tid);
     }
 
     /// Threads may have come and gone unseen, with their counts of bytes.
     pub fn lost_sight_of(&mut self, pid: Pid) {
         self.live.entry(pid).and_modify(|live| live.transferred = None);
+        self.has_blind_spot = true;
     }
 
     pub fn is_let_go(&self, pid: Pid) -> bool {
@@ -127,17 +165,26 @@ impl Processes {
         paths.into_iter().flatten().any(|path| Path::new(path).ends_with(name))
     }
 
-    pub fn executed(&mut self, thread: Tracee, executable: Option<&Path>, now_ns: u64) {
+    /// `peak` is the kernel's figure for the process so far.
+    pub fn executed(&mut self, thread: Tracee, peak: Option<u64>, now_ns: u64) {
+        self.now_ns = now_ns;
+        let is_inherited = peak.is_some_and(|peak| self.may_have_inherited(thread.pid, peak));
+        self.floor.raise(peak);
         let Some(live) = self.live.get_mut(&thread.pid) else { return };
+        let own_peak = live.floor.at_exec(peak).filter(|_| !is_inherited);
+        // Threads that an exec ends have read the memory that it was forked with.
+        let earlier_peak = live.record.peak_rss_bytes.filter(|_| !live.record.images.is_empty());
+        live.record.peak_rss_bytes = earlier_peak.max(own_peak);
         if !live.record.images.is_empty() {
             live.measure_cpu();
             live.counted = live.used();
         }
         live.threads = vec![thread.tid];
-        live.record.peak_rss_bytes = None;
+        let exe = thread.program_path().ok().map(text);
+        live.program = exe.as_deref().map(Rc::from);
         let arguments = thread.arguments().unwrap_or_default();
         live.record.images.push(Image {
-            exe: executable.map(text),
+            exe,
             script: script(thread, &arguments).map(text),
             argv: arguments.iter().map(text).collect(),
             cwd: thread.working_directory().ok().map(text),
@@ -146,12 +193,30 @@ impl Processes {
         });
     }
 
+    /// At an exec: whether a process may have this peak from its fork alone.
+    fn may_have_inherited(&mut self, pid: Pid, peak: u64) -> bool {
+        let Some(child) = self.live.get(&pid).map(|live| &live.record).filter(|child| child.images.is_empty()) else {
+            return false;
+        };
+        let (Some(number), Some(parent_pid)) = (child.parent, child.parent_pid) else { return true };
+        let Some(parent) = self.live.get_mut(&parent_pid).filter(|parent| parent.record.number == number) else {
+            return self.floor.covers_child(peak);
+        };
+        if !parent.floor_of_children().covers_child(peak) {
+            parent.measure_peak(parent.threads.first().copied().unwrap_or(parent_pid));
+        }
+        parent.floor_of_children().covers_child(peak)
+    }
+
     /// For a command that runs untraced, of which only the words are known.
     pub fn assume_image(&mut self, pid: Pid, command: &[OsString]) {
         let thread = Tracee { pid, tid: pid };
-        let (exe, cwd) = (thread.executable().ok().map(text), std::env::current_dir().ok().map(text));
+        let (exe, cwd) = (thread.program_path().ok().map(text), std::env::current_dir().ok().map(text));
         let image = Image { exe, cwd, argv: command.iter().map(text).collect(), ..Image::default() };
-        self.live.entry(pid).and_modify(|live| live.record.images.push(image));
+        if let Some(live) = self.live.get_mut(&pid) {
+            live.program = image.exe.as_deref().map(Rc::from);
+            live.record.images.push(image);
+        }
     }
 
     pub fn exiting(&mut self, thread: Tracee) {
@@ -160,6 +225,15 @@ impl Processes {
         live.add_transferred(thread);
         // `ru_maxrss` would include the memory of the parent that it was forked from.
         live.measure_peak(thread.tid);
+        if live.record.number == 0 && live.threads.is_empty() && !self.is_attached {
+            running::untraced_children(thread.pid).into_iter().for_each(|child| self.found_untraced(child));
+        }
+    }
+
+    fn found_untraced(&mut self, pid: Pid) {
+        if !self.has_blind_spot && self.ids.insert(pid) {
+            self.gaps.push(gaps::never_traced().in_process(pid));
+        }
     }
 
     pub fn ended(&mut self, thread: Tracee, ending: Ending, now_ns: u64) -> Option<Process> {
@@ -174,22 +248,67 @@ impl Processes {
         live.measure_cpu();
         live.record.exit = Some(exit_of(ending));
         self.ended_cpu = self.ended_cpu + live.used();
-        Some(live.finish(Some(now_ns)))
+        let totals = thread.totals();
+        let peak = totals.map(|totals| totals.peak_bytes).max(live.record.peak_rss_bytes);
+        self.floor.raise(peak);
+        live.record.parent_pid.and_then(|pid| self.live.get_mut(&pid)).into_iter().for_each(|it| it.floor.raise(peak));
+        if let Some(totals) = totals.filter(|_| live.record.number == 0) {
+            self.account_for(totals.cpu);
+        }
+        let process = live.finish(Some(now_ns));
+        self.gaps.extend(gaps::missing_figures(&process));
+        Some(process)
+    }
+
+    /// Takes the kernel's total for the command. A child that started unseen and sent no SIGCHLD shows only there.
+    fn account_for(&mut self, total: Duration) {
+        let recorded = self.ended_cpu.user + self.ended_cpu.system;
+        let is_all_known = self.ids.len() as u64 <= self.started && !self.has_blind_spot && !self.is_attached;
+        if is_all_known && total > recorded + UNSEEN_CPU + UNSEEN_CPU_A_PROCESS.mul_f64(self.started as f64) {
+            self.gaps.push(gaps::never_traced());
+        }
     }
 
     /// A traced parent is being told how its child ended, which is news if that child was let go.
     pub fn reported(&mut self, child: Pid, ending: Ending, now_ns: u64) -> Option<Process> {
+        if !self.ids.contains(&child) && !self.has_blind_spot && !self.may_have_other_ids() {
+            self.found_untraced(child);
+        }
         self.untraced.contains(&child).then(|| self.ended(Tracee { pid: child, tid: child }, ending, now_ns))?
     }
 
-    /// The first reason stands.
+    /// A parent in another PID namespace knows its children by ids that are not informer's.
+    fn may_have_other_ids(&mut self) -> bool {
+        let is_nested = |&pid: &Pid| Status::of(pid).is_ok_and(|status| status.ids().len() > 1);
+        self.has_namespaces = self.has_namespaces || self.live.keys().any(is_nested);
+        self.has_namespaces
+    }
+
+    /// For a process that informer cannot follow. The first reason stands.
     pub fn let_go(&mut self, pid: Pid, reason: &str) {
-        if let Some(live) = self.live.get_mut(&pid).filter(|_| !self.untraced.contains(&pid)) {
-            live.record.let_go = Some(reason.into());
-            live.transferred = None;
-            live.measure_cpu();
-            self.untraced.push(pid);
-        }
+        self.mark_untraced(pid, reason, Some(Release::Forced));
+    }
+
+    /// For one that `--let-go` names.
+    pub fn let_go_by_name(&mut self, pid: Pid) {
+        self.mark_untraced(pid, "--let-go names it", Some(Release::Asked));
+    }
+
+    /// For each process at the end of `--duration`, which has one gap for them all.
+    pub fn let_go_at_end(&mut self, pid: Pid) {
+        self.mark_untraced(pid, "--duration had passed", None);
+    }
+
+    fn mark_untraced(&mut self, pid: Pid, reason: &str, release: Option<Release>) {
+        let Some(live) = self.live.get_mut(&pid).filter(|_| !self.untraced.contains(&pid)) else { return };
+        live.record.let_go = Some(reason.into());
+        live.transferred = None;
+        live.measure_cpu();
+        let module = live.program.as_deref().map(String::from);
+        let gap = release.map(|release| Gap { module, ..gaps::let_go(release, reason) });
+        self.gaps.extend(gap.map(|gap| gap.in_process(pid).since(self.now_ns)));
+        self.untraced.push(pid);
+        self.has_blind_spot = true;
     }
 
     /// Takes the latest figures of the untraced processes, and gives those that have ended. `own_child` is left
@@ -214,6 +333,7 @@ impl Processes {
 
     /// Notes now and then how much CPU each process has used, which tells when it was busy.
     pub fn sample_cpu(&mut self, now_ns: u64) {
+        self.now_ns = now_ns;
         let interval_ns =
             SAMPLE_EVERY_NS.max(now_ns / SAMPLE_EVERY_PART).max(SAMPLE_NS_A_PROCESS * self.live.len() as u64);
         if now_ns < self.sampled_ns + interval_ns {
@@ -223,10 +343,15 @@ impl Processes {
         for live in self.live.values_mut().filter(|live| live.record.start_ns + interval_ns <= now_ns) {
             let (Some(used), record) = (live.cpu_now(), &mut live.record) else { continue };
             let used_ns = (used.user + used.system).as_nanos() as u64;
+            let has_run = record.cpu_samples.last().is_none_or(|&(_, before_ns)| before_ns != used_ns);
             match &mut record.cpu_samples[..] {
                 // The two ends of a sleep say it all.
                 [.., (_, before_ns), last] if *before_ns == used_ns => last.0 = now_ns,
                 _ => record.cpu_samples.push((now_ns, used_ns)),
+            }
+            // In case it goes on to an exec while a parent's or a child's peak hides its own.
+            if has_run && !record.images.is_empty() {
+                live.measure_peak(live.record.pid);
             }
         }
     }
@@ -246,8 +371,15 @@ impl Processes {
 impl Live {
     fn used(&self) -> CpuTime {
         let [user, system] =
-            [self.record.user_ns, self.record.system_ns].map(|ns| std::time::Duration::from_nanos(ns.unwrap_or(0)));
+            [self.record.user_ns, self.record.system_ns].map(|ns| Duration::from_nanos(ns.unwrap_or(0)));
         CpuTime { user, system }
+    }
+
+    /// A fork passes on its present memory, and `vfork` its peak.
+    fn floor_of_children(&self) -> Floor {
+        let mut floor = self.floor;
+        floor.raise(self.record.peak_rss_bytes);
+        floor
     }
 
     fn cpu_now(&self) -> Option<CpuTime> {

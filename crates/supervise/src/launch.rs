@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::tracee::{self, Order, Report};
-use crate::{OwnSignals, Tracee};
+use crate::{OwnSignals, Tracee, namespace, reserve};
 
 pub(crate) const WITHOUT_CHILDREN: i32 =
     libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACECLONE;
@@ -50,6 +50,9 @@ extern "C" fn note_inheritance() {
 
 /// Gives the command at its exec stop or, with the reason, running untraced.
 pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Tracee, Option<io::Error>), LaunchError> {
+    if namespace::is_proc_foreign() {
+        return Err(io::Error::other(namespace::FOREIGN_PROC).into());
+    }
     let words = command
         .iter()
         .map(|word| CString::new(word.as_bytes()))
@@ -100,7 +103,9 @@ pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Trac
 
 /// informer keeps descriptors for each live process.
 pub(crate) fn allow_many_descriptors() {
+    // A limit that stays low shows where it is met.
     _ = getrlimit(Resource::RLIMIT_NOFILE).and_then(|(_, most)| setrlimit(Resource::RLIMIT_NOFILE, most, most));
+    reserve::fill();
 }
 
 /// Once the command has started: whoever is at the other end of a pipe must see it close when the command closes it.

@@ -5,30 +5,47 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use crate::{Pid, Signal, Tracee};
+use crate::reserve::with_room;
+use crate::{Pid, Signal, Tracee, without_deleted};
 
 /// Signals that do nothing unless the program asks for them.
 const IGNORED_BY_DEFAULT: u64 =
     Signal::bit(libc::SIGCHLD) | Signal::bit(libc::SIGURG) | Signal::bit(libc::SIGWINCH) | Signal::bit(libc::SIGCONT);
 
+/// From `linux/sched.h`: `PF_IO_WORKER` and `PF_USER_WORKER`.
+const KERNEL_WORKER: u64 = 0x10 | 0x4000;
+
 /// Reads a file of `/proc` with few system calls. `fs::read` would ask for a size, get 0 and start small.
 pub(crate) fn read(path: String) -> io::Result<Vec<u8>> {
-    let mut bytes = Vec::with_capacity(4096);
-    File::open(path)?.take(u64::MAX).read_to_end(&mut bytes)?;
-    Ok(bytes)
+    with_room(|| {
+        let mut bytes = Vec::with_capacity(4096);
+        File::open(&path)?.take(u64::MAX).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    })
 }
 
 /// For a file that the kernel makes in one piece, so that a short read is its end.
-fn read_piece(path: String) -> io::Result<Vec<u8>> {
-    let (mut file, mut start) = (File::open(path)?, [0; 4096]);
-    let length = file.read(&mut start)?;
-    let mut bytes = start[..length].to_vec();
-    if length == start.len() {
-        file.read_to_end(&mut bytes)?;
-    }
-    Ok(bytes)
+pub(crate) fn read_piece(path: String) -> io::Result<Vec<u8>> {
+    with_room(|| {
+        let (mut file, mut start) = (File::open(&path)?, [0; 4096]);
+        let length = file.read(&mut start)?;
+        let mut bytes = start[..length].to_vec();
+        if length == start.len() {
+            file.read_to_end(&mut bytes)?;
+        }
+        Ok(bytes)
+    })
+}
+
+/// The path that a link of `/proc` names. The kernel adds " (deleted)" to one that its file has lost, but a file may
+/// also be called so.
+fn linked_path(link: &Path) -> io::Result<PathBuf> {
+    let path = std::fs::read_link(link)?;
+    let identity = |path: &Path| std::fs::metadata(path).map(|file| (file.dev(), file.ino())).ok();
+    let shorter = without_deleted(&path);
+    Ok(if shorter == path || identity(&path) == identity(link) { path } else { shorter.into() })
 }
 
 /// A file of `Key: value` lines.
@@ -39,12 +56,14 @@ impl Fields {
         Ok(Self(String::from_utf8_lossy(&read_piece(path)?).into_owned()))
     }
 
+    /// It looks from the end, since a file may open with the thread's name, and that may hold anything.
+    pub fn words(&self, key: &str) -> impl Iterator<Item = &str> {
+        let line = self.0.lines().rev().find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix(':'));
+        line.unwrap_or_default().split_whitespace()
+    }
+
     pub fn word(&self, key: &str) -> Option<&str> {
-        self.0
-            .lines()
-            .find_map(|line| line.strip_prefix(key)?.trim_start().strip_prefix(':'))?
-            .split_whitespace()
-            .next()
+        self.words(key).next()
     }
 
     pub fn number(&self, key: &str) -> Option<u64> {
@@ -101,6 +120,11 @@ impl Status {
         self.0.number("PPid").map(|pid| pid as Pid)
     }
 
+    /// The thread's id in informer's PID namespace, and in each below that down to its own.
+    pub fn ids(&self) -> Vec<Pid> {
+        self.0.words("NSpid").filter_map(|id| id.parse().ok()).collect()
+    }
+
     /// The thread that traces this one.
     pub fn tracer(&self) -> Option<Pid> {
         self.0.number("TracerPid").filter(|&tid| tid != 0).map(|tid| tid as Pid)
@@ -143,8 +167,25 @@ impl Tracee {
         std::fs::read_link(self.executable_link())
     }
 
+    /// As `executable`, less the kernel's note that the file was deleted.
+    pub fn program_path(self) -> io::Result<PathBuf> {
+        linked_path(&self.executable_link())
+    }
+
     pub fn working_directory(self) -> io::Result<PathBuf> {
-        std::fs::read_link(format!("/proc/{}/cwd", self.tid))
+        linked_path(format!("/proc/{}/cwd", self.tid).as_ref())
+    }
+
+    /// A field of `stat` after the name, by its number in proc(5).
+    pub(crate) fn statistic(self, field: usize) -> Option<u64> {
+        let line = read_piece(format!("/proc/{}/task/{}/stat", self.pid, self.tid)).ok()?;
+        let after_name = line.rsplit(|&byte| byte == b')').next()?;
+        str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
+    }
+
+    /// Whether the kernel made this thread for io_uring or vhost. It never runs the program's code.
+    pub(crate) fn is_kernel_worker(self) -> bool {
+        self.statistic(9).is_some_and(|flags| flags & KERNEL_WORKER != 0)
     }
 
     pub fn arguments(self) -> io::Result<Vec<OsString>> {

@@ -5,7 +5,8 @@ use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
-use crate::{Memory, Pid, Status, Tracee};
+use crate::reserve::with_room;
+use crate::{Memory, Pid, Status, Tracee, namespace};
 
 /// The kernel keeps this much of a thread's name.
 const NAME_LENGTH: usize = 15;
@@ -70,7 +71,10 @@ impl AttachError {
 }
 
 fn numbered(folder: &str) -> impl Iterator<Item = Pid> + use<> {
-    std::fs::read_dir(folder).into_iter().flatten().filter_map(|entry| entry.ok()?.file_name().to_str()?.parse().ok())
+    // A folder or an entry that cannot be read is that of a process that has ended.
+    let names =
+        with_room(|| Ok(std::fs::read_dir(folder)?.flatten().map(|entry| entry.file_name()).collect::<Vec<_>>()));
+    names.unwrap_or_default().into_iter().filter_map(|name| name.to_str()?.parse().ok())
 }
 
 pub(crate) fn threads(pid: Pid) -> impl Iterator<Item = Tracee> {
@@ -79,15 +83,20 @@ pub(crate) fn threads(pid: Pid) -> impl Iterator<Item = Tracee> {
 
 /// A living thread of the process that `id` names or is a thread of, if informer may attach to it.
 pub fn inspect(id: Pid) -> Result<Tracee, AttachError> {
+    if namespace::is_proc_foreign() {
+        return Err(AttachError::Failed { pid: id, cause: io::Error::other(namespace::FOREIGN_PROC) });
+    }
     let pid = Status::of(id).ok().and_then(|status| status.process()).ok_or(AttachError::Missing(id))?;
     if pid == std::process::id() as Pid {
         return Err(AttachError::Failed { pid, cause: io::Error::other("it is informer itself") });
     }
-    let mut living = threads(pid).filter_map(|thread| Some((thread, thread.status().ok()?)));
+    let mut living = threads(pid)
+        .filter(|thread| !thread.is_kernel_worker())
+        .filter_map(|thread| Some((thread, thread.status().ok()?)));
     let (thread, status) = living.find(|(_, status)| !status.is_dead()).ok_or(AttachError::Ended(pid))?;
     // Opening its memory takes the same permission as tracing it.
-    match Memory::of(thread) {
-        Ok(_) if status.tracer().is_none() && !status.is_kernel_thread() => Ok(thread),
+    match with_room(|| Memory::of(thread).map(drop)) {
+        Ok(()) if status.tracer().is_none() && !status.is_kernel_thread() => Ok(thread),
         opened => Err(AttachError::refused(thread, opened.err().unwrap_or(io::ErrorKind::PermissionDenied.into()))),
     }
 }
@@ -113,13 +122,18 @@ pub fn descendants(ancestors: &[Pid]) -> Vec<(Pid, Pid)> {
     found
 }
 
+/// The children of a process that nobody traces. To be quick, it looks only at ids above the parent's.
+pub fn untraced_children(parent: Pid) -> Vec<Pid> {
+    let is_one = |status: Status| status.parent() == Some(parent) && status.tracer().is_none() && !status.is_dead();
+    numbered("/proc").filter(|&pid| pid > parent && Status::of(pid).is_ok_and(is_one)).collect()
+}
+
 /// The user's processes that run this program, given by its name or by its path, and that `is_new` accepts.
 pub fn named(program: &OsStr, is_new: impl Fn(Pid) -> bool) -> Vec<Pid> {
     let path = program.as_bytes().contains(&b'/').then(|| Path::new(program).canonicalize().unwrap_or(program.into()));
     let short = &program.as_bytes()[..program.len().min(NAME_LENGTH)];
     let runs_it = |process: Tracee| {
-        let executable = process.executable().ok()?;
-        let executable = crate::without_deleted(&executable);
+        let executable = process.program_path().ok()?;
         // The thread's name is that of the link or the script through which the program was started.
         let is_so_named = || process.name().is_ok_and(|name| name.as_bytes() == short && short.len() < NAME_LENGTH);
         let is_so_called = || {
@@ -128,7 +142,7 @@ pub fn named(program: &OsStr, is_new: impl Fn(Pid) -> bool) -> Vec<Pid> {
                 && process.name().is_ok_and(|name| name.as_bytes() == short)
         };
         match &path {
-            Some(path) => executable == path,
+            Some(path) => executable == *path,
             None => executable.file_name() == Some(program) || is_so_named() || is_so_called(),
         }
         .then_some(())?;

@@ -131,6 +131,7 @@ pub struct Supervisor {
     held: Vec<Held>,
     sleepers: Sleepers,
     reports_seen: u32,
+    peak_at_exec: Option<u64>,
 }
 
 impl Supervisor {
@@ -163,6 +164,7 @@ impl Supervisor {
             held: Vec::new(),
             sleepers: Sleepers::default(),
             reports_seen: 0,
+            peak_at_exec: None,
         }
     }
 
@@ -193,6 +195,15 @@ impl Supervisor {
     /// The process of a thread in the tree.
     pub fn process_of(&self, tid: Pid) -> Option<Pid> {
         self.threads.get(&tid).map(|thread| thread.pid)
+    }
+
+    pub(crate) fn threads(&self) -> impl Iterator<Item = Tracee> {
+        self.threads.iter().map(|(&tid, state)| Tracee { pid: state.pid, tid })
+    }
+
+    /// At an `Executed` event: `Totals::peak_bytes` of its process.
+    pub fn peak_at_exec(&self) -> Option<u64> {
+        self.peak_at_exec
     }
 
     /// Resumes the thread of the last event, and waits for the next one. It may give up before the timeout.
@@ -463,6 +474,7 @@ impl Supervisor {
             Report::Event(libc::PTRACE_EVENT_EXEC, _) => {
                 (state.restart, state.handler_stops_left, state.is_exiting) = (Restart::default(), 0, false);
                 self.stopped = Some((thread, Stop::Exec));
+                self.peak_at_exec = thread.totals().map(|totals| totals.peak_bytes);
                 // A thread that has taken its leader's id refuses every request until the report is taken.
                 let taken = || tracee::report(Some(tid), true).and_then(|_| thread.event_thread().ok());
                 let former_tid = thread.event_thread().ok().or_else(taken)?;

@@ -3,7 +3,7 @@
 use std::io;
 use std::mem::MaybeUninit;
 
-use crate::arch::Registers;
+use crate::arch::{self, Registers};
 use crate::{Ending, TargetAddress};
 
 pub type Pid = libc::pid_t;
@@ -167,6 +167,16 @@ impl Tracee {
     pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
         // SAFETY: as for `registers`.
         unsafe { self.set(libc::PTRACE_SETREGS, &registers.0) }
+    }
+
+    /// The thread's XSAVE area, which holds its vector registers.
+    pub fn vector_registers(self) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0u8; arch::MOST_VECTOR_BYTES];
+        let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+        // SAFETY: the kernel fills no more than `vector` describes, and sets its length to that.
+        checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.tid, arch::VECTOR_REGISTERS, &raw mut vector) })?;
+        bytes.truncate(vector.iov_len);
+        Ok(bytes)
     }
 
     pub fn signal(self) -> io::Result<Signal> {

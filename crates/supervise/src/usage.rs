@@ -1,6 +1,7 @@
 //! What one process has used itself, leaving out its children.
 
 use std::io;
+use std::mem::MaybeUninit;
 use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -70,7 +71,29 @@ pub struct Transferred {
     pub written: u64,
 }
 
+/// What GNU time would say of a process. It includes the children that the process has waited for.
+#[derive(Clone, Copy, Debug)]
+pub struct Totals {
+    pub cpu: Duration,
+    /// Over all its programs, the one that it was forked with included.
+    pub peak_bytes: u64,
+}
+
 impl Tracee {
+    /// At the event of an exec or an end.
+    pub fn totals(self) -> Option<Totals> {
+        let flags = libc::WEXITED | libc::WSTOPPED | libc::__WALL | libc::WNOHANG | libc::WNOWAIT;
+        let mut usage = MaybeUninit::<libc::rusage>::zeroed();
+        // SAFETY: the kernel's call takes a `rusage` as its fifth argument, for which zeros are valid.
+        let usage = unsafe {
+            libc::syscall(libc::SYS_waitid, libc::P_PID, self.tid, 0usize, flags, usage.as_mut_ptr());
+            usage.assume_init()
+        };
+        let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
+        let (cpu, peak_bytes) = (duration(usage.ru_utime) + duration(usage.ru_stime), usage.ru_maxrss as u64 * 1024);
+        (peak_bytes > 0 || !cpu.is_zero()).then_some(Totals { cpu, peak_bytes })
+    }
+
     /// For this thread alone: the process's own file adds the children that it has reaped.
     pub fn transferred(self) -> Option<Transferred> {
         let fields = Fields::read(format!("/proc/{}/task/{}/io", self.pid, self.tid)).ok()?;

@@ -15,7 +15,7 @@ const TAKEN_OVER: &str = "another tracer took it over";
 impl Session<'_> {
     pub(super) fn executed(&mut self, thread: Tracee, former_tid: Pid, now_ns: u64) {
         let executable = thread.executable().ok();
-        self.processes.executed(thread, executable.as_deref(), now_ns);
+        self.processes.executed(thread, self.supervisor.peak_at_exec(), now_ns);
         self.engine.iter_mut().for_each(|engine| engine.program_ended(thread, former_tid, &mut self.log));
         let file = std::fs::metadata(thread.executable_link()).ok();
         let Some((executable, file)) = executable.zip(file) else {
@@ -32,19 +32,20 @@ impl Session<'_> {
             return;
         }
         if self.run.unfollowed.iter().any(|name| self.processes.is_running(thread.pid, name)) {
-            self.make_way_for_tracer(thread, "--let-go names it");
+            self.processes.let_go_by_name(thread.pid);
+            self.make_way_for_tracer(thread);
         } else if let Some(reason) = self.tracers.reason_to_let_go(thread, &file) {
-            self.make_way_for_tracer(thread, reason);
+            self.processes.let_go(thread.pid, reason);
+            self.make_way_for_tracer(thread);
         }
     }
 
     /// With no site on `ptrace`, nothing tells whom the program will trace: itself, its children, or a process that
     /// its arguments name.
-    fn make_way_for_tracer(&mut self, thread: Tracee, reason: &str) {
+    fn make_way_for_tracer(&mut self, thread: Tracee) {
         self.supervisor.release(thread.pid);
-        self.processes.let_go(thread.pid, reason);
         let named = tracers::named_processes(&thread.arguments().unwrap_or_default());
-        let subjects = named.into_iter().filter_map(|tid| self.supervisor.process_of(tid));
+        let subjects = named.into_iter().filter_map(|id| self.supervisor.process_seen_by(thread, id));
         // A process with sites in it is released through the engine, when the tracer has sites too.
         let subjects: Vec<_> = subjects.filter(|&pid| pid != thread.pid && self.engine.is_none()).collect();
         subjects.iter().for_each(|&pid| self.processes.let_go(pid, TAKEN_OVER));
@@ -76,7 +77,6 @@ impl Session<'_> {
     pub(super) fn let_go_as_asked(&mut self) {
         for pid in self.engine.iter_mut().flat_map(Engine::take_wanted_by_tracers) {
             self.processes.let_go(pid, TAKEN_OVER);
-            self.log.notice("A process that another tracer took over is recorded only up to then.".into());
         }
     }
 }

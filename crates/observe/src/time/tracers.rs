@@ -42,8 +42,8 @@ fn reason_in_symbols(thread: Tracee) -> Option<&'static str> {
 
 /// The processes that a tracer's arguments may name: after an option such as `-p`, or last as in `gdb PROGRAM PID`.
 pub(crate) fn named_processes(arguments: &[OsString]) -> Vec<Pid> {
-    let words = arguments.iter().filter_map(|word| word.to_str()).flat_map(|word| word.split([' ', '=']));
-    let words: Vec<_> = words.collect();
+    let arguments: Vec<_> = arguments.iter().map(|word| word.to_string_lossy()).collect();
+    let words: Vec<_> = arguments.iter().flat_map(|word| word.split([' ', '='])).collect();
     // Short options come in clusters, such as `-fp`.
     let is_option = |word: &str| PROCESS_OPTIONS.contains(&word) || (word.starts_with('-') && word.ends_with('p'));
     let joined = words.iter().filter_map(|word| word.strip_prefix("-p"));

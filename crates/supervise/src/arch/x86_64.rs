@@ -41,6 +41,10 @@ const SYSTEM_CALL_LENGTH: u64 = 2;
 /// `rdtsc`
 pub const READ_CLOCK: [u8; 2] = [0x0f, 0x31];
 
+/// `NT_X86_XSTATE`, and room for it with AMX.
+pub(crate) const VECTOR_REGISTERS: usize = 0x202;
+pub(crate) const MOST_VECTOR_BYTES: usize = 16 << 10;
+
 const USER_CODE_SEGMENT: u64 = 0x33;
 
 /// What the kernel has saved of the code that a signal interrupted.

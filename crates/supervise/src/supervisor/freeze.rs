@@ -14,7 +14,7 @@ impl Supervisor {
         loop {
             let before = seized.len();
             for thread in running::threads(pid) {
-                if self.threads.contains_key(&thread.tid) {
+                if self.threads.contains_key(&thread.tid) || thread.is_kernel_worker() {
                     continue;
                 }
                 match (thread.order(Order::Seize, launch::WITH_CHILDREN), || Status::of(thread.tid)) {
