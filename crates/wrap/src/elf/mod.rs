@@ -145,6 +145,7 @@ impl Image {
                 tag::SYMTAB => found.symbols.entries = adjusted,
                 tag::RELA => found.data = adjusted,
                 tag::RELASZ => found.data_bytes = value,
+                tag::INIT => found.init = Some(unadjusted),
                 tag::FINI => found.fini = unadjusted,
                 tag::JMPREL => found.plt = adjusted,
                 tag::GNU_HASH => found.symbols.gnu_table = adjusted,
@@ -175,6 +176,7 @@ mod tag {
     pub const SYMTAB: usize = 6;
     pub const RELA: usize = 7;
     pub const RELASZ: usize = 8;
+    pub const INIT: usize = 12;
     pub const FINI: usize = 13;
     pub const JMPREL: usize = 23;
     pub const GNU_HASH: usize = 0x6fff_fef5;
@@ -192,6 +194,7 @@ const DF_1_NODELETE: usize = 8;
 pub struct Dynamic {
     pub symbols: Symbols,
     pub never_unloaded: bool,
+    pub init: Option<usize>,
     data: usize,
     data_bytes: usize,
     relative_count: usize,

@@ -38,11 +38,12 @@ impl<'a> Code<'a> {
         self.image.code().find_map(|segment| jump_in(&segment, entry))
     }
 
-    /// No table in memory says where the PLT is. GNU ld puts it first in the code, and lld last.
+    /// No table in memory says where the PLT is. Linkers put it beside `_init`, at either end of the code.
     pub fn jump_through(&mut self, slot: usize) -> Option<Jump> {
         let found = self.image.code().find_map(|segment| {
             let aligned = |address: usize| address - address % plt::ALIGNMENT;
-            let known = self.known_entry.filter(|entry| segment.contains(entry));
+            let known =
+                self.known_entry.or_else(|| self.image.dynamic().init.map(aligned)).filter(|at| segment.contains(at));
             let (up, down) = known.map_or((aligned(segment.start), aligned(segment.end)), |entry| (entry, entry));
             let through_slot = |entry: usize| jump_in(&segment, entry).filter(|jump| jump.word == slot);
             (0..segment.len())
