@@ -17,6 +17,8 @@ pub fn trials() -> Vec<Trial> {
     crate::trials![
         attaching_again_and_again_leaves_no_trace,
         threads_inside_the_patched_bytes_carry_on,
+        a_handler_on_another_stack_returns_where_it_should,
+        threads_that_come_and_go_leave_a_whole_recording,
         a_stopped_process_stays_stopped,
         informer_may_be_killed_at_any_moment,
         a_blocked_output_drops_events_and_counts_them,
@@ -60,6 +62,34 @@ fn threads_inside_the_patched_bytes_carry_on(scratch: &Scratch) {
             service.ask("release 0");
         }
         assert_left_alone(service.pid());
+    }
+}
+
+fn a_handler_on_another_stack_returns_where_it_should(scratch: &Scratch) {
+    scratch.fetch("tests/attach/programs/preempted.c");
+    for compiler in ["gcc", "musl-gcc"] {
+        scratch.build(&format!("{compiler} -O2 preempted.c -o preempted"));
+        for is_informer_killed in [false, true] {
+            let mut service = Service::run(scratch, "exec ./preempted");
+            let script = "probe -e 'uprobe:./preempted:spin_until+* { @hits = count(); }'";
+            let mut informer = Informer::attach(scratch, script, service.pid());
+            if is_informer_killed {
+                informer.process.0.kill().unwrap();
+                wait_until("it is released", || status(service.pid(), "TracerPid") == "0");
+            }
+            service.ask("return");
+        }
+    }
+}
+
+fn threads_that_come_and_go_leave_a_whole_recording(scratch: &Scratch) {
+    scratch.fetch("tests/attach/programs/brief_threads.c");
+    scratch.build("gcc -O1 -pthread brief_threads.c -o brief_threads");
+    let service = Service::run(scratch, "exec ./brief_threads");
+    for _ in 0..repeats(12, 1000) {
+        scratch.succeed(&format!("informer trace -p {} --duration 20ms", service.pid()));
+        let report = scratch.report();
+        assert!(!report["gaps"].to_string().contains("made no sense"), "{}", report["gaps"]);
     }
 }
 
@@ -124,7 +154,7 @@ fn a_blocked_output_drops_events_and_counts_them(scratch: &Scratch) {
     // A fork needs the supervisor itself.
     service.ask("worker 0");
     scratch.succeed("echo >go");
-    assert_says(&informer.detach().err, "events were dropped");
+    assert_says(&informer.detach().err, "Events were dropped");
     assert_eq!(reader.wait(), 0);
 
     let report = scratch.report();

@@ -1,7 +1,10 @@
 //! `informer trace`, `replay` and `report`, as a user runs them.
 
 mod cases;
+mod crashes;
 mod failures;
+mod gaps;
+mod limits;
 mod real_programs;
 mod replay;
 mod sources;
@@ -12,7 +15,16 @@ use serde_json::Value;
 use support::Scratch;
 
 fn main() {
-    let trials = [cases::trials(), failures::trials(), real_programs::trials(), replay::trials(), sources::trials()];
+    let trials = [
+        cases::trials(),
+        crashes::trials(),
+        failures::trials(),
+        gaps::trials(),
+        limits::trials(),
+        real_programs::trials(),
+        replay::trials(),
+        sources::trials(),
+    ];
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }
 

@@ -7,6 +7,7 @@
 
 mod clock;
 pub mod cluster;
+mod crash;
 mod dwarf;
 mod engine;
 pub mod heap;

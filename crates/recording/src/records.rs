@@ -77,6 +77,9 @@ pub struct Start {
     /// informer attached to a running process, so the recording begins midway.
     #[serde(default)]
     pub attached: bool,
+    /// The patterns that chose the modules to cover, if the tool's own choice was not used.
+    #[serde(default)]
+    pub modules: Vec<String>,
 }
 
 /// A file of code that the tool was to cover.

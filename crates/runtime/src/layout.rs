@@ -44,13 +44,39 @@ pub struct Process {
     pub streams: [Stream; STANDARD_STREAMS + 14],
     /// How many more bytes the program may map before it makes `Request::Room`, or `UNLIMITED`.
     pub room: AtomicI64,
-    /// The start and the end of each module that was ever patched. The last one grows to cover those that do not fit.
-    pub patched: [[AtomicU64; 2]; MOST_PATCHED],
+    /// Not 0 once some module has a table of detours.
+    pub has_detours: u32,
 }
 
 pub const UNLIMITED: i64 = i64::MAX;
-pub const MOST_PATCHED: usize = 200;
 const _: () = assert!(size_of::<Process>() <= PAGE);
+
+/// What informer has put into a process.
+#[repr(C)]
+pub struct Journal {
+    pub magic: u64,
+    /// Of the whole mapping, with the runtime.
+    pub size: u64,
+    /// Not 0 unless every saved context is known to be out of the stubs.
+    pub is_exposed: u64,
+    pub count: AtomicU64,
+    pub entries: [JournalEntry; MOST_ENTRIES],
+}
+
+/// A mapping: a module's stubs, or else memory that is shared with informer. Each field is a start and an end.
+#[repr(C)]
+pub struct JournalEntry {
+    /// It starts at 0 in a free entry.
+    pub range: [AtomicU64; 2],
+    /// The pages of the module's code.
+    pub code: [AtomicU64; 2],
+    /// The log of the changes to the module. It follows the stubs' code, and the table of detours follows it.
+    pub changes: [AtomicU64; 2],
+}
+
+pub const MOST_ENTRIES: usize = 3000;
+/// How far the journal starts below the `Process` page.
+pub const JOURNAL_BELOW: usize = size_of::<Journal>().next_multiple_of(PAGE);
 
 pub const STANDARD_STREAMS: usize = 2;
 

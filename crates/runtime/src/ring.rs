@@ -42,6 +42,10 @@ impl Unit {
         Self { low: both as u64, high: (both >> 64) as u64 }
     }
 
+    pub fn to_bytes(self) -> [u8; UNIT] {
+        (u128::from(self.high) << 64 | u128::from(self.low)).to_le_bytes()
+    }
+
     pub fn value(self) -> u64 {
         self.low & VALUE_MASK
     }

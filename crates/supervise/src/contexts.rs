@@ -1,6 +1,8 @@
 //! Where the threads of a frozen process will go on: where each stands, and where its signal handlers will return to.
 
+use std::fs::File;
 use std::io;
+use std::os::unix::fs::FileExt;
 
 use crate::arch::{self, Registers};
 use crate::{Mapping, Memory, TargetAddress, Tracee};
@@ -9,6 +11,13 @@ use crate::{Mapping, Memory, TargetAddress, Tracee};
 const MOST_STACK: u64 = 8 << 20;
 /// A thread's own stack, and those that its handlers have moved to.
 const MOST_STACKS: usize = 4;
+
+/// How much memory is searched at a time, and the pages in which the page map counts.
+const PIECE: u64 = 256 << 10;
+const PAGE: u64 = 4096;
+const PRESENT_OR_SWAPPED: u64 = 3 << 62;
+/// A larger mapping is a sanitizer's shadow, whose page map alone takes minutes to read.
+const LARGEST_SEARCHED: u64 = 1 << 40;
 
 /// A thread's registers, and its stack from their stack pointer to the end of its mapping.
 pub struct Snapshot {
@@ -25,6 +34,32 @@ pub struct Context {
 }
 
 impl Context {
+    /// Those of every signal frame in a process's own memory, whether or not a thread is on its stack.
+    pub fn saved_anywhere(thread: Tracee, mappings: &[Mapping], memory: &Memory) -> io::Result<Vec<Self>> {
+        let (page_map, mut contexts) = (File::open(format!("/proc/{}/pagemap", thread.tid))?, Vec::new());
+        // The pieces overlap by the words that give a frame away.
+        let (mut pages, mut bytes) = ([[0; 8]; (PIECE / PAGE) as usize], vec![0; PIECE as usize + 24]);
+        let ranges = mappings.iter().filter(|it| it.writable && !it.shared).map(|mapping| &mapping.range);
+        for range in ranges.filter(|range| range.end - range.start <= LARGEST_SEARCHED) {
+            for start in (range.start.0..range.end.0).step_by(PIECE as usize).map(TargetAddress) {
+                page_map.read_at(pages.as_flattened_mut(), start.0 / PAGE * 8)?;
+                if pages.iter().all(|&page| u64::from_ne_bytes(page) & PRESENT_OR_SWAPPED == 0) {
+                    continue;
+                }
+                let length = bytes.len().min((range.end - start) as usize);
+                // What cannot be read, as past the end of a file, is no stack.
+                let frames =
+                    arch::signal_frames(start, memory.read_some(start, &mut bytes[..length]).unwrap_or_default());
+                contexts.extend(frames.map(|it| Self {
+                    thread,
+                    instruction: it.instruction,
+                    saved_at: Some(it.saved_at),
+                }));
+            }
+        }
+        Ok(contexts)
+    }
+
     pub fn move_to(&mut self, instruction: TargetAddress, memory: &Memory) -> io::Result<()> {
         self.instruction = instruction;
         match self.saved_at {

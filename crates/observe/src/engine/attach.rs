@@ -9,13 +9,14 @@ use rustc_hash::FxHashMap;
 use supervise::arch::TRAMPOLINE;
 use supervise::{AttachError, Context, Mapping, Memory, Pid, Snapshot, Supervisor, TargetAddress, Tracee};
 
-use super::changes;
 use super::gaps::unread_module;
+use super::install::Installed;
 use super::journal::{Entry, Journal};
 use super::modules::Refusal;
 use super::room::Room;
 use super::space::Space;
 use super::{Engine, SpaceId, ThreadEnd, require_same_clock};
+use super::{changes, detours};
 use crate::session::Log;
 
 /// How an attempt on a frozen process has gone.
@@ -116,6 +117,7 @@ impl Engine {
                 if journal.is_exposed(&memory)? {
                     changes::undo(&entry, |_| true, &mut scene.contexts, &memory)?;
                 }
+                detours::empty_table(&entry, &memory)?;
                 earlier.push(entry.range);
             }
         }
@@ -136,6 +138,10 @@ impl Engine {
         }
         let is_clear = scene.threads_at(false, is_in_the_way).is_empty();
 
+        let hidden = detours::hidden_contexts(&fresh, first, &scene.mappings, &memory)?;
+        let is_found = |context: &Context| scene.contexts.iter().any(|known| known.saved_at == context.saved_at);
+        let hidden: Vec<_> = hidden.into_iter().filter(|context| !is_found(context)).collect();
+
         let mut borrowed = supervisor.borrow(thread, &memory, trampoline)?;
         let mut was_exposed = false;
         for &journal in journals.iter().filter(|_| is_clear) {
@@ -149,11 +155,16 @@ impl Engine {
             }
         }
         let mut space = Space::set_up(self, first, memory.clone(), Room::of(first, true), kept, &mut borrowed)?;
-        (space.is_exposed, space.loads) = (was_exposed || !is_clear, u32::MAX);
+        (space.is_exposed, space.loads) = (was_exposed || !is_clear || !hidden.is_empty(), u32::MAX);
+        scene.contexts.extend(hidden);
         space.extend(threads.len() as u64 - 1, first, &mut borrowed)?;
         let mut mappings = first.mappings()?;
-        let staged = fresh.iter_mut().map(|new| new.stage(first, &mut mappings, &mut space, &mut borrowed));
-        let staged: Vec<_> = staged.collect();
+        let stage = |new: &mut Installed| {
+            let changes = new.stage(first, &mut mappings, &mut space, &mut borrowed)?;
+            new.write_detours(&memory).map(|()| changes)
+        };
+        let staged: Vec<_> = fresh.iter_mut().map(stage).collect();
+        space.use_detours()?;
         drop(borrowed);
         if is_clear {
             memory.write(trampoline, &[0; TRAMPOLINE.len()])?;
@@ -249,7 +260,8 @@ impl Engine {
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(Attempt::Done) };
         let memory = space.memory()?;
         let mut scene = Scene::of(threads, &memory)?;
-        space.modules.iter_mut().try_for_each(|module| module.restore(&mut scene.contexts, &memory))?;
+        space.modules.sort_by_key(|module| module.module.restorers);
+        space.modules.iter_mut().rev().try_for_each(|module| module.restore(&mut scene.contexts, &memory))?;
         self.lead_back(id, &mut scene, &memory)?;
 
         let space = &self.spaces[&id];

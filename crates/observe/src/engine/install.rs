@@ -14,6 +14,7 @@ use runtime::layout::PAGE;
 use supervise::{Borrowed, Context, FileIdentity, Mapping, Memory, TargetAddress, Tracee};
 
 use super::changes::{self, Changes};
+use super::detours;
 use super::journal::Entry;
 use super::modules::Module;
 use super::room::Room;
@@ -39,13 +40,16 @@ pub(super) struct Installed {
     pub is_patched: bool,
     /// How many of the module's functions that are switched off have had their sites taken out here.
     silenced: usize,
-    /// The code that has its bytes back because the program may rewrite it.
-    cleared: Vec<Range<ModuleAddress>>,
+    /// The code that has its bytes back, since the program may rewrite it or resume anywhere in it.
+    pub unpatched: Vec<Range<ModuleAddress>>,
+    /// Its table of detours is written.
+    pub has_detours: bool,
 }
 
 impl Installed {
     pub fn new(module: Rc<Module>, identity: FileIdentity, bias: u64) -> Self {
-        Self { module, identity, bias, stubs: None, entry: None, is_patched: false, silenced: 0, cleared: Vec::new() }
+        let (stubs, entry, unpatched) = Default::default();
+        Self { module, identity, bias, stubs, entry, is_patched: false, silenced: 0, unpatched, has_detours: false }
     }
 
     pub fn extent(&self) -> Range<TargetAddress> {
@@ -94,25 +98,32 @@ impl Installed {
     }
 
     /// Gives their bytes back to the functions on these pages, and says which functions have lost sites by that.
-    pub fn clear(&mut self, pages: &Range<TargetAddress>, memory: &Memory) -> BTreeSet<ModuleAddress> {
-        let (file, extent) = (&self.module.file, self.code_pages());
+    /// A failure comes with those too, since it may be part of the way.
+    pub fn clear(
+        &mut self,
+        pages: &Range<TargetAddress>,
+        memory: &Memory,
+    ) -> (BTreeSet<ModuleAddress>, io::Result<()>) {
+        let (file, code) = (self.module.file.clone(), self.code_pages());
         let within =
-            |address: TargetAddress| ModuleAddress(address.clamp(extent.start, extent.end).0.wrapping_sub(self.bias));
+            |address: TargetAddress| ModuleAddress(address.clamp(code.start, code.end).0.wrapping_sub(self.bias));
         let pages = within(pages.start)..within(pages.end);
-        let is_new = self.is_patched && !pages.is_empty() && !self.cleared.contains(&pages);
-        let (Some(entry), Ok(plan), true) = (&self.entry, &self.module.plan, is_new) else {
-            return BTreeSet::new();
+        let is_done = self.unpatched.iter().any(|range| range.start <= pages.start && pages.end <= range.end);
+        let (Some(entry), Ok(plan), true) =
+            (&self.entry, &self.module.plan, self.is_patched && !pages.is_empty() && !is_done)
+        else {
+            return (BTreeSet::new(), Ok(()));
         };
         // A tool cannot make sense of an entry without its exits.
         let whole = file.functions_within(&pages).iter().fold(pages.clone(), |range, function| {
             range.start.min(function.range.start)..range.end.max(function.range.end)
         });
         let clearing = plan.clear(&whole, &self.module.protection_sites);
-        self.cleared.push(pages);
-        // A write that fails part of the way has taken sites out too, so the user is told either way.
-        _ = changes::undo(entry, |edit| clearing.edits.get(edit) == Some(&true), &mut [], memory);
+        let undone = changes::undo(entry, |edit| clearing.edits.get(edit) == Some(&true), &mut [], memory);
+        self.unpatched.push(whole);
+        let done = undone.and_then(|()| if self.has_detours { self.write_detours(memory) } else { Ok(()) });
         let holder = |site| file.function_holding(site).map_or(site, |it| it.range.start);
-        clearing.sites.into_iter().map(holder).collect()
+        (clearing.sites.into_iter().map(holder).collect(), done)
     }
 
     pub fn has_sites_to_silence(&self) -> bool {
@@ -135,9 +146,10 @@ impl Installed {
 
     fn entry_at(&self, start: TargetAddress, plan: &Plan) -> Entry {
         let (code_size, log_size) = (plan.stubs_size() as u64, Changes::log_size(plan));
-        let size = (code_size + log_size + (4 * code_size).clamp(PAGE_SIZE, 1 << 20)).next_multiple_of(PAGE_SIZE);
+        let spare = (4 * code_size).clamp(PAGE_SIZE, 1 << 20);
+        let size = (code_size + log_size + detours::table_size(plan) + spare).next_multiple_of(PAGE_SIZE);
         let changes = start + code_size..start + code_size + log_size;
-        Entry { range: start..start + size, module: self.extent().start, changes }
+        Entry { range: start..start + size, code: self.code_pages(), changes }
     }
 
     /// Takes over the stubs that an earlier informer has left for this module, if they are the same but for the
@@ -151,7 +163,7 @@ impl Installed {
                 && memory.read(start, &mut found).is_ok()
                 && plan.has_stubs(Placement { bias: self.bias, stubs: start.0, routines: routines.0 }, found)
         };
-        self.entry = entries.iter().filter(|entry| entry.module == self.extent().start).find(is_same).cloned();
+        self.entry = entries.iter().filter(|entry| entry.code == self.code_pages()).find(is_same).cloned();
     }
 
     /// Maps and writes the stubs, and gives the edits that lead to them.
@@ -175,9 +187,8 @@ impl Installed {
             }
         };
         let (start, size) = (entry.range.start, entry.range.end - entry.range.start);
-        self.stubs = Some(CodeArea::new(start, entry.changes.end - start, size));
+        self.stubs = Some(CodeArea::new(start, entry.changes.end - start + detours::table_size(plan), size));
         self.entry = Some(entry);
-        space.note_patched(self.code_pages())?;
         let placement = Placement { bias: self.bias, stubs: start.0, routines: journal.runtime().0 };
         let changes = Changes::prepare(plan, &module.file.elf, placement, memory)?;
         memory.write(start, &plan.stubs(placement))?;

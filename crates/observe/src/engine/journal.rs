@@ -7,34 +7,31 @@ use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
 
-use runtime::layout::{PAGE, Process};
+use runtime::layout::{self, JOURNAL_BELOW, JournalEntry, MOST_ENTRIES, PAGE, Process};
 use supervise::{Borrowed, Mapping, Memory, TargetAddress};
 
 /// The last byte is the version of this format, of `changes`' and of the first two fields of `Process`.
-const MAGIC: u64 = u64::from_le_bytes(*b"informr1");
-const ENTRY_WORDS: usize = 5;
-const MOST_ENTRIES: u64 = 3000;
+const MAGIC: u64 = u64::from_le_bytes(*b"informr2");
+const ENTRY_WORDS: usize = size_of::<JournalEntry>() / 8;
 
 /// Offsets in the journal.
 mod field {
-    /// Of the whole mapping, with the runtime.
-    pub const SIZE: u64 = 8;
-    /// Not 0 unless every saved context is known to be out of the stubs.
-    pub const IS_EXPOSED: u64 = 16;
-    pub const COUNT: u64 = 24;
-    pub const ENTRIES: u64 = 32;
+    use super::{layout::Journal, offset_of};
+
+    pub const SIZE: u64 = offset_of!(Journal, size) as u64;
+    pub const IS_EXPOSED: u64 = offset_of!(Journal, is_exposed) as u64;
+    pub const COUNT: u64 = offset_of!(Journal, count) as u64;
+    pub const ENTRIES: u64 = offset_of!(Journal, entries) as u64;
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) struct Journal(TargetAddress);
 
-/// A mapping: a module's stubs, or else memory that is shared with informer.
+/// As a `JournalEntry`.
 #[derive(Clone, Default)]
 pub(super) struct Entry {
     pub range: Range<TargetAddress>,
-    /// Where the module starts, or 0.
-    pub module: TargetAddress,
-    /// The log of the changes to the module. It follows the stubs' code.
+    pub code: Range<TargetAddress>,
     pub changes: Range<TargetAddress>,
 }
 
@@ -44,13 +41,13 @@ impl Entry {
     }
 
     pub fn is_shared(&self) -> bool {
-        self.module.0 == 0
+        self.code.is_empty()
     }
 }
 
 impl Journal {
     /// With the `Process` page.
-    pub const SIZE: u64 = 32 * PAGE as u64;
+    pub const SIZE: u64 = (JOURNAL_BELOW + PAGE) as u64;
 
     /// For a new mapping of `size` bytes.
     pub fn begin(start: TargetAddress, size: u64, memory: &Memory) -> io::Result<Self> {
@@ -96,11 +93,12 @@ impl Journal {
 
     /// A free slot is `None`.
     fn slots(self, memory: &Memory) -> io::Result<Vec<Option<Entry>>> {
-        let mut bytes = vec![0; 8 * ENTRY_WORDS * memory.read_word(self.0 + field::COUNT)?.min(MOST_ENTRIES) as usize];
+        let count = (memory.read_word(self.0 + field::COUNT)? as usize).min(MOST_ENTRIES);
+        let mut bytes = vec![0; 8 * ENTRY_WORDS * count];
         memory.read(self.slot(0), &mut bytes)?;
         let entry = |words: &[[u8; 8]; ENTRY_WORDS]| {
-            let [start, end, module, first, last] = words.map(|word| TargetAddress(u64::from_ne_bytes(word)));
-            (start.0 != 0 && start < end).then_some(Entry { range: start..end, module, changes: first..last })
+            let [start, end, low, high, first, last] = words.map(|word| TargetAddress(u64::from_ne_bytes(word)));
+            (start.0 != 0 && start < end).then_some(Entry { range: start..end, code: low..high, changes: first..last })
         };
         Ok(bytes.as_chunks().0.as_chunks().0.iter().map(entry).collect())
     }
@@ -112,11 +110,14 @@ impl Journal {
     pub fn add(self, entry: &Entry, memory: &Memory) -> io::Result<()> {
         let slots = self.slots(memory)?;
         let place = slots.iter().position(Option::is_none).unwrap_or(slots.len());
-        if place as u64 == MOST_ENTRIES {
+        if place == MOST_ENTRIES {
             return Err(io::Error::other(format!("the process has more than {MOST_ENTRIES} patched modules")));
         }
-        let Entry { range, module, changes } = entry;
-        memory.write_words(self.slot(place) + 8, &[range.end.0, module.0, changes.start.0, changes.end.0])?;
+        let Entry { range, code, changes } = entry;
+        memory.write_words(
+            self.slot(place) + 8,
+            &[range.end.0, code.start.0, code.end.0, changes.start.0, changes.end.0],
+        )?;
         memory.write_words(self.slot(place), &[range.start.0])?;
         memory.write_words(self.0 + field::COUNT, &[slots.len().max(place + 1) as u64])
     }

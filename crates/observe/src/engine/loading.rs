@@ -14,6 +14,7 @@ use super::changes::Changes;
 use super::gaps::{unread_module, untouched_program};
 use super::install::{self, Installed};
 use super::modules::{Known, Refusal};
+use super::requests::MADE_WRITABLE;
 use super::room::Room;
 use super::space::Space;
 use super::{Engine, Loaded, SpaceId};
@@ -157,7 +158,9 @@ impl Engine {
             let is_writable = |mapping: &&Mapping| mapping.writable && new.holds(mapping) && new.has_code_in(mapping);
             let writable: Vec<_> = mappings.iter().filter(is_writable).collect();
             self.spaces.entry(id).and_modify(|space| space.modules.push(new));
-            writable.into_iter().for_each(|mapping| self.clear_pages(id, thread.pid, mapping.range.clone(), log));
+            writable
+                .into_iter()
+                .for_each(|mapping| self.clear_pages(id, thread.pid, mapping.range.clone(), MADE_WRITABLE, log));
         }
         Ok(())
     }
@@ -205,6 +208,8 @@ impl Engine {
             };
             unread.push(unread_module(thread.pid, &text(mapping.path()), &cause));
         }
+        // No patch may come before the site that leads handlers around it.
+        fresh.sort_by_key(|new| new.module.restorers);
         (fresh, unread)
     }
 }

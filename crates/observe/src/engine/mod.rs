@@ -2,10 +2,12 @@
 
 mod attach;
 mod changes;
+mod detours;
 mod doorbell;
 mod gaps;
 mod governor;
 mod image;
+mod in_program;
 mod install;
 mod journal;
 mod last_look;
@@ -439,6 +441,7 @@ impl Engine {
             _ if !is_caught => {}
             fate => {
                 if matches!(fate, Fate::DeliverAndWatch) {
+                    self.guard_return(thread, log)?;
                     supervisor.watch_handler(thread);
                 }
                 self.tool.signal_caught(thread.tid, signal.number, log);

@@ -15,6 +15,7 @@ use runtime::layout::system_call::{MPROTECT, PKEY_MPROTECT, WATCHED};
 use rustc_hash::FxHashMap;
 
 use super::Tool;
+use super::detours::{self, Restorers};
 use super::image::Image;
 use super::meters::Meters;
 use crate::processes::text;
@@ -97,6 +98,7 @@ pub(super) struct Module {
     pub protection_sites: Vec<ModuleAddress>,
     /// It is a loader, or a static program that holds one, and tells of the modules that it loads.
     pub announces_modules: bool,
+    pub restorers: Restorers,
 }
 
 /// What a file that is mapped as code has turned out to be.
@@ -209,17 +211,25 @@ impl Modules {
         };
         let file = Arc::new(ModuleFile { id: self.known.len(), elf, debug_file, functions });
         let mut meters = self.next_meter.map(Meters::starting_at);
-        let mut protection_sites = Vec::new();
-        let plan = verdict.and_then(|()| plan(&file, image, meters.as_mut(), &mut protection_sites, tool, log));
+        let planned = verdict.and_then(|()| plan(&file, image, meters.as_mut(), tool, log));
         self.next_meter = meters.as_ref().map(Meters::end);
-        if let Err(refusal) = &plan {
-            tool.refused(&file, &refusal.to_string(), log);
-        }
-        // The hook's site is the plan's first.
-        let is_hook_placed = plan.as_ref().is_ok_and(|plan| matches!(plan.outcomes.first(), Some(Ok(()))));
-        let announces_modules = is_hook_placed && file.symbol(LOADER_HOOK).is_some();
-        Module { file, plan, meters: meters.unwrap_or_default(), protection_sites, announces_modules }
+        let (plan, OwnSites { protection_sites, announces_modules, restorers }) = match planned {
+            Ok((plan, own)) => (Ok(plan), own),
+            Err(refusal) => {
+                tool.refused(&file, &refusal.to_string(), log);
+                (Err(refusal), OwnSites::default())
+            }
+        };
+        Module { file, plan, meters: meters.unwrap_or_default(), protection_sites, announces_modules, restorers }
     }
+}
+
+/// What has come of the engine's own sites in a module. The fields are those of `Module`.
+#[derive(Default)]
+struct OwnSites {
+    protection_sites: Vec<ModuleAddress>,
+    announces_modules: bool,
+    restorers: Restorers,
 }
 
 fn judge(elf: &Elf) -> Result<(), Refusal> {
@@ -239,10 +249,9 @@ fn plan(
     file: &Arc<ModuleFile>,
     image: &Image,
     meters: Option<&mut Meters>,
-    protection_sites: &mut Vec<ModuleAddress>,
     tool: &mut dyn Tool,
     log: &mut Log,
-) -> Result<Plan, Refusal> {
+) -> Result<(Plan, OwnSites), Refusal> {
     let (mut code, nothing) = (Code::of(&file.elf, &file.functions), Functions::default());
     if !tool.wants_sites(file) && file.symbol(LOADER_HOOK).is_none() && !code.may_concern_the_engine() {
         code.functions = &nothing;
@@ -252,26 +261,37 @@ fn plan(
         return Err(Refusal::UsesBlockRegister);
     }
     let site = |address, label| Site { address, trigger: Trigger::Always, routine: image.label(label), argument: 0 };
-    let hook = file.symbol(LOADER_HOOK).map(|hook| site(hook.address, "modules_changed"));
+    let hook = file.symbol(LOADER_HOOK).map(|hook| hook.address);
     let matters = |number: u64| WATCHED.contains(&number) || supervise::TIMED_WAITS.contains(&(number as i64));
     let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
-    let protections = calls.clone().filter(|call| matches!(call.number, Some(MPROTECT | PKEY_MPROTECT)));
-    protection_sites.extend(protections.map(|call| call.address));
-    let own_sites = hook.into_iter().chain(calls.map(|call| site(call.address, "before_system_call"))).collect();
+    let restorers = detours::restorers(file, &analysis);
+    let mut own_sites: Vec<_> = hook.iter().map(|&hook| site(hook, "modules_changed")).collect();
+    own_sites.extend(calls.clone().map(|call| site(call.address, "before_system_call")));
+    own_sites.extend(restorers.iter().filter(|it| it.1).map(|&(call, _)| site(call, "before_signal_return")));
 
     let mut planner = Planner { analysis: &analysis, image, own_sites, meters, plan: None, outcomes: Vec::new() };
     tool.instrument(file, &analysis, &mut planner, log);
     let plan = planner.plan.unwrap_or_else(|| patch::plan(&analysis, &planner.own_sites));
-    let own_calls = planner.own_sites.iter().zip(&plan.outcomes).skip(hook.is_some().into());
-    for (site, skip) in own_calls.filter_map(|(site, outcome)| Some((site, outcome.err()?))) {
-        let is_it = |call: &&patch::SystemCall| call.address == site.address;
-        // Without its site, a timed wait is only resumed less exactly.
-        let number = analysis.system_calls.iter().find(is_it).and_then(|call| call.number);
-        if number.is_some_and(|number| WATCHED.contains(&number)) {
+    let outcomes = planner.own_sites.iter().zip(&plan.outcomes);
+    let skips: FxHashMap<_, _> = outcomes.filter_map(|(site, outcome)| Some((site.address, outcome.err()?))).collect();
+    // Without its site, a timed wait is only resumed less exactly.
+    for call in calls.clone().filter(|call| call.number.is_some_and(|number| WATCHED.contains(&number))) {
+        if let Some(skip) = skips.get(&call.address) {
             let path = text(&file.elf.path);
-            let reason = format!("informer cannot make way for the system call at {} in {path}: {skip}.", site.address);
+            let reason = format!("informer cannot make way for the system call at {} in {path}: {skip}.", call.address);
             log.gap(Gap::new(GapKind::Detail, reason).in_module(path));
         }
     }
-    Ok(plan)
+    let is_guarded = |&(call, has_site): &(ModuleAddress, bool)| has_site && !skips.contains_key(&call);
+    let protections = calls.filter(|call| matches!(call.number, Some(MPROTECT | PKEY_MPROTECT)));
+    let own = OwnSites {
+        protection_sites: protections.map(|call| call.address).collect(),
+        announces_modules: hook.is_some_and(|hook| !skips.contains_key(&hook)),
+        restorers: match restorers.iter().all(is_guarded) {
+            _ if restorers.is_empty() => Restorers::None,
+            true => Restorers::Guarded,
+            false => Restorers::Bare,
+        },
+    };
+    Ok((plan, own))
 }

@@ -21,6 +21,7 @@ const SANDBOXED_BLOCKS: u64 = 256;
 const SANDBOXED_BLOCKS_UNDER_LIMIT: u64 = 16;
 /// The loader tells of a program's own libraries twice: as it begins to map them, and when it has.
 const LOADS_AT_START: u32 = 2;
+pub(super) const MADE_WRITABLE: &str = "it made its own code writable";
 /// How many functions a gap's reason names.
 const MOST_NAMED: usize = 8;
 
@@ -119,26 +120,35 @@ impl Engine {
         let state = &self.threads[&thread.tid];
         let [start, size] = arguments(&state.block);
         let end = start.saturating_add(size).checked_next_multiple_of(PAGE as u64).unwrap_or(u64::MAX);
-        self.clear_pages(state.space, thread.pid, TargetAddress(start)..TargetAddress(end), log);
+        self.clear_pages(state.space, thread.pid, TargetAddress(start)..TargetAddress(end), MADE_WRITABLE, log);
     }
 
     /// Gives their bytes back to the functions on these pages.
-    pub(super) fn clear_pages(&mut self, id: SpaceId, pid: Pid, pages: Range<TargetAddress>, log: &mut Log) {
+    pub(super) fn clear_pages(
+        &mut self,
+        id: SpaceId,
+        pid: Pid,
+        pages: Range<TargetAddress>,
+        cause: &str,
+        log: &mut Log,
+    ) {
         let Some(space) = self.spaces.get_mut(&id) else { return };
-        let memory = match space.memory() {
-            Ok(memory) => memory,
-            Err(error) => {
-                let reason = format!("A process of {} found informer's patches in its code: {error}.", space.program);
-                return log.gap(Gap::new(GapKind::Disturbance, reason).in_process(pid));
-            }
+        let failure = |program: &str, error: io::Error| {
+            let reason = format!("A process of {program} may have met informer's patches in its code: {error}.");
+            Gap::new(GapKind::Disturbance, reason).in_process(pid)
+        };
+        let (program, memory) = match space.memory() {
+            Ok(memory) => (space.program.clone(), memory),
+            Err(error) => return log.gap(failure(&space.program, error)),
         };
         let cleared =
             space.modules.iter_mut().map(|module| (module.module.file.clone(), module.clear(&pages, &memory)));
-        for (file, lost) in cleared.collect::<Vec<_>>() {
+        for (file, (lost, done)) in cleared.collect::<Vec<_>>() {
+            done.err().into_iter().for_each(|error| log.gap(failure(&program, error)));
             let names: Vec<_> = lost.iter().map(|&entry| file.function_name(entry)).collect();
             let more = (names.len() > MOST_NAMED).then(|| format!(", and {} more", names.len() - MOST_NAMED));
             let reason = format!(
-                "Part of {} is recorded only until it made its own code writable: {}{}.",
+                "Part of {} is recorded only until {cause}: {}{}.",
                 text(&file.elf.path),
                 names[..names.len().min(MOST_NAMED)].join(", "),
                 more.unwrap_or_default()

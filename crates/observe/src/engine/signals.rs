@@ -289,6 +289,8 @@ impl Stopped<'_> {
         if let Some(place) = self.state.shown.iter().rposition(|shown| shown.stack == stack) {
             let shown = self.state.shown.remove(place);
             self.state.shown.truncate(place);
+            // The detour that it has taken would run the instruction's sites again.
+            let address = self.space.modules.iter().find_map(|module| module.way_back(address)).unwrap_or(address);
             let later_copy = self.space.modules.iter().find_map(|module| {
                 let origins = &module.plan()?.origins;
                 let place = origins
@@ -301,7 +303,7 @@ impl Stopped<'_> {
                 1..=LONGEST_INSTRUCTION => later_copy,
                 _ => None,
             };
-            self.registers.set_instruction(resume.unwrap_or(address));
+            self.registers.set_instruction(resume.unwrap_or(self.registers.instruction()));
             self.thread.set_registers(&self.registers)?;
         }
         Ok(!self.state.shown.is_empty())

@@ -8,7 +8,7 @@ use std::os::fd::AsFd;
 use std::rc::Rc;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
-use runtime::layout::{Control, GATE_CLOSED, MOST_PATCHED, PAGE, Process, UNLIMITED};
+use runtime::layout::{Control, GATE_CLOSED, PAGE, Process, UNLIMITED};
 use supervise::{Borrowed, Mapping, Memory, SharedFile, SharedView, TargetAddress, Tracee};
 
 use super::Engine;
@@ -57,8 +57,6 @@ pub(super) struct Space {
     pub modules: Vec<Installed>,
     pub threads: usize,
     pub room: Room,
-    /// As in the `Process` page.
-    patched: Vec<Range<TargetAddress>>,
     /// How often the loader has told of a change.
     pub loads: u32,
     pub is_closed: bool,
@@ -166,7 +164,6 @@ impl Space {
             modules: Vec::new(),
             threads: 0,
             room,
-            patched: Vec::new(),
             loads: 0,
             is_closed: false,
             shortfall: None,
@@ -181,7 +178,6 @@ impl Space {
             program: self.program.clone(),
             executable: self.executable.clone(),
             control: self.control.clone(),
-            patched: self.patched.clone(),
             shortfall: self.shortfall.clone(),
             runtime: self.runtime.clone(),
             arena: self.arena.clone(),
@@ -231,19 +227,6 @@ impl Space {
 
     pub fn mark_sandboxed(&self) -> io::Result<()> {
         self.memory()?.write(self.process_page() + offset_of!(Process, sandboxed) as u64, &1u32.to_ne_bytes())
-    }
-
-    /// Has the runtime ask before the program makes any of this range writable.
-    pub fn note_patched(&mut self, mut range: Range<TargetAddress>) -> io::Result<()> {
-        if self.patched.iter().any(|known| known.start <= range.start && range.end <= known.end) {
-            return Ok(());
-        }
-        if let Some(last) = self.patched.drain(self.patched.len().min(MOST_PATCHED - 1)..).next() {
-            range = range.start.min(last.start)..range.end.max(last.end);
-        }
-        let place = self.process_page() + (offset_of!(Process, patched) + 16 * self.patched.len()) as u64;
-        self.patched.push(range.clone());
-        self.memory()?.write_words(place, &[range.start.0, range.end.0])
     }
 
     /// `None` if its extent is not mapped here yet.

@@ -35,7 +35,7 @@ pub(super) struct Told {
 }
 
 impl Log {
-    pub(super) fn new(clock: Clock, recorder: Option<Recorder>, say: fn(&str)) -> Self {
+    pub fn new(clock: Clock, recorder: Option<Recorder>, say: fn(&str)) -> Self {
         let (waited, told, known) = Default::default();
         Self { clock, recorder, lost_events: 0, waited, told, known, say, speaker: None }
     }
@@ -61,6 +61,11 @@ impl Log {
             self.record(Record::Notice(notice.clone()));
             self.told.notices.push(notice);
         }
+    }
+
+    pub(super) fn crash(&mut self, crash: Crash) {
+        self.told.crashes.push(crash.clone());
+        self.record(Record::Crash(crash));
     }
 
     /// Tells the user something now.

@@ -1,6 +1,7 @@
 //! Follows a command to its end, or running processes for a while, with a tool or with none.
 
 mod attaching;
+mod crashes;
 mod log;
 mod programs;
 mod repatching;
@@ -21,6 +22,7 @@ use self::log::Told;
 use self::run::start_record;
 pub use self::run::{Error, Outcome, Run, Subject};
 use crate::clock::Clock;
+use crate::crash::{self, Crashes};
 use crate::engine::{Engine, Tool};
 use crate::processes::{Processes, exit_of};
 use crate::recorder::{Destination, Recorder};
@@ -36,9 +38,6 @@ const GOVERNED_TICK: Duration = Duration::from_millis(2);
 const FLUSH_EVERY: Duration = Duration::from_millis(100);
 /// Events handled in a row before the rings get their turn.
 const EVENTS_A_ROUND: usize = 16;
-/// A process that one of these kills has crashed.
-const CRASHES: [i32; 7] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
 
 /// Follows the subject with the tool that `make_tool` gives, if any, and returns what `conclude` makes of that tool.
 /// This must come before any other thread starts.
@@ -75,6 +74,7 @@ struct Session<'a> {
     log: Log,
     processes: Processes,
     tracers: Tracers,
+    crashes: Crashes,
     /// The processes whose end is the end of the session, and how the last one ended.
     roots: Vec<Pid>,
     exit: Option<Exit>,
@@ -101,13 +101,15 @@ impl<'a> Session<'a> {
         let path = destination.as_ref().map(|destination| destination.path.clone()).unwrap_or_default();
         let is_flight_recorder = destination.as_ref().is_some_and(|destination| destination.last.is_some());
         let output_error = |cause| Error::Output { path: path.clone(), cause };
+        let crashes = Crashes::new(tool.as_ref().map(|tool| tool.needs().debug_folders).unwrap_or_default());
         let mut engine = tool.map(|tool| Engine::new(tool, run.limits())).transpose()?;
         engine.iter_mut().try_for_each(Engine::open)?;
 
         let (clock, start) = (Clock::start(), start_record(run, kind.unwrap_or_default()));
         let recorder = destination.map(|destination| Recorder::start(destination, run.is_attached(), clock, run.say));
         let mut log = Log::new(clock, recorder.transpose().map_err(output_error)?, run.say);
-        log.record(Record::Start(start));
+        let modules = engine.as_ref().map(|engine| engine.tool.module_patterns()).unwrap_or_default();
+        log.record(Record::Start(recording::Start { modules, ..start }));
         let mut supervisor = match &run.subject {
             Subject::Command(command) => Supervisor::launch(command, signals)?,
             _ => Supervisor::for_attaching(signals),
@@ -126,6 +128,7 @@ impl<'a> Session<'a> {
             log,
             processes: Processes::default(),
             tracers: Tracers::default(),
+            crashes,
             roots: Vec::new(),
             exit: None,
             ended_ns: None,
@@ -209,6 +212,7 @@ impl<'a> Session<'a> {
     }
 
     fn flush(&mut self) {
+        self.record_crashes(false);
         self.engine.iter_mut().for_each(|engine| engine.flush(&mut self.log));
         self.log.recorder.iter_mut().for_each(Recorder::flush);
     }
@@ -220,6 +224,7 @@ impl<'a> Session<'a> {
                 Plea::ToEnd => return true,
                 Plea::ToStop(signal) => self.stop_for_a_while(signal),
                 Plea::Claimed => {
+                    self.record_crashes(true);
                     self.engine.iter_mut().for_each(|engine| engine.read_everything(&mut self.log));
                     let gaps = self.open_gaps().into_iter().map(Record::Gap);
                     let running = self.processes.running().map(Record::Process).chain(gaps).collect();
@@ -304,10 +309,11 @@ impl<'a> Session<'a> {
         if let Some(engine) = &mut self.engine {
             engine.handle(event, &mut self.supervisor, &mut self.log);
         }
+        self.look_for_crash(event, now_ns);
     }
 
     fn process_ended(&mut self, thread: Tracee, exit: Exit) {
-        let has_crashed = matches!(exit, Exit::Signal(number) if CRASHES.contains(&number));
+        let has_crashed = matches!(exit, Exit::Signal(number) if crash::SIGNALS.contains(&number));
         if thread.is_leader() && self.roots == [thread.pid] {
             self.exit.get_or_insert(exit);
         } else if thread.is_leader() && has_crashed && self.is_flight_recorder {
@@ -347,6 +353,7 @@ impl<'a> Session<'a> {
         let tool = self.engine.take().map(|engine| engine.finish(&mut self.log)).or(self.tool.take());
         let (processes, end) = (self.processes.count(), self.end_record());
         self.supervisor.finish();
+        self.record_crashes(true);
         self.processes.running().for_each(|process| self.log.record(Record::Process(process)));
         let closed = self.log.recorder.take().map(|recorder| recorder.close(until_ns, end));
         let (recording_size, stopped_early) = closed.map_or((0, None), |closed| (closed.size, closed.stopped_early));

@@ -93,5 +93,6 @@ pub(super) fn start_record(run: &Run, tool: recording::Tool) -> Start {
         host: crate::cluster::host(),
         rank: crate::cluster::rank(),
         attached: run.is_attached(),
+        modules: Vec::new(),
     }
 }

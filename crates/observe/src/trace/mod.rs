@@ -117,6 +117,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
     let trace = || {
         Some(Trace {
             is_matched: vec![false; patterns.len()],
+            modules,
             patterns,
             debug_folders,
             wanted,
@@ -129,8 +130,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
             totals: Totals::default(),
         })
     };
-    let conclude =
-        |trace: Option<Trace>| trace.map(|trace| (trace.totals(), trace.misses(&modules))).unwrap_or_default();
+    let conclude = |trace: Option<Trace>| trace.map(|trace| (trace.totals(), trace.misses())).unwrap_or_default();
     let (mut outcome, (totals, misses)) =
         session::run(run, Some((recording::Tool::Trace, destination)), trace, conclude)?;
     outcome.notices.extend(misses);
@@ -138,6 +138,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
 }
 
 pub(crate) struct Trace {
+    modules: Vec<Glob>,
     patterns: GlobSet,
     is_matched: Vec<bool>,
     debug_folders: Vec<PathBuf>,
@@ -162,8 +163,8 @@ impl Trace {
     }
 
     /// What to say of the options that came to nothing.
-    fn misses(&self, modules: &[Glob]) -> Vec<String> {
-        let unmatched = modules.iter().zip(&self.is_matched).filter(|(_, is_matched)| !**is_matched);
+    fn misses(&self) -> Vec<String> {
+        let unmatched = self.modules.iter().zip(&self.is_matched).filter(|(_, is_matched)| !**is_matched);
         let modules = unmatched
             .map(|(pattern, _)| format!("--module {pattern} matches none of the modules: {}.", self.seen.join(", ")));
         let filtering = &self.catalog.filtering;
@@ -246,6 +247,10 @@ impl Tool for Trace {
     fn begin(&mut self, region: Region) {
         self.logs.announce(&region);
         self.values.begin(region);
+    }
+
+    fn module_patterns(&self) -> Vec<String> {
+        self.modules.iter().map(Glob::to_string).collect()
     }
 
     fn wants_symbols(&self, elf: &Elf) -> bool {

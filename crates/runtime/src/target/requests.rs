@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 use super::arch::{self, Registers};
 use super::thread::Thread;
 use crate::layout::system_call::*;
-use crate::layout::{Block, CLONE_UNTRACED, Process, Request, UNLIMITED};
+use crate::layout::{Block, CLONE_UNTRACED, JOURNAL_BELOW, Journal, Process, Request, UNLIMITED};
 
 const PTRACE_TRACEME: u64 = 0;
 const PTRACE_ATTACH: u64 = 16;
@@ -31,8 +31,12 @@ impl Thread<'_> {
     }
 
     fn has_patches_in(self, start: u64, size: u64) -> bool {
-        let ranges = self.process.patched.iter().map(|bounds| bounds.each_ref().map(|bound| bound.load(Relaxed)));
-        ranges.take_while(|&[_, end]| end != 0).any(|[first, end]| start < end && first < start.saturating_add(size))
+        // SAFETY: informer maps the journal with the `Process` page, and any bits are valid for it.
+        let journal = unsafe { &*((&raw const *self.process as usize - JOURNAL_BELOW) as *const Journal) };
+        let entries = journal.entries.iter().take(journal.count.load(Relaxed) as usize);
+        entries.filter(|entry| entry.range[0].load(Relaxed) != 0).any(|entry| {
+            start < entry.code[1].load(Relaxed) && entry.code[0].load(Relaxed) < start.saturating_add(size)
+        })
     }
 
     /// Under a limit on address space, informer's mappings must not be what makes the program's fail.

@@ -4,6 +4,8 @@
 //! which entries and exits nest, whatever tail calls, exceptions, signal stacks and fibers did.
 
 mod plain;
+#[cfg(test)]
+mod tests;
 
 use std::collections::BTreeMap;
 

@@ -5,7 +5,7 @@ use core::mem::offset_of;
 
 use super::super::{heap, logs, output, requests, values, writer};
 use crate::heap::{FILTER_SLOTS, State};
-use crate::layout::{self, Block, Process};
+use crate::layout::{self, Block, Journal, JournalEntry, Process};
 use crate::{ring, trace};
 
 /// What `call_rust` saves, from the lowest address.
@@ -95,6 +95,15 @@ global_asm!(
     TIMED = const offset_of!(Block, timed),
     TIMINGS = const offset_of!(Block, timings),
     AWAITED = const layout::AWAITED,
+    HAS_DETOURS = const offset_of!(Process, has_detours),
+    JOURNAL_BELOW = const layout::JOURNAL_BELOW,
+    JOURNAL_COUNT = const offset_of!(Journal, count),
+    JOURNAL_ENTRIES = const offset_of!(Journal, entries),
+    ENTRY_SIZE = const size_of::<JournalEntry>(),
+    ENTRY_RANGE = const offset_of!(JournalEntry, range),
+    ENTRY_CODE = const offset_of!(JournalEntry, code),
+    ENTRY_CHANGES = const offset_of!(JournalEntry, changes),
+    SAVED_INSTRUCTION = const signal_frame::INSTRUCTION_POINTER,
     CALL_REGISTERS = const offset_of!(Block, call_registers),
     KERNEL_CLOCK = const cfg!(kernel_clock) as u8,
     CLOCK_GETTIME = const layout::system_call::CLOCK_GETTIME,

@@ -249,6 +249,63 @@ before_system_call:
     lea rax, [rip + {before_system_call}]
     jmp call_rust
 
+# Before `rt_sigreturn`: takes the detour of the instruction that the handler returns to, if that has one.
+# It works whether or not informer is there, so it tests no gate and uses no block.
+1:  pop rcx
+    ret
+before_signal_return:
+    push rcx
+    mov ecx, [rip + process + {HAS_DETOURS}]
+    jrcxz 1b
+    pushfq
+    push rax
+    push rdx
+    push rsi
+    push rdi
+    push r8
+.set resumes_at, 56 + {FRAME} + {SAVED_INSTRUCTION}
+    mov rax, [rsp + resumes_at]
+    lea rdi, [rip + process - {JOURNAL_BELOW} + {JOURNAL_ENTRIES} - {ENTRY_SIZE}]
+    mov rcx, [rip + process - {JOURNAL_BELOW} + {JOURNAL_COUNT}]
+2:  add rdi, {ENTRY_SIZE}
+    sub rcx, 1
+    jb 5f
+    cmp rax, [rdi + {ENTRY_CODE}]
+    jb 2b
+    cmp rax, [rdi + {ENTRY_CODE} + 8]
+    jae 2b
+    cmp qword ptr [rdi + {ENTRY_RANGE}], 0
+    je 2b
+    mov rsi, [rdi + {ENTRY_CHANGES} + 8]
+    mov edx, [rsi]
+    test edx, edx
+    jz 2b
+    add rsi, 4
+    sub rax, [rdi + {ENTRY_CODE}]
+# A binary search of the edx rows at rsi.
+3:  cmp edx, 1
+    jbe 4f
+    mov ecx, edx
+    shr ecx, 1
+    sub edx, ecx
+    lea r8, [rsi + 8 * rcx]
+    cmp eax, [r8]
+    cmovae rsi, r8
+    jmp 3b
+4:  cmp eax, [rsi]
+    jne 5f
+    mov eax, [rsi + 4]
+    add rax, [rdi + {ENTRY_RANGE}]
+    mov [rsp + resumes_at], rax
+5:  pop r8
+    pop rdi
+    pop rsi
+    pop rdx
+    pop rax
+    popfq
+    pop rcx
+    ret
+
 .if {KERNEL_CLOCK}
 # Not through the vDSO, where a signal would be taken for one in the program's own code.
 read_kernel_clock:

@@ -1,0 +1,55 @@
+/* Does what its arguments name, each of which needs some of what a resource limit allows. */
+#include "case.h"
+#include <dlfcn.h>
+#include <sys/resource.h>
+
+enum { THREADS = 300, MEGABYTE = 1 << 20 };
+static pthread_barrier_t all;
+
+CALLED void step(void) {
+    void *volatile block = malloc(16);
+    free(block);
+}
+
+static void *work(void *together) {
+    step();
+    if (together) pthread_barrier_wait(&all);
+    step();
+    return NULL;
+}
+
+static void run_threads(int count) {
+    static pthread_t threads[THREADS];
+    pthread_attr_t small;
+    pthread_attr_init(&small);
+    pthread_attr_setstacksize(&small, 1 << 16);
+    pthread_barrier_init(&all, NULL, count);
+    for (int i = 0; i < count; i++) CHECK(!pthread_create(threads + i, &small, work, &all));
+    for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);
+}
+
+static void fill(void) {
+    int megabytes = 0;
+    while (mmap(NULL, MEGABYTE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED) megabytes++;
+    dprintf(1, "%d\n", megabytes);
+}
+
+static void lock(void) {
+    if (mlockall(MCL_CURRENT | MCL_FUTURE)) return (void)puts("refused");
+    /* A library and more threads need more mappings of informer's. */
+    CHECK(dlopen("libanl.so.1", RTLD_NOW) && dlopen("librt.so.1", RTLD_NOW));
+    CHECK(mmap(NULL, MEGABYTE / 2, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
+    /* Locked pages cannot be dropped. */
+    CHECK(madvise((void *)((long)&all & -4096), 4096, MADV_DONTNEED) && errno == EINVAL);
+    puts("locked");
+}
+
+int main(int count, char **words) {
+    while (*++words) {
+        if (!strcmp(*words, "threads")) run_threads(THREADS);
+        if (!strcmp(*words, "fill")) fill();
+        if (!strcmp(*words, "lock")) lock();
+        if (!strcmp(*words, "limit")) CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){60 * MEGABYTE, RLIM_INFINITY}));
+        if (!strcmp(*words, "exec")) execl("/bin/sh", "sh", "-c", "ulimit -Sv", NULL);
+    }
+}
