@@ -11,7 +11,8 @@ pub fn trials() -> Vec<Trial> {
         ranks_calls_across_builds,
         ranks_memory_and_processes,
         thresholds_set_the_status,
-        a_slip_does_not_pass
+        a_slip_does_not_pass,
+        what_one_run_could_not_see_is_unknown
     ]
 }
 
@@ -102,4 +103,23 @@ fn a_slip_does_not_pass(scratch: &Scratch) {
         assert_has(&ran.err, message);
     }
     scratch.succeed("informer diff --processes old timed");
+}
+
+fn what_one_run_could_not_see_is_unknown(scratch: &Scratch) {
+    build(scratch);
+    scratch.build("strip sample -o stripped");
+    scratch.succeed(
+        "informer trace -o whole -- ./sample 10 && informer trace -o stripped.data -- ./stripped 10 &&
+         informer trace -o narrow --module 'libm.so*' -- ./sample 10",
+    );
+    for (options, status) in [
+        ("whole stripped.data --threshold calls=0", 0),
+        ("whole stripped.data --threshold calls=0 --function churn", 1),
+        ("whole narrow --threshold calls=0", 1),
+        ("whole narrow --threshold time=1h", 1),
+        ("whole narrow --threshold calls=0 --function churn", 1),
+    ] {
+        let ran = scratch.run(&format!("informer diff {options}"));
+        assert_eq!((ran.status, ran.err.contains("cannot pass")), (status, status == 1), "{options}: {}", ran.err);
+    }
 }

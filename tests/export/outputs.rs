@@ -37,6 +37,7 @@ fn no_input_is_replaced(scratch: &Scratch) {
         ("time -o plain -- sh -c 'cat <plain'", "named in the command"),
         ("time -o run -- dd if=run", "named in the command"),
         ("time -o plain -- cat <plain", "standard input"),
+        ("time -o plain -- echo >>plain", "standard output"),
         ("trace -o new.log --log ./new.log -- true", "--log"),
         ("time -o run -- true", "which the earlier recording would replace"),
         ("export --to dot -o sample", "a program"),

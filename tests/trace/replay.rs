@@ -92,6 +92,8 @@ fn a_crash_shows_its_signal_and_frames(scratch: &Scratch) {
     assert_eq!(scratch.observe("trace", "./chatty crash").status, 128 + libc::SIGSEGV);
     let tree: String = tree(scratch).lines().map(|line| format!("{}\n", line.trim())).collect();
     assert_holds(&tree, "crash() {  chatty.c:11\n-- killed by SIGSEGV");
+    let frames = tree.lines().filter_map(|line| line.strip_prefix("in ")?.split(' ').next());
+    assert_eq!(frames.take(2).collect::<Vec<_>>(), ["crash", "main"]);
     assert_eq!(function(&scratch.report(), "crash")["unfinished"], 1);
 }
 

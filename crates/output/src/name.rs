@@ -36,10 +36,15 @@ pub fn reserve(path: &Path, kind: Kind, inputs: &Inputs) -> Result<(), Refusal> 
     if is_nameless(path) {
         return Ok(());
     }
-    let is_shared = kind != Kind::Recording && standard_stream(path).is_some();
+    let is_shared = standard_stream(path).is_some();
+    // `/dev/stdout` asks for just that.
+    if is_shared && kind == Kind::Recording && !path.is_symlink() {
+        let role = "where standard output or errors go";
+        return Err(Refusal::Precious { path: path.into(), role, output: "the recording" });
+    }
     let resolved = resolve(path);
     spare(path, kind, inputs)?;
-    if !is_shared && !lock::take(&resolved) {
+    if (kind == Kind::Recording || !is_shared) && !lock::take(&resolved) {
         return Err(Refusal::Taken(path.into()));
     }
     if let Some(old) = old_name(&resolved).filter(|_| kind == Kind::Recording) {

@@ -36,6 +36,7 @@
  * @property {number} self_ns
  * @property {number} cpu_ns
  * @property {number} peak_rss_bytes
+ * @property {Bound[]} [bounds] Of the self, wall and CPU time, and of the peak.
  * @property {number} pid
  * @property {string} program
  * @property {string} command

@@ -6,7 +6,7 @@ import { Boxes } from "./boxes.js";
 import { TimeChart } from "./chart.js";
 import { page } from "./data.js";
 import { block, keyHints, leftOut } from "./dom.js";
-import { duration, moment, show } from "./format.js";
+import { duration, mark, moment, show } from "./format.js";
 import { pictureHints, steered } from "./steering.js";
 import { tableOf } from "./table.js";
 
@@ -59,9 +59,11 @@ export function processView({ bars, cores, left_out }) {
     isTimeline: true,
     label: (box) => box.name,
     describe({ name, look, id, start }) {
-      const { wall_ns, cpu_ns, peak_rss_bytes, pid } = bars[id][1];
-      const times = `${duration(wall_ns)} · CPU ${duration(cpu_ns)} · at ${moment(start, 1e5)}`;
-      return [name, look === "heading" ? "" : `${times} · peak ${show(peak_rss_bytes, "bytes")} · process ${pid}`];
+      const { wall_ns, cpu_ns, peak_rss_bytes, pid, bounds = [] } = bars[id][1];
+      const [wall, cpu] = [mark(bounds[1]) + duration(wall_ns), mark(bounds[2]) + duration(cpu_ns)];
+      const times = `${wall} · CPU ${cpu} · at ${moment(start, 1e5)}`;
+      const peak = mark(bounds[3]) + show(peak_rss_bytes, "bytes");
+      return [name, look === "heading" ? "" : `${times} · peak ${peak} · process ${pid}`];
     },
   });
   const chart = new TimeChart(cores, "Busy cores (an estimate)", "count", false);
@@ -84,10 +86,11 @@ export function commandTable({ bars }) {
       ["peak RSS", "bytes"],
       ["start", "nanoseconds"],
     ],
-    rows: bars.map(([run, { command, self_ns, wall_ns, cpu_ns, peak_rss_bytes, start_ns }]) => [
+    rows: bars.map(([run, { command, self_ns, wall_ns, cpu_ns, peak_rss_bytes, start_ns, bounds }]) => [
       command,
       page.runs[run].label ?? "",
       [self_ns, wall_ns, cpu_ns, peak_rss_bytes, start_ns],
+      bounds,
     ]),
   };
 }

@@ -1,26 +1,38 @@
 //! Pairs the functions of two recordings.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use globset::Glob;
 use model::{Gap, GapKind};
 
 use super::Change;
-use crate::gaps::{Bound, Bounds};
-use crate::merge::{Column, Error, Frames, Graph, Kind, MOST_MEASURES, Measure, Recordings, Row};
+use crate::contents::file_name;
+use crate::gaps::Bound;
+use crate::merge::{Column, Error, Frame, Frames, Graph, Kind, MOST_MEASURES, Measure, Recordings, Row};
 
 pub(super) struct Function {
     pub name: String,
     /// The old and the new.
     rows: [Row; 2],
-    /// For each of those, by measure. It is `None` if the function has no figures there, but may have run.
-    bounds: [Option<[Bound; MOST_MEASURES]>; 2],
+    /// For each of those, by measure.
+    bounds: [Result<[Bound; MOST_MEASURES], Unknown>; 2],
+}
+
+/// Why a function that has no figures in a trace may have run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unknown {
+    /// Its time counts for its callers.
+    Gap,
+    /// `--module` left it out, and perhaps its callers too.
+    Module,
+    /// It may count under an address, since the module is stripped.
+    Name,
 }
 
 impl Function {
     pub fn change(&self, column: Column) -> Change {
         let [old, new] = self.rows.map(|row| row.get(column));
-        Change { old, new, bounds: self.bounds.map(|bounds| Some(bounds?[column.measure.index])) }
+        Change { old, new, bounds: self.bounds.map(|bounds| Some(bounds.ok()?[column.measure.index])) }
     }
 
     pub fn own(&self, measure: Measure) -> Change {
@@ -31,19 +43,23 @@ impl Function {
         self.change(Column { name: measure.name, key: measure.key, measure, with_callees: true })
     }
 
-    /// Whether the other side's count of calls has some of which this side's can have none.
-    pub fn lacks_site_only_in(&self, side: usize) -> bool {
-        self.bounds[side].is_none() && !self.rows[1 - side].is_empty()
+    /// Why one side lacks the figures that the other has.
+    pub fn unknown_only_in(&self, side: usize) -> Option<Unknown> {
+        self.bounds[side].err().filter(|_| !self.rows[1 - side].is_empty())
     }
+}
+
+fn is_nameless(frame: &Frame) -> bool {
+    frame.name.ends_with(&format!("+{:#x}", frame.address))
 }
 
 /// It has the functions that a gap names too, so that a pattern finds them.
 pub(super) fn match_by_name(sides: [&Recordings; 2], figures: [(&Frames, &Graph); 2]) -> Vec<Function> {
-    let mut by_name: BTreeMap<&str, [Option<(Row, Bounds)>; 2]> = BTreeMap::new();
+    let mut by_name: BTreeMap<&str, [Option<(Row, &Frame)>; 2]> = BTreeMap::new();
     for (side, (frames, graph)) in figures.into_iter().enumerate() {
         for (frame, row) in graph.functions() {
             let frame = &frames[frame as usize];
-            by_name.entry(&frame.name).or_default()[side] = Some((*row, frame.bounds));
+            by_name.entry(&frame.name).or_default()[side] = Some((*row, frame));
         }
     }
     let is_trace = sides[0].kind == Kind::Calls;
@@ -54,16 +70,36 @@ pub(super) fn match_by_name(sides: [&Recordings; 2], figures: [(&Frames, &Graph)
         .for_each(|name| _ = by_name.entry(name).or_default());
 
     let scopes = sides.map(Recordings::scopes);
-    let function = |(name, found): (&str, [Option<(Row, Bounds)>; 2])| {
-        let bounds = [0, 1].map(|side| {
-            let is_unknown = is_trace && found[side].is_none() && scopes[side].hiding(None, name).next().is_some();
-            let (own, mut bounds) = (found[side].unwrap_or_default().1, [Bound::Exact; MOST_MEASURES]);
-            sides[side].kind.measures().iter().for_each(|&it| bounds[it.index] = sides[side].bound(own, it));
-            (!is_unknown).then_some(bounds)
-        });
-        Function { name: name.into(), rows: found.map(|found| found.unwrap_or_default().0), bounds }
+    let nameless_modules = [0, 1].map(|side| {
+        let frames = by_name.values().filter_map(|found| Some(found[side]?.1));
+        frames.filter(|frame| is_nameless(frame)).map(|frame| file_name(&frame.module)).collect::<BTreeSet<_>>()
+    });
+    let unknown = |side: usize, name: &str, elsewhere: Option<&Frame>| {
+        let [run, other] = [side, 1 - side].map(|side| &sides[side].runs[0]);
+        let module = elsewhere.map(|frame| file_name(&frame.module));
+        let is_chosen = run.modules.iter().any(|path| Some(file_name(path)) == module);
+        // The two builds may differ in their names, so any module that is stripped on this side alone will do.
+        let is_stripped = !nameless_modules[side].is_subset(&nameless_modules[1 - side]);
+        if run.start.modules != other.start.modules && !is_chosen {
+            Some(Unknown::Module)
+        } else if scopes[side].hiding(None, name).next().is_some() {
+            Some(Unknown::Gap)
+        } else {
+            is_stripped.then_some(Unknown::Name)
+        }
     };
-    by_name.into_iter().map(function).collect()
+    let function = |(&name, found): (&&str, &[Option<(Row, &Frame)>; 2])| {
+        let frames = found.map(|found| Some(found?.1));
+        let bounds = [0, 1].map(|side| {
+            let is_absent = is_trace && frames[side].is_none();
+            let (own, mut bounds) =
+                (frames[side].map(|it| it.bounds).unwrap_or_default(), [Bound::Exact; MOST_MEASURES]);
+            sides[side].kind.measures().iter().for_each(|&it| bounds[it.index] = sides[side].bound(own, it));
+            is_absent.then(|| unknown(side, name, frames[1 - side])).flatten().map_or(Ok(bounds), Err)
+        });
+        Function { name: name.into(), rows: found.map(|found| found.map(|it| it.0).unwrap_or_default()), bounds }
+    };
+    by_name.iter().map(function).collect()
 }
 
 /// Without patterns, all that have a figure.

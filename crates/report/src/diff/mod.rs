@@ -11,7 +11,7 @@ use std::cmp::Reverse;
 use globset::Glob;
 use model::Gap;
 
-use self::functions::Function;
+use self::functions::{Function, Unknown};
 pub use self::threshold::{Limit, Threshold};
 use crate::gaps::Bound;
 use crate::merge::{Detail, Error, Graph, Kind, Measure, Recordings, Run, Unit};
@@ -148,6 +148,17 @@ fn totals(kind: Kind, sides: [&Recordings; 2], graphs: [&Graph; 2]) -> Vec<Total
     measured.chain(whole).collect()
 }
 
+/// A total is too low to compare if it lacks a function that the other side's has.
+fn mark_what_one_side_lacks(totals: &mut [Total], functions: &[Function]) {
+    for total in totals.iter_mut().filter(|total| total.measure.is_some()) {
+        let lowers_it = |why| why == Unknown::Module || (why == Unknown::Gap && total.unit == Unit::Count);
+        for (side, bound) in total.change.iter_mut().flat_map(|change| change.bounds.iter_mut().enumerate()) {
+            let is_lacking = functions.iter().filter_map(|function| function.unknown_only_in(side)).any(lowers_it);
+            *bound = bound.map(|bound| bound.and(Bound::AtLeast.when(is_lacking)));
+        }
+    }
+}
+
 impl Diff {
     pub fn of(old: &mut Recordings, new: &mut Recordings, options: &Options) -> Result<Self, Error> {
         let kind = old.kind;
@@ -170,12 +181,7 @@ impl Diff {
         let caveats = caveats.chain(unlike.iter().map(|difference| format!("The runs are not alike: {difference}.")));
         let functions = functions::match_by_name(sides, [(&old_frames, &old_graph), (&new_frames, &new_graph)]);
         let mut totals = totals(kind, sides, [&old_graph, &new_graph]);
-        if let (Kind::Calls, Some(calls)) = (kind, &mut totals[kind.events().index].change) {
-            for (side, bound) in calls.bounds.iter_mut().enumerate() {
-                let lacks_calls = functions.iter().any(|function| function.lacks_site_only_in(side));
-                *bound = bound.map(|bound| bound.and(Bound::AtLeast.when(lacks_calls)));
-            }
-        }
+        mark_what_one_side_lacks(&mut totals, &functions);
         let mut diff = Self {
             kind,
             sides: sides.map(|side| (path(side), side.command(table::COMMAND_WIDTH))),

@@ -44,7 +44,12 @@ impl Contents {
     }
 
     fn gaps_of_processes(&self) -> impl Iterator<Item = Gap> {
-        let is_of_process = |gap: &&Gap| matches!(gap.kind, GapKind::Process | GapKind::Outlived);
+        let is_of_process = |gap: &&Gap| match gap.kind {
+            GapKind::Process | GapKind::Outlived => true,
+            // It was let go as the user asked.
+            GapKind::Detail => gap.start_ns.is_some(),
+            _ => false,
+        };
         let told: FxHashSet<_> = self.gaps.iter().filter(is_of_process).filter_map(|gap| gap.pid).collect();
         let has_ended = self.processes.iter().any(|process| process.number == 0 && process.exit.is_some());
         let gap_of = move |process: &Process| {

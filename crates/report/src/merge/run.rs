@@ -32,6 +32,8 @@ pub(crate) struct Run {
     pub exit: Option<Exit>,
     pub lost_events: Option<u64>,
     pub filters: Vec<String>,
+    /// The paths of those that the tool was to cover.
+    pub modules: Vec<String>,
     /// The processes that died of a signal of their own making.
     pub crashed: u64,
     pub crashes: Vec<Crash>,
@@ -94,6 +96,7 @@ impl Run {
         self.processes = contents.processes.len() as u64;
         self.exit = contents.processes.first().filter(|process| process.number == 0).and_then(|process| process.exit);
         (self.filters, self.crashes) = (contents.filters.clone(), contents.crashes.clone());
+        self.modules = contents.modules.iter().map(|module| module.path.clone()).collect();
         let is_crash = |exit: &Exit| matches!(exit, Exit::Signal(number) if CRASH_SIGNALS.contains(number));
         self.crashed = contents.processes.iter().filter_map(|process| process.exit).filter(is_crash).count() as u64;
         let hides_processes = contents.gaps.iter().any(|gap| matches!(gap.kind, GapKind::Interval | GapKind::Process));

@@ -7,16 +7,20 @@ use recording::Exit;
 use serde::Serialize;
 
 use super::Processes;
+use crate::gaps::Bound;
 
 #[derive(Serialize)]
 pub(crate) struct Bar {
     /// Bars in one lane do not overlap, and a process is in a later lane than its parent.
     pub lane: usize,
     pub start_ns: u64,
-    pub wall_ns: u64,
     pub self_ns: u64,
+    pub wall_ns: u64,
     pub cpu_ns: u64,
     pub peak_rss_bytes: u64,
+    /// Of those four figures, unless all are exact.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bounds: Option<[Bound; 4]>,
     pub pid: i32,
     pub program: String,
     /// With whatever is unusual about the process.
@@ -43,7 +47,10 @@ impl Processes {
             lanes = lanes.max(lane + 1);
             taken.push(Reverse((process.end_ns, lane)));
             lane_of.push(lane);
+            let amounts = [figures.self_time, figures.wall, figures.cpu(), figures.peak];
+            let bounds = amounts.map(|amount| Bound::AtLeast.when(amount.is_partial));
             Bar {
+                bounds: (bounds != [Bound::Exact; 4]).then_some(bounds),
                 lane,
                 start_ns: figures.start_ns,
                 wall_ns: figures.wall.value,

@@ -85,11 +85,10 @@ impl Gathering {
         Ok(())
     }
 
-    /// Under the other tools, a process that is not measured still has its record.
     fn add_gap(&mut self, gap: &Gap) {
         match gap.kind {
             GapKind::Interval => _ = self.hiding.insert(None),
-            GapKind::Process if self.start.tool == Tool::Time => _ = self.hiding.insert(gap.pid),
+            GapKind::Process => _ = self.hiding.insert(gap.pid),
             _ => {}
         }
     }
@@ -147,8 +146,11 @@ impl Gathering {
     pub fn finish(mut self) -> Processes {
         let unknown = self.number_of(Program::default());
         let Self { start, end, mut nodes, programs, mut hiding, .. } = self;
-        // One that was let go has the marks in its own row.
-        nodes.iter().filter(|node| node.let_go.is_some()).for_each(|node| _ = hiding.remove(&Some(node.pid)));
+        // One that was let go has the marks in its own row, and one that another tool did not measure has its figures.
+        nodes
+            .iter()
+            .filter(|node| node.let_go.is_some() || start.tool != Tool::Time)
+            .for_each(|node| _ = hiding.remove(&Some(node.pid)));
         let are_some_missing = !hiding.is_empty() || end.as_ref().is_none_or(|end| end.stopped_early.is_some());
         nodes.sort_unstable_by_key(|node| node.number);
         let last_ns = nodes.iter().map(|node| node.end_ns.max(node.figures.start_ns)).max().unwrap_or(0);

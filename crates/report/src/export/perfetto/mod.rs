@@ -122,12 +122,13 @@ fn write_processes(contents: &Contents, group: u64, packets: &mut Packets) -> io
         if bar.lane == lanes.len() {
             lanes.push(packets.named_track("Processes", group));
         }
-        let debug_annotations = vec![
+        let mut debug_annotations = vec![
             Annotation::text("command", bar.command),
             Annotation::number("pid", bar.pid.unsigned_abs().into()),
             Annotation::number("cpu_ns", bar.cpu_ns),
             Annotation::number("peak_rss_bytes", bar.peak_rss_bytes),
         ];
+        debug_annotations.extend(bar.bounds.map(|_| Annotation::text("figures", "known only in part".to_owned())));
         let event = |kind| TrackEvent { kind, track_uuid: lanes[bar.lane], ..TrackEvent::default() };
         packets.event(
             bar.start_ns,
