@@ -7,6 +7,8 @@ use rustc_hash::FxHashSet;
 use crate::Contents;
 
 pub(super) const NOT_TRACED: &str = "A function is not traced, because ";
+/// Why a function is skipped that was not asked for.
+const FILTERED_OUT: &str = "a filter rules it out";
 /// The one reason to let a process go that leaves nothing out that was asked for.
 const LET_GO_BY_NAME: &str = "--let-go names it";
 /// It comes with a gap for the whole run.
@@ -83,7 +85,8 @@ impl Contents {
             Some(gap(reason.into(), &function.module, &function.name).since(off.time_ns))
         });
         let skipped = self.modules.iter().flat_map(move |module| {
-            module.skipped.iter().map(move |it| gap(format!("{NOT_TRACED}{}.", it.reason), &module.path, &it.name))
+            let asked_for = module.skipped.iter().filter(|it| !it.reason.starts_with(FILTERED_OUT));
+            asked_for.map(move |it| gap(format!("{NOT_TRACED}{}.", it.reason), &module.path, &it.name))
         });
         let scope = |gap: &Gap| (gap.module.clone(), gap.function.clone(), gap.start_ns.is_some());
         let mut told: FxHashSet<_> = self.gaps.iter().filter(|gap| gap.kind == GapKind::Function).map(scope).collect();

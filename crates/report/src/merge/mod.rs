@@ -81,30 +81,28 @@ impl Recordings<'_> {
                 threads.add(contents, chunk, &mut frames, &mut tree, sink)?;
                 Ok(shown?)
             })?;
-            match kind {
-                Kind::Calls => self.runs[index].bounds = bounds::of_calls(&contents),
-                Kind::Heap => self.runs[index].bounds = bounds::of_heap(&contents),
-                Kind::Processes => {}
-            }
-            match kind {
-                Kind::Calls if threads.has_inferred_switches => {
-                    self.note(
-                        index,
-                        "Some changes of stack were inferred, so the times around them are not exact.".into(),
-                    );
+            self.runs[index].bounds = match kind {
+                Kind::Calls => {
+                    if threads.has_inferred_switches {
+                        let note = "Some changes of stack were inferred, so the times around them are not exact.";
+                        self.note(index, note.into());
+                    }
+                    bounds::of_calls(&contents)
                 }
-                Kind::Calls => {}
-                Kind::Heap => crate::heap::gather(&contents, &mut frames, &mut tree),
+                Kind::Heap => {
+                    crate::heap::gather(&contents, &mut frames, &mut tree);
+                    bounds::of_heap(&contents)
+                }
                 Kind::Processes => {
                     let processes = Processes::of(&contents, Some(0));
                     processes.gather(&mut frames, &mut tree);
-                    self.runs[index].bounds = processes.bounds();
                     if let partial @ 1.. = processes.partly_timed() {
                         let partial = counted(partial, "process");
                         self.note(index, format!("The figures of {partial} are lower bounds: see `informer report`."));
                     }
+                    processes.bounds()
                 }
-            }
+            };
             sink.stacks(&frames, &tree)?;
             sink.recording_ended(&contents, &self.runs[index]);
         }
