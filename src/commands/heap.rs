@@ -8,11 +8,12 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, ensure};
-use observe::heap::{CallLog, Options, Pool, Suppressions};
+use observe::heap::{CallLog, Choice, Options, Pool, Suppressions};
 use recording::Exit;
+use recording::filter::Pattern;
 use report::Contents;
-use report::heap::{Measure, View};
-use report::text::{counted, size};
+use report::heap::{Measure, Verdict, View};
+use report::text::{counted, harmless_message, size};
 
 use self::call_log::Printer;
 use super::report::Table;
@@ -27,7 +28,7 @@ const LARGEST_SAMPLE: u64 = 1 << 40;
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Record one allocation for about every SIZE bytes, such as 512K, and give estimates
-    #[arg(long, value_name = "SIZE", value_parser = parse_sample, conflicts_with_all = ["fail_on_leak", "suppressions"])]
+    #[arg(long, value_name = "SIZE", value_parser = parse_sample, conflicts_with_all = ["fail_on_leak", "suppressions", "judged", "excused"])]
     sample: Option<u64>,
     /// Print each call of the allocator to standard error
     #[arg(long)]
@@ -35,12 +36,22 @@ pub struct Arguments {
     /// Also record a pool's own functions; :N says which argument is the size or the block [default: the first]
     #[arg(long = "pool", value_name = "ALLOC[:N],FREE[:N]")]
     pools: Vec<Pool>,
-    /// Exit with status 23 if the command succeeds but has lost memory
+    /// Exit with status 23 if the command succeeds but a judged program has lost memory, and with 125 if that is not known
     #[arg(long)]
     fail_on_leak: bool,
+    /// Judge the leaks of the programs and libraries whose paths match [default: your own, not the system's tools]
+    #[arg(long = "judge", value_name = "GLOB")]
+    judged: Vec<Pattern>,
+    /// Do not judge the programs and libraries whose paths match
+    #[arg(long = "no-judge", value_name = "GLOB")]
+    excused: Vec<Pattern>,
     /// Do not count as lost what a leak:PATTERN line of this file matches, as with LeakSanitizer
     #[arg(long, value_name = "FILE")]
     suppressions: Option<PathBuf>,
+    /// How many frames of a stack a suppression may match, as LeakSanitizer's malloc_context_size
+    #[arg(long, value_name = "N", default_value_t = Suppressions::USUAL_DEPTH, requires = "suppressions")]
+    #[arg(value_parser = clap::value_parser!(u32).range(2..))]
+    suppression_depth: u32,
     /// Look for separate debug files here, as in /usr/lib/debug
     #[arg(long = "debug-dir", value_name = "DIR")]
     debug_folders: Vec<PathBuf>,
@@ -54,9 +65,9 @@ fn parse_sample(text: &str) -> Result<u64> {
     Ok(size)
 }
 
-fn read_suppressions(path: &Path) -> Result<Suppressions> {
-    let text = std::fs::read_to_string(path).map_err(|error| error.to_string());
-    text.and_then(|text| text.parse()).map_err(|cause| {
+fn read_suppressions(path: &Path, depth: u32) -> Result<Suppressions> {
+    let file = std::fs::read(path).map_err(|error| error.to_string());
+    file.and_then(|file| Suppressions::parse(&file, depth)).map_err(|cause| {
         anyhow!(
             "cannot use the suppressions in {path:?}: {cause}\n  Give a UTF-8 file with a leak:PATTERN on each line."
         )
@@ -64,10 +75,23 @@ fn read_suppressions(path: &Path) -> Result<Suppressions> {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { sample, log, pools, fail_on_leak, suppressions, debug_folders, recording } = arguments;
+    let Arguments {
+        sample,
+        log,
+        pools,
+        fail_on_leak,
+        judged,
+        excused,
+        suppressions,
+        suppression_depth,
+        debug_folders,
+        recording,
+    } = arguments;
     ensure!(pools.len() <= Pool::MOST, "at most {} pools can be named", Pool::MOST);
-    let suppressions = suppressions.as_deref().map(read_suppressions).transpose()?.unwrap_or_default();
-    let run = recording.run()?;
+    let inputs = output::Inputs::default().files("the suppressions file", &suppressions);
+    let suppressions =
+        suppressions.map(|path| read_suppressions(&path, suppression_depth)).transpose()?.unwrap_or_default();
+    let run = recording.run_sparing(inputs)?;
     ensure!(
         !(fail_on_leak && run.is_attached()),
         "--fail-on-leak needs the whole run, since an older block may point to a new one\n  Start the program under informer."
@@ -77,15 +101,20 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let contents = Arc::new(Mutex::new(Contents::default()));
     let gathered = contents.clone();
     let destination = recording.destination(Some(Box::new(move |chunk| {
-        _ = gathered.lock().unwrap_or_else(PoisonError::into_inner).add_records(chunk);
+        let mut contents = gathered.lock().unwrap_or_else(PoisonError::into_inner);
+        if let Err(flaw) = contents.add_records(chunk) {
+            contents.flaw = Some(flaw);
+        }
     })));
-    let options = Options { sample, pools, suppressions, call_log, debug_folders };
+    let is_chosen = !judged.is_empty();
+    let options = Options { sample, pools, suppressions, choice: Choice { judged, excused }, call_log, debug_folders };
     let outcome = observe::heap::record(&run, destination, options)?;
-    let contents = contents.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut contents = contents.lock().unwrap_or_else(PoisonError::into_inner);
+    contents.complete();
 
     say_caveats(&outcome);
-    let totals = report::heap::totals(&contents);
-    let has_leaked = fail_on_leak && totals.lost_blocks > 0;
+    let verdict = Verdict::of(&contents);
+    let has_leaked = fail_on_leak && verdict.lost().blocks > 0;
     let views = if has_leaked { &[View::Summary, View::Lost][..] } else { &[View::Summary] };
     let options = report::heap::Options { measure: Measure::Peak, rows: None, palette: palette(&io::stderr()) };
     let mut summary = Vec::new();
@@ -99,14 +128,30 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         recording.name(),
         recording.reader("report"),
     ));
-    if fail_on_leak && outcome.exit == Some(Exit::Code(0)) {
+    if fail_on_leak && matches!(outcome.exit, None | Some(Exit::Code(0))) {
         if has_leaked {
             return Ok(ExitCode::from(LEAKED));
         }
-        let is_checked = report::heap::is_measured(&contents) && contents.is_complete();
-        ensure!(is_checked, "--fail-on-leak cannot pass, since the heap was not measured to the end");
+        ensure!(outcome.exit.is_some(), "--fail-on-leak cannot pass, since the command was not followed to its end");
+        require_certainty(&verdict, is_chosen)?;
     }
     Ok(exit_as(outcome.exit))
+}
+
+/// A leak check does not pass on what it has not seen.
+fn require_certainty(verdict: &Verdict<'_>, is_chosen: bool) -> Result<()> {
+    let causes = harmless_message(&report::gaps::tell(&verdict.doubts).join("\n  "));
+    ensure!(
+        causes.is_empty(),
+        "--fail-on-leak cannot pass, since a leak may have gone unseen\n  {causes}\n  \
+         If that is no program of yours, and starts none, name it with --no-judge."
+    );
+    ensure!(
+        !is_chosen || verdict.judged().next().is_some(),
+        "--fail-on-leak cannot pass, since --judge matches nothing that ran\n  \
+         Name a file as its links resolve; `informer report --json` lists the programs."
+    );
+    Ok(())
 }
 
 #[derive(clap::Args)]

@@ -1,7 +1,7 @@
 //! What a heap recording holds: a tree of stacks, and the figures of each. Single calls are not kept.
 //!
-//! Places and stacks are numbered in the order of their records. Figures and the summary are written again as the
-//! run goes on, and the last ones count.
+//! Places and stacks are numbered in the order of their records. A stack's figures and the summary are written again
+//! when they have changed, and the last ones count.
 
 use std::ops::AddAssign;
 
@@ -15,6 +15,53 @@ pub enum Record {
     /// Each with the number of its stack.
     Figures(Vec<(u32, Figures)>),
     Summary(Summary),
+    /// Files of code, by their paths.
+    Standings(Vec<(String, Standing)>),
+    /// What is new of a program. It adds to the earlier records with that path.
+    Program(Program),
+}
+
+/// Whose a file of code is, which decides whether its leaks are judged.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Standing {
+    /// The user's, or one that the user has chosen.
+    Own,
+    /// It came with the system or a toolchain, and is none of the next three.
+    Installed,
+    /// A compiler, a linker or the like.
+    Builder,
+    /// A shell, `make` or the like, which starts any number of programs.
+    Starter,
+    /// One like `env` or `timeout`, which stands in for the command that it is given.
+    Wrapper,
+    /// The user has chosen others.
+    Unchosen,
+    /// The user has ruled it out.
+    Excused,
+}
+
+/// An executable, over all the processes that have run it.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Program {
+    pub path: String,
+    /// The paths of the modules that it has loaded.
+    pub modules: Vec<String>,
+    /// Each with the number of its stack.
+    pub lost: Vec<(u32, Lost)>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Lost {
+    pub blocks: u64,
+    pub bytes: u64,
+}
+
+impl AddAssign for Lost {
+    fn add_assign(&mut self, other: Lost) {
+        *self =
+            Self { blocks: self.blocks.saturating_add(other.blocks), bytes: self.bytes.saturating_add(other.bytes) };
+    }
 }
 
 /// A call instruction. One without a module stands for the callers that could not be found.

@@ -267,7 +267,7 @@ pub fn write_json_with(
             partial: missing(|module| &module.partial),
             inferred_stack_switches: contents.profile.inferred_switches,
         },
-        heap: crate::heap::Json::of(&contents.heap, end.is_some_and(|end| end.stopped_early.is_none())),
+        heap: crate::heap::Json::of(contents),
         processes: &contents.processes,
     };
     serde_json::to_writer_pretty(&mut *out, &report)?;

@@ -32,6 +32,18 @@ pub mod record {
     pub const EXITING: u32 = ACQUIRED + 8;
     /// For `--log`: the address is the result, the first word the return address, and more words the arguments.
     pub const CALLED: u32 = ACQUIRED + 9;
+    /// The block may be used up to this size, which is no less than what was asked for.
+    pub const GRANTED: u32 = ACQUIRED + 10;
+    /// The thread's next block comes from the heap or arena that the first word names.
+    pub const IN_ARENA: u32 = ACQUIRED + 11;
+    /// An `Action::Tells` has returned. The address is its argument, and the first word its result.
+    pub const TOLD: u32 = ACQUIRED + 12;
+    /// A control of jemalloc has succeeded. The first word is the number that it has set, plus 1, or else 0.
+    /// More words are `NAME_WORDS` of its name and `MIB_WORDS` of its numbers, with zeros for what the call lacks.
+    pub const CONTROLLED: u32 = ACQUIRED + 13;
+
+    pub const NAME_WORDS: usize = 3;
+    pub const MIB_WORDS: usize = 3;
 }
 
 #[derive(Clone, Copy)]
@@ -71,6 +83,21 @@ pub enum Action {
     /// An exception is on its way, so the open calls will not return.
     Throw,
     Exit,
+    /// As `Blocks`, but the block is released even if the call fails: `reallocf`.
+    Surrenders,
+    /// It resizes a block in place, by up to the argument after the size more, and returns the size that it then has.
+    Resizes,
+    /// It returns a string in a block of just that size.
+    Text,
+    /// It allocates nothing for the program, but informer needs its result and its first argument, or with a
+    /// `count` of 2 its second.
+    Tells,
+    /// `mallctl`, `mallctlnametomib` and `mallctlbymib`.
+    Control,
+    ControlLookUp,
+    ControlByMib,
+    /// No entry, but a function's last jump, through a pointer such as `__malloc_hook`.
+    Jump,
 }
 
 /// How to read a function's arguments. It is the argument of the site on its entry.
@@ -80,16 +107,23 @@ pub struct Shape(pub u32);
 
 impl Shape {
     pub const MOST_FAMILIES: u32 = 16;
-    const NESTED: u32 = 1 << 30;
+    pub const MOST_NAMES: usize = 1 << 12;
+    const NESTED: u32 = 1 << 31;
 
     /// Arguments count from 1, and 0 is none. The size that is asked for is `size` times `count`.
     pub const fn new(action: Action, released: u32, size: u32, count: u32) -> Self {
-        Self(action as u32 | released << 3 | size << 6 | count << 9)
+        Self(action as u32 | released << 4 | size << 7 | count << 10)
+    }
+
+    /// The block comes from a heap that can be dropped whole. As argument 1 that is mimalloc's handle, and as argument
+    /// 2 or 3 it is among jemalloc's flags.
+    pub const fn in_arena(self, argument: u32) -> Self {
+        Self(self.0 | argument << 13)
     }
 
     /// Family 0 is the process's heap, and each other one a pool, whose blocks may lie inside the heap's.
     pub fn named(self, family: u32, name: usize) -> Self {
-        Self(self.0 | family << 12 | (name as u32) << 16)
+        Self(self.0 | family << 15 | (name as u32) << 19)
     }
 
     /// The call was made by an allocator for its own ends.
@@ -98,36 +132,54 @@ impl Shape {
     }
 
     pub fn with_action(self, action: Action) -> Self {
-        Self(self.0 & !7 | action as u32)
+        Self(self.0 & !15 | action as u32)
     }
 
     pub fn action(self) -> Action {
         use Action::*;
-        [Blocks, Stores, Map, Unmap, Remap, SystemCall, Throw, Exit][self.0 as usize & 7]
+        #[rustfmt::skip]
+        const ALL: [Action; 16] = [
+            Blocks, Stores, Map, Unmap, Remap, SystemCall, Throw, Exit,
+            Surrenders, Resizes, Text, Tells, Control, ControlLookUp, ControlByMib, Jump,
+        ];
+        ALL[self.0 as usize & 15]
     }
 
     pub fn released(self) -> usize {
-        self.0 as usize >> 3 & 7
+        self.0 as usize >> 4 & 7
     }
 
     pub fn size(self) -> usize {
-        self.0 as usize >> 6 & 7
+        self.0 as usize >> 7 & 7
     }
 
     pub fn count(self) -> usize {
-        self.0 as usize >> 9 & 7
+        self.0 as usize >> 10 & 7
+    }
+
+    pub fn arena(self) -> usize {
+        self.0 as usize >> 13 & 3
     }
 
     pub fn family(self) -> u32 {
-        self.0 >> 12 & (Self::MOST_FAMILIES - 1)
+        self.0 >> 15 & (Self::MOST_FAMILIES - 1)
     }
 
     pub fn name(self) -> usize {
-        (self.0 & !Self::NESTED) as usize >> 16
+        (self.0 & !Self::NESTED) as usize >> 19
     }
 
     pub fn is_nested(self) -> bool {
         self.0 & Self::NESTED != 0
+    }
+
+    pub fn allocates(self) -> bool {
+        self.size() != 0 || self.action() == Action::Text
+    }
+
+    /// Whether it gives a block or a mapping.
+    pub fn acquires(self) -> bool {
+        self.allocates() || matches!(self.action(), Action::Map | Action::Remap)
     }
 }
 
@@ -162,6 +214,19 @@ pub fn next_gap(random: &mut u64, mean: u64) -> u64 {
     ((((u128::from(minus_log2) * LN_2) >> FRACTION_BITS) * u128::from(mean)) >> FRACTION_BITS) as u64
 }
 
+/// The values of `Call::is_awaited`. The routines in assembly know only the first two.
+pub mod awaited {
+    /// Its return needs no record.
+    pub const NO: u32 = 0;
+    pub const YES: u32 = 1;
+    /// It has jumped to a hook, whose return may have no site.
+    pub const IN_HOOK: u32 = 2;
+    /// The hook has jumped back to the function's entry.
+    pub const BACK_FROM_HOOK: u32 = 3;
+    /// The hook has called an allocator, and that call stands for this one.
+    pub const SERVED: u32 = 4;
+}
+
 /// A call of an allocator function that has yet to return.
 #[derive(Clone, Copy)]
 #[repr(C)]
@@ -170,7 +235,7 @@ pub struct Call {
     pub stack: u64,
     pub return_address: u64,
     pub shape: Shape,
-    /// 0 if its return needs no record.
+    /// One of `awaited`.
     pub is_awaited: u32,
     pub size: u64,
     /// The block that it has released, or 0.
@@ -195,7 +260,15 @@ pub struct Settings {
 pub struct State {
     pub settings: Settings,
     pub calls: Calls,
+    pub aside: Aside,
     pub stack: Stack,
+}
+
+/// A signal handler or a hook makes calls of its own while an allocator's are open. Those are set aside meanwhile.
+#[repr(C)]
+pub struct Aside {
+    pub count: usize,
+    pub calls: [Calls; 4],
 }
 
 #[repr(C)]
@@ -210,6 +283,12 @@ pub struct Calls {
     pub held_block: u64,
     pub held_size: u64,
     pub held_shape: Shape,
+    /// The arena that an open call has named, or 0.
+    pub arena: u64,
+    /// informer sets this when a signal handler starts while a call is open.
+    pub is_signalled: u64,
+    /// For a call that is `awaited::SERVED`: what the hook's call has returned, or 0 until then.
+    pub served: u64,
 }
 
 #[repr(C)]
@@ -220,6 +299,8 @@ pub struct Stack {
     pub readable_from: u64,
     pub floor: u64,
     pub depth: usize,
+    /// The area may end after this many of `frames`.
+    pub capacity: usize,
     pub cache: Cache,
     /// The last stack, outermost first. The next one is gathered from the far end.
     pub frames: [Frame; MOST_FRAMES],

@@ -11,7 +11,7 @@
  * run: env LD_PRELOAD=libtcmalloc_minimal.so.4 ./dynamic
  * allocations: churn=5000 keep=10 drop=10
  * leaked_bytes: churn=0 keep=5000 drop=7000
- * lost_bytes: keep=0 drop=5600..7000
+ * lost_bytes: keep=0 drop=5600..7000 all=5600..7000
  * mapped_bytes: main=0 all=0..4096
  * unknown_frees: all=0
  */

@@ -3,7 +3,7 @@
  * run: ./processes
  * allocations: in_parent=1 in_fork=20 before_exec=1 after_exec=300
  * leaked_bytes: in_parent=1000 in_fork=20000 before_exec=1000 after_exec=300000
- * lost_bytes: in_parent=0 in_fork=19000 before_exec=null all=null
+ * lost_bytes: in_parent=0 in_fork=19000 before_exec=0 all=318000
  * unknown_frees: all=0
  */
 #include "case.h"

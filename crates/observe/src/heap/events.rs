@@ -13,6 +13,8 @@ use runtime::ring::{UNIT, Unit, kind};
 use supervise::Pid;
 
 use super::allocators::empties_thread_cache;
+use super::arenas::{Arena, Effect};
+use super::known::Tells;
 use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Space};
 use super::stacks::{EMPTY, StackId, UNKNOWN_PLACE};
 use super::{Books, Heap, LoggedCall};
@@ -25,6 +27,8 @@ const SETTLING_NS: u64 = 1000;
 
 pub(super) struct Thread {
     pub tid: Pid,
+    /// Events since its space was last scanned.
+    pub events_since_look: u64,
     pub space: SpaceId,
     pub block: Rc<Block>,
     pub is_exiting: bool,
@@ -34,7 +38,12 @@ pub(super) struct Thread {
     stack: Vec<StackId>,
     last_acquired: u64,
     /// What the open `realloc` has released, with its key.
-    released: Option<(u64, Held)>,
+    pub released: Option<(u64, Held)>,
+    /// Where its plain calls take their blocks from, and where its next block comes from.
+    usual_arena: Arena,
+    next_arena: Arena,
+    /// The key and the arena of the last block that it has released from one.
+    left_arena: (u64, Arena),
     unmapped: Option<Held>,
 }
 
@@ -91,11 +100,12 @@ impl<'a> Reader<'a> {
 }
 
 impl Heap {
-    /// Applies every event up to now, and all of those of the thread that has `ended`.
-    pub(super) fn catch_up(&mut self, ended: Option<Pid>, log: &mut Log) {
-        let now = supervise::arch::ticks();
+    /// Applies every event up to now, and all of those of the threads that are `stopped`.
+    pub(super) fn catch_up(&mut self, stopped: &[Pid], log: &mut Log) {
+        let now = log.clock.ticks();
         log.clock.refresh();
-        let (clock, until_ns) = (log.clock, log.clock.ns_at(now).saturating_sub(SETTLING_NS));
+        let (clock, now_ns) = (log.clock, log.clock.ns_at(now));
+        let until_ns = now_ns.saturating_sub(SETTLING_NS);
         let mut threads: Vec<_> = self.threads.values_mut().filter(|thread| thread.block.backlog() > 0).collect();
         let blocks: Vec<_> = threads.iter().map(|thread| thread.block.clone()).collect();
         let mut readers: Vec<_> = blocks.iter().map(|block| Reader { block, units: &[], read: 0 }).collect();
@@ -104,18 +114,21 @@ impl Heap {
             let (thread, reader) = (&mut *threads[index], &mut readers[index]);
             let Some(space) = self.spaces.get_mut(&thread.space) else { continue };
             if thread.block.header().dropped.load(Relaxed) != 0 {
-                (space.has_unseen_blocks, self.books.has_gaps) = (true, true);
+                space.has_dropped_events = true;
             }
-            let last_ns = if ended == Some(thread.tid) { u64::MAX } else { until_ns };
+            let last_ns = if stopped.contains(&thread.tid) { u64::MAX } else { until_ns };
             let turn_ends_ns = turns.peek().map_or(u64::MAX, |Reverse((time_ns, _))| *time_ns);
-            while let Some(event) = reader.peek(&clock).filter(|event| event.time_ns <= last_ns) {
+            while let Some(mut event) = reader.peek(&clock).filter(|event| event.time_ns <= last_ns) {
                 if event.time_ns > turn_ends_ns {
                     turns.push(Reverse((event.time_ns, index)));
                     break;
                 }
                 reader.read += 2 + event.more.len().div_ceil(2);
+                // A thread that has forbidden itself the clock leaves one event with any time at all.
+                event.time_ns = event.time_ns.min(now_ns);
                 self.books.ledger.advance_to(event.time_ns);
-                thread.apply(&event, space, &mut self.books, log);
+                thread.events_since_look += 1;
+                thread.apply(&event, space, &mut self.books);
             }
         }
         readers.iter_mut().for_each(Reader::finish);
@@ -148,22 +161,27 @@ impl Thread {
             last_acquired: 0,
             released,
             unmapped,
+            events_since_look: 0,
+            usual_arena: 0,
+            next_arena: 0,
+            left_arena: (0, 0),
         }
     }
 
     #[inline(always)]
-    fn apply(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books, log: &mut Log) {
+    fn apply(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
         match event.kind {
             record::ACQUIRED => self.acquired(event, space, books),
             record::RELEASED => self.released(event, space, books),
-            _ => self.apply_rare(event, space, books, log),
+            _ => self.apply_rare(event, space, books),
         }
     }
 
     #[inline(always)]
     fn held(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) -> Held {
+        let allocator = event.tail.shape().name() as u16;
         if event.tail.shape().is_nested() {
-            return Held { size: event.word, stack: EMPTY, owner: ALLOCATOR };
+            return Held::new(event.word, EMPTY, ALLOCATOR, allocator);
         }
         self.stack.truncate(event.tail.kept());
         let mut stack = self.stack.last().copied().unwrap_or(EMPTY);
@@ -171,20 +189,47 @@ impl Thread {
             stack = space.extend_stack(stack, u64::from_ne_bytes(*return_address), &mut books.stacks);
             self.stack.push(stack);
         }
-        Held { size: event.word, stack, owner: space.number }
+        Held::new(event.word, stack, space.number, allocator)
     }
 
     #[inline(always)]
     fn acquired(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
-        let (key, block) = (key(event.address, event.tail.shape().family()), self.held(event, space, books));
+        let shape = event.tail.shape();
+        let (key, block) = (key(event.address, shape.family()), self.held(event, space, books));
         // A pool that is reset hands an address out again without a release.
-        if let Some(former) = space.blocks.insert(key, block).filter(|former| former.owner == space.number) {
-            books.ledger.freed(former.stack, former.size, false);
-            books.count_sample(key, -1);
+        if let Some(former) = space.blocks.insert(key, block) {
+            self.forget(key, former, false, space, books);
         }
         if block.owner == space.number {
             books.ledger.allocated(block.stack, block.size, event.time_ns);
-            (self.last_acquired, self.released) = (key, None);
+            self.last_acquired = key;
+            if self.next_arena != 0 || self.left_arena.0 == key {
+                self.add_to_arena(key, shape.released() != 0, space);
+            }
+            if shape.released() != 0 {
+                self.released = None;
+            }
+        }
+    }
+
+    /// A block that is resized in place stays in its arena.
+    #[cold]
+    fn add_to_arena(&mut self, key: u64, is_resized: bool, space: &mut Space) {
+        let arena = if is_resized && self.left_arena.0 == key { self.left_arena.1 } else { self.next_arena };
+        (self.next_arena, self.left_arena) = (self.usual_arena, (0, 0));
+        let is_in_arena = space.arenas.add(arena, key, space.is_midway);
+        space.blocks.entry(key).and_modify(|block| block.is_in_arena = is_in_arena);
+    }
+
+    /// The block is no longer live.
+    #[inline(always)]
+    fn forget(&mut self, key: u64, block: Held, is_temporary: bool, space: &mut Space, books: &mut Books) {
+        if block.is_in_arena {
+            self.left_arena = (key, space.arenas.remove(key));
+        }
+        if block.owner == space.number {
+            books.ledger.freed(block.stack, block.size, is_temporary);
+            books.count_sample(key, -1);
         }
     }
 
@@ -198,10 +243,7 @@ impl Thread {
         }
         let Some(block) = block else { return };
         space.remember_freed(key, block.stack);
-        if block.owner == space.number {
-            books.ledger.freed(block.stack, block.size, key == self.last_acquired && books.sample.is_none());
-            books.count_sample(key, -1);
-        }
+        self.forget(key, block, key == self.last_acquired && books.sample.is_none(), space, books);
     }
 
     /// A pool that only passes calls on shares its blocks with the heap. Anything else is the program's mistake.
@@ -223,7 +265,8 @@ impl Thread {
             *found = other;
             return space.blocks.remove(&other);
         }
-        let is_sure = !space.has_unseen_blocks || (freed_before.is_some() && !books.has_gaps);
+        let is_sure = !space.has_unseen_blocks()
+            || (freed_before.is_some() && !space.has_dropped_events && space.missed.is_empty());
         if books.sample.is_none() && is_sure && !empties_thread_cache(&space.modules, event.word) {
             let place = books.stacks.place_at(&space.modules, event.word).unwrap_or(UNKNOWN_PLACE);
             books.ledger.bad_free(place, freed_before);
@@ -232,13 +275,15 @@ impl Thread {
     }
 
     #[inline(never)]
-    fn apply_rare(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books, log: &mut Log) {
+    fn apply_rare(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
         match event.kind {
             record::RESTORED => {
                 if let Some((key, block)) = self.released.take().filter(|(key, _)| key << 16 == event.address << 16) {
                     space.blocks.insert(key, block);
+                    self.add_to_arena(key, true, space);
                     if block.owner == space.number {
-                        books.ledger.revived(block.stack, block.size, event.time_ns);
+                        let was_temporary = key == self.last_acquired && books.sample.is_none();
+                        books.ledger.restored(block.stack, block.size, was_temporary, event.time_ns);
                         books.count_sample(key, 1);
                     }
                 }
@@ -255,11 +300,46 @@ impl Thread {
             record::FRAMES => _ = self.held(event, space, books),
             record::EXITING => self.exit_stack = Some(event.address),
             record::CALLED => _ = self.log_call(event, space, books),
-            _ => {
-                log.lost_events += 1;
-                let signature = books.allocators.signatures.get(event.tail.shape().name());
-                let name = signature.map_or("an allocator", |signature| &signature.name);
-                log.notice(format!("Some calls of {name} were not seen to return, so what they allocated is missing."));
+            record::GRANTED => _ = space.blocks.entry(event.address).and_modify(|block| block.grant(event.word)),
+            record::IN_ARENA => self.next_arena = event.word,
+            record::TOLD => self.told(event, space, books),
+            record::CONTROLLED => {
+                let is_look_up = event.tail.shape().action() == Action::ControlLookUp;
+                match space.arenas.controlled(event.word, event.more, is_look_up) {
+                    Some(Effect::Dropped(arena)) => self.drop_arena(arena, space, books),
+                    Some(Effect::Chosen(arena)) => (self.usual_arena, self.next_arena) = (arena, arena),
+                    None => {}
+                }
+            }
+            _ => *space.missed.entry(event.tail.shape().name()).or_default() += 1,
+        }
+    }
+
+    fn told(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
+        let (argument, result) = (event.address, event.word);
+        let signature = books.allocators.signatures.get(event.tail.shape().name());
+        match signature.and_then(|signature| signature.kind.tells) {
+            Some(Tells::UsableSize) => _ = space.blocks.entry(argument).and_modify(|block| block.grant(result)),
+            Some(Tells::MakesHeap) => space.arenas.make(result),
+            Some(Tells::ChoosesHeap) => (self.usual_arena, self.next_arena) = (argument, argument),
+            Some(end @ (Tells::DestroysHeap | Tells::DeletesHeap)) => {
+                if end == Tells::DestroysHeap {
+                    self.drop_arena(argument, space, books);
+                }
+                space.arenas.dissolve(argument);
+                if self.usual_arena == argument {
+                    (self.usual_arena, self.next_arena) = (0, 0);
+                }
+            }
+            None => {}
+        }
+    }
+
+    fn drop_arena(&mut self, arena: Arena, space: &mut Space, books: &mut Books) {
+        for key in space.arenas.dissolve(arena) {
+            if let Some(block) = space.blocks.remove(&key) {
+                space.remember_freed(key, block.stack);
+                self.forget(key, block, false, space, books);
             }
         }
     }
@@ -274,11 +354,11 @@ impl Thread {
             value if number == shape.released() || value > u32::MAX.into() => format!("{value:#x}"),
             value => value.to_string(),
         };
-        let arguments: Vec<_> = (1..).zip(event.more).take(signature.arguments).map(show).collect();
+        let arguments: Vec<_> = (1..).zip(event.more).take(signature.kind.arguments).map(show).collect();
         let result = match shape.action() {
             Action::Map | Action::Remap if event.address == (1 << FAMILY_SHIFT) - 1 => " -> MAP_FAILED".into(),
             Action::Unmap => String::new(),
-            _ if is_for_mappings || shape.size() != 0 => format!(" -> {:#x}", event.address),
+            _ if shape.acquires() => format!(" -> {:#x}", event.address),
             _ => String::new(),
         };
         let call = format!("{}({}){result}", signature.name, arguments.join(", "));

@@ -88,12 +88,17 @@ impl Ledger {
         let account = self.account(stack);
         account.allocations += count;
         account.bytes = account.bytes.saturating_add(bytes);
-        self.revived(stack, size, time_ns);
+        self.add_live(stack, size, time_ns);
     }
 
-    /// A block is live, and not for the first time if a `realloc` has failed.
+    /// Undoes `freed`, for a `realloc` that has failed.
+    pub fn restored(&mut self, stack: StackId, size: u64, was_temporary: bool, time_ns: u64) {
+        self.account(stack).temporary -= f64::from(was_temporary);
+        self.add_live(stack, size, time_ns);
+    }
+
     #[inline]
-    pub fn revived(&mut self, stack: StackId, size: u64, time_ns: u64) {
+    fn add_live(&mut self, stack: StackId, size: u64, time_ns: u64) {
         let bytes = self.weight(size).1;
         let account = self.account(stack);
         account.live = account.live.wrapping_add(bytes);

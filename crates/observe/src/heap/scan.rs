@@ -1,33 +1,27 @@
-//! Finds the blocks that nothing reaches, in a process that is about to end.
+//! Finds the blocks that nothing reaches, in a process that stands still.
 //!
 //! The roots are the threads' registers and all writable memory but the allocator's, informer's and the dead parts of
 //! stacks. Any aligned word that points into a block keeps it.
 
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io;
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use rustc_hash::FxHashMap;
-use supervise::arch::RED_ZONE;
 use supervise::{Mapping, Memory, TargetAddress, Tracee};
 
-use super::space::{ALLOCATOR, FAMILY_SHIFT, Space};
-use super::stacks::StackId;
+use super::roots::Roots;
+use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Space};
 
 const PAGE: u64 = runtime::layout::PAGE as u64;
 const CACHED_PAGES: usize = 2048;
 /// A range this long is first looked up in the page map, so that memory which was never touched is not read.
 const WORTH_A_LOOKUP: u64 = 16 * PAGE;
 const PRESENT_OR_SWAPPED: u64 = 3 << 62;
-/// A read-only mapping that is larger than this is a file or a reservation.
-const LARGEST_PROTECTED: u64 = 64 << 20;
-/// Below the call of `exit`, this much holds the registers of its callers. The rest is what earlier calls left.
-const SAVED_BY_EXIT: u64 = 64;
-/// More than a C library keeps above the thread pointer.
-const THREAD_CONTROL_BLOCK: u64 = 2560;
+/// A process that informer has attached to is not held still for longer than it takes to read this many pages.
+const MOST_PAGES_WHEN_ATTACHED: u64 = 1 << 14;
+const MOST_BLOCKS_WHEN_ATTACHED: usize = 1 << 19;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -37,55 +31,18 @@ pub(super) enum Fate {
     Unscanned,
 }
 
-/// What the threads of a space held as they ended.
-#[derive(Default)]
-pub(super) struct Roots {
-    registers: Vec<u64>,
-    /// The lowest live address of each stack.
-    stacks: BTreeSet<u64>,
-    thread_pointers: BTreeSet<u64>,
-}
-
-impl Roots {
-    pub fn add(&mut self, thread: Tracee, exit_stack: Option<u64>) {
-        let Ok(mut registers) = thread.registers() else { return };
-        let (stack, call) = (registers.stack().0, registers.system_call());
-        self.thread_pointers.insert(registers.0.fs_base);
-        let exit_stack = exit_stack.filter(|&exit| call == Some(libc::SYS_exit_group) && exit > stack);
-        self.stacks
-            .insert(exit_stack.map_or(stack.saturating_sub(RED_ZONE), |exit| exit.saturating_sub(SAVED_BY_EXIT)));
-        if exit_stack.is_none() && call != Some(libc::SYS_exit) {
-            self.registers.extend(registers.general().map(|register| *register));
-        }
-    }
-
-    /// The part of a mapping that may hold roots. `below` is the mapping before it.
-    fn live_part(&self, mapping: &Mapping, below: Option<&Mapping>) -> Range<u64> {
-        let whole = mapping.range.start.0..mapping.range.end.0;
-        let is_guarded = below.is_some_and(|below| below.range.end == mapping.range.start && !below.writable);
-        // What is read-only now may have been written before, as the data that the loader protects is.
-        let was_writable = !mapping.executable && !mapping.shared && whole.end - whole.start <= LARGEST_PROTECTED;
-        if !(mapping.writable || was_writable) || mapping.name.to_string_lossy().starts_with("/memfd:informer") {
-            0..0
-        } else if mapping.name.to_string_lossy().starts_with("[v") {
-            // The kernel's own pages.
-            0..0
-        } else if mapping.name == Path::new("[heap]") {
-            // A static program has its first thread's storage at the start of the heap.
-            let end = self.thread_pointers.range(whole.clone()).next().map(|pointer| pointer + THREAD_CONTROL_BLOCK);
-            whole.start..end.unwrap_or(0).min(whole.end)
-        } else if mapping.name == Path::new("[stack]") || (is_guarded && mapping.file.inode == 0) {
-            self.stacks.range(whole.clone()).next().copied().unwrap_or(whole.start)..whole.end
-        } else {
-            whole
-        }
-    }
+pub(super) struct Scan<'a> {
+    pub space: &'a Space,
+    pub roots: &'a Roots,
+    pub thread: Tracee,
+    pub memory: &'a Memory,
+    /// Where the modules with glibc's kind of allocator are loaded.
+    pub allocator_data: Vec<Range<u64>>,
 }
 
 struct Block {
     range: Range<u64>,
     key: u64,
-    stack: StackId,
     /// The block that it lies in, as a pool's may.
     container: Option<usize>,
     fate: Fate,
@@ -101,61 +58,80 @@ struct Marker<'a> {
     memory: &'a Memory,
     page_map: Option<File>,
     pages: Vec<(u64, Vec<u8>)>,
+    /// How many more may be read.
+    pages_left: u64,
 }
 
-/// Gives them by their keys. `allocator_data` is where the modules with an allocator are loaded.
-pub(super) fn unreachable(
-    space: &Space,
-    thread: Tracee,
-    memory: &Memory,
-    allocator_data: &[Range<u64>],
-    mut is_suppressed: impl FnMut(StackId) -> bool,
-) -> io::Result<FxHashMap<u64, Fate>> {
-    let mappings = thread.mappings()?;
-    // Memory that is gone reads as nothing, and every block would seem lost.
-    memory.read_word(mappings.iter().find(|mapping| mapping.writable).ok_or(io::ErrorKind::NotFound)?.range.start)?;
-    let mut marker = Marker::new(space, thread, memory);
-    let own = space.mappings.iter().filter(|(_, held)| held.owner == ALLOCATOR);
-    let mut excluded: Vec<_> = own.map(|(&start, held)| start..start.saturating_add(held.size)).collect();
-    excluded.extend(marker.blocks.iter().map(|block| block.range.clone()));
-    excluded.sort_unstable_by_key(|range| range.start);
-    excluded.dedup_by(|later, earlier| {
+impl Scan<'_> {
+    /// The keys of the blocks that are lost or suppressed.
+    pub fn unreachable(&self, mut is_suppressed: impl FnMut(&Held) -> bool) -> io::Result<Vec<(u64, Fate)>> {
+        let too_large = || io::Error::other("it is too large to be held still for a scan");
+        if self.space.is_midway && self.space.blocks.len() > MOST_BLOCKS_WHEN_ATTACHED {
+            return Err(too_large());
+        }
+        let mappings = self.thread.mappings()?;
+        let mut marker = Marker::new(self.space, self.thread, self.memory);
+        self.reach_from_roots(&mappings, &mut marker);
+        marker.follow();
+
+        // As with LeakSanitizer, what a suppressed block holds is suppressed too.
+        marker.verdict = Fate::Suppressed;
+        for index in 0..marker.blocks.len() {
+            if marker.blocks[index].fate == Fate::Lost && is_suppressed(&self.space.blocks[&marker.blocks[index].key]) {
+                marker.mark(index);
+            }
+        }
+        marker.follow();
+        if marker.pages_left == 0 {
+            return Err(too_large());
+        }
+        // If the process was killed meanwhile, its memory has read as nothing, and every block seems lost.
+        let first = mappings.iter().find(|mapping| mapping.writable && !mapping.shared);
+        let is_there = first.is_some_and(|mapping| self.memory.read_word(mapping.range.start).is_ok());
+        is_there.then_some(()).ok_or_else(|| io::Error::other("its memory was gone"))?;
+        let unreached = marker.blocks.iter().filter(|block| block.fate != Fate::Reachable);
+        Ok(unreached.map(|block| (block.key, block.fate)).collect())
+    }
+
+    fn reach_from_roots(&self, mappings: &[Mapping], marker: &mut Marker<'_>) {
+        let Self { space, roots, .. } = *self;
+        // A block that was not seen may be anywhere in the allocator's memory, and hold the only pointer to another.
+        let is_heap_a_root = space.has_unseen_blocks();
+        let blocks = || marker.blocks.iter().map(|block| block.range.clone());
+        let allocators = space.mappings.iter().filter(|(_, held)| held.owner == ALLOCATOR && !is_heap_a_root);
+        let excluded = joined(allocators.map(|(&start, held)| start..start.saturating_add(held.size)).chain(blocks()));
+        let in_transit = joined(roots.in_transit.iter().cloned());
+        let only_blocks = if in_transit.is_empty() { Vec::new() } else { joined(blocks()) };
+
+        roots.words().for_each(|word| marker.reach(word, false));
+        for (index, mapping) in mappings.iter().enumerate() {
+            if mapping.file.inode != 0 && !mapping.writable && !is_data_of_a_module(space, mapping) {
+                continue;
+            }
+            let whole = mapping.range.start.0..mapping.range.end.0;
+            let live = match is_heap_a_root && mapping.name == Path::new("[heap]") {
+                true => whole.clone(),
+                false => roots.live_part(mapping, mappings.get(index.wrapping_sub(1))),
+            };
+            let is_allocators = self.allocator_data.iter().any(|data| data.start < live.end && live.start < data.end);
+            marker.scan_around(live, &excluded, is_allocators);
+            for range in in_transit.iter().filter(|_| mapping.writable && mapping.file.inode == 0) {
+                marker.scan_around(range.start.max(whole.start)..range.end.min(whole.end), &only_blocks, false);
+            }
+        }
+    }
+}
+
+/// Sorted, and with no two that touch.
+fn joined(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
+    let mut ranges: Vec<_> = ranges.collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges.dedup_by(|later, earlier| {
         let joins = later.start <= earlier.end;
         earlier.end = if joins { earlier.end.max(later.end) } else { earlier.end };
         joins
     });
-
-    let pointers = space.roots.registers.iter().chain(&space.roots.thread_pointers);
-    pointers.chain(&space.roots.stacks).for_each(|&word| marker.reach(word, false));
-    for (index, mapping) in mappings.iter().enumerate() {
-        if mapping.file.inode != 0 && !mapping.writable && !is_data_of_a_module(space, mapping) {
-            continue;
-        }
-        let mut left = space.roots.live_part(mapping, mappings.get(index.wrapping_sub(1)));
-        let is_allocators = allocator_data.iter().any(|data| data.start < left.end && left.start < data.end);
-        let (first, end) = (excluded.partition_point(|hole| hole.end <= left.start), left.end);
-        for hole in excluded[first..].iter().take_while(|hole| hole.start < end) {
-            marker.scan(left.start..hole.start, is_allocators);
-            left.start = hole.end;
-        }
-        marker.scan(left, is_allocators);
-    }
-    marker.follow();
-
-    // As with LeakSanitizer, what a suppressed block holds is suppressed too.
-    marker.verdict = Fate::Suppressed;
-    for index in 0..marker.blocks.len() {
-        if marker.blocks[index].fate == Fate::Lost && is_suppressed(marker.blocks[index].stack) {
-            marker.mark(index);
-        }
-    }
-    marker.follow();
-    Ok(marker
-        .blocks
-        .iter()
-        .filter(|block| block.fate != Fate::Reachable)
-        .map(|block| (block.key, block.fate))
-        .collect())
+    ranges
 }
 
 fn is_data_of_a_module(space: &Space, mapping: &Mapping) -> bool {
@@ -170,8 +146,8 @@ impl<'a> Marker<'a> {
     fn new(space: &Space, thread: Tracee, memory: &'a Memory) -> Self {
         let blocks = space.blocks.iter().map(|(&key, held)| {
             let start = key % (1 << FAMILY_SHIFT);
-            let range = start..start.saturating_add(held.size.max(1));
-            Block { range, key, stack: held.stack, container: None, fate: Fate::Lost }
+            let range = start..start.saturating_add(held.usable_size().max(1));
+            Block { range, key, container: None, fate: Fate::Lost }
         });
         let mut blocks: Vec<_> = blocks.collect();
         blocks.sort_unstable_by_key(|block| (block.range.start, std::cmp::Reverse(block.range.end)));
@@ -186,8 +162,10 @@ impl<'a> Marker<'a> {
             verdict: Fate::Reachable,
             pending: Vec::new(),
             memory,
+            // Without it, all pages are read.
             page_map: File::open(format!("/proc/{}/pagemap", thread.tid)).ok(),
             pages: vec![(u64::MAX, Vec::new()); CACHED_PAGES],
+            pages_left: if space.is_midway { MOST_PAGES_WHEN_ATTACHED } else { u64::MAX },
         }
     }
 
@@ -221,11 +199,24 @@ impl<'a> Marker<'a> {
         }
     }
 
+    /// `holes` are as `joined` gives them.
+    fn scan_around(&mut self, mut range: Range<u64>, holes: &[Range<u64>], is_allocators: bool) {
+        let (first, end) = (holes.partition_point(|hole| hole.end <= range.start), range.end);
+        for hole in holes[first..].iter().take_while(|hole| hole.start < end) {
+            self.scan(range.start..hole.start, is_allocators);
+            range.start = hole.end;
+        }
+        self.scan(range, is_allocators);
+    }
+
     fn scan(&mut self, range: Range<u64>, is_allocators: bool) {
         const PAGES_A_LOOKUP: u64 = 1 << 12;
         let (start, end) = (range.start.next_multiple_of(8), range.end);
         let pages = start / PAGE..if start < end { end.div_ceil(PAGE) } else { 0 };
         for first in pages.clone().step_by(PAGES_A_LOOKUP as usize) {
+            if self.pages_left == 0 {
+                return;
+            }
             let batch = first..pages.end.min(first + PAGES_A_LOOKUP);
             let entries = self.page_map.as_ref().filter(|_| end - start >= WORTH_A_LOOKUP).and_then(|page_map| {
                 let mut entries = vec![[0; 8]; (batch.end - first) as usize];
@@ -246,6 +237,8 @@ impl<'a> Marker<'a> {
         let (cached, mut bytes) = std::mem::take(&mut self.pages[slot]);
         if cached != page {
             bytes.resize(PAGE as usize, 0);
+            self.pages_left = self.pages_left.saturating_sub(1);
+            // Such a page is a device's, or past the end of its file.
             if self.memory.read(TargetAddress(page * PAGE), &mut bytes).is_err() {
                 bytes.fill(0);
             }

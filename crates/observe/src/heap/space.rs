@@ -7,9 +7,12 @@ use std::sync::Arc;
 use runtime::layout::PAGE;
 use runtime::unwind::CUT_SHORT;
 use rustc_hash::FxHashMap;
+use supervise::Pid;
 
 use super::addresses::AddressMap;
-use super::scan::{Fate, Roots};
+use super::arenas::Arenas;
+use super::roots::Roots;
+use super::scan::Fate;
 use super::stacks::{StackId, Stacks, UNKNOWN_PLACE};
 use crate::engine::ModuleFile;
 
@@ -27,35 +30,87 @@ pub(super) struct Held {
     pub stack: StackId,
     /// The space that it counts in. That is an ancestor if it came through a fork.
     pub owner: u32,
+    /// How many words beyond `size` the program has been told that it may use.
+    pub slack_words: u32,
+    /// The `Shape::name` of the function that returned it.
+    pub allocator: u16,
+    pub is_in_arena: bool,
+    /// What the last scan has found.
+    pub fate: Fate,
+}
+
+impl Held {
+    pub fn new(size: u64, stack: StackId, owner: u32, allocator: u16) -> Self {
+        Self { size, stack, owner, slack_words: 0, allocator, is_in_arena: false, fate: Fate::Unscanned }
+    }
+
+    pub fn grant(&mut self, usable_size: u64) {
+        let words = (usable_size / 8).saturating_sub(self.size / 8);
+        self.slack_words = self.slack_words.max(words.try_into().unwrap_or(u32::MAX));
+    }
+
+    /// How far from its start it may hold pointers.
+    pub fn usable_size(&self) -> u64 {
+        self.size.max((self.size / 8 + u64::from(self.slack_words)).saturating_mul(8))
+    }
+}
+
+/// What has come of the last attempt to scan a space.
+#[derive(Default)]
+pub(super) enum Look {
+    #[default]
+    None,
+    Failed(String),
+    /// Some blocks are known to be lost, and any other may be too.
+    InPart,
+    Whole,
 }
 
 #[derive(Default)]
 pub(super) struct Space {
     pub number: u32,
+    pub pid: Pid,
+    /// The path of the executable.
     pub program: Rc<str>,
     /// Each with its bias.
     pub modules: Vec<(Arc<ModuleFile>, u64)>,
     /// The place of their list in the region.
     pub module_list: u64,
     pub has_had_allocator: bool,
-    /// It has blocks whose allocation informer has not seen: it attached later, or the event was dropped.
-    pub has_unseen_blocks: bool,
+    /// It was running before informer attached.
+    pub is_midway: bool,
+    /// How many calls of each allocator function were not seen to return, by `Shape::name`.
+    pub missed: BTreeMap<usize, u64>,
+    pub has_dropped_events: bool,
+    pub has_cut_stacks: bool,
+    pub arenas: Arenas,
     pub blocks: AddressMap<Held>,
     /// By their starts.
     pub mappings: BTreeMap<u64, Held>,
     /// Threads that have not begun to exit.
     pub running: usize,
     pub roots: Roots,
-    /// Once the space is scanned, the blocks that nothing reaches.
-    pub unreachable: Option<FxHashMap<u64, Fate>>,
+    pub look: Look,
+    /// The program has not run on since `look`.
+    pub is_look_last: bool,
+    /// It has blocks whose allocation informer has not seen, and which are its parent's.
+    inherits_unseen_blocks: bool,
     /// By the caller's stack and a return address.
     stacks: FxHashMap<(StackId, u64), StackId>,
     freed: Vec<(u64, StackId)>,
 }
 
 impl Space {
-    pub fn new(number: u32) -> Self {
-        Self { number, ..Self::default() }
+    pub fn new(number: u32, program: Rc<str>) -> Self {
+        Self { number, program, ..Self::default() }
+    }
+
+    pub fn has_unseen_blocks(&self) -> bool {
+        self.is_midway || self.inherits_unseen_blocks || self.has_dropped_events || !self.missed.is_empty()
+    }
+
+    pub fn own_blocks(&self) -> impl Iterator<Item = (u64, &Held)> {
+        self.blocks.iter().filter(|(_, block)| block.owner == self.number).map(|(&key, block)| (key, block))
     }
 
     pub fn forked(&self, number: u32) -> Self {
@@ -63,10 +118,12 @@ impl Space {
             modules: self.modules.clone(),
             module_list: self.module_list,
             has_had_allocator: self.has_had_allocator,
-            has_unseen_blocks: self.has_unseen_blocks,
+            is_midway: self.is_midway,
+            inherits_unseen_blocks: self.has_unseen_blocks(),
+            arenas: self.arenas.clone(),
             blocks: self.blocks.clone(),
             mappings: self.mappings.clone(),
-            ..Self::new(number)
+            ..Self::new(number, self.program.clone())
         }
     }
 
@@ -82,6 +139,7 @@ impl Space {
             return known;
         }
         let place = if return_address == CUT_SHORT {
+            self.has_cut_stacks = true;
             Some(UNKNOWN_PLACE)
         } else {
             stacks.place_at(&self.modules, return_address)

@@ -6,6 +6,7 @@ use binary::{ModuleAddress, SourceIndex};
 use recording::heap::{Frame, Place, Stack};
 use rustc_hash::FxHashMap;
 
+use super::Suppressions;
 use crate::engine::ModuleFile;
 use crate::processes::text;
 
@@ -19,24 +20,30 @@ pub(super) struct Stacks {
     pub list: Vec<Stack>,
     ids: FxHashMap<Stack, StackId>,
     place_ids: FxHashMap<(usize, ModuleAddress), u32>,
+    /// By place: the id of its module.
+    pub module_ids: Vec<Option<usize>>,
     places: Vec<Place>,
+    /// By place: a suppression names its function or its source file.
+    covered: Vec<bool>,
     /// Reading DWARF takes a while, so a thread of its own names each place while the program runs on.
     questions: mpsc::Sender<(Arc<ModuleFile>, ModuleAddress)>,
-    answers: mpsc::Receiver<Place>,
+    answers: mpsc::Receiver<(Place, bool)>,
 }
 
 impl Stacks {
-    pub fn new() -> Self {
+    pub fn new(suppressions: Suppressions) -> Self {
         let ((questions, asked), (answer, answers)) = (mpsc::channel::<(Arc<ModuleFile>, _)>(), mpsc::channel());
         std::thread::spawn(move || {
             let mut sources = FxHashMap::default();
             for (module, address) in asked {
                 let source = sources.entry(module.id).or_insert_with(|| module.source_index());
-                _ = answer.send(describe(&module, source.as_ref(), address));
+                // Nobody listens once the run has ended.
+                _ = answer.send(describe(&module, source.as_ref(), address, &suppressions));
             }
         });
         let (ids, place_ids) = Default::default();
-        Self { list: vec![Stack::default()], ids, place_ids, places: vec![Place::default()], questions, answers }
+        let (list, places) = (vec![Stack::default()], vec![Place::default()]);
+        Self { list, ids, place_ids, module_ids: vec![None], places, covered: vec![false], questions, answers }
     }
 
     /// The place that a return address stands for, among modules that each have their bias.
@@ -44,6 +51,8 @@ impl Stacks {
         let (module, address) = locate(modules, address)?;
         let next = self.place_ids.len() as u32 + 1;
         Some(*self.place_ids.entry((module.id, address)).or_insert_with(|| {
+            self.module_ids.push(Some(module.id));
+            // If the other thread has failed, the place gets no name, and stacks show as cut short there.
             _ = self.questions.send((module.clone(), address));
             next
         }))
@@ -59,10 +68,28 @@ impl Stacks {
     /// Waits until every place has its names.
     pub fn places(&mut self) -> &[Place] {
         while self.places.len() <= self.place_ids.len() {
-            self.places.push(self.answers.recv().unwrap_or_default());
+            let (place, is_covered) = self.answers.recv().unwrap_or_default();
+            self.places.push(place);
+            self.covered.push(is_covered);
         }
         &self.places
     }
+
+    pub fn is_covered(&mut self, place: u32) -> bool {
+        self.places();
+        self.covered[place as usize]
+    }
+
+    /// The place of a stack's innermost call, and the stack of the function that makes it.
+    pub fn split(&self, stack: StackId) -> Option<(u32, StackId)> {
+        let Stack(caller, place) = self.list[stack as usize];
+        (stack != EMPTY).then_some((place, caller))
+    }
+}
+
+/// Whether it is glibc's dynamic loader. musl's is its C library too.
+pub(super) fn is_loader(module: &ModuleFile) -> bool {
+    module.elf.dynamic.soname.as_deref().is_some_and(|name| name.starts_with("ld-linux"))
 }
 
 /// The module whose code a return address leads into.
@@ -74,20 +101,28 @@ pub(super) fn locate(modules: &[(Arc<ModuleFile>, u64)], address: u64) -> Option
     })
 }
 
-fn describe(module: &ModuleFile, source: Option<&SourceIndex>, return_address: ModuleAddress) -> Place {
+/// Also says whether a suppression covers the place.
+fn describe(
+    module: &ModuleFile,
+    source: Option<&SourceIndex>,
+    return_address: ModuleAddress,
+    suppressions: &Suppressions,
+) -> (Place, bool) {
     let call = ModuleAddress(return_address.0.wrapping_sub(1));
-    let mut frames = Vec::new();
+    let (mut frames, mut is_covered) = (Vec::new(), false);
     if let Some(mut found) = source.and_then(|source| source.context().find_frames(call.0).skip_all_loads().ok()) {
         while let Ok(Some(frame)) = found.next() {
-            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok());
+            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok()).unwrap_or_default();
             let (file, line) = frame.location.map(|location| (location.file, location.line)).unwrap_or_default();
-            frames.push(Frame { name: binary::demangle(&name.unwrap_or_default()), file: file.map(Into::into), line });
+            is_covered |= suppressions.cover_function(&name) || file.is_some_and(|file| suppressions.cover(file));
+            frames.push(Frame { name: binary::demangle(&name), file: file.map(Into::into), line });
         }
     }
     let mut outermost = frames.pop().unwrap_or_default();
     match module.function_holding(call) {
         // What the compiler has split off is still that function to its author.
         Some(binary::Function { symbol: Some(symbol), .. }) => {
+            is_covered |= outermost.name.is_empty() && suppressions.cover_function(symbol);
             let whole =
                 [".cold", ".part."].iter().fold(&**symbol, |name, mark| name.split(mark).next().unwrap_or(name));
             outermost.name = binary::demangle(whole);
@@ -96,5 +131,5 @@ fn describe(module: &ModuleFile, source: Option<&SourceIndex>, return_address: M
         function => outermost.name = module.function_name(function.map_or(call, |function| function.range.start)),
     }
     frames.push(outermost);
-    Place { module: Some(text(&module.elf.path)), address: return_address.0, frames }
+    (Place { module: Some(text(&module.elf.path)), address: return_address.0, frames }, is_covered)
 }

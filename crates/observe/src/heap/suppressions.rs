@@ -1,67 +1,95 @@
-//! Leaks that are known and accepted, in LeakSanitizer's format.
+//! Leaks that are known and accepted. The format and the matching are LeakSanitizer's, quirks included.
 
-use std::str::FromStr;
+use cpp_demangle::{DemangleOptions, Symbol};
 
-use recording::heap::Place;
+/// LeakSanitizer's name for the module of code that has been unloaded.
+pub(super) const UNKNOWN_MODULE: &str = "<unknown module>";
 
-/// Lines of `leak:PATTERN`. A pattern may match any part of the name of a function, a source file or a module.
+/// The patterns of `leak:PATTERN` lines.
 #[derive(Clone, Debug, Default)]
-pub struct Suppressions(Vec<String>);
-
-impl FromStr for Suppressions {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        let lines = (1..).zip(text.trim_start_matches('\u{feff}').lines().map(str::trim));
-        let rules = lines.filter(|(_, line)| !line.is_empty() && !line.starts_with('#')).map(|(number, line)| {
-            let pattern = line.strip_prefix("leak:").map(str::trim).filter(|pattern| !pattern.is_empty());
-            pattern.map(Into::into).ok_or_else(|| format!("line {number} is not of the form leak:PATTERN"))
-        });
-        rules.collect::<Result<_, _>>().map(Self)
-    }
+pub struct Suppressions {
+    patterns: Vec<String>,
+    /// How many frames of a stack are looked at, the allocator's among them.
+    pub(super) depth: usize,
 }
 
 impl Suppressions {
-    pub(super) fn is_empty(&self) -> bool {
-        self.0.is_empty()
+    /// As many frames as LeakSanitizer keeps, unless its `malloc_context_size` is set.
+    pub const USUAL_DEPTH: u32 = 30;
+
+    /// Beyond what LeakSanitizer reads, this takes a byte order mark and any kind of line end.
+    pub fn parse(file: &[u8], depth: u32) -> Result<Self, String> {
+        let text = recording::escape_invalid(file).replace("\r\n", "\n");
+        let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(|line| line.trim_matches([' ', '\t']));
+        let rules = (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
+        let patterns = rules.map(|(number, line)| match line.strip_prefix("leak:") {
+            Some("") => Err(format!("line {number} has no pattern, and would hide every leak")),
+            Some(pattern) => Ok(pattern.into()),
+            None => Err(format!("line {number} is not of the form leak:PATTERN")),
+        });
+        Ok(Self { patterns: patterns.collect::<Result<_, _>>()?, depth: depth as usize })
     }
 
-    pub(super) fn cover(&self, place: &Place) -> bool {
-        let names = place.frames.iter().flat_map(|frame| std::iter::once(&frame.name).chain(&frame.file));
-        names.chain(&place.module).any(|name| self.0.iter().any(|pattern| matches(pattern, name)))
+    pub(super) fn is_empty(&self) -> bool {
+        self.patterns.is_empty()
+    }
+
+    /// For a source file or a module.
+    pub(super) fn cover(&self, name: &str) -> bool {
+        self.patterns.iter().any(|pattern| matches(pattern, name))
+    }
+
+    /// A C++ name is matched with its parameters. A Rust name is also matched as informer shows it.
+    pub(super) fn cover_function(&self, linked_name: &str) -> bool {
+        if self.is_empty() {
+            return false;
+        }
+        let parsed = linked_name.starts_with("_Z").then(|| Symbol::new(linked_name).ok()).flatten();
+        let whole = parsed.and_then(|symbol| symbol.demangle(&DemangleOptions::new()).ok());
+        let has_hash = |name: &String| name.rsplit_once("::h").is_some_and(|(_, hash)| hash.len() == 16);
+        let is_rust = linked_name.starts_with("_R") || whole.as_ref().is_some_and(has_hash);
+        self.cover(whole.as_deref().unwrap_or(linked_name)) || (is_rust && self.cover(&binary::demangle(linked_name)))
+    }
+
+    /// LeakSanitizer's own function is the top frame there. Up to GCC 13 and LLVM 16 its name has a prefix.
+    pub(super) fn cover_allocator(&self, linked_name: &str) -> bool {
+        let is_intercepted = !linked_name.starts_with('_') && self.cover(&format!("__interceptor_{linked_name}"));
+        is_intercepted || (!linked_name.starts_with("__libc_") && self.cover_function(linked_name))
     }
 }
 
-/// `*` stands for any text, and `^` and `$` for the two ends. Names have no parameters, so a pattern's are left out.
-fn matches(pattern: &str, mut name: &str) -> bool {
-    if let Some((function, _)) =
-        pattern.split_once('(').filter(|(function, _)| !function.is_empty() && !name.contains('('))
-    {
-        return matches(&format!("{function}$"), name);
-    }
+/// `*` stands for any text, a leading `^` for the start, and `$` for the end, after which the pattern is ignored.
+/// Each piece is taken where it first occurs, so `a$` does not match `aba`.
+fn matches(pattern: &str, name: &str) -> bool {
     let (pattern, from_start) = pattern.strip_prefix('^').map_or((pattern, false), |rest| (rest, true));
-    let (pattern, to_end) = pattern.strip_suffix('$').map_or((pattern, false), |rest| (rest, true));
-    let last = pattern.matches('*').count();
-    pattern.split('*').enumerate().all(|(index, piece)| {
-        let found = if to_end && index == last { name.strip_suffix(piece).map(str::len) } else { name.find(piece) };
-        let found = found.filter(|&at| at == 0 || index > 0 || !from_start);
-        found.map(|at| name = &name[at + piece.len()..]).is_some()
-    })
+    let (pattern, to_end) = pattern.split_once('$').map_or((pattern, false), |(rest, _)| (rest, true));
+    let rest = pattern.split('*').enumerate().try_fold(name, |rest, (index, piece)| match index {
+        0 if from_start => rest.strip_prefix(piece),
+        _ => rest.split_once(piece).map(|(_, after)| after),
+    });
+    !name.is_empty() && rest.is_some_and(|rest| !to_end || rest.is_empty() || pattern.ends_with('*'))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::matches;
+    use super::{Suppressions, matches};
 
     #[test]
     fn patterns_match_as_in_leak_sanitizer() {
-        for pattern in
-            ["cache", "^Font", "fill$", "^Font*fill$", "F*::*l", "*", "^Font::cache_fill$", "cache_fill(int)"]
-        {
+        for pattern in ["cache", "^Font", "fill$", "^Font*fill$", "F*::*l", "*", "^", "Font*$", "fill$more", "^*fill"] {
             assert!(matches(pattern, "Font::cache_fill"), "{pattern}");
         }
-        for pattern in ["^cache", "cache$", "fill*Font", "^fill$", "font", "cache(int)"] {
+        for pattern in ["^cache", "cache$", "fill*Font", "^fill$", "font", "fill(int)", "l$", "$", " Font", "*^Font"] {
             assert!(!matches(pattern, "Font::cache_fill"), "{pattern}");
         }
+        assert!(!matches("*", ""));
+    }
+
+    #[test]
+    fn lines_end_in_any_way() {
+        let parse = |file: &[u8]| Suppressions::parse(file, 30).map(|parsed| parsed.patterns);
+        assert_eq!(parse(b"\xef\xbb\xbf# caf\xe9\r\n\r\n\tleak:a \rleak: b\nleak:c#d").unwrap(), ["a", " b", "c#d"]);
+        assert!(parse(b"leak:a\r\nrace:b").unwrap_err().starts_with("line 2 is not"));
+        assert!(parse(b"leak: ").unwrap_err().contains("no pattern"));
     }
 }

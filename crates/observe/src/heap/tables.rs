@@ -16,6 +16,7 @@ use runtime::layout::system_call::SIGRETURN;
 use runtime::unwind::{Base, Rule};
 use rustc_hash::FxHashMap;
 
+use super::stacks::is_loader;
 use crate::engine::{ModuleFile, Region};
 
 type Bytes<'a> = gimli::EndianSlice<'a, LittleEndian>;
@@ -36,6 +37,7 @@ pub(super) struct Tables {
 
 impl Tables {
     pub fn new(region: Region) -> Self {
+        region.note_used(8 * FILTER_SLOTS);
         Self { region, used: FILTER_SLOTS, is_full: false, tables: FxHashMap::default(), lists: FxHashMap::default() }
     }
 
@@ -44,6 +46,7 @@ impl Tables {
         self.is_full |= room.is_none();
         room?.iter().zip(words).for_each(|(slot, &word)| slot.store(word, Relaxed));
         self.used += words.len();
+        self.region.note_used(8 * self.used);
         Some((self.used - words.len()) as u64)
     }
 
@@ -75,6 +78,7 @@ fn rows(module: &ModuleFile, analysis: Option<&Analysis<'_>>) -> Vec<u64> {
     if let Some((address, bytes)) = module.elf.eh_frame() {
         read(&EhFrame::new(bytes, LittleEndian), &BaseAddresses::default().set_eh_frame(address.0), &mut rules);
     }
+    // Where rules are missing, a stack is cut short, and that is a gap.
     std::iter::once(&module.elf).chain(&module.debug_file).for_each(|elf| _ = read_debug_frame(elf, &mut rules));
     rules.retain(|(range, _)| !range.is_empty() && range.end <= u32::MAX.into());
     rules.sort_by_key(|(range, _)| range.start);
@@ -92,7 +96,9 @@ fn rows(module: &ModuleFile, analysis: Option<&Analysis<'_>>) -> Vec<u64> {
         end = range.end;
     }
     rows.push((end, UNKNOWN));
-    for (range, base) in analysis.map(|analysis| undescribed(module, analysis)).unwrap_or_default() {
+    let start_up = start_up_code(module, &rows).map(|range| (range, Base::Outermost));
+    for (range, base) in start_up.into_iter().chain(analysis.iter().flat_map(|analysis| undescribed(module, analysis)))
+    {
         let [first, last] = [range.start, range.end + 1].map(|bound| rows.partition_point(|row| row.0 < bound));
         let following = rows[..last].last().map_or(UNKNOWN, |row| row.1);
         rows.splice(first..last, [(range.start, Rule::plain(base)), (range.end, following)]);
@@ -101,7 +107,22 @@ fn rows(module: &ModuleFile, analysis: Option<&Analysis<'_>>) -> Vec<u64> {
     rows.into_iter().map(|(start, rule)| start << 32 | u64::from(rule.0)).collect()
 }
 
-/// Return addresses that no call has pushed, and start-up code, which C libraries do not always describe.
+/// The code that the kernel enters, if no table describes it. glibc's loader calls constructors from there.
+fn start_up_code(module: &ModuleFile, rows: &[(u64, Rule)]) -> Option<Range<u64>> {
+    const LONGEST: u64 = 128;
+    let (elf, entry) = (&module.elf, module.elf.entry.0);
+    let end = match module.function_holding(elf.entry) {
+        _ if is_loader(module) => entry.saturating_add(LONGEST),
+        // A library's entry point means nothing.
+        Some(function) if elf.has_interpreter || !elf.position_independent => function.range.end.0,
+        _ => return None,
+    };
+    let (before, after) = rows.split_at(rows.partition_point(|row| row.0 <= entry));
+    let end = after.first().map_or(end, |next| next.0.min(end));
+    (before.last().is_none_or(|row| row.1 == UNKNOWN) && end <= u32::MAX.into()).then_some(entry..end)
+}
+
+/// Return addresses that no call has pushed, which C libraries do not always describe.
 fn undescribed(module: &ModuleFile, analysis: &Analysis<'_>) -> Vec<(Range<u64>, Base)> {
     /// The instruction that loads the call's number, and the byte before it.
     const BEFORE_SIGRETURN: u64 = 8;

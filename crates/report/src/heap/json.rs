@@ -1,9 +1,13 @@
 //! The `heap` object of `report --json`.
 
+use model::GapKind;
 use recording::heap::{Figures, Frame, Place, Stack};
+use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::profile::{Expanded, Profile};
+use super::profile::Expanded;
+use super::{Scope, Verdict};
+use crate::Contents;
 
 #[derive(Serialize)]
 pub(crate) struct Json<'a> {
@@ -12,6 +16,8 @@ pub(crate) struct Json<'a> {
     estimated: bool,
     sample_bytes: Option<u64>,
     allocators: &'a [String],
+    programs: Vec<Program<'a>>,
+    judged_lost_bytes: Option<u64>,
     peak_ns: u64,
     cut_short_allocations: u64,
     double_frees: Option<u64>,
@@ -47,6 +53,13 @@ struct Function<'a> {
 }
 
 #[derive(Serialize)]
+struct Program<'a> {
+    path: &'a str,
+    judged: Scope,
+    lost_bytes: Option<u64>,
+}
+
+#[derive(Serialize)]
 struct StackRow {
     caller: Option<u32>,
     place: Option<u32>,
@@ -75,8 +88,11 @@ struct Step {
 }
 
 impl<'a> Json<'a> {
-    /// `None` if the recording has no heap figures. Without `has_ended`, what was left at the end is not known.
-    pub fn of(profile: &'a Profile, has_ended: bool) -> Option<Self> {
+    /// `None` if the recording has no heap figures.
+    pub fn of(contents: &'a Contents) -> Option<Self> {
+        let profile = &contents.heap;
+        // Otherwise what was left at the end is not known.
+        let has_ended = contents.end.as_ref().is_some_and(|end| end.stopped_early.is_none());
         let (summary, heap) = (profile.summary.as_ref()?, Expanded::of(profile));
         let is_exact = summary.sample_bytes.is_none();
         let row = |figures: &Figures| Row {
@@ -113,7 +129,18 @@ impl<'a> Json<'a> {
             .zip(&summary.sizes)
             .map(|(power, &allocations)| Size { up_to_bytes: 1 << power, allocations });
         let step = |(index, &peak_bytes)| Step { start_ns: summary.timeline_step_ns.saturating_mul(index), peak_bytes };
+        let verdict = Verdict::of(contents);
+        let is_scanned = has_ended && is_exact && !verdict.programs.is_empty();
+        let unknown = contents.gaps.iter().filter(|gap| gap.kind == GapKind::LeakScan || gap.hides_part_of_run());
+        let unknown: FxHashSet<_> = unknown.filter_map(|gap| gap.module.as_deref()).collect();
+        let programs = verdict.programs.iter().map(|(&path, &(judged, lost))| Program {
+            path,
+            judged,
+            lost_bytes: (is_scanned && !unknown.contains(path)).then_some(lost.bytes),
+        });
         Some(Self {
+            programs: programs.collect(),
+            judged_lost_bytes: (is_scanned && verdict.doubts.is_empty()).then(|| verdict.lost().bytes),
             totals: if summary.allocators.is_empty() { Row::default() } else { row(&heap.totals) },
             estimated: !is_exact,
             sample_bytes: summary.sample_bytes,

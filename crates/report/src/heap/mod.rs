@@ -2,10 +2,12 @@
 
 mod gathered;
 mod json;
+mod marks;
 mod overview;
 mod profile;
 mod stacks;
 mod trees;
+mod verdict;
 
 use std::io::{self, Write};
 
@@ -13,10 +15,13 @@ use recording::heap::Figures;
 
 pub(crate) use self::gathered::{gather, known_measures};
 pub(crate) use self::json::Json;
+use self::marks::Marks;
 use self::profile::Expanded;
 pub(crate) use self::profile::Profile;
+pub use self::verdict::{Scope, Verdict};
 use crate::Contents;
-use crate::text::{Ink, Palette, count, size};
+use crate::gaps::Bound;
+use crate::text::{Ink, Palette, count, counted, size};
 
 /// The figure by which rows are chosen and sorted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -38,7 +43,7 @@ pub enum View {
     Functions,
     Stacks,
     Leaks,
-    /// Only the leaks that nothing reaches.
+    /// Only the leaks that nothing reaches, and that are judged.
     Lost,
     TopDown,
     BottomUp,
@@ -54,11 +59,6 @@ pub struct Options {
     pub palette: Palette,
 }
 
-/// The figures of the whole recording.
-pub fn totals(contents: &Contents) -> Figures {
-    contents.heap.totals()
-}
-
 /// Whether any allocator had sites, without which the figures mean nothing.
 pub fn is_measured(contents: &Contents) -> bool {
     contents.heap.summary.as_ref().is_some_and(|summary| !summary.allocators.is_empty())
@@ -72,7 +72,8 @@ pub fn write(contents: &Contents, views: &[View], options: Options, out: &mut dy
     if !is_measured(contents) {
         return writeln!(out, "No allocator was found, so the heap was not measured.");
     }
-    let page = Page { contents, summary, heap: Expanded::of(&contents.heap), options };
+    let (heap, verdict, marks) = (Expanded::of(&contents.heap), Verdict::of(contents), Marks::of(contents));
+    let page = Page { contents, summary, heap, verdict, marks, options };
     for (index, view) in views.iter().enumerate() {
         if index > 0 {
             writeln!(out)?;
@@ -89,13 +90,17 @@ pub fn write(contents: &Contents, views: &[View], options: Options, out: &mut dy
             View::Timeline => page.timeline(out),
         }?;
     }
-    Ok(())
+    let is_tabled = views.iter().any(|view| !matches!(view, View::Summary | View::Lost));
+    let shown = [Measure::Allocations, Measure::Leaked].map(|measure| page.marks.bound(measure, &page.heap.totals));
+    write!(out, "{}", Bound::legend(shown.into_iter().filter(|_| is_tabled)))
 }
 
 struct Page<'a> {
     contents: &'a Contents,
     summary: &'a recording::heap::Summary,
     heap: Expanded<'a>,
+    verdict: Verdict<'a>,
+    marks: Marks,
     options: Options,
 }
 
@@ -132,6 +137,15 @@ impl Measure {
 impl Page<'_> {
     fn is_sampled(&self) -> bool {
         self.summary.sample_bytes.is_some()
+    }
+
+    /// With its mark, if it is not exact.
+    fn show(&self, measure: Measure, figures: &Figures) -> String {
+        format!("{}{}", self.marks.bound(measure, figures), measure.show(measure.of(figures)))
+    }
+
+    fn allocations(&self, figures: &Figures) -> String {
+        format!("{}{}", self.marks.bound(Measure::Allocations, figures), counted(figures.allocations, "allocation"))
     }
 
     fn heading(&self, title: &str, out: &mut dyn Write) -> io::Result<()> {

@@ -5,10 +5,12 @@ use std::io::{self, Write};
 
 use recording::heap::Figures;
 
-use super::Page;
+use super::{Measure, Page, Scope};
+use crate::contents::file_name;
 use crate::text::{Ink, count, counted, duration, harmless, shortened, size};
 
 const HOLDERS: usize = 3;
+const PROGRAMS: usize = 6;
 const FUNCTIONS: usize = 25;
 const BAR_WIDTH: u64 = 40;
 const TIMELINE_ROWS: usize = 20;
@@ -19,33 +21,38 @@ fn bar(figure: u64, largest: u64) -> String {
 
 impl Page<'_> {
     pub(super) fn summary(&self, out: &mut dyn Write) -> io::Result<()> {
-        let Figures { allocations, bytes, temporary, peak_bytes, leaked_blocks, leaked_bytes, mapped_bytes, .. } =
-            self.heap.totals;
+        let totals = &self.heap.totals;
         let about = if self.is_sampled() { "about " } else { "" };
         self.heading("Heap", out)?;
-        write!(out, "  allocated  {about}{} in {}", size(bytes), counted(allocations, "allocation"))?;
+        write!(out, "  allocated  {about}{} in {}", self.show(Measure::Bytes, totals), self.allocations(totals))?;
         match self.summary.sample_bytes {
             Some(mean) => writeln!(out, ", from a sample for every {}", size(mean)),
-            None => writeln!(out, ", {} of them temporary", count(temporary)),
+            None => writeln!(out, ", {} of them temporary", self.show(Measure::Temporary, totals)),
         }?;
-        writeln!(out, "  peak       {about}{} after {}", size(peak_bytes), duration(self.summary.peak_ns))?;
+        writeln!(
+            out,
+            "  peak       {about}{} after {}",
+            self.show(Measure::Peak, totals),
+            duration(self.summary.peak_ns)
+        )?;
         let mut holders: Vec<_> = self.heap.functions.iter().filter(|function| function.own.peak_bytes > 0).collect();
         holders.sort_by_key(|function| Reverse(function.own.peak_bytes));
         for holder in holders.iter().take(HOLDERS) {
             writeln!(
                 out,
                 "    {:>9}  held by {}",
-                size(holder.own.peak_bytes),
+                self.show(Measure::Peak, &holder.own),
                 shortened(&harmless(holder.name), 100)
             )?;
         }
-        let fates = self.fates(&self.heap.totals);
-        writeln!(out, "  leaked     {about}{} in {}{fates}", size(leaked_bytes), counted(leaked_blocks, "block"))?;
-        if mapped_bytes > 0 {
+        let (leaked, blocks) = (self.show(Measure::Leaked, totals), counted(totals.leaked_blocks, "block"));
+        writeln!(out, "  leaked     {about}{leaked} in {blocks}{}", self.fates(totals))?;
+        self.judged(out)?;
+        if totals.mapped_bytes > 0 {
             writeln!(
                 out,
                 "  mapped     {} of anonymous memory at the end, besides the allocator's",
-                size(mapped_bytes)
+                self.show(Measure::Mapped, totals)
             )?;
         }
         if self.heap.cut_short() > 0 {
@@ -53,6 +60,40 @@ impl Page<'_> {
             writeln!(out, "  cut short  the stacks of {about}{cut}, at code without usable unwind tables")?;
         }
         self.bad_frees(out)
+    }
+
+    /// Whose leaks count for `--fail-on-leak`, and who else has lost memory.
+    fn judged(&self, out: &mut dyn Write) -> io::Result<()> {
+        if self.is_sampled() || self.verdict.programs.is_empty() {
+            return Ok(());
+        }
+        let list = |names: Vec<String>| {
+            let rows = self.options.rows.unwrap_or(PROGRAMS).clamp(1, names.len());
+            let more = if names.len() > rows { format!(" and {} more", names.len() - rows) } else { String::new() };
+            format!("{}{more}", harmless(&names[..rows].join(", ")))
+        };
+        let mut programs: Vec<_> = self.verdict.programs.iter().collect();
+        programs.sort_by_key(|(_, (_, lost))| Reverse((lost.bytes, lost.blocks)));
+        let (mut judged, mut others) = (Vec::new(), Vec::new());
+        for (path, (scope, lost)) in programs {
+            let name = file_name(path);
+            match scope {
+                Scope::Whole => judged.push(name.into()),
+                Scope::OwnLibraries => judged.push(format!("your libraries in {name}")),
+                Scope::Nothing if lost.blocks > 0 => others.push(format!("{name} ({} lost)", size(lost.bytes))),
+                Scope::Nothing => others.push(name.into()),
+            }
+        }
+        let lost = match (self.verdict.lost(), self.verdict.doubts.is_empty()) {
+            (lost, true) if lost.blocks == 0 => "nothing lost".into(),
+            (lost, false) if lost.blocks == 0 => "nothing known to be lost".into(),
+            (lost, is_exact) => format!("{}{} lost", if is_exact { "" } else { "≥" }, size(lost.bytes)),
+        };
+        match judged.is_empty() {
+            true => writeln!(out, "  judged     no program; --judge chooses some"),
+            false => writeln!(out, "  judged     {}: {lost}", list(judged)),
+        }?;
+        if others.is_empty() { Ok(()) } else { writeln!(out, "  not judged {}", list(others)) }
     }
 
     /// What became of the leaked bytes, after a colon.
@@ -96,14 +137,18 @@ impl Page<'_> {
         for function in functions.iter().take(rows) {
             let under = &function.under;
             let cells = [
-                measure.show(measure.of(&function.own)),
-                size(under.peak_bytes),
-                count(under.allocations),
-                size(under.bytes),
-                if self.is_sampled() { "?".into() } else { count(under.temporary) },
-                size(under.leaked_bytes),
-                if under.unscanned_bytes > 0 { "?".into() } else { size(under.lost_bytes) },
-                size(under.mapped_bytes),
+                self.show(measure, &function.own),
+                self.show(Measure::Peak, under),
+                self.show(Measure::Allocations, under),
+                self.show(Measure::Bytes, under),
+                if self.is_sampled() { "?".into() } else { self.show(Measure::Temporary, under) },
+                self.show(Measure::Leaked, under),
+                if under.unscanned_bytes > 0 && under.lost_bytes == 0 {
+                    "?".into()
+                } else {
+                    self.show(Measure::Lost, under)
+                },
+                self.show(Measure::Mapped, under),
             ];
             let module = self.options.palette.paint(Ink::Faint, harmless(function.module.unwrap_or_default()));
             writeln!(out, "{} {}  {module}", row(cells.each_ref().map(String::as_str)), harmless(function.name))?;
@@ -119,7 +164,7 @@ impl Page<'_> {
                 out,
                 "  up to {:>15} B {:>13}  {}",
                 count(1 << power),
-                count(allocations),
+                self.show(Measure::Allocations, &Figures { allocations, ..Figures::default() }),
                 bar(allocations, largest)
             )?;
         }
@@ -133,10 +178,11 @@ impl Page<'_> {
         for (row, steps) in steps.chunks(steps_a_row).enumerate() {
             let start_ns = self.summary.timeline_step_ns.saturating_mul((row * steps_a_row) as u64);
             let live = steps.iter().copied().max().unwrap_or(0);
+            let shown = self.show(Measure::Peak, &Figures { peak_bytes: live, ..Figures::default() });
             writeln!(
                 out,
                 "{}",
-                format!("  from {:>8} {:>9}  {}", duration(start_ns), size(live), bar(live, largest)).trim_end()
+                format!("  from {:>8} {:>9}  {}", duration(start_ns), shown, bar(live, largest)).trim_end()
             )?;
         }
         Ok(())

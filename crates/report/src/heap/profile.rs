@@ -1,6 +1,6 @@
 //! A heap recording's stacks and figures, and their sums by function.
 
-use recording::heap::{Figures, Frame, Place, Record, Stack, Summary};
+use recording::heap::{Figures, Frame, Place, Program, Record, Stack, Standing, Summary};
 use rustc_hash::FxHashMap;
 
 use crate::contents::file_name;
@@ -13,6 +13,9 @@ pub(crate) struct Profile {
     /// Each with its figures. The first is the empty stack.
     pub(super) stacks: Vec<(Stack, Figures)>,
     pub summary: Option<Summary>,
+    /// Both by path.
+    pub(super) standings: FxHashMap<String, Standing>,
+    pub(super) programs: FxHashMap<String, Program>,
 }
 
 impl Profile {
@@ -46,12 +49,24 @@ impl Profile {
                 }
                 self.summary = Some(summary);
             }
+            Record::Standings(standings) => self.standings.extend(standings),
+            Record::Program(Program { path, modules, lost }) => {
+                check(lost.iter().all(|&(stack, _)| (stack as usize) < self.stacks.len()))?;
+                let program = self.programs.entry(path).or_default();
+                program.modules.extend(modules);
+                program.lost.extend(lost);
+            }
         }
         Ok(())
     }
 
     pub fn places(&self) -> &[Place] {
         &self.places
+    }
+
+    /// A file that informer never looked at may be the user's.
+    pub(super) fn standing(&self, path: &str) -> Standing {
+        self.standings.get(path).copied().unwrap_or(Standing::Own)
     }
 
     pub(super) fn totals(&self) -> Figures {

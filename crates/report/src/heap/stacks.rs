@@ -2,11 +2,11 @@
 
 use std::io::{self, Write};
 
-use recording::heap::Figures;
+use recording::heap::{Figures, Lost};
 
-use super::Page;
 use super::profile::Line;
-use crate::text::{Ink, count, counted, harmless, size};
+use super::{Measure, Page};
+use crate::text::{Ink, count, counted, harmless};
 
 const STACKS: usize = 5;
 /// Of a deeper stack, only this many frames at each end are shown.
@@ -53,8 +53,8 @@ impl Page<'_> {
         let measure = self.options.measure;
         self.heading(&format!("Stacks by {}", measure.title()), out)?;
         let title = |figures: &Figures| {
-            let (figure, allocations) = (measure.show(measure.of(figures)), counted(figures.allocations, "allocation"));
-            format!("{figure}; in all {} in {allocations}", size(figures.bytes))
+            let (figure, bytes) = (self.show(measure, figures), self.show(Measure::Bytes, figures));
+            format!("{figure}; in all {bytes} in {}", self.allocations(figures))
         };
         self.list(&self.heap.largest(|figures| measure.of(figures)), title, out)
     }
@@ -66,7 +66,7 @@ impl Page<'_> {
         let title = |figures: &Figures| {
             format!(
                 "{} in {}{}",
-                size(figures.leaked_bytes),
+                self.show(Measure::Leaked, figures),
                 counted(figures.leaked_blocks, "block"),
                 self.fates(figures)
             )
@@ -78,6 +78,9 @@ impl Page<'_> {
         self.heading("Lost", out)?;
         let title =
             |figures: &Figures| format!("{} B in {}", count(figures.lost_bytes), counted(figures.lost_blocks, "block"));
-        self.list(&self.heap.largest(|figures| figures.lost_bytes.max(figures.lost_blocks)), title, out)
+        let figures = |lost: &Lost| Figures { lost_bytes: lost.bytes, lost_blocks: lost.blocks, ..Figures::default() };
+        let mut lost: Vec<_> = self.verdict.lost.iter().map(|(&stack, lost)| (stack as usize, figures(lost))).collect();
+        lost.sort_by_key(|(_, figures)| std::cmp::Reverse(figures.lost_bytes));
+        self.list(&lost.iter().map(|(stack, figures)| (*stack, figures)).collect::<Vec<_>>(), title, out)
     }
 }

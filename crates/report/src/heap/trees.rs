@@ -101,7 +101,8 @@ impl<'a> Page<'a> {
         while let Some(((figure, line, following), indent, starts_branch, depth)) = pending.pop() {
             let margin = "│ ".repeat(indent - usize::from(starts_branch)) + if starts_branch { "├ " } else { "" };
             let text = if depth < DEEPEST { self.describe(line) } else { "…".into() };
-            writeln!(out, "  {:>11} {:>5.1}%  {margin}{text}", measure.show(figure), 100.0 * figure as f64 / total)?;
+            let shown = format!("{}{}", self.marks.bound(measure, &self.heap.totals), measure.show(figure));
+            writeln!(out, "  {shown:>11} {:>5.1}%  {margin}{text}", 100.0 * figure as f64 / total)?;
             if depth < DEEPEST {
                 pending.extend(branches(following, indent, depth + 1));
             }

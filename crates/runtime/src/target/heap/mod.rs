@@ -3,15 +3,18 @@
 //! A release is recorded on entry and an acquisition on return, so that the clock orders the reuse of an address
 //! between threads. Only the outermost call is the program's: those inside it are marked as nested.
 
+mod arenas;
+mod nesting;
 mod stack;
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use self::nesting::Relation;
 use self::stack::Unwinder;
 use super::arch::{self, Registers};
 use super::thread::Thread;
-use crate::heap::{Action, Call, Calls, Settings, Shape, Stack, State, Tail, filter_slot, next_gap, record};
+use crate::heap::{Action, Aside, Call, Calls, Settings, Shape, Stack, State, Tail, awaited, filter_slot, record};
 use crate::layout::system_call::{MMAP, MREMAP, MUNMAP};
 use crate::layout::{self, Block, Process};
 use crate::ring::Unit;
@@ -26,6 +29,7 @@ struct Recorder<'a> {
     thread: Thread<'a>,
     settings: Settings,
     calls: &'a mut Calls,
+    aside: &'a mut Aside,
     stack: &'a mut Stack,
 }
 
@@ -53,7 +57,8 @@ impl<'a> Recorder<'a> {
         // SAFETY: the area is this thread's own, and informer writes only whole words of the settings.
         unsafe {
             let settings = (&raw const (*state).settings).read_volatile();
-            Self { thread, settings, calls: &mut (*state).calls, stack: &mut (*state).stack }
+            let (calls, aside, stack) = (&mut (*state).calls, &mut (*state).aside, &mut (*state).stack);
+            Self { thread, settings, calls, aside, stack }
         }
     }
 
@@ -61,9 +66,13 @@ impl<'a> Recorder<'a> {
         let (mut shape, mut arguments) = (Shape(registers.argument as u32), registers.call_arguments());
         let (stack, return_address) = (registers.stack_pointer(), registers.return_address());
         match shape.action() {
-            Action::Exit => return self.write(record::EXITING, stack, 0, shape),
+            Action::Exit => {
+                self.relate(registers, shape);
+                return self.write(record::EXITING, stack, 0, shape);
+            }
+            Action::Jump => return self.jump_to_hook(stack),
             Action::Throw => {
-                while self.calls.innermost.stack != 0 {
+                while self.calls.innermost.stack != 0 && !self.is_interrupting(registers) {
                     self.close();
                 }
                 return self.pass_on_held_block(0);
@@ -79,21 +88,28 @@ impl<'a> Recorder<'a> {
             }
             _ => {}
         }
-        while self.calls.innermost.stack != 0 && !self.is_inside_open_call(stack, return_address, shape) {
-            self.abandon();
-        }
-        let is_nested = self.calls.innermost.stack != 0;
+        let relation = self.relate(registers, shape);
+        let is_passed_on = matches!(relation, Relation::Nested | Relation::InHook);
+        let released_already = if is_passed_on { self.calls.innermost.released } else { 0 };
+        let is_nested = match relation {
+            Relation::Outermost => false,
+            Relation::Nested => true,
+            Relation::InHandler | Relation::InHook => !self.set_calls_aside(relation, shape),
+        };
         let shape = if is_nested { shape.nested() } else { shape };
         let argument = |number: usize| arguments.get(number.wrapping_sub(1)).copied();
         let size = argument(shape.size()).unwrap_or(0).saturating_mul(argument(shape.count()).unwrap_or(1));
         let released = argument(shape.released()).unwrap_or(0);
-        let mut call = Call { stack, return_address, shape, is_awaited: 1, size, released, arguments };
+        let mut call = Call { stack, return_address, shape, is_awaited: awaited::YES, size, released, arguments };
+        if let Some(argument) = argument(shape.arena()) {
+            self.note_arena(shape, argument);
+        }
 
         match shape.action() {
             // The kernel refuses an address that is not that of a page.
             Action::Unmap | Action::Remap if !arguments[0].is_multiple_of(layout::PAGE as u64) => {}
             Action::Unmap | Action::Remap => self.write(record::UNMAPPED, arguments[0], arguments[1], shape),
-            _ if released == 0 || (is_nested && released == self.calls.innermost.released) => {}
+            _ if released == 0 || released == released_already => {}
             _ => {
                 self.pass_on_held_block(0);
                 if self.settings.sample == 0 || self.filter(released).load(Relaxed) != 0 {
@@ -102,11 +118,12 @@ impl<'a> Recorder<'a> {
             }
         }
         if !is_nested {
-            if !acquires(shape) {
-                self.log(&call, 0);
-                call.is_awaited = 0;
-            } else if shape.size() != 0 {
+            if shape.size() != 0 {
                 self.calls.gap = self.calls.gap.wrapping_sub(size.saturating_add(1));
+            } else if matches!(shape.action(), Action::Blocks | Action::Unmap) {
+                self.log(&call, 0);
+                // Only `close` brings back what is set aside.
+                call.is_awaited = (self.aside.count != 0).into();
             }
         } else if stack == self.calls.innermost.stack || self.calls.outer_count == self.calls.outer.len() {
             // After a tail jump both have one result.
@@ -118,71 +135,74 @@ impl<'a> Recorder<'a> {
         self.calls.innermost = call;
     }
 
-    fn is_inside_open_call(&mut self, stack: u64, return_address: u64, shape: Shape) -> bool {
-        let open = &self.calls.innermost;
-        match open.stack.wrapping_sub(stack) {
-            0 => open.return_address == return_address && open.shape.name() != shape.name(),
-            1..DEEPEST_NESTING => Unwinder::new(self.thread, &self.settings, self.stack, stack)
-                .read(open.stack)
-                .is_none_or(|found| found == open.return_address),
-            _ => false,
-        }
-    }
-
-    fn close(&mut self) {
-        if let Some(outer) = self.calls.outer.get(self.calls.outer_count.wrapping_sub(1)) {
-            self.calls.innermost = *outer;
-            self.calls.outer_count -= 1;
-            return;
-        }
-        self.calls.innermost.stack = 0;
-        if self.is_sample() {
-            self.calls.gap = next_gap(&mut self.calls.random, self.settings.sample);
-        }
-    }
-
     /// The outermost call has used up the gap.
     fn is_sample(&self) -> bool {
         self.settings.sample == 0 || (self.calls.gap as i64) < 0
     }
 
-    fn abandon(&mut self) {
-        let call = &self.calls.innermost;
-        if call.is_awaited != 0 && acquires(call.shape) && !call.shape.is_nested() {
-            self.write(record::MISSED, 0, call.return_address, call.shape);
-        }
-        self.close();
-    }
-
     #[inline(always)]
     fn leave(&mut self, registers: &Registers, result: u64) {
-        while (1..registers.stack_pointer()).contains(&self.calls.innermost.stack) {
+        while (1..registers.stack_pointer()).contains(&self.calls.innermost.stack) && !self.is_interrupting(registers) {
             self.abandon();
         }
         if self.calls.innermost.stack != registers.stack_pointer() {
             return;
         }
-        let Call { shape, size, released, .. } = self.calls.innermost;
-        if acquires(shape) {
-            let block = match shape.action() {
-                Action::Blocks => result,
-                Action::Stores if result as u32 != 0 => 0,
-                // SAFETY: the function has just stored there.
-                Action::Stores => unsafe { (self.calls.innermost.arguments[0] as *const u64).read_unaligned() },
-                _ => {
-                    self.mapped(registers, result);
-                    return self.close();
-                }
-            };
-            self.log(&self.calls.innermost, block);
-            self.pass_on_held_block(block);
-            if block != 0 {
-                self.acquired(registers, block, size, shape);
-            } else if released != 0 && size != 0 {
-                self.write(record::RESTORED, released, 0, shape);
-            }
+        match self.calls.innermost.shape {
+            shape if shape.action() != Action::Blocks => self.leave_rare(registers, result),
+            shape if shape.size() != 0 => self.returned(registers, result),
+            _ => {}
         }
         self.close();
+    }
+
+    #[inline(never)]
+    fn leave_rare(&mut self, registers: &Registers, result: u64) {
+        let Call { shape, size, released, arguments, .. } = self.calls.innermost;
+        let block = match shape.action() {
+            Action::Map | Action::Remap => return self.mapped(registers, result),
+            Action::Tells | Action::Control | Action::ControlLookUp | Action::ControlByMib => return self.tell(result),
+            Action::Surrenders => result,
+            Action::Stores if result as u32 != 0 => 0,
+            // SAFETY: the function has just stored there.
+            Action::Stores => unsafe { (arguments[0] as *const u64).read_unaligned() },
+            Action::Resizes if result < size => 0,
+            Action::Resizes => {
+                self.calls.innermost.size = result.min(size.saturating_add(arguments[2]));
+                released
+            }
+            Action::Text if result == 0 => 0,
+            Action::Text => {
+                // SAFETY: the function has just made this string.
+                let size = 1 + unsafe { bytes_of_string(result) }.count() as u64;
+                self.calls.innermost.size = size;
+                if !shape.is_nested() {
+                    self.calls.gap = self.calls.gap.wrapping_sub(size + 1);
+                }
+                result
+            }
+            _ => return,
+        };
+        self.returned(registers, block);
+        if shape.action() == Action::Resizes && !shape.is_nested() && self.settings.sample == 0 {
+            self.write(record::GRANTED, released, result, shape);
+        }
+    }
+
+    /// The innermost call gives this block, or 0.
+    #[inline(always)]
+    fn returned(&mut self, registers: &Registers, block: u64) {
+        let Call { shape, size, released, is_awaited, .. } = self.calls.innermost;
+        if is_awaited == awaited::SERVED && block == self.calls.served {
+            return;
+        }
+        self.log(&self.calls.innermost, block);
+        self.pass_on_held_block(block);
+        if block != 0 {
+            self.acquired(registers, block, size, shape);
+        } else if released != 0 && size != 0 && shape.action() != Action::Surrenders && !shape.is_nested() {
+            self.write(record::RESTORED, released, 0, shape);
+        }
     }
 
     #[inline(always)]
@@ -191,9 +211,17 @@ impl<'a> Recorder<'a> {
             if self.settings.sample == 0 {
                 (self.calls.held_block, self.calls.held_size, self.calls.held_shape) = (block, size, shape);
             }
-        } else if self.is_sample() {
+            return;
+        }
+        if self.aside.count != 0 {
+            self.serve_hook(block);
+        }
+        if self.is_sample() {
             if self.settings.sample != 0 {
                 self.filter(block).fetch_add(1, Relaxed);
+            }
+            if self.calls.arena != 0 {
+                self.write(record::IN_ARENA, block, self.calls.arena, shape);
             }
             self.write_with_stack(record::ACQUIRED, block, size, shape, registers);
         }
@@ -283,6 +311,9 @@ impl<'a> Recorder<'a> {
     }
 }
 
-fn acquires(shape: Shape) -> bool {
-    shape.size() != 0 || matches!(shape.action(), Action::Map | Action::Remap)
+/// # Safety
+/// There is a string at `address`, which ends with a zero byte.
+unsafe fn bytes_of_string(address: u64) -> impl Iterator<Item = u8> {
+    // SAFETY: the caller vouches for it. A volatile read keeps the compiler from calling `strlen`.
+    (address..).map(|at| unsafe { (at as *const u8).read_volatile() }).take_while(|&byte| byte != 0)
 }

@@ -7,6 +7,7 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::super::arch::{self, signal_frame};
 use super::super::thread::Thread;
+use super::DEEPEST_NESTING;
 use crate::heap::{Settings, Stack};
 use crate::layout;
 use crate::unwind::{Base, CUT_SHORT, Frame, MOST_FRAMES, Module, Rule};
@@ -64,7 +65,8 @@ impl<'a> Unwinder<'a> {
     pub fn unwind(mut self, return_address: u64, frame_pointer: u64) -> usize {
         let rule = Rule::plain(Base::Unknown);
         let mut frame = Frame { return_address, stack_pointer: self.start + 8, frame_pointer, rule };
-        let (mut candidates, mut gathered) = (self.stack.depth.min(MOST_FRAMES), MOST_FRAMES);
+        let capacity = self.stack.capacity;
+        let (mut candidates, mut gathered) = (self.stack.depth.min(capacity), capacity);
         let kept = loop {
             while candidates > 0 && self.old(candidates - 1).stack_pointer < frame.stack_pointer {
                 candidates -= 1;
@@ -100,11 +102,31 @@ impl<'a> Unwinder<'a> {
                 }
             }
         };
-        self.stack.depth = kept + MOST_FRAMES - gathered;
-        for (to, from) in (kept..).zip(gathered..MOST_FRAMES) {
+        self.stack.depth = kept + capacity - gathered;
+        for (to, from) in (kept..).zip(gathered..capacity) {
             self.stack.frames[to % MOST_FRAMES] = *self.old(from);
         }
         kept
+    }
+
+    /// Whether the function that is being entered, or about to return, runs in a signal handler which has interrupted
+    /// the call that was entered with the stack pointer `call`. `None` if the stack cannot be followed that far.
+    #[cold]
+    pub fn is_in_handler_within(mut self, call: u64, return_address: u64, frame_pointer: u64) -> Option<bool> {
+        let rule = Rule::plain(Base::Unknown);
+        let mut frame = Frame { return_address, stack_pointer: self.start + 8, frame_pointer, rule };
+        for _ in 0..MOST_FRAMES {
+            frame.rule = self.rule_at(frame.return_address);
+            if frame.stack_pointer == call + 8 || frame.rule.is(Base::Outermost) {
+                return Some(false);
+            }
+            let caller = self.caller_of(&frame)?;
+            if frame.rule.is(Base::Signal) && call.wrapping_sub(caller.stack_pointer) < DEEPEST_NESTING {
+                return Some(true);
+            }
+            frame = caller;
+        }
+        None
     }
 
     #[inline(always)]

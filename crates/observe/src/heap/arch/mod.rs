@@ -1,0 +1,5 @@
+//! What `heap` knows of an instruction set and its calling convention.
+
+mod x86_64;
+
+pub(super) use x86_64::{is_indirect_jump, is_unconditional_jump, live_at_exec, variable_read};
