@@ -42,7 +42,7 @@ impl Routines {
             policy: self.policy,
             positional: self.words,
             named: self.getopt,
-            program: None,
+            program: Default::default(),
             process: None,
             only_checking,
             colour: palette(&std::io::stderr()).colour,
@@ -75,10 +75,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     };
 
-    let times = prepared
-        .times()
-        .into_iter()
-        .map(|(probe, time)| format!("{time:>12}  {}", probe.replace(char::is_control, "?")));
+    let times =
+        prepared.times().into_iter().map(|(probe, time)| format!("{time:>12}  {}", report::text::harmless(&probe)));
     print_lines(["accepted".into(), format!("{:>12}  probe", "worst case")].into_iter().chain(times))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -1,13 +1,13 @@
 //! `informer probe`.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use observe::probe::{self, Input, Output, Style};
+use observe::Run;
+use observe::probe::{self, Input, Output, Prepared, Sink, Style};
 
 use super::check::{Routines, prepare, print_lines, unless_refused};
 use crate::aim::{Aim, Overhead};
@@ -49,6 +49,36 @@ enum Format {
     Json,
 }
 
+/// The file of `-o`, which stays as it was until the run has begun.
+struct OutputFile(output::Stream);
+
+impl OutputFile {
+    fn open(path: &Path, prepared: &Prepared, run: Option<&Run>) -> anyhow::Result<Self> {
+        let mut inputs = output::Inputs::default().files("an input of the routines", prepared.inputs());
+        if let Some(run) = run {
+            inputs = crate::aim::inputs_of(&run.subject, inputs);
+        }
+        output::reserve(path, output::Kind::Text, &inputs)?;
+        output::Stream::open(path).map(Self).with_context(|| format!("cannot write {path:?}"))
+    }
+}
+
+impl Write for OutputFile {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.0.write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+impl Sink for OutputFile {
+    fn start(&mut self) -> io::Result<()> {
+        self.0.begin()
+    }
+}
+
 pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
     let refused = ExitCode::from(crate::OWN_FAILURE);
     let has_subject = !arguments.command.is_empty() || arguments.aim.attaches();
@@ -70,9 +100,9 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
     ensure!(is_watchable || !arguments.watch, "--watch needs a script or an object in a file, and a program to probe");
     let Some(prepared) = prepare(&options)? else { return Ok(refused) };
 
-    let to: Box<dyn Write + Send> = match &arguments.output {
-        Some(path) => Box::new(File::create(path).with_context(|| format!("cannot write {path:?}"))?),
-        None => Box::new(std::io::stdout()),
+    let to: Box<dyn Sink> = match &arguments.output {
+        Some(path) => Box::new(OutputFile::open(path, &prepared, run.as_ref())?),
+        None => Box::new(io::stdout()),
     };
     let output = Output {
         to,
@@ -80,7 +110,7 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
         quiet: arguments.quiet,
     };
     let Some(run) = run else { return Ok(probe::run_alone(prepared, output)?.into()) };
-    let run = observe::Run { max_overhead: arguments.overhead.max_overhead, ..run };
+    let run = Run { max_overhead: arguments.overhead.max_overhead, ..run };
     let outcome = probe::run(prepared, arguments.watch.then_some(options), &run, output);
     // The status depends on why the command could not be started.
     let outcome = outcome.map_err(|error| {

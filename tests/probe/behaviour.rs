@@ -3,15 +3,10 @@
 use libtest_mimic::Trial;
 
 use crate::probing::assert_holds;
-use crate::support::Scratch;
-
-fn build_calls(scratch: &Scratch) {
-    scratch.fetch("benches/workloads/calls.c");
-    scratch.build("cc -O2 -g -pthread calls.c -o calls");
-}
+use crate::support::{Scratch, wait_until};
 
 fn whole_output(scratch: &Scratch) {
-    build_calls(scratch);
+    scratch.build_calls();
     let script = "BEGIN { printf(\"begun\\n\"); } uprobe:./calls:step { @n = count(); } END { printf(\"ended\\n\"); }";
     let ran = scratch.execute(&["informer", "probe", "-e", script, "--", "sh", "-c", "./calls 5; ./calls 2; exit 3"]);
     assert_eq!(
@@ -24,7 +19,7 @@ fn whole_output(scratch: &Scratch) {
 }
 
 fn exit_leaves_the_program_running(scratch: &Scratch) {
-    build_calls(scratch);
+    scratch.build_calls();
     let ran =
         scratch.probe(&["-q", "-e", "uprobe:./calls:step { if (++@n == 10) { exit(); } }"], &["./calls", "1000000"]);
     assert_eq!(ran.out.trim(), "@n: 10");
@@ -33,16 +28,17 @@ fn exit_leaves_the_program_running(scratch: &Scratch) {
 }
 
 fn a_full_ring_is_counted(scratch: &Scratch) {
-    build_calls(scratch);
+    scratch.build_calls();
     let script = "config = { perf_rb_pages = 1 } uprobe:./calls:step { unroll(2) { printf(\"%s\\n\", str(0)); } print(buf(0, 1024)); }";
     let ran = scratch.probe(&["-f", "json", "-q", "-e", script], &["./calls", "20000", "2"]);
     let records = ran.out.lines().map(|line| serde_json::from_str::<serde_json::Value>(line).unwrap());
+    let records = records.filter(|record| record["type"] != "gap");
     assert_eq!(records.map(|record| record["count"].as_u64().unwrap_or(1)).sum::<u64>(), 120_000);
     assert_holds(&ran.err, "events were lost: the output ring was full");
 }
 
 fn a_closed_pipe_is_quiet(scratch: &Scratch) {
-    build_calls(scratch);
+    scratch.build_calls();
     let line =
         "informer probe -q -e 'u:./calls:step { print(1); }' -- sh -c './calls 200000 >result' 2>errors | head -n 1";
     assert_eq!(
@@ -52,7 +48,7 @@ fn a_closed_pipe_is_quiet(scratch: &Scratch) {
 }
 
 fn listing(scratch: &Scratch) {
-    build_calls(scratch);
+    scratch.build_calls();
     assert_eq!(scratch.succeed("informer probe -lv 'uprobe:./calls:ste*'"), "uprobe:./calls:step\n    uint64 state\n");
     assert_eq!(scratch.succeed("informer probe -l 'u:./calls:step+*' | head -n 1"), "uprobe:./calls:step+0\n");
     assert_holds(&scratch.succeed("informer probe -lv 't:syscalls:sys_enter_read'"), "    uint64 count\n");
@@ -93,10 +89,63 @@ fn the_clock_is_the_kernels(scratch: &Scratch) {
     scratch.succeed("cc clock.c -o clock");
     // Each hit lies between the reading that it is given and the next.
     let script = "uprobe:./clock:mark { print((@last < arg0, arg0 < nsecs, elapsed < nsecs, pid == cpid)); @last = nsecs; } end { clear(@last); }";
-    assert_eq!(
-        scratch.probe(&["-q", "-e", script], &["./clock"]).out.trim_end(),
-        ["(true, true, true, true)"; 2].join("\n")
-    );
+    for clock in ["tsc", "kernel"] {
+        let printed = scratch.succeed(&format!("INFORMER_CLOCK={clock} informer probe -q -e '{script}' -- ./clock"));
+        assert_eq!(printed.trim_end(), ["(true, true, true, true)"; 2].join("\n"), "{clock}");
+    }
+}
+
+fn a_signal_ends_a_script_without_a_command(scratch: &Scratch) {
+    for signal in ["INT", "TERM", "HUP"] {
+        let script = "interval:10ms { @ticks = 1; print(\"tick\"); } end { print(\"last words\"); }";
+        let mut informer =
+            scratch.spawn(&format!("exec env --default-signal informer probe -q -e '{script}' >{signal}"));
+        wait_until("a tick", || std::fs::read_to_string(scratch.path(signal)).is_ok_and(|text| text.contains("tick")));
+        scratch.succeed(&format!("kill -{signal} {}", informer.id()));
+        assert!(informer.wait().unwrap().success());
+        assert_holds(&scratch.read(signal), "last words\n\n\n@ticks: 1\n");
+    }
+}
+
+fn the_output_replaces_no_input(scratch: &Scratch) {
+    scratch.build_calls();
+    let inputs = ["script.bt", "names.h", "policy.toml"];
+    let texts = ["#include \"names.h\"\nuprobe:./calls:step { @ = count(); }", "#define N 1", "budget = \"1ms\""];
+    // informer may run as another user, who must be able to write them.
+    let write = |name: &str, text: &str| {
+        scratch.write("draft", text);
+        scratch.succeed(&format!("cat draft >{name}"));
+    };
+    inputs.iter().zip(texts).for_each(|(name, text)| write(name, text));
+    let run = |output: &str, command: &str| {
+        scratch.run(&format!("informer probe -q -o {output} --policy policy.toml script.bt -- {command}")).status
+    };
+    for output in inputs.into_iter().chain(["calls"]) {
+        assert_eq!(run(output, "./calls 3"), 125, "{output}");
+    }
+    assert_eq!(inputs.map(|name| scratch.read(name)), texts);
+
+    write("result", "a longer and earlier result");
+    assert_eq!((run("result", "./absent"), &*scratch.read("result")), (127, "a longer and earlier result"));
+    assert_eq!((run("result", "./calls 3"), scratch.read("result").trim()), (0, "@: 3"));
+}
+
+fn the_targets_text_stays_text(scratch: &Scratch) {
+    let source = r#"void greet(const char *text) __asm__("greet\u202e"); void greet(const char *text) {}
+                    int main(void) { greet("a\x1b\x7f\xc2\x9b\u202e\u2066z"); }"#;
+    scratch.write("greet.c", source);
+    scratch.succeed("cc -g greet.c -o greet");
+    let script = r#"uprobe:./greet:greet* { $text = str(arg0); printf("%s %s\n", $text, func); print(($text, probe));
+                    warnf("%s", $text); @[$text, ustack(1), usym(reg("ip"))] = $text; print(*(typeof("the script's own") *)arg0); }"#;
+    let outputs = ["text", "json"].map(|style| scratch.probe(&["-q", "-f", style, "-e", script], &["./greet"]));
+    let messages = ["-lv 'u:./greet:*'", "-e 'u:./greet:greet* { print(args.absent); }' -- ./greet"]
+        .map(|options| scratch.run(&format!("informer probe {options}")));
+    for ran in outputs.iter().chain(&messages) {
+        let all = ran.out.clone() + &ran.err;
+        assert!(all.contains("202e") && !all.contains(['\x1b', '\x7f', '\u{9b}', '\u{202e}', '\u{2066}']), "{all}");
+    }
+    let first: serde_json::Value = serde_json::from_str(outputs[1].out.lines().next().unwrap()).unwrap();
+    assert_eq!(first["data"], "a\x1b\x7f\u{9b}\u{202e}\u{2066}z greet\u{202e}\n");
 }
 
 pub fn trials() -> Vec<Trial> {
@@ -108,6 +157,9 @@ pub fn trials() -> Vec<Trial> {
         listing,
         files_as_people_save_them,
         check_needs_no_target,
-        the_clock_is_the_kernels
+        the_clock_is_the_kernels,
+        a_signal_ends_a_script_without_a_command,
+        the_output_replaces_no_input,
+        the_targets_text_stays_text
     ]
 }

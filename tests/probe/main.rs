@@ -2,7 +2,10 @@
 
 mod behaviour;
 mod cases;
+mod emptying;
 mod examples;
+mod files;
+mod gaps;
 mod oracles;
 mod probing;
 mod refusals;
@@ -10,6 +13,15 @@ mod refusals;
 mod support;
 
 fn main() {
-    let trials = [cases::trials(), refusals::trials(), behaviour::trials(), oracles::trials(), examples::trials()];
+    let trials = [
+        cases::trials(),
+        refusals::trials(),
+        behaviour::trials(),
+        oracles::trials(),
+        examples::trials(),
+        emptying::trials(),
+        files::trials(),
+        gaps::trials(),
+    ];
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
 }

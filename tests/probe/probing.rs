@@ -11,6 +11,12 @@ fn quoted(words: &[&str]) -> String {
 }
 
 impl Scratch {
+    /// `./calls N [THREADS]` calls `step` N times on each thread.
+    pub fn build_calls(&self) {
+        self.fetch("benches/workloads/calls.c");
+        self.build("cc -O2 -g -pthread calls.c -o calls");
+    }
+
     pub fn execute(&self, words: &[&str]) -> Ran {
         self.run(&format!("unset LD_LIBRARY_PATH; LC_ALL=C exec {}", quoted(words)))
     }

@@ -241,6 +241,15 @@ impl<'a> Entry<'a> {
         std::iter::from_fn(|| operations.next().transpose()).take(MOST_OPERATIONS).collect::<Result<_, _>>().ok()
     }
 
+    /// The address of a variable that has the same one for the whole run.
+    pub fn static_address(&self) -> Option<ModuleAddress> {
+        match self.operations(self.own(gimli::DW_AT_location)?.exprloc_value()?)?[..] {
+            [Operation::Address { address }] => Some(ModuleAddress(address)),
+            [Operation::AddressIndex { index }] => self.unit().address(index).ok().map(ModuleAddress),
+            _ => None,
+        }
+    }
+
     /// A member's offset, and for a bit-field its first bit from there and its width. A virtual base has none.
     pub fn position(&self, size: u32) -> Option<(u32, Option<(u8, u8)>)> {
         let offset = self.own(gimli::DW_AT_data_member_location).map_or(Some(0), |offset| offset.udata_value())?;

@@ -60,6 +60,8 @@ pub enum Helper {
     Bias,
     /// Whether a routine has called `exit`. With a non-zero argument, this one does.
     Stopped,
+    /// Why the last `Stack` went no further, as a `StackEnd`.
+    StackEnd,
 }
 
 /// What the verifier demands of an argument.
@@ -104,6 +106,7 @@ impl Helper {
             Self::Read | Self::ReadString => &[Output(1), Number, Address],
             Self::CompareStrings => &[Input(1), Number, ConstantText],
             Self::Clock | Self::Random | Self::Cpu | Self::PidTid | Self::UidGid | Self::Image | Self::Cookie => &[],
+            Self::StackEnd => &[],
             Self::Name | Self::Zero => &[Output(1), Number],
             Self::Output => &[Ring, Input(2), Number],
             Self::PerfOutput => &[Context, Ring, Number, Input(4), Number],

@@ -397,3 +397,13 @@ impl Encoded {
         })
     }
 }
+
+impl Instruction {
+    pub(crate) fn may_divide_by_zero(&self) -> bool {
+        use Operation::*;
+        let Self::Compute { operation: Divide | SignedDivide | Remainder | SignedRemainder, with, .. } = self else {
+            return false;
+        };
+        matches!(with, Operand::Register(_) | Operand::Immediate(0))
+    }
+}

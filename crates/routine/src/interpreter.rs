@@ -125,12 +125,30 @@ impl<'a> Interpreter<'a> {
                 Instruction::Branch { condition, wide, left, right, target } => {
                     if condition.holds(wide, get(&registers, left)?, get(&registers, right)?) { target } else { at + 1 }
                 }
-                other => self.step(&mut registers, other).map(|()| at + 1)?,
+                other => {
+                    self.count_division_by_zero((id, at), other, &registers)?;
+                    self.step(&mut registers, other).map(|()| at + 1)?
+                }
             };
         }
         self.private[self.stack..top].fill(None);
         self.stack = top;
         Ok(registers[0])
+    }
+
+    fn count_division_by_zero(
+        &self,
+        place: (FunctionId, usize),
+        instruction: Instruction,
+        registers: &Registers,
+    ) -> Checked<()> {
+        if let Instruction::Compute { wide, with, .. } = instruction
+            && instruction.may_divide_by_zero()
+            && Size::of_width(wide).extend(get(registers, with)?, false) == 0
+        {
+            self.region.add(self.layout.divisions[&place], 1);
+        }
+        Ok(())
     }
 
     fn step(&mut self, registers: &mut Registers, instruction: Instruction) -> Checked<()> {

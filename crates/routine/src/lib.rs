@@ -26,4 +26,4 @@ pub use diagnostic::{Diagnostic, Origin, Source};
 pub use helper::Helper;
 pub use policy::Policy;
 pub use program::{Context, Function, FunctionId, MapId, Program, Routine};
-pub use verifier::{MAX_REPEATS, Verified, verify};
+pub use verifier::{MAX_REPEATS, Verified, verify, verify_on};

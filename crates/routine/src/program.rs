@@ -28,6 +28,12 @@ pub struct Function {
     pub frame: u32,
 }
 
+impl Function {
+    pub(crate) fn origin(&self, at: usize) -> Option<Origin> {
+        self.origins.get(at).copied().filter(|&origin| origin != Origin::UNKNOWN)
+    }
+}
+
 /// A function that a probe runs.
 #[derive(Clone, Debug)]
 pub struct Routine {

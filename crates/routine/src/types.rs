@@ -28,7 +28,7 @@ pub enum Type {
     Buffer(u32),
     /// Each element starts at a word, and a number fills one.
     Tuple(Arc<[Type]>),
-    /// The image, and then this many addresses.
+    /// The image in 32 bits and a `StackEnd` in 32, and then this many addresses.
     Stack(StackMode, u32),
     /// The image and an address.
     Symbol,
@@ -46,6 +46,15 @@ pub enum StackMode {
     Bpftrace,
     Perf,
     Raw,
+}
+
+/// Why a walk of the stack went no further.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StackEnd {
+    Outermost,
+    /// The last frame has no rule that routines can follow, or its caller's cannot be read.
+    Broken,
+    NoRoom,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

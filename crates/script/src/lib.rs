@@ -14,17 +14,18 @@ use routine::place::{Location, Probe, Request};
 use routine::types::{Records, Type};
 use routine::{Diagnostic, Origin, Program, Source};
 
-pub use compile::{system_call_parameters, usdt_parameters};
+pub use compile::{Legacy, system_call_parameters, usdt_parameters};
 pub use config::{Config, Missing};
 
 /// The most bytes in a script and its headers.
 pub const MAX_SIZE: usize = 1 << 20;
 
+/// Finds the file for `#include "NAME"`.
 pub type FindHeader<'a> = dyn Fn(&str) -> Result<Source, String> + 'a;
 
 /// What the command line and the environment give a script.
 #[derive(Default)]
-pub struct Inputs<'a> {
+pub struct Inputs {
     /// `$1`, `$2` and so on.
     pub positional: Vec<String>,
     /// For `getopt`, as `NAME` or `NAME=VALUE`.
@@ -32,15 +33,15 @@ pub struct Inputs<'a> {
     /// Settings that win over the script's `config`.
     pub settings: Vec<(String, String)>,
     pub processors: u32,
-    /// Finds the file for `#include "NAME"`.
-    pub header: Option<&'a FindHeader<'a>>,
+    /// The most bytes that the output ring may take, unless its size is set.
+    pub ring_room: Option<usize>,
 }
 
-pub struct Script<'a> {
+pub struct Script {
     pub requests: Vec<Request>,
     pub config: Config,
     tree: syntax::Tree,
-    inputs: Inputs<'a>,
+    inputs: Inputs,
 }
 
 /// One place that a request stands for.
@@ -69,8 +70,8 @@ pub trait Target {
     fn parameters(&self, point: usize, records: &mut Records) -> Result<Vec<Parameter>, String>;
     /// A type by its name, such as `struct request` or `request_t`, in `file` for preference.
     fn named_type(&self, file: Option<usize>, name: &str, records: &mut Records) -> Option<Type>;
-    /// A symbol's address and size.
-    fn symbol(&self, file: usize, name: &str) -> Option<(u64, u64)>;
+    /// The address and the size of what a name means at each of these points, which are in one file.
+    fn symbol(&self, points: &[usize], name: &str) -> Result<Vec<(u64, u64)>, String>;
 }
 
 pub struct Compiled {
@@ -79,12 +80,13 @@ pub struct Compiled {
     pub outputs: Outputs,
     /// What runs at each point.
     pub runs: Vec<Run>,
+    pub legacy: Legacy,
 }
 
-impl<'a> Script<'a> {
+impl Script {
     /// The script is the first of `sources`. Its headers are added.
-    pub fn parse(sources: &mut Vec<Source>, inputs: Inputs<'a>) -> Result<Self, Diagnostic> {
-        let (tree, requests, mut config) = syntax::parse(sources, &inputs)?;
+    pub fn parse(sources: &mut Vec<Source>, inputs: Inputs, header: Option<&FindHeader>) -> Result<Self, Diagnostic> {
+        let (tree, requests, mut config) = syntax::parse(sources, &inputs, header)?;
         for (name, value) in &inputs.settings {
             config
                 .set(name, value)
@@ -93,8 +95,28 @@ impl<'a> Script<'a> {
         Ok(Self { requests, config, tree, inputs })
     }
 
+    /// Whether a clause or a macro has this word.
+    pub fn mentions(&self, name: &str) -> bool {
+        self.tree.macro_names.contains(name) || self.tree.clauses.iter().any(|clause| clause.names.contains(name))
+    }
+
+    /// In bytes.
+    fn ring_size(&self) -> u32 {
+        const USUAL: usize = 32 << 20;
+        let fitting = 1 << self.inputs.ring_room.unwrap_or(USUAL).clamp(4096, USUAL).ilog2();
+        self.config.ring_pages.map_or(fitting, |pages| pages << 12)
+    }
+
     pub fn compile(&self, points: &[Point], target: &dyn Target) -> Result<Compiled, Diagnostic> {
-        compile::compile(self, points, target)
+        compile::compile(self, points, target, Legacy::default())
+    }
+
+    /// Compiles for further points, such as those of a rebuilt program. The routines work on the maps of the earlier
+    /// ones, and their maps, views and events come after those.
+    pub fn extend(&self, earlier: &Legacy, points: &[Point], target: &dyn Target) -> Result<Compiled, Diagnostic> {
+        // A struct may have a new layout, so a map's type is taken over only if these routines do not tell it.
+        compile::compile(self, points, target, earlier.without_types_of_files())
+            .or_else(|refusal| compile::compile(self, points, target, earlier.clone()).map_err(|_| refusal))
     }
 }
 

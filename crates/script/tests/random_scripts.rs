@@ -29,8 +29,8 @@ impl Target for Nothing {
         None
     }
 
-    fn symbol(&self, _: usize, _: &str) -> Option<(u64, u64)> {
-        None
+    fn symbol(&self, _: &[usize], _: &str) -> Result<Vec<(u64, u64)>, String> {
+        Err("there is no file".into())
     }
 }
 
@@ -97,7 +97,7 @@ fn statements() -> impl Strategy<Value = String> {
 /// Says whether the script compiled. If it did and the verifier refuses it, the error is the reason.
 fn try_script(text: String) -> Result<bool, String> {
     let mut sources = vec![Source { name: "test".into(), text, first_line: 1 }];
-    let compiled = Script::parse(&mut sources, Inputs::default()).and_then(|script| {
+    let compiled = Script::parse(&mut sources, Inputs::default(), None).and_then(|script| {
         let point =
             |request| Point { request, name: "probe".into(), function: "g".into(), file: None, operands: Vec::new() };
         script.compile(&(0..script.requests.len()).map(point).collect::<Vec<_>>(), &Nothing)

@@ -2,9 +2,9 @@
 
 use std::cell::OnceCell;
 use std::ffi::OsStr;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use binary::{Elf, Functions, Machine};
 use supervise::Tracee;
@@ -12,6 +12,9 @@ use wildmatch::WildMatch;
 
 use super::Options;
 use super::dwarf::Debug;
+use super::libraries::{Program, is_elf, is_library_named};
+use super::points::is_pattern;
+use super::variables::{self, Statics};
 use crate::engine::{ModuleFile, locate};
 
 /// A file's device and inode.
@@ -22,12 +25,18 @@ pub(super) fn identity(path: &Path) -> Option<Identity> {
 }
 
 pub(super) struct ProbedFile {
-    pub identity: Identity,
-    pub module: ModuleFile,
+    /// `None` for a file that a process has been found to load.
+    pub identity: Option<Identity>,
+    pub module: Arc<ModuleFile>,
     debug: OnceCell<Option<Debug>>,
+    statics: OnceCell<Statics>,
 }
 
 impl ProbedFile {
+    pub fn new(module: Arc<ModuleFile>, identity: Option<Identity>) -> Self {
+        Self { identity, module, debug: OnceCell::new(), statics: OnceCell::new() }
+    }
+
     pub fn open(name: &Path, way: &Path, identity: Identity) -> Result<Self, String> {
         let mut elf = Elf::open(way).map_err(|error| error.to_string())?;
         elf.path = resolved(name);
@@ -38,7 +47,12 @@ impl ProbedFile {
         }
         let debug_file = elf.debug_file(&[]);
         let functions = Functions::find(&elf, debug_file.as_ref()).map_err(|error| error.to_string())?;
-        Ok(Self { identity, module: ModuleFile { id: 0, elf, debug_file, functions }, debug: OnceCell::new() })
+        Ok(Self::new(Arc::new(ModuleFile { id: 0, elf, debug_file, functions }), Some(identity)))
+    }
+
+    pub fn statics(&self) -> &Statics {
+        let ModuleFile { elf, debug_file, .. } = &*self.module;
+        self.statics.get_or_init(|| variables::statics(debug_file.as_ref().unwrap_or(elf)))
     }
 
     pub fn debug(&self) -> Option<&Debug> {
@@ -58,11 +72,78 @@ fn resolved(path: &Path) -> PathBuf {
     path.canonicalize().ok().or_else(in_folder).unwrap_or(path.into())
 }
 
+/// What the file in a probe's name stands for during the run: whatever a process loads from that place or under that
+/// name, be it a new build or another copy of a library.
+#[derive(Clone, Default)]
+pub(super) struct Wish {
+    pub name: String,
+    /// Each file as it was found, and as the kernel spells it.
+    paths: Vec<(PathBuf, PathBuf)>,
+    is_library: bool,
+    /// A program of that name counts wherever it lies, as it does for `--name`.
+    is_any_program: bool,
+    /// For `*`, the sonames of the libraries.
+    linked: Vec<String>,
+}
+
+impl Wish {
+    pub fn new(name: &str, options: &Options) -> Self {
+        let is_any_program = !options.program.is_to_run;
+        Self { name: name.into(), paths: Vec::new(), is_library: true, is_any_program, linked: Vec::new() }
+    }
+
+    /// Notes a file that it stands for, by the path that it was found under.
+    pub fn add(&mut self, path: &Path, elf: &Elf) {
+        self.paths.push((path.into(), elf.path.clone()));
+        self.is_library &= elf.dynamic.soname.is_some() || elf.name().contains(".so");
+        self.add_libraries_of(elf);
+    }
+
+    pub fn add_libraries_of(&mut self, elf: &Elf) {
+        let new = elf.dynamic.needed.iter().filter(|name| self.name == "*" && !self.linked.contains(name));
+        self.linked.extend(new.cloned().collect::<Vec<_>>());
+    }
+
+    pub fn is_pattern(&self) -> bool {
+        is_pattern(&self.name)
+    }
+
+    pub fn covers(&self, elf: &Elf) -> bool {
+        let (name, own, file) = (&*self.name, identity(&elf.path), elf.name());
+        let mut names = [Some(&file), elf.dynamic.soname.as_ref()].into_iter().flatten();
+        let leads_to_it = |path: &Path| own.is_some() && identity(path) == own;
+        if self.paths.iter().any(|(found, resolved)| *resolved == elf.path || leads_to_it(found)) {
+            return true;
+        }
+        let is_in = |folder: &str, pattern| {
+            WildMatch::new(pattern).matches(&file)
+                && elf.path.parent() == Some(&resolved(format!("{folder}/").as_ref()))
+        };
+        match name.rsplit_once('/') {
+            Some((folder, pattern)) => is_in(folder, pattern) || leads_to_it(name.as_ref()),
+            None if name == "*" => names.any(|name| self.linked.contains(name)),
+            None if self.is_any_program && WildMatch::new(name).matches(&file) => true,
+            None if (self.is_pattern() || self.paths.is_empty()) && is_in(".", name) => true,
+            None => self.is_library && names.any(|file| is_library_named(file, name)),
+        }
+    }
+
+    /// How a probe's name spells a file that is met during the run.
+    pub fn spelling(&self, elf: &Elf) -> String {
+        match (self.paths.iter().find(|(_, resolved)| *resolved == elf.path), self.name.rsplit_once('/')) {
+            (Some((found, _)), _) => found.to_string_lossy().into(),
+            (None, _) if !self.is_pattern() => self.name.clone(),
+            (None, Some((folder, _))) => format!("{folder}/{}", elf.name()),
+            (None, None) => elf.path.to_string_lossy().into(),
+        }
+    }
+}
+
 /// The files that `name` stands for. What a running process has mapped comes first, since the file may have been
 /// replaced, or be in another mount namespace.
 pub(super) fn find(name: &str, options: &Options) -> Vec<Found> {
     let mapped = options.process.map(|thread| find_in_process(name, thread)).filter(|found| !found.is_empty());
-    let on_disk = || find_on_disk(name, options.program.as_deref()).into_iter();
+    let on_disk = || find_on_disk(name, &options.program).into_iter();
     mapped.unwrap_or_else(|| on_disk().map(|path| Found { name: path.clone(), way: path }).collect())
 }
 
@@ -92,10 +173,10 @@ fn find_in_process(name: &str, thread: Tracee) -> Vec<Found> {
 }
 
 /// `name` is a path, a program, a library, or `*` for `program` and the libraries that it links.
-fn find_on_disk(name: &str, program: Option<&Path>) -> Vec<PathBuf> {
+fn find_on_disk(name: &str, program: &Program) -> Vec<PathBuf> {
     let path = Path::new(name);
     match (name, path.parent(), path.file_name().and_then(OsStr::to_str)) {
-        ("*", ..) => program.and_then(executable).map(with_libraries).unwrap_or_default(),
+        ("*", ..) => program.path.iter().filter(|path| is_elf(path)).chain(program.linked()).cloned().collect(),
         (_, Some(folder), Some(pattern)) if pattern.contains(['*', '?']) => {
             let entries = std::fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
             let names = entries
@@ -108,64 +189,19 @@ fn find_on_disk(name: &str, program: Option<&Path>) -> Vec<PathBuf> {
         _ if name.contains('/') => path.exists().then(|| path.into()).into_iter().collect(),
         _ => executable(path)
             .filter(|path| is_elf(path))
+            .or_else(|| program.linked_library(name))
             .or_else(|| path.is_file().then(|| path.into()))
-            .or_else(|| library(name, program))
+            .or_else(|| program.other_library(name))
             .into_iter()
             .collect(),
     }
 }
 
-fn is_elf(path: &Path) -> bool {
-    let mut start = [0; 5];
-    path.is_file()
-        && std::fs::File::open(path).and_then(|mut file| std::io::Read::read_exact(&mut file, &mut start)).is_ok()
-        && start == *b"\x7fELF\x02"
-}
-
-fn folders(variable: &str) -> Vec<PathBuf> {
-    std::env::var_os(variable).map(|list| std::env::split_paths(&list).collect()).unwrap_or_default()
-}
-
-fn executable(name: &Path) -> Option<PathBuf> {
+/// The file that a shell would run.
+pub(super) fn executable(name: &Path) -> Option<PathBuf> {
     if name.components().count() > 1 {
         return Some(name.into());
     }
-    folders("PATH").into_iter().map(|folder| folder.join(name)).find(|path| path.is_file())
-}
-
-/// `libc`, `c` and `libc.so.6` all name `libc.so.6`.
-fn is_library_named(file: &str, name: &str) -> bool {
-    let rest = [file, file.trim_start_matches("lib")].into_iter().find_map(|file| file.strip_prefix(name));
-    let is_suffix =
-        |rest: &str| rest.is_empty() || rest.starts_with(".so") || (name.contains(".so") && rest.starts_with('.'));
-    file.contains(".so") && rest.is_some_and(is_suffix)
-}
-
-/// Beside the program comes first, as `$ORIGIN` would have it.
-fn library(name: &str, program: Option<&Path>) -> Option<PathBuf> {
-    let home = program.and_then(executable).and_then(|program| Some(program.parent()?.to_owned()));
-    let near = folders("LD_LIBRARY_PATH")
-        .into_iter()
-        .chain(home)
-        .flat_map(|folder| std::fs::read_dir(folder).into_iter().flatten().flatten());
-    let cache = std::fs::read("/etc/ld.so.cache").unwrap_or_default();
-    let cached = cache
-        .split(|&byte| byte == 0)
-        .filter(|text| text.starts_with(b"/"))
-        .map(|text| PathBuf::from(OsStr::from_bytes(text)));
-    let is_named = |path: &PathBuf| is_library_named(&path.file_name().unwrap_or_default().to_string_lossy(), name);
-    near.map(|entry| entry.path()).chain(cached).filter(is_named).find(|path| is_elf(path))
-}
-
-fn with_libraries(program: PathBuf) -> Vec<PathBuf> {
-    let (mut paths, mut next) = (vec![program], 0);
-    while let Some(path) = paths.get(next) {
-        for needed in Elf::open(path).map(|elf| elf.dynamic.needed).unwrap_or_default() {
-            let found = library(&needed, Some(&paths[0])).filter(|found| !paths.contains(found));
-            paths.extend(found);
-        }
-        next += 1;
-    }
-    paths.retain(|path| is_elf(path));
-    paths
+    let can_run = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(can_run)
 }

@@ -6,21 +6,28 @@ use gimli::{
 };
 use routine::arch::x86_64::{Frame, Row};
 
-const LAST: Row = Row { start: 0, frame: Frame::Last, offset: 0, saved_bp: 0, saved_bx: 0 };
+const UNKNOWN: Row = Row { start: 0, frame: Frame::Unknown, offset: 0, saved_bp: 0, saved_bx: 0 };
 
-/// Rows count from the start of the module's extent. Damage ends the table early.
+/// Rows count from the start of the module's extent. Damage ends the table early, and a stack that then finds no rule
+/// says so.
 pub(super) fn rows(elf: &Elf) -> Vec<Row> {
-    let mut rows = vec![LAST];
+    let mut rows = vec![UNKNOWN];
     _ = read(elf, &mut rows);
     // Where one function ends and the next starts, the start comes last and is the one that is found.
-    rows.sort_by_key(|row| (row.start, row.frame != Frame::Last));
+    rows.sort_by_key(|row| (row.start, row.frame != Frame::Unknown));
+    // The code that the kernel starts has no caller, and in a loader no rule that says so.
+    let can_start = elf.entry.0 != 0 && (elf.has_interpreter || elf.dynamic.needed.is_empty());
+    if can_start && row_at(elf, &rows, elf.entry).frame == Frame::Unknown {
+        let start = (elf.entry - elf.extent().start) as u32;
+        rows.insert(rows.partition_point(|row| row.start <= start), Row { start, frame: Frame::Outermost, ..UNKNOWN });
+    }
     rows.dedup_by(|later, earlier| Row { start: 0, ..*later } == Row { start: 0, ..*earlier });
     rows
 }
 
 pub(super) fn row_at(elf: &Elf, rows: &[Row], address: ModuleAddress) -> Row {
     let offset = address - elf.extent().start;
-    rows[..rows.partition_point(|row| u64::from(row.start) <= offset)].last().copied().unwrap_or(LAST)
+    rows[..rows.partition_point(|row| u64::from(row.start) <= offset)].last().copied().unwrap_or(UNKNOWN)
 }
 
 fn read(elf: &Elf, rows: &mut Vec<Row>) -> gimli::Result<()> {
@@ -34,18 +41,21 @@ fn read(elf: &Elf, rows: &mut Vec<Row>) -> gimli::Result<()> {
         let mut table = entry.rows(&section, &bases, &mut context)?;
         while let Ok(Some(row)) = table.next_row() {
             let rule = if entry.is_signal_trampoline() {
-                Row { frame: Frame::Signal, ..LAST }
+                Row { frame: Frame::Signal, ..UNKNOWN }
             } else {
-                rule(row).unwrap_or(LAST)
+                rule(row).unwrap_or(UNKNOWN)
             };
             rows.push(Row { start: offset(row.start_address()), ..rule });
         }
-        rows.push(Row { start: offset(entry.end_address()), ..LAST });
+        rows.push(Row { start: offset(entry.end_address()), ..UNKNOWN });
     }
     Ok(())
 }
 
 fn rule(row: &UnwindTableRow<usize>) -> Option<Row> {
+    if row.register(X86_64::RA) == RegisterRule::Undefined {
+        return Some(Row { frame: Frame::Outermost, ..UNKNOWN });
+    }
     let (&CfaRule::RegisterAndOffset { register, offset }, RegisterRule::Offset(-8)) =
         (row.cfa(), row.register(X86_64::RA))
     else {

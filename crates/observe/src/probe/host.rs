@@ -1,13 +1,14 @@
 //! informer's side of the routines: it reads their ring, adds up their tallies, and runs `begin`, `end` and `interval`.
 
 use std::cell::RefCell;
-use std::io::{self, Read};
+use std::io::Read;
 use std::mem::offset_of;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use binary::ModuleAddress;
+use model::{Gap, GapKind};
 use routine::MapId;
 use routine::arch::x86_64::Word;
 use routine::interpreter::{Interpreter, Surroundings};
@@ -63,11 +64,11 @@ impl World for Names {
         system::user_name(uid)
     }
 
-    fn file(&self, path: &str) -> Result<Vec<u8>, String> {
-        let mut bytes = Vec::new();
-        let read =
-            std::fs::File::open(path).and_then(|file| file.take(self.max_cat_bytes.into()).read_to_end(&mut bytes));
-        read.map(|_| bytes).map_err(|error| format!("informer: cat() cannot read {path:?}: {error}"))
+    fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String> {
+        let (mut bytes, most) = (Vec::new(), self.max_cat_bytes as usize);
+        let read = std::fs::File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
+        bytes.truncate(most);
+        read.map(|length| (bytes, length > most)).map_err(|error| error.to_string())
     }
 }
 
@@ -86,6 +87,11 @@ impl Outlet {
         Self { writer: Rc::new(RefCell::new(Writer::start(to))), style, quiet, may_wait }
     }
 
+    /// The command has started, or the attach has worked.
+    pub fn start(&self) {
+        self.writer.borrow().tell_start();
+    }
+
     fn catch_up(&self) {
         if self.may_wait {
             self.writer.borrow_mut().catch_up();
@@ -93,19 +99,25 @@ impl Outlet {
     }
 }
 
+type Threads = FxHashMap<Pid, (Rc<Block>, Tally)>;
+
+fn areas(threads: &Threads) -> impl Iterator<Item = (Pid, Memory<'_>)> {
+    threads.iter().map(|(&tid, (block, _))| (tid, Memory(block.area())))
+}
+
 pub(super) struct Host {
     prepared: Arc<Prepared>,
+    /// The last routines to have joined, which know every map.
+    pub latest: Arc<Prepared>,
     pub region: Region,
     pub names: Names,
-    pub threads: FxHashMap<Pid, (Rc<Block>, Tally)>,
+    pub threads: Threads,
     printer: Printer,
     pub outlet: Outlet,
     /// When the first version began, and the command.
     began: Option<(u64, Pid)>,
     clock: Calibration,
     ring: RingReader,
-    /// The maps that were printed since their tallies were collected, and not yet emptied.
-    printed: Vec<usize>,
     /// Where the ring was when a thread last died, and since when it has not moved.
     last_death: u64,
     stuck_since: Option<Instant>,
@@ -127,6 +139,7 @@ struct Immediate<'a> {
     names: &'a Names,
     clock: &'a Calibration,
     region: Memory<'a>,
+    threads: &'a Threads,
 }
 
 impl Surroundings for Immediate<'_> {
@@ -140,6 +153,7 @@ impl Surroundings for Immediate<'_> {
 
     fn output(&mut self, ring: MapId, record: &[u8]) {
         self.printer.record(ring, record, self.region, self.names);
+        self.printer.settle(self.region, areas(self.threads));
     }
 }
 
@@ -149,6 +163,7 @@ impl Host {
         layout.initialise(&prepared.verified.program().maps, Memory(region.words()));
         Self {
             prepared: prepared.clone(),
+            latest: prepared.clone(),
             region,
             names: Names { images: vec![Image::new()], max_cat_bytes: prepared.max_cat_bytes },
             threads: FxHashMap::default(),
@@ -157,11 +172,29 @@ impl Host {
             began: None,
             clock: Calibration::start(),
             ring: RingReader::new(layout),
-            printed: Vec::new(),
             last_death: 0,
             stuck_since: None,
             intervals: Vec::new(),
             stage: Stage::Waiting,
+        }
+    }
+
+    /// Takes in routines that were prepared as an extension of `latest`.
+    pub fn join(&mut self, late: Arc<Prepared>) {
+        let (layout, maps) = (late.verified.layout(), &late.verified.program().maps);
+        layout.initialise_after(&self.latest.verified.program().maps, maps, Memory(self.region.words()));
+        self.ring.follow(layout);
+        self.printer.join(late.verified.clone(), late.outputs.clone());
+        self.latest = late;
+        self.describe_session();
+    }
+
+    fn describe_session(&self) {
+        let region = Memory(self.region.words());
+        if let Some((map, (start, command))) = self.latest.outputs.session.zip(self.began) {
+            let cell = self.latest.verified.layout().table(map, region).cell();
+            region.set(cell, start);
+            region.set(cell + 8, command as u64);
         }
     }
 
@@ -173,13 +206,8 @@ impl Host {
         self.stage = Stage::Running;
         let region = Memory(self.region.words());
         self.clock.refresh(region);
-        let (start, command) = *self.began.get_or_insert((self.clock.now(), command));
-        if let Some(cell) =
-            self.prepared.outputs.session.map(|map| self.prepared.verified.layout().table(map, region).cell())
-        {
-            region.set(cell, start);
-            region.set(cell + 8, command as u64);
-        }
+        self.began.get_or_insert((self.clock.now(), command));
+        self.describe_session();
         super::spaces::describe_thread(
             own_area(&self.prepared, region),
             std::process::id() as Pid,
@@ -206,6 +234,7 @@ impl Host {
             return Vec::new();
         }
         earlier.read_to_end();
+        earlier.collect();
         self.began = earlier.began;
         self.names.images = earlier.names.images.clone();
         self.begin(0);
@@ -227,7 +256,13 @@ impl Host {
     fn run(&mut self, point: usize) {
         self.collect();
         let (verified, run, region) = (&self.prepared.verified, self.prepared.runs[point], Memory(self.region.words()));
-        let mut surroundings = Immediate { printer: &mut self.printer, names: &self.names, clock: &self.clock, region };
+        let mut surroundings = Immediate {
+            printer: &mut self.printer,
+            names: &self.names,
+            clock: &self.clock,
+            region,
+            threads: &self.threads,
+        };
         let interpreter = Interpreter::new(
             verified.program(),
             verified.layout(),
@@ -239,26 +274,24 @@ impl Host {
             interpreter.run(run.routine, run.cookie, &[0; Word::COUNT], verified.worst_time(run.routine))
         {
             self.printer
-                .complaints
-                .push(format!("informer: a routine was stopped, though it was verified: {violation}"));
+                .gap(Gap::new(GapKind::Events, format!("a routine was stopped, though it was verified: {violation}")));
         }
+        self.printer.tell_news(region);
     }
 
+    /// Brings the maps up to date.
     fn collect(&mut self) {
+        let region = Memory(self.region.words());
         for (block, tally) in self.threads.values_mut() {
-            tally.collect(
-                &self.prepared.outputs,
-                self.prepared.verified.layout(),
-                Memory(block.area()),
-                Memory(self.region.words()),
-            );
+            tally.collect(&self.latest.outputs, self.latest.verified.layout(), Memory(block.area()), region);
         }
+        self.printer.settle(region, areas(&self.threads));
     }
 
     pub fn thread_ended(&mut self, tid: Pid) {
         let region = Memory(self.region.words());
         if let Some((block, mut tally)) = self.threads.remove(&tid) {
-            tally.collect(&self.prepared.outputs, self.prepared.verified.layout(), Memory(block.area()), region);
+            tally.collect(&self.latest.outputs, self.latest.verified.layout(), Memory(block.area()), region);
             self.printer.retire(Memory(block.area()), &self.names);
             region.add(offset_of!(maps::Region, lost_returns), Memory(block.area()).get(offset_of!(Area, tail_count)));
         }
@@ -273,18 +306,17 @@ impl Host {
         while count < most
             && let Some(ring) = self.ring.next(region, writers_are_gone || std::mem::take(&mut abandoned), &mut record)
         {
-            if self.printer.needs_tallies(ring, &record, &mut self.printed) {
+            if self.printer.needs_tallies(ring, &record) {
                 self.collect();
             }
             self.printer.record(ring, &record, region, &self.names);
+            self.printer.settle(region, areas(&self.threads));
             count += 1;
         }
-        if count < most {
-            self.printed.clear();
-        }
+        self.printer.settle(region, areas(&self.threads));
         let is_stuck = count == 0 && self.ring.progress(region).0 < self.last_death;
         self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or_else(Instant::now));
-        self.printer.lost_events(region);
+        self.printer.tell_news(region);
         count
     }
 
@@ -343,6 +375,7 @@ impl Host {
     }
 
     pub fn end(&mut self) {
+        self.outlet.start();
         self.begin(0);
         if std::mem::replace(&mut self.stage, Stage::Ended) == Stage::Ended {
             return;
@@ -354,11 +387,10 @@ impl Host {
         self.flush();
     }
 
-    /// Gives the status of the routines' `exit`.
-    pub fn finish(mut self) -> io::Result<u8> {
+    /// Gives the status of the routines' `exit`, and the writer, which is yet to be closed.
+    pub fn finish(mut self) -> (u8, Option<Writer>) {
         self.end();
-        let writer = Rc::into_inner(self.outlet.writer).map(RefCell::into_inner);
-        writer.map_or(Ok(()), Writer::close).map(|()| self.printer.exit.unwrap_or(0))
+        (self.printer.exit.unwrap_or(0), Rc::into_inner(self.outlet.writer).map(RefCell::into_inner))
     }
 }
 

@@ -7,6 +7,7 @@ use routine::place::{Code, Probe};
 use wildmatch::WildMatch;
 
 use super::files::ProbedFile;
+use super::variables::Namesakes;
 use crate::engine::ModuleFile;
 
 pub(super) struct Point {
@@ -80,6 +81,17 @@ pub(super) fn matching<'a>(module: &'a ModuleFile, pattern: &str) -> Vec<(&'a bi
     module.symbols().filter_map(name).collect()
 }
 
+/// Of several names for one function, users know the public and short one.
+pub(super) fn best_first(mut symbols: Vec<(&binary::Symbol, String)>) -> Vec<(&binary::Symbol, String)> {
+    symbols.sort_by_key(|(symbol, name)| (!symbol.exported, name.starts_with('_'), name.len()));
+    symbols
+}
+
+/// The functions that an IFUNC's resolver may choose.
+pub(super) fn choices(analysis: &Analysis, resolver: usize) -> impl Iterator<Item = ModuleAddress> {
+    analysis.addresses_taken(&analysis.functions[resolver]).filter(|&choice| analysis.function_at(choice).is_some())
+}
+
 /// The address and name of each function that matches, once. An IFUNC stands for the functions that it may choose.
 fn functions(
     file: &ProbedFile,
@@ -87,15 +99,11 @@ fn functions(
     pattern: &str,
     path: &str,
 ) -> Result<Vec<(ModuleAddress, String)>, Miss> {
-    let (mut symbols, mut found) = (matching(&file.module, pattern), Vec::new());
-    symbols.sort_by_key(|(symbol, name)| (!symbol.exported, name.starts_with('_'), name.len()));
+    let (symbols, mut found) = (best_first(matching(&file.module, pattern)), Vec::new());
     for (symbol, name) in &symbols {
         match (symbol.kind, analysis.function_at(symbol.address)) {
             (SymbolKind::Resolver, Some(resolver)) => {
-                let choices = analysis
-                    .addresses_taken(&analysis.functions[resolver])
-                    .filter(|&choice| analysis.function_at(choice).is_some());
-                found.extend(choices.map(|choice| (choice, name.clone())));
+                found.extend(choices(analysis, resolver).map(|choice| (choice, name.clone())))
             }
             (SymbolKind::Data, _) => {}
             (_, function) if function.is_some() || symbol.name == pattern => found.push((symbol.address, name.clone())),
@@ -142,8 +150,12 @@ pub(super) fn find(
             }) {
                 let mut point =
                     point(format!("usdt:{path}:{}:{}", note.provider, note.name), note.address, false, None);
-                point.described.operands =
-                    usdt_arguments(&note.arguments, &|name| Some(file.module.symbol(name)?.address.0));
+                let address_of = |name: &str| {
+                    let namesakes =
+                        Namesakes::new(name, file, file.module.symbols().filter(|symbol| symbol.name == name));
+                    namesakes.meant_at(note.address, analysis).map(|symbol| symbol.address.0)
+                };
+                point.described.operands = usdt_arguments(&note.arguments, &address_of);
                 point.place = point.place.map(|place| Place { semaphore: note.semaphore, ..place });
                 points.push(point);
             }

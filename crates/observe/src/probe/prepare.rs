@@ -1,6 +1,7 @@
 //! From a script or an object to verified routines and their sites.
 
 mod judge;
+mod late;
 mod survey;
 
 use std::cell::RefCell;
@@ -10,25 +11,37 @@ use std::sync::Arc;
 
 use patch::{Analysis, Code};
 use routine::arch::x86_64::{Calls, Run, system_calls};
-use routine::output::Outputs;
+use routine::maps::{Ground, Spare};
+use routine::output::{Outputs, one_line};
 use routine::place::{self, Probe, Request};
 use routine::types::Records;
-use routine::{Diagnostic, Nanoseconds, Origin, Policy, Source, Verified};
-use script::{Inputs, Missing, Script, Target};
+use routine::{Diagnostic, Helper, Nanoseconds, Origin, Policy, Source, Verified};
+use script::{Inputs, Legacy, Missing, Script, Target};
 
-use self::survey::{Survey, open_files};
-use super::files::{Identity, ProbedFile};
+pub(super) use self::late::Newcomer;
+use self::survey::{Named, Survey, open_files};
+use super::files::{Identity, Wish};
 use super::points::Point;
 use super::sites::{self, FileSites};
 use super::watch::Stamp;
-use super::{Error, Input, Options};
+use super::{Error, Input, Options, system};
+use crate::engine::ModuleFile;
+
+/// What is kept for the routines of files that are met later: their constants and counters.
+const FOR_NEW_BUILDS: Spare = Spare { region: 1 << 20, area: 0, stack: 4096 };
+/// The same if a probe has no file yet, so that its maps and the ring may still be needed.
+const FOR_MISSING_PROBES: Spare = Spare { region: 96 << 20, area: 4 << 20, stack: 64 << 10 };
 
 /// Routines that have passed the verifier and the policy, with the sites for them.
 pub struct Prepared {
     pub(super) verified: Arc<Verified>,
     pub(super) outputs: Arc<Outputs>,
-    pub(super) policy: Policy,
+    pub(super) policy: Arc<Policy>,
     pub(super) requests: Vec<Request>,
+    /// For each request that names a file.
+    pub(super) wishes: Vec<Option<Wish>>,
+    /// What further routines are made from.
+    front: Front,
     pub(super) points: Vec<Point>,
     /// For each point.
     pub(super) runs: Vec<Run>,
@@ -43,9 +56,17 @@ pub struct Prepared {
 }
 
 pub(super) struct FilePlan {
-    pub identity: Identity,
-    pub elf: binary::Elf,
+    pub identity: Option<Identity>,
+    pub module: Arc<ModuleFile>,
+    /// The index of its bias in a thread's area.
+    pub bias: usize,
+    /// Those that name it.
+    pub requests: Vec<usize>,
     pub sites: FileSites,
+}
+
+fn readable(input: &Path) -> &Path {
+    if input == Path::new("-") { Path::new("/dev/stdin") } else { input }
 }
 
 fn read(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
@@ -70,26 +91,34 @@ fn read_policy(path: &Path) -> Result<Policy, Error> {
     policy.map_err(|cause| Error::Input { path: path.into(), cause })
 }
 
-/// A parsed script, or a loaded object.
-enum Front<'a> {
-    Script(Script<'a>),
-    Object(routine::object::Object),
+/// A parsed script with what it has been compiled to so far, or a loaded object.
+#[derive(Clone)]
+enum Front {
+    Script(Arc<Script>, Option<Box<Legacy>>),
+    Object(Box<routine::object::Object>),
+}
+
+/// What the input asks for.
+struct Asked {
+    front: Front,
+    requests: Vec<Request>,
+    /// For each request.
+    named: Vec<Named>,
+    wishes: Vec<Option<Wish>>,
 }
 
 /// Reads the input, finds its points, and passes both to `then`.
 fn surveyed<T>(
     options: &Options,
     stamps: &RefCell<Vec<Stamp>>,
-    then: impl FnOnce(Front, Vec<Request>, Survey, &[Source]) -> Result<T, Diagnostic>,
-) -> Result<(T, Vec<ProbedFile>), Error> {
+    then: impl FnOnce(Asked, Survey, &[Source]) -> Result<T, Diagnostic>,
+) -> Result<T, Error> {
     let (mut sources, mut object, mut folder) = (Vec::new(), None, PathBuf::new());
     match &options.input {
         Input::Script(text) => sources.push(Source { name: "stdin".into(), text: text.clone(), first_line: 1 }),
         Input::File(path) => {
             let unusable = |cause| Error::Input { path: path.clone(), cause };
-            let bytes =
-                read(if path == Path::new("-") { Path::new("/dev/stdin") } else { path }, routine::object::MAX_SIZE)
-                    .map_err(unusable)?;
+            let bytes = read(readable(path), routine::object::MAX_SIZE).map_err(unusable)?;
             folder = path.parent().unwrap_or(path).into();
             if bytes.starts_with(b"\x7fELF") {
                 object = Some(bytes)
@@ -112,20 +141,20 @@ fn surveyed<T>(
         named: options.named.clone(),
         settings: settings.filter(|(name, _)| script::Config::is_variable(name)).collect(),
         processors: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
-        header: Some(&header),
+        ring_room: system::spare_address_space(),
     };
     let front = match object {
-        Some(bytes) => routine::object::load(&bytes, &mut sources).map(Front::Object),
-        None => Script::parse(&mut sources, inputs).map(Front::Script),
+        Some(bytes) => routine::object::load(&bytes, &mut sources).map(|object| Front::Object(object.into())),
+        None => Script::parse(&mut sources, inputs, Some(&header)).map(|script| Front::Script(script.into(), None)),
     };
     let survey = |front: Front| {
         let (requests, missing) = match &front {
-            Front::Script(script) => (script.requests.clone(), script.config.missing_probes),
+            Front::Script(script, _) => (script.requests.clone(), script.config.missing_probes),
             Front::Object(object) => {
                 (object.requests.iter().map(|(request, _)| request.clone()).collect(), Missing::Error)
             }
         };
-        let (files, named) = open_files(&requests, options)?;
+        let (files, named, wishes) = open_files(&requests, options)?;
         let codes: Vec<Code> = files.iter().map(|file| Code::of(&file.module.elf, &file.module.functions)).collect();
         let unusable = |code: usize, why| {
             Diagnostic::new(
@@ -139,57 +168,65 @@ fn surveyed<T>(
             .enumerate()
             .map(|(index, code)| Analysis::of(code).map_err(|why| unusable(index, why)))
             .collect::<Result<Vec<_>, _>>()?;
-        let mut survey = Survey { files: &files, analyses: &analyses, points: Vec::new(), notices: Vec::new() };
-        for (index, (request, named)) in requests.iter().zip(named).enumerate() {
-            survey.add(index, request, &named, missing, options.only_checking)?;
+        let mut survey =
+            Survey { files: &files, analyses: &analyses, first_bias: 0, points: Vec::new(), notices: Vec::new() };
+        for (index, (request, named)) in requests.iter().zip(&named).enumerate() {
+            survey.add(index, request, named, missing, options.only_checking)?;
         }
-        let made = then(front, requests, survey, &sources)?;
-        Ok((made, files))
+        then(Asked { front, requests, named, wishes }, survey, &sources)
     };
     front.and_then(survey).map_err(|diagnostic| Error::Refused(diagnostic.render(&sources, options.colour)))
 }
 
+/// The points are in the order of their requests.
+fn has_missing_probes(requests: &[Request], points: &[Point]) -> bool {
+    points.chunk_by(|a, b| a.described.request == b.described.request).count() < requests.len()
+}
+
 impl Prepared {
     pub fn new(options: &Options) -> Result<Self, Error> {
-        let input = if let Input::File(path) = &options.input { Some(path) } else { None };
-        let stamps = RefCell::new(input.into_iter().chain(&options.policy).map(|path| Stamp::of(path)).collect());
+        let input = if let Input::File(path) = &options.input { Some(readable(path)) } else { None };
+        let stamps = RefCell::new(input.into_iter().chain(options.policy.as_deref()).map(Stamp::of).collect());
         let policy = options.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
-        let ((mut prepared, sites), files) = surveyed(options, &stamps, |front, requests, survey, sources| {
-            Self::build(front, requests, survey, sources, policy, options)
+        let prepared = surveyed(options, &stamps, |asked, survey, sources| {
+            if let Front::Object(object) = &asked.front
+                && let Some(routine) = (0..object.program.routines.len()).find(|routine| {
+                    !options.only_checking && object.requests.iter().all(|request| request.1 != *routine)
+                })
+            {
+                let message =
+                    format!("the section of `{}` does not say where it goes", object.program.routines[routine].name);
+                return Err(Diagnostic::new(Origin::UNKNOWN, message, "write SEC(\"uprobe/PATH:FUNCTION\")"));
+            }
+            let spare = match () {
+                _ if has_missing_probes(&asked.requests, &survey.points) => FOR_MISSING_PROBES,
+                _ if asked.wishes.iter().any(Option::is_some) => FOR_NEW_BUILDS,
+                _ => Spare::default(),
+            };
+            let region = spare.region.min(system::spare_address_space().unwrap_or(usize::MAX));
+            Self::build(asked, survey, sources, Arc::new(policy), Ground::New(Spare { region, ..spare }))
         })?;
-        prepared.files = files
-            .into_iter()
-            .zip(sites)
-            .map(|(file, sites)| FilePlan { identity: file.identity, elf: file.module.elf, sites })
-            .collect();
-        prepared.stamps = stamps.take();
-        Ok(prepared)
+        Ok(Self { stamps: stamps.take(), ..prepared })
     }
 
     fn build(
-        front: Front,
-        requests: Vec<Request>,
+        Asked { mut front, requests, named, wishes }: Asked,
         survey: Survey,
         sources: &[Source],
-        policy: Policy,
-        options: &Options,
-    ) -> Result<(Self, Vec<FileSites>), Diagnostic> {
-        let (mut program, outputs, runs, max_cat_bytes) = match front {
-            Front::Script(script) => {
-                let compiled = script
-                    .compile(&survey.points.iter().map(|point| point.described.clone()).collect::<Vec<_>>(), &survey)?;
+        policy: Arc<Policy>,
+        ground: Ground,
+    ) -> Result<Self, Diagnostic> {
+        let (mut program, outputs, runs, max_cat_bytes) = match &mut front {
+            Front::Script(script, legacy) => {
+                let points: Vec<_> = survey.points.iter().map(|point| point.described.clone()).collect();
+                let compiled = match legacy {
+                    Some(earlier) => script.extend(earlier, &points, &survey)?,
+                    None => script.compile(&points, &survey)?,
+                };
+                *legacy = Some(compiled.legacy.into());
                 (compiled.program, compiled.outputs, compiled.runs, script.config.max_cat_bytes)
             }
-            Front::Object(mut object) => {
-                let placeless = (0..object.program.routines.len())
-                    .find(|routine| object.requests.iter().all(|request| request.1 != *routine));
-                if let Some(routine) = placeless.filter(|_| !options.only_checking) {
-                    let message = format!(
-                        "the section of `{}` does not say where it goes",
-                        object.program.routines[routine].name
-                    );
-                    return Err(Diagnostic::new(Origin::UNKNOWN, message, "write SEC(\"uprobe/PATH:FUNCTION\")"));
-                }
+            Front::Object(object) => {
                 let mut runs = Vec::new();
                 for (index, Point { described, place }) in survey.points.iter().enumerate() {
                     let refuse = |why| {
@@ -204,17 +241,19 @@ impl Prepared {
                         if is_usdt { object.describe_usdt(&described.operands).map_err(refuse)? } else { index as u32 };
                     runs.push(Run { routine: object.requests[described.request].1, cookie });
                 }
-                (object.program, object.outputs, runs, 0)
+                (object.program.clone(), object.outputs.clone(), runs, 0)
             }
         };
         program.sources = sources.into();
-        let Survey { files, analyses, points, notices } = survey;
-        let verified = routine::verify(&program)?;
+        let Survey { files, analyses, first_bias, points, notices } = survey;
+        let verified = routine::verify_on(&program, ground)?;
         let mut prepared = Self {
             verified: Arc::new(verified),
             outputs: Arc::new(outputs),
             policy,
             requests,
+            wishes,
+            front,
             points,
             runs,
             files: Vec::new(),
@@ -226,9 +265,12 @@ impl Prepared {
         let mut placed = vec![Vec::new(); files.len()];
         for (index, (point, &run)) in prepared.points.iter().zip(&prepared.runs).enumerate() {
             match (&prepared.requests[point.described.request].probe, point.described.file.zip(point.place)) {
-                (probe, Some((file, place))) => {
-                    placed[file].push((index, place, matches!(probe, Probe::Code { on_return: true, .. }), run))
-                }
+                (probe, Some((file, place))) => placed[file - first_bias].push((
+                    index,
+                    place,
+                    matches!(probe, Probe::Code { on_return: true, .. }),
+                    run,
+                )),
                 (Probe::SystemCall { name, on_return }, _) => {
                     let calls = &mut prepared.calls[usize::from(*on_return)];
                     let number =
@@ -239,13 +281,33 @@ impl Prepared {
             }
         }
         prepared.judge_unplaced()?;
-        let mut all = Vec::new();
-        for ((file, analysis), placed) in files.iter().zip(analyses).zip(placed) {
+        for (index, ((file, analysis), placed)) in files.iter().zip(analyses).zip(placed).enumerate() {
             let mut sites = sites::choose(&file.module, analysis, &placed);
+            let names_it = |request: &usize| named[*request].iter().any(|(file, _)| *file == index);
+            let requests: Vec<usize> = (0..named.len()).filter(names_it).collect();
             prepared.judge(&file.module, analysis, &mut sites)?;
-            all.push(sites);
+            prepared.doubt(&requests, &file.module, analysis, &mut sites);
+            let (identity, module) = (file.identity, file.module.clone());
+            prepared.files.push(FilePlan { identity, module, bias: first_bias + index, requests, sites });
         }
-        Ok((prepared, all))
+        Ok(prepared)
+    }
+
+    pub(super) fn has_missing_probes(&self) -> bool {
+        has_missing_probes(&self.requests, &self.points)
+    }
+
+    /// Whether a routine uses a helper for `ustack` or `usym`, or one of a file that is met later may.
+    pub(super) fn may_use(&self, helper: Helper) -> bool {
+        let is_written =
+            |script: &Script| script.mentions("ustack") || (helper == Helper::Image && script.mentions("usym"));
+        self.verified.uses(helper)
+            || matches!(&self.front, Front::Script(script, _) if is_written(script) && self.has_missing_probes())
+    }
+
+    /// The files that it was made from, and those that it probes.
+    pub fn inputs(&self) -> impl Iterator<Item = &Path> {
+        self.stamps.iter().map(Stamp::path).chain(self.files.iter().map(|file| &*file.module.elf.path))
     }
 
     /// Sites with one name, such as the copies of a USDT probe, count once.
@@ -284,7 +346,7 @@ impl Prepared {
 
 /// The name of each point of the input, and with `verbose` its arguments.
 pub fn list(options: &Options, verbose: bool) -> Result<Vec<String>, Error> {
-    let describe = |_: Front, requests: Vec<Request>, survey: Survey, _: &[Source]| {
+    let describe = |Asked { requests, .. }, survey: Survey, _: &[Source]| {
         let (mut records, mut lines) = (Records::default(), Vec::new());
         for (index, Point { described, .. }) in survey.points.iter().enumerate() {
             let probe = &requests[described.request].probe;
@@ -294,18 +356,17 @@ pub fn list(options: &Options, verbose: bool) -> Result<Vec<String>, Error> {
                 Probe::Code { on_return: false, .. } => survey.parameters(index, &mut records).unwrap_or_default(),
                 _ => script::usdt_parameters(&described.operands),
             };
-            let details = parameters
-                .iter()
-                .map(|parameter| format!("\n    {} {}", records.name(&parameter.kind), parameter.name));
+            let details = parameters.iter().map(|parameter| {
+                format!("\n    {} {}", one_line(&records.name(&parameter.kind)), one_line(&parameter.name))
+            });
             let is_offset = matches!(probe, Probe::Code { place: place::Code::EveryInstruction(_), .. });
-            lines.push((if is_offset { index } else { 0 }, described.name.clone() + &details.collect::<String>()));
+            lines.push((if is_offset { index } else { 0 }, one_line(&described.name) + &details.collect::<String>()));
         }
         lines.sort();
         lines.dedup();
-        Ok(lines
-            .into_iter()
-            .map(|(_, line)| line.replace(|letter: char| letter.is_control() && letter != '\n', "?"))
-            .collect())
+        Ok(lines.into_iter().map(|(_, line)| line).collect())
     };
-    surveyed(options, &RefCell::default(), describe).map(|(lines, _)| lines)
+    let mut options = options.clone();
+    options.program.is_to_run = false;
+    surveyed(&options, &RefCell::default(), describe)
 }

@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use binary::{ModuleAddress, SymbolKind};
+use model::Gap;
 use patch::{Analysis, Function, Trigger};
 use routine::arch::x86_64::{Run, Step};
 
+use super::doubts::Alias;
 use super::points::Place;
 use crate::engine::ModuleFile;
 
@@ -34,6 +36,9 @@ pub(super) struct FileSites {
     pub endings: Vec<ModuleAddress>,
     pub reach: Reach,
     pub semaphores: BTreeSet<ModuleAddress>,
+    /// These hold only if a process loads the file.
+    pub gaps: Vec<Gap>,
+    pub aliases: BTreeSet<Alias>,
 }
 
 /// Functions, and all that they jump or fall into.

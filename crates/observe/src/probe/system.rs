@@ -1,11 +1,14 @@
-//! Clocks, dates and user names.
+//! Clocks, dates, user names, limits and signals.
 
 #![allow(unsafe_code)]
 
 use std::ffi::{CStr, CString};
 use std::mem::{MaybeUninit, offset_of};
+use std::time::Duration;
 
 use routine::maps::{Clock, Memory, Region};
+
+use crate::clock::Source;
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -14,6 +17,10 @@ fn now(clock: libc::clockid_t) -> u64 {
     // SAFETY: the kernel writes only `time`.
     unsafe { libc::clock_gettime(clock, &mut time) };
     time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+pub(super) fn is_counter_trusted() -> bool {
+    matches!(Source::chosen(), Source::Counter)
 }
 
 pub(super) fn since_boot() -> u64 {
@@ -43,7 +50,7 @@ impl Calibration {
 
     /// The time that a routine would read now.
     pub fn now(&self) -> u64 {
-        self.at(supervise::arch::ticks())
+        if is_counter_trusted() { self.at(supervise::arch::ticks()) } else { since_boot() }
     }
 
     fn at(&self, ticks: u64) -> u64 {
@@ -57,7 +64,7 @@ impl Calibration {
         if supervise::arch::ticks().saturating_sub(self.first.0) < 2 * (self.current.ticks - self.first.0) {
             return;
         }
-        std::thread::sleep(std::time::Duration::from_nanos((self.first.1 + SHORTEST).saturating_sub(since_boot())));
+        std::thread::sleep(Duration::from_nanos((self.first.1 + SHORTEST).saturating_sub(since_boot())));
         let (ticks, time) = sample();
         let rate = (u128::from(time - self.first.1) << 32) / u128::from(ticks.saturating_sub(self.first.0).max(1));
         let nanoseconds = if self.current.rate == 0 { time } else { self.at(ticks) };
@@ -93,5 +100,43 @@ pub(super) fn user_name(uid: u32) -> String {
     unsafe {
         libc::getpwuid_r(uid, entry.as_mut_ptr(), strings.as_mut_ptr(), strings.len(), &mut found);
         found.as_ref().map_or(uid.to_string(), |entry| CStr::from_ptr(entry.pw_name).to_string_lossy().into())
+    }
+}
+
+/// Under `ulimit -v`, the most that any one thing of adjustable size may take.
+pub(super) fn spare_address_space() -> Option<usize> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the kernel writes only `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as usize / 32)
+}
+
+/// The signals that ask informer to end, held back for good.
+pub(super) struct EndRequests(libc::sigset_t);
+
+impl EndRequests {
+    /// This must come before any other thread starts.
+    pub fn await_them() -> Self {
+        // SAFETY: zeros are an empty set and a valid action, and the calls write only to those.
+        unsafe {
+            let (mut set, mut hang_up): (libc::sigset_t, libc::sigaction) = std::mem::zeroed();
+            libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut hang_up);
+            let unless_under_nohup = (hang_up.sa_sigaction != libc::SIG_IGN).then_some(libc::SIGHUP);
+            let ending = [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
+            for signal in ending.into_iter().chain(unless_under_nohup) {
+                libc::sigaddset(&mut set, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+            // A write past `ulimit -f` then fails, which is told.
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            Self(set)
+        }
+    }
+
+    /// Says whether one has come within this time.
+    pub fn wait(&self, time: Duration) -> bool {
+        let time = libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() };
+        // SAFETY: the call reads only its arguments.
+        unsafe { libc::sigtimedwait(&self.0, std::ptr::null_mut(), &time) > 0 }
     }
 }

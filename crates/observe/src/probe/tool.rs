@@ -1,5 +1,6 @@
 //! Puts the prepared sites into each module as the engine meets it.
 
+mod matching;
 mod placing;
 
 use std::any::Any;
@@ -10,36 +11,35 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use binary::{ModuleAddress, SymbolKind};
+use model::{Gap, GapKind};
 use patch::Analysis;
 use routine::Helper;
-use routine::arch::x86_64::{Block, Library, Position, Site, Step};
+use routine::arch::x86_64::{Block, Library, Position, Site, Step, TAIL_SIZE};
 use routine::maps::Memory;
 use routine::output::Tally;
+use routine::place::Probe;
 use runtime::layout;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
 
+use self::matching::{Equipment, LIBRARY_ROOM};
+use super::files::Wish;
 use super::host::{Host, Outlet};
 use super::prepare::FilePlan;
 use super::spaces::{self, Mapped, Space};
 use super::watch::Watch;
-use super::{Prepared, files, frames, points};
+use super::writer::Writer;
+use super::{Prepared, doubts, frames, points, system};
 use crate::engine::{Loaded, ModuleFile, Needs, NewThread, Planner, Region, SpaceId, ThreadEnd, Tool};
 use crate::probe::sites::Reach;
 use crate::processes::text;
 use crate::session::Log;
 
-const BLOCK: Block = Block {
-    own_address: offset_of!(layout::Block, this),
-    region: offset_of!(layout::Block, region),
-    pid: offset_of!(layout::Block, pid),
-    tid: offset_of!(layout::Block, tid),
-    area: layout::TOOL_AREA,
-    frame: layout::LIBRARY_FRAME,
-};
-
-/// Room in the region for unwind rows, if a routine walks the stack.
-const ROWS_SIZE: usize = 256 << 20;
+/// Room in the region for unwind rows, if a routine walks the stack. The C library's take half a MiB.
+const ROWS_SIZE: usize = 64 << 20;
+/// How many calls that may end in a tail call can be open on a thread. The fewer are for a build that is yet to have any.
+const MANY_TAILS: usize = 1 << 16;
+const FEW_TAILS: usize = 1 << 10;
 /// The engine calls `drain` at least this often.
 const TICK: Duration = Duration::from_millis(10);
 
@@ -55,9 +55,18 @@ enum General {
 /// What is worked out once for each module.
 #[derive(Default)]
 struct Known {
+    /// The index of its bias in a thread's area.
     file: Option<usize>,
+    equipment: Option<Equipment>,
     rows: Option<(u64, u64)>,
     private: Option<Vec<Range<ModuleAddress>>>,
+}
+
+/// What is left to tell once the maps are printed.
+pub(super) struct Findings {
+    pub writer: Option<Writer>,
+    pub gaps: Vec<Gap>,
+    pub notices: Vec<String>,
 }
 
 pub(super) struct Probing {
@@ -65,6 +74,16 @@ pub(super) struct Probing {
     library: Library,
     /// The index in the library of each probed file's first site.
     first_sites: Vec<usize>,
+    /// For each request that names a file.
+    wishes: Vec<Option<Wish>>,
+    /// Where the next addition to the library goes.
+    library_end: usize,
+    bias_of_programs: Option<usize>,
+    reach: Reach,
+    walks_stacks: bool,
+    names_addresses: bool,
+    /// Every module that a process has loaded.
+    loaded: Vec<Arc<ModuleFile>>,
     outlet: Option<Outlet>,
     host: Option<Host>,
     watch: Option<Watch>,
@@ -86,7 +105,37 @@ fn rows_start(prepared: &Prepared) -> usize {
 }
 
 pub(super) fn region_size(prepared: &Prepared) -> usize {
-    rows_start(prepared) + if prepared.verified.uses(Helper::Stack) { ROWS_SIZE } else { 0 }
+    let rows_size = ROWS_SIZE.min(system::spare_address_space().unwrap_or(ROWS_SIZE));
+    rows_start(prepared) + if prepared.may_use(Helper::Stack) { rows_size } else { 0 }
+}
+
+fn is_return_probe(probe: &Probe) -> bool {
+    matches!(probe, Probe::Code { on_return: true, .. })
+}
+
+fn block(prepared: &Prepared) -> Block {
+    let defers = particular_sites(prepared).any(|site| matches!(site.step, Step::Defer(_)));
+    let may_defer = prepared.requests.iter().any(|request| is_return_probe(&request.probe));
+    Block {
+        own_address: offset_of!(layout::Block, this),
+        region: offset_of!(layout::Block, region),
+        pid: offset_of!(layout::Block, pid),
+        tid: offset_of!(layout::Block, tid),
+        area: layout::TOOL_AREA,
+        frame: layout::LIBRARY_FRAME,
+        tails: if defers { MANY_TAILS } else { usize::from(may_defer) * FEW_TAILS },
+        asks_kernel_for_time: !system::is_counter_trusted(),
+    }
+}
+
+/// The sites of each probed file in turn.
+fn particular_sites(prepared: &Prepared) -> impl Iterator<Item = Site> {
+    prepared.files.iter().flat_map(|plan| {
+        plan.sites.wanted.iter().map(|wanted| Site {
+            position: Position::Known { file: plan.bias, address: wanted.address.0 },
+            step: wanted.step.clone(),
+        })
+    })
 }
 
 /// Counts informer in or out among those who watch a module's USDT probes.
@@ -102,34 +151,33 @@ fn change_semaphores(plan: &FilePlan, bias: u64, change: i16, memory: &supervise
 impl Probing {
     pub fn library(prepared: &Prepared) -> io::Result<Library> {
         let [entering, leaving] = prepared.calls.clone();
-        let all = || {
-            prepared
-                .files
-                .iter()
-                .enumerate()
-                .flat_map(|(file, plan)| plan.sites.wanted.iter().map(move |wanted| (file, wanted)))
-        };
-        let deferred = all().flat_map(|(_, wanted)| if let Step::Defer(runs) = &wanted.step { &runs[..] } else { &[] });
+        // A new build may put off any of them.
+        let points = prepared.points.iter().zip(&prepared.runs);
+        let returning = points.filter(|(point, _)| is_return_probe(&prepared.requests[point.described.request].probe));
+        let deferred = (!prepared.has_missing_probes()).then(|| returning.map(|(_, run)| run.routine).collect());
         let general = [
             Step::EnterCall { calls: entering.clone(), awaited: false },
             Step::EnterCall { calls: entering, awaited: true },
             Step::LeaveCall(leaving),
-            Step::Resume(deferred.map(|run| run.routine).collect()),
+            Step::Resume(deferred),
         ];
-        let particular = all().map(|(file, wanted)| Site {
-            position: Position::Known { file, address: wanted.address.0 },
-            step: wanted.step.clone(),
-        });
-        let sites: Vec<Site> =
-            general.into_iter().map(|step| Site { position: Position::Anywhere, step }).chain(particular).collect();
-        Library::new(&prepared.verified, BLOCK, &sites).map_err(io::Error::other)
+        let general = general.into_iter().map(|step| Site { position: Position::Anywhere, step });
+        let sites: Vec<Site> = general.chain(particular_sites(prepared)).collect();
+        Library::new(&prepared.verified, block(prepared), &sites).map_err(io::Error::other)
     }
 
     pub fn new(prepared: Arc<Prepared>, library: Library, outlet: Outlet, watch: Option<Watch>) -> Self {
         let counts = prepared.files.iter().map(|file| file.sites.wanted.len());
         Self {
             prepared: prepared.clone(),
+            wishes: prepared.wishes.clone(),
+            library_end: library.code.len(),
             library,
+            bias_of_programs: None,
+            reach: prepared.files.iter().map(|file| file.sites.reach).max().unwrap_or_default(),
+            walks_stacks: prepared.may_use(Helper::Stack),
+            names_addresses: prepared.may_use(Helper::Image),
+            loaded: Vec::new(),
             first_sites: counts
                 .scan(General::Resume as usize + 1, |next, count| Some(std::mem::replace(next, *next + count)))
                 .collect(),
@@ -149,36 +197,41 @@ impl Probing {
         }
     }
 
-    /// Runs `end` and prints the maps. Gives what the user should know.
-    pub fn finish(self) -> io::Result<Vec<String>> {
-        let was_done = self.is_done();
-        self.host.map(Host::finish).transpose()?;
+    /// Runs `end` and prints the maps.
+    pub fn finish(mut self) -> Findings {
+        let (was_done, gaps) = (self.is_done(), self.alias_gaps());
+        let writer = self.host.take().and_then(|host| host.finish().1);
         let files = self.unmet_files.iter().map(|&file| {
-            format!("No process loaded {}, so its probes never ran.", text(&self.prepared.files[file].elf.path))
+            format!("No process loaded {}, so its probes never ran.", text(&self.prepared.files[file].module.elf.path))
         });
         let private = self
             .unmet_private
             .iter()
             .map(|pattern| format!("No module has data named {pattern:?}, so that line of the policy hid nothing."));
-        Ok(files.chain(private).filter(|_| !was_done).collect())
+        Findings { writer, gaps, notices: files.chain(private).filter(|_| !was_done).collect() }
     }
 
-    fn probed_file(&self, elf: &binary::Elf) -> Option<usize> {
-        let (identity, mut files) = (files::identity(&elf.path), self.prepared.files.iter());
-        // In a running process, the path may by now, or from here, lead to another file.
-        let is_same =
-            |file: &FilePlan| (identity.is_none() || file.elf.path == elf.path) && file.elf.data() == elf.data();
-        files
-            .clone()
-            .position(is_same)
-            .or_else(|| files.position(|file| Some(file.identity) == identity || file.elf.path == elf.path))
+    /// The first with each reason.
+    fn alias_gaps(&self) -> Vec<Gap> {
+        let plans = self.loaded.iter().filter_map(|module| self.plan_of(module.id));
+        let mut gaps: Vec<_> =
+            plans.flat_map(|plan| doubts::alias_gaps(&plan.module, &plan.sites.aliases, &self.loaded)).collect();
+        gaps.dedup_by(|later, earlier| later.reason == earlier.reason);
+        gaps
     }
 
-    fn map(&mut self, module: &ModuleFile, bias: u64, log: &mut Log) -> Mapped {
+    fn plan_of(&self, module: usize) -> Option<&FilePlan> {
+        self.modules.get(&module)?.equipment.as_ref().map(Equipment::plan)
+    }
+
+    fn map(&mut self, module: &Arc<ModuleFile>, bias: u64, log: &mut Log) -> Mapped {
         let known = self.modules.entry(module.id).or_default();
-        if let (None, true, Some(host)) = (known.rows, self.prepared.verified.uses(Helper::Stack), &self.host) {
+        if known.private.is_none() {
+            self.loaded.push(module.clone());
+        }
+        if let (None, true, Some(host)) = (known.rows, self.walks_stacks, &self.host) {
             let words: Vec<u64> = frames::rows(&module.elf).iter().flat_map(|row| row.words()).collect();
-            if self.rows_end + 8 * words.len() <= region_size(&self.prepared) {
+            if self.rows_end + 8 * words.len() <= 8 * host.region.words().len() {
                 words
                     .iter()
                     .enumerate()
@@ -186,10 +239,9 @@ impl Probing {
                 known.rows = Some((self.rows_end as u64, words.len() as u64 / 2));
                 self.rows_end += 8 * words.len();
             } else {
-                log.notice(format!(
-                    "Stacks end at {}: there is no room for its unwind tables.",
-                    text(&module.elf.path)
-                ));
+                let path = text(&module.elf.path);
+                let reason = format!("Stacks end at {path}: there is no room for its unwind tables.");
+                log.gap(Gap::new(GapKind::Stack, reason).in_module(path));
             }
         }
         let private = known.private.get_or_insert_with(|| {
@@ -231,11 +283,12 @@ impl Probing {
 
 impl Tool for Probing {
     fn needs(&self) -> Needs {
-        let area_size = self.prepared.verified.layout().area_size;
+        let area_size = self.prepared.verified.layout().area_size + block(&self.prepared).tails * TAIL_SIZE;
         Needs {
             region_size: region_size(&self.prepared),
             area_size,
             library: self.library.code.clone(),
+            library_room: if self.wishes.iter().any(Option::is_some) { LIBRARY_ROOM } else { 0 },
             ..Needs::default()
         }
     }
@@ -246,14 +299,19 @@ impl Tool for Probing {
 
     fn wants_symbols(&self, elf: &binary::Elf) -> bool {
         let policy = &self.prepared.policy;
-        self.prepared.verified.uses(Helper::Image)
+        self.names_addresses
             || !policy.private().is_empty()
             || policy.judges_sites()
-            || self.probed_file(elf).is_some()
+            || !self.requests_for(elf).is_empty()
     }
 
     fn wants_sites(&mut self, module: &ModuleFile) -> bool {
-        self.probed_file(&module.elf).is_some() || self.prepared.files.iter().any(|it| it.sites.reach != Reach::OwnFile)
+        self.reach != Reach::OwnFile || !self.requests_for(&module.elf).is_empty()
+    }
+
+    fn library_addition(&self, module: &ModuleFile) -> Option<(u32, &[u8])> {
+        let (offset, code) = self.modules.get(&module.id)?.equipment.as_ref()?.addition.as_ref()?;
+        Some((*offset, code))
     }
 
     fn instrument(
@@ -266,20 +324,22 @@ impl Tool for Probing {
         self.place_sites(module, analysis, planner, log);
     }
 
-    fn refused(&mut self, module: &Arc<ModuleFile>, _: &str, _: &mut Log) {
-        let file = self.probed_file(&module.elf);
-        self.unmet_files.retain(|&unmet| Some(unmet) != file);
+    fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str, log: &mut Log) {
+        self.note_met(&module.elf, &self.requests_for(&module.elf));
+        // The engine tells of a module that `wants_sites`, and this may make system calls though it does not.
+        if self.prepared.calls.iter().any(|calls| calls.concern(None)) && !self.wants_sites(module) {
+            let path = text(&module.elf.path);
+            let reason = format!("System calls that {path} makes itself are not counted: {reason}.");
+            log.gap(Gap::new(GapKind::Module, reason).in_module(path));
+        }
     }
 
     fn module_loaded(&mut self, loaded: &Loaded<'_>, log: &mut Log) -> io::Result<()> {
         let mapped = self.map(loaded.module, loaded.bias, log);
-        let plan = mapped.file.and_then(|file| self.prepared.files.get(file));
         let space = self.spaces.entry(loaded.space).or_default();
         space.filter_flag = loaded.process_page.0 + offset_of!(layout::Process, sandboxed) as u64;
         space.modules.push(mapped);
-        if let Some(images) =
-            self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.prepared.verified.uses(Helper::Image))
-        {
+        if let Some(images) = self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.names_addresses) {
             if !std::mem::replace(&mut space.owns_image, true) {
                 images.push(images[space.image].clone());
                 space.image = images.len() - 1;
@@ -287,19 +347,23 @@ impl Tool for Probing {
             images[space.image].push((loaded.module.clone(), loaded.bias));
         }
         self.describe(loaded.space);
-        plan.map_or(Ok(()), |plan| change_semaphores(plan, loaded.bias, 1, loaded.memory))
+        self.plan_of(loaded.module.id).map_or(Ok(()), |plan| change_semaphores(plan, loaded.bias, 1, loaded.memory))
     }
 
     fn space_detached(&mut self, space: SpaceId, memory: &supervise::Memory) {
         for mapped in self.spaces.get(&space).into_iter().flat_map(|space| &space.modules) {
-            if let Some(plan) = mapped.file.and_then(|file| self.prepared.files.get(file)) {
+            if let Some(plan) = self.plan_of(mapped.id).filter(|_| mapped.file.is_some()) {
+                // The same words took a write before, so this fails only if the process is gone.
                 _ = change_semaphores(plan, mapped.bias, -1, memory);
             }
         }
     }
 
     fn attached(&mut self) {
-        self.host.iter_mut().for_each(|host| host.begin(0));
+        if let Some(host) = &mut self.host {
+            host.outlet.start();
+            host.begin(0);
+        }
     }
 
     fn concluded(&mut self) {
@@ -324,6 +388,7 @@ impl Tool for Probing {
 
     fn succeed(&mut self, predecessor: Box<dyn Tool>, log: &mut Log) {
         let Ok(earlier) = (predecessor as Box<dyn Any>).downcast::<Self>() else { return };
+        earlier.alias_gaps().into_iter().for_each(|gap| log.gap(gap));
         (self.watch, self.former_images) = (earlier.watch, earlier.former_images);
         let left =
             self.host.as_mut().zip(earlier.host).map(|(host, earlier)| host.succeed(earlier)).unwrap_or_default();
@@ -356,6 +421,9 @@ impl Tool for Probing {
 
     fn thread_started(&mut self, thread: NewThread, _: &mut Log) {
         let Some(host) = &mut self.host else { return };
+        if thread.parent.is_none() && !thread.is_midway {
+            host.outlet.start();
+        }
         host.begin(thread.tracee.pid);
         let space = self.spaces.entry(thread.space).or_default();
         space.process = thread.tracee.pid;

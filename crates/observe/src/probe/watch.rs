@@ -19,6 +19,10 @@ impl Stamp {
     pub fn of(path: &Path) -> Self {
         Self(path.into(), path.metadata().ok().map(|file| (file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
     }
+
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
 }
 
 pub(super) struct Watch {
@@ -29,6 +33,8 @@ pub(super) struct Watch {
 
 impl Watch {
     pub fn start(options: Options, mut read: Vec<Stamp>) -> Self {
+        // A later version may need them, and the session must not meet the child that finds them.
+        options.program.linked();
         let ((sender, versions), alive) = (channel(), Arc::new(()));
         let (watcher, mut seen) = (Arc::downgrade(&alive), read.clone());
         std::thread::spawn(move || {

@@ -4,6 +4,8 @@ use std::io::{self, Write};
 use std::sync::mpsc::{Receiver, Sender, channel};
 use std::thread::JoinHandle;
 
+use super::Sink;
+
 /// With this many bytes unwritten the ring is left to fill, and what it has no room for is counted.
 const MOST_BACKLOG: usize = 64 << 20;
 
@@ -11,6 +13,8 @@ enum Text {
     Output(String),
     /// For standard error.
     Complaint(String),
+    /// The run has really begun.
+    Start,
 }
 
 pub(super) struct Writer {
@@ -22,14 +26,18 @@ pub(super) struct Writer {
 }
 
 impl Writer {
-    pub fn start(mut to: Box<dyn Write + Send>) -> Self {
+    pub fn start(mut to: Box<dyn Sink>) -> Self {
         let ((texts, inbox), (outbox, receipts)) = (channel(), channel());
         let write = move |text: Text| {
-            let (Text::Output(words) | Text::Complaint(words)) = &text;
-            match text {
-                Text::Output(_) => to.write_all(words.as_bytes()).and_then(|()| to.flush())?,
-                Text::Complaint(_) => _ = io::stderr().write_all(words.as_bytes()),
-            }
+            let words = match text {
+                Text::Start => return to.start(),
+                Text::Output(words) => to.write_all(words.as_bytes()).and_then(|()| to.flush()).map(|()| words)?,
+                // There is nowhere else to say that this has failed.
+                Text::Complaint(words) => {
+                    _ = io::stderr().write_all(words.as_bytes());
+                    words
+                }
+            };
             _ = outbox.send(words.len());
             Ok(())
         };
@@ -38,6 +46,11 @@ impl Writer {
 
     pub fn write(&mut self, text: String) {
         self.send(text.len(), Text::Output(text));
+    }
+
+    pub fn tell_start(&self) {
+        // If the thread has failed, `close` says why.
+        _ = self.texts.send(Text::Start);
     }
 
     pub fn complain(&mut self, text: String) {
@@ -53,6 +66,11 @@ impl Writer {
     pub fn is_behind(&mut self) -> bool {
         self.backlog -= self.receipts.try_iter().sum::<usize>();
         self.backlog > MOST_BACKLOG
+    }
+
+    pub fn is_idle(&mut self) -> bool {
+        self.backlog -= self.receipts.try_iter().sum::<usize>();
+        self.backlog == 0 || self.has_failed()
     }
 
     pub fn has_failed(&self) -> bool {

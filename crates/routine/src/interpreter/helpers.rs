@@ -107,7 +107,7 @@ impl Interpreter<'_> {
             Helper::UidGid => self.area.get(offset_of!(Area, uid_gid)),
             Helper::Image => self.area.get(offset_of!(Area, image)),
             Helper::Cookie => self.cookie.into(),
-            Helper::Cpu | Helper::Address | Helper::Bias => 0,
+            Helper::Cpu | Helper::Address | Helper::Bias | Helper::StackEnd => 0,
             Helper::Stopped => self.region.change(offset_of!(Region, stopped), |old| old | first) | first,
         })
     }

@@ -1,7 +1,11 @@
 //! Where each thing lies in the region and in a thread's area.
 
+use std::collections::BTreeMap;
+
+use rustc_hash::FxHashMap;
+
 use super::{Geometry, Home, MAX_RECORD, Map, Memory, Ring, Shape, Table};
-use crate::{Diagnostic, MapId, Origin};
+use crate::{Diagnostic, FunctionId, MapId, Origin, Program};
 
 /// How many ranges of private data, probed files and modules with unwind tables a thread's area can describe.
 pub const PRIVATE_RANGES: usize = 64;
@@ -10,8 +14,6 @@ pub const MODULES: usize = 256;
 pub const LISTED_SITES: usize = 1 << 14;
 /// How many system calls can be open on a thread, one for each nested signal handler.
 pub(crate) const PENDING_CALLS: usize = 16;
-/// How many tail calls can await their returns on a thread.
-pub(crate) const PENDING_TAILS: usize = 1 << 16;
 
 const MAX_REGION: u64 = 1 << 30;
 const MAX_AREA: u64 = 64 << 20;
@@ -29,7 +31,9 @@ pub struct Region {
     pub private_reads: u64,
     /// Calls of functions that may end in others, whose return was never seen.
     pub lost_returns: u64,
-    _rest_of_line: [u64; 5],
+    /// Walks of the stack that met a frame which cannot be unwound.
+    pub broken_stacks: u64,
+    _rest_of_line: [u64; 4],
     /// Bytes of the ring that are taken, and that were ever taken.
     pub ring_used: u64,
     pub ring_head: u64,
@@ -77,7 +81,7 @@ pub struct Area {
     pub(crate) calls: [u64; PENDING_CALLS],
     /// The stack pointer at the last tail jump that may lead to a function with a return probe.
     pub(crate) tail_mark: u64,
-    /// How many of `tails` are in use. informer only reads it.
+    /// How many tail calls await their returns. informer only reads it.
     pub tail_count: u64,
     pub private_count: u64,
     pub module_count: u64,
@@ -88,44 +92,111 @@ pub struct Area {
     pub(crate) page_address: u64,
     /// The page of the stack that is being unwound.
     pub(crate) page: [u8; 4096],
-    /// The stack pointer, the return address, the routine with its cookie, and how many returns it is owed.
-    pub(crate) tails: [[u64; 4]; PENDING_TAILS],
+    /// The last walk's `StackEnd`.
+    pub(crate) stack_end: u64,
+}
+
+/// Bytes that are left free for programs that join later.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Spare {
+    pub region: usize,
+    pub area: usize,
+    pub stack: usize,
+}
+
+/// The memory that a program is laid out in.
+#[derive(Clone, Copy)]
+pub enum Ground<'a> {
+    New(Spare),
+    /// That of a program which is running, and whose maps are the first of this one's.
+    SharedWith(&'a Layout),
 }
 
 #[derive(Clone, Debug)]
 pub struct Layout {
     maps: Vec<(Home, Geometry)>,
     pub(crate) ring: Ring,
+    /// For each instruction that may divide by zero, the word in the region that counts when it does.
+    pub(crate) divisions: BTreeMap<(FunctionId, usize), usize>,
     /// The offset in the area just past the routines' stack.
     pub(crate) stack_top: usize,
+    /// Where the spare bytes start.
+    region_used: u64,
+    area_used: u64,
     pub region_size: usize,
     pub area_size: usize,
 }
 
 impl Layout {
-    pub(crate) fn new(maps: &[Map], stack: u32) -> Result<Self, Diagnostic> {
-        let stack_top = (size_of::<Area>() + stack as usize).next_multiple_of(64);
-        let (mut region, mut area) = (size_of::<Region>().next_multiple_of(64) as u64, stack_top as u64);
-        let mut places = Vec::new();
-        for map in maps {
-            let (end, limit, whose) = match map.home {
-                Home::Shared => (&mut region, MAX_REGION, "in all"),
-                Home::Thread => (&mut area, MAX_AREA, "for each thread"),
-            };
-            let geometry = Geometry::new(map, *end as usize);
-            *end = end.saturating_add(geometry.size().min(u64::MAX / 2).next_multiple_of(64));
-            if *end > limit {
-                let message = format!("with `{}` the maps need more than {} MiB {whose}", map.name, limit >> 20);
-                let help = "give it fewer entries, or smaller keys and values (in a script, lower max_strlen)";
-                return Err(Diagnostic::new(Origin::UNKNOWN, message, help));
+    pub(crate) fn new(program: &Program, stack: u32, ground: Ground) -> Result<Self, Diagnostic> {
+        let stack_end = size_of::<Area>() + stack as usize;
+        let mut layout = match ground {
+            Ground::SharedWith(earlier) => Self { divisions: BTreeMap::new(), ..earlier.clone() },
+            Ground::New(spare) => {
+                let stack_top = (stack_end + spare.stack).next_multiple_of(64);
+                Self {
+                    maps: Vec::new(),
+                    ring: Ring { start: 0, capacity: 0 },
+                    divisions: BTreeMap::new(),
+                    stack_top,
+                    region_used: size_of::<Region>().next_multiple_of(64) as u64,
+                    area_used: stack_top as u64,
+                    region_size: 0,
+                    area_size: 0,
+                }
             }
-            places.push((map.home, geometry));
+        };
+        program.maps.iter().skip(layout.maps.len()).try_for_each(|map| layout.add_map(map))?;
+        layout.add_counters(program);
+        layout.add_ring(&program.maps);
+        if let Ground::New(spare) = ground {
+            layout.region_size = layout.region_used as usize + spare.region;
+            layout.area_size = layout.area_used as usize + spare.area;
         }
-        let rings = maps.iter().filter(|map| map.shape == Shape::Ring);
-        let capacity = rings.map(|map| map.capacity.clamp(4096, 1 << 29).next_power_of_two()).max().unwrap_or(0);
-        let ring = Ring { start: region as usize, capacity: capacity as usize };
-        let region_size = ring.start + ring.capacity + MAX_RECORD as usize + 64;
-        Ok(Self { maps: places, ring, stack_top, region_size, area_size: area as usize })
+        let fits = layout.region_used <= layout.region_size as u64 && layout.area_used <= layout.area_size as u64;
+        if !fits || stack_end > layout.stack_top {
+            let message = "the memory that was kept for further routines is too small for these";
+            return Err(Diagnostic::new(Origin::UNKNOWN, message, "start informer again"));
+        }
+        Ok(layout)
+    }
+
+    fn add_map(&mut self, map: &Map) -> Result<(), Diagnostic> {
+        let (end, limit, whose) = match map.home {
+            Home::Shared => (&mut self.region_used, MAX_REGION, "in all"),
+            Home::Thread => (&mut self.area_used, MAX_AREA, "for each thread"),
+        };
+        let geometry = Geometry::new(map, *end as usize);
+        *end = end.saturating_add(geometry.size().min(u64::MAX / 2).next_multiple_of(64));
+        if *end > limit {
+            let message = format!("with `{}` the maps need more than {} MiB {whose}", map.name, limit >> 20);
+            let help = "give it fewer entries, or smaller keys and values (in a script, lower max_strlen)";
+            return Err(Diagnostic::new(Origin::UNKNOWN, message, help));
+        }
+        self.maps.push((map.home, geometry));
+        Ok(())
+    }
+
+    /// The copies of one division, as in an unrolled loop, share a counter.
+    fn add_counters(&mut self, program: &Program) {
+        let mut counters = FxHashMap::default();
+        for (id, function) in program.functions.iter().enumerate() {
+            for (at, _) in function.code.iter().enumerate().filter(|(_, it)| it.may_divide_by_zero()) {
+                let place = function.origin(at).ok_or((id, at));
+                let next = self.region_used as usize + 8 * counters.len();
+                self.divisions.insert((FunctionId(id), at), *counters.entry(place).or_insert(next));
+            }
+        }
+        self.region_used += (8 * counters.len() as u64).next_multiple_of(64);
+    }
+
+    fn add_ring(&mut self, maps: &[Map]) {
+        let rings = maps.iter().filter(|map| map.shape == Shape::Ring && map.capacity != 0);
+        let capacity = rings.map(|map| map.capacity.clamp(4096, 1 << 29).next_power_of_two()).max();
+        if let Some(capacity) = capacity.filter(|_| self.ring.capacity == 0) {
+            self.ring = Ring { start: self.region_used as usize, capacity: capacity as usize };
+            self.region_used += u64::from(capacity + capacity.min(MAX_RECORD) + 64);
+        }
     }
 
     pub(crate) fn geometry(&self, map: MapId) -> (Home, Geometry) {
@@ -139,8 +210,14 @@ impl Layout {
 
     /// Gives a zeroed region its initial values.
     pub fn initialise(&self, maps: &[Map], region: Memory) {
-        for (map, (_, geometry)) in maps.iter().zip(&self.maps) {
-            region.write(geometry.slots(), &map.initial);
+        self.initialise_after(&[], maps, region);
+    }
+
+    /// The same, but for what the `earlier` maps of a running program were given.
+    pub fn initialise_after(&self, earlier: &[Map], maps: &[Map], region: Memory) {
+        for (index, (map, (_, geometry))) in maps.iter().zip(&self.maps).enumerate() {
+            let given = earlier.get(index).map_or(0, |map| map.initial.len());
+            region.write(geometry.slots() + given, map.initial.get(given..).unwrap_or_default());
         }
     }
 }

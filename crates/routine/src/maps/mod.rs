@@ -9,13 +9,13 @@ mod memory;
 mod ring;
 mod table;
 
-pub use layout::{Area, Clock, FILES, LISTED_SITES, Layout, MODULES, Module, PRIVATE_RANGES, Region};
-pub(crate) use layout::{PENDING_CALLS, PENDING_TAILS};
+pub(crate) use layout::PENDING_CALLS;
+pub use layout::{Area, Clock, FILES, Ground, LISTED_SITES, Layout, MODULES, Module, PRIVATE_RANGES, Region, Spare};
 pub use memory::Memory;
 pub(crate) use ring::{BUSY, DISCARDED, DONE, Ring};
 pub use ring::{MAX_RECORD, RingReader};
 pub use table::Table;
-pub(crate) use table::{ATTEMPTS, FOLD, Geometry, MIX, VERSION};
+pub(crate) use table::{ATTEMPTS, FOLD, Geometry, MIX, Retired, VERSION};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Home {
@@ -51,7 +51,7 @@ pub struct Map {
     pub shape: Shape,
     pub key_size: u32,
     pub value_size: u32,
-    /// Keys, elements or, for a ring, bytes.
+    /// Keys, elements or, for a ring, bytes. A ring that only informer's own routines write needs none.
     pub capacity: u32,
     pub read_only: bool,
     /// The first bytes of a shared array. The rest are zero.

@@ -35,6 +35,11 @@ impl RingReader {
         Self { ring: layout.ring, tail: 0, freed: 0 }
     }
 
+    /// For a program that joins, which may be the first to need a ring.
+    pub fn follow(&mut self, layout: &Layout) {
+        self.ring = layout.ring;
+    }
+
     /// How many bytes were ever read, and ever written. They differ while a writer is in the middle of a record.
     pub fn progress(&self, region: Memory) -> (u64, u64) {
         (self.tail, region.get(offset_of!(Region, ring_head)))

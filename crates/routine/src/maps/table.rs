@@ -91,6 +91,13 @@ pub struct Table<'a> {
     pub(super) geometry: Geometry,
 }
 
+/// A slot that holds no key any more, and that no other key may take yet.
+pub(crate) struct Retired {
+    group: usize,
+    way: usize,
+    pub value: usize,
+}
+
 enum Search {
     Found(usize),
     Absent,
@@ -162,16 +169,26 @@ impl Table<'_> {
     }
 
     pub fn delete(&self, key: &[u8]) -> bool {
+        self.retire(key).map(|slot| self.reuse(&slot)).is_some()
+    }
+
+    /// Takes a key out, and keeps its slot for a writer that has found it and is yet to write.
+    pub(crate) fn retire(&self, key: &[u8]) -> Option<Retired> {
         let (hash, group) = self.locate(key);
         for _ in 0..ATTEMPTS {
             let seen = self.memory.get(self.control(group));
-            let Search::Found(way) = self.search(hash, group, seen, key) else { return false };
-            if self.remove(group, seen, way) {
-                return true;
+            let Search::Found(way) = self.search(hash, group, seen, key) else { return None };
+            if self.unpublish(group, seen, way) {
+                self.memory.add(self.geometry.start + Geometry::LENGTH, u64::MAX);
+                return Some(Retired { group, way, value: self.slot(group, way) + self.geometry.value() });
             }
         }
         self.memory.add(self.lost(), 1);
-        false
+        None
+    }
+
+    pub(crate) fn reuse(&self, slot: &Retired) {
+        self.unclaim(slot.group, slot.way);
     }
 
     /// Each key, and the offset of its value.
@@ -236,17 +253,24 @@ impl Table<'_> {
         way
     }
 
+    fn unpublish(&self, group: usize, seen: u64, way: usize) -> bool {
+        self.memory.word(self.control(group)).compare_exchange(seen, seen & !(1 << way), SeqCst, SeqCst).is_ok()
+    }
+
     fn remove(&self, group: usize, seen: u64, way: usize) -> bool {
-        let control = self.memory.word(self.control(group));
-        let removed = control.compare_exchange(seen, seen & !(1 << way), SeqCst, SeqCst).is_ok();
+        let removed = self.unpublish(group, seen, way);
         if removed {
             self.release(group, way);
         }
         removed
     }
 
-    fn release(&self, group: usize, way: usize) {
+    fn unclaim(&self, group: usize, way: usize) {
         self.memory.word(self.control(group) + 8).fetch_and(!(1 << way), SeqCst);
+    }
+
+    fn release(&self, group: usize, way: usize) {
+        self.unclaim(group, way);
         self.memory.add(self.geometry.start + Geometry::LENGTH, u64::MAX);
     }
 }

@@ -75,10 +75,10 @@ pub(super) fn load(elf: &Elf, mut btf: Option<&mut Btf>, object: &mut Object) ->
                 storage,
                 summary: Summary::Plain(kind),
                 cache: None,
+                accumulates: false,
             });
         }
     }
-    object.outputs.views.sort_by(|a, b| a.name.cmp(&b.name));
     Ok(data)
 }
 
@@ -113,7 +113,7 @@ fn define_map(name: &str, btf: &mut Btf, definition: u32, object: &mut Object) -
                 structs.iter().filter(|other| records.size(other) == records.size(kind)).take(2).count() == 1
             };
             kinds.extend(structs.iter().take(1000).filter(is_unique).cloned());
-            let ring = add(object, Map::ring(name, if number == 27 { capacity } else { DEFAULT_RING }));
+            let ring = add(object, Map::ring(name, if number == 27 { capacity.max(1) } else { DEFAULT_RING }));
             object.outputs.channels.push((ring, Channel::Structs(format!("@{name}"), kinds)));
             return Ok(ring);
         }
@@ -131,7 +131,14 @@ fn define_map(name: &str, btf: &mut Btf, definition: u32, object: &mut Object) -
     let map = add(object, Map::new(name, home, shape, key_size, value_size, capacity));
     if let (Some(key), Some(value), false) = (key, value, name.starts_with("__bpf_usdt")) {
         let (storage, summary) = (Storage::Keyed(key), Summary::Plain(value));
-        object.outputs.views.push(View { name: format!("@{name}"), map, storage, summary, cache: None });
+        object.outputs.views.push(View {
+            name: format!("@{name}"),
+            map,
+            storage,
+            summary,
+            cache: None,
+            accumulates: false,
+        });
     }
     Ok(map)
 }

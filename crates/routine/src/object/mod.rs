@@ -14,6 +14,7 @@ use crate::{Context, Diagnostic, Origin, Program};
 
 pub const MAX_SIZE: usize = 64 << 20;
 
+#[derive(Clone)]
 pub struct Object {
     pub program: Program,
     pub outputs: Outputs,

@@ -1,6 +1,7 @@
 //! `printf`.
 
-use super::value::{Value, escaped, harmless, joined};
+use super::text::{escaped, harmless};
+use super::value::{Value, joined};
 
 const MAX_WIDTH: usize = 4096;
 

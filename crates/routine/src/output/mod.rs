@@ -1,15 +1,21 @@
 //! Turns maps and records into bpftrace's text or JSON.
 
+mod emptying;
 mod format;
 mod histogram;
 mod printer;
 mod succession;
 mod summary;
+mod text;
 mod value;
+mod warnings;
 
 pub use format::{Conversion, Format};
-pub use printer::{Printer, Style};
+pub use printer::{Printer, Style, gap_as_json};
+pub use succession::fits;
 pub use summary::{Summary, Tally};
+pub use text::one_line;
+pub use warnings::{Mishap, Warning};
 
 use crate::types::{Records, Type};
 use crate::{MapId, Origin};
@@ -18,11 +24,13 @@ use crate::{MapId, Origin};
 #[derive(Clone, Debug, Default)]
 pub struct Outputs {
     pub records: Records,
-    /// In the order in which they print at the end.
     pub views: Vec<View>,
     pub channels: Vec<(MapId, Channel)>,
     /// A cell that counts the updates of `min` and `max` that lost too many races.
     pub contended: Option<MapId>,
+    /// A cell of each thread that is not zero while the thread holds the address of a value that may be cleared.
+    pub updating: Option<MapId>,
+    pub warnings: Vec<Warning>,
     /// A cell in which informer puts the time at which it started, and the command's PID.
     pub session: Option<MapId>,
     /// A string that fills this many bytes was cut short, and is printed with the trailer.
@@ -39,6 +47,8 @@ pub struct View {
     pub summary: Summary,
     /// Where each thread gathers its updates until informer adds them to `map`.
     pub cache: Option<MapId>,
+    /// The target only ever adds to its values, so that what was printed can be subtracted from them.
+    pub accumulates: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -72,6 +82,7 @@ pub enum Event {
     PrintMap(usize),
     /// With the value that a map without keys had.
     PrintCell(usize),
+    /// Each with whether to spare what has come since the map was last printed.
     Clear(usize),
     Zero(usize),
     Time(String),
@@ -95,5 +106,6 @@ pub trait World {
     /// Formats a time in nanoseconds since boot, or the present.
     fn time(&self, format: &str, nanoseconds: Option<u64>) -> String;
     fn user(&self, uid: u32) -> String;
-    fn file(&self, path: &str) -> Result<Vec<u8>, String>;
+    /// A file's first bytes, and whether it has more.
+    fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String>;
 }

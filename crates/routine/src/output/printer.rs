@@ -1,14 +1,21 @@
 //! Carries out events and prints maps.
 
+mod gaps;
+
 use std::collections::BTreeMap;
-use std::mem::offset_of;
 use std::sync::Arc;
 
+use model::{Gap, GapKind};
+
+pub use self::gaps::gap_as_json;
+use super::emptying::{Emptying, Entries, Subject};
 use super::histogram::Histogram;
 use super::succession::{self, Version};
-use super::value::{Decoder, Value, harmless, joined, part, quoted, until_zero, word};
+use super::text::{one_line, quoted};
+use super::value::{Decoder, Value, joined, part, until_zero, word};
+use super::warnings::{Warnings, place_of};
 use super::{Channel, Conversion, Event, Format, Outputs, Storage, Summary, View, World};
-use crate::maps::{Home, Memory, Region, Shape};
+use crate::maps::{Home, Memory, Shape};
 use crate::object::printk;
 use crate::{MapId, Verified};
 
@@ -27,14 +34,24 @@ pub struct Printer {
     pub complaints: Vec<String>,
     /// The status that was given to `exit`.
     pub exit: Option<u8>,
-    /// For each view, whether `zero` has left it entries with no updates.
-    zeroed: Vec<bool>,
-    /// For each view of a map that every thread has, the sum over the threads that have ended.
-    retired: Vec<BTreeMap<Value, Value>>,
-    lost_in_threads: Vec<u64>,
-    /// The views that a later version has taken over.
-    bequeathed: Vec<usize>,
+    views: Vec<ViewState>,
+    warnings: Warnings,
     reported_events: u64,
+}
+
+#[derive(Default)]
+struct ViewState {
+    /// `zero` has left it entries with no updates.
+    is_zeroed: bool,
+    /// What was last printed of it, if it has not been emptied since.
+    printed: Entries,
+    emptying: Emptying,
+    /// For a map that every thread has, the sum over the threads that have ended.
+    retired: BTreeMap<Value, Value>,
+    lost_in_threads: u64,
+    reported_losses: u64,
+    /// A later version has taken it over.
+    is_bequeathed: bool,
 }
 
 /// A map's entry, ready to print.
@@ -51,24 +68,38 @@ fn event_of<'a>(outputs: &'a Outputs, ring: MapId, record: &[u8]) -> Option<&'a 
     }
 }
 
+fn subject<'a>(verified: &'a Verified, view: &'a View, region: Memory<'a>) -> Subject<'a> {
+    Subject {
+        view,
+        map: &verified.program().maps[view.map.0],
+        table: verified.layout().table(view.map, region),
+        region,
+    }
+}
+
 impl Printer {
     pub fn new(verified: Arc<Verified>, outputs: Arc<Outputs>, style: Style) -> Self {
-        let views = outputs.views.len();
-        let (zeroed, retired, lost_in_threads) = (vec![false; views], vec![BTreeMap::new(); views], vec![0; views]);
-        let (text, complaints) = (String::new(), Vec::new());
-        Self {
-            verified,
-            outputs,
+        let (text, complaints, views, warnings) = Default::default();
+        let mut printer = Self {
+            verified: verified.clone(),
+            outputs: outputs.clone(),
             style,
             text,
             complaints,
             exit: None,
-            zeroed,
-            retired,
-            lost_in_threads,
-            bequeathed: Vec::new(),
+            views,
+            warnings,
             reported_events: 0,
-        }
+        };
+        printer.join(verified, outputs);
+        printer
+    }
+
+    /// Prints for one more program, whose maps, views and events start with those that are known.
+    pub fn join(&mut self, verified: Arc<Verified>, outputs: Arc<Outputs>) {
+        self.views.resize_with(outputs.views.len(), ViewState::default);
+        self.warnings.watch(&verified, &outputs);
+        (self.verified, self.outputs) = (verified, outputs);
     }
 
     /// `outputs` is a second handle on its own, so that the printer can change while the decoder lives.
@@ -84,13 +115,14 @@ impl Printer {
             let heir = self.outputs.views.iter().position(|heir| heir.name == view.name);
             match heir.filter(|&heir| succession::carry(view, old, &self.outputs.views[heir], new)) {
                 Some(heir) => {
-                    self.retired[heir] = std::mem::take(&mut earlier.retired[index]);
-                    self.zeroed[heir] = earlier.zeroed[index];
-                    earlier.bequeathed.push(index);
+                    self.views[heir].retired = std::mem::take(&mut earlier.views[index].retired);
+                    self.views[heir].is_zeroed = earlier.views[index].is_zeroed;
+                    earlier.views[index].is_bequeathed = true;
                 }
-                None => left.push(harmless(view.name.as_bytes()).to_string()),
+                None => left.push(one_line(&view.name)),
             }
         }
+        left.sort();
         left
     }
 
@@ -117,27 +149,26 @@ impl Printer {
         self.count("attached_probes", "probes", count as u64, text);
     }
 
-    /// Says how many records the ring has had no room for since the last call.
-    pub fn lost_events(&mut self, region: Memory) {
-        let lost = region.get(offset_of!(Region, ring_lost)) - self.reported_events;
-        if lost != 0 {
-            self.reported_events += lost;
-            self.count("lost_events", "events", lost, format!("Lost {lost} events\n"));
+    /// Whether the threads' tallies must be collected before this record.
+    pub fn needs_tallies(&self, ring: MapId, record: &[u8]) -> bool {
+        match event_of(&self.outputs, ring, record) {
+            Some(Event::PrintMap(view) | Event::Clear(view) | Event::Zero(view)) => {
+                self.outputs.views[*view].cache.is_some()
+            }
+            _ => false,
         }
     }
 
-    /// Whether the threads' tallies must be collected before this record. That is so before a map is printed, and
-    /// before one is emptied unless it was just printed, so that no update falls between the two.
-    pub fn needs_tallies(&self, ring: MapId, record: &[u8], printed: &mut Vec<usize>) -> bool {
-        match event_of(&self.outputs, ring, record) {
-            Some(Event::PrintMap(view)) => {
-                printed.push(*view);
-                self.outputs.views[*view].cache.is_some()
-            }
-            Some(Event::Clear(view) | Event::Zero(view)) => {
-                self.outputs.views[*view].cache.is_some() && printed.extract_if(.., |other| other == view).count() == 0
-            }
-            _ => false,
+    /// Brings back the updates that came just as their keys were cleared. `areas` are those of all threads.
+    pub fn settle<'a>(&mut self, region: Memory, areas: impl Iterator<Item = (i32, Memory<'a>)>) {
+        if self.views.iter().all(|state| state.emptying.is_settled()) {
+            return;
+        }
+        let flag = self.outputs.updating.map(|cell| self.verified.layout().geometry(cell).1.slots());
+        let updating: Vec<i32> =
+            areas.filter(|(_, area)| flag.is_some_and(|flag| area.get(flag) != 0)).map(|(thread, _)| thread).collect();
+        for (view, state) in self.outputs.views.iter().zip(&mut self.views) {
+            state.emptying.settle(subject(&self.verified, view, region), &updating);
         }
     }
 
@@ -148,7 +179,11 @@ impl Printer {
             Some(Channel::Structs(name, kinds)) => {
                 let kind = kinds.iter().find(|kind| self.outputs.records.size(kind) as usize == record.len());
                 let value = kind.map_or_else(|| Value::Buffer(record.into()), |kind| decoder.value(kind, record));
-                self.emit("map", || format!("{name}: {value}\n"), || format!("{{{}: {}}}", quoted(name), value.json()));
+                self.emit(
+                    "map",
+                    || format!("{}: {value}\n", one_line(name)),
+                    || format!("{{{}: {}}}", quoted(name), value.json()),
+                );
             }
             Some(Channel::Printk) => {
                 let text = |start: usize, size| decoder.text(until_zero(part(record, start, size)), false);
@@ -178,27 +213,30 @@ impl Printer {
         match event {
             Event::Printf(format, kinds) => self.message("printf", &format.apply(&decoder.values(kinds, data))),
             Event::Complain(level, origin, format, kinds) => {
-                let place = origin.locate(&self.verified.program().sources);
-                let place = place.map_or(String::new(), |(file, line, column)| format!("{file}:{line}:{column}: "));
-                self.complaints
-                    .push(format!("{place}{level}: {}", format.apply(&decoder.values(kinds, data)).trim_end()));
+                // It goes to the terminal as text, whatever the style of the output.
+                let text = format.apply(&Decoder { json: false, ..decoder }.values(kinds, data));
+                let place = place_of(*origin, &self.verified).unwrap_or_default();
+                self.complaints.push(format!("{place}{level}: {}", text.trim_end()));
             }
-            Event::Cat(format, kinds) => match world.file(&format.apply(&decoder.values(kinds, data))) {
-                Ok(bytes) => self.message("cat", &decoder.text(&bytes, false)),
-                Err(error) => self.complaints.push(error),
-            },
+            Event::Cat(format, kinds) => self.cat(&format.apply(&decoder.values(kinds, data)), &decoder),
             Event::Print(kind) => {
                 let value = decoder.value(kind, data);
                 self.emit("value", || format!("{value}\n"), || value.json());
             }
-            Event::PrintMap(view) => self.map(*view, word(data, 0) as usize, word(data, 1).max(1), region, world),
-            Event::PrintCell(view) => {
-                let view = &outputs.views[*view];
+            Event::PrintMap(view) => {
+                self.map(*view, word(data, 0) as usize, word(data, 1).max(1), region, world);
+                self.tell_lost_updates(*view, region);
+            }
+            Event::PrintCell(index) => {
+                let view = &outputs.views[*index];
                 if let Summary::Plain(kind) = &view.summary {
                     self.rows(view, &[(0, Value::Tuple(Vec::new()), Shown::Value(decoder.value(kind, data)))]);
+                    self.views[*index].printed = vec![(Vec::new(), data.into())];
                 }
             }
-            Event::Clear(index) | Event::Zero(index) => self.empty(*index, matches!(event, Event::Zero(_)), region),
+            Event::Clear(index) | Event::Zero(index) => {
+                self.empty(*index, matches!(event, Event::Zero(_)), word(data, 0) != 0, region)
+            }
             Event::Time(format) => self.message("time", &world.time(format, None)),
             Event::Join(separator, kind) => {
                 let room = self.outputs.records.room(kind) as usize;
@@ -211,25 +249,26 @@ impl Printer {
         }
     }
 
-    fn empty(&mut self, index: usize, keep_keys: bool, region: Memory) {
-        let view = &self.outputs.views[index];
-        let (table, size) =
-            (self.verified.layout().table(view.map, region), view.summary.size(&self.outputs.records) as usize);
-        let present = !self.entries(index, region).is_empty();
-        self.zeroed[index] = keep_keys && present;
-        match (&view.storage, &view.summary) {
-            (Storage::Keyed(_), _) if keep_keys => {
-                table.entries().into_iter().for_each(|(_, value)| region.zero(value, size))
+    fn cat(&mut self, path: &str, decoder: &Decoder) {
+        let shortfall = match decoder.world.file(path) {
+            Ok((bytes, has_more)) => {
+                self.message("cat", &decoder.text(&bytes, false));
+                has_more.then(|| format!("cat() has cut {path:?} at max_cat_bytes"))
             }
-            (Storage::Keyed(_), _) => table.entries().into_iter().for_each(|(key, _)| _ = table.delete(&key)),
-            (_, Summary::Plain(_)) if keep_keys => region.zero(table.cell() + 8, size),
-            (_, Summary::Plain(_)) => region.zero(table.cell(), size + 8),
-            _ => region.zero(table.cell(), size),
-        }
+            Err(cause) => Some(format!("cat() cannot read {path:?}: {cause}")),
+        };
+        shortfall.into_iter().for_each(|reason| self.gap(Gap::new(GapKind::Detail, one_line(&reason))));
     }
 
-    /// The bytes of each key and value.
-    fn entries(&self, index: usize, memory: Memory) -> Vec<(Vec<u8>, Vec<u8>)> {
+    fn empty(&mut self, index: usize, keep_keys: bool, only_printed: bool, region: Memory) {
+        let (present, state) = (self.entries(index, region), &mut self.views[index]);
+        let printed = std::mem::take(&mut state.printed);
+        state.is_zeroed = keep_keys && !present.is_empty();
+        let subject = subject(&self.verified, &self.outputs.views[index], region);
+        state.emptying.take(subject, if only_printed { &printed } else { &present }, keep_keys);
+    }
+
+    fn entries(&self, index: usize, memory: Memory) -> Entries {
         let View { map, storage, summary, .. } = &self.outputs.views[index];
         let (table, map) = (self.verified.layout().table(*map, memory), &self.verified.program().maps[map.0]);
         let whole = |value| memory.read(value, map.value_size as usize);
@@ -239,7 +278,9 @@ impl Printer {
                 let size = summary.size(&self.outputs.records).min(map.value_size.saturating_sub(*offset));
                 vec![(Vec::new(), memory.read(table.cell() + (*offset).min(map.value_size) as usize, size as usize))]
             }
-            (Storage::Cell, Summary::Plain(_)) if memory.get(table.cell()) == 0 => Vec::new(),
+            (Storage::Cell, Summary::Plain(_)) if memory.get(table.cell()) | memory.get(table.cell() + 8) == 0 => {
+                Vec::new()
+            }
             (Storage::Cell, Summary::Plain(_)) => vec![(Vec::new(), whole(table.cell()).split_off(8))],
             (Storage::Cell, _) => vec![(Vec::new(), whole(table.cell()))],
         };
@@ -248,7 +289,7 @@ impl Printer {
                 entries.retain(|(_, value)| value.iter().any(|&byte| byte != 0))
             }
             (_, Summary::Plain(_)) => {}
-            _ => entries.retain(|(_, value)| word(value, 0) != 0 || self.zeroed[index]),
+            _ => entries.retain(|(_, value)| self.views[index].is_zeroed || value.iter().any(|&byte| byte != 0)),
         }
         entries
     }
@@ -265,13 +306,14 @@ impl Printer {
             };
             for (key, value) in self.entries(index, area) {
                 let value = decoder.value(kind, &value);
-                self.retired[index]
+                self.views[index]
+                    .retired
                     .entry(decoder.value(key_kind, &key))
                     .and_modify(|sum| sum.absorb(value.clone()))
                     .or_insert(value);
             }
             if map.shape != Shape::Array {
-                self.lost_in_threads[index] += area.get(self.verified.layout().table(view.map, area).lost());
+                self.views[index].lost_in_threads += area.get(self.verified.layout().table(view.map, area).lost());
             }
         }
     }
@@ -284,22 +326,22 @@ impl Printer {
             if let Value::Number(number) = value { Value::Number(number / i128::from(divisor)) } else { value }
         };
         let plain = |key, value: Value| (value.number().unwrap_or(0), key, Shown::Value(divided(value)));
-        let row = |(key, bytes): (Vec<u8>, Vec<u8>)| {
+        let row = |(key, bytes): &(Vec<u8>, Vec<u8>)| {
             let key = if let Storage::Keyed(kind) = &view.storage {
-                decoder.value(kind, &key)
+                decoder.value(kind, key)
             } else {
                 Value::Tuple(Vec::new())
             };
-            let figure = view.summary.figure(&bytes);
+            let figure = view.summary.figure(bytes);
             let shown = match &view.summary {
-                Summary::Plain(kind) => return plain(key, decoder.value(kind, &bytes)),
+                Summary::Plain(kind) => return plain(key, decoder.value(kind, bytes)),
                 Summary::Statistics { signed } => {
-                    let total = Summary::Sum { signed: *signed }.figure(&bytes);
-                    Shown::Statistics([word(&bytes, 0).into(), figure / i128::from(divisor), total])
+                    let total = Summary::Sum { signed: *signed }.figure(bytes);
+                    Shown::Statistics([word(bytes, 0).into(), figure / i128::from(divisor), total])
                 }
                 Summary::Histogram { .. } | Summary::Linear { .. } => {
                     let counts: Vec<u64> =
-                        (1..=view.summary.buckets() as usize).map(|index| word(&bytes, index)).collect();
+                        (1..=view.summary.buckets() as usize).map(|index| word(bytes, index)).collect();
                     Shown::Histogram(Histogram::new(&view.summary, &counts, divisor))
                 }
                 _ => Shown::Value(divided(Value::Number(figure))),
@@ -307,8 +349,13 @@ impl Printer {
             (figure, key, shown)
         };
         let mut rows: Vec<_> = match self.verified.program().maps[view.map.0].home {
-            Home::Shared => self.entries(index, region).into_iter().map(row).collect(),
-            Home::Thread => self.retired[index].clone().into_iter().map(|(key, value)| plain(key, value)).collect(),
+            Home::Shared => {
+                self.views[index].printed = self.entries(index, region);
+                self.views[index].printed.iter().map(row).collect()
+            }
+            Home::Thread => {
+                self.views[index].retired.clone().into_iter().map(|(key, value)| plain(key, value)).collect()
+            }
         };
         rows.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
         let rows = &rows[if top == 0 { 0 } else { rows.len().saturating_sub(top) }..];
@@ -318,7 +365,7 @@ impl Printer {
     }
 
     fn rows(&mut self, view: &View, rows: &[(i128, Value, Shown)]) {
-        let (name, keyed) = (harmless(view.name.as_bytes()), matches!(view.storage, Storage::Keyed(_)));
+        let (name, keyed) = (one_line(&view.name), matches!(view.storage, Storage::Keyed(_)));
         let text = |(_, key, shown): &(i128, Value, Shown)| {
             let head = if keyed { format!("{name}[{}]:", key.as_key(", ")) } else { format!("{name}:") };
             match shown {
@@ -356,57 +403,18 @@ impl Printer {
 
     /// Prints every map, and says what was lost.
     pub fn finish(&mut self, region: Memory, world: &dyn World) {
-        self.lost_events(region);
+        self.tell_news(region);
         if self.style == Style::Text {
             self.text += "\n\n";
         }
-        let (outputs, verified) = (self.outputs.clone(), self.verified.clone());
-        for (index, view) in outputs.views.iter().enumerate() {
-            if !self.outputs.skips_maps_at_end && !self.bequeathed.contains(&index) {
+        let mut order: Vec<usize> = (0..self.views.len()).collect();
+        order.sort_by_key(|&index| &self.outputs.views[index].name);
+        for index in order {
+            if !self.outputs.skips_maps_at_end && !self.views[index].is_bequeathed {
                 self.map(index, 0, 1, region, world);
             }
-            let map = &verified.program().maps[view.map.0];
-            let lost = match (map.shape, map.home) {
-                (Shape::Hash { .. }, Home::Shared) => region.get(self.verified.layout().table(view.map, region).lost()),
-                _ => self.lost_in_threads[index],
-            };
-            let remedy = match self.outputs.channels.first() {
-                Some((_, Channel::Events(_))) => {
-                    format!("Declare it larger: `let {} = hash({});`.", view.name, u64::from(map.capacity) * 16)
-                }
-                _ => "Raise its max_entries.".into(),
-            };
-            self.shortfall(
-                lost,
-                &format!("updates of {} were lost: the map is full at {} keys", view.name, map.capacity),
-                &remedy,
-            );
+            self.tell_lost_updates(index, region);
         }
-        let contended =
-            self.outputs.contended.map_or(0, |cell| region.get(self.verified.layout().table(cell, region).cell()));
-        self.shortfall(contended, "updates of a min or a max were lost to other threads", "Add tid to the map's key.");
-        let remedy = "Print less, or raise perf_rb_pages (in an object, the ring's max_entries).";
-        self.shortfall(self.reported_events, "events were lost: the output ring was full", remedy);
-        for (offset, what, remedy) in [
-            (offset_of!(Region, private_reads), "reads failed: the policy keeps that data private", "They gave zeros."),
-            (
-                offset_of!(Region, filtered_reads),
-                "reads failed: a seccomp filter may not allow them",
-                "They gave zeros.",
-            ),
-            (
-                offset_of!(Region, lost_returns),
-                "calls of functions that make tail calls were not seen to return",
-                "An exception, a longjmp, an exit or a change of stack left them, or they ended in code that could not be patched.",
-            ),
-        ] {
-            self.shortfall(region.get(offset), what, remedy);
-        }
-    }
-
-    fn shortfall(&mut self, count: u64, what: &str, remedy: &str) {
-        if count != 0 {
-            self.complaints.push(format!("informer: {count} {what}\n  {remedy}"));
-        }
+        self.tell_totals(region);
     }
 }

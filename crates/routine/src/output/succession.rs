@@ -13,13 +13,17 @@ pub(super) struct Version<'a> {
     pub region: Memory<'a>,
 }
 
-/// Whether values of the two types mean the same. A string may have got more room.
-fn fits(old: &Type, old_records: &Records, new: &Type, new_records: &Records) -> bool {
+/// Whether values of the two types mean the same. A string may have got more room, and an enum more
+/// names.
+pub fn fits(old: &Type, old_records: &Records, new: &Type, new_records: &Records) -> bool {
     let fits = |old, new| fits(old, old_records, new, new_records);
     match (old, new) {
         (Type::String { size: old, .. }, Type::String { size: new, .. }) => old <= new,
         (Type::Integer { size: old, .. }, Type::Integer { size: new, .. }) => old == new,
         (Type::Pointer(_), Type::Pointer(_)) => true,
+        (Type::Enum(old), Type::Enum(new)) => {
+            old.size == new.size && old.variants.iter().all(|variant| new.variants.contains(variant))
+        }
         (Type::Array(old, old_length), Type::Array(new, new_length)) => old_length == new_length && fits(old, new),
         (Type::Tuple(old), Type::Tuple(new)) => {
             old.len() == new.len() && old.iter().zip(&**new).all(|(a, b)| fits(a, b))
@@ -80,7 +84,8 @@ pub(super) fn carry(old_view: &View, old: Version<'_>, new_view: &View, new: Ver
                 to.entry(&key, &[]).into_iter().for_each(|(place, _)| copy(value, place, new_map.value_size));
             }
         }
-        (Storage::Cell, Storage::Cell, Summary::Plain(_)) if old.region.get(from.cell()) == 0 => {}
+        (Storage::Cell, Storage::Cell, Summary::Plain(_))
+            if old.region.get(from.cell()) | old.region.get(from.cell() + 8) == 0 => {}
         (Storage::Cell, Storage::Cell, Summary::Plain(_)) => {
             new.region.set(to.cell(), old.region.get(from.cell()));
             copy(from.cell() + 8, to.cell() + 8, new_map.value_size - 8);

@@ -23,7 +23,8 @@ pub enum Summary {
         signed: bool,
     },
     /// The second word is the greatest `value ^ mask`. The mask makes that the least or the greatest value, and makes
-    /// zero the right start.
+    /// zero the right start. A shared value counts only the updates that leave that word zero, so that either word
+    /// alone is a whole update.
     Extreme {
         least: bool,
         signed: bool,
@@ -71,7 +72,7 @@ impl Summary {
             Self::Average { signed } | Self::Statistics { signed } => {
                 reading(second, signed) / i128::from(count.max(1))
             }
-            Self::Extreme { .. } if count == 0 => 0,
+            Self::Extreme { .. } if count | second == 0 => 0,
             Self::Extreme { least, signed } => reading(second ^ Self::mask(least, signed), signed),
             _ => count.into(),
         }

@@ -3,8 +3,9 @@
 use std::fmt::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use super::text::{escaped, harmless, one_line, quoted};
 use super::{Outputs, World};
-use crate::types::{MAX_NESTING, StackMode, Type};
+use crate::types::{MAX_NESTING, StackEnd, StackMode, Type};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Value {
@@ -32,29 +33,6 @@ pub(super) fn part(bytes: &[u8], start: usize, length: usize) -> &[u8] {
 
 pub(super) fn until_zero(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
-}
-
-/// The target's bytes as text that cannot steer a terminal.
-pub(super) fn harmless(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    for chunk in bytes.utf8_chunks() {
-        for letter in chunk.valid().chars() {
-            if letter.is_control() && !matches!(letter, '\n' | '\t') {
-                text.extend(letter.to_string().bytes().map(|byte| format!("\\x{byte:02x}")));
-            } else {
-                text.push(letter);
-            }
-        }
-        text.extend(chunk.invalid().iter().map(|byte| format!("\\x{byte:02x}")));
-    }
-    text
-}
-
-pub(super) fn escaped(bytes: &[u8]) -> String {
-    bytes
-        .iter()
-        .map(|&byte| if (32..127).contains(&byte) { char::from(byte).into() } else { format!("\\x{byte:02x}") })
-        .collect()
 }
 
 pub(super) struct Decoder<'a> {
@@ -126,7 +104,7 @@ impl Decoder<'_> {
                     };
                     match value {
                         Value::Record(inner) if field.name.is_empty() => fields.extend(inner),
-                        value => fields.push((harmless(field.name.as_bytes()), value)),
+                        value => fields.push((one_line(&field.name), value)),
                     }
                 }
                 Value::Record(fields)
@@ -140,11 +118,14 @@ impl Decoder<'_> {
             Type::Stack(mode, frames) => {
                 let addresses =
                     (1..=*frames as usize).map(|index| word(bytes, index)).take_while(|&address| address != 0);
-                let lines = addresses.enumerate().map(|(index, address)| self.frame(*mode, first, address, index > 0));
-                Value::Text(lines.fold("\n".to_owned(), |text, line| text + &line + "\n"))
+                let (image, end) = (u64::from(first as u32), first >> 32);
+                let lines = addresses.enumerate().map(|(index, address)| self.frame(*mode, image, address, index > 0));
+                Value::Text(
+                    lines.chain(cut(*mode, end, *frames)).fold("\n".to_owned(), |text, line| text + &line + "\n"),
+                )
             }
             Type::Symbol => Value::Text(match self.world.name(first, word(bytes, 1), false) {
-                Some(name) => harmless(name.function.as_bytes()),
+                Some(name) => one_line(&name.function),
                 None => format!("{:#x}", word(bytes, 1)),
             }),
             Type::Timestamp(format) => Value::Text(self.world.time(format, Some(first))),
@@ -157,7 +138,7 @@ impl Decoder<'_> {
             Type::Mac => Value::Text(
                 first.to_le_bytes()[..6].iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":"),
             ),
-            Type::Username => Value::Text(self.world.user(first as u32)),
+            Type::Username => Value::Text(one_line(&self.world.user(first as u32))),
             Type::ErrorText => {
                 let text = std::io::Error::from_raw_os_error(first as i32).to_string();
                 Value::Text(text.split(" (os error").next().unwrap_or_default().into())
@@ -167,19 +148,35 @@ impl Decoder<'_> {
 
     fn frame(&self, mode: StackMode, image: u64, address: u64, returns_there: bool) -> String {
         let name = (mode != StackMode::Raw).then(|| self.world.name(image, address, returns_there)).flatten();
-        let place =
-            name.as_ref().map_or_else(|| format!("{address:#x}"), |name| format!("{}+{}", name.function, name.offset));
-        harmless(
-            match mode {
-                StackMode::Bpftrace => format!("        {place}"),
-                StackMode::Perf => {
-                    format!("\t{address:x} {place} ({})", name.map_or("[unknown]".into(), |name| name.module))
-                }
-                StackMode::Raw => format!("{address:x}"),
+        let named = |name: &super::Name| format!("{}+{}", one_line(&name.function), name.offset);
+        let place = name.as_ref().map_or_else(|| format!("{address:#x}"), named);
+        let line = match mode {
+            StackMode::Bpftrace => place,
+            StackMode::Perf => {
+                format!("{address:x} {place} ({})", name.map_or("[unknown]".into(), |name| one_line(&name.module)))
             }
-            .as_bytes(),
-        )
+            StackMode::Raw => format!("{address:x}"),
+        };
+        indentation(mode).to_owned() + &line
     }
+}
+
+fn indentation(mode: StackMode) -> &'static str {
+    match mode {
+        StackMode::Bpftrace => "        ",
+        StackMode::Perf => "\t",
+        StackMode::Raw => "",
+    }
+}
+
+/// The last line of a stack that goes on beyond its frames.
+fn cut(mode: StackMode, end: u64, frames: u32) -> Option<String> {
+    let why = match end {
+        _ if end == StackEnd::Broken as u64 => "the next frame cannot be unwound".into(),
+        _ if end == StackEnd::NoRoom as u64 => format!("more than {frames} frames"),
+        _ => return None,
+    };
+    Some(format!("{}[truncated: {why}]", indentation(mode)))
 }
 
 fn number(kind: &Type, word: u64, bits: u32) -> Value {
@@ -191,7 +188,7 @@ fn number(kind: &Type, word: u64, bits: u32) -> Value {
         Type::Bool => Value::Bool(number != 0),
         Type::Pointer(_) => Value::Named(number, format!("{number:#x}")),
         Type::Enum(enumeration) => match enumeration.variants.iter().find(|variant| variant.1 == number as i64) {
-            Some(variant) => Value::Named(number, harmless(variant.0.as_bytes())),
+            Some(variant) => Value::Named(number, one_line(&variant.0)),
             None => Value::Number(number),
         },
         _ => Value::Number(number),
@@ -200,10 +197,6 @@ fn number(kind: &Type, word: u64, bits: u32) -> Value {
 
 pub(super) fn joined<T>(items: impl IntoIterator<Item = T>, separator: &str, show: impl Fn(T) -> String) -> String {
     items.into_iter().map(show).collect::<Vec<_>>().join(separator)
-}
-
-pub(super) fn quoted(text: &str) -> String {
-    serde_json::Value::from(text).to_string()
 }
 
 impl Value {

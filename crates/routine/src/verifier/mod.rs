@@ -19,7 +19,7 @@ use rustc_hash::FxHashMap;
 use self::flow::Flow;
 use self::walk::Walk;
 use crate::instruction::Instruction;
-use crate::maps::{Home, Layout, Shape};
+use crate::maps::{Ground, Home, Layout, Shape, Spare};
 use crate::{Diagnostic, Function, FunctionId, Helper, MapId, Nanoseconds, Origin, Program, cost};
 
 const MAX_INSTRUCTIONS: usize = 1_000_000;
@@ -71,13 +71,17 @@ impl Verified {
 }
 
 fn refusal(function: &Function, at: usize, message: &str, help: &str) -> Diagnostic {
-    match function.origins.get(at) {
-        Some(&origin) if origin != Origin::UNKNOWN => Diagnostic::new(origin, message, help),
+    match function.origin(at) {
+        Some(origin) => Diagnostic::new(origin, message, help),
         _ => Diagnostic::new(Origin::UNKNOWN, format!("{message} (`{}`, instruction {at})", function.name), help),
     }
 }
 
 pub fn verify(program: &Program) -> Result<Verified, Diagnostic> {
+    verify_on(program, Ground::New(Spare::default()))
+}
+
+pub fn verify_on(program: &Program, ground: Ground) -> Result<Verified, Diagnostic> {
     check_references(program)?;
     let flows = program.functions.iter().map(Flow::new).collect::<Result<Vec<_>, _>>()?;
     let mut needs = vec![None; program.functions.len()];
@@ -85,7 +89,7 @@ pub fn verify(program: &Program) -> Result<Verified, Diagnostic> {
     for routine in &program.routines {
         stack = stack.max(stack_need(program, routine.function, &mut Vec::new(), &mut needs)?.bytes);
     }
-    let layout = Layout::new(&program.maps, stack)?;
+    let layout = Layout::new(program, stack, ground)?;
     let (mut routines, mut calls, mut steps) = (Vec::new(), Calls::default(), 0);
     for routine in &program.routines {
         let mut attempt =

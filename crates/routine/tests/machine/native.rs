@@ -7,7 +7,8 @@ use routine::Verified;
 use routine::arch::x86_64::{Block, Library, Position, Run, Site, Step};
 use routine::maps::Memory;
 
-const BLOCK: Block = Block { own_address: 0, region: 8, pid: 16, tid: 20, area: 64, frame: 16 };
+const BLOCK: Block =
+    Block { own_address: 0, region: 8, pid: 16, tid: 20, area: 64, frame: 16, tails: 0, asks_kernel_for_time: false };
 const ARCH_SET_GS: libc::c_long = 0x1001;
 
 pub fn zeroed(bytes: usize) -> Vec<AtomicU64> {

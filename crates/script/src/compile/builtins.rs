@@ -6,7 +6,8 @@ use std::sync::Arc;
 use routine::arch::x86_64::{Word, system_calls};
 use routine::instruction::{Condition, Instruction, Operation, R0, R1, R2, R3, Size};
 use routine::maps::{Home, Map};
-use routine::types::Type;
+use routine::output::Mishap;
+use routine::types::{StackEnd, Type};
 use routine::{Helper, Origin};
 
 use super::expressions::parameter;
@@ -226,41 +227,63 @@ impl<'a> Compiler<'a> {
         let name = self.constant_text(name)?;
         self.context("uaddr")?;
         // Without its file, as under `informer check`, a routine is judged as if the symbol were there.
-        let found =
-            self.point().and_then(|point| point.file).map_or(Some((0, 8)), |file| self.target.symbol(file, &name));
-        let Some((address, size)) = found.filter(|_| !matches!(self.probe(), routine::place::Probe::SystemCall { .. }))
-        else {
-            return self.refuse(
-                format!("the probed file has no symbol `{name}`"),
-                "uaddr() looks in the file of its uprobe or usdt probe",
-            );
+        let found = match self.point().and_then(|point| point.file) {
+            _ if matches!(self.probe(), routine::place::Probe::SystemCall { .. }) => {
+                Err("a tracepoint has no file".into())
+            }
+            Some(_) => self.target.symbol(&self.group.1.points, &name),
+            None => Ok(vec![(0, 8)]),
         };
-        self.bias();
-        self.code.constant(R1, address);
+        let found = found.or_else(|why| self.refuse(why, "uaddr() looks in the file of its uprobe or usdt probe"))?;
+        let (address, size) = found[0];
+        if found.iter().all(|other| other.0 == address) {
+            self.bias();
+            self.code.constant(R1, address);
+        } else {
+            // Each source file has a static variable of that name.
+            self.code.helper(Helper::Cookie);
+            self.choose_row(
+                &found.iter().flat_map(|(address, _)| address.to_le_bytes()).chain([0; 8]).collect::<Vec<_>>(),
+                8,
+            );
+            self.code.load(R0, R0, 0);
+            let address = self.keep(R0)?;
+            self.bias();
+            self.code.load(R1, self.base(), address);
+        }
         self.code.compute(Operation::Add, R0, R1);
         Ok(Value::result(Type::pointer(Type::integer(if matches!(size, 1 | 2 | 4) { size as u8 } else { 8 }, false))))
     }
 
     fn stack(&mut self, arguments: &'a [Expression]) -> Outcome<Value> {
-        let (mut mode, mut frames) = (self.script.config.stack_mode, MAX_FRAMES);
+        let (mut mode, mut frames) = (self.script.config.stack_mode, None);
         for argument in arguments {
             match if let Form::Name(name) = &argument.form { config::stack_mode(name) } else { None } {
                 Some(named) => mode = named,
-                None => frames = self.constant(argument)?,
+                None => frames = Some(self.constant(argument)?),
             }
         }
+        let (is_limit_asked_for, frames) = (frames.is_some(), frames.unwrap_or(MAX_FRAMES));
         if !(1..=MAX_FRAMES).contains(&frames) {
             return self
                 .refuse(format!("ustack takes from 1 to {MAX_FRAMES} frames"), "leave out the limit for the most");
         }
         let kind = Type::Stack(mode, frames as u32);
         let (stack, context) = (self.temporary(&kind)?, self.context("ustack")?);
-        self.code.helper(Helper::Image);
-        self.code.store(self.base(), stack, R0);
         self.code.set(R1, context);
         self.address(R2, stack + 8);
         self.code.set(R3, 8 * frames as i32);
         self.code.helper(Helper::Stack);
+        self.code.helper(Helper::Image);
+        self.code.store(self.base(), stack, R0);
+        self.code.helper(Helper::StackEnd);
+        if is_limit_asked_for {
+            self.code.compute(Operation::And, R0, StackEnd::Broken as i32);
+        }
+        self.code.push(Instruction::Store { size: Size::Word, base: self.base(), offset: stack + 4, value: R0.into() });
+        if !is_limit_asked_for {
+            self.warn_unless(R0, Condition::NotEqual, StackEnd::NoRoom as i32, Mishap::DeepStack);
+        }
         Ok(Value::at(kind, stack))
     }
 

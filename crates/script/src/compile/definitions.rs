@@ -7,7 +7,7 @@ use routine::types::{Enumeration, Field, Record, RecordId, Type};
 use rustc_hash::FxHashMap;
 
 use super::Compiler;
-use super::values::Value;
+use super::values::{Value, foreign};
 use crate::Outcome;
 use crate::syntax::{Expression, MAX_DEPTH, Member, TypeName};
 
@@ -74,7 +74,7 @@ impl<'a> Compiler<'a> {
                 match &**element {
                     TypeName::Named(name) if name == "char" => Type::Chars(length),
                     TypeName::Named(name) if name == "string" => Type::String { size: length.max(1), own: true },
-                    element => Type::Array(Arc::new(self.resolve(element)?), length),
+                    element => Type::Array(Arc::new(foreign(&self.resolve(element)?)), length),
                 }
             }
             TypeName::Record { name, members, packed } => self.lay_out(name, members, *packed)?,

@@ -3,10 +3,11 @@
 use routine::Helper;
 use routine::instruction::{Condition, Instruction, R0, R1, R2, R3};
 use routine::maps::Map;
-use routine::output::{Conversion, Event, Format, Summary};
+use routine::output::{Conversion, Event, Format, Mishap, Summary};
 use routine::types::Type;
 
 use super::Compiler;
+use super::emptying::Seen;
 use super::values::{Place, Value};
 use crate::Outcome;
 use crate::syntax::{Expression, Form};
@@ -16,7 +17,7 @@ const JOINED: u32 = 16;
 
 impl<'a> Compiler<'a> {
     /// Sends held values.
-    fn send(&mut self, values: &[Value], event: impl FnOnce(Vec<Type>) -> Event) -> Outcome<Value> {
+    pub(super) fn send(&mut self, values: &[Value], event: impl FnOnce(Vec<Type>) -> Event) -> Outcome<Value> {
         let top = self.top;
         let (kinds, record) = self.pack(8, values)?;
         self.send_record(record, self.top - top, event(kinds));
@@ -24,9 +25,11 @@ impl<'a> Compiler<'a> {
     }
 
     fn send_record(&mut self, record: i32, size: u32, event: Event) {
-        let ring =
-            self.made.ring.unwrap_or_else(|| self.add_map(Map::ring("output", self.script.config.ring_pages << 12)));
+        let ring = self.made.ring.unwrap_or_else(|| self.add_map(Map::ring("output", 0)));
         self.made.ring = Some(ring);
+        if self.in_target() {
+            self.made.program.maps[ring.0].capacity = self.script.ring_size();
+        }
         self.code.store(self.base(), record, self.made.events.len() as i32);
         self.made.events.push(event);
         self.code.push(Instruction::Map { to: R1, map: ring });
@@ -93,7 +96,8 @@ impl<'a> Compiler<'a> {
             let value = self.held(&arguments[0])?;
             return self.send(&[value], |mut kinds| Event::Print(kinds.remove(0)));
         };
-        let placed = self.place(&self.map_name(name))?;
+        let name = self.map_name(name);
+        let placed = self.place(&name)?;
         let mut settings = Vec::new();
         for setting in &arguments[1..] {
             let kind = self.number(setting)?;
@@ -102,17 +106,13 @@ impl<'a> Compiler<'a> {
         if let (None, Summary::Plain(_), true) = (&placed.key, &placed.summary, settings.is_empty()) {
             // One plain value is sent as it is now, since it may change before informer could read it.
             let value = self.held(&arguments[0])?;
+            if !placed.is_counter() {
+                self.saw(&name, Seen::Printed);
+            }
             return self.send(&[value], |_| Event::PrintCell(placed.view));
         }
+        self.saw(&name, Seen::Printed);
         self.send(&settings, |_| Event::PrintMap(placed.view))
-    }
-
-    /// `clear` and `zero`.
-    pub(super) fn empty(&mut self, function: &str, map: &'a Expression) -> Outcome<Value> {
-        let name = self.whole_map(map)?;
-        self.learn_map(&name, |facts| facts.emptied = true);
-        let view = self.place(&name)?.view;
-        self.send(&[], |_| if function == "clear" { Event::Clear(view) } else { Event::Zero(view) })
     }
 
     pub(super) fn time(&mut self, format: Option<&'a Expression>) -> Outcome<Value> {
@@ -137,13 +137,18 @@ impl<'a> Compiler<'a> {
         let (kind, room, done) = (Type::String { size, own: false }, size.next_multiple_of(8), self.code.label());
         let record = self.allocate(16 + JOINED * room)?;
         self.zero(record, 16 + JOINED * room);
-        for index in 0..JOINED as i32 {
+        for index in 0..=JOINED as i32 {
             self.code.load(R0, self.base(), list);
             self.code.address(R0, R0, 8 * index);
             self.in_target_at_result(&Type::UNSIGNED, None)?;
             self.code.branch(R0, Condition::Equal, 0, done);
+            if index == JOINED as i32 {
+                self.warn(Mishap::LongList);
+                break;
+            }
             self.code.set(R3, R0);
             self.fill(Helper::ReadString, record + 16 + index * room as i32, size);
+            self.check_read();
             self.code.store(self.base(), record + 8, index + 1);
         }
         self.code.bind(done);

@@ -7,6 +7,7 @@ use routine::types::Type;
 use routine::{Helper, MapId};
 
 use super::Compiler;
+use super::emptying::Seen;
 use super::values::{Value, unify};
 use crate::Outcome;
 use crate::syntax::{Expression, Form};
@@ -17,11 +18,15 @@ const CACHE_BYTES: u32 = 256 << 10;
 #[derive(Clone, Default, PartialEq)]
 pub(super) struct MapFacts {
     /// `Void` if it is used without a key.
-    key: Option<Type>,
+    pub key: Option<Type>,
     pub summary: Option<Summary>,
     pub updated_in_target: bool,
     read_in_target: bool,
+    /// The target does more to a plain value than add to it.
+    replaced_in_target: bool,
+    /// By `clear` or `zero`.
     pub emptied: bool,
+    has_deletions: bool,
 }
 
 #[derive(Clone)]
@@ -31,6 +36,7 @@ pub(super) struct Placed {
     pub view: usize,
     pub key: Option<Type>,
     pub summary: Summary,
+    pub accumulates: bool,
 }
 
 impl<'a> Compiler<'a> {
@@ -108,7 +114,7 @@ impl<'a> Compiler<'a> {
             && facts.updated_in_target
             && !facts.read_in_target
             && shape == Shape::HASH
-            && !(facts.emptied && matches!(summary, Summary::Extreme { .. }));
+            && !((facts.emptied || facts.has_deletions) && matches!(summary, Summary::Extreme { .. }));
         let (map, cache) = match key.as_ref().map(|key| self.records.room(key)) {
             Some(key) => {
                 let cached_keys = capacity.min(CACHE_BYTES / key.saturating_add(size)).max(16);
@@ -122,10 +128,20 @@ impl<'a> Compiler<'a> {
                 Map::cell(name, Home::Thread, size),
             ),
         };
-        let (map, cache) = (self.add_map(map), cached.then(|| self.add_map(cache)));
-        let storage = key.clone().map_or(Storage::Cell, Storage::Keyed);
-        let placed = Placed { map, cache, view: self.made.outputs.views.len(), key, summary: summary.clone() };
-        self.made.outputs.views.push(View { name: name.into(), map, storage, summary, cache });
+        let (storage, cache) = (key.clone().map_or(Storage::Cell, Storage::Keyed), cached.then_some(cache));
+        let (map, inherited_cache, view) = match self.inherited(name, (&map, cache.as_ref()), (&storage, &summary))? {
+            Some(inherited) => inherited,
+            None => (self.add_map(map), None, self.made.outputs.views.len()),
+        };
+        let cache = inherited_cache.or_else(|| Some(self.add_map(cache?)));
+        let accumulates = !(is_plain && facts.replaced_in_target);
+        let placed = Placed { map, cache, view, key, summary: summary.clone(), accumulates };
+        let (views, described) =
+            (&mut self.made.outputs.views, View { name: name.into(), map, storage, summary, cache, accumulates });
+        match views.get_mut(view) {
+            Some(earlier) => *earlier = described,
+            None => views.push(described),
+        }
         self.made.placed.insert(name.into(), placed.clone());
         Ok(placed)
     }
@@ -200,7 +216,12 @@ impl<'a> Compiler<'a> {
         let placed = self.place_for_reading(name)?;
         let Some(key) = self.key_slot(&placed, key)? else {
             self.code.push(Instruction::MapValue { to: R0, map: placed.map, offset: 0 });
-            return self.value_at(R0, if let Summary::Plain(_) = placed.summary { 8 } else { 0 }, &placed.summary);
+            let value =
+                self.value_at(R0, if let Summary::Plain(_) = placed.summary { 8 } else { 0 }, &placed.summary)?;
+            if placed.is_counter() {
+                self.saw(name, Seen::Number);
+            }
+            return Ok(value);
         };
         let (absent, done) = (self.code.label(), self.code.label());
         self.keyed(Helper::Lookup, placed.map, key);
@@ -230,7 +251,14 @@ impl<'a> Compiler<'a> {
         self.write_key(name, &key, &value)
     }
 
+    fn learn_replacement(&mut self, name: &str) {
+        let in_target = self.in_target();
+        self.learn_map(name, |facts| facts.replaced_in_target |= in_target);
+        self.saw(name, Seen::Nothing);
+    }
+
     fn write_key(&mut self, name: &str, key: &Value, value: &Value) -> Outcome<()> {
+        self.learn_replacement(name);
         let placed = self.place(name)?;
         let kind = self.reading(&placed.summary)?;
         let value = self.in_frame(&kind, value)?;
@@ -275,8 +303,14 @@ impl<'a> Compiler<'a> {
                 return Ok(if gives_old { old } else { new });
             }
         };
+        if operation == Operation::Add {
+            self.saw(name, Seen::Nothing)
+        } else {
+            self.learn_replacement(name)
+        }
         let (placed, full) = (self.place(name)?, self.code.label());
         if let Some(key) = self.key_slot(&placed, &key)? {
+            self.set_updating(name, true);
             self.keyed(Helper::Entry, placed.map, key);
             self.code.branch(R0, Condition::Equal, 0, full);
         } else {
@@ -302,6 +336,9 @@ impl<'a> Compiler<'a> {
             self.code.compute(Operation::Add, R0, R2);
         }
         self.code.bind(full);
+        if placed.key.is_some() {
+            self.set_updating(name, false);
+        }
         if fetch { self.reading(&placed.summary).map(Value::result) } else { Ok(Value::NOTHING) }
     }
 
@@ -312,7 +349,10 @@ impl<'a> Compiler<'a> {
             (_, key) => (self.whole_map(&arguments[0])?, key),
         };
         let key = self.key_of(&name, key)?;
-        self.learn_map(&name, |facts| facts.emptied |= function == "delete");
+        if function == "delete" {
+            self.learn_map(&name, |facts| facts.has_deletions = true);
+            self.learn_replacement(&name);
+        }
         let placed = self.place_for_reading(&name)?;
         let Some(key) = self.key_slot(&placed, &key)? else {
             self.code.push(Instruction::MapValue { to: R1, map: placed.map, offset: 0 });

@@ -1,7 +1,7 @@
 //! Fields, elements and pointers.
 
-use routine::Helper;
 use routine::instruction::{Condition, Instruction, Operation, R0, R3, Register, Size};
+use routine::output::Mishap;
 use routine::types::{Field, RecordId, Type};
 
 use super::Compiler;
@@ -96,7 +96,7 @@ impl<'a> Compiler<'a> {
         }
         let copy = self.allocate(8)?;
         self.code.set(R3, R0);
-        self.fill(Helper::Read, copy, self.bytes_of(kind, bits));
+        self.read_target(copy, self.bytes_of(kind, bits));
         self.member((self.base(), copy), kind, bits)
     }
 
@@ -136,13 +136,18 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn index(&mut self, array: &'a Expression, index: &'a Expression) -> Outcome<Value> {
+        // The prelude's functions count on zeros past the end of a string.
+        let is_checked = array.origin.source != self.script.tree.prelude;
         let array = self.value(array).and_then(|array| self.hold(array))?;
         let (Type::Tuple(elements), Place::Frame(start)) = (&array.kind, &array.place) else {
             if let Type::Integer { .. } = array.kind {
                 return self
                     .refuse("a number has no elements", "cast it to a pointer first, as in `((int32 *)arg0)[1]`");
             }
-            let index = self.value(index)?;
+            let mut index = self.value(index)?;
+            if is_checked {
+                index = self.check_index(&array, index)?;
+            }
             return self.element(array, index);
         };
         let index = self.constant(index)? as usize;
@@ -153,6 +158,23 @@ impl<'a> Compiler<'a> {
             element.clone(),
             start + elements[..index].iter().map(|before| self.records.room(before) as i32).sum::<i32>(),
         ))
+    }
+
+    /// An array in the target is read all the same, since a struct may end in one that is longer than it is declared.
+    fn check_index(&mut self, array: &Value, index: Value) -> Outcome<Value> {
+        let (Type::Array(_, length @ 1..) | Type::Chars(length @ 1..) | Type::String { size: length, .. }) = array.kind
+        else {
+            return Ok(index);
+        };
+        if matches!(index.place, Place::Constant(index) if index < length.into()) {
+            return Ok(index);
+        }
+        let index = self.hold(index)?;
+        self.load(R0, &index)?;
+        self.code.constant(R3, length.into());
+        let mishap = if let Place::Target(_) = array.place { Mishap::IndexOutside } else { Mishap::OwnIndexOutside };
+        self.warn_unless(R0, Condition::Below, R3, mishap);
+        Ok(index)
     }
 
     /// Past the end of an array of the routine's own, the elements are zero.

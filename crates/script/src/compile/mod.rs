@@ -7,14 +7,19 @@ mod arguments;
 mod builtins;
 mod control;
 mod definitions;
+mod emptying;
 mod events;
 mod expressions;
+mod legacy;
 mod maps;
 mod members;
 mod strings;
 mod summaries;
 mod values;
 mod variables;
+mod warnings;
+
+use std::collections::BTreeSet;
 
 use routine::arch::x86_64::Run;
 use routine::instruction::{Condition, FRAME, Instruction, Operation, R0, R1, R8, Size};
@@ -27,6 +32,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::arguments::{system_call_parameters, usdt_parameters};
 use self::definitions::Definitions;
+pub use self::legacy::Legacy;
 use self::maps::{MapFacts, Placed};
 use self::variables::{Scope, VariableKey};
 use crate::syntax::Clause;
@@ -36,7 +42,6 @@ const MAX_WALKS: usize = 64;
 /// How many nodes of the tree all walks together may visit, with macros expanded and loops unrolled.
 const MAX_WORK: u64 = 2_000_000;
 
-const CONSTANTS: MapId = MapId(0);
 /// The main function keeps its context here for the bodies of `for` loops, which are functions of their own.
 const CONTEXT_SLOT: i32 = -8;
 /// Such a body leaves a mark here if it ran a `return`.
@@ -57,11 +62,13 @@ struct Knowledge {
     variables: FxHashMap<VariableKey, Type>,
     /// For each group, variables that are used outside the block that first assigns them, as older scripts do.
     hoisted: Vec<(usize, String, VariableKey)>,
+    /// For each group, the maps that it empties.
+    emptied: BTreeSet<(usize, String)>,
     grew: bool,
 }
 
 /// What one walk makes.
-#[derive(Default)]
+#[derive(Clone, Default)]
 struct Product {
     program: Program,
     outputs: Outputs,
@@ -69,16 +76,18 @@ struct Product {
     constants: FxHashMap<Vec<u8>, u32>,
     events: Vec<Event>,
     ring: Option<MapId>,
+    warnings: Option<MapId>,
     options: FxHashSet<String>,
     error: Option<Diagnostic>,
 }
 
 struct Compiler<'a> {
-    script: &'a Script<'a>,
+    script: &'a Script,
     points: &'a [Point],
     target: &'a dyn Target,
     records: Records,
     definitions: Definitions,
+    earlier: Legacy,
     known: Knowledge,
     made: Product,
     work: u64,
@@ -90,6 +99,8 @@ struct Compiler<'a> {
     /// Which of the scopes is in force.
     scope: usize,
     loops: Vec<control::Loop>,
+    /// The slot in the frame of each map that it empties.
+    sightings: FxHashMap<String, i32>,
     /// How many bodies of `for` loops enclose the code in hand, and whether one has a `return`.
     callbacks: u32,
     returns_from_callback: bool,
@@ -101,20 +112,27 @@ struct Compiler<'a> {
     depth: u32,
 }
 
-pub(crate) fn compile(script: &Script, points: &[Point], target: &dyn Target) -> Outcome<Compiled> {
-    let mut records = Records::default();
+pub(crate) fn compile(
+    script: &Script,
+    points: &[Point],
+    target: &dyn Target,
+    mut earlier: Legacy,
+) -> Outcome<Compiled> {
+    let mut records = std::mem::take(&mut earlier.records);
     let groups = group(script, points, target, &mut records);
     let no_group = Group { request: 0, points: Vec::new(), parameters: Ok(Vec::new()) };
-    let (definitions, known, made, scopes, loops) = Default::default();
+    let (definitions, scopes, loops, sightings) = Default::default();
+    let (known, made) =
+        (Knowledge { maps: std::mem::take(&mut earlier.facts), ..Knowledge::default() }, earlier.made.clone());
     #[rustfmt::skip]
     let mut compiler = Compiler {
-        script, points, target, records, definitions, known, made, work: 0, group: (0, &no_group),
+        script, points, target, records, definitions, earlier, known, made, work: 0, group: (0, &no_group), sightings,
         code: Builder::new("", Origin::UNKNOWN), scopes, scope: 0, loops, callbacks: 0, returns_from_callback: false,
         uses_context: false, top: 0, floor: 0, frame: 0, depth: 0,
     };
     compiler.define_types()?;
     for walks in 1.. {
-        compiler.made = Product::default();
+        compiler.made = compiler.earlier.made.clone();
         compiler.add_map(Map { read_only: true, initial: vec![0; 8], ..Map::cell("constants", Home::Shared, 8) });
         groups.iter().enumerate().for_each(|group| compiler.routine(group));
         if compiler.work > MAX_WORK || !(std::mem::take(&mut compiler.known.grew) || compiler.assume_numbers()) {
@@ -199,6 +217,11 @@ impl<'a> Compiler<'a> {
         MapId(self.made.program.maps.len() - 1)
     }
 
+    /// The first map that is not the earlier routines'.
+    fn constants(&self) -> MapId {
+        MapId(self.earlier.made.program.maps.len())
+    }
+
     fn add_function(&mut self, code: Builder, prologue: &[Instruction], frame: u32) -> FunctionId {
         self.made.program.functions.push(code.finish(prologue, frame));
         FunctionId(self.made.program.functions.len() - 1)
@@ -212,15 +235,14 @@ impl<'a> Compiler<'a> {
         (self.scopes, self.scope, self.uses_context) = (vec![Scope::default()], 0, false);
         (self.top, self.floor, self.frame) = (RETURN_SLOT.unsigned_abs(), 0, RETURN_SLOT.unsigned_abs());
         let (end, functions) = (self.code.label(), self.made.program.functions.len());
-        let mut names = script.tree.clauses.iter().map(|clause| &clause.names);
-        if self.in_target()
-            && (self.script_macros_exit() || names.any(|names| names.contains("exit") || names.contains("assert")))
-        {
+        if self.in_target() && (script.mentions("exit") || script.mentions("assert")) {
             self.code.set(R1, 0);
             self.code.helper(Helper::Stopped);
             self.code.branch(R0, Condition::NotEqual, 0, end);
         }
         self.declare_hoisted();
+        let declared = self.declare_sightings();
+        self.note(declared);
         if let Some(predicate) = predicate {
             let tested = self.jump_if(predicate, false, end);
             self.note(tested);
@@ -234,10 +256,6 @@ impl<'a> Compiler<'a> {
         let code = std::mem::replace(&mut self.code, Builder::new("", Origin::UNKNOWN));
         let function = self.add_function(code, &[keep, share][..length], self.frame);
         self.made.program.routines.push(Routine { name: request.text.clone(), function, context: Context::Registers });
-    }
-
-    fn script_macros_exit(&self) -> bool {
-        ["exit", "assert"].iter().any(|name| self.script.tree.macro_names.contains(*name))
     }
 
     fn leave(&mut self, result: i32) {
@@ -256,7 +274,8 @@ impl<'a> Compiler<'a> {
     }
 
     fn finish(self, runs: Vec<Run>) -> Outcome<Compiled> {
-        let Product { mut program, mut outputs, mut events, ring, options, error, .. } = self.made;
+        let pool = self.constants();
+        let Product { mut program, mut outputs, placed, events, ring, options, error, .. } = self.made;
         error.map_or(Ok(()), Err)?;
         let mut given = self.script.inputs.named.iter().map(|option| option.split('=').next().unwrap_or_default());
         if let Some(unknown) = given.find(|name| !options.contains(*name)) {
@@ -266,20 +285,23 @@ impl<'a> Compiler<'a> {
                 "check the option's name",
             );
         }
-        let constants = &mut program.maps[CONSTANTS.0];
+        let constants = &mut program.maps[pool.0];
         constants.value_size = constants.initial.len() as u32;
-        let mut order: Vec<usize> = (0..outputs.views.len()).collect();
-        order.sort_by_key(|&view| &outputs.views[view].name);
-        for event in &mut events {
-            if let Event::PrintMap(view) | Event::PrintCell(view) | Event::Clear(view) | Event::Zero(view) = event {
-                *view = order.partition_point(|&other| outputs.views[other].name < outputs.views[*view].name);
-            }
-        }
-        outputs.views.sort_by(|a, b| a.name.cmp(&b.name));
         let config = &self.script.config;
-        outputs.channels.push((ring.unwrap_or(CONSTANTS), Channel::Events(events)));
         outputs.truncation = Some((config.max_strlen + 1, config.trailer.clone()));
-        (outputs.records, outputs.skips_maps_at_end) = (self.records, !config.print_maps_on_exit);
-        Ok(Compiled { program, outputs, runs })
+        outputs.skips_maps_at_end = !config.print_maps_on_exit;
+        let made = Product {
+            program: Program { maps: program.maps.clone(), ..Program::default() },
+            outputs: outputs.clone(),
+            events: events.clone(),
+            ring,
+            options,
+            ..Product::default()
+        };
+        let placed = self.earlier.placed.into_iter().chain(placed).collect();
+        let legacy = Legacy { records: self.records.clone(), facts: self.known.maps, placed, made };
+        outputs.channels.push((ring.unwrap_or(pool), Channel::Events(events)));
+        outputs.records = self.records;
+        Ok(Compiled { program, outputs, runs, legacy })
     }
 }

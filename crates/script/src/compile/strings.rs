@@ -2,6 +2,7 @@
 
 use routine::Helper;
 use routine::instruction::{Condition, Operation, R0, R1, R2, R3, R6, Register};
+use routine::output::Mishap;
 use routine::types::Type;
 
 use super::Compiler;
@@ -75,6 +76,12 @@ impl<'a> Compiler<'a> {
                 self.code.helper(Helper::ReadString);
             }
         }
+        // A null pointer is the usual way to give no string.
+        let null = self.code.label();
+        self.load(R1, address)?;
+        self.code.branch(R1, Condition::Equal, 0, null);
+        self.check_read();
+        self.code.bind(null);
         Ok(Value::at(kind, text))
     }
 
@@ -130,6 +137,10 @@ impl<'a> Compiler<'a> {
         let (kind, from) = (Type::Buffer(most), is_own.then(|| self.in_frame(&source.kind, &source)).transpose()?);
         let buffer = self.temporary(&kind)?;
         self.zero(buffer, self.records.room(&kind));
+        if most == self.script.config.max_strlen {
+            self.load(R0, &length)?;
+            self.warn_unless(R0, Condition::LessOrEqual, most as i32, Mishap::LongBuffer);
+        }
         self.clamp(R6, &length, most)?;
         self.code.store(self.base(), buffer, R6);
         match (from, &source.place) {
@@ -140,6 +151,9 @@ impl<'a> Compiler<'a> {
         self.address(R1, buffer + 8);
         self.code.set(R2, R6);
         self.code.helper(if is_own { Helper::Copy } else { Helper::Read });
+        if !is_own {
+            self.check_read();
+        }
         Ok(Value::at(kind, buffer))
     }
 
@@ -173,19 +187,25 @@ impl<'a> Compiler<'a> {
     /// The name at the index in r0, or an empty one if there is none.
     pub(super) fn choose_name(&mut self, names: &[&str]) -> Outcome<Value> {
         let kind = Type::String { size: names.iter().map(|name| name.len() as u32).max().unwrap_or(0) + 1, own: false };
-        let (room, copy, known) = (self.records.room(&kind), self.temporary(&kind)?, self.code.label());
+        let (room, copy) = (self.records.room(&kind), self.temporary(&kind)?);
         let mut table = vec![0; (names.len() + 1) * room as usize];
         table
             .chunks_mut(room as usize)
             .zip(names)
             .for_each(|(row, name)| row[..name.len()].copy_from_slice(name.as_bytes()));
-        self.code.branch(R0, Condition::Below, names.len() as i32, known);
-        self.code.set(R0, names.len() as i32);
-        self.code.bind(known);
-        self.code.compute(Operation::Multiply, R0, room as i32);
-        self.constant_address(R1, &table);
-        self.code.compute(Operation::Add, R0, R1);
+        self.choose_row(&table, room);
         self.copy((self.base(), copy), (R0, 0), room);
         Ok(Value::at(kind, copy))
+    }
+
+    /// Points r0 at the row of a constant table whose index it holds, or else at the last row.
+    pub(super) fn choose_row(&mut self, table: &[u8], row_size: u32) {
+        let (last, known) = (table.len() as i32 / row_size as i32 - 1, self.code.label());
+        self.code.branch(R0, Condition::Below, last, known);
+        self.code.set(R0, last);
+        self.code.bind(known);
+        self.code.compute(Operation::Multiply, R0, row_size as i32);
+        self.constant_address(R1, table);
+        self.code.compute(Operation::Add, R0, R1);
     }
 }

@@ -6,6 +6,7 @@ use routine::maps::{Home, Map};
 use routine::output::Summary;
 
 use super::Compiler;
+use super::emptying::Seen;
 use super::expressions::is_signed;
 use super::values::Value;
 use crate::Outcome;
@@ -90,23 +91,26 @@ impl<'a> Compiler<'a> {
         self.learn_map(name, |facts| facts.updated_in_target |= in_target);
         let key = self.key_of(name, key)?;
         let placed = self.place(name)?;
+        self.saw(name, Seen::Nothing);
         let (operand, cache) = (self.operand(&placed.summary, value)?, placed.cache.filter(|_| in_target));
         let Some(key) = self.key_slot(&placed, &key)? else {
             self.code.push(Instruction::MapValue { to: R0, map: cache.unwrap_or(placed.map), offset: 0 });
             return self.update(&placed.summary, &operand, cache.is_none());
         };
-        let [cached, shared, done] = [(); 3].map(|()| self.code.label());
+        let [cached, shared, updated, done] = [(); 4].map(|()| self.code.label());
         if let Some(cache) = cache {
             self.keyed(Helper::Lookup, cache, key);
             self.code.branch(R0, Condition::NotEqual, 0, cached);
         }
         // A key enters a cache only once the map has taken it, so that it is the late keys that a full map loses.
+        self.set_updating(name, true);
         self.keyed(Helper::Entry, placed.map, key);
-        self.code.branch(R0, Condition::Equal, 0, done);
+        self.code.branch(R0, Condition::Equal, 0, updated);
         if let Some(cache) = cache {
             let entry = self.keep(R0)?;
             self.keyed(Helper::Entry, cache, key);
             self.code.branch(R0, Condition::Equal, 0, shared);
+            self.set_updating(name, false);
             self.code.bind(cached);
             self.update(&placed.summary, &operand, false)?;
             self.code.jump(done);
@@ -114,6 +118,8 @@ impl<'a> Compiler<'a> {
             self.code.load(R0, self.base(), entry);
         }
         self.update(&placed.summary, &operand, true)?;
+        self.code.bind(updated);
+        self.set_updating(name, false);
         self.code.bind(done);
         Ok(())
     }
@@ -178,10 +184,15 @@ impl<'a> Compiler<'a> {
 
     /// Updates the value that r0 points at.
     fn update(&mut self, summary: &Summary, operand: &Value, shared: bool) -> Outcome<()> {
-        self.add(0, 1, shared);
+        let counted = self.code.label();
         if *summary != Summary::Count {
             self.load(R2, operand)?;
         }
+        if shared && matches!(summary, Summary::Extreme { .. }) {
+            self.code.branch(R2, Condition::NotEqual, 0, counted);
+        }
+        self.add(0, 1, shared);
+        self.code.bind(counted);
         match summary {
             Summary::Count | Summary::Plain(_) => {}
             Summary::Histogram { .. } | Summary::Linear { .. } => {
@@ -232,10 +243,14 @@ impl<'a> Compiler<'a> {
     pub(super) fn finish_summary(&mut self, summary: &Summary) {
         match *summary {
             Summary::Average { signed } => {
-                self.code.compute(if signed { Operation::SignedDivide } else { Operation::Divide }, R0, R1)
+                let unset = self.code.label();
+                self.code.branch(R1, Condition::Equal, 0, unset);
+                self.code.compute(if signed { Operation::SignedDivide } else { Operation::Divide }, R0, R1);
+                self.code.bind(unset);
             }
             Summary::Extreme { least, signed } => {
                 let unset = self.code.label();
+                self.code.compute(Operation::Or, R1, R0);
                 self.code.branch(R1, Condition::Equal, 0, unset);
                 self.code.constant(R1, Summary::mask(least, signed));
                 self.code.compute(Operation::Xor, R0, R1);

@@ -10,7 +10,7 @@ use routine::Helper;
 use routine::instruction::{FRAME, Instruction, Operation, R0, R1, R2, R3, R9, Register, Size};
 use routine::types::Type;
 
-use super::{CONSTANTS, Compiler};
+use super::Compiler;
 use crate::Outcome;
 
 /// Up to this many bytes are moved without a helper.
@@ -95,6 +95,16 @@ pub(super) fn unify(left: &Type, right: &Type) -> Option<Type> {
     })
 }
 
+/// The type of a value that is read from the target, whose text is never the script's own.
+pub(super) fn foreign(kind: &Type) -> Type {
+    match kind {
+        Type::String { size, .. } => Type::String { size: *size, own: false },
+        Type::Array(element, length) => Type::Array(Arc::new(foreign(element)), *length),
+        Type::Tuple(elements) => Type::Tuple(elements.iter().map(foreign).collect()),
+        _ => kind.clone(),
+    }
+}
+
 impl Compiler<'_> {
     pub(super) fn base(&self) -> Register {
         if self.callbacks == 0 { FRAME } else { R9 }
@@ -169,8 +179,8 @@ impl Compiler<'_> {
                 }
                 let copy = self.temporary(kind)?;
                 self.code.load(R3, self.base(), slot);
-                self.fill(Helper::Read, copy, self.records.size(kind));
-                Ok(Value::at(value.kind, copy))
+                self.read_target(copy, self.records.size(kind));
+                Ok(Value::at(foreign(kind), copy))
             }
             _ => Ok(value),
         }
@@ -211,7 +221,8 @@ impl Compiler<'_> {
 
     /// Points a register at constant bytes, which are followed by zeros up to a whole word.
     pub(super) fn constant_address(&mut self, to: Register, bytes: &[u8]) {
-        let pool = &mut self.made.program.maps[CONSTANTS.0].initial;
+        let map = self.constants();
+        let pool = &mut self.made.program.maps[map.0].initial;
         let offset = *self.made.constants.entry(bytes.into()).or_insert_with(|| {
             let start = pool.len();
             pool.extend(bytes);
@@ -219,7 +230,7 @@ impl Compiler<'_> {
             start as u32
         });
         self.work += bytes.len() as u64 / 256;
-        self.code.push(Instruction::MapValue { to, map: CONSTANTS, offset });
+        self.code.push(Instruction::MapValue { to, map, offset });
     }
 
     /// Writes an owned value into the frame as a `kind` that can hold it, filling all of that type's room.

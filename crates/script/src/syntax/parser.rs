@@ -8,7 +8,7 @@ use rustc_hash::FxHashSet;
 use super::lexer::{Kind, Token};
 use super::preprocessor::Preprocessor;
 use super::{Clause, MAX_DEPTH, Macro, Tree, probes};
-use crate::{Config, Inputs, Outcome, refuse};
+use crate::{Config, FindHeader, Inputs, Outcome, refuse};
 
 const MAX_REQUESTS: usize = 100_000;
 
@@ -21,16 +21,20 @@ pub(super) struct Parser<'a> {
     pub typedefs: FxHashSet<String>,
     /// The names that the clause in hand mentions.
     pub names: FxHashSet<String>,
-    inputs: &'a Inputs<'a>,
+    inputs: &'a Inputs,
     requests: Vec<Request>,
     config: Config,
 }
 
-pub(crate) fn parse(sources: &mut Vec<Source>, inputs: &Inputs) -> Outcome<(Tree, Vec<Request>, Config)> {
+pub(crate) fn parse(
+    sources: &mut Vec<Source>,
+    inputs: &Inputs,
+    header: Option<&FindHeader>,
+) -> Outcome<(Tree, Vec<Request>, Config)> {
     let end = sources.first().map_or(0, |script| script.text.trim_end().len() as u32);
     let prelude = sources.len();
     sources.push(Source { name: "prelude".into(), text: include_str!("../prelude.bt").into(), first_line: 1 });
-    let (mut preprocessor, mut tokens) = (Preprocessor::new(sources, inputs), Vec::new());
+    let (mut preprocessor, mut tokens) = (Preprocessor::new(sources, header), Vec::new());
     preprocessor.file(prelude, 0, &mut tokens)?;
     preprocessor.file(0, 0, &mut tokens)?;
     tokens.push(Token { kind: Kind::End, origin: Origin { source: 0, start: end, end } });

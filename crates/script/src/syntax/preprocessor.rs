@@ -6,7 +6,7 @@ use routine::{Origin, Source};
 use rustc_hash::FxHashMap;
 
 use super::lexer::{Kind, Token, tokens};
-use crate::{Inputs, MAX_SIZE, Outcome, refuse};
+use crate::{FindHeader, MAX_SIZE, Outcome, refuse};
 
 const MAX_EXPANSION_DEPTH: usize = 64;
 const MAX_INCLUDE_DEPTH: usize = 16;
@@ -18,7 +18,7 @@ struct Define {
 
 pub(super) struct Preprocessor<'a> {
     pub sources: &'a mut Vec<Source>,
-    inputs: &'a Inputs<'a>,
+    header: Option<&'a FindHeader<'a>>,
     defines: FxHashMap<String, Rc<Define>>,
     /// The defines that are being expanded, which C does not expand again.
     expanding: Vec<String>,
@@ -26,8 +26,8 @@ pub(super) struct Preprocessor<'a> {
 }
 
 impl<'a> Preprocessor<'a> {
-    pub fn new(sources: &'a mut Vec<Source>, inputs: &'a Inputs<'a>) -> Self {
-        Self { sources, inputs, defines: FxHashMap::default(), expanding: Vec::new(), tokens_left: 2 * MAX_SIZE }
+    pub fn new(sources: &'a mut Vec<Source>, header: Option<&'a FindHeader<'a>>) -> Self {
+        Self { sources, header, defines: FxHashMap::default(), expanding: Vec::new(), tokens_left: 2 * MAX_SIZE }
     }
 
     pub fn file(&mut self, source: usize, depth: usize, out: &mut Vec<Token>) -> Outcome<()> {
@@ -109,8 +109,7 @@ impl<'a> Preprocessor<'a> {
 
     /// The system's headers are not read: the prelude and the target's DWARF stand in for them.
     fn include(&mut self, operand: &str, origin: Origin, depth: usize, out: &mut Vec<Token>) -> Outcome<()> {
-        let (Some(name), Some(find)) =
-            (operand.strip_prefix('"').and_then(|rest| rest.split('"').next()), self.inputs.header)
+        let (Some(name), Some(find)) = (operand.strip_prefix('"').and_then(|rest| rest.split('"').next()), self.header)
         else {
             return Ok(());
         };

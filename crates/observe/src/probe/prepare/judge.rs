@@ -1,7 +1,8 @@
 //! Holds sites against the policy, and against what can be patched safely.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
+use model::{Gap, GapKind};
 use patch::{Analysis, Skip};
 use routine::arch::x86_64::{Calls, Run, Step};
 use routine::place::{Code, Probe};
@@ -9,8 +10,10 @@ use routine::{Diagnostic, Nanoseconds};
 
 use super::Prepared;
 use crate::engine::ModuleFile;
+use crate::probe::doubts;
 use crate::probe::points::{self, Point};
 use crate::probe::sites::FileSites;
+use crate::processes::text;
 
 /// The search for a system call's routines, and the note of its number.
 const CHOICE_OF_CALL: u64 = 90;
@@ -122,7 +125,29 @@ impl Prepared {
                 segment.writable && (*address - segment.address).saturating_add(2) <= segment.memory_size
             })
         };
-        sites.semaphores.retain(is_data);
+        if sites.semaphores.extract_if(.., |semaphore| !is_data(semaphore)).count() > 0 {
+            let path = text(&module.elf.path);
+            let reason = format!("A USDT probe in {path} may never run: its semaphore is not in writable data.");
+            sites.gaps.push(Gap::new(GapKind::Function, reason).in_module(path));
+        }
         Ok(())
+    }
+
+    /// Notes what may make the counts of these requests inexact, though their sites are placed.
+    pub(super) fn doubt(&self, requests: &[usize], module: &ModuleFile, analysis: &Analysis, sites: &mut FileSites) {
+        let pattern = |&request: &usize| match &self.requests[request].probe {
+            Probe::Code {
+                place: Code::Function(pattern) | Code::Offset(pattern, _) | Code::EveryInstruction(pattern),
+                ..
+            } => Some(pattern),
+            _ => None,
+        };
+        let mut matches = Vec::new();
+        for pattern in requests.iter().filter_map(pattern).collect::<BTreeSet<_>>() {
+            let matching = points::best_first(points::matching(module, pattern));
+            sites.gaps.extend(doubts::escapes(module, analysis, &matching, pattern));
+            matches.push(matching);
+        }
+        sites.aliases = doubts::aliases(module, analysis, &matches);
     }
 }

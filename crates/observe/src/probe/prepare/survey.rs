@@ -1,5 +1,6 @@
 //! Opens the files that the probes name, and answers the compiler's questions about them.
 
+use binary::SymbolKind;
 use patch::Analysis;
 use routine::Diagnostic;
 use routine::arch::x86_64::Word;
@@ -8,8 +9,9 @@ use routine::types::{Records, Type};
 use script::{Missing, Parameter, Target};
 
 use crate::probe::Options;
-use crate::probe::files::{self, Found, ProbedFile};
+use crate::probe::files::{self, Found, ProbedFile, Wish};
 use crate::probe::points::{self, Miss, Point};
+use crate::probe::variables::Namesakes;
 
 const MAX_POINTS: usize = 1_000_000;
 
@@ -17,19 +19,28 @@ const MAX_POINTS: usize = 1_000_000;
 pub(super) struct Survey<'a> {
     pub files: &'a [ProbedFile],
     pub analyses: &'a [Analysis<'a>],
+    /// The index of the first file's bias in a thread's area.
+    pub first_bias: usize,
     pub points: Vec<Point>,
     pub notices: Vec<String>,
 }
 
 /// For one request: the index of each file, and its path as the probe's name will spell it.
-type Named = Vec<(usize, String)>;
+pub(super) type Named = Vec<(usize, String)>;
 
-pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<(Vec<ProbedFile>, Vec<Named>), Diagnostic> {
-    let (mut opened, mut named): (Vec<ProbedFile>, Vec<Named>) = Default::default();
+pub(super) fn open_files(
+    requests: &[Request],
+    options: &Options,
+) -> Result<(Vec<ProbedFile>, Vec<Named>, Vec<Option<Wish>>), Diagnostic> {
+    let (mut opened, mut named, mut wishes): (Vec<ProbedFile>, Vec<Named>, Vec<_>) = Default::default();
     let mut found = rustc_hash::FxHashMap::default();
     for request in requests {
-        named.push(Named::new());
-        let (Probe::Code { file: name, .. } | Probe::Usdt { file: name, .. }) = &request.probe else { continue };
+        let (Probe::Code { file: name, .. } | Probe::Usdt { file: name, .. }) = &request.probe else {
+            named.push(Named::new());
+            wishes.push(None);
+            continue;
+        };
+        let (mut known, mut wish) = (Named::new(), Wish::new(name, options));
         for Found { name: path, way } in found.entry(name).or_insert_with(|| files::find(name, options)) {
             let refuse = |why: String| {
                 Diagnostic::new(
@@ -39,23 +50,29 @@ pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<(Vec
                 )
             };
             let identity = files::identity(way).ok_or_else(|| refuse("it is not a file".into()))?;
-            let index = opened.iter().position(|file| file.identity == identity).unwrap_or(opened.len());
+            let index = opened.iter().position(|file| file.identity == Some(identity)).unwrap_or(opened.len());
             if index == routine::maps::FILES / 2 {
                 return Err(refuse(format!("a script may probe {index} files")));
             } else if index == opened.len() {
                 opened.push(ProbedFile::open(path, way, identity).map_err(refuse)?);
             }
-            named
-                .last_mut()
-                .filter(|known| known.iter().all(|known| known.0 != index))
-                .into_iter()
-                .for_each(|known| known.push((index, path.to_string_lossy().into())));
+            wish.add(path, &opened[index].module.elf);
+            if known.iter().all(|known| known.0 != index) {
+                known.push((index, path.to_string_lossy().into()));
+            }
         }
+        named.push(known);
+        wishes.push(Some(wish));
     }
-    Ok((opened, named))
+    Ok((opened, named, wishes))
 }
 
 impl Survey<'_> {
+    /// The index in `files` of a point's file, and its place there.
+    pub fn place_of(&self, point: &Point) -> Option<(usize, points::Place)> {
+        Some((point.described.file? - self.first_bias, point.place?))
+    }
+
     pub fn add(
         &mut self,
         index: usize,
@@ -92,7 +109,13 @@ impl Survey<'_> {
             (format!("there is no file {file:?}"), "give a path, or the name of a program or a library"),
         );
         for (file, path) in named {
-            match points::find(index, &request.probe, (*file, path), &self.files[*file], &self.analyses[*file]) {
+            match points::find(
+                index,
+                &request.probe,
+                (self.first_bias + file, path),
+                &self.files[*file],
+                &self.analyses[*file],
+            ) {
                 Ok(points) => self.points.extend(points),
                 Err(Miss::Absent(message, help)) => absent = (message, help),
                 Err(Miss::Unsafe(message, help)) => return Err(Diagnostic::new(request.origin, message, help)),
@@ -121,21 +144,33 @@ impl Survey<'_> {
 
 impl Target for Survey<'_> {
     fn parameters(&self, point: usize, records: &mut Records) -> Result<Vec<Parameter>, String> {
-        let point = &self.points[point];
-        let (file, place) = point.described.file.zip(point.place).ok_or("its file is not at hand")?;
+        let (file, place) = self.place_of(&self.points[point]).ok_or("its file is not at hand")?;
         let is_entry = self.analyses[file].function_at(place.address).is_some();
         let debug = self.files[file].debug().ok_or("its file has no DWARF; build it with -g")?;
         debug.parameters(&self.files[file].module, place.address, is_entry, records)
     }
 
     fn named_type(&self, file: Option<usize>, name: &str, records: &mut Records) -> Option<Type> {
-        file.map(|file| &self.files[file])
+        file.map(|file| &self.files[file - self.first_bias])
             .into_iter()
             .chain(self.files)
             .find_map(|file| file.debug()?.named_type(name, records))
     }
 
-    fn symbol(&self, file: usize, name: &str) -> Option<(u64, u64)> {
-        points::matching(&self.files[file].module, name).first().map(|(symbol, _)| (symbol.address.0, symbol.size))
+    fn symbol(&self, points: &[usize], name: &str) -> Result<Vec<(u64, u64)>, String> {
+        let places: Vec<_> = points.iter().filter_map(|&point| self.place_of(&self.points[point])).collect();
+        let &(file, _) = places.first().ok_or("its file is not at hand")?;
+        let matching = points::matching(&self.files[file].module, name);
+        let symbols = matching.iter().map(|(symbol, _)| *symbol);
+        // Of a pattern's matches, overloads or versions, any will do.
+        let is_variable = |symbol: &&binary::Symbol| symbol.kind == SymbolKind::Data && !points::is_pattern(name);
+        let variables = symbols.clone().filter(is_variable).filter(|symbol| symbol.local);
+        let others = symbols.clone().filter(|symbol| !(is_variable(symbol) && symbol.local)).take(1);
+        let namesakes = Namesakes::new(name, &self.files[file], others.chain(variables));
+        let meant = |(_, place): &(usize, points::Place)| {
+            // The name is the script's and not the code's, so it may well mean the global one.
+            namesakes.meant_at(place.address, &self.analyses[file]).or_else(|why| namesakes.global().ok_or(why))
+        };
+        places.iter().map(|place| meant(place).map(|symbol| (symbol.address.0, symbol.size))).collect()
     }
 }

@@ -1,8 +1,10 @@
 //! Gathers a module's sites: those of its own probes, its returns that may end a tail call, and its system calls.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 
 use binary::ModuleAddress;
+use model::{Gap, GapKind};
 use patch::{Analysis, Trigger};
 use routine::maps::{self, FILES, LISTED_SITES, Memory};
 use routine::{Nanoseconds, Origin};
@@ -10,18 +12,15 @@ use runtime::layout::system_call::ARCH_PRCTL;
 
 use super::{General, Probing};
 use crate::engine::{ModuleFile, Planner};
-use crate::probe::points;
 use crate::probe::sites::{self, Reach};
+use crate::probe::{doubts, points};
 use crate::processes::text;
 use crate::session::Log;
-
-/// How many sites that could not be patched are named.
-const MOST_NAMED: usize = 10;
 
 impl Probing {
     pub(super) fn place_sites(
         &mut self,
-        module: &ModuleFile,
+        module: &Arc<ModuleFile>,
         analysis: &Analysis<'_>,
         planner: &mut Planner<'_>,
         log: &mut Log,
@@ -32,27 +31,16 @@ impl Probing {
         // Each site, with what goes uncounted without it.
         let (mut sites, mut missed, mut endings): (Vec<(patch::Site, Option<&str>)>, Vec<String>, _) =
             (Vec::new(), Vec::new(), Vec::new());
-        match self.probed_file(&module.elf).map(|file| (file, &prepared.files[file])) {
-            Some((_, plan)) if plan.elf.data() != module.elf.data() => {
-                log.notice(format!("{path} has changed since informer read it, so it takes no probes."))
+        let equipment = self.equip(module, analysis, log);
+        if let Some(equipment) = &equipment {
+            let plan = equipment.plan();
+            self.modules.entry(module.id).or_default().file = Some(plan.bias);
+            for (wanted, &entry) in plan.sites.wanted.iter().zip(&equipment.entries) {
+                let name = wanted.points.first().map(|&point| &*equipment.prepared.points[point].described.name);
+                sites.push((site(wanted.address, wanted.trigger, entry), name));
             }
-            Some((file, plan)) => {
-                self.modules.entry(module.id).or_default().file = Some(file);
-                self.unmet_files.retain(|&unmet| unmet != file);
-                let entries = &self.library.entries[self.first_sites[file]..];
-                let name = |wanted: &'_ sites::Wanted| {
-                    wanted.points.first().map(|&point| &*prepared.points[point].described.name)
-                };
-                sites.extend(
-                    plan.sites
-                        .wanted
-                        .iter()
-                        .zip(entries)
-                        .map(|(wanted, &entry)| (site(wanted.address, wanted.trigger, entry), name(wanted))),
-                );
-                endings.clone_from(&plan.sites.endings);
-            }
-            None => {}
+            endings.clone_from(&plan.sites.endings);
+            plan.sites.gaps.iter().for_each(|gap| log.gap(gap.clone()));
         }
         let symbols = if prepared.policy.judges_sites() { points::sorted_symbols(module) } else { Vec::new() };
         let is_allowed = |address, time| {
@@ -64,7 +52,8 @@ impl Probing {
             !prepared.policy.judges_sites()
                 || prepared.policy.admit_named(&names().unwrap_or_default(), time, Origin::UNKNOWN).is_ok()
         };
-        match prepared.files.iter().map(|file| file.sites.reach).max().unwrap_or_default() {
+        // A call that ends at a return with no site is counted as one that was not seen to return.
+        match self.reach {
             Reach::OwnFile => {}
             Reach::Exports => endings.extend(sites::exports(module, analysis)),
             Reach::Anywhere => endings.extend(analysis.functions.iter().map(|function| function.entry)),
@@ -117,13 +106,11 @@ impl Probing {
             Some(format!("{} at {}: {}", text((*name)?), site.address, outcome.err()?))
         }));
         if !missed.is_empty() {
-            let more = if missed.len() > MOST_NAMED { "\n  and others" } else { "" };
-            log.notice(format!(
-                "{} sites in {path} take no probe, so their hits are not counted:\n  {}{more}",
-                missed.len(),
-                missed[..missed.len().min(MOST_NAMED)].join("\n  ")
-            ));
+            let (count, lines) = (missed.len(), doubts::some_of(missed.into_iter(), "\n  "));
+            let reason = format!("{count} sites in {path} take no probe, so their hits are not counted:\n  {lines}");
+            log.gap(Gap::new(GapKind::Function, reason).in_module(path));
         }
+        self.modules.entry(module.id).or_default().equipment = equipment;
     }
 
     /// The entry for the site before a system call, which may have to be told its address.

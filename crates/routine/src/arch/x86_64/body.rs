@@ -5,7 +5,7 @@ use std::mem::offset_of;
 
 use iced_x86::code_asm::*;
 
-use super::{Callee, Emitted, Labels, Linker, context_words};
+use super::{Block, Callee, Emitted, Labels, Linker, context_words};
 use crate::instruction::{Atomic, Condition, FRAME, Instruction, Operand, Operation, R0, R1, Register, Size};
 use crate::maps::{Area, Home};
 use crate::{Context, FunctionId, Helper};
@@ -184,6 +184,10 @@ impl<'a> Linker<'a> {
         for (at, instruction) in function.code.iter().enumerate() {
             labels[at].map_or(Ok(()), |label| a.bind(label))?;
             match *instruction {
+                Instruction::Compute { operation, wide, to, with } if instruction.may_divide_by_zero() => {
+                    let counter = (self.block, self.verified.layout().divisions[&(id, at)]);
+                    divide(a, operation, wide, to, with, Some(counter))?
+                }
                 Instruction::Compute { operation, wide, to, with } => compute(a, operation, wide, to, with)?,
                 Instruction::Constant { to, value } => a.mov(QUAD[to.index()], value)?,
                 Instruction::Map { to, map } => a.mov(WORD[to.index()], map.0 as u32)?,
@@ -269,7 +273,7 @@ fn compute(a: &mut CodeAssembler, operation: Operation, wide: bool, to: Register
         (Multiply, Operand::Register(by)) => a.imul_2(word, WORD[by.index()]),
         (Multiply, Operand::Immediate(by)) if wide => a.imul_3(quad, quad, by),
         (Multiply, Operand::Immediate(by)) => a.imul_3(word, word, by),
-        (Divide | SignedDivide | Remainder | SignedRemainder, _) => divide(a, operation, wide, to, with),
+        (Divide | SignedDivide | Remainder | SignedRemainder, _) => divide(a, operation, wide, to, with, None),
         (ShiftLeft, _) => shift!(shl),
         (ShiftRight, _) => shift!(shr),
         (SignedShiftRight, _) => shift!(sar),
@@ -316,8 +320,16 @@ fn compute(a: &mut CodeAssembler, operation: Operation, wide: bool, to: Register
     }
 }
 
-/// Divides in 64 bits, apart from the divisors for which the processor would trap.
-fn divide(a: &mut CodeAssembler, operation: Operation, wide: bool, to: Register, by: Operand) -> Emitted {
+/// Divides in 64 bits, apart from the divisors for which the processor would trap. `zeros` is the word in the
+/// region that counts divisions by zero.
+fn divide(
+    a: &mut CodeAssembler,
+    operation: Operation,
+    wide: bool,
+    to: Register,
+    by: Operand,
+    zeros: Option<(Block, usize)>,
+) -> Emitted {
     let signed = matches!(operation, Operation::SignedDivide | Operation::SignedRemainder);
     let quotient = matches!(operation, Operation::Divide | Operation::SignedDivide);
     let [zero, minus_one, done] = a.labels();
@@ -337,7 +349,11 @@ fn divide(a: &mut CodeAssembler, operation: Operation, wide: bool, to: Register,
     } else {
         asm! { a; div(rcx); jmp(done); }
     }
-    asm! { a; bind(zero); xchg(rax, rdx); bind(done); mov(rcx, if quotient { rax } else { rdx }); mov(rax, r10); mov(rdx, r11); }
+    a.bind(zero)?;
+    if let Some((block, counter)) = zeros {
+        asm! { a; mov(rcx, Block::word(block.region)); lock().inc(qword_ptr(rcx + counter as i64)); }
+    }
+    asm! { a; xchg(rax, rdx); bind(done); mov(rcx, if quotient { rax } else { rdx }); mov(rax, r10); mov(rdx, r11); }
     if wide { a.mov(QUAD[to.index()], rcx) } else { a.mov(WORD[to.index()], ecx) }
 }
 

@@ -13,6 +13,8 @@ const GETUID: u32 = 102;
 const GETGID: u32 = 104;
 const PRCTL: u32 = 157;
 const PR_GET_NAME: u32 = 16;
+const CLOCK_GETTIME: u32 = 228;
+const CLOCK_BOOTTIME: u32 = 7;
 
 /// A field of the region, whose address is in `base`.
 fn field(base: AsmRegister64, offset: usize) -> AsmMemoryOperand {
@@ -55,6 +57,15 @@ impl Linker<'_> {
             Helper::Discard => a.mov(byte_ptr(rdi - 1), u32::from(DISCARDED))?,
             Helper::Clock => {
                 let clock = |offset: usize| field(rsi, offset_of!(Region, clocks) + offset);
+                // Under a filter, the counter is all that there is.
+                if block.asks_kernel_for_time {
+                    block.jump_if_filtered(a, next)?;
+                    block.address(a, rsi, Home::Thread, offset_of!(Area, vectors))?;
+                    asm! { a;
+                        mov(edi, CLOCK_BOOTTIME); mov(eax, CLOCK_GETTIME); syscall();
+                        imul_3(rax, ptr(rsi), 1_000_000_000); add(rax, ptr(rsi + 8)); ret(); bind(next);
+                    }
+                }
                 asm! { a;
                     mov(rsi, region); imul_3(rcx, field(rsi, offset_of!(Region, clock)), size_of::<Clock>() as i32); add(rsi, rcx);
                     rdtscp(); shl(rdx, 32); or(rax, rdx); sub(rax, clock(offset_of!(Clock, ticks)));
@@ -87,6 +98,7 @@ impl Linker<'_> {
             }
             Helper::Address => a.mov(rax, ptr(rdi + Word::Ip.offset()))?,
             Helper::Cookie => a.mov(rax, block.area_word(offset_of!(Area, cookie)))?,
+            Helper::StackEnd => a.mov(rax, block.area_word(offset_of!(Area, stack_end)))?,
             Helper::Image => a.mov(rax, block.area_word(offset_of!(Area, image)))?,
             Helper::Bias => asm! { a;
                 and(edi, FILES as i32 - 1); mov(rax, qword_ptr(rdi * 8 + (block.area + offset_of!(Area, biases)) as i64).gs());

@@ -11,6 +11,7 @@ macro_rules! asm {
 mod body;
 mod bytes;
 mod helpers;
+mod references;
 mod registers;
 mod site;
 mod syscalls;
@@ -23,10 +24,12 @@ use std::mem::offset_of;
 
 use iced_x86::code_asm::*;
 
+pub use self::references::addresses_named;
 pub(crate) use self::registers::{ADDRESS_WORDS, UNWIND_WORDS, context_words};
 pub use self::registers::{Word, usdt_arguments};
 pub use self::site::{Calls, Library, Position, Run, Site, Step};
 pub use self::syscalls::{SystemCall, system_calls};
+pub use self::tails::TAIL_SIZE;
 pub use self::unwind::{Frame, Row};
 use crate::maps::{Area, Home};
 use crate::{Helper, MapId, Verified};
@@ -45,6 +48,10 @@ pub struct Block {
     pub area: usize,
     /// Not an offset: how far the stack pointer at a site's entry in the library is below the program's.
     pub frame: usize,
+    /// Nor these: how many tail calls can await their returns, in records of `TAIL_SIZE` bytes that follow the area.
+    pub tails: usize,
+    /// Whether the time-stamp counter is not to be trusted.
+    pub asks_kernel_for_time: bool,
 }
 
 impl Block {

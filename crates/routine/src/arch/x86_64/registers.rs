@@ -76,17 +76,18 @@ pub(crate) fn context_words(context: Context) -> &'static [Option<Word>] {
 }
 
 /// Reads a USDT note's arguments, such as `-4@%edi 8@16(%rbp)`: each one's size, negative if signed, and its place.
-/// `symbol` gives the address of a name in the note's file.
-pub fn usdt_arguments(text: &str, symbol: &dyn Fn(&str) -> Option<u64>) -> Vec<(i8, Location)> {
+/// `symbol` gives the address of a name in the note's file, or says why it is not known.
+pub fn usdt_arguments(text: &str, symbol: &dyn Fn(&str) -> Result<u64, String>) -> Vec<(i8, Location)> {
     let argument = |text: &str| {
         let (size, operand) = text.split_once('@').unwrap_or(("8", text));
-        let unknown = || Location::Unknown(format!("its operand, `{operand}`, is not supported"));
-        (size.trim_end_matches('f').parse().unwrap_or(8), usdt_operand(operand, symbol).unwrap_or_else(unknown))
+        let mut why = format!("its operand, `{operand}`, is not supported");
+        let location = usdt_operand(operand, &mut |name| symbol(name).map_err(|cause| why = cause).ok());
+        (size.trim_end_matches('f').parse().unwrap_or(8), location.unwrap_or(Location::Unknown(why)))
     };
     text.split_whitespace().map(argument).collect()
 }
 
-fn usdt_operand(text: &str, symbol: &dyn Fn(&str) -> Option<u64>) -> Option<Location> {
+fn usdt_operand(text: &str, symbol: &mut dyn FnMut(&str) -> Option<u64>) -> Option<Location> {
     let number = |text: &str| match text.strip_prefix("0x") {
         Some(digits) => u64::from_str_radix(digits, 16).ok().map(|number| number as i64),
         None => text.parse::<i128>().ok().map(|number| number as i64),

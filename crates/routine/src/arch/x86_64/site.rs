@@ -72,8 +72,8 @@ pub enum Step {
     Defer(Vec<Run>),
     /// At a jump to a function that has `Defer`, which then knows that it was not called afresh.
     Continue,
-    /// At a `ret` that a tail jump may lead to, with every routine that may have been put off.
-    Resume(Vec<usize>),
+    /// At a `ret` that a tail jump may lead to, with every routine that may have been put off, if they are known.
+    Resume(Option<Vec<usize>>),
 }
 
 impl Step {
@@ -83,7 +83,7 @@ impl Step {
             Self::EnterCall { calls, .. } | Self::LeaveCall(calls) => {
                 calls.by_number.values().flatten().chain(&calls.every).map(|run| run.routine).collect()
             }
-            Self::Resume(routines) => routines.clone(),
+            Self::Resume(routines) => routines.clone().unwrap_or_default(),
             Self::Defer(_) | Self::Continue => Vec::new(),
         }
     }
@@ -112,7 +112,7 @@ impl Library {
             }
             starts.push(known);
         }
-        tails::write(a, &block, tails)?;
+        tails::write(a, &block, verified.layout().area_size, tails)?;
         linker.finish(a)?;
         let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?.inner;
         let entries = starts.into_iter().map(|start| result.new_instruction_offsets[start]).collect();
@@ -143,6 +143,9 @@ impl Library {
 impl Linker<'_> {
     /// The words of `pt_regs` that a step's routines may read.
     fn words(&self, step: &Step) -> u32 {
+        if *step == Step::Resume(None) {
+            return u32::MAX;
+        }
         let of_routine = |routine: usize| {
             let words = context_words(self.verified.program().routines[routine].context).iter().enumerate();
             words
@@ -270,7 +273,7 @@ impl Linker<'_> {
                 for run in runs.iter().rev() {
                     let entry = self.label(a, Callee::Routine(run.routine));
                     asm! { a;
-                        lea(rax, ptr(entry)); lea(rcx, ptr(tails.defer)); sub(eax, ecx); mov(ecx, run.cookie); shl(rcx, 32); or(rax, rcx);
+                        lea(rax, ptr(entry)); mov(eax, eax); mov(ecx, run.cookie); shl(rcx, 32); or(rax, rcx);
                         mov(Block::word(cookie), rax); lea(rax, ptr(own_stack)); call(tails.defer);
                     }
                 }

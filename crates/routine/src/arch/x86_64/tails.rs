@@ -9,18 +9,21 @@ use iced_x86::code_asm::*;
 
 use super::body::keeping;
 use super::{Block, Emitted, Labels};
-use crate::maps::{Area, Home, PENDING_TAILS, Region};
+use crate::maps::{Area, Home, Region};
+
+pub const TAIL_SIZE: usize = 32;
 
 /// Each takes the program's stack pointer in rax, and may change rax and rcx.
 #[derive(Clone, Copy)]
 pub(super) struct Tails {
-    /// Also takes the area's cookie: its low half is the routine's entry, counted from this label.
+    /// Also takes the area's cookie: its low half is that of the address of the routine's entry, which may be in
+    /// another library nearby.
     pub defer: CodeLabel,
     pub resume: CodeLabel,
 }
 
-pub(super) fn write(a: &mut CodeAssembler, block: &Block, entries: Tails) -> Emitted {
-    const SIZE: i32 = 32;
+pub(super) fn write(a: &mut CodeAssembler, block: &Block, area_size: usize, entries: Tails) -> Emitted {
+    const SIZE: i32 = TAIL_SIZE as i32;
     let [count, mark, cookie] = [offset_of!(Area, tail_count), offset_of!(Area, tail_mark), offset_of!(Area, cookie)]
         .map(|at| block.area_word(at));
     // The record at rcx: the stack pointer, the return address, the routine with its cookie, and the returns owed.
@@ -30,7 +33,7 @@ pub(super) fn write(a: &mut CodeAssembler, block: &Block, entries: Tails) -> Emi
 
     // Points rcx at the newest record.
     a.bind(newest)?;
-    block.address(a, rcx, Home::Thread, offset_of!(Area, tails) - SIZE as usize)?;
+    block.address(a, rcx, Home::Thread, area_size - TAIL_SIZE)?;
     asm! { a; imul_3(rdx, count, SIZE); add(rcx, rdx); ret(); }
 
     // Drops the records below the stack pointer in rax, and those at it whose return address is not rsi.
@@ -47,7 +50,7 @@ pub(super) fn write(a: &mut CodeAssembler, block: &Block, entries: Tails) -> Emi
             mov(rsi, ptr(rax)); call(prune); mov(rdi, count); mov(rdx, cookie);
             // A chain of tail calls shares records, so that its length does not matter.
             bind(search); sub(rdi, 1); jb(add); cmp(stack, rax); jne(add); cmp(routine, rdx); je(again); sub(rcx, SIZE); jmp(search);
-            bind(add); cmp(count, PENDING_TAILS as i32); jae(full); inc(count); call(newest);
+            bind(add); cmp(count, block.tails as i32); jae(full); inc(count); call(newest);
             mov(rdx, cookie); mov(stack, rax); mov(caller, rsi); mov(routine, rdx); mov(owed, 0);
             bind(owe); inc(owed); jmp(done);
             // Unless a jump led here, the record is of an earlier call that never returned.
@@ -66,8 +69,8 @@ pub(super) fn write(a: &mut CodeAssembler, block: &Block, entries: Tails) -> Emi
             mov(rsi, ptr(rax));
             bind(next); call(prune); cmp(count, 0); je(done); cmp(stack, rax); jne(done);
             dec(owed); jnz(owing); dec(count);
-            bind(owing); mov(edx, dword_ptr(rcx + 20)); mov(cookie, rdx); movsxd(rdx, dword_ptr(rcx + 16));
-            lea(rcx, ptr(entries.defer)); add(rdx, rcx); push(rax); call(rdx); pop(rax); jmp(next);
+            bind(owing); mov(edx, dword_ptr(rcx + 20)); mov(cookie, rdx); mov(edx, dword_ptr(rcx + 16));
+            lea(rcx, ptr(entries.defer)); sub(edx, ecx); movsxd(rdx, edx); add(rdx, rcx); push(rax); call(rdx); pop(rax); jmp(next);
             bind(done);
         }
         Ok(())

@@ -7,14 +7,17 @@ use iced_x86::code_asm::*;
 use super::body::keeping;
 use super::{Block, Callee, Emitted, Labels, Linker, Word};
 use crate::Helper;
-use crate::maps::{Area, Home, Module};
+use crate::maps::{Area, Home, Module, Region};
+use crate::types::StackEnd;
 
 /// How to find the caller's stack pointer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(u32)]
 pub enum Frame {
-    /// The outermost frame, or one that cannot be unwound.
-    Last,
+    /// There is no rule, or none that fits a row.
+    Unknown,
+    /// There is no caller.
+    Outermost,
     FromSp,
     FromBp,
     /// The dynamic loader's trampolines count from rbx.
@@ -54,7 +57,9 @@ impl Linker<'_> {
     /// Takes the context in rdi, the buffer in rsi and its size in rdx.
     pub(super) fn stack(&mut self, a: &mut CodeAssembler) -> Emitted {
         let (block, zero) = (self.block, self.general(a, Helper::Zero));
-        let [frame, module, halve, found, signal, next, done, peek] = a.labels();
+        let [frame, module, halve, found, signal, next, broken, no_room, done, peek] = a.labels();
+        let (page, end) =
+            (block.area_word(offset_of!(Area, page_address)), block.area_word(offset_of!(Area, stack_end)));
         let in_module = |offset: usize| qword_ptr(rcx + (block.area + offset_of!(Area, modules) + offset) as i64).gs();
         let in_row = |offset: usize| r15 + offset as i64;
         // r12, r13, rbp and rbx follow the frame's ip, sp, bp and bx. r14 is the size so far, and r15 the row.
@@ -64,12 +69,12 @@ impl Linker<'_> {
                 mov(r12, ptr(rdi + Word::Ip.offset())); mov(r13, ptr(rdi + Word::Sp.offset()));
                 mov(rbp, ptr(rdi + Word::Bp.offset())); mov(rbx, ptr(rdi + Word::Bx.offset()));
                 push(rsi); push(rdx); push(r12); mov(rdi, rsi); mov(rsi, rdx); call(zero);
-                xor(r14d, r14d); mov(block.area_word(offset_of!(Area, page_address)), -1);
+                xor(r14d, r14d); mov(page, -1); mov(end, StackEnd::Outermost as i32);
 
-                bind(frame); lea(rcx, ptr(r14 + 8)); cmp(rcx, size); ja(done); test(r12, r12); jz(done);
+                bind(frame); test(r12, r12); jz(done); lea(rcx, ptr(r14 + 8)); cmp(rcx, size); ja(no_room);
                 mov(rax, buffer); mov(ptr(rax + r14), r12); mov(r14, rcx); mov(rax, looked_up);
                 imul_3(rcx, block.area_word(offset_of!(Area, module_count)), size_of::<Module>() as i32);
-                bind(module); sub(rcx, size_of::<Module>() as i32); jb(done);
+                bind(module); sub(rcx, size_of::<Module>() as i32); jb(broken);
                 cmp(rax, in_module(offset_of!(Module, start))); jb(module); cmp(rax, in_module(offset_of!(Module, end))); jae(module);
                 sub(rax, in_module(offset_of!(Module, start)));
                 mov(r15, Block::word(block.region)); add(r15, in_module(offset_of!(Module, rows)));
@@ -79,7 +84,8 @@ impl Linker<'_> {
                 cmp(eax, ptr(rsi + offset_of!(Row, start) as i64)); cmovae(r15, rsi); jmp(halve);
 
                 bind(found); mov(eax, ptr(in_row(offset_of!(Row, frame))));
-                cmp(eax, Frame::Last as u32); je(done); cmp(eax, Frame::Signal as u32); je(signal);
+                cmp(eax, Frame::Unknown as u32); je(broken); cmp(eax, Frame::Outermost as u32); je(done);
+                cmp(eax, Frame::Signal as u32); je(signal);
                 cmp(eax, Frame::FromBp as u32); cmove(r13, rbp); cmp(eax, Frame::FromBx as u32); cmove(r13, rbx);
                 movsxd(rax, dword_ptr(in_row(offset_of!(Row, offset)))); add(r13, rax);
             }
@@ -95,7 +101,14 @@ impl Linker<'_> {
             for (register, offset) in [(rbp, SIGNAL_BP), (rbx, SIGNAL_BX), (r12, SIGNAL_IP), (r13, SIGNAL_SP)] {
                 asm! { a; lea(rdx, ptr(r13 + offset)); call(peek); mov(register, rax); }
             }
-            asm! { a; mov(rax, r12); bind(next); mov(looked_up, rax); jmp(frame); bind(done); mov(rax, r14); add(rsp, 24); }
+            asm! { a;
+                // `peek` has no page after a read that failed.
+                mov(rax, r12); bind(next); mov(looked_up, rax); cmp(page, -1); jne(frame);
+                bind(broken); mov(end, StackEnd::Broken as i32); mov(rax, Block::word(block.region));
+                lock().inc(qword_ptr(rax + offset_of!(Region, broken_stacks) as i64)); jmp(done);
+                bind(no_room); mov(end, StackEnd::NoRoom as i32);
+                bind(done); mov(rax, r14); add(rsp, 24);
+            }
             Ok(())
         })?;
         asm! { a; ret(); bind(peek); }
