@@ -228,17 +228,25 @@ fn machine_code_agrees_with_rbpf() {
 
 #[test]
 fn any_bytes_are_refused_or_safe() {
-    let near_miss = (piece(false), any::<prop::sample::Index>(), any::<u8>()).prop_map(|(mut piece, place, byte)| {
-        *place.get_mut(piece.as_flattened_mut()) = byte;
+    // Most changes of a whole byte give no instruction at all, while a flipped bit gives another one.
+    let damage = prop_oneof![2 => (0..8).prop_map(|bit| 1u8 << bit), 1 => 1..=u8::MAX];
+    let near_miss = (piece(false), any::<prop::sample::Index>(), damage).prop_map(|(mut piece, place, damage)| {
+        *place.get_mut(piece.as_flattened_mut()) ^= damage;
         piece
     });
-    let outcome =
-        runner(1000).run(&(prop::collection::vec(near_miss, 1..3), [input(), input()]), |(pieces, inputs)| {
-            if let Some(verified) = load(&body(&pieces)) {
-                let (region, area) = (zeroed(verified.layout().region_size), zeroed(verified.layout().area_size));
-                interpret(&verified, 0, Memory(&region), Memory(&area), inputs);
-            }
-            Ok(())
-        });
+    const CASES: u32 = 1000;
+    let accepted = Cell::new(0);
+    let routines = (prop::collection::vec(near_miss, 1..3), [input(), input()]);
+    let outcome = runner(CASES).run(&routines, |(pieces, inputs)| {
+        if let Some(verified) = load(&body(&pieces)) {
+            let (region, area) = (zeroed(verified.layout().region_size), zeroed(verified.layout().area_size));
+            interpret(&verified, 0, Memory(&region), Memory(&area), inputs);
+            // A changed byte may leave an address among the results, so they are not compared.
+            natively(&verified, inputs);
+            accepted.set(accepted.get() + 1);
+        }
+        Ok(())
+    });
     outcome.unwrap();
+    assert!((CASES / 4..CASES * 3 / 4).contains(&accepted.get()), "{} were accepted and run", accepted.get());
 }
