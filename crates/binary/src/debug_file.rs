@@ -20,15 +20,27 @@ impl Elf {
         by_id.or_else(|| self.by_debuglink(folders)).or_else(fetched)
     }
 
+    /// For when `debug_file` finds none: a file that is in its place and was passed over, and why.
+    pub fn unusable_debug_file(&self, folders: &[PathBuf]) -> Option<(PathBuf, String)> {
+        let by_id = roots(folders).filter_map(|root| build_id_path(root, self.build_id.as_deref()?));
+        let by_link = self.debuglink(folders).into_iter().flat_map(|(paths, _)| paths);
+        let path = by_id.chain(by_link).find(|path| path.is_file() && *path != self.path)?;
+        let cause = Elf::open(&path).map_or_else(|error| error.to_string(), |_| "it is from another build".into());
+        Some((path, cause))
+    }
+
     fn by_debuglink(&self, folders: &[PathBuf]) -> Option<Elf> {
+        let (paths, checksum) = self.debuglink(folders)?;
+        paths.iter().filter_map(|path| open(path)).find(|file| crc32fast::hash(file.data()) == checksum)
+    }
+
+    /// Where the linked file may be, and its checksum.
+    fn debuglink(&self, folders: &[PathBuf]) -> Option<(Vec<PathBuf>, u32)> {
         let (name, checksum) = self.object()?.gnu_debuglink().ok()??;
         let home = self.path.parent()?;
         let mirrored = roots(folders).flat_map(|root| [root.join(home.strip_prefix("/").unwrap_or(home)), root.into()]);
-        [home.to_owned(), home.join(".debug")]
-            .into_iter()
-            .chain(mirrored)
-            .filter_map(|folder| open(&folder.join(OsStr::from_bytes(name))))
-            .find(|file| crc32fast::hash(file.data()) == checksum)
+        let folders = [home.to_owned(), home.join(".debug")].into_iter().chain(mirrored);
+        Some((folders.map(|folder| folder.join(OsStr::from_bytes(name))).collect(), checksum))
     }
 
     /// The file into which `dwz` moved the DWARF that several files share.
@@ -53,9 +65,12 @@ pub(crate) fn by_build_id(id: &[u8], folders: &[PathBuf]) -> Option<Elf> {
 }
 
 pub(crate) fn in_build_id_tree(root: &Path, id: &[u8]) -> Option<Elf> {
+    open(&build_id_path(root, id)?).filter(|file| file.build_id.as_deref() == Some(id))
+}
+
+fn build_id_path(root: &Path, id: &[u8]) -> Option<PathBuf> {
     let (first, rest) = id.split_first()?;
-    let file = open(&root.join(format!(".build-id/{first:02x}/{}.debug", hex(rest))));
-    file.filter(|file| file.build_id.as_deref() == Some(id))
+    Some(root.join(format!(".build-id/{first:02x}/{}.debug", hex(rest))))
 }
 
 /// A build id as it is written.

@@ -42,6 +42,7 @@ impl Functions {
         }
         for symbol in elf.symbols.iter().chain(debug_file.iter().flat_map(|file| &file.symbols)) {
             let (function, best) = match symbol.kind {
+                _ if is_type_prefix(symbol) && !by_start.contains_key(&symbol.address) => continue,
                 SymbolKind::Function | SymbolKind::Resolver => by_start.entry(symbol.address).or_insert_with(|| {
                     (Function { range: symbol.address..symbol.address, ..Function::default() }, None)
                 }),
@@ -76,6 +77,12 @@ impl Functions {
     }
 }
 
+/// Under `-fsanitize=kcfi`, callers read a function's type from the bytes before it. Those have a function's symbol, no
+/// unwind entry, and never run.
+fn is_type_prefix(symbol: &Symbol) -> bool {
+    symbol.name.starts_with("__cfi_")
+}
+
 /// Among aliases, the name that users would write comes first: `malloc` before `__libc_malloc` and `cfree`.
 pub(crate) fn rank(symbol: &Symbol) -> impl Ord {
     let name = symbol.name.as_str();
@@ -87,14 +94,13 @@ fn code_ranges(elf: &Elf) -> Vec<Range<ModuleAddress>> {
     let segments = elf.segments.iter().filter(|segment| segment.executable);
     let segments: Vec<_> =
         segments.map(|segment| segment.address..segment.address + segment.file_range.len() as u64).collect();
-    let mut ranges: Vec<_> = if elf.sections.is_empty() {
-        segments
-    } else {
-        let is_linkage = |name: &str| name.starts_with(".plt") || name == ".iplt";
-        let sections = elf.sections.iter().filter(|section| section.executable && !is_linkage(&section.name));
-        let is_mapped = |range: &Range<_>| segments.iter().any(|all| all.start <= range.start && range.end <= all.end);
-        sections.map(|section| section.range.clone()).filter(is_mapped).collect()
-    };
+    let is_linkage = |name: &str| name.starts_with(".plt") || name == ".iplt";
+    let sections = elf.sections.iter().filter(|section| section.executable && !is_linkage(&section.name));
+    let sections: Vec<_> = sections.map(|section| section.range.clone()).filter(|range| !range.is_empty()).collect();
+    let is_mapped = |range: &Range<_>| segments.iter().any(|all| all.start <= range.start && range.end <= all.end);
+    // The loader ignores sections, so a program runs with theirs damaged.
+    let are_sound = !elf.sections.is_empty() && sections.iter().all(is_mapped);
+    let mut ranges = if are_sound { sections } else { segments };
     ranges.retain(|range| !range.is_empty());
     ranges.sort_unstable_by_key(|range| range.start);
     ranges.dedup_by(|later, earlier| later.start < earlier.end);

@@ -19,14 +19,28 @@ pub struct Usdt {
 }
 
 impl Elf {
-    /// Those of a 64-bit little-endian file. Damage ends the list early.
+    /// Those of a 64-bit little-endian file. `has_damaged_usdt_notes` tells whether they are all.
     pub fn usdt_probes(&self) -> Vec<Usdt> {
+        self.usdt_notes().into_iter().flatten().collect()
+    }
+
+    pub fn has_damaged_usdt_notes(&self) -> bool {
+        self.usdt_notes().iter().any(Option::is_none)
+    }
+
+    /// `None` stands for a damaged note, or for all that follow one.
+    fn usdt_notes(&self) -> Vec<Option<Usdt>> {
         let file = self.object();
-        let mut notes =
-            file.as_ref().and_then(|file| file.section_by_name(".note.stapsdt")?.data().ok()).unwrap_or_default();
-        let mut probes = Vec::new();
-        while let Some((kind, owner, description)) = take_note(&mut notes) {
-            probes.extend(self.usdt(description).filter(|_| kind == NOTE_TYPE && owner == OWNER));
+        let Some(section) = file.as_ref().and_then(|file| file.section_by_name(".note.stapsdt")) else {
+            return Vec::new();
+        };
+        let (Ok(mut notes), mut probes) = (section.data(), Vec::new()) else { return vec![None] };
+        while !notes.is_empty() {
+            let Some((kind, owner, description)) = take_note(&mut notes) else {
+                probes.push(None);
+                break;
+            };
+            probes.extend((kind == NOTE_TYPE && owner == OWNER).then(|| self.usdt(description)));
         }
         probes
     }
