@@ -80,13 +80,16 @@ fn unwind_into(
             let elf = opened.entry(mapping.range.start).or_insert_with(|| files.mapped_by(thread, mapping, &memory));
             Some((elf.clone()?, module_address(elf.as_ref()?, mapping, inside)?))
         });
-        let above = match (arch::interrupted(&registers, &memory), &code) {
+        let above = match &code {
             _ if !start.is_64_bit() => None,
-            (Some(interrupted), _) => Some(Above::Interrupted(interrupted)),
-            (None, Some((elf, address))) => unwinder.step(elf, *address, &registers),
+            Some((elf, address)) => {
+                let next = elf.bytes_from(*address + behind).unwrap_or_default();
+                let interrupted = arch::interrupted(next, &registers, &memory).map(Above::Interrupted);
+                interrupted.or_else(|| unwinder.step(elf, *address, &registers))
+            }
             // A call through a bad pointer.
-            (None, None) if mapping.is_none() => arch::caller_at_entry(&registers, &memory).map(Above::Caller),
-            (None, None) => None,
+            None if mapping.is_none() => arch::caller_at_entry(&registers, &memory).map(Above::Caller),
+            None => None,
         };
         let is_signal = matches!(above, Some(Above::Interrupted(_)));
         let code = code.map(|(elf, address)| (elf, address + behind));

@@ -21,11 +21,13 @@ pub fn caller_at_entry(registers: &Registers, memory: &Memory) -> Option<Registe
     Some(caller)
 }
 
-/// What a signal interrupted, if these are the registers with which its handler returns. musl has no table for that.
-pub fn interrupted(registers: &Registers, memory: &Memory) -> Option<Registers> {
+/// What a signal interrupted, if `code` is what its handler returns to. musl has no table for that. The code must come
+/// from the file, since it has a site.
+pub fn interrupted(code: &[u8], registers: &Registers, memory: &Memory) -> Option<Registers> {
     use libc::{REG_R8, REG_RAX, REG_RBP, REG_RBX, REG_RCX, REG_RDI, REG_RDX, REG_RIP, REG_RSI, REG_RSP};
-    let mut code = [0; RETURN_FROM_SIGNAL.len()];
-    memory.read(TargetAddress(registers[INSTRUCTION]), &mut code).ok().filter(|()| code == RETURN_FROM_SIGNAL)?;
+    if !code.starts_with(&RETURN_FROM_SIGNAL) {
+        return None;
+    }
     let saved = TargetAddress(registers[STACK]) + std::mem::offset_of!(libc::ucontext_t, uc_mcontext) as u64;
     let places = [REG_RAX, REG_RDX, REG_RCX, REG_RBX, REG_RSI, REG_RDI, REG_RBP, REG_RSP];
     let places = places.into_iter().chain(REG_R8..REG_R8 + 8).chain([REG_RIP]);
