@@ -31,6 +31,9 @@ pub struct Function {
     pub continues_through: Vec<ModuleAddress>,
     /// It may jump to any function whose address is known.
     pub continues_anywhere: bool,
+    /// Control reaches bytes in it that cannot be decoded, so it takes no site and its exits are not all known. Those
+    /// bytes count among its `returns`.
+    pub is_cut_short: bool,
     parts: Vec<Range<Index>>,
 }
 
@@ -98,7 +101,11 @@ impl<'a> Analysis<'a> {
         analysis.functions = in_shares(&numbered, LEAST_FUNCTIONS_A_THREAD, complete).into_iter().flatten().collect();
         let listing = &analysis.flow.listing;
         let reached = |what| sweep.all(what).filter(|&index| listing[index].has(mark::REACHED));
-        analysis.system_calls = reached(Notable::SystemCall).map(|index| analysis.system_call(index)).collect();
+        let may_run = |&index: &Index| {
+            listing[index].has(mark::REACHED) || analysis.flow.why_frozen(index) == Some(Skip::Undecodable)
+        };
+        let system_calls = sweep.all(Notable::SystemCall).filter(may_run);
+        analysis.system_calls = system_calls.map(|index| analysis.system_call(index)).collect();
         analysis.stack_switches =
             reached(Notable::StackLoad).filter_map(|index| analysis.stack_switch(index)).collect();
         analysis.block_register_use = reached(Notable::BlockRegisterUse).next().map(|index| listing.address(index));
@@ -214,6 +221,11 @@ impl<'a> Analysis<'a> {
     fn with_exits(&self, place: usize, mut function: Function) -> Function {
         let listing = self.listing();
         for part in function.parts.clone() {
+            let undecodable = &self.flow.undecodable[self.flow.undecodable.partition_point(|&at| at < part.start)..];
+            if let Some(&first) = undecodable.first().filter(|first| part.contains(first)) {
+                (function.is_cut_short, function.continues_anywhere) = (true, true);
+                function.returns.push(listing.address(first));
+            }
             let may_leave = |index: Index| listing[index].flow != Flow::Next || index + 1 == part.end;
             for index in part.clone().filter(|&index| may_leave(index) && listing[index].has(mark::REACHED)) {
                 let instruction = &listing[index];

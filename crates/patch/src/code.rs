@@ -4,6 +4,8 @@ use std::ops::Range;
 
 use binary::{Elf, Functions, ModuleAddress, SymbolKind};
 
+use crate::{RestartableSequence, restartable};
+
 #[derive(Clone, Copy)]
 pub struct Region<'a> {
     pub address: ModuleAddress,
@@ -23,6 +25,7 @@ pub struct Code<'a> {
     pub exports: Vec<ModuleAddress>,
     /// Bytes that must stay as and where they are.
     pub frozen: Vec<Range<ModuleAddress>>,
+    pub sequences: Vec<RestartableSequence>,
 }
 
 impl<'a> Code<'a> {
@@ -45,8 +48,8 @@ impl<'a> Code<'a> {
             frozen: objects
                 .map(|symbol| symbol.address..symbol.address + symbol.size)
                 .chain(rewritable.map(|segment| segment.address..segment.address + segment.memory_size))
-                .chain(restartable_sequences(elf))
                 .collect(),
+            sequences: restartable::find(elf, functions),
         }
     }
 
@@ -75,20 +78,4 @@ impl<'a> Code<'a> {
         let region = self.regions.iter().find(|region| address - region.address < region.bytes.len() as u64);
         region.map_or(&[], |region| &region.bytes[(address - region.address) as usize..])
     }
-}
-
-/// The kernel knows these critical sections by address, from one `struct rseq_cs` each.
-fn restartable_sequences(elf: &Elf) -> Vec<Range<ModuleAddress>> {
-    let Some(section) = elf.section("__rseq_cs") else { return Vec::new() };
-    let word = |slot: ModuleAddress| {
-        let relocation = elf.dynamic.relocations.iter().find(|relocation| relocation.slot == slot);
-        let stored = || elf.bytes_from(slot)?.first_chunk().map(|bytes| u64::from_le_bytes(*bytes));
-        relocation.map(|relocation| relocation.addend as u64).or_else(stored)
-    };
-    let descriptors = (section.range.start.0..section.range.end.0).step_by(32).map(ModuleAddress);
-    let sequence = |descriptor: ModuleAddress| {
-        let start = ModuleAddress(word(descriptor + 8)?);
-        Some(start..start + word(descriptor + 16)?)
-    };
-    descriptors.map_while(sequence).collect()
 }

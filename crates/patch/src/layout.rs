@@ -4,6 +4,10 @@
 //! instruction meets a *landing*, written over the run's own bytes. Direct branches into it are redirected instead.
 //! Where only a short jump fits, it goes to a *hop*: a near jump in spare padding, or in the bytes that another run
 //! left free.
+//!
+//! informer can die between any two pages of a write, and pages are written upwards. So no edit lies on two pages, and
+//! none depends on a later page: a hop that takes a run's bytes is never on a later page than its user, and a branch
+//! from a later page either meets a landing or is redirected beforehand.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -26,7 +30,6 @@ mod cost {
     pub const LOOP: u32 = 20;
     /// A call that is made by a push and a jump makes its return mispredict.
     pub const MISPREDICTED_RETURN: u32 = 40;
-    pub const PAGE_CROSSING: u32 = 60;
     /// Entry by a way that the analysis missed would go uncounted.
     pub const NO_LANDING_AT_ENTRY: u32 = 200;
 }
@@ -124,8 +127,8 @@ impl<'a> Layout<'a> {
             return Ok(());
         }
         let instruction = &self.listing[site];
-        if instruction.has(mark::FROZEN) {
-            return Err(Skip::Frozen);
+        if let Some(reason) = self.analysis.flow.why_frozen(site) {
+            return Err(reason);
         }
         if !instruction.has(mark::REACHED) {
             return Err(Skip::NotCode);
@@ -146,6 +149,7 @@ impl<'a> Layout<'a> {
         match runs.into_iter().any(|run| self.commit(run)) {
             true => Ok(()),
             false if instruction.has(mark::FIXED) => Err(Skip::Immovable),
+            false if self.crosses_page(instruction.offset, SHORT_JUMP) => Err(Skip::PageEnd),
             false if too_short => Err(Skip::TooShort),
             false => Err(Skip::NoRoom),
         }
@@ -177,6 +181,24 @@ impl<'a> Layout<'a> {
             let is_served = target == run.first && run.way != Way::None && !skips_site();
             !is_served && !(run.first..=run.last).contains(&source) && !self.is(source, state::MOVED)
         })
+    }
+
+    /// Whether a branch on a later page would still lead into the run's bytes once those are overwritten.
+    fn is_entered_from_later_page(&self, run: Run) -> bool {
+        let mut bare = run.first + Index::from(run.way != Way::None)..=run.last;
+        bare.any(|target| {
+            let mut later = self.listing.sources(target).filter(|&source| self.is_on_later_page(source, target));
+            later.any(|source| !self.can_redirect_at_once(source))
+        })
+    }
+
+    pub fn is_on_later_page(&self, source: Index, target: Index) -> bool {
+        self.page_end(self.listing[target].offset) < self.listing[source].end()
+    }
+
+    /// Whether one write within a page leads a branch to a stub.
+    pub fn can_redirect_at_once(&self, branch: Index) -> bool {
+        self.listing[branch].displacement_at != 0 && !self.crosses_page(self.listing[branch].end() - 4, 4)
     }
 
     /// A jump back to a function's first byte is not a call, so it must get past the entry's sites.
@@ -214,10 +236,12 @@ impl<'a> Layout<'a> {
         // Such a landing pushes early, which is safe only where the run's own call is sure to follow.
         let is_straight = || (first..last).all(|index| matches!(listing[index].flow, Flow::Next | Flow::Padding));
         let continues_run = listing.before(first).is_some_and(|previous| self.is(previous, state::MOVED));
-        let (way, mut cost) = match self.room_end(last) - start {
-            _ if moves_call && (NEAR_JUMP..=LONGEST_INSTRUCTION).contains(&length) && is_straight() => {
-                (Way::Call, cost::CALL)
-            }
+        let lands_by_call = moves_call
+            && (NEAR_JUMP..=LONGEST_INSTRUCTION).contains(&length)
+            && is_straight()
+            && !self.crosses_page(start, length);
+        let (way, mut cost) = match self.room_end(last).min(self.page_end(start)) - start {
+            _ if lands_by_call => (Way::Call, cost::CALL),
             _ if !is_exposed && !is_entry && continues_run && listing[first].first_source == NONE => (Way::None, 0),
             NEAR_JUMP.. => (Way::Near, 0),
             _ if !is_exposed && !is_entry => (Way::None, 0),
@@ -228,9 +252,6 @@ impl<'a> Layout<'a> {
         if moves_call && way != Way::Call {
             cost += cost::MISPREDICTED_RETURN;
         }
-        if self.crosses_page(start, self.landing_size(first, last, way)) {
-            cost += cost::PAGE_CROSSING;
-        }
         let closes_loop = |index: Index| {
             listing[index].flow == Flow::Branch && listing[index].displacement_at == 0 && listing[index].target < first
         };
@@ -238,6 +259,9 @@ impl<'a> Layout<'a> {
             cost += cost::LOOP;
         }
         let mut run = Run { first, last, way, cost: cost + last - first + 1 };
+        if self.is_entered_from_later_page(run) {
+            return None;
+        }
         for (source, _) in self.strays(run) {
             let branch = &listing[source];
             if branch.has(mark::FIXED) {
@@ -245,8 +269,8 @@ impl<'a> Layout<'a> {
             }
             run.cost += match branch.displacement_at {
                 0 => cost::HOP,
-                at if self.crosses_page(branch.offset + u32::from(at), 4) => cost::PAGE_CROSSING,
-                _ => cost::REDIRECT,
+                _ if self.can_redirect_at_once(source) => cost::REDIRECT,
+                _ => return None,
             };
         }
         Some(run)
@@ -262,7 +286,11 @@ impl<'a> Layout<'a> {
     }
 
     fn crosses_page(&self, offset: Offset, size: u32) -> bool {
-        (self.listing.base + u64::from(offset)).0 % PAGE + u64::from(size) > PAGE
+        offset + size > self.page_end(offset)
+    }
+
+    fn page_end(&self, offset: Offset) -> Offset {
+        offset + (PAGE - (self.listing.base + u64::from(offset)).0 % PAGE) as Offset
     }
 
     /// Moves a run, if there are hops enough for it.
@@ -272,6 +300,10 @@ impl<'a> Layout<'a> {
         let landing_end = start + self.landing_size(run.first, run.last, run.way);
         if landing_end > room_end {
             // An earlier attempt has used the padding.
+            return false;
+        }
+        if (run.first..=run.last).any(|index| self.is(index, state::MOVED)) {
+            // Or its donor has taken some of these instructions.
             return false;
         }
         let strays: Vec<_> = self.strays(run).collect();
@@ -345,9 +377,20 @@ impl<'a> Layout<'a> {
         let lowest = (i64::from(from) + SHORT_REACH.start()).max(0) as Offset;
         let highest = from + *SHORT_REACH.end() as Offset;
         let nearby = self.holes.range(..=highest).rev().take_while(|&(_, &end)| end >= lowest + NEAR_JUMP);
-        let places = nearby.map(|(&start, &end)| (start, end, (end - NEAR_JUMP).min(highest)));
+        let within_page = |at: Offset, page: Offset| at.min(self.page_end(page).saturating_sub(NEAR_JUMP));
+        let is_spare = |at: Offset| {
+            let address = self.listing.base + u64::from(at);
+            let mut holders = self.listing.overlapping(&(address..address + NEAR_JUMP.into()));
+            holders.all(|index| self.listing[index].has(mark::SPARE))
+        };
+        let places = nearby.map(|(&start, &end)| {
+            let at = (end - NEAR_JUMP).min(highest);
+            let at = within_page(at, at);
+            (start, end, if at < self.page_end(from - 1) || is_spare(at) { at } else { within_page(at, from - 1) })
+        });
         // Holes behind are of no more use to the runs beside them, which are chosen in address order.
-        let (start, end, at) = places.filter(|&(start, _, at)| at >= start).last()?;
+        let (start, end, at) =
+            places.filter(|&(start, _, at)| at >= start.max(lowest) && !self.crosses_page(at, NEAR_JUMP)).last()?;
         self.holes.remove(&start);
         for (start, end) in [(start, at), (at + NEAR_JUMP, end)] {
             if start < end {
@@ -362,7 +405,8 @@ impl<'a> Layout<'a> {
         let listing = self.listing;
         let lowest = (i64::from(from) + SHORT_REACH.start()).max(0) as u64;
         let firsts = listing.first_from(listing.base + lowest)..listing.len();
-        let reach = from + *SHORT_REACH.end() as Offset - NEAR_JUMP;
+        let last_hop = (from + *SHORT_REACH.end() as Offset).min(self.page_end(from - 1).saturating_sub(NEAR_JUMP));
+        let reach = last_hop.checked_sub(NEAR_JUMP)?;
         for first in firsts.take_while(|&first| listing[first].offset <= reach) {
             let row = std::iter::successors(Some(first), |&index| listing.after(index));
             let is_long_enough = |&last: &Index| listing[last].end() - listing[first].offset >= 2 * NEAR_JUMP;
@@ -375,6 +419,7 @@ impl<'a> Layout<'a> {
             let is_claimed = |index: Index| (claimed.first..=claimed.last).contains(&index);
             let is_entered = (first..=last).any(|index| listing.sources(index).any(is_claimed));
             if !is_entered
+                && !self.crosses_page(listing[first].offset, NEAR_JUMP)
                 && self.strays(run).all(|(source, _)| listing[source].displacement_at != 0)
                 && self.commit(run)
                 && let Some(at) = self.take_hole(from)

@@ -15,8 +15,10 @@ mod listing;
 mod parallel;
 mod plan;
 mod removal;
+mod restartable;
 
 pub use analysis::{Analysis, Callee, Function, StackSwitch, SystemCall};
 pub use code::{Code, Region};
 pub use plan::{Edit, Origin, Placement, Plan, Site, Skip, Trigger, plan};
 pub use removal::Clearing;
+pub use restartable::RestartableSequence;

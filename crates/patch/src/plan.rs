@@ -39,6 +39,12 @@ pub enum Skip {
     NotCode,
     #[error("its bytes are read as data, or can be rewritten")]
     Frozen,
+    #[error("its function holds an instruction that informer cannot decode")]
+    Undecodable,
+    #[error("it is part of a restartable sequence, which the kernel knows by its address")]
+    Restartable,
+    #[error("a jump there would lie on two pages, which cannot be written at once")]
+    PageEnd,
     #[error("the instruction cannot be moved")]
     Immovable,
     #[error("even a short jump would cover a place that other code jumps to")]
@@ -63,8 +69,8 @@ pub struct Placement {
 #[derive(Clone, Copy, Debug)]
 pub struct Edit {
     pub address: ModuleAddress,
-    /// The code runs correctly with any edits of the first stage, and after all of them with the rest, page by page.
-    /// The exception is a short jump from one page into the next.
+    /// The code runs correctly with any edits of the first stage. After all of those, it does so with the rest up to
+    /// any page's end. So they are written upwards and undone downwards. No edit lies on two pages.
     pub stage: u8,
     /// It is a jump in bytes that the program never runs.
     pub is_hop: bool,

@@ -1,5 +1,6 @@
 //! Runs generated functions patched and unpatched. The hits of each site are checked against a third copy, which
-//! is assembled with the counting already in it.
+//! is assembled with the counting already in it. The functions lie across the end of a page, and are also run with
+//! every part of the edits that informer's death can leave.
 
 use std::ops::Range;
 
@@ -7,11 +8,13 @@ use binary::{Function, Functions, ModuleAddress};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
 use patch::arch::native::SKIP_SITE;
-use patch::{Analysis, Code, Placement, Region, Site, Trigger};
+use patch::{Analysis, Code, Placement, Plan, Region, Site, Trigger};
 use proptest::prelude::*;
+use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 
 // Offsets in the one mapping that a program runs in.
+const PAGE: u64 = 4096;
 const DATA: u64 = 0x8000;
 const COUNTER_ROUTINE: u64 = 0xc000;
 const COUNTS: u64 = 0xd000;
@@ -81,7 +84,7 @@ fn mark(code: &mut CodeAssembler, label: &mut CodeLabel) -> Result<(), IcedError
     code.set_label(label).and_then(|()| code.zero_bytes())
 }
 
-fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError> {
+fn assemble(shapes: &[Shape], start: u64, counts_inline: bool) -> Result<Program, IcedError> {
     let mut code = CodeAssembler::new(64)?;
     let mut entries: Vec<_> = shapes.iter().map(|_| code.create_label()).collect();
     let (mut ends, mut sites, mut tables) = (Vec::new(), Vec::new(), Vec::new());
@@ -162,9 +165,9 @@ fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError>
         (0..shape.padding).try_for_each(|_| code.nop())?;
     }
 
-    let assembled = code.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
+    let assembled = code.assemble_options(start, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
     let address = |label: &CodeLabel| assembled.label_ip(label).unwrap();
-    let mut image = assembled.inner.code_buffer.clone();
+    let mut image = [&vec![0; start as usize][..], &assembled.inner.code_buffer].concat();
     assert!(image.len() <= DATA as usize);
     image.resize(DATA as usize, 0);
     image.extend(0x0123_4567_89ab_cdef_u64.to_le_bytes());
@@ -187,7 +190,7 @@ fn assemble(shapes: &[Shape], counts_inline: bool) -> Result<Program, IcedError>
 }
 
 /// Adds one to the count that its argument names, and keeps every register and the flags. Then the way in from Rust.
-fn support_code() -> Result<(Vec<u8>, u64), IcedError> {
+fn support_code(first_function: u64) -> Result<(Vec<u8>, u64), IcedError> {
     let mut code = CodeAssembler::new(64)?;
     code.push(rax)?;
     code.pushfq()?;
@@ -207,7 +210,7 @@ fn support_code() -> Result<(Vec<u8>, u64), IcedError> {
     code.mov(rcx, rsi)?;
     code.mov(r8, FUEL)?;
     code.cmp(rax, rcx)?;
-    code.call(0u64)?;
+    code.call(first_function)?;
     code.adc(rax, rcx)?;
     code.ret()?;
     let assembled = code.assemble_options(COUNTER_ROUTINE, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?;
@@ -220,7 +223,7 @@ struct Machine {
 }
 
 impl Machine {
-    fn load(image: &[u8]) -> Self {
+    fn load(Program { image, functions, .. }: &Program) -> Self {
         let access = libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC;
         // SAFETY: the mapping is new, and only this slice refers to it until `drop`.
         let memory = unsafe {
@@ -228,10 +231,21 @@ impl Machine {
             assert_ne!(mapped, libc::MAP_FAILED);
             std::slice::from_raw_parts_mut(mapped.cast::<u8>(), SIZE)
         };
-        let (support, start) = support_code().unwrap();
+        let (support, start) = support_code(functions[0].start).unwrap();
         memory[..image.len()].copy_from_slice(image);
         memory[COUNTER_ROUTINE as usize..][..support.len()].copy_from_slice(&support);
         Self { memory, start }
+    }
+
+    /// Undoes the chosen edits as informer does, and checks the results after each write.
+    fn undo(&mut self, plan: &Plan, chosen: &[bool], before: &[Vec<u8>], results: &[u64]) {
+        for write in writes(plan).into_iter().rev() {
+            for place in write.filter(|&place| chosen[place]) {
+                self.memory[plan.edits[place].address.0 as usize..][..before[place].len()]
+                    .copy_from_slice(&before[place]);
+            }
+            assert_eq!(self.run(0).0, results);
+        }
     }
 
     /// The results for some inputs, and the hits of each site.
@@ -258,41 +272,57 @@ impl Drop for Machine {
     }
 }
 
-/// Gives how many sites that were hit were placed, and how many were hit.
-fn check(shapes: &[Shape]) -> (usize, usize) {
-    let (plain, counting) = (assemble(shapes, false).unwrap(), assemble(shapes, true).unwrap());
-    let (results, _) = Machine::load(&plain.image).run(0);
-    let (counted_results, hits) = Machine::load(&counting.image).run(plain.sites.len());
+/// The places of the edits that take effect together, in the order of writing.
+fn writes(plan: &Plan) -> Vec<Range<usize>> {
+    let pages =
+        plan.edits.chunk_by(|one, next| (one.stage, one.address.0 / PAGE) == (next.stage, next.address.0 / PAGE));
+    pages.scan(0, |start, edits| Some(std::mem::replace(start, *start + edits.len())..*start)).collect()
+}
+
+/// Gives how many sites that were hit were placed, and how many were hit. `split` chooses
+/// the byte of the code with which a page starts.
+fn check(shapes: &[Shape], split: Index) -> (usize, usize) {
+    // Nearly all that runs is in the first functions.
+    let size = assemble(shapes, 0, false).unwrap().functions.iter().take(2).next_back().unwrap().end;
+    let start = PAGE - split.index(size as usize) as u64;
+    let (plain, counting) = (assemble(shapes, start, false).unwrap(), assemble(shapes, start, true).unwrap());
+    let (results, _) = Machine::load(&plain).run(0);
+    let (counted_results, hits) = Machine::load(&counting).run(plain.sites.len());
     assert_eq!(results, counted_results, "the oracle is wrong");
 
     let addresses = |range: &Range<u64>| ModuleAddress(range.start)..ModuleAddress(range.end);
     let code_end = plain.functions.last().unwrap().end + shapes.last().unwrap().padding as u64;
     let list =
         plain.functions.iter().map(|range| Function { range: addresses(range), ..Function::default() }).collect();
-    let functions = Functions { list, code: vec![addresses(&(0..code_end))], landing_pads: Vec::new() };
+    let functions = Functions { list, code: vec![addresses(&(start..code_end))], landing_pads: Vec::new() };
     let code = Code {
         regions: vec![Region { address: ModuleAddress(0), bytes: &plain.image, writable: false }],
         functions: &functions,
         position_independent: true,
         entry: None,
         pointers: Vec::new(),
-        exports: vec![ModuleAddress(0)],
+        exports: vec![ModuleAddress(start)],
         frozen: Vec::new(),
+        sequences: Vec::new(),
     };
     let plan = patch::plan(&Analysis::of(&code).unwrap(), &plain.sites);
 
-    let mut machine = Machine::load(&plain.image);
+    let mut machine = Machine::load(&plain);
     let bias = machine.memory.as_ptr() as u64;
     let placement = Placement { bias, stubs: bias + STUBS, routines: bias + COUNTER_ROUTINE };
     machine.memory[STUBS as usize..][..plan.stubs_size()].copy_from_slice(&plan.stubs(placement));
     let mut before = Vec::new();
-    for stage in plan.edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
-        for edit in stage {
+    for pair in plan.edits.windows(2).filter(|pair| pair[0].stage == pair[1].stage) {
+        assert!(pair[0].address + pair[0].length() as u64 <= pair[1].address, "{pair:x?} overlap");
+    }
+    for write in writes(&plan) {
+        for edit in &plan.edits[write.clone()] {
+            assert!(edit.address.0 % PAGE + edit.length() as u64 <= PAGE, "{edit:?} lies on two pages");
             let code = &mut machine.memory[edit.address.0 as usize..][..edit.length()];
             before.push(code.to_vec());
             edit.apply(placement, code);
         }
-        assert_eq!(machine.run(0).0, results, "after stage {}", stage[0].stage);
+        assert_eq!(machine.run(0).0, results, "after the edits {write:?}");
     }
     let (patched_results, patched_hits) = machine.run(plain.sites.len());
     assert_eq!(patched_results, results);
@@ -303,9 +333,7 @@ fn check(shapes: &[Shape]) -> (usize, usize) {
     // A function that the program is about to rewrite gets its bytes back, and no stub stands in for it.
     let rewritten = plain.functions[plain.sites.len() % plain.functions.len()].clone();
     let (clearing, patched) = (plan.clear(&addresses(&rewritten), &[]), machine.memory[..plain.image.len()].to_vec());
-    for (place, edit) in plan.edits.iter().enumerate().rev().filter(|&(place, _)| clearing.edits[place]) {
-        machine.memory[edit.address.0 as usize..][..edit.length()].copy_from_slice(&before[place]);
-    }
+    machine.undo(&plan, &clearing.edits, &before, &results);
     let bytes = rewritten.start as usize..rewritten.end as usize;
     assert_eq!(machine.memory[bytes.clone()], plain.image[bytes]);
     let is_lost = |site: &Site| rewritten.contains(&site.address.0) || clearing.sites.contains(&site.address);
@@ -322,10 +350,8 @@ fn check(shapes: &[Shape]) -> (usize, usize) {
             machine.memory[STUBS as usize + call as usize..][..SKIP_SITE.len()].copy_from_slice(&SKIP_SITE);
         }
         let needless = plan.needless_edits(is_off);
-        for (place, edit) in plan.edits.iter().enumerate().rev().filter(|&(place, _)| needless[place]) {
-            let before = std::mem::take(&mut before[place]);
-            machine.memory[edit.address.0 as usize..][..before.len()].copy_from_slice(&before);
-        }
+        machine.undo(&plan, &needless, &before, &results);
+        before.iter_mut().zip(needless).filter(|&(_, is_undone)| is_undone).for_each(|(bytes, _)| bytes.clear());
         let expected = (0..hits.len()).map(|site| if is_off(site) { 0 } else { patched_hits[site] }).collect();
         assert_eq!(machine.run(hits.len()), (results.clone(), expected), "with one function in {period} off");
     }
@@ -338,11 +364,12 @@ fn check(shapes: &[Shape]) -> (usize, usize) {
 fn patched_functions_give_the_same_results_and_exact_counts() {
     let config = Config { cases: 1000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() };
     let totals = std::cell::Cell::new((0, 0));
-    let outcome = proptest::test_runner::TestRunner::new(config).run(&programs(), |shapes| {
-        let (placed, hit) = check(&shapes);
-        totals.update(|(all_placed, all_hit)| (all_placed + placed, all_hit + hit));
-        Ok(())
-    });
+    let outcome =
+        proptest::test_runner::TestRunner::new(config).run(&(programs(), any::<Index>()), |(shapes, split)| {
+            let (placed, hit) = check(&shapes, split);
+            totals.update(|(all_placed, all_hit)| (all_placed + placed, all_hit + hit));
+            Ok(())
+        });
     outcome.unwrap();
     let (placed, hit) = totals.get();
     assert!(placed * 10 >= hit * 8, "only {placed} of {hit} sites were placed");

@@ -60,7 +60,7 @@ impl Changes {
         Ok(changes)
     }
 
-    /// No thread may be running the code, or stand where an edit goes.
+    /// No thread may be running the code, or stand where an edit goes. Each stage goes upwards, as `Edit::stage` asks.
     pub fn write(&self, memory: &Memory) -> io::Result<()> {
         self.writes.iter().try_for_each(|(start, bytes)| write_by_pages(memory, *start, bytes))
     }
@@ -75,8 +75,8 @@ fn parse(mut log: &[u8], stubs: TargetAddress) -> impl Iterator<Item = Change<'_
     })
 }
 
-/// Takes back the edits that `is_chosen` accepts by their place in the plan, latest stage first, so that the code
-/// runs after each write. An edit that is not there is passed over: it was never written, or its module has gone.
+/// Takes back the edits that `is_chosen` accepts by their place in the plan, latest stage and highest page first, so
+/// that the code runs after each write. An edit that is not there is passed over: it was never written, or its module has gone.
 pub(super) fn undo(
     entry: &Entry,
     is_chosen: impl Fn(usize) -> bool,
@@ -88,11 +88,13 @@ pub(super) fn undo(
     let chosen = parse(&log, entry.range.start).enumerate().filter(|&(place, _)| is_chosen(place));
     let changes: Vec<_> = chosen.map(|(_, change)| change).collect();
     for stage in changes.chunk_by(|earlier, later| earlier.stage == later.stage).rev() {
-        for near in stage.chunk_by(|earlier, later| later.address - earlier.address < SAME_WRITE) {
+        for near in stage.chunk_by(|earlier, later| page_of(earlier.address) == page_of(later.address)).rev() {
             let (start, last) = (near[0].address, &near[near.len() - 1]);
             let mut bytes = vec![0; (last.address - start) as usize + last.after.len()];
-            if memory.read(start, &mut bytes).is_err() {
-                continue;
+            match memory.read(start, &mut bytes) {
+                // The page is not mapped any more.
+                Err(error) if error.raw_os_error() == Some(libc::EIO) => continue,
+                read => read?,
             }
             let mut is_changed = false;
             for change in near {
@@ -106,11 +108,15 @@ pub(super) fn undo(
                 is_changed = true;
             }
             if is_changed {
-                write_by_pages(memory, start, &bytes)?;
+                memory.write(start, &bytes)?;
             }
         }
     }
     Ok(())
+}
+
+fn page_of(address: TargetAddress) -> u64 {
+    address.0 / PAGE as u64
 }
 
 /// The kernel copies a page's worth at a time and may stop between copies, so they must not split an edit.

@@ -7,11 +7,16 @@ use std::ops::Range;
 use binary::ModuleAddress;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 
+use super::newer::{self, Decoded};
 use crate::Code;
 use crate::listing::{Flow, Index, Instruction, Offset, mark};
 use crate::parallel::in_shares;
 
 const LOCK_PREFIX: u8 = 0xf0;
+/// The most that one instruction reads or writes, as far as is known of a stand-in.
+const WIDEST_ACCESS: usize = 64;
+/// A larger displacement in a nop is there to be read, as a signature is. Smaller ones choose the nop's length.
+const LARGEST_IDLE_DISPLACEMENT: u32 = 0xffff;
 const LEAST_PIECES_A_THREAD: usize = 300;
 
 /// The instructions, and the few among them that need a closer look.
@@ -74,6 +79,14 @@ impl Sweep {
             let (position, address) = (decoder.position(), decoder.ip());
             let offset = (ModuleAddress(address) - self.base) as Offset;
             decoder.decode_out(&mut decoded);
+            let mut stand_in_displacement = None;
+            if decoded.is_invalid()
+                && let Some(stand_in) = newer::decode(&bytes[position..], address)
+                && decoder.set_position(position + stand_in.instruction.len()).is_ok()
+            {
+                (decoded, stand_in_displacement) = (stand_in.instruction, Some(stand_in.displacement_at));
+                decoder.set_ip(decoded.next_ip());
+            }
             if next_target <= address {
                 while ahead.peek().is_some_and(|&Reverse(target)| target <= address) {
                     ahead.pop();
@@ -90,26 +103,32 @@ impl Sweep {
                 continue;
             }
             let mut instruction = classify(&decoded, offset);
+            if stand_in_displacement.is_some() && instruction.flow != Flow::Next {
+                // Nothing could step a thread through its copy.
+                instruction.marks |= mark::FIXED;
+            }
+            let access = || stand_in_displacement.map_or(decoded.memory_size().size().max(1), |_| WIDEST_ACCESS) as u64;
             if decoded.op0_kind() == OpKind::NearBranch64 {
                 self.set_operand(&mut instruction, decoded.near_branch64());
                 instruction.displacement_at = if decoded.len() >= 5 { instruction.length - 4 } else { 0 };
-                if !instruction.is_call() && (decoded.next_ip()..piece.end.0).contains(&decoded.near_branch64()) {
+                if (decoded.next_ip()..piece.end.0).contains(&decoded.near_branch64()) {
                     ahead.push(Reverse(decoded.near_branch64()));
                     next_target = next_target.min(decoded.near_branch64());
                 }
             } else if decoded.is_ip_rel_memory_operand() {
                 let address = ModuleAddress(decoded.ip_rel_memory_address());
                 self.set_operand(&mut instruction, address.0);
-                instruction.displacement_at = decoder.get_constant_offsets(&decoded).displacement_offset() as u8;
+                let known = || decoder.get_constant_offsets(&decoded).displacement_offset();
+                instruction.displacement_at = stand_in_displacement.unwrap_or_else(known) as u8;
                 if decoded.mnemonic() == Mnemonic::Lea {
                     instruction.marks |= mark::TAKES_ADDRESS;
                     self.taken.push((self.next_index(), address));
                 } else if extent.contains(&address) {
-                    self.note_access(&decoded, address);
+                    self.accessed.push((self.next_index(), address..address + access()));
                 }
             }
             if !code.position_independent {
-                self.note_constants(&decoded, extent);
+                self.note_constants(&decoded, extent, access);
             }
             self.note_kind(&decoded, instruction.flow);
             self.instructions.push(instruction);
@@ -128,11 +147,12 @@ impl Sweep {
         }
     }
 
-    fn note_access(&mut self, decoded: &iced_x86::Instruction, address: ModuleAddress) {
-        self.accessed.push((self.next_index(), address..address + decoded.memory_size().size().max(1) as u64));
-    }
-
-    fn note_constants(&mut self, decoded: &iced_x86::Instruction, extent: &Range<ModuleAddress>) {
+    fn note_constants(
+        &mut self,
+        decoded: &iced_x86::Instruction,
+        extent: &Range<ModuleAddress>,
+        access: impl Fn() -> u64,
+    ) {
         for operand in 0..decoded.op_count() {
             let (value, is_access) = match decoded.op_kind(operand) {
                 OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
@@ -146,7 +166,7 @@ impl Sweep {
             if extent.contains(&ModuleAddress(value)) {
                 self.taken.push((self.next_index(), ModuleAddress(value)));
                 if is_access {
-                    self.note_access(decoded, ModuleAddress(value));
+                    self.accessed.push((self.next_index(), ModuleAddress(value)..ModuleAddress(value) + access()));
                 }
             }
         }
@@ -158,7 +178,11 @@ impl Sweep {
         let is_through_gs = decoded.segment_prefix() == Register::GS;
         let what = match (flow, decoded.mnemonic()) {
             (_, Mnemonic::Wrgsbase | Mnemonic::Rdgsbase) => Notable::BlockRegisterUse,
-            _ if is_through_gs && flow != Flow::Padding && decoded.op_kinds().any(|kind| kind == OpKind::Memory) => {
+            (_, mnemonic)
+                if is_through_gs
+                    && mnemonic != Mnemonic::Nop
+                    && decoded.op_kinds().any(|kind| kind == OpKind::Memory) =>
+            {
                 Notable::BlockRegisterUse
             }
             (Flow::SystemCall, _) => Notable::SystemCall,
@@ -175,7 +199,7 @@ impl Sweep {
 fn classify(decoded: &iced_x86::Instruction, offset: Offset) -> Instruction {
     let is_near = decoded.op0_kind() == OpKind::NearBranch64;
     let (flow, movable) = match (decoded.flow_control(), decoded.mnemonic()) {
-        (_, Mnemonic::Nop) => (Flow::Padding, true),
+        (_, Mnemonic::Nop) => return classify_nop(decoded, offset),
         (_, Mnemonic::Int3) => (Flow::Padding, false),
         (_, Mnemonic::Syscall) => (Flow::SystemCall, false),
         (_, Mnemonic::Hlt) | (FlowControl::Exception, _) => (Flow::Trap, false),
@@ -195,6 +219,47 @@ fn classify(decoded: &iced_x86::Instruction, offset: Offset) -> Instruction {
     Instruction { marks: if movable { 0 } else { mark::FIXED }, ..Instruction::new(offset, decoded.len() as u8, flow) }
 }
 
+/// Assemblers pad with nops whose displacement is 0. Any other was put there on purpose.
+fn classify_nop(decoded: &iced_x86::Instruction, offset: Offset) -> Instruction {
+    let base = if decoded.is_ip_rel_memory_operand() { decoded.next_ip() } else { 0 };
+    let (flow, marks) = match (decoded.memory_displacement64().wrapping_sub(base) as i32).unsigned_abs() {
+        0 => (Flow::Padding, 0),
+        1..=LARGEST_IDLE_DISPLACEMENT => (Flow::Next, 0),
+        _ => (Flow::Next, mark::FIXED | mark::FROZEN),
+    };
+    Instruction { marks, ..Instruction::new(offset, decoded.len() as u8, flow) }
+}
+
+/// What an instruction that is not in the listing does to control.
+pub(crate) struct Glance {
+    pub length: u8,
+    pub flow: Flow,
+    pub falls_through: bool,
+    pub target: Option<ModuleAddress>,
+    pub taken: Option<ModuleAddress>,
+}
+
+pub(crate) fn glance(code: &Code<'_>, address: ModuleAddress) -> Option<Glance> {
+    let decoded = newer::decode(code.bytes_from(address), address.0)?.instruction;
+    let instruction = classify(&decoded, 0);
+    let takes_address = decoded.mnemonic() == Mnemonic::Lea && decoded.is_ip_rel_memory_operand();
+    Some(Glance {
+        length: instruction.length,
+        flow: instruction.flow,
+        falls_through: instruction.falls_through(),
+        target: instruction.is_direct().then(|| ModuleAddress(decoded.near_branch64())),
+        taken: takes_address.then(|| ModuleAddress(decoded.ip_rel_memory_address())),
+    })
+}
+
+/// As `decode_one`, for questions about rsp and rbp, which a stand-in answers too.
+pub(super) fn decode_roughly(code: &Code<'_>, address: ModuleAddress) -> iced_x86::Instruction {
+    newer::decode(code.bytes_from(address), address.0)
+        .map(|Decoded { instruction, .. }| instruction)
+        .unwrap_or_default()
+}
+
+/// An instruction that is newer than the decoder comes out as invalid.
 pub(crate) fn decode_one(code: &Code<'_>, address: ModuleAddress) -> iced_x86::Instruction {
     Decoder::with_ip(64, code.bytes_from(address), address.0, DecoderOptions::NONE).decode()
 }

@@ -15,6 +15,7 @@ pub const STUB_FRAME: u64 = 128 + 8 + 8;
 pub(super) const JUMP: u8 = 0xe9;
 const CALL: u8 = 0xe8;
 const SHORT: u8 = 0xeb;
+const NOP: u8 = 0x90;
 /// The CS prefix, which does nothing in 64-bit code and so lengthens an instruction.
 const IDLE_PREFIX: u8 = 0x2e;
 /// `lea rsp, [rsp - 128]`
@@ -39,7 +40,7 @@ pub fn hop_target(code: &[u8], address: u64) -> Option<u64> {
 mod stage {
     /// Edits that are right whatever else is written.
     pub const HARMLESS: u8 = 0;
-    /// Edits that need those near them. A page is written whole or not at all.
+    /// Edits that need those on their page and below. A page is written whole or not at all.
     pub const REST: u8 = 1;
 }
 
@@ -82,8 +83,8 @@ impl<'a> Emitter<'a> {
             let label = emitter.label_for(source);
             emitter.plan.stubs[at as usize..][..4].copy_from_slice(&label.wrapping_sub(at + 4).to_le_bytes());
             // The original branch runs until its page is written, which may be after its target's page.
-            let (branch, page) = (&listing[source], |index| listing.address(index).0 / PAGE);
-            if branch.displacement_at != 0 && page(source) != page(branch.target) {
+            let branch = &listing[source];
+            if layout.is_on_later_page(source, branch.target) && layout.can_redirect_at_once(source) {
                 emitter.edit(source, branch.end() - 4, stage::HARMLESS, &[], Some(label));
             }
             let is_served = layout.is(branch.target, state::HAS_LANDING)
@@ -134,6 +135,10 @@ impl<'a> Emitter<'a> {
         let labels = [Trigger::FallThrough, Trigger::Entry, Trigger::Always].map(|trigger| {
             let label = self.position();
             for &(_, place) in placed.iter().filter(|&&(_, place)| sites[place].trigger == trigger) {
+                // `SKIP_SITE` must not lie on two pages either.
+                if u64::from(self.position()) % PAGE == PAGE - 1 {
+                    self.put(&[NOP]);
+                }
                 self.plan.runs.calls[place] = Some((self.position(), self.listing[index].offset));
                 self.call_routine(&sites[place]);
             }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use binary::ModuleAddress;
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 
-use super::decode::decode_one;
+use super::decode::{decode_one, decode_roughly};
 use crate::Code;
 use crate::listing::{Flow, Index, Listing, NONE, mark};
 
@@ -21,6 +21,8 @@ pub(crate) enum JumpKind {
     Pointer,
     /// From arithmetic, which could give any address.
     Computed,
+    /// Through an instruction whose effect is not known, so in any of those ways.
+    Unknown,
 }
 
 pub(crate) struct Idioms<'a> {
@@ -33,7 +35,11 @@ impl Idioms<'_> {
         decode_one(self.code, self.listing.address(index))
     }
 
-    /// The nearest instruction before `index`, in a straight line, that writes `register`.
+    fn decode_roughly(&self, index: Index) -> Instruction {
+        decode_roughly(self.code, self.listing.address(index))
+    }
+
+    /// The nearest instruction before `index`, in a straight line, that writes `register` or whose effect is not known.
     fn writer(&self, index: Index, register: Register) -> Option<(Index, Instruction)> {
         let mut factory = InstructionInfoFactory::new();
         std::iter::successors(self.listing.before(index), |&index| self.listing.before(index))
@@ -42,16 +48,18 @@ impl Idioms<'_> {
             .map(|index| (index, self.decode(index)))
             .find(|(_, decoded)| {
                 let mut used = factory.info(decoded).used_registers().iter();
-                used.any(|used| {
-                    used.register().full_register() == register.full_register()
-                        && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
-                })
+                decoded.is_invalid()
+                    || used.any(|used| {
+                        used.register().full_register() == register.full_register()
+                            && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+                    })
             })
     }
 
     pub fn jump_kind(&self, jump: Index) -> JumpKind {
         let decoded = self.decode(jump);
         match decoded.op0_kind() {
+            _ if decoded.is_invalid() => JumpKind::Unknown,
             OpKind::Register => self.value_kind(jump, decoded.op0_register()),
             _ => load_kind(&decoded),
         }
@@ -68,6 +76,7 @@ impl Idioms<'_> {
         };
         let sum = |left, right| if is_offset(left) || is_offset(right) { JumpKind::Table } else { JumpKind::Computed };
         match (writer.mnemonic(), writer.op1_kind()) {
+            (Mnemonic::INVALID, _) => JumpKind::Unknown,
             (Mnemonic::Mov, OpKind::Register) => self.value_kind(index, writer.op1_register()),
             (Mnemonic::Mov, OpKind::Memory) => load_kind(&writer),
             (Mnemonic::Lea, _) if writer.is_ip_rel_memory_operand() => JumpKind::Pointer,
@@ -105,7 +114,7 @@ impl Idioms<'_> {
     }
 
     pub fn starts_like_a_function(&self, index: Index) -> bool {
-        let first = self.decode(index);
+        let first = self.decode_roughly(index);
         match first.mnemonic() {
             Mnemonic::Endbr64 => true,
             Mnemonic::Push => {
@@ -119,7 +128,7 @@ impl Idioms<'_> {
     /// Whether the load of the stack pointer at `index` leaves the frame, and if so, whether the old stack pointer
     /// is saved for later. A function that only restores its own stack pointer gives `None`.
     pub fn stack_switch(&self, index: Index, function: Range<Index>) -> Option<bool> {
-        let load = self.decode(index);
+        let load = self.decode_roughly(index);
         if load.mnemonic() == Mnemonic::Xchg {
             return Some(true);
         }
@@ -130,7 +139,7 @@ impl Idioms<'_> {
         // Every function that switches stacks is small.
         let nearby = index.saturating_sub(400).max(function.start)..index;
         let (mut copies, mut saves, mut has_frame_pointer, mut allocates) = (Vec::new(), false, false, false);
-        for decoded in nearby.map(|index| self.decode(index)) {
+        for decoded in nearby.map(|index| self.decode_roughly(index)) {
             let from_stack = decoded.op1_register() == Register::RSP;
             match (decoded.mnemonic(), decoded.op0_kind()) {
                 (Mnemonic::Mov, OpKind::Register) if from_stack && decoded.op0_register() == Register::RBP => {
@@ -159,7 +168,7 @@ impl Idioms<'_> {
     }
 
     pub fn is_pop(&self, index: Index) -> bool {
-        self.decode(index).mnemonic() == Mnemonic::Pop
+        self.decode_roughly(index).mnemonic() == Mnemonic::Pop
     }
 
     /// The offset in the table of methods that the indirect call at `index` goes through.

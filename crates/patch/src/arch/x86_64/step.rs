@@ -1,9 +1,10 @@
 //! Advances a stopped thread through stub code without the trap flag, which would kill the thread if informer
 //! died with it set. Branches are worked out here. Other instructions run in a copy that ends in a stop.
 
-use iced_x86::{ConditionCode, Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, OpKind, Register};
 
 use super::emit::{ADD_TO_STACK, JUMP, SKIP_RED_ZONE};
+use super::newer::{self, Decoded};
 
 /// A stopped thread.
 pub trait Context {
@@ -28,12 +29,11 @@ const STACK_POINTER: usize = 4;
 
 /// Does the first instruction of `code`, which is at `address`, or says how much of `code` to run instead.
 pub fn step(code: &[u8], address: u64, context: &mut impl Context) -> Step {
-    let mut decoder = Decoder::with_ip(64, code, address, DecoderOptions::NONE);
-    let first = decoder.decode();
-    if let Some(next) = emulate(&first, context) {
+    let first = newer::decode(code, address).filter(|first| !first.is_stand_in);
+    if let Some(next) = first.and_then(|first| emulate(&first.instruction, context)) {
         return Step::To(next);
     }
-    let straight = [first].into_iter().chain(decoder).take_while(|instruction| {
+    let straight = instructions(code, address).map(|decoded| decoded.instruction).take_while(|instruction| {
         instruction.flow_control() == FlowControl::Next || instruction.mnemonic() == Mnemonic::Syscall
     });
     match straight.map(|instruction| instruction.len()).sum() {
@@ -42,17 +42,22 @@ pub fn step(code: &[u8], address: u64, context: &mut impl Context) -> Step {
     }
 }
 
+/// As far as they decode.
+fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Decoded> {
+    std::iter::successors(newer::decode(code, address), move |previous| {
+        let next = previous.instruction.next_ip();
+        newer::decode(&code[(next - address) as usize..], next)
+    })
+}
+
 impl Step {
     /// Code for `place` that runs `code`, calls `stop` and then carries on after the original at `address`.
     /// Its instructions keep their offsets.
     pub fn copy(code: &[u8], address: u64, place: u64, stop: u64) -> Option<Vec<u8>> {
         let mut copy = code.to_vec();
-        let mut decoder = Decoder::with_ip(64, code, place, DecoderOptions::NONE);
-        while decoder.can_decode() {
-            let (start, instruction) = (decoder.position(), decoder.decode());
+        for Decoded { instruction, displacement_at, .. } in instructions(code, place) {
             if instruction.is_ip_rel_memory_operand() {
-                let field = copy[start + decoder.get_constant_offsets(&instruction).displacement_offset()..]
-                    .first_chunk_mut()?;
+                let field = copy[(instruction.ip() - place) as usize + displacement_at..].first_chunk_mut()?;
                 let moved = i64::from(i32::from_le_bytes(*field)) + address.wrapping_sub(place) as i64;
                 *field = i32::try_from(moved).ok()?.to_le_bytes();
             }

@@ -4,18 +4,23 @@
 //! value that might be an address pins. To take data for code would corrupt it, so only what control is known to
 //! reach may move.
 
+mod hidden;
+mod sequences;
+
 use std::ops::Range;
 
 use binary::ModuleAddress;
 use rustc_hash::FxHashSet;
 
-use crate::Code;
 use crate::arch::native::decode::{Notable, Sweep};
 use crate::arch::native::idioms::{Idioms, JumpKind};
 use crate::listing::{Flow, Index, Listing, NONE, Offset, mark};
 use crate::parallel::in_shares;
+use crate::{Code, Skip};
 
 const LEAST_INSTRUCTIONS_A_THREAD: usize = 30_000;
+/// What compilers align functions to, and the data that they put before one.
+const ALIGNMENT: u64 = 16;
 
 /// A function or a part of one.
 pub(crate) struct Piece {
@@ -35,7 +40,15 @@ pub(crate) struct ControlFlow {
     taken: Vec<(Index, ModuleAddress)>,
     /// Instructions whose address is in data or in a register.
     pointed_at: Vec<Index>,
+    /// Such addresses that lie within an instruction.
+    pointed_into: Vec<ModuleAddress>,
     computed_jumps: Vec<Index>,
+    /// The instructions that have been decoded besides those of the listing.
+    hidden: FxHashSet<ModuleAddress>,
+    /// Where control goes on in a way that is not known, or leaves its function unlisted. Sorted.
+    pub undecodable: Vec<Index>,
+    /// Why instructions are frozen, if not as data.
+    reasons: Vec<(Range<Index>, Skip)>,
     /// Each row of spare padding.
     pub spare: Vec<Range<Offset>>,
 }
@@ -57,7 +70,11 @@ impl ControlFlow {
             listing,
             taken: std::mem::take(&mut sweep.taken),
             pointed_at: Vec::new(),
+            pointed_into: Vec::new(),
             computed_jumps: Vec::new(),
+            hidden: FxHashSet::default(),
+            undecodable: Vec::new(),
+            reasons: Vec::new(),
             spare: Vec::new(),
         };
         flow.link_branches();
@@ -65,11 +82,15 @@ impl ControlFlow {
         flow.adopt_parts(code);
         flow.classify_jumps(code, sweep);
         flow.pin_tables(code);
-        flow.reach(code);
+        let handlers = flow.abort_handlers(code);
+        flow.reach(code, &handlers);
+        flow.freeze_sequences(code, &handlers);
+        flow.leave_undecodable(code);
         let accessed = sweep.accessed.iter().filter(|(user, _)| flow.listing[*user].has(mark::REACHED));
         let frozen: Vec<_> = accessed.map(|(_, range)| range).chain(&code.frozen).collect();
         frozen.into_iter().for_each(|range| flow.freeze(range));
         flow.freeze_misread();
+        flow.pin_for_doubtful(code);
         flow.pin_unknown_targets();
         flow.settle();
         flow
@@ -91,10 +112,23 @@ impl ControlFlow {
         self.taken[from(instructions.start)..from(instructions.end)].iter().map(|&(_, address)| address)
     }
 
+    /// Why an instruction can have no site, if it is frozen.
+    pub fn why_frozen(&self, index: Index) -> Option<Skip> {
+        let reason = || self.reasons.iter().rfind(|(instructions, _)| instructions.contains(&index));
+        self.listing[index].has(mark::FROZEN).then(|| reason().map_or(Skip::Frozen, |&(_, reason)| reason))
+    }
+
     fn freeze(&mut self, range: &Range<ModuleAddress>) {
-        for index in self.listing.overlapping(range) {
-            self.listing[index].marks |= mark::FROZEN | mark::FIXED | mark::PINNED;
-        }
+        self.freeze_instructions(self.listing.overlapping(range));
+    }
+
+    fn freeze_instructions(&mut self, instructions: Range<Index>) {
+        instructions.for_each(|index| self.listing[index].marks |= mark::FROZEN | mark::FIXED | mark::PINNED);
+    }
+
+    fn freeze_because(&mut self, instructions: Range<Index>, reason: Skip) {
+        self.freeze_instructions(instructions.clone());
+        self.reasons.push((instructions, reason));
     }
 
     fn link_branches(&mut self) {
@@ -121,6 +155,8 @@ impl ControlFlow {
         if let Some(index) = self.listing.at(address) {
             self.listing[index].marks |= mark::PINNED;
             self.pointed_at.push(index);
+        } else {
+            self.pointed_into.push(address);
         }
     }
 
@@ -182,7 +218,7 @@ impl ControlFlow {
                 && let Some(owner) = self.owner_of(index)
             {
                 self.pieces[owner].dispatches = true;
-                if idioms.jump_kind(index) == JumpKind::Computed {
+                if matches!(idioms.jump_kind(index), JumpKind::Computed | JumpKind::Unknown) {
                     self.computed_jumps.push(index);
                 }
             }
@@ -234,9 +270,11 @@ impl ControlFlow {
     }
 
     /// Follows control from every known start, and makes a function of each call target that no piece holds.
-    fn reach(&mut self, code: &Code<'_>) {
+    fn reach(&mut self, code: &Code<'_>, abort_handlers: &[ModuleAddress]) {
         let mut pending: Vec<_> = self.pieces.iter().map(|piece| piece.instructions.start).collect();
-        pending.extend(code.functions.landing_pads.iter().filter_map(|&pad| self.listing.at(pad)));
+        for &start in code.functions.landing_pads.iter().chain(abort_handlers) {
+            pending.extend(self.follow_hidden(code, start));
+        }
         let idioms = Idioms { code, listing: &self.listing };
         let entry = code.entry.and_then(|entry| self.listing.at(entry));
         let mut found: Vec<Index> = entry.filter(|&entry| self.piece_of(entry).is_none()).into_iter().collect();
@@ -263,7 +301,7 @@ impl ControlFlow {
         // In address order, with callees left for later, the walk goes through the listing nearly straight.
         pending.reverse();
         while !pending.is_empty() {
-            let mut callees = self.walk(pending);
+            let mut callees = self.walk(code, pending);
             let is_new = |&callee: &Index| !self.listing[callee].has(mark::ENTRY) && self.piece_of(callee).is_none();
             found.extend(callees.iter().copied().filter(is_new));
             callees.retain(|&callee| !self.listing[callee].has(mark::REACHED));
@@ -273,7 +311,7 @@ impl ControlFlow {
     }
 
     /// Marks all that jumps and branches lead to from `pending`, and gives the targets of its calls.
-    fn walk(&mut self, mut pending: Vec<Index>) -> Vec<Index> {
+    fn walk(&mut self, code: &Code<'_>, mut pending: Vec<Index>) -> Vec<Index> {
         let mut callees = Vec::new();
         while let Some(mut index) = pending.pop() {
             while !self.listing[index].has(mark::REACHED) {
@@ -282,20 +320,31 @@ impl ControlFlow {
                 if instruction.target != NONE {
                     let is_call = instruction.flow == Flow::Call && instruction.target != index + 1;
                     if is_call { &mut callees } else { &mut pending }.push(instruction.target);
-                } else if instruction.is_direct()
-                    && let Some(entered) = self.listing.holding(self.listing.operand(index))
-                {
-                    // The branch skips a prefix, or the instructions overlap.
-                    self.listing[entered].marks |= mark::FIXED | mark::FROZEN;
-                    if let Some(next) = self.listing.after(entered) {
-                        self.listing[next].marks |= mark::PINNED;
+                    if is_call && self.calls_over_data(code, index) {
+                        self.listing[index].marks |= mark::LAST;
+                        self.freeze_instructions(index + 1..instruction.target);
+                        break;
                     }
+                } else if instruction.is_direct() {
+                    // The branch skips a prefix, or the instructions overlap.
+                    pending.extend(self.follow_hidden(code, self.listing.operand(index)));
+                } else if instruction.flow == Flow::Data {
+                    pending.extend(self.follow_hidden(code, self.listing.address(index)));
                 }
                 let Some(next) = self.listing.after(index).filter(|_| instruction.falls_through()) else { break };
                 index = next;
             }
         }
         callees
+    }
+
+    /// Whether a call is only made for its return address, which is that of the data after it.
+    fn calls_over_data(&self, code: &Code<'_>, call: Index) -> bool {
+        let target = self.listing[call].target;
+        target > call
+            && !self.listing[target].has(mark::ENTRY)
+            && self.piece_of(call).is_some_and(|piece| self.pieces[piece].instructions.contains(&target))
+            && Idioms { code, listing: &self.listing }.is_pop(target)
     }
 
     fn add_functions(&mut self, mut starts: Vec<Index>) {
@@ -331,9 +380,7 @@ impl ControlFlow {
         let misread =
             within.filter_map(|&(_, address)| self.piece_of(self.listing.holding(address).filter(is_reached)?));
         for place in misread.collect::<FxHashSet<_>>() {
-            for index in self.pieces[place].instructions.clone() {
-                self.listing[index].marks |= mark::FROZEN | mark::FIXED | mark::PINNED;
-            }
+            self.freeze_instructions(self.pieces[place].instructions.clone());
         }
     }
 
@@ -364,6 +411,19 @@ impl ControlFlow {
         }
     }
 
+    /// For a row of padding that data may follow, such as the type of the next function. The first bytes of that can
+    /// look like padding too, so only those that lead to an aligned address stay spare.
+    fn keep_only_alignment(&mut self, row: Range<Offset>) {
+        let [start, end] = [row.start, row.end].map(|offset| self.listing.base + u64::from(offset));
+        let aligned = start + start.0.wrapping_neg() % ALIGNMENT;
+        let doubtful = self.listing.overlapping(&(if aligned <= end { aligned } else { start }..end));
+        let kept_end = if doubtful.is_empty() { row.end } else { self.listing[doubtful.start].offset };
+        for index in doubtful {
+            self.listing[index].marks = self.listing[index].marks & !mark::SPARE | mark::FIXED;
+        }
+        self.spare.extend(Some(row.start..kept_end).filter(|row| !row.is_empty()));
+    }
+
     /// Pins return addresses and whatever doubtful code leads to, and finds the spare padding.
     fn settle(&mut self) {
         let mut after_end = false;
@@ -377,6 +437,9 @@ impl ControlFlow {
                 let row = self.spare.pop_if(|row| row.end == instruction.offset);
                 self.spare.push(row.map_or(instruction.offset, |row| row.start)..instruction.end());
                 continue;
+            }
+            if !is_reached && let Some(row) = self.spare.pop_if(|row| row.end == instruction.offset) {
+                self.keep_only_alignment(row);
             }
             after_end = is_reached && !instruction.falls_through();
             if is_reached && instruction.flow == Flow::Next {
