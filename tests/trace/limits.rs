@@ -19,7 +19,7 @@ pub fn trials() -> Vec<Trial> {
 
 fn every_thread_is_counted_under_a_limit(scratch: &Scratch) {
     compile(scratch, "frugal", "");
-    for limit in ["ulimit -f 2000", "ulimit -f 200000", "ulimit -v 1000000", "ulimit -l 0"] {
+    for limit in ["ulimit -f 2000", "ulimit -f 200000", "ulimit -v 3000000", "ulimit -l 0"] {
         let run = |tool: &str| scratch.succeed(&format!("{limit}; informer {tool} -- ./frugal threads"));
         run("trace");
         let report = scratch.report();

@@ -184,12 +184,14 @@ pub enum Request {
     LockAll,
     /// The thread is about to call `clone3` with `CLONE_UNTRACED` in the arguments at this address.
     UntracedClone,
+    /// The thread is about to turn on a shadow stack.
+    ShadowStack,
 }
 
 impl Request {
     pub fn from_code(code: u32) -> Option<Self> {
         use Request::*;
-        [ModulesChanged, Ptrace, Sandbox, BlockRegister, CodeWritable, Exec, Room, LockAll, UntracedClone]
+        [ModulesChanged, Ptrace, Sandbox, BlockRegister, CodeWritable, Exec, Room, LockAll, UntracedClone, ShadowStack]
             .into_iter()
             .find(|&kind| kind as u32 == code)
     }

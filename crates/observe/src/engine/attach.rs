@@ -16,7 +16,7 @@ use super::modules::Refusal;
 use super::room::Room;
 use super::space::Space;
 use super::{Engine, SpaceId, ThreadEnd, require_same_clock};
-use super::{changes, detours};
+use super::{changes, detours, shadow_stack};
 use crate::session::Log;
 
 /// How an attempt on a frozen process has gone.
@@ -99,6 +99,7 @@ impl Engine {
         let (thread, journals) = (scene.thread_to_borrow(), Journal::find(&scene.mappings, &memory));
         self.require_no_sandbox(thread)?;
         require_same_clock(thread)?;
+        shadow_stack::require_none(threads)?;
         if let Some(refusal) = self.refusal_of_program(first, log)? {
             return Err(io::Error::other(refusal));
         }
@@ -260,8 +261,7 @@ impl Engine {
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(Attempt::Done) };
         let memory = space.memory()?;
         let mut scene = Scene::of(threads, &memory)?;
-        space.modules.sort_by_key(|module| module.module.restorers);
-        space.modules.iter_mut().rev().try_for_each(|module| module.restore(&mut scene.contexts, &memory))?;
+        space.restore_code(&mut scene.contexts)?;
         self.lead_back(id, &mut scene, &memory)?;
 
         let space = &self.spaces[&id];
@@ -286,7 +286,7 @@ impl Engine {
                 registers.set_block(TargetAddress(0));
                 thread.set_registers(&registers)?;
             }
-            if self.require_no_sandbox(thread).is_ok() {
+            if self.require_no_sandbox(thread).and_then(|()| shadow_stack::require_none(&[thread])).is_ok() {
                 let mut borrowed = supervisor.borrow(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
                 space.journal.unmap(Entry::is_shared, &memory, &mut borrowed)?;
             }

@@ -16,6 +16,7 @@ mod meters;
 mod modules;
 mod requests;
 mod room;
+mod shadow_stack;
 mod shared;
 mod signals;
 mod space;

@@ -52,6 +52,7 @@ impl Engine {
                     }
                     Request::CodeWritable => self.make_way_for_rewriting(thread, log),
                     Request::UntracedClone => self.trace_clone(thread, log),
+                    Request::ShadowStack => self.make_way_for_shadow_stack(thread, log),
                     Request::Exec => self.hold_exec(thread),
                     Request::ModulesChanged | Request::Sandbox | Request::Room | Request::LockAll => {}
                 }
@@ -88,7 +89,7 @@ impl Engine {
         let wanted = if request == u64::from(libc::PTRACE_TRACEME) {
             Some(thread.pid)
         } else {
-            supervisor.process_of(target as Pid)
+            supervisor.process_seen_by(thread, target as Pid)
         };
         let Some(pid) = wanted else { return };
         state.awaits_release_of = Some(pid);

@@ -114,10 +114,9 @@ impl Space {
         // With nothing withheld, the kernel's answers are those that the program gets alone.
         self.set_room(if withheld == 0 { UNLIMITED - 1 } else { left.saturating_sub(MARGIN as i64) })?;
         let reason = format!(
-            "A process of {} was refused memory that it gets alone: informer takes part of the address space that its \
-             hard limit allows.\n  Raise `ulimit -v` by {} kB, or set only the soft limit, with `ulimit -Sv`.",
-            self.program,
-            taken.next_multiple_of(1 << 20) >> 10
+            "A process of {} was refused memory that it gets alone, since informer takes part of the address space \
+             that its hard limit allows.\n  Raise `ulimit -v`, or set only the soft limit, with `ulimit -Sv`.",
+            self.program
         );
         Ok((left < 0 && left.unsigned_abs() <= withheld).then(|| Gap::new(GapKind::Disturbance, reason)))
     }

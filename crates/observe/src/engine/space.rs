@@ -9,7 +9,7 @@ use std::rc::Rc;
 
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use runtime::layout::{Control, GATE_CLOSED, PAGE, Process, UNLIMITED};
-use supervise::{Borrowed, Mapping, Memory, SharedFile, SharedView, TargetAddress, Tracee};
+use supervise::{Borrowed, Context, Mapping, Memory, SharedFile, SharedView, TargetAddress, Tracee};
 
 use super::Engine;
 use super::image::Image;
@@ -217,6 +217,13 @@ impl Space {
     pub fn close(&mut self) -> io::Result<()> {
         self.is_closed = true;
         self.journal.close_gate(&*self.memory()?)
+    }
+
+    /// Takes out every site, and those on restorers last.
+    pub fn restore_code(&mut self, contexts: &mut [Context]) -> io::Result<()> {
+        let memory = self.memory()?;
+        self.modules.sort_by_key(|module| module.module.restorers);
+        self.modules.iter_mut().rev().try_for_each(|module| module.restore(contexts, &memory))
     }
 
     pub fn is_sandboxed(&self) -> bool {

@@ -185,6 +185,7 @@ impl<'a> Session<'a> {
             self.supervisor.resume();
             self.let_go_as_asked();
             self.look_before_execs();
+            self.gather_gaps();
             if self.processes.has_untraced() && sampled.elapsed() >= TICK {
                 sampled = Instant::now();
                 let own_child = self.supervisor.root().map(|root| root.pid);
@@ -260,7 +261,7 @@ impl<'a> Session<'a> {
         let gap = Gap::new(GapKind::Interval, "This covers only the run's first part, as --duration asked.");
         let (gap, is_command_running) = (gap.since(self.log.clock.now_ns()), self.ended_ns.is_none());
         for pid in self.release_all() {
-            self.processes.let_go(pid, "--duration had passed");
+            self.processes.let_go_at_end(pid);
         }
         self.log.gap(if is_command_running || self.run.wait { gap } else { Gap { kind: GapKind::Outlived, ..gap } });
         self.tool = self.engine.take().map(|engine| engine.finish(&mut self.log));
@@ -321,6 +322,10 @@ impl<'a> Session<'a> {
         }
     }
 
+    fn gather_gaps(&mut self) {
+        self.processes.take_gaps().into_iter().for_each(|gap| self.log.gap(gap));
+    }
+
     fn open_gaps(&self) -> Vec<Gap> {
         self.engine.iter().flat_map(|engine| engine.open_gaps(&self.log.clock)).collect()
     }
@@ -353,6 +358,7 @@ impl<'a> Session<'a> {
         let tool = self.engine.take().map(|engine| engine.finish(&mut self.log)).or(self.tool.take());
         let (processes, end) = (self.processes.count(), self.end_record());
         self.supervisor.finish();
+        self.gather_gaps();
         self.record_crashes(true);
         self.processes.running().for_each(|process| self.log.record(Record::Process(process)));
         let closed = self.log.recorder.take().map(|recorder| recorder.close(until_ns, end));

@@ -18,7 +18,6 @@ mod values;
 use std::io;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use binary::{Elf, ModuleAddress};
 use globset::{Glob, GlobSet, GlobSetBuilder};
@@ -102,8 +101,6 @@ pub struct Totals {
     pub functions_found: u64,
     pub functions_skipped: u64,
     pub threads: u32,
-    /// How long threads waited for informer to make room in their rings.
-    pub waited: Duration,
 }
 
 /// This must come before any other thread starts.

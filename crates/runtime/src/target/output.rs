@@ -82,7 +82,9 @@ impl Stream {
             }
             let (start, position) = (self.buffer(), self.field(self.fields().position));
             let (filled, copied) = (position.wrapping_sub(start), seen % ONE_FLUSH);
-            if filled == copied || start == 0 || position == 0 || filled >= ONE_FLUSH {
+            // Another thread may have taken the lock and added text since the first look.
+            if filled == copied || start == 0 || position == 0 || filled >= ONE_FLUSH || self.is_in_other_hands(thread)
+            {
                 return;
             }
             // A buffer with less in it than was copied has been purged.

@@ -18,6 +18,7 @@ const PROT_WRITE: u64 = 2;
 const RLIMIT_AS: u32 = 9;
 const ARCH_SET_GS: u32 = 0x1001;
 const ARCH_GET_GS: u32 = 0x1004;
+const ARCH_SHSTK_ENABLE: u32 = 0x5001;
 
 impl Thread<'_> {
     pub fn ask(self, request: Request, arguments: [u64; 2]) {
@@ -84,6 +85,7 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
         (SECCOMP, SECCOMP_SET_MODE_STRICT) if second == 0 => Request::Sandbox,
         (SECCOMP, SECCOMP_SET_MODE_FILTER) if third != 0 => Request::Sandbox,
         (ARCH_PRCTL, ARCH_SET_GS | ARCH_GET_GS) => Request::BlockRegister,
+        (ARCH_PRCTL, ARCH_SHSTK_ENABLE) => Request::ShadowStack,
         (MPROTECT | PKEY_MPROTECT, _) if third & PROT_WRITE != 0 && thread.has_patches_in(first, second) => {
             Request::CodeWritable
         }
