@@ -9,7 +9,7 @@ use rustc_hash::FxHashSet;
 
 use super::ControlFlow;
 use crate::arch::native::LONGEST_INSTRUCTION;
-use crate::arch::native::decode::glance;
+use crate::arch::native::decode::{Notable, Sweep, glance};
 use crate::listing::{Flow, Index, mark};
 use crate::{Code, Skip};
 
@@ -82,15 +82,14 @@ impl ControlFlow {
 
     /// Pins the targets of code that control may reach, and that the sweep may have decoded from the wrong byte: at a
     /// pointer into the middle of an instruction, and after data in a function that jumps through a register.
-    pub(super) fn pin_for_doubtful(&mut self, code: &Code<'_>) {
+    pub(super) fn pin_for_doubtful(&mut self, code: &Code<'_>, sweep: &Sweep) {
         let mut pending = std::mem::take(&mut self.pointed_into);
-        for piece in self.pieces.iter().filter(|piece| self.pieces[piece.owner].dispatches) {
-            let is_doubtful = |&index: &Index| {
-                self.listing[index].flow == Flow::Data && !self.listing[index].has(mark::REACHED | mark::FROZEN)
-            };
-            let data = piece.instructions.clone().filter(is_doubtful).map(|index| self.listing.address(index));
-            pending.extend(data.flat_map(|data| (0..=LONGEST_INSTRUCTION.into()).map(move |length| data + length)));
-        }
+        let is_doubtful = |&data: &Index| {
+            !self.listing[data].has(mark::REACHED | mark::FROZEN)
+                && self.owner_of(data).is_some_and(|owner| self.pieces[owner].dispatches)
+        };
+        let data = sweep.all(Notable::Data).filter(is_doubtful).map(|data| self.listing.address(data));
+        pending.extend(data.flat_map(|data| (0..=LONGEST_INSTRUCTION.into()).map(move |length| data + length)));
         while let Some(address) = pending.pop() {
             let is_unreached = |&holder: &Index| !self.listing[holder].has(mark::REACHED | mark::FROZEN);
             let is_unlisted = self.instruction_at(address).is_none();

@@ -90,7 +90,7 @@ impl ControlFlow {
         let frozen: Vec<_> = accessed.map(|(_, range)| range).chain(&code.frozen).collect();
         frozen.into_iter().for_each(|range| flow.freeze(range));
         flow.freeze_misread();
-        flow.pin_for_doubtful(code);
+        flow.pin_for_doubtful(code, sweep);
         flow.pin_unknown_targets();
         flow.settle();
         flow

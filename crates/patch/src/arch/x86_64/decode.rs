@@ -37,6 +37,7 @@ pub(crate) enum Notable {
     BlockRegisterUse,
     SystemCall,
     IndirectJump,
+    Data,
 }
 
 impl Sweep {
@@ -79,60 +80,89 @@ impl Sweep {
             let (position, address) = (decoder.position(), decoder.ip());
             let offset = (ModuleAddress(address) - self.base) as Offset;
             decoder.decode_out(&mut decoded);
-            let mut stand_in_displacement = None;
-            if decoded.is_invalid()
-                && let Some(stand_in) = newer::decode(&bytes[position..], address)
-                && decoder.set_position(position + stand_in.instruction.len()).is_ok()
-            {
-                (decoded, stand_in_displacement) = (stand_in.instruction, Some(stand_in.displacement_at));
-                decoder.set_ip(decoded.next_ip());
-            }
             if next_target <= address {
                 while ahead.peek().is_some_and(|&Reverse(target)| target <= address) {
                     ahead.pop();
                 }
                 next_target = ahead.peek().map_or(u64::MAX, |target| target.0);
             }
-            let straddles = next_target < decoded.next_ip();
-            if decoded.is_invalid() || (straddles && bytes[position] != LOCK_PREFIX) {
-                self.instructions.push(Instruction { marks: mark::FIXED, ..Instruction::new(offset, 1, Flow::Data) });
-                decoder.set_ip(address + 1);
-                if decoder.set_position(position + 1).is_err() {
+            if decoded.is_invalid() || (next_target < decoded.next_ip() && bytes[position] != LOCK_PREFIX) {
+                let length = self.add_unusual(code, &bytes[position..], offset, next_target, extent);
+                decoder.set_ip(address + length as u64);
+                if decoder.set_position(position + length).is_err() {
                     break;
                 }
                 continue;
             }
-            let mut instruction = classify(&decoded, offset);
-            if stand_in_displacement.is_some() && instruction.flow != Flow::Next {
-                // Nothing could step a thread through its copy.
-                instruction.marks |= mark::FIXED;
+            if decoded.op0_kind() == OpKind::NearBranch64
+                && (decoded.next_ip()..piece.end.0).contains(&decoded.near_branch64())
+            {
+                ahead.push(Reverse(decoded.near_branch64()));
+                next_target = next_target.min(decoded.near_branch64());
             }
-            let access = || stand_in_displacement.map_or(decoded.memory_size().size().max(1), |_| WIDEST_ACCESS) as u64;
-            if decoded.op0_kind() == OpKind::NearBranch64 {
-                self.set_operand(&mut instruction, decoded.near_branch64());
-                instruction.displacement_at = if decoded.len() >= 5 { instruction.length - 4 } else { 0 };
-                if (decoded.next_ip()..piece.end.0).contains(&decoded.near_branch64()) {
-                    ahead.push(Reverse(decoded.near_branch64()));
-                    next_target = next_target.min(decoded.near_branch64());
-                }
-            } else if decoded.is_ip_rel_memory_operand() {
-                let address = ModuleAddress(decoded.ip_rel_memory_address());
-                self.set_operand(&mut instruction, address.0);
-                let known = || decoder.get_constant_offsets(&decoded).displacement_offset();
-                instruction.displacement_at = stand_in_displacement.unwrap_or_else(known) as u8;
-                if decoded.mnemonic() == Mnemonic::Lea {
-                    instruction.marks |= mark::TAKES_ADDRESS;
-                    self.taken.push((self.next_index(), address));
-                } else if extent.contains(&address) {
-                    self.accessed.push((self.next_index(), address..address + access()));
-                }
-            }
-            if !code.position_independent {
-                self.note_constants(&decoded, extent, access);
-            }
-            self.note_kind(&decoded, instruction.flow);
-            self.instructions.push(instruction);
+            let displacement_at = || decoder.get_constant_offsets(&decoded).displacement_offset();
+            self.add(code, &decoded, offset, extent, displacement_at, || decoded.memory_size().size().max(1));
         }
+    }
+
+    /// Adds an instruction that is newer than the decoder, or else a byte of data. Gives its length.
+    #[cold]
+    fn add_unusual(
+        &mut self,
+        code: &Code<'_>,
+        bytes: &[u8],
+        offset: Offset,
+        next_target: u64,
+        extent: &Range<ModuleAddress>,
+    ) -> usize {
+        let newer = newer::decode(bytes, (self.base + offset.into()).0);
+        let Some(newer) = newer.filter(|newer| newer.instruction.next_ip() <= next_target) else {
+            self.notable.push((self.next_index(), Notable::Data));
+            self.instructions.push(Instruction { marks: mark::FIXED, ..Instruction::new(offset, 1, Flow::Data) });
+            return 1;
+        };
+        self.add(code, &newer.instruction, offset, extent, || newer.displacement_at, || WIDEST_ACCESS);
+        if let Some(branch) = self.instructions.last_mut().filter(|added| added.flow != Flow::Next) {
+            // Nothing could step a thread through its copy.
+            branch.marks |= mark::FIXED;
+        }
+        newer.instruction.len()
+    }
+
+    #[inline(always)]
+    fn add(
+        &mut self,
+        code: &Code<'_>,
+        decoded: &iced_x86::Instruction,
+        offset: Offset,
+        extent: &Range<ModuleAddress>,
+        displacement_at: impl Fn() -> usize,
+        access: impl Fn() -> usize,
+    ) {
+        let mut instruction = classify(decoded, offset);
+        if decoded.op0_kind() == OpKind::NearBranch64 {
+            self.set_operand(&mut instruction, decoded.near_branch64());
+            instruction.displacement_at = if decoded.len() >= 5 { instruction.length - 4 } else { 0 };
+        } else if decoded.is_ip_rel_memory_operand() {
+            let address = ModuleAddress(decoded.ip_rel_memory_address());
+            self.set_operand(&mut instruction, address.0);
+            instruction.displacement_at = displacement_at() as u8;
+            if decoded.mnemonic() == Mnemonic::Lea {
+                instruction.marks |= mark::TAKES_ADDRESS;
+                self.taken.push((self.next_index(), address));
+            } else if extent.contains(&address) {
+                self.note_access(address, access());
+            }
+        }
+        if !code.position_independent {
+            self.note_constants(decoded, extent, access);
+        }
+        self.note_kind(decoded, instruction.flow);
+        self.instructions.push(instruction);
+    }
+
+    fn note_access(&mut self, address: ModuleAddress, size: usize) {
+        self.accessed.push((self.next_index(), address..address + size as u64));
     }
 
     fn next_index(&self) -> Index {
@@ -151,7 +181,7 @@ impl Sweep {
         &mut self,
         decoded: &iced_x86::Instruction,
         extent: &Range<ModuleAddress>,
-        access: impl Fn() -> u64,
+        access: impl Fn() -> usize,
     ) {
         for operand in 0..decoded.op_count() {
             let (value, is_access) = match decoded.op_kind(operand) {
@@ -166,7 +196,7 @@ impl Sweep {
             if extent.contains(&ModuleAddress(value)) {
                 self.taken.push((self.next_index(), ModuleAddress(value)));
                 if is_access {
-                    self.accessed.push((self.next_index(), ModuleAddress(value)..ModuleAddress(value) + access()));
+                    self.note_access(ModuleAddress(value), access());
                 }
             }
         }
@@ -220,6 +250,7 @@ fn classify(decoded: &iced_x86::Instruction, offset: Offset) -> Instruction {
 }
 
 /// Assemblers pad with nops whose displacement is 0. Any other was put there on purpose.
+#[inline(always)]
 fn classify_nop(decoded: &iced_x86::Instruction, offset: Offset) -> Instruction {
     let base = if decoded.is_ip_rel_memory_operand() { decoded.next_ip() } else { 0 };
     let (flow, marks) = match (decoded.memory_displacement64().wrapping_sub(base) as i32).unsigned_abs() {

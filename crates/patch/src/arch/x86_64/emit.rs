@@ -1,5 +1,7 @@
 //! Writes the stubs and the edits for a layout.
 
+use std::ops::Range;
+
 use binary::ModuleAddress;
 use rustc_hash::FxHashMap;
 
@@ -75,7 +77,11 @@ impl<'a> Emitter<'a> {
         let plan = Plan { stubs: vec![0; 8 * routines.len()], routines, runs, ..Plan::default() };
         let mut emitter =
             Self { analysis, listing, layout, sites, plan, labels: FxHashMap::default(), pending: Vec::new() };
-        for index in (0..listing.len()).filter(|&index| layout.is(index, state::MOVED | state::GUARDED)) {
+        let extents = emitter.plan.runs.extents.clone();
+        let instructions = |run: &Range<Offset>| {
+            listing.overlapping(&(listing.base + run.start.into()..listing.base + run.end.into()))
+        };
+        for index in extents.iter().flat_map(instructions) {
             let here = placed.split_off(..placed.iter().take_while(|(at, _)| *at == index).count()).unwrap_or_default();
             emitter.instruction_with_sites(index, here);
         }
