@@ -81,8 +81,10 @@ impl Space {
     }
 }
 
+/// In a stripped C library, nothing may show the restorer to be code.
 fn has_bare_restorer(modules: &[Installed]) -> bool {
-    modules.iter().any(|module| module.module.restorers == Restorers::Bare)
+    let has = |restorers| modules.iter().any(|module| module.module.restorers == restorers);
+    has(Restorers::Bare) || !has(Restorers::Guarded)
 }
 
 /// Where no site will see a handler return, its frame must be found now, on whatever stack it is.

@@ -171,6 +171,15 @@ impl Engine {
         };
         let done = match pending(&block) {
             Some(Request::ModulesChanged | Request::Sandbox) if self.spaces[&id].is_closed => Ok(()),
+            Some(Request::Room | Request::LockAll) if self.spaces[&id].memory.is_none() => Ok(()),
+            // Its threads still have their own blocks, so the sites that it has can stay.
+            Some(Request::ModulesChanged) if self.spaces[&id].memory.is_none() => {
+                let cause = "it has made its memory unreadable, so the libraries that it loads get no sites";
+                if self.spaces.get_mut(&id).is_some_and(|space| space.shortfall.replace(cause.into()).is_none()) {
+                    self.note_shortfall(id, thread.pid, log);
+                }
+                Ok(())
+            }
             Some(Request::ModulesChanged) => self.modules_changed(thread, id, supervisor, log),
             Some(Request::Sandbox) => self.prepare_for_sandbox(thread, id, block.slot, supervisor),
             Some(Request::Room) => self.make_room(thread, id, arguments(&block)[0], supervisor, log),

@@ -85,6 +85,7 @@ impl Flight {
         }
     }
 
+    /// The chunks are an `Encoder`'s, and so decode.
     fn forget(&mut self, chunk: &Chunk) -> Option<()> {
         let decoder = Decoder::new(chunk).ok()?;
         let number = decoder.thread;

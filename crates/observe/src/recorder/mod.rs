@@ -158,6 +158,7 @@ impl Recorder {
             std::thread::sleep(Duration::from_millis(1));
         }
         self.progress.queued.fetch_add(message.size(), Relaxed);
+        // The writer ends early only by a panic, which `close` passes on.
         _ = self.sender.send(message);
     }
 

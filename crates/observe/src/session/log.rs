@@ -1,7 +1,7 @@
 //! What every part of a session writes to.
 
 use std::sync::mpsc;
-use std::thread::JoinHandle;
+use std::thread::{Builder, JoinHandle};
 use std::time::Duration;
 
 use model::Gap;
@@ -70,13 +70,15 @@ impl Log {
 
     /// Tells the user something now.
     pub fn say(&mut self, message: String) {
-        let say = self.say;
-        let (messages, _) = self.speaker.get_or_insert_with(|| {
-            let (messages, inbox) = mpsc::channel::<String>();
-            (messages, std::thread::spawn(move || inbox.into_iter().for_each(|message| say(&message))))
-        });
-        // The speaker ends only when this sender is dropped.
-        _ = messages.send(message);
+        let (say, (messages, inbox)) = (self.say, mpsc::channel::<String>());
+        let speak = move || inbox.into_iter().for_each(|message| say(&message));
+        self.speaker = self.speaker.take().or_else(|| Some((messages, Builder::new().spawn(speak).ok()?)));
+        match &self.speaker {
+            // The speaker ends only when this sender is dropped.
+            Some((messages, _)) => _ = messages.send(message),
+            // The user's limit on processes counts threads too.
+            None => say(&message),
+        }
     }
 
     /// The recording is not being written as fast as it is made, so the rings are best left to fill.
@@ -88,7 +90,7 @@ impl Log {
     pub(super) fn close(self) -> Told {
         if let Some((messages, speaker)) = self.speaker {
             drop(messages);
-            _ = speaker.join();
+            speaker.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic));
         }
         self.told
     }

@@ -193,6 +193,7 @@ impl Session<'_> {
     pub(super) fn replace_tool(&mut self, successor: Box<dyn Tool>) -> io::Result<()> {
         let mut next = Engine::new(successor, self.run.limits())?;
         for thread in self.engine.iter().flat_map(Engine::representatives) {
+            // An error comes again as the process is attached to.
             _ = next.prepare(thread, &mut self.log);
         }
         let (mut emptied, mut processes) = (Vec::new(), Vec::new());
