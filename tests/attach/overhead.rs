@@ -26,7 +26,7 @@ fn probe_names_what_it_switched_off(scratch: &Scratch) {
     let script = "uprobe:./service:request { @hot = count(); } uprobe:./service:rare { @rare = count(); }";
     let ran = scratch.run(&format!("{REQUESTS} | informer probe --max-overhead 10% -e '{script}' -- ./service"));
     assert_says(&ran.out, "@rare: 200\n");
-    assert_says(&ran.err, "They are in: request (service).");
+    assert_says(&ran.err, "switched off the sites of request in service");
     assert!(!ran.out.contains("@hot: 200000000"), "{}", ran.out);
 }
 

@@ -155,7 +155,7 @@ fn other_tracers_work_inside(scratch: &Scratch) {
     for command in ["./chatty", "strace -o /dev/null true", "informer trace -o inner -- true"] {
         let ran = scratch.observe("trace --module chatty", command);
         assert_eq!(ran.status, 0, "{ran:?}");
-        assert_holds(&ran.err, "another tracer took over");
+        assert_holds(&ran.err, "another tracer took it over");
     }
 }
 

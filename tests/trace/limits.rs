@@ -11,6 +11,7 @@ const COUNT_STEPS: &str = "probe -q -e 'uprobe:./frugal:step { @steps = count();
 pub fn trials() -> Vec<Trial> {
     crate::trials![
         every_thread_is_counted_under_a_limit,
+        informer_itself_fits_into_a_small_address_space,
         the_program_gets_all_the_address_space_that_it_gets_alone,
         memory_that_informer_cannot_give_back_is_a_gap,
         the_program_locks_what_it_locks_alone,
@@ -29,6 +30,13 @@ fn every_thread_is_counted_under_a_limit(scratch: &Scratch) {
         let step = report["heap"]["functions"].as_array().unwrap().iter().find(|row| row["name"] == "step");
         assert_eq!(step.unwrap()["allocations"], 600, "{limit}");
         assert_holds(&run(COUNT_STEPS), "@steps: 600");
+    }
+}
+
+fn informer_itself_fits_into_a_small_address_space(scratch: &Scratch) {
+    compile(scratch, "frugal", "");
+    for tool in ["trace", "heap --fail-on-leak", "time", COUNT_STEPS] {
+        scratch.succeed(&format!("ulimit -v 200000; informer {tool} -- ./frugal"));
     }
 }
 

@@ -136,6 +136,8 @@ pub(crate) struct Planner<'a> {
     meters: Option<&'a mut Meters>,
     plan: Option<Plan>,
     outcomes: Vec<Result<(), Skip>>,
+    /// The sites of the last plan that could not be placed.
+    pub skipped: Vec<(Site, Skip)>,
 }
 
 impl Planner<'_> {
@@ -150,6 +152,8 @@ impl Planner<'_> {
         let places = self.meters.as_mut().map(|meters| meters.surround(sites, &mut all, self.analysis, self.image));
         all.extend_from_slice(if places.is_some() { &[] } else { sites });
         let plan = self.plan.insert(patch::plan(self.analysis, &all));
+        self.skipped =
+            all.iter().zip(&plan.outcomes).filter_map(|(&site, outcome)| Some((site, outcome.err()?))).collect();
         let Some(places) = places else { return &plan.outcomes[self.own_sites.len()..] };
         self.outcomes = places.into_iter().map(|place| plan.outcomes[place]).collect();
         &self.outcomes
@@ -269,7 +273,8 @@ fn plan(
     own_sites.extend(calls.clone().map(|call| site(call.address, "before_system_call")));
     own_sites.extend(restorers.iter().filter(|it| it.1).map(|&(call, _)| site(call, "before_signal_return")));
 
-    let mut planner = Planner { analysis: &analysis, image, own_sites, meters, plan: None, outcomes: Vec::new() };
+    let (outcomes, skipped) = Default::default();
+    let mut planner = Planner { analysis: &analysis, image, own_sites, meters, plan: None, outcomes, skipped };
     tool.instrument(file, &analysis, &mut planner, log);
     let plan = planner.plan.unwrap_or_else(|| patch::plan(&analysis, &planner.own_sites));
     let outcomes = planner.own_sites.iter().zip(&plan.outcomes);

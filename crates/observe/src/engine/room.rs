@@ -57,7 +57,7 @@ impl Room {
             return Ok(None);
         }
         let (needed, fair) = (thread.mapped_bytes()? + wanted, own[0] + taken);
-        if needed + MARGIN > now[0] && now[0] != fair {
+        if (needed + MARGIN > now[0] || now != own) && now[0] != fair {
             // Only root may raise the hard limit.
             let choices = [[fair, own[1].max(fair)], [fair.min(now[1]), now[1]]];
             now = choices.into_iter().find(|&limits| thread.set_address_limits(limits).is_ok()).unwrap_or(now);

@@ -21,6 +21,7 @@ pub(crate) use self::log::Log;
 use self::log::Told;
 use self::run::start_record;
 pub use self::run::{Error, Outcome, Run, Subject};
+use crate::budget;
 use crate::clock::Clock;
 use crate::crash::{self, Crashes};
 use crate::engine::{Engine, Tool};
@@ -47,6 +48,7 @@ pub(crate) fn run<T: Tool, R: Send>(
     make_tool: impl FnOnce() -> Option<T> + Send,
     conclude: impl FnOnce(Option<T>) -> R + Send,
 ) -> Result<(Outcome, R), Error> {
+    budget::share_one_heap();
     let signals = OwnSignals::take_over()?;
     // The end of the tracing thread is what releases any process that is left, without waking it.
     let supervise = || {
@@ -59,7 +61,7 @@ pub(crate) fn run<T: Tool, R: Send>(
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new()
             .name("supervisor".into())
-            .stack_size(64 << 20)
+            .stack_size(budget::affordable(64 << 20))
             .spawn_scoped(scope, supervise)?;
         thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))
     })

@@ -21,8 +21,24 @@ pub enum Error {
     Attach(#[from] AttachError),
     #[error("cannot write the recording {path:?}: {cause}\n  Choose another place with -o.")]
     Output { path: PathBuf, cause: io::Error },
-    #[error("cannot set up: {0}")]
-    SetUp(#[from] io::Error),
+    #[error("cannot set up: {}{}", .0, remedy(.0))]
+    SetUp(io::Error),
+}
+
+impl From<io::Error> for Error {
+    fn from(cause: io::Error) -> Self {
+        Self::SetUp(cause)
+    }
+}
+
+fn remedy(cause: &io::Error) -> &'static str {
+    match cause.raw_os_error() {
+        Some(libc::ENOMEM | libc::EAGAIN) => {
+            "\n  informer needs memory and a few threads. Raise `ulimit -v` or `ulimit -u`."
+        }
+        Some(libc::EMFILE) => "\n  informer needs a few descriptors. Raise `ulimit -n`.",
+        _ => "",
+    }
 }
 
 /// What is measured.

@@ -204,6 +204,31 @@ impl Trace {
         log.record(Record::Module(recording::Module { path, build_id, ..coverage }));
     }
 
+    fn place_in_traced(
+        &mut self,
+        module: &Arc<ModuleFile>,
+        analysis: &Analysis<'_>,
+        planner: &mut Planner<'_>,
+        log: &mut Log,
+    ) {
+        let is_alone = self.is_alone(&module.elf);
+        let coverage =
+            traced::place(module, analysis, planner, (&mut self.catalog, &mut self.values), self.wanted, is_alone);
+        let code: u64 = module.functions.code.iter().map(|range| range.end - range.start).sum();
+        let unexplained = analysis.unexplained_bytes();
+        if unexplained > 4096 && unexplained > code / 10 {
+            let (name, share) = (module.elf.name(), 100 * unexplained / code);
+            let reason = format!(
+                "{share}% of the code of {name} has no symbol, unwind entry or direct call, and is not traced."
+            );
+            log.gap(Gap::new(GapKind::Detail, reason).in_module(text(&module.elf.path)));
+        }
+        if self.values.is_full {
+            log.gap(Gap::new(GapKind::Detail, "--args matches too many kinds of function, so some have no values."));
+        }
+        self.record_coverage(module, coverage, log);
+    }
+
     /// Reads up to `bytes` of a thread's events, and none from after `until_ns`.
     fn read(&mut self, tid: Pid, mut bytes: usize, until_ns: u64, log: &mut Log) {
         let Some(mut stream) = self.streams.remove(&tid) else { return };
@@ -265,25 +290,12 @@ impl Tool for Trace {
         planner: &mut Planner<'_>,
         log: &mut Log,
     ) {
-        if !self.note_module(module) {
-            return sites::place_in_untraced(module, analysis, planner, self.wanted);
+        if self.note_module(module) {
+            self.place_in_traced(module, analysis, planner, log);
+        } else {
+            sites::place_in_untraced(module, analysis, planner, self.wanted);
         }
-        let is_alone = self.is_alone(&module.elf);
-        let coverage =
-            traced::place(module, analysis, planner, (&mut self.catalog, &mut self.values), self.wanted, is_alone);
-        let code: u64 = module.functions.code.iter().map(|range| range.end - range.start).sum();
-        let unexplained = analysis.unexplained_bytes();
-        if unexplained > 4096 && unexplained > code / 10 {
-            let (name, share) = (module.elf.name(), 100 * unexplained / code);
-            let reason = format!(
-                "{share}% of the code of {name} has no symbol, unwind entry or direct call, and is not traced."
-            );
-            log.gap(Gap::new(GapKind::Detail, reason).in_module(text(&module.elf.path)));
-        }
-        if self.values.is_full {
-            log.gap(Gap::new(GapKind::Detail, "--args matches too many kinds of function, so some have no values."));
-        }
-        self.record_coverage(module, coverage, log);
+        sites::missed_output(module, planner).into_iter().for_each(|gap| log.gap(gap));
     }
 
     fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str, log: &mut Log) {

@@ -1,6 +1,7 @@
 //! The sites that every module gets, traced or not.
 
 use binary::{ModuleAddress, SymbolKind};
+use model::{Gap, GapKind};
 use patch::{Analysis, Function, Site, Trigger};
 use runtime::layout::system_call::{
     BRK, MMAP, MPROTECT, MREMAP, MUNMAP, PWRITE, PWRITEV, PWRITEV2, SHMDT, UNKNOWN, WRITE, WRITEV,
@@ -9,6 +10,7 @@ use runtime::trace::{JUMPED, LEAVING, RETURN, SWITCHED};
 
 use super::{logs, stdio};
 use crate::engine::{ModuleFile, Planner};
+use crate::processes::text;
 
 /// What is recorded besides calls and standard output.
 #[derive(Clone, Copy)]
@@ -73,6 +75,16 @@ pub(super) fn common_sites(
     let printers = with_continuations(analysis, stdio::printing_functions(module, analysis));
     sites.extend(printers.flat_map(|function| &function.returns).map(|&exit| always(exit, after_print, 0)));
     sites
+}
+
+/// A gap for each of the sites that copy text that could not be placed. Without a site on a printing function, its text
+/// is still copied as it is written.
+pub(super) fn missed_output(module: &ModuleFile, planner: &Planner<'_>) -> Vec<Gap> {
+    let copying = ["trace_after_write", "trace_before_format", "trace_after_format"].map(|it| planner.routine(it));
+    let missed = planner.skipped.iter().filter(|(site, _)| copying.contains(&site.routine) && site.argument != UNKNOWN);
+    let path = text(&module.elf.path);
+    let reason = |(site, skip): &(Site, _)| format!("What {path} writes at {} is not recorded: {skip}.", site.address);
+    missed.map(|skipped| Gap::new(GapKind::Detail, reason(skipped)).in_module(&path)).collect()
 }
 
 /// For each function, whether it is one of these or they jump or fall into it.
