@@ -208,7 +208,14 @@ impl Modules {
     }
 
     fn prepare(&mut self, elf: Elf, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> Module {
-        let debug_file = tool.wants_symbols(&elf).then(|| elf.debug_file(&self.debug_folders)).flatten();
+        let debug_file = tool.wants_symbols(&elf).then(|| elf.debug_file(&self.debug_folders));
+        let lacks_debug_file = matches!(debug_file, Some(None));
+        if let Some((path, cause)) = lacks_debug_file.then(|| elf.unusable_debug_file(&self.debug_folders)).flatten() {
+            let reason =
+                format!("The debug file {} is not used, so names and lines may be missing: {cause}.", text(&path));
+            log.gap(Gap::new(GapKind::Detail, reason).in_module(text(&elf.path)));
+        }
+        let debug_file = debug_file.flatten();
         let (functions, verdict) = match Functions::find(&elf, debug_file.as_ref()) {
             Ok(functions) => (functions, judge(&elf)),
             Err(error) => (Functions::default(), judge(&elf).and(Err(Refusal::Unusable(error.to_string())))),

@@ -18,8 +18,8 @@ pub(super) struct OpenCall<'a> {
     pub return_address: u64,
 }
 
-/// Innermost first, as far as the tables lead.
-pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a [(Arc<ModuleFile>, u64)]) -> Vec<OpenCall<'a>> {
+/// Innermost first, as far as the tables lead, and whether that is to the stack's end.
+pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a [(Arc<ModuleFile>, u64)]) -> (Vec<OpenCall<'a>>, bool) {
     let [stack, instruction] = [X86_64::RSP, X86_64::RA].map(|register| usize::from(register.0));
     let mut unwinder = Unwinder::new(X86_64::RSP, |address: u64| {
         let place = address.checked_sub(snapshot.registers.stack().0)?;
@@ -35,6 +35,7 @@ pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a [(Arc<ModuleFile>
         };
         let caller = match unwinder.step(&module.elf, address, &registers) {
             Some(Above::Caller(caller)) if caller[stack] > registers[stack] => caller,
+            Some(Above::Nothing) => return (calls, true),
             _ => break,
         };
         let list = &module.functions.list;
@@ -48,5 +49,5 @@ pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a [(Arc<ModuleFile>
         }));
         registers = caller;
     }
-    calls
+    (calls, false)
 }

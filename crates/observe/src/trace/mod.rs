@@ -360,7 +360,12 @@ impl Tool for Trace {
 
     fn thread_found(&mut self, snapshot: &Snapshot, log: &mut Log) {
         let Some(stream) = self.streams.get_mut(&snapshot.thread.tid) else { return };
-        let calls = midway::open_calls(snapshot, &self.spaces.entry(stream.space).or_default().modules);
+        let (calls, is_whole) = midway::open_calls(snapshot, &self.spaces.entry(stream.space).or_default().modules);
+        if !is_whole {
+            let reason = "A thread's stack could not be unwound to its end at the attach, \
+                          so some calls that were open then are not shown.";
+            log.gap(Gap::new(GapKind::Stack, reason).in_thread(snapshot.thread.pid, snapshot.thread.tid));
+        }
         let frame = |call: &midway::OpenCall<'_>| {
             let id = self.catalog.traced_at(call.module, call.function)?;
             let (number, origin) = (self.catalog.number(id, &[], log)?, Origin::site(call.return_address as u8));
