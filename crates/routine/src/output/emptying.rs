@@ -13,6 +13,8 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use rustc_hash::FxHashSet;
+
 use super::value::word;
 use super::{Storage, Summary, View};
 use crate::maps::{Map, Memory, Retired, Shape, Table};
@@ -87,6 +89,8 @@ pub(super) struct Emptying {
     retired: Vec<(Vec<u8>, Retired)>,
     /// The threads that may still write to those slots. `None` until they have been looked at.
     awaited: Option<Vec<i32>>,
+    /// Keys that were cleared, and wait for their turn to be retired. Too many retired slots would fill their groups.
+    cleared: FxHashSet<Vec<u8>>,
 }
 
 impl Emptying {
@@ -107,12 +111,24 @@ impl Emptying {
                 _ => region.zero(value, taken.len()),
             }
         }
-        // While a thread holds up the last slots, more would fill their groups. Empty keys then wait for the next time.
-        if view.accumulates && !keep_keys && matches!(view.storage, Storage::Keyed(_)) && self.retired.is_empty() {
+        if view.accumulates && !keep_keys && matches!(view.storage, Storage::Keyed(_)) {
             let empty = table.entries().into_iter().filter(|(_, value)| subject.is_zero(*value));
-            self.retired = empty.filter_map(|(key, _)| table.retire(&key).map(|slot| (key, slot))).collect();
-            self.awaited = None;
+            self.cleared = empty.map(|(key, _)| key).collect();
+            self.retire_cleared(subject);
         }
+    }
+
+    fn retire_cleared(&mut self, subject: Subject) {
+        if self.retired.is_empty() {
+            let is_empty = |key: &Vec<u8>| subject.table.lookup(key).is_some_and(|value| subject.is_zero(value));
+            let retire = |key: Vec<u8>| subject.table.retire(&key).map(|slot| (key, slot));
+            (self.retired, self.awaited) = (self.cleared.drain().filter(is_empty).filter_map(retire).collect(), None);
+        }
+    }
+
+    /// Whether an entry is in the map only because it is yet to be retired.
+    pub fn is_gone(&self, key: &[u8], value: &[u8]) -> bool {
+        self.cleared.contains(key) && value.iter().all(|&byte| byte == 0)
     }
 
     pub fn is_settled(&self) -> bool {
@@ -126,6 +142,7 @@ impl Emptying {
         self.retired.iter().for_each(|(key, slot)| subject.rescue(key, slot));
         if awaited.is_empty() {
             self.retired.drain(..).for_each(|(_, slot)| subject.table.reuse(&slot));
+            self.retire_cleared(subject);
         }
     }
 }

@@ -288,7 +288,7 @@ impl Printer {
             (Storage::Keyed(_), _) if map.shape == Shape::Array => {
                 entries.retain(|(_, value)| value.iter().any(|&byte| byte != 0))
             }
-            (_, Summary::Plain(_)) => {}
+            (_, Summary::Plain(_)) => entries.retain(|(key, value)| !self.views[index].emptying.is_gone(key, value)),
             _ => entries.retain(|(_, value)| self.views[index].is_zeroed || value.iter().any(|&byte| byte != 0)),
         }
         entries

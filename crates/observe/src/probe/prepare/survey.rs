@@ -28,11 +28,11 @@ pub(super) struct Survey<'a> {
 /// For one request: the index of each file, and its path as the probe's name will spell it.
 pub(super) type Named = Vec<(usize, String)>;
 
-pub(super) fn open_files(
-    requests: &[Request],
-    options: &Options,
-) -> Result<(Vec<ProbedFile>, Vec<Named>, Vec<Option<Wish>>), Diagnostic> {
-    let (mut opened, mut named, mut wishes): (Vec<ProbedFile>, Vec<Named>, Vec<_>) = Default::default();
+/// The files, and for each request those that it names and what else it would.
+type Opened = (Vec<ProbedFile>, Vec<Named>, Vec<Option<Wish>>);
+
+pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<Opened, Diagnostic> {
+    let (mut opened, mut named, mut wishes): Opened = Default::default();
     let mut found = rustc_hash::FxHashMap::default();
     for request in requests {
         let (Probe::Code { file: name, .. } | Probe::Usdt { file: name, .. }) = &request.probe else {
