@@ -11,6 +11,8 @@ pub fn trials() -> Vec<Trial> {
     crate::trials![
         every_tool_gives_the_faulting_line_and_address,
         a_fault_is_found_under_the_handler_that_raises_it_again,
+        a_fault_is_found_when_another_thread_or_moment_takes_its_signal,
+        a_trap_and_a_forbidden_call_have_their_own_lines,
         an_abort_is_followed_through_libc,
         a_call_through_a_null_pointer_has_its_caller,
         an_overflowed_stack_is_cut,
@@ -67,6 +69,23 @@ fn a_fault_is_found_under_the_handler_that_raises_it_again(scratch: &Scratch) {
         let crash = crash(scratch, tool, "caught,store");
         assert_eq!(own_frames(scratch, &crash), [&["again: the raise"][..], &STORE].concat());
         assert_eq!(crash.fault_address, Some(0x123));
+    }
+}
+
+fn a_fault_is_found_when_another_thread_or_moment_takes_its_signal(scratch: &Scratch) {
+    compile(scratch, "crasher", "");
+    for (tool, how) in [("time", "thread,caught,passed,store"), ("trace", "caught,deferred,store")] {
+        let crash = crash(scratch, tool, how);
+        assert!(own_frames(scratch, &crash).contains(&STORE[0].into()), "{how}");
+        assert_eq!(crash.fault_address, Some(0x123), "{how}");
+    }
+}
+
+fn a_trap_and_a_forbidden_call_have_their_own_lines(scratch: &Scratch) {
+    compile(scratch, "crasher", "");
+    for tool in ["trace", "time"] {
+        assert_eq!(own_frames(scratch, &crash(scratch, tool, "trap"))[0], "trap: the trap");
+        assert_eq!(own_frames(scratch, &crash(scratch, tool, "forbid"))[0], "forbid: the forbidden call");
     }
 }
 

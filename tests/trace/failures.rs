@@ -134,9 +134,9 @@ fn a_program_that_takes_the_gs_register_keeps_it(scratch: &Scratch) {
 }
 
 fn a_program_that_rewrites_itself_finds_its_own_code(scratch: &Scratch) {
-    for options in ["", "-static"] {
+    for (options, how) in [("", "write"), ("-static", "execute"), ("", "proc"), ("", "map")] {
         compile(scratch, "rewriter", options);
-        let ran = scratch.observe("trace", "./rewriter");
+        let ran = scratch.observe("trace", &format!("./rewriter {how}"));
         assert_eq!(ran.out, "1 2 5\n3 4 5\n");
         assert_holds(&ran.err, "only until it made its own code writable: second.");
         assert_eq!((&scratch.report()["complete"], calls(&scratch.report(), "third")), (&false.into(), 2));

@@ -10,6 +10,7 @@ pub fn trials() -> Vec<Trial> {
     crate::trials![
         a_plain_run_has_no_gap,
         an_untouched_child_is_a_gap_in_its_process,
+        the_children_of_an_unreadable_process_are_counted,
         a_run_that_is_left_early_is_not_complete,
         a_wait_for_informer_is_in_the_recording,
         a_library_that_no_loader_announces_is_a_gap,
@@ -41,6 +42,13 @@ fn an_untouched_child_is_a_gap_in_its_process(scratch: &Scratch) {
     let (children, gaps) = (&rows(&report, "/processes")[1..], gaps(&report, "process"));
     assert_eq!(gaps.iter().map(|gap| &gap["pid"]).collect::<Vec<_>>(), [&children[0]["pid"], &children[1]["pid"]]);
     assert!(gaps[0]["module"].as_str().unwrap().ends_with("/narrow") && report["complete"] == false);
+}
+
+fn the_children_of_an_unreadable_process_are_counted(scratch: &Scratch) {
+    compile(scratch, "undumpable", "");
+    scratch.observe("trace", "sh -c './undumpable; ./undumpable'");
+    let report = scratch.report();
+    assert_eq!((calls(&report, "step"), &report["complete"]), (10, &true.into()));
 }
 
 fn a_run_that_is_left_early_is_not_complete(scratch: &Scratch) {

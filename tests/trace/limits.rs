@@ -37,6 +37,7 @@ fn informer_itself_fits_into_a_small_address_space(scratch: &Scratch) {
     compile(scratch, "frugal", "");
     for tool in ["trace", "heap --fail-on-leak", "time", COUNT_STEPS] {
         scratch.succeed(&format!("ulimit -v 200000; informer {tool} -- ./frugal"));
+        scratch.succeed(&format!("ulimit -v 200000; ulimit -f 2000; informer {tool} -- ./frugal"));
     }
 }
 
@@ -45,8 +46,11 @@ fn the_program_gets_all_the_address_space_that_it_gets_alone(scratch: &Scratch) 
     for tool in ["trace", "heap"] {
         // The last `ulimit` shows that a limit which was raised is not passed on.
         scratch.observe(tool, "sh -c 'ulimit -Sv 60000; ./frugal fill; ulimit -Sv'");
-        scratch.observe(tool, "./frugal limit fill exec");
-        assert_eq!(gaps(&scratch.report(), "disturbance").len(), 0);
+        for steps in ["limit fill exec", "limit deep", "hard few large"] {
+            assert_eq!(scratch.observe(tool, &format!("./frugal {steps}")).status, 0);
+            let report = scratch.report();
+            assert_eq!((gaps(&report, "disturbance").len(), &report["complete"]), (0, &true.into()), "{steps}");
+        }
     }
 }
 

@@ -6,6 +6,7 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 
 /// No one reservation takes more than this part of the limit.
 const SHARE: u64 = 16;
+const LARGEST_SEGMENT: usize = 24 << 20;
 
 fn limit() -> Option<u64> {
     getrlimit(Resource::RLIMIT_AS).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY)
@@ -14,6 +15,12 @@ fn limit() -> Option<u64> {
 /// How much of `wanted` to reserve, for memory that is mostly never touched.
 pub(crate) fn affordable(wanted: usize) -> usize {
     limit().map_or(wanted, |limit| wanted.min((limit / SHARE).next_multiple_of(1 << 20) as usize))
+}
+
+/// The same for memory that targets map. Past `ulimit -f` it is a segment, which they must first attach whole.
+pub(crate) fn shareable(wanted: usize) -> usize {
+    let fits_a_file = getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(_, hard)| hard > 2 * wanted as u64);
+    affordable(if fits_a_file { wanted } else { wanted.min(LARGEST_SEGMENT) })
 }
 
 /// glibc reserves 64 MB for each thread that allocates. This must come before the second thread starts.

@@ -148,9 +148,12 @@ pub struct Block {
     pub waited: AtomicU64,
     /// The general registers at the last system call that had a site, in the order of their encoding.
     pub call_registers: [AtomicU64; 16],
-    /// Not 0 if that call was a clone from which `CLONE_UNTRACED` was taken, since an untraced child would write into
-    /// its parent's ring. informer puts the flag back once the child is its own.
-    pub was_untraced: AtomicU32,
+    /// `CLONE` or `CLONE3` if that call has lost its `CLONE_UNTRACED`, since an untraced child would write into its
+    /// parent's ring. The flag is put back once the child is informer's, or the call has failed. `SETRLIMIT` if the call
+    /// sets a limit on address space. Otherwise 0.
+    pub unfinished_call: AtomicU64,
+    /// The ticks that the thread has waited for answers to its requests.
+    pub waited_for_answers: AtomicU64,
 }
 
 /// The countdown starts again from a byte of the clock, so one timing stands for this many hits on average.
@@ -174,15 +177,19 @@ pub enum Request {
     Sandbox,
     /// The thread is about to read or set the GS base.
     BlockRegister,
-    /// The thread is about to make patched code, at this address and of this size, writable.
+    /// The thread is about to make patched code, at this address and of this size, writable, or to write or replace it.
     CodeWritable,
     /// The thread is about to execute a file that exists.
     Exec,
     /// The thread is about to map this many bytes, which `Process::room` does not cover.
     Room,
-    /// The thread is about to call `mlockall` with these flags. If informer does that for it, it clears them.
+    /// The thread is about to call `mlockall` with these flags. If informer does that for it, it clears the first word.
     LockAll,
-    /// The thread is about to call `clone3` with `CLONE_UNTRACED` in the arguments at this address.
+    /// The same for an `madvise` that would drop patched pages, at this address and of this size.
+    Discard,
+    /// The thread is about to make its memory unreadable, and so that of its children.
+    Undumpable,
+    /// The `CLONE_UNTRACED` in the arguments of `clone3` at this address is to be taken out, or else put back.
     UntracedClone,
     /// The thread is about to turn on a shadow stack.
     ShadowStack,
@@ -191,9 +198,22 @@ pub enum Request {
 impl Request {
     pub fn from_code(code: u32) -> Option<Self> {
         use Request::*;
-        [ModulesChanged, Ptrace, Sandbox, BlockRegister, CodeWritable, Exec, Room, LockAll, UntracedClone, ShadowStack]
-            .into_iter()
-            .find(|&kind| kind as u32 == code)
+        [
+            ModulesChanged,
+            Ptrace,
+            Sandbox,
+            BlockRegister,
+            CodeWritable,
+            Exec,
+            Room,
+            LockAll,
+            Discard,
+            Undumpable,
+            UntracedClone,
+            ShadowStack,
+        ]
+        .into_iter()
+        .find(|&kind| kind as u32 == code)
     }
 }
 
@@ -207,6 +227,7 @@ pub const LIBRARY_FRAME: usize = STUB_FRAME + 16;
 /// System calls by their x86-64 numbers.
 pub mod system_call {
     pub const WRITE: u64 = 1;
+    pub const LSEEK: u64 = 8;
     pub const MMAP: u64 = 9;
     pub const MPROTECT: u64 = 10;
     pub const MUNMAP: u64 = 11;
@@ -216,6 +237,7 @@ pub mod system_call {
     pub const WRITEV: u64 = 20;
     pub const SCHED_YIELD: u64 = 24;
     pub const MREMAP: u64 = 25;
+    pub const MADVISE: u64 = 28;
     pub const CLONE: u64 = 56;
     pub const EXECVE: u64 = 59;
     pub const SHMDT: u64 = 67;
@@ -234,9 +256,10 @@ pub mod system_call {
     pub const CLONE3: u64 = 435;
     /// The calls that may need informer before they are made.
     #[rustfmt::skip]
-    pub const WATCHED: [u64; 16] = [
-        PTRACE, PRCTL, ARCH_PRCTL, SECCOMP, MPROTECT, PKEY_MPROTECT, EXECVE, EXECVEAT, CLONE, CLONE3,
-        MMAP, MREMAP, BRK, SETRLIMIT, PRLIMIT, MLOCKALL,
+    pub const WATCHED: [u64; 20] = [
+        PTRACE, PRCTL, ARCH_PRCTL, SECCOMP, EXECVE, EXECVEAT, CLONE, CLONE3,
+        MPROTECT, PKEY_MPROTECT, MADVISE, PWRITE, LSEEK,
+        MMAP, MUNMAP, MREMAP, BRK, SETRLIMIT, PRLIMIT, MLOCKALL,
     ];
     /// As the argument of a site: the number is known only when the call is made.
     pub const UNKNOWN: u32 = i32::MAX as u32;

@@ -23,6 +23,8 @@ int main(void) {
     __asm__ volatile("syscall" : "+a"(child), "+D"(flags) : "S"(0) : "rcx", "r11", "memory");
     CHECK(flags == (CLONE_UNTRACED | SIGCHLD));
     race(child);
+    static struct clone_args refused = {.flags = CLONE_UNTRACED | CLONE_THREAD};
+    CHECK(syscall(SYS_clone3, &refused, sizeof refused) < 0 && refused.flags == (CLONE_UNTRACED | CLONE_THREAD));
     child = syscall(SYS_clone3, &arguments, sizeof arguments);
     /* Some containers forbid this call. */
     if (child < 0 && errno == ENOSYS) child = fork();

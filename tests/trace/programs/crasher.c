@@ -1,5 +1,8 @@
 /* Crashes in the way that its argument names. The tests find lines by their comments. */
 #include "case.h"
+#include <linux/filter.h>
+#include <linux/seccomp.h>
+#include <sys/prctl.h>
 
 static int *volatile nowhere = (int *)0x123;
 static void (*volatile nothing)(void);
@@ -25,6 +28,25 @@ CALLED void again(int number) {
     WORK();
 }
 
+static void pass_on(int number) {
+    signal(number, SIG_DFL);
+    kill(getpid(), number);
+    pause();
+}
+
+CALLED void trap(void) {
+    __asm__ volatile("int3"); /* the trap */
+    WORK();
+}
+
+CALLED void forbid(void) {
+    struct sock_filter kill = BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_KILL_PROCESS);
+    prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+    prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){1, &kill});
+    getppid(); /* the forbidden call */
+    WORK();
+}
+
 static sigjmp_buf safety;
 static void recover(int number) { siglongjmp(safety, 1); }
 
@@ -33,10 +55,14 @@ CALLED void *crash(void *how) {
     sigaltstack(&(stack_t){.ss_sp = spare, .ss_size = sizeof spare}, 0);
     struct sigaction action = {.sa_handler = again, .sa_flags = SA_NODEFER | SA_ONSTACK};
     if (strstr(how, "recovered")) action.sa_handler = recover;
+    if (strstr(how, "passed")) action.sa_handler = pass_on, action.sa_flags = 0;
+    if (strstr(how, "deferred")) action.sa_flags = 0;
     if (strstr(how, "caught")) sigaction(SIGSEGV, &action, 0);
     if (strstr(how, "store") && !sigsetjmp(safety, 1)) store(); /* the call */
     if (strstr(how, "null")) nothing();
     if (strstr(how, "overflow")) recurse();
+    if (strstr(how, "trap")) trap();
+    if (strstr(how, "forbid")) forbid();
     if (strstr(how, "abort")) abort();
     WORK();
     return 0;

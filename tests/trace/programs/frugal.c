@@ -1,6 +1,7 @@
 /* Does what its arguments name, each of which needs some of what a resource limit allows. */
 #include "case.h"
 #include <dlfcn.h>
+#include <malloc.h>
 #include <sys/resource.h>
 
 enum { THREADS = 300, MEGABYTE = 1 << 20 };
@@ -41,7 +42,16 @@ static void lock(void) {
     CHECK(mmap(NULL, MEGABYTE / 2, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
     /* Locked pages cannot be dropped. */
     CHECK(madvise((void *)((long)&all & -4096), 4096, MADV_DONTNEED) && errno == EINVAL);
+    /* This ends the locking of what is mapped later. */
+    CHECK(!mlockall(MCL_CURRENT));
+    CHECK(mmap(NULL, 16 * MEGABYTE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
     puts("locked");
+}
+
+CALLED int descend(int depth) {
+    volatile char frame[4000];
+    frame[0] = 1;
+    return depth ? descend(depth - 1) + frame[0] : 0;
 }
 
 int main(int count, char **words) {
@@ -50,6 +60,10 @@ int main(int count, char **words) {
         if (!strcmp(*words, "fill")) fill();
         if (!strcmp(*words, "lock")) lock();
         if (!strcmp(*words, "limit")) CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){60 * MEGABYTE, RLIM_INFINITY}));
+        if (!strcmp(*words, "hard")) CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){250 * MEGABYTE, 250 * MEGABYTE}));
+        if (!strcmp(*words, "few")) mallopt(M_ARENA_MAX, 1), run_threads(40);
+        if (!strcmp(*words, "large")) CHECK(sink = (long)malloc(100 * MEGABYTE));
+        if (!strcmp(*words, "deep")) CHECK(descend(500) == 500);
         if (!strcmp(*words, "exec")) execl("/bin/sh", "sh", "-c", "ulimit -Sv", NULL);
     }
 }

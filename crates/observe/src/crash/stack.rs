@@ -93,7 +93,7 @@ fn unwind_into(
         };
         let is_signal = matches!(above, Some(Above::Interrupted(_)));
         let code = code.map(|(elf, address)| (elf, address + behind));
-        frames.push(Frame { kind: if is_signal { Kind::Signal } else { kind }, position, code });
+        frames.push(Frame { kind: if is_signal { Kind::Signal } else { kind }, position: (instruction, stack), code });
         (registers, kind) = match above? {
             Above::Nothing => return Some(()),
             Above::Caller(caller) => (caller, Kind::Calling),

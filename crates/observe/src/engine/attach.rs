@@ -224,9 +224,15 @@ impl Engine {
     /// The frozen threads that are in the middle of a site, and would finish it unrecorded if it were removed now.
     pub fn threads_in_sites(&self, id: SpaceId, threads: &[Tracee]) -> Vec<Tracee> {
         let Some(space) = self.spaces.get(&id) else { return Vec::new() };
+        // A thread at the copy of a function's first instruction has passed its entry site, and would pass it again.
+        let is_past_entry = |module: &super::install::Installed, back: TargetAddress| {
+            let back = binary::ModuleAddress(back.0.wrapping_sub(module.bias));
+            module.module.file.function_holding(back).is_some_and(|function| function.range.start == back)
+        };
         let is_inside = |address| {
+            let mut holders = space.modules.iter().filter(|module| module.is_in_stubs(address));
             space.runtime.contains(address)
-                || space.modules.iter().any(|module| module.is_in_stubs(address) && module.way_back(address).is_none())
+                || holders.any(|module| module.way_back(address).is_none_or(|back| is_past_entry(module, back)))
         };
         let is_busy = |thread: &&Tracee| thread.registers().is_ok_and(|registers| is_inside(registers.instruction()));
         threads.iter().filter(is_busy).copied().collect()

@@ -53,6 +53,7 @@ impl Engine {
     pub(super) fn give_up_on_space(&mut self, id: SpaceId, thread: Tracee, cause: &str, log: &mut Log) {
         let Some(space) = self.spaces.get_mut(&id).filter(|space| !space.is_closed) else { return };
         space.shortfall = Some(cause.into());
+        space.leave_all_room(thread).into_iter().for_each(|gap| log.gap(gap));
         if space.close().is_err() && thread.registers().is_ok() {
             self.close_every_gate(log);
         }
@@ -103,6 +104,7 @@ impl Engine {
         log.clock.refresh();
         thread.dropped_events(&log.clock).into_iter().for_each(|gap| log.gap(gap));
         self.waited_for_room += thread.waited(&log.clock);
+        log.waited += log.clock.duration_of(thread.block.header().waited_for_answers.load(Relaxed));
     }
 
     /// How long threads have waited for room in their rings.

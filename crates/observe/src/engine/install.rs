@@ -58,7 +58,7 @@ impl Installed {
     }
 
     /// From the first page that holds code to the last.
-    fn code_pages(&self) -> Range<TargetAddress> {
+    pub fn code_pages(&self) -> Range<TargetAddress> {
         let code = self.module.file.elf.segments.iter().filter(|segment| segment.executable);
         let starts = code.clone().map(|segment| (segment.address + self.bias).0);
         let ends = code.map(|segment| (segment.address + self.bias).0 + segment.file_range.len() as u64);

@@ -14,7 +14,7 @@ use super::changes::Changes;
 use super::gaps::{unread_module, untouched_program};
 use super::install::{self, Installed};
 use super::modules::{Known, Refusal};
-use super::requests::MADE_WRITABLE;
+use super::rewriting::MADE_WRITABLE;
 use super::room::Room;
 use super::space::Space;
 use super::{Engine, Loaded, SpaceId};

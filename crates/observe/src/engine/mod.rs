@@ -15,6 +15,7 @@ mod loading;
 mod meters;
 mod modules;
 mod requests;
+mod rewriting;
 mod room;
 mod shadow_stack;
 mod shared;
@@ -27,7 +28,7 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::time::{Duration, Instant};
 
-use runtime::layout::system_call::CLONE3;
+use runtime::layout::system_call::{CLONE, CLONE3};
 use runtime::layout::{CLONE_UNTRACED, PAGE};
 use rustc_hash::FxHashMap;
 use supervise::{Event, Gate, Pid, Signal, Status, Supervisor, TargetAddress, Tracee};
@@ -275,7 +276,7 @@ impl Engine {
             self.give_up_on_space(id, child, &format!("informer has no memory for one more thread: {error}"), log);
             self.end_space_if_empty(id, log);
         }
-        if block.header().was_untraced.swap(0, Relaxed) != 0 {
+        if matches!(block.header().unfinished_call.swap(0, Relaxed), CLONE | CLONE3) {
             self.threads.entry(child.tid).and_modify(|state| state.was_untraced = true);
             self.restore_untraced(parent)?;
         }
@@ -418,6 +419,9 @@ impl Engine {
     ) -> io::Result<()> {
         if !self.threads.contains_key(&thread.tid) {
             return Ok(());
+        }
+        if signal.is_fault() && signal.number == libc::SIGSEGV {
+            self.note_stack_without_room(thread, log);
         }
         let is_caught = thread.status()?.catches(signal.number);
         let fate = self.with_stopped(thread, |stopped| {

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use binary::{Elf, Functions, Machine, ModuleAddress, SourceIndex};
 use model::{Gap, GapKind};
 use patch::{Analysis, Code, Plan, Site, Skip, Trigger};
-use runtime::layout::system_call::{MPROTECT, PKEY_MPROTECT, WATCHED};
+use runtime::layout::system_call::{MPROTECT, PKEY_MPROTECT, PRLIMIT, SETRLIMIT, WATCHED};
 use rustc_hash::FxHashMap;
 
 use super::Tool;
@@ -278,6 +278,10 @@ fn plan(
     let restorers = detours::restorers(file, &analysis);
     let mut own_sites: Vec<_> = hook.iter().map(|&hook| site(hook, "modules_changed")).collect();
     own_sites.extend(calls.clone().map(|call| site(call.address, "before_system_call")));
+    // The C library's own `clone` keeps no argument, so it needs nothing put back.
+    let followed = calls.clone().filter(|call| matches!(call.number, None | Some(SETRLIMIT | PRLIMIT)));
+    let after = |address| Site { trigger: Trigger::FallThrough, ..site(address, "after_system_call") };
+    own_sites.extend(followed.filter_map(|call| call.after).map(after));
     own_sites.extend(restorers.iter().filter(|it| it.1).map(|&(call, _)| site(call, "before_signal_return")));
 
     let (outcomes, skipped) = Default::default();

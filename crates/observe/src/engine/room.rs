@@ -11,10 +11,14 @@ use model::{Gap, GapKind};
 use runtime::layout::{PAGE, Process, UNLIMITED};
 use supervise::{Borrowed, TargetAddress, Tracee};
 
+use super::Engine;
 use super::space::Space;
+use crate::session::Log;
 
 /// A stack grows without a system call, so the limit is raised this early.
 const MARGIN: u64 = 8 << 20;
+/// The most that one fault is likely to ask of a stack.
+const STACK_STEP: u64 = 1 << 20;
 const MLOCK_ONFAULT: u64 = 1;
 
 /// What is known of a space's limits.
@@ -91,7 +95,10 @@ impl Space {
     /// Whether the program has given itself a limit where it had none.
     pub fn notices_new_limit(&mut self, thread: Tracee) -> bool {
         let is_new = !self.room.is_limited && Room::of(thread, false).is_limited;
-        self.room.is_limited |= is_new;
+        if is_new {
+            self.room.is_limited = true;
+            self.arena.borrow_mut().shrink();
+        }
         is_new
     }
 
@@ -112,20 +119,45 @@ impl Space {
             return self.set_room(UNLIMITED).map(|()| None);
         };
         // With nothing withheld, the kernel's answers are those that the program gets alone.
-        self.set_room(if withheld == 0 { UNLIMITED - 1 } else { left.saturating_sub(MARGIN as i64) })?;
+        self.set_room(if withheld == 0 { UNLIMITED } else { left.saturating_sub(MARGIN as i64) })?;
+        Ok((left < 0 && left.unsigned_abs() <= withheld).then(|| self.starved(thread, "was")))
+    }
+
+    /// For a space whose sites will no longer ask. Gives a gap unless the program then has all that it has alone.
+    pub fn leave_all_room(&mut self, thread: Tracee) -> Option<Gap> {
+        // A process whose memory is closed to informer, or that is gone, is past helping.
+        let taken = self.taken_bytes().ok().filter(|_| self.room.is_limited)?;
+        let (_, withheld) = self.room.make(thread, 1 << 48, taken).ok()??;
+        (withheld > 0).then(|| self.starved(thread, "may be"))
+    }
+
+    fn starved(&self, thread: Tracee, verb: &str) -> Gap {
         let reason = format!(
-            "A process of {} was refused memory that it gets alone, since informer takes part of the address space \
+            "A process of {} {verb} refused memory that it gets alone, since informer takes part of the address space \
              that its hard limit allows.\n  Raise `ulimit -v`, or set only the soft limit, with `ulimit -Sv`.",
             self.program
         );
-        Ok((left < 0 && left.unsigned_abs() <= withheld).then(|| Gap::new(GapKind::Disturbance, reason)))
+        Gap::new(GapKind::Disturbance, reason).in_process(thread.pid).in_module(&*self.executable)
+    }
+
+    /// For an `mlockall` that informer cannot make in the program's place.
+    pub fn gap_from_locking(&self, thread: Tracee, flags: u64) -> Option<Gap> {
+        let all = thread.mapped_bytes().ok().filter(|_| flags & libc::MCL_CURRENT as u64 != 0)?;
+        let own = all.saturating_sub(self.taken_bytes().unwrap_or(all));
+        let reason = format!(
+            "A process of {} may not lock its memory as it does alone, since informer's mappings count against \
+             `ulimit -l` too.",
+            self.program
+        );
+        let is_refused = thread.may_lock(own).ok()? && !thread.may_lock(all).ok()?;
+        is_refused.then(|| Gap::new(GapKind::Disturbance, reason).in_process(thread.pid).in_module(&*self.executable))
     }
 
     fn set_room(&self, bytes: i64) -> io::Result<()> {
         self.memory()?.write_words(self.process_page() + offset_of!(Process, room) as u64, &[bytes as u64])
     }
 
-    fn own_ranges(&self) -> io::Result<Vec<Range<TargetAddress>>> {
+    pub fn own_ranges(&self) -> io::Result<Vec<Range<TargetAddress>>> {
         let memory = self.memory()?;
         let entries = self.journal.entries(&memory)?.into_iter().map(|entry| entry.range);
         Ok(entries.chain([self.journal.extent(&memory)?]).collect())
@@ -140,12 +172,15 @@ impl Space {
     pub fn lock_all(&mut self, thread: Tracee, flags: u64, borrowed: &mut Borrowed<'_>) -> io::Result<bool> {
         let [current, future, on_fault] = [libc::MCL_CURRENT, libc::MCL_FUTURE, libc::MCL_ONFAULT].map(|it| it as u64);
         let own_size = thread.mapped_bytes()?.saturating_sub(self.taken_bytes()?);
+        let had_future = self.room.locks_memory;
         self.room.locks_memory |= flags & future != 0;
         if flags & current == 0 || flags & !(current | future | on_fault) != 0 || !thread.may_lock(own_size)? {
             return Ok(false);
         }
         if flags & future != 0 {
             borrowed.call(libc::SYS_mlockall, &[flags & !current])?;
+        } else if had_future {
+            borrowed.call(libc::SYS_munlockall, &[])?;
         }
         let mut own = self.own_ranges()?;
         own.sort_by_key(|range| range.start);
@@ -158,8 +193,20 @@ impl Space {
     }
 }
 
+impl Engine {
+    /// A stack that the limit keeps from growing faults. Any other fault finds room left, or is the same alone.
+    pub(super) fn note_stack_without_room(&mut self, thread: Tracee, log: &mut Log) {
+        let space = self.threads.get(&thread.tid).and_then(|state| self.spaces.get_mut(&state.space));
+        let limited = space.filter(|space| space.room.is_limited && !space.is_closed);
+        // An error means that the process is gone, or has closed its memory.
+        if let Some(Ok(Some(gap))) = limited.map(|space| space.make_room(thread, STACK_STEP)) {
+            log.gap(gap);
+        }
+    }
+}
+
 /// The parts of a range that are in none of the `holes`, which are sorted and apart.
-fn without(mut range: Range<TargetAddress>, holes: &[Range<TargetAddress>]) -> Vec<Range<TargetAddress>> {
+pub(super) fn without(mut range: Range<TargetAddress>, holes: &[Range<TargetAddress>]) -> Vec<Range<TargetAddress>> {
     let mut parts = Vec::new();
     for hole in holes.iter().filter(|hole| hole.start < range.end) {
         parts.push(range.start..hole.start);

@@ -186,14 +186,20 @@ impl Block {
     }
 }
 
-/// The blocks of one program's threads, and of those that it forks. They come in extents, each of which is one mapping.
+/// Blocks of one shape, in one mapping.
+struct Extent {
+    slots: Range<u64>,
+    shape: Shape,
+    view: Rc<SharedView>,
+}
+
+/// The blocks of one program's threads, and of those that it forks.
 pub(super) struct Arena {
     pub file: SharedFile,
-    shape: Shape,
-    /// The most blocks in an extent. Up to that, each doubles the total.
-    longest: u64,
-    /// Each with its slots.
-    extents: Vec<(Range<u64>, Rc<SharedView>)>,
+    shapes: [Shape; 2],
+    /// Then later extents are short, and of small blocks. Otherwise each doubles the total.
+    is_limited: bool,
+    extents: Vec<Extent>,
     made: u64,
     /// Sorted so that the lowest slot is taken first, which most processes have mapped.
     free: Vec<Rc<Block>>,
@@ -201,34 +207,41 @@ pub(super) struct Arena {
 
 impl Arena {
     pub fn new(shapes: [Shape; 2], is_limited: bool) -> io::Result<Self> {
-        let (shape, longest) = if is_limited { (shapes[1], LONGEST_SMALL_EXTENT) } else { (shapes[0], u64::MAX) };
-        Ok(Self { file: SharedFile::new()?, shape, longest, extents: Vec::new(), made: 0, free: Vec::new() })
+        Ok(Self { file: SharedFile::new()?, shapes, is_limited, extents: Vec::new(), made: 0, free: Vec::new() })
+    }
+
+    /// One of its processes has limited its address space.
+    pub fn shrink(&mut self) {
+        self.is_limited = true;
     }
 
     /// The number of the extent that holds a slot, and the block's offset in it.
     pub fn place_of(&mut self, slot: u64) -> io::Result<(usize, u64)> {
-        let block_size = self.shape.block_size() as u64;
-        while let Some(first) = Some(self.extents.last().map_or(0, |last| last.0.end)).filter(|&first| first <= slot) {
-            let blocks = first.clamp(FIRST_EXTENT, self.longest);
-            let view = self.file.view(first * block_size, (blocks * block_size) as usize)?;
-            self.extents.push((first..first + blocks, Rc::new(view)));
+        while let Some(first) = Some(self.extents.last().map_or(0, |last| last.slots.end)).filter(|&end| end <= slot) {
+            let longest = if self.is_limited { LONGEST_SMALL_EXTENT } else { u64::MAX };
+            let (blocks, shape) = (first.clamp(FIRST_EXTENT, longest), self.shapes[usize::from(self.is_limited)]);
+            let offset = self.extents.iter().map(|extent| extent.view.size() as u64).sum();
+            let view = Rc::new(self.file.view(offset, blocks as usize * shape.block_size())?);
+            self.extents.push(Extent { slots: first..first + blocks, shape, view });
         }
-        let number = self.extents.partition_point(|(slots, _)| slots.end <= slot);
-        Ok((number, (slot - self.extents[number].0.start) * block_size))
+        let number = self.extents.partition_point(|extent| extent.slots.end <= slot);
+        let extent = &self.extents[number];
+        Ok((number, (slot - extent.slots.start) * extent.shape.block_size() as u64))
     }
 
     /// For a number that `place_of` has given, or a lower one.
     pub fn extent(&self, number: usize) -> Rc<SharedView> {
-        self.extents[number].1.clone()
+        self.extents[number].view.clone()
     }
 
     pub fn take(&mut self) -> io::Result<Rc<Block>> {
         let block = match self.free.pop() {
-            Some(used) => used.extent.clear(used.offset + layout::TOOL_AREA, self.shape.area_size).map(|()| used)?,
+            Some(used) => used.extent.clear(used.offset + layout::TOOL_AREA, used.shape.area_size).map(|()| used)?,
             None => {
                 let (slot, (number, offset)) = (self.made, self.place_of(self.made)?);
                 self.made += 1;
-                Rc::new(Block { extent: self.extent(number), offset: offset as usize, shape: self.shape, slot })
+                let shape = self.extents[number].shape;
+                Rc::new(Block { extent: self.extent(number), offset: offset as usize, shape, slot })
             }
         };
         block.reset();

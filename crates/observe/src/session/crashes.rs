@@ -13,8 +13,8 @@ impl Session<'_> {
             Event::Exiting(thread) => self.crashes.exiting(thread, now_ns, &|position, memory| {
                 self.engine.as_ref()?.position_in_program(thread.tid, position, memory)
             }),
-            Event::Ended { thread, ending } => {
-                if let Err(error) = self.crashes.ended(thread, ending) {
+            Event::Ended { thread, .. } => {
+                if let Err(error) = self.crashes.ended(thread) {
                     let reason = format!("A crash has no backtrace: {error}.");
                     self.log.gap(Gap::new(GapKind::Detail, reason).in_process(thread.pid));
                 }

@@ -144,10 +144,9 @@ impl Session<'_> {
     /// Lets the tool see the memory that a thread is about to give up by an exec.
     pub(super) fn look_before_execs(&mut self) {
         while let Some((space, tid)) = self.engine.as_ref().and_then(Engine::next_exec) {
-            let (start, threads) = (Instant::now(), self.freeze_space(space));
+            let threads = self.freeze_space(space);
             self.engine.iter_mut().for_each(|engine| engine.look_before_exec(tid, threads.as_deref(), &mut self.log));
             self.supervisor.thaw();
-            self.log.waited += start.elapsed();
         }
     }
 

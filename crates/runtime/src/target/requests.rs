@@ -1,11 +1,12 @@
 //! The moments at which a thread must wait for informer to act.
 
+use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use super::arch::{self, Registers};
 use super::thread::Thread;
 use crate::layout::system_call::*;
-use crate::layout::{Block, CLONE_UNTRACED, JOURNAL_BELOW, Journal, Process, Request, UNLIMITED};
+use crate::layout::{Block, CLONE_UNTRACED, JOURNAL_BELOW, Journal, PAGE, Process, Request, UNLIMITED};
 
 const PTRACE_TRACEME: u64 = 0;
 const PTRACE_ATTACH: u64 = 16;
@@ -14,7 +15,13 @@ const PR_SET_SECCOMP: u32 = 22;
 const SECCOMP_SET_MODE_STRICT: u32 = 0;
 const SECCOMP_SET_MODE_FILTER: u32 = 1;
 const SECCOMP_MODE_STRICT: u64 = 1;
+const PR_SET_DUMPABLE: u32 = 4;
 const PROT_WRITE: u64 = 2;
+const MAP_FIXED: u64 = 0x10;
+const HUGE_PAGE: u64 = 2 << 20;
+const MADV_DONTNEED: u32 = 4;
+const MADV_DONTNEED_LOCKED: u32 = 24;
+const SEEK_SET: u32 = 0;
 const RLIMIT_AS: u32 = 9;
 const ARCH_SET_GS: u32 = 0x1001;
 const ARCH_GET_GS: u32 = 0x1004;
@@ -25,19 +32,39 @@ impl Thread<'_> {
         self.block.request_arguments.iter().zip(arguments).for_each(|(slot, argument)| slot.store(argument, Relaxed));
         self.block.request.store(request as u32, SeqCst);
         self.control().requests.fetch_add(1, SeqCst);
+        let since = arch::ticks();
         self.ring_doorbell();
         while self.block.request.load(SeqCst) != 0 && self.is_attended() {
             self.wait(&self.block.request, request as u32);
         }
+        self.block.waited_for_answers.fetch_add(arch::ticks().saturating_sub(since), Relaxed);
     }
 
-    fn has_patches_in(self, start: u64, size: u64) -> bool {
+    /// For a call that informer may make in the thread's place.
+    fn hand_over(self, request: Request, arguments: [u64; 2], registers: &mut Registers) {
+        self.ask(request, arguments);
+        if self.block.request_arguments[0].load(SeqCst) == 0 {
+            // This takes no arguments, and succeeds.
+            registers.set_accumulator(SCHED_YIELD);
+        }
+    }
+
+    /// Whether a range meets patched code, or with `or_own` one of informer's mappings.
+    fn has_patches_in(self, start: u64, size: u64, or_own: bool) -> bool {
         // SAFETY: informer maps the journal with the `Process` page, and any bits are valid for it.
         let journal = unsafe { &*((&raw const *self.process as usize - JOURNAL_BELOW) as *const Journal) };
         let entries = journal.entries.iter().take(journal.count.load(Relaxed) as usize);
-        entries.filter(|entry| entry.range[0].load(Relaxed) != 0).any(|entry| {
-            start < entry.code[1].load(Relaxed) && entry.code[0].load(Relaxed) < start.saturating_add(size)
-        })
+        let meets =
+            |[low, high]: &[AtomicU64; 2]| start < high.load(Relaxed) && low.load(Relaxed) < start.saturating_add(size);
+        let runtime = &raw const *journal as u64;
+        let is_in_runtime = start < runtime + journal.size && runtime < start.saturating_add(size);
+        let mut entries = entries.filter(|entry| entry.range[0].load(Relaxed) != 0);
+        (or_own && is_in_runtime) || entries.any(|entry| meets(&entry.code) || (or_own && meets(&entry.range)))
+    }
+
+    /// In `/proc/self/mem`, an offset is an address, and even code can be written.
+    fn reaches_patches(self, descriptor: u64, offset: u64, size: u64) -> bool {
+        self.has_patches_in(offset, size, false) && !self.is_sandboxed() && arch::is_in_proc(descriptor)
     }
 
     /// Under a limit on address space, informer's mappings must not be what makes the program's fail.
@@ -48,6 +75,18 @@ impl Thread<'_> {
                 self.ask(Request::Room, [size as u64, 0]);
             }
         }
+    }
+
+    fn give_room_back(self, size: u64) {
+        if self.process.room.load(Relaxed) != UNLIMITED {
+            self.process.room.fetch_add(size.min(1 << 48) as i64, Relaxed);
+        }
+    }
+
+    fn limit_address_space(self) {
+        // The next mapping asks, should the call have no site after it.
+        self.process.room.store(0, Relaxed);
+        self.block.unfinished_call.store(SETRLIMIT, Relaxed);
     }
 
     fn growth_of_break(self, end: u64) -> u64 {
@@ -74,41 +113,73 @@ pub extern "C" fn modules_changed(_: &Registers, block: &Block, process: &Proces
 
 pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, process: &Process) {
     let (number, [first, second, third]) = (registers.accumulator(), registers.system_call_arguments());
-    let thread = Thread { block, process };
+    let (thread, fourth) = (Thread { block, process }, registers.fourth_system_call_argument());
     block.system_call.store(number, Relaxed);
-    block.was_untraced.store(0, Relaxed);
+    block.unfinished_call.store(0, Relaxed);
     block.system_call_ticks.store(arch::ticks(), Relaxed);
     // Libraries test for seccomp with calls that lack a filter or have a bad flag.
     let request = match (number, first as u32) {
         (PTRACE, _) if matches!(first, PTRACE_TRACEME | PTRACE_ATTACH | PTRACE_SEIZE) => Request::Ptrace,
         (PRCTL, PR_SET_SECCOMP) if second == SECCOMP_MODE_STRICT || third != 0 => Request::Sandbox,
+        (PRCTL, PR_SET_DUMPABLE) if second == 0 => Request::Undumpable,
         (SECCOMP, SECCOMP_SET_MODE_STRICT) if second == 0 => Request::Sandbox,
         (SECCOMP, SECCOMP_SET_MODE_FILTER) if third != 0 => Request::Sandbox,
         (ARCH_PRCTL, ARCH_SET_GS | ARCH_GET_GS) => Request::BlockRegister,
         (ARCH_PRCTL, ARCH_SHSTK_ENABLE) => Request::ShadowStack,
-        (MPROTECT | PKEY_MPROTECT, _) if third & PROT_WRITE != 0 && thread.has_patches_in(first, second) => {
+        (EXECVE | EXECVEAT, _) if thread.wants_look_before((number == EXECVE).then_some(first)) => Request::Exec,
+
+        (MPROTECT | PKEY_MPROTECT, _) if third & PROT_WRITE != 0 && thread.has_patches_in(first, second, false) => {
             Request::CodeWritable
         }
-        (EXECVE | EXECVEAT, _) if thread.wants_look_before((number == EXECVE).then_some(first)) => Request::Exec,
-        (MLOCKALL, flags @ 1..) => {
-            thread.ask(Request::LockAll, [flags.into(), 0]);
-            if block.request_arguments[0].load(SeqCst) == 0 {
-                // This takes no arguments, and succeeds.
-                registers.set_accumulator(SCHED_YIELD);
-            }
-            return;
+        // A server that moves its code to huge pages copies it back, with the patches.
+        (MMAP, _)
+            if fourth & MAP_FIXED != 0
+                && !(first | second).is_multiple_of(HUGE_PAGE)
+                && thread.has_patches_in(first, second, false) =>
+        {
+            Request::CodeWritable
         }
+        (PWRITE, _) if thread.reaches_patches(first, fourth, third) => {
+            return thread.ask(Request::CodeWritable, [fourth, third]);
+        }
+        (LSEEK, _) if third as u32 == SEEK_SET && thread.reaches_patches(first, second, 1) => {
+            return thread.ask(Request::CodeWritable, [second, 1]);
+        }
+        (MADVISE, _)
+            if matches!(third as u32, MADV_DONTNEED | MADV_DONTNEED_LOCKED)
+                && first != 0
+                && first.is_multiple_of(PAGE as u64)
+                && thread.has_patches_in(first, second, true) =>
+        {
+            return thread.hand_over(Request::Discard, [first, second], registers);
+        }
+
+        (MLOCKALL, flags @ 1..) => return thread.hand_over(Request::LockAll, [flags.into(), 0], registers),
         (MMAP, _) => return thread.take_room(|| second),
+        (MUNMAP, _) => return thread.give_room_back(second),
         (MREMAP, _) => return thread.take_room(|| third.saturating_sub(second)),
         (BRK, _) => return thread.take_room(|| thread.growth_of_break(first)),
-        (SETRLIMIT, RLIMIT_AS) => return process.room.store(0, Relaxed),
-        (PRLIMIT, _) if second as u32 == RLIMIT_AS && third != 0 => return process.room.store(0, Relaxed),
+        (SETRLIMIT, RLIMIT_AS) => return thread.limit_address_space(),
+        (PRLIMIT, _) if second as u32 == RLIMIT_AS && third != 0 => return thread.limit_address_space(),
+
         (CLONE, _) if first & CLONE_UNTRACED != 0 => {
-            block.was_untraced.store(1, Relaxed);
+            block.unfinished_call.store(CLONE, Relaxed);
             return registers.set_first_argument(first & !CLONE_UNTRACED);
         }
         (CLONE3, _) if thread.flags_of_clone3(first, second) & CLONE_UNTRACED != 0 => Request::UntracedClone,
         _ => return,
     };
     thread.ask(request, [first, second]);
+}
+
+pub extern "C" fn after_system_call(registers: &mut Registers, block: &Block, process: &Process) {
+    let (thread, [first, ..]) = (Thread { block, process }, registers.system_call_arguments());
+    match block.unfinished_call.load(Relaxed) {
+        0 => return,
+        // A stack may need the room before any mapping asks for it.
+        SETRLIMIT => thread.ask(Request::Room, [0; 2]),
+        CLONE => registers.set_first_argument(first | CLONE_UNTRACED),
+        _ => thread.ask(Request::UntracedClone, [first, 0]),
+    }
+    block.unfinished_call.store(0, Relaxed);
 }

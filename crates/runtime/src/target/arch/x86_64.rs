@@ -48,6 +48,10 @@ impl Registers {
         [self.rdi, self.rsi, self.rdx]
     }
 
+    pub fn fourth_system_call_argument(&self) -> u64 {
+        self.r10
+    }
+
     /// At the entry of a function.
     pub fn call_arguments(&self) -> [u64; 6] {
         [self.rdi, self.rsi, self.rdx, self.rcx, self.r8, self.r9]
@@ -113,6 +117,7 @@ global_asm!(
     open_segment = sym writer::open_segment,
     modules_changed = sym requests::modules_changed,
     before_system_call = sym requests::before_system_call,
+    after_system_call = sym requests::after_system_call,
     after_write = sym output::after_write,
     after_print = sym output::after_print,
     REGION = const offset_of!(Block, region),
@@ -201,6 +206,17 @@ pub fn identify_open(descriptor: u64) -> Option<((u64, u64), u32)> {
     // SAFETY: the kernel fills a `struct stat`, which has this size.
     let result = unsafe { system_call(FSTAT, [descriptor, status.as_mut_ptr() as u64, 0, 0]) };
     (result == 0).then_some(((status[0], status[1]), status[3] as u32))
+}
+
+/// Whether an open file is one of `/proc`.
+pub fn is_in_proc(descriptor: u64) -> bool {
+    const FSTATFS: u64 = 138;
+    const PROC_SUPER_MAGIC: u64 = 0x9fa0;
+    let mut status = [0u64; 15];
+    // SAFETY: the kernel fills a `struct statfs`, which has this size.
+    unsafe {
+        system_call(FSTATFS, [descriptor, status.as_mut_ptr() as u64, 0, 0]) == 0 && status[0] == PROC_SUPER_MAGIC
+    }
 }
 
 /// The device and the inode behind a path, which ends with a zero byte.

@@ -229,6 +229,7 @@ meter_stop:
     ret
 
 RUST_ROUTINE modules_changed, {modules_changed}
+RUST_ROUTINE after_system_call, {after_system_call}
 RUST_ROUTINE trace_after_write, {after_write}
 RUST_ROUTINE trace_after_print, {after_print}
 RUST_ROUTINE heap_enter, {heap_enter}
