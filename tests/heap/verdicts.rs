@@ -127,7 +127,9 @@ fn does_not_pass_on_what_it_has_not_seen(scratch: &Scratch) {
     assert!(scratch.succeed("informer report --show functions").contains(" ≥"));
     assert!(scratch.report()["heap"]["judged_lost_bytes"].is_null());
     assert_status(scratch, "--no-judge stripped -- sh -c './leaker; ./stripped lose'", 0);
-    assert_status(scratch, "-- sh -c './leaker; tools/bin/stripped lose'", 0);
+    assert_status(scratch, "-- sh -c './leaker keep; tools/bin/stripped lose; ldd ./leaker'", 0);
+    let table = scratch.succeed("informer report --show functions --top 10000");
+    assert!(table.lines().any(|row| row.ends_with(" main  leaker") && !row.contains(['≥', '≈'])), "{table}");
 
     assert!(assert_status(scratch, "-- ./leaker lose keep forbid-clock", 125).contains("only in part"));
     let gaps = scratch.report()["gaps"].clone();

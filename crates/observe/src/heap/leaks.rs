@@ -151,7 +151,7 @@ impl Books {
             };
             log.gap(gap(GapKind::LeakScan, format!("It is not known whether some leaks of {name} are lost: {cause}.")));
         }
-        if !space.has_had_allocator {
+        if !space.has_had_allocator && has_started(&space) {
             let reason = format!(
                 "No allocator was found in {name}, so its heap is not measured.\n  \
                  If it is static and stripped, keep its symbols. If it has its own allocator, name that with --pool."
@@ -173,6 +173,16 @@ impl Books {
             log.gap(gap(GapKind::Stack, format!("Some stacks are cut short: {cause}.")));
         }
     }
+}
+
+/// Otherwise none of the program has run: it was killed or lacked a library, or the loader was run alone, as by `ldd`.
+fn has_started(space: &Space) -> bool {
+    const C_LIBRARY: &str = "libc.so.6";
+    let modules = || space.modules.iter().map(|(module, _)| &**module);
+    let needs_library = modules().any(|module| module.elf.dynamic.needed.iter().any(|name| name == C_LIBRARY));
+    let has_library = modules().any(|module| module.elf.dynamic.soname.as_deref() == Some(C_LIBRARY));
+    let is_loader_alone = modules().any(|module| is_loader(module) && text(&module.elf.path) == *space.program);
+    !space.modules.is_empty() && !is_loader_alone && (has_library || !needs_library)
 }
 
 fn disown_allocator_mappings(space: &mut Space, stacks: &mut Stacks) {

@@ -9,8 +9,8 @@ use supervise::{Mapping, Memory, TargetAddress, Tracee};
 
 use super::arch;
 
-/// A read-only mapping that is larger than this is a file or a reservation.
-const LARGEST_PROTECTED: u64 = 64 << 20;
+/// A read-only mapping that is larger than this is a reservation.
+const LARGEST_PROTECTED: u64 = 4 << 30;
 /// Below the call of `exit`, this much holds the registers of its callers. The rest is what earlier calls left.
 const SAVED_BY_EXIT: u64 = 64;
 /// More than a C library keeps above the thread pointer.

@@ -1,6 +1,6 @@
 //! Leaks that are known and accepted. The format and the matching are LeakSanitizer's, quirks included.
 
-use cpp_demangle::{DemangleOptions, Symbol};
+use super::cpp_names;
 
 /// LeakSanitizer's name for the module of code that has been unloaded.
 pub(super) const UNKNOWN_MODULE: &str = "<unknown module>";
@@ -44,8 +44,7 @@ impl Suppressions {
         if self.is_empty() {
             return false;
         }
-        let parsed = linked_name.starts_with("_Z").then(|| Symbol::new(linked_name).ok()).flatten();
-        let whole = parsed.and_then(|symbol| symbol.demangle(&DemangleOptions::new()).ok());
+        let whole = cpp_names::with_parameters(linked_name);
         let has_hash = |name: &String| name.rsplit_once("::h").is_some_and(|(_, hash)| hash.len() == 16);
         let is_rust = linked_name.starts_with("_R") || whole.as_ref().is_some_and(has_hash);
         self.cover(whole.as_deref().unwrap_or(linked_name)) || (is_rust && self.cover(&binary::demangle(linked_name)))

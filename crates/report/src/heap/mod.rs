@@ -139,11 +139,6 @@ impl Page<'_> {
         self.summary.sample_bytes.is_some()
     }
 
-    /// With its mark, if it is not exact.
-    fn show(&self, measure: Measure, figures: &Figures) -> String {
-        format!("{}{}", self.marks.bound(measure, figures), measure.show(measure.of(figures)))
-    }
-
     fn allocations(&self, figures: &Figures) -> String {
         format!("{}{}", self.marks.bound(Measure::Allocations, figures), counted(figures.allocations, "allocation"))
     }

@@ -4,8 +4,9 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use recording::heap::Figures;
+use rustc_hash::FxHashMap;
 
-use super::{Measure, Page, Scope};
+use super::{Marks, Measure, Page, Scope};
 use crate::contents::file_name;
 use crate::text::{Ink, count, counted, duration, harmless, shortened, size};
 
@@ -24,15 +25,15 @@ impl Page<'_> {
         let totals = &self.heap.totals;
         let about = if self.is_sampled() { "about " } else { "" };
         self.heading("Heap", out)?;
-        write!(out, "  allocated  {about}{} in {}", self.show(Measure::Bytes, totals), self.allocations(totals))?;
+        write!(out, "  allocated  {about}{} in {}", self.marks.show(Measure::Bytes, totals), self.allocations(totals))?;
         match self.summary.sample_bytes {
             Some(mean) => writeln!(out, ", from a sample for every {}", size(mean)),
-            None => writeln!(out, ", {} of them temporary", self.show(Measure::Temporary, totals)),
+            None => writeln!(out, ", {} of them temporary", self.marks.show(Measure::Temporary, totals)),
         }?;
         writeln!(
             out,
             "  peak       {about}{} after {}",
-            self.show(Measure::Peak, totals),
+            self.marks.show(Measure::Peak, totals),
             duration(self.summary.peak_ns)
         )?;
         let mut holders: Vec<_> = self.heap.functions.iter().filter(|function| function.own.peak_bytes > 0).collect();
@@ -41,18 +42,18 @@ impl Page<'_> {
             writeln!(
                 out,
                 "    {:>9}  held by {}",
-                self.show(Measure::Peak, &holder.own),
+                self.marks.show(Measure::Peak, &holder.own),
                 shortened(&harmless(holder.name), 100)
             )?;
         }
-        let (leaked, blocks) = (self.show(Measure::Leaked, totals), counted(totals.leaked_blocks, "block"));
+        let (leaked, blocks) = (self.marks.show(Measure::Leaked, totals), counted(totals.leaked_blocks, "block"));
         writeln!(out, "  leaked     {about}{leaked} in {blocks}{}", self.fates(totals))?;
         self.judged(out)?;
         if totals.mapped_bytes > 0 {
             writeln!(
                 out,
                 "  mapped     {} of anonymous memory at the end, besides the allocator's",
-                self.show(Measure::Mapped, totals)
+                self.marks.show(Measure::Mapped, totals)
             )?;
         }
         if self.heap.cut_short() > 0 {
@@ -134,21 +135,26 @@ impl Page<'_> {
         let row = |cells: [&str; 8]| cells.iter().map(|cell| format!("{cell:>11} ")).collect::<String>();
         let titles = row(["own", "peak", "allocations", "bytes", "temporary", "leaked", "lost", "mapped"]);
         writeln!(out, "{}", self.options.palette.paint(Ink::Faint, format!("{titles} function")))?;
+        let mut program_marks = FxHashMap::default();
         for function in functions.iter().take(rows) {
             let under = &function.under;
+            let marks = match function.path.filter(|path| self.contents.heap.programs.contains_key(*path)) {
+                Some(path) => *program_marks.entry(path).or_insert_with(|| Marks::of_program(self.contents, path)),
+                None => self.marks,
+            };
             let cells = [
-                self.show(measure, &function.own),
-                self.show(Measure::Peak, under),
-                self.show(Measure::Allocations, under),
-                self.show(Measure::Bytes, under),
-                if self.is_sampled() { "?".into() } else { self.show(Measure::Temporary, under) },
-                self.show(Measure::Leaked, under),
+                marks.show(measure, &function.own),
+                marks.show(Measure::Peak, under),
+                marks.show(Measure::Allocations, under),
+                marks.show(Measure::Bytes, under),
+                if self.is_sampled() { "?".into() } else { marks.show(Measure::Temporary, under) },
+                marks.show(Measure::Leaked, under),
                 if under.unscanned_bytes > 0 && under.lost_bytes == 0 {
                     "?".into()
                 } else {
-                    self.show(Measure::Lost, under)
+                    marks.show(Measure::Lost, under)
                 },
-                self.show(Measure::Mapped, under),
+                marks.show(Measure::Mapped, under),
             ];
             let module = self.options.palette.paint(Ink::Faint, harmless(function.module.unwrap_or_default()));
             writeln!(out, "{} {}  {module}", row(cells.each_ref().map(String::as_str)), harmless(function.name))?;
@@ -164,7 +170,7 @@ impl Page<'_> {
                 out,
                 "  up to {:>15} B {:>13}  {}",
                 count(1 << power),
-                self.show(Measure::Allocations, &Figures { allocations, ..Figures::default() }),
+                self.marks.show(Measure::Allocations, &Figures { allocations, ..Figures::default() }),
                 bar(allocations, largest)
             )?;
         }
@@ -178,7 +184,7 @@ impl Page<'_> {
         for (row, steps) in steps.chunks(steps_a_row).enumerate() {
             let start_ns = self.summary.timeline_step_ns.saturating_mul((row * steps_a_row) as u64);
             let live = steps.iter().copied().max().unwrap_or(0);
-            let shown = self.show(Measure::Peak, &Figures { peak_bytes: live, ..Figures::default() });
+            let shown = self.marks.show(Measure::Peak, &Figures { peak_bytes: live, ..Figures::default() });
             writeln!(
                 out,
                 "{}",

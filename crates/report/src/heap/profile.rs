@@ -89,6 +89,7 @@ pub(super) struct Function<'a> {
     pub name: &'a str,
     /// `None` for the mark on a stack that is cut short.
     pub module: Option<&'a str>,
+    pub path: Option<&'a str>,
     /// All that was allocated under it, where recursion counts once.
     pub under: Figures,
     /// What it asked the allocator for itself.
@@ -111,6 +112,7 @@ impl<'a> Expanded<'a> {
                 functions.push(Function {
                     name,
                     module: module.map(file_name),
+                    path: module,
                     under: Figures::default(),
                     own: Figures::default(),
                 });

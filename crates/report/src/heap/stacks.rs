@@ -53,7 +53,7 @@ impl Page<'_> {
         let measure = self.options.measure;
         self.heading(&format!("Stacks by {}", measure.title()), out)?;
         let title = |figures: &Figures| {
-            let (figure, bytes) = (self.show(measure, figures), self.show(Measure::Bytes, figures));
+            let (figure, bytes) = (self.marks.show(measure, figures), self.marks.show(Measure::Bytes, figures));
             format!("{figure}; in all {bytes} in {}", self.allocations(figures))
         };
         self.list(&self.heap.largest(|figures| measure.of(figures)), title, out)
@@ -66,7 +66,7 @@ impl Page<'_> {
         let title = |figures: &Figures| {
             format!(
                 "{} in {}{}",
-                self.show(Measure::Leaked, figures),
+                self.marks.show(Measure::Leaked, figures),
                 counted(figures.leaked_blocks, "block"),
                 self.fates(figures)
             )

@@ -1,0 +1,66 @@
+//! A C++ function's whole name as GCC's and LLVM's demanglers spell it, which is what suppressions are copied from.
+//! `cpp_demangle` differs from them in a few common cases, and those are put right here.
+
+use cpp_demangle::{DemangleOptions, Symbol};
+
+/// A number as a template's argument has a suffix there, and a cast here.
+const LITERALS: [(&str, &str); 5] = [
+    ("(unsigned int)", "u"),
+    ("(long)", "l"),
+    ("(unsigned long)", "ul"),
+    ("(long long)", "ll"),
+    ("(unsigned long long)", "ull"),
+];
+/// What an empty parameter pack leaves behind.
+const EMPTY_PACKS: [(&str, &str); 3] = [(", >", ">"), (", &&)", ")"), ("(&&)", "()")];
+
+pub(super) fn with_parameters(symbol: &str) -> Option<String> {
+    let name = demangle(with_constructor_padded(symbol).as_deref().unwrap_or(symbol))?;
+    let name = EMPTY_PACKS.iter().fold(name, |name, (left, wanted)| name.replace(left, wanted));
+    Some(LITERALS.iter().fold(name, |name, (cast, suffix)| with_suffixes(&name, cast, suffix)))
+}
+
+fn demangle(symbol: &str) -> Option<String> {
+    // Without the prefix, a C function `f` would be read as the type `float`.
+    Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?.demangle(&DemangleOptions::new()).ok()
+}
+
+/// The first parameter of a constructor that is a template is taken for a return type, and dropped. This puts a
+/// `void` in its place.
+fn with_constructor_padded(symbol: &str) -> Option<String> {
+    let constructor = symbol.find("C1I").or(symbol.find("C2I"))?;
+    let mut ends = symbol.match_indices('E').map(|(at, _)| at + 1).filter(|&end| end > constructor);
+    let with_types = |end: usize, types: &str| demangle(&format!("{}{types}", &symbol[..end]));
+    let end = ends.find(|&end| with_types(end, "ic").is_some())?;
+    (with_types(end, "ic") == with_types(end, "lc")).then(|| format!("{}v{}", &symbol[..end], &symbol[end..]))
+}
+
+fn with_suffixes(name: &str, cast: &str, suffix: &str) -> String {
+    let mut pieces = name.split(cast);
+    let first = pieces.next().unwrap_or_default().to_owned();
+    pieces.fold(first, |whole, piece| {
+        let rest = piece.trim_start_matches(|letter: char| letter == '-' || letter.is_ascii_digit());
+        match &piece[..piece.len() - rest.len()] {
+            "" => whole + cast + piece,
+            number => whole + number + suffix + rest,
+        }
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    /// The names are those that `c++filt` gives.
+    #[test]
+    fn names_are_spelt_as_by_the_compilers() {
+        for (symbol, wanted) in [
+            ("_Z1fl", "f(long)"),
+            ("_Z1fRSt5arrayIiLm5EE", "f(std::array<int, 5ul>&)"),
+            ("_ZN1AC1IiEET_Pc", "A::A<int>(int, char*)"),
+            ("_ZNSt5tupleIJOiEEC1IiLb1ELb1EEEOT_", "std::tuple<int&&>::tuple<int, true, true>(int&&)"),
+            ("_Z1gIiJEEvT_DpOT0_", "void g<int>(int)"),
+        ] {
+            assert_eq!(super::with_parameters(symbol).as_deref(), Some(wanted));
+        }
+        assert_eq!(super::with_parameters("f"), None);
+    }
+}
