@@ -59,11 +59,11 @@ int main(int count, char **words) {
         if (!strcmp(*words, "threads")) run_threads(THREADS);
         if (!strcmp(*words, "fill")) fill();
         if (!strcmp(*words, "lock")) lock();
-        if (!strcmp(*words, "limit")) CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){60 * MEGABYTE, RLIM_INFINITY}));
+        if (!strcmp(*words, "limit")) CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){46 * MEGABYTE, RLIM_INFINITY}));
         if (!strcmp(*words, "hard")) CHECK(!setrlimit(RLIMIT_AS, &(struct rlimit){250 * MEGABYTE, 250 * MEGABYTE}));
         if (!strcmp(*words, "few")) mallopt(M_ARENA_MAX, 1), run_threads(40);
         if (!strcmp(*words, "large")) CHECK(sink = (long)malloc(100 * MEGABYTE));
-        if (!strcmp(*words, "deep")) CHECK(descend(500) == 500);
+        if (!strcmp(*words, "deep")) CHECK(descend(1500) == 1500);
         if (!strcmp(*words, "exec")) execl("/bin/sh", "sh", "-c", "ulimit -Sv", NULL);
     }
 }

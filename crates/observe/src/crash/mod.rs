@@ -94,7 +94,7 @@ impl Crashes {
             registers.set_instruction(TargetAddress(position.0.0.wrapping_sub(1)));
         }
         let frames = stack::unwind(thread, &registers, &mut self.files, in_program);
-        let is_on_stack = |at: Position| frames.iter().any(|frame| frame.position == at);
+        let is_on_stack = |at: Position| frames.iter().any(|frame| frame.position == at || frame.moved == Some(at));
         let fault_address = access.filter(|&(at, _)| at == position || is_on_stack(at)).map(|(_, address)| address.0);
         let is_better = match self.dying.get(&thread.pid) {
             Some(other) => other.crash.fault_address.is_none() && fault_address.is_some(),

@@ -28,6 +28,8 @@ pub(super) enum Kind {
 pub(super) struct Frame {
     pub kind: Kind,
     pub position: Position,
+    /// What a position in informer's code stands for.
+    pub moved: Option<Position>,
     /// The instruction as its file counts.
     pub code: Option<(Arc<Elf>, ModuleAddress)>,
 }
@@ -43,9 +45,9 @@ pub(super) fn unwind(
     if unwind_into(&mut frames, thread, registers, files, in_program).is_none() {
         if frames.is_empty() {
             let position = (registers.instruction(), registers.stack());
-            frames.push(Frame { kind: Kind::Interrupted, position, code: None });
+            frames.push(Frame { kind: Kind::Interrupted, position, moved: None, code: None });
         }
-        frames.push(Frame { kind: Kind::Cut, position: Position::default(), code: None });
+        frames.push(Frame { kind: Kind::Cut, position: Position::default(), moved: None, code: None });
     }
     frames
 }
@@ -93,7 +95,7 @@ fn unwind_into(
         };
         let is_signal = matches!(above, Some(Above::Interrupted(_)));
         let code = code.map(|(elf, address)| (elf, address + behind));
-        frames.push(Frame { kind: if is_signal { Kind::Signal } else { kind }, position: (instruction, stack), code });
+        frames.push(Frame { kind: if is_signal { Kind::Signal } else { kind }, position, moved, code });
         (registers, kind) = match above? {
             Above::Nothing => return Some(()),
             Above::Caller(caller) => (caller, Kind::Calling),

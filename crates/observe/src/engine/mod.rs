@@ -420,8 +420,9 @@ impl Engine {
         if !self.threads.contains_key(&thread.tid) {
             return Ok(());
         }
-        if signal.is_fault() && signal.number == libc::SIGSEGV {
-            self.note_stack_without_room(thread, log);
+        if signal.is_fault() && signal.number == libc::SIGSEGV && self.make_room_for_stack(thread, log)? {
+            supervisor.suppress_signal();
+            return Ok(());
         }
         let is_caught = thread.status()?.catches(signal.number);
         let fate = self.with_stopped(thread, |stopped| {

@@ -15,10 +15,8 @@ use super::Engine;
 use super::space::Space;
 use crate::session::Log;
 
-/// A stack grows without a system call, so the limit is raised this early.
-const MARGIN: u64 = 8 << 20;
-/// The most that one fault is likely to ask of a stack.
-const STACK_STEP: u64 = 1 << 20;
+/// A stack grows without a system call, so the limit is raised this early. Past that, it is raised at the fault.
+const MARGIN: u64 = 1 << 20;
 const MLOCK_ONFAULT: u64 = 1;
 
 /// What is known of a space's limits.
@@ -194,14 +192,17 @@ impl Space {
 }
 
 impl Engine {
-    /// A stack that the limit keeps from growing faults. Any other fault finds room left, or is the same alone.
-    pub(super) fn note_stack_without_room(&mut self, thread: Tracee, log: &mut Log) {
+    /// A stack that the limit keeps from growing faults. Says whether the limit has risen, so that the thread can try
+    /// again. Any other fault then comes a second time.
+    pub(super) fn make_room_for_stack(&mut self, thread: Tracee, log: &mut Log) -> io::Result<bool> {
         let space = self.threads.get(&thread.tid).and_then(|state| self.spaces.get_mut(&state.space));
-        let limited = space.filter(|space| space.room.is_limited && !space.is_closed);
-        // An error means that the process is gone, or has closed its memory.
-        if let Some(Ok(Some(gap))) = limited.map(|space| space.make_room(thread, STACK_STEP)) {
-            log.gap(gap);
-        }
+        let Some(space) = space.filter(|space| space.room.is_limited && !space.is_closed && space.memory.is_some())
+        else {
+            return Ok(false);
+        };
+        let before = thread.address_limits()?;
+        space.make_room(thread, MARGIN)?.into_iter().for_each(|gap| log.gap(gap));
+        Ok(thread.address_limits()? > before)
     }
 }
 
