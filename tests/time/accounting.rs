@@ -15,6 +15,8 @@ pub fn trials() -> Vec<Trial> {
         every_way_to_start_and_end_is_timed,
         each_program_has_its_arguments_and_folder,
         bytes_and_memory_are_a_process_s_own,
+        the_peak_includes_earlier_programs,
+        a_child_that_cannot_be_traced_is_a_gap,
         odd_arguments_stay_text,
         the_environment_is_not_recorded,
         a_trace_has_the_same_records,
@@ -64,6 +66,23 @@ fn bytes_and_memory_are_a_process_s_own(scratch: &Scratch) {
     assert_eq!([number(&dd["written_bytes"]), number(&shell["written_bytes"])], [60 << 20, 0]);
     assert_eq!([&dd, &shell].map(|process| number(&process["read_bytes"]) >> 20), [60, 0]);
     assert_eq!([&dd, &shell].map(|process| number(&process["peak_rss_bytes"]) / (20 << 20)), [1, 0]);
+}
+
+fn the_peak_includes_earlier_programs(scratch: &Scratch) {
+    compile(scratch, "hidden", "");
+    let large = |command: &str| {
+        scratch.succeed(&format!("informer time -- {command}"));
+        processes(scratch).iter().map(|process| number(&process["peak_rss_bytes"]) > 40 << 20).collect::<Vec<_>>()
+    };
+    assert_eq!(large("./hidden peak"), [true]);
+    assert_eq!(large("./hidden forked_peak"), [false, true]);
+    assert_eq!(large("sh -c './hidden peak; exec /bin/true'"), [false, true]);
+}
+
+fn a_child_that_cannot_be_traced_is_a_gap(scratch: &Scratch) {
+    compile(scratch, "hidden", "");
+    let ran = scratch.run("informer time -- ./hidden untraced");
+    assert!(ran.err.contains("CLONE_UNTRACED") && scratch.report()["complete"] == false, "{ran:?}");
 }
 
 fn odd_arguments_stay_text(scratch: &Scratch) {

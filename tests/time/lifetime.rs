@@ -5,7 +5,7 @@ use std::process::Child;
 
 use libtest_mimic::Trial;
 
-use crate::records::{process_of, processes};
+use crate::records::{compile, process_of, processes, state};
 use crate::support::{Scratch, wait_until};
 
 pub fn trials() -> Vec<Trial> {
@@ -17,6 +17,9 @@ pub fn trials() -> Vec<Trial> {
         wait_waits_for_a_daemon,
         a_signal_to_informer_reaches_the_command,
         a_signal_to_the_group_reaches_the_command_once,
+        so_it_does_one_that_takes_it_unseen,
+        a_continue_cancels_a_stop_however_soon,
+        a_full_table_of_descriptors_is_no_obstacle,
         the_tree_outlives_informer,
     ]
 }
@@ -89,6 +92,48 @@ fn a_signal_to_the_group_reaches_the_command_once(scratch: &Scratch) {
     send(informer.id() as i32, libc::SIGTERM);
     informer.wait().unwrap();
     assert_eq!(scratch.read("seen"), "\n");
+}
+
+fn so_it_does_one_that_takes_it_unseen(scratch: &Scratch) {
+    compile(scratch, "signal_taker", "");
+    for options in ["", "--let-go signal_taker"] {
+        let line = format!("exec env --block-signal informer time -q {options} -- ./signal_taker > out");
+        let mut informer = scratch.spawn(&line);
+        let id = informer.id() as i32;
+        let witnesses = || scratch.run(&format!("cat /proc/[0-9]*/stat | grep -c '(signal-witness) S {id} '")).out;
+        wait_until("informer has its witnesses", || witnesses() == "2\n");
+        [-id, id, -id].into_iter().for_each(|target| send(target, libc::SIGRTMIN()));
+        send(id, libc::SIGRTMIN() + 1);
+        informer.wait().unwrap();
+        assert_eq!(scratch.read("out"), "3\n", "{options}");
+    }
+}
+
+fn a_continue_cancels_a_stop_however_soon(scratch: &Scratch) {
+    let mut informer = start(scratch, "", "trap ': > ready' USR1; : > ready; while :; do sleep 0.01; done");
+    let id = informer.id() as i32;
+    for pause_ms in [0, 1, 10, 30, 60, 100] {
+        send(id, libc::SIGTSTP);
+        std::thread::sleep(std::time::Duration::from_millis(pause_ms));
+        send(id, libc::SIGCONT);
+        std::thread::sleep(std::time::Duration::from_millis(100));
+        assert_ne!(state(&id.to_string()), Some('T'), "after {pause_ms} ms");
+        send(id, libc::SIGUSR1);
+        wait_until("the command answers", || std::fs::remove_file(scratch.path("ready")).is_ok());
+    }
+    send(id, libc::SIGTERM);
+    informer.wait().unwrap();
+}
+
+fn a_full_table_of_descriptors_is_no_obstacle(scratch: &Scratch) {
+    compile(scratch, "full_table", "");
+    let mut program = scratch.spawn("exec ./full_table > out");
+    wait_until("its table is full", || !scratch.read("out").is_empty());
+    let ran = scratch.run(&format!("informer trace -p {} --duration 20ms", program.id()));
+    let threads = std::fs::read_dir(format!("/proc/{}/task", program.id())).unwrap().count();
+    scratch.write("go", "");
+    program.wait().unwrap();
+    assert_eq!((ran.status, threads, scratch.read("out").as_str()), (0, 1, "full\n8\n"), "{ran:?}");
 }
 
 fn the_tree_outlives_informer(scratch: &Scratch) {

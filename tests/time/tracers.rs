@@ -38,6 +38,9 @@ fn lets_go(scratch: &Scratch, line: &str, program: &str, status: i32) -> String 
     // On a busy machine, informer may find the process gone before its parent is told.
     assert!(process["exit"] == status || process["exit"].is_null(), "{process:#}");
     assert!(process_of(scratch, "/bin/true")["let_go"].is_null());
+    let report = scratch.report();
+    let is_its_gap = |gap: &serde_json::Value| gap["kind"] == "process" && gap["pid"] == process["pid"];
+    assert!(report["complete"] == false && report["gaps"].as_array().unwrap().iter().any(is_its_gap), "{report:#}");
     ran.out
 }
 
@@ -56,6 +59,11 @@ fn strace_attaches_to_a_sibling(scratch: &Scratch) {
         "sleep 600 & subject=$!\nstrace -o /dev/null -p $subject 2>&1 | { grep -m1 -c attached; kill $subject; cat; }";
     assert_eq!(lets_go(scratch, line, "strace", 0), "1\nstatus 0\n");
     assert_eq!(processes(scratch)[1]["let_go"], "another tracer took it over");
+
+    // In a PID namespace, where the subject has another id.
+    if scratch.run("unshare -Urpf true").status == 0 {
+        assert_eq!(scratch.observe("time", "unshare -Urpf --mount-proc sh script.sh").out, "1\nstatus 0\n");
+    }
 }
 
 fn informer_works(scratch: &Scratch) {
@@ -82,12 +90,28 @@ fn a_process_can_be_traced_by_its_child(scratch: &Scratch) {
 fn let_go_frees_a_tracer_that_is_not_recognised(scratch: &Scratch) {
     compile(scratch, "traced_by_child", "-DUNLINKED");
     assert_eq!(scratch.observe("time --let-go traced_by_child", "sh -c './traced_by_child; :'").out, "traced\n");
+    assert_eq!(scratch.report()["complete"], true);
 }
 
 fn a_setuid_program_has_its_privileges(scratch: &Scratch) {
     scratch.build("cp /usr/bin/id other && chown 1:1 other && chmod 6755 other");
     assert_eq!(lets_go(scratch, "./other -u; ./other -g", "./other", 0), "1\n1\nstatus 0\n");
     assert_eq!(scratch.observe("time", "./other -u").out, "1\n");
+
+    scratch.build("chmod 6711 other && cp /usr/bin/id plain && chmod 711 plain");
+    assert_eq!(lets_go(scratch, "./other -u", "./other", 0), "1\nstatus 0\n");
+    scratch.observe("time", "./plain -u");
+    assert!(process_of(scratch, "./plain")["let_go"].is_null());
+
+    scratch.fetch("tests/time/programs/effective_user_32.s");
+    scratch.build("as --32 effective_user_32.s -o narrow.o && ld -m elf_i386 narrow.o -o narrow && chown 7 narrow");
+    for mode in ["4755", "4711"] {
+        scratch.build(&format!("chmod {mode} narrow"));
+        // Some kernels run no 32-bit programs.
+        if scratch.run("./narrow").status == 7 {
+            scratch.observe("time", "./narrow");
+        }
+    }
 }
 
 fn without_ptrace_the_command_gets_its_totals(scratch: &Scratch) {

@@ -193,6 +193,13 @@ impl Processes {
         });
     }
 
+    /// For a program whose path could not be read at its exec.
+    pub fn name_program(&mut self, pid: Pid, path: &Path) {
+        let Some(live) = self.live.get_mut(&pid) else { return };
+        live.program = Some(text(path).into());
+        live.record.images.last_mut().into_iter().for_each(|image| image.exe = Some(text(path)));
+    }
+
     /// At an exec: whether a process may have this peak from its fork alone.
     fn may_have_inherited(&mut self, pid: Pid, peak: u64) -> bool {
         let Some(child) = self.live.get(&pid).map(|live| &live.record).filter(|child| child.images.is_empty()) else {

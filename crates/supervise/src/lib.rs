@@ -6,12 +6,14 @@
 mod address;
 pub mod arch;
 mod contexts;
+mod filler;
 mod inject;
 mod job;
 mod launch;
 mod memory;
 mod namespace;
 mod own_signals;
+mod privileges;
 mod proc;
 mod reserve;
 mod restart;
@@ -21,6 +23,7 @@ mod sleepers;
 mod supervisor;
 mod tracee;
 mod usage;
+mod witnesses;
 
 pub use address::TargetAddress;
 pub use contexts::{Context, Snapshot};

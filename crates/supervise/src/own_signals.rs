@@ -1,6 +1,7 @@
 //! Signals sent to informer itself. Its parent must see what it would see of the command alone.
 
 use std::io;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nix::sys::resource::{Resource, setrlimit};
@@ -8,7 +9,8 @@ use nix::sys::signal::{self, SigSet, SigmaskHow};
 use nix::sys::time::TimeSpec;
 use nix::unistd;
 
-use crate::{Pid, Signal, Status, job};
+use crate::witnesses::Witnesses;
+use crate::{Pid, Signal, Status, Tracee, job};
 
 const ENDING: [i32; 7] =
     [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
@@ -20,6 +22,13 @@ const SAME_MOMENT: Duration = Duration::from_millis(50);
 /// How long a command's handler may take before it stops in answer to Ctrl-Z.
 const STOP_ANSWERED_WITHIN: Duration = Duration::from_secs(5);
 
+/// How often informer looks whether the command has come to take signals unseen.
+const LOOK_EVERY: Duration = Duration::from_millis(5);
+
+/// A SIGCONT has come since the last request to stop. The kernel would have dropped that request had it still been
+/// pending.
+static IS_CONTINUED: AtomicBool = AtomicBool::new(false);
+
 fn set_of(numbers: impl IntoIterator<Item = i32>) -> SigSet {
     numbers.into_iter().filter_map(|number| signal::Signal::try_from(number).ok()).collect()
 }
@@ -28,9 +37,15 @@ pub struct OwnSignals {
     pub(crate) inherited_mask: SigSet,
     pub(crate) sigchld_was_ignored: bool,
     awaited: SigSet,
-    to_forward: Vec<(Instant, Signal)>,
+    /// Each with whether it is meant for the command. The others only keep the witnesses' counts in step.
+    to_forward: Vec<(Instant, Signal, bool)>,
     seen_by_command: Vec<(Instant, Signal)>,
     asked_to_stop: Option<Instant>,
+    /// Under `nohup`.
+    ignores_hang_up: bool,
+    /// They are started once they are needed, if they can be.
+    witnesses: Option<Option<Witnesses>>,
+    looked: Instant,
 }
 
 impl OwnSignals {
@@ -42,8 +57,20 @@ impl OwnSignals {
         let inherited_mask = awaited.thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
         // SAFETY: the default action runs no code. Ignored, SIGCHLD would not be sent for stops.
         let sigchld_was_ignored = unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) } == libc::SIG_IGN;
-        let (to_forward, seen_by_command) = (Vec::new(), Vec::new());
-        Ok(Self { inherited_mask, sigchld_was_ignored, awaited, to_forward, seen_by_command, asked_to_stop: None })
+        let ignores_hang_up = Status::of(unistd::getpid().as_raw())
+            .is_ok_and(|status| status.ignores(libc::SIGHUP) && unistd::getpid().as_raw() != 1);
+        let ((to_forward, seen_by_command, asked_to_stop, witnesses), looked) = (Default::default(), Instant::now());
+        Ok(Self {
+            inherited_mask,
+            sigchld_was_ignored,
+            awaited,
+            to_forward,
+            seen_by_command,
+            asked_to_stop,
+            ignores_hang_up,
+            witnesses,
+            looked,
+        })
     }
 
     pub(crate) fn await_child(&self) {
@@ -60,8 +87,8 @@ impl OwnSignals {
         while take(&self.awaited, Duration::ZERO).is_some() {}
     }
 
-    pub(crate) fn is_request_to_end(signal: &Signal) -> bool {
-        ENDING.contains(&signal.number)
+    pub(crate) fn is_request_to_end(&self, signal: &Signal) -> bool {
+        ENDING.contains(&signal.number) && !(signal.number == libc::SIGHUP && self.ignores_hang_up)
     }
 
     pub(crate) fn is_request_to_stop(signal: &Signal) -> bool {
@@ -71,21 +98,23 @@ impl OwnSignals {
     pub(crate) fn received(&mut self, signal: Signal, from_tree: bool, command: Pid) {
         if Self::is_request_to_stop(&signal) {
             self.asked_to_stop = Some(Instant::now());
+        } else if signal.number == libc::SIGCONT {
+            self.asked_to_stop = None;
         }
         if from_tree || signal.sender() == unistd::getpid().as_raw() {
-            return;
+            return self.to_forward.push((Instant::now(), signal, false));
         }
         let is_from_kernel = signal.code == libc::SI_KERNEL;
         let is_for_job = signal.number == libc::SIGCONT || (is_from_kernel && FROM_TERMINAL.contains(&signal.number));
         if is_for_job && let Some(group) = job::split_group(command) {
+            self.to_forward.push((Instant::now(), signal, false));
             return send(-group.as_raw(), signal.number);
         }
         // The terminal signals a whole process group, but tells only the session's leader of a hang-up.
         let is_lone_hang_up = signal.number == libc::SIGHUP && unistd::getsid(None) == Ok(unistd::getpid());
         // An alarm outlasts an exec, so it was set for the command.
-        if !is_from_kernel || is_lone_hang_up || signal.number == libc::SIGALRM {
-            self.to_forward.push((Instant::now(), signal));
-        }
+        let is_for_command = !is_from_kernel || is_lone_hang_up || signal.number == libc::SIGALRM;
+        self.to_forward.push((Instant::now(), signal, is_for_command));
     }
 
     pub(crate) fn command_received(&mut self, signal: Signal) {
@@ -98,35 +127,92 @@ impl OwnSignals {
         }
     }
 
+    /// Has witnesses ready before a signal can reach the command without a stop.
+    pub(crate) fn watch(&mut self, command: Pid, is_traced: bool) {
+        if self.witnesses.is_some() || (is_traced && self.looked.elapsed() < LOOK_EVERY) {
+            return;
+        }
+        self.looked = Instant::now();
+        // `sigwait` lifts the mask while it waits.
+        let waits = || {
+            Tracee { pid: command, tid: command }
+                .blocking_call()
+                .is_some_and(|(number, _)| number == libc::SYS_rt_sigtimedwait)
+        };
+        let takes_unseen = |status: Status| status.is_asleep() && (status.blocks_requests() || waits());
+        if !is_traced || Status::of(command).is_ok_and(takes_unseen) {
+            self.witnesses = Some(Witnesses::start());
+        }
+    }
+
     /// Passes on the signals that were meant for the command and did not reach it.
     pub(crate) fn forward(&mut self, command: Pid) {
-        for (_, signal) in self.to_forward.extract_if(.., |(time, _)| time.elapsed() >= SAME_MOMENT) {
+        let mut witnesses = self.witnesses.as_mut().and_then(Option::as_mut);
+        let Some(waited) = self.to_forward.first().map(|(time, ..)| time.elapsed()) else { return };
+        // A flood of signals would keep them busy for ever.
+        if waited < SAME_MOMENT || (waited < 20 * SAME_MOMENT && witnesses.as_ref().is_some_and(|it| !it.are_idle())) {
+            return;
+        }
+        for (_, signal, is_for_command) in self.to_forward.extract_if(.., |(time, ..)| time.elapsed() >= SAME_MOMENT) {
+            let went_to_group = witnesses.as_mut().is_some_and(|witnesses| witnesses.claim(signal.number))
+                && unistd::getpgid(Some(unistd::Pid::from_raw(command))) == Ok(unistd::getpgrp());
             let is_twin =
                 |(_, seen): &(Instant, Signal)| (seen.number, seen.sender()) == (signal.number, signal.sender());
+            let is_pending = || {
+                signal.number < libc::SIGRTMIN() && Status::of(command).is_ok_and(|it| it.has_pending(signal.number))
+            };
             if let Some(twin) = self.seen_by_command.iter().position(is_twin) {
                 self.seen_by_command.remove(twin);
-            } else if !Status::of(command).is_ok_and(|status| status.has_pending(signal.number)) {
-                send(command, signal.number);
+            } else if is_for_command && !went_to_group && !is_pending() {
+                pass_on(command, &signal);
             }
         }
+    }
+
+    /// Whether a SIGCONT may be yet to reach the command.
+    pub(crate) fn is_continuing(&self) -> bool {
+        self.to_forward.iter().any(|(_, signal, _)| signal.number == libc::SIGCONT)
     }
 
     /// Stops informer along with the command, if a shell is there to continue both. Otherwise informer must stay
     /// awake for whoever continues the command alone.
     pub(crate) fn follow_stop(&mut self, number: i32, command: Pid, is_whole_tree: bool) {
         let was_asked = self.asked_to_stop.take().is_some_and(|time| time.elapsed() < STOP_ANSWERED_WITHIN);
-        if was_asked || (is_whole_tree && job::is_in_foreground(command)) {
-            Self::stop(number);
+        let is_stopped = Status::of(command).is_ok_and(|status| status.is_stopped());
+        if is_stopped && (was_asked || (is_whole_tree && job::is_in_foreground(command))) {
+            stop_unless_continued(number);
         }
     }
 
-    /// Returns once informer is continued.
+    /// Answers the last request to stop, unless a SIGCONT has followed it. Returns once informer is continued.
     pub fn stop(number: i32) {
-        if let Ok(stop) = signal::Signal::try_from(number) {
-            _ = signal::raise(stop);
-            _ = SigSet::from(stop).thread_unblock();
-            _ = SigSet::from(stop).thread_block();
+        if !IS_CONTINUED.load(Relaxed) {
+            stop_unless_continued(number);
         }
+    }
+}
+
+fn stop_unless_continued(number: i32) {
+    let Ok(stop) = signal::Signal::try_from(number) else { return };
+    let (pid, tid, mut pending) = (unistd::getpid().as_raw(), unistd::gettid().as_raw(), 0u64);
+    // SAFETY: the mask is the kernel's 64 bits.
+    unsafe { libc::syscall(libc::SYS_rt_sigpending, &raw mut pending, 8usize) };
+    // A stop would discard it. One that comes later discards the stop.
+    if pending & Signal::bit(libc::SIGCONT) == 0 {
+        // None of these fails for a thread's own valid signal.
+        _ = Tracee { pid, tid }.send(number);
+        _ = SigSet::from(stop).thread_unblock();
+        _ = SigSet::from(stop).thread_block();
+    }
+}
+
+/// A queued signal keeps its value and its sender.
+fn pass_on(command: Pid, signal: &Signal) {
+    // SAFETY: `Signal` is a `siginfo_t`.
+    let queue =
+        || unsafe { libc::syscall(libc::SYS_rt_sigqueueinfo, command, signal.number, std::ptr::from_ref(signal)) };
+    if signal.code != libc::SI_QUEUE || queue() != 0 {
+        send(command, signal.number);
     }
 }
 
@@ -140,6 +226,9 @@ fn take(set: &SigSet, timeout: Duration) -> Option<Signal> {
     let mut signal = Signal::NONE;
     // SAFETY: `Signal` is a `siginfo_t`.
     let taken = unsafe { libc::sigtimedwait(set.as_ref(), (&raw mut signal).cast(), TimeSpec::from(timeout).as_ref()) };
+    if taken == libc::SIGCONT || STOPPING.contains(&taken) {
+        IS_CONTINUED.store(taken == libc::SIGCONT, Relaxed);
+    }
     (taken > 0).then_some(signal)
 }
 

@@ -89,7 +89,10 @@ impl Status {
 
     /// Alone, the process would not even be woken by this signal.
     pub fn ignores(&self, signal: i32) -> bool {
-        (self.mask("SigIgn") | IGNORED_BY_DEFAULT) & Signal::bit(signal) != 0 && !self.catches(signal)
+        // The first process of a PID namespace gets only the signals that it asks for.
+        let is_shielded = || signal != libc::SIGSTOP && self.ids().last() == Some(&1);
+        ((self.mask("SigIgn") | IGNORED_BY_DEFAULT) & Signal::bit(signal) != 0 || is_shielded())
+            && !self.catches(signal)
     }
 
     pub(crate) fn has_pending(&self, signal: i32) -> bool {
@@ -100,8 +103,21 @@ impl Status {
         matches!(self.0.word("State"), Some("Z" | "X"))
     }
 
+    pub(crate) fn is_running(&self) -> bool {
+        self.0.word("State") == Some("R")
+    }
+
+    pub(crate) fn is_stopped(&self) -> bool {
+        matches!(self.0.word("State"), Some("T" | "t"))
+    }
+
     pub(crate) fn is_asleep(&self) -> bool {
         self.0.word("State") == Some("S")
+    }
+
+    /// Whether it blocks a signal that a user might send. Shells block SIGCHLD all the time.
+    pub(crate) fn blocks_requests(&self) -> bool {
+        self.mask("SigBlk") & !Signal::bit(libc::SIGCHLD) != 0
     }
 
     pub(crate) fn sleeps(&self) -> u64 {
@@ -135,6 +151,15 @@ impl Status {
         self.0.number("Uid").map(|user| user as u32)
     }
 
+    /// The effective user and group.
+    pub(crate) fn identity(&self) -> [Option<u32>; 2] {
+        ["Uid", "Gid"].map(|key| self.0.words(key).nth(1)?.parse().ok())
+    }
+
+    pub(crate) fn has_capability(&self, number: u32) -> bool {
+        self.mask("CapEff") >> number & 1 == 1
+    }
+
     pub(crate) fn is_kernel_thread(&self) -> bool {
         self.0.number("Kthread") == Some(1)
     }
@@ -158,6 +183,12 @@ impl Tracee {
         Status::of(self.tid)
     }
 
+    /// Whether it has no seccomp filter beyond informer's own, which might kill it for a call that it never makes.
+    pub(crate) fn may_make_any_call(self) -> bool {
+        let filters = |tid| Status::of(tid).ok().map(|status| status.seccomp_filters());
+        filters(self.tid).is_some_and(|count| Some(count) <= filters(nix::unistd::gettid().as_raw()))
+    }
+
     /// A path that opens the running program, even if it was deleted or is in another mount namespace.
     pub fn executable_link(self) -> PathBuf {
         format!("/proc/{}/exe", self.tid).into()
@@ -177,15 +208,23 @@ impl Tracee {
     }
 
     /// A field of `stat` after the name, by its number in proc(5).
-    pub(crate) fn statistic(self, field: usize) -> Option<u64> {
+    pub(crate) fn statistic<T: std::str::FromStr>(self, field: usize) -> Option<T> {
         let line = read_piece(format!("/proc/{}/task/{}/stat", self.pid, self.tid)).ok()?;
         let after_name = line.rsplit(|&byte| byte == b')').next()?;
         str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
     }
 
+    /// The number and the arguments of the call that it sleeps in. The number is -1 if there is none.
+    pub(crate) fn blocking_call(self) -> Option<(i64, Vec<u64>)> {
+        let line = String::from_utf8(read_piece(format!("/proc/{}/syscall", self.tid)).ok()?).ok()?;
+        let mut words = line.split_whitespace();
+        let number = words.next()?.parse().unwrap_or(-1);
+        Some((number, words.filter_map(|word| u64::from_str_radix(word.strip_prefix("0x")?, 16).ok()).collect()))
+    }
+
     /// Whether the kernel made this thread for io_uring or vhost. It never runs the program's code.
     pub(crate) fn is_kernel_worker(self) -> bool {
-        self.statistic(9).is_some_and(|flags| flags & KERNEL_WORKER != 0)
+        self.statistic::<u64>(9).is_some_and(|flags| flags & KERNEL_WORKER != 0)
     }
 
     pub fn arguments(self) -> io::Result<Vec<OsString>> {
@@ -213,19 +252,5 @@ impl Tracee {
         let mut name = read_piece(format!("/proc/{}/comm", self.tid))?;
         name.pop();
         Ok(OsString::from_vec(name))
-    }
-
-    /// Whether the program that was just executed would have gained privileges, had it not been traced.
-    pub fn lost_privileges(self, file: &std::fs::Metadata) -> bool {
-        let (user, group) = (nix::unistd::geteuid(), nix::unistd::getegid());
-        if user.is_root() {
-            return false;
-        }
-        let sets_user = file.mode() & libc::S_ISUID != 0 && file.uid() != user.as_raw();
-        let sets_group = file.mode() & libc::S_ISGID != 0 && file.gid() != group.as_raw();
-        let has_capabilities =
-            || xattr::get_deref(self.executable_link(), "security.capability").is_ok_and(|value| value.is_some());
-        (sets_user || sets_group || has_capabilities())
-            && self.status().is_ok_and(|status| !status.forbids_new_privileges())
     }
 }

@@ -1,223 +1,272 @@
 //! Hides the wake-ups that only tracing causes.
 //!
-//! Alone, a thread sleeps through a signal that it ignores. Traced, it stops for it, and some system calls then
-//! fail with EINTR or return a short count. Such a call is made again with what remains of its time or its data.
+//! Alone, a thread sleeps through a signal that it ignores. Traced, it stops for that and for informer's own requests,
+//! and some system calls then fail with EINTR or return a short count. The thread makes the rest of such a call in
+//! the *finisher*, a few bytes in the vDSO that lead back to the program with or without informer. Where that cannot be
+//! placed, the rest is made from the program's own instruction, and informer watches it to put the registers back.
+
+mod calls;
+mod descriptor;
 
 use std::io;
 use std::time::{Duration, Instant};
 
-use crate::arch::{RED_ZONE, Registers};
+use nix::time::ClockId;
+
+pub use self::calls::TIMED_WAITS;
+pub(crate) use self::calls::transfer;
+use self::calls::{Call, Rest, Timeout, Verdict, is_interrupted, milliseconds};
+pub(crate) use self::descriptor::{Descriptor, Kind};
+use crate::arch::{ERESTARTNOHAND, ERESTARTSYS, Finishing, Frame, Poll, RED_ZONE, Registers, Remainder};
+use crate::reserve::with_room;
+use crate::sleepers::{Sleep, Sleepers};
 use crate::{Memory, TargetAddress, Tracee};
 
-/// Makes the kernel repeat the call unless a handler runs first. From `linux/errno.h`.
-const ERESTARTNOHAND: i64 = 514;
-const MOST_VECTORS: u64 = 1024;
+/// A timeout that may be late by more than this is told to the user.
+const NOTABLY_LATE: Duration = Duration::from_millis(100);
+/// Time for a thread to get back into its call.
+const REENTRY: Duration = Duration::from_millis(2);
 
-/// Which arguments of a call say how much is left.
-#[derive(Clone, Copy)]
-enum Extent {
-    Milliseconds(usize),
-    Timespec(usize),
-    Bytes { pointer: Option<usize>, count: usize },
-    Vector,
-    Message,
-    Whole,
+/// What the thread does after this stop.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Next {
+    Stays,
+    Runs,
+    /// It runs, for a signal that the remainder might raise again and again.
+    RunsUnwatched,
+    Leaves,
 }
 
-/// The calls with a timeout that the kernel does not restart.
-pub const TIMED_WAITS: [i64; 6] = [
-    libc::SYS_epoll_wait,
-    libc::SYS_epoll_pwait,
-    libc::SYS_epoll_pwait2,
-    libc::SYS_rt_sigtimedwait,
-    libc::SYS_semtimedop,
-    libc::SYS_io_getevents,
-];
+/// How a call still differs from what it is alone.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub(crate) enum Flaw {
+    Late,
+    Cut,
+}
 
-fn extent(thread: Tracee, registers: &Registers) -> Option<Extent> {
-    let (number, arguments) = (registers.system_call()?, registers.arguments());
-    if registers.result() == -i64::from(libc::EINTR) {
-        return match number {
-            libc::SYS_close => None,
-            libc::SYS_epoll_wait | libc::SYS_epoll_pwait if arguments[3] as i32 > 0 => Some(Extent::Milliseconds(3)),
-            libc::SYS_rt_sigtimedwait if arguments[2] != 0 => Some(Extent::Timespec(2)),
-            libc::SYS_epoll_pwait2 | libc::SYS_semtimedop if arguments[3] != 0 => Some(Extent::Timespec(3)),
-            libc::SYS_io_getevents if arguments[4] != 0 => Some(Extent::Timespec(4)),
-            _ => Some(Extent::Whole),
-        };
-    }
-    let done = u64::try_from(registers.result()).ok().filter(|&done| done > 0)?;
-    let bytes = |pointer, count: usize| (done < arguments[count]).then_some(Extent::Bytes { pointer, count });
-    let is_endless = || {
-        let file = std::fs::read_link(format!("/proc/{}/fd/{}", thread.tid, arguments[0] as i32));
-        file.is_ok_and(|file| ["/dev/zero", "/dev/urandom", "/dev/random"].iter().any(|name| file.as_os_str() == *name))
-    };
-    match number {
-        libc::SYS_write | libc::SYS_sendto => bytes(Some(1), 2),
-        libc::SYS_recvfrom if arguments[3] as i32 & (libc::MSG_WAITALL | libc::MSG_PEEK) == libc::MSG_WAITALL => {
-            bytes(Some(1), 2)
-        }
-        libc::SYS_read => bytes(Some(1), 2).filter(|_| is_endless()),
-        libc::SYS_getrandom => bytes(Some(0), 1),
-        libc::SYS_sendfile => bytes(None, 3),
-        libc::SYS_writev => Some(Extent::Vector),
-        libc::SYS_sendmsg => Some(Extent::Message),
-        _ => None,
-    }
+/// When the thread needs another stop.
+#[derive(Clone, Copy)]
+pub(crate) struct Alarm {
+    pub at: Instant,
+    /// It does only if a timeout has completed in this io_uring while the thread was away from its wait.
+    pub ring: Option<Descriptor>,
 }
 
 #[derive(Default)]
 pub(crate) struct Restart {
-    /// The registers as the cut call left them, while its remainder runs.
-    cut: Option<Registers>,
-    /// When the wait began, for as long as it is only cut by tracing.
+    /// The registers as the cut call left them, while a remainder runs that is watched.
+    watched: Option<Registers>,
+    /// When the wait of this stop began, if no frame says so.
     began: Option<Instant>,
-    /// The result was EINTR before `pause`.
-    is_paused: bool,
+    finisher: Option<TargetAddress>,
+    pub alarm: Option<Alarm>,
+    /// The alarm has rung since the thread last ran on.
+    pub is_roused: bool,
+    is_overdue: bool,
 }
 
 impl Restart {
-    pub fn is_running(&self) -> bool {
-        self.cut.is_some()
+    /// Whether the thread must stay traced for a while yet.
+    pub fn needs_tracer(&self) -> bool {
+        self.is_watched() || self.alarm.is_some_and(|alarm| alarm.ring.is_some())
+    }
+
+    pub fn is_watched(&self) -> bool {
+        self.watched.is_some()
     }
 
     pub fn set_began(&mut self, began: Instant) {
         self.began.get_or_insert(began);
     }
 
-    /// Something else has stopped the thread before the remainder ran.
+    /// Something else has stopped the thread before a watched remainder ran.
     pub fn withdraw(&mut self, thread: Tracee) {
-        if let Some(cut) = self.cut.take() {
-            _ = thread.set_registers(&cut);
+        if let Some(cut) = self.watched.take() {
+            // It fails only for a thread that was killed, as every request here does.
+            _ = thread.set_real_registers(&cut);
         }
     }
 
-    /// For a thread that stays in its stop for a while, so that it sees no EINTR if informer dies meanwhile.
-    pub fn pause(&mut self, thread: Tracee) -> io::Result<()> {
-        let mut cut = thread.registers()?;
-        if cut.result() < 0 && extent(thread, &cut).is_some() {
-            cut.set_result(-ERESTARTNOHAND);
-            thread.set_registers(&cut)?;
-            self.is_paused = true;
-        }
-        Ok(())
-    }
-
-    /// At a stop that may have cut a call short. A thread that is being let go cannot be watched to the end of a
-    /// remainder, so it begins a wait anew, and finishes a transfer by itself.
-    pub fn begin(
-        &mut self,
-        thread: Tracee,
-        is_needless: impl FnOnce() -> bool,
-        asleep_since: impl FnOnce() -> Option<Instant>,
-        can_watch: bool,
-    ) -> io::Result<()> {
-        let (mut cut, began) = (thread.registers()?, self.began.take());
-        if std::mem::take(&mut self.is_paused) && cut.result() == -ERESTARTNOHAND {
-            cut.set_result(-i64::from(libc::EINTR));
-        }
-        let mut scratch = TargetAddress(cut.stack().0.wrapping_sub(RED_ZONE) & !15);
-        let Some(extent) = extent(thread, &cut).filter(|_| is_needless()) else { return Ok(()) };
-        let mut remainder = cut;
-        remainder.set_result(-ERESTARTNOHAND);
-        if !can_watch || matches!(extent, Extent::Whole) {
-            return if cut.result() < 0 {
-                thread.set_registers(&remainder)
-            } else {
-                finish(thread, &cut, extent, scratch)
-            };
-        }
-        // Where the start is not known the wait begins anew, once: a timeout may run late, but never early.
-        let began = began.or_else(asleep_since).unwrap_or_else(Instant::now);
-        let Some(arguments) = remaining(thread, &cut, extent, began.elapsed(), &mut scratch)? else { return Ok(()) };
-        remainder.set_arguments(arguments);
-        (self.cut, self.began) = (Some(cut), (cut.result() < 0).then_some(began));
-        thread.set_registers(&remainder)
-    }
-
-    /// At a system-call stop while the remainder runs.
+    /// At a system-call stop.
     pub fn advance(&mut self, thread: Tracee, now: &Registers) -> io::Result<()> {
-        let Some(mut whole) = self.cut.take_if(|_| !now.is_entering()) else { return Ok(()) };
-        if now.result() != -i64::from(libc::EINTR) {
+        let Some(mut whole) = self.watched.take_if(|_| !now.is_entering()) else { return Ok(()) };
+        if !is_interrupted(now.result()) {
             self.began = None;
         }
         whole.set_result(if whole.result() > 0 { whole.result() + now.result().max(0) } else { now.result() });
-        thread.set_registers(&whole)
+        thread.set_real_registers(&whole)
     }
-}
 
-fn finish(thread: Tracee, cut: &Registers, extent: Extent, mut scratch: TargetAddress) -> io::Result<()> {
-    let rest = remaining(thread, cut, extent, Duration::ZERO, &mut scratch)?;
-    let Some((arguments, number)) = rest.zip(cut.system_call()) else { return Ok(()) };
-    let (memory, frame) = (Memory::of(thread)?, cut.finishing());
-    let (finisher, stack) = (memory.place_finisher(thread)?, TargetAddress(scratch.0 - size_of_val(&frame) as u64));
-    memory.write_words(stack, &frame)?;
-    thread.set_registers(&cut.calling(finisher, stack, number, arguments))
-}
+    /// At a stop by a signal, which cuts a call without informer too. Later stops must not take that call up.
+    pub fn stand_down(&mut self, thread: Tracee) -> io::Result<()> {
+        (self.began, self.alarm) = (None, None);
+        let mut registers = thread.registers()?;
+        if registers.result() > -ERESTARTSYS {
+            registers.forget_system_call();
+        }
+        thread.set_real_registers(&registers)
+    }
 
-/// The arguments for the rest of a call, or `None` if nothing remains. Changed structures go below `scratch`.
-fn remaining(
-    thread: Tracee,
-    cut: &Registers,
-    extent: Extent,
-    elapsed: Duration,
-    scratch: &mut TargetAddress,
-) -> io::Result<Option<[u64; 6]>> {
-    let (mut arguments, done) = (cut.arguments(), cut.result().max(0) as u64);
-    let mut place = |memory: &Memory, words: &[u64]| {
-        scratch.0 = scratch.0.wrapping_sub(8 * words.len() as u64);
-        memory.write_words(*scratch, words).map(|()| scratch.0)
-    };
-    let words = |memory: &Memory, at: u64, count: u64| -> io::Result<Vec<u64>> {
-        (0..count).map(|index| memory.read_word(TargetAddress(at) + 8 * index)).collect()
-    };
-    match extent {
-        Extent::Whole => {}
-        Extent::Milliseconds(at) => {
-            arguments[at] = u64::from(arguments[at] as u32).saturating_sub(elapsed.as_millis() as u64)
+    /// At a stop that may have cut a call short. `is_needless` says whether the thread would have slept on alone.
+    pub fn mend(
+        &mut self,
+        thread: Tracee,
+        next: Next,
+        is_needless: impl FnOnce() -> bool,
+        sleepers: &mut Sleepers,
+    ) -> io::Result<Option<Flaw>> {
+        let (mut registers, finishing) = thread.registers_and_remainder()?;
+        let (known_start, was_roused) = (self.began.take(), self.is_roused);
+        (self.alarm, self.is_roused) = (None, was_roused && next == Next::Stays);
+        if registers.is_cut_in_32_bits() {
+            registers.set_result(-ERESTARTNOHAND);
+            return if is_needless() {
+                thread.set_real_registers(&registers).map(|()| Some(Flaw::Late))
+            } else {
+                Ok(None)
+            };
         }
-        Extent::Timespec(at) => {
-            let memory = Memory::of(thread)?;
-            let asked = words(&memory, arguments[at], 2)?;
-            let left = Duration::new(asked[0], (asked[1] % 1_000_000_000) as u32).saturating_sub(elapsed);
-            arguments[at] = place(&memory, &[left.as_secs(), left.subsec_nanos().into()])?;
+        let Some(number) = registers.returning_call() else { return Ok(None) };
+        let remainder = finishing.and_then(|finishing| finishing.result);
+        let call = Call { thread, number, registers };
+        let has_failed = remainder.is_some_and(|it| it < 0 && !is_interrupted(it) && it != -ERESTARTSYS);
+        let may_be_cut = call.may_be_cut() && !has_failed;
+        if !(may_be_cut || finishing.is_some()) {
+            return Ok(None);
         }
-        Extent::Bytes { pointer, count } => {
-            pointer.into_iter().for_each(|pointer| arguments[pointer] += done);
-            arguments[count] -= done;
+        if !(may_be_cut && is_needless()) {
+            // A handler must find the thread in the program's own code.
+            return finishing.map_or(Ok(()), |_| thread.set_real_registers(&registers)).map(|()| None);
         }
-        Extent::Vector => {
-            let memory = Memory::of(thread)?;
-            let rest = unsent(words(&memory, arguments[1], 2 * arguments[2].min(MOST_VECTORS))?, done);
-            if rest.is_empty() {
-                return Ok(None);
+        if finishing.is_none() && is_interrupted(registers.result()) {
+            // At once, in case informer dies before it has found out more.
+            repeat(thread, registers)?;
+        }
+        let rest = match with_room(|| call.verdict()).unwrap_or(Verdict::Lost) {
+            Verdict::Remains(rest) => rest,
+            Verdict::Again => return repeat(thread, registers).map(|()| None),
+            verdict => {
+                // Only an io_uring's wait can have ended since it failed.
+                if is_interrupted(registers.result()) {
+                    registers.set_result(0);
+                }
+                return thread
+                    .set_real_registers(&registers)
+                    .map(|()| matches!(verdict, Verdict::Lost).then_some(Flaw::Cut));
             }
-            (arguments[1], arguments[2]) = (place(&memory, &rest)?, rest.len() as u64 / 2);
+        };
+        let (began, mut is_late) = start_of_wait(&call, &rest, finishing, known_start, sleepers);
+        if let Some(ring) = rest.ring.filter(|_| next != Next::Stays && !(next == Next::Leaves && was_roused)) {
+            self.alarm = Some(Alarm { at: Instant::now() + REENTRY, ring: Some(ring) });
         }
-        Extent::Message => {
-            let memory = Memory::of(thread)?;
-            let header = words(&memory, arguments[1], 4)?;
-            let rest = unsent(words(&memory, header[2], 2 * header[3].min(MOST_VECTORS))?, done);
-            if rest.is_empty() {
-                return Ok(None);
+        let mut poll = None;
+        if let Some(Timeout::Descriptor { number, events, length, result, .. }) = rest.timeout {
+            let left = length.saturating_sub(began.elapsed());
+            // Data may have come while the thread was away, so the time runs out only on one that has just looked.
+            if left.is_zero() && (was_roused || self.is_overdue) && remainder.is_some() {
+                registers.set_result(if registers.result() > 0 { registers.result() } else { result });
+                registers.forget_system_call();
+                self.is_overdue = false;
+                return thread.set_real_registers(&registers).map(|()| None);
             }
-            // The control data went with the first byte.
-            let header = [header[0], header[1], place(&memory, &rest)?, rest.len() as u64 / 2, 0, 0, 0];
-            arguments[1] = place(&memory, &header)?;
+            self.is_overdue = left.is_zero();
+            if next != Next::Leaves {
+                self.alarm = Instant::now().checked_add(left.max(REENTRY)).map(|at| Alarm { at, ring: None });
+            } else if thread.may_make_any_call() {
+                poll = Some(Poll { descriptor: number, events, milliseconds: milliseconds(left), timed_out: result });
+            } else {
+                is_late = true;
+            }
         }
+        let is_unchanged = rest.arguments == registers.arguments() && rest.vectors.is_none();
+        let flaw = if is_unchanged && registers.result() <= 0 && rest.timeout.is_none_or(|it| it.length().is_none()) {
+            repeat(thread, registers).map(|()| None)?
+        } else if with_room(|| self.finish(&call, &rest, finishing, began, poll)).is_ok() {
+            None
+        } else {
+            self.watch(&call, &rest, next, began)?
+        };
+        Ok(flaw.or(is_late.then_some(Flaw::Late)))
     }
-    Ok(Some(arguments))
+
+    fn finish(
+        &mut self,
+        call: &Call,
+        rest: &Rest,
+        earlier: Option<Finishing>,
+        began: Instant,
+        poll: Option<Poll>,
+    ) -> io::Result<()> {
+        let memory = Memory::of(call.thread)?;
+        let finisher = memory.place_finisher(call.thread, self.finisher)?;
+        self.finisher = Some(finisher);
+        let (top, size) =
+            (call.registers.stack().0.wrapping_sub(RED_ZONE), size_of::<Frame>() as u64 + 8 * rest.most_words());
+        // The earlier frame must stay valid until the registers change.
+        let frame_at = match earlier.map(|earlier| earlier.frame_at) {
+            Some(at) if top.wrapping_sub(at.0) >= size => at,
+            at => TargetAddress(at.map_or(top, |at| at.0).wrapping_sub(size) & !15),
+        };
+        let elapsed = began.elapsed();
+        let (arguments, words) = rest.arguments_after(elapsed, frame_at + size_of::<Frame>() as u64);
+        let began_ns = monotonic()?.saturating_sub(elapsed).as_nanos() as u64;
+        let remainder = Remainder { arguments, poll, overriding_error: rest.overriding_error, began_ns };
+        let (registers, frame) = call.registers.finishing(finisher, frame_at, &remainder);
+        memory.write_words(frame_at, &[&frame[..], &words].concat())?;
+        call.thread.set_real_registers(&registers)
+    }
+
+    /// For a process whose memory or vDSO is closed to informer.
+    fn watch(&mut self, call: &Call, rest: &Rest, next: Next, began: Instant) -> io::Result<Option<Flaw>> {
+        let (thread, mut remainder) = (call.thread, call.registers);
+        let scratch = TargetAddress(remainder.stack().0.wrapping_sub(RED_ZONE + 8 * rest.most_words()) & !15);
+        let (arguments, words) = rest.arguments_after(began.elapsed(), scratch);
+        let place = || words.is_empty() || with_room(|| Memory::of(thread)?.write_words(scratch, &words)).is_ok();
+        self.alarm = None;
+        self.began = (remainder.result() < 0 && next != Next::Leaves).then_some(began);
+        if next != Next::Runs || !place() {
+            let flaw = if remainder.result() > 0 { Flaw::Cut } else { Flaw::Late };
+            if flaw == Flaw::Late { repeat(thread, remainder) } else { thread.set_real_registers(&remainder) }?;
+            self.began = self.began.filter(|_| next == Next::Stays);
+            return Ok(matches!(next, Next::Runs | Next::Leaves).then_some(flaw));
+        }
+        self.watched = Some(remainder);
+        remainder.set_arguments(arguments);
+        repeat(thread, remainder)?;
+        Ok(matches!(rest.timeout, Some(Timeout::Descriptor { .. })).then_some(Flaw::Late))
+    }
 }
 
-/// An array of `iovec` without its first `done` bytes.
-fn unsent(vectors: Vec<u64>, mut done: u64) -> Vec<u64> {
-    let mut rest = Vec::new();
-    for &[start, length] in vectors.as_chunks().0 {
-        let sent = length.min(done);
-        done -= sent;
-        if sent < length {
-            rest.extend([start + sent, length - sent]);
-        }
+fn repeat(thread: Tracee, mut registers: Registers) -> io::Result<()> {
+    // That one makes the kernel repeat the call after some handlers, too.
+    if registers.result() != -ERESTARTSYS {
+        registers.set_result(-ERESTARTNOHAND);
     }
-    rest
+    thread.set_real_registers(&registers)
+}
+
+fn monotonic() -> io::Result<Duration> {
+    Ok(ClockId::CLOCK_MONOTONIC.now()?.into())
+}
+
+/// The latest moment at which the wait can have begun, so that it never ends early, and whether it may end notably late.
+fn start_of_wait(
+    call: &Call,
+    rest: &Rest,
+    finishing: Option<Finishing>,
+    known: Option<Instant>,
+    sleepers: &mut Sleepers,
+) -> (Instant, bool) {
+    let Some(length) = rest.timeout.and_then(Timeout::length) else { return (Instant::now(), rest.timeout.is_some()) };
+    let renews = matches!(rest.timeout, Some(Timeout::Descriptor { renews_with_progress: true, .. }));
+    let framed =
+        finishing.filter(|it| !renews || it.earlier_result.max(0) == call.registers.result().max(0)).and_then(|it| {
+            let elapsed = monotonic().ok()?.checked_sub(Duration::from_nanos(it.began_ns))?;
+            Instant::now().checked_sub(elapsed)
+        });
+    if let Some(began) = framed.or(known) {
+        return (began, false);
+    }
+    let Sleep { began, doubt } = sleepers.sleep_before_stop(call.thread, call.number, length);
+    (began, doubt.min(length) > NOTABLY_LATE)
 }

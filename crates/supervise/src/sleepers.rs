@@ -1,75 +1,170 @@
-//! Finds out since when a parent has slept, so that a timed wait that its child's SIGCHLD cuts ends on time.
+//! Finds out since when a thread has slept, so that a timed wait that tracing cuts ends on time.
 //!
-//! Nothing stops a thread as it begins to wait. So its count of sleeps is looked at now and then: while that stays
-//! the same, it is in the same wait. The moment found is never before the true one, so no wait ends early.
+//! Nothing stops a thread as it begins to wait, and once it is woken the kernel forgets when that was. So a thread is
+//! looked at just before informer wakes it, and now and then for the signals of others. If its count of sleeps has
+//! risen by just the stop, it was still in the wait that was seen.
+
+mod schedule;
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 
-use crate::{Pid, Status};
+use self::schedule::Schedule;
+use crate::restart::{Descriptor, Kind, TIMED_WAITS, transfer};
+use crate::{Pid, Tracee};
 
-/// With these, the watch takes under half a percent of a core however large the tree is.
+/// With these, the watch takes under one percent of a core however large the tree is.
 const LOOK_EVERY: Duration = Duration::from_millis(10);
-const THREADS_A_LOOK: usize = 3;
+const THREADS_A_LOOK: usize = 4;
+/// A thread that has used more on its way from the sleep to the stop has been back in the program.
+const WAKING: Duration = Duration::from_micros(500);
+/// The fields of `stat`.
+const STATE: usize = 3;
+const PROCESSOR: usize = 39;
 
+pub(crate) struct Sleep {
+    /// Never before the true moment.
+    pub began: Instant,
+    /// How much earlier the true moment may be.
+    pub doubt: Duration,
+}
+
+/// A thread asleep in a call that may have a timeout.
 #[derive(Clone, Copy)]
-struct Sleep {
+struct Sighting {
+    call: i64,
     /// How many times the thread had gone to sleep, this one included.
-    number: u64,
-    seen: Instant,
-    /// It still lasted just before a child's end was passed on.
-    is_confirmed: bool,
+    sleeps: u64,
+    schedule: Option<(Schedule, usize)>,
+    first_seen: Instant,
+    /// The look before that.
+    looked_before: Option<Instant>,
+}
+
+#[derive(Default)]
+struct Watched {
+    looked: Option<Instant>,
+    sighting: Option<Sighting>,
+    /// It has been seen asleep, and only in calls that the kernel takes up by itself.
+    is_sturdy: Option<bool>,
 }
 
 #[derive(Default)]
 pub(crate) struct Sleepers {
-    parents: FxHashMap<Pid, Option<Sleep>>,
-    turns: VecDeque<Pid>,
+    threads: FxHashMap<Pid, Watched>,
+    turns: VecDeque<Tracee>,
     looked: Option<Instant>,
 }
 
 impl Sleepers {
-    /// For a thread that has just started a process.
-    pub fn watch(&mut self, parent: Pid) {
-        if self.parents.insert(parent, None).is_none() {
-            self.turns.push_back(parent);
+    pub fn watch(&mut self, thread: Tracee, is_new: bool) {
+        if self
+            .threads
+            .insert(thread.tid, Watched { looked: is_new.then(Instant::now), ..Watched::default() })
+            .is_none()
+        {
+            self.turns.push_back(thread);
         }
     }
 
-    /// `is_traced` spares a look at the many parents that have ended before their turn.
-    pub fn look(&mut self, is_traced: impl Fn(Pid) -> bool) {
-        if self.turns.is_empty() || self.looked.is_some_and(|time| time.elapsed() < LOOK_EVERY) {
+    /// `is_traced` spares a look at the many threads that have ended before their turn.
+    pub fn look_at_some(&mut self, is_traced: impl Fn(Pid) -> bool) {
+        if self.looked.is_some_and(|time| time.elapsed() < LOOK_EVERY) {
             return;
         }
         self.looked = Some(Instant::now());
-        self.turns.retain(|tid| is_traced(*tid) || self.parents.remove(tid).is_none());
+        self.turns.retain(|thread| is_traced(thread.tid) || self.threads.remove(&thread.tid).is_none());
         for _ in 0..self.turns.len().min(THREADS_A_LOOK) {
-            let Some(tid) = self.turns.pop_front() else { break };
-            // A handler cuts the wait without informer, too.
-            let Some(status) = Status::of(tid).ok().filter(|status| status.ignores(libc::SIGCHLD)) else {
-                self.parents.remove(&tid);
-                continue;
-            };
-            let earlier = self.parents[&tid].filter(|sleep| sleep.number == status.sleeps());
-            let new = Sleep { number: status.sleeps(), seen: Instant::now(), is_confirmed: false };
-            self.parents.insert(tid, status.is_asleep().then(|| earlier.unwrap_or(new)));
-            self.turns.push_back(tid);
+            self.look_at(self.turns[0]);
+            self.turns.rotate_left(1);
         }
     }
 
-    /// Comes just before a child is reaped, which is what signals its parent.
-    pub fn confirm(&mut self, parent: Pid) {
-        if let Some(Some(sleep)) = self.parents.get_mut(&parent) {
-            sleep.is_confirmed =
-                Status::of(parent).is_ok_and(|status| status.is_asleep() && status.sleeps() == sleep.number);
+    /// As `look_at`, but not so often that a parent pays for it with each child.
+    pub fn glance_at(&mut self, thread: Tracee) {
+        let is_fresh =
+            |it: &Watched| it.sighting.is_none() && it.looked.is_some_and(|time| time.elapsed() < LOOK_EVERY);
+        if !self.threads.get(&thread.tid).is_some_and(is_fresh) {
+            self.look_at(thread);
         }
     }
 
-    /// At a signal's stop, which counts as one more sleep.
-    pub fn asleep_since(&mut self, tid: Pid) -> Option<Instant> {
-        let sleep = self.parents.get_mut(&tid)?.take().filter(|sleep| sleep.is_confirmed)?;
-        (Status::of(tid).ok()?.sleeps() == sleep.number + 1).then_some(sleep.seen)
+    pub fn look_at(&mut self, thread: Tracee) {
+        let Some(watched) = self.threads.get_mut(&thread.tid) else { return };
+        let state = thread.statistic::<char>(STATE);
+        // It may have been woken already, and the sighting is for the stop to use.
+        if matches!(state, Some('R' | 't')) && watched.sighting.is_some() {
+            return;
+        }
+        let looked_before = watched.looked.replace(Instant::now());
+        let call = (state == Some('S')).then(|| thread.blocking_call());
+        let earlier = watched.sighting.take();
+        let Some(call) = call else { return };
+        let is_sturdy = call.as_ref().is_some_and(|&(number, _)| {
+            !TIMED_WAITS.contains(&number) && transfer(number).is_none() && number != libc::SYS_semop
+        });
+        watched.is_sturdy = Some(is_sturdy && watched.is_sturdy != Some(false));
+        // A process that is closed to informer does not show its call.
+        if call.as_ref().is_some_and(|(number, arguments)| !may_have_timeout(thread, *number, arguments)) {
+            return;
+        }
+        let schedule = Schedule::of(thread.tid);
+        let Some(sleeps) = count_sleeps(thread, schedule) else { return };
+        watched.sighting = earlier.filter(|earlier| earlier.sleeps == sleeps).or_else(|| {
+            let (call, schedule) = (call.map_or(-1, |(number, _)| number), schedule.zip(thread.statistic(PROCESSOR)));
+            Some(Sighting { call, sleeps, schedule, first_seen: Instant::now(), looked_before })
+        });
     }
+
+    /// Whether a wake-up without a stop might cut one of its calls.
+    pub fn is_fragile(&self, tid: Pid) -> bool {
+        self.threads.get(&tid).is_none_or(|watched| watched.is_sturdy != Some(true))
+    }
+
+    /// At a stop that has cut this call.
+    pub fn sleep_before_stop(&mut self, thread: Tracee, call: i64, timeout: Duration) -> Sleep {
+        let watched = self.threads.get_mut(&thread.tid);
+        let (looked, sighting) =
+            watched.map_or((None, None), |it| (it.looked.replace(Instant::now()), it.sighting.take()));
+        let sighted = sighting.filter(|it| it.call == call || it.call < 0).and_then(|it| it.sleep(thread, timeout));
+        sighted.unwrap_or(Sleep { began: Instant::now(), doubt: looked.map_or(Duration::MAX, |time| time.elapsed()) })
+    }
+}
+
+impl Sighting {
+    fn sleep(self, thread: Tracee, timeout: Duration) -> Option<Sleep> {
+        let stopped = Schedule::of(thread.tid);
+        count_sleeps(thread, stopped).filter(|&sleeps| sleeps == self.sleeps + 1)?;
+        let seen = Sleep {
+            began: self.first_seen,
+            doubt: self.looked_before.map_or(Duration::MAX, |it| self.first_seen - it),
+        };
+        let Some(((asleep, processor), stopped)) = self.schedule.zip(stopped) else { return Some(seen) };
+        if stopped.cpu_time.saturating_sub(asleep.cpu_time) > WAKING {
+            return None;
+        }
+        let now = if stopped.migrations == asleep.migrations { Some(stopped) } else { Schedule::now_on(processor) };
+        let Some(slept) = now.map(|now| now.since(asleep)) else { return Some(seen) };
+        // Then that wait may have run out, and the thread have met the signal on its way into the next.
+        if slept >= timeout && thread.registers().is_ok_and(|registers| registers.result() < 0) {
+            return Some(Sleep { began: Instant::now(), doubt: Duration::MAX });
+        }
+        Some(Sleep { began: Instant::now().checked_sub(slept)?.min(self.first_seen), doubt: Duration::ZERO })
+    }
+}
+
+fn count_sleeps(thread: Tracee, schedule: Option<Schedule>) -> Option<u64> {
+    schedule.map(|schedule| schedule.sleeps).or_else(|| thread.status().ok().map(|status| status.sleeps()))
+}
+
+fn may_have_timeout(thread: Tracee, number: i64, arguments: &[u64]) -> bool {
+    let can_time_out = |place: usize| {
+        let kind = arguments.get(place).map(|&descriptor| Descriptor::of(thread, descriptor).kind);
+        matches!(kind, Some(Kind::Socket | Kind::Terminal))
+    };
+    TIMED_WAITS.contains(&number)
+        || transfer(number)
+            .is_some_and(|call| can_time_out(call.descriptor) || (call.descriptor != 0 && can_time_out(0)))
 }

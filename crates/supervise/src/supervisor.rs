@@ -1,16 +1,18 @@
 //! Turns the kernel's reports on a tree of processes into events.
 
 mod freeze;
+mod waking;
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
 use std::io;
 use std::time::{Duration, Instant};
 
+use model::Gap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::launch::{self, LaunchError};
-use crate::restart::Restart;
+use crate::restart::{Flaw, Next, Restart};
 use crate::sleepers::Sleepers;
 use crate::tracee::{self, Order, Report};
 use crate::{OwnSignals, Pid, Signal, Status, Tracee, job};
@@ -89,6 +91,10 @@ struct Thread {
     restart: Restart,
     handler_stops_left: u32,
     ignores_children: bool,
+    /// Its process has had more than one thread.
+    has_siblings: bool,
+    /// When it last left a stop, if it has siblings.
+    resumed: Option<Instant>,
 }
 
 #[derive(Clone, Copy)]
@@ -132,6 +138,11 @@ pub struct Supervisor {
     sleepers: Sleepers,
     reports_seen: u32,
     peak_at_exec: Option<u64>,
+    /// The threads that may have an alarm.
+    alarmed: Vec<Tracee>,
+    /// Those that have their gap already.
+    flaws: FxHashSet<(Pid, Flaw)>,
+    gaps: Vec<Gap>,
 }
 
 impl Supervisor {
@@ -141,7 +152,10 @@ impl Supervisor {
         let traced =
             refusal.is_none().then(|| (root.tid, Thread { pid: root.pid, has_started: true, ..Thread::default() }));
         let threads = traced.into_iter().collect();
-        Ok(Self { root: Some(root), is_attached: false, refusal, threads, ..Self::for_attaching(signals) })
+        let mut supervisor =
+            Self { root: Some(root), is_attached: false, refusal, threads, ..Self::for_attaching(signals) };
+        supervisor.sleepers.watch(root, true);
+        Ok(supervisor)
     }
 
     /// Holds no process until `seize`. All later calls must come from this thread.
@@ -165,6 +179,9 @@ impl Supervisor {
             sleepers: Sleepers::default(),
             reports_seen: 0,
             peak_at_exec: None,
+            alarmed: Vec::new(),
+            flaws: FxHashSet::default(),
+            gaps: Vec::new(),
         }
     }
 
@@ -253,32 +270,31 @@ impl Supervisor {
             self.interrupt(thread);
         }
         let is_leaving = self.releasing.contains(&thread.pid) && !must_stop_again;
-        let (Some(state), false) = (self.threads.get_mut(&thread.tid), matches!(stop, Stop::Dead)) else {
+        if matches!(stop, Stop::Dead) || !self.threads.contains_key(&thread.tid) {
             tracee::report(Some(thread.tid), true);
             return;
-        };
-        let signal = if let Stop::Signal(signal) = stop { signal } else { 0 };
-        // A write raises these two itself, and would do so again.
-        let is_needless = || {
-            signal == 0
-                || (!matches!(signal, libc::SIGPIPE | libc::SIGXFSZ)
-                    && thread.status().is_ok_and(|status| status.ignores(signal)))
-        };
-        if matches!(stop, Stop::Interrupt | Stop::Signal(_)) {
-            _ = state.restart.begin(thread, is_needless, || self.sleepers.asleep_since(thread.tid), !is_leaving);
         }
-        if matches!(stop, Stop::Group | Stop::Trap) {
-            // A stop by a signal cuts a wait without informer too, so the next wait is a new one.
-            state.restart = Restart::default();
+        let signal = if let Stop::Signal(signal) = stop { Some(signal) } else { None };
+        if matches!(stop, Stop::Interrupt | Stop::Signal(_)) {
+            self.mend(thread, signal, if is_leaving { Next::Leaves } else { Next::Runs });
+        }
+        let Some(state) = self.threads.get_mut(&thread.tid) else { return };
+        if matches!(stop, Stop::Group) {
+            // It fails only for a thread that was killed.
+            _ = state.restart.stand_down(thread);
         }
         let order = match stop {
-            _ if is_leaving && !state.restart.is_running() => Order::Detach,
+            _ if is_leaving && !state.restart.needs_tracer() => Order::Detach,
             Stop::Group => Order::Listen,
-            _ if state.restart.is_running() || state.handler_stops_left > 0 => Order::ContinueToSystemCall,
+            _ if state.restart.is_watched() || state.handler_stops_left > 0 => Order::ContinueToSystemCall,
             _ => Order::Continue,
         };
+        if state.has_siblings && !matches!(order, Order::Listen) {
+            state.resumed = Some(Instant::now());
+            self.guard_siblings(thread);
+        }
         // If this fails the thread has been killed, and its end will be reported.
-        if thread.order(order, signal).is_ok() && matches!(order, Order::Detach) {
+        if thread.order(order, signal.unwrap_or(0)).is_ok() && matches!(order, Order::Detach) {
             self.remove(thread);
             self.released.push(thread);
         }
@@ -305,11 +321,6 @@ impl Supervisor {
         self.threads.entry(thread.tid).and_modify(|state| state.restart.set_began(began));
     }
 
-    /// Asks for an `Interrupted` event. Any other stop of the thread may come in its place.
-    pub fn interrupt(&self, thread: Tracee) {
-        _ = thread.order(Order::Interrupt, 0);
-    }
-
     /// Whether the processes that this stopped thread starts are traced. Its threads always are.
     pub fn follow_children(&mut self, thread: Tracee, follow: bool) {
         if let Some(state) = self.threads.get_mut(&thread.tid).filter(|state| state.ignores_children == follow) {
@@ -321,10 +332,7 @@ impl Supervisor {
     /// Lets go of each thread of a process at its next stop.
     pub fn release(&mut self, pid: Pid) {
         self.releasing.extend(self.holds(pid).then_some(pid));
-        let running = self.threads.iter().filter(|&(&tid, state)| {
-            state.pid == pid && state.parked.is_none() && self.stopped.is_none_or(|(stopped, _)| stopped.tid != tid)
-        });
-        running.for_each(|(&tid, _)| self.interrupt(Tracee { pid, tid }));
+        self.interrupt_all(&self.running_threads(pid));
     }
 
     /// Releases some processes, and keeps the thread of this event stopped until it can trace them itself.
@@ -337,16 +345,22 @@ impl Supervisor {
         }
     }
 
-    /// Readies the tree for the end of this thread, which releases it without waking anyone. Only the threads with
-    /// a remainder running need a stop first, to get their own registers back.
+    /// Lets go of all that is left. The end of this thread would do so too, but would not mend a call that a signal
+    /// has cut just before.
     pub fn finish(&mut self) {
-        let deadline = Instant::now() + 10 * SETTLING;
-        let unready = |supervisor: &Self| {
-            supervisor.threads.values().find(|state| state.restart.is_running()).map(|state| state.pid)
-        };
-        while let Some(pid) = unready(self).filter(|_| Instant::now() < deadline) {
-            self.release(pid);
-            self.next(SETTLING);
+        self.resume();
+        let left: Vec<_> = self.threads().collect();
+        self.releasing.extend(left.iter().map(|thread| thread.pid));
+        self.interrupt_all(&left);
+        self.thaw();
+        let mut last_release = Instant::now();
+        // One that waits for a disk or for its `vfork` child does not stop, and has no call to be mended.
+        while self.has_releases_left() && last_release.elapsed() < 10 * SETTLING {
+            match self.next(SETTLING) {
+                Some(Event::Released(_)) => last_release = Instant::now(),
+                Some(Event::Spawned { child, .. }) => _ = self.releasing.insert(child.pid),
+                _ => {}
+            }
         }
         self.resume();
     }
@@ -384,19 +398,25 @@ impl Supervisor {
     }
 
     fn attend_to_signals(&mut self, timeout: Duration) -> Option<Event> {
-        self.sleepers.look(|tid| self.threads.contains_key(&tid));
+        self.sleepers.look_at_some(|tid| self.threads.contains_key(&tid));
+        let timeout = self.ring_alarms().map_or(timeout, |left| left.min(timeout));
         let is_pressed = self.root_stopped.is_some() || !self.early.is_empty();
         if let Some(signal) = self.signals.wait(if is_pressed { timeout.min(SETTLING) } else { timeout }) {
             match self.root {
                 _ if self.claimed_signal == Some(signal.number) => return Some(Event::Asked(Plea::Claimed)),
                 Some(root) => self.signals.received(signal, self.threads.contains_key(&signal.sender()), root.pid),
-                None if OwnSignals::is_request_to_end(&signal) => return Some(Event::Asked(Plea::ToEnd)),
+                None if self.signals.is_request_to_end(&signal) => return Some(Event::Asked(Plea::ToEnd)),
                 None if !OwnSignals::is_request_to_stop(&signal) => {}
                 None if self.is_attached => return Some(Event::Asked(Plea::ToStop(signal.number))),
                 None => OwnSignals::stop(signal.number),
             }
         }
         if let Some(root) = self.root {
+            self.signals.watch(root.pid, self.threads.contains_key(&root.pid));
+            if self.signals.is_continuing() {
+                // The command gets its time to answer that.
+                self.root_stopped.iter_mut().for_each(|(since, _)| *since = Instant::now());
+            }
             self.signals.forward(root.pid);
             if let Some((_, signal)) = self.root_stopped.take_if(|(since, _)| since.elapsed() >= SETTLING) {
                 let is_whole_tree = self.threads.values().all(|state| state.pid == root.pid);
@@ -405,7 +425,8 @@ impl Supervisor {
         }
         for (tid, (_, report)) in self.early.extract_if(|_, (since, _)| since.elapsed() >= ORPHANED_AFTER) {
             let pid = Status::of(tid).ok().and_then(|status| status.process()).unwrap_or(tid);
-            self.threads.insert(tid, Thread { pid, ..Thread::default() });
+            self.threads.insert(tid, Thread { pid, has_siblings: pid != tid, ..Thread::default() });
+            self.sleepers.watch(Tracee { pid, tid }, true);
             self.replayed.push_back((tid, report));
         }
         None
@@ -434,7 +455,7 @@ impl Supervisor {
         (self.stopped, state.parked) = (Some((thread, Stop::Plain)), None);
         if report == Report::SystemCall {
             self.stopped = Some((thread, Stop::SystemCall));
-            let registers = thread.registers().ok()?;
+            let registers = thread.real_registers().ok()?;
             state.handler_stops_left = state.handler_stops_left.saturating_sub(1);
             _ = state.restart.advance(thread, &registers);
             // `rt_sigreturn` is the one call that returns without a number.
@@ -473,6 +494,7 @@ impl Supervisor {
             }
             Report::Event(libc::PTRACE_EVENT_EXEC, _) => {
                 (state.restart, state.handler_stops_left, state.is_exiting) = (Restart::default(), 0, false);
+                state.has_siblings = false;
                 self.stopped = Some((thread, Stop::Exec));
                 self.peak_at_exec = thread.totals().map(|totals| totals.peak_bytes);
                 // A thread that has taken its leader's id refuses every request until the report is taken.
@@ -500,8 +522,10 @@ impl Supervisor {
             Tracee { pid: parent.pid, tid }.send(0).err().is_none_or(|error| error.raw_os_error() != Some(libc::ESRCH));
         let child = Tracee { pid: if is_thread { parent.pid } else { tid }, tid };
         let origin = (!is_thread).then_some(parent.tid);
-        origin.into_iter().for_each(|tid| self.sleepers.watch(tid));
-        self.threads.insert(tid, Thread { pid: child.pid, parent: origin, ..Thread::default() });
+        self.sleepers.watch(child, true);
+        self.threads.entry(parent.tid).and_modify(|state| state.has_siblings |= is_thread);
+        self.threads
+            .insert(tid, Thread { pid: child.pid, parent: origin, has_siblings: is_thread, ..Thread::default() });
         self.replayed.extend(self.early.remove(&tid).map(|(_, report)| (tid, report)));
         Some(Event::Spawned { parent, child })
     }
@@ -520,7 +544,7 @@ impl Supervisor {
             (self.root, self.root_stopped) = (None, None);
         }
         if let Some(parent) = self.threads.get(&thread.tid).and_then(|state| state.parent) {
-            self.sleepers.confirm(parent);
+            self.guard_parent(parent);
         }
         self.remove(thread);
         Some(Event::Ended { thread, ending })

@@ -2,11 +2,16 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
-use crate::arch::{self, Registers};
+use crate::arch::{self, Finishing, Frame, Registers};
 use crate::{Ending, TargetAddress};
 
 pub type Pid = libc::pid_t;
+
+/// `PTRACE_PEEKSIGINFO_SHARED`
+const PEEK_SHARED: u32 = 1;
+const PIDFD_THREAD: i32 = libc::O_EXCL;
 
 /// A thread, and the process that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -159,14 +164,72 @@ impl Tracee {
         checked(unsafe { libc::ptrace(request, self.tid, size_of::<T>(), std::ptr::from_ref(value)) })
     }
 
+    /// The registers as the program would have them: a thread that makes the rest of a cut call shows as in that call.
     pub fn registers(self) -> io::Result<Registers> {
+        self.registers_and_remainder().map(|(registers, _)| registers)
+    }
+
+    pub(crate) fn registers_and_remainder(self) -> io::Result<(Registers, Option<Finishing>)> {
+        let real = self.real_registers()?;
+        if !real.is_finishing() {
+            return Ok((real, None));
+        }
+        let mut frame = Frame::default();
+        for (place, word) in (0..).zip(&mut frame) {
+            *word = self.peek(real.stack() + 8 * place)?;
+        }
+        let (program, finishing) = real.unfinished(&frame);
+        Ok((program, Some(finishing)))
+    }
+
+    /// A thread goes on with the rest of a cut call unless this moves it.
+    pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
+        let mut real = self.real_registers()?;
+        if real.is_finishing() && self.registers()?.is_same_but_for_block(*registers) {
+            real.set_block(registers.block());
+            return self.set_real_registers(&real);
+        }
+        self.set_real_registers(registers)
+    }
+
+    pub(crate) fn real_registers(self) -> io::Result<Registers> {
         // SAFETY: a 64-bit tracer gets a `user_regs_struct`, whatever the tracee is.
         unsafe { self.get(libc::PTRACE_GETREGS) }.map(Registers)
     }
 
-    pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
-        // SAFETY: as for `registers`.
+    pub(crate) fn set_real_registers(self, registers: &Registers) -> io::Result<()> {
+        // SAFETY: as for `real_registers`.
         unsafe { self.set(libc::PTRACE_SETREGS, &registers.0) }
+    }
+
+    /// Unlike `Memory`, it takes no descriptor.
+    pub(crate) fn peek(self, address: TargetAddress) -> io::Result<u64> {
+        let mut word = 0u64;
+        // SAFETY: the kernel's own call stores one word, where the C library's would return it.
+        checked(unsafe { libc::syscall(libc::SYS_ptrace, libc::PTRACE_PEEKDATA, self.tid, address.0, &raw mut word) })?;
+        Ok(word)
+    }
+
+    /// The first of the signals that wait for any thread of the process to take them.
+    pub(crate) fn shared_signals(self) -> impl Iterator<Item = i32> {
+        let mut signals = [Signal::NONE; 8];
+        let which = libc::ptrace_peeksiginfo_args { off: 0, flags: PEEK_SHARED, nr: signals.len() as i32 };
+        // SAFETY: the kernel fills at most `nr` of them.
+        let count = unsafe { libc::ptrace(libc::PTRACE_PEEKSIGINFO, self.tid, &raw const which, signals.as_mut_ptr()) };
+        signals.into_iter().take(count.max(0) as usize).map(|signal| signal.number)
+    }
+
+    /// One of the thread's open files, for informer to ask about. Some containers forbid it.
+    pub(crate) fn copy_descriptor(self, descriptor: i32) -> io::Result<OwnedFd> {
+        // SAFETY: each call passes only numbers, and gives a new descriptor that nothing else owns.
+        let owned = |number: i64, first: i32, second: i32| unsafe {
+            nix::errno::Errno::result(libc::syscall(number, first, second, 0))
+                .map(|raw| OwnedFd::from_raw_fd(raw as i32))
+        };
+        // Before Linux 6.9 only the first thread's table can be reached.
+        let holder = owned(libc::SYS_pidfd_open, self.tid, PIDFD_THREAD)
+            .or_else(|_| owned(libc::SYS_pidfd_open, self.pid, 0))?;
+        Ok(owned(libc::SYS_pidfd_getfd, holder.as_raw_fd(), descriptor)?)
     }
 
     /// The thread's XSAVE area, which holds its vector registers.

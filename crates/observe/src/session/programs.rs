@@ -1,8 +1,8 @@
 //! Decides at each exec whether the new program gets sites, is only followed, or must be let go.
 
-use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
+use model::{Gap, GapKind};
 use supervise::{Pid, Tracee};
 
 use super::Session;
@@ -11,6 +11,8 @@ use crate::processes::text;
 use crate::time::tracers;
 
 const TAKEN_OVER: &str = "another tracer took it over";
+const PRIVILEGED: &str = "it is setuid or has capabilities, which tracing would take away";
+const LET_GO_EARLIER: &str = "Name the program that starts it with `informer time --let-go`.";
 
 impl Session<'_> {
     pub(super) fn executed(&mut self, thread: Tracee, former_tid: Pid, now_ns: u64) {
@@ -19,10 +21,10 @@ impl Session<'_> {
         self.engine.iter_mut().for_each(|engine| engine.program_ended(thread, former_tid, &mut self.log));
         let file = std::fs::metadata(thread.executable_link()).ok();
         let Some((executable, file)) = executable.zip(file) else {
-            return self.unreadable(thread);
+            return self.unreadable(thread, now_ns);
         };
         if thread.lost_privileges(&file) {
-            return self.restore_privileges(thread, &executable);
+            return self.restore_privileges(thread, &executable, now_ns);
         }
         if self
             .engine
@@ -52,25 +54,44 @@ impl Session<'_> {
         self.supervisor.release_to_tracer(subjects);
     }
 
-    /// The kernel closes such a process to its tracer, which can then neither see a setuid bit nor repeat the exec.
-    fn unreadable(&mut self, thread: Tracee) {
+    /// The kernel closes such a process to its tracer.
+    fn unreadable(&mut self, thread: Tracee, now_ns: u64) {
+        let settled = self.supervisor.settle_unreadable(thread);
         // Unless it was killed just now.
-        if let (Ok(_), Ok(name)) = (thread.registers(), thread.name()) {
-            self.log.notice(format!(
-                "The program {} is not readable, so some of its figures are missing.\n  \
-                 If it is setuid, it ran without its privileges: make it readable, or name the program that starts \
-                 it with `informer time --let-go`.",
-                text(name)
-            ));
+        let Some(name) = thread.status().ok().filter(|status| !status.is_dead()).and(thread.name().ok()) else {
+            return;
+        };
+        let (path, is_released) = settled.unwrap_or_else(|error| {
+            let reason =
+                format!("If {} is setuid, it ran without its privileges: {error}.\n  {LET_GO_EARLIER}", text(&name));
+            self.log.gap(Gap::new(GapKind::Disturbance, reason).in_process(thread.pid).since(now_ns));
+            (None, false)
+        });
+        path.iter().for_each(|path| self.processes.name_program(thread.pid, path));
+        if is_released {
+            return self.processes.let_go(thread.pid, PRIVILEGED);
         }
+        // It can take no sites, but is followed.
+        let (kind, missing) = if self.engine.is_some() {
+            (GapKind::Process, "it ran unobserved")
+        } else {
+            (GapKind::Detail, "some of its figures are missing")
+        };
+        let gap = Gap::new(kind, format!("The program {} is not readable, so {missing}.", text(&name)));
+        self.log.gap(gap.in_process(thread.pid).in_module(text(path.map_or(name, Into::into))).since(now_ns));
     }
 
-    fn restore_privileges(&mut self, thread: Tracee, executable: &Path) {
-        match self.supervisor.repeat_exec_untraced(thread, executable.as_os_str().as_bytes()) {
-            Ok(()) => {
-                self.processes.let_go(thread.pid, "it is setuid or has capabilities, which tracing would take away")
+    fn restore_privileges(&mut self, thread: Tracee, executable: &Path, now_ns: u64) {
+        match self.supervisor.repeat_exec_untraced(thread) {
+            Ok(()) => self.processes.let_go(thread.pid, PRIVILEGED),
+            Err(error) => {
+                let reason = format!("{} ran without its privileges: {error}.\n  {LET_GO_EARLIER}", text(executable));
+                let unobserved = self.engine.is_some().then_some(GapKind::Process);
+                for kind in [GapKind::Disturbance].into_iter().chain(unobserved) {
+                    self.log
+                        .gap(Gap::new(kind, &reason).in_process(thread.pid).in_module(text(executable)).since(now_ns));
+                }
             }
-            Err(error) => self.log.notice(format!("{} ran without its privileges: {error}.", text(executable))),
         }
     }
 

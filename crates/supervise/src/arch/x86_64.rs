@@ -1,5 +1,8 @@
 //! Registers and system calls on x86-64.
 
+mod finisher;
+
+pub(crate) use self::finisher::{ERESTARTNOHAND, ERESTARTSYS, FINISHER, Finishing, Frame, Poll, Remainder};
 use crate::TargetAddress;
 
 /// Bytes below the stack pointer that the program may be using.
@@ -8,30 +11,23 @@ pub const RED_ZONE: u64 = 128;
 /// Makes a system call, and then restores the thread from the frames that `Registers::frames` describes.
 #[rustfmt::skip]
 pub const TRAMPOLINE: [u8; 35] = [
-    0x0f, 0x05, 0x49, 0x89, 0xc0, 0xeb, 0x02,                   // syscall; mov r8, rax; skip the next syscall
-    0x0f, 0x05, 0x4c, 0x89, 0xc7, 0xb8, 0x03, 0x00, 0x00, 0x00, // syscall; mov rdi, r8; mov eax, SYS_close
+    0x0f, 0x05, 0x41, 0x8b, 0x01, 0xeb, 0x02,                   // syscall; mov eax, [r9]; skip the next syscall
+    0x0f, 0x05, 0x48, 0x89, 0xc7, 0xb8, 0x03, 0x00, 0x00, 0x00, // syscall; mov rdi, rax; mov eax, SYS_close
     0x0f, 0x05, 0x58, 0x5f, 0x5e, 0x5a, 0x41, 0x5a,             // syscall; pop rax, rdi, rsi, rdx, r10
     0x41, 0x58, 0x41, 0x59, 0x59, 0x41, 0x5b, 0xc2, 0x80, 0x00, // pop r8, r9, rcx, r11; ret 128
 ];
 const FRAME_WORDS: usize = 10;
+/// A frame, and the red zone that its return skips.
+pub(crate) const FRAME_BYTES: u64 = RED_ZONE + 8 * FRAME_WORDS as u64;
 
 /// Where a call enters `TRAMPOLINE`, by what the thread must still do if informer dies.
 #[derive(Clone, Copy)]
 pub(crate) enum Cleanup {
-    CloseResult = 0,
-    CloseFifthArgument = 7,
+    /// Close the descriptor that the sixth argument points to.
+    CloseStored = 0,
+    CloseResult = 7,
     Nothing = 17,
 }
-
-/// Makes the rest of a cut transfer, and returns the whole count by the frame that `Registers::finishing` describes.
-#[rustfmt::skip]
-pub(crate) const FINISHER: [u8; 22] = [
-    0x0f, 0x05, 0x59,                         // syscall; pop rcx
-    0x48, 0x85, 0xc0, 0x79, 0x02, 0x31, 0xc0, // an error counts as 0
-    0x48, 0x01, 0xc8,                         // add rax, rcx
-    0x5f, 0x5e, 0x5a, 0x41, 0x5a,             // pop rdi, rsi, rdx, r10
-    0x59, 0x5c, 0xff, 0xe1,                   // pop rcx; pop rsp; jmp rcx
-];
 
 /// The results by which a cut call asks the kernel to make it again, from `linux/errno.h`.
 const REPEATED: std::ops::RangeInclusive<i64> = -514..=-512;
@@ -44,6 +40,15 @@ pub const READ_CLOCK: [u8; 2] = [0x0f, 0x31];
 /// `NT_X86_XSTATE`, and room for it with AMX.
 pub(crate) const VECTOR_REGISTERS: usize = 0x202;
 pub(crate) const MOST_VECTOR_BYTES: usize = 16 << 10;
+
+/// The calls that are made for a new program of either width.
+#[derive(Clone, Copy)]
+pub(crate) enum EarlyCall {
+    Execve,
+    Prctl,
+}
+
+const CLOSE_32: i32 = 6;
 
 const USER_CODE_SEGMENT: u64 = 0x33;
 
@@ -153,6 +158,43 @@ impl Registers {
         Some(self.0.orig_rax as i64).filter(|&number| number >= 0 && self.is_64_bit())
     }
 
+    /// As `system_call`, if the thread stands just after its `syscall`. The kernel keeps the number as it goes back to
+    /// repeat a call or on to a handler, and has another numbering for `int 0x80`.
+    pub(crate) fn returning_call(&self) -> Option<i64> {
+        self.system_call().filter(|_| self.0.rcx == self.0.rip)
+    }
+
+    /// Whether a 32-bit program's call, other than `close`, is about to fail with EINTR.
+    pub(crate) fn is_cut_in_32_bits(&self) -> bool {
+        let number = self.0.orig_rax as i32;
+        !self.is_64_bit() && number >= 0 && number != CLOSE_32 && self.0.rax as i32 == -libc::EINTR
+    }
+
+    pub(crate) fn word_size(&self) -> u64 {
+        if self.is_64_bit() { 8 } else { 4 }
+    }
+
+    /// At the entry of a call: has the kernel make another in its place.
+    pub(crate) fn substitute(mut self, call: EarlyCall, [first, second, third]: [u64; 3]) -> Self {
+        let (wide, narrow) = match call {
+            EarlyCall::Execve => (libc::SYS_execve, 11),
+            EarlyCall::Prctl => (libc::SYS_prctl, 172),
+        };
+        if self.is_64_bit() {
+            (self.0.orig_rax, self.0.rdi, self.0.rsi, self.0.rdx) = (wide as u64, first, second, third);
+        } else {
+            (self.0.orig_rax, self.0.rbx, self.0.rcx, self.0.rdx) = (narrow, first, second, third);
+        }
+        self
+    }
+
+    /// For the registers at the entry of a call: those that lead to that entry again.
+    pub(crate) fn rewound(mut self) -> Self {
+        (self.0.rax, self.0.rip) = (self.0.orig_rax, self.0.rip - SYSTEM_CALL_LENGTH);
+        self.forget_system_call();
+        self
+    }
+
     /// Keeps the kernel from restarting a call at the instruction that the thread is moved to.
     pub fn forget_system_call(&mut self) {
         self.0.orig_rax = u64::MAX;
@@ -198,7 +240,7 @@ impl Registers {
 
     /// Where the words of `frames` go.
     pub(crate) fn frames_start(&self) -> TargetAddress {
-        TargetAddress(self.0.rsp.wrapping_sub(2 * (RED_ZONE + 8 * FRAME_WORDS as u64)))
+        TargetAddress(self.0.rsp.wrapping_sub(2 * FRAME_BYTES))
     }
 
     /// Two frames for `TRAMPOLINE`. The first leads to a call that restores the signal mask, and the second back here.
@@ -209,20 +251,21 @@ impl Registers {
         [&unblock.frame()[..], &[mask; RED_ZONE as usize / 8], &self.resumed().frame()].concat()
     }
 
+    /// A frame to go below others, by which the thread closes the descriptor that is `stored` there.
+    pub(crate) fn closing_frame(&self, trampoline: TargetAddress, stored: TargetAddress) -> [u64; FRAME_WORDS] {
+        self.divert(trampoline, Cleanup::CloseStored, libc::SYS_close, [u64::MAX, 0, 0, 0, 0, stored.0]).frame()
+    }
+
     /// The registers that make a system call from a copy of `TRAMPOLINE`.
-    pub(crate) fn divert(self, trampoline: TargetAddress, cleanup: Cleanup, number: i64, arguments: [u64; 6]) -> Self {
-        self.calling(trampoline + cleanup as u64, self.frames_start(), number, arguments)
-    }
-
-    /// The frame for `FINISHER`, for a transfer that was cut with these registers.
-    pub(crate) fn finishing(&self) -> [u64; 7] {
-        let libc::user_regs_struct { rax, rdi, rsi, rdx, r10, rip, rsp, .. } = self.0;
-        [rax, rdi, rsi, rdx, r10, rip, rsp]
-    }
-
-    pub(crate) fn calling(mut self, at: TargetAddress, stack: TargetAddress, number: i64, arguments: [u64; 6]) -> Self {
-        self.set_stack(stack);
-        self.set_instruction(at);
+    pub(crate) fn divert(
+        mut self,
+        trampoline: TargetAddress,
+        cleanup: Cleanup,
+        number: i64,
+        arguments: [u64; 6],
+    ) -> Self {
+        self.set_stack(self.frames_start());
+        self.set_instruction(trampoline + cleanup as u64);
         self.set_result(number);
         self.set_arguments(arguments);
         self.forget_system_call();

@@ -3,6 +3,7 @@
 use std::io;
 
 use super::{Stop, Supervisor, Thread};
+use crate::restart::Next;
 use crate::running::{self, AttachError};
 use crate::tracee::{self, Order};
 use crate::{Pid, Status, Tracee, launch};
@@ -20,6 +21,7 @@ impl Supervisor {
                 match (thread.order(Order::Seize, launch::WITH_CHILDREN), || Status::of(thread.tid)) {
                     (Ok(()), _) => {
                         self.threads.insert(thread.tid, Thread { pid, has_started: true, ..Thread::default() });
+                        self.sleepers.watch(thread, false);
                         seized.push(thread);
                     }
                     // A thread that a seized one has started will be reported by its parent.
@@ -32,6 +34,11 @@ impl Supervisor {
                 }
             }
             if seized.len() == before {
+                let has_siblings = self.threads().filter(|thread| thread.pid == pid).count() > 1;
+                self.threads
+                    .values_mut()
+                    .filter(|state| state.pid == pid)
+                    .for_each(|it| it.has_siblings |= has_siblings);
                 return if self.holds(pid) { Ok(seized) } else { Err(AttachError::Ended(pid)) };
             }
         }
@@ -53,7 +60,7 @@ impl Supervisor {
     pub fn freeze(&mut self, pid: Pid) {
         self.freezing.insert(pid);
         let running = self.threads.iter().filter(|(_, state)| state.pid == pid && state.parked.is_none());
-        running.for_each(|(&tid, _)| self.interrupt(Tracee { pid, tid }));
+        self.interrupt_all(&running.map(|(&tid, _)| Tracee { pid, tid }).collect::<Vec<_>>());
     }
 
     /// The threads of a process, once none of them can run another instruction.
@@ -91,19 +98,20 @@ impl Supervisor {
     /// Leaves a thread in its stop if its process is being frozen. Only a stop that carries nothing will do, since
     /// it must be taken from the kernel.
     pub(super) fn park(&mut self, thread: Tracee, stop: Stop) -> bool {
-        let Some(state) = self.threads.get_mut(&thread.tid).filter(|_| self.freezing.contains(&thread.pid)) else {
+        if !self.freezing.contains(&thread.pid) || !self.threads.contains_key(&thread.tid) {
             return false;
-        };
+        }
         if !matches!(stop, Stop::Trap | Stop::Interrupt | Stop::Group) {
             // Any stop uses up the request for one.
             self.interrupt(thread);
             return false;
         }
         if matches!(stop, Stop::Interrupt) {
-            _ = state.restart.pause(thread);
+            // Now already, in case informer dies meanwhile.
+            self.mend(thread, None, Next::Stays);
         }
         tracee::report(Some(thread.tid), true);
-        state.parked = Some(stop);
+        self.threads.entry(thread.tid).and_modify(|state| state.parked = Some(stop));
         true
     }
 

@@ -1,0 +1,142 @@
+//! The code with which a thread makes the rest of a cut call by itself, so that it needs no tracer to get back.
+//!
+//! ```text
+//!   the program's stack pointer →  the red zone
+//!                                  changed structures: a timespec, an array of iovec
+//!   the finisher's stack pointer → the frame: the program's registers, and when its wait began
+//! ```
+//!
+//! r14 holds the call's result so far, r13 an error that overrides it, and r15 marks the thread as being here.
+
+use super::{Registers, SYSTEM_CALL_LENGTH};
+use crate::TargetAddress;
+
+#[rustfmt::skip]
+pub(crate) const FINISHER: [u8; 75] = [
+    0x0f, 0x05,                                     // syscall, which is `poll`
+    0x48, 0x85, 0xc0, 0x78, 0x1d,                   // if it failed, go to the sum
+    0x48, 0x8b, 0x44, 0x24, 0x60, 0x74, 0x16,       // so too if it timed out, with the frame's result for that
+    0x48, 0x8b, 0x44, 0x24, 0x58,                   // load the call's number
+    0x48, 0x8b, 0x7c, 0x24, 0x68,                   // and rdi,
+    0x48, 0x8b, 0x74, 0x24, 0x70,                   // rsi
+    0x48, 0x8b, 0x54, 0x24, 0x78,                   // and rdx
+    0x0f, 0x05,                                     // syscall
+    0x4d, 0x85, 0xf6, 0x7e, 0x0f,                   // the sum: with no count in r14, the result stands
+    0x4c, 0x39, 0xe8, 0x74, 0x0a,                   // as does the error in r13
+    0x48, 0x85, 0xc0, 0x79, 0x02, 0x31, 0xc0,       // any other counts as 0
+    0x4c, 0x01, 0xf0,                               // add rax, r14
+    0x41, 0x5f, 0x41, 0x5e, 0x41, 0x5d,             // pop r15, r14, r13
+    0x5f, 0x5e, 0x5a, 0x41, 0x5a, 0x41, 0x58,       // pop rdi, rsi, rdx, r10, r8
+    0x41, 0x59, 0x59, 0x5c, 0xff, 0xe1,             // pop r9, rcx, rsp; jmp rcx
+];
+const AFTER_POLL: u64 = 0x02;
+const AFTER_CALL: u64 = 0x24;
+const BEFORE_POLL: u64 = AFTER_POLL - SYSTEM_CALL_LENGTH;
+const BEFORE_CALL: u64 = AFTER_CALL - SYSTEM_CALL_LENGTH;
+/// r15 holds this, mixed with the finisher's address.
+const MARK: u64 = u64::from_be_bytes(*b"informer");
+
+/// Makes the kernel repeat a call unless a handler runs first. From `linux/errno.h`, as is the next.
+pub(crate) const ERESTARTNOHAND: i64 = 514;
+pub(crate) const ERESTARTSYS: i64 = 512;
+
+pub(crate) type Frame = [u64; 18];
+const TIMED_OUT: usize = 12;
+const POLLED: usize = 16;
+const BEGAN: usize = 17;
+
+/// A wait for a descriptor that comes before the call, for a timeout that is no argument of the call.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Poll {
+    pub descriptor: i32,
+    pub events: i16,
+    pub milliseconds: u64,
+    /// The call's result if the time runs out.
+    pub timed_out: i64,
+}
+
+pub(crate) struct Remainder {
+    pub arguments: [u64; 6],
+    pub poll: Option<Poll>,
+    /// An error that the program gets in place of a count.
+    pub overriding_error: Option<i32>,
+    /// On the monotonic clock, or 0.
+    pub began_ns: u64,
+}
+
+/// What is known of a thread in the finisher, besides the registers that the program would have.
+#[derive(Clone, Copy)]
+pub(crate) struct Finishing {
+    pub frame_at: TargetAddress,
+    pub began_ns: u64,
+    /// What the remainder has returned, if it has run.
+    pub result: Option<i64>,
+    /// The whole call's result before the remainder.
+    pub earlier_result: i64,
+}
+
+impl Registers {
+    /// For the registers of a cut call: those that make its remainder, and the frame for `frame_at`.
+    pub(crate) fn finishing(self, finisher: TargetAddress, frame_at: TargetAddress, rest: &Remainder) -> (Self, Frame) {
+        let libc::user_regs_struct { r15, r14, r13, rdi, rsi, rdx, r10, r8, r9, rip, rsp, orig_rax, .. } = self.0;
+        let (poll, [first, second, third, ..]) = (rest.poll.unwrap_or_default(), rest.arguments);
+        let (timed_out, polled) =
+            (poll.timed_out as u64, u64::from(poll.descriptor as u32) | (poll.events as u64) << 32);
+        #[rustfmt::skip]
+        let frame = [
+            r15, r14, r13, rdi, rsi, rdx, r10, r8, r9, rip, rsp,
+            orig_rax, timed_out, first, second, third, polled, rest.began_ns,
+        ];
+        let mut own = self;
+        own.set_arguments(rest.arguments);
+        (own.0.r15, own.0.r14) = (finisher.0 ^ MARK, self.0.rax);
+        own.0.r13 = rest.overriding_error.map_or(i64::MIN, |error| -i64::from(error)) as u64;
+        (own.0.rsp, own.0.rip) = (frame_at.0, finisher.0 + AFTER_CALL);
+        if rest.poll.is_some() {
+            (own.0.rip, own.0.orig_rax) = (finisher.0 + AFTER_POLL, libc::SYS_poll as u64);
+            (own.0.rdi, own.0.rsi, own.0.rdx) = (frame_at.0 + 8 * POLLED as u64, 1, poll.milliseconds);
+        }
+        // So a handler that runs first cuts the remainder, as it would have cut the call.
+        own.set_result(-ERESTARTNOHAND);
+        (own, frame)
+    }
+
+    /// The place in the finisher, if it is at one of the calls. Anywhere else the thread is about to be at one, or to
+    /// leave, and is left to itself.
+    fn place_in_finisher(&self) -> Option<u64> {
+        let place = self.0.rip.wrapping_sub(self.0.r15 ^ MARK);
+        let is_at_call = matches!(place, BEFORE_POLL | BEFORE_CALL)
+            || (matches!(place, AFTER_POLL | AFTER_CALL) && self.system_call().is_some());
+        is_at_call.then_some(place)
+    }
+
+    pub(crate) fn is_finishing(&self) -> bool {
+        self.place_in_finisher().is_some()
+    }
+
+    /// For a thread that `is_finishing`: the registers that it would have if the whole call had been cut just now.
+    pub(crate) fn unfinished(self, frame: &Frame) -> (Self, Finishing) {
+        let earlier_result = self.0.r14 as i64;
+        let result = match (self.place_in_finisher(), self.result()) {
+            (Some(AFTER_POLL), 0) => Some(frame[TIMED_OUT] as i64),
+            (Some(AFTER_CALL), result) if result != -ERESTARTNOHAND => Some(result),
+            _ => None,
+        };
+        let mut program = self;
+        let it = &mut program.0;
+        [it.r15, it.r14, it.r13, it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, it.rip, it.rsp, it.orig_rax, ..] =
+            *frame;
+        it.rcx = it.rip;
+        program.set_result(match result {
+            None => earlier_result,
+            Some(result) if earlier_result <= 0 || result == self.0.r13 as i64 => result,
+            Some(result) => earlier_result + result.max(0),
+        });
+        (program, Finishing { frame_at: self.stack(), began_ns: frame[BEGAN], result, earlier_result })
+    }
+
+    /// Whether the two differ in nothing that the finisher holds for the program.
+    pub(crate) fn is_same_but_for_block(self, other: Self) -> bool {
+        self.by_dwarf_number() == other.by_dwarf_number() && self.0.orig_rax == other.0.orig_rax
+    }
+}

@@ -1,0 +1,50 @@
+//! Puts informer's few bytes of code into the unused end of a page, where no mapping can be made for them.
+
+use std::io;
+
+use crate::arch::{FINISHER, TRAMPOLINE};
+use crate::{Mapping, Memory, TargetAddress, Tracee};
+
+/// Code does not end in zeros, so a row of this many at the end of a page is filler. All but its start may be written.
+const FILLER: usize = 160;
+const TRAMPOLINE_AT: usize = FILLER - TRAMPOLINE.len();
+const FINISHER_AT: usize = TRAMPOLINE_AT - FINISHER.len();
+
+impl Memory {
+    /// Writes `TRAMPOLINE` into the unused end of the vDSO or of a module's code, for calls before the runtime is there.
+    pub fn place_trampoline(&self, mappings: &[Mapping]) -> io::Result<TargetAddress> {
+        self.place_in_filler(mappings, TRAMPOLINE_AT, &TRAMPOLINE)
+    }
+
+    /// It stays for good, so it goes only into the vDSO, which no file on disk describes.
+    pub(crate) fn place_finisher(&self, thread: Tracee, earlier: Option<TargetAddress>) -> io::Result<TargetAddress> {
+        let mut found = [0; FINISHER.len()];
+        if let Some(earlier) = earlier.filter(|&at| self.read(at, &mut found).is_ok() && found == FINISHER) {
+            return Ok(earlier);
+        }
+        let mut mappings = thread.mappings()?;
+        mappings.retain(|mapping| mapping.name.as_os_str() == "[vdso]");
+        self.place_in_filler(&mappings, FINISHER_AT, &FINISHER)
+    }
+
+    fn place_in_filler(&self, mappings: &[Mapping], at: usize, code: &[u8]) -> io::Result<TargetAddress> {
+        let mut candidates: Vec<_> =
+            mappings.iter().rev().filter(|mapping| mapping.executable && !mapping.shared).collect();
+        // Other anonymous code is a compiler's, or informer's own.
+        candidates.retain(|mapping| !mapping.name.as_os_str().is_empty());
+        candidates.sort_by_key(|mapping| mapping.file.inode != 0);
+        for mapping in candidates {
+            let (start, mut filler) = (TargetAddress(mapping.range.end.0 - FILLER as u64), [0; FILLER]);
+            let is_read = self.read(start, &mut filler).is_ok();
+            for (at, earlier) in [(FINISHER_AT, &FINISHER[..]), (TRAMPOLINE_AT, &TRAMPOLINE[..])] {
+                if filler[at..].starts_with(earlier) {
+                    filler[at..][..earlier.len()].fill(0);
+                }
+            }
+            if is_read && filler == [0; FILLER] && self.write(start + at as u64, code).is_ok() {
+                return Ok(start + at as u64);
+            }
+        }
+        Err(io::Error::other("its code has no spare bytes, or cannot be written"))
+    }
+}

@@ -1,0 +1,20 @@
+/* Does what no stop of ptrace shows: "peak" fills memory before an exec, and "untraced" clones with CLONE_UNTRACED. */
+#define _GNU_SOURCE
+#include <sched.h>
+#include <signal.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/syscall.h>
+#include <sys/wait.h>
+#include <unistd.h>
+
+int main(int count, char **words) {
+    if (strcmp(words[count - 1], "untraced") == 0) {
+        if (syscall(SYS_clone, CLONE_UNTRACED | SIGCHLD, 0, 0, 0, 0) == 0) _exit(0);
+        return wait(NULL) < 0;
+    }
+    if (strcmp(words[count - 1], "forked_peak") == 0 && fork() != 0) return wait(NULL) < 0;
+    char *volatile table = malloc(40 << 20);
+    memset(table, 7, 40 << 20);
+    return execlp("true", "true", NULL);
+}
