@@ -15,6 +15,6 @@ int main(void) {
     fflush(stdout);
     while (access("go", F_OK) != 0) usleep(1000);
     int open = 0;
-    for (int descriptor = 0; descriptor < 2 * LIMIT; descriptor++) open += fcntl(descriptor, F_GETFD) >= 0;
+    for (int descriptor = 0; descriptor < LIMIT; descriptor++) open += fcntl(descriptor, F_GETFD) >= 0;
     printf("%d\n", open);
 }

@@ -14,7 +14,7 @@ int main(int count, char **words) {
         return wait(NULL) < 0;
     }
     if (strcmp(words[count - 1], "forked_peak") == 0 && fork() != 0) return wait(NULL) < 0;
-    char *volatile table = malloc(40 << 20);
-    memset(table, 7, 40 << 20);
+    volatile char *table = malloc(48 << 20);
+    for (int at = 0; at < 48 << 20; at += 4096) table[at] = 7;
     return execlp("true", "true", NULL);
 }

@@ -16,20 +16,20 @@ const LET_GO_EARLIER: &str = "Name the program that starts it with `informer tim
 
 impl Session<'_> {
     pub(super) fn executed(&mut self, thread: Tracee, former_tid: Pid, now_ns: u64) {
-        let executable = thread.executable().ok();
         self.processes.executed(thread, self.supervisor.peak_at_exec(), now_ns);
         self.engine.iter_mut().for_each(|engine| engine.program_ended(thread, former_tid, &mut self.log));
-        let file = std::fs::metadata(thread.executable_link()).ok();
-        let Some((executable, file)) = executable.zip(file) else {
+        let Ok(file) = std::fs::metadata(thread.executable_link()) else {
             return self.unreadable(thread, now_ns);
         };
+        // The link has just been followed, so it fails only if the process was killed since.
+        let executable = || thread.executable().unwrap_or_default();
         if thread.lost_privileges(&file) {
-            return self.restore_privileges(thread, &executable, now_ns);
+            return self.restore_privileges(thread, &executable(), now_ns);
         }
         if self
             .engine
             .as_mut()
-            .is_some_and(|engine| engine.program_started(thread, &executable, &mut self.supervisor, &mut self.log))
+            .is_some_and(|engine| engine.program_started(thread, &executable(), &mut self.supervisor, &mut self.log))
         {
             return;
         }
