@@ -24,8 +24,6 @@ const SAMPLE_EVERY_NS: u64 = 20_000_000;
 const SAMPLE_EVERY_PART: u64 = 100;
 /// Each live process adds this much to the interval, so that a huge tree is not slowed by it.
 const SAMPLE_NS_A_PROCESS: u64 = 200_000;
-/// A child whose end is told this soon after an attach has ended before informer got to it.
-const ATTACHING_NS: u64 = 1_000_000_000;
 /// A process runs on for a moment after its end is reported, so the kernel's total may be above the records' by this.
 const UNSEEN_CPU_A_PROCESS: Duration = Duration::from_micros(500);
 const UNSEEN_CPU: Duration = Duration::from_millis(5);
@@ -64,8 +62,8 @@ pub(crate) struct Processes {
     /// Processes may have started unseen, for a cause that has its own gap.
     has_blind_spot: bool,
     has_namespaces: bool,
-    /// When informer last attached to a process.
-    attached_ns: Option<u64>,
+    /// Children start and end unseen around an attach and a detach, which is no gap.
+    is_attached: bool,
     /// The latest time that it was told.
     now_ns: u64,
     gaps: Vec<Gap>,
@@ -125,7 +123,7 @@ impl Processes {
         let Some(&first) = threads.first() else { return };
         self.spawned(parent, Tracee { pid: first.pid, tid: first.pid }, now_ns);
         self.executed(first, None, now_ns);
-        self.attached_ns = Some(now_ns);
+        self.is_attached = true;
         let Some(live) = self.live.get_mut(&first.pid) else { return };
         live.record.parent_pid = first.status().ok().and_then(|status| status.parent());
         live.record.images.iter_mut().for_each(|image| image.argv = first.title().iter().map(text).collect());
@@ -235,7 +233,7 @@ impl Processes {
         live.add_transferred(thread);
         // `ru_maxrss` would include the memory of the parent that it was forked from.
         live.measure_peak(thread.tid);
-        if live.record.number == 0 && live.threads.is_empty() && self.attached_ns.is_none() {
+        if live.record.number == 0 && live.threads.is_empty() && !self.is_attached {
             running::untraced_children(thread.pid).into_iter().for_each(|child| self.found_untraced(child));
         }
     }
@@ -273,7 +271,7 @@ impl Processes {
     /// Takes the kernel's total for the command. A child that started unseen and sent no SIGCHLD shows only there.
     fn account_for(&mut self, total: Duration) {
         let recorded = self.ended_cpu.user + self.ended_cpu.system;
-        let is_all_known = self.ids.len() as u64 <= self.started && !self.has_blind_spot && self.attached_ns.is_none();
+        let is_all_known = self.ids.len() as u64 <= self.started && !self.has_blind_spot && !self.is_attached;
         if is_all_known && total > recorded + UNSEEN_CPU + UNSEEN_CPU_A_PROCESS.mul_f64(self.started as f64) {
             self.gaps.push(gaps::never_traced());
         }
@@ -281,8 +279,7 @@ impl Processes {
 
     /// A traced parent is being told how its child ended, which is news if that child was let go.
     pub fn reported(&mut self, child: Pid, ending: Ending, now_ns: u64) -> Option<Process> {
-        let is_from_before = self.attached_ns.is_some_and(|since| now_ns < since + ATTACHING_NS);
-        if !self.ids.contains(&child) && !self.has_blind_spot && !is_from_before && !self.may_have_other_ids() {
+        if !self.ids.contains(&child) && !self.has_blind_spot && !self.is_attached && !self.may_have_other_ids() {
             self.found_untraced(child);
         }
         self.untraced.contains(&child).then(|| self.ended(Tracee { pid: child, tid: child }, ending, now_ns))?
