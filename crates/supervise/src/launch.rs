@@ -24,7 +24,7 @@ pub enum LaunchError {
     NotFound { command: OsString },
     #[error("cannot run {command:?}: {cause}\n  Check that it is a program and that you may execute it.")]
     CannotRun { command: OsString, cause: io::Error },
-    #[error("cannot start a process: {0}")]
+    #[error("cannot start a process")]
     Failed(#[from] io::Error),
 }
 

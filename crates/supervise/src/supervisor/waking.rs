@@ -11,6 +11,8 @@ use crate::{Pid, Signal, Tracee};
 
 /// Within this time of its stop, a thread may still be looking for more signals.
 const LEAVING_A_STOP: Duration = Duration::from_millis(50);
+/// A thread that stops again this soon may not have been back in the program.
+const BACK_TO_BACK: Duration = Duration::from_millis(2);
 /// The field of `stat`.
 const STATE: usize = 3;
 
@@ -48,6 +50,8 @@ impl Supervisor {
         if state.restart.alarm.is_some() && !self.alarmed.contains(&thread) {
             self.alarmed.push(thread);
         }
+        let flaw =
+            flaw.or_else(|| signal.is_some_and(|signal| self.may_have_stolen(thread, signal)).then_some(Flaw::Cut));
         if let Some(flaw) = flaw.filter(|&flaw| self.flaws.insert((thread.pid, flaw))) {
             let reason = if flaw == Flaw::Late { LATE } else { CUT };
             self.gaps.push(Gap::new(GapKind::Disturbance, reason).in_process(thread.pid));
@@ -104,6 +108,17 @@ impl Supervisor {
         } else {
             self.sleepers.glance_at(parent);
         }
+    }
+
+    /// Nothing guards against another sender's signal that comes in the moment in which a thread leaves its stop.
+    fn may_have_stolen(&self, thread: Tracee, signal: i32) -> bool {
+        let resumed = self.threads.get(&thread.tid).and_then(|state| state.resumed);
+        let is_fragile = |other: &Tracee| *other != thread && self.sleepers.is_fragile(other.tid);
+        signal != libc::SIGCHLD
+            && resumed.is_some_and(|time| time.elapsed() < BACK_TO_BACK)
+            && !self.flaws.contains(&(thread.pid, Flaw::Cut))
+            && thread.status().is_ok_and(|status| status.ignores(signal))
+            && self.running_threads(thread.pid).iter().any(is_fragile)
     }
 
     /// Those of a process that informer does not hold in a stop.
