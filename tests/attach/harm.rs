@@ -89,7 +89,8 @@ fn threads_that_come_and_go_leave_a_whole_recording(scratch: &Scratch) {
     for _ in 0..repeats(12, 1000) {
         scratch.succeed(&format!("informer trace -p {} --duration 20ms", service.pid()));
         let report = scratch.report();
-        assert!(!report["gaps"].to_string().contains("made no sense"), "{}", report["gaps"]);
+        let gaps = report["gaps"].to_string();
+        assert!(!gaps.contains("made no sense") && !gaps.contains("CLONE_UNTRACED"), "{gaps}");
     }
 }
 

@@ -72,8 +72,8 @@ impl Engine {
 
     /// The libraries of such a program are left alone too, since they run on its stacks and with its registers.
     pub(super) fn refusal_of_program(&mut self, thread: Tracee, log: &mut Log) -> io::Result<Option<Refusal>> {
-        let (file, path) = (File::open(thread.executable_link())?, thread.executable()?);
-        let module = self.modules.get(file, supervise::without_deleted(&path), &self.image, &mut *self.tool, log)?;
+        let (file, path) = (File::open(thread.executable_link())?, thread.program_path()?);
+        let module = self.modules.get(file, &path, &self.image, &mut *self.tool, log)?;
         Ok(match module {
             Known::Module(module) => {
                 module.plan.as_ref().err().filter(|it| !matches!(it, Refusal::TextRelocations)).cloned()

@@ -111,7 +111,7 @@ impl Space {
         kept: Option<Journal>,
         borrowed: &mut Borrowed<'_>,
     ) -> io::Result<Self> {
-        let (shared, image, executable) = (&engine.shared, &engine.image, thread.executable()?);
+        let (shared, image, executable) = (&engine.shared, &engine.image, thread.program_path()?);
         let mut arena = Arena::new(engine.shapes, room.is_limited)?;
         let blocks = arena.place_of(0).map(|(number, _)| arena.extent(number))?;
         let (size, region_size) = (runtime_size(image), shared.region.mapped_size(room.is_limited));
@@ -151,11 +151,10 @@ impl Space {
         let mut words = [0; size_of::<Process>() / 8];
         fields.into_iter().for_each(|(offset, value)| words[offset / 8] = value);
         memory.write_words(process_page, &words)?;
-        let executable = supervise::without_deleted(&executable);
         Ok(Self {
             memory: Some(memory),
             program: text(executable.file_name().unwrap_or_default()).into(),
-            executable: text(executable).into(),
+            executable: text(&executable).into(),
             journal,
             runtime: CodeArea::new(start, image.size(), size),
             control: control..control + region_size,

@@ -325,7 +325,8 @@ impl<'a> Session<'a> {
     }
 
     fn gather_gaps(&mut self) {
-        self.processes.take_gaps().into_iter().for_each(|gap| self.log.gap(gap));
+        let gaps = self.processes.take_gaps().into_iter().chain(self.supervisor.take_gaps());
+        gaps.for_each(|gap| self.log.gap(gap));
     }
 
     fn open_gaps(&self) -> Vec<Gap> {
