@@ -50,6 +50,7 @@ fn scans_before_an_exec(scratch: &Scratch) {
         assert!(scratch.report()["heap"]["lost_bytes"].is_u64(), "{command}");
     }
     assert_status(scratch, "-- ./leaker keep child keep exec", 0);
+    assert_status(scratch, "-- ./leaker keep child lose-one-and-quit", 23);
     assert_status(scratch, "-- ./leaker keep fail-exec drop exec", 23);
 }
 

@@ -31,6 +31,7 @@ int main(int count, char **words) {
         if (!strcmp(*words, "lose")) lose();
         if (!strcmp(*words, "keep")) kept = malloc(500);
         if (!strcmp(*words, "drop")) kept = NULL;
+        if (!strcmp(*words, "lose-one-and-quit")) sink = malloc(40), sink = NULL, _exit(0);
         if (!strcmp(*words, "exec")) execl("/bin/true", "true", NULL);
         if (!strcmp(*words, "fail-exec")) execl("/dev/null", "null", NULL);
         if (!strcmp(*words, "forbid-clock")) prctl(PR_SET_TSC, PR_TSC_SIGSEGV), free(kept);

@@ -39,7 +39,9 @@ impl Roots {
         let (live_from, words) = match (registers.system_call(), exit_stack) {
             (Some(libc::SYS_exit_group), Some(exit)) if exit > stack => (exit.saturating_sub(SAVED_BY_EXIT), vec![]),
             (Some(libc::SYS_exit), _) => (stack.saturating_sub(RED_ZONE), vec![]),
-            (Some(libc::SYS_execve | libc::SYS_execveat), _) => (stack, arch::live_at_exec(registers)),
+            (Some(libc::SYS_exit_group), _) => (stack, arch::live_at_call(registers, 0)),
+            (Some(libc::SYS_execve), _) => (stack, arch::live_at_call(registers, 3)),
+            (Some(libc::SYS_execveat), _) => (stack, arch::live_at_call(registers, 4)),
             _ => (stack.saturating_sub(RED_ZONE), registers.by_dwarf_number().to_vec()),
         };
         self.stacks.insert(live_from);

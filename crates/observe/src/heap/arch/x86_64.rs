@@ -26,9 +26,8 @@ pub fn variable_read(elf: &Elf, at: ModuleAddress) -> Option<ModuleAddress> {
     (is_fixed && reads).then(|| ModuleAddress(instruction.memory_displacement64()))
 }
 
-/// The arguments of an exec, and the registers that its callers keep. The rest hold what earlier calls left.
-pub fn live_at_exec(registers: &Registers) -> Vec<u64> {
+/// That many arguments of a system call, and the registers that its callers keep. The rest hold what earlier calls left.
+pub fn live_at_call(registers: &Registers, arguments: usize) -> Vec<u64> {
     let libc::user_regs_struct { rbx, rbp, r12, r13, r14, r15, .. } = registers.0;
-    let arguments = if registers.system_call() == Some(libc::SYS_execve) { 3 } else { 4 };
     [&[rbx, rbp, r12, r13, r14, r15], &registers.arguments()[..arguments]].concat()
 }
