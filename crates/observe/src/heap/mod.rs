@@ -169,7 +169,7 @@ impl Heap {
 impl Tool for Heap {
     fn needs(&self) -> Needs {
         Needs {
-            region_size: crate::budget::affordable(tables::REGION_SIZE),
+            region_size: crate::budget::shareable(tables::REGION_SIZE),
             area_size: size_of::<State>(),
             small_area_size: Some(offset_of!(State, stack.frames) + FEW_FRAMES * size_of::<unwind::Frame>()),
             debug_folders: self.debug_folders.clone(),
