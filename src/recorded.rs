@@ -48,6 +48,7 @@ impl Recording {
     pub fn run_sparing(&self, inputs: Inputs) -> Result<Run> {
         let run = self.aim.run(&self.command)?;
         output::reserve(&self.output, Kind::Recording, &aim::inputs_of(&run.subject, inputs))?;
+        output::fate_of_earlier(&self.output).into_iter().for_each(|fate| say(&fate));
         Ok(run)
     }
 

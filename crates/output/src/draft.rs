@@ -5,8 +5,9 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::name::{folder_of, is_nameless, old_name, resolve, standard_stream};
-use crate::{lock, signals};
+use crate::earlier::{first_free_number, old_name};
+use crate::name::{folder_of, is_nameless, resolve, standard_stream};
+use crate::{descriptor, lock, signals};
 
 const OWNER: u32 = 0o600;
 
@@ -38,6 +39,9 @@ fn mode_within(sources: &[Metadata], group: Option<u32>) -> u32 {
 impl Draft {
     pub fn create(path: &Path, readers: Readers<'_>) -> io::Result<(File, Self)> {
         let in_place = |file| Ok((file, Self { temporary: None, path: path.into() }));
+        if let Some(file) = descriptor::open(path)? {
+            return in_place(file);
+        }
         if is_nameless(path) {
             return in_place(File::options().write(true).truncate(true).custom_flags(libc::O_NOCTTY).open(path)?);
         }
@@ -76,7 +80,7 @@ impl Draft {
         Ok(())
     }
 
-    /// Takes the name, and keeps the file that had it as `NAME.old`.
+    /// Takes the name, and keeps the file that had it as `NAME.old`, or with a number after that if it is not free.
     pub fn succeed(self) -> io::Result<()> {
         if let Some(old) = old_name(&self.path).filter(|_| self.temporary.is_some()) {
             fs::rename(&self.path, &old).map_err(|cause| {
@@ -88,9 +92,7 @@ impl Draft {
 
     /// Moves the file that has the name to `NAME.1`, or the next number that is free, and gives that name.
     pub fn number_earlier(&self) -> io::Result<Option<PathBuf>> {
-        let mut numbered = (1..).map(|number| self.path.with_added_extension(number.to_string()));
-        let free = numbered.find(|path| path.symlink_metadata().is_err());
-        let free = free.filter(|_| self.temporary.is_some() && self.path.exists());
+        let free = first_free_number(&self.path).filter(|_| self.temporary.is_some() && self.path.exists());
         free.map(|free| fs::rename(&self.path, &free).map(|()| free)).transpose()
     }
 }

@@ -1,5 +1,6 @@
 //! The files that informer or its target reads.
 
+use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::os::unix::ffi::OsStrExt;
@@ -9,6 +10,8 @@ use crate::name::{is_same_file, resolve};
 
 /// The kernel keeps this much of a program's name.
 const NAME_LENGTH: usize = 15;
+/// Their arguments are targets, after which a recording is easily named.
+const BUILDERS: [&str; 8] = ["make", "gmake", "ninja", "just", "cargo", "go", "npm", "meson"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Evidence {
@@ -40,9 +43,12 @@ impl Inputs {
         }
         self.0.extend(places.into_iter().map(|path| (path, "the program", Evidence::Likely)));
         self.0.push(("/dev/stdin".into(), "the command's standard input", Evidence::Likely));
+        let is_builder = |word: &OsString| BUILDERS.iter().any(|name| Path::new(word).ends_with(name));
+        let is_by_chance = is_builder(program) || name_whole_folder(arguments);
+        let evidence = if is_by_chance { Evidence::Mentioned } else { Evidence::Likely };
         for argument in arguments.iter().map(|argument| argument.as_bytes()) {
             const ROLE: &str = "named in the command";
-            self.add_argument(Path::new(""), argument, ROLE);
+            self.add_argument(Path::new(""), argument, ROLE, evidence);
             // As in `sh -c 'sort <in'`, `@list` and `-fFILE`.
             let words = argument.split(|byte| byte.is_ascii_whitespace() || b"'\"`;&|<>()=,:@".contains(byte));
             let joined = argument.strip_prefix(b"-").and_then(|option| option.get(1..));
@@ -58,7 +64,7 @@ impl Inputs {
         const ROLE: &str = "in use by the process";
         let folder = PathBuf::from(format!("/proc/{pid}"));
         for argument in fs::read(folder.join("cmdline")).unwrap_or_default().split(|&byte| byte == 0) {
-            self.add_argument(&folder.join("cwd"), argument, ROLE);
+            self.add_argument(&folder.join("cwd"), argument, ROLE, Evidence::Likely);
         }
         let open = fs::read_dir(folder.join("fd")).into_iter().flatten().flatten().map(|entry| entry.path());
         let maps = fs::read(folder.join("maps")).unwrap_or_default();
@@ -97,9 +103,18 @@ impl Inputs {
         self.0.iter().find(is_it).map(|&(_, role, _)| role)
     }
 
-    fn add_argument(&mut self, folder: &Path, argument: &[u8], role: &'static str) {
+    fn add_argument(&mut self, folder: &Path, argument: &[u8], role: &'static str, evidence: Evidence) {
         let value = argument.iter().position(|&byte| byte == b'=').map(|at| &argument[at + 1..]);
         let paths = [argument].into_iter().chain(value).map(|word| folder.join(OsStr::from_bytes(word)));
-        self.0.extend(paths.map(|path| (path, role, Evidence::Likely)));
+        self.0.extend(paths.map(|path| (path, role, evidence)));
     }
+}
+
+/// As after the shell has expanded `*`, which singles out no file.
+fn name_whole_folder(arguments: &[OsString]) -> bool {
+    let named: HashSet<_> =
+        arguments.iter().map(Path::new).map(|path| path.strip_prefix(".").unwrap_or(path)).collect();
+    let names = fs::read_dir(".").into_iter().flatten().flatten().map(|entry| entry.file_name());
+    let mut visible = names.filter(|name| !name.as_bytes().starts_with(b"."));
+    visible.try_fold(0, |count, name| named.contains(Path::new(&name)).then_some(count + 1)) > Some(1)
 }

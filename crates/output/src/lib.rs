@@ -5,7 +5,9 @@
 
 #![deny(unsafe_code)]
 
+mod descriptor;
 mod draft;
+mod earlier;
 mod inputs;
 mod lock;
 mod name;
@@ -13,6 +15,7 @@ mod signals;
 mod stream;
 
 pub use draft::{Draft, Readers};
+pub use earlier::fate_of_earlier;
 pub use inputs::Inputs;
 pub use name::{Kind, Refusal, reserve};
 pub use signals::{clean_up_on_signals, fail_at_size_limit, uninterrupted};

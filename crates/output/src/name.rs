@@ -1,15 +1,19 @@
 //! Decides whether a name may be written to.
 
+use std::ffi::OsStr;
 use std::fs::{self, File, Metadata};
 use std::io::{self, Read};
 use std::os::fd::AsFd;
 use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
-use crate::{Inputs, lock};
+use crate::earlier::{is_anothers, old_name};
+use crate::{Inputs, descriptor, lock};
 
 /// As many as the kernel follows.
 const MOST_LINKS: usize = 40;
+const SOURCE_EXTENSIONS: &str =
+    "c h cc cpp cxx hh hpp s S f f90 cu rs go zig java py rb pl lua js ts php sh bash mk cmake ninja";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Kind {
@@ -24,6 +28,12 @@ pub enum Refusal {
     #[error("{path:?} is {role}, which {output} would replace\n  Name another file with -o.")]
     Precious { path: PathBuf, role: &'static str, output: &'static str },
     #[error(
+        "{path:?} is an earlier recording, and {role}\n  Remove it if it is not needed, or name another file with -o."
+    )]
+    Needed { path: PathBuf, role: &'static str },
+    #[error("{0:?} is another user's, and its folder lets nobody else replace it\n  Name another file with -o.")]
+    Anothers(PathBuf),
+    #[error(
         "another informer is writing to {0:?}\n  Name another file with -o. In a recording's name, %p is informer's \
          process id and %r the rank."
     )]
@@ -36,47 +46,64 @@ pub fn reserve(path: &Path, kind: Kind, inputs: &Inputs) -> Result<(), Refusal> 
     if is_nameless(path) {
         return Ok(());
     }
-    let is_shared = standard_stream(path).is_some();
+    let (is_descriptor, resolved) = (descriptor::number(path).is_some(), resolve(path));
+    let is_shared = is_descriptor || standard_stream(path).is_some();
     // `/dev/stdout` asks for just that.
-    if is_shared && kind == Kind::Recording && !path.is_symlink() {
+    if is_shared && kind == Kind::Recording && !is_descriptor {
         let role = "where standard output or errors go";
         return Err(Refusal::Precious { path: path.into(), role, output: "the recording" });
     }
-    let resolved = resolve(path);
     spare(path, kind, inputs)?;
     if (kind == Kind::Recording || !is_shared) && !lock::take(&resolved) {
         return Err(Refusal::Taken(path.into()));
     }
-    if let Some(old) = old_name(&resolved).filter(|_| kind == Kind::Recording) {
-        spare(&old, Kind::Recording, inputs).map_err(|refusal| match refusal {
-            Refusal::Precious { path, role, .. } => Refusal::Precious { path, role, output: "the earlier recording" },
-            taken => taken,
-        })?;
-        if lock::is_being_written(&old) {
-            return Err(Refusal::Taken(old));
-        }
+    if kind != Kind::Recording || is_descriptor {
+        return Ok(());
     }
-    Ok(())
+    if is_anothers(&resolved) {
+        return Err(Refusal::Anothers(path.into()));
+    }
+    let Some(old) = old_name(&resolved) else { return Ok(()) };
+    spare(&old, kind, inputs)?;
+    if lock::is_being_written(&old) { Err(Refusal::Taken(old)) } else { Ok(()) }
 }
 
 fn spare(path: &Path, kind: Kind, inputs: &Inputs) -> Result<(), Refusal> {
-    let mut start = Vec::new();
-    // A file that the user cannot read is judged by its name alone.
-    _ = open_to_look(path).and_then(|file| file.take(64).read_to_end(&mut start));
-    let is_recording = matches!(recording::Reader::new(&start[..]), Ok(_) | Err(recording::Error::Newer(_)));
+    let is_recording = is_recording(path);
     // Any program may come to load a library or to run a script, and no output of informer's begins as these do.
-    let by_content = match &start[..] {
+    let by_content = match &first_bytes(path)[..] {
         [0x7f, b'E', b'L', b'F', ..] => Some("a program or a library"),
         [b'#', b'!', ..] => Some("a script"),
         _ => (is_recording && kind != Kind::Recording).then_some("a recording"),
     };
+    let by_name = || role_by_name(&resolve(path)).filter(|_| !is_recording);
+    let Some(role) = by_content.or_else(|| inputs.role_of(path, is_recording)).or_else(by_name) else { return Ok(()) };
     let output = match kind {
+        Kind::Recording if is_recording => return Err(Refusal::Needed { path: path.into(), role }),
         Kind::Recording => "the recording",
         Kind::Export => "the export",
         Kind::Text => "the output",
     };
-    let role = by_content.or_else(|| inputs.role_of(path, is_recording));
-    role.map_or(Ok(()), |role| Err(Refusal::Precious { path: path.into(), role, output }))
+    Err(Refusal::Precious { path: path.into(), role, output })
+}
+
+/// Builds and interpreters read these without a word on the command line.
+fn role_by_name(path: &Path) -> Option<&'static str> {
+    fs::metadata(path).ok().filter(|file| file.len() > 0)?;
+    let is_among = |part: Option<&OsStr>, list: &str| list.split(' ').any(|word| part == Some(word.as_ref()));
+    let makefile = is_among(path.file_name(), "Makefile makefile GNUmakefile").then_some("a makefile");
+    makefile.or(is_among(path.extension(), SOURCE_EXTENSIONS).then_some("a source file"))
+}
+
+/// None of a file that the user cannot read, which is judged by its name alone.
+fn first_bytes(path: &Path) -> Vec<u8> {
+    let mut start = Vec::new();
+    _ = open_to_look(path).and_then(|file| file.take(64).read_to_end(&mut start));
+    start
+}
+
+pub(crate) fn is_recording(path: &Path) -> bool {
+    matches!(recording::Reader::new(&first_bytes(path)[..]), Ok(_) | Err(recording::Error::Newer(_)))
 }
 
 /// It does not wait if the name turns out to be a pipe's.
@@ -89,18 +116,15 @@ pub(crate) fn is_nameless(path: &Path) -> bool {
     fs::metadata(path).is_ok_and(|file| !file.is_file() || file.nlink() == 0)
 }
 
-/// Where the file that is there now goes. An empty one, as `mktemp` makes, is not worth an older recording.
-pub(crate) fn old_name(path: &Path) -> Option<PathBuf> {
-    fs::metadata(path).is_ok_and(|file| file.len() > 0).then(|| path.with_added_extension("old"))
+/// The name, and each that its symbolic links lead to in turn.
+pub(crate) fn links(path: &Path) -> impl Iterator<Item = PathBuf> {
+    let follow = |path: &PathBuf| Some(folder_of(path).join(fs::read_link(path).ok()?));
+    std::iter::successors(Some(path.into()), follow).take(MOST_LINKS + 1)
 }
 
 /// The name without symbolic links. The file need not exist.
 pub(crate) fn resolve(path: &Path) -> PathBuf {
-    let mut path = path.to_path_buf();
-    for _ in 0..MOST_LINKS {
-        let Ok(target) = fs::read_link(&path) else { break };
-        path = folder_of(&path).join(target);
-    }
+    let path = links(path).last().unwrap_or_default();
     let is_folder = path.as_os_str().as_encoded_bytes().ends_with(b"/");
     match (fs::canonicalize(folder_of(&path)), path.file_name()) {
         (Ok(folder), Some(name)) if !is_folder => folder.join(name),

@@ -6,8 +6,8 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::lock;
 use crate::name::{is_nameless, resolve, standard_stream};
+use crate::{descriptor, lock};
 
 /// Until [`begin`](Self::begin), text is held back and the file stays as it was. Clones are one stream.
 #[derive(Clone)]
@@ -23,7 +23,7 @@ struct State {
 impl Stream {
     pub fn open(path: &Path) -> io::Result<Self> {
         let open = || File::options().write(true).create(true).truncate(false).custom_flags(libc::O_NOCTTY).open(path);
-        let state = match standard_stream(path) {
+        let state = match descriptor::open(path)?.or_else(|| standard_stream(path)) {
             Some(file) => State { file, held: None, created: None },
             None if is_nameless(path) => State { file: open()?, held: None, created: None },
             None => {
