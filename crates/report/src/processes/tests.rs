@@ -39,7 +39,8 @@ fn records(rows: &[(Option<u64>, &str, [u64; 3])]) -> Vec<Process> {
 
 fn gathered(processes: Vec<Process>) -> Processes {
     let start = Record::Start(Start { cores: 2, ..Start::default() });
-    let records: Vec<_> = processes.into_iter().rev().map(Record::Process).chain([start]).collect();
+    let end = Record::End(recording::End::default());
+    let records: Vec<_> = processes.into_iter().rev().map(Record::Process).chain([start, end]).collect();
     let mut gathering = Gathering::new(Some(COMMAND_WIDTH));
     gathering.add_records(&Chunk::of_records(&records)).unwrap();
     gathering.finish()
