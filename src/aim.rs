@@ -1,6 +1,7 @@
 //! The options that say what a tool measures, for how long and at what cost.
 
 use std::ffi::OsString;
+use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
@@ -57,8 +58,14 @@ impl Aim {
             None => bail!("nothing to measure\n  Add a command after `--`, or attach with -p PID or --name EXE."),
         };
         let say = |message: &str| say(&harmless_message(message));
-        Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead: None, unfollowed: Vec::new(), say })
+        let (max_overhead, unfollowed, options) = Default::default();
+        Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead, unfollowed, options, say })
     }
+}
+
+/// An option with each of its values, for [`Run::options`].
+pub fn spelled(option: &str, values: impl IntoIterator<Item = impl Display>) -> Vec<String> {
+    values.into_iter().map(|value| format!("{option} {value}")).collect()
 }
 
 /// The files that the subject runs or reads, as far as that can be known beforehand.

@@ -119,7 +119,9 @@ fn show_paths(file: Watched, views: &Views, json: bool, table: &Table) -> Result
         if json {
             let neighbours = (!views.neighbours.is_empty()).then_some((&paths, &views.neighbours[..]));
             return Ok(report::write_json_with(&contents, order, views.paths.then_some(&paths), neighbours, out)?);
-        } else if views.paths {
+        }
+        report::crash::write(&contents, out)?;
+        if views.paths {
             paths.write_tree(&contents, limit, table.palette(), out)?;
         } else {
             paths.write_neighbours(&contents, &views.neighbours, limit, table.palette(), out)?;

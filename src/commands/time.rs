@@ -41,7 +41,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     });
     let destination = recording.destination(listener);
     let path = destination.path.clone();
-    let outcome = observe::time::record(&observe::Run { unfollowed: let_go, ..recording.run()? }, destination)?;
+    let run =
+        observe::Run { options: crate::aim::spelled("--let-go", &let_go), unfollowed: let_go, ..recording.run()? };
+    let outcome = observe::time::record(&run, destination)?;
     if !quiet {
         let processes = std::mem::take(&mut *gathering.lock().unwrap_or_else(PoisonError::into_inner)).finish();
         let options = Options { rows: Some(top), palette: palette(&io::stderr()), ..Options::default() };

@@ -71,9 +71,11 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     } = arguments;
     let (filter, string_length) = (filters.filter(), string_length.into());
     let inputs = Inputs::default().files("a log that --log names", &logs);
+    let mut counting = aim::spelled("--module", &modules);
+    counting.extend(library_calls.then(|| "--libcalls".into()));
     let options = Options { modules, debug_folders, filter, arguments, string_length, library_calls, logs };
     let destination = Destination { last, ..recording.destination(live.then(live_printer)) };
-    let run = Run { max_overhead: overhead.max_overhead, ..recording.run_sparing(inputs)? };
+    let run = Run { max_overhead: overhead.max_overhead, options: counting, ..recording.run_sparing(inputs)? };
     let (outcome, totals) = observe::trace::record(&run, destination, options)?;
     say_caveats(&outcome);
     let Totals { calls, functions_called, functions_found, functions_skipped, threads, .. } = totals;

@@ -12,7 +12,8 @@ pub fn trials() -> Vec<Trial> {
         ranks_memory_and_processes,
         thresholds_set_the_status,
         a_slip_does_not_pass,
-        what_one_run_could_not_see_is_unknown
+        what_one_run_could_not_see_is_unknown,
+        other_options_do_not_pass,
     ]
 }
 
@@ -122,4 +123,21 @@ fn what_one_run_could_not_see_is_unknown(scratch: &Scratch) {
         let ran = scratch.run(&format!("informer diff {options}"));
         assert_eq!((ran.status, ran.err.contains("cannot pass")), (status, status == 1), "{options}: {}", ran.err);
     }
+}
+
+fn other_options_do_not_pass(scratch: &Scratch) {
+    build(scratch);
+    for (tool, option, named) in [("time", "--let-go sample", "--let-go sample"), ("trace", "--libcalls", "--libcalls")]
+    {
+        scratch.succeed(&format!(
+            "informer {tool} -o plain -- env ./sample && informer {tool} {option} -o other -- env ./sample"
+        ));
+        for pair in ["plain other", "other plain"] {
+            let ran = scratch.run(&format!("informer diff {pair} --threshold 1000%"));
+            assert_eq!(ran.status, 1, "{option}: {}", ran.err);
+            assert_has(&ran.err, &format!("with {named}"));
+        }
+        scratch.succeed("informer diff other other --threshold 0");
+    }
+    assert_has(&scratch.succeed("informer diff -m calls --top 999 plain other | grep usleep"), "?");
 }

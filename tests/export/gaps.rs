@@ -3,8 +3,10 @@
 use libtest_mimic::Trial;
 use model::{Gap, GapKind};
 use recording::calls::{Encoder, Event, Leave};
-use recording::heap::{Frame, Place};
-use recording::{Chunk, ChunkWriter, Crash, End, Exit, Function, Module, Process, Record, Shortfall, Start, Thread};
+use recording::heap::{self, Figures, Frame, Place, Stack, Summary};
+use recording::{
+    Chunk, ChunkWriter, Crash, End, Exit, Function, Module, Process, Record, Shortfall, Start, Thread, Tool,
+};
 use serde_json::{Value, json};
 
 use crate::samples::{assert_has, json, named};
@@ -18,6 +20,9 @@ pub fn trials() -> Vec<Trial> {
         lost_events_give_no_upper_bound,
         a_gate_passes_only_what_it_saw,
         a_gate_does_not_pass_a_failed_run,
+        a_gate_does_not_pass_work_that_outlived_the_command,
+        an_allocator_without_a_site_touches_every_figure,
+        cut_stacks_bound_what_a_function_may_lack,
         every_view_gives_a_tail_call_its_caller,
         every_view_shows_a_crash,
     ]
@@ -201,6 +206,13 @@ fn a_gate_does_not_pass_a_failed_run(scratch: &Scratch) {
     Sample { process: ended(0, Exit::Code(3)), ..Sample::new() }.write(scratch, "failed");
     Sample { process: ended(0, Exit::Signal(libc::SIGKILL)), ..Sample::new() }.write(scratch, "killed");
     Sample::with(Record::Process(ended(1, Exit::Signal(libc::SIGSEGV)))).write(scratch, "child");
+    for (name, exit) in [
+        ("starved", Exit::Signal(libc::SIGKILL)),
+        ("limited", Exit::Signal(libc::SIGXCPU)),
+        ("refusing", Exit::Code(1)),
+    ] {
+        Sample::with(Record::Process(ended(1, exit))).write(scratch, name);
+    }
     assert_gates(
         scratch,
         &[
@@ -208,8 +220,70 @@ fn a_gate_does_not_pass_a_failed_run(scratch: &Scratch) {
             ("whole failed --threshold 10%", 1, "cannot pass, since the new run exited with status 3"),
             ("failed killed --threshold 10%", 1, "killed by SIGKILL"),
             ("whole child --threshold 10%", 1, "1 process crashed in the new run"),
+            ("whole starved --threshold 10%", 1, "1 process died of SIGKILL"),
+            ("whole limited --threshold 10%", 1, "cannot pass"),
+            ("starved starved --threshold 10%", 0, ""),
+            ("whole refusing --threshold 10%", 0, "1 process failed in the new run, and 0 in the old one"),
             ("failed failed --threshold 10%", 0, ""),
             ("failed whole --threshold 10%", 0, ""),
+        ],
+    );
+}
+
+fn a_gate_does_not_pass_work_that_outlived_the_command(scratch: &Scratch) {
+    Sample::new().write(scratch, "whole");
+    Sample::with(Record::Gap(Gap::new(GapKind::Outlived, "Left.").in_process(8))).write(scratch, "left");
+    assert_gates(
+        scratch,
+        &[
+            ("whole left --threshold calls=0", 1, "--wait"),
+            ("left left --threshold calls=0", 0, ""),
+            ("left whole --threshold calls=0", 0, ""),
+        ],
+    );
+}
+
+/// A heap in which `main` calls `first`. The allocations are those of `first`, and those of `second` on a cut stack.
+fn heap(allocations: [u64; 2], gap: Option<Gap>) -> Sample {
+    let place = |name: &str| Place {
+        module: Some("/sample".into()),
+        address: 0,
+        frames: vec![Frame { name: name.into(), file: None, line: None }],
+    };
+    let cut = Place { module: None, address: 0, frames: Vec::new() };
+    let [whole, under_cut] = allocations.map(|allocations| Figures { allocations, ..Figures::default() });
+    let records = [
+        heap::Record::Places(NAMES.map(place).into_iter().chain([cut]).collect()),
+        heap::Record::Stacks(vec![Stack(0, 0), Stack(1, 1), Stack(0, 3), Stack(3, 2)]),
+        heap::Record::Figures(vec![(2, whole), (4, under_cut)]),
+        heap::Record::Summary(Summary { allocators: vec!["/library".into()], ..Summary::default() }),
+    ];
+    let records = records.into_iter().map(Record::Heap).chain(gap.map(Record::Gap)).collect();
+    Sample { start: Start { tool: Tool::Heap, ..Sample::new().start }, events: Vec::new(), records, ..Sample::new() }
+}
+
+fn an_allocator_without_a_site_touches_every_figure(scratch: &Scratch) {
+    heap([5, 0], None).write(scratch, "whole");
+    heap([5, 0], Some(Gap::new(GapKind::Function, "No site.").in_function("valloc"))).write(scratch, "holed");
+    assert_gates(scratch, &[("whole whole --threshold 0", 0, ""), ("whole holed --threshold 0", 1, "cannot pass")]);
+    assert_eq!(json(scratch, "informer report --json holed")["complete"], false);
+    assert_has(&row(scratch, "report holed", "allocated"), "in ≥5 allocations");
+    assert_has(&row(scratch, "diff whole holed", "allocations"), "5 ≥5");
+}
+
+fn cut_stacks_bound_what_a_function_may_lack(scratch: &Scratch) {
+    for (name, allocations) in [("old", 100), ("near", 112), ("far", 120)] {
+        heap([allocations, 5], Some(Gap::new(GapKind::Stack, "Cut."))).write(scratch, name);
+    }
+    assert_gates(
+        scratch,
+        &[
+            ("old old --function first --threshold allocations=5%", 0, ""),
+            ("old old --function first --threshold allocations=4%", 1, "may hide 5 more"),
+            ("old old --function first --threshold leaked=0", 0, ""),
+            ("old old --function second --threshold 0", 0, ""),
+            ("old near --function first --threshold allocations=10%", 1, "from ≥100 to ≥112"),
+            ("old far --function first --threshold allocations=10%", 2, "grew from ≥100 to ≥120"),
         ],
     );
 }
@@ -241,7 +315,8 @@ fn every_view_shows_a_crash(scratch: &Scratch) {
     let events = vec![MAIN, FIRST, Event::End { signal: libc::SIGSEGV }];
     Sample { events: events.clone(), ..Sample::with(Record::Crash(crash.clone())) }.write(scratch, "crashed");
     Sample::with(Record::Crash(Crash { tid: 8, ..crash })).write(scratch, "elsewhere");
-    for line in ["replay crashed", "replay elsewhere", "report crashed", "export --to html -o - crashed"] {
+    let reports = ["report crashed", "report --call-tree crashed", "report --callers first crashed"];
+    for line in ["replay crashed", "replay elsewhere", "export --to html -o - crashed"].into_iter().chain(reports) {
         let shown = scratch.succeed(&format!("informer {line}"));
         assert_eq!(shown.matches("killed by SIGSEGV at address 0x123").count(), 1, "{line}");
         assert_has(&shown, "in put  sample.c:6  (inlined)");

@@ -80,6 +80,9 @@ pub struct Start {
     /// The patterns that chose the modules to cover, if the tool's own choice was not used.
     #[serde(default)]
     pub modules: Vec<String>,
+    /// The options that decide what is counted, sorted, each with its value: `--module libm.so*`.
+    #[serde(default)]
+    pub options: Vec<String>,
 }
 
 /// A file of code that the tool was to cover.
@@ -175,6 +178,26 @@ pub struct Process {
 pub enum Exit {
     Code(i32),
     Signal(i32),
+}
+
+/// A process that one of these kills has crashed.
+pub const CRASH_SIGNALS: [i32; 7] =
+    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
+
+impl Exit {
+    pub fn is_crash(self) -> bool {
+        matches!(self, Self::Signal(number) if CRASH_SIGNALS.contains(&number))
+    }
+
+    /// Whether it is how the kernel ends a process that has run out of memory, CPU time or file size.
+    pub fn may_be_from_limit(self) -> bool {
+        matches!(self, Self::Signal(libc::SIGKILL | libc::SIGXCPU | libc::SIGXFSZ))
+    }
+
+    /// SIGPIPE is the usual end of a writer whose reader has had enough.
+    pub fn is_failure(self) -> bool {
+        !matches!(self, Self::Code(0) | Self::Signal(libc::SIGPIPE))
+    }
 }
 
 impl std::fmt::Display for Exit {

@@ -6,7 +6,7 @@ use model::Gap;
 use recording::calls::Decoder;
 use recording::filter::Pattern;
 use recording::values::Signature;
-use recording::{Chunk, ChunkKind, End, Function, Module, Position, Process, Reader, Record, Start, Thread};
+use recording::{Chunk, ChunkKind, End, Function, Module, Position, Process, Reader, Record, Start, Thread, Tool};
 use rustc_hash::FxHashMap;
 
 use crate::gaps::{self, Bounds, Scopes};
@@ -128,7 +128,8 @@ impl Contents {
 
     /// Whether the recording covers the whole run. One that is still being made does not.
     pub fn is_complete(&self) -> bool {
-        self.end.is_some() && !self.gaps.iter().any(Gap::hides_part_of_run)
+        let hides = if self.start.tool == Tool::Heap { gaps::hides_allocations } else { Gap::hides_part_of_run };
+        self.end.is_some() && !self.gaps.iter().any(hides)
     }
 
     /// What the reader must know to trust the figures, safe to print.

@@ -1,5 +1,6 @@
 //! What a session is asked to do, and what comes of it.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
@@ -61,6 +62,8 @@ pub struct Run {
     pub max_overhead: Option<f64>,
     /// Programs with one of these names are let go as they start.
     pub unfollowed: Vec<String>,
+    /// The options that decide what is counted, as the recording is to spell them.
+    pub options: Vec<String>,
     /// Tells the user something while the run goes on.
     pub say: fn(&str),
 }
@@ -110,5 +113,6 @@ pub(super) fn start_record(run: &Run, tool: recording::Tool) -> Start {
         rank: crate::cluster::rank(),
         attached: run.is_attached(),
         modules: Vec::new(),
+        options: BTreeSet::from_iter(&run.options).into_iter().cloned().collect(),
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use globset::Glob;
 use model::{Gap, GapKind};
 
-use super::Change;
+use super::{Change, CutStacks};
 use crate::contents::file_name;
 use crate::gaps::Bound;
 use crate::merge::{Column, Error, Frame, Frames, Graph, Kind, MOST_MEASURES, Measure, Recordings, Row};
@@ -16,6 +16,9 @@ pub(super) struct Function {
     rows: [Row; 2],
     /// For each of those, by measure.
     bounds: [Result<[Bound; MOST_MEASURES], Unknown>; 2],
+    /// For each of those, the most that stacks which are cut short may hide.
+    hidden: [Row; 2],
+    are_estimates: [bool; 2],
 }
 
 /// Why a function that has no figures in a trace may have run.
@@ -23,7 +26,7 @@ pub(super) struct Function {
 pub(super) enum Unknown {
     /// Its time counts for its callers.
     Gap,
-    /// `--module` left it out, and perhaps its callers too.
+    /// The options left it out, and perhaps its callers too.
     Module,
     /// It may count under an address, since the module is stripped.
     Name,
@@ -32,7 +35,8 @@ pub(super) enum Unknown {
 impl Function {
     pub fn change(&self, column: Column) -> Change {
         let [old, new] = self.rows.map(|row| row.get(column));
-        Change { old, new, bounds: self.bounds.map(|bounds| Some(bounds.ok()?[column.measure.index])) }
+        let bounds = self.bounds.map(|bounds| Some(bounds.ok()?[column.measure.index]));
+        Change { old, new, bounds, hidden: self.hidden.map(|row| row.get(column)), are_estimates: self.are_estimates }
     }
 
     pub fn own(&self, measure: Measure) -> Change {
@@ -54,7 +58,11 @@ fn is_nameless(frame: &Frame) -> bool {
 }
 
 /// It has the functions that a gap names too, so that a pattern finds them.
-pub(super) fn match_by_name(sides: [&Recordings; 2], figures: [(&Frames, &Graph); 2]) -> Vec<Function> {
+pub(super) fn match_by_name(
+    sides: [&Recordings; 2],
+    figures: [(&Frames, &Graph); 2],
+    cut: [&CutStacks; 2],
+) -> Vec<Function> {
     let mut by_name: BTreeMap<&str, [Option<(Row, &Frame)>; 2]> = BTreeMap::new();
     for (side, (frames, graph)) in figures.into_iter().enumerate() {
         for (frame, row) in graph.functions() {
@@ -80,7 +88,7 @@ pub(super) fn match_by_name(sides: [&Recordings; 2], figures: [(&Frames, &Graph)
         let is_chosen = run.modules.iter().any(|path| Some(file_name(path)) == module);
         // The two builds may differ in their names, so any module that is stripped on this side alone will do.
         let is_stripped = !nameless_modules[side].is_subset(&nameless_modules[1 - side]);
-        if run.start.modules != other.start.modules && !is_chosen {
+        if run.start.options != other.start.options && !is_chosen {
             Some(Unknown::Module)
         } else if scopes[side].hiding(None, name).next().is_some() {
             Some(Unknown::Gap)
@@ -94,10 +102,18 @@ pub(super) fn match_by_name(sides: [&Recordings; 2], figures: [(&Frames, &Graph)
             let is_absent = is_trace && frames[side].is_none();
             let (own, mut bounds) =
                 (frames[side].map(|it| it.bounds).unwrap_or_default(), [Bound::Exact; MOST_MEASURES]);
-            sides[side].kind.measures().iter().for_each(|&it| bounds[it.index] = sides[side].bound(own, it));
+            let bound =
+                |measure| if is_trace { sides[side].bound(own, measure) } else { sides[side].total_bound(measure) };
+            sides[side].kind.measures().iter().for_each(|&measure| bounds[measure.index] = bound(measure));
             is_absent.then(|| unknown(side, name, frames[1 - side])).flatten().map_or(Ok(bounds), Err)
         });
-        Function { name: name.into(), rows: found.map(|found| found.map(|it| it.0).unwrap_or_default()), bounds }
+        Function {
+            name: name.into(),
+            rows: found.map(|found| found.map(|it| it.0).unwrap_or_default()),
+            bounds,
+            hidden: [0, 1].map(|side| cut[side].hidden_from(frames[side].map(|frame| frame.function))),
+            are_estimates: sides.map(|side| side.runs[0].is_estimate),
+        }
     };
     by_name.iter().map(function).collect()
 }

@@ -33,6 +33,7 @@ impl Diff {
             "old": self.sides[0].0,
             "new": self.sides[1].0,
             "complete": self.is_complete,
+            "estimated": self.is_estimate,
             "gaps": gaps.collect::<Vec<_>>(),
             "notices": self.caveats,
             "exceeded": self.excesses,

@@ -1,5 +1,7 @@
 //! What changed between two recordings. Functions are matched by name, since addresses and lines move between builds.
 
+mod change;
+mod cut_stacks;
 mod functions;
 mod json;
 mod likeness;
@@ -11,6 +13,8 @@ use std::cmp::Reverse;
 use globset::Glob;
 use model::Gap;
 
+use self::change::Change;
+use self::cut_stacks::CutStacks;
 use self::functions::{Function, Unknown};
 pub use self::threshold::{Limit, Threshold};
 use crate::gaps::Bound;
@@ -27,58 +31,6 @@ pub struct Options {
     /// Only these functions are shown, and each is held to the thresholds.
     pub functions: Vec<Glob>,
     pub thresholds: Vec<Threshold>,
-}
-
-#[derive(Clone, Copy)]
-struct Change {
-    old: u64,
-    new: u64,
-    /// Of the old and the new. With `None` the figure is not known at all, and stands as 0.
-    bounds: [Option<Bound>; 2],
-}
-
-impl Change {
-    fn size(self) -> u64 {
-        if self.is_known() { self.old.abs_diff(self.new) } else { 0 }
-    }
-
-    fn is_known(self) -> bool {
-        !self.bounds.contains(&None)
-    }
-
-    /// Whether the old and the new may lack something.
-    fn are_partial(self) -> [bool; 2] {
-        self.bounds.map(|bound| bound.is_none_or(Bound::may_be_too_low))
-    }
-
-    /// The old and the new, with their marks.
-    fn sides(self, unit: Unit) -> [String; 2] {
-        let side =
-            |value, bound: Option<Bound>| bound.map_or("?".into(), |bound| format!("{bound}{}", unit.show(value)));
-        [side(self.old, self.bounds[0]), side(self.new, self.bounds[1])]
-    }
-
-    /// With its sign.
-    fn show(self, unit: Unit) -> String {
-        let sign = if self.new > self.old { "+" } else { "-" };
-        let about = Bound::Either.when(self.are_partial().contains(&true));
-        match self.size() {
-            _ if !self.is_known() => "?".into(),
-            0 => format!("{about}0"),
-            size => format!("{about}{sign}{}", unit.show(size)),
-        }
-    }
-
-    fn percent(self) -> String {
-        let percent = 100.0 * (self.new as f64 - self.old as f64) / self.old as f64;
-        match (self.old, self.new) {
-            (old, new) if old == new || !self.is_known() => String::new(),
-            (0, _) => "new".into(),
-            (_, 0) => "gone".into(),
-            _ if percent >= 900.0 => format!("×{:.0}", self.new as f64 / self.old as f64),
-            _ => format!("{percent:+.1}%"),
-        }
-    }
 }
 
 /// A figure of the whole run.
@@ -106,6 +58,7 @@ pub struct Diff {
     /// The old recording's, and the new one's.
     gaps: [Vec<Gap>; 2],
     is_complete: bool,
+    is_estimate: bool,
     /// Why the thresholds cannot pass, even if nothing is seen to exceed them.
     obstacles: Vec<String>,
     /// Each growth beyond a threshold, in words.
@@ -125,7 +78,9 @@ fn totals(kind: Kind, sides: [&Recordings; 2], graphs: [&Graph; 2]) -> Vec<Total
         let Measure { name, key, title, unit, index } = measure;
         let [old, new] = graphs.map(|graph| graph.totals[index]);
         let bounds = sides.map(|side| Some(side.total_bound(measure)));
-        let change = sides.iter().all(|side| side.is_known(measure)).then_some(Change { old, new, bounds });
+        let change =
+            Change { old, new, bounds, hidden: [0; 2], are_estimates: sides.map(|side| side.runs[0].is_estimate) };
+        let change = sides.iter().all(|side| side.is_known(measure)).then_some(change);
         Total { name, key, title, unit, change, measure: Some(measure) }
     });
     let of_run = |name, key, title, unit, figure: fn(&Run) -> Option<u64>| {
@@ -136,7 +91,7 @@ fn totals(kind: Kind, sides: [&Recordings; 2], graphs: [&Graph; 2]) -> Vec<Total
             key,
             title,
             unit,
-            change: old.zip(new).map(|(old, new)| Change { old, new, bounds }),
+            change: old.zip(new).map(|(old, new)| Change { old, new, bounds, ..Change::default() }),
             measure: None,
         }
     };
@@ -164,9 +119,11 @@ impl Diff {
         let kind = old.kind;
         old.require_like(new)?;
         let chosen = options.measure.as_deref().map(|name| kind.measure(Some(name))).transpose()?;
-        let (mut old_graph, mut new_graph) = (Graph::default(), Graph::default());
-        let old_frames = old.gather(Detail::Names, &mut old_graph)?;
-        let new_frames = new.gather(Detail::Names, &mut new_graph)?;
+        let gather = |side: &mut Recordings| {
+            let mut sinks = (Graph::default(), CutStacks::default());
+            side.gather(Detail::Names, &mut sinks).map(|frames| (frames, sinks))
+        };
+        let ((old_frames, (old_graph, old_cut)), (new_frames, (new_graph, new_cut))) = (gather(old)?, gather(new)?);
         let sides = [&*old, &*new];
         chosen.into_iter().try_for_each(|measure| sides.iter().try_for_each(|side| side.require(measure)))?;
         let is_ranked = |measure: &Measure| match chosen {
@@ -177,9 +134,17 @@ impl Diff {
         let caveats = sides
             .iter()
             .flat_map(|side| side.caveats().into_iter().map(|caveat| format!("{}: {caveat}", harmless(&path(side)))));
-        let unlike = likeness::differences(kind, &old.runs[0], &new.runs[0]);
-        let caveats = caveats.chain(unlike.iter().map(|difference| format!("The runs are not alike: {difference}.")));
-        let functions = functions::match_by_name(sides, [(&old_frames, &old_graph), (&new_frames, &new_graph)]);
+        let (old_run, new_run) = (&old.runs[0], &new.runs[0]);
+        let in_watching = likeness::differences_in_watching(kind, old_run, new_run);
+        let unlike = [&likeness::work_left_out(old_run, new_run)[..], &in_watching].concat();
+        let failures = likeness::more_failures(old_run, new_run);
+        let caveats = caveats
+            .chain(unlike.iter().chain(&failures).map(|difference| format!("The runs are not alike: {difference}.")));
+        let functions = functions::match_by_name(
+            sides,
+            [(&old_frames, &old_graph), (&new_frames, &new_graph)],
+            [&old_cut, &new_cut],
+        );
         let mut totals = totals(kind, sides, [&old_graph, &new_graph]);
         mark_what_one_side_lacks(&mut totals, &functions);
         let mut diff = Self {
@@ -190,12 +155,17 @@ impl Diff {
             functions: functions::choose(functions, &options.functions)?,
             caveats: caveats.collect(),
             is_complete: sides.iter().all(|side| side.is_complete()),
+            is_estimate: old_run.is_estimate || new_run.is_estimate,
             gaps: sides.map(|side| side.gaps().into_iter().map(|(gap, _)| gap.clone()).collect()),
             obstacles: if options.thresholds.is_empty() { Vec::new() } else { unlike.clone() },
             excesses: Vec::new(),
         };
         for threshold in &options.thresholds {
             threshold.judge(&mut diff, !options.functions.is_empty())?;
+        }
+        // The growth may be in what was watched, and not in what was done.
+        if !in_watching.is_empty() {
+            diff.excesses.clear();
         }
         Ok(diff)
     }

@@ -74,11 +74,20 @@ impl Threshold {
             for (place, change) in changes {
                 let recordings = match change.are_partial() {
                     // What the new run is seen to have is enough, whatever more it had.
-                    [false, _] if self.limit.is_exceeded_by(change) => {
+                    [false, _] if self.limit.is_exceeded_by(change.at_best()) => {
                         let ([old, new], growth) = (change.sides(unit), change.show(unit));
                         let (percent, limit) = (change.percent(), self.limit.show());
                         diff.excesses.push(format!(
                             "{name}{place} grew from {old} to {new} ({growth}, {percent}), beyond the threshold of {limit}"
+                        ));
+                        continue;
+                    }
+                    [false, false] if self.limit.is_exceeded_by(change.at_worst()) => {
+                        let [old, new] = change.sides(unit);
+                        let [before, now] = change.hidden.map(|hidden| unit.show(hidden));
+                        unseen.push(format!(
+                            "{name}{place} went from {old} to {new}, but stacks that are cut short may hide {before} \
+                             more in the old run and {now} more in the new one"
                         ));
                         continue;
                     }

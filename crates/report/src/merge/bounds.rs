@@ -2,10 +2,10 @@
 
 use model::GapKind;
 
-use super::measure::{LOST, TIME};
+use super::measure::TIME;
 use super::{Detail, Frames, Kind, MOST_MEASURES, Measure, Recordings};
 use crate::Contents;
-use crate::gaps::{Bound, Bounds, Scopes};
+use crate::gaps::{Bound, Bounds, HeapBounds, Scopes};
 
 /// Of a trace's totals.
 pub(super) fn of_calls(contents: &Contents) -> [Bound; MOST_MEASURES] {
@@ -14,21 +14,11 @@ pub(super) fn of_calls(contents: &Contents) -> [Bound; MOST_MEASURES] {
     std::array::from_fn(|index| if index == TIME.index { time } else { calls })
 }
 
-/// Of a heap's totals. A block whose `free` was not seen stays live.
+/// Of a heap's totals, in the order of its measures.
 pub(super) fn of_heap(contents: &Contents) -> [Bound; MOST_MEASURES] {
-    let mut bounds = [Bound::Exact; MOST_MEASURES];
-    for gap in &contents.gaps {
-        for (bound, measure) in bounds.iter_mut().zip(Kind::Heap.measures()) {
-            let only_grows = matches!(measure.name, "allocations" | "bytes");
-            *bound = bound.and(match gap.kind {
-                GapKind::LeakScan => Bound::AtLeast.when(measure.index == LOST.index),
-                _ if !gap.hides_part_of_run() => Bound::Exact,
-                _ if only_grows => Bound::AtLeast,
-                _ => Bound::Either,
-            });
-        }
-    }
-    bounds
+    use crate::heap::Measure::*;
+    let bounds = HeapBounds::of(&contents.gaps);
+    [Peak, Allocations, Bytes, Temporary, Leaked, Lost, Mapped].map(|measure| bounds.bound(measure))
 }
 
 impl Recordings<'_> {

@@ -70,6 +70,8 @@ impl Frames {
     /// Stands for the branches that a pruned tree has lost.
     pub const SMALL: u32 = 2;
     pub const FIRST_FUNCTION: u32 = 3;
+    /// The name that stands for the callers of a heap's stack that could not be found.
+    pub const CUT_SHORT: &str = "[stack cut short]";
 
     pub(super) fn new(detail: Detail) -> Self {
         let marks = ["[all]", "[deeper frames]", "[small branches]"];

@@ -69,7 +69,6 @@ const fn measure(index: usize, name: &'static str, key: &'static str, title: &'s
 
 pub(super) const TIME: Measure = measure(0, "time", "total_ns", "traced time", Unit::Nanoseconds);
 pub(super) const CALLS: Measure = measure(1, "calls", "calls", "calls", Unit::Count);
-pub(super) const LOST: Measure = measure(5, "lost", "lost_bytes", "bytes lost", Unit::Bytes);
 
 const HEAP: [Measure; 7] = [
     measure(0, "peak", "peak_bytes", "bytes live at the peak", Unit::Bytes),
@@ -77,7 +76,7 @@ const HEAP: [Measure; 7] = [
     measure(2, "bytes", "bytes", "bytes allocated", Unit::Bytes),
     measure(3, "temporary", "temporary_allocations", "temporary allocations", Unit::Count),
     measure(4, "leaked", "leaked_bytes", "bytes leaked", Unit::Bytes),
-    LOST,
+    measure(5, "lost", "lost_bytes", "bytes lost", Unit::Bytes),
     measure(6, "mapped", "mapped_bytes", "bytes still mapped", Unit::Bytes),
 ];
 

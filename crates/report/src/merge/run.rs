@@ -11,9 +11,6 @@ use super::{Error, MOST_MEASURES};
 use crate::Contents;
 use crate::gaps::Bound;
 
-/// SIGILL, SIGTRAP, SIGABRT, SIGBUS, SIGFPE, SIGSEGV and SIGSYS.
-const CRASH_SIGNALS: [i32; 7] = [4, 5, 6, 7, 8, 11, 31];
-
 /// One recording. The figures are filled in when it has been read.
 #[derive(Default)]
 pub(crate) struct Run {
@@ -34,8 +31,10 @@ pub(crate) struct Run {
     pub filters: Vec<String>,
     /// The paths of those that the tool was to cover.
     pub modules: Vec<String>,
-    /// The processes that died of a signal of their own making.
-    pub crashed: u64,
+    /// How each process but the first ended, if it failed.
+    pub failures: Vec<Exit>,
+    /// The processes that ran on unseen after the command.
+    pub outlived: u64,
     pub crashes: Vec<Crash>,
     /// Of its total of each measure.
     pub bounds: [Bound; MOST_MEASURES],
@@ -97,8 +96,9 @@ impl Run {
         self.exit = contents.processes.first().filter(|process| process.number == 0).and_then(|process| process.exit);
         (self.filters, self.crashes) = (contents.filters.clone(), contents.crashes.clone());
         self.modules = contents.modules.iter().map(|module| module.path.clone()).collect();
-        let is_crash = |exit: &Exit| matches!(exit, Exit::Signal(number) if CRASH_SIGNALS.contains(number));
-        self.crashed = contents.processes.iter().filter_map(|process| process.exit).filter(is_crash).count() as u64;
+        let descendants = contents.processes.iter().filter(|process| process.number > 0);
+        self.failures = descendants.filter_map(|process| process.exit).filter(|exit| exit.is_failure()).collect();
+        self.outlived = contents.gaps.iter().filter(|gap| gap.kind == GapKind::Outlived).count() as u64;
         let hides_processes = contents.gaps.iter().any(|gap| matches!(gap.kind, GapKind::Interval | GapKind::Process));
         self.process_bound = Bound::AtLeast.when(hides_processes);
         self.is_complete = contents.is_complete();
