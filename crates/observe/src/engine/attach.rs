@@ -4,6 +4,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use binary::ModuleAddress;
 use model::{Gap, GapKind};
 use rustc_hash::FxHashMap;
 use supervise::arch::TRAMPOLINE;
@@ -15,7 +16,8 @@ use super::journal::{Entry, Journal};
 use super::modules::Refusal;
 use super::room::Room;
 use super::space::Space;
-use super::{Engine, SpaceId, ThreadEnd, require_same_clock};
+use super::threads::require_same_clock;
+use super::{Engine, SpaceId, ThreadEnd};
 use super::{changes, detours, shadow_stack};
 use crate::session::Log;
 
@@ -225,8 +227,8 @@ impl Engine {
     pub fn threads_in_sites(&self, id: SpaceId, threads: &[Tracee]) -> Vec<Tracee> {
         let Some(space) = self.spaces.get(&id) else { return Vec::new() };
         // A thread at the copy of a function's first instruction has passed its entry site, and would pass it again.
-        let is_past_entry = |module: &super::install::Installed, back: TargetAddress| {
-            let back = binary::ModuleAddress(back.0.wrapping_sub(module.bias));
+        let is_past_entry = |module: &Installed, back: TargetAddress| {
+            let back = ModuleAddress(back.0.wrapping_sub(module.bias));
             module.module.file.function_holding(back).is_some_and(|function| function.range.start == back)
         };
         let is_inside = |address| {

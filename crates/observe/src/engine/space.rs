@@ -270,7 +270,9 @@ impl Space {
         let new = region.mapped_size(true).max(if self.room.is_limited { 0 } else { old });
         if new != old {
             let memory = self.memory()?;
-            self.make_own_room(thread, new.saturating_sub(old))?;
+            if new > old {
+                self.make_own_room(thread, new - old)?;
+            }
             self.journal.resize(start, new.min(old), &memory)?;
             borrowed.call(libc::SYS_mremap, &[start.0, old, new, 0])?;
             self.control.end = start + new;
