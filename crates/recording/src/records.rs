@@ -77,12 +77,10 @@ pub struct Start {
     /// informer attached to a running process, so the recording begins midway.
     #[serde(default)]
     pub attached: bool,
-    /// The patterns that chose the modules to cover, if the tool's own choice was not used.
+    /// The options that decide what is counted, sorted, each with its value: `--module libm.so*`. Format 1
+    /// does not say.
     #[serde(default)]
-    pub modules: Vec<String>,
-    /// The options that decide what is counted, sorted, each with its value: `--module libm.so*`.
-    #[serde(default)]
-    pub options: Vec<String>,
+    pub options: Option<Vec<String>>,
 }
 
 /// A file of code that the tool was to cover.

@@ -13,17 +13,13 @@ mod stack;
 use std::io;
 use std::path::PathBuf;
 
-use recording::Crash;
+use recording::{CRASH_SIGNALS, Crash};
 use rustc_hash::FxHashMap;
 use supervise::{Memory, Pid, Signal, TargetAddress, Tracee};
 
 use self::files::Files;
 use self::naming::Namer;
 use self::stack::Frame;
-
-/// A process that one of these kills has crashed.
-pub(crate) const SIGNALS: [i32; 7] =
-    [libc::SIGSEGV, libc::SIGBUS, libc::SIGILL, libc::SIGFPE, libc::SIGTRAP, libc::SIGSYS, libc::SIGABRT];
 
 /// An instruction, and the stack pointer at it.
 pub(crate) type Position = (TargetAddress, TargetAddress);
@@ -64,7 +60,7 @@ impl Crashes {
     /// At a signal's stop, after whatever else moves the thread.
     pub fn signalled(&mut self, thread: Tracee, signal: Signal) {
         // A thread that does not answer has been killed by something else.
-        let Some(Ok(registers)) = SIGNALS.contains(&signal.number).then(|| thread.registers()) else { return };
+        let Some(Ok(registers)) = CRASH_SIGNALS.contains(&signal.number).then(|| thread.registers()) else { return };
         let position = (registers.instruction(), registers.stack());
         // `SI_KERNEL` comes with no address, as for a pointer that is not canonical.
         let has_address = signal.is_fault()
@@ -80,7 +76,7 @@ impl Crashes {
     /// At a thread's stop on its way out.
     pub fn exiting(&mut self, thread: Tracee, time_ns: u64, in_program: InProgram<'_>) {
         let noted = self.signalled.remove(&thread.tid);
-        let Some(signal) = thread.fatal_signal().filter(|signal| SIGNALS.contains(signal)) else { return };
+        let Some(signal) = thread.fatal_signal().filter(|signal| CRASH_SIGNALS.contains(signal)) else { return };
         let Ok(mut registers) = thread.registers() else { return };
         let position = (registers.instruction(), registers.stack());
         let received = noted.as_ref().filter(|noted| (noted.signal, noted.position) == (signal, position));

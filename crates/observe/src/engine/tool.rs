@@ -76,11 +76,6 @@ pub(crate) trait Tool: Any {
     /// Comes before the command starts.
     fn begin(&mut self, region: Region) {}
 
-    /// The user's own choice of the modules to cover, if there is one.
-    fn module_patterns(&self) -> Vec<String> {
-        Vec::new()
-    }
-
     /// Whether to look for a module's separate debug file.
     fn wants_symbols(&self, elf: &binary::Elf) -> bool;
 

@@ -23,7 +23,7 @@ use self::run::start_record;
 pub use self::run::{Error, Outcome, Run, Subject};
 use crate::budget;
 use crate::clock::Clock;
-use crate::crash::{self, Crashes};
+use crate::crash::Crashes;
 use crate::engine::{Engine, Tool};
 use crate::processes::{Processes, exit_of};
 use crate::recorder::{Destination, Recorder};
@@ -110,8 +110,7 @@ impl<'a> Session<'a> {
         let (clock, start) = (Clock::start(), start_record(run, kind.unwrap_or_default()));
         let recorder = destination.map(|destination| Recorder::start(destination, run.is_attached(), clock, run.say));
         let mut log = Log::new(clock, recorder.transpose().map_err(output_error)?, run.say);
-        let modules = engine.as_ref().map(|engine| engine.tool.module_patterns()).unwrap_or_default();
-        log.record(Record::Start(recording::Start { modules, ..start }));
+        log.record(Record::Start(start));
         let mut supervisor = match &run.subject {
             Subject::Command(command) => Supervisor::launch(command, signals)?,
             _ => Supervisor::for_attaching(signals),
@@ -316,7 +315,7 @@ impl<'a> Session<'a> {
     }
 
     fn process_ended(&mut self, thread: Tracee, exit: Exit) {
-        let has_crashed = matches!(exit, Exit::Signal(number) if crash::SIGNALS.contains(&number));
+        let has_crashed = exit.is_crash();
         if thread.is_leader() && self.roots == [thread.pid] {
             self.exit.get_or_insert(exit);
         } else if thread.is_leader() && has_crashed && self.is_flight_recorder {

@@ -112,7 +112,6 @@ pub(super) fn start_record(run: &Run, tool: recording::Tool) -> Start {
         host: crate::cluster::host(),
         rank: crate::cluster::rank(),
         attached: run.is_attached(),
-        modules: Vec::new(),
-        options: BTreeSet::from_iter(&run.options).into_iter().cloned().collect(),
+        options: Some(BTreeSet::from_iter(&run.options).into_iter().cloned().collect()),
     }
 }

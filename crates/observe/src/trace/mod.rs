@@ -271,10 +271,6 @@ impl Tool for Trace {
         self.values.begin(region);
     }
 
-    fn module_patterns(&self) -> Vec<String> {
-        self.modules.iter().map(Glob::to_string).collect()
-    }
-
     fn wants_symbols(&self, elf: &Elf) -> bool {
         self.is_chosen(elf)
     }

@@ -88,7 +88,8 @@ pub(super) fn match_by_name(
         let is_chosen = run.modules.iter().any(|path| Some(file_name(path)) == module);
         // The two builds may differ in their names, so any module that is stripped on this side alone will do.
         let is_stripped = !nameless_modules[side].is_subset(&nameless_modules[1 - side]);
-        if run.start.options != other.start.options && !is_chosen {
+        let options = run.start.options.as_ref().zip(other.start.options.as_ref());
+        if options.is_some_and(|(own, others)| own != others) && !is_chosen {
             Some(Unknown::Module)
         } else if scopes[side].hiding(None, name).next().is_some() {
             Some(Unknown::Gap)

@@ -19,7 +19,9 @@ pub(super) fn differences_in_watching(kind: Kind, old: &Run, new: &Run) -> Vec<S
     let filters =
         [old, new].map(|run| run.filters.iter().map(String::as_str).filter(|_| kind == Kind::Calls).collect());
     let counts = |option: &&str| kind != Kind::Processes || option.starts_with(LET_GO);
-    let options = [old, new].map(|run| run.start.options.iter().map(String::as_str).filter(counts).collect());
+    let known = old.start.options.as_ref().zip(new.start.options.as_ref());
+    let options = known.map(|(old, new)| [old, new].map(|it| it.iter().map(String::as_str).filter(counts).collect()));
+    let options = options.unwrap_or_default();
     let attached = (old.start.attached != new.start.attached).then(|| "only one of the recordings began midway".into());
     let differences =
         [contrast("filtered by", "nothing", filters), contrast("made with", "no options", options), attached];
