@@ -12,16 +12,17 @@
 //!   │ b's frame      │
 //! ```
 //!
-//! A wrapper belongs to the nearest call above it. Return addresses are never changed, so nothing sees a call end. A
-//! note is dropped when the thread is found above it, and one with an old order counts only while its return address is
-//! still on the stack.
+//! A wrapper belongs to the newest call above it, so a call through the stub never gets an order older than its own.
+//! Return addresses are never changed, so nothing sees a call end, and a note may outlive its call. What is on the stack
+//! can show that a call has ended, but never that it has not: the words stay in any buffer that is not initialised. So an
+//! old order goes only to the wrapper whose turn it is, and only if no call can reach that wrapper past the stub.
 //!
 //! This code runs inside any wrapped function and in signal handlers. It takes no lock, and has plain loops, because an
 //! unoptimised build would move an iterator with `memcpy`, which may be the function that is wrapped.
 
 use core::ptr;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
-use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicPtr, AtomicU32, AtomicUsize};
 
 use crate::arch::{self, entry};
 use crate::kernel;
@@ -67,57 +68,66 @@ pub struct Thread {
     pub calls: [Call; RING],
 }
 
-#[repr(C, align(32))]
+#[repr(C, align(64))]
 pub struct Call {
     /// The stack pointer at its entry, or 0 where the ring ends.
     pub stack: AtomicUsize,
     pub return_address: AtomicUsize,
-    /// Null once the call is known to have ended.
+    /// Null once the note has no more say.
     pub order: AtomicPtr<Order>,
+    /// The position in the order of the wrapper that is to ask next. It is past the end once the innermost has asked.
+    pub turn: AtomicUsize,
+    /// How far below the entry each wrapper before that one has asked, or 0. From there it may ask again.
+    depths: [AtomicU32; 8],
 }
 
 /// The wrappee of the wrapper that has `handle` and whose stack pointer is `stack`.
 pub extern "C" fn follow(handle: &Handle, stack: usize) -> usize {
     // SAFETY: the engine stores an order here before it has the handle follow calls, and orders are never freed.
     let present = unsafe { &*ORDERS[handle.stub.load(Relaxed)].load(Acquire) };
-    let Some(thread) = present.threads.this_thread() else { return present.after(handle) };
-    if thread.has_only_one_call_in(present) { present.after(handle) } else { search(thread, present, handle, stack) }
+    let Some(thread) = present.threads.this_thread() else { return present.step(handle).wrappee };
+    let (step, mut own) = (present.step(handle), None);
+    for age in 0..RING {
+        let call = thread.call(age);
+        if call.stack.load(Relaxed) == 0 {
+            break;
+        }
+        match call.order_if_above(stack, present) {
+            Some(order) if !ptr::eq(order, present) => return thread.follow_old_orders(present, handle, stack),
+            Some(_) if own.is_none() && call.expects(&step, stack) => own = Some(call),
+            _ => {}
+        }
+    }
+    if let Some(call) = own {
+        call.advance(&step, call.depth_of(stack));
+    }
+    step.wrappee
 }
 
-#[inline(never)]
-fn search(thread: &Thread, present: &Order, handle: &Handle, stack: usize) -> usize {
-    let (mut order, mixed) = thread.nearest(present, stack, false);
-    if mixed {
-        order = thread.nearest(present, stack, true).0;
-    }
-    order.unwrap_or(present).after(handle)
+/// From one wrapper to the next, in one order.
+struct Step {
+    /// The wrapper's position, unless the order lacks it.
+    from: Option<usize>,
+    to: usize,
+    wrappee: usize,
 }
 
 impl Order {
-    /// Whether a call through this order's stub may be under way on this thread, on whichever stack.
-    pub fn may_be_in_use_here(&self) -> bool {
-        self.threads.this_thread().is_some_and(|thread| {
-            thread.nearest(self, entry::stack_pointer(), true);
-            thread
-                .calls
-                .iter()
-                .any(|call| call.stack.load(Relaxed) != 0 && call.order().is_some_and(|order| order.stub == self.stub))
-        })
-    }
-
     /// Leaves out the wrappers that have been removed since, as their code may be gone.
     #[inline]
-    fn after(&self, handle: &Handle) -> usize {
-        let (mut rest, mut passed) = (self.handles, false);
-        while let [next, others @ ..] = rest {
-            let wrapper = next.wrapper.load(Acquire);
-            if passed && wrapper != 0 {
-                return wrapper;
+    fn step(&self, handle: &Handle) -> Step {
+        let (mut from, mut to) = (None, 0);
+        while to < self.handles.len() {
+            let wrapper = self.handles[to].wrapper.load(Acquire);
+            if from.is_some() && wrapper != 0 {
+                return Step { from, to, wrappee: wrapper };
             }
-            passed |= ptr::eq(*next, handle);
-            rest = others;
+            if ptr::eq(self.handles[to], handle) {
+                from = Some(to);
+            }
+            to += 1;
         }
-        if passed { &handle.bottom } else { &handle.wrappee }.load(Acquire)
+        Step { from, to, wrappee: if from.is_some() { &handle.bottom } else { &handle.wrappee }.load(Acquire) }
     }
 }
 
@@ -143,64 +153,107 @@ impl Thread {
         &self.calls[(self.newest.load(Relaxed) / size_of::<Call>()).wrapping_sub(age) % RING]
     }
 
-    #[inline]
-    fn has_only_one_call_in(&self, order: &Order) -> bool {
-        ptr::eq(self.call(0).order.load(Relaxed), order) && self.call(1).stack.load(Relaxed) == 0
-    }
-
-    /// The order of the nearest call above `stack` that came through the same stub as `present`, and whether any such
-    /// call has another order. Only then does it matter which of them have ended, which `check` finds out.
-    #[inline(always)]
-    fn nearest(&self, present: &Order, stack: usize, check: bool) -> (Option<&Order>, bool) {
-        let newest = self.newest.load(Relaxed) / size_of::<Call>();
-        let (mut nearest, mut nearest_entry, mut mixed) = (None, usize::MAX, false);
+    #[cold]
+    #[inline(never)]
+    fn follow_old_orders(&self, present: &Order, handle: &Handle, stack: usize) -> usize {
+        let (mut wrappee, mut is_newest) = (None, true);
         for age in 0..RING {
-            let call = &self.calls[newest.wrapping_sub(age) % RING];
-            let entry = call.stack.load(Relaxed);
-            if entry == 0 {
+            let call = self.call(age);
+            if call.stack.load(Relaxed) == 0 {
                 break;
             }
-            let Some(order) = call.order() else { continue };
-            let (above, relevant) = (entry >= stack, order.stub == present.stub);
-            let ended = if above { check && relevant && !call.is_under_way(stack) } else { stack - entry < SAME_STACK };
-            if ended {
-                call.order.store(ptr::null_mut(), Relaxed);
-            } else if above && relevant {
-                mixed |= !ptr::eq(order, present);
-                if entry < nearest_entry {
-                    (nearest, nearest_entry) = (Some(order), entry);
-                }
+            let Some(order) = call.order_if_above(stack, present) else { continue };
+            if !call.shares_stack_with(stack) {
+                continue;
             }
+            if call.has_ended(stack) {
+                call.retire();
+                continue;
+            }
+            let (step, is_old) = (order.step(handle), !ptr::eq(order, present));
+            if is_newest && call.expects(&step, stack) && !(is_old && handle.exposed.load(Acquire)) {
+                // A tool may also ask from outside any call. That must not earn it an old answer again and again.
+                call.advance(&step, if is_old { 0 } else { call.depth_of(stack) });
+                wrappee = Some(step.wrappee);
+            } else if is_old && wrappee.is_none() {
+                // This may be a new call, whose inner wrappers must not be taken for those of an old one.
+                call.retire();
+            }
+            is_newest = false;
         }
-        (nearest, mixed)
+        wrappee.unwrap_or_else(|| present.step(handle).wrappee)
     }
 }
 
 impl Call {
+    /// Its order, if it began above `stack` and through the same stub as `present`.
     #[inline]
-    fn order(&self) -> Option<&Order> {
+    fn order_if_above(&self, stack: usize, present: &Order) -> Option<&Order> {
         // SAFETY: orders are never freed.
-        unsafe { self.order.load(Relaxed).as_ref() }
+        let order = unsafe { self.order.load(Relaxed).as_ref() }?;
+        let entry = self.stack.load(Relaxed);
+        if entry < stack && stack - entry < SAME_STACK {
+            self.retire();
+        }
+        (entry >= stack && order.stub == present.stub).then_some(order)
     }
 
-    /// The call may have been on a stack that is gone, so the kernel is asked about each page but the present one.
-    #[cold]
-    fn is_under_way(&self, stack: usize) -> bool {
+    #[inline]
+    fn retire(&self) {
+        self.order.store(ptr::null_mut(), Relaxed);
+    }
+
+    /// Never 0.
+    #[inline]
+    fn depth_of(&self, stack: usize) -> u32 {
+        self.stack.load(Relaxed).wrapping_sub(stack) as u32 | 1
+    }
+
+    #[inline]
+    fn expects(&self, step: &Step, stack: usize) -> bool {
+        let (Some(from), turn) = (step.from, self.turn.load(Relaxed)) else { return false };
+        let asked_here = |depth: &AtomicU32| depth.load(Relaxed) == self.depth_of(stack);
+        from == turn || (from < turn && self.depths.get(from).is_some_and(asked_here))
+    }
+
+    #[inline]
+    fn advance(&self, step: &Step, depth: u32) {
+        // A wrapper that asks again keeps its depth.
+        if step.from == Some(self.turn.load(Relaxed))
+            && let Some(place) = self.depths.get(self.turn.load(Relaxed))
+        {
+            place.store(depth, Relaxed);
+        }
+        self.turn.store(step.to, Relaxed);
+    }
+
+    /// Another stack, such as a fiber's, lies beyond a guard page, or may be gone.
+    fn shares_stack_with(&self, stack: usize) -> bool {
         const SMALLEST_PAGE: usize = 4096;
+        const FARTHEST: usize = 8 << 20;
+        let end = entry::return_address_places(self.stack.load(Relaxed), stack).end;
+        if end.saturating_sub(stack) > FARTHEST {
+            return false;
+        }
+        let mut page = (stack + 1).next_multiple_of(SMALLEST_PAGE);
+        while page < end && kernel::is_writable(page) {
+            page += SMALLEST_PAGE;
+        }
+        page >= end
+    }
+
+    /// Whether its return address is gone. It must share the stack.
+    fn has_ended(&self, stack: usize) -> bool {
         let places = entry::return_address_places(self.stack.load(Relaxed), stack);
-        let (mut place, mut checked_page) = (places.end, stack / SMALLEST_PAGE);
+        let mut place = places.end;
         while place > places.start {
             place -= size_of::<usize>();
-            if place / SMALLEST_PAGE != checked_page && !kernel::is_writable(place) {
-                return false;
-            }
-            checked_page = place / SMALLEST_PAGE;
             // SAFETY: the word is aligned, as stack pointers are, and its page is mapped.
             let word = unsafe { (place as *const usize).read_volatile() };
             if (word ^ self.return_address.load(Relaxed)) & entry::ADDRESS_BITS == 0 {
-                return true;
+                return false;
             }
         }
-        false
+        true
     }
 }

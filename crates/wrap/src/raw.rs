@@ -4,7 +4,7 @@
 //! needs a new `rendezvous::VERSION`.
 
 use core::ffi::{c_char, c_int, c_void};
-use core::sync::atomic::{AtomicUsize, Ordering::Acquire};
+use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Acquire};
 
 use crate::arch;
 pub use crate::rendezvous::engine;
@@ -35,7 +35,7 @@ pub struct Row {
 pub struct Handle {
     /// In the present order.
     pub(crate) wrappee: AtomicUsize,
-    /// The engine's `calls::follow`, while calls may be under way in another order, or 0.
+    /// The engine's `calls::follow`, once the name has an entry stub, or 0.
     pub(crate) follow: AtomicUsize,
     /// The rest is the engine's own. This is the number of the name's entry stub, once `follow` is set.
     pub(crate) stub: AtomicUsize,
@@ -43,6 +43,8 @@ pub struct Handle {
     pub(crate) wrapper: AtomicUsize,
     /// What the innermost wrapper calls.
     pub(crate) bottom: AtomicUsize,
+    /// The program may hold the wrapper's address, and so call it past the entry stub.
+    pub(crate) exposed: AtomicBool,
     /// Scratch space.
     pub(crate) claimed: AtomicUsize,
 }

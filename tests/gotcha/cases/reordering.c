@@ -127,7 +127,7 @@ CASE(a_call_that_has_ended_has_no_say) {
     reverse(), expect_reversed_further_down();
 }
 
-enum { FIBER_BYTES = 1 << 16 };
+enum { FIBER_BYTES = 1 << 17 };
 static ucontext_t home, fibers[2];
 static int running_fiber, results[2];
 
@@ -145,6 +145,7 @@ static void start_fiber(int index, char *stack) {
 
 CASE(each_fiber_keeps_its_own_order_and_may_be_abandoned) {
     char *stacks = mmap(NULL, 2 * FIBER_BYTES, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
+    mprotect(stacks + FIBER_BYTES, getpagesize(), PROT_NONE);
     wrap_three();
     start_fiber(0, stacks), reverse(), start_fiber(1, stacks + FIBER_BYTES);
     EXPECT(echo(0), 321);

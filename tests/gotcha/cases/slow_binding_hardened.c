@@ -24,6 +24,12 @@ CASE(no_page_may_be_both_writable_and_executable) {
     EXPECT(echo(0), 0);
 }
 
+CASE(the_kernel_may_not_write_to_code) {
+    refuse(SYS_openat, O_WRONLY);
+    EXPECT(strlen(wrap_while_binding()), 0);
+    EXPECT(echo(0), 1);
+}
+
 CASE(with_no_way_at_all_the_user_is_told_and_the_next_change_takes_the_slot_back) {
     refuse(SYS_mprotect, PROT_EXEC), refuse(SYS_openat, O_WRONLY);
     CHECK(strstr(wrap_while_binding(), "set LD_BIND_NOW=1"));

@@ -59,19 +59,18 @@ impl<'a> Code<'a> {
         let (Some(old), Some(new)) = (plt::encode(jump.operand, jump.word), plt::encode(jump.operand, word)) else {
             return false;
         };
-        if self.open(jump.operand) {
-            // SAFETY: the page is writable now, and both values are the architecture's own.
-            unsafe { plt::store(jump.operand, new) };
-            return true;
+        (plt::FORCE_FIRST && force(jump.operand, old, new))
+            || self.store(jump.operand, new)
+            || (!plt::FORCE_FIRST && force(jump.operand, old, new))
+    }
+
+    fn store(&mut self, operand: usize, value: u32) -> bool {
+        let opened = self.open(operand);
+        if opened {
+            // SAFETY: the page is writable now, and the value is the architecture's own.
+            unsafe { plt::store(operand, value) };
         }
-        // Where no page may be both writable and executable, the kernel still writes as it does for a debugger. That
-        // is atomic for one byte only.
-        let mut differing = (0..size_of::<u32>()).filter(|&index| (old ^ new).to_ne_bytes()[index] != 0);
-        match (differing.next(), differing.next()) {
-            // SAFETY: the byte completes the new operand.
-            (Some(index), None) => unsafe { kernel::force_byte(jump.operand + index, new.to_ne_bytes()[index]) },
-            _ => false,
-        }
+        opened
     }
 
     /// The page stays executable, because other threads may be running in it.
@@ -104,6 +103,16 @@ impl<'a> Code<'a> {
 impl Drop for Code<'_> {
     fn drop(&mut self) {
         self.close();
+    }
+}
+
+/// Has the kernel write as it does for a debugger, with the page's protection as it is. That is atomic for one byte only.
+fn force(operand: usize, old: u32, new: u32) -> bool {
+    let mut differing = (0..size_of::<u32>()).filter(|&index| (old ^ new).to_ne_bytes()[index] != 0);
+    match (differing.next(), differing.next()) {
+        // SAFETY: the byte completes the new operand.
+        (Some(index), None) => unsafe { kernel::force_byte(operand + index, new.to_ne_bytes()[index]) },
+        _ => false,
     }
 }
 

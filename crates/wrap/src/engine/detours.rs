@@ -72,12 +72,12 @@ impl Detours {
         if code.aim(jump, mirror) { Ok(()) } else { Err("the system forbids changing its PLT") }
     }
 
-    /// Has the PLT entry read the slot again. If that is refused, the mirror leads to `bound` from now on.
+    /// Has the PLT entry read the slot again. The mirror leads to `bound`, in case that is refused, or an emulator does
+    /// not notice it.
     pub fn end(&self, slot: usize, bound: usize, code: &mut Code) {
-        if let Some(jump) = self.in_force(slot, code)
-            && !code.aim(jump, slot)
-        {
+        if let Some(jump) = self.in_force(slot, code) {
             set_mirror(jump.word, bound);
+            code.aim(jump, slot);
         }
     }
 

@@ -43,12 +43,17 @@ impl Name {
     }
 
     /// What stands in for the definition, if anything does. The engine's own hooks do not obey the filter.
-    pub fn replacement(&self, admitted: bool) -> Option<usize> {
+    fn replacement(&self, admitted: bool) -> Option<usize> {
         let wrapped = self.outermost.filter(|_| admitted).map(|wrapper| self.outer_hook().unwrap_or(wrapper));
         wrapped.or(self.hook.map(Hook::inner)).filter(|_| self.definition != 0)
     }
 
-    /// The same for a slot that is only ever called through. An address must be the wrapper's own, as in GOTCHA.
+    /// The same for an address that the program may keep, which must be the wrapper's own, as in GOTCHA.
+    pub fn hand_out_replacement(&self, admitted: bool) -> Option<usize> {
+        self.replacement(admitted).inspect(|&address| self.stack.expose(address))
+    }
+
+    /// The same for a slot that is only ever called through.
     pub fn replacement_for_calls(&self, admitted: bool) -> Option<usize> {
         let is_outermost = |address| Some(address) == self.outermost;
         self.replacement(admitted).map(|address| self.entry().filter(|_| is_outermost(address)).unwrap_or(address))

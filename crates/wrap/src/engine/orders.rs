@@ -63,11 +63,6 @@ impl Orders {
         self.stub.map(|stub| entry::stubs as *const () as usize + stub * entry::STUB_BYTES)
     }
 
-    /// The number of the stub, if calls may have come through it in another order than `order`.
-    pub fn stub_with_other_than(&self, order: &Order) -> Option<usize> {
-        self.known.iter().find(|&&known| !ptr::eq(known, order)).map(|known| known.stub)
-    }
-
     /// The order with these handles, unless the name can do without a stub.
     pub fn prepare(
         &mut self,
@@ -90,6 +85,13 @@ impl Orders {
         let order = leak(Order { outermost, threads, stub, handles: List::collect(handles)?.leak() })?;
         self.known.push(order)?;
         Ok(Some(order))
+    }
+
+    /// A handle that follows calls needs an order behind the stub. No call comes through it before it is published.
+    pub fn provide(order: &'static Order) {
+        if ORDERS[order.stub].load(Relaxed).is_null() {
+            ORDERS[order.stub].store(ptr::from_ref(order).cast_mut(), Release);
+        }
     }
 
     /// New calls take this order. Without one, they must be sent past the stub.

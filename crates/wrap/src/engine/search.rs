@@ -86,7 +86,7 @@ impl State {
     pub fn answer(&self, query: &Query) -> Answer {
         let key = Key::new(query.name);
         let name = self.names.find(key).map(|index| &self.names[index]);
-        let wrapped = name.and_then(|name| Some((name.definition, name.replacement(true)?)));
+        let wrapped = name.and_then(|name| Some((name.definition, name.hand_out_replacement(true)?)));
         match (query.handle, wrapped) {
             (RTLD_DEFAULT, None) if !query.relayed => Answer::Real,
             (RTLD_DEFAULT | RTLD_NEXT, _) => self.search(query, key, wrapped).map_or(Answer::Real, Answer::Address),

@@ -94,13 +94,16 @@ impl Slots {
             let kept = offered && !admits && slot.admitted && name.requested;
             self.skipped |= offered && !admits;
             slot.admitted = (slot.admitted || (offered && admits)) && !name.stack.is_empty();
+            if kept && let Some(wrapper) = name.previous_outermost {
+                name.stack.expose(wrapper);
+            }
             // An entry stub would lead to the new wrapper as well.
             let leaves_stub = kept && slot.written.is_some() && slot.written == name.stack.orders.stub_address();
             if (whole || name.changed || slot.undecided || slot.is_overwritten()) && (!kept || leaves_stub) {
                 let replacement = match (leaves_stub, slot.lazy) {
                     (true, _) => name.previous_outermost,
                     (false, true) => name.replacement_for_calls(slot.admitted),
-                    (false, false) => name.replacement(slot.admitted),
+                    (false, false) => name.hand_out_replacement(slot.admitted),
                 };
                 let was_natural = slot.written.is_none();
                 if slot.update(replacement, name, object, pass.objects, &mut writer).is_err() {

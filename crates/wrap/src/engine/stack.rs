@@ -12,9 +12,9 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 use super::objects::Home;
 use super::orders::{Orders, Stubs};
 use super::tools::{ToolId, Tools};
+use crate::calls;
 use crate::list::{List, OutOfMemory, leak};
 use crate::raw::Handle;
-use crate::{calls, loader};
 
 #[derive(Clone, Copy)]
 pub struct Binding {
@@ -63,6 +63,12 @@ impl Stack {
         self.entries.iter().any(|entry| entry.binding.wrapper == address && !entry.binding.is_the_function)
     }
 
+    /// To be called before the program is given this address, which may be a wrapper's.
+    pub fn expose(&self, address: usize) {
+        let entries = self.entries.iter().filter(|entry| entry.binding.wrapper == address);
+        entries.for_each(|entry| entry.handle.exposed.store(true, Release));
+    }
+
     /// Adds a binding unless the tool has it already. `held` is what its variable holds now. A new handle leads to
     /// `bottom` until [`Self::link`] runs.
     pub fn add(&mut self, new: Binding, held: *const Handle, bottom: usize) -> Result<&'static Handle, OutOfMemory> {
@@ -82,6 +88,14 @@ impl Stack {
             Some(handle) => handle,
             None => leak(Handle { wrappee: AtomicUsize::new(bottom), ..Handle::default() })?,
         };
+        let is_exposed = |entry: &Entry| entry.handle.exposed.load(Relaxed);
+        if self
+            .entries
+            .iter()
+            .any(|entry| is_exposed(entry) && (is_twin(entry) || entry.binding.wrapper == new.wrapper))
+        {
+            handle.exposed.store(true, Release);
+        }
         self.entries.iter_mut().filter(|entry| is_twin(entry)).for_each(|entry| entry.handle = handle);
 
         match own.map(|own| &mut self.entries[own]) {
@@ -123,12 +137,14 @@ impl Stack {
         let prepared = self.orders.prepare(outermost.unwrap_or(bottom), running.map(|entry| entry.handle), stubs);
         let order = prepared.as_ref().ok().copied().flatten();
 
-        let followed_stub = order.and_then(|order| self.orders.stub_with_other_than(order));
         for Entry { binding, handle, removed } in owners.clone() {
             handle.bottom.store(bottom, Release);
             handle.wrapper.store(if *removed || binding.is_the_function { 0 } else { binding.wrapper }, Release);
-            if let Some(stub) = followed_stub {
-                handle.stub.store(stub, Relaxed);
+        }
+        if let Some(order) = order {
+            Orders::provide(order);
+            for Entry { handle, .. } in owners.clone() {
+                handle.stub.store(order.stub, Relaxed);
                 handle.follow.store(calls::follow as *const () as usize, Release);
             }
         }
@@ -142,8 +158,7 @@ impl Stack {
             }
         }
         self.orders.publish(order);
-        // Tools mostly settle their order at the start, and their calls need not pay for that ever after.
-        if order.is_none_or(|order| !loader::has_had_threads() && !order.may_be_in_use_here()) {
+        if order.is_none() {
             owners.for_each(|entry| entry.handle.follow.store(0, Release));
         }
         (outermost, prepared.map(drop))

@@ -21,8 +21,7 @@ pub fn stack_pointer() -> usize {
 /// Where the return address is while a call lasts, given the stack pointer at its entry and now. The wrapper has saved
 /// it somewhere in its frame.
 pub fn return_address_places(at_entry: usize, now: usize) -> Range<usize> {
-    const LARGEST_FRAME: usize = 8 << 20;
-    now.max(at_entry.saturating_sub(LARGEST_FRAME))..at_entry
+    now..at_entry
 }
 
 /// A row of stubs. Any function may be behind one, so they change only `x16`, `x17` and the flags.
@@ -79,6 +78,7 @@ pub unsafe extern "C" fn stubs() {
         "str x1, [x0, {newest}]",
         "add x2, x0, x1",
         "str x16, [x2, {call_stack}]",
+        "str xzr, [x2, {call_turn}]",
         "str x30, [x2, {call_return}]",
         "str x17, [x2, {call_order}]",
         ".cfi_remember_state",
@@ -121,6 +121,7 @@ pub unsafe extern "C" fn stubs() {
         newest = const offset_of!(Thread, newest),
         call_stack = const offset_of!(Thread, calls) + offset_of!(Call, stack),
         call_return = const offset_of!(Thread, calls) + offset_of!(Call, return_address),
+        call_turn = const offset_of!(Thread, calls) + offset_of!(Call, turn),
         call_order = const offset_of!(Thread, calls) + offset_of!(Call, order),
     )
 }

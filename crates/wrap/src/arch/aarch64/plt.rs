@@ -11,6 +11,8 @@ pub const ALIGNMENT: usize = 4;
 pub const BYTES: usize = 12;
 /// Moving the word that an entry reads by a multiple of this changes one byte of its operand.
 pub const ONE_BYTE_STEP: usize = 1 << 25;
+/// Whether the kernel is asked to write before a page is made writable. qemu-user would go on running the old code.
+pub const FORCE_FIRST: bool = false;
 
 const ADRP_X16: u32 = 0x9000_0010;
 

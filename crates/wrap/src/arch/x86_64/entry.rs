@@ -58,6 +58,7 @@ pub unsafe extern "C" fn stubs() {
         "jne 5f",
         "22: mov rax, [rsp]",
         "mov [rsi + rcx + {call_return}], rax",
+        "mov qword ptr [rsi + rcx + {call_turn}], 0",
         "mov [rsi + rcx + {call_order}], r11",
         "7: mov rax, [rsp - 8]; mov rcx, [rsp - 16]; mov rdx, [rsp - 24]; mov rsi, [rsp - 32]",
         "jmp [r11 + {outermost}]",
@@ -104,6 +105,7 @@ pub unsafe extern "C" fn stubs() {
         newest = const offset_of!(Thread, newest),
         call_stack = const offset_of!(Thread, calls) + offset_of!(Call, stack),
         call_return = const offset_of!(Thread, calls) + offset_of!(Call, return_address),
+        call_turn = const offset_of!(Thread, calls) + offset_of!(Call, turn),
         call_order = const offset_of!(Thread, calls) + offset_of!(Call, order),
     )
 }
