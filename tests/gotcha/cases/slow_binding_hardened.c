@@ -24,6 +24,14 @@ CASE(no_page_may_be_both_writable_and_executable) {
     EXPECT(echo(0), 0);
 }
 
+CASE(no_code_is_made_writable_where_the_kernel_writes) {
+    intercept(SYS_mprotect, PROT_EXEC, SECCOMP_RET_KILL_PROCESS);
+    wrap_while_binding();
+    EXPECT(echo(0), 1);
+    gotcha_unwrap("a");
+    EXPECT(echo(0), 0);
+}
+
 CASE(the_kernel_may_not_write_to_code) {
     refuse(SYS_openat, O_WRONLY);
     EXPECT(strlen(wrap_while_binding()), 0);

@@ -10,7 +10,7 @@ pub const ALIGNMENT: usize = 16;
 pub const BYTES: usize = 16;
 /// Moving the word that an entry reads by a multiple of this changes one byte of its operand.
 pub const ONE_BYTE_STEP: usize = 1 << 24;
-/// Whether the kernel is asked to write before a page is made writable, on which a tracer gives up its sites there.
+/// Whether the kernel is asked to write before a page is made writable, which would open all of it to change.
 pub const FORCE_FIRST: bool = true;
 
 /// The address of the entry's four bytes that say which word it reads, and the address of that word.
