@@ -96,16 +96,20 @@ fn a_signal_to_the_group_reaches_the_command_once(scratch: &Scratch) {
 
 fn so_it_does_one_that_takes_it_unseen(scratch: &Scratch) {
     compile(scratch, "signal_taker", "");
-    for options in ["", "--let-go signal_taker"] {
-        let line = format!("exec env --block-signal informer time -q {options} -- ./signal_taker > out");
+    for (options, main_thread) in [("", "idle"), ("", "busy"), ("--let-go signal_taker", "idle")] {
+        let line = format!("exec env --block-signal informer time -q {options} -- ./signal_taker {main_thread} > out");
         let mut informer = scratch.spawn(&line);
         let id = informer.id() as i32;
-        let witnesses = || scratch.run(&format!("cat /proc/[0-9]*/stat | grep -c '(signal-witness) S {id} '")).out;
-        wait_until("informer has its witnesses", || witnesses() == "2\n");
+        let witnesses =
+            || scratch.run(&format!("cat /proc/[0-9]*/stat | grep -c '(signal-witness) S [0-9]* {id} '")).out;
+        wait_until("informer has its witness", || witnesses() == "1\n");
+        let children = scratch.run(&format!("cat /proc/[0-9]*/stat | grep -c ') . {id} '")).out;
+        assert_eq!(children, "1\n", "{options}");
         [-id, id, -id].into_iter().for_each(|target| send(target, libc::SIGRTMIN()));
         send(id, libc::SIGRTMIN() + 1);
         informer.wait().unwrap();
         assert_eq!(scratch.read("out"), "3\n", "{options}");
+        wait_until("the witness has ended", || witnesses() == "0\n");
     }
 }
 

@@ -102,6 +102,8 @@ fn a_setuid_program_has_its_privileges(scratch: &Scratch) {
     assert_eq!(lets_go(scratch, "./other -u", "./other", 0), "1\nstatus 0\n");
     scratch.observe("time", "./plain -u");
     assert!(process_of(scratch, "./plain")["let_go"].is_null());
+    scratch.observe("time --let-go plain", "./plain -u");
+    assert_eq!(process_of(scratch, "./plain")["let_go"], "--let-go names it");
 
     scratch.fetch("tests/time/programs/effective_user_32.s");
     scratch.build("as --32 effective_user_32.s -o narrow.o && ld -m elf_i386 narrow.o -o narrow && chown 7 narrow");

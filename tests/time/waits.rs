@@ -12,7 +12,8 @@ use crate::support::{Scratch, trial, wait_until};
 const CALLS: &str = "epoll_wait sigtimedwait semtimedop io_getevents io_getevents_in_part io_pgetevents \
                      io_uring_submit_and_wait io_uring_timeout socket_timeout socket_timeout_in_part accept connect \
                      write writev sendmsg sendmmsg sendfile splice recv_all recvmsg_all peek_all low_water_mark \
-                     recvmmsg terminal_least terminal_time getrandom urandom undumpable threads handled";
+                     recvmmsg terminal_least terminal_time getrandom urandom undumpable threads handled \
+                     writev_many writev_socket write_socket write_dropped writev_dropped recv_reset recv_more_and_reset";
 /// Long enough for a wait that starts anew halfway to be told from one on a busy machine.
 const LONG_WAIT: Duration = Duration::from_secs(3);
 
@@ -21,6 +22,10 @@ pub fn trials() -> Vec<Trial> {
         every_call_ends_as_it_does_alone,
         a_timeout_runs_on_through_an_attach_and_a_detach,
         the_rest_of_a_call_needs_no_informer,
+        a_call_that_cannot_be_carried_on_is_a_gap,
+        a_timeout_that_may_start_anew_is_a_gap,
+        a_signal_for_one_thread_is_no_gap,
+        a_thread_can_be_cancelled_after_a_detach,
     ];
     trials.push(trial("waits::a_kernel_worker_is_no_obstacle", |scratch| {
         compile(scratch, "ring_worker", "");
@@ -90,4 +95,59 @@ fn the_rest_of_a_call_needs_no_informer(scratch: &Scratch) {
         wait_until("the call has ended", || scratch.read(call).contains('\''));
         assert!(scratch.read(call).lines().last().unwrap().starts_with(result), "{}", scratch.read(call));
     }
+}
+
+fn is_disturbed(scratch: &Scratch) -> bool {
+    scratch.report()["gaps"].as_array().unwrap().iter().any(|gap| gap["kind"] == "disturbance")
+}
+
+fn await_call(pid: u32, number: i64) {
+    let calls = || {
+        let threads = std::fs::read_dir(format!("/proc/{pid}/task")).unwrap().flatten();
+        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("syscall")).ok())
+    };
+    wait_until("it is in its call", || calls().any(|line| line.starts_with(&format!("{number} "))));
+}
+
+fn a_call_that_cannot_be_carried_on_is_a_gap(scratch: &Scratch) {
+    compile(scratch, "waits", "");
+    for call in ["writev_uneven", "undumpable_write"] {
+        let out = scratch.run(&format!("informer time -- ./waits {call}")).out;
+        let words: Vec<_> = out.split_whitespace().collect();
+        assert_eq!((words[0], words[2]), (words[3], "whole"), "{call}: {out}");
+        // Nothing is closed to root.
+        assert!(is_disturbed(scratch) || words[0] == "2097152", "{call}: {out}");
+    }
+    let mut program = scratch.spawn("exec ./waits linger 0");
+    await_call(program.id(), libc::SYS_close);
+    scratch.run(&format!("informer time -p {} --duration 20ms", program.id()));
+    program.wait().unwrap();
+    assert!(is_disturbed(scratch));
+}
+
+fn a_timeout_that_may_start_anew_is_a_gap(scratch: &Scratch) {
+    compile(scratch, "waits", "");
+    let mut program = scratch.spawn("exec ./waits recv_all_timeout 600000");
+    await_call(program.id(), libc::SYS_recvfrom);
+    scratch.run(&format!("informer time -p {} --duration 20ms", program.id()));
+    program.kill().and_then(|()| program.wait()).unwrap();
+    assert!(is_disturbed(scratch));
+}
+
+fn a_signal_for_one_thread_is_no_gap(scratch: &Scratch) {
+    compile(scratch, "broken_pipe", "");
+    scratch.succeed("informer time -- ./broken_pipe");
+    assert!(!is_disturbed(scratch));
+}
+
+fn a_thread_can_be_cancelled_after_a_detach(scratch: &Scratch) {
+    compile(scratch, "cancelled", "-fexceptions");
+    let mut program = scratch.spawn("exec ./cancelled > out");
+    await_call(program.id(), libc::SYS_epoll_wait);
+    for _ in 0..2 {
+        scratch.run(&format!("informer time -p {} --duration 20ms", program.id()));
+    }
+    scratch.write("go", "");
+    program.wait().unwrap();
+    assert_eq!(scratch.read("out"), "cleaned up\n");
 }

@@ -10,6 +10,13 @@ const FILLER: usize = 160;
 const TRAMPOLINE_AT: usize = FILLER - TRAMPOLINE.len();
 const FINISHER_AT: usize = TRAMPOLINE_AT - FINISHER.len();
 
+#[derive(Clone, Copy)]
+pub(crate) struct Finisher {
+    pub at: TargetAddress,
+    /// `pthread_cancel` and debuggers find their way from it to the program's frames.
+    pub can_unwind: bool,
+}
+
 impl Memory {
     /// Writes `TRAMPOLINE` into the unused end of the vDSO or of a module's code, for calls before the runtime is there.
     pub fn place_trampoline(&self, mappings: &[Mapping]) -> io::Result<TargetAddress> {
@@ -17,14 +24,17 @@ impl Memory {
     }
 
     /// It stays for good, so it goes only into the vDSO, which no file on disk describes.
-    pub(crate) fn place_finisher(&self, thread: Tracee, earlier: Option<TargetAddress>) -> io::Result<TargetAddress> {
+    pub(crate) fn place_finisher(&self, thread: Tracee, earlier: Option<Finisher>) -> io::Result<Finisher> {
         let mut found = [0; FINISHER.len()];
-        if let Some(earlier) = earlier.filter(|&at| self.read(at, &mut found).is_ok() && found == FINISHER) {
+        if let Some(earlier) = earlier.filter(|it| self.read(it.at, &mut found).is_ok() && found == FINISHER) {
             return Ok(earlier);
         }
         let mut mappings = thread.mappings()?;
         mappings.retain(|mapping| mapping.name.as_os_str() == "[vdso]");
-        self.place_in_filler(&mappings, FINISHER_AT, &FINISHER)
+        match mappings.first().and_then(|vdso| self.place_unwindable_finisher(vdso, FILLER)) {
+            Some(at) => Ok(Finisher { at, can_unwind: true }),
+            None => Ok(Finisher { at: self.place_in_filler(&mappings, FINISHER_AT, &FINISHER)?, can_unwind: false }),
+        }
     }
 
     fn place_in_filler(&self, mappings: &[Mapping], at: usize, code: &[u8]) -> io::Result<TargetAddress> {

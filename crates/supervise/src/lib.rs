@@ -23,7 +23,8 @@ mod sleepers;
 mod supervisor;
 mod tracee;
 mod usage;
-mod witnesses;
+mod vdso;
+mod witness;
 
 pub use address::TargetAddress;
 pub use contexts::{Context, Snapshot};

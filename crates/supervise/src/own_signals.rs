@@ -9,7 +9,7 @@ use nix::sys::signal::{self, SigSet, SigmaskHow};
 use nix::sys::time::TimeSpec;
 use nix::unistd;
 
-use crate::witnesses::Witnesses;
+use crate::witness::Witness;
 use crate::{Pid, Signal, Status, Tracee, job};
 
 const ENDING: [i32; 7] =
@@ -37,14 +37,14 @@ pub struct OwnSignals {
     pub(crate) inherited_mask: SigSet,
     pub(crate) sigchld_was_ignored: bool,
     awaited: SigSet,
-    /// Each with whether it is meant for the command. The others only keep the witnesses' counts in step.
+    /// Each with whether it is meant for the command. The others only use up the witness's reports.
     to_forward: Vec<(Instant, Signal, bool)>,
     seen_by_command: Vec<(Instant, Signal)>,
     asked_to_stop: Option<Instant>,
     /// Under `nohup`.
     ignores_hang_up: bool,
-    /// They are started once they are needed, if they can be.
-    witnesses: Option<Option<Witnesses>>,
+    /// It is started once it is needed, if it can be.
+    witness: Option<Option<Witness>>,
     looked: Instant,
 }
 
@@ -59,7 +59,7 @@ impl OwnSignals {
         let sigchld_was_ignored = unsafe { libc::signal(libc::SIGCHLD, libc::SIG_DFL) } == libc::SIG_IGN;
         let ignores_hang_up = Status::of(unistd::getpid().as_raw())
             .is_ok_and(|status| status.ignores(libc::SIGHUP) && unistd::getpid().as_raw() != 1);
-        let ((to_forward, seen_by_command, asked_to_stop, witnesses), looked) = (Default::default(), Instant::now());
+        let ((to_forward, seen_by_command, asked_to_stop, witness), looked) = (Default::default(), Instant::now());
         Ok(Self {
             inherited_mask,
             sigchld_was_ignored,
@@ -68,7 +68,7 @@ impl OwnSignals {
             seen_by_command,
             asked_to_stop,
             ignores_hang_up,
-            witnesses,
+            witness,
             looked,
         })
     }
@@ -127,34 +127,39 @@ impl OwnSignals {
         }
     }
 
-    /// Has witnesses ready before a signal can reach the command without a stop.
+    /// Has the witness ready before a signal can reach the command without a stop.
     pub(crate) fn watch(&mut self, command: Pid, is_traced: bool) {
-        if self.witnesses.is_some() || (is_traced && self.looked.elapsed() < LOOK_EVERY) {
+        if (is_traced || self.witness.is_some()) && self.looked.elapsed() < LOOK_EVERY {
             return;
         }
         self.looked = Instant::now();
+        if let Some(witness) = &mut self.witness {
+            return witness.iter_mut().for_each(Witness::listen);
+        }
         // `sigwait` lifts the mask while it waits.
         let waits = || {
             Tracee { pid: command, tid: command }
                 .blocking_call()
                 .is_some_and(|(number, _)| number == libc::SYS_rt_sigtimedwait)
         };
-        let takes_unseen = |status: Status| status.is_asleep() && (status.blocks_requests() || waits());
+        let takes_unseen = |status: Status| status.blocks_requests() || waits();
         if !is_traced || Status::of(command).is_ok_and(takes_unseen) {
-            self.witnesses = Some(Witnesses::start());
+            // Without one, a signal is passed on rather than lost.
+            self.witness = Some(Witness::start().ok());
         }
     }
 
     /// Passes on the signals that were meant for the command and did not reach it.
     pub(crate) fn forward(&mut self, command: Pid) {
-        let mut witnesses = self.witnesses.as_mut().and_then(Option::as_mut);
+        let mut witness = self.witness.as_mut().and_then(Option::as_mut);
         let Some(waited) = self.to_forward.first().map(|(time, ..)| time.elapsed()) else { return };
-        // A flood of signals would keep them busy for ever.
-        if waited < SAME_MOMENT || (waited < 20 * SAME_MOMENT && witnesses.as_ref().is_some_and(|it| !it.are_idle())) {
+        // A flood of signals would keep it busy for ever.
+        if waited < SAME_MOMENT || (waited < 20 * SAME_MOMENT && witness.as_ref().is_some_and(|it| !it.is_idle())) {
             return;
         }
-        for (_, signal, is_for_command) in self.to_forward.extract_if(.., |(time, ..)| time.elapsed() >= SAME_MOMENT) {
-            let went_to_group = witnesses.as_mut().is_some_and(|witnesses| witnesses.claim(signal.number))
+        for (time, signal, is_for_command) in self.to_forward.extract_if(.., |(time, ..)| time.elapsed() >= SAME_MOMENT)
+        {
+            let went_to_group = witness.as_mut().is_some_and(|witness| witness.claim(&signal, time, SAME_MOMENT))
                 && unistd::getpgid(Some(unistd::Pid::from_raw(command))) == Ok(unistd::getpgrp());
             let is_twin =
                 |(_, seen): &(Instant, Signal)| (seen.number, seen.sender()) == (signal.number, signal.sender());

@@ -48,6 +48,12 @@ fn linked_path(link: &Path) -> io::Result<PathBuf> {
     Ok(if shorter == path || identity(&path) == identity(link) { path } else { shorter.into() })
 }
 
+/// Of a line of `stat`, as for `Tracee::statistic`.
+pub(crate) fn field_of<T: std::str::FromStr>(line: &[u8], field: usize) -> Option<T> {
+    let after_name = line.rsplit(|&byte| byte == b')').next()?;
+    str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
+}
+
 /// A file of `Key: value` lines.
 pub(crate) struct Fields(String);
 
@@ -87,6 +93,11 @@ impl Status {
         self.mask("SigCgt") & Signal::bit(signal) != 0
     }
 
+    /// Those for faults cannot run while it sleeps.
+    pub(crate) fn has_handlers(&self) -> bool {
+        self.mask("SigCgt") & Signal::ALL_BUT_FAULTS != 0
+    }
+
     /// Alone, the process would not even be woken by this signal.
     pub fn ignores(&self, signal: i32) -> bool {
         // The first process of a PID namespace gets only the signals that it asks for.
@@ -109,10 +120,6 @@ impl Status {
 
     pub(crate) fn is_stopped(&self) -> bool {
         matches!(self.0.word("State"), Some("T" | "t"))
-    }
-
-    pub(crate) fn is_asleep(&self) -> bool {
-        self.0.word("State") == Some("S")
     }
 
     /// Whether it blocks a signal that a user might send. Shells block SIGCHLD all the time.
@@ -209,9 +216,7 @@ impl Tracee {
 
     /// A field of `stat` after the name, by its number in proc(5).
     pub(crate) fn statistic<T: std::str::FromStr>(self, field: usize) -> Option<T> {
-        let line = read_piece(format!("/proc/{}/task/{}/stat", self.pid, self.tid)).ok()?;
-        let after_name = line.rsplit(|&byte| byte == b')').next()?;
-        str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
+        field_of(&read_piece(format!("/proc/{}/task/{}/stat", self.pid, self.tid)).ok()?, field)
     }
 
     /// The number and the arguments of the call that it sleeps in. The number is -1 if there is none.

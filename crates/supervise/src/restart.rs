@@ -3,7 +3,7 @@
 //! Alone, a thread sleeps through a signal that it ignores. Traced, it stops for that and for informer's own requests,
 //! and some system calls then fail with EINTR or return a short count. The thread makes the rest of such a call in
 //! the *finisher*, a few bytes in the vDSO that lead back to the program with or without informer. Where that cannot be
-//! placed, the rest is made from the program's own instruction, and informer watches it to put the registers back.
+//! placed, a wait is made again from the program's own instruction, and informer watches it to put the registers back.
 
 mod calls;
 mod descriptor;
@@ -15,9 +15,10 @@ use nix::time::ClockId;
 
 pub use self::calls::TIMED_WAITS;
 pub(crate) use self::calls::transfer;
-use self::calls::{Call, Rest, Timeout, Verdict, is_interrupted, milliseconds};
+use self::calls::{Call, Polling, Rest, Timeout, Verdict, is_interrupted, milliseconds};
 pub(crate) use self::descriptor::{Descriptor, Kind};
 use crate::arch::{ERESTARTNOHAND, ERESTARTSYS, Finishing, Frame, Poll, RED_ZONE, Registers, Remainder};
+use crate::filler::Finisher;
 use crate::reserve::with_room;
 use crate::sleepers::{Sleep, Sleepers};
 use crate::{Memory, TargetAddress, Tracee};
@@ -58,7 +59,7 @@ pub(crate) struct Restart {
     watched: Option<Registers>,
     /// When the wait of this stop began, if no frame says so.
     began: Option<Instant>,
-    finisher: Option<TargetAddress>,
+    finisher: Option<Finisher>,
     pub alarm: Option<Alarm>,
     /// The alarm has rung since the thread last ran on.
     pub is_roused: bool,
@@ -93,7 +94,7 @@ impl Restart {
         if !is_interrupted(now.result()) {
             self.began = None;
         }
-        whole.set_result(if whole.result() > 0 { whole.result() + now.result().max(0) } else { now.result() });
+        whole.set_result(now.result());
         thread.set_real_registers(&whole)
     }
 
@@ -127,6 +128,10 @@ impl Restart {
             };
         }
         let Some(number) = registers.returning_call() else { return Ok(None) };
+        if number == libc::SYS_close {
+            // It slept under `SO_LINGER`, and the descriptor is gone.
+            return Ok((sleepers.was_woken_from(thread, number) && is_needless()).then_some(Flaw::Cut));
+        }
         let remainder = finishing.and_then(|finishing| finishing.result);
         let call = Call { thread, number, registers };
         let has_failed = remainder.is_some_and(|it| it < 0 && !is_interrupted(it) && it != -ERESTARTSYS);
@@ -159,8 +164,10 @@ impl Restart {
         if let Some(ring) = rest.ring.filter(|_| next != Next::Stays && !(next == Next::Leaves && was_roused)) {
             self.alarm = Some(Alarm { at: Instant::now() + REENTRY, ring: Some(ring) });
         }
-        let mut poll = None;
-        if let Some(Timeout::Descriptor { number, events, length, result, .. }) = rest.timeout {
+        let mut poll =
+            rest.guarded.map(|(descriptor, events)| Poll { descriptor, events, milliseconds: u64::MAX, timed_out: 0 });
+        poll = poll.filter(|_| thread.may_make_any_call());
+        if let Some(Timeout::Descriptor { number, events, length, result, polling, .. }) = rest.timeout {
             let left = length.saturating_sub(began.elapsed());
             // Data may have come while the thread was away, so the time runs out only on one that has just looked.
             if left.is_zero() && (was_roused || self.is_overdue) && remainder.is_some() {
@@ -172,16 +179,24 @@ impl Restart {
             self.is_overdue = left.is_zero();
             if next != Next::Leaves {
                 self.alarm = Instant::now().checked_add(left.max(REENTRY)).map(|at| Alarm { at, ring: None });
-            } else if thread.may_make_any_call() {
-                poll = Some(Poll { descriptor: number, events, milliseconds: milliseconds(left), timed_out: result });
-            } else {
-                is_late = true;
             }
+            let can_poll = match polling {
+                Polling::Exact | Polling::FirstWait => true,
+                Polling::WithoutHandlers => next == Next::Leaves && thread.status().is_ok_and(|it| !it.has_handlers()),
+                Polling::Useless => false,
+            };
+            poll = (can_poll && thread.may_make_any_call()).then(|| Poll {
+                descriptor: number,
+                events,
+                milliseconds: milliseconds(left),
+                timed_out: result,
+            });
+            is_late |= next == Next::Leaves && (poll.is_none() || polling == Polling::FirstWait);
         }
         let is_unchanged = rest.arguments == registers.arguments() && rest.vectors.is_none();
         let flaw = if is_unchanged && registers.result() <= 0 && rest.timeout.is_none_or(|it| it.length().is_none()) {
             repeat(thread, registers).map(|()| None)?
-        } else if with_room(|| self.finish(&call, &rest, finishing, began, poll)).is_ok() {
+        } else if with_room(|| self.finish(&call, &rest, finishing, next, began, poll)).is_ok() {
             None
         } else {
             self.watch(&call, &rest, next, began)?
@@ -194,12 +209,17 @@ impl Restart {
         call: &Call,
         rest: &Rest,
         earlier: Option<Finishing>,
+        next: Next,
         began: Instant,
         poll: Option<Poll>,
     ) -> io::Result<()> {
         let memory = Memory::of(call.thread)?;
         let finisher = memory.place_finisher(call.thread, self.finisher)?;
         self.finisher = Some(finisher);
+        // While it is traced, a thread is taken out of the finisher before any handler runs.
+        if next == Next::Leaves && !finisher.can_unwind {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let (top, size) =
             (call.registers.stack().0.wrapping_sub(RED_ZONE), size_of::<Frame>() as u64 + 8 * rest.most_words());
         // The earlier frame must stay valid until the registers change.
@@ -210,8 +230,9 @@ impl Restart {
         let elapsed = began.elapsed();
         let (arguments, words) = rest.arguments_after(elapsed, frame_at + size_of::<Frame>() as u64);
         let began_ns = monotonic()?.saturating_sub(elapsed).as_nanos() as u64;
-        let remainder = Remainder { arguments, poll, overriding_error: rest.overriding_error, began_ns };
-        let (registers, frame) = call.registers.finishing(finisher, frame_at, &remainder);
+        let remainder =
+            Remainder { number: rest.number, arguments, poll, overriding_error: rest.overriding_error, began_ns };
+        let (registers, frame) = call.registers.finishing(finisher.at, frame_at, &remainder);
         memory.write_words(frame_at, &[&frame[..], &words].concat())?;
         call.thread.set_real_registers(&registers)
     }
@@ -224,7 +245,8 @@ impl Restart {
         let place = || words.is_empty() || with_room(|| Memory::of(thread)?.write_words(scratch, &words)).is_ok();
         self.alarm = None;
         self.began = (remainder.result() < 0 && next != Next::Leaves).then_some(began);
-        if next != Next::Runs || !place() {
+        // If informer died before it had added the two counts, the program would send some data twice.
+        if next != Next::Runs || remainder.result() > 0 || !place() {
             let flaw = if remainder.result() > 0 { Flaw::Cut } else { Flaw::Late };
             if flaw == Flaw::Late { repeat(thread, remainder) } else { thread.set_real_registers(&remainder) }?;
             self.began = self.began.filter(|_| next == Next::Stays);

@@ -70,7 +70,7 @@ impl AttachError {
     }
 }
 
-fn numbered(folder: &str) -> impl Iterator<Item = Pid> + use<> {
+pub(crate) fn numbered(folder: &str) -> impl Iterator<Item = Pid> + use<> {
     // A folder or an entry that cannot be read is that of a process that has ended.
     let names =
         with_room(|| Ok(std::fs::read_dir(folder)?.flatten().map(|entry| entry.file_name()).collect::<Vec<_>>()));

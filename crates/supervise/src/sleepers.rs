@@ -123,6 +123,12 @@ impl Sleepers {
         self.threads.get(&tid).is_none_or(|watched| watched.is_sturdy != Some(true))
     }
 
+    /// At a stop: whether the thread has come to it straight from a sleep in this call.
+    pub fn was_woken_from(&mut self, thread: Tracee, call: i64) -> bool {
+        let sighting = self.threads.get_mut(&thread.tid).and_then(|it| it.sighting.take_if(|it| it.call == call));
+        sighting.is_some_and(|it| count_sleeps(thread, Schedule::of(thread.tid)) == Some(it.sleeps + 1))
+    }
+
     /// At a stop that has cut this call.
     pub fn sleep_before_stop(&mut self, thread: Tracee, call: i64, timeout: Duration) -> Sleep {
         let watched = self.threads.get_mut(&thread.tid);
@@ -165,6 +171,7 @@ fn may_have_timeout(thread: Tracee, number: i64, arguments: &[u64]) -> bool {
         matches!(kind, Some(Kind::Socket | Kind::Terminal))
     };
     TIMED_WAITS.contains(&number)
+        || number == libc::SYS_close
         || transfer(number)
             .is_some_and(|call| can_time_out(call.descriptor) || (call.descriptor != 0 && can_time_out(0)))
 }

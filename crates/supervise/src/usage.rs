@@ -2,6 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -10,6 +11,8 @@ use nix::time::ClockId;
 
 use crate::proc::Fields;
 use crate::{Pid, Tracee};
+
+static UNCOUNTED: OnceLock<CpuTime> = OnceLock::new();
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuTime {
@@ -58,6 +61,17 @@ pub fn cpu_time(pid: Pid) -> io::Result<CpuTime> {
 
 /// The kernel's own total for the command and all that it has waited for.
 pub fn reaped_cpu_time() -> io::Result<CpuTime> {
+    Ok(children_s_cpu_time()?.since(UNCOUNTED.get().copied().unwrap_or_default()))
+}
+
+/// Keeps the one child that informer starts and reaps for itself out of `reaped_cpu_time`.
+pub(crate) fn without_counting<T>(run_child: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+    let (before, result, after) = (children_s_cpu_time()?, run_child(), children_s_cpu_time()?);
+    UNCOUNTED.get_or_init(|| after.since(before));
+    result
+}
+
+fn children_s_cpu_time() -> io::Result<CpuTime> {
     let usage = getrusage(UsageWho::RUSAGE_CHILDREN)?;
     let [user, system] =
         [usage.user_time(), usage.system_time()].map(|time| Duration::from_micros(time.num_microseconds() as u64));
@@ -92,6 +106,13 @@ impl Tracee {
         let duration = |time: libc::timeval| Duration::new(time.tv_sec as u64, time.tv_usec as u32 * 1000);
         let (cpu, peak_bytes) = (duration(usage.ru_utime) + duration(usage.ru_stime), usage.ru_maxrss as u64 * 1024);
         (peak_bytes > 0 || !cpu.is_zero()).then_some(Totals { cpu, peak_bytes })
+    }
+
+    /// Of the whole process, without its children.
+    pub fn page_faults(self) -> Option<u64> {
+        let line = crate::proc::read_piece(format!("/proc/{}/stat", self.pid)).ok()?;
+        let [minor, major] = [10, 12].map(|field| crate::proc::field_of::<u64>(&line, field));
+        Some(minor? + major?)
     }
 
     /// For this thread alone: the process's own file adds the children that it has reaped.

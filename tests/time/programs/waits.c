@@ -111,7 +111,35 @@ static int drained(int end) {
     exit(0);
 }
 
+/* Closes when the time is up, with a reset on TCP, just after some last bytes and a signal. */
+static int dropped(int end, const char *last) {
+    if ((peer = fork()) != 0) return close(ends[1]), end;
+    usleep(wait_ms * 1000);
+    setsockopt(ends[1], SOL_SOCKET, SO_LINGER, &(struct linger){1, 0}, sizeof(struct linger));
+    kill(getppid(), SIGWINCH);
+    _exit(write(ends[1], last, strlen(last)) < 0 || close(ends[1]));
+}
+
 /* Calls */
+
+static long receive_until_reset(const char *last) {
+    int socket_ = tcp();
+    if (write(ends[1], "abcd", 4) != 4) return -1;
+    printf("%zd, then ", recv(dropped(socket_, last), received, 100, MSG_WAITALL));
+    return recv(socket_, received, 100, 0);
+}
+
+static long write_vectors(int end, int count, int size) {
+    static struct iovec parts[1024];
+    for (int at = 0; at < count; at++) parts[at] = (struct iovec){data + at * size, size};
+    return writev(end, parts, count);
+}
+
+static long close_with_data_unsent(int socket_) {
+    while (send(socket_, data, SIZE, MSG_DONTWAIT) > 0) {}
+    setsockopt(socket_, SOL_SOCKET, SO_LINGER, &(struct linger){1, 60}, sizeof(struct linger));
+    return close(socket_);
+}
 
 static long poll_nothing(void) { return epoll_wait(epoll_create1(0), &(struct epoll_event){0}, 1, wait_ms); }
 
@@ -219,6 +247,17 @@ static long make(const char *name) {
     CALL("connect", connect_to_full_listener());
     CALL("write", write(drained(pipe_to_peer()), data, SIZE));
     CALL("writev", writev(drained(pipe_to_peer()), halves, 2));
+    CALL("writev_many", write_vectors(drained(pipe_to_peer()), 1024, 1024));
+    CALL("writev_uneven", write_vectors(drained(pipe_to_peer()), 1024, 1001));
+    CALL("writev_socket", writev(drained(local(SOCK_STREAM)), halves, 2));
+    CALL("write_socket", write(drained(local(SOCK_STREAM)), data, SIZE));
+    CALL("write_dropped", write(dropped(local(SOCK_STREAM), ""), data, SIZE) > 0);
+    CALL("writev_dropped", writev(dropped(local(SOCK_STREAM), ""), halves, 2) > 0);
+    CALL("recv_reset", receive_until_reset(""));
+    CALL("recv_more_and_reset", receive_until_reset("ef"));
+    CALL("recv_all_timeout", recv(timed(tcp(), SO_RCVTIMEO), received, 8, MSG_WAITALL));
+    CALL("linger", close_with_data_unsent(tcp()));
+    CALL("undumpable_write", prctl(PR_SET_DUMPABLE, 0), write(drained(pipe_to_peer()), data, SIZE));
     CALL("sendmsg", sendmsg(drained(local(SOCK_STREAM)), &sent, 0));
     CALL("sendmmsg", send_messages(drained(local(SOCK_SEQPACKET))));
     CALL("sendfile", sendfile(drained(local(SOCK_STREAM)), file_of_data(), NULL, SIZE));

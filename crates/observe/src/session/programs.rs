@@ -33,13 +33,17 @@ impl Session<'_> {
         {
             return;
         }
-        if self.run.unfollowed.iter().any(|name| self.processes.is_running(thread.pid, name)) {
+        if self.is_named_to_let_go(thread) {
             self.processes.let_go_by_name(thread.pid);
             self.make_way_for_tracer(thread);
         } else if let Some(reason) = self.tracers.reason_to_let_go(thread, &file) {
             self.processes.let_go(thread.pid, reason);
             self.make_way_for_tracer(thread);
         }
+    }
+
+    fn is_named_to_let_go(&self, thread: Tracee) -> bool {
+        self.run.unfollowed.iter().any(|name| self.processes.is_running(thread.pid, name))
     }
 
     /// With no site on `ptrace`, nothing tells whom the program will trace: itself, its children, or a process that
@@ -68,7 +72,10 @@ impl Session<'_> {
             (None, false)
         });
         path.iter().for_each(|path| self.processes.name_program(thread.pid, path));
-        if is_released {
+        if self.is_named_to_let_go(thread) {
+            self.processes.let_go_by_name(thread.pid);
+            return self.make_way_for_tracer(thread);
+        } else if is_released {
             return self.processes.let_go(thread.pid, PRIVILEGED);
         }
         // It can take no sites, but is followed.
@@ -83,6 +90,7 @@ impl Session<'_> {
 
     fn restore_privileges(&mut self, thread: Tracee, executable: &Path, now_ns: u64) {
         match self.supervisor.repeat_exec_untraced(thread) {
+            Ok(()) if self.is_named_to_let_go(thread) => self.processes.let_go_by_name(thread.pid),
             Ok(()) => self.processes.let_go(thread.pid, PRIVILEGED),
             Err(error) => {
                 let reason = format!("{} ran without its privileges: {error}.\n  {LET_GO_EARLIER}", text(executable));

@@ -1,8 +1,12 @@
 //! Registers and system calls on x86-64.
 
 mod finisher;
+mod witness;
 
-pub(crate) use self::finisher::{ERESTARTNOHAND, ERESTARTSYS, FINISHER, Finishing, Frame, Poll, Remainder};
+pub(crate) use self::finisher::{
+    ERESTARTNOHAND, ERESTARTSYS, FINISHER, Finishing, Frame, Poll, Remainder, finisher_unwind_entries,
+};
+pub(crate) use self::witness::witness_program;
 use crate::TargetAddress;
 
 /// Bytes below the stack pointer that the program may be using.

@@ -17,6 +17,7 @@
 //! A short count may also be the call's own, so each remainder must return at once if the call had truly ended.
 
 use std::io;
+use std::ops::Range;
 use std::time::Duration;
 
 use super::descriptor::{Descriptor, Kind};
@@ -25,6 +26,8 @@ use crate::{TargetAddress, Tracee};
 
 const SYS_IO_PGETEVENTS: i64 = 333;
 const MOST_VECTORS: u64 = 1024;
+/// They go on the thread's stack, which may be a coroutine's small one.
+const MOST_COPIED_VECTORS: usize = 16;
 /// `MAX_RW_COUNT`: no call moves more.
 const MOST_BYTES: u64 = 0x7fff_f000;
 const IO_EVENT_SIZE: u64 = 32;
@@ -114,14 +117,38 @@ pub(super) enum Timeout {
         length: Duration,
         result: i64,
         renews_with_progress: bool,
+        polling: Polling,
     },
     Unknown,
 }
 
+/// How well a `poll` before the call stands in for a descriptor's timeout.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Polling {
+    Exact,
+    /// The call may wait again after it, for its whole time.
+    FirstWait,
+    /// A handler cuts it, where the call would be made again.
+    WithoutHandlers,
+    Useless,
+}
+
+pub(super) enum Vectors {
+    Copied(Vec<u64>),
+    /// The end of the program's own array.
+    Own {
+        at: u64,
+        count: u64,
+    },
+}
+
 pub(super) struct Rest {
+    pub number: i64,
     pub arguments: [u64; 6],
     /// For the second and third arguments, or for a message with this name and its length.
-    pub vectors: Option<(Vec<u64>, Option<[u64; 2]>)>,
+    pub vectors: Option<(Vectors, Option<[u64; 2]>)>,
+    /// A socket and the events to wait for first. Alone the count comes before a reset, which is told only once.
+    pub guarded: Option<(i32, i16)>,
     pub timeout: Option<Timeout>,
     pub overriding_error: Option<i32>,
     /// An io_uring whose wait a timeout's completion ends, even with too few others.
@@ -165,7 +192,15 @@ impl Call {
 
     pub fn verdict(&self) -> io::Result<Verdict> {
         let (arguments, done) = (self.registers.arguments(), self.done());
-        let mut rest = Rest { arguments, vectors: None, timeout: None, overriding_error: None, ring: None };
+        let mut rest = Rest {
+            number: self.number,
+            arguments,
+            vectors: None,
+            guarded: None,
+            timeout: None,
+            overriding_error: None,
+            ring: None,
+        };
         let remains = match self.number {
             libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
                 let length = u64::try_from(arguments[3] as i32).ok().map(Duration::from_millis);
@@ -248,8 +283,9 @@ impl Call {
         }
         let flags = call.flags.map_or(0, |at| arguments[at] as i32);
         let events = if call.is_sending { libc::POLLOUT } else { libc::POLLIN };
-        let timeout = |length: Duration, result, renews_with_progress| {
-            let timeout = Timeout::Descriptor { number: file.number, events, length, result, renews_with_progress };
+        let timeout = |length: Duration, result, renews_with_progress, polling| {
+            let timeout =
+                Timeout::Descriptor { number: file.number, events, length, result, renews_with_progress, polling };
             (!length.is_zero()).then_some(timeout)
         };
         // How much the call waits for, if it is given that much room.
@@ -262,13 +298,29 @@ impl Call {
                 let error = if is_connecting { libc::EINPROGRESS } else { libc::EAGAIN };
                 let renews =
                     matches!(call.data, Data::Messages | Data::Between(_)) || (call.is_sending && socket.is_local());
+                let waits_again = match call.data {
+                    Data::None => false,
+                    _ if renews || !socket.is_stream() => false,
+                    _ => call.is_sending || flags & libc::MSG_WAITALL != 0 || socket.least_to_receive() > Some(1),
+                };
+                let polling = match () {
+                    // These wait for room at a peer that the socket is not connected to.
+                    () if self.number == libc::SYS_connect && socket.is_local() => Polling::Useless,
+                    () if call.is_sending && socket.is_local() && !socket.is_connected() => Polling::Useless,
+                    () if waits_again => Polling::FirstWait,
+                    () => Polling::Exact,
+                };
                 rest.timeout = match socket.timeout(call.is_sending) {
-                    Some(length) => timeout(length, -i64::from(error), renews),
+                    Some(length) => timeout(length, -i64::from(error), renews, polling),
                     // Without a timeout it would not have failed.
                     None => (done == 0).then_some(Timeout::Unknown),
                 };
-                // Alone the count would come first, and this error with the next call. It is told only once.
-                rest.overriding_error = call.is_sending.then_some(libc::ECONNRESET);
+                // A local socket's call takes the error with it, but `sendfile` would raise SIGPIPE.
+                if done > 0 && socket.is_stream() && (!socket.is_local() || matches!(call.data, Data::Between(_))) {
+                    rest.guarded = Some((file.number, events));
+                }
+                // A reset that gets past that wait must not be lost.
+                rest.overriding_error = (call.is_sending && !socket.is_local()).then_some(libc::ECONNRESET);
                 match call.data {
                     _ if done == 0 => 0,
                     Data::Messages if call.is_sending => return self.unsent_messages(rest),
@@ -287,7 +339,7 @@ impl Call {
             }
             Kind::Terminal if !call.is_sending => match file.raw_input() {
                 Some(input) if (input.least == 0) == (done == 0) && file.blocks() => {
-                    rest.timeout = timeout(input.time, 0, true);
+                    rest.timeout = timeout(input.time, 0, true, Polling::WithoutHandlers);
                     input.least
                 }
                 _ => 0,
@@ -324,12 +376,15 @@ impl Call {
                 }
                 rest.skip(None, count, arguments[count].min(least), done)
             }
-            Data::Vectors => rest.set_vectors(between(&self.vectors(arguments[1], arguments[2])?, done, least), None),
+            Data::Vectors => {
+                rest.set_vectors(arguments[1], &self.vectors(arguments[1], arguments[2])?, done..least, None)
+            }
             Data::Message => {
                 let header = self.words(arguments[1], 5)?;
                 // Control data goes with the first byte.
                 let name = if call.is_sending { [header[0], header[1]] } else { [0, 0] };
-                let remains = rest.set_vectors(between(&self.vectors(header[2], header[3])?, done, least), Some(name));
+                let remains =
+                    rest.set_vectors(header[2], &self.vectors(header[2], header[3])?, done..least, Some(name));
                 // Descriptors may come with later bytes, and the kernel has overwritten the size of the room for them.
                 if remains && !call.is_sending && header[4] != 0 && file.socket().is_local() {
                     return Ok(Verdict::Lost);
@@ -340,12 +395,40 @@ impl Call {
         if let Some(at) = call.flags.filter(|_| call.is_sending) {
             rest.arguments[at] &= !(libc::MSG_FASTOPEN as u64);
         }
+        let is_quiet =
+            !(remains && call.is_sending && file.kind == Kind::Socket) || self.spare_sigpipe(call, &mut rest);
+        let is_too_long =
+            matches!(&rest.vectors, Some((Vectors::Copied(words), _)) if words.len() > 2 * MOST_COPIED_VECTORS);
         Ok(match flags & libc::MSG_PEEK {
             _ if !remains => Verdict::Ended,
+            0 if is_too_long || !is_quiet => Verdict::Lost,
             0 => Verdict::Remains(rest),
             _ if rest.timeout.is_none() => Verdict::Again,
             _ => Verdict::Lost,
         })
+    }
+
+    /// A socket raises SIGPIPE only in a call that has sent nothing, so a remainder must not. Says whether it will not.
+    fn spare_sigpipe(&self, call: Transfer, rest: &mut Rest) -> bool {
+        let quiet = libc::MSG_NOSIGNAL as u64;
+        match (call.flags, &mut rest.vectors) {
+            (Some(at), _) => rest.arguments[at] |= quiet,
+            _ if !self.thread.may_make_any_call() => {
+                return self.thread.status().is_ok_and(|status| status.ignores(libc::SIGPIPE));
+            }
+            // It is guarded.
+            _ if matches!(call.data, Data::Between(_)) => {}
+            (None, Some((_, name))) => {
+                let is_hasty = self.number == libc::SYS_pwritev2 && rest.arguments[5] as i32 & libc::RWF_NOWAIT != 0;
+                (rest.number, *name) = (libc::SYS_sendmsg, Some([0, 0]));
+                rest.arguments[2] = quiet | if is_hasty { libc::MSG_DONTWAIT as u64 } else { 0 };
+            }
+            (None, None) => {
+                rest.number = libc::SYS_sendto;
+                rest.arguments[3..].copy_from_slice(&[quiet, 0, 0]);
+            }
+        }
+        true
     }
 
     fn vectors(&self, at: u64, count: u64) -> io::Result<Vec<u64>> {
@@ -372,13 +455,21 @@ impl Rest {
         done < total
     }
 
-    fn set_vectors(&mut self, vectors: Vec<u64>, name: Option<[u64; 2]>) -> bool {
-        !self.vectors.insert((vectors, name)).0.is_empty()
+    /// Takes some bytes of the array `all`, which is `at` this address, and says whether there are any.
+    fn set_vectors(&mut self, at: u64, all: &[u64], bytes: Range<u64>, name: Option<[u64; 2]>) -> bool {
+        let part = between(all, bytes.start, bytes.end);
+        let count = part.len() as u64 / 2;
+        let own = Vectors::Own { at: at + 8 * (all.len() - part.len()) as u64, count };
+        self.vectors = Some((if all.ends_with(&part) { own } else { Vectors::Copied(part) }, name));
+        count > 0
     }
 
     /// The most words that `arguments_after` gives.
     pub fn most_words(&self) -> u64 {
-        self.vectors.as_ref().map_or(5, |(vectors, _)| vectors.len() as u64 + 7)
+        match &self.vectors {
+            Some((Vectors::Copied(words), _)) => words.len() as u64 + 7,
+            _ => 7,
+        }
     }
 
     /// The arguments once some of the time has passed, and the words that they expect at `scratch`.
@@ -402,7 +493,10 @@ impl Rest {
             Some(Timeout::Descriptor { .. } | Timeout::Unknown) | None => {}
         }
         if let Some((vectors, name)) = &self.vectors {
-            let (at, count) = (place(vectors), vectors.len() as u64 / 2);
+            let (at, count) = match *vectors {
+                Vectors::Copied(ref words) => (place(words), words.len() as u64 / 2),
+                Vectors::Own { at, count } => (at, count),
+            };
             match *name {
                 Some([name, length]) => arguments[1] = place(&[name, length, at, count, 0, 0, 0]),
                 None => (arguments[1], arguments[2]) = (at, count),

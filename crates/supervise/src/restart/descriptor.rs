@@ -4,7 +4,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::time::Duration;
 
-use nix::sys::socket::{SockType, getsockopt, sockopt};
+use nix::sys::socket::{SockType, SockaddrStorage, getpeername, getsockopt, sockopt};
 use nix::sys::termios::{LocalFlags, SpecialCharacterIndices, tcgetattr};
 use nix::sys::time::TimeValLike;
 
@@ -107,6 +107,10 @@ impl Socket {
 
     pub fn is_local(&self) -> bool {
         self.protocol.starts_with(b"UNIX")
+    }
+
+    pub fn is_connected(&self) -> bool {
+        self.copy.as_ref().is_some_and(|copy| getpeername::<SockaddrStorage>(copy.as_raw_fd()).is_ok())
     }
 
     /// Zero if there is none.

@@ -114,9 +114,15 @@ impl Supervisor {
     fn may_have_stolen(&self, thread: Tracee, signal: i32) -> bool {
         let resumed = self.threads.get(&thread.tid).and_then(|state| state.resumed);
         let is_fragile = |other: &Tracee| *other != thread && self.sleepers.is_fragile(other.tid);
-        signal != libc::SIGCHLD
+        // A write raises the two as if the process had sent them to itself.
+        let is_for_thread = |it: Signal| {
+            it.code == libc::SI_TKILL || (matches!(signal, libc::SIGPIPE | libc::SIGXFSZ) && it.sender() == thread.pid)
+        };
+        // SIGCONT brings every traced thread to a stop.
+        !matches!(signal, libc::SIGCHLD | libc::SIGCONT)
             && resumed.is_some_and(|time| time.elapsed() < BACK_TO_BACK)
             && !self.flaws.contains(&(thread.pid, Flaw::Cut))
+            && !thread.signal().is_ok_and(is_for_thread)
             && thread.status().is_ok_and(|status| status.ignores(signal))
             && self.running_threads(thread.pid).iter().any(is_fragile)
     }
