@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         each_program_has_its_arguments_and_folder,
         bytes_and_memory_are_a_process_s_own,
         the_peak_includes_earlier_programs,
+        a_peak_that_a_child_s_hides_is_marked,
         a_child_that_cannot_be_traced_is_a_gap,
         odd_arguments_stay_text,
         the_environment_is_not_recorded,
@@ -71,12 +72,24 @@ fn bytes_and_memory_are_a_process_s_own(scratch: &Scratch) {
 fn the_peak_includes_earlier_programs(scratch: &Scratch) {
     compile(scratch, "hidden", "");
     let large = |command: &str| {
-        scratch.succeed(&format!("informer time -- {command}"));
-        processes(scratch).iter().map(|process| number(&process["peak_rss_bytes"]) > 40 << 20).collect::<Vec<_>>()
+        scratch.succeed(&format!("informer time {command}"));
+        processes(scratch)
+            .iter()
+            .map(|process| process["peak_rss_bytes"].as_u64().unwrap_or(0) > 40 << 20)
+            .collect::<Vec<_>>()
     };
-    assert_eq!(large("./hidden peak"), [true]);
-    assert_eq!(large("./hidden forked_peak"), [false, true]);
-    assert_eq!(large("sh -c './hidden peak; exec /bin/true'"), [false, true]);
+    assert_eq!(large("-- ./hidden peak"), [true]);
+    assert_eq!(large("-- ./hidden forked_peak"), [false, true]);
+    assert_eq!(large("-- sh -c './hidden peak; exec /bin/true'"), [false, true]);
+    assert_eq!(scratch.report()["gaps"], json!([]));
+    assert!(!large("--let-go hidden -- sh -c './hidden peak; exec /bin/true'")[0]);
+}
+
+fn a_peak_that_a_child_s_hides_is_marked(scratch: &Scratch) {
+    compile(scratch, "hidden", "");
+    scratch.succeed("informer time -- sh -c 'dd if=/dev/zero of=/dev/null bs=80M count=1; exec ./hidden peak'");
+    let is_marked = scratch.report()["gaps"].to_string().contains("lower bound");
+    assert!(is_marked || number(&processes(scratch)[0]["peak_rss_bytes"]) > 46 << 20);
 }
 
 fn a_child_that_cannot_be_traced_is_a_gap(scratch: &Scratch) {

@@ -15,7 +15,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use supervise::{CpuTime, Ending, Pid, Status, Tracee, Transferred, cpu_time, running};
 
 use self::gaps::Release;
-use self::peaks::Floor;
+use self::peaks::{Floor, Unseen};
 
 /// The kernel keeps this much of a thread's name.
 const NAME_LENGTH: usize = 15;
@@ -42,6 +42,9 @@ struct Live {
     /// When an untraced process was first found to have ended.
     gone_ns: Option<u64>,
     floor: Floor,
+    /// It may have waited for a child whose peak is not in `floor`.
+    has_unseen_children: bool,
+    unseen: Unseen,
     /// The program that it runs, which until its first exec is its parent's.
     program: Option<Rc<str>>,
 }
@@ -98,6 +101,7 @@ impl Processes {
         if !child.is_leader() {
             return self.live.get_mut(&child.pid).into_iter().for_each(|live| live.threads.push(child.tid));
         }
+        parent.and_then(|pid| self.live.get_mut(&pid)).into_iter().for_each(|live| live.unseen.forked());
         let parent = parent.and_then(|pid| self.live.get(&pid));
         let (program, parent) = (parent.and_then(|live| live.program.clone()), parent.map(|live| &live.record));
         let record = Process {
@@ -113,8 +117,19 @@ impl Processes {
         let transferred = Some(Transferred::default());
         self.ids.insert(child.pid);
         let ((before, transferred_before, counted, floor), threads) = (Default::default(), vec![child.tid]);
-        let live =
-            Live { record, before, transferred_before, counted, threads, transferred, gone_ns: None, floor, program };
+        let live = Live {
+            record,
+            before,
+            transferred_before,
+            counted,
+            threads,
+            transferred,
+            gone_ns: None,
+            floor,
+            has_unseen_children: false,
+            unseen: Unseen::default(),
+            program,
+        };
         self.live.insert(child.pid, live);
     }
 
@@ -133,12 +148,13 @@ impl Processes {
         live.transferred = live.transferred.map(|_| Transferred::default());
         // It fails only for a process that is gone, and has no figures then.
         live.before = cpu_time(first.pid).unwrap_or_default();
-        live.measure_peak(first.tid);
+        live.has_unseen_children = true;
+        live.sample_peak(first);
     }
 
     /// Threads may have come and gone unseen, with their counts of bytes.
     pub fn lost_sight_of(&mut self, pid: Pid) {
-        self.live.entry(pid).and_modify(|live| live.transferred = None);
+        self.live.entry(pid).and_modify(|live| (live.transferred, live.has_unseen_children) = (None, true));
         self.has_blind_spot = true;
     }
 
@@ -172,11 +188,14 @@ impl Processes {
         let is_inherited = peak.is_some_and(|peak| self.may_have_inherited(thread.pid, peak));
         self.floor.raise(peak);
         let Some(live) = self.live.get_mut(&thread.pid) else { return };
-        let own_peak = live.floor.at_exec(peak).filter(|_| !is_inherited);
+        let own_peak = live.floor.at_exec(peak).filter(|_| !is_inherited && !live.has_unseen_children);
         // Threads that an exec ends have read the memory that it was forked with.
         let earlier_peak = live.record.peak_rss_bytes.filter(|_| !live.record.images.is_empty());
         live.record.peak_rss_bytes = earlier_peak.max(own_peak);
         if !live.record.images.is_empty() {
+            if let Some(peak) = peak.filter(|_| own_peak.is_none()) {
+                live.unseen.at_exec(earlier_peak.unwrap_or(0), peak, || thread.page_faults());
+            }
             live.measure_cpu();
             live.counted = live.used();
         }
@@ -240,6 +259,8 @@ impl Processes {
 
     fn found_untraced(&mut self, pid: Pid) {
         if !self.has_blind_spot && self.ids.insert(pid) {
+            // Its parent is not known.
+            self.live.values_mut().for_each(|live| live.has_unseen_children = true);
             self.gaps.push(gaps::never_traced().in_process(pid));
         }
     }
@@ -264,7 +285,7 @@ impl Processes {
             self.account_for(totals.cpu);
         }
         let process = live.finish(Some(now_ns));
-        self.gaps.extend(gaps::missing_figures(&process));
+        self.gaps.extend(gaps::missing_figures(&process).into_iter().chain(gaps::partial_peak(&process)));
         Some(process)
     }
 
@@ -313,6 +334,8 @@ impl Processes {
         live.transferred = None;
         live.measure_cpu();
         let module = live.program.as_deref().map(String::from);
+        let parent = live.record.parent_pid.and_then(|pid| self.live.get_mut(&pid));
+        parent.into_iter().for_each(|parent| parent.has_unseen_children = true);
         let gap = release.map(|release| Gap { module, ..gaps::let_go(release, reason) });
         self.gaps.extend(gap.map(|gap| gap.in_process(pid).since(self.now_ns)));
         self.untraced.push(pid);
@@ -359,7 +382,8 @@ impl Processes {
             }
             // In case it goes on to an exec while a parent's or a child's peak hides its own.
             if has_run && !record.images.is_empty() {
-                live.measure_peak(live.record.pid);
+                let pid = live.record.pid;
+                live.sample_peak(Tracee { pid, tid: pid });
             }
         }
     }
@@ -408,6 +432,13 @@ impl Live {
         self.note_peak(Status::of(tid).ok().as_ref());
     }
 
+    fn sample_peak(&mut self, thread: Tracee) {
+        let may_be_hidden = self.has_unseen_children || self.floor.hides(self.record.peak_rss_bytes);
+        let (faults, status) = (may_be_hidden.then(|| thread.page_faults()).flatten(), thread.status().ok());
+        self.unseen.looked(faults, status.as_ref().and_then(Status::peak_resident_bytes));
+        self.note_peak(status.as_ref());
+    }
+
     fn note_peak(&mut self, status: Option<&Status>) {
         let peak = status.and_then(Status::peak_resident_bytes);
         self.record.peak_rss_bytes = self.record.peak_rss_bytes.max(peak);
@@ -425,7 +456,8 @@ impl Live {
         let since =
             |sum: Transferred| (sum.read.saturating_sub(before.read), sum.written.saturating_sub(before.written));
         let (read_bytes, written_bytes) = self.transferred.map(since).unzip();
-        Process { end_ns, still_running: end_ns.is_none(), read_bytes, written_bytes, ..self.record }
+        let peak_is_partial = self.record.peak_rss_bytes.is_some_and(|peak| self.unseen.may_exceed(peak));
+        Process { end_ns, still_running: end_ns.is_none(), peak_is_partial, read_bytes, written_bytes, ..self.record }
     }
 }
 

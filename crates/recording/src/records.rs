@@ -155,6 +155,9 @@ pub struct Process {
     pub user_ns: Option<u64>,
     pub system_ns: Option<u64>,
     pub peak_rss_bytes: Option<u64>,
+    /// It may have held more before an exec, where the kernel's peak was another process's.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub peak_is_partial: bool,
     pub read_bytes: Option<u64>,
     pub written_bytes: Option<u64>,
     pub exit: Option<Exit>,

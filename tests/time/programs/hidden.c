@@ -4,6 +4,7 @@
 #include <signal.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -14,6 +15,7 @@ int main(int count, char **words) {
         return wait(NULL) < 0;
     }
     if (strcmp(words[count - 1], "forked_peak") == 0 && fork() != 0) return wait(NULL) < 0;
+    prctl(PR_SET_THP_DISABLE, 1, 0, 0, 0);
     volatile char *table = malloc(48 << 20);
     for (int at = 0; at < 48 << 20; at += 4096) table[at] = 7;
     return execlp("true", "true", NULL);

@@ -24,6 +24,12 @@ pub(super) fn never_traced() -> Gap {
     Gap::new(GapKind::Process, reason)
 }
 
+pub(super) fn partial_peak(process: &Process) -> Option<Gap> {
+    let reason = "The peak memory of a process is a lower bound: before an exec it was only sampled, since the kernel's \
+                  figure includes a parent's or a child's.";
+    process.peak_is_partial.then(|| Gap::new(GapKind::Detail, reason).in_process(process.pid))
+}
+
 /// For one that was followed to its end.
 pub(super) fn missing_figures(process: &Process) -> Option<Gap> {
     let is_whole = process.user_ns.and(process.peak_rss_bytes).and(process.read_bytes).is_some()

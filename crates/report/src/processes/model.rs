@@ -119,7 +119,7 @@ impl Gathering {
             start_ns: process.start_ns,
             user: Amount::new(process.user_ns, is_timed),
             system: Amount::new(process.system_ns, is_timed),
-            peak: Amount::new(process.peak_rss_bytes, is_followed),
+            peak: Amount::new(process.peak_rss_bytes, is_followed && !process.peak_is_partial),
             read: Amount::new(process.read_bytes, is_followed),
             written: Amount::new(process.written_bytes, is_followed),
             ..Figures::default()
