@@ -177,8 +177,10 @@ pub enum Request {
     Sandbox,
     /// The thread is about to read or set the GS base.
     BlockRegister,
-    /// The thread is about to make patched code, at this address and of this size, writable, or to write or replace it.
+    /// The thread is about to make patched code, at this address and of this size, writable, or to replace it.
     CodeWritable,
+    /// The thread is about to write just these bytes of it, through `/proc`.
+    CodeWritten,
     /// The thread is about to execute a file that exists.
     Exec,
     /// The thread is about to map this many bytes, which `Process::room` does not cover.
@@ -204,6 +206,7 @@ impl Request {
             Sandbox,
             BlockRegister,
             CodeWritable,
+            CodeWritten,
             Exec,
             Room,
             LockAll,

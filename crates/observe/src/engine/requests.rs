@@ -10,7 +10,7 @@ use runtime::layout::{CLONE_UNTRACED, Request};
 use supervise::{Borrowed, Memory, Pid, Supervisor, TargetAddress, Tracee};
 
 use super::gaps::wait_gap;
-use super::rewriting::pages;
+use super::rewriting::{bytes, pages};
 use super::space::Space;
 use super::{Block, Engine, SpaceId, note_wait};
 use crate::clock::Source;
@@ -54,7 +54,8 @@ impl Engine {
                     Request::BlockRegister => {
                         self.give_up_on(thread.tid, "it uses the GS register, which informer needs", log)
                     }
-                    Request::CodeWritable => self.make_way_for_rewriting(thread, log),
+                    Request::CodeWritable => self.make_way_for_rewriting(thread, pages, log),
+                    Request::CodeWritten => self.make_way_for_rewriting(thread, bytes, log),
                     Request::UntracedClone => self.trace_clone(thread, log),
                     Request::ShadowStack => self.make_way_for_shadow_stack(thread, log),
                     Request::Exec => self.hold_exec(thread),

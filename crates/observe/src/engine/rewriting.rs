@@ -24,6 +24,10 @@ pub(super) fn pages([start, size]: [u64; 2]) -> Range<TargetAddress> {
     TargetAddress(start & !(PAGE as u64 - 1))..TargetAddress(end)
 }
 
+pub(super) fn bytes([start, size]: [u64; 2]) -> Range<TargetAddress> {
+    TargetAddress(start)..TargetAddress(start.saturating_add(size))
+}
+
 impl Space {
     /// Does what `MADV_DONTNEED` does alone, but keeps informer's mappings and the patched pages, which the program
     /// takes to be the same as their file's. Says whether it has. If not, the program has written to that code too.
@@ -46,9 +50,14 @@ impl Space {
 
 impl Engine {
     /// A program that rewrites its own code must find it as it was built.
-    pub(super) fn make_way_for_rewriting(&mut self, thread: Tracee, log: &mut Log) {
+    pub(super) fn make_way_for_rewriting(
+        &mut self,
+        thread: Tracee,
+        range_of: fn([u64; 2]) -> Range<TargetAddress>,
+        log: &mut Log,
+    ) {
         let state = &self.threads[&thread.tid];
-        self.clear_pages(state.space, thread.pid, pages(arguments(&state.block)), MADE_WRITABLE, log);
+        self.clear_pages(state.space, thread.pid, range_of(arguments(&state.block)), MADE_WRITABLE, log);
     }
 
     /// Gives their bytes back to the functions on these pages.

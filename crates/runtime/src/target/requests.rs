@@ -140,7 +140,7 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
             Request::CodeWritable
         }
         (PWRITE, _) if thread.reaches_patches(first, fourth, third) => {
-            return thread.ask(Request::CodeWritable, [fourth, third]);
+            return thread.ask(Request::CodeWritten, [fourth, third]);
         }
         (LSEEK, _) if third as u32 == SEEK_SET && thread.reaches_patches(first, second, 1) => {
             return thread.ask(Request::CodeWritable, [second, 1]);
