@@ -149,7 +149,8 @@ impl Sighting {
         };
         let Some(((asleep, processor), stopped)) = self.schedule.zip(stopped) else { return Some(seen) };
         if stopped.cpu_time.saturating_sub(asleep.cpu_time) > WAKING {
-            return None;
+            // Or the waking itself was slow, as on a crowded host.
+            return Some(Sleep { began: Instant::now(), doubt: self.first_seen.elapsed() });
         }
         let now = if stopped.migrations == asleep.migrations { Some(stopped) } else { Schedule::now_on(processor) };
         let Some(slept) = now.map(|now| now.since(asleep)) else { return Some(seen) };
