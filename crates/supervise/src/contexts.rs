@@ -1,22 +1,18 @@
 //! Where the threads of a frozen process will go on: where each stands, and where its signal handlers will return to.
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 
 use crate::arch::{self, Registers};
-use crate::{Mapping, Memory, TargetAddress, Tracee};
+use crate::{Mapping, Memory, PageMap, TargetAddress, Tracee};
 
 /// How much of a stack is searched. A fiber's stack may be a small part of a huge mapping.
 const MOST_STACK: u64 = 8 << 20;
 /// A thread's own stack, and those that its handlers have moved to.
 const MOST_STACKS: usize = 4;
 
-/// How much memory is searched at a time, and the pages in which the page map counts.
+/// How much memory is searched at a time.
 const PIECE: u64 = 256 << 10;
-const PAGE: u64 = 4096;
-const PRESENT_OR_SWAPPED: u64 = 3 << 62;
-/// A larger mapping is a sanitizer's shadow, whose page map alone takes minutes to read.
+/// A larger mapping is a sanitizer's shadow, whose page map alone takes an older kernel minutes to give.
 const LARGEST_SEARCHED: u64 = 1 << 40;
 
 /// A thread's registers, and its stack from their stack pointer to the end of its mapping.
@@ -36,17 +32,19 @@ pub struct Context {
 impl Context {
     /// Those of every signal frame in a process's own memory, whether or not a thread is on its stack.
     pub fn saved_anywhere(thread: Tracee, mappings: &[Mapping], memory: &Memory) -> io::Result<Vec<Self>> {
-        let (page_map, mut contexts) = (File::open(format!("/proc/{}/pagemap", thread.tid))?, Vec::new());
+        let (page_map, mut contexts) = (PageMap::of(thread)?, Vec::new());
         // The pieces overlap by the words that give a frame away.
-        let (mut pages, mut bytes) = ([[0; 8]; (PIECE / PAGE) as usize], vec![0; PIECE as usize + 24]);
+        const OVERLAP: u64 = 24;
+        let mut bytes = vec![0; (PIECE + OVERLAP) as usize];
         let ranges = mappings.iter().filter(|it| it.writable && !it.shared).map(|mapping| &mapping.range);
         for range in ranges.filter(|range| range.end - range.start <= LARGEST_SEARCHED) {
-            for start in (range.start.0..range.end.0).step_by(PIECE as usize).map(TargetAddress) {
-                page_map.read_at(pages.as_flattened_mut(), start.0 / PAGE * 8)?;
-                if pages.iter().all(|&page| u64::from_ne_bytes(page) & PRESENT_OR_SWAPPED == 0) {
-                    continue;
-                }
-                let length = bytes.len().min((range.end - start) as usize);
+            let mut rest = range.start.0..range.end.0;
+            let runs = std::iter::from_fn(|| (!rest.is_empty()).then(|| page_map.take_touched(&mut rest))).flatten();
+            for (start, end) in
+                runs.flat_map(|run| run.clone().step_by(PIECE as usize).map(move |start| (start, run.end)))
+            {
+                let length = bytes.len().min(((end + OVERLAP).min(range.end.0) - start) as usize);
+                let start = TargetAddress(start);
                 // What cannot be read, as past the end of a file, is no stack.
                 let frames =
                     arch::signal_frames(start, memory.read_some(start, &mut bytes[..length]).unwrap_or_default());

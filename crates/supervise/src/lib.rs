@@ -30,7 +30,7 @@ pub use address::TargetAddress;
 pub use contexts::{Context, Snapshot};
 pub use inject::Borrowed;
 pub use launch::{LaunchError, close_inherited_pipes};
-pub use memory::{FileIdentity, Mapping, Memory, without_deleted};
+pub use memory::{FileIdentity, Mapping, Memory, PageMap, without_deleted};
 pub use own_signals::{OwnSignals, Waker, die_by_signal};
 pub use proc::Status;
 pub use restart::TIMED_WAITS;

@@ -1,6 +1,7 @@
 //! A target's memory and the list of its mappings.
 
 mod limits;
+mod page_map;
 
 use std::ffi::OsStr;
 use std::fs::File;
@@ -10,6 +11,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+pub use self::page_map::PageMap;
 use crate::shared::segment;
 use crate::{TargetAddress, Tracee, proc};
 

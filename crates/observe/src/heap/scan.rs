@@ -3,13 +3,12 @@
 //! The roots are the threads' registers and all writable memory but the allocator's, informer's and the dead parts of
 //! stacks. Any aligned word that points into a block keeps it.
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
+use std::time::{Duration, Instant};
 
-use supervise::{Mapping, Memory, TargetAddress, Tracee};
+use supervise::{Mapping, Memory, PageMap, TargetAddress, Tracee};
 
 use super::roots::Roots;
 use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Space};
@@ -18,10 +17,11 @@ const PAGE: u64 = runtime::layout::PAGE as u64;
 const CACHED_PAGES: usize = 2048;
 /// A range this long is first looked up in the page map, so that memory which was never touched is not read.
 const WORTH_A_LOOKUP: u64 = 16 * PAGE;
-const PRESENT_OR_SWAPPED: u64 = 3 << 62;
 /// A process that informer has attached to is not held still for longer than it takes to read this many pages.
 const MOST_PAGES_WHEN_ATTACHED: u64 = 1 << 14;
 const MOST_BLOCKS_WHEN_ATTACHED: usize = 1 << 19;
+/// Nor for longer than this, which an older kernel may need to tell the touched pages of a huge mapping.
+const LONGEST_WHEN_ATTACHED: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Fate {
@@ -56,10 +56,11 @@ struct Marker<'a> {
     verdict: Fate,
     pending: Vec<usize>,
     memory: &'a Memory,
-    page_map: Option<File>,
+    page_map: Option<PageMap>,
     pages: Vec<(u64, Vec<u8>)>,
     /// How many more may be read.
     pages_left: u64,
+    deadline: Option<Instant>,
 }
 
 impl Scan<'_> {
@@ -163,9 +164,10 @@ impl<'a> Marker<'a> {
             pending: Vec::new(),
             memory,
             // Without it, all pages are read.
-            page_map: File::open(format!("/proc/{}/pagemap", thread.tid)).ok(),
+            page_map: PageMap::of(thread).ok(),
             pages: vec![(u64::MAX, Vec::new()); CACHED_PAGES],
             pages_left: if space.is_midway { MOST_PAGES_WHEN_ATTACHED } else { u64::MAX },
+            deadline: space.is_midway.then(|| Instant::now() + LONGEST_WHEN_ATTACHED),
         }
     }
 
@@ -210,25 +212,26 @@ impl<'a> Marker<'a> {
     }
 
     fn scan(&mut self, range: Range<u64>, is_allocators: bool) {
-        const PAGES_A_LOOKUP: u64 = 1 << 12;
-        let (start, end) = (range.start.next_multiple_of(8), range.end);
-        let pages = start / PAGE..if start < end { end.div_ceil(PAGE) } else { 0 };
-        for first in pages.clone().step_by(PAGES_A_LOOKUP as usize) {
+        let mut rest = range.start.next_multiple_of(8)..range.end;
+        if rest.end.saturating_sub(rest.start) < WORTH_A_LOOKUP {
+            return self.scan_all(rest, is_allocators);
+        }
+        while !rest.is_empty() && self.pages_left > 0 {
+            let Some(page_map) = &self.page_map else { return self.scan_all(rest, is_allocators) };
+            page_map.take_touched(&mut rest).into_iter().for_each(|run| self.scan_all(run, is_allocators));
+            if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
+                self.pages_left = 0;
+            }
+        }
+    }
+
+    fn scan_all(&mut self, Range { start, end }: Range<u64>, is_allocators: bool) {
+        for page in start / PAGE..if start < end { end.div_ceil(PAGE) } else { 0 } {
             if self.pages_left == 0 {
                 return;
             }
-            let batch = first..pages.end.min(first + PAGES_A_LOOKUP);
-            let entries = self.page_map.as_ref().filter(|_| end - start >= WORTH_A_LOOKUP).and_then(|page_map| {
-                let mut entries = vec![[0; 8]; (batch.end - first) as usize];
-                page_map.read_exact_at(entries.as_flattened_mut(), first * 8).ok().map(|()| entries)
-            });
-            for page in batch {
-                let entry = entries.as_ref().map(|entries| u64::from_ne_bytes(entries[(page - first) as usize]));
-                if entry.is_none_or(|entry| entry & PRESENT_OR_SWAPPED != 0) {
-                    let offsets = start.saturating_sub(page * PAGE)..(end - page * PAGE).min(PAGE);
-                    self.scan_page(page, offsets.start as usize..offsets.end as usize, is_allocators);
-                }
-            }
+            let offsets = start.saturating_sub(page * PAGE)..(end - page * PAGE).min(PAGE);
+            self.scan_page(page, offsets.start as usize..offsets.end as usize, is_allocators);
         }
     }
 
