@@ -17,6 +17,7 @@ use report::text::{counted, harmless_message, size};
 
 use self::call_log::Printer;
 use super::report::Table;
+use crate::aim::spelled;
 use crate::recorded::{Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
 
@@ -34,8 +35,8 @@ pub struct Arguments {
     #[arg(long)]
     log: bool,
     /// Also record a pool's own functions; :N says which argument is the size or the block [default: the first]
-    #[arg(long = "pool", value_name = "ALLOC[:N],FREE[:N]")]
-    pools: Vec<Pool>,
+    #[arg(long = "pool", value_name = "ALLOC[:N],FREE[:N]", value_parser = parse_pool)]
+    pools: Vec<(String, Pool)>,
     /// Exit with status 23 if the command succeeds but a judged program has lost memory, and with 125 if that is not known
     #[arg(long)]
     fail_on_leak: bool,
@@ -65,6 +66,11 @@ fn parse_sample(text: &str) -> Result<u64> {
     Ok(size)
 }
 
+/// With its spelling, for the recording.
+fn parse_pool(text: &str) -> Result<(String, Pool), String> {
+    Ok((text.into(), text.parse()?))
+}
+
 fn read_suppressions(path: &Path, depth: u32) -> Result<Suppressions> {
     let file = std::fs::read(path).map_err(|error| error.to_string());
     file.and_then(|file| Suppressions::parse(&file, depth)).map_err(|cause| {
@@ -91,7 +97,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let inputs = output::Inputs::default().files("the suppressions file", &suppressions);
     let suppressions =
         suppressions.map(|path| read_suppressions(&path, suppression_depth)).transpose()?.unwrap_or_default();
-    let run = recording.run_sparing(inputs)?;
+    let (pool_names, pools): (Vec<_>, _) = pools.into_iter().unzip();
+    let counting = [spelled("--sample", sample), spelled("--pool", pool_names)].concat();
+    let run = observe::Run { options: counting, ..recording.run_sparing(inputs)? };
     ensure!(
         !(fail_on_leak && run.is_attached()),
         "--fail-on-leak needs the whole run, since an older block may point to a new one\n  Start the program under informer."
@@ -106,7 +114,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             contents.flaw = Some(flaw);
         }
     })));
-    let is_chosen = !judged.is_empty();
+    let chosen = judged.clone();
     let options = Options { sample, pools, suppressions, choice: Choice { judged, excused }, call_log, debug_folders };
     let outcome = observe::heap::record(&run, destination, options)?;
     let mut contents = contents.lock().unwrap_or_else(PoisonError::into_inner);
@@ -133,24 +141,27 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             return Ok(ExitCode::from(LEAKED));
         }
         ensure!(outcome.exit.is_some(), "--fail-on-leak cannot pass, since the command was not followed to its end");
-        require_certainty(&verdict, is_chosen)?;
+        require_certainty(&contents, &verdict, &chosen)?;
     }
     Ok(exit_as(outcome.exit))
 }
 
 /// A leak check does not pass on what it has not seen.
-fn require_certainty(verdict: &Verdict<'_>, is_chosen: bool) -> Result<()> {
+fn require_certainty(contents: &Contents, verdict: &Verdict<'_>, chosen: &[Pattern]) -> Result<()> {
     let causes = harmless_message(&report::gaps::tell(&verdict.doubts).join("\n  "));
     ensure!(
         causes.is_empty(),
         "--fail-on-leak cannot pass, since a leak may have gone unseen\n  {causes}\n  \
          If that is no program of yours, and starts none, name it with --no-judge."
     );
-    ensure!(
-        !is_chosen || verdict.judged().next().is_some(),
-        "--fail-on-leak cannot pass, since --judge matches nothing that ran\n  \
-         Name a file as its links resolve; `informer report --json` lists the programs."
-    );
+    for pattern in chosen {
+        ensure!(
+            verdict.judged().next().is_some() && Verdict::files(contents).any(|path| pattern.matches_path(path)),
+            "--fail-on-leak cannot pass, since --judge {} matches nothing that ran\n  \
+             Name a file as its links resolve; `informer report --json` lists the programs.",
+            harmless_message(&pattern.to_string())
+        );
+    }
     Ok(())
 }
 

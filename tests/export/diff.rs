@@ -127,8 +127,12 @@ fn what_one_run_could_not_see_is_unknown(scratch: &Scratch) {
 
 fn other_options_do_not_pass(scratch: &Scratch) {
     build(scratch);
-    for (tool, option, named) in [("time", "--let-go sample", "--let-go sample"), ("trace", "--libcalls", "--libcalls")]
-    {
+    for (tool, option, named) in [
+        ("heap", "--sample 1G", "--sample 1000000000"),
+        ("heap", "--pool fibonacci,odd", "--pool fibonacci,odd"),
+        ("time", "--let-go sample", "--let-go sample"),
+        ("trace", "--libcalls", "--libcalls"),
+    ] {
         scratch.succeed(&format!(
             "informer {tool} -o plain -- env ./sample && informer {tool} {option} -o other -- env ./sample"
         ));
@@ -140,4 +144,10 @@ fn other_options_do_not_pass(scratch: &Scratch) {
         scratch.succeed("informer diff other other --threshold 0");
     }
     assert_has(&scratch.succeed("informer diff -m calls --top 999 plain other | grep usleep"), "?");
+
+    scratch.succeed("informer heap -o plain -- ./sample && informer heap --sample 1T -o other -- ./sample");
+    assert_eq!(
+        table(&scratch.succeed("informer diff plain other --function churn"), "own allocations"),
+        ["11 ≈0 ≈-11 ? ≈-11 churn"]
+    );
 }

@@ -8,6 +8,12 @@ use crate::support::{Scratch, wait_until};
 pub fn trials() -> Vec<Trial> {
     crate::trials![
         scans_before_an_exec,
+        sees_one_block_lost_just_before_an_exec,
+        scans_only_what_is_touched,
+        doubts_an_installed_program_if_none_is_judged,
+        doubts_a_shell_that_outlives_the_command,
+        does_not_judge_an_interpreter,
+        excuses_a_library,
         scans_when_it_lets_go,
         scans_a_thread_inside_realloc,
         judges_the_users_programs,
@@ -54,6 +60,78 @@ fn scans_before_an_exec(scratch: &Scratch) {
     assert_status(scratch, "-- ./leaker keep fail-exec drop exec", 23);
 }
 
+fn sees_one_block_lost_just_before_an_exec(scratch: &Scratch) {
+    scratch.fetch("tests/heap/cases/case.h");
+    scratch.fetch("tests/heap/programs/executes.c");
+    scratch.build("printf 'exit 0' >plain && chmod +x plain");
+    for flags in ["-O0", "-O2", "-O2 -static"] {
+        scratch.build(&format!("cc {flags} executes.c -o executes"));
+        for way in ["l", "e", "p", "v", "P"] {
+            assert_status(scratch, &format!("-- ./executes {way} lose"), 23);
+            assert_status(scratch, &format!("-- ./executes {way}"), 0);
+        }
+        assert_status(scratch, "-- ./executes script", 0);
+    }
+}
+
+fn scans_only_what_is_touched(scratch: &Scratch) {
+    scratch.write(
+        "sparse.c",
+        "#include <stdlib.h>\n#include <sys/mman.h>\nint main(void) { for (int i = 0; i < 32; i++) { \
+         void **far = mmap(0, 1L << 40, 3 * (i % 2), MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0); \
+         if (far != MAP_FAILED && i == 1) far[1L << 36] = malloc(9); } }",
+    );
+    scratch.build("cc sparse.c -o sparse");
+    assert_status(scratch, "-- ./sparse", 0);
+}
+
+fn doubts_an_installed_program_if_none_is_judged(scratch: &Scratch) {
+    build(scratch);
+    install(scratch, "leaker");
+    let command = "-- sh -c 'tools/bin/leaker lose; true'";
+    assert!(assert_status(scratch, command, 125).contains("name it with --judge"));
+    assert_status(scratch, &format!("--judge leaker {command}"), 23);
+    assert_status(scratch, &format!("--no-judge leaker {command}"), 0);
+    assert_status(scratch, "-- sh -c 'tools/bin/leaker keep; ls | sort; cc -c leaker.c'", 0);
+}
+
+fn doubts_a_shell_that_outlives_the_command(scratch: &Scratch) {
+    build(scratch);
+    scratch.build("mkfifo never");
+    let command = "-- sh -c './leaker; (read line <never; ./leaker lose) >/dev/null 2>&1 & exit 0'";
+    for options in ["", "--judge leaker"] {
+        let ran = scratch.run(&format!("informer heap --fail-on-leak {options} {command}; s=$?; echo >never; exit $s"));
+        assert!(ran.status == 125 && ran.err.contains("--wait"), "{}", ran.err);
+    }
+}
+
+fn does_not_judge_an_interpreter(scratch: &Scratch) {
+    build(scratch);
+    install(scratch, "leaker");
+    scratch.build("echo '#!tools/bin/leaker lose' >script && echo '#!/usr/bin/env -S tools/bin/leaker lose' >by-env");
+    scratch.build("chmod +x script by-env && echo 'int x;' | cc -shared -xc - -o clean.so");
+    for command in ["./script", "./by-env"] {
+        assert!(assert_status(scratch, &format!("-- {command}"), 125).contains("No program was judged"));
+    }
+    assert_status(scratch, "-- env LD_PRELOAD=./clean.so tools/bin/leaker lose", 0);
+}
+
+fn excuses_a_library(scratch: &Scratch) {
+    scratch.write(
+        "l.c",
+        "#include <string.h>\nvoid lose(void (*back)(void)) { for (int i = 0; i < 9; i++) strdup(\"a\"); if (back) back(); }",
+    );
+    scratch.write(
+        "m.c",
+        "#include <stdlib.h>\nvoid lose(void (*)(void));\nvoid back(void) { for (int i = 0; i < 9; i++) malloc(9); }\n\
+         int main(int count, char **words) { lose(count > 1 ? back : 0); }",
+    );
+    scratch.build("cc -w -fno-builtin -shared -fPIC l.c -o libl.so && cc -w m.c ./libl.so -o m");
+    assert_status(scratch, "-- ./m", 23);
+    assert_status(scratch, "--no-judge libl.so -- ./m", 0);
+    assert_status(scratch, "--no-judge libl.so -- ./m back", 23);
+}
+
 fn scans_when_it_lets_go(scratch: &Scratch) {
     build(scratch);
     assert_status(scratch, "-- ./leaker daemon lose linger", 23);
@@ -91,6 +169,7 @@ fn judges_the_users_programs(scratch: &Scratch) {
     assert_status(scratch, &format!("--judge 'l*r' {both}"), 23);
     assert_status(scratch, &format!("--no-judge leaker {both}"), 0);
     assert!(assert_status(scratch, &format!("--judge absent {both}"), 125).contains("matches nothing"));
+    assert!(assert_status(scratch, &format!("--judge other --judge 'typo*' {both}"), 125).contains("typo* matches"));
 }
 
 /// Its folder passes for that of a toolchain.
@@ -118,6 +197,7 @@ fn judges_the_users_library_in_an_installed_program(scratch: &Scratch) {
     let with = |library| format!("-- sh -c 'LD_PRELOAD=./{library} tools/bin/leaker lose; ./leaker'");
     assert!(assert_status(scratch, &with("clean.so"), 0).contains("your libraries in leaker"));
     assert_status(scratch, &with("leaky.so"), 23);
+    assert_status(scratch, "-- env LD_PRELOAD=./leaky.so bash -c true", 23);
 }
 
 fn does_not_pass_on_what_it_has_not_seen(scratch: &Scratch) {

@@ -50,6 +50,9 @@ pub struct Gap {
     pub events: Option<u64>,
     /// How long the program waited for informer.
     pub waited_ns: Option<u64>,
+    /// The user has asked for this to be left out, with `--duration`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_asked_for: bool,
 }
 
 impl Gap {
@@ -65,6 +68,7 @@ impl Gap {
             end_ns: None,
             events: None,
             waited_ns: None,
+            is_asked_for: false,
         }
     }
 

@@ -4,6 +4,7 @@
 //! when they have changed, and the last ones count.
 
 use std::ops::AddAssign;
+use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
@@ -39,6 +40,12 @@ pub enum Standing {
     Unchosen,
     /// The user has ruled it out.
     Excused,
+}
+
+/// Whether only the system's package manager puts files there. The user may have installed any other.
+pub fn is_of_distribution(path: &Path) -> bool {
+    const FOLDERS: [&str; 8] = ["/usr", "/bin", "/sbin", "/lib", "/lib64", "/nix/store", "/gnu/store", "/snap"];
+    FOLDERS.iter().any(|folder| path.starts_with(folder)) && !path.starts_with("/usr/local")
 }
 
 /// An executable, over all the processes that have run it.

@@ -1,6 +1,7 @@
 //! Scans a space while it can be read, and books what it has left when it ends.
 
 use std::mem::offset_of;
+use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use model::{Gap, GapKind};
@@ -12,12 +13,14 @@ use supervise::arch::Registers;
 use supervise::{Memory, Tracee};
 
 use super::events::Thread;
+use super::exec_call::ExecCall;
 use super::roots::Roots;
 use super::scan::{Fate, Scan};
 use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Look, Space};
 use super::stacks::{Stacks, is_loader};
 use super::suppressions::UNKNOWN_MODULE;
 use super::{Books, field, link_map};
+use crate::engine::ModuleFile;
 use crate::processes::text;
 use crate::session::Log;
 
@@ -35,8 +38,17 @@ impl Thread {
     }
 
     /// The thread stands still, and its events are applied.
-    pub fn add_roots(&self, tracee: Tracee, registers: &Registers, memory: &Memory, roots: &mut Roots) {
-        roots.add(tracee, registers, self.exit_stack);
+    pub fn add_roots(
+        &self,
+        tracee: Tracee,
+        registers: &Registers,
+        modules: &[(Arc<ModuleFile>, u64)],
+        memory: &Memory,
+        roots: &mut Roots,
+    ) {
+        let is_executing = registers.system_call() == Some(libc::SYS_execve);
+        let exec_call = is_executing.then(|| ExecCall::of(registers, modules, memory)).flatten();
+        roots.add(tracee, registers, self.exit_stack, exec_call);
         if let Some((key, block)) = self.released.filter(|_| self.is_in_allocator()) {
             let start = key % (1 << FAMILY_SHIFT);
             roots.add_resized(start..start.saturating_add(block.usable_size()), registers, memory);

@@ -7,12 +7,14 @@ mod arenas;
 mod checkpoint;
 mod cpp_names;
 mod events;
+mod exec_call;
 mod exits;
 mod known;
 mod leaks;
 mod ledger;
 mod link_map;
 mod programs;
+mod python_packages;
 mod roots;
 mod scan;
 mod space;
@@ -292,7 +294,7 @@ impl Tool for Heap {
         let mut roots = space.roots.clone();
         for (tracee, registers) in stopped {
             if let Some(thread) = self.threads.get_mut(&tracee.tid) {
-                thread.add_roots(*tracee, registers, memory, &mut roots);
+                thread.add_roots(*tracee, registers, &space.modules, memory, &mut roots);
                 thread.events_since_look = 0;
             }
         }
@@ -308,7 +310,7 @@ impl Tool for Heap {
         // A child of `vfork` that ends leaves nothing alive on its parent's stack. Without a thread's registers, its
         // whole stack counts.
         if let Some(registers) = tracee.registers().ok().filter(|_| tracee.pid == space.pid || space.running == 0) {
-            thread.add_roots(tracee, &registers, memory, &mut space.roots);
+            thread.add_roots(tracee, &registers, &space.modules, memory, &mut space.roots);
         }
         if space.running == 0 {
             let roots = std::mem::take(&mut space.roots);

@@ -8,6 +8,7 @@ use supervise::arch::{RED_ZONE, Registers};
 use supervise::{Mapping, Memory, TargetAddress, Tracee};
 
 use super::arch;
+use super::exec_call::ExecCall;
 
 /// A read-only mapping that is larger than this is a reservation.
 const LARGEST_PROTECTED: u64 = 4 << 30;
@@ -33,14 +34,16 @@ pub(super) struct Roots {
 
 impl Roots {
     /// `exit_stack` is the stack pointer at the thread's call of `exit`.
-    pub fn add(&mut self, thread: Tracee, registers: &Registers, exit_stack: Option<u64>) {
+    pub fn add(&mut self, thread: Tracee, registers: &Registers, exit_stack: Option<u64>, exec_call: Option<ExecCall>) {
         let stack = registers.stack().0;
         self.thread_pointers.insert(registers.thread_pointer().0);
         let (live_from, words) = match (registers.system_call(), exit_stack) {
             (Some(libc::SYS_exit_group), Some(exit)) if exit > stack => (exit.saturating_sub(SAVED_BY_EXIT), vec![]),
             (Some(libc::SYS_exit), _) => (stack.saturating_sub(RED_ZONE), vec![]),
             (Some(libc::SYS_exit_group), _) => (stack, arch::live_at_call(registers, 0)),
-            (Some(libc::SYS_execve), _) => (stack, arch::live_at_call(registers, 3)),
+            (Some(libc::SYS_execve), _) => {
+                exec_call.map_or_else(|| (stack, arch::live_at_call(registers, 3)), |call| (call.stack, call.words))
+            }
             (Some(libc::SYS_execveat), _) => (stack, arch::live_at_call(registers, 4)),
             _ => (stack.saturating_sub(RED_ZONE), registers.by_dwarf_number().to_vec()),
         };

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 use recording::filter::Pattern;
 use recording::heap::Standing;
 
+use super::python_packages::{self, Origin};
 use crate::processes::text;
 
 /// All that is below these was installed.
@@ -24,12 +25,12 @@ const TOOLS: [(Standing, &str); 3] = [
     (
         Standing::Builder,
         "cc c++ gcc g++ gfortran cpp cc1plus lto lto-wrapper collect clang clang++ as ld ld.bfd ld.gold ld.lld lld \
-         mold ar ranlib llvm-ar nm strip objcopy rustc rustdoc clippy-driver ccache sccache go javac",
+         mold ar ranlib llvm-ar rust-lld nm strip objcopy rustc rustdoc clippy-driver ccache sccache go javac",
     ),
     (
         Standing::Starter,
         "sh bash dash ash zsh ksh mksh tcsh fish busybox make gmake bmake ninja cmake ctest cargo cargo-nextest \
-         rustup bazel xargs find",
+         cargo-clippy rustup bazel xargs find",
     ),
     (Standing::Wrapper, "env timeout time nice nohup setsid stdbuf taskset chrt ionice setarch prlimit flock numactl"),
 ];
@@ -47,6 +48,8 @@ pub struct Choice {
 pub(super) struct Standings {
     choice: Choice,
     working_folder: Option<PathBuf>,
+    /// The checkout that holds the working folder, or else that folder.
+    project: Option<PathBuf>,
     started: SystemTime,
 }
 
@@ -57,7 +60,10 @@ fn is_among(name: &str, list: &str) -> bool {
 impl Standings {
     pub fn new(choice: Choice) -> Self {
         let working_folder = std::env::current_dir().ok().filter(|folder| folder.parent().is_some());
-        Self { choice, working_folder, started: SystemTime::now() }
+        let mut above = working_folder.iter().flat_map(|folder| folder.ancestors());
+        let checkout = above.find(|folder| folder.parent().is_some() && folder.join(".git").exists());
+        let project = checkout.map(PathBuf::from).or_else(|| working_folder.clone());
+        Self { choice, working_folder, project, started: SystemTime::now() }
     }
 
     pub fn of(&self, path: &Path) -> Standing {
@@ -65,36 +71,57 @@ impl Standings {
         let is_named_by = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches_path(&whole));
         // Valgrind and QEMU run other programs within themselves.
         let is_emulator = name.ends_with("-amd64-linux") || name.starts_with("qemu-");
-        let is_new = || path.metadata().and_then(|about| about.modified()).is_ok_and(|time| time > self.started);
         if is_named_by(&self.choice.excused) {
-            Standing::Excused
+            return Standing::Excused;
         } else if is_named_by(&self.choice.judged) || is_emulator {
-            Standing::Own
-        } else if !self.choice.judged.is_empty() {
-            Standing::Unchosen
-        } else if BUILD_PROBES.iter().any(|start| name.starts_with(start)) {
-            Standing::Builder
-        } else if is_installed(path) && !is_new() {
-            tool_named(&name).unwrap_or(Standing::Installed)
-        } else {
-            // A toolchain may be unpacked anywhere.
-            let is_in_project = self.working_folder.as_ref().is_some_and(|folder| path.starts_with(folder));
-            let is_in_bin = path.parent().is_some_and(|folder| folder.ends_with("bin"));
-            tool_named(&name).filter(|_| is_in_bin && !is_in_project && !is_new()).unwrap_or(Standing::Own)
+            return Standing::Own;
+        }
+        match self.by_place(path, &name) {
+            // These may start what is chosen.
+            standing @ (Standing::Starter | Standing::Wrapper) => standing,
+            _ if !self.choice.judged.is_empty() => Standing::Unchosen,
+            standing => standing,
         }
     }
-}
 
-fn is_installed(path: &Path) -> bool {
-    let is_in_prefix = |folder: &Path| {
-        let (Some(prefix), Some(name)) = (folder.parent(), folder.file_name().map(text)) else { return false };
-        let is_prefix = || {
+    fn by_place(&self, path: &Path, name: &str) -> Standing {
+        if BUILD_PROBES.iter().any(|start| name.starts_with(start)) {
+            return Standing::Builder;
+        }
+        let is_new = path.metadata().and_then(|about| about.modified()).is_ok_and(|time| time > self.started);
+        if !self.is_installed(path) {
+            // A toolchain may be unpacked anywhere.
+            let prefix = path.parent().filter(|folder| folder.ends_with("bin")).and_then(Path::parent);
+            let is_in_project = self.project.as_ref().is_some_and(|folder| path.starts_with(folder));
+            let is_apart = prefix.is_some_and(|prefix| !self.is_working_in(prefix)) && !is_in_project;
+            return tool_named(name).filter(|_| is_apart && !is_new).unwrap_or(Standing::Own);
+        }
+        match (python_packages::origin(path), is_new) {
+            (Some(Origin::Local), _) if !recording::heap::is_of_distribution(path) => Standing::Own,
+            (None, true) => Standing::Own,
+            _ => tool_named(name).unwrap_or(Standing::Installed),
+        }
+    }
+
+    /// Such a folder holds the user's project, whatever it looks like.
+    fn is_working_in(&self, folder: &Path) -> bool {
+        self.working_folder.as_ref().is_some_and(|working| working.starts_with(folder))
+    }
+
+    fn is_installed(&self, path: &Path) -> bool {
+        let is_prefix = |prefix: &Path| {
+            // conda builds packages inside its own prefix.
+            let is_project = self.is_working_in(prefix) && !self.is_working_in(&prefix.join("conda-bld"));
             SYSTEM_PREFIXES.iter().any(|system| prefix == Path::new(system))
-                || PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists())
+                || (!is_project && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()))
         };
-        is_among(&name, STORE_NAMES) || ((is_among(&name, PREFIX_FOLDERS) || name.contains("-linux-")) && is_prefix())
-    };
-    STORES.iter().any(|store| path.starts_with(store)) || path.ancestors().skip(1).any(is_in_prefix)
+        let holds_installed = |folder: &Path| {
+            let (Some(prefix), Some(name)) = (folder.parent(), folder.file_name().map(text)) else { return false };
+            (is_among(&name, STORE_NAMES) && !self.is_working_in(folder))
+                || ((is_among(&name, PREFIX_FOLDERS) || name.contains("-linux-")) && is_prefix(prefix))
+        };
+        STORES.iter().any(|store| path.starts_with(store)) || path.ancestors().skip(1).any(holds_installed)
+    }
 }
 
 fn tool_named(name: &str) -> Option<Standing> {
@@ -110,12 +137,52 @@ mod tests {
 
     use super::*;
 
+    fn working_in(folder: &Path) -> Standings {
+        Standings {
+            working_folder: Some(folder.into()),
+            project: Some(folder.into()),
+            ..Standings::new(Choice::default())
+        }
+    }
+
+    #[test]
+    fn the_folders_around_the_working_one_are_the_users() {
+        let folder = tempfile::tempdir().unwrap();
+        let project = folder.path().join("node_modules/project");
+        std::fs::create_dir_all(project.join("lib/gcc")).unwrap();
+        let standings = working_in(&project.join("tests"));
+        for path in ["build/test", "bin/server", "bin/find", "lib/libown.so"] {
+            assert_eq!(standings.of(&project.join(path)), Own, "{path}");
+        }
+        assert_eq!(standings.of(&project.join("node_modules/other/addon.node")), Installed);
+    }
+
+    #[test]
+    fn an_extension_stands_by_where_its_package_is_from() {
+        let folder = tempfile::tempdir().unwrap();
+        let packages = folder.path().join("site-packages");
+        for (name, url, installer, wanted) in [
+            ("a", "file:///a", "pip", Own),
+            ("b", "https://b", "pip", Installed),
+            ("c", "file:///c", "conda", Installed),
+        ] {
+            let (about, library) = (packages.join(format!("{name}-1.dist-info")), packages.join(format!("{name}.so")));
+            std::fs::create_dir_all(&about).unwrap();
+            std::fs::write(about.join("RECORD"), format!("{name}.so,,\n")).unwrap();
+            std::fs::write(about.join("direct_url.json"), format!(r#"{{"url": "{url}"}}"#)).unwrap();
+            std::fs::write(about.join("INSTALLER"), installer).unwrap();
+            std::fs::write(&library, "").unwrap();
+            for started in [SystemTime::UNIX_EPOCH, SystemTime::now()] {
+                assert_eq!(Standings { started, ..working_in(folder.path()) }.of(&library), wanted, "{name}");
+            }
+        }
+    }
+
     #[test]
     fn a_file_stands_by_its_place_and_its_name() {
         let folder = tempfile::tempdir().unwrap();
         std::fs::create_dir(folder.path().join("conda-meta")).unwrap();
-        let standings =
-            Standings { working_folder: Some("/home/a/project".into()), ..Standings::new(Choice::default()) };
+        let standings = working_in(Path::new("/home/a/project"));
         for (path, wanted) in [
             ("/usr/bin/x86_64-linux-gnu-ld.bfd", Builder),
             ("/usr/lib/gcc/x86_64-linux-gnu/12/cc1", Builder),

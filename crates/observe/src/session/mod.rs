@@ -260,6 +260,7 @@ impl<'a> Session<'a> {
     /// At the end of `--duration`. The command's status is still informer's.
     fn leave_command_alone(&mut self) {
         let gap = Gap::new(GapKind::Interval, "This covers only the run's first part, as --duration asked.");
+        let gap = Gap { is_asked_for: true, ..gap };
         let (gap, is_command_running) = (gap.since(self.log.clock.now_ns()), self.ended_ns.is_none());
         for pid in self.release_all() {
             self.processes.let_go_at_end(pid);

@@ -12,7 +12,7 @@ const FILTERED_OUT: &str = "a filter rules it out";
 /// The one reason to let a process go that leaves nothing out that was asked for.
 const LET_GO_BY_NAME: &str = "--let-go names it";
 /// It comes with a gap for the whole run.
-const LET_GO_AT_THE_END: &str = "--duration had passed";
+pub(crate) const LET_GO_AT_THE_END: &str = "--duration had passed";
 
 pub(crate) fn gap_of_flaw(flaw: &recording::Error) -> Gap {
     let reason = match flaw {

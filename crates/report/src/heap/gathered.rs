@@ -2,7 +2,6 @@
 
 use recording::heap::{Figures, Stack};
 
-use super::profile::CUT_SHORT;
 use crate::Contents;
 use crate::merge::{Frame, Frames, MOST_MEASURES, ROOT, Tree, Values};
 
@@ -26,7 +25,7 @@ pub(crate) fn known_measures(contents: &Contents) -> [bool; MOST_MEASURES] {
 pub(crate) fn gather(contents: &Contents, frames: &mut Frames, tree: &mut Tree) {
     let places = contents.heap.places.iter().map(|place| {
         if place.frames.is_empty() {
-            return vec![frames.function(Frame::named(CUT_SHORT))];
+            return vec![frames.function(Frame::named(Frames::CUT_SHORT))];
         }
         let outermost_first = place.frames.iter().rev().map(|frame| {
             let module = place.module.clone().unwrap_or_default();

@@ -4,8 +4,7 @@ use recording::heap::{Figures, Frame, Place, Program, Record, Stack, Standing, S
 use rustc_hash::FxHashMap;
 
 use crate::contents::file_name;
-
-pub(super) const CUT_SHORT: &str = "[stack cut short]";
+use crate::merge::Frames;
 
 #[derive(Default)]
 pub(crate) struct Profile {
@@ -121,7 +120,7 @@ impl<'a> Expanded<'a> {
         };
         let lines = profile.places.iter().map(|place| {
             if place.frames.is_empty() {
-                return vec![Line { function: number(CUT_SHORT, None), frame: None, is_inlined: false }];
+                return vec![Line { function: number(Frames::CUT_SHORT, None), frame: None, is_inlined: false }];
             }
             let line = |(index, frame): (usize, &'a Frame)| Line {
                 function: number(&frame.name, place.module.as_deref()),

@@ -1,17 +1,16 @@
 //! Which programs' leaks are judged, what those have lost, and what keeps that from being known.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 
 use model::{Gap, GapKind};
-use recording::Process;
-use recording::heap::{Lost, Place, Program, Stack, Standing};
+use recording::heap::{Lost, Place, Program, Stack, Standing, is_of_distribution};
+use recording::{Image, Process};
 use rustc_hash::{FxHashMap, FxHashSet};
 use serde::Serialize;
 
 use crate::Contents;
-
-/// In the reasons for what the user has asked informer to leave out.
-const DURATION: &str = "--duration";
+use crate::gaps::LET_GO_AT_THE_END;
 
 /// How much of a program is judged.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -73,10 +72,23 @@ impl<'a> Family<'a> {
         first.into_iter().chain(process.images.iter().map(|image| image.exe.as_deref()))
     }
 
-    /// The installed program that the user has asked to run, perhaps through `env` or the like.
+    /// The installed program that the user has asked to run, perhaps through `env` or the like. The interpreter of
+    /// a script is not that.
     fn command(&self, mut process: &'a Process, standing: impl Fn(&str) -> Standing) -> Option<&'a str> {
         loop {
             let path = process.images.last()?.exe.as_deref()?;
+            // A script may name its interpreter through `env`.
+            let is_wrapper =
+                |image: &&Image| image.exe.as_deref().is_some_and(|path| standing(path) == Standing::Wrapper);
+            let mut last_first = process.images.iter().rev();
+            if last_first
+                .next()
+                .into_iter()
+                .chain(last_first.take_while(is_wrapper))
+                .any(|image| image.script.is_some())
+            {
+                return None;
+            }
             match (standing(path), self.children(Some(process.number))) {
                 (Standing::Installed, _) => return Some(path),
                 (Standing::Builder, []) if process.parent.is_none() && process.images.len() == 1 => return Some(path),
@@ -94,6 +106,7 @@ impl<'a> Verdict<'a> {
         verdict.choose_programs(contents, &family);
         verdict.sum_losses(contents);
         verdict.find_doubts(contents, &family);
+        verdict.doubt_an_empty_choice(contents);
         verdict
     }
 
@@ -105,6 +118,12 @@ impl<'a> Verdict<'a> {
 
     pub fn judged(&self) -> impl Iterator<Item = (&'a str, Scope)> {
         self.programs.iter().map(|(&path, &(scope, _))| (path, scope)).filter(|&(_, scope)| scope != Scope::Nothing)
+    }
+
+    /// The paths of the programs and libraries that have run.
+    pub fn files(contents: &Contents) -> impl Iterator<Item = &str> {
+        let libraries = contents.heap.programs.values().flat_map(|program| &program.modules);
+        contents.heap.standings.keys().chain(libraries).map(String::as_str)
     }
 
     /// A program that is not known may be the user's.
@@ -122,7 +141,9 @@ impl<'a> Verdict<'a> {
             let loads_own = |program: &Program| program.modules.iter().any(|path| is_own(standing(path)));
             let scope = match standing(path) {
                 Standing::Own => Scope::Whole,
-                Standing::Installed | Standing::Unchosen if heap.programs.get(path).is_some_and(loads_own) => {
+                Standing::Installed | Standing::Unchosen | Standing::Starter | Standing::Wrapper
+                    if heap.programs.get(path).is_some_and(loads_own) =>
+                {
                     Scope::OwnLibraries
                 }
                 _ => Scope::Nothing,
@@ -130,7 +151,7 @@ impl<'a> Verdict<'a> {
             self.programs.insert(path, (scope, Lost::default()));
         }
         // Otherwise the command was there to start the user's programs.
-        if self.programs.values().all(|&(scope, _)| scope != Scope::Whole) {
+        if self.judged().next().is_none() {
             for path in family.children(None).iter().filter_map(|root| family.command(root, standing)) {
                 self.programs.insert(path, (Scope::Whole, Lost::default()));
             }
@@ -139,17 +160,21 @@ impl<'a> Verdict<'a> {
 
     fn sum_losses(&mut self, contents: &Contents) {
         let heap = &contents.heap;
-        let is_own_place = |place: &Place| place.module.as_ref().is_some_and(|path| is_own(heap.standing(path)));
-        let own_places: Vec<_> = heap.places.iter().map(is_own_place).collect();
-        let mut is_under_own = vec![false];
+        let decides = |standing: &Standing| matches!(standing, Standing::Own | Standing::Excused);
+        let of_place = |place: &Place| place.module.as_ref().map(|path| heap.standing(path)).filter(decides);
+        let of_places: Vec<_> = heap.places.iter().map(of_place).collect();
+        // The innermost frame decides, since an excused library may call the user's code back.
+        let mut of_stacks = vec![None];
         for &(Stack(caller, place), _) in heap.stacks.iter().skip(1) {
-            is_under_own.push(is_under_own[caller as usize] || own_places[place as usize]);
+            of_stacks.push(of_places[place as usize].or(of_stacks[caller as usize]));
         }
         for (path, program) in &heap.programs {
             let Some((scope, all)) = self.programs.get_mut(path.as_str()) else { continue };
             for &(stack, lost) in &program.lost {
                 *all += lost;
-                if *scope == Scope::Whole || (*scope == Scope::OwnLibraries && is_under_own[stack as usize]) {
+                if let (Scope::Whole, None) | (Scope::Whole | Scope::OwnLibraries, Some(Standing::Own)) =
+                    (*scope, of_stacks[stack as usize])
+                {
                     *self.lost.entry(stack).or_default() += lost;
                 }
             }
@@ -174,18 +199,37 @@ impl<'a> Verdict<'a> {
                 _ => processes.iter().flat_map(|process| family.programs(process)).any(|path| self.judges(path)),
             };
             // Nothing is known of what a process starts once informer has let go of it.
-            let is_let_go = |process: &&Process| process.let_go.as_ref().is_some_and(|why| !why.contains(DURATION));
+            let is_let_go = |process: &&Process| process.let_go.as_ref().is_some_and(|why| why != LET_GO_AT_THE_END);
+            let may_start_more = |process: &&Process| {
+                let standing = family.programs(process).last().flatten().map(|path| heap.standing(path));
+                process.still_running && matches!(standing, Some(Standing::Starter | Standing::Wrapper))
+            };
             match gap.kind {
-                _ if module.is_some_and(|path| heap.standing(path) == Standing::Excused) => false,
-                GapKind::Interval | GapKind::Outlived => is_in_judged && !gap.reason.contains(DURATION),
+                // An excused library may be the allocator of a judged program.
+                GapKind::Module | GapKind::Function => is_in_judged,
+                _ if gap.is_asked_for || module.is_some_and(|path| heap.standing(path) == Standing::Excused) => false,
+                GapKind::Outlived => is_in_judged || processes.iter().any(may_start_more),
                 GapKind::Process => is_in_judged || processes.iter().any(is_let_go),
-                GapKind::Thread | GapKind::Module | GapKind::Function | GapKind::Events | GapKind::LeakScan => {
-                    is_in_judged
-                }
+                GapKind::Interval | GapKind::Thread | GapKind::Events | GapKind::LeakScan => is_in_judged,
                 GapKind::Stack | GapKind::Detail | GapKind::Wait | GapKind::Disturbance => false,
             }
         };
         self.doubts = contents.gaps.iter().filter(may_hide_a_leak).cloned().collect();
+    }
+
+    /// If no program seems to be the user's, one that has lost memory may have been installed by them.
+    fn doubt_an_empty_choice(&mut self, contents: &Contents) {
+        if self.judged().next().is_some() {
+            return;
+        }
+        for (&path, (_, lost)) in &self.programs {
+            let is_installed = contents.heap.standing(path) == Standing::Installed;
+            if lost.blocks > 0 && is_installed && !is_of_distribution(Path::new(path)) {
+                let reason =
+                    format!("No program was judged, and {path} has lost memory. If it is yours, name it with --judge.");
+                self.doubts.push(Gap::new(GapKind::LeakScan, reason).in_module(path));
+            }
+        }
     }
 }
 

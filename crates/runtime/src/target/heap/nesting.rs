@@ -70,7 +70,7 @@ impl Recorder<'_> {
         self.calls.is_signalled != 0 && {
             let (call, stack) = (self.calls.innermost.stack, registers.stack_pointer());
             Unwinder::new(self.thread, &self.settings, self.stack, stack)
-                .is_in_handler_within(call, registers.return_address(), registers.frame_pointer())
+                .finds_handler_within(call, registers.return_address(), registers.frame_pointer())
                 .unwrap_or(call.abs_diff(stack) >= SMALLEST_SIGNAL_FRAME)
         }
     }

@@ -112,7 +112,7 @@ impl<'a> Unwinder<'a> {
     /// Whether the function that is being entered, or about to return, runs in a signal handler which has interrupted
     /// the call that was entered with the stack pointer `call`. `None` if the stack cannot be followed that far.
     #[cold]
-    pub fn is_in_handler_within(mut self, call: u64, return_address: u64, frame_pointer: u64) -> Option<bool> {
+    pub fn finds_handler_within(mut self, call: u64, return_address: u64, frame_pointer: u64) -> Option<bool> {
         let rule = Rule::plain(Base::Unknown);
         let mut frame = Frame { return_address, stack_pointer: self.start + 8, frame_pointer, rule };
         for _ in 0..MOST_FRAMES {
