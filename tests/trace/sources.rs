@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
         the_module_option_chooses,
         a_recording_of_format_1_opens,
         those_of_the_other_tools_open_too,
+        a_recording_of_format_2_opens,
     ]
 }
 
@@ -91,4 +92,17 @@ fn those_of_the_other_tools_open_too(scratch: &Scratch) {
     assert_eq!([&time["processes"][0]["exit"], &time["processes"][1]["exit"]], [3, 0]);
     let replay = scratch.succeed("informer replay");
     ["price(id=999) {", "} price = 8"].iter().for_each(|part| assert_holds(&replay, part));
+}
+
+/// They were made from a shell that runs a 32-bit program and then `programs/crasher.c`.
+fn a_recording_of_format_2_opens(scratch: &Scratch) {
+    for kind in ["trace", "heap"] {
+        scratch.fetch(format!("tests/trace/recordings/format-2-{kind}.data"));
+        scratch.succeed(&format!("cp format-2-{kind}.data informer.data"));
+        let report = scratch.report();
+        assert_eq!(calls(&report, "store"), u64::from(kind == "trace"));
+        assert_eq!((&report["complete"], &report["gaps"][0]["kind"]), (&false.into(), &"process".into()));
+        let crash = &report["crashes"][0];
+        assert_eq!((&crash["fault_address"], &crash["frames"][0]["name"]), (&0x123.into(), &"inlined".into()));
+    }
 }

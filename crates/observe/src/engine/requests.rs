@@ -45,7 +45,7 @@ fn needs_thread(request: Request) -> bool {
 
 impl Engine {
     pub fn answer_requests(&mut self, supervisor: &mut Supervisor, log: &mut Log) {
-        let count = self.shared.region.control().requests.load(SeqCst);
+        let (count, mut prepared) = (self.shared.region.control().requests.load(SeqCst), Vec::new());
         if std::mem::replace(&mut self.requests_seen, count) != count {
             let asking = self.threads.values().filter_map(|thread| Some((thread.tracee, pending(&thread.block)?)));
             for (thread, request) in asking.collect::<Vec<_>>() {
@@ -61,6 +61,7 @@ impl Engine {
                     Request::Exec => self.hold_exec(thread),
                     _ => {}
                 }
+                prepared.push(thread.tid);
                 if !self.needing_a_stop.contains(&thread.tid) {
                     self.needing_a_stop.push(thread.tid);
                 }
@@ -72,6 +73,8 @@ impl Engine {
                 Some(request) if needs_thread(request) => supervisor.interrupt(thread.tracee),
                 Some(Request::Exec) if self.executing.contains(tid) => {}
                 Some(_) if thread.awaits_release_of.is_some_and(|pid| supervisor.is_releasing(pid)) => {}
+                // It has asked again since the look above, and the next one will find it.
+                Some(_) if thread.awaits_release_of.is_none() && !prepared.contains(tid) => {}
                 Some(_) => {
                     thread.awaits_release_of = None;
                     answer(&thread.block);
