@@ -90,7 +90,7 @@ fn threads_that_come_and_go_leave_a_whole_recording(scratch: &Scratch) {
         scratch.succeed(&format!("informer trace -p {} --duration 20ms", service.pid()));
         let report = scratch.report();
         let gaps = report["gaps"].to_string();
-        assert!(!gaps.contains("made no sense") && !gaps.contains("CLONE_UNTRACED"), "{gaps}");
+        assert!(["made no sense", "CLONE_UNTRACED", "No such process"].iter().all(|it| !gaps.contains(it)), "{gaps}");
     }
 }
 

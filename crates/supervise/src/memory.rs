@@ -129,11 +129,6 @@ impl Tracee {
         pairs.iter().map(|pair| pair.map(u64::from_ne_bytes)).find_map(|[found, value]| (found == key).then_some(value))
     }
 
-    /// At its `Exiting` event: the signal that is killing it, if one is.
-    pub fn fatal_signal(self) -> Option<i32> {
-        self.event_thread().ok().filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status))
-    }
-
     /// At its `Spawned` event: whether the child shares this thread's memory.
     pub fn shares_memory_with_child(self, memory: Option<&Memory>) -> io::Result<bool> {
         let registers = self.registers()?;

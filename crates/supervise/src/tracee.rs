@@ -269,6 +269,11 @@ impl Tracee {
         unsafe { self.get::<libc::c_ulong>(libc::PTRACE_GETEVENTMSG) }.map(|message| message as Pid)
     }
 
+    /// At its `Exiting` event: the signal that is killing it, if one is.
+    pub fn fatal_signal(self) -> Option<i32> {
+        self.event_thread().ok().filter(|&status| libc::WIFSIGNALED(status)).map(|status| libc::WTERMSIG(status))
+    }
+
     /// Signal 0 only tests that the thread is in the process.
     pub(crate) fn send(self, signal: i32) -> io::Result<()> {
         // SAFETY: it passes no memory.

@@ -216,8 +216,11 @@ impl Session<'_> {
 
 /// Whatever went wrong with a process that is gone by now, that was the cause.
 pub(super) fn unless_ended(pid: Pid, error: AttachError) -> AttachError {
+    // One that is on its way out has no thread left to stop, though `/proc` still shows it.
+    let is_exiting = matches!(&error, AttachError::Failed { cause, .. } if cause.raw_os_error() == Some(libc::ESRCH));
     match running::inspect(pid) {
         Err(AttachError::Missing(_) | AttachError::Ended(_)) => AttachError::Ended(pid),
+        _ if is_exiting => AttachError::Ended(pid),
         _ => error,
     }
 }
