@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use observe::{Outcome, Run, Subject};
+use engine::{Outcome, Run, Subject};
 use output::Inputs;
 use report::text::{counted, duration, harmless_message};
 

@@ -75,8 +75,8 @@ fn main() -> ExitCode {
     result.unwrap_or_else(|error| {
         terminal::say(&format!("{error:#}"));
         ExitCode::from(match error.downcast_ref() {
-            Some(observe::Error::Launch(observe::LaunchError::NotFound { .. })) => NOT_FOUND,
-            Some(observe::Error::Launch(observe::LaunchError::CannotRun { .. })) => CANNOT_RUN,
+            Some(engine::Error::Launch(supervise::LaunchError::NotFound { .. })) => NOT_FOUND,
+            Some(engine::Error::Launch(supervise::LaunchError::CannotRun { .. })) => CANNOT_RUN,
             _ => failure,
         })
     })

@@ -6,7 +6,7 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use observe::{Destination, Listener, Outcome, Run};
+use engine::{Destination, Listener, Outcome, Run};
 use output::{Inputs, Kind};
 use recording::Exit;
 use report::text::command_line;
@@ -88,6 +88,6 @@ pub fn exit_as(exit: Option<Exit>) -> ExitCode {
     match exit {
         None => ExitCode::SUCCESS,
         Some(Exit::Code(code)) => ExitCode::from(code as u8),
-        Some(Exit::Signal(number)) => observe::die_by_signal(number),
+        Some(Exit::Signal(number)) => supervise::die_by_signal(number),
     }
 }

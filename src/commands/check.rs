@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use observe::probe::{Error, Input, Options, Prepared};
 use report::text::harmless_message;
+use tools::probe::{Error, Input, Options, Prepared};
 
 use crate::terminal::{palette, say};
 

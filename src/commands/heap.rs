@@ -8,12 +8,12 @@ use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, ensure};
-use observe::heap::{CallLog, Choice, Options, Pool, Suppressions};
 use recording::Exit;
 use recording::filter::Pattern;
 use report::Contents;
 use report::heap::{Measure, Verdict, View};
 use report::text::{counted, harmless_message, size};
+use tools::heap::{CallLog, Choice, Options, Pool, Suppressions};
 
 use self::call_log::Printer;
 use super::report::Table;
@@ -99,7 +99,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         suppressions.map(|path| read_suppressions(&path, suppression_depth)).transpose()?.unwrap_or_default();
     let (pool_names, pools): (Vec<_>, _) = pools.into_iter().unzip();
     let counting = [spelled("--sample", sample), spelled("--pool", pool_names)].concat();
-    let run = observe::Run { options: counting, ..recording.run_sparing(inputs)? };
+    let run = engine::Run { options: counting, ..recording.run_sparing(inputs)? };
     ensure!(
         !(fail_on_leak && run.is_attached()),
         "--fail-on-leak needs the whole run, since an older block may point to a new one\n  Start the program under informer."
@@ -116,7 +116,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     })));
     let chosen = judged.clone();
     let options = Options { sample, pools, suppressions, choice: Choice { judged, excused }, call_log, debug_folders };
-    let outcome = observe::heap::record(&run, destination, options)?;
+    let outcome = tools::heap::record(&run, destination, options)?;
     let mut contents = contents.lock().unwrap_or_else(PoisonError::into_inner);
     contents.complete();
 

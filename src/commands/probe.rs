@@ -6,8 +6,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use observe::Run;
-use observe::probe::{self, Input, Output, Prepared, Sink, Style};
+use engine::Run;
+use tools::probe::{self, Input, Output, Prepared, Sink, Style};
 
 use super::check::{Routines, prepare, print_lines, unless_refused};
 use crate::aim::{Aim, Overhead};

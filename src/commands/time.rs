@@ -35,15 +35,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { top, quiet, let_go, recording } = arguments;
     // The summary is gathered on the way, since the recording may go to a pipe or to /dev/null.
     let gathering = Arc::new(Mutex::new(Gathering::new(Some(COMMAND_WIDTH))));
-    let listener = (!quiet).then(|| -> observe::Listener {
+    let listener = (!quiet).then(|| -> engine::Listener {
         let gathering = gathering.clone();
         Box::new(move |chunk| _ = gathering.lock().unwrap_or_else(PoisonError::into_inner).add_records(chunk))
     });
     let destination = recording.destination(listener);
     let path = destination.path.clone();
-    let run =
-        observe::Run { options: crate::aim::spelled("--let-go", &let_go), unfollowed: let_go, ..recording.run()? };
-    let outcome = observe::time::record(&run, destination)?;
+    let run = engine::Run { options: crate::aim::spelled("--let-go", &let_go), unfollowed: let_go, ..recording.run()? };
+    let outcome = tools::time::record(&run, destination)?;
     if !quiet {
         let processes = std::mem::take(&mut *gathering.lock().unwrap_or_else(PoisonError::into_inner)).finish();
         let options = Options { rows: Some(top), palette: palette(&io::stderr()), ..Options::default() };

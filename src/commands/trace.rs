@@ -5,12 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
+use engine::{Destination, Listener, Run};
 use globset::Glob;
-use observe::trace::{Choice, LONGEST_STRING, Options, Totals};
-use observe::{Destination, Listener, Run};
 use output::Inputs;
 use report::text::{count, counted, size};
 use report::{Contents, FunctionOrder, Live, ReplayOptions};
+use tools::trace::{Choice, LONGEST_STRING, Options, Totals};
 
 use super::report::Table;
 use crate::aim::{self, Overhead};
@@ -76,7 +76,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let options = Options { modules, debug_folders, filter, arguments, string_length, library_calls, logs };
     let destination = Destination { last, ..recording.destination(live.then(live_printer)) };
     let run = Run { max_overhead: overhead.max_overhead, options: counting, ..recording.run_sparing(inputs)? };
-    let (outcome, totals) = observe::trace::record(&run, destination, options)?;
+    let (outcome, totals) = tools::trace::record(&run, destination, options)?;
     say_caveats(&outcome);
     let Totals { calls, functions_called, functions_found, functions_skipped, threads, .. } = totals;
     say(&format!(

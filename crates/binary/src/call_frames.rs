@@ -4,10 +4,11 @@ use gimli::{
     BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, EvaluationResult, FrameDescriptionEntry, LittleEndian,
     Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
 };
+use model::ModuleAddress;
 use object::{Object, ObjectSection};
 
+use crate::Elf;
 use crate::unwind::Bytes;
-use crate::{Elf, ModuleAddress};
 
 /// An expression can loop.
 const MOST_OPERATIONS: u32 = 1000;

@@ -1,10 +1,11 @@
 //! What the dynamic section tells the loader.
 
+use model::ModuleAddress;
 use object::read::elf::{Dyn, ElfFile, FileHeader, ProgramHeader, Rela, Sym};
 use object::{Endianness, ReadRef, elf};
 
 use crate::elf::bytes_from;
-use crate::{Error, ModuleAddress, Segment};
+use crate::{Error, Segment};
 
 /// A word that the loader fills in.
 #[derive(Clone, Debug)]

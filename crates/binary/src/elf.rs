@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
+use model::ModuleAddress;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable};
 use object::{Endianness, FileKind, Object, elf};
 
-use crate::{Dynamic, ModuleAddress};
+use crate::Dynamic;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use model::ModuleAddress;
+
 use crate::unwind::UnwindTable;
-use crate::{Elf, Error, ModuleAddress, Symbol, SymbolKind};
+use crate::{Elf, Error, Symbol, SymbolKind};
 
 /// A run of code with one name or one unwind entry: a function, or a part split off from one.
 #[derive(Clone, Debug, Default)]

@@ -4,7 +4,6 @@
 
 #![forbid(unsafe_code)]
 
-mod address;
 mod call_frames;
 mod debug_file;
 pub mod debuginfod;
@@ -19,7 +18,6 @@ mod symbolizer;
 mod unwind;
 mod usdt;
 
-pub use address::ModuleAddress;
 pub use call_frames::{Above, Unwinder};
 pub use debug_file::hex;
 pub use dynamic::{Dynamic, Relocation};

@@ -5,9 +5,10 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use gimli::{AttributeValue, Dwarf, Reader, RunTimeEndian, UnitOffset, UnitRef, UnitSectionOffset};
+use model::ModuleAddress;
 use object::{Object, ObjectSection};
 
-use crate::{Elf, ModuleAddress};
+use crate::Elf;
 
 pub type DwarfReader = gimli::EndianArcSlice<RunTimeEndian>;
 

@@ -3,8 +3,10 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
+use model::ModuleAddress;
+
 use crate::functions::rank;
-use crate::{Elf, ModuleAddress, SourceIndex, SourceLine, SymbolKind, demangle};
+use crate::{Elf, SourceIndex, SourceLine, SymbolKind, demangle};
 
 /// A function, or a call of one that was inlined, at an address.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -6,8 +6,9 @@ use gimli::{
     BaseAddresses, CallFrameInstruction, CieOrFde, DwEhPe, EhFrame, EhFrameHdr, FrameDescriptionEntry, Pointer, Reader,
     UnwindSection,
 };
+use model::ModuleAddress;
 
-use crate::{Elf, Error, Machine, ModuleAddress};
+use crate::{Elf, Error, Machine};
 
 pub(crate) type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
 

@@ -1,8 +1,9 @@
 //! SystemTap's notes, which mark USDT probes.
 
+use model::ModuleAddress;
 use object::{Object, ObjectSection};
 
-use crate::{Elf, ModuleAddress};
+use crate::Elf;
 
 const OWNER: &[u8] = b"stapsdt\0";
 const NOTE_TYPE: u32 = 3;

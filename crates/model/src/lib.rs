@@ -2,6 +2,10 @@
 
 #![forbid(unsafe_code)]
 
+mod address;
 mod gap;
 
+pub use address::{
+    Address, Bias, CodeAddress, FileOffset, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress,
+};
 pub use gap::{Gap, GapKind};

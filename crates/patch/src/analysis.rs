@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use binary::ModuleAddress;
+use model::ModuleAddress;
 
 use crate::arch::native::decode::{Notable, Sweep};
 use crate::arch::native::idioms::{Idioms, JumpKind};

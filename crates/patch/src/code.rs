@@ -2,7 +2,8 @@
 
 use std::ops::Range;
 
-use binary::{Elf, Functions, ModuleAddress, SymbolKind};
+use binary::{Elf, Functions, SymbolKind};
+use model::ModuleAddress;
 
 use crate::{RestartableSequence, restartable};
 

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use binary::ModuleAddress;
+use model::ModuleAddress;
 
 /// An address less the start of the module's code. Stubs must be within 2 GiB, so 32 bits are enough.
 pub(crate) type Offset = u32;

@@ -1,6 +1,6 @@
 //! Turns sites into stubs and edits, for a module loaded anywhere.
 
-use binary::ModuleAddress;
+use model::ModuleAddress;
 
 use crate::Analysis;
 use crate::arch::native::LONGEST_INSTRUCTION;

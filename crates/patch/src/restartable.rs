@@ -3,7 +3,8 @@
 use std::cell::LazyCell;
 use std::ops::Range;
 
-use binary::{Elf, Functions, ModuleAddress};
+use binary::{Elf, Functions};
+use model::ModuleAddress;
 use rustc_hash::FxHashMap;
 
 use crate::arch::native::RSEQ_SIGNATURE;

@@ -4,9 +4,10 @@
 
 use std::ops::Range;
 
-use binary::{Function, Functions, ModuleAddress};
+use binary::{Function, Functions};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
+use model::ModuleAddress;
 use patch::arch::native::SKIP_SITE;
 use patch::{Analysis, Code, Placement, Plan, Region, Site, Trigger};
 use proptest::prelude::*;

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::process::Command;
 
-use binary::{Elf, Functions, ModuleAddress};
+use binary::{Elf, Functions};
+use model::ModuleAddress;
 use patch::{Analysis, Code, Plan, Site, Skip, Trigger};
 
 /// Starts a function, and gives a row of tiny ones that want every spare byte near them for their hops.

@@ -2,7 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use binary::{ModuleAddress, Symbolizer};
+use binary::Symbolizer;
+use model::ModuleAddress;
 use rustc_hash::FxHashMap;
 
 use crate::contents::file_name;

@@ -1,7 +1,7 @@
-//! The code that runs inside a target, and the layout of the memory that it shares with informer.
+//! The code that runs inside a target.
 //!
-//! informer links this crate for the layouts. Built alone with `--cfg in_target`, it is the program that informer
-//! copies into each process. That code lives by these rules:
+//! The engine's build script builds this crate with `--cfg in_target`, as the freestanding program that informer copies
+//! into each process. That code lives by these rules:
 //!
 //! - It uses nothing of the target's: no libc, allocator, descriptor, thread, signal handler or thread-local.
 //! - It keeps every register and the flags, steps over the red zone, and uses little of the stack.
@@ -12,13 +12,6 @@
 
 #![no_std]
 #![cfg_attr(in_target, no_main)]
-
-pub mod heap;
-pub mod layout;
-pub mod ring;
-pub mod trace;
-pub mod unwind;
-pub mod values;
 
 #[cfg(in_target)]
 mod target;

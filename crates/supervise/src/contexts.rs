@@ -2,8 +2,10 @@
 
 use std::io;
 
+use model::TargetAddress;
+
 use crate::arch::{self, Registers};
-use crate::{Mapping, Memory, PageMap, TargetAddress, Tracee};
+use crate::{Mapping, Memory, PageMap, Tracee};
 
 /// How much of a stack is searched. A fiber's stack may be a small part of a huge mapping.
 const MOST_STACK: u64 = 8 << 20;

@@ -2,8 +2,10 @@
 
 use std::io;
 
+use model::TargetAddress;
+
 use crate::arch::{FINISHER, TRAMPOLINE};
-use crate::{Mapping, Memory, TargetAddress, Tracee};
+use crate::{Mapping, Memory, Tracee};
 
 /// Code does not end in zeros, so a row of this many at the end of a page is filler. All but its start may be written.
 const FILLER: usize = 160;

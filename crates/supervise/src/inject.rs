@@ -9,9 +9,11 @@ use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use model::TargetAddress;
+
 use crate::arch::{Cleanup, FRAME_BYTES, Registers};
 use crate::tracee::{self, Order, Report};
-use crate::{Memory, Pid, Signal, Supervisor, TargetAddress, Tracee};
+use crate::{Memory, Pid, Signal, Supervisor, Tracee};
 
 /// A stopped thread that makes calls for informer. Dropped, it has its own registers again.
 pub struct Borrowed<'a> {

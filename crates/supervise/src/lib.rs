@@ -3,7 +3,6 @@
 //! Threads stop only at clone, exec, exit and signals. Whatever is done to a stopped thread leaves it able to carry
 //! on by itself, because informer may be killed at any moment. This crate knows no tool.
 
-mod address;
 pub mod arch;
 mod contexts;
 mod filler;
@@ -26,7 +25,6 @@ mod usage;
 mod vdso;
 mod witness;
 
-pub use address::TargetAddress;
 pub use contexts::{Context, Snapshot};
 pub use inject::Borrowed;
 pub use launch::{LaunchError, close_inherited_pipes};

@@ -11,9 +11,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
+use model::TargetAddress;
+
 pub use self::page_map::PageMap;
 use crate::shared::segment;
-use crate::{TargetAddress, Tracee, proc};
+use crate::{Tracee, proc};
 
 /// One address space, until its last user ends or execs. It can write to code, too.
 pub struct Memory(File);

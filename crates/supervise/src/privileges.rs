@@ -11,11 +11,12 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::Duration;
 
+use model::TargetAddress;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
 use crate::arch::{EarlyCall, RED_ZONE, Registers};
 use crate::tracee::{Order, Report};
-use crate::{Memory, Signal, Status, Supervisor, TargetAddress, Tracee, proc};
+use crate::{Memory, Signal, Status, Supervisor, Tracee, proc};
 
 const CAP_SYS_PTRACE: u32 = 19;
 /// A program that takes longer to make its first call is left as it is.

@@ -11,6 +11,7 @@ mod descriptor;
 use std::io;
 use std::time::{Duration, Instant};
 
+use model::TargetAddress;
 use nix::time::ClockId;
 
 pub use self::calls::TIMED_WAITS;
@@ -21,7 +22,7 @@ use crate::arch::{ERESTARTNOHAND, ERESTARTSYS, Finishing, Frame, Poll, RED_ZONE,
 use crate::filler::Finisher;
 use crate::reserve::with_room;
 use crate::sleepers::{Sleep, Sleepers};
-use crate::{Memory, TargetAddress, Tracee};
+use crate::{Memory, Tracee};
 
 /// A timeout that may be late by more than this is told to the user.
 const NOTABLY_LATE: Duration = Duration::from_millis(100);

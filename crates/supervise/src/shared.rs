@@ -10,11 +10,12 @@ use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
+use model::TargetAddress;
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::segment::Segment;
-use crate::{Borrowed, TargetAddress, Tracee};
+use crate::{Borrowed, Tracee};
 
 /// A sparse file in memory.
 pub struct SharedFile(File);

@@ -4,8 +4,10 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
+use model::TargetAddress;
+
+use crate::Ending;
 use crate::arch::{self, Finishing, Frame, Registers};
-use crate::{Ending, TargetAddress};
 
 pub type Pid = libc::pid_t;
 

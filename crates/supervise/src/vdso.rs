@@ -6,12 +6,13 @@
 
 use std::mem::offset_of;
 
+use model::TargetAddress;
 use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 
 use crate::arch::{FINISHER, finisher_unwind_entries};
-use crate::{Mapping, Memory, TargetAddress};
+use crate::{Mapping, Memory};
 
 /// How `.eh_frame_hdr` starts: version 1, and the distance to `.eh_frame` in 32 bits.
 const INDEX_START: [u8; 2] = [1, 0x1b];

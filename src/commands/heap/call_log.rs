@@ -4,8 +4,8 @@ use std::io::{self, Write};
 use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 
-use observe::heap::{CallLog, LoggedCall};
 use report::text::{counted, harmless};
+use tools::heap::{CallLog, LoggedCall};
 
 use crate::terminal::say;
 

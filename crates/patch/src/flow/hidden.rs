@@ -4,7 +4,7 @@
 //! Where those bytes decode, they stay as they are and all that they lead to is pinned. Where they do not, neither
 //! their length nor their effect is known, so the whole function is left alone.
 
-use binary::ModuleAddress;
+use model::ModuleAddress;
 use rustc_hash::FxHashSet;
 
 use super::ControlFlow;

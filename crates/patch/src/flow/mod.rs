@@ -9,7 +9,7 @@ mod sequences;
 
 use std::ops::Range;
 
-use binary::ModuleAddress;
+use model::ModuleAddress;
 use rustc_hash::FxHashSet;
 
 use crate::arch::native::decode::{Notable, Sweep};

@@ -1,6 +1,6 @@
 //! Keeps restartable sequences as the kernel knows them.
 
-use binary::ModuleAddress;
+use model::ModuleAddress;
 
 use super::ControlFlow;
 use crate::arch::native::RSEQ_SIGNATURE;

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use binary::{ModuleAddress, Store, Symbolizer, debuginfod, hex};
-use model::Gap;
+use binary::{Store, Symbolizer, debuginfod, hex};
+use model::{Gap, ModuleAddress};
 use recording::heap::{Frame, Place};
 use recording::{Function, Module, Record};
 use rustc_hash::{FxHashMap, FxHashSet};

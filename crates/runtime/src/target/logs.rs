@@ -2,11 +2,12 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use abi::layout::{Block, Process, STANDARD_STREAMS};
+use abi::trace::{FIRST_LOG, Formatter, SYSLOG};
+
 use super::arch::{self, Registers};
-use super::output::ONE_FLUSH;
+use super::output::{Buffered, ONE_FLUSH};
 use super::thread::Thread;
-use crate::layout::{Block, Process, STANDARD_STREAMS};
-use crate::trace::{FIRST_LOG, Formatter, SYSLOG};
 
 const REGULAR_FILE: u32 = 0o100000;
 const FILE_KIND: u32 = 0o170000;
@@ -51,7 +52,7 @@ pub extern "C" fn before_close(registers: &Registers, block: &Block, process: &P
     let (thread, file) = (Thread { block, process }, registers.call_arguments()[registers.argument as usize % 6]);
     let mut streams = process.streams[STANDARD_STREAMS..].iter();
     if let Some(stream) = streams.find(|stream| file != 0 && stream.file.load(SeqCst) == file) {
-        let buffer = stream.buffer();
+        let buffer = Buffered(stream).buffer();
         stream.file.store(0, SeqCst);
         // A new count of flushes makes any other thread drop what it has just read of the buffer.
         let seen = stream.copied.swap((stream.copied.load(Relaxed) | (ONE_FLUSH - 1)).wrapping_add(1), SeqCst);

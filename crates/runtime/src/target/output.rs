@@ -5,13 +5,14 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use abi::layout::system_call::{PWRITE, PWRITEV, PWRITEV2, UNKNOWN, WRITE, WRITEV};
+use abi::layout::{Block, Libc, Process, Stream};
+use abi::ring::Unit;
+use abi::trace::OUTPUT;
+
 use super::arch::{self, Registers};
 use super::thread::Thread;
 use super::writer::LONGEST_BODY;
-use crate::layout::system_call::{PWRITE, PWRITEV, PWRITEV2, UNKNOWN, WRITE, WRITEV};
-use crate::layout::{Block, Libc, Process, Stream};
-use crate::ring::Unit;
-use crate::trace::OUTPUT;
 
 /// Short enough that padding wastes little of a segment.
 const PIECE: u64 = LONGEST_BODY as u64 / 8;
@@ -38,14 +39,17 @@ pub fn descriptor_of(file: u64, libc: u64) -> u64 {
     arch::peek(file + fields_of(libc).descriptor).map_or(0, |word| (word as u32).into())
 }
 
-impl Stream {
+/// A stream, with the ways to read its `FILE`.
+pub struct Buffered<'a>(pub &'a Stream);
+
+impl Buffered<'_> {
     fn fields(&self) -> &'static Fields {
-        fields_of(self.libc.load(Relaxed))
+        fields_of(self.0.libc.load(Relaxed))
     }
 
     /// Another thread may close a log's stream at any moment, so a read must not fault.
     fn field(&self, offset: u64) -> u64 {
-        Some(self.file.load(SeqCst)).filter(|&file| file != 0).and_then(|file| arch::peek(file + offset)).unwrap_or(0)
+        Some(self.0.file.load(SeqCst)).filter(|&file| file != 0).and_then(|file| arch::peek(file + offset)).unwrap_or(0)
     }
 
     fn descriptor(&self) -> u64 {
@@ -58,7 +62,7 @@ impl Stream {
 
     /// Whether another thread may be changing the buffer. That thread will copy it.
     fn is_in_other_hands(&self, thread: Thread<'_>) -> bool {
-        if self.libc.load(Relaxed) == Libc::Musl as u64 {
+        if self.0.libc.load(Relaxed) == Libc::Musl as u64 {
             let owner = self.field(MUSL.lock) as i32 & !MUSL_LOCK_WAITERS;
             return owner > 0 && owner as u32 != thread.block.tid.load(Relaxed);
         }
@@ -70,8 +74,8 @@ impl Stream {
 
     fn copy_new_text(&self, thread: Thread<'_>) {
         loop {
-            let seen = self.copied.load(SeqCst);
-            let descriptor = match (self.log.load(SeqCst), self.descriptor()) {
+            let seen = self.0.copied.load(SeqCst);
+            let descriptor = match (self.0.log.load(SeqCst), self.descriptor()) {
                 (0, standard @ (1 | 2)) => standard,
                 // A standard stream that has been opened on a log is copied when it is flushed.
                 (0, _) => return,
@@ -93,7 +97,7 @@ impl Stream {
             // SAFETY: these bytes are in the stream's buffer.
             let draft =
                 unsafe { thread.draft(header(descriptor, length), (start + from) as *const u8, length as usize) };
-            if self.copied.compare_exchange(seen, seen - copied + from + length, SeqCst, SeqCst).is_ok() {
+            if self.0.copied.compare_exchange(seen, seen - copied + from + length, SeqCst, SeqCst).is_ok() {
                 draft.commit();
             }
         }
@@ -112,7 +116,7 @@ impl Stream {
             let kept = if written.is_some_and(|written| written < known(state)) { state % ONE_FLUSH } else { 0 };
             Some((state - state % ONE_FLUSH).wrapping_add(ONE_FLUSH) + kept)
         };
-        self.copied.fetch_update(SeqCst, SeqCst, next).map_or(0, known)
+        self.0.copied.fetch_update(SeqCst, SeqCst, next).map_or(0, known)
     }
 }
 
@@ -120,8 +124,8 @@ fn header(descriptor: u64, length: u64) -> Unit {
     Unit::new(OUTPUT, descriptor << 32 | length, arch::ticks())
 }
 
-fn streams(process: &Process) -> impl Iterator<Item = &Stream> {
-    process.streams.iter().filter(|stream| stream.file.load(Relaxed) != 0)
+fn streams(process: &Process) -> impl Iterator<Item = Buffered<'_>> {
+    process.streams.iter().filter(|stream| stream.file.load(Relaxed) != 0).map(Buffered)
 }
 
 pub extern "C" fn after_print(_: &Registers, block: &Block, process: &Process) {

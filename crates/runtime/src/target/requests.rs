@@ -3,10 +3,11 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use abi::layout::system_call::*;
+use abi::layout::{Block, CLONE_UNTRACED, JOURNAL_BELOW, Journal, PAGE, Process, Request, UNLIMITED};
+
 use super::arch::{self, Registers};
 use super::thread::Thread;
-use crate::layout::system_call::*;
-use crate::layout::{Block, CLONE_UNTRACED, JOURNAL_BELOW, Journal, PAGE, Process, Request, UNLIMITED};
 
 const PTRACE_TRACEME: u64 = 0;
 const PTRACE_ATTACH: u64 = 16;

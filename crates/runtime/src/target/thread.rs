@@ -3,9 +3,10 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use abi::layout::{Block, Control, GATE_CLOSED, Process, TOOL_AREA};
+use abi::trace::{Settings, State};
+
 use super::arch;
-use crate::layout::{Block, Control, GATE_CLOSED, Process, TOOL_AREA};
-use crate::trace::{Settings, State};
 
 const FUTEX_WAIT: u64 = 0;
 const FUTEX_WAKE: u64 = 1;

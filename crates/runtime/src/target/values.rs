@@ -5,13 +5,14 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use abi::layout::{Block, PAGE, Process};
+use abi::ring::Unit;
+use abi::trace::{RETURN, SNAPSHOT, Settings, State};
+use abi::values::{ALL_COPIED, MORE_FOLLOW, MOST_VARIADIC, Operation, Step, Text};
+
 use super::arch;
 use super::thread::Thread;
 use super::writer::LONGEST_BODY;
-use crate::layout::{Block, PAGE, Process};
-use crate::ring::Unit;
-use crate::trace::{RETURN, SNAPSHOT, Settings, State};
-use crate::values::{ALL_COPIED, MORE_FOLLOW, MOST_VARIADIC, Operation, Step, Text};
 
 const ONES: u64 = u64::MAX / 0xff;
 
@@ -23,22 +24,20 @@ pub extern "C" fn take_arguments(state: &mut State, block: &Block, process: &Pro
 /// At a return. Without a recipe of its own, it follows the one that awaits it.
 pub extern "C" fn take_result(state: &mut State, block: &Block, process: &Process, recipe: u32) {
     let (thread, ticks) = (Thread { block, process }, arch::ticks());
-    let awaited = state.await_result(0);
+    let awaited = await_result(state, 0);
     follow(state, thread, if recipe == 0 { awaited } else { recipe });
-    thread.reserve(Unit::new(RETURN, state.stack(), ticks), 0).0.commit();
+    thread.reserve(Unit::new(RETURN, stack_pointer(state), ticks), 0).0.commit();
 }
 
-impl State {
-    fn stack(&self) -> u64 {
-        self.registers[arch::STACK_POINTER]
-    }
+fn stack_pointer(state: &State) -> u64 {
+    state.registers[arch::STACK_POINTER]
+}
 
-    /// Gives the recipe that was there.
-    fn await_result(&mut self, recipe: u32) -> u32 {
-        let place = usize::from(self.stack() as u16);
-        let slot = self.awaited_results[place..].first_chunk_mut();
-        slot.map_or(0, |slot| u32::from_ne_bytes(core::mem::replace(slot, recipe.to_ne_bytes())))
-    }
+/// Gives the recipe that was there.
+fn await_result(state: &mut State, recipe: u32) -> u32 {
+    let place = usize::from(stack_pointer(state) as u16);
+    let slot = state.awaited_results[place..].first_chunk_mut();
+    slot.map_or(0, |slot| u32::from_ne_bytes(core::mem::replace(slot, recipe.to_ne_bytes())))
 }
 
 #[inline(always)]
@@ -76,7 +75,7 @@ impl Snapshot<'_> {
             Operation::Register => self.push(self.state.registers[usize::from(detail) % 16]),
             Operation::Vector => self.push(self.state.vectors[usize::from(detail) % 32]),
             Operation::Extended => arch::top_of_x87(self.state).into_iter().for_each(|word| self.push(word)),
-            Operation::Stack => _ = self.copy(self.state.stack() + 8 + u64::from(at), amount),
+            Operation::Stack => _ = self.copy(stack_pointer(self.state) + 8 + u64::from(at), amount),
             Operation::Object => {
                 let (pointer, header) = (self.word_at(at.into()), self.used);
                 self.push(0);
@@ -92,7 +91,7 @@ impl Snapshot<'_> {
                 let end = if self.variadic(detail.into()).is_some() { ALL_COPIED } else { MORE_FOLLOW };
                 self.push(end);
             }
-            Operation::Await => _ = self.state.await_result(amount),
+            Operation::Await => _ = await_result(self.state, amount),
             Operation::Begin | Operation::End => {}
         }
     }
@@ -237,7 +236,7 @@ impl Snapshot<'_> {
         };
         *if tag == b'f' { &mut list.vectors } else { &mut list.integers } = used + 1;
         list.on_stack += u64::from(registers.is_none());
-        let slot = self.state.stack() + 8 * list.on_stack;
+        let slot = stack_pointer(self.state) + 8 * list.on_stack;
         let word = registers.or_else(|| self.is_readable(slot).then(|| arch::peek(slot))?)?;
         list.copied = Some(list.copied + 1).filter(|&copied| copied <= MOST_VARIADIC)?;
         self.push(tag.into());

@@ -2,10 +2,11 @@
 
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
+use abi::layout::{Block, Process};
+use abi::ring::{SEGMENT, UNIT, Unit, kind};
+
 use super::arch::{self, Registers};
 use super::thread::Thread;
-use crate::layout::{Block, Process};
-use crate::ring::{SEGMENT, UNIT, Unit, kind};
 
 /// The most bytes that can follow a unit.
 pub const LONGEST_BODY: usize = SEGMENT - 2 * UNIT;

@@ -3,11 +3,12 @@
 mod finisher;
 mod witness;
 
+use model::TargetAddress;
+
 pub(crate) use self::finisher::{
     ERESTARTNOHAND, ERESTARTSYS, FINISHER, Finishing, Frame, Poll, Remainder, finisher_unwind_entries,
 };
 pub(crate) use self::witness::witness_program;
-use crate::TargetAddress;
 
 /// Bytes below the stack pointer that the program may be using.
 pub const RED_ZONE: u64 = 128;

@@ -4,12 +4,13 @@ use std::io::{self, IoSlice};
 use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::MetadataExt;
 
+use model::TargetAddress;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use super::Borrowed;
+use crate::Tracee;
 use crate::arch::{Cleanup, FRAME_BYTES};
 use crate::tracee::{self, Order, Report};
-use crate::{TargetAddress, Tracee};
 
 /// The two ends of a socket, and the file.
 const MOST_OPEN: u64 = 3;

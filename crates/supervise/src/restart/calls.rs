@@ -20,9 +20,11 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
+use model::TargetAddress;
+
 use super::descriptor::{Descriptor, Kind};
+use crate::Tracee;
 use crate::arch::{ERESTARTNOHAND, ERESTARTSYS, Registers};
-use crate::{TargetAddress, Tracee};
 
 const SYS_IO_PGETEVENTS: i64 = 333;
 const MOST_VECTORS: u64 = 1024;

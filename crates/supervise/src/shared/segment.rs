@@ -3,10 +3,11 @@
 use std::io;
 use std::os::unix::fs::MetadataExt;
 
+use model::TargetAddress;
 use nix::errno::Errno;
 
 use crate::proc::Fields;
-use crate::{Borrowed, TargetAddress, Tracee};
+use crate::{Borrowed, Tracee};
 
 /// The high half of each key. `/proc/PID/maps` shows it, which tells these segments from a program's own.
 const KEY_PREFIX: i32 = 0x696e_0000;

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use binary::ModuleAddress;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
+use model::ModuleAddress;
 
 use super::newer::{self, Decoded};
 use crate::Code;

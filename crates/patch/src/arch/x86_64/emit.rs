@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use binary::ModuleAddress;
+use model::ModuleAddress;
 use rustc_hash::FxHashMap;
 
 use super::{LONGEST_INSTRUCTION, NEAR_JUMP, SHORT_JUMP};

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use binary::ModuleAddress;
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
+use model::ModuleAddress;
 
 use super::decode::{decode_one, decode_roughly};
 use crate::Code;

@@ -3,10 +3,11 @@
 use core::arch::{asm, global_asm};
 use core::mem::offset_of;
 
+use abi::heap::{FILTER_SLOTS, State};
+use abi::layout::{self, Block, Journal, JournalEntry, Process};
+use abi::{ring, trace};
+
 use super::super::{heap, logs, output, requests, values, writer};
-use crate::heap::{FILTER_SLOTS, State};
-use crate::layout::{self, Block, Journal, JournalEntry, Process};
-use crate::{ring, trace};
 
 /// What `call_rust` saves, from the lowest address.
 #[repr(C)]
@@ -124,7 +125,7 @@ global_asm!(
     FILTER_MASK = const FILTER_SLOTS - 1,
     SAMPLE = const layout::TOOL_AREA + offset_of!(State, settings.sample),
     IS_THREADED = const layout::TOOL_AREA + offset_of!(State, settings.is_threaded),
-    RELEASED = const crate::heap::record::RELEASED,
+    RELEASED = const abi::heap::record::RELEASED,
     GAP = const layout::TOOL_AREA + offset_of!(State, calls.gap),
     CALL_STACK = const layout::TOOL_AREA + offset_of!(State, calls.innermost.stack),
     CALL_RETURN = const layout::TOOL_AREA + offset_of!(State, calls.innermost.return_address),

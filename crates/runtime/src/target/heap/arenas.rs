@@ -1,8 +1,9 @@
 //! Passes on the calls that make, choose and drop whole heaps. informer works out what they mean.
 
+use abi::heap::record::{self, MIB_WORDS, NAME_WORDS};
+use abi::heap::{Action, Call, Shape, Tail, awaited};
+
 use super::{Recorder, bytes_of_string};
-use crate::heap::record::{self, MIB_WORDS, NAME_WORDS};
-use crate::heap::{Action, Call, Shape, Tail, awaited};
 
 /// jemalloc's flags hold the number of an arena, plus 1, from this bit up.
 const ARENA_SHIFT: u32 = 20;

@@ -10,14 +10,15 @@ mod stack;
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
+use abi::heap::{Action, Aside, Call, Calls, Settings, Shape, Stack, State, Tail, awaited, filter_slot, record};
+use abi::layout::system_call::{MMAP, MREMAP, MUNMAP};
+use abi::layout::{self, Block, Process};
+use abi::ring::Unit;
+
 use self::nesting::Relation;
 use self::stack::Unwinder;
 use super::arch::{self, Registers};
 use super::thread::Thread;
-use crate::heap::{Action, Aside, Call, Calls, Settings, Shape, Stack, State, Tail, awaited, filter_slot, record};
-use crate::layout::system_call::{MMAP, MREMAP, MUNMAP};
-use crate::layout::{self, Block, Process};
-use crate::ring::Unit;
 
 const MAP_ANONYMOUS: u64 = 0x20;
 const MREMAP_DONTUNMAP: u64 = 4;

@@ -1,9 +1,10 @@
 //! Tells what a call of an allocator has to do with those that are open, and keeps the list of those.
 
+use abi::heap::{Action, Shape, awaited, next_gap, record};
+
 use super::super::arch::Registers;
 use super::stack::Unwinder;
 use super::{DEEPEST_NESTING, Recorder};
-use crate::heap::{Action, Shape, awaited, next_gap, record};
 
 /// The kernel's frame for a signal handler is larger than this, with the red zone that it skips.
 const SMALLEST_SIGNAL_FRAME: u64 = 1024;

@@ -5,12 +5,13 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
+use abi::heap::{Settings, Stack};
+use abi::layout;
+use abi::unwind::{Base, CUT_SHORT, Frame, MOST_FRAMES, Module, Rule};
+
 use super::super::arch::{self, signal_frame};
 use super::super::thread::Thread;
 use super::DEEPEST_NESTING;
-use crate::heap::{Settings, Stack};
-use crate::layout;
-use crate::unwind::{Base, CUT_SHORT, Frame, MOST_FRAMES, Module, Rule};
 
 const PAGE: u64 = layout::PAGE as u64;
 /// The kernel keeps other mappings further than this from the top of the first thread's stack.

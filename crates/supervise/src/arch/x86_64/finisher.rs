@@ -8,8 +8,9 @@
 //!
 //! r14 holds the call's result so far, r13 an error that overrides it, and r15 marks the thread as being here.
 
+use model::TargetAddress;
+
 use super::{Registers, SYSTEM_CALL_LENGTH};
-use crate::TargetAddress;
 
 #[rustfmt::skip]
 pub(crate) const FINISHER: [u8; 116] = [

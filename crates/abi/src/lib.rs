@@ -1,0 +1,12 @@
+//! The layouts, entry points and unwind table that informer and the code in a target share.
+//!
+//! It is built twice: into informer, and into the freestanding runtime. So it uses only `core`.
+
+#![no_std]
+
+pub mod heap;
+pub mod layout;
+pub mod ring;
+pub mod trace;
+pub mod unwind;
+pub mod values;

@@ -1,0 +1,33 @@
+//! Fits informer itself into the `ulimit -v` that it was started under, which was chosen for the program.
+
+#![allow(unsafe_code)]
+
+use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
+
+/// No one reservation takes more than this part of the limit.
+const SHARE: u64 = 16;
+const LARGEST_SEGMENT: usize = 24 << 20;
+
+fn limit() -> Option<u64> {
+    getrlimit(Resource::RLIMIT_AS).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY)
+}
+
+/// How much of `wanted` to reserve, for memory that is mostly never touched.
+pub fn affordable(wanted: usize) -> usize {
+    limit().map_or(wanted, |limit| wanted.min((limit / SHARE).next_multiple_of(1 << 20) as usize))
+}
+
+/// The same for memory that targets map. Past `ulimit -f` it is a segment, which they must first attach whole.
+pub fn shareable(wanted: usize) -> usize {
+    let fits_a_file = getrlimit(Resource::RLIMIT_FSIZE).is_ok_and(|(_, hard)| hard > 2 * wanted as u64);
+    affordable(if fits_a_file { wanted } else { wanted.min(LARGEST_SEGMENT) })
+}
+
+/// glibc reserves 64 MB for each thread that allocates. This must come before the second thread starts.
+pub fn share_one_heap() {
+    #[cfg(target_env = "gnu")]
+    if limit().is_some() {
+        // SAFETY: it only sets a number in the allocator.
+        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+    }
+}

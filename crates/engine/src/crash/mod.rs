@@ -1,0 +1,117 @@
+//! Says where a thread stood when a signal killed its process. It needs no engine, and so serves every tool.
+//!
+//! A signal's stop only notes the registers, since programs that catch their faults may have millions. If the thread
+//! still has those registers on its way out, it has died of that signal, and its stack is unwound there and then. A
+//! thread whose handler passed its fault on to the whole process comes before the one that happened to receive it.
+//! Names can take seconds to read, so a thread of informer's own finds them while the tree runs on.
+
+mod arch;
+mod files;
+mod naming;
+mod stack;
+
+use std::io;
+use std::path::PathBuf;
+
+use model::TargetAddress;
+use recording::{CRASH_SIGNALS, Crash};
+use rustc_hash::FxHashMap;
+use supervise::{Memory, Pid, Signal, Tracee};
+
+use self::files::Files;
+use self::naming::Namer;
+use self::stack::Frame;
+
+/// An instruction, and the stack pointer at it.
+pub type Position = (TargetAddress, TargetAddress);
+
+/// For a position in informer's own code, the one in the program that it stands for.
+pub type InProgram<'a> = &'a dyn Fn(Position, &Memory) -> Option<Position>;
+
+struct Signalled {
+    pid: Pid,
+    signal: i32,
+    position: Position,
+    /// It was `int3`, after which the thread stands on the next instruction.
+    is_breakpoint: bool,
+    /// The thread's latest bad access. A handler may have caught it, and then raised a signal itself.
+    access: Option<(Position, TargetAddress)>,
+}
+
+/// A crash whose places are yet to be filled in from its frames.
+struct Unnamed {
+    crash: Crash,
+    frames: Vec<Frame>,
+}
+
+pub struct Crashes {
+    signalled: FxHashMap<Pid, Signalled>,
+    /// By process.
+    dying: FxHashMap<Pid, Unnamed>,
+    files: Files,
+    namer: Namer,
+}
+
+impl Crashes {
+    pub fn new(debug_folders: Vec<PathBuf>) -> Self {
+        let (signalled, dying, files) = Default::default();
+        Self { signalled, dying, files, namer: Namer::new(debug_folders) }
+    }
+
+    /// At a signal's stop, after whatever else moves the thread.
+    pub fn signalled(&mut self, thread: Tracee, signal: Signal) {
+        // A thread that does not answer has been killed by something else.
+        let Some(Ok(registers)) = CRASH_SIGNALS.contains(&signal.number).then(|| thread.registers()) else { return };
+        let position = (registers.instruction(), registers.stack());
+        // `SI_KERNEL` comes with no address, as for a pointer that is not canonical.
+        let has_address = signal.is_fault()
+            && signal.code != libc::SI_KERNEL
+            && matches!(signal.number, libc::SIGSEGV | libc::SIGBUS);
+        let earlier = self.signalled.get(&thread.tid).and_then(|earlier| earlier.access);
+        let access = has_address.then(|| (position, signal.address())).or(earlier);
+        let is_breakpoint = signal.number == libc::SIGTRAP && signal.code == libc::SI_KERNEL;
+        let (pid, signal) = (thread.pid, signal.number);
+        self.signalled.insert(thread.tid, Signalled { pid, signal, position, is_breakpoint, access });
+    }
+
+    /// At a thread's stop on its way out.
+    pub fn exiting(&mut self, thread: Tracee, time_ns: u64, in_program: InProgram<'_>) {
+        let noted = self.signalled.remove(&thread.tid);
+        let Some(signal) = thread.fatal_signal().filter(|signal| CRASH_SIGNALS.contains(signal)) else { return };
+        let Ok(mut registers) = thread.registers() else { return };
+        let position = (registers.instruction(), registers.stack());
+        let received = noted.as_ref().filter(|noted| (noted.signal, noted.position) == (signal, position));
+        // A seccomp filter kills with no stop, and leaves the call's number in the place of its result.
+        let was_filtered = signal == libc::SIGSYS && registers.system_call() == Some(registers.result());
+        let access = noted.as_ref().and_then(|noted| noted.access);
+        if received.is_none() && !was_filtered && access.is_none() {
+            return;
+        }
+        if received.is_some_and(|noted| noted.is_breakpoint) {
+            registers.set_instruction(TargetAddress(position.0.0.wrapping_sub(1)));
+        }
+        let frames = stack::unwind(thread, &registers, &mut self.files, in_program);
+        let is_on_stack = |at: Position| frames.iter().any(|frame| frame.position == at || frame.moved == Some(at));
+        let fault_address = access.filter(|&(at, _)| at == position || is_on_stack(at)).map(|(_, address)| address.0);
+        let is_better = match self.dying.get(&thread.pid) {
+            Some(other) => other.crash.fault_address.is_none() && fault_address.is_some(),
+            None => received.is_some() || was_filtered || fault_address.is_some(),
+        };
+        if is_better {
+            let crash = Crash { pid: thread.pid, tid: thread.tid, time_ns, signal, fault_address, places: Vec::new() };
+            self.dying.insert(thread.pid, Unnamed { crash, frames });
+        }
+    }
+
+    /// At a thread's end. It fails if there is a crash and informer cannot start the thread that names it.
+    pub fn ended(&mut self, thread: Tracee) -> io::Result<()> {
+        self.signalled.remove(&thread.tid);
+        let is_settled = self.dying.contains_key(&thread.pid) && self.signalled.values().all(|it| it.pid != thread.pid);
+        is_settled.then(|| self.dying.remove(&thread.pid)).flatten().map_or(Ok(()), |dead| self.namer.ask(dead))
+    }
+
+    /// The crashes that have got their names since the last call. With `wait`, that is all of them.
+    pub fn take_named(&mut self, wait: bool) -> Vec<Crash> {
+        self.namer.answers(wait)
+    }
+}

@@ -1,0 +1,211 @@
+//! Finds a module's allocator functions, and puts the sites on them.
+
+use std::str::FromStr;
+use std::sync::Arc;
+
+use abi::heap::{Action, Shape};
+use binary::SymbolKind;
+use engine::processes::text;
+use engine::session::Log;
+use engine::{ModuleFile, Planner};
+use model::{Gap, GapKind};
+use patch::{Analysis, Site, Trigger};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::exits::{self, Exit};
+use super::known::{Kind, Known, Tells, blocks};
+use super::stacks::{is_loader, locate};
+
+/// A pool's own pair of functions: `ALLOCATE[:N],RELEASE[:N]`, where N says which argument is the size or the block.
+#[derive(Clone, Debug)]
+pub struct Pool([(String, u32); 2]);
+
+impl Pool {
+    pub const MOST: usize = Shape::MOST_FAMILIES as usize - 1;
+}
+
+impl FromStr for Pool {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let function = |text: &str| {
+            let numbered = text.trim().rsplit_once(':').filter(|(name, _)| !name.ends_with(':'));
+            let (name, number) = numbered.unwrap_or((text.trim(), "1"));
+            let number = number.parse().ok().filter(|number| (1..=6).contains(number));
+            number.filter(|_| !name.is_empty()).map(|number| (name.to_owned(), number))
+        };
+        let pair = text.split_once(',').and_then(|(first, second)| Some([function(first)?, function(second)?]));
+        pair.map(Self).ok_or_else(|| {
+            "name two functions, each perhaps with the argument (1 to 6) that is its size or its block, \
+             as in pool_alloc:2,pool_free:2"
+                .into()
+        })
+    }
+}
+
+/// An allocator function.
+pub(super) struct Signature {
+    pub name: String,
+    /// All of its linked names that are known, since one function may be both `memalign` and `aligned_alloc`.
+    pub symbols: Vec<String>,
+    pub kind: Kind,
+}
+
+pub(super) struct Allocators {
+    /// By `Shape::name`.
+    pub signatures: Vec<Signature>,
+    /// The places in `signatures`, by the name of a library, which is empty for all executables, and the symbols.
+    numbers: FxHashMap<(String, Vec<String>), usize>,
+    known: Known,
+    /// Each function of a pool with its shape, and whether some module has it.
+    pool_functions: Vec<(String, Shape, bool)>,
+    /// By module id, those with a function that allocates.
+    pub modules: FxHashMap<usize, String>,
+    logs: bool,
+    scans: bool,
+}
+
+impl Allocators {
+    pub fn new(pools: &[Pool], logs: bool, scans: bool) -> Self {
+        let pool_functions = (1..).zip(pools).flat_map(|(family, Pool([(allocate, size), (release, block)]))| {
+            [(allocate, blocks(0, *size, 0)), (release, blocks(*block, 0, 0))]
+                .map(|(name, shape)| (name.clone(), shape.named(family, 0), false))
+        });
+        let (pool_functions, (signatures, numbers, modules)) = (pool_functions.collect(), Default::default());
+        Self { signatures, numbers, known: Known::new(), pool_functions, modules, logs, scans }
+    }
+
+    pub fn missing_pool_functions(&self) -> impl Iterator<Item = &str> {
+        self.pool_functions.iter().filter(|(.., is_found)| !is_found).map(|(name, ..)| name.as_str())
+    }
+
+    pub fn are_in(&mut self, module: &ModuleFile) -> bool {
+        module.symbols().any(|symbol| symbol.kind == SymbolKind::Function && self.recognise(&symbol.name).is_some())
+    }
+
+    /// With the name to show.
+    fn recognise(&mut self, symbol: &str) -> Option<(String, Kind)> {
+        if !self.pool_functions.is_empty() && !symbol.contains(".cold") {
+            let demangled = binary::demangle(symbol);
+            let mut named = self.pool_functions.iter_mut().filter(|(name, ..)| *name == symbol || *name == demangled);
+            if let Some((name, shape, is_found)) = named.next() {
+                *is_found = true;
+                let arguments = shape.size().max(shape.released());
+                return Some((name.clone(), Kind { shape: *shape, arguments, tells: None }));
+            }
+        }
+        let (name, kind) = self.known.find(symbol)?;
+        (self.scans || kind.tells != Some(Tells::UsableSize)).then(|| (name.into(), kind))
+    }
+
+    /// The module's allocator functions, by their places in the analysis.
+    fn find(&mut self, module: &ModuleFile, analysis: &Analysis<'_>) -> Vec<(usize, Shape)> {
+        let mut found = Vec::new();
+        for symbol in module.symbols().filter(|symbol| symbol.kind == SymbolKind::Function) {
+            if let Some((name, kind)) = self.recognise(&symbol.name) {
+                found.extend(analysis.function_at(symbol.address).map(|place| (place, name, kind, &symbol.name)));
+            }
+        }
+        found.sort_by_key(|(place, name, kind, symbol)| (*place, kind.shape.family() == 0, name.len(), *symbol));
+        let is_executable = module.elf.has_interpreter || !module.elf.position_independent;
+        let library = module.elf.dynamic.soname.clone().or_else(|| (!is_executable).then(|| module.elf.name()));
+        let functions = found.chunk_by(|one, other| one.0 == other.0).map(|aliases| {
+            let (place, name, kind, _) = aliases[0].clone();
+            let mut symbols: Vec<_> = aliases.iter().map(|alias| alias.3.clone()).collect();
+            symbols.dedup();
+            let number = self.number(library.clone().unwrap_or_default(), Signature { name, symbols, kind });
+            (place, kind.shape.named(0, number))
+        });
+        functions.collect()
+    }
+
+    /// A function that jumps to its namesake in another module must be told from a second call of itself. Past half
+    /// of the numbers namesakes share one, and such a jump is reported as a call that was not seen to return.
+    fn number(&mut self, library: String, signature: Signature) -> usize {
+        let signatures = &mut self.signatures;
+        *self.numbers.entry((library, signature.symbols.clone())).or_insert_with(|| {
+            let is_crowded = signatures.len() >= Shape::MOST_NAMES / 2;
+            signatures.iter().position(|other| is_crowded && other.name == signature.name).unwrap_or_else(|| {
+                signatures.push(signature);
+                signatures.len() - 1
+            })
+        })
+    }
+
+    pub fn place_sites(
+        &mut self,
+        module: &ModuleFile,
+        analysis: &Analysis<'_>,
+        planner: &mut Planner<'_>,
+        log: &mut Log,
+    ) {
+        // What glibc's loader takes before there is a heap is no part of one.
+        if is_loader(module) {
+            return;
+        }
+        let found = self.find(module, analysis);
+        if found.is_empty() {
+            return;
+        }
+        let entry = |&(place, shape): &(usize, Shape)| {
+            let label = match (shape.action(), shape.released(), shape.size(), shape.count(), shape.arena()) {
+                (Action::Blocks, 0, 1, 0, 0) if !self.logs => "heap_malloc",
+                (Action::Blocks, 1, 0, 0, 0) if !self.logs => "heap_free",
+                _ => "heap_enter",
+            };
+            let address = analysis.functions[place].entry;
+            Site { address, trigger: Trigger::Entry, routine: planner.routine(label), argument: shape.0 }
+        };
+        let mut sites: Vec<_> = found.iter().map(entry).collect();
+        let exits_of = |is_wanted: fn(Shape) -> bool| {
+            let wanted = found.iter().filter(|(_, shape)| is_wanted(*shape));
+            exits::find(module, analysis, wanted.map(|&(place, _)| place).collect())
+        };
+        // Only what allocates has a result that a hook could hide.
+        let hooks: FxHashSet<_> = exits_of(Shape::allocates).into_iter().map(|(address, _)| address).collect();
+        for (address, exit) in exits_of(is_measured) {
+            let (label, argument) = match exit {
+                Exit::Return => ("heap_leave", 0),
+                Exit::Argument => ("heap_leave", 1),
+                Exit::Hook if hooks.contains(&address) => ("heap_enter", Shape::new(Action::Jump, 0, 0, 0).0),
+                Exit::Hook => continue,
+            };
+            sites.push(Site { address, trigger: Trigger::Always, routine: planner.routine(label), argument });
+        }
+        // An exit that takes no site shows when it is used, as a call that was not seen to return.
+        let outcomes = planner.place(&sites);
+        let is_sited =
+            |place: &usize| found.iter().zip(outcomes).any(|(one, outcome)| one.0 == *place && outcome.is_ok());
+        for (&(place, shape), outcome) in found.iter().zip(outcomes) {
+            let function = &analysis.functions[place];
+            let only_passes_on = function.returns.is_empty()
+                && !function.continues_anywhere
+                && function.continues_in.iter().all(is_sited);
+            match outcome {
+                Ok(()) if shape.allocates() => _ = self.modules.insert(module.id, text(&module.elf.path)),
+                Err(skip) if is_measured(shape) && !only_passes_on => {
+                    let (name, path) = (&self.signatures[shape.name()].name, text(&module.elf.path));
+                    let reason = format!("Calls of {name} in {path} are seen only through what it calls: {skip}.");
+                    log.gap(Gap::new(GapKind::Function, reason).in_module(path).in_function(name));
+                }
+                _ => {}
+            }
+        }
+    }
+}
+
+/// The others only help to follow calls and to scan.
+fn is_measured(shape: Shape) -> bool {
+    !matches!(shape.action(), Action::Throw | Action::Exit)
+}
+
+/// As a thread ends, glibc passes the blocks in its cache to `free` once more. Without symbols, that is taken to be
+/// any call from a nameless function of the library.
+pub(super) fn empties_thread_cache(modules: &[(Arc<ModuleFile>, u64)], return_address: u64) -> bool {
+    locate(modules, return_address).is_some_and(|(module, address)| {
+        match module.function_holding(address).and_then(|function| function.symbol.as_deref()) {
+            Some(name) => name.contains("arena_thread_freeres") || name.contains("tcache_thread_"),
+            None => module.elf.dynamic.soname.as_deref() == Some("libc.so.6"),
+        }
+    })
+}

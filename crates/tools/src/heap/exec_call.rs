@@ -1,0 +1,100 @@
+//! Finds what a thread held as it called `execl`, `execvp` or the like.
+//!
+//! The frames of those functions lie where the last calls of the allocator had theirs. They leave slots unwritten and
+//! spill scratch registers, so that a scan of them would find the block that was lost last.
+
+use std::sync::Arc;
+
+use binary::{Above, Unwinder};
+use engine::ModuleFile;
+use model::{ModuleAddress, TargetAddress};
+use supervise::Memory;
+use supervise::arch::Registers;
+
+use super::arch;
+use super::stacks::locate;
+
+const WRAPPERS: [&str; 7] = ["execl", "execle", "execlp", "execv", "execvp", "execvpe", "execvpe_common"];
+/// As from `execlp` through `execvpe` to its common part.
+const DEEPEST: usize = 3;
+/// Room for a path and a long list of arguments.
+const LARGEST_FRAMES: u64 = 1 << 20;
+/// `execvp` hands this a file that the kernel has refused, with a new list of arguments.
+const SHELL: &[u8] = b"/bin/sh";
+
+pub(super) struct ExecCall {
+    /// The lowest address of the caller's frame.
+    pub stack: u64,
+    /// The caller's registers, and all that it has passed.
+    pub words: Vec<u64>,
+}
+
+impl ExecCall {
+    /// For a thread at the system call `execve`. `None` unless it is sure to have come there through a wrapper.
+    pub fn of(registers: &Registers, modules: &[(Arc<ModuleFile>, u64)], memory: &Memory) -> Option<Self> {
+        let (bottom, [path, arguments, environment, ..]) = (registers.stack().0, registers.arguments());
+        let (stack, mut words) = leave_wrappers(registers, modules, memory)?;
+        let frames = bottom..stack;
+        let mut bytes = vec![0; stack.checked_sub(bottom).filter(|&size| size <= LARGEST_FRAMES)? as usize];
+        memory.read(TargetAddress(bottom), &mut bytes).ok()?;
+        let slots_from =
+            |start: u64| bytes[(start - bottom) as usize..].as_chunks().0.iter().map(|word| u64::from_ne_bytes(*word));
+        let file = string_at(path, memory)?;
+        if file == SHELL && frames.contains(&arguments) && slots_from(arguments).next() == Some(path) {
+            return None;
+        }
+        words.extend([path, arguments, environment]);
+        // `execl` has gathered its arguments in its frame.
+        if frames.contains(&arguments) {
+            words.extend(slots_from(arguments).take_while(|&word| word != 0));
+        }
+        // `execvp` has copied the name there, and keeps the original for the next folder.
+        if frames.contains(&path) {
+            let name = file.rsplit(|&byte| byte == b'/').next();
+            let held = slots_from(bottom).chain(arch::live_at_call(registers, 0));
+            words.extend(held.filter(|&word| string_at(word, memory).as_deref() == name));
+        }
+        Some(Self { stack, words })
+    }
+}
+
+/// Gives the stack pointer and the kept registers of the first caller that is no wrapper.
+fn leave_wrappers(
+    registers: &Registers,
+    modules: &[(Arc<ModuleFile>, u64)],
+    memory: &Memory,
+) -> Option<(u64, Vec<u64>)> {
+    let read_word = |address| memory.read_word(TargetAddress(address)).ok();
+    // The function `execve` has no frame.
+    let mut frame = arch::Frame::above_leaf(registers, read_word)?;
+    let (library, return_address) = locate(modules, frame.instruction())?;
+    if arch::called_before(&library.elf, return_address)? != library.symbol("execve")?.address {
+        return None;
+    }
+    let is_glibc = library.elf.dynamic.soname.as_deref() == Some("libc.so.6");
+    let (mut unwinder, mut caller) = (Unwinder::new(arch::STACK_POINTER, read_word), None);
+    for depth in 0..DEEPEST {
+        let Some((module, return_address)) = locate(modules, frame.instruction()) else { break };
+        let call = ModuleAddress(return_address.0 - 1);
+        let name = module.function_holding(call).and_then(|function| function.symbol.as_deref());
+        // The common part of `execvp` and its kin has no name in a stripped glibc.
+        if module.id != library.id || !name.map_or(is_glibc && depth == 0, is_wrapper) {
+            break;
+        }
+        let Above::Caller(above) = unwinder.step(&module.elf, call, &frame.0)? else { return None };
+        frame = arch::Frame(above);
+        caller = Some((frame.stack(), frame.kept_registers()));
+    }
+    caller
+}
+
+fn is_wrapper(symbol: &str) -> bool {
+    let name = symbol.trim_start_matches("__GI_").trim_start_matches('_');
+    name.split('.').next().is_some_and(|name| WRAPPERS.contains(&name))
+}
+
+fn string_at(address: u64, memory: &Memory) -> Option<Vec<u8>> {
+    let mut bytes = [0; libc::PATH_MAX as usize];
+    let bytes = memory.read_some(TargetAddress(address), &mut bytes).ok()?;
+    Some(bytes[..bytes.iter().position(|&byte| byte == 0)?].to_vec())
+}

@@ -1,0 +1,136 @@
+//! The distinct stacks of the whole tree, as a tree of places, and the names of those places.
+
+use std::sync::{Arc, mpsc};
+
+use binary::SourceIndex;
+use engine::ModuleFile;
+use engine::processes::text;
+use model::ModuleAddress;
+use recording::heap::{Frame, Place, Stack};
+use rustc_hash::FxHashMap;
+
+use super::Suppressions;
+
+pub(super) type StackId = u32;
+pub(super) const EMPTY: StackId = 0;
+/// The place that stands for callers that could not be found.
+pub(super) const UNKNOWN_PLACE: u32 = 0;
+
+pub(super) struct Stacks {
+    /// Each comes after its caller's.
+    pub list: Vec<Stack>,
+    ids: FxHashMap<Stack, StackId>,
+    place_ids: FxHashMap<(usize, ModuleAddress), u32>,
+    /// By place: the id of its module.
+    pub module_ids: Vec<Option<usize>>,
+    places: Vec<Place>,
+    /// By place: a suppression names its function or its source file.
+    covered: Vec<bool>,
+    /// Reading DWARF takes a while, so a thread of its own names each place while the program runs on.
+    questions: mpsc::Sender<(Arc<ModuleFile>, ModuleAddress)>,
+    answers: mpsc::Receiver<(Place, bool)>,
+}
+
+impl Stacks {
+    pub fn new(suppressions: Suppressions) -> Self {
+        let ((questions, asked), (answer, answers)) = (mpsc::channel::<(Arc<ModuleFile>, _)>(), mpsc::channel());
+        std::thread::spawn(move || {
+            let mut sources = FxHashMap::default();
+            for (module, address) in asked {
+                let source = sources.entry(module.id).or_insert_with(|| module.source_index());
+                // Nobody listens once the run has ended.
+                _ = answer.send(describe(&module, source.as_ref(), address, &suppressions));
+            }
+        });
+        let (ids, place_ids) = Default::default();
+        let (list, places) = (vec![Stack::default()], vec![Place::default()]);
+        Self { list, ids, place_ids, module_ids: vec![None], places, covered: vec![false], questions, answers }
+    }
+
+    /// The place that a return address stands for, among modules that each have their bias.
+    pub fn place_at(&mut self, modules: &[(Arc<ModuleFile>, u64)], address: u64) -> Option<u32> {
+        let (module, address) = locate(modules, address)?;
+        let next = self.place_ids.len() as u32 + 1;
+        Some(*self.place_ids.entry((module.id, address)).or_insert_with(|| {
+            self.module_ids.push(Some(module.id));
+            // If the other thread has failed, the place gets no name, and stacks show as cut short there.
+            _ = self.questions.send((module.clone(), address));
+            next
+        }))
+    }
+
+    pub fn extend(&mut self, caller: StackId, place: u32) -> StackId {
+        *self.ids.entry(Stack(caller, place)).or_insert_with(|| {
+            self.list.push(Stack(caller, place));
+            self.list.len() as StackId - 1
+        })
+    }
+
+    /// Waits until every place has its names.
+    pub fn places(&mut self) -> &[Place] {
+        while self.places.len() <= self.place_ids.len() {
+            let (place, is_covered) = self.answers.recv().unwrap_or_default();
+            self.places.push(place);
+            self.covered.push(is_covered);
+        }
+        &self.places
+    }
+
+    pub fn is_covered(&mut self, place: u32) -> bool {
+        self.places();
+        self.covered[place as usize]
+    }
+
+    /// The place of a stack's innermost call, and the stack of the function that makes it.
+    pub fn split(&self, stack: StackId) -> Option<(u32, StackId)> {
+        let Stack(caller, place) = self.list[stack as usize];
+        (stack != EMPTY).then_some((place, caller))
+    }
+}
+
+/// Whether it is glibc's dynamic loader. musl's is its C library too.
+pub(super) fn is_loader(module: &ModuleFile) -> bool {
+    module.elf.dynamic.soname.as_deref().is_some_and(|name| name.starts_with("ld-linux"))
+}
+
+/// The module whose code a return address leads into.
+pub(super) fn locate(modules: &[(Arc<ModuleFile>, u64)], address: u64) -> Option<(&Arc<ModuleFile>, ModuleAddress)> {
+    let mut located = modules.iter().map(|(module, bias)| (module, ModuleAddress(address.wrapping_sub(*bias))));
+    located.find(|(module, address)| {
+        let holds = |segment: &binary::Segment| (*address - segment.address).wrapping_sub(1) < segment.memory_size;
+        module.elf.segments.iter().any(|segment| segment.executable && holds(segment))
+    })
+}
+
+/// Also says whether a suppression covers the place.
+fn describe(
+    module: &ModuleFile,
+    source: Option<&SourceIndex>,
+    return_address: ModuleAddress,
+    suppressions: &Suppressions,
+) -> (Place, bool) {
+    let call = ModuleAddress(return_address.0.wrapping_sub(1));
+    let (mut frames, mut is_covered) = (Vec::new(), false);
+    if let Some(mut found) = source.and_then(|source| source.context().find_frames(call.0).skip_all_loads().ok()) {
+        while let Ok(Some(frame)) = found.next() {
+            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok()).unwrap_or_default();
+            let (file, line) = frame.location.map(|location| (location.file, location.line)).unwrap_or_default();
+            is_covered |= suppressions.cover_function(&name) || file.is_some_and(|file| suppressions.cover(file));
+            frames.push(Frame { name: binary::demangle(&name), file: file.map(Into::into), line });
+        }
+    }
+    let mut outermost = frames.pop().unwrap_or_default();
+    match module.function_holding(call) {
+        // What the compiler has split off is still that function to its author.
+        Some(binary::Function { symbol: Some(symbol), .. }) => {
+            is_covered |= outermost.name.is_empty() && suppressions.cover_function(symbol);
+            let whole =
+                [".cold", ".part."].iter().fold(&**symbol, |name, mark| name.split(mark).next().unwrap_or(name));
+            outermost.name = binary::demangle(whole);
+        }
+        _ if !outermost.name.is_empty() => {}
+        function => outermost.name = module.function_name(function.map_or(call, |function| function.range.start)),
+    }
+    frames.push(outermost);
+    (Place { module: Some(text(&module.elf.path)), address: return_address.0, frames }, is_covered)
+}

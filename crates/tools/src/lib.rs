@@ -1,0 +1,9 @@
+//! informer's tools: which sites each wants, and what it makes of their events.
+
+#![deny(unsafe_code)]
+
+mod dwarf;
+pub mod heap;
+pub mod probe;
+pub mod time;
+pub mod trace;

@@ -1,0 +1,400 @@
+//! informer's side of the routines: it reads their ring, adds up their tallies, and runs `begin`, `end` and `interval`.
+
+use std::cell::RefCell;
+use std::io::Read;
+use std::mem::offset_of;
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use engine::{Block, ModuleFile, Region};
+use model::{Gap, GapKind, ModuleAddress};
+use routine::MapId;
+use routine::arch::x86_64::Word;
+use routine::interpreter::{Interpreter, Surroundings};
+use routine::maps::{self, Area, Memory, RingReader};
+use routine::output::{Name, Printer, Style, Tally, World};
+use routine::place::Probe;
+use rustc_hash::FxHashMap;
+use supervise::Pid;
+
+use super::system::{self, Calibration};
+use super::writer::Writer;
+use super::{Output, Prepared};
+
+/// How many records are printed before the supervisor gets its turn.
+const RECORDS_A_ROUND: usize = 4096;
+/// A record that stays unfinished this long after a thread has died is taken to be that thread's.
+const ABANDONED_AFTER: Duration = Duration::from_secs(1);
+
+/// Each module that a process has had, with its bias. Routines name one by its index.
+pub(super) type Image = Vec<(Arc<ModuleFile>, u64)>;
+
+pub(super) struct Names {
+    pub images: Vec<Image>,
+    max_cat_bytes: u32,
+}
+
+impl World for Names {
+    fn name(&self, image: u64, address: u64, returns_there: bool) -> Option<Name> {
+        let inside = |bias: &u64| ModuleAddress(address.wrapping_sub(*bias).wrapping_sub(returns_there.into()));
+        let (module, bias) = self
+            .images
+            .get(image as usize)?
+            .iter()
+            .rfind(|(module, bias)| module.elf.extent().contains(&inside(bias)))?;
+        let list = &module.functions.list;
+        let function = list[..list.partition_point(|function| function.range.start <= inside(bias))].last();
+        let (function, start) = match function.filter(|function| function.range.contains(&inside(bias))) {
+            Some(function) => (module.function_name(function.range.start), function.range.start),
+            None => module
+                .symbols()
+                .find(|symbol| inside(bias) - symbol.address < symbol.size)
+                .map(|symbol| (binary::demangle(&symbol.name), symbol.address))?,
+        };
+        Some(Name { function, offset: address - (start + *bias).0, module: module.elf.path.to_string_lossy().into() })
+    }
+
+    fn time(&self, format: &str, nanoseconds: Option<u64>) -> String {
+        system::format_time(format, nanoseconds)
+    }
+
+    fn user(&self, uid: u32) -> String {
+        system::user_name(uid)
+    }
+
+    fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String> {
+        let (mut bytes, most) = (Vec::new(), self.max_cat_bytes as usize);
+        let read = std::fs::File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
+        bytes.truncate(most);
+        read.map(|length| (bytes, length > most)).map_err(|error| error.to_string())
+    }
+}
+
+/// Where the text of each version of the routines goes.
+#[derive(Clone)]
+pub(super) struct Outlet {
+    writer: Rc<RefCell<Writer>>,
+    style: Style,
+    quiet: bool,
+    /// The target may be held up until `begin` and warnings are printed, which keeps them in order with its own text.
+    may_wait: bool,
+}
+
+impl Outlet {
+    pub fn new(Output { to, style, quiet }: Output, may_wait: bool) -> Self {
+        Self { writer: Rc::new(RefCell::new(Writer::start(to))), style, quiet, may_wait }
+    }
+
+    /// The command has started, or the attach has worked.
+    pub fn start(&self) {
+        self.writer.borrow().tell_start();
+    }
+
+    fn catch_up(&self) {
+        if self.may_wait {
+            self.writer.borrow_mut().catch_up();
+        }
+    }
+}
+
+type Threads = FxHashMap<Pid, (Rc<Block>, Tally)>;
+
+fn areas(threads: &Threads) -> impl Iterator<Item = (Pid, Memory<'_>)> {
+    threads.iter().map(|(&tid, (block, _))| (tid, Memory(block.area())))
+}
+
+pub(super) struct Host {
+    prepared: Arc<Prepared>,
+    /// The last routines to have joined, which know every map.
+    pub latest: Arc<Prepared>,
+    pub region: Region,
+    pub names: Names,
+    pub threads: Threads,
+    printer: Printer,
+    pub outlet: Outlet,
+    /// When the first version began, and the command.
+    began: Option<(u64, Pid)>,
+    clock: Calibration,
+    ring: RingReader,
+    /// Where the ring was when a thread last died, and since when it has not moved.
+    last_death: u64,
+    stuck_since: Option<Instant>,
+    /// Each interval's point, its period and when it is next due.
+    intervals: Vec<(usize, Duration, Instant)>,
+    stage: Stage,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Stage {
+    Waiting,
+    Running,
+    Ended,
+}
+
+/// Carries out what a routine of informer's own sends, at once.
+struct Immediate<'a> {
+    printer: &'a mut Printer,
+    names: &'a Names,
+    clock: &'a Calibration,
+    region: Memory<'a>,
+    threads: &'a Threads,
+}
+
+impl Surroundings for Immediate<'_> {
+    fn clock(&mut self) -> u64 {
+        self.clock.now()
+    }
+
+    fn pid_tid(&mut self) -> u64 {
+        u64::from(std::process::id()) << 32 | u64::from(std::process::id())
+    }
+
+    fn output(&mut self, ring: MapId, record: &[u8]) {
+        self.printer.record(ring, record, self.region, self.names);
+        self.printer.settle(self.region, areas(self.threads));
+    }
+}
+
+impl Host {
+    pub fn new(prepared: Arc<Prepared>, region: Region, outlet: Outlet) -> Self {
+        let layout = prepared.verified.layout();
+        layout.initialise(&prepared.verified.program().maps, Memory(region.words()));
+        Self {
+            prepared: prepared.clone(),
+            latest: prepared.clone(),
+            region,
+            names: Names { images: vec![Image::new()], max_cat_bytes: prepared.max_cat_bytes },
+            threads: FxHashMap::default(),
+            printer: Printer::new(prepared.verified.clone(), prepared.outputs.clone(), outlet.style),
+            outlet,
+            began: None,
+            clock: Calibration::start(),
+            ring: RingReader::new(layout),
+            last_death: 0,
+            stuck_since: None,
+            intervals: Vec::new(),
+            stage: Stage::Waiting,
+        }
+    }
+
+    /// Takes in routines that were prepared as an extension of `latest`.
+    pub fn join(&mut self, late: Arc<Prepared>) {
+        let (layout, maps) = (late.verified.layout(), &late.verified.program().maps);
+        layout.initialise_after(&self.latest.verified.program().maps, maps, Memory(self.region.words()));
+        self.ring.follow(layout);
+        self.printer.join(late.verified.clone(), late.outputs.clone());
+        self.latest = late;
+        self.describe_session();
+    }
+
+    fn describe_session(&self) {
+        let region = Memory(self.region.words());
+        if let Some((map, (start, command))) = self.latest.outputs.session.zip(self.began) {
+            let cell = self.latest.verified.layout().table(map, region).cell();
+            region.set(cell, start);
+            region.set(cell + 8, command as u64);
+        }
+    }
+
+    /// Does nothing the second time.
+    pub fn begin(&mut self, command: Pid) {
+        if self.stage != Stage::Waiting {
+            return;
+        }
+        self.stage = Stage::Running;
+        let region = Memory(self.region.words());
+        self.clock.refresh(region);
+        self.began.get_or_insert((self.clock.now(), command));
+        self.describe_session();
+        super::spaces::describe_thread(
+            own_area(&self.prepared, region),
+            std::process::id() as Pid,
+            &self.prepared.verified,
+        );
+        if !self.outlet.quiet {
+            self.printer.attached(self.prepared.probe_count());
+        }
+        self.run_all(&Probe::Begin);
+        for (index, point) in self.prepared.points.iter().enumerate() {
+            if let Probe::Interval(period) = self.prepared.requests[point.described.request].probe {
+                let period = Duration::from_nanos(period.min(1 << 60));
+                self.intervals.push((index, period, Instant::now() + period));
+            }
+        }
+        self.flush();
+        self.outlet.catch_up();
+    }
+
+    /// Runs `begin`, and then takes over the maps of the version before. Gives the names of those that it could not,
+    /// which are printed instead.
+    pub fn succeed(&mut self, mut earlier: Self) -> Vec<String> {
+        if earlier.stage == Stage::Waiting {
+            return Vec::new();
+        }
+        earlier.read_to_end();
+        earlier.collect();
+        self.began = earlier.began;
+        self.names.images = earlier.names.images.clone();
+        self.begin(0);
+        let (region, earlier_region) = (Memory(self.region.words()), Memory(earlier.region.words()));
+        let left = self.printer.inherit(region, &mut earlier.printer, earlier_region);
+        earlier.printer.finish(earlier_region, &earlier.names);
+        earlier.printer.text = earlier.printer.text.trim_start_matches('\n').into();
+        earlier.flush();
+        left
+    }
+
+    fn run_all(&mut self, probe: &Probe) {
+        let prepared = self.prepared.clone();
+        (0..prepared.points.len())
+            .filter(|&point| prepared.requests[prepared.points[point].described.request].probe == *probe)
+            .for_each(|point| self.run(point));
+    }
+
+    fn run(&mut self, point: usize) {
+        self.collect();
+        let (verified, run, region) = (&self.prepared.verified, self.prepared.runs[point], Memory(self.region.words()));
+        let mut surroundings = Immediate {
+            printer: &mut self.printer,
+            names: &self.names,
+            clock: &self.clock,
+            region,
+            threads: &self.threads,
+        };
+        let interpreter = Interpreter::new(
+            verified.program(),
+            verified.layout(),
+            region,
+            own_area(&self.prepared, region),
+            &mut surroundings,
+        );
+        if let Err(violation) =
+            interpreter.run(run.routine, run.cookie, &[0; Word::COUNT], verified.worst_time(run.routine))
+        {
+            self.printer
+                .gap(Gap::new(GapKind::Events, format!("a routine was stopped, though it was verified: {violation}")));
+        }
+        self.printer.tell_news(region);
+    }
+
+    /// Brings the maps up to date.
+    fn collect(&mut self) {
+        let region = Memory(self.region.words());
+        for (block, tally) in self.threads.values_mut() {
+            tally.collect(&self.latest.outputs, self.latest.verified.layout(), Memory(block.area()), region);
+        }
+        self.printer.settle(region, areas(&self.threads));
+    }
+
+    pub fn thread_ended(&mut self, tid: Pid) {
+        let region = Memory(self.region.words());
+        if let Some((block, mut tally)) = self.threads.remove(&tid) {
+            tally.collect(&self.latest.outputs, self.latest.verified.layout(), Memory(block.area()), region);
+            self.printer.retire(Memory(block.area()), &self.names);
+            region.add(offset_of!(maps::Region, lost_returns), Memory(block.area()).get(offset_of!(Area, tail_count)));
+        }
+        self.last_death = self.ring.progress(region).1;
+    }
+
+    /// Prints up to `most` records, and gives how many.
+    fn read_ring(&mut self, most: usize, writers_are_gone: bool) -> usize {
+        let (shared, mut record, mut count) = (self.region.clone(), Vec::new(), 0);
+        let region = Memory(shared.words());
+        let mut abandoned = self.stuck_since.is_some_and(|since| since.elapsed() > ABANDONED_AFTER);
+        while count < most
+            && let Some(ring) = self.ring.next(region, writers_are_gone || std::mem::take(&mut abandoned), &mut record)
+        {
+            if self.printer.needs_tallies(ring, &record) {
+                self.collect();
+            }
+            self.printer.record(ring, &record, region, &self.names);
+            self.printer.settle(region, areas(&self.threads));
+            count += 1;
+        }
+        self.printer.settle(region, areas(&self.threads));
+        let is_stuck = count == 0 && self.ring.progress(region).0 < self.last_death;
+        self.stuck_since = is_stuck.then(|| self.stuck_since.unwrap_or_else(Instant::now));
+        self.printer.tell_news(region);
+        count
+    }
+
+    /// Says whether there is more to do at once.
+    pub fn drain(&mut self) -> bool {
+        if self.stage != Stage::Running {
+            return false;
+        }
+        self.clock.refresh(Memory(self.region.words()));
+        let is_behind = self.outlet.writer.borrow_mut().is_behind();
+        let records = if is_behind { 0 } else { self.read_ring(RECORDS_A_ROUND, false) };
+        for index in 0..self.intervals.len() {
+            let (point, period, due) = self.intervals[index];
+            if due <= Instant::now() && !self.is_stopped() && !is_behind {
+                self.run(point);
+                self.intervals[index].2 = (due + period).max(Instant::now());
+            }
+        }
+        // A routine's `exit` may have found the ring full, so its record is not waited for.
+        if (self.is_stopped() && records == 0) || self.outlet.writer.borrow().has_failed() {
+            self.end();
+        }
+        self.flush();
+        records > RECORDS_A_ROUND / 8
+    }
+
+    pub fn until_next_interval(&self) -> Option<Duration> {
+        self.intervals
+            .iter()
+            .map(|(.., due)| due.saturating_duration_since(Instant::now()))
+            .min()
+            .filter(|_| !self.is_stopped())
+    }
+
+    fn is_stopped(&self) -> bool {
+        Memory(self.region.words()).get(offset_of!(maps::Region, stopped)) != 0
+    }
+
+    pub fn is_done(&self) -> bool {
+        self.stage == Stage::Ended
+    }
+
+    fn flush(&mut self) {
+        self.outlet.writer.borrow_mut().write(std::mem::take(&mut self.printer.text));
+        for complaint in std::mem::take(&mut self.printer.complaints) {
+            self.outlet.writer.borrow_mut().complain(complaint + "\n");
+            self.outlet.catch_up();
+        }
+    }
+
+    fn read_to_end(&mut self) {
+        while self.read_ring(RECORDS_A_ROUND, self.threads.is_empty()) != 0 {
+            self.flush();
+        }
+        self.flush();
+    }
+
+    pub fn end(&mut self) {
+        self.outlet.start();
+        self.begin(0);
+        if std::mem::replace(&mut self.stage, Stage::Ended) == Stage::Ended {
+            return;
+        }
+        self.read_to_end();
+        self.run_all(&Probe::End);
+        self.collect();
+        self.printer.finish(Memory(self.region.words()), &self.names);
+        self.flush();
+    }
+
+    /// Gives the status of the routines' `exit`, and the writer, which is yet to be closed.
+    pub fn finish(mut self) -> (u8, Option<Writer>) {
+        self.end();
+        (self.printer.exit.unwrap_or(0), Rc::into_inner(self.outlet.writer).map(RefCell::into_inner))
+    }
+}
+
+/// informer's own routines have an area too, which follows the maps in the region.
+fn own_area<'a>(prepared: &Prepared, region: Memory<'a>) -> Memory<'a> {
+    let layout = prepared.verified.layout();
+    Memory(&region.0[layout.region_size.div_ceil(8)..][..layout.area_size.max(size_of::<Area>()) / 8])
+}

@@ -1,0 +1,229 @@
+//! Finds the places in a file that a probe stands for.
+
+use binary::SymbolKind;
+use engine::ModuleFile;
+use model::ModuleAddress;
+use patch::Analysis;
+use routine::arch::x86_64::usdt_arguments;
+use routine::place::{Code, Probe};
+use wildmatch::WildMatch;
+
+use super::files::ProbedFile;
+use super::variables::Namesakes;
+
+pub(super) struct Point {
+    pub described: script::Point,
+    /// `None` if it is in no file, or in one that is not at hand.
+    pub place: Option<Place>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Place {
+    pub address: ModuleAddress,
+    /// It stands for the function that starts there, and so not for a jump back to that first instruction.
+    pub is_function: bool,
+    pub semaphore: Option<ModuleAddress>,
+}
+
+/// Why a probe has no place.
+pub(super) enum Miss {
+    /// Something that another build may have.
+    Absent(String, &'static str),
+    Unsafe(String, &'static str),
+}
+
+const LIST: &str = "`informer probe -l 'uprobe:FILE:*'` lists the functions; an inlined or stripped one has no name";
+
+pub(super) fn is_pattern(name: &str) -> bool {
+    name.contains(['*', '?'])
+}
+
+/// Every name of the function at `entry`, as linked and as written.
+pub(super) fn names_at(module: &ModuleFile, sorted: &[&binary::Symbol], entry: ModuleAddress) -> Vec<String> {
+    let here = sorted[sorted.partition_point(|symbol| symbol.address < entry)..]
+        .iter()
+        .take_while(|symbol| symbol.address == entry);
+    [module.function_name(entry)]
+        .into_iter()
+        .chain(here.flat_map(|symbol| [symbol.name.clone(), binary::demangle(&symbol.name)]))
+        .collect()
+}
+
+pub(super) fn sorted_symbols(module: &ModuleFile) -> Vec<&binary::Symbol> {
+    let mut symbols: Vec<_> = module.symbols().filter(|symbol| symbol.kind != SymbolKind::Data).collect();
+    symbols.sort_by_key(|symbol| symbol.address);
+    symbols
+}
+
+/// The symbols that match as linked or as written, each with the name that did.
+pub(super) fn matching<'a>(module: &'a ModuleFile, pattern: &str) -> Vec<(&'a binary::Symbol, String)> {
+    let written = WildMatch::new(
+        pattern.split_once('(').filter(|(name, _)| !name.ends_with("operator")).map_or(pattern, |(name, _)| name),
+    );
+    // Demangling is slow, so it is tried only on names that hold a word of the pattern's last part.
+    let last = pattern
+        .split(['(', '<'])
+        .next()
+        .unwrap_or_default()
+        .rsplit("::")
+        .next()
+        .filter(|last| !last.starts_with("operator"));
+    let word = last
+        .unwrap_or_default()
+        .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
+        .max_by_key(|word| word.len())
+        .unwrap_or_default();
+    let linked = WildMatch::new(pattern);
+    let name = |symbol: &'a binary::Symbol| match &symbol.name {
+        name if name.is_empty() || !name.contains(word) => None,
+        name if linked.matches(name) => Some((symbol, name.clone())),
+        name => Some((symbol, binary::demangle(name))).filter(|(_, name)| written.matches(name)),
+    };
+    module.symbols().filter_map(name).collect()
+}
+
+/// Of several names for one function, users know the public and short one.
+pub(super) fn best_first(mut symbols: Vec<(&binary::Symbol, String)>) -> Vec<(&binary::Symbol, String)> {
+    symbols.sort_by_key(|(symbol, name)| (!symbol.exported, name.starts_with('_'), name.len()));
+    symbols
+}
+
+/// The functions that an IFUNC's resolver may choose.
+pub(super) fn choices(analysis: &Analysis, resolver: usize) -> impl Iterator<Item = ModuleAddress> {
+    analysis.addresses_taken(&analysis.functions[resolver]).filter(|&choice| analysis.function_at(choice).is_some())
+}
+
+/// The address and name of each function that matches, once. An IFUNC stands for the functions that it may choose.
+fn functions(
+    file: &ProbedFile,
+    analysis: &Analysis,
+    pattern: &str,
+    path: &str,
+) -> Result<Vec<(ModuleAddress, String)>, Miss> {
+    let (symbols, mut found) = (best_first(matching(&file.module, pattern)), Vec::new());
+    for (symbol, name) in &symbols {
+        match (symbol.kind, analysis.function_at(symbol.address)) {
+            (SymbolKind::Resolver, Some(resolver)) => {
+                found.extend(choices(analysis, resolver).map(|choice| (choice, name.clone())))
+            }
+            (SymbolKind::Data, _) => {}
+            (_, function) if function.is_some() || symbol.name == pattern => found.push((symbol.address, name.clone())),
+            _ => {}
+        }
+    }
+    found.sort_by_key(|(address, _)| *address);
+    found.dedup_by_key(|(address, _)| *address);
+    match (found.is_empty(), symbols.iter().any(|(symbol, _)| symbol.kind == SymbolKind::Data) && !is_pattern(pattern))
+    {
+        (false, _) => Ok(found),
+        (true, true) => Err(Miss::Unsafe(
+            format!("`{pattern}` is data, and a probe goes only into code"),
+            "probe a function that uses it, and read it with uaddr()",
+        )),
+        (true, false) => Err(Miss::Absent(format!("{path} has no function `{pattern}`"), LIST)),
+    }
+}
+
+/// `index` is that of the file, and `path` is how the probe's name spells it.
+pub(super) fn find(
+    request: usize,
+    probe: &Probe,
+    (index, path): (usize, &str),
+    file: &ProbedFile,
+    analysis: &Analysis,
+) -> Result<Vec<Point>, Miss> {
+    let point = |name: String, address, is_function, function: Option<&str>| {
+        let holder = || {
+            analysis
+                .function_holding(address)
+                .map(|function| file.module.function_name(analysis.functions[function].entry))
+        };
+        let function = function.map(binary::demangle).or_else(holder).unwrap_or_default();
+        let described = script::Point { request, name, function, file: Some(index), operands: Vec::new() };
+        Point { described, place: Some(Place { address, is_function, semaphore: None }) }
+    };
+    let (code, on_return) = match probe {
+        Probe::Code { place, on_return, .. } => (place, *on_return),
+        Probe::Usdt { provider, name, .. } => {
+            let mut points = Vec::new();
+            for note in file.module.elf.usdt_probes().iter().filter(|note| {
+                WildMatch::new(provider).matches(&note.provider) && WildMatch::new(name).matches(&note.name)
+            }) {
+                let mut point =
+                    point(format!("usdt:{path}:{}:{}", note.provider, note.name), note.address, false, None);
+                let address_of = |name: &str| {
+                    let namesakes =
+                        Namesakes::new(name, file, file.module.symbols().filter(|symbol| symbol.name == name));
+                    namesakes.meant_at(note.address, analysis).map(|symbol| symbol.address.0)
+                };
+                point.described.operands = usdt_arguments(&note.arguments, &address_of);
+                point.place = point.place.map(|place| Place { semaphore: note.semaphore, ..place });
+                points.push(point);
+            }
+            let absent = Miss::Absent(
+                format!("{path} has no USDT probe `{provider}:{name}`"),
+                "`informer probe -l 'usdt:FILE:*'` lists them",
+            );
+            return if points.is_empty() { Err(absent) } else { Ok(points) };
+        }
+        _ => return Ok(Vec::new()),
+    };
+    let prefix = format!("{}:{path}", if on_return { "uretprobe" } else { "uprobe" });
+    let mut points = Vec::new();
+    match code {
+        Code::Function(pattern) => {
+            let functions = functions(file, analysis, pattern, path)?;
+            points.extend(functions.iter().map(|(entry, name)| {
+                point(format!("{prefix}:{name}"), *entry, analysis.function_at(*entry).is_some(), Some(name))
+            }));
+        }
+        Code::Offset(pattern, offset) => {
+            for (entry, name) in functions(file, analysis, pattern, path)? {
+                let size = file
+                    .module
+                    .symbols()
+                    .filter(|symbol| symbol.address == entry)
+                    .map(|symbol| symbol.size)
+                    .max()
+                    .unwrap_or(0);
+                if *offset >= size && analysis.function_holding(entry + *offset) != analysis.function_holding(entry) {
+                    return Err(Miss::Unsafe(
+                        format!("`{name}` ends before offset {offset}"),
+                        "`informer probe -l 'uprobe:FILE:FUNCTION+*'` lists its instructions",
+                    ));
+                }
+                points.push(point(format!("{prefix}:{name}+{offset}"), entry + *offset, false, Some(&name)));
+            }
+        }
+        Code::EveryInstruction(pattern) => {
+            for (entry, name) in functions(file, analysis, pattern, path)? {
+                let instructions = analysis
+                    .function_holding(entry)
+                    .into_iter()
+                    .flat_map(|function| analysis.instructions(&analysis.functions[function]));
+                points.extend(instructions.map(|address| {
+                    point(format!("{prefix}:{name}{:+}", (address - entry) as i64), address, false, Some(&name))
+                }));
+            }
+        }
+        Code::Address(address) => {
+            points.push(point(format!("{prefix}:{address:#x}"), ModuleAddress(*address), on_return, None))
+        }
+        Code::Line(source, line) => {
+            let debug = file.debug().ok_or_else(|| {
+                Miss::Absent(format!("{path} has no line numbers"), "build it with -g, or install its debug package")
+            })?;
+            let addresses = debug
+                .addresses_of_line(source, *line)
+                .map_err(|why| Miss::Absent(why, "choose a line that holds a statement"))?;
+            let addresses = addresses.into_iter().filter(|&address| analysis.function_holding(address).is_some());
+            points.extend(addresses.map(|address| point(format!("{prefix}:{source}:{line}"), address, false, None)));
+        }
+    }
+    if on_return
+        && points.iter().filter_map(|point| point.place).any(|place| analysis.function_at(place.address).is_none())
+    {
+        return Err(Miss::Unsafe("a return probe takes the start of a function".into(), LIST));
+    }
+    Ok(points)
+}

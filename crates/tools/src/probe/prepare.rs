@@ -1,0 +1,372 @@
+//! From a script or an object to verified routines and their sites.
+
+mod judge;
+mod late;
+mod survey;
+
+use std::cell::RefCell;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use engine::ModuleFile;
+use patch::{Analysis, Code};
+use routine::arch::x86_64::{Calls, Run, system_calls};
+use routine::maps::{Ground, Spare};
+use routine::output::{Outputs, one_line};
+use routine::place::{self, Probe, Request};
+use routine::types::Records;
+use routine::{Diagnostic, Helper, Nanoseconds, Origin, Policy, Source, Verified};
+use script::{Inputs, Legacy, Missing, Script, Target};
+
+pub(super) use self::late::Newcomer;
+use self::survey::{Named, Survey, open_files};
+use super::files::{Identity, Wish};
+use super::points::Point;
+use super::sites::{self, FileSites};
+use super::watch::Stamp;
+use super::{Error, Input, Options, system};
+
+/// What is kept for the routines of files that are met later: their constants and counters.
+const FOR_NEW_BUILDS: Spare = Spare { region: 1 << 20, area: 0, stack: 4096 };
+/// The same if a probe has no file yet, so that its maps and the ring may still be needed.
+const FOR_MISSING_PROBES: Spare = Spare { region: 96 << 20, area: 4 << 20, stack: 64 << 10 };
+
+/// Routines that have passed the verifier and the policy, with the sites for them.
+pub struct Prepared {
+    pub(super) verified: Arc<Verified>,
+    pub(super) outputs: Arc<Outputs>,
+    pub(super) policy: Arc<Policy>,
+    pub(super) requests: Vec<Request>,
+    /// For each request that names a file.
+    pub(super) wishes: Vec<Option<Wish>>,
+    /// What further routines are made from.
+    front: Front,
+    pub(super) points: Vec<Point>,
+    /// For each point.
+    pub(super) runs: Vec<Run>,
+    pub(super) files: Vec<FilePlan>,
+    /// Before and after a system call.
+    pub(super) calls: [Calls; 2],
+    pub(super) max_cat_bytes: u32,
+    /// The files that it was made from, as they were just before they were read.
+    pub(super) stamps: Vec<Stamp>,
+    /// What the user must know, though it is no reason to refuse.
+    pub notices: Vec<String>,
+}
+
+pub(super) struct FilePlan {
+    pub identity: Option<Identity>,
+    pub module: Arc<ModuleFile>,
+    /// The index of its bias in a thread's area.
+    pub bias: usize,
+    /// Those that name it.
+    pub requests: Vec<usize>,
+    pub sites: FileSites,
+}
+
+fn readable(input: &Path) -> &Path {
+    if input == Path::new("-") { Path::new("/dev/stdin") } else { input }
+}
+
+fn read(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
+    let mut bytes = Vec::new();
+    std::fs::File::open(path)
+        .and_then(|file| file.take(limit as u64 + 1).read_to_end(&mut bytes))
+        .map_err(|error| error.to_string())?;
+    if bytes.len() > limit { Err(format!("it is larger than {} MiB", limit >> 20)) } else { Ok(bytes) }
+}
+
+fn source(name: String, bytes: &[u8]) -> Result<Source, String> {
+    if bytes.contains(&0) {
+        return Err("it is not UTF-8 text\n  Save it as UTF-8.".into());
+    }
+    Ok(Source { name, text: String::from_utf8_lossy(bytes).into(), first_line: 1 })
+}
+
+fn read_policy(path: &Path) -> Result<Policy, Error> {
+    let policy = read(path, script::MAX_SIZE)
+        .and_then(|bytes| source(String::new(), &bytes))
+        .and_then(|source| Policy::parse(&source.text));
+    policy.map_err(|cause| Error::Input { path: path.into(), cause })
+}
+
+/// A parsed script with what it has been compiled to so far, or a loaded object.
+#[derive(Clone)]
+enum Front {
+    Script(Arc<Script>, Option<Box<Legacy>>),
+    Object(Box<routine::object::Object>),
+}
+
+/// What the input asks for.
+struct Asked {
+    front: Front,
+    requests: Vec<Request>,
+    /// For each request.
+    named: Vec<Named>,
+    wishes: Vec<Option<Wish>>,
+}
+
+/// Reads the input, finds its points, and passes both to `then`.
+fn surveyed<T>(
+    options: &Options,
+    stamps: &RefCell<Vec<Stamp>>,
+    then: impl FnOnce(Asked, Survey, &[Source]) -> Result<T, Diagnostic>,
+) -> Result<T, Error> {
+    let (mut sources, mut object, mut folder) = (Vec::new(), None, PathBuf::new());
+    match &options.input {
+        Input::Script(text) => sources.push(Source { name: "stdin".into(), text: text.clone(), first_line: 1 }),
+        Input::File(path) => {
+            let unusable = |cause| Error::Input { path: path.clone(), cause };
+            let bytes = read(readable(path), routine::object::MAX_SIZE).map_err(unusable)?;
+            folder = path.parent().unwrap_or(path).into();
+            if bytes.starts_with(b"\x7fELF") {
+                object = Some(bytes)
+            } else {
+                sources.push(source(path.to_string_lossy().into(), &bytes).map_err(unusable)?)
+            }
+        }
+    }
+    let header = |name: &str| {
+        let path = folder.join(name);
+        stamps.borrow_mut().push(Stamp::of(&path));
+        read(&path, script::MAX_SIZE)
+            .and_then(|bytes| source(path.to_string_lossy().into(), &bytes))
+            .map_err(|cause| format!("cannot use {path:?}: {cause}"))
+    };
+    let settings =
+        std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let inputs = Inputs {
+        positional: options.positional.clone(),
+        named: options.named.clone(),
+        settings: settings.filter(|(name, _)| script::Config::is_variable(name)).collect(),
+        processors: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
+        ring_room: system::spare_address_space(),
+    };
+    let front = match object {
+        Some(bytes) => routine::object::load(&bytes, &mut sources).map(|object| Front::Object(object.into())),
+        None => Script::parse(&mut sources, inputs, Some(&header)).map(|script| Front::Script(script.into(), None)),
+    };
+    let survey = |front: Front| {
+        let (requests, missing) = match &front {
+            Front::Script(script, _) => (script.requests.clone(), script.config.missing_probes),
+            Front::Object(object) => {
+                (object.requests.iter().map(|(request, _)| request.clone()).collect(), Missing::Error)
+            }
+        };
+        let (files, named, wishes) = open_files(&requests, options)?;
+        let codes: Vec<Code> = files.iter().map(|file| Code::of(&file.module.elf, &file.module.functions)).collect();
+        let unusable = |code: usize, why| {
+            Diagnostic::new(
+                Origin::UNKNOWN,
+                format!("{:?} takes no probes: {why}", files[code].module.elf.path),
+                "probe another file",
+            )
+        };
+        let analyses = codes
+            .iter()
+            .enumerate()
+            .map(|(index, code)| Analysis::of(code).map_err(|why| unusable(index, why)))
+            .collect::<Result<Vec<_>, _>>()?;
+        let mut survey =
+            Survey { files: &files, analyses: &analyses, first_bias: 0, points: Vec::new(), notices: Vec::new() };
+        for (index, (request, named)) in requests.iter().zip(&named).enumerate() {
+            survey.add(index, request, named, missing, options.only_checking)?;
+        }
+        then(Asked { front, requests, named, wishes }, survey, &sources)
+    };
+    front.and_then(survey).map_err(|diagnostic| Error::Refused(diagnostic.render(&sources, options.colour)))
+}
+
+/// The points are in the order of their requests.
+fn has_missing_probes(requests: &[Request], points: &[Point]) -> bool {
+    points.chunk_by(|a, b| a.described.request == b.described.request).count() < requests.len()
+}
+
+impl Prepared {
+    pub fn new(options: &Options) -> Result<Self, Error> {
+        let input = if let Input::File(path) = &options.input { Some(readable(path)) } else { None };
+        let stamps = RefCell::new(input.into_iter().chain(options.policy.as_deref()).map(Stamp::of).collect());
+        let policy = options.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
+        let prepared = surveyed(options, &stamps, |asked, survey, sources| {
+            if let Front::Object(object) = &asked.front
+                && let Some(routine) = (0..object.program.routines.len()).find(|routine| {
+                    !options.only_checking && object.requests.iter().all(|request| request.1 != *routine)
+                })
+            {
+                let message =
+                    format!("the section of `{}` does not say where it goes", object.program.routines[routine].name);
+                return Err(Diagnostic::new(Origin::UNKNOWN, message, "write SEC(\"uprobe/PATH:FUNCTION\")"));
+            }
+            let spare = match () {
+                _ if has_missing_probes(&asked.requests, &survey.points) => FOR_MISSING_PROBES,
+                _ if asked.wishes.iter().any(Option::is_some) => FOR_NEW_BUILDS,
+                _ => Spare::default(),
+            };
+            let region = spare.region.min(system::spare_address_space().unwrap_or(usize::MAX));
+            Self::build(asked, survey, sources, Arc::new(policy), Ground::New(Spare { region, ..spare }))
+        })?;
+        Ok(Self { stamps: stamps.take(), ..prepared })
+    }
+
+    fn build(
+        Asked { mut front, requests, named, wishes }: Asked,
+        survey: Survey,
+        sources: &[Source],
+        policy: Arc<Policy>,
+        ground: Ground,
+    ) -> Result<Self, Diagnostic> {
+        let (mut program, outputs, runs, max_cat_bytes) = match &mut front {
+            Front::Script(script, legacy) => {
+                let points: Vec<_> = survey.points.iter().map(|point| point.described.clone()).collect();
+                let compiled = match legacy {
+                    Some(earlier) => script.extend(earlier, &points, &survey)?,
+                    None => script.compile(&points, &survey)?,
+                };
+                *legacy = Some(compiled.legacy.into());
+                (compiled.program, compiled.outputs, compiled.runs, script.config.max_cat_bytes)
+            }
+            Front::Object(object) => {
+                let mut runs = Vec::new();
+                for (index, Point { described, place }) in survey.points.iter().enumerate() {
+                    let refuse = |why| {
+                        Diagnostic::new(
+                            requests[described.request].origin,
+                            format!("`{}` cannot be probed: {why}", described.name),
+                            "use a script",
+                        )
+                    };
+                    let is_usdt = matches!(requests[described.request].probe, Probe::Usdt { .. }) && place.is_some();
+                    let cookie =
+                        if is_usdt { object.describe_usdt(&described.operands).map_err(refuse)? } else { index as u32 };
+                    runs.push(Run { routine: object.requests[described.request].1, cookie });
+                }
+                (object.program.clone(), object.outputs.clone(), runs, 0)
+            }
+        };
+        program.sources = sources.into();
+        let Survey { files, analyses, first_bias, points, notices } = survey;
+        let verified = routine::verify_on(&program, ground)?;
+        let mut prepared = Self {
+            verified: Arc::new(verified),
+            outputs: Arc::new(outputs),
+            policy,
+            requests,
+            wishes,
+            front,
+            points,
+            runs,
+            files: Vec::new(),
+            calls: Default::default(),
+            max_cat_bytes,
+            stamps: Vec::new(),
+            notices,
+        };
+        let mut placed = vec![Vec::new(); files.len()];
+        for (index, (point, &run)) in prepared.points.iter().zip(&prepared.runs).enumerate() {
+            match (&prepared.requests[point.described.request].probe, point.described.file.zip(point.place)) {
+                (probe, Some((file, place))) => placed[file - first_bias].push((
+                    index,
+                    place,
+                    matches!(probe, Probe::Code { on_return: true, .. }),
+                    run,
+                )),
+                (Probe::SystemCall { name, on_return }, _) => {
+                    let calls = &mut prepared.calls[usize::from(*on_return)];
+                    let number =
+                        system_calls().iter().find(|call| Some(call.name) == name.as_deref()).map(|call| call.number);
+                    number.map_or(&mut calls.every, |number| calls.by_number.entry(number).or_default()).push(run);
+                }
+                _ => {}
+            }
+        }
+        prepared.judge_unplaced()?;
+        for (index, ((file, analysis), placed)) in files.iter().zip(analyses).zip(placed).enumerate() {
+            let mut sites = sites::choose(&file.module, analysis, &placed);
+            let names_it = |request: &usize| named[*request].iter().any(|(file, _)| *file == index);
+            let requests: Vec<usize> = (0..named.len()).filter(names_it).collect();
+            prepared.judge(&file.module, analysis, &mut sites)?;
+            prepared.doubt(&requests, &file.module, analysis, &mut sites);
+            let (identity, module) = (file.identity, file.module.clone());
+            prepared.files.push(FilePlan { identity, module, bias: first_bias + index, requests, sites });
+        }
+        Ok(prepared)
+    }
+
+    pub(super) fn has_missing_probes(&self) -> bool {
+        has_missing_probes(&self.requests, &self.points)
+    }
+
+    /// Whether a routine uses a helper for `ustack` or `usym`, or one of a file that is met later may.
+    pub(super) fn may_use(&self, helper: Helper) -> bool {
+        let is_written =
+            |script: &Script| script.mentions("ustack") || (helper == Helper::Image && script.mentions("usym"));
+        self.verified.uses(helper)
+            || matches!(&self.front, Front::Script(script, _) if is_written(script) && self.has_missing_probes())
+    }
+
+    /// The files that it was made from, and those that it probes.
+    pub fn inputs(&self) -> impl Iterator<Item = &Path> {
+        self.stamps.iter().map(Stamp::path).chain(self.files.iter().map(|file| &*file.module.elf.path))
+    }
+
+    /// Sites with one name, such as the copies of a USDT probe, count once.
+    pub(super) fn probe_count(&self) -> usize {
+        self.points
+            .iter()
+            .map(|point| (point.described.request, &point.described.name))
+            .collect::<rustc_hash::FxHashSet<_>>()
+            .len()
+    }
+
+    /// Each probe as it was written, or else its routine, with the longest that one hit can take.
+    pub fn times(&self) -> Vec<(String, Nanoseconds)> {
+        let mut times: Vec<(String, Nanoseconds)> = Vec::new();
+        let mut last = None;
+        for (point, run) in self.points.iter().zip(&self.runs) {
+            let (request, time) = (&self.requests[point.described.request], self.time_of(point, run));
+            match times.last_mut() {
+                Some(known)
+                    if last.replace((request.origin, &request.text)) == Some((request.origin, &request.text)) =>
+                {
+                    known.1 = known.1.max(time)
+                }
+                _ => {
+                    last = Some((request.origin, &request.text));
+                    times.push((request.text.clone(), time));
+                }
+            }
+        }
+        let used: rustc_hash::FxHashSet<usize> = self.runs.iter().map(|run| run.routine).collect();
+        let unused = self.verified.program().routines.iter().enumerate().filter(|(index, _)| !used.contains(index));
+        times.extend(unused.map(|(index, routine)| (routine.name.clone(), self.verified.worst_time(index))));
+        times
+    }
+}
+
+/// The name of each point of the input, and with `verbose` its arguments.
+pub fn list(options: &Options, verbose: bool) -> Result<Vec<String>, Error> {
+    let describe = |Asked { requests, .. }, survey: Survey, _: &[Source]| {
+        let (mut records, mut lines) = (Records::default(), Vec::new());
+        for (index, Point { described, .. }) in survey.points.iter().enumerate() {
+            let probe = &requests[described.request].probe;
+            let parameters = match probe {
+                _ if !verbose => Vec::new(),
+                Probe::SystemCall { name, on_return } => script::system_call_parameters(name.as_deref(), *on_return),
+                Probe::Code { on_return: false, .. } => survey.parameters(index, &mut records).unwrap_or_default(),
+                _ => script::usdt_parameters(&described.operands),
+            };
+            let details = parameters.iter().map(|parameter| {
+                format!("\n    {} {}", one_line(&records.name(&parameter.kind)), one_line(&parameter.name))
+            });
+            let is_offset = matches!(probe, Probe::Code { place: place::Code::EveryInstruction(_), .. });
+            lines.push((if is_offset { index } else { 0 }, one_line(&described.name) + &details.collect::<String>()));
+        }
+        lines.sort();
+        lines.dedup();
+        Ok(lines.into_iter().map(|(_, line)| line).collect())
+    };
+    let mut options = options.clone();
+    options.program.is_to_run = false;
+    surveyed(&options, &RefCell::default(), describe)
+}

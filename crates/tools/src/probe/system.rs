@@ -1,0 +1,141 @@
+//! Clocks, dates, user names, limits and signals.
+
+#![allow(unsafe_code)]
+
+use std::ffi::{CStr, CString};
+use std::mem::{MaybeUninit, offset_of};
+use std::time::Duration;
+
+use engine::clock::Source;
+use routine::maps::{Clock, Memory, Region};
+
+const SECOND: u64 = 1_000_000_000;
+
+fn now(clock: libc::clockid_t) -> u64 {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: the kernel writes only `time`.
+    unsafe { libc::clock_gettime(clock, &mut time) };
+    time.tv_sec as u64 * SECOND + time.tv_nsec as u64
+}
+
+pub(super) fn is_counter_trusted() -> bool {
+    matches!(Source::chosen(), Source::Counter)
+}
+
+pub(super) fn since_boot() -> u64 {
+    now(libc::CLOCK_BOOTTIME)
+}
+
+/// The time-stamp counter and the time, from the quickest of a few readings, since any one may be interrupted.
+fn sample() -> (u64, u64) {
+    let read = |_| {
+        let (before, time, after) = (supervise::arch::ticks(), since_boot(), supervise::arch::ticks());
+        (after.wrapping_sub(before), before, time)
+    };
+    (0..5).map(read).min().map_or((0, 0), |(spread, before, time)| (before + spread / 2, time))
+}
+
+/// Keeps the routines' clock, which reads the time-stamp counter, in step with the kernel's.
+pub(super) struct Calibration {
+    first: (u64, u64),
+    current: Clock,
+}
+
+impl Calibration {
+    pub fn start() -> Self {
+        let first = sample();
+        Self { first, current: Clock { ticks: first.0, nanoseconds: first.1, rate: 0 } }
+    }
+
+    /// The time that a routine would read now.
+    pub fn now(&self) -> u64 {
+        if is_counter_trusted() { self.at(supervise::arch::ticks()) } else { since_boot() }
+    }
+
+    fn at(&self, ticks: u64) -> u64 {
+        self.current.nanoseconds
+            + ((u128::from(ticks.saturating_sub(self.current.ticks)) * u128::from(self.current.rate)) >> 32) as u64
+    }
+
+    /// Measures the rate again whenever the run has doubled in length. The time makes no jump.
+    pub fn refresh(&mut self, region: Memory) {
+        const SHORTEST: u64 = 300_000;
+        if supervise::arch::ticks().saturating_sub(self.first.0) < 2 * (self.current.ticks - self.first.0) {
+            return;
+        }
+        std::thread::sleep(Duration::from_nanos((self.first.1 + SHORTEST).saturating_sub(since_boot())));
+        let (ticks, time) = sample();
+        let rate = (u128::from(time - self.first.1) << 32) / u128::from(ticks.saturating_sub(self.first.0).max(1));
+        let nanoseconds = if self.current.rate == 0 { time } else { self.at(ticks) };
+        self.current = Clock { ticks: ticks.max(self.first.0), nanoseconds, rate: rate as u64 };
+        let spare = region.get(offset_of!(Region, clock)) & 1 ^ 1;
+        let place = offset_of!(Region, clocks) + spare as usize * size_of::<Clock>();
+        region.set(place + offset_of!(Clock, ticks), self.current.ticks);
+        region.set(place + offset_of!(Clock, nanoseconds), nanoseconds);
+        region.set(place + offset_of!(Clock, rate), self.current.rate);
+        region.set(offset_of!(Region, clock), spare);
+    }
+}
+
+/// `strftime(3)` in local time, with `%f` for microseconds.
+pub(super) fn format_time(format: &str, nanoseconds_since_boot: Option<u64>) -> String {
+    let present = now(libc::CLOCK_REALTIME);
+    let time = nanoseconds_since_boot.map_or(present, |then| present.wrapping_sub(since_boot()).wrapping_add(then));
+    let parts: Vec<String> =
+        format.split("%%").map(|part| part.replace("%f", &format!("{:06}", time % SECOND / 1000))).collect();
+    let (format, seconds) = (CString::new(parts.join("%%")).unwrap_or_default(), (time / SECOND) as libc::time_t);
+    let (mut fields, mut text) = (MaybeUninit::<libc::tm>::zeroed(), [0u8; 1024]);
+    // SAFETY: `fields` is valid as zeros, the format ends with a zero, and `strftime` keeps within the length given.
+    let length = unsafe {
+        libc::localtime_r(&seconds, fields.as_mut_ptr());
+        libc::strftime(text.as_mut_ptr().cast(), text.len(), format.as_ptr(), fields.as_ptr())
+    };
+    String::from_utf8_lossy(&text[..length]).into()
+}
+
+pub(super) fn user_name(uid: u32) -> String {
+    let (mut entry, mut found, mut strings) = (MaybeUninit::<libc::passwd>::zeroed(), std::ptr::null_mut(), [0; 4096]);
+    // SAFETY: the call writes within the buffers given. If it sets `found`, the name is a string in `strings`.
+    unsafe {
+        libc::getpwuid_r(uid, entry.as_mut_ptr(), strings.as_mut_ptr(), strings.len(), &mut found);
+        found.as_ref().map_or(uid.to_string(), |entry| CStr::from_ptr(entry.pw_name).to_string_lossy().into())
+    }
+}
+
+/// Under `ulimit -v`, the most that any one thing of adjustable size may take.
+pub(super) fn spare_address_space() -> Option<usize> {
+    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
+    // SAFETY: the kernel writes only `limit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
+    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as usize / 32)
+}
+
+/// The signals that ask informer to end, held back for good.
+pub(super) struct EndRequests(libc::sigset_t);
+
+impl EndRequests {
+    /// This must come before any other thread starts.
+    pub fn await_them() -> Self {
+        // SAFETY: zeros are an empty set and a valid action, and the calls write only to those.
+        unsafe {
+            let (mut set, mut hang_up): (libc::sigset_t, libc::sigaction) = std::mem::zeroed();
+            libc::sigaction(libc::SIGHUP, std::ptr::null(), &mut hang_up);
+            let unless_under_nohup = (hang_up.sa_sigaction != libc::SIG_IGN).then_some(libc::SIGHUP);
+            let ending = [libc::SIGINT, libc::SIGTERM, libc::SIGQUIT, libc::SIGUSR1, libc::SIGUSR2, libc::SIGALRM];
+            for signal in ending.into_iter().chain(unless_under_nohup) {
+                libc::sigaddset(&mut set, signal);
+            }
+            libc::pthread_sigmask(libc::SIG_BLOCK, &set, std::ptr::null_mut());
+            // A write past `ulimit -f` then fails, which is told.
+            libc::signal(libc::SIGXFSZ, libc::SIG_IGN);
+            Self(set)
+        }
+    }
+
+    /// Says whether one has come within this time.
+    pub fn wait(&self, time: Duration) -> bool {
+        let time = libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() };
+        // SAFETY: the call reads only its arguments.
+        unsafe { libc::sigtimedwait(&self.0, std::ptr::null_mut(), &time) > 0 }
+    }
+}

@@ -1,0 +1,124 @@
+//! Finds the routines for each module that is loaded, and prepares them if it is not a file that was read at the start.
+
+use std::sync::Arc;
+
+use binary::Elf;
+use engine::ModuleFile;
+use engine::processes::text;
+use engine::session::Log;
+use model::{Gap, GapKind};
+use patch::Analysis;
+use routine::arch::x86_64::Library;
+use routine::maps::FILES;
+use rustc_hash::FxHashMap;
+
+use super::{Probing, block, particular_sites};
+use crate::probe::prepare::{FilePlan, Newcomer};
+use crate::probe::{Prepared, files};
+
+/// Address space after the library, for the code of the routines that are prepared during the run.
+pub(super) const LIBRARY_ROOM: usize = 4 << 20;
+
+/// A module's sites, and where their code is.
+pub(super) struct Equipment {
+    pub prepared: Arc<Prepared>,
+    pub file: usize,
+    /// For each site that is wanted, an offset from the start of the library.
+    pub entries: Vec<u32>,
+    /// Code that the library lacks, with its offset.
+    pub addition: Option<(u32, Vec<u8>)>,
+}
+
+impl Equipment {
+    pub fn plan(&self) -> &FilePlan {
+        &self.prepared.files[self.file]
+    }
+}
+
+impl Probing {
+    /// The file that was read at the start, if this is it.
+    fn prepared_file(&self, elf: &Elf) -> Option<usize> {
+        let identity = files::identity(&elf.path);
+        // In a running process, the path may by now, or from here, lead to another file.
+        let is_there =
+            |file: &FilePlan| identity.is_none() || identity == file.identity || file.module.elf.path == elf.path;
+        self.prepared.files.iter().position(|file| is_there(file) && file.module.elf.data() == elf.data())
+    }
+
+    pub(super) fn requests_for(&self, elf: &Elf) -> Vec<usize> {
+        let known = self.prepared_file(elf).map_or(&[][..], |file| &self.prepared.files[file].requests);
+        // Many requests may name one file, which is looked at once.
+        let mut verdicts = FxHashMap::default();
+        let mut names_it = |request: &usize| {
+            let wish = self.wishes[*request].as_ref();
+            wish.is_some_and(|wish| *verdicts.entry(&wish.name).or_insert_with(|| wish.covers(elf)))
+        };
+        (0..self.wishes.len()).filter(|request| known.binary_search(request).is_ok() || names_it(request)).collect()
+    }
+
+    /// A file that was read at the start has been loaded, if this is it or stands in for it.
+    pub(super) fn note_met(&mut self, elf: &Elf, requests: &[usize]) {
+        let is_named = |request: &usize| self.wishes[*request].as_ref().is_some_and(|wish| !wish.is_pattern());
+        let same = self.prepared_file(elf);
+        self.unmet_files.retain(|&file| {
+            let plan = &self.prepared.files[file];
+            let is_its_kind = plan.module.elf.path == elf.path
+                || (elf.dynamic.soname.is_some() && plan.module.elf.dynamic.soname == elf.dynamic.soname);
+            let stands_in = |request| plan.requests.contains(request) && (is_its_kind || is_named(request));
+            same != Some(file) && !requests.iter().any(stands_in)
+        });
+    }
+
+    pub(super) fn equip(&mut self, module: &Arc<ModuleFile>, analysis: &Analysis, log: &mut Log) -> Option<Equipment> {
+        let requests = Some(self.requests_for(&module.elf)).filter(|requests| !requests.is_empty())?;
+        self.note_met(&module.elf, &requests);
+        if let Some(file) =
+            self.prepared_file(&module.elf).filter(|&file| self.prepared.files[file].requests == requests)
+        {
+            let entries = self.library.entries[self.first_sites[file]..].into();
+            return Some(Equipment { prepared: self.prepared.clone(), file, entries, addition: None });
+        }
+        for &request in &requests {
+            self.wishes[request].iter_mut().for_each(|wish| wish.add_libraries_of(&module.elf));
+        }
+        let refuse = |why| {
+            let path = text(&module.elf.path);
+            let reason =
+                format!("The {path} that was loaded is not the file that informer read, and takes no probes: {why}.");
+            log.gap(Gap::new(GapKind::Module, reason).in_module(path));
+        };
+        self.prepare_late(module, analysis, &requests).map_err(refuse).ok()
+    }
+
+    fn prepare_late(
+        &mut self,
+        module: &Arc<ModuleFile>,
+        analysis: &Analysis,
+        requests: &[usize],
+    ) -> Result<Equipment, String> {
+        const TOO_MANY: &str = "there have been too many new files; start informer again";
+        let host = self.host.as_mut().ok_or("the run has not begun")?;
+        // No process has two programs, so those share the place of their bias.
+        let elf = &module.elf;
+        let is_program = !elf.position_independent || (elf.has_interpreter && elf.dynamic.soname.is_none());
+        let bias = self.bias_of_programs.filter(|_| is_program).unwrap_or(self.files);
+        if bias == FILES {
+            return Err(TOO_MANY.into());
+        }
+        let wishes = requests.iter().filter_map(|&request| Some((request, self.wishes[request].as_ref()?))).collect();
+        let late = host.latest.extended(&self.prepared, &Newcomer { module, analysis, bias, wishes });
+        let late = Arc::new(late.map_err(|refusal| format!("{}; {}", refusal.message, refusal.help))?);
+        let sites: Vec<_> = particular_sites(&late).collect();
+        let library = Library::new(&late.verified, block(&self.prepared), &sites).map_err(|error| error.to_string())?;
+        let start = self.library_end.next_multiple_of(64);
+        if start + library.code.len() > self.library.code.len() + LIBRARY_ROOM {
+            return Err(TOO_MANY.into());
+        }
+        (self.library_end, self.files) = (start + library.code.len(), self.files.max(bias + 1));
+        self.bias_of_programs = self.bias_of_programs.or(is_program.then_some(bias));
+        self.reach = self.reach.max(late.files[0].sites.reach);
+        host.join(late.clone());
+        let entries = library.entries.iter().map(|entry| start as u32 + entry).collect();
+        Ok(Equipment { prepared: late, file: 0, entries, addition: Some((start as u32, library.code)) })
+    }
+}

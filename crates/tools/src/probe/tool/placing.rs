@@ -1,0 +1,136 @@
+//! Gathers a module's sites: those of its own probes, its returns that may end a tail call, and its system calls.
+
+use std::mem::offset_of;
+use std::sync::Arc;
+
+use abi::layout::system_call::ARCH_PRCTL;
+use engine::processes::text;
+use engine::session::Log;
+use engine::{ModuleFile, Planner};
+use model::{Gap, GapKind, ModuleAddress};
+use patch::{Analysis, Trigger};
+use routine::maps::{self, FILES, LISTED_SITES, Memory};
+use routine::{Nanoseconds, Origin};
+
+use super::{General, Probing};
+use crate::probe::sites::{self, Reach};
+use crate::probe::{doubts, points};
+
+impl Probing {
+    pub(super) fn place_sites(
+        &mut self,
+        module: &Arc<ModuleFile>,
+        analysis: &Analysis<'_>,
+        planner: &mut Planner<'_>,
+        log: &mut Log,
+    ) {
+        let (prepared, routine, path) =
+            (self.prepared.clone(), planner.routine("call_library"), text(&module.elf.path));
+        let site = |address, trigger, argument| patch::Site { address, trigger, routine, argument };
+        // Each site, with what goes uncounted without it.
+        let (mut sites, mut missed, mut endings): (Vec<(patch::Site, Option<&str>)>, Vec<String>, _) =
+            (Vec::new(), Vec::new(), Vec::new());
+        let equipment = self.equip(module, analysis, log);
+        if let Some(equipment) = &equipment {
+            let plan = equipment.plan();
+            self.modules.entry(module.id).or_default().file = Some(plan.bias);
+            for (wanted, &entry) in plan.sites.wanted.iter().zip(&equipment.entries) {
+                let name = wanted.points.first().map(|&point| &*equipment.prepared.points[point].described.name);
+                sites.push((site(wanted.address, wanted.trigger, entry), name));
+            }
+            endings.clone_from(&plan.sites.endings);
+            plan.sites.gaps.iter().for_each(|gap| log.gap(gap.clone()));
+        }
+        let symbols = if prepared.policy.judges_sites() { points::sorted_symbols(module) } else { Vec::new() };
+        let is_allowed = |address, time| {
+            let names = || {
+                analysis
+                    .function_holding(address)
+                    .map(|function| points::names_at(module, &symbols, analysis.functions[function].entry))
+            };
+            !prepared.policy.judges_sites()
+                || prepared.policy.admit_named(&names().unwrap_or_default(), time, Origin::UNKNOWN).is_ok()
+        };
+        // A call that ends at a return with no site is counted as one that was not seen to return.
+        match self.reach {
+            Reach::OwnFile => {}
+            Reach::Exports => endings.extend(sites::exports(module, analysis)),
+            Reach::Anywhere => endings.extend(analysis.functions.iter().map(|function| function.entry)),
+        }
+        for function in sites::with_continuations(analysis, endings)
+            .into_iter()
+            .filter(|function| is_allowed(function.entry, Nanoseconds(0)))
+        {
+            sites.extend(
+                function
+                    .returns
+                    .iter()
+                    .map(|&exit| (site(exit, Trigger::Always, self.library.entries[General::Resume as usize]), None)),
+            );
+        }
+        // glibc runs code in libc before its loader tells of any library. It sets up TLS between mapping and running them.
+        for call in analysis
+            .system_calls
+            .iter()
+            .filter(|call| call.number == Some(ARCH_PRCTL) && module.symbol("_rtld_global").is_some())
+        {
+            sites.push((
+                patch::Site { routine: planner.routine("modules_changed"), ..site(call.address, Trigger::Always, 0) },
+                None,
+            ));
+        }
+        let call_time = prepared.calls.iter().map(|calls| prepared.time_of_call(calls)).max().unwrap_or_default();
+        for call in
+            analysis.system_calls.iter().filter(|call| prepared.calls.iter().any(|calls| calls.concern(call.number)))
+        {
+            let after = call.after.filter(|_| prepared.calls[1].concern(call.number));
+            let general = if after.is_some() { General::EnterAwaitedCall } else { General::EnterCall };
+            match self.entry_of_call(general, module, call.address).and_then(|entry| {
+                is_allowed(call.address, call_time).then_some(entry).ok_or("the policy does not allow it")
+            }) {
+                Ok(entry) => {
+                    sites.push((site(call.address, Trigger::Always, entry), Some("a system call")));
+                    sites.extend(after.map(|after| {
+                        (
+                            site(after, Trigger::FallThrough, self.library.entries[General::LeaveCall as usize]),
+                            Some("the end of a system call"),
+                        )
+                    }));
+                }
+                Err(why) => missed.push(format!("a system call at {}: {why}", call.address)),
+            }
+        }
+        let outcomes = planner.place(&sites.iter().map(|(site, _)| *site).collect::<Vec<_>>());
+        missed.extend(sites.iter().zip(outcomes).filter_map(|((site, name), outcome)| {
+            Some(format!("{} at {}: {}", text((*name)?), site.address, outcome.err()?))
+        }));
+        if !missed.is_empty() {
+            let (count, lines) = (missed.len(), doubts::some_of(missed.into_iter(), "\n  "));
+            let reason = format!("{count} sites in {path} take no probe, so their hits are not counted:\n  {lines}");
+            log.gap(Gap::new(GapKind::Function, reason).in_module(path));
+        }
+        self.modules.entry(module.id).or_default().equipment = equipment;
+    }
+
+    /// The entry for the site before a system call, which may have to be told its address.
+    fn entry_of_call(
+        &mut self,
+        general: General,
+        module: &ModuleFile,
+        address: ModuleAddress,
+    ) -> Result<u32, &'static str> {
+        let (Some(entry), Some(host)) = (self.library.listed(general as usize, self.listed), &self.host) else {
+            return Ok(self.library.entries[general as usize]);
+        };
+        let known = self.modules.entry(module.id).or_default();
+        if self.listed == LISTED_SITES || (known.file.is_none() && self.files == FILES) {
+            return Err("too many system calls need their own address");
+        }
+        let file = *known.file.get_or_insert(self.files);
+        let (region, place) = (Memory(host.region.words()), offset_of!(maps::Region, listed_sites) + 16 * self.listed);
+        region.set(place, file as u64);
+        region.set(place + 8, address.0);
+        (self.files, self.listed) = (self.files.max(file + 1), self.listed + 1);
+        Ok(entry)
+    }
+}

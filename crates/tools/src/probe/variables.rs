@@ -1,0 +1,104 @@
+//! Tells which variable a name means at a place in the code, where several source files have one of that name.
+
+use std::collections::BTreeSet;
+
+use binary::{Elf, Symbol};
+use model::ModuleAddress;
+use object::read::elf::{ElfFile64, Sym};
+use object::{Endianness, elf};
+use patch::Analysis;
+use routine::arch::x86_64::addresses_named;
+use rustc_hash::FxHashMap;
+
+use super::files::ProbedFile;
+
+/// The source files that have a static function or variable at each address, by their places in the symbol table.
+pub(super) type Statics = FxHashMap<ModuleAddress, BTreeSet<usize>>;
+
+/// A file's static symbols follow its `STT_FILE`. What the linker has made local is hidden, or follows one with no name.
+pub(super) fn statics(file: &Elf) -> Statics {
+    let (mut statics, mut source) = (Statics::default(), None);
+    let Ok(parsed) = ElfFile64::<Endianness>::parse(file.data()) else { return statics };
+    let (table, endian) = (parsed.elf_symbol_table(), parsed.endian());
+    for (index, symbol) in table.iter().enumerate().filter(|(_, symbol)| symbol.is_local()) {
+        match symbol.st_type() {
+            elf::STT_FILE => {
+                source = table.symbol_name(endian, symbol).is_ok_and(|name| !name.is_empty()).then_some(index)
+            }
+            elf::STT_FUNC | elf::STT_OBJECT if symbol.st_visibility() == elf::STV_DEFAULT => {
+                statics.entry(ModuleAddress(symbol.st_value(endian))).or_default().extend(source)
+            }
+            _ => {}
+        }
+    }
+    statics
+}
+
+fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
+    items.next().filter(|_| items.next().is_none())
+}
+
+/// The symbols of one name in a file.
+pub(super) struct Namesakes<'a> {
+    name: &'a str,
+    file: &'a ProbedFile,
+    symbols: Vec<&'a Symbol>,
+}
+
+impl<'a> Namesakes<'a> {
+    pub fn new(name: &'a str, file: &'a ProbedFile, symbols: impl Iterator<Item = &'a Symbol>) -> Self {
+        let mut seen = BTreeSet::new();
+        Self { name, file, symbols: symbols.filter(|symbol| seen.insert(symbol.address)).collect() }
+    }
+
+    /// The one that the code at `place` would get by the name.
+    pub fn meant_at(&self, place: ModuleAddress, analysis: &Analysis) -> Result<&'a Symbol, String> {
+        let (name, count) = (self.name, self.symbols.len());
+        match self.symbols[..] {
+            [] => Err(format!("the probed file has no symbol `{name}`")),
+            [symbol] => Ok(symbol),
+            _ => self.in_scope(place, analysis).ok_or_else(|| {
+                format!(
+                    "{count} source files have a `{name}`, and nothing tells which is meant; build the program with -g"
+                )
+            }),
+        }
+    }
+
+    fn that(&self, holds: impl Fn(&Symbol) -> bool) -> impl Iterator<Item = &'a Symbol> {
+        self.symbols.iter().copied().filter(move |symbol| holds(symbol))
+    }
+
+    pub fn global(&self) -> Option<&'a Symbol> {
+        let statics = self.file.statics();
+        only(self.that(|symbol| !symbol.local || statics.get(&symbol.address).is_none_or(BTreeSet::is_empty)))
+    }
+
+    /// The static one of the place's source file, or else the global one.
+    fn in_scope(&self, place: ModuleAddress, analysis: &Analysis) -> Option<&'a Symbol> {
+        let function = analysis.function_holding(place).map(|function| &analysis.functions[function]);
+        let by_symbols = || {
+            let statics = self.file.statics();
+            let source = only(statics.get(&function?.entry)?.iter())?;
+            let is_own = |symbol: &Symbol| statics.get(&symbol.address).is_some_and(|its| its.contains(source));
+            self.that(is_own).next().or_else(|| self.global())
+        };
+        let by_dwarf = || {
+            let entries = self.file.debug()?.function_holding(place)?.root()?.descendants();
+            let variables = entries.iter().filter(|entry| entry.tag() == gimli::DW_TAG_variable);
+            let own: BTreeSet<_> = variables.filter_map(|variable| variable.static_address()).collect();
+            // With -g1 there are no types, and no static variables either.
+            let is_whole = entries.iter().any(|entry| entry.tag() == gimli::DW_TAG_base_type);
+            only(self.that(|symbol| own.contains(&symbol.address))).or_else(|| self.global().filter(|_| is_whole))
+        };
+        let by_code = || {
+            let named =
+                |at: ModuleAddress| addresses_named(self.file.module.elf.bytes_from(at).unwrap_or_default(), at.0);
+            let used: Vec<u64> = analysis.instructions(function?).flat_map(named).collect();
+            only(self.that(|symbol| {
+                used.iter().any(|&address| ModuleAddress(address) - symbol.address < symbol.size.max(1))
+            }))
+        };
+        by_dwarf().or_else(by_symbols).or_else(by_code)
+    }
+}

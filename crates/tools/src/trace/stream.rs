@@ -1,0 +1,308 @@
+//! Reads one thread's ring into chunks of the recording.
+
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use abi::ring::{SEGMENT, UNIT, Unit, kind};
+use abi::trace::{FIRST_ENTRY, HOOK, HOOK_ARGUMENT, JUMPED, LEAVING, OUTPUT, RETURN, SNAPSHOT, SWITCHED, WORD};
+use engine::session::Log;
+use engine::{Block, ModuleFile, SpaceId};
+use model::ModuleAddress;
+use recording::calls::{Event, Leave};
+use rustc_hash::FxHashMap;
+
+use super::catalog::{Catalog, Id};
+use super::filtering::Sifting;
+use super::stacks::{Frame, Origin, Stack, Suspended, Tracker};
+use super::values::Snapshot;
+
+/// Large enough to compress well, and small enough to stay in the cache until then.
+const CHUNK_BYTES: usize = 256 << 10;
+/// So few plain calls and returns in a row do not repay the start of `follow_plain`, which then rests for a while.
+const SHORT_STRETCH: usize = 8;
+
+/// What the threads of an address space share.
+#[derive(Clone, Default)]
+pub(super) struct SpaceState {
+    /// Each with its bias.
+    pub modules: Vec<(Arc<ModuleFile>, u64)>,
+    /// The functions that hooks have been told of, by address.
+    pub hooked: FxHashMap<u64, Option<Id>>,
+    pub has_stdio: bool,
+    suspended: Suspended,
+}
+
+pub(super) enum Progress {
+    Done,
+    /// The other threads must first be read up to this time.
+    NeedsOthers(u64),
+}
+
+pub(super) struct Stream {
+    pub space: SpaceId,
+    block: Rc<Block>,
+    tracker: Tracker,
+    /// The frames of the thread that made this one, until it starts. It may end or be let go before that.
+    parent: Option<Stack>,
+    /// The last `HOOK_ARGUMENT`.
+    hook: Unit,
+    /// For the next entry or return, and room for its values.
+    snapshot: Snapshot,
+    values: Vec<u8>,
+    sifting: Option<Sifting>,
+    others_are_read: bool,
+    calls: u64,
+    /// Units that make no sense, since the program has written over its ring.
+    garbled: u64,
+}
+
+impl Stream {
+    pub fn new(thread: u32, space: SpaceId, block: Rc<Block>, parent: Option<Stack>, sifting: Option<Sifting>) -> Self {
+        let tracker = Tracker::new(thread);
+        Self {
+            space,
+            block,
+            tracker,
+            parent,
+            hook: Unit::new(0, 0, 0),
+            snapshot: Snapshot::default(),
+            values: Vec::new(),
+            sifting,
+            others_are_read: false,
+            calls: 0,
+            garbled: 0,
+        }
+    }
+
+    pub fn start(&mut self, stack: u64, now_ns: u64) {
+        // One of the parent's frames may have jumped to `fork`.
+        self.tracker.start(stack, self.parent.take(), now_ns).for_each(|stack| self.block.await_return(stack));
+    }
+
+    /// For a thread that informer has attached to, with the frames that were open by then.
+    pub fn resume(&mut self, frames: Vec<Frame>, now_ns: u64) {
+        frames.iter().for_each(|frame| self.block.await_return(frame.stack));
+        self.tracker.resume(frames, now_ns);
+    }
+
+    pub fn stack(&self) -> &Stack {
+        &self.tracker.stack
+    }
+
+    pub fn backlog(&self) -> usize {
+        self.block.backlog()
+    }
+
+    pub fn signal_caught(&mut self, signal: i32, now_ns: u64) {
+        self.tracker.emit(now_ns, Event::Signal(signal));
+        self.tracker.is_signalled = true;
+    }
+
+    /// Reads about `bytes`, and takes them off.
+    pub fn read(
+        &mut self,
+        bytes: &mut usize,
+        until_ns: u64,
+        space: &mut SpaceState,
+        catalog: &mut Catalog,
+        log: &mut Log,
+    ) -> Progress {
+        let block = self.block.clone();
+        loop {
+            let units = block.unread();
+            log.clock.refresh();
+            let (read, progress) = self.interpret(units, until_ns, space, catalog, log);
+            block.consume(read);
+            *bytes = bytes.saturating_sub(read * UNIT);
+            if self.tracker.encoder.size() >= CHUNK_BYTES {
+                self.flush(catalog, log);
+            }
+            // Chasing a running thread through a segment would take its cache lines from it.
+            let has_caught_up = !block.header().consumed.load(Relaxed).is_multiple_of(SEGMENT as u64);
+            if read < units.len() || read == 0 || *bytes == 0 || has_caught_up {
+                return progress;
+            }
+        }
+    }
+
+    /// Gives how many units it has read.
+    fn interpret(
+        &mut self,
+        units: &[[u8; UNIT]],
+        until_ns: u64,
+        space: &mut SpaceState,
+        catalog: &mut Catalog,
+        log: &mut Log,
+    ) -> (usize, Progress) {
+        let (clock, mut place, mut next_stretch) = (log.clock, 0, 0);
+        loop {
+            if place >= next_stretch && place < units.len() && self.snapshot.bytes.is_empty() {
+                let (read, calls) = match catalog.has_captures {
+                    true => self.tracker.follow_plain::<true>(&units[place..], clock, until_ns, catalog),
+                    false => self.tracker.follow_plain::<false>(&units[place..], clock, until_ns, catalog),
+                };
+                (place, self.calls) = (place + read, self.calls + calls);
+                next_stretch = if read < SHORT_STRETCH { place + 16 * SHORT_STRETCH } else { place };
+            }
+            let Some(unit) = units.get(place).map(Unit::from_bytes) else { break };
+            let (kind, value, time) = (unit.kind(), unit.value(), clock.ns_at(unit.ticks()));
+            if time > until_ns && !matches!(kind, kind::PADDING | kind::OPENED | HOOK_ARGUMENT | WORD | SNAPSHOT) {
+                break;
+            }
+            if kind >= FIRST_ENTRY {
+                let id = kind - FIRST_ENTRY;
+                if let Some(number) = catalog.number(id, &space.modules, log) {
+                    self.calls += 1;
+                    let frame = Frame { stack: value, id, number, origin: Origin::site(unit.detail()) };
+                    self.tracker
+                        .enter(frame, time, &mut space.suspended, |caller, callee| catalog.may_jump(caller, callee));
+                    if !self.snapshot.bytes.is_empty() {
+                        self.add_arguments(id, time, space, catalog);
+                    }
+                }
+                self.snapshot.clear();
+            } else if kind == RETURN && self.snapshot.bytes.is_empty() {
+                self.tracker.leave(value, time, &mut space.suspended, |_, _| {});
+            } else if kind == RETURN {
+                self.leave_with_result(value, time, space, catalog);
+            } else if kind == WORD {
+                self.snapshot.bytes.extend_from_slice(&units[place][..8]);
+            } else if let Some(body) =
+                self.interpret_rare(unit, units[place + 1..].as_flattened(), time, space, catalog, log)
+            {
+                place += body.div_ceil(UNIT);
+            } else {
+                return (place, Progress::NeedsOthers(time));
+            }
+            place += 1;
+        }
+        (place.min(units.len()), Progress::Done)
+    }
+
+    #[inline(never)]
+    fn add_arguments(&mut self, id: Id, time: u64, space: &SpaceState, catalog: &Catalog) {
+        let bias =
+            || space.modules.iter().find(|(module, _)| module.id == catalog.module_of(id).id).map(|&(_, bias)| bias);
+        let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
+        if plan.and_then(|plan| plan.arguments(&self.snapshot, bias, &mut self.values)).is_some() {
+            self.tracker.emit(time, Event::Arguments(&self.values));
+        }
+    }
+
+    #[inline(never)]
+    fn leave_with_result(&mut self, stack: u64, time: u64, space: &mut SpaceState, catalog: &Catalog) {
+        self.tracker.leave(stack, time, &mut space.suspended, |tracker, id| {
+            let plan = catalog.capture(id).and_then(|capture| capture.result.as_ref());
+            if plan.and_then(|plan| plan.result(&self.snapshot, &mut self.values)).is_some() {
+                tracker.emit(time, Event::Result(&self.values));
+            }
+        });
+        self.snapshot.clear();
+    }
+
+    /// Gives how much of `rest` belongs to the unit, or `None` if other threads must be read first.
+    #[inline(never)]
+    fn interpret_rare(
+        &mut self,
+        unit: Unit,
+        rest: &[u8],
+        time: u64,
+        space: &mut SpaceState,
+        catalog: &mut Catalog,
+        log: &mut Log,
+    ) -> Option<usize> {
+        let value = unit.value();
+        match unit.kind() {
+            kind::PADDING => return Some(value as usize),
+            kind::OPENED => {
+                // Events are dropped only between segments, and values must not pass to another call across the gap.
+                if self.block.header().dropped.load(Relaxed) != 0 {
+                    self.snapshot.clear();
+                }
+            }
+            SNAPSHOT => {
+                let (size, rest) =
+                    rest.split_first_chunk().map_or((0, rest), |(size, rest)| (u64::from_le_bytes(*size), rest));
+                self.snapshot.clear();
+                self.snapshot.recipe = value as u32;
+                self.snapshot.bytes.extend_from_slice(rest.get(..size as usize).unwrap_or(rest));
+                return Some(8 + self.snapshot.bytes.len());
+            }
+            OUTPUT => {
+                let text = rest.get(..value as u32 as usize).unwrap_or(rest);
+                catalog.outputs_seen |= 1u32.wrapping_shl((value >> 32) as u32);
+                self.tracker.emit(time, Event::Output { descriptor: (value >> 32) as u8, text });
+                return Some(text.len());
+            }
+            LEAVING => self.tracker.leaving = Some(value),
+            kind @ (JUMPED | SWITCHED) => {
+                let is_known =
+                    space.suspended.near(value).is_some() || (kind == JUMPED && self.tracker.is_unwinding(value));
+                if !is_known && !std::mem::replace(&mut self.others_are_read, true) {
+                    return None;
+                }
+                self.others_are_read = false;
+                self.tracker.arrive(value, kind == SWITCHED, time, &mut space.suspended);
+            }
+            HOOK_ARGUMENT => self.hook = unit,
+            HOOK => _ = self.hook_called(value, time, space, catalog, log),
+            _ => self.garbled += 1,
+        }
+        Some(0)
+    }
+
+    fn hook_called(
+        &mut self,
+        stack: u64,
+        time: u64,
+        space: &mut SpaceState,
+        catalog: &mut Catalog,
+        log: &mut Log,
+    ) -> Option<()> {
+        let (address, argument) = (self.hook.value(), self.hook.ticks() as u32);
+        let id = (*space.hooked.entry(address).or_insert_with(|| {
+            let mut located =
+                space.modules.iter().map(|(module, bias)| (module, ModuleAddress(address.wrapping_sub(*bias))));
+            located
+                .find(|(module, address)| module.elf.extent().contains(address))
+                .map(|(module, address)| catalog.find(module, address))
+        }))?;
+        // A function with values has sites of its own.
+        if id == argument >> 1 && catalog.capture(id).is_some() {
+            return None;
+        }
+        if argument & 1 == 0 {
+            self.calls += 1;
+            catalog.note_inlined(id, argument >> 1);
+            let frame = Frame {
+                stack,
+                id,
+                number: catalog.number(id, &space.modules, log)?,
+                origin: Origin::hook(argument >> 1),
+            };
+            self.tracker.enter_hook(frame, time, &mut space.suspended);
+        } else {
+            self.tracker.leave_hook(id, time);
+        }
+        Some(())
+    }
+
+    pub fn flush(&mut self, catalog: &mut Catalog, log: &mut Log) {
+        let Some(recorder) = log.recorder.as_mut().filter(|_| self.tracker.events > 0) else { return };
+        let (chunk, events) = (self.tracker.encoder.take_chunk(), std::mem::take(&mut self.tracker.events));
+        let sifted = self.sifting.as_mut().map(|sifting| catalog.filtering.sift(&chunk, sifting));
+        if let (chunk, events @ 1..) = sifted.unwrap_or((chunk, events)) {
+            recorder.events(chunk, events);
+        }
+    }
+
+    /// Gives the calls that it has recorded, and how many of its events made no sense.
+    pub fn finish(mut self, end: Event<'_>, catalog: &mut Catalog, log: &mut Log) -> (u64, u64) {
+        let now_ns = log.clock.now_ns();
+        self.tracker.emit(now_ns, end);
+        self.tracker.pop_to(0, Leave::Unfinished, now_ns);
+        self.flush(catalog, log);
+        (self.sifting.map_or(self.calls, |sifting| sifting.calls), self.garbled + self.tracker.encoder.refused())
+    }
+}

@@ -1,0 +1,301 @@
+//! Chooses the sites of a traced module: for its functions, their values and their calls into libraries.
+
+use std::ops::Range;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use abi::trace::{FIRST_ENTRY, RETURN};
+use engine::{ModuleFile, Planner};
+use model::ModuleAddress;
+use patch::{Analysis, Function, Site, Trigger};
+use recording::Shortfall;
+use recording::filter::Role;
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::arch::instructions::Transfer;
+use super::catalog::{Catalog, Id, Tails};
+use super::hooks::Hooks;
+use super::imports::{Imports, LibraryCall};
+use super::reach::{CallGraph, Reach};
+use super::sites::{self, Wanted, always, continuations};
+use super::values::libc::Effect;
+use super::values::{Capture, Values};
+
+const RULED_OUT: &str = "a filter rules it out, so it is not patched";
+
+/// How a function is traced, with its sites as a range of all the module's.
+enum Method {
+    /// Its entry, and then its returns.
+    Sites(Range<usize>),
+    Hooks(Range<usize>),
+    /// It is a hook, or a piece of a function that calls them.
+    Hidden,
+    RuledOut,
+}
+
+struct Import {
+    id: Id,
+    role: Role,
+    capture: Option<Rc<Capture>>,
+}
+
+/// A module, and what is settled about its functions before their sites are chosen.
+struct Traced<'a> {
+    module: &'a ModuleFile,
+    analysis: &'a Analysis<'a>,
+    wanted: Wanted,
+    first_id: Id,
+    hooks: Hooks<'a>,
+    /// By function, or empty.
+    captures: Vec<Option<Rc<Capture>>>,
+    library_calls: Vec<Vec<LibraryCall<'a>>>,
+    imports: FxHashMap<&'a str, Import>,
+}
+
+#[derive(Default)]
+struct Chosen<'a> {
+    sites: Vec<Site>,
+    methods: Vec<Method>,
+    /// The place among the sites of each library call's, with its symbol.
+    library_calls: Vec<(usize, &'a str)>,
+}
+
+/// `is_alone`: no other module is traced.
+pub(super) fn place(
+    module: &Arc<ModuleFile>,
+    analysis: &Analysis<'_>,
+    planner: &mut Planner<'_>,
+    (catalog, values): (&mut Catalog, &mut Values),
+    wanted: Wanted,
+    is_alone: bool,
+) -> recording::Module {
+    let functions = &analysis.functions;
+    let Some(first_id) = catalog.room_for(functions.len() + module.elf.dynamic.relocations.len()) else {
+        sites::place_in_untraced(module, analysis, planner, wanted);
+        let reason = "the tree has loaded more than 16 million functions";
+        let skipped = functions.iter().map(|function| shortfall(module, function, reason.into())).collect();
+        return recording::Module { functions: functions.len() as u64, skipped, ..Default::default() };
+    };
+    catalog.add_module(module, functions.iter().map(|function| function.entry));
+
+    let is_narrowed = catalog.filtering.goes_by_function();
+    let named = functions.iter().filter(|_| is_narrowed || values.has_choices());
+    let names: Vec<_> = named.map(|function| module.function_name(function.entry)).collect();
+    let role = |(name, function): (&String, &Function)| catalog.filtering.role(name, module, Some(function.entry));
+    let roles: Vec<_> = names.iter().zip(functions).map(role).collect();
+    let captures = values.of_module(module, analysis, &names);
+    (first_id..).zip(&captures).for_each(|(id, capture)| catalog.set_capture(id, capture.clone()));
+    let hooks = Hooks::find(module, analysis);
+    let (library_calls, imports) = Default::default();
+    let mut traced = Traced { module, analysis, wanted, first_id, hooks, captures, library_calls, imports };
+
+    let imports = (is_narrowed || wanted.library_calls).then(|| Imports::of(module));
+    if let Some(imports) = imports.as_ref().filter(|_| wanted.library_calls) {
+        traced.library_calls = functions.iter().map(|function| imports.calls(analysis, function)).collect();
+        traced.add_imports(module, catalog, values);
+    }
+    // Hooks tell of inlined functions, which the code's calls do not show.
+    let graph = imports.as_ref().filter(|_| is_narrowed && traced.hooks.calls.is_empty()).map(|imports| {
+        let least = if wanted.library_calls { Effect::Busy } else { Effect::None };
+        let is_under_import = traced.imports.values().any(|import| import.role.starts);
+        CallGraph::of(module, analysis, imports, is_alone && !is_under_import && !imports.has("dlopen"), least)
+    });
+
+    // A function that takes no site leaves its place in the depth to its callees, which then need sites.
+    let mut takes_no_site = vec![false; functions.len()];
+    loop {
+        let everything =
+            || Reach { needs_sites: vec![true; functions.len()], shows_callees: vec![true; functions.len()] };
+        let filter = &catalog.filtering.filter;
+        let reach = graph.as_ref().map_or_else(everything, |graph| graph.reach(filter, &roles, &takes_no_site));
+        let chosen = traced.choose(&reach, planner);
+        let outcomes = planner.place(&chosen.sites);
+        let has_failed = |method: &Method| matches!(method, Method::Sites(range) if outcomes[range.start].is_err());
+        let failed = chosen.methods.iter().zip(&mut takes_no_site).filter(|(method, _)| has_failed(method));
+        let newly_failed =
+            failed.map(|(_, is_known)| !std::mem::replace(is_known, true)).filter(|&is_new| is_new).count();
+        if newly_failed == 0 || filter.depth.is_none() {
+            traced.note_in(catalog, &reach);
+            return traced.coverage(chosen, outcomes);
+        }
+    }
+}
+
+fn shortfall(module: &ModuleFile, function: &Function, reason: String) -> Shortfall {
+    Shortfall { name: module.function_name(function.entry), reason }
+}
+
+impl<'a> Traced<'a> {
+    fn add_imports(&mut self, module: &Arc<ModuleFile>, catalog: &mut Catalog, values: &mut Values) {
+        for call in self.library_calls.iter().flatten() {
+            self.imports.entry(call.symbol).or_insert_with(|| {
+                let name = binary::demangle(call.symbol);
+                let (id, capture) = (catalog.add_import(module, call.symbol), values.of_import(call.symbol, &name));
+                catalog.set_capture(id, capture.clone());
+                Import { id, role: catalog.filtering.role(&name, module, None), capture }
+            });
+        }
+    }
+
+    fn capture(&self, place: usize) -> Option<&Capture> {
+        self.captures.get(place)?.as_deref()
+    }
+
+    fn choose(&self, reach: &Reach, planner: &Planner<'_>) -> Chosen<'a> {
+        let Self { module, analysis, wanted, .. } = *self;
+        let [entry, awaiting_entry, event, result, hook] =
+            ["trace_entry", "trace_awaiting_entry", "trace_event", "trace_result", "trace_hook"]
+                .map(|it| planner.routine(it));
+        let (awaited, functions) = (wanted.awaited_return(planner), &analysis.functions);
+        let places = |is_root: &dyn Fn(usize, &Function) -> bool| {
+            continuations(analysis, (0..functions.len()).filter(|&place| is_root(place, &functions[place])).collect())
+        };
+        // A return may end another function that has jumped here, and is then that one's result too.
+        let has_result = places(&|place, function| {
+            self.capture(place).is_some_and(|it| it.result.is_some())
+                || (wanted.arguments && analysis.is_pointed_at(function))
+        });
+        let jumps_unseen = |function: &Function| function.continues_anywhere || !function.continues_through.is_empty();
+        let is_any_unseen =
+            functions.iter().zip(&reach.needs_sites).any(|(function, &is_on)| is_on && jumps_unseen(function));
+        let may_end_another = places(&|place, function| {
+            let is_exported = function.described_by.is_some_and(|described| module.functions.list[described].exported);
+            reach.needs_sites[place] || is_exported || (is_any_unseen && analysis.is_pointed_at(function))
+        });
+
+        let mut chosen = Chosen { sites: sites::common_sites(module, analysis, planner, wanted), ..Chosen::default() };
+        for (place, function) in functions.iter().enumerate() {
+            let (id, capture, sites) = (self.first_id + place as Id, self.capture(place), &mut chosen.sites);
+            let hook_calls = self.hooks.calls.get(&function.entry);
+            let hook_sites =
+                hook_calls.into_iter().flatten().map(|&(address, which)| always(address, hook, id << 1 | which));
+            let method = if self.hooks.hides(module, function) {
+                Method::Hidden
+            } else if !reach.needs_sites[place] {
+                Method::RuledOut
+            } else if hook_calls.is_some() && capture.is_none() {
+                let start = sites.len();
+                sites.extend(hook_sites);
+                Method::Hooks(start..sites.len())
+            } else {
+                let at_entry = |site| Site { trigger: Trigger::Entry, ..site };
+                sites.extend(hook_sites.chain(arguments_site(function.entry, capture, "", planner).map(at_entry)));
+                let start = sites.len();
+                let has_tail = !function.tail_jumps.is_empty() || !function.continues_in.is_empty();
+                sites.push(at_entry(always(
+                    function.entry,
+                    if has_tail { awaiting_entry } else { entry },
+                    FIRST_ENTRY + id,
+                )));
+                let recipe = capture.and_then(|capture| capture.result.as_ref()).map_or(0, |plan| plan.recipe);
+                let (routine, argument) = if has_result[place] { (result, recipe) } else { (event, RETURN) };
+                sites.extend(function.returns.iter().map(|&exit| always(exit, routine, argument)));
+                Method::Sites(start..sites.len())
+            };
+            if !matches!(method, Method::Sites(_)) && may_end_another[place] {
+                sites.extend(function.returns.iter().map(|&exit| always(exit, awaited.0, awaited.1)));
+            }
+            for call in self.kept_library_calls(place, reach) {
+                self.add_library_call(call, &mut chosen, planner);
+            }
+            chosen.methods.push(method);
+        }
+        chosen
+    }
+
+    fn kept_library_calls(&self, place: usize, reach: &Reach) -> impl Iterator<Item = &LibraryCall<'a>> {
+        self.library_calls.get(place).into_iter().flatten().filter(move |call| {
+            let role = self.imports[call.symbol].role;
+            let is_quiet = super::values::libc::effect(call.symbol) == Effect::None;
+            if role.stops { !is_quiet } else { role.starts || (reach.shows_callees[place] && !role.is_hidden) }
+        })
+    }
+
+    fn add_library_call(&self, call: &LibraryCall<'a>, chosen: &mut Chosen<'a>, planner: &Planner<'_>) {
+        let import = &self.imports[call.symbol];
+        let (kind, capture, sites) = (FIRST_ENTRY + import.id, import.capture.as_deref(), &mut chosen.sites);
+        let entry = match &call.transfer {
+            &Transfer::Call { returns_to } => {
+                let after = always(returns_to, planner.routine("trace_awaited_result_outer"), 0);
+                sites.extend(call.may_return.then_some(Site { trigger: Trigger::FallThrough, ..after }));
+                sites.extend(arguments_site(call.address, capture, "_outer", planner));
+                always(call.address, planner.routine("trace_library_call_outer"), kind | (returns_to.0 as u32) << 24)
+            }
+            Transfer::Jump => {
+                sites.extend(arguments_site(call.address, capture, "", planner));
+                always(call.address, planner.routine("trace_awaiting_entry"), kind)
+            }
+            Transfer::Branch(condition) => {
+                always(call.address, planner.routine(&format!("trace_library_jump_if_{condition}")), kind)
+            }
+        };
+        chosen.library_calls.push((sites.len(), call.symbol));
+        sites.push(entry);
+    }
+
+    /// A jump that leads through functions without sites goes on to where theirs lead.
+    fn note_in(&self, catalog: &mut Catalog, reach: &Reach) {
+        let functions = &self.analysis.functions;
+        for place in (0..functions.len()).filter(|&place| reach.needs_sites[place]) {
+            let (mut tails, mut pending, mut passed) = (Tails::default(), vec![place], FxHashSet::default());
+            while let Some(function) = pending.pop().map(|place| &functions[place]) {
+                tails.imports |= !function.continues_through.is_empty();
+                tails.anywhere |= function.continues_anywhere;
+                tails.direct.extend(function.continues_in.iter().map(|&next| self.first_id + next as Id));
+                pending.extend(
+                    function.continues_in.iter().filter(|&&next| !reach.needs_sites[next] && passed.insert(next)),
+                );
+            }
+            catalog.set_tails(self.first_id + place as Id, tails);
+        }
+        for place in 0..self.library_calls.len() {
+            let imports = self.kept_library_calls(place, reach).map(|call| self.imports[call.symbol].id);
+            imports.for_each(|import| catalog.note_inlined(import, self.first_id + place as Id));
+        }
+    }
+
+    fn coverage(&self, chosen: Chosen<'_>, outcomes: &[Result<(), patch::Skip>]) -> recording::Module {
+        let mut coverage = recording::Module::default();
+        for (function, method) in self.analysis.functions.iter().zip(chosen.methods) {
+            let shortfall = |reason| shortfall(self.module, function, reason);
+            coverage.functions += u64::from(!matches!(method, Method::Hidden));
+            match method {
+                Method::Hidden => {}
+                Method::RuledOut => coverage.skipped.push(shortfall(RULED_OUT.into())),
+                Method::Sites(range) | Method::Hooks(range) => {
+                    match range.clone().find_map(|place| Some((place, outcomes[place].err()?))) {
+                        Some((place, skip)) if place == range.start => {
+                            coverage.skipped.push(shortfall(skip.to_string()))
+                        }
+                        Some((place, skip)) => {
+                            coverage.partial.push(shortfall(format!("at {}: {skip}", chosen.sites[place].address)))
+                        }
+                        None => {}
+                    }
+                }
+            }
+        }
+        for (place, symbol) in chosen.library_calls {
+            if let Err(skip) = outcomes[place] {
+                let name = format!("{} as called at {}", binary::demangle(symbol), chosen.sites[place].address);
+                coverage.functions += 1;
+                coverage.skipped.push(Shortfall { name, reason: skip.to_string() });
+            }
+        }
+        coverage
+    }
+}
+
+/// `suffix` is that of the routines for a site on a call.
+fn arguments_site(
+    address: ModuleAddress,
+    capture: Option<&Capture>,
+    suffix: &str,
+    planner: &Planner<'_>,
+) -> Option<Site> {
+    let plan = capture?.arguments.as_ref()?;
+    Some(match plan.recipe {
+        0 => always(address, planner.routine("trace_words"), plan.words),
+        recipe => always(address, planner.routine(&format!("trace_arguments{suffix}")), recipe),
+    })
+}
