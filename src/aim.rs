@@ -7,7 +7,7 @@ use std::time::Duration;
 use anyhow::{Result, anyhow, bail, ensure};
 use engine::{Outcome, Run, Subject};
 use output::Inputs;
-use report::text::{counted, duration, harmless_message};
+use report::text::{counted, duration, escape_message};
 
 use crate::terminal::say;
 
@@ -57,7 +57,7 @@ impl Aim {
             None if !command.is_empty() => Subject::Command(command.into()),
             None => bail!("nothing to measure\n  Add a command after `--`, or attach with -p PID or --name EXE."),
         };
-        let say = |message: &str| say(&harmless_message(message));
+        let say = |message: &str| say(&escape_message(message));
         let (max_overhead, unfollowed, options) = Default::default();
         Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead, unfollowed, options, say })
     }

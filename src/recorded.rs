@@ -75,7 +75,7 @@ impl Recording {
 pub fn say_caveats(outcome: &Outcome) {
     let folder = std::env::current_dir().ok();
     let crashes = report::crash::tell(&outcome.crashes, folder.as_deref().and_then(Path::to_str));
-    let notices = outcome.notices.iter().map(|notice| report::text::harmless_message(notice));
+    let notices = outcome.notices.iter().map(|notice| report::text::escape_message(notice));
     crashes.into_iter().chain(report::gaps::tell(&outcome.gaps)).chain(notices).for_each(|caveat| say(&caveat));
     aim::stops(outcome).into_iter().for_each(|stops| say(&stops));
     if let Some(reason) = &outcome.stopped_early {

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use report::text::harmless_message;
+use report::text::escape_message;
 use tools::probe::{Error, Input, Options, Prepared};
 
 use crate::terminal::{palette, say};
@@ -60,7 +60,7 @@ pub fn unless_refused<T>(outcome: Result<T, Error>) -> anyhow::Result<Option<T>>
 
 pub fn prepare(options: &Options) -> anyhow::Result<Option<Prepared>> {
     let prepared = unless_refused(Prepared::new(options))?;
-    prepared.iter().flat_map(|prepared| &prepared.notices).for_each(|notice| say(&harmless_message(notice)));
+    prepared.iter().flat_map(|prepared| &prepared.notices).for_each(|notice| say(&escape_message(notice)));
     Ok(prepared)
 }
 
@@ -76,7 +76,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     };
 
     let times =
-        prepared.times().into_iter().map(|(probe, time)| format!("{time:>12}  {}", report::text::harmless(&probe)));
+        prepared.times().into_iter().map(|(probe, time)| format!("{time:>12}  {}", report::text::escape(&probe)));
     print_lines(["accepted".into(), format!("{:>12}  probe", "worst case")].into_iter().chain(times))?;
     Ok(ExitCode::SUCCESS)
 }

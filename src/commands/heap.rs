@@ -12,7 +12,7 @@ use recording::Exit;
 use recording::filter::Pattern;
 use report::Contents;
 use report::heap::{Measure, Verdict, View};
-use report::text::{counted, harmless_message, size};
+use report::text::{counted, escape_message, size};
 use tools::heap::{CallLog, Choice, Options, Pool, Suppressions};
 
 use self::call_log::Printer;
@@ -148,7 +148,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
 /// A leak check does not pass on what it has not seen.
 fn require_certainty(contents: &Contents, verdict: &Verdict<'_>, chosen: &[Pattern]) -> Result<()> {
-    let causes = harmless_message(&report::gaps::tell(&verdict.doubts).join("\n  "));
+    let causes = escape_message(&report::gaps::tell(&verdict.doubts).join("\n  "));
     ensure!(
         causes.is_empty(),
         "--fail-on-leak cannot pass, since a leak may have gone unseen\n  {causes}\n  \
@@ -159,7 +159,7 @@ fn require_certainty(contents: &Contents, verdict: &Verdict<'_>, chosen: &[Patte
             verdict.judged().next().is_some() && Verdict::files(contents).any(|path| pattern.matches_path(path)),
             "--fail-on-leak cannot pass, since --judge {} matches nothing that ran\n  \
              Name a file as its links resolve; `informer report --json` lists the programs.",
-            harmless_message(&pattern.to_string())
+            escape_message(&pattern.to_string())
         );
     }
     Ok(())

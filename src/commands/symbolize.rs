@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use binary::{Elf, Store, Symbolizer, debuginfod};
 use output::Inputs;
 use report::symbolize::{Options, Substitution};
-use report::text::{counted, harmless_message};
+use report::text::{counted, escape_message};
 
 use crate::terminal::{say, spare_from_output};
 
@@ -54,7 +54,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let stored = elf.build_id.as_deref().and_then(|id| Store::new(symbols.clone()).find(id));
     ensure!(stored.is_some() || symbols.is_empty(), "--symbols has no unstripped file with the build id of {exe:?}");
     let symbolizer = Symbolizer::new(&elf, stored.or_else(|| elf.debug_file(&[])).as_ref());
-    debuginfod::failures().iter().for_each(|failure| say(&harmless_message(failure)));
+    debuginfod::failures().iter().for_each(|failure| say(&escape_message(failure)));
     if !symbolizer.has_lines() {
         say(&format!("{exe:?} has no source lines.\n  Give a file that is built with -g and not stripped."));
     }

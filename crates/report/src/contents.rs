@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use crate::gaps::{self, Bounds, Scopes};
 use crate::profile::Profile;
-use crate::text::{harmless, harmless_message};
+use crate::text::{escape, escape_message};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -144,7 +144,7 @@ impl Contents {
         let attached = self.start.attached.then_some(
             "The recording began midway, in a process that was already running. What came before is not in it.",
         );
-        attached.into_iter().chain(self.notices.iter().map(String::as_str)).map(harmless_message)
+        attached.into_iter().chain(self.notices.iter().map(String::as_str)).map(escape_message)
     }
 
     /// Notes each pattern of an option that matches no function.
@@ -176,7 +176,7 @@ impl Contents {
 /// `file:line`, relative to `folder` if the file is below it.
 pub(crate) fn source_line(file: &str, line: u32, folder: Option<&str>) -> String {
     let relative = folder.and_then(|folder| file.strip_prefix(folder)?.strip_prefix('/'));
-    format!("{}:{line}", harmless(relative.unwrap_or(file)))
+    format!("{}:{line}", escape(relative.unwrap_or(file)))
 }
 
 /// The last part of a recorded path.

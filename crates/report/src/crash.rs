@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::Contents;
 use crate::contents::{file_name, source_line};
-use crate::text::{count, counted, harmless};
+use crate::text::{count, counted, escape};
 
 /// A message shows this many crashes, and this many lines of each. `replay` and the JSON have them all.
 const MOST_TOLD: usize = 3;
@@ -74,8 +74,8 @@ pub(crate) fn backtrace(crash: &Crash, folder: Option<&str>) -> Vec<String> {
     let row = CrashRow::of(crash);
     let line = |recursion: &[FrameRow]| {
         let FrameRow { name, file, line, inlined, module, address, .. } = recursion[0];
-        let code = module.map_or(format!("{address:#x}"), |module| format!("{}+{address:#x}", harmless(module)));
-        let name = name.map_or("?".into(), harmless);
+        let code = module.map_or(format!("{address:#x}"), |module| format!("{}+{address:#x}", escape(module)));
+        let name = name.map_or("?".into(), escape);
         let repeats = (recursion.len() > 1).then(|| format!(" ×{}", count(recursion.len() as u64)));
         let source = file.zip(line).map(|(file, line)| format!("  {}", source_line(file, line, folder)));
         let code = if inlined { "(inlined)".into() } else { code };

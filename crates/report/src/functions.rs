@@ -11,7 +11,7 @@ use crate::contents::file_name;
 use crate::durations::Spread;
 use crate::gaps::{Bound, Bounds};
 use crate::profile::Figures;
-use crate::text::{Ink, Palette, count, counted, duration, harmless};
+use crate::text::{Ink, Palette, count, counted, duration, escape};
 
 /// How many functions are named for each reason. The JSON has them all.
 const NAMES_A_REASON: usize = 8;
@@ -89,7 +89,7 @@ pub fn write_functions(
         ]
         .map(|(time, bound)| format!(" {:>9}", time.map_or("-".into(), |time| format!("{bound}{}", duration(time)))));
         let module = || {
-            Some(harmless(file_name(&function.module)).into_owned())
+            Some(escape(file_name(&function.module)).into_owned())
                 .filter(|module| !function.name.starts_with(&format!("{module}+")))
         };
         write!(
@@ -97,7 +97,7 @@ pub fn write_functions(
             "{:>13}{}  {}",
             format!("{}{}", bounds.calls, count(figures.calls)),
             times.concat(),
-            harmless(&function.name)
+            escape(&function.name)
         )?;
         match contents.place_of(function).or_else(module) {
             Some(place) => writeln!(out, "  {}", palette.paint(Ink::Faint, place))?,
@@ -130,7 +130,7 @@ pub fn write_coverage(contents: &Contents, out: &mut dyn Write) -> io::Result<()
         writeln!(
             out,
             "Filtered by {}. A dropped call's time counts as its caller's own.",
-            harmless(&contents.filters.join(" "))
+            escape(&contents.filters.join(" "))
         )?;
     }
     write_switched_off(contents, out)?;
@@ -145,7 +145,7 @@ pub fn write_coverage(contents: &Contents, out: &mut dyn Write) -> io::Result<()
             out,
             "{} not traced, because {}:\n  {}",
             count(skipped.len() as u64),
-            harmless(reason),
+            escape(reason),
             names(&skipped)
         )?;
     }
@@ -171,13 +171,13 @@ fn write_switched_off(contents: &Contents, out: &mut dyn Write) -> io::Result<()
     }
     for off in &contents.switched_off {
         let name = contents.functions.get(off.function as usize).map_or("?", |function| &function.name);
-        writeln!(out, "  {}, after {}", harmless(name), duration(off.time_ns))?;
+        writeln!(out, "  {}, after {}", escape(name), duration(off.time_ns))?;
     }
     Ok(())
 }
 
 fn names(functions: &[&Shortfall]) -> String {
-    let shown: Vec<_> = functions.iter().take(NAMES_A_REASON).map(|function| harmless(&function.name)).collect();
+    let shown: Vec<_> = functions.iter().take(NAMES_A_REASON).map(|function| escape(&function.name)).collect();
     let rest = if functions.len() > shown.len() { ", … (--json lists all)" } else { "" };
     format!("{}{rest}", shown.join(", "))
 }

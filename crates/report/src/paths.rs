@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 use crate::Contents;
 use crate::gaps::{Bound, Bounds};
 use crate::tail_calls::TailCallers;
-use crate::text::{Ink, Palette, count, duration, harmless, indentation};
+use crate::text::{Ink, Palette, count, duration, escape, indentation};
 
 const ROOT: usize = 0;
 
@@ -262,6 +262,6 @@ impl Table<'_> {
         };
         let place =
             self.contents.place_of(function).map(|place| format!("  {}", self.palette.paint(Ink::Faint, place)));
-        writeln!(out, "{}{}", harmless(&function.name), place.unwrap_or_default())
+        writeln!(out, "{}{}", escape(&function.name), place.unwrap_or_default())
     }
 }

@@ -9,7 +9,7 @@ use rustc_hash::FxHashMap;
 
 use crate::gaps::{Bound, Bounds};
 use crate::jump::{Excerpt, Jump, Search, Surroundings};
-use crate::text::{DEEPEST_INDENT, Ink, Palette, count, duration, harmless, indentation};
+use crate::text::{DEEPEST_INDENT, Ink, Palette, count, duration, escape, indentation};
 use crate::tree::{Content, Line, Tree};
 use crate::{Contents, Error, crash};
 
@@ -132,7 +132,7 @@ impl Printer {
         for function in &contents.functions[self.labels.len()..] {
             let place =
                 contents.place_of(function).map(|place| format!("  {}", self.options.palette.paint(Ink::Faint, place)));
-            self.labels.push((harmless(&function.name).into_owned(), place.unwrap_or_default()));
+            self.labels.push((escape(&function.name).into_owned(), place.unwrap_or_default()));
         }
         let calls = Decoder::new(chunk)?;
         let (thread, mut written) = (calls.thread, Ok(()));
@@ -176,7 +176,7 @@ impl Printer {
         let within = if thread.tid == thread.pid { String::new() } else { format!(", thread {}", thread.tid) };
         let place =
             if contents.threads.len() > 1 { format!(" (--thread {})", u64::from(number) + 1) } else { String::new() };
-        let heading = format_args!("{}, process {}{within}{place}", harmless(&thread.program), thread.pid);
+        let heading = format_args!("{}, process {}{within}{place}", escape(&thread.program), thread.pid);
         writeln!(out, "{}", self.options.palette.paint(Ink::Heading, heading))
     }
 
@@ -221,8 +221,8 @@ impl Printer {
             }
             Content::Text { descriptor, ref bytes } => {
                 let ink = if descriptor == 1 { Ink::Output } else { Ink::Errors };
-                let stream = harmless(contents.stream_name(descriptor));
-                writeln!(out, "{}", palette.paint(ink, format_args!("{stream}: {}", harmless(&escape_invalid(bytes)))))
+                let stream = escape(contents.stream_name(descriptor));
+                writeln!(out, "{}", palette.paint(ink, format_args!("{stream}: {}", escape(&escape_invalid(bytes)))))
             }
             Content::Signal(number) => {
                 writeln!(out, "{}", palette.paint(Ink::Alarm, format_args!("-- {} is caught", signal_name(number))))

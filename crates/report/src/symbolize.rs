@@ -7,7 +7,7 @@ use model::ModuleAddress;
 use rustc_hash::FxHashMap;
 
 use crate::contents::file_name;
-use crate::text::harmless;
+use crate::text::escape;
 
 const BLOCK: usize = 1 << 16;
 const MOST_DIGITS: usize = 16;
@@ -118,7 +118,7 @@ fn describe(symbolizer: &mut Symbolizer, address: ModuleAddress, options: Option
     let shown = frames.iter().take(if options.inlines { usize::MAX } else { 1 }).map(|frame| {
         let file = frame.file.as_deref().map_or("??", |file| if options.basenames { file_name(file) } else { file });
         let line = frame.line.map_or("?".into(), |line| line.to_string());
-        format!("{} {}:{line}", harmless(frame.name.as_deref().unwrap_or("??")), harmless(file))
+        format!("{} {}:{line}", escape(frame.name.as_deref().unwrap_or("??")), escape(file))
     });
     Some(shown.collect::<Vec<_>>().join(" (inlined by) "))
 }

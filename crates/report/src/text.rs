@@ -5,7 +5,7 @@ use std::fmt::{self, Display};
 
 /// The target's text with its control characters spelled out, so that it cannot move the cursor, set the title or
 /// reorder what follows.
-pub fn harmless(text: &str) -> Cow<'_, str> {
+pub fn escape(text: &str) -> Cow<'_, str> {
     let acts = |character: char| {
         character.is_control() || matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
     };
@@ -22,8 +22,8 @@ pub fn harmless(text: &str) -> Cow<'_, str> {
 }
 
 /// One of informer's own messages, which keeps its indented second line but may quote the target.
-pub fn harmless_message(message: &str) -> String {
-    message.split("\n  ").map(harmless).collect::<Vec<_>>().join("\n  ")
+pub fn escape_message(message: &str) -> String {
+    message.split("\n  ").map(escape).collect::<Vec<_>>().join("\n  ")
 }
 
 /// At most `width` characters, ending in an ellipsis if some were cut.
@@ -34,13 +34,13 @@ pub fn shortened(text: &str, width: usize) -> Cow<'_, str> {
     }
 }
 
-/// Words as a shell would take them, harmless and at most `width` characters long.
+/// Words as a shell would take them, escaped and at most `width` characters long.
 pub fn command_line<'a>(words: impl IntoIterator<Item = &'a str>, width: usize) -> String {
     let quote = |word: &str| {
         let word = shortened(word, width.saturating_add(1));
         let is_plain = !word.is_empty()
             && word.chars().all(|character| character.is_alphanumeric() || "_-+=%@:,./".contains(character));
-        if is_plain { word.into_owned() } else { format!("'{}'", harmless(&word).replace('\'', r"'\''")) }
+        if is_plain { word.into_owned() } else { format!("'{}'", escape(&word).replace('\'', r"'\''")) }
     };
     shortened(&words.into_iter().take(width).map(quote).collect::<Vec<_>>().join(" "), width).into_owned()
 }
@@ -127,7 +127,7 @@ mod tests {
 
     #[test]
     fn control_characters_are_spelled_out() {
-        assert_eq!(harmless("é\x1b[2J\r\n\u{9b}\u{202e}\x7f"), r"é\x1b[2J\r\n\u{9b}\u{202e}\x7f");
+        assert_eq!(escape("é\x1b[2J\r\n\u{9b}\u{202e}\x7f"), r"é\x1b[2J\r\n\u{9b}\u{202e}\x7f");
         assert_eq!(command_line(["sh", "-c", "it's\n", ""], 80), r"sh -c 'it'\''s\n' ''");
     }
 }

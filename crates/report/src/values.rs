@@ -6,7 +6,7 @@ use recording::escape_invalid;
 use recording::values::{Field, Followed, Signature, Type};
 
 use crate::Contents;
-use crate::text::harmless;
+use crate::text::escape;
 
 /// Stands for what a damaged recording does not hold.
 const UNKNOWN: &str = "?";
@@ -64,7 +64,7 @@ impl<'a> Speller<'a> {
 
     fn label(&mut self, place: usize, name: &str) {
         let (comma, equals) = (if place == 0 { "" } else { ", " }, if name.is_empty() { "" } else { "=" });
-        _ = write!(self.text, "{comma}{}{equals}", harmless(name));
+        _ = write!(self.text, "{comma}{}{equals}", escape(name));
     }
 
     fn next(&mut self, kind: &Type, size: u32) -> Option<()> {
@@ -103,7 +103,7 @@ impl<'a> Speller<'a> {
             }
             Type::Array { ref element, length } => return self.elements(element, length, bytes),
             Type::Struct { ref fields, .. } => return self.fields(fields, bytes),
-            Type::Absent(ref reason) => self.text.write_str(&harmless(reason)),
+            Type::Absent(ref reason) => self.text.write_str(&escape(reason)),
         }
         .ok()
     }
@@ -140,7 +140,7 @@ impl<'a> Speller<'a> {
         let needs_backslash = |byte: &u8| matches!(byte, b'"' | b'\\');
         let escaped = bytes.iter().flat_map(|byte| needs_backslash(byte).then_some(b'\\').into_iter().chain([*byte]));
         let text = escape_invalid(&escaped.collect::<Vec<_>>());
-        write!(self.text, "\"{}\"{}", harmless(&text), if is_cut { "..." } else { "" })
+        write!(self.text, "\"{}\"{}", escape(&text), if is_cut { "..." } else { "" })
     }
 
     /// The fewest digits that give the value back.
@@ -163,14 +163,14 @@ impl<'a> Speller<'a> {
 
     fn variant(&mut self, value: i128, variants: &[(String, i64)]) -> std::fmt::Result {
         if let Some((name, _)) = variants.iter().find(|variant| variant.1 == value as i64) {
-            return self.text.write_str(&harmless(name));
+            return self.text.write_str(&escape(name));
         }
         let are_flags = variants.iter().all(|variant| variant.1 >= 0 && variant.1.count_ones() <= 1);
         let set: Vec<_> = variants.iter().filter(|variant| variant.1 & value as i64 != 0).collect();
         if !are_flags || set.iter().fold(0, |bits, variant| bits | variant.1) != value as i64 || value == 0 {
             return write!(self.text, "{value}");
         }
-        write!(self.text, "({})", set.iter().map(|variant| harmless(&variant.0)).collect::<Vec<_>>().join(" | "))
+        write!(self.text, "({})", set.iter().map(|variant| escape(&variant.0)).collect::<Vec<_>>().join(" | "))
     }
 }
 

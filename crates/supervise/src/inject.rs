@@ -16,7 +16,7 @@ use crate::tracee::{self, Order, Report};
 use crate::{Memory, Pid, Signal, Supervisor, Tracee};
 
 /// A stopped thread that makes calls for informer. Dropped, it has its own registers again.
-pub struct Borrowed<'a> {
+pub struct Injector<'a> {
     supervisor: &'a mut Supervisor,
     thread: Tracee,
     memory: &'a Memory,
@@ -36,25 +36,25 @@ pub struct Borrowed<'a> {
 }
 
 impl Supervisor {
-    /// Borrows a frozen thread, or that of an `Executed`, `Started` or `Interrupted` event. A copy of `TRAMPOLINE`
+    /// Injects calls into a frozen thread, or that of an `Executed`, `Started` or `Interrupted` event. A copy of `TRAMPOLINE`
     /// must be at `trampoline`. A system call that such an event has cut returns an error, so it must be the runtime's.
-    pub fn borrow<'a>(
+    pub fn injector<'a>(
         &'a mut self,
         thread: Tracee,
         memory: &'a Memory,
         trampoline: TargetAddress,
-    ) -> io::Result<Borrowed<'a>> {
+    ) -> io::Result<Injector<'a>> {
         let (registers, in_exec) = (thread.real_registers()?, self.take_exec_stop());
-        let mut borrowed = Borrowed::new(self, thread, memory, trampoline, registers);
+        let mut injector = Injector::new(self, thread, memory, trampoline, registers);
         if in_exec {
             // The exec has yet to return, and would overwrite a register.
-            borrowed.run_to_system_call()?;
-            borrowed.registers = thread.real_registers()?;
+            injector.run_to_system_call()?;
+            injector.registers = thread.real_registers()?;
         }
-        if !borrowed.supervisor.is_parked(thread) {
-            borrowed.registers.forget_system_call();
+        if !injector.supervisor.is_parked(thread) {
+            injector.registers.forget_system_call();
         }
-        Ok(borrowed)
+        Ok(injector)
     }
 
     /// Polls, since the thread answers within microseconds, and a leader's death is not reported before its threads'.
@@ -76,7 +76,7 @@ impl Supervisor {
     }
 }
 
-impl<'a> Borrowed<'a> {
+impl<'a> Injector<'a> {
     fn new(
         supervisor: &'a mut Supervisor,
         thread: Tracee,
@@ -160,7 +160,7 @@ impl<'a> Borrowed<'a> {
     }
 }
 
-impl Drop for Borrowed<'_> {
+impl Drop for Injector<'_> {
     fn drop(&mut self) {
         if self.is_lost {
             return self.supervisor.forget_stop();

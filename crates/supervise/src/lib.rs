@@ -26,7 +26,7 @@ mod vdso;
 mod witness;
 
 pub use contexts::{Context, Snapshot};
-pub use inject::Borrowed;
+pub use inject::Injector;
 pub use launch::{LaunchError, close_inherited_pipes};
 pub use memory::{FileIdentity, Mapping, Memory, PageMap, without_deleted};
 pub use own_signals::{OwnSignals, Waker, die_by_signal};
@@ -34,6 +34,6 @@ pub use proc::Status;
 pub use restart::TIMED_WAITS;
 pub use running::AttachError;
 pub use shared::{Gate, SharedFile, SharedView, futex_wait, futex_wake};
-pub use supervisor::{Ending, Event, Plea, Supervisor};
+pub use supervisor::{Ending, Event, Supervisor, UserRequest};
 pub use tracee::{Pid, Signal, Tracee};
 pub use usage::{CpuTime, Totals, Transferred, cpu_time, reaped_cpu_time};

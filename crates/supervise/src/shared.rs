@@ -15,7 +15,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::segment::Segment;
-use crate::{Borrowed, Tracee};
+use crate::{Injector, Tracee};
 
 /// A sparse file in memory.
 pub struct SharedFile(File);
@@ -85,12 +85,12 @@ impl SharedView {
     }
 
     /// Maps the whole view into a target if it is apart from its file. Otherwise the file is what to map.
-    pub fn map_if_apart(&self, thread: Tracee, borrowed: &mut Borrowed<'_>) -> io::Result<Option<TargetAddress>> {
+    pub fn map_if_apart(&self, thread: Tracee, injector: &mut Injector<'_>) -> io::Result<Option<TargetAddress>> {
         let Backing::Segment(segment) = &self.backing else { return Ok(None) };
-        let start = segment.attach_in(thread, borrowed)?;
+        let start = segment.attach_in(thread, injector)?;
         // A core file would hold every page, touched or not.
-        borrowed.call(libc::SYS_madvise, &[start.0, self.size as u64, libc::MADV_DONTDUMP as u64])?;
-        borrowed.call(libc::SYS_munlock, &[start.0, self.size as u64]).map(|_| Some(start))
+        injector.call(libc::SYS_madvise, &[start.0, self.size as u64, libc::MADV_DONTDUMP as u64])?;
+        injector.call(libc::SYS_munlock, &[start.0, self.size as u64]).map(|_| Some(start))
     }
 
     /// Frees these whole pages, which then read as zeros.

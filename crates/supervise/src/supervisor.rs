@@ -66,14 +66,14 @@ pub enum Event {
     /// The thread runs on untraced.
     Released(Tracee),
     /// informer got a signal that is not a command's to answer.
-    Asked(Plea),
+    Asked(UserRequest),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Plea {
-    ToEnd,
+pub enum UserRequest {
+    End,
     /// By this signal, while informer is attached.
-    ToStop(i32),
+    Suspend(i32),
     /// The signal that was given to `claim_signal`.
     Claimed,
 }
@@ -195,7 +195,7 @@ impl Supervisor {
         self.root
     }
 
-    /// Makes a signal to informer a `Plea::Claimed`, instead of passing it on to the command.
+    /// Makes a signal to informer a `UserRequest::Claimed`, instead of passing it on to the command.
     pub fn claim_signal(&mut self, number: i32) {
         self.claimed_signal = Some(number);
     }
@@ -403,11 +403,11 @@ impl Supervisor {
         let is_pressed = self.root_stopped.is_some() || !self.early.is_empty();
         if let Some(signal) = self.signals.wait(if is_pressed { timeout.min(SETTLING) } else { timeout }) {
             match self.root {
-                _ if self.claimed_signal == Some(signal.number) => return Some(Event::Asked(Plea::Claimed)),
+                _ if self.claimed_signal == Some(signal.number) => return Some(Event::Asked(UserRequest::Claimed)),
                 Some(root) => self.signals.received(signal, self.threads.contains_key(&signal.sender()), root.pid),
-                None if self.signals.is_request_to_end(&signal) => return Some(Event::Asked(Plea::ToEnd)),
+                None if self.signals.is_request_to_end(&signal) => return Some(Event::Asked(UserRequest::End)),
                 None if !OwnSignals::is_request_to_stop(&signal) => {}
-                None if self.is_attached => return Some(Event::Asked(Plea::ToStop(signal.number))),
+                None if self.is_attached => return Some(Event::Asked(UserRequest::Suspend(signal.number))),
                 None => OwnSignals::stop(signal.number),
             }
         }

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 
-use report::text::{counted, harmless};
+use report::text::{counted, escape};
 use tools::heap::{CallLog, LoggedCall};
 
 use crate::terminal::say;
@@ -60,7 +60,7 @@ impl CallLog for Printer {
         if self.lines.len() + line.len() >= ATOMIC_WRITE {
             self.flush();
         }
-        self.lines.extend([&*harmless(&line), "\n"]);
+        self.lines.extend([&*escape(&line), "\n"]);
     }
 
     fn flush(&mut self) {

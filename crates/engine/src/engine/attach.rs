@@ -45,7 +45,7 @@ impl Scene {
     }
 
     /// A thread in a system call is not in a restartable sequence, which the kernel would lose sight of.
-    fn thread_to_borrow(&self) -> Tracee {
+    fn thread_for_injection(&self) -> Tracee {
         let waiting = self.snapshots.iter().rfind(|snapshot| snapshot.registers.system_call().is_some());
         waiting.unwrap_or(&self.snapshots[0]).thread
     }
@@ -97,7 +97,7 @@ impl Engine {
         let first = *threads.first().ok_or(io::Error::from_raw_os_error(libc::ESRCH))?;
         let memory = Rc::new(Memory::of(first)?);
         let mut scene = Scene::of(threads, &memory)?;
-        let (thread, journals) = (scene.thread_to_borrow(), Journal::find(&scene.mappings, &memory));
+        let (thread, journals) = (scene.thread_for_injection(), Journal::find(&scene.mappings, &memory));
         self.require_no_sandbox(thread)?;
         require_same_clock(thread)?;
         shadow_stack::require_none(threads)?;
@@ -144,30 +144,30 @@ impl Engine {
         let is_found = |context: &Context| scene.contexts.iter().any(|known| known.saved_at == context.saved_at);
         let hidden: Vec<_> = hidden.into_iter().filter(|context| !is_found(context)).collect();
 
-        let mut borrowed = supervisor.borrow(thread, &memory, trampoline)?;
+        let mut injector = supervisor.injector(thread, &memory, trampoline)?;
         let mut was_exposed = false;
         for &journal in journals.iter().filter(|_| is_clear) {
             let is_exposed = journal.is_exposed(&memory)?;
             let is_reused = |entry: &Entry| reused.iter().any(|other| other.range == entry.range);
-            journal.unmap(|entry| entry.is_shared() || !(is_exposed || is_reused(entry)), &memory, &mut borrowed)?;
+            journal.unmap(|entry| entry.is_shared() || !(is_exposed || is_reused(entry)), &memory, &mut injector)?;
             if kept == Some(journal) {
                 was_exposed = is_exposed;
             } else if !is_exposed {
-                borrowed.unmap(&journal.extent(&memory)?)?;
+                injector.unmap(&journal.extent(&memory)?)?;
             }
         }
-        let mut space = Space::set_up(self, first, memory.clone(), Room::of(first, true), kept, &mut borrowed)?;
+        let mut space = Space::set_up(self, first, memory.clone(), Room::of(first, true), kept, &mut injector)?;
         (space.is_exposed, space.loads) = (was_exposed || !is_clear || !hidden.is_empty(), u32::MAX);
         scene.contexts.extend(hidden);
-        space.extend(threads.len() as u64 - 1, first, &mut borrowed)?;
+        space.extend(threads.len() as u64 - 1, first, &mut injector)?;
         let mut mappings = first.mappings()?;
         let stage = |new: &mut Installed| {
-            let changes = new.stage(first, &mut mappings, &mut space, &mut borrowed)?;
+            let changes = new.stage(first, &mut mappings, &mut space, &mut injector)?;
             new.write_detours(&memory).map(|()| changes)
         };
         let staged: Vec<_> = fresh.iter_mut().map(stage).collect();
         space.use_detours()?;
-        drop(borrowed);
+        drop(injector);
         if is_clear {
             memory.write(trampoline, &[0; TRAMPOLINE.len()])?;
         }
@@ -285,7 +285,7 @@ impl Engine {
         }
 
         self.tool.space_detached(id, &memory);
-        let thread = scene.thread_to_borrow();
+        let thread = scene.thread_for_injection();
         if in_runtime.is_empty() {
             space.journal.set_exposed(space.is_exposed || !scene.threads_at(false, is_in_stubs).is_empty(), &memory)?;
             for &thread in threads {
@@ -294,8 +294,9 @@ impl Engine {
                 thread.set_registers(&registers)?;
             }
             if self.require_no_sandbox(thread).and_then(|()| shadow_stack::require_none(&[thread])).is_ok() {
-                let mut borrowed = supervisor.borrow(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
-                space.journal.unmap(Entry::is_shared, &memory, &mut borrowed)?;
+                let mut injector =
+                    supervisor.injector(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
+                space.journal.unmap(Entry::is_shared, &memory, &mut injector)?;
             }
         }
         Ok(Attempt::Done)

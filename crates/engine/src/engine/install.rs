@@ -12,7 +12,7 @@ use binary::Elf;
 use model::{ModuleAddress, TargetAddress};
 use patch::arch::native::SKIP_SITE;
 use patch::{Placement, Plan};
-use supervise::{Borrowed, Context, FileIdentity, Mapping, Memory, Tracee};
+use supervise::{Context, FileIdentity, Injector, Mapping, Memory, Tracee};
 
 use super::changes::{self, Changes};
 use super::detours;
@@ -173,7 +173,7 @@ impl Installed {
         thread: Tracee,
         mappings: &mut Vec<Mapping>,
         space: &mut Space,
-        borrowed: &mut Borrowed<'_>,
+        injector: &mut Injector<'_>,
     ) -> io::Result<Option<Changes>> {
         let (module, journal, memory) = (self.module.clone(), space.journal, &*space.memory()?);
         let Some(plan) = module.plan.as_ref().ok().filter(|plan| !plan.edits.is_empty()) else { return Ok(None) };
@@ -182,7 +182,7 @@ impl Installed {
             None => {
                 let size = self.entry_at(TargetAddress(0), plan).range.end.0;
                 space.make_own_room(thread, size)?;
-                let start = map_near(&self.extent(), size, space.room, thread, mappings, borrowed)?;
+                let start = map_near(&self.extent(), size, space.room, thread, mappings, injector)?;
                 let entry = self.entry_at(start, plan);
                 journal.add(&entry, memory).map(|()| entry)?
             }
@@ -216,11 +216,11 @@ fn map_near(
     room: Room,
     thread: Tracee,
     mappings: &mut Vec<Mapping>,
-    borrowed: &mut Borrowed<'_>,
+    injector: &mut Injector<'_>,
 ) -> io::Result<TargetAddress> {
     let mut map = |mappings: &[Mapping]| {
         let (place, protection) = (find_free_place(mappings, module, size)?, libc::PROT_READ | libc::PROT_EXEC);
-        room.map_unlocked(size, false, borrowed, |borrowed, size| borrowed.map(Some(place), size, protection))
+        room.map_unlocked(size, false, injector, |injector, size| injector.map(Some(place), size, protection))
     };
     // Another thread may take the place first.
     let start = (0..2).fold(map(mappings), |mapped, _| {

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use abi::layout::{self, JOURNAL_BELOW, JournalEntry, MOST_ENTRIES, PAGE, Process};
 use model::TargetAddress;
-use supervise::{Borrowed, Mapping, Memory};
+use supervise::{Injector, Mapping, Memory};
 
 /// The last byte is the version of this format, of `changes`' and of the first two fields of `Process`.
 const MAGIC: u64 = u64::from_le_bytes(*b"informr2");
@@ -135,12 +135,12 @@ impl Journal {
         self,
         is_chosen: impl Fn(&Entry) -> bool,
         memory: &Memory,
-        borrowed: &mut Borrowed<'_>,
+        injector: &mut Injector<'_>,
     ) -> io::Result<()> {
         for (place, slot) in self.slots(memory)?.into_iter().enumerate() {
             if let Some(Entry { range, .. }) = slot.filter(&is_chosen) {
                 memory.write_words(self.slot(place), &[0])?;
-                borrowed.unmap(&range)?;
+                injector.unmap(&range)?;
             }
         }
         Ok(())

@@ -60,9 +60,9 @@ impl Engine {
         supervisor.follow_children(thread, true);
         let memory = Rc::new(Memory::of(thread)?);
         let trampoline = memory.place_trampoline(&thread.mappings()?)?;
-        let mut borrowed = supervisor.borrow(thread, &memory, trampoline)?;
-        let space = Space::set_up(self, thread, memory.clone(), Room::of(thread, false), None, &mut borrowed)?;
-        drop(borrowed);
+        let mut injector = supervisor.injector(thread, &memory, trampoline)?;
+        let space = Space::set_up(self, thread, memory.clone(), Room::of(thread, false), None, &mut injector)?;
+        drop(injector);
         memory.write(trampoline, &[0; TRAMPOLINE.len()])?;
         let id = self.add_space(space);
         self.add_thread(thread, id, None, false, log)?;
@@ -106,21 +106,21 @@ impl Engine {
             return Ok(());
         }
         let memory = space.memory()?;
-        let mut borrowed = match sandbox {
-            Ok(()) => Ok(supervisor.borrow(thread, &memory, self.image.trampoline_in(space.runtime.start))?),
+        let mut injector = match sandbox {
+            Ok(()) => Ok(supervisor.injector(thread, &memory, self.image.trampoline_in(space.runtime.start))?),
             Err(error) => Err(error.to_string()),
         };
-        if let Ok(borrowed) = &mut borrowed {
+        if let Ok(injector) = &mut injector {
             let stubs: Vec<_> = gone.iter().filter_map(|old| Some(old.stubs.as_ref()?.start)).collect();
-            space.journal.unmap(|entry| stubs.contains(&entry.range.start), &memory, borrowed)?;
-            space.fit_region(&self.shared.region, thread, borrowed)?;
+            space.journal.unmap(|entry| stubs.contains(&entry.range.start), &memory, injector)?;
+            space.fit_region(&self.shared.region, thread, injector)?;
         }
-        let stage = |new: &mut Installed| match &mut borrowed {
-            Ok(borrowed) => new.stage(thread, &mut mappings, space, borrowed),
+        let stage = |new: &mut Installed| match &mut injector {
+            Ok(injector) => new.stage(thread, &mut mappings, space, injector),
             Err(cause) => Err(io::Error::other(cause.clone())),
         };
         let staged: Vec<_> = fresh.iter_mut().map(stage).collect();
-        drop(borrowed);
+        drop(injector);
         self.patch(thread, id, fresh.into_iter().zip(staged), &mappings, &mut [], log)
     }
 

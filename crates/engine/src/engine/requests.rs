@@ -8,7 +8,7 @@ use std::time::Duration;
 use abi::layout::system_call::CLONE3;
 use abi::layout::{CLONE_UNTRACED, Request};
 use model::TargetAddress;
-use supervise::{Borrowed, Memory, Pid, Supervisor, Tracee};
+use supervise::{Injector, Memory, Pid, Supervisor, Tracee};
 
 use super::gaps::wait_gap;
 use super::rewriting::{bytes, pages};
@@ -202,19 +202,19 @@ impl Engine {
     }
 
     /// Gives `None` where informer can make no system call.
-    fn with_borrowed<T>(
+    fn with_injector<T>(
         &mut self,
         thread: Tracee,
         id: SpaceId,
         supervisor: &mut Supervisor,
-        act: impl FnOnce(&mut Space, &mut Borrowed<'_>) -> io::Result<T>,
+        act: impl FnOnce(&mut Space, &mut Injector<'_>) -> io::Result<T>,
     ) -> io::Result<Option<T>> {
-        let may_borrow = self.require_no_sandbox(thread).is_ok();
-        let Some(space) = self.spaces.get_mut(&id).filter(|_| may_borrow) else { return Ok(None) };
+        let may_inject = self.require_no_sandbox(thread).is_ok();
+        let Some(space) = self.spaces.get_mut(&id).filter(|_| may_inject) else { return Ok(None) };
         let (Some(memory), trampoline) = (space.memory.clone(), self.image.trampoline_in(space.runtime.start)) else {
             return Ok(None);
         };
-        act(space, &mut supervisor.borrow(thread, &memory, trampoline)?).map(Some)
+        act(space, &mut supervisor.injector(thread, &memory, trampoline)?).map(Some)
     }
 
     fn make_room(
@@ -227,7 +227,7 @@ impl Engine {
     ) -> io::Result<()> {
         if self.spaces.get_mut(&id).is_some_and(|space| space.notices_new_limit(thread)) {
             let region = self.shared.region.clone();
-            self.with_borrowed(thread, id, supervisor, |space, borrowed| space.fit_region(&region, thread, borrowed))?;
+            self.with_injector(thread, id, supervisor, |space, injector| space.fit_region(&region, thread, injector))?;
         }
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         space.make_room(thread, size).map(|gap| gap.into_iter().for_each(|gap| log.gap(gap)))
@@ -242,7 +242,7 @@ impl Engine {
         log: &mut Log,
     ) -> io::Result<()> {
         let [flags, _] = arguments(block);
-        match self.with_borrowed(thread, id, supervisor, |space, borrowed| space.lock_all(thread, flags, borrowed))? {
+        match self.with_injector(thread, id, supervisor, |space, injector| space.lock_all(thread, flags, injector))? {
             Some(true) => block.header().request_arguments[0].store(0, SeqCst),
             Some(false) => {}
             None => self.spaces[&id].gap_from_locking(thread, flags).into_iter().for_each(|gap| log.gap(gap)),
@@ -259,7 +259,7 @@ impl Engine {
         log: &mut Log,
     ) -> io::Result<()> {
         let pages = pages(arguments(block));
-        match self.with_borrowed(thread, id, supervisor, |space, borrowed| space.discard(pages.clone(), borrowed))? {
+        match self.with_injector(thread, id, supervisor, |space, injector| space.discard(pages.clone(), injector))? {
             Some(true) => block.header().request_arguments[0].store(0, SeqCst),
             _ => self.clear_pages(id, thread.pid, pages, "it dropped its own code from memory", log),
         }

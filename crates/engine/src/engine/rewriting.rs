@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use abi::layout::PAGE;
 use model::{Gap, GapKind, TargetAddress};
-use supervise::{Borrowed, Pid, Tracee};
+use supervise::{Injector, Pid, Tracee};
 
 use super::requests::arguments;
 use super::room::without;
@@ -31,7 +31,7 @@ pub(super) fn bytes([start, size]: [u64; 2]) -> Range<TargetAddress> {
 impl Space {
     /// Does what `MADV_DONTNEED` does alone, but keeps informer's mappings and the patched pages, which the program
     /// takes to be the same as their file's. Says whether it has. If not, the program has written to that code too.
-    pub fn discard(&self, pages: Range<TargetAddress>, borrowed: &mut Borrowed<'_>) -> io::Result<bool> {
+    pub fn discard(&self, pages: Range<TargetAddress>, injector: &mut Injector<'_>) -> io::Result<bool> {
         let patched = self.modules.iter().filter(|module| module.is_patched);
         let meets = |code: &Range<TargetAddress>| code.start < pages.end && pages.start < code.end;
         if patched.clone().any(|module| !module.unpatched.is_empty() && meets(&module.code_pages())) {
@@ -42,7 +42,7 @@ impl Space {
         kept.sort_by_key(|range| range.start);
         for part in without(pages, &kept) {
             // It fails where nothing is mapped, and drops the rest all the same.
-            _ = borrowed.call(libc::SYS_madvise, &[part.start.0, part.end - part.start, libc::MADV_DONTNEED as u64]);
+            _ = injector.call(libc::SYS_madvise, &[part.start.0, part.end - part.start, libc::MADV_DONTNEED as u64]);
         }
         Ok(true)
     }

@@ -9,7 +9,7 @@ use std::ops::Range;
 
 use abi::layout::{PAGE, Process, UNLIMITED};
 use model::{Gap, GapKind, TargetAddress};
-use supervise::{Borrowed, Tracee};
+use supervise::{Injector, Tracee};
 
 use super::Engine;
 use super::space::Space;
@@ -74,18 +74,18 @@ impl Room {
         self,
         size: u64,
         may_move: bool,
-        borrowed: &mut Borrowed<'_>,
-        map: impl FnOnce(&mut Borrowed<'_>, u64) -> io::Result<TargetAddress>,
+        injector: &mut Injector<'_>,
+        map: impl FnOnce(&mut Injector<'_>, u64) -> io::Result<TargetAddress>,
     ) -> io::Result<TargetAddress> {
         if !self.locks_memory {
-            return map(borrowed, size);
+            return map(injector, size);
         }
         // A mapping that is not locked can grow whatever the limit.
         let (page, flags) = (PAGE as u64, if may_move { libc::MREMAP_MAYMOVE as u64 } else { 0 });
-        let start = map(borrowed, page)?;
-        borrowed.call(libc::SYS_munlock, &[start.0, page])?;
-        let grown = borrowed.call(libc::SYS_mremap, &[start.0, page, size, flags]);
-        grown.map(TargetAddress).or_else(|error| borrowed.unmap(&(start..start + page)).and(Err(error)))
+        let start = map(injector, page)?;
+        injector.call(libc::SYS_munlock, &[start.0, page])?;
+        let grown = injector.call(libc::SYS_mremap, &[start.0, page, size, flags]);
+        grown.map(TargetAddress).or_else(|error| injector.unmap(&(start..start + page)).and(Err(error)))
     }
 }
 
@@ -167,7 +167,7 @@ impl Space {
 
     /// Does what `mlockall` does alone, which is to lock only the program's memory. Says whether it has. If not,
     /// informer's mappings make no difference to the call.
-    pub fn lock_all(&mut self, thread: Tracee, flags: u64, borrowed: &mut Borrowed<'_>) -> io::Result<bool> {
+    pub fn lock_all(&mut self, thread: Tracee, flags: u64, injector: &mut Injector<'_>) -> io::Result<bool> {
         let [current, future, on_fault] = [libc::MCL_CURRENT, libc::MCL_FUTURE, libc::MCL_ONFAULT].map(|it| it as u64);
         let own_size = thread.mapped_bytes()?.saturating_sub(self.taken_bytes()?);
         let had_future = self.room.locks_memory;
@@ -176,16 +176,16 @@ impl Space {
             return Ok(false);
         }
         if flags & future != 0 {
-            borrowed.call(libc::SYS_mlockall, &[flags & !current])?;
+            injector.call(libc::SYS_mlockall, &[flags & !current])?;
         } else if had_future {
-            borrowed.call(libc::SYS_munlockall, &[])?;
+            injector.call(libc::SYS_munlockall, &[])?;
         }
         let mut own = self.own_ranges()?;
         own.sort_by_key(|range| range.start);
         for part in thread.mappings()?.into_iter().flat_map(|mapping| without(mapping.range, &own)) {
             // Pages that cannot be read in make this fail once it has locked them. `mlockall` ignores that too.
             let how = if flags & on_fault != 0 { MLOCK_ONFAULT } else { 0 };
-            _ = borrowed.call(libc::SYS_mlock2, &[part.start.0, part.end - part.start, how]);
+            _ = injector.call(libc::SYS_mlock2, &[part.start.0, part.end - part.start, how]);
         }
         Ok(true)
     }

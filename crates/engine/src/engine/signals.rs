@@ -233,7 +233,7 @@ impl Stopped<'_> {
             self.end_hold()?;
         }
         let fate = match self.place() {
-            Place::Stepped | Place::Polled => self.skip_harmless_fault(),
+            Place::Stepped | Place::Polled => self.skip_runtime_fault(),
             _ => self.show_at_origin(),
         };
         if matches!(fate, Fate::Deliver | Fate::DeliverAndWatch) {
@@ -247,7 +247,7 @@ impl Stopped<'_> {
     }
 
     /// Any other fault in the runtime is the overflow of the program's stack.
-    fn skip_harmless_fault(&mut self) -> Fate {
+    fn skip_runtime_fault(&mut self) -> Fate {
         let (address, mut code) = (self.registers.instruction(), [0; READ_CLOCK.len()]);
         let guarded = [
             ("peek_return_address", "peeked_return_address"),

@@ -10,7 +10,7 @@ use std::rc::Rc;
 use abi::layout::{Control, GATE_CLOSED, PAGE, Process, UNLIMITED};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use model::TargetAddress;
-use supervise::{Borrowed, Context, Mapping, Memory, SharedFile, SharedView, Tracee};
+use supervise::{Context, Injector, Mapping, Memory, SharedFile, SharedView, Tracee};
 
 use super::Engine;
 use super::image::Image;
@@ -77,11 +77,11 @@ fn map_start(
     size: u64,
     room: Room,
     thread: Tracee,
-    borrowed: &mut Borrowed<'_>,
+    injector: &mut Injector<'_>,
 ) -> io::Result<TargetAddress> {
-    match view.map_if_apart(thread, borrowed)? {
-        Some(start) => borrowed.call(libc::SYS_mremap, &[start.0, view.size() as u64, size, 0]).map(TargetAddress),
-        None => room.map_unlocked(size, true, borrowed, |borrowed, size| borrowed.map_shared(file.as_fd(), size)),
+    match view.map_if_apart(thread, injector)? {
+        Some(start) => injector.call(libc::SYS_mremap, &[start.0, view.size() as u64, size, 0]).map(TargetAddress),
+        None => room.map_unlocked(size, true, injector, |injector, size| injector.map_shared(file.as_fd(), size)),
     }
 }
 
@@ -110,7 +110,7 @@ impl Space {
         memory: Rc<Memory>,
         mut room: Room,
         kept: Option<Journal>,
-        borrowed: &mut Borrowed<'_>,
+        injector: &mut Injector<'_>,
     ) -> io::Result<Self> {
         let (shared, image, executable) = (&engine.shared, &engine.image, thread.program_path()?);
         let mut arena = Arena::new(engine.shapes, room.is_limited)?;
@@ -123,22 +123,22 @@ impl Space {
         let journal = match kept {
             Some(journal) => journal.set_exposed(true, &memory).map(|()| journal)?,
             None => {
-                let map = |borrowed: &mut Borrowed<'_>, size| borrowed.map(None, size, PROT_READ | PROT_EXEC);
-                let start = room.map_unlocked(Journal::SIZE + size, true, borrowed, map)?;
-                borrowed.call(libc::SYS_mprotect, &[start.0, Journal::SIZE, (PROT_READ | PROT_WRITE) as u64])?;
+                let map = |injector: &mut Injector<'_>, size| injector.map(None, size, PROT_READ | PROT_EXEC);
+                let start = room.map_unlocked(Journal::SIZE + size, true, injector, map)?;
+                injector.call(libc::SYS_mprotect, &[start.0, Journal::SIZE, (PROT_READ | PROT_WRITE) as u64])?;
                 let journal = Journal::begin(start, Journal::SIZE + size, &memory)?;
                 memory.write(journal.runtime(), &image.bytes_for(journal.runtime())).map(|()| journal)?
             }
         };
-        let mut control = map_start((&shared.file, &shared.region.view), region_size, room, thread, borrowed)?;
+        let mut control = map_start((&shared.file, &shared.region.view), region_size, room, thread, injector)?;
         if region_size < shared.region.view.size() as u64
             && let Some(place) = far_from_all(&thread.mappings()?)
         {
             let flags = (libc::MREMAP_MAYMOVE | libc::MREMAP_FIXED) as u64;
-            control.0 = borrowed.call(libc::SYS_mremap, &[control.0, region_size, region_size, flags, place.0])?;
+            control.0 = injector.call(libc::SYS_mremap, &[control.0, region_size, region_size, flags, place.0])?;
         }
         journal.add(&Entry::shared(control, region_size), &memory)?;
-        let first_extent = map_start((&arena.file, &blocks), blocks.size() as u64, room, thread, borrowed)?;
+        let first_extent = map_start((&arena.file, &blocks), blocks.size() as u64, room, thread, injector)?;
         journal.add(&Entry::shared(first_extent, blocks.size() as u64), &memory)?;
 
         let (start, process_page) = (journal.runtime(), journal.process_page());
@@ -243,19 +243,19 @@ impl Space {
     }
 
     /// Maps extents up to the one with `slot`.
-    pub fn extend(&mut self, slot: u64, thread: Tracee, borrowed: &mut Borrowed<'_>) -> io::Result<()> {
+    pub fn extend(&mut self, slot: u64, thread: Tracee, injector: &mut Injector<'_>) -> io::Result<()> {
         let (wanted, _) = self.arena.borrow_mut().place_of(slot)?;
         for number in self.extents.len()..=wanted {
             let [last, next] = [number - 1, number].map(|number| self.arena.borrow().extent(number));
             let (page, size) = (PAGE as u64, next.size() as u64);
             self.make_own_room(thread, page + size)?;
-            let mapped = match next.map_if_apart(thread, borrowed)? {
+            let mapped = match next.map_if_apart(thread, injector)? {
                 Some(start) => start..start + size,
                 None => {
                     // A remap of no bytes maps the same file again, and needs no descriptor.
                     let last_page = self.extents[number - 1].0 + last.size() as u64 - page;
                     let arguments = [last_page, 0, page + size, libc::MREMAP_MAYMOVE as u64];
-                    let start = TargetAddress(borrowed.call(libc::SYS_mremap, &arguments)?);
+                    let start = TargetAddress(injector.call(libc::SYS_mremap, &arguments)?);
                     start..start + page + size
                 }
             };
@@ -266,7 +266,7 @@ impl Space {
     }
 
     /// Maps as much of the tool's region as the space needs now, and no more.
-    pub fn fit_region(&mut self, region: &Region, thread: Tracee, borrowed: &mut Borrowed<'_>) -> io::Result<()> {
+    pub fn fit_region(&mut self, region: &Region, thread: Tracee, injector: &mut Injector<'_>) -> io::Result<()> {
         let (start, old) = (self.control.start, self.control.end - self.control.start);
         let new = region.mapped_size(true).max(if self.room.is_limited { 0 } else { old });
         if new != old {
@@ -275,7 +275,7 @@ impl Space {
                 self.make_own_room(thread, new - old)?;
             }
             self.journal.resize(start, new.min(old), &memory)?;
-            borrowed.call(libc::SYS_mremap, &[start.0, old, new, 0])?;
+            injector.call(libc::SYS_mremap, &[start.0, old, new, 0])?;
             self.control.end = start + new;
             self.journal.resize(start, new, &memory)?;
         }

@@ -128,8 +128,8 @@ impl Engine {
         self.require_no_sandbox(thread)?;
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         let memory = space.memory()?;
-        let mut borrowed = supervisor.borrow(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
-        space.extend(slot, thread, &mut borrowed)
+        let mut injector = supervisor.injector(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
+        space.extend(slot, thread, &mut injector)
     }
 
     /// A filter cannot be read, and may answer a call that informer makes by killing the process.

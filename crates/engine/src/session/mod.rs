@@ -14,7 +14,7 @@ use std::time::{Duration, Instant};
 
 use model::{Gap, GapKind};
 use recording::{End, Exit, Record};
-use supervise::{Event, OwnSignals, Pid, Plea, Supervisor, Tracee};
+use supervise::{Event, OwnSignals, Pid, Supervisor, Tracee, UserRequest};
 
 pub use self::attaching::Attachment;
 use self::attaching::Search;
@@ -85,7 +85,7 @@ struct Session<'a> {
     ended_ns: Option<u64>,
     /// When `--duration` ran out on a command.
     ended_early_ns: Option<u64>,
-    pleas: VecDeque<Plea>,
+    user_requests: VecDeque<UserRequest>,
     is_flight_recorder: bool,
     attachment: Attachment,
     search: Option<Search>,
@@ -135,7 +135,7 @@ impl<'a> Session<'a> {
             exit: None,
             ended_ns: None,
             ended_early_ns: None,
-            pleas: VecDeque::new(),
+            user_requests: VecDeque::new(),
             is_flight_recorder,
             attachment: Attachment::default(),
             search: None,
@@ -179,7 +179,7 @@ impl<'a> Session<'a> {
             let mut timeout = if is_busy { Duration::ZERO } else { tick.min(left) };
             for _ in 0..EVENTS_A_ROUND {
                 match self.supervisor.next(std::mem::take(&mut timeout)) {
-                    Some(Event::Asked(plea)) => self.pleas.push_back(plea),
+                    Some(Event::Asked(request)) => self.user_requests.push_back(request),
                     Some(event) => self.handle(event),
                     None => break,
                 }
@@ -206,7 +206,7 @@ impl<'a> Session<'a> {
             self.search();
             self.adopt_successor();
             let is_time_up = deadline.take_if(|deadline| *deadline <= Instant::now()).is_some();
-            if self.answer_pleas() || self.is_over() || (is_time_up && self.run.is_attached()) {
+            if self.answer_user() || self.is_over() || (is_time_up && self.run.is_attached()) {
                 return;
             } else if is_time_up {
                 self.leave_command_alone();
@@ -221,12 +221,12 @@ impl<'a> Session<'a> {
     }
 
     /// Says whether one was to end.
-    fn answer_pleas(&mut self) -> bool {
-        while let Some(plea) = self.pleas.pop_front() {
-            match plea {
-                Plea::ToEnd => return true,
-                Plea::ToStop(signal) => self.stop_for_a_while(signal),
-                Plea::Claimed => {
+    fn answer_user(&mut self) -> bool {
+        while let Some(request) = self.user_requests.pop_front() {
+            match request {
+                UserRequest::End => return true,
+                UserRequest::Suspend(signal) => self.stop_for_a_while(signal),
+                UserRequest::Claimed => {
                     self.record_crashes(true);
                     self.engine.iter_mut().for_each(|engine| engine.read_everything(&mut self.log));
                     let gaps = self.open_gaps().into_iter().map(Record::Gap);
@@ -321,7 +321,7 @@ impl<'a> Session<'a> {
         if thread.is_leader() && self.roots == [thread.pid] {
             self.exit.get_or_insert(exit);
         } else if thread.is_leader() && has_crashed && self.is_flight_recorder {
-            self.pleas.push_back(Plea::Claimed);
+            self.user_requests.push_back(UserRequest::Claimed);
         }
     }
 

@@ -27,7 +27,7 @@ impl Session<'_> {
     pub(super) fn pump(&mut self, timeout: Duration) {
         self.engine.iter_mut().for_each(|engine| engine.answer_requests(&mut self.supervisor, &mut self.log));
         match self.supervisor.next(timeout) {
-            Some(Event::Asked(plea)) => self.pleas.push_back(plea),
+            Some(Event::Asked(request)) => self.user_requests.push_back(request),
             Some(event) => self.handle(event),
             None if timeout.is_zero() => std::thread::yield_now(),
             None => {}

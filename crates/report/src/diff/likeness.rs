@@ -3,7 +3,7 @@
 use recording::Exit;
 
 use crate::merge::{Kind, Run};
-use crate::text::{count, counted, harmless};
+use crate::text::{count, counted, escape};
 
 /// The one option that bears on the figures of processes.
 const LET_GO: &str = "--let-go ";
@@ -12,7 +12,7 @@ const LET_GO: &str = "--let-go ";
 pub(super) fn differences_in_watching(kind: Kind, old: &Run, new: &Run) -> Vec<String> {
     let contrast = |verb: &str, nothing: &str, lists: [Vec<&str>; 2]| {
         let [old, new] = lists.each_ref().map(|list| if list.is_empty() { nothing.into() } else { list.join(" ") });
-        let (old, new) = (harmless(&old), harmless(&new));
+        let (old, new) = (escape(&old), escape(&new));
         let word = verb.rsplit(' ').next().unwrap_or(verb);
         (lists[0] != lists[1]).then(|| format!("the old recording is {verb} {old}, and the new one {word} {new}"))
     };

@@ -19,7 +19,7 @@ use self::functions::{Function, Unknown};
 pub use self::threshold::{Limit, Threshold};
 use crate::gaps::Bound;
 use crate::merge::{Detail, Error, Graph, Kind, Measure, Recordings, Run, Unit};
-use crate::text::harmless;
+use crate::text::escape;
 
 /// A change below this part of the largest is a trifle.
 const TRIFLE_PART: u64 = 50;
@@ -133,7 +133,7 @@ impl Diff {
         let path = |side: &Recordings| side.runs[0].path.to_string_lossy().into_owned();
         let caveats = sides
             .iter()
-            .flat_map(|side| side.caveats().into_iter().map(|caveat| format!("{}: {caveat}", harmless(&path(side)))));
+            .flat_map(|side| side.caveats().into_iter().map(|caveat| format!("{}: {caveat}", escape(&path(side)))));
         let (old_run, new_run) = (&old.runs[0], &new.runs[0]);
         let in_watching = likeness::differences_in_watching(kind, old_run, new_run);
         let unlike = [&likeness::work_left_out(old_run, new_run)[..], &in_watching].concat();

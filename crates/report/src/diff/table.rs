@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use super::{Change, Diff};
 use crate::merge::{Measure, Unit};
-use crate::text::{Ink, Palette, count, harmless};
+use crate::text::{Ink, Palette, count, escape};
 
 pub(super) const COMMAND_WIDTH: usize = 72;
 const TITLES: [&str; 4] = ["old", "new", "change", ""];
@@ -28,7 +28,7 @@ fn figures(change: Change, unit: Unit, palette: Palette) -> String {
 impl Diff {
     pub fn write_tables(&self, rows: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
         for (side, (path, command)) in TITLES.iter().zip(&self.sides) {
-            writeln!(out, "{side}  {}  {}", harmless(path), palette.paint(Ink::Faint, command))?;
+            writeln!(out, "{side}  {}  {}", escape(path), palette.paint(Ink::Faint, command))?;
         }
         writeln!(
             out,
@@ -57,7 +57,7 @@ impl Diff {
         for function in changed.iter().take(rows) {
             let own = figures(function.own(measure), measure.unit, palette);
             let total = last_column(&function.total(measure).show(measure.unit));
-            writeln!(out, "{own}{total}  {}", harmless(&function.name))?;
+            writeln!(out, "{own}{total}  {}", escape(&function.name))?;
         }
         if changed.len() > rows {
             writeln!(out, "{:>13}  and {} more; --top shows them", "…", count((changed.len() - rows) as u64))?;

@@ -2,7 +2,7 @@
 
 use super::{Change, Diff, Total};
 use crate::merge::{Error, Unit, choose};
-use crate::text::{count, harmless};
+use crate::text::{count, escape};
 
 /// How many functions are named as the reason for which a threshold cannot pass.
 const MOST_NAMED: usize = 3;
@@ -67,7 +67,7 @@ impl Threshold {
             let unknown = || Error::Refused(format!("a threshold is on {name}, which is not known\n  {remedy}"));
             let mut changes = vec![(String::new(), change.ok_or_else(unknown)?)];
             if let Some(column) = measure.filter(|_| by_function).map(|measure| diff.kind.column_of(measure)) {
-                let place = |name| format!(" in {}", harmless(name));
+                let place = |name| format!(" in {}", escape(name));
                 changes = diff.functions.iter().map(|each| (place(&each.name), each.change(column))).collect();
             }
             let mut unseen = Vec::new();

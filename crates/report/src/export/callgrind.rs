@@ -10,7 +10,7 @@ use rustc_hash::FxHashMap;
 
 use super::TITLE_WIDTH;
 use crate::merge::{Detail, Error, Frame, Frames, Graph, Measure, Recordings, Values};
-use crate::text::harmless;
+use crate::text::escape;
 
 const UNKNOWN: &str = "???";
 
@@ -22,7 +22,7 @@ impl<'a> Names<'a> {
     fn write(&mut self, key: &str, name: &'a str, out: &mut dyn Write) -> io::Result<()> {
         let (name, next) = (if name.trim().is_empty() { UNKNOWN } else { name }, self.0.len() + 1);
         match *self.0.entry(name).or_insert(next) {
-            number if number == next => writeln!(out, "{key}=({number}) {}", harmless(name)),
+            number if number == next => writeln!(out, "{key}=({number}) {}", escape(name)),
             number => writeln!(out, "{key}=({number})"),
         }
     }

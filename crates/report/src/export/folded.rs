@@ -4,12 +4,12 @@ use std::io::Write;
 
 use super::spelled_out;
 use crate::merge::{Detail, Error, Measure, ROOT, Recordings, Step};
-use crate::text::harmless;
+use crate::text::escape;
 
 /// The format has no quoting, so what readers take for syntax is spelled out: the separator, the mark of a comment,
 /// and a space before a last word that would pass for a second count.
 fn spell(name: &str) -> String {
-    let name = harmless(name).replace(';', r"\x3b");
+    let name = escape(name).replace(';', r"\x3b");
     let name = name.strip_prefix('#').map_or_else(|| name.clone(), |rest| format!(r"\x23{rest}"));
     let is_number = |word: &str| word.bytes().all(|byte| byte.is_ascii_digit() || byte == b'.');
     match name.rsplit_once(' ') {

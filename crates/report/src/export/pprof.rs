@@ -11,7 +11,7 @@ use rustc_hash::FxHashMap;
 
 use super::{TITLE_WIDTH, spelled_out};
 use crate::merge::{Detail, Error, Frames, Measure, ROOT, Recordings, Tree};
-use crate::text::harmless;
+use crate::text::escape;
 
 /// Every text is a place in `string_table`, and every id is above 0.
 #[derive(Message)]
@@ -119,7 +119,7 @@ fn tables(recordings: &Recordings, frames: &Frames, first: Measure) -> Profile {
     let (mut profile, mut strings, mut places) = (Profile::default(), Vec::new(), FxHashMap::default());
     let mut text = |text: &str| {
         *places.entry(text.to_owned()).or_insert_with(|| {
-            strings.push(harmless(text).into_owned());
+            strings.push(escape(text).into_owned());
             strings.len() as u64 - 1
         })
     };

@@ -3,7 +3,7 @@
 use model::{Gap, GapKind};
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::text::{counted, duration, harmless_message};
+use crate::text::{counted, duration, escape_message};
 
 /// A sentence or two for each reason, in the order of the gaps. They are safe to print.
 pub fn tell<'a>(gaps: impl IntoIterator<Item = &'a Gap>) -> Vec<String> {
@@ -59,7 +59,7 @@ impl Telling {
         };
         let waited = (self.waited_ns > 0).then(|| format!(" It waited {} in all.", duration(self.waited_ns)));
         let figures: String = [self.extent(), events, waited].into_iter().flatten().collect();
-        harmless_message(&format!("{cause}{figures}{remedy}"))
+        escape_message(&format!("{cause}{figures}{remedy}"))
     }
 
     fn extent(&self) -> Option<String> {

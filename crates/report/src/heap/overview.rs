@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Marks, Measure, Page, Scope};
 use crate::contents::file_name;
-use crate::text::{Ink, count, counted, duration, harmless, shortened, size};
+use crate::text::{Ink, count, counted, duration, escape, shortened, size};
 
 const HOLDERS: usize = 3;
 const PROGRAMS: usize = 6;
@@ -43,7 +43,7 @@ impl Page<'_> {
                 out,
                 "    {:>9}  held by {}",
                 self.marks.show(Measure::Peak, &holder.own),
-                shortened(&harmless(holder.name), 100)
+                shortened(&escape(holder.name), 100)
             )?;
         }
         let (leaked, blocks) = (self.marks.show(Measure::Leaked, totals), counted(totals.leaked_blocks, "block"));
@@ -71,7 +71,7 @@ impl Page<'_> {
         let list = |names: Vec<String>| {
             let rows = self.options.rows.unwrap_or(PROGRAMS).clamp(1, names.len());
             let more = if names.len() > rows { format!(" and {} more", names.len() - rows) } else { String::new() };
-            format!("{}{more}", harmless(&names[..rows].join(", ")))
+            format!("{}{more}", escape(&names[..rows].join(", ")))
         };
         let mut programs: Vec<_> = self.verdict.programs.iter().collect();
         programs.sort_by_key(|(_, (_, lost))| Reverse((lost.bytes, lost.blocks)));
@@ -156,8 +156,8 @@ impl Page<'_> {
                 },
                 marks.show(Measure::Mapped, under),
             ];
-            let module = self.options.palette.paint(Ink::Faint, harmless(function.module.unwrap_or_default()));
-            writeln!(out, "{} {}  {module}", row(cells.each_ref().map(String::as_str)), harmless(function.name))?;
+            let module = self.options.palette.paint(Ink::Faint, escape(function.module.unwrap_or_default()));
+            writeln!(out, "{} {}  {module}", row(cells.each_ref().map(String::as_str)), escape(function.name))?;
         }
         self.more(functions.len().saturating_sub(rows), out)
     }

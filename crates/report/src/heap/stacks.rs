@@ -6,7 +6,7 @@ use recording::heap::{Figures, Lost};
 
 use super::profile::Line;
 use super::{Measure, Page};
-use crate::text::{Ink, count, counted, harmless};
+use crate::text::{Ink, count, counted, escape};
 
 const STACKS: usize = 5;
 /// Of a deeper stack, only this many frames at each end are shown.
@@ -17,11 +17,11 @@ impl Page<'_> {
     pub(super) fn describe(&self, line: Line<'_>) -> String {
         let function = &self.heap.functions[line.function];
         let source = line.frame.and_then(|frame| self.contents.source_line(frame.file.as_deref()?, frame.line?));
-        let Some(place) = source.or_else(|| function.module.map(|module| harmless(module).into())) else {
+        let Some(place) = source.or_else(|| function.module.map(|module| escape(module).into())) else {
             return function.name.into();
         };
         let note = format!("{place}{}", if line.is_inlined { " (inlined)" } else { "" });
-        format!("{}  {}", harmless(function.name), self.options.palette.paint(Ink::Faint, note))
+        format!("{}  {}", escape(function.name), self.options.palette.paint(Ink::Faint, note))
     }
 
     fn list(

@@ -34,7 +34,7 @@ pub(crate) use self::tree::{ROOT, Step, Tree};
 use crate::Contents;
 use crate::gaps::Bound;
 use crate::processes::Processes;
-use crate::text::{counted, harmless};
+use crate::text::{counted, escape};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -113,7 +113,7 @@ impl Recordings<'_> {
                 0 => String::new(),
                 others => format!(" and {}", counted(others as u64, "other function")),
             };
-            let name = harmless(&first.name);
+            let name = escape(&first.name);
             self.note_of_all(format!("The times of {name}{others} are upper bounds: some calls' ends were not seen."));
         }
         Ok(frames)

@@ -3,7 +3,7 @@
 use model::Gap;
 
 use super::{Kind, Recordings};
-use crate::text::{count, counted, harmless};
+use crate::text::{count, counted, escape};
 use crate::{Contents, crash, gaps};
 
 /// A note names this many of the recordings that it is about.
@@ -15,7 +15,7 @@ fn coverage_notes(contents: &Contents) -> impl Iterator<Item = String> {
     let skipped = functions(contents.modules.iter().map(|module| module.skipped.len()).sum());
     let filters = contents.filters.join(" ");
     let notes = [
-        (!filters.is_empty()).then(|| format!("Only the calls that pass {} are counted.", harmless(&filters))),
+        (!filters.is_empty()).then(|| format!("Only the calls that pass {} are counted.", escape(&filters))),
         skipped.map(|skipped| format!("{skipped} could not be traced. `informer report` says which, and why.")),
     ];
     notes.into_iter().flatten()

@@ -12,7 +12,7 @@ use super::run::unreadable;
 use super::{Error, Kind, MOST_MEASURES, Measure, Run};
 use crate::Contents;
 use crate::gaps::{Bound, Telling};
-use crate::text::{count, harmless, size};
+use crate::text::{count, escape, size};
 
 pub trait Input: Read + Seek {}
 
@@ -64,7 +64,7 @@ impl<'a> Recordings<'a> {
             run.delay_ns = run.start.unix_time_ns - earliest_ns;
             run.label = match run.start.rank.filter(|_| are_ranks) {
                 Some(rank) => format!("rank {rank}"),
-                None => harmless(&run.path.to_string_lossy()).into_owned(),
+                None => escape(&run.path.to_string_lossy()).into_owned(),
             };
         }
         if are_ranks {

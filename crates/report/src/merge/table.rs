@@ -7,7 +7,7 @@ use std::io::{self, Write};
 use super::measure::TIME;
 use super::{Frame, Kind, Measure, Ranks, Unit};
 use crate::gaps::Bound;
-use crate::text::{Ink, Palette, count, counted, harmless};
+use crate::text::{Ink, Palette, count, counted, escape};
 
 const COMMAND_WIDTH: usize = 72;
 /// Without `--top`, a larger job shows only this many of its slowest ranks.
@@ -59,7 +59,7 @@ impl Ranks<'_> {
             let total = |it: &Measure| known(Some(share.totals[it.index]), run.bounds[it.index], it.unit);
             let figures = figures.chain(measures.iter().map(total));
             let exit = run.exit.map_or_else(|| "end not seen".into(), |exit| exit.to_string());
-            let remarks = run.start.host.iter().map(|host| harmless(host).into_owned()).chain([exit]);
+            let remarks = run.start.host.iter().map(|host| escape(host).into_owned()).chain([exit]);
             let remarks = remarks.collect::<Vec<_>>().join(", ");
             writeln!(out, "{} {}  {}", cells(figures), run.label, palette.paint(Ink::Faint, remarks))?;
         }
@@ -86,7 +86,7 @@ impl Ranks<'_> {
             let all = format!("{events_bound}{}", count(spreads[events_at].sum));
             let figures = cells([&format!("{all:>15}"), &least, &mean, &most, most_in]);
             let place = frame.place(self.recordings.folder());
-            let line = format!("{figures} {}  {}", harmless(&frame.name), palette.paint(Ink::Faint, harmless(&place)));
+            let line = format!("{figures} {}  {}", escape(&frame.name), palette.paint(Ink::Faint, escape(&place)));
             writeln!(out, "{}", line.trim_end())?;
         }
         write_rest(rows.len().saturating_sub(limit), out)?;

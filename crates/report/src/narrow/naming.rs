@@ -10,11 +10,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::Contents;
 use crate::contents::file_name;
-use crate::text::harmless_message;
+use crate::text::escape_message;
 
 /// The folders have files for some modules, and none is from the build that ran.
 #[derive(Debug, thiserror::Error)]
-#[error("{}", harmless_message(.0))]
+#[error("{}", escape_message(.0))]
 pub struct Refused(String);
 
 #[derive(Default)]

@@ -3,7 +3,7 @@
 use recording::Image;
 
 use crate::contents::file_name;
-use crate::text::{command_line, harmless};
+use crate::text::{command_line, escape};
 
 /// Such as `--crate-name serde` or `build all`.
 const LEADING_WORDS: usize = 3;
@@ -16,7 +16,7 @@ const PATH_WIDTH: usize = 32;
 pub(super) fn line(image: &Image, width: Option<usize>) -> String {
     let words = || image.argv.iter().map(String::as_str);
     let Some(width) = width else {
-        let folder = image.cwd.as_deref().map(|cwd| format!("  (in {})", harmless(cwd)));
+        let folder = image.cwd.as_deref().map(|cwd| format!("  (in {})", escape(cwd)));
         return command_line(words(), usize::MAX) + &folder.unwrap_or_default();
     };
     let program = words().next().filter(|word| !word.is_empty()).or(image.exe.as_deref()).map_or("?", file_name);

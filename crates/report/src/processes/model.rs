@@ -9,7 +9,7 @@ use super::figures::{Amount, Figures};
 use super::program::{self, Program};
 use crate::Contents;
 use crate::gaps::Bound;
-use crate::text::harmless;
+use crate::text::escape;
 
 /// A process's time in one program.
 pub(super) struct Stage {
@@ -136,7 +136,7 @@ impl Gathering {
             exit: process.exit,
             still_running: process.still_running,
             is_cut_off,
-            let_go: process.let_go.as_deref().map(|reason| harmless(reason).into()),
+            let_go: process.let_go.as_deref().map(|reason| escape(reason).into()),
             is_fork: process.images.is_empty(),
             stages,
             cpu_samples: process.cpu_samples.as_slice().into(),

@@ -6,7 +6,7 @@ use recording::Image;
 use rustc_hash::FxHashMap;
 
 use crate::contents::file_name;
-use crate::text::{harmless, shortened};
+use crate::text::{escape, shortened};
 
 const NAME_WIDTH: usize = 60;
 /// Programs of one name are told apart by at most this many parts of their paths.
@@ -94,7 +94,7 @@ impl Program {
                 .rmatch_indices('/')
                 .nth(parts - 1)
                 .map_or(0, |(at, _)| if at == 0 && parts > 1 { 0 } else { at + 1 });
-            harmless(&shortened(&path[start..], NAME_WIDTH * parts)).into_owned()
+            escape(&shortened(&path[start..], NAME_WIDTH * parts)).into_owned()
         };
         match &self.script {
             _ if self.exe.is_empty() => "(unknown)".into(),

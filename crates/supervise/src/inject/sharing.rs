@@ -7,7 +7,7 @@ use std::os::unix::fs::MetadataExt;
 use model::TargetAddress;
 use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
-use super::Borrowed;
+use super::Injector;
 use crate::Tracee;
 use crate::arch::{Cleanup, FRAME_BYTES};
 use crate::tracee::{self, Order, Report};
@@ -22,7 +22,7 @@ const FILE: u64 = CONTROL + 16;
 const PAIR: u64 = 80;
 const PATH: u64 = 88;
 
-impl Borrowed<'_> {
+impl Injector<'_> {
     /// Maps the start of one of informer's files, and leaves no descriptor open.
     pub fn map_shared(&mut self, file: BorrowedFd<'_>, size: u64) -> io::Result<TargetAddress> {
         let start = match self.open_and_map(file, size) {
@@ -111,7 +111,7 @@ impl Borrowed<'_> {
         self.call(libc::SYS_clone, &[flags, exit.frames_start().0])?;
         let thread = Tracee { pid: self.thread.pid, tid: self.started.take().ok_or(io::ErrorKind::NotFound)? };
         self.supervisor.await_report(thread, None);
-        let mut spare = Borrowed::new(self.supervisor, thread, self.memory, self.trampoline, exit);
+        let mut spare = Injector::new(self.supervisor, thread, self.memory, self.trampoline, exit);
         let mapped = spare.close_lowest().and_then(|()| spare.open_and_map(file, size));
         // It has no stop of its own to go back to.
         std::mem::forget(spare);

@@ -7,7 +7,7 @@ use model::TargetAddress;
 use nix::errno::Errno;
 
 use crate::proc::Fields;
-use crate::{Borrowed, Tracee};
+use crate::{Injector, Tracee};
 
 /// The high half of each key. `/proc/PID/maps` shows it, which tells these segments from a program's own.
 const KEY_PREFIX: i32 = 0x696e_0000;
@@ -35,7 +35,7 @@ impl Segment {
     }
 
     /// Linux lets a process attach a segment that is marked to go.
-    pub fn attach_in(&self, thread: Tracee, borrowed: &mut Borrowed<'_>) -> io::Result<TargetAddress> {
+    pub fn attach_in(&self, thread: Tracee, injector: &mut Injector<'_>) -> io::Result<TargetAddress> {
         let namespace = |process: &str| std::fs::metadata(format!("/proc/{process}/ns/ipc")).map(|it| it.ino()).ok();
         // There the same number would be some other segment.
         if namespace("self") != namespace(&thread.tid.to_string()) {
@@ -44,7 +44,7 @@ impl Segment {
         if let Some(user) = Fields::read(format!("/proc/{}/status", thread.tid))?.number("Uid") {
             self.give_to(user as u32)?;
         }
-        borrowed.call(libc::SYS_shmat, &[self.id as u64, 0, 0]).map(TargetAddress)
+        injector.call(libc::SYS_shmat, &[self.id as u64, 0, 0]).map(TargetAddress)
     }
 
     /// informer keeps its own access, as the creator.

@@ -115,7 +115,7 @@ impl Supervisor {
         true
     }
 
-    /// A parked thread that was borrowed has stopped again, with this signal.
+    /// A parked thread that has made injected calls has stopped again, with this signal.
     pub(crate) fn park_again(&mut self, thread: Tracee, signal: i32) -> io::Result<()> {
         let state = self.threads.get_mut(&thread.tid).ok_or(io::ErrorKind::NotFound)?;
         state.is_group_stopped = signal != libc::SIGTRAP;

@@ -9,7 +9,7 @@ use std::io::Write;
 use self::pruning::{Arrow, Arrows};
 use super::TITLE_WIDTH;
 use crate::merge::{Detail, Error, Frame, Graph, Measure, Recordings, Row, Tally};
-use crate::text::{count, counted, harmless, shortened};
+use crate::text::{count, counted, escape, shortened};
 
 /// Where there are too many functions, one needs this part of the whole, and so does an arrow that is not its first.
 const SMALLEST_PART: u64 = 200;
@@ -23,7 +23,7 @@ const STYLE: &str = r#"  graph [fontname=Helvetica, labelloc=t, labeljust=l, nod
 
 /// The inside of a quoted label. Graphviz gives a meaning to backslashes and to entities.
 fn quoted(text: &str) -> String {
-    harmless(text).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;")
+    escape(text).replace('\\', r"\\").replace('"', "\\\"").replace('&', "&amp;")
 }
 
 /// From pale blue to red.
@@ -84,7 +84,7 @@ impl Picture<'_> {
         }
         let tooltip = format!("{}  {}", frame.name, frame.place(self.recordings.folder()));
         // A tooltip is unescaped twice.
-        let tooltip = quoted(&shortened(&harmless(tooltip.trim_end()), LONGEST_TEXT).replace('\\', r"\\"));
+        let tooltip = quoted(&shortened(&escape(tooltip.trim_end()), LONGEST_TEXT).replace('\\', r"\\"));
         let look = format!("fontsize={:.0}, {}", 11.0 + 12.0 * self.share(own).sqrt(), colours(self.share(own)));
         format!(r#"label="{label}", tooltip="{tooltip}", {look}, total={total}, self={own}, count={count}"#)
     }

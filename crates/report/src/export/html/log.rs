@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 
 use serde::Serialize;
 
-use crate::text::{counted, harmless, shortened};
+use crate::text::{counted, escape, shortened};
 
 /// For the first lines, and as much again for the last.
 const BYTES: usize = 700_000;
@@ -37,7 +37,7 @@ pub(super) struct Log {
 
 impl Log {
     pub fn add(&mut self, track: usize, time_ns: u64, stream: &str, text: &str) {
-        let [stream, text] = [stream, text].map(|text| harmless(&shortened(text, WIDTH)).into_owned());
+        let [stream, text] = [stream, text].map(|text| escape(&shortened(text, WIDTH)).into_owned());
         let entry = Entry { track, time_ns, stream, text };
         if self.first_size < BYTES {
             self.first_size += entry.size();

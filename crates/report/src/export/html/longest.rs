@@ -11,7 +11,7 @@ use super::log::Log;
 use crate::Contents;
 use crate::export::lines::{Line, Lines};
 use crate::export::unusual_end;
-use crate::text::{harmless, shortened};
+use crate::text::{escape, shortened};
 
 /// What the calls may take of the page, and about what one takes there.
 const BYTES: usize = 4_000_000;
@@ -172,7 +172,7 @@ impl Drawing<'_> {
             (!opened.is_call).then(|| " [resumed]".into()),
             unusual_end(how).map(|end| format!(" [{end}]")),
         ];
-        let remark = remarks.into_iter().flatten().map(|part| harmless(&shortened(&part, REMARK_WIDTH)).into_owned());
+        let remark = remarks.into_iter().flatten().map(|part| escape(&shortened(&part, REMARK_WIDTH)).into_owned());
         self.kept.push(Span {
             track: self.track,
             depth: thread.stack.len(),

@@ -24,7 +24,7 @@ use crate::Contents;
 use crate::gaps::Bound;
 use crate::merge::{Detail, Error, Frames, Kind, Measure, Recordings, Run, Sink, Tally, Tree};
 use crate::processes::{Bar, Processes};
-use crate::text::{count, counted, duration, harmless, shortened};
+use crate::text::{count, counted, duration, escape, shortened};
 
 const MOST_NODES: usize = 80_000;
 const MOST_PROCESSES: usize = 15_000;
@@ -140,7 +140,7 @@ pub(super) fn write(recordings: &mut Recordings, first: Measure, out: &mut dyn W
     measures.retain(|&measure| recordings.is_known(measure));
     measures.sort_by_key(|measure| measure.index != first.index);
     let (start, is_job) = (&recordings.runs[0].start, recordings.runs.len() > 1);
-    let shown = |text: &str| harmless(&shortened(text, NAME_WIDTH)).into_owned();
+    let shown = |text: &str| escape(&shortened(text, NAME_WIDTH)).into_owned();
     let placed = |(run, &delay_ns): (&Run, _)| Placed { label: is_job.then(|| run.label.clone()), delay_ns };
     let page = Page {
         kind,

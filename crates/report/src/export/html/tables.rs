@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::gaps::Bound;
 use crate::merge::{Frames, Kind, Measure, Recordings, Run, Tally, Unit};
-use crate::text::{count, duration, harmless};
+use crate::text::{count, duration, escape};
 
 #[derive(Serialize)]
 pub(super) struct Table {
@@ -105,7 +105,7 @@ pub(super) fn ranks(recordings: &Recordings, tally: &Tally) -> Table {
             cells.into_iter().zip([run.bounds[0], run.bounds[0], Bound::Exact, run.process_bound, run.process_bound]);
         let measured = headline_measures(recordings).map(|it| (Some(share.totals[it.index]), run.bounds[it.index]));
         let remarks =
-            run.start.host.iter().map(|host| harmless(host).into()).chain(run.exit.map(|exit| exit.to_string()));
+            run.start.host.iter().map(|host| escape(host).into()).chain(run.exit.map(|exit| exit.to_string()));
         let remark = remarks.collect::<Vec<String>>().join(", ");
         Row::new(Name::Text(run.label.clone()), remark, cells.skip(of_mpi).chain(measured))
     });

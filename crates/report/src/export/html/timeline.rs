@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::log::{Entry, Log};
 use super::longest::{DEEPEST, Drawing, Kept, Span, Thread};
 use crate::Contents;
-use crate::text::{count, counted, duration, harmless};
+use crate::text::{count, counted, duration, escape};
 
 /// One thread. The lists have an item for each call that is drawn, in the order of their starts.
 #[derive(Default, Serialize)]
@@ -76,7 +76,7 @@ impl Timeline {
             while drawing.close(&mut thread, Leave::Unfinished).is_some() {}
             thread.lines.rest().iter().for_each(|line| drawing.print(line));
             let within = if known.tid == known.pid { String::new() } else { format!(", thread {}", known.tid) };
-            let title = format!("{}, process {}{within}", harmless(&known.program), known.pid);
+            let title = format!("{}, process {}{within}", escape(&known.program), known.pid);
             let (run, end_ns, calls) = (self.runs, thread.time_ns, thread.calls);
             self.tracks.push(Track { run, title, start_ns, end_ns, calls, hidden_last: calls, ..Track::default() });
         }
