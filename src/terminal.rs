@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Result, anyhow};
 use output::Inputs;
-use report::text::Palette;
+use text::Palette;
 
 pub use self::progress::{Progress, Watched};
 

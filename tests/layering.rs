@@ -3,7 +3,7 @@
 use std::process::Command;
 
 /// Each crate, and the others that it may use besides `model`.
-const ALLOWED: [(&str, &[&str]); 14] = [
+const ALLOWED: [(&str, &[&str]); 15] = [
     ("informer", &["observe", "report", "recording", "gotcha", "routine", "script", "binary", "output"]),
     ("observe", &["supervise", "patch", "routine", "script", "runtime", "binary", "recording", "output"]),
     ("supervise", &[]),
@@ -18,6 +18,7 @@ const ALLOWED: [(&str, &[&str]); 14] = [
     ("gotcha", &["wrap"]),
     ("wrap", &[]),
     ("model", &[]),
+    ("text", &[]),
 ];
 
 #[test]
@@ -34,7 +35,7 @@ fn no_crate_imports_against_the_arrows() {
         let dependencies =
             package["dependencies"].as_array().unwrap().iter().filter(|dependency| dependency["kind"] != "dev");
         for used in dependencies.filter_map(|dependency| dependency["name"].as_str()?.strip_prefix("informer-")) {
-            assert!(allowed.contains(&used) || used == "model", "{name} may not use {used}");
+            assert!(allowed.contains(&used) || used == "model" || used == "text", "{name} may not use {used}");
         }
     }
 }

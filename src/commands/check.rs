@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Context;
-use report::text::escape_message;
+use text::{Palette, Table, escape, escape_message};
 use tools::probe::{Error, Input, Options, Prepared};
 
 use crate::terminal::{palette, say};
@@ -75,8 +75,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::FAILURE);
     };
 
-    let times =
-        prepared.times().into_iter().map(|(probe, time)| format!("{time:>12}  {}", report::text::escape(&probe)));
-    print_lines(["accepted".into(), format!("{:>12}  probe", "worst case")].into_iter().chain(times))?;
+    let table = Table::new([12], Palette::default());
+    let times = prepared.times().into_iter().map(|(probe, time)| table.line([time.to_string()], escape(&probe)));
+    print_lines(["accepted".into(), table.line(["worst case"], "probe")].into_iter().chain(times))?;
     Ok(ExitCode::SUCCESS)
 }

@@ -7,7 +7,7 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use output::{Draft, Inputs, Kind, Readers};
 use report::export::{self, Format, Options};
-use report::text::{command_line, size};
+use text::{command_line, size};
 
 use super::merge;
 use crate::narrowing::Narrowing;

@@ -12,7 +12,7 @@ use recording::Exit;
 use recording::filter::Pattern;
 use report::Contents;
 use report::heap::{Measure, Verdict, View};
-use report::text::{counted, escape_message, size};
+use text::{counted, escape_message, size};
 use tools::heap::{CallLog, Choice, Options, Pool, Suppressions};
 
 use self::call_log::Printer;

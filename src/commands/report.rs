@@ -7,8 +7,8 @@ use anyhow::{Result, anyhow, ensure};
 use clap::ValueEnum;
 use recording::Tool;
 use recording::filter::Pattern;
-use report::text::Palette;
 use report::{CallPaths, Contents};
+use text::Palette;
 
 use super::{heap, merge, time, trace};
 use crate::narrowing::Narrowing;

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow, ensure};
 use binary::{Elf, Store, Symbolizer, debuginfod};
 use output::Inputs;
 use report::symbolize::{Options, Substitution};
-use report::text::{counted, escape_message};
+use text::{counted, escape_message};
 
 use crate::terminal::{say, spare_from_output};
 

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 use anyhow::Result;
 use report::Contents;
 use report::processes::{COMMAND_WIDTH, Gathering, Options, Order, Processes, View};
-use report::text::size;
+use text::size;
 
 use super::report::Table;
 use crate::recorded::{Recording, exit_as, say_caveats};

@@ -8,8 +8,8 @@ use std::time::Duration;
 use engine::{Destination, Listener, Run};
 use globset::Glob;
 use output::Inputs;
-use report::text::{count, counted, size};
 use report::{Contents, FunctionOrder, Live, ReplayOptions};
+use text::{count, counted, size};
 use tools::trace::{Choice, LONGEST_STRING, Options, Totals};
 
 use super::report::Table;

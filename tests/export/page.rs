@@ -43,14 +43,14 @@ fn figures(browser: &mut Browser) -> Value {
 }
 
 fn time_of(report: &Value, function: &str) -> String {
-    report::text::duration(named(&report["functions"], function)["total_ns"].as_u64().unwrap())
+    text::duration(named(&report["functions"], function)["total_ns"].as_u64().unwrap())
 }
 
 fn trace_by_keyboard(scratch: &Scratch) {
     let report = record(scratch, "trace");
     with_page(scratch, "", |browser| {
         assert_eq!(browser.text("[role=tab]"), "Timeline Flame graph Call tree Functions Processes Commands");
-        assert_has(&browser.text("dl"), &format!("calls {}", report::text::count(sum(&report["functions"], "calls"))));
+        assert_has(&browser.text("dl"), &format!("calls {}", text::count(sum(&report["functions"], "calls"))));
         assert_eq!(browser.text(".left-out"), "");
         browser.press("ArrowDown ArrowDown");
         assert_has(&browser.text(SELECTED), "begun, ended stderr");
@@ -106,7 +106,7 @@ fn trace_by_pointer(scratch: &Scratch) {
 
 fn heap(scratch: &Scratch) {
     let heap = &record(scratch, "heap")["heap"];
-    let size = |key: &str| report::text::size(heap[key].as_u64().unwrap());
+    let size = |key: &str| text::size(heap[key].as_u64().unwrap());
     with_page(scratch, "", |browser| {
         assert!(browser.text("[role=tab]").starts_with("Memory Peak Allocations Leaks Call tree Functions"));
         assert_has(&browser.text(CURRENT_ROW), "leak");
@@ -224,7 +224,7 @@ fn large_trace_says_what_is_left_out(scratch: &Scratch) {
     with_page(scratch, "", |browser| {
         assert_has(
             &browser.text(".left-out"),
-            &format!("of {} calls are drawn. Those shorter than", report::text::count(calls)),
+            &format!("of {} calls are drawn. Those shorter than", text::count(calls)),
         );
         browser.search("nap");
         assert!(browser.text(SELECTED).starts_with("nap "));

@@ -12,14 +12,15 @@ pub mod filter;
 pub mod heap;
 mod reader;
 mod records;
-mod text;
+mod signals;
 pub mod values;
 mod writer;
 
 pub use chunk::{Chunk, ChunkKind};
 pub use reader::{Error, Position, Reader};
 pub use records::*;
-pub use text::{escape_invalid, signal_name};
+pub use signals::signal_name;
+pub use text::escape_invalid;
 pub use writer::{ChunkWriter, Written};
 
 const MAGIC: [u8; 12] = *b"\x89informer\r\n\x1a";

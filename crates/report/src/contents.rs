@@ -8,10 +8,10 @@ use recording::filter::Pattern;
 use recording::values::Signature;
 use recording::{Chunk, ChunkKind, End, Function, Module, Position, Process, Reader, Record, Start, Thread, Tool};
 use rustc_hash::FxHashMap;
+use text::{escape, escape_message};
 
 use crate::gaps::{self, Bounds, Scopes};
 use crate::profile::Profile;
-use crate::text::{escape, escape_message};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

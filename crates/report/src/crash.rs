@@ -5,10 +5,10 @@ use std::io::{self, Write};
 use recording::heap::Place;
 use recording::{Crash, signal_name};
 use serde::Serialize;
+use text::{count, counted, escape};
 
 use crate::Contents;
 use crate::contents::{file_name, source_line};
-use crate::text::{count, counted, escape};
 
 /// A message shows this many crashes, and this many lines of each. `replay` and the JSON have them all.
 const MOST_TOLD: usize = 3;

@@ -5,13 +5,13 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use recording::{Function, Shortfall};
+use text::{Ink, Palette, Table, count, counted, duration, escape};
 
 use crate::Contents;
 use crate::contents::file_name;
 use crate::durations::Spread;
 use crate::gaps::{Bound, Bounds};
 use crate::profile::Figures;
-use crate::text::{Ink, Palette, count, counted, duration, escape};
 
 /// How many functions are named for each reason. The JSON has them all.
 const NAMES_A_REASON: usize = 8;
@@ -75,8 +75,8 @@ pub fn write_functions(
     out: &mut dyn Write,
 ) -> io::Result<()> {
     let rows = contents.called(order);
-    let columns = ["total", "self", "median", "p99", "longest"].map(|name| format!(" {name:>9}")).concat();
-    writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{:>13}{columns}  function", "calls")))?;
+    let table = Table::new([13, 9, 9, 9, 9, 9], palette);
+    table.heading(out, ["calls", "total", "self", "median", "p99", "longest"], "function")?;
     for &Row { function, figures, spread, bounds } in rows.iter().take(limit) {
         let [median, p99, longest] = spread.map_or([None; 3], |it| [it.median_ns, it.p99_ns, it.max_ns].map(Some));
         let (sum, typical) = (bounds.time, bounds.typical_time());
@@ -87,26 +87,17 @@ pub fn write_functions(
             (p99, typical),
             (longest, sum),
         ]
-        .map(|(time, bound)| format!(" {:>9}", time.map_or("-".into(), |time| format!("{bound}{}", duration(time)))));
+        .map(|(time, bound)| time.map_or("-".into(), |time| format!("{bound}{}", duration(time))));
         let module = || {
             Some(escape(file_name(&function.module)).into_owned())
                 .filter(|module| !function.name.starts_with(&format!("{module}+")))
         };
-        write!(
-            out,
-            "{:>13}{}  {}",
-            format!("{}{}", bounds.calls, count(figures.calls)),
-            times.concat(),
-            escape(&function.name)
-        )?;
-        match contents.place_of(function).or_else(module) {
-            Some(place) => writeln!(out, "  {}", palette.paint(Ink::Faint, place))?,
-            None => writeln!(out)?,
-        }
+        let place =
+            contents.place_of(function).or_else(module).map(|place| format!("  {}", palette.paint(Ink::Faint, place)));
+        let cells = [format!("{}{}", bounds.calls, count(figures.calls))].into_iter().chain(times);
+        table.row(out, cells, format_args!("{}{}", escape(&function.name), place.unwrap_or_default()))?;
     }
-    if rows.len() > limit {
-        writeln!(out, "{:>13}  and {} more", "…", count((rows.len() - limit) as u64))?;
-    }
+    table.rest(out, rows.len().saturating_sub(limit), "")?;
     let marks =
         rows.iter().take(limit).flat_map(|Row { bounds, .. }| [bounds.calls, bounds.time, bounds.typical_time()]);
     write!(out, "{}", Bound::legend(marks))?;

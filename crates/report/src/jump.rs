@@ -2,11 +2,12 @@
 
 use std::collections::VecDeque;
 
+use recording::Function;
 use recording::calls::{Decoder, Event, Leave};
 use recording::filter::Pattern;
-use recording::{Function, escape_invalid};
 use regex_lite::Regex;
 use rustc_hash::FxHashMap;
+use text::escape_invalid;
 
 use crate::tree::{Content, Line};
 

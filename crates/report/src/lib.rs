@@ -22,7 +22,6 @@ mod profile;
 mod replay;
 pub mod symbolize;
 mod tail_calls;
-pub mod text;
 mod tree;
 mod values;
 
@@ -32,3 +31,4 @@ pub use json::{write_json, write_json_with};
 pub use jump::Jump;
 pub use paths::CallPaths;
 pub use replay::{Live, ReplayOptions, replay, replay_from};
+pub use text;

@@ -7,11 +7,11 @@ use recording::Reader;
 use recording::calls::{Decoder, Event, Leave};
 use recording::filter::Pattern;
 use rustc_hash::FxHashMap;
+use text::{Ink, Palette, Table, count, duration, escape, indentation};
 
 use crate::Contents;
 use crate::gaps::{Bound, Bounds};
 use crate::tail_calls::TailCallers;
-use crate::text::{Ink, Palette, count, duration, escape, indentation};
 
 const ROOT: usize = 0;
 
@@ -31,7 +31,7 @@ pub(crate) struct Node {
     tail_caller: Option<u32>,
     pub sum: Sum,
     pub self_ns: u64,
-    /// The child that was entered last, which keeps most calls out of the table.
+    /// The child that was entered last, which keeps most calls out of the shown.
     last_child: usize,
 }
 
@@ -191,16 +191,14 @@ impl CallPaths {
         rows.sort_by_key(|(_, (_, node))| Reverse(node.sum.total_ns));
         rows.truncate(limit);
         rows.sort_by_key(|&(place, _)| place);
-        let mut table = Table { contents, palette, marks: Vec::new() };
-        table.heading(out)?;
+        let mut shown = Rows::new(contents, palette);
+        shown.heading(out)?;
         for (_, (depth, node)) in rows {
             let (lead, bounds) = (indentation(depth).to_string(), contents.bounds_of(node.function));
-            table.row(node.sum, bounds, Some(node.self_ns), &lead, Some(node.function), out)?;
+            shown.row(node.sum, bounds, Some(node.self_ns), &lead, Some(node.function), out)?;
         }
-        if hidden > 0 {
-            writeln!(out, "{:>13}  and {} more", "…", count(hidden as u64))?;
-        }
-        write!(out, "{}", Bound::legend(table.marks))
+        shown.table.rest(out, hidden, "")?;
+        write!(out, "{}", Bound::legend(shown.marks))
     }
 
     pub fn write_neighbours(
@@ -211,36 +209,38 @@ impl CallPaths {
         palette: Palette,
         out: &mut dyn Write,
     ) -> io::Result<()> {
-        let mut table = Table { contents, palette, marks: Vec::new() };
+        let mut shown = Rows::new(contents, palette);
         for (place, neighbours) in self.neighbours(contents, patterns).into_iter().enumerate() {
-            if place == 0 { table.heading(out) } else { writeln!(out) }?;
+            if place == 0 { shown.heading(out) } else { writeln!(out) }?;
             let own = contents.bounds_of(neighbours.function);
-            table.row(neighbours.own, own, Some(neighbours.self_ns), "", Some(neighbours.function), out)?;
+            shown.row(neighbours.own, own, Some(neighbours.self_ns), "", Some(neighbours.function), out)?;
             for (relation, list) in [("  called by ", neighbours.callers), ("  calls ", neighbours.callees)] {
                 for &(other, sum) in list.iter().take(limit) {
                     let bounds = other.map_or(own, |other| own.and(contents.bounds_of(other)));
-                    table.row(sum, bounds, None, relation, other, out)?;
+                    shown.row(sum, bounds, None, relation, other, out)?;
                 }
-                if list.len() > limit {
-                    writeln!(out, "{:>13}  and {} more", "…", count((list.len() - limit) as u64))?;
-                }
+                shown.table.rest(out, list.len().saturating_sub(limit), "")?;
             }
         }
-        write!(out, "{}", Bound::legend(table.marks))
+        write!(out, "{}", Bound::legend(shown.marks))
     }
 }
 
-struct Table<'a> {
+struct Rows<'a> {
+    table: Table,
     contents: &'a Contents,
     palette: Palette,
     /// Those that the rows so far have.
     marks: Vec<Bound>,
 }
 
-impl Table<'_> {
+impl<'a> Rows<'a> {
+    fn new(contents: &'a Contents, palette: Palette) -> Self {
+        Self { table: Table::new([13, 10, 10], palette), contents, palette, marks: Vec::new() }
+    }
+
     fn heading(&self, out: &mut dyn Write) -> io::Result<()> {
-        let columns = format_args!("{:>13} {:>10} {:>10}  function", "calls", "total", "self");
-        writeln!(out, "{}", self.palette.paint(Ink::Heading, columns))
+        self.table.heading(out, ["calls", "total", "self"], "function")
     }
 
     fn row(
@@ -256,12 +256,12 @@ impl Table<'_> {
         self.marks.extend([bounds.calls, bounds.time]);
         let time = |time_ns| format!("{}{}", bounds.time, duration(time_ns));
         let calls = format!("{}{}", bounds.calls, count(sum.calls));
-        write!(out, "{calls:>13} {:>10} {:>10}  {lead}", time(sum.total_ns), self_ns.map(time).unwrap_or_default())?;
+        let cells = [calls, time(sum.total_ns), self_ns.map(time).unwrap_or_default()];
         let Some(function) = function.map(|function| &self.contents.functions[function as usize]) else {
-            return writeln!(out, "no traced function");
+            return self.table.row(out, cells, format_args!("{lead}no traced function"));
         };
         let place =
             self.contents.place_of(function).map(|place| format!("  {}", self.palette.paint(Ink::Faint, place)));
-        writeln!(out, "{}{}", escape(&function.name), place.unwrap_or_default())
+        self.table.row(out, cells, format_args!("{lead}{}{}", escape(&function.name), place.unwrap_or_default()))
     }
 }

@@ -4,12 +4,12 @@ use std::io::{self, Read, Seek, Write};
 
 use model::{Gap, GapKind};
 use recording::calls::{Decoder, Event, Leave};
-use recording::{Chunk, ChunkKind, Position, Reader, escape_invalid, signal_name};
+use recording::{Chunk, ChunkKind, Position, Reader, signal_name};
 use rustc_hash::FxHashMap;
+use text::{DEEPEST_INDENT, Ink, Palette, count, duration, escape, escape_invalid, indentation};
 
 use crate::gaps::{Bound, Bounds};
 use crate::jump::{Excerpt, Jump, Search, Surroundings};
-use crate::text::{DEEPEST_INDENT, Ink, Palette, count, duration, escape, indentation};
 use crate::tree::{Content, Line, Tree};
 use crate::{Contents, Error, crash};
 

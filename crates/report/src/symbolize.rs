@@ -5,9 +5,9 @@ use std::io::{self, Read, Write};
 use binary::Symbolizer;
 use model::ModuleAddress;
 use rustc_hash::FxHashMap;
+use text::escape;
 
 use crate::contents::file_name;
-use crate::text::escape;
 
 const BLOCK: usize = 1 << 16;
 const MOST_DIGITS: usize = 16;

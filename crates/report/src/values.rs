@@ -2,11 +2,10 @@
 
 use std::fmt::Write;
 
-use recording::escape_invalid;
 use recording::values::{Field, Followed, Signature, Type};
+use text::{escape, escape_invalid};
 
 use crate::Contents;
-use crate::text::escape;
 
 /// Stands for what a damaged recording does not hold.
 const UNKNOWN: &str = "?";

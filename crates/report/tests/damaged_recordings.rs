@@ -7,8 +7,8 @@ use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
 use recording::calls::{Encoder, Event, Leave};
 use recording::{Chunk, ChunkWriter, End, Function, Record, Start, Thread};
-use report::text::Palette;
 use report::{Contents, FunctionOrder, ReplayOptions};
+use text::Palette;
 
 fn chunks() -> Vec<Chunk> {
     let start = Record::Start(Start { command: vec!["sample".into()], ..Start::default() });

@@ -12,10 +12,10 @@ use recording::{Chunk, ChunkWriter, End, Function, Process, Record, Start, Threa
 use report::diff::Diff;
 use report::export::{self, Format, Options};
 use report::merge::{Error, Input, Ranks, Recordings};
-use report::text::Palette;
 use report::{Contents, FunctionOrder};
 use serde_json::Value;
 use tempfile::NamedTempFile;
+use text::Palette;
 
 const FORMATS: [Format; 6] =
     [Format::Html, Format::Perfetto, Format::Pprof, Format::Folded, Format::Callgrind, Format::Dot];

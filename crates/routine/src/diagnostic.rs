@@ -1,8 +1,7 @@
 //! Errors that point at a line of source and say how to mend it.
 
 use annotate_snippets::{AnnotationKind, Group, Level, Renderer, Snippet};
-
-use crate::output::one_line;
+use text::hex_escape;
 
 /// A script, or as much of a C file as an object quotes.
 #[derive(Clone, Debug)]
@@ -53,13 +52,13 @@ impl Diagnostic {
     /// The message, the line that it is about and the remedy.
     pub fn render(&self, sources: &[Source], colour: bool) -> String {
         // Both may quote names from the target's files.
-        let (message, help) = (one_line(&self.message), one_line(&self.help));
+        let (message, help) = (hex_escape(&self.message), hex_escape(&self.help));
         let mut group = Group::with_title(Level::ERROR.primary_title(&message));
         if let Some(source) = sources.get(self.origin.source as usize) {
             let start = source.text.floor_char_boundary(self.origin.start as usize);
             let line_end = source.text[start..].find(['\r', '\n']).map_or(source.text.len(), |length| start + length);
             let end = source.text.floor_char_boundary(self.origin.end as usize).clamp(start, line_end);
-            let snippet = Snippet::source(&source.text).path(one_line(&source.name)).line_start(source.first_line);
+            let snippet = Snippet::source(&source.text).path(hex_escape(&source.name)).line_start(source.first_line);
             group = group.element(snippet.annotation(AnnotationKind::Primary.span(start..end)));
         }
         let group = group.element(Level::HELP.message(&help));

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::sync::mpsc::{SyncSender, TrySendError, sync_channel};
 use std::thread::JoinHandle;
 
-use report::text::{counted, escape};
+use text::{counted, escape};
 use tools::heap::{CallLog, LoggedCall};
 
 use crate::terminal::say;

@@ -1,9 +1,9 @@
 //! Whether two runs did the same job, and were watched in the same way. Each difference is a clause, safe to print.
 
 use recording::Exit;
+use text::{count, counted, escape};
 
 use crate::merge::{Kind, Run};
-use crate::text::{count, counted, escape};
 
 /// The one option that bears on the figures of processes.
 const LET_GO: &str = "--let-go ";

@@ -12,6 +12,7 @@ use std::cmp::Reverse;
 
 use globset::Glob;
 use model::Gap;
+use text::escape;
 
 use self::change::Change;
 use self::cut_stacks::CutStacks;
@@ -19,7 +20,6 @@ use self::functions::{Function, Unknown};
 pub use self::threshold::{Limit, Threshold};
 use crate::gaps::Bound;
 use crate::merge::{Detail, Error, Graph, Kind, Measure, Recordings, Run, Unit};
-use crate::text::escape;
 
 /// A change below this part of the largest is a trifle.
 const TRIFLE_PART: u64 = 50;

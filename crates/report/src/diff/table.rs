@@ -2,27 +2,24 @@
 
 use std::io::{self, Write};
 
+use text::{Cell, Ink, Palette, Table, escape};
+
 use super::{Change, Diff};
 use crate::merge::{Measure, Unit};
-use crate::text::{Ink, Palette, count, escape};
 
 pub(super) const COMMAND_WIDTH: usize = 72;
-const TITLES: [&str; 4] = ["old", "new", "change", ""];
+const TITLES: [&str; 5] = ["old", "new", "change", "", "with callees"];
+const WIDTHS: [usize; 5] = [13, 13, 14, 7, 13];
 
-fn columns([old, new, change, percent]: [&str; 4]) -> [String; 2] {
-    [format!("{old:>13} {new:>13}"), format!(" {change:>14} {percent:>7}")]
-}
-
-fn figures(change: Change, unit: Unit, palette: Palette) -> String {
+fn figures(change: Change, unit: Unit) -> [Cell; 4] {
     let [old, new] = change.sides(unit);
-    let [values, growth] = columns([&old, &new, &change.show(unit), &change.percent()]);
     let ink = match change.new.cmp(&change.old) {
         _ if !change.is_known() => Ink::Faint,
         std::cmp::Ordering::Greater => Ink::Alarm,
         std::cmp::Ordering::Less => Ink::Output,
         std::cmp::Ordering::Equal => Ink::Faint,
     };
-    format!("{values}{}", palette.paint(ink, growth))
+    [old.into(), new.into(), Cell(change.show(unit), Some(ink)), Cell(change.percent(), Some(ink))]
 }
 
 impl Diff {
@@ -30,15 +27,12 @@ impl Diff {
         for (side, (path, command)) in TITLES.iter().zip(&self.sides) {
             writeln!(out, "{side}  {}  {}", escape(path), palette.paint(Ink::Faint, command))?;
         }
-        writeln!(
-            out,
-            "\n{}",
-            palette.paint(Ink::Heading, format_args!("{}  the whole run", columns(TITLES).concat()))
-        )?;
+        let table = Table::new(WIDTHS.into_iter().take(4), palette);
+        writeln!(out)?;
+        table.heading(out, TITLES, "the whole run")?;
         for total in &self.totals {
-            let unknown = || columns(["?", "?", "?", ""]).concat();
-            let figures = total.change.map_or_else(unknown, |change| figures(change, total.unit, palette));
-            writeln!(out, "{figures}  {}", total.title)?;
+            let unknown = || ["?", "?", "?", ""].map(Cell::from);
+            table.row(out, total.change.map_or_else(unknown, |change| figures(change, total.unit)), &total.title)?;
         }
         self.ranked.iter().try_for_each(|&measure| self.write_ranking(measure, rows, palette, out))
     }
@@ -50,18 +44,14 @@ impl Diff {
             return writeln!(out, "\nNo {} has changed in {}.", self.kind.noun(), measure.title);
         }
         let with_callees = self.kind.column_of(measure).with_callees;
-        let last_column = |text: &str| if with_callees { format!(" {text:>13}") } else { String::new() };
-        let own = if with_callees { "own " } else { "" };
-        let heading = format!("{}{}  {own}{}", columns(TITLES).concat(), last_column("with callees"), measure.title);
-        writeln!(out, "\n{}", palette.paint(Ink::Heading, heading))?;
+        let table = Table::new(WIDTHS.into_iter().take(4 + usize::from(with_callees)), palette);
+        writeln!(out)?;
+        table.heading(out, TITLES, format_args!("{}{}", if with_callees { "own " } else { "" }, measure.title))?;
         for function in changed.iter().take(rows) {
-            let own = figures(function.own(measure), measure.unit, palette);
-            let total = last_column(&function.total(measure).show(measure.unit));
-            writeln!(out, "{own}{total}  {}", escape(&function.name))?;
+            let own = figures(function.own(measure), measure.unit);
+            let total = function.total(measure).show(measure.unit);
+            table.row(out, own.into_iter().chain([total.into()]), escape(&function.name))?;
         }
-        if changed.len() > rows {
-            writeln!(out, "{:>13}  and {} more; --top shows them", "…", count((changed.len() - rows) as u64))?;
-        }
-        Ok(())
+        table.rest(out, changed.len().saturating_sub(rows), "; --top shows them")
     }
 }

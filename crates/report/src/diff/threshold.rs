@@ -1,8 +1,9 @@
 //! How much a figure may grow.
 
+use text::{count, escape};
+
 use super::{Change, Diff, Total};
 use crate::merge::{Error, Unit, choose};
-use crate::text::{count, escape};
 
 /// How many functions are named as the reason for which a threshold cannot pass.
 const MOST_NAMED: usize = 3;

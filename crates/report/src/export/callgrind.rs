@@ -7,10 +7,10 @@ use std::collections::BTreeMap;
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
+use text::escape;
 
 use super::TITLE_WIDTH;
 use crate::merge::{Detail, Error, Frame, Frames, Graph, Measure, Recordings, Values};
-use crate::text::escape;
 
 const UNKNOWN: &str = "???";
 

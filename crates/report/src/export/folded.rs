@@ -2,9 +2,10 @@
 
 use std::io::Write;
 
+use text::escape;
+
 use super::spelled_out;
 use crate::merge::{Detail, Error, Measure, ROOT, Recordings, Step};
-use crate::text::escape;
 
 /// The format has no quoting, so what readers take for syntax is spelled out: the separator, the mark of a comment,
 /// and a space before a last word that would pass for a second count.

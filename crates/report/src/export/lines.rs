@@ -1,6 +1,6 @@
 //! Joins the pieces of one thread's output into lines. A line stands where its first piece was printed.
 
-use recording::escape_invalid;
+use text::escape_invalid;
 
 /// A longer line is given in parts.
 const LONGEST: usize = 4096;

@@ -8,10 +8,10 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
 use rustc_hash::FxHashMap;
+use text::escape;
 
 use super::{TITLE_WIDTH, spelled_out};
 use crate::merge::{Detail, Error, Frames, Measure, ROOT, Recordings, Tree};
-use crate::text::escape;
 
 /// Every text is a place in `string_table`, and every id is above 0.
 #[derive(Message)]

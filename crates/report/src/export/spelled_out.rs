@@ -2,8 +2,9 @@
 
 use std::io;
 
+use text::count;
+
 use crate::merge::{Detail, Error, Frames, Kind, Recordings, Sink, Tree};
-use crate::text::count;
 
 /// Viewers hold every stack in memory, frame by frame.
 const MANY_STACKS: usize = 1_000_000;

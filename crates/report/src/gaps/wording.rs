@@ -2,8 +2,7 @@
 
 use model::{Gap, GapKind};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use crate::text::{counted, duration, escape_message};
+use text::{counted, duration, escape_message};
 
 /// A sentence or two for each reason, in the order of the gaps. They are safe to print.
 pub fn tell<'a>(gaps: impl IntoIterator<Item = &'a Gap>) -> Vec<String> {

@@ -12,6 +12,7 @@ mod verdict;
 use std::io::{self, Write};
 
 use recording::heap::Figures;
+use text::{Ink, Palette, count, counted, size};
 
 pub(crate) use self::gathered::{gather, known_measures};
 pub(crate) use self::json::Json;
@@ -21,7 +22,6 @@ pub(crate) use self::profile::Profile;
 pub use self::verdict::{Scope, Verdict};
 use crate::Contents;
 use crate::gaps::Bound;
-use crate::text::{Ink, Palette, count, counted, size};
 
 /// The figure by which rows are chosen and sorted.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]

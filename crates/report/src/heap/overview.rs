@@ -5,10 +5,10 @@ use std::io::{self, Write};
 
 use recording::heap::Figures;
 use rustc_hash::FxHashMap;
+use text::{Ink, Table, count, counted, duration, escape, shortened, size};
 
 use super::{Marks, Measure, Page, Scope};
 use crate::contents::file_name;
-use crate::text::{Ink, count, counted, duration, escape, shortened, size};
 
 const HOLDERS: usize = 3;
 const PROGRAMS: usize = 6;
@@ -38,13 +38,10 @@ impl Page<'_> {
         )?;
         let mut holders: Vec<_> = self.heap.functions.iter().filter(|function| function.own.peak_bytes > 0).collect();
         holders.sort_by_key(|function| Reverse(function.own.peak_bytes));
+        let table = Table::new([13], self.options.palette);
         for holder in holders.iter().take(HOLDERS) {
-            writeln!(
-                out,
-                "    {:>9}  held by {}",
-                self.marks.show(Measure::Peak, &holder.own),
-                shortened(&escape(holder.name), 100)
-            )?;
+            let label = format!("held by {}", shortened(&escape(holder.name), 100));
+            table.row(out, [self.marks.show(Measure::Peak, &holder.own)], label)?;
         }
         let (leaked, blocks) = (self.marks.show(Measure::Leaked, totals), counted(totals.leaked_blocks, "block"));
         writeln!(out, "  leaked     {about}{leaked} in {blocks}{}", self.fates(totals))?;
@@ -132,9 +129,9 @@ impl Page<'_> {
         functions
             .sort_by_key(|row| (Reverse((measure.of(&row.under), measure.of(&row.own), row.under.bytes)), row.name));
         self.heading(&format!("Functions by {}, with all that they call", measure.title()), out)?;
-        let row = |cells: [&str; 8]| cells.iter().map(|cell| format!("{cell:>11} ")).collect::<String>();
-        let titles = row(["own", "peak", "allocations", "bytes", "temporary", "leaked", "lost", "mapped"]);
-        writeln!(out, "{}", self.options.palette.paint(Ink::Faint, format!("{titles} function")))?;
+        let table = Table::new([11; 8], self.options.palette);
+        let titles = ["own", "peak", "allocations", "bytes", "temporary", "leaked", "lost", "mapped"];
+        writeln!(out, "{}", self.options.palette.paint(Ink::Faint, table.line(titles, "function")))?;
         let mut program_marks = FxHashMap::default();
         for function in functions.iter().take(rows) {
             let under = &function.under;
@@ -157,7 +154,7 @@ impl Page<'_> {
                 marks.show(Measure::Mapped, under),
             ];
             let module = self.options.palette.paint(Ink::Faint, escape(function.module.unwrap_or_default()));
-            writeln!(out, "{} {}  {module}", row(cells.each_ref().map(String::as_str)), escape(function.name))?;
+            table.row(out, cells, format_args!("{}  {module}", escape(function.name)))?;
         }
         self.more(functions.len().saturating_sub(rows), out)
     }
@@ -165,14 +162,10 @@ impl Page<'_> {
     pub(super) fn sizes(&self, out: &mut dyn Write) -> io::Result<()> {
         self.heading("Allocations by size", out)?;
         let largest = self.summary.sizes.iter().copied().max().unwrap_or(0);
+        let table = Table::new([7, 17, 13], self.options.palette);
         for (power, &allocations) in (0..u64::BITS).zip(&self.summary.sizes).filter(|(_, count)| **count > 0) {
-            writeln!(
-                out,
-                "  up to {:>15} B {:>13}  {}",
-                count(1 << power),
-                self.marks.show(Measure::Allocations, &Figures { allocations, ..Figures::default() }),
-                bar(allocations, largest)
-            )?;
+            let shown = self.marks.show(Measure::Allocations, &Figures { allocations, ..Figures::default() });
+            table.row(out, ["up to".into(), format!("{} B", count(1 << power)), shown], bar(allocations, largest))?;
         }
         Ok(())
     }
@@ -181,15 +174,12 @@ impl Page<'_> {
         self.heading("Most bytes live, over time", out)?;
         let (steps, rows) = (&self.summary.timeline, self.options.rows.unwrap_or(TIMELINE_ROWS).max(1));
         let (steps_a_row, largest) = (steps.len().div_ceil(rows).max(1), steps.iter().copied().max().unwrap_or(0));
+        let table = Table::new([6, 8, 9], self.options.palette);
         for (row, steps) in steps.chunks(steps_a_row).enumerate() {
             let start_ns = self.summary.timeline_step_ns.saturating_mul((row * steps_a_row) as u64);
             let live = steps.iter().copied().max().unwrap_or(0);
             let shown = self.marks.show(Measure::Peak, &Figures { peak_bytes: live, ..Figures::default() });
-            writeln!(
-                out,
-                "{}",
-                format!("  from {:>8} {:>9}  {}", duration(start_ns), shown, bar(live, largest)).trim_end()
-            )?;
+            table.row(out, ["from".into(), duration(start_ns), shown], bar(live, largest))?;
         }
         Ok(())
     }

@@ -3,10 +3,10 @@
 use std::io::{self, Write};
 
 use recording::heap::{Figures, Lost};
+use text::{Ink, count, counted, escape};
 
 use super::profile::Line;
 use super::{Measure, Page};
-use crate::text::{Ink, count, counted, escape};
 
 const STACKS: usize = 5;
 /// Of a deeper stack, only this many frames at each end are shown.

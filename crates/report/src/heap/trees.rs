@@ -5,6 +5,7 @@ use std::io::{self, Write};
 
 use recording::heap::Stack;
 use rustc_hash::FxHashMap;
+use text::Table;
 
 use super::Page;
 use super::profile::Line;
@@ -97,12 +98,13 @@ impl<'a> Page<'a> {
             let is_fork = sorted.len() > 1;
             sorted.into_iter().rev().map(move |branch| (branch, indent + usize::from(is_fork), is_fork, depth))
         };
+        let table = Table::new([13, 6], self.options.palette);
         let mut pending: Vec<_> = branches(roots, 0, 0).collect();
         while let Some(((figure, line, following), indent, starts_branch, depth)) = pending.pop() {
             let margin = "│ ".repeat(indent - usize::from(starts_branch)) + if starts_branch { "├ " } else { "" };
             let text = if depth < DEEPEST { self.describe(line) } else { "…".into() };
             let shown = format!("{}{}", self.marks.bound(measure, &self.heap.totals), measure.show(figure));
-            writeln!(out, "  {shown:>11} {:>5.1}%  {margin}{text}", 100.0 * figure as f64 / total)?;
+            table.row(out, [shown, format!("{:.1}%", 100.0 * figure as f64 / total)], margin + &text)?;
             if depth < DEEPEST {
                 pending.extend(branches(following, indent, depth + 1));
             }

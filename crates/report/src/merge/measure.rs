@@ -1,9 +1,9 @@
 //! The figures that each kind of recording has.
 
 use serde::Serialize;
+use text::{count, duration, size};
 
 use super::Error;
-use crate::text::{count, duration, size};
 
 pub(crate) const MOST_MEASURES: usize = 7;
 

@@ -20,6 +20,7 @@ mod tree;
 use std::io;
 
 use recording::Chunk;
+use text::{counted, escape};
 
 use self::calls::Threads;
 pub(crate) use self::frames::{Detail, Frame, Frames};
@@ -34,7 +35,6 @@ pub(crate) use self::tree::{ROOT, Step, Tree};
 use crate::Contents;
 use crate::gaps::Bound;
 use crate::processes::Processes;
-use crate::text::{counted, escape};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

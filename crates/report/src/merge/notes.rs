@@ -1,9 +1,9 @@
 //! What limits the figures of the recordings.
 
 use model::Gap;
+use text::{count, counted, escape};
 
 use super::{Kind, Recordings};
-use crate::text::{count, counted, escape};
 use crate::{Contents, crash, gaps};
 
 /// A note names this many of the recordings that it is about.

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use model::Gap;
 use recording::{Chunk, Reader, Tool};
 use rustc_hash::{FxHashMap, FxHashSet};
+use text::{count, escape, size};
 
 use super::run::unreadable;
 use super::{Error, Kind, MOST_MEASURES, Measure, Run};
 use crate::Contents;
 use crate::gaps::{Bound, Telling};
-use crate::text::{count, escape, size};
 
 pub trait Input: Read + Seek {}
 
@@ -164,7 +164,7 @@ impl<'a> Recordings<'a> {
 
     /// The first recording's command, safe to print.
     pub(crate) fn command(&self, width: usize) -> String {
-        crate::text::command_line(self.runs[0].start.command.iter().map(String::as_str), width)
+        text::command_line(self.runs[0].start.command.iter().map(String::as_str), width)
     }
 
     /// What one of the recordings is called.

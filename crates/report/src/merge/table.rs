@@ -4,25 +4,19 @@ use std::cmp::Reverse;
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
+use text::{Ink, Palette, Table, count, counted, escape};
+
 use super::measure::TIME;
 use super::{Frame, Kind, Measure, Ranks, Unit};
 use crate::gaps::Bound;
-use crate::text::{Ink, Palette, count, counted, escape};
 
 const COMMAND_WIDTH: usize = 72;
 /// Without `--top`, a larger job shows only this many of its slowest ranks.
 const RANKS: usize = 16;
+const REST: &str = "; --top shows them";
 
 fn known(value: Option<u64>, bound: Bound, unit: Unit) -> String {
     value.map_or_else(|| "?".into(), |value| format!("{bound}{}", unit.show(value)))
-}
-
-fn cells(cells: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    cells.into_iter().map(|cell| format!("{:>12} ", cell.as_ref())).collect()
-}
-
-fn write_rest(left: usize, out: &mut dyn Write) -> io::Result<()> {
-    if left > 0 { writeln!(out, "{:>12}  and {} more; --top shows them", "…", count(left as u64)) } else { Ok(()) }
 }
 
 impl Ranks<'_> {
@@ -46,8 +40,9 @@ impl Ranks<'_> {
         let measures = if kind == Kind::Heap { &kind.measures()[..3] } else { &[kind.events()] };
         let titles = ["wall"].into_iter().chain(has_mpi.then_some(["outside MPI", "in MPI"]).into_iter().flatten());
         let titles = titles.chain(["CPU", "peak RSS"]).chain(measures.iter().map(|measure| measure.name));
-        let heading = format!("{} {}, the slowest first", cells(titles), self.recordings.noun());
-        writeln!(out, "\n{}", palette.paint(Ink::Heading, heading))?;
+        let table = Table::new([12; 8], palette);
+        writeln!(out)?;
+        table.heading(out, titles, format_args!("{}, the slowest first", self.recordings.noun()))?;
         let mut ranks: Vec<_> = self.recordings.runs.iter().zip(&self.tally.shares).collect();
         ranks.sort_by_key(|(_, share)| Reverse(self.tally.working_ns(share)));
         for (run, share) in ranks.iter().take(rows) {
@@ -61,9 +56,9 @@ impl Ranks<'_> {
             let exit = run.exit.map_or_else(|| "end not seen".into(), |exit| exit.to_string());
             let remarks = run.start.host.iter().map(|host| escape(host).into_owned()).chain([exit]);
             let remarks = remarks.collect::<Vec<_>>().join(", ");
-            writeln!(out, "{} {}  {}", cells(figures), run.label, palette.paint(Ink::Faint, remarks))?;
+            table.row(out, figures, format_args!("{}  {}", run.label, palette.paint(Ink::Faint, remarks)))?;
         }
-        write_rest(ranks.len().saturating_sub(rows), out)
+        table.rest(out, ranks.len().saturating_sub(rows), REST)
     }
 
     fn write_functions(&self, limit: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
@@ -73,8 +68,8 @@ impl Ranks<'_> {
         let extent = if column.with_callees { "with" } else { "without" };
         let below = if kind == Kind::Processes { "children" } else { "callees" };
         writeln!(out, "\nAcross the {noun}s: {}, {extent} {below}", column.measure.title)?;
-        let titles = cells([&format!("{:>15}", format!("all {}", events.name)), "least", "mean", "most", "most in"]);
-        writeln!(out, "{}", palette.paint(Ink::Heading, format_args!("{titles} {}", kind.noun())))?;
+        let table = Table::new([15, 12, 12, 12, 12], palette);
+        table.heading(out, [&format!("all {}", events.name), "least", "mean", "most", "most in"], kind.noun())?;
         let rows = self.rows();
         let bounds = |frame: &Frame| [column.measure, events].map(|it| self.recordings.bound(frame.bounds, it));
         for (frame, spreads) in rows.iter().take(limit) {
@@ -84,12 +79,11 @@ impl Ranks<'_> {
                 self.tally.least_mean_most(spread).map(|value| format!("{bound}{}", column.measure.unit.show(value)));
             let most_in = if spread.least == spread.most { "all" } else { &self.recordings.runs[spread.most_at].label };
             let all = format!("{events_bound}{}", count(spreads[events_at].sum));
-            let figures = cells([&format!("{all:>15}"), &least, &mean, &most, most_in]);
             let place = frame.place(self.recordings.folder());
-            let line = format!("{figures} {}  {}", escape(&frame.name), palette.paint(Ink::Faint, escape(&place)));
-            writeln!(out, "{}", line.trim_end())?;
+            let label = format!("{}  {}", escape(&frame.name), palette.paint(Ink::Faint, escape(&place)));
+            table.row(out, [all, least, mean, most, most_in.into()], label)?;
         }
-        write_rest(rows.len().saturating_sub(limit), out)?;
+        table.rest(out, rows.len().saturating_sub(limit), REST)?;
         write!(out, "{}", Bound::legend(rows.iter().take(limit).flat_map(|(frame, _)| bounds(frame))))
     }
 }

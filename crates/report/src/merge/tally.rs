@@ -4,12 +4,12 @@ use std::cmp::Reverse;
 use std::io;
 
 use rustc_hash::FxHashMap;
+use text::duration;
 
 use super::measure::TIME;
 use super::{Column, Frame, Frames, Graph, Kind, MOST_MEASURES, ROOT, Recordings, Run, Sink, Tree, Values};
 use crate::Contents;
 use crate::contents::file_name;
-use crate::text::duration;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Spread {

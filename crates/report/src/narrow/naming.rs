@@ -7,10 +7,10 @@ use model::{Gap, ModuleAddress};
 use recording::heap::{Frame, Place};
 use recording::{Function, Module, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
+use text::escape_message;
 
 use crate::Contents;
 use crate::contents::file_name;
-use crate::text::escape_message;
 
 /// The folders have files for some modules, and none is from the build that ran.
 #[derive(Debug, thiserror::Error)]

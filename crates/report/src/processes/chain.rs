@@ -6,12 +6,12 @@
 use std::io::{self, Write};
 
 use rustc_hash::FxHashMap;
+use text::{Table, counted, duration};
 
 use super::figures::share;
 use super::model::Node;
 use super::tree::margin;
 use super::{Options, Processes};
-use crate::text::{Ink, counted, duration};
 
 /// A link shorter than this part of the run is folded with its short neighbours.
 const SMALLEST_PART: u64 = 100;
@@ -55,8 +55,8 @@ pub(super) fn write(processes: &Processes, options: Options, out: &mut dyn Write
     writeln!(out, "The chain that decided the wall time (an estimate, from when processes started and ended)")?;
     let Some(root) = processes.command() else { return writeln!(out, "  The recording ends before the command does.") };
     let (nodes, whole_ns) = (&processes.nodes, root.figures.wall.value);
-    let heading = format!("{:>9} {:>9} {:>9} {:>7}  command", "start", "wall", "on chain", "share");
-    writeln!(out, "{}", options.palette.paint(Ink::Heading, heading))?;
+    let table = Table::new([9, 9, 9, 7], options.palette);
+    table.heading(out, ["start", "wall", "on chain", "share"], "command")?;
     let wall_of =
         |links: &[usize]| links.iter().map(|&link| nodes[link].figures.wall.value).fold(0, u64::saturating_add);
     let is_short = |link: usize| !options.unfolded && nodes[link].figures.wall.value < whole_ns / SMALLEST_PART;
@@ -67,7 +67,7 @@ pub(super) fn write(processes: &Processes, options: Options, out: &mut dyn Write
         let own_ns = wall_ns.saturating_sub(wall_of(&below));
         let label = if links.len() == 1 { first.label() } else { short_ones(processes, &links) };
         let [start, wall, own] = [first.figures.start_ns, wall_ns, own_ns].map(duration);
-        writeln!(out, "{start:>9} {wall:>9} {own:>9} {:>7}  {}{label}", share(own_ns, whole_ns), margin(depth))?;
+        table.row(out, [start, wall, own, share(own_ns, whole_ns)], margin(depth) + &label)?;
         let groups = below.chunk_by(|&one, &next| is_short(one) && is_short(next));
         to_come.extend(groups.rev().map(|links| (depth + 1, links.to_vec())));
     }

@@ -1,9 +1,9 @@
 //! Fits a command into one line, keeping the words that tell it from its siblings.
 
 use recording::Image;
+use text::{command_line, escape};
 
 use crate::contents::file_name;
-use crate::text::{command_line, escape};
 
 /// Such as `--crate-name serde` or `build all`.
 const LEADING_WORDS: usize = 3;

@@ -2,9 +2,10 @@
 
 use std::io::{self, Write};
 
+use text::{Ink, duration};
+
 use super::model::Node;
 use super::{Options, Processes};
-use crate::text::{Ink, duration};
 
 const COLUMNS: usize = 60;
 const ROWS: usize = 4;

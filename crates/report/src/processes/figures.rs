@@ -1,6 +1,6 @@
 //! What a process, or a group of them, has used.
 
-use crate::text::{duration, size};
+use text::{duration, size};
 
 /// A column to sort by. Figures go from the largest down.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

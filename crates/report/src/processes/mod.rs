@@ -14,11 +14,11 @@ mod tree;
 
 use std::io::{self, Write};
 
+use text::Palette;
+
 pub use figures::Order;
 pub(crate) use lanes::Bar;
 pub use model::{Gathering, Processes};
-
-use crate::text::Palette;
 
 /// How much of a command line is shown, unless all of it is asked for.
 pub const COMMAND_WIDTH: usize = 72;

@@ -3,13 +3,13 @@
 use model::{Gap, GapKind};
 use recording::{Chunk, End, Exit, Process, Record, Start, Tool};
 use rustc_hash::{FxHashMap, FxHashSet};
+use text::escape;
 
 use super::command;
 use super::figures::{Amount, Figures};
 use super::program::{self, Program};
 use crate::Contents;
 use crate::gaps::Bound;
-use crate::text::escape;
 
 /// A process's time in one program.
 pub(super) struct Stage {

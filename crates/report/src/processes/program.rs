@@ -4,9 +4,9 @@ use std::path::Path;
 
 use recording::Image;
 use rustc_hash::FxHashMap;
+use text::{escape, shortened};
 
 use crate::contents::file_name;
-use crate::text::{escape, shortened};
 
 const NAME_WIDTH: usize = 60;
 /// Programs of one name are told apart by at most this many parts of their paths.

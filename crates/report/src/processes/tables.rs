@@ -2,10 +2,11 @@
 
 use std::io::{self, Write};
 
+use text::{Table, count, counted};
+
 use super::figures::{Amount, Figures, share};
 use super::model::remarked;
 use super::{Options, Order, Processes};
-use crate::text::{Ink, count, counted};
 
 const SLOWEST_ROWS: usize = 10;
 
@@ -55,22 +56,19 @@ pub(super) fn write_programs(processes: &Processes, options: Options, out: &mut 
         Order::Written => Some(("written", figures.written.bytes())),
         _ => None,
     };
-    let column = |text: Option<&str>| text.map(|text| format!(" {text:>9}")).unwrap_or_default();
-    let title = column(extra(&Figures::default()).map(|(title, _)| title));
-    let heading = format!("{:>9} {:>9} {:>9} {:>7} {:>9}{title}  program", "runs", "user", "system", "share", "peak");
-    writeln!(out, "{}", options.palette.paint(Ink::Heading, heading))?;
+    let title = extra(&Figures::default()).map(|(title, _)| title);
+    let table = Table::new([9, 9, 9, 7, 9, 9], options.palette);
+    table.heading(out, ["runs", "user", "system", "share", "peak"].into_iter().chain(title), "program")?;
     let mut write_row = |ProgramRow { figures, forks, was_last }: ProgramRow, name: &str| {
-        writeln!(
-            out,
-            "{:>9} {:>9} {:>9} {:>7} {:>9}{}  {}",
+        let cells = [
             format!("{}{}", processes.count_bound(), count(figures.runs)),
             figures.user.time(),
             figures.system.time(),
             share(figures.cpu().value, all_cpu),
             if was_last { figures.peak.bytes() } else { "-".into() },
-            column(extra(&figures).as_ref().map(|(_, figure)| figure.as_str())),
-            remarked(name, [(forks > 0).then(|| format!("with {}", counted(forks, "fork")))])
-        )
+        ];
+        let label = remarked(name, [(forks > 0).then(|| format!("with {}", counted(forks, "fork")))]);
+        table.row(out, cells.into_iter().chain(extra(&figures).map(|(_, figure)| figure)), label)
     };
     let (shown, rest) = rows.split_at(options.rows.unwrap_or(usize::MAX).min(rows.len()));
     shown.iter().try_for_each(|&(row, name)| write_row(row, name))?;
@@ -89,13 +87,12 @@ pub(super) fn write_slowest(processes: &Processes, options: Options, out: &mut d
     nodes.sort_by_key(|node| (node.figures.rank(order), &node.main_stage().command));
     let title = if order == Order::SelfTime { "Slowest commands" } else { "Commands" };
     writeln!(out, "{title} (self is wall time less the wait for children)")?;
-    let columns = ["self", "wall", "user", "system", "peak", "read", "written"].map(|title| format!("{title:>9}"));
-    writeln!(out, "{}", options.palette.paint(Ink::Heading, format_args!("{}  command", columns.join(" "))))?;
+    let table = Table::new([9; 7], options.palette);
+    table.heading(out, ["self", "wall", "user", "system", "peak", "read", "written"], "command")?;
     for node in nodes.iter().take(options.rows.unwrap_or(SLOWEST_ROWS)) {
         let Figures { self_time, wall, user, system, peak, read, written, .. } = node.figures;
         let times = [self_time, wall, user, system].map(Amount::time);
-        let cells = times.into_iter().chain([peak, read, written].map(Amount::bytes));
-        writeln!(out, "{}  {}", cells.map(|cell| format!("{cell:>9}")).collect::<Vec<_>>().join(" "), node.label())?;
+        table.row(out, times.into_iter().chain([peak, read, written].map(Amount::bytes)), node.label())?;
     }
     Ok(())
 }

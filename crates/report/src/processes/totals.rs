@@ -4,11 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
 use recording::{Exit, Tool};
+use text::{command_line, count, counted, duration};
 
 use super::figures::Amount;
 use super::model::Node;
 use super::{COMMAND_WIDTH, Processes};
-use crate::text::{command_line, count, counted, duration};
 
 const NAMES_A_LINE: usize = 5;
 /// The kernel's total also has the last microseconds of each process, after its clock was read.

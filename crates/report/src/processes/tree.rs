@@ -4,11 +4,11 @@ use std::io::{self, Write};
 
 use recording::Exit;
 use rustc_hash::FxHashMap;
+use text::{Ink, Table, count};
 
 use super::figures::Figures;
 use super::model::{Node, remarked};
 use super::{Options, Order, Processes};
-use crate::text::{Ink, count};
 
 /// Deeper rows say their depth instead, or a long line of descent would fill the screen with margin.
 const DEEPEST_MARGIN: usize = 24;
@@ -22,8 +22,8 @@ struct Row {
 
 pub(super) fn write(processes: &Processes, options: Options, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "Process tree (own and inclusive are CPU time; a folded row has sums, and the largest peak)")?;
-    let heading = format!("{:>9} {:>9} {:>9} {:>9}  command", "inclusive", "own", "wall", "peak");
-    writeln!(out, "{}", options.palette.paint(Ink::Heading, heading))?;
+    let table = Table::new([9; 4], options.palette);
+    table.heading(out, ["inclusive", "own", "wall", "peak"], "command")?;
     // The rows still to come at each depth.
     let mut levels = vec![rows(processes, processes.roots(), options).into_iter()];
     while let Some(level) = levels.last_mut() {
@@ -40,17 +40,9 @@ pub(super) fn write(processes: &Processes, options: Options, out: &mut dyn Write
         };
         let strokes: String = levels.iter().enumerate().skip(1).take(DEEPEST_MARGIN).map(stroke).collect();
         let Figures { inclusive, wall, peak, .. } = row.figures;
-        writeln!(
-            out,
-            "{:>9} {:>9} {:>9} {:>9}  {}{}{}",
-            inclusive.time(),
-            row.figures.cpu().time(),
-            wall.time(),
-            peak.bytes(),
-            options.palette.paint(Ink::Faint, strokes),
-            past_margin(levels.len() - 1),
-            label(processes, &row)
-        )?;
+        let cells = [inclusive.time(), row.figures.cpu().time(), wall.time(), peak.bytes()];
+        let (strokes, depth) = (options.palette.paint(Ink::Faint, strokes), past_margin(levels.len() - 1));
+        table.row(out, cells, format_args!("{strokes}{depth}{}", label(processes, &row)))?;
         if !row.is_rest {
             let children = row.members.iter().flat_map(|&member| &processes.nodes[member].children);
             levels.push(rows(processes, children.copied().collect(), options).into_iter());

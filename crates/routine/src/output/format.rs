@@ -1,6 +1,7 @@
 //! `printf`.
 
-use super::text::{escaped, harmless};
+use text::{hex_escape_buffer, hex_escape_lines};
+
 use super::value::{Value, joined};
 
 const MAX_WIDTH: usize = 4096;
@@ -111,10 +112,10 @@ impl Format {
 impl Specification {
     fn show(&self, value: &Value) -> String {
         match (self.letters, value, value.number()) {
-            ("r", Value::Buffer(bytes), _) => escaped(bytes),
+            ("r", Value::Buffer(bytes), _) => hex_escape_buffer(bytes),
             ("rx", Value::Buffer(bytes), _) => joined(bytes, "", |byte| format!("\\x{byte:02x}")),
             ("rh", Value::Buffer(bytes), _) => joined(bytes, " ", |byte| format!("{byte:02x}")),
-            ("c", _, Some(number)) => harmless(&[number as u8]),
+            ("c", _, Some(number)) => hex_escape_lines(&[number as u8]),
             ("p", _, Some(0)) => "(nil)".into(),
             ("p", _, Some(number)) => format!("{:#x}", number as u64),
             ("d" | "i" | "u" | "o" | "x" | "X", _, Some(number)) => self.number(number as u64),

@@ -6,7 +6,6 @@ mod histogram;
 mod printer;
 mod succession;
 mod summary;
-mod text;
 mod value;
 mod warnings;
 
@@ -14,7 +13,6 @@ pub use format::{Conversion, Format};
 pub use printer::{Printer, Style, gap_as_json};
 pub use succession::fits;
 pub use summary::{Summary, Tally};
-pub use text::one_line;
 pub use warnings::{Mishap, Warning};
 
 use crate::types::{Records, Type};

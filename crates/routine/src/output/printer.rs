@@ -6,13 +6,13 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::{Gap, GapKind};
+use text::hex_escape;
 
 pub use self::gaps::gap_as_json;
 use super::emptying::{Emptying, Entries, Subject};
 use super::histogram::Histogram;
 use super::succession::{self, Version};
-use super::text::{one_line, quoted};
-use super::value::{Decoder, Value, joined, part, until_zero, word};
+use super::value::{Decoder, Value, joined, part, quoted, until_zero, word};
 use super::warnings::{Warnings, place_of};
 use super::{Channel, Conversion, Event, Format, Outputs, Storage, Summary, View, World};
 use crate::maps::{Home, Memory, Shape};
@@ -119,7 +119,7 @@ impl Printer {
                     self.views[heir].is_zeroed = earlier.views[index].is_zeroed;
                     earlier.views[index].is_bequeathed = true;
                 }
-                None => left.push(one_line(&view.name)),
+                None => left.push(hex_escape(&view.name)),
             }
         }
         left.sort();
@@ -181,7 +181,7 @@ impl Printer {
                 let value = kind.map_or_else(|| Value::Buffer(record.into()), |kind| decoder.value(kind, record));
                 self.emit(
                     "map",
-                    || format!("{}: {value}\n", one_line(name)),
+                    || format!("{}: {value}\n", hex_escape(name)),
                     || format!("{{{}: {}}}", quoted(name), value.json()),
                 );
             }
@@ -257,7 +257,7 @@ impl Printer {
             }
             Err(cause) => Some(format!("cat() cannot read {path:?}: {cause}")),
         };
-        shortfall.into_iter().for_each(|reason| self.gap(Gap::new(GapKind::Detail, one_line(&reason))));
+        shortfall.into_iter().for_each(|reason| self.gap(Gap::new(GapKind::Detail, hex_escape(&reason))));
     }
 
     fn empty(&mut self, index: usize, keep_keys: bool, only_printed: bool, region: Memory) {
@@ -365,7 +365,7 @@ impl Printer {
     }
 
     fn rows(&mut self, view: &View, rows: &[(i128, Value, Shown)]) {
-        let (name, keyed) = (one_line(&view.name), matches!(view.storage, Storage::Keyed(_)));
+        let (name, keyed) = (hex_escape(&view.name), matches!(view.storage, Storage::Keyed(_)));
         let text = |(_, key, shown): &(i128, Value, Shown)| {
             let head = if keyed { format!("{name}[{}]:", key.as_key(", ")) } else { format!("{name}:") };
             match shown {

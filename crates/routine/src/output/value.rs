@@ -3,9 +3,15 @@
 use std::fmt::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use super::text::{escaped, harmless, one_line, quoted};
+use text::{escape_json, hex_escape, hex_escape_buffer, hex_escape_lines};
+
 use super::{Outputs, World};
 use crate::types::{MAX_NESTING, StackEnd, StackMode, Type};
+
+/// As a JSON string.
+pub(super) fn quoted(text: &str) -> String {
+    escape_json(&serde_json::Value::from(text).to_string()).into_owned()
+}
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Value {
@@ -61,7 +67,7 @@ impl Decoder<'_> {
     pub fn text(&self, bytes: &[u8], own: bool) -> String {
         match str::from_utf8(bytes) {
             Ok(text) if own || self.json => text.into(),
-            _ => harmless(bytes),
+            _ => hex_escape_lines(bytes),
         }
     }
 
@@ -104,7 +110,7 @@ impl Decoder<'_> {
                     };
                     match value {
                         Value::Record(inner) if field.name.is_empty() => fields.extend(inner),
-                        value => fields.push((one_line(&field.name), value)),
+                        value => fields.push((hex_escape(&field.name), value)),
                     }
                 }
                 Value::Record(fields)
@@ -125,7 +131,7 @@ impl Decoder<'_> {
                 )
             }
             Type::Symbol => Value::Text(match self.world.name(first, word(bytes, 1), false) {
-                Some(name) => one_line(&name.function),
+                Some(name) => hex_escape(&name.function),
                 None => format!("{:#x}", word(bytes, 1)),
             }),
             Type::Timestamp(format) => Value::Text(self.world.time(format, Some(first))),
@@ -138,7 +144,7 @@ impl Decoder<'_> {
             Type::Mac => Value::Text(
                 first.to_le_bytes()[..6].iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":"),
             ),
-            Type::Username => Value::Text(one_line(&self.world.user(first as u32))),
+            Type::Username => Value::Text(hex_escape(&self.world.user(first as u32))),
             Type::ErrorText => {
                 let text = std::io::Error::from_raw_os_error(first as i32).to_string();
                 Value::Text(text.split(" (os error").next().unwrap_or_default().into())
@@ -148,12 +154,12 @@ impl Decoder<'_> {
 
     fn frame(&self, mode: StackMode, image: u64, address: u64, returns_there: bool) -> String {
         let name = (mode != StackMode::Raw).then(|| self.world.name(image, address, returns_there)).flatten();
-        let named = |name: &super::Name| format!("{}+{}", one_line(&name.function), name.offset);
+        let named = |name: &super::Name| format!("{}+{}", hex_escape(&name.function), name.offset);
         let place = name.as_ref().map_or_else(|| format!("{address:#x}"), named);
         let line = match mode {
             StackMode::Bpftrace => place,
             StackMode::Perf => {
-                format!("{address:x} {place} ({})", name.map_or("[unknown]".into(), |name| one_line(&name.module)))
+                format!("{address:x} {place} ({})", name.map_or("[unknown]".into(), |name| hex_escape(&name.module)))
             }
             StackMode::Raw => format!("{address:x}"),
         };
@@ -188,7 +194,7 @@ fn number(kind: &Type, word: u64, bits: u32) -> Value {
         Type::Bool => Value::Bool(number != 0),
         Type::Pointer(_) => Value::Named(number, format!("{number:#x}")),
         Type::Enum(enumeration) => match enumeration.variants.iter().find(|variant| variant.1 == number as i64) {
-            Some(variant) => Value::Named(number, one_line(&variant.0)),
+            Some(variant) => Value::Named(number, hex_escape(&variant.0)),
             None => Value::Number(number),
         },
         _ => Value::Number(number),
@@ -237,7 +243,7 @@ impl Value {
             Self::Number(number) | Self::Named(number, _) => number.to_string(),
             Self::Float(text) if text.parse().is_ok_and(f64::is_finite) => text.clone(),
             Self::Float(text) | Self::Text(text) => quoted(text),
-            Self::Buffer(bytes) => quoted(&escaped(bytes)),
+            Self::Buffer(bytes) => quoted(&hex_escape_buffer(bytes)),
             Self::Array(values) | Self::Tuple(values) => format!("[{}]", joined(values, ",", Self::json)),
             Self::Record(fields) => {
                 format!("{{{}}}", joined(fields, ", ", |(name, value)| format!("{}: {}", quoted(name), value.json())))
@@ -252,7 +258,7 @@ impl fmt::Display for Value {
             Self::Bool(truth) => write!(out, "{truth}"),
             Self::Number(number) => write!(out, "{number}"),
             Self::Named(_, text) | Self::Float(text) | Self::Text(text) => out.write_str(text),
-            Self::Buffer(bytes) => out.write_str(&escaped(bytes)),
+            Self::Buffer(bytes) => out.write_str(&hex_escape_buffer(bytes)),
             Self::Array(values) => write!(out, "[{}]", joined(values, ",", Self::to_string)),
             Self::Tuple(values) => write!(out, "({})", joined(values, ", ", Self::to_string)),
             Self::Record(fields) if fields.is_empty() => out.write_str("{}"),

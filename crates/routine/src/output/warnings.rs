@@ -3,8 +3,9 @@
 
 use model::{Gap, GapKind};
 use rustc_hash::FxHashSet;
+use text::hex_escape;
 
-use super::{Outputs, one_line};
+use super::Outputs;
 use crate::maps::Memory;
 use crate::{MapId, Origin, Verified};
 
@@ -56,7 +57,7 @@ pub(super) struct Warnings(Vec<Counter>);
 /// `FILE:LINE:COLUMN: `, if that is known.
 pub(super) fn place_of(origin: Origin, verified: &Verified) -> Option<String> {
     let (file, line, column) = origin.locate(&verified.program().sources)?;
-    Some(format!("{}:{line}:{column}: ", one_line(file)))
+    Some(format!("{}:{line}:{column}: ", hex_escape(file)))
 }
 
 impl Warnings {
@@ -70,7 +71,7 @@ impl Warnings {
         let divisions = layout.divisions.iter().map(|(&(function, at), &offset)| {
             let function = &verified.program().functions[function.0];
             let place = function.origin(at).and_then(|origin| place_of(origin, verified));
-            let numbered = || format!("`{}`, instruction {at}: ", one_line(&function.name));
+            let numbered = || format!("`{}`, instruction {at}: ", hex_escape(&function.name));
             (offset, place.unwrap_or_else(numbered), Mishap::DivisionByZero)
         });
         let mut known: FxHashSet<usize> = self.0.iter().map(|counter| counter.offset).collect();

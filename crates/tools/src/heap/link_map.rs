@@ -31,7 +31,7 @@ pub(super) fn names(space: &Space, memory: &Memory) -> BTreeMap<u64, String> {
         let mut bytes = [0; libc::PATH_MAX as usize];
         let bytes = memory.read_some(TargetAddress(word(map.wrapping_add(NAME))?), &mut bytes).ok()?;
         let name = bytes.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
-        Some((word(map + BIAS)?, recording::escape_invalid(name)))
+        Some((word(map + BIAS)?, text::escape_invalid(name)))
     });
     named.collect()
 }

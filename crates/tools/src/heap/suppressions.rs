@@ -19,7 +19,7 @@ impl Suppressions {
 
     /// Beyond what LeakSanitizer reads, this takes a byte order mark and any kind of line end.
     pub fn parse(file: &[u8], depth: u32) -> Result<Self, String> {
-        let text = recording::escape_invalid(file).replace("\r\n", "\n");
+        let text = text::escape_invalid(file).replace("\r\n", "\n");
         let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(|line| line.trim_matches([' ', '\t']));
         let rules = (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         let patterns = rules.map(|(number, line)| match line.strip_prefix("leak:") {

@@ -13,11 +13,12 @@ use engine::ModuleFile;
 use patch::{Analysis, Code};
 use routine::arch::x86_64::{Calls, Run, system_calls};
 use routine::maps::{Ground, Spare};
-use routine::output::{Outputs, one_line};
+use routine::output::Outputs;
 use routine::place::{self, Probe, Request};
 use routine::types::Records;
 use routine::{Diagnostic, Helper, Nanoseconds, Origin, Policy, Source, Verified};
 use script::{Inputs, Legacy, Missing, Script, Target};
+use text::hex_escape;
 
 pub(super) use self::late::Newcomer;
 use self::survey::{Named, Survey, open_files};
@@ -357,10 +358,10 @@ pub fn list(options: &Options, verbose: bool) -> Result<Vec<String>, Error> {
                 _ => script::usdt_parameters(&described.operands),
             };
             let details = parameters.iter().map(|parameter| {
-                format!("\n    {} {}", one_line(&records.name(&parameter.kind)), one_line(&parameter.name))
+                format!("\n    {} {}", hex_escape(&records.name(&parameter.kind)), hex_escape(&parameter.name))
             });
             let is_offset = matches!(probe, Probe::Code { place: place::Code::EveryInstruction(_), .. });
-            lines.push((if is_offset { index } else { 0 }, one_line(&described.name) + &details.collect::<String>()));
+            lines.push((if is_offset { index } else { 0 }, hex_escape(&described.name) + &details.collect::<String>()));
         }
         lines.sort();
         lines.dedup();

@@ -6,10 +6,11 @@ mod pruning;
 
 use std::io::Write;
 
+use text::{count, counted, escape, shortened};
+
 use self::pruning::{Arrow, Arrows};
 use super::TITLE_WIDTH;
 use crate::merge::{Detail, Error, Frame, Graph, Measure, Recordings, Row, Tally};
-use crate::text::{count, counted, escape, shortened};
 
 /// Where there are too many functions, one needs this part of the whole, and so does an arrow that is not its first.
 const SMALLEST_PART: u64 = 200;

@@ -3,8 +3,7 @@
 use std::collections::VecDeque;
 
 use serde::Serialize;
-
-use crate::text::{counted, escape, shortened};
+use text::{counted, escape, shortened};
 
 /// For the first lines, and as much again for the last.
 const BYTES: usize = 700_000;

@@ -6,12 +6,12 @@ use std::cmp::Reverse;
 
 use recording::calls::{Event, Leave};
 use recording::signal_name;
+use text::{escape, shortened};
 
 use super::log::Log;
 use crate::Contents;
 use crate::export::lines::{Line, Lines};
 use crate::export::unusual_end;
-use crate::text::{escape, shortened};
 
 /// What the calls may take of the page, and about what one takes there.
 const BYTES: usize = 4_000_000;

@@ -14,6 +14,7 @@ use std::io::{self, Write};
 
 use recording::Chunk;
 use serde::Serialize;
+use text::{count, counted, duration, escape, shortened};
 
 use self::charts::{Chart, Series};
 use self::tables::Table;
@@ -24,7 +25,6 @@ use crate::Contents;
 use crate::gaps::Bound;
 use crate::merge::{Detail, Error, Frames, Kind, Measure, Recordings, Run, Sink, Tally, Tree};
 use crate::processes::{Bar, Processes};
-use crate::text::{count, counted, duration, escape, shortened};
 
 const MOST_NODES: usize = 80_000;
 const MOST_PROCESSES: usize = 15_000;

@@ -1,10 +1,10 @@
 //! The page's headline figures, and its tables of functions and ranks.
 
 use serde::Serialize;
+use text::{count, duration, escape};
 
 use crate::gaps::Bound;
 use crate::merge::{Frames, Kind, Measure, Recordings, Run, Tally, Unit};
-use crate::text::{count, duration, escape};
 
 #[derive(Serialize)]
 pub(super) struct Table {

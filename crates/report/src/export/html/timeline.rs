@@ -5,11 +5,11 @@ use std::collections::BTreeMap;
 use recording::Chunk;
 use recording::calls::{Decoder, Leave};
 use serde::Serialize;
+use text::{count, counted, duration, escape};
 
 use super::log::{Entry, Log};
 use super::longest::{DEEPEST, Drawing, Kept, Span, Thread};
 use crate::Contents;
-use crate::text::{count, counted, duration, escape};
 
 /// One thread. The lists have an item for each call that is drawn, in the order of their starts.
 #[derive(Default, Serialize)]

@@ -6,6 +6,7 @@ mod schema;
 use std::io::{self, Write};
 
 use prost::Message;
+use text::count;
 
 use self::calls::{Calls, Ids};
 use self::schema::{Annotation, CounterDescriptor, Packet, Trace, TrackDescriptor, TrackEvent};
@@ -13,7 +14,6 @@ use super::{COMMAND_WIDTH, CORE_STEPS, TITLE_WIDTH};
 use crate::Contents;
 use crate::merge::{Error, Kind, Recordings};
 use crate::processes::Processes;
-use crate::text::count;
 
 /// The viewer holds a trace in a browser tab's memory.
 const MANY_SLICES: u64 = 5_000_000;

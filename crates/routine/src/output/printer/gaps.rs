@@ -3,11 +3,11 @@
 use std::mem::offset_of;
 
 use model::{Gap, GapKind};
+use text::{escape_json, hex_escape};
 
 use super::{Printer, Style};
 use crate::maps::{Home, Memory, Region, Shape};
-use crate::output::text::harmless_json;
-use crate::output::{Channel, one_line};
+use crate::output::Channel;
 
 /// The counters of the region that spoil figures: the kind of gap, what happened, and what came of it.
 const SHORTFALLS: [(usize, GapKind, &str, &str); 4] = [
@@ -39,7 +39,7 @@ const SHORTFALLS: [(usize, GapKind, &str, &str); 4] = [
 
 /// A line of the JSON output.
 pub fn gap_as_json(gap: &Gap) -> String {
-    format!("{{\"type\": \"gap\", \"data\": {}}}\n", harmless_json(&serde_json::json!(gap)))
+    format!("{{\"type\": \"gap\", \"data\": {}}}\n", escape_json(&serde_json::json!(gap).to_string()))
 }
 
 impl Printer {
@@ -49,7 +49,7 @@ impl Printer {
         }
     }
 
-    /// The reason must be harmless.
+    /// The reason must be escaped.
     pub fn gap(&mut self, gap: Gap) {
         self.keep_gap(&gap);
         self.complaints.push(format!("informer: {}", gap.reason));
@@ -80,7 +80,7 @@ impl Printer {
             (Shape::Hash { .. }, Home::Shared) => region.get(self.verified.layout().table(view.map, region).lost()),
             _ => state.lost_in_threads,
         };
-        let (name, new) = (one_line(&view.name), lost.saturating_sub(state.reported_losses));
+        let (name, new) = (hex_escape(&view.name), lost.saturating_sub(state.reported_losses));
         state.reported_losses += new;
         let remedy = match self.outputs.channels.first() {
             Some((_, Channel::Events(_))) => {

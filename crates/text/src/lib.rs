@@ -1,0 +1,19 @@
+//! How informer writes text for people: the target's own text, figures, tables and colours.
+//!
+//! It knows nothing of recordings, processes or terminals. The caller says where the text goes, and whether in colour.
+
+#![forbid(unsafe_code)]
+
+mod colour;
+mod escape;
+mod figures;
+mod shorten;
+mod table;
+
+pub use colour::{Ink, Palette};
+pub use escape::{
+    escape, escape_invalid, escape_json, escape_message, hex_escape, hex_escape_buffer, hex_escape_lines,
+};
+pub use figures::{count, counted, duration, size};
+pub use shorten::{command_line, shortened};
+pub use table::{Cell, DEEPEST_INDENT, Table, indentation};
