@@ -1,131 +1,166 @@
-//! Steps from a frame to its caller's, by a file's call-frame information.
+//! Reads call-frame information: `.eh_frame`, its index, and `.debug_frame`.
+//!
+//! Each of those sections has an *entry* for each function. An entry is a list of *rows*, and each row says, for a run of
+//! instructions, where the caller's stack pointer (the canonical frame address, or CFA) and its registers are.
+
+use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, DebugFrame, EhFrame, EhFrameHdr, EvaluationResult, FrameDescriptionEntry, LittleEndian,
-    Register, RegisterRule, UnwindContext, UnwindExpression, UnwindSection, Value,
+    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, Operation, ParsedEhFrameHdr,
+    Register, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
 };
 use model::ModuleAddress;
 use object::{Object, ObjectSection};
 
-use crate::Elf;
-use crate::unwind::Bytes;
+use crate::elf::{Elf, Machine};
 
-/// An expression can loop.
-const MOST_OPERATIONS: u32 = 1000;
+pub(crate) type Bytes<'a> = gimli::EndianSlice<'a, LittleEndian>;
+pub(crate) type Entry<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
 
-/// What is above a frame. Registers go by their DWARF numbers, and the last is the instruction.
-pub enum Above<const N: usize> {
-    Caller([u64; N]),
-    /// The frame is a signal's, so the instruction is yet to run, and may be on another stack.
-    Interrupted([u64; N]),
-    /// The table says that the stack ends here.
-    Nothing,
+pub struct FrameRow<'a> {
+    pub range: Range<ModuleAddress>,
+    pub rules: &'a UnwindTableRow<usize>,
+    entry: &'a Entry<'a>,
+    section: &'a [u8],
 }
 
-pub struct Unwinder<Read> {
-    stack_pointer: Register,
-    read_word: Read,
-    context: UnwindContext<usize>,
+impl<'a> FrameRow<'a> {
+    /// The caller was interrupted, and has made no call.
+    pub fn is_signal_frame(&self) -> bool {
+        self.entry.is_signal_trampoline()
+    }
+
+    /// Those of an expression in `rules`. `None` if it is damaged.
+    pub fn operations(&self, expression: &UnwindExpression<usize>) -> Option<Vec<Operation<Bytes<'a>>>> {
+        let bytes = self.section.get(expression.offset..)?.get(..expression.length)?;
+        let mut operations = gimli::Expression(Bytes::new(bytes, LittleEndian)).operations(self.entry.cie().encoding());
+        std::iter::from_fn(|| operations.next().transpose()).map(Result::ok).collect()
+    }
 }
 
-impl<Read: Fn(u64) -> Option<u64>> Unwinder<Read> {
-    /// For a 64-bit little-endian machine, whose memory `read_word` gives.
-    pub fn new(stack_pointer: Register, read_word: Read) -> Self {
-        Self { stack_pointer, read_word, context: UnwindContext::new() }
+impl Elf {
+    /// The address and bytes of `.eh_frame`.
+    pub fn eh_frame(&self) -> Option<(ModuleAddress, &[u8])> {
+        if let Some(section) = self.section(".eh_frame") {
+            let size = (section.range.end - section.range.start) as usize;
+            return Some((section.range.start, self.bytes_from(section.range.start)?.get(..size)?));
+        }
+        let start = ModuleAddress(index_of(self)?.eh_frame_ptr().direct().ok()?);
+        Some((start, self.bytes_from(start)?))
     }
 
-    /// `address` is within the frame's current instruction. `None` if the file has no usable rule for it.
-    pub fn step<const N: usize>(
-        &mut self,
-        elf: &Elf,
-        address: ModuleAddress,
-        registers: &[u64; N],
-    ) -> Option<Above<N>> {
-        self.by_eh_frame(elf, address, registers).or_else(|| self.by_debug_frame(elf, address, registers))
+    /// Visits the row that holds `at`, or with `None` every row, those of `.eh_frame` first. Damaged entries are left
+    /// out. `debug_file` is called only if it is needed, since finding one can take long.
+    pub fn frame_rows<'a>(
+        &'a self,
+        debug_file: impl FnOnce() -> Option<&'a Elf>,
+        at: Option<ModuleAddress>,
+        mut visit: impl FnMut(&FrameRow<'_>),
+    ) {
+        let mut is_found = Section::eh_frame(self).is_some_and(|section| section.rows(at, &mut visit));
+        // Code that is built with `-g` and without unwind tables has only `.debug_frame`.
+        let mut files = std::iter::once(self).chain(std::iter::once_with(debug_file).flatten());
+        while let Some(file) = if is_found { None } else { files.next() } {
+            let bytes = file.object().and_then(|it| it.section_by_name(".debug_frame")?.uncompressed_data().ok());
+            is_found = bytes.is_some_and(|bytes| Section::debug_frame(&bytes).rows(at, &mut visit));
+        }
     }
 
-    fn by_eh_frame<const N: usize>(
-        &mut self,
-        elf: &Elf,
-        address: ModuleAddress,
-        registers: &[u64; N],
-    ) -> Option<Above<N>> {
-        let (start, bytes) = elf.eh_frame()?;
-        let (section, bases) = (EhFrame::new(bytes, LittleEndian), BaseAddresses::default().set_eh_frame(start.0));
-        let entry = match elf.eh_frame_header {
-            Some(header) => {
-                let bases = bases.clone().set_eh_frame_hdr(header.0);
-                let index = EhFrameHdr::new(elf.bytes_from(header)?, LittleEndian).parse(&bases, 8).ok()?;
-                index.table()?.fde_for_address(&section, &bases, address.0, EhFrame::cie_from_offset)
-            }
-            None => section.fde_for_address(&bases, address.0, EhFrame::cie_from_offset),
+    /// The register and the offset whose sum is the CFA at an instruction, unless it takes an expression.
+    pub fn cfa_at(&self, debug_file: Option<&Elf>, address: ModuleAddress) -> Option<(Register, i64)> {
+        let mut cfa = None;
+        self.frame_rows(|| debug_file, Some(address), |row| cfa = Some(row.rules.cfa().clone()));
+        if let CfaRule::RegisterAndOffset { register, offset } = cfa? { Some((register, offset)) } else { None }
+    }
+}
+
+fn bases_of(elf: &Elf) -> BaseAddresses {
+    BaseAddresses::default().set_eh_frame_hdr(elf.eh_frame_header.unwrap_or_default().0)
+}
+
+fn index_of(elf: &Elf) -> Option<ParsedEhFrameHdr<Bytes<'_>>> {
+    EhFrameHdr::new(elf.bytes_from(elf.eh_frame_header?)?, LittleEndian).parse(&bases_of(elf), 8).ok()
+}
+
+pub(crate) struct Section<'a, Kind> {
+    pub kind: Kind,
+    pub bases: BaseAddresses,
+    bytes: &'a [u8],
+    /// With the section's address, from which the index's pointers are turned into offsets.
+    index: Option<(ParsedEhFrameHdr<Bytes<'a>>, ModuleAddress)>,
+}
+
+impl<'a> Section<'a, EhFrame<Bytes<'a>>> {
+    pub fn eh_frame(elf: &'a Elf) -> Option<Self> {
+        let (address, bytes) = elf.eh_frame()?;
+        let mut kind = EhFrame::new(bytes, LittleEndian);
+        kind.set_address_size(if elf.machine == Machine::Narrow { 4 } else { 8 });
+        let index = index_of(elf).map(|index| (index, address));
+        Some(Self { kind, bases: bases_of(elf).set_eh_frame(address.0), bytes, index })
+    }
+}
+
+impl<'a> Section<'a, DebugFrame<Bytes<'a>>> {
+    fn debug_frame(bytes: &'a [u8]) -> Self {
+        Self { kind: DebugFrame::new(bytes, LittleEndian), bases: BaseAddresses::default(), bytes, index: None }
+    }
+}
+
+impl<'a, Kind: UnwindSection<Bytes<'a>>> Section<'a, Kind> {
+    /// Visits each entry in the order of the section, or the reason why it cannot be read.
+    pub fn entries(&self, mut visit: impl FnMut(gimli::Result<Entry<'a>>) -> gimli::Result<()>) -> gimli::Result<()> {
+        let (mut entries, mut count, mut last_offset) = (self.kind.entries(&self.bases), 0, 0);
+        while let Some(entry) = entries.next()? {
+            let CieOrFde::Fde(partial) = entry else { continue };
+            (count, last_offset) = (count + 1, partial.offset());
+            visit(partial.parse(Kind::cie_from_offset))?;
+        }
+        // A stray terminator ends the list early. The program's own unwinder goes by the index, and finds the rest.
+        let Some((table, start)) = self.index.as_ref().and_then(|(index, start)| Some((index.table()?, *start))) else {
+            return Ok(());
         };
-        self.follow(&section, &bases, &entry.ok()?, address, registers)
+        let (mut rows, mut rest) = (table.iter(&self.bases), Vec::new());
+        if matches!(table.iter(&self.bases).nth(count), Ok(Some(_))) {
+            while let Some((_, entry)) = rows.next()? {
+                rest.push((ModuleAddress(entry.direct()?) - start) as usize);
+            }
+        }
+        rest.retain(|&offset| offset > last_offset);
+        rest.sort_unstable();
+        rest.into_iter().try_for_each(|offset| visit(self.entry_from(offset)))
     }
 
-    /// Code that is built with `-g` and without unwind tables has only this.
-    fn by_debug_frame<const N: usize>(
-        &mut self,
-        elf: &Elf,
-        address: ModuleAddress,
-        registers: &[u64; N],
-    ) -> Option<Above<N>> {
-        let bytes = elf.object()?.section_by_name(".debug_frame")?.uncompressed_data().ok()?;
-        let (section, bases) = (DebugFrame::new(&bytes, LittleEndian), BaseAddresses::default());
-        let entry = section.fde_for_address(&bases, address.0, DebugFrame::cie_from_offset).ok()?;
-        self.follow(&section, &bases, &entry, address, registers)
+    fn entry_from(&self, offset: usize) -> gimli::Result<Entry<'a>> {
+        self.kind.fde_from_offset(&self.bases, offset.into(), Kind::cie_from_offset)
     }
 
-    fn follow<'a, const N: usize>(
-        &mut self,
-        section: &impl UnwindSection<Bytes<'a>>,
-        bases: &BaseAddresses,
-        entry: &FrameDescriptionEntry<Bytes<'a>>,
-        address: ModuleAddress,
-        registers: &[u64; N],
-    ) -> Option<Above<N>> {
-        let row = entry.unwind_info_for_address(section, bases, &mut self.context, address.0).ok()?;
-        let (read_word, value_of) = (&self.read_word, |register: Register| registers.get(usize::from(register.0)));
-        let evaluate = |expression: &UnwindExpression<usize>, pushed: Option<u64>| {
-            let mut evaluation = expression.get(section).ok()?.evaluation(entry.cie().encoding());
-            evaluation.set_max_iterations(MOST_OPERATIONS);
-            pushed.into_iter().for_each(|value| evaluation.set_initial_value(value));
-            let mut progress = evaluation.evaluate();
-            loop {
-                progress = match progress.ok()? {
-                    EvaluationResult::Complete => return evaluation.value_result()?.to_u64(u64::MAX).ok(),
-                    EvaluationResult::RequiresMemory { address, size: 8, .. } => {
-                        evaluation.resume_with_memory(Value::Generic(read_word(address)?))
-                    }
-                    EvaluationResult::RequiresRegister { register, .. } => {
-                        evaluation.resume_with_register(Value::Generic(*value_of(register)?))
-                    }
-                    _ => return None,
+    /// Says whether it has found the row at `at`.
+    fn rows(&self, at: Option<ModuleAddress>, visit: &mut impl FnMut(&FrameRow<'_>)) -> bool {
+        let (mut context, mut is_found) = (UnwindContext::new(), false);
+        let mut visit_entry = |entry: gimli::Result<Entry<'a>>| {
+            // The linker leaves address 0 in the entry of a function that it has dropped.
+            let is_wanted =
+                |entry: &Entry<'_>| entry.initial_address() != 0 && at.is_none_or(|at| entry.contains(at.0));
+            let Some(entry) = entry.ok().filter(is_wanted) else { return Ok(()) };
+            let Ok(mut table) = entry.rows(&self.kind, &self.bases, &mut context) else { return Ok(()) };
+            while !is_found && let Ok(Some(rules)) = table.next_row() {
+                let range = ModuleAddress(rules.start_address())..ModuleAddress(rules.end_address());
+                is_found = at.is_some_and(|at| range.contains(&at));
+                if is_found || at.is_none() {
+                    visit(&FrameRow { range, rules, entry: &entry, section: self.bytes });
                 }
             }
+            Ok(())
         };
-        let frame = match row.cfa() {
-            &CfaRule::RegisterAndOffset { register, offset } => value_of(register)?.wrapping_add_signed(offset),
-            CfaRule::Expression(expression) => evaluate(expression, None)?,
+        let indexed = at.zip(self.index.as_ref()).and_then(|(at, (index, start))| {
+            let entry = index.table()?.lookup(at.0, &self.bases).ok()?.direct().ok()?;
+            Some((ModuleAddress(entry) - *start) as usize)
+        });
+        let outcome = match indexed {
+            Some(offset) => visit_entry(self.entry_from(offset)),
+            None => self.entries(visit_entry),
         };
-        let restored = |register| match row.register(register) {
-            RegisterRule::Offset(offset) => read_word(frame.wrapping_add_signed(offset)),
-            RegisterRule::ValOffset(offset) => Some(frame.wrapping_add_signed(offset)),
-            RegisterRule::Register(other) => value_of(other).copied(),
-            RegisterRule::Expression(expression) => read_word(evaluate(&expression, Some(frame))?),
-            RegisterRule::ValExpression(expression) => evaluate(&expression, Some(frame)),
-            _ => None,
-        };
-        let return_address = entry.cie().return_address_register();
-        if row.register(return_address) == RegisterRule::Undefined {
-            return Some(Above::Nothing);
-        }
-        let mut above = *registers;
-        for (register, value) in (0..).map(Register).zip(&mut above) {
-            // In an epilogue the table still names the place of a register that has been popped.
-            *value = restored(register).unwrap_or(if register == self.stack_pointer { frame } else { *value });
-        }
-        *above.last_mut()? = restored(return_address)?;
-        Some(if entry.is_signal_trampoline() { Above::Interrupted(above) } else { Above::Caller(above) })
+        outcome.unwrap_or_else(|error| log::debug!("call-frame information ends early: {error}"));
+        is_found
     }
 }

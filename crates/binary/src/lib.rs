@@ -16,9 +16,10 @@ mod source;
 mod store;
 mod symbolizer;
 mod unwind;
+mod unwinder;
 mod usdt;
 
-pub use call_frames::{Above, Unwinder};
+pub use call_frames::FrameRow;
 pub use debug_file::hex;
 pub use dynamic::{Dynamic, Relocation};
 pub use elf::{Elf, Error, Machine, Section, Segment, Symbol, SymbolKind};
@@ -28,4 +29,5 @@ pub use names::demangle;
 pub use source::{DwarfReader, SourceIndex, SourceLine};
 pub use store::{Store, Stored};
 pub use symbolizer::{Frame, Symbolizer};
+pub use unwinder::{Above, Unwinder};
 pub use usdt::Usdt;

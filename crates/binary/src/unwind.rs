@@ -2,15 +2,11 @@
 
 use std::ops::Range;
 
-use gimli::{
-    BaseAddresses, CallFrameInstruction, CieOrFde, DwEhPe, EhFrame, EhFrameHdr, FrameDescriptionEntry, Pointer, Reader,
-    UnwindSection,
-};
+use gimli::{CallFrameInstruction, DwEhPe, Pointer, Reader};
 use model::ModuleAddress;
 
-use crate::{Elf, Error, Machine};
-
-pub(crate) type Bytes<'a> = gimli::EndianSlice<'a, gimli::LittleEndian>;
+use crate::call_frames::{Bytes, Section};
+use crate::elf::{Elf, Error, Machine};
 
 /// One frame description entry.
 pub(crate) struct UnwindEntry {
@@ -26,21 +22,6 @@ pub(crate) struct UnwindTable {
     pub landing_pads: Vec<ModuleAddress>,
 }
 
-impl Elf {
-    /// The address and bytes of `.eh_frame`.
-    pub fn eh_frame(&self) -> Option<(ModuleAddress, &[u8])> {
-        if let Some(section) = self.section(".eh_frame") {
-            let size = (section.range.end - section.range.start) as usize;
-            return Some((section.range.start, self.bytes_from(section.range.start)?.get(..size)?));
-        }
-        let header = self.eh_frame_header?;
-        let bases = BaseAddresses::default().set_eh_frame_hdr(header.0);
-        let parsed = EhFrameHdr::new(self.bytes_from(header)?, gimli::LittleEndian).parse(&bases, 8).ok()?;
-        let start = ModuleAddress(parsed.eh_frame_ptr().direct().ok()?);
-        Some((start, self.bytes_from(start)?))
-    }
-}
-
 impl UnwindTable {
     pub fn read(elf: &Elf) -> Result<Self, Error> {
         Self::parse(elf).map_err(|error| Error::Damaged(format!("its unwind tables cannot be read ({error})")))
@@ -48,26 +29,26 @@ impl UnwindTable {
 
     fn parse(elf: &Elf) -> gimli::Result<Self> {
         let mut table = Self::default();
-        let Some((address, bytes)) = elf.eh_frame() else {
+        let Some(section) = Section::eh_frame(elf) else {
             let is_announced =
                 elf.section(".eh_frame").map_or(elf.eh_frame_header.is_some(), |it| !it.range.is_empty());
             return if is_announced { Err(gimli::Error::OffsetOutOfBounds) } else { Ok(table) };
         };
-        let mut section = EhFrame::new(bytes, gimli::LittleEndian);
-        section.set_address_size(if elf.machine == Machine::Narrow { 4 } else { 8 });
-        let bases = BaseAddresses::default().set_eh_frame(address.0);
-        let mut add = |entry: FrameDescriptionEntry<Bytes<'_>>| {
+        // What a call pushes, where the return address does not go into a register.
+        let pushed = if elf.machine == Machine::Other { 0 } else { 8 };
+        section.entries(|entry| {
+            let entry = entry?;
             let start = ModuleAddress(entry.initial_address());
             if let Some(data @ 1..) = entry.lsda().map(Pointer::direct).transpose()? {
                 read_landing_pads(elf, ModuleAddress(data), start, &mut table.landing_pads)?;
             }
             let mut starts_mid_frame = entry.is_signal_trampoline();
-            let mut instructions = entry.instructions(&section, &bases);
+            let mut instructions = entry.instructions(&section.kind, &section.bases);
             while let Ok(Some(instruction)) = instructions.next() {
                 match instruction {
                     CallFrameInstruction::AdvanceLoc { delta: 1.. } => break,
                     CallFrameInstruction::DefCfaOffset { offset } | CallFrameInstruction::DefCfa { offset, .. } => {
-                        starts_mid_frame |= offset != 8;
+                        starts_mid_frame |= offset != pushed;
                     }
                     CallFrameInstruction::DefCfaExpression { .. } => starts_mid_frame = true,
                     _ => {}
@@ -76,42 +57,10 @@ impl UnwindTable {
             // Unwinders look up the byte before a return address, so a signal trampoline's entry starts one early.
             let first_instruction = start + u64::from(entry.is_signal_trampoline());
             table.entries.push(UnwindEntry { range: first_instruction..start + entry.len(), starts_mid_frame });
-            gimli::Result::Ok(())
-        };
-        let (mut entries, mut count, mut last_offset) = (section.entries(&bases), 0, 0);
-        while let Some(entry) = entries.next()? {
-            let CieOrFde::Fde(partial) = entry else { continue };
-            (count, last_offset) = (count + 1, partial.offset());
-            add(partial.parse(EhFrame::cie_from_offset)?)?;
-        }
-        // A stray terminator ends the list early. The program's own unwinder goes by the index, and finds the rest.
-        let mut rest = index_longer_than(elf, count, address)?;
-        rest.retain(|&offset| offset > last_offset);
-        rest.sort_unstable();
-        for offset in rest {
-            add(section.fde_from_offset(&bases, offset.into(), EhFrame::cie_from_offset)?)?;
-        }
+            Ok(())
+        })?;
         Ok(table)
     }
-}
-
-/// The offsets of the entries in the index of the section at `section`, if there are more than `count`.
-fn index_longer_than(elf: &Elf, count: usize, section: ModuleAddress) -> gimli::Result<Vec<usize>> {
-    let Some((header, bytes)) = elf.eh_frame_header.and_then(|at| Some((at, elf.bytes_from(at)?))) else {
-        return Ok(Vec::new());
-    };
-    let bases = BaseAddresses::default().set_eh_frame_hdr(header.0);
-    // An index that cannot be read shows no loss.
-    let index = EhFrameHdr::new(bytes, gimli::LittleEndian).parse(&bases, 8).ok();
-    let table = index.as_ref().and_then(|index| index.table());
-    let mut offsets = Vec::new();
-    if let Some(table) = table.filter(|table| matches!(table.iter(&bases).nth(count), Ok(Some(_)))) {
-        let mut rows = table.iter(&bases);
-        while let Some((_, entry)) = rows.next()? {
-            offsets.push((ModuleAddress(entry.direct()?) - section) as usize);
-        }
-    }
-    Ok(offsets)
 }
 
 /// Reads the call-site table of a language-specific data area, as the Itanium C++ ABI lays it out.
