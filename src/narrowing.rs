@@ -116,7 +116,7 @@ impl Narrowing {
 
     fn narrow(&self, mut file: File) -> Result<File> {
         let filter = self.filters.filter();
-        if filter.is_empty() && self.symbols.is_empty() && !binary::debuginfod::is_configured() {
+        if filter.is_empty() && self.symbols.is_empty() && !debuginfo::debuginfod::is_configured() {
             return Ok(file);
         }
         if file.rewind().is_err() {

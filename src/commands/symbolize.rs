@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::PathBuf;
 use std::process::ExitCode;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
-use binary::{Elf, Store, Symbolizer, debuginfod};
+use binary::Elf;
+use debuginfo::{DebugInfo, Store, debuginfod};
 use output::Inputs;
 use report::symbolize::{Options, Substitution};
 use text::{counted, escape_message};
@@ -46,16 +48,20 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let log = log.filter(|path| path.as_os_str() != "-");
     let inputs = Inputs::default().files("the program", [&exe]);
     spare_from_output(&inputs.files("the log that is read", [log.as_deref().unwrap_or("/dev/stdin".as_ref())]))?;
-    let elf = Elf::open(&exe).map_err(|error| anyhow!("cannot use {exe:?}: {error}"))?;
+    let elf = Elf::open(&exe).map(Arc::new).map_err(|error| anyhow!("cannot use {exe:?}: {error}"))?;
     ensure!(!elf.segments.is_empty(), "cannot use {exe:?}: it is not linked\n  Name the program or the library.");
     for folder in &symbols {
         folder.metadata().map_err(|error| anyhow!("cannot use --symbols {folder:?}: {error}"))?;
     }
-    let stored = elf.build_id.as_deref().and_then(|id| Store::new(symbols.clone()).find(id));
+    let store = Store::new(symbols.clone());
+    let stored = elf.build_id.as_deref().and_then(|id| store.find(id));
     ensure!(stored.is_some() || symbols.is_empty(), "--symbols has no unstripped file with the build id of {exe:?}");
-    let symbolizer = Symbolizer::new(&elf, stored.or_else(|| elf.debug_file(&[])).as_ref());
+    let symbolizer = match stored {
+        Some(_) => DebugInfo::new(elf.clone(), stored, &store),
+        None => DebugInfo::find(elf.clone(), &store),
+    };
     debuginfod::failures().iter().for_each(|failure| say(&escape_message(failure)));
-    if !symbolizer.has_lines() {
+    if symbolizer.dwarf().is_none() {
         say(&format!("{exe:?} has no source lines.\n  Give a file that is built with -g and not stripped."));
     }
 

@@ -71,19 +71,19 @@ fn counts_equal_callgrinds(scratch: &Scratch) {
     for line in profile.lines() {
         callee = line.strip_prefix("cfn=").unwrap_or(callee);
         if let Some(count) = line.strip_prefix("calls=") {
-            *expected.entry(binary::demangle(callee)).or_default() +=
+            *expected.entry(debuginfo::demangle(callee)).or_default() +=
                 count.split(' ').next().unwrap().parse::<u64>().unwrap();
         }
     }
     let defined = scratch.succeed("nm --defined-only host");
-    let own: Vec<_> = defined.lines().filter_map(|line| line.split(' ').nth(2)).map(binary::demangle).collect();
+    let own: Vec<_> = defined.lines().filter_map(|line| line.split(' ').nth(2)).map(debuginfo::demangle).collect();
     // callgrind takes a jump into a cold part for a call, and so too a jump back to a function's first byte.
     let listing = scratch.succeed("objdump -d --no-show-raw-insn host");
     let mut current = "";
     for line in listing.lines() {
         current = line.strip_suffix(':').and_then(|label| label.split(' ').nth(1)).unwrap_or(current);
         if line.contains(":\tj") && line.ends_with(current) {
-            expected.remove(&binary::demangle(current.trim_matches(['<', '>'])));
+            expected.remove(&debuginfo::demangle(current.trim_matches(['<', '>'])));
         }
     }
     expected.retain(|name, _| own.contains(name) && !name.ends_with(".cold"));

@@ -72,6 +72,15 @@ pub struct Symbol {
     pub local: bool,
 }
 
+impl Symbol {
+    /// Among aliases, the name that users would write comes first: `malloc` before `__libc_malloc` and `cfree`.
+    pub fn rank(&self) -> impl Ord {
+        let name = self.name.as_str();
+        let underscores = name.len() - name.trim_start_matches('_').len();
+        (self.kind != SymbolKind::Function, !self.exported, self.local, underscores, name.len(), name)
+    }
+}
+
 pub struct Elf {
     /// Where the file is known to its users. Debug files are looked for beside it.
     pub path: PathBuf,
@@ -86,9 +95,7 @@ pub struct Elf {
     pub dynamic: Dynamic,
     pub eh_frame_header: Option<ModuleAddress>,
     /// The lowest bit of a pointer to code chooses an instruction set, as for Thumb.
-    pub(crate) marks_code_pointers: bool,
-    /// Where its supplementary file has been found.
-    pub(crate) supplementary: Option<PathBuf>,
+    marks_code_pointers: bool,
     data: Vec<u8>,
 }
 
@@ -144,7 +151,6 @@ impl Elf {
             dynamic: Dynamic::read(&file, &segments)?,
             eh_frame_header: program(elf::PT_GNU_EH_FRAME).map(|program| ModuleAddress(program.p_vaddr(endian).into())),
             marks_code_pointers: matches!(header.e_machine(endian), elf::EM_ARM | elf::EM_MIPS),
-            supplementary: None,
             segments,
             sections,
             symbols,
@@ -181,7 +187,13 @@ impl Elf {
         start..self.segments.iter().map(|segment| segment.address + segment.memory_size).max().unwrap_or_default()
     }
 
-    pub(crate) fn object(&self) -> Option<object::File<'_>> {
+    /// The address that a pointer to code leads to.
+    pub fn code_address(&self, pointer: ModuleAddress) -> ModuleAddress {
+        ModuleAddress(pointer.0 & !u64::from(self.marks_code_pointers))
+    }
+
+    /// For the sections that the loader does not map.
+    pub fn object(&self) -> Option<object::File<'_>> {
         object::File::parse(&*self.data).ok()
     }
 }

@@ -57,7 +57,7 @@ impl Functions {
             };
             function.range.end = function.range.end.max(symbol.address + symbol.size);
             function.exported |= symbol.exported;
-            if !symbol.name.is_empty() && best.is_none_or(|best| rank(symbol) < rank(best)) {
+            if !symbol.name.is_empty() && best.is_none_or(|best| symbol.rank() < best.rank()) {
                 *best = Some(symbol);
             }
         }
@@ -83,13 +83,6 @@ impl Functions {
 /// unwind entry, and never run.
 fn is_type_prefix(symbol: &Symbol) -> bool {
     symbol.name.starts_with("__cfi_")
-}
-
-/// Among aliases, the name that users would write comes first: `malloc` before `__libc_malloc` and `cfree`.
-pub(crate) fn rank(symbol: &Symbol) -> impl Ord {
-    let name = symbol.name.as_str();
-    let underscores = name.len() - name.trim_start_matches('_').len();
-    (symbol.kind != SymbolKind::Function, !symbol.exported, symbol.local, underscores, name.len(), name)
 }
 
 fn code_ranges(elf: &Elf) -> Vec<Range<ModuleAddress>> {

@@ -2,8 +2,10 @@
 
 use std::path::Path;
 use std::process::Command;
+use std::sync::Arc;
 
-use binary::{Elf, Functions, SourceIndex};
+use binary::{Elf, Functions};
+use debuginfo::{DebugInfo, Store};
 use patch::{Analysis, Code, Placement, Site, Trigger};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -27,12 +29,11 @@ fn sample() -> Vec<u8> {
 
 /// Gives the number of sites that were placed.
 fn process(bytes: Vec<u8>) -> Result<usize, Box<dyn std::error::Error>> {
-    let elf = Elf::parse(Path::new("sample"), bytes)?;
+    let elf = Arc::new(Elf::parse(Path::new("sample"), bytes)?);
     let functions = Functions::find(&elf, None)?;
-    if let Some(mut index) = SourceIndex::new(&elf) {
-        functions.list.iter().for_each(|function| _ = index.definition(function.range.start));
-    }
-    functions.list.iter().flat_map(|function| &function.symbol).for_each(|symbol| _ = binary::demangle(symbol));
+    let debug = DebugInfo::new(elf.clone(), None, &Store::default());
+    functions.list.iter().for_each(|function| _ = debug.definition(function.range.start));
+    functions.list.iter().flat_map(|function| &function.symbol).for_each(|symbol| _ = debuginfo::demangle(symbol));
     let code = Code::of(&elf, &functions);
     let analysis = Analysis::of(&code)?;
     let addresses = analysis.functions.iter().flat_map(|function| analysis.instructions(function));

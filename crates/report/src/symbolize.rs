@@ -2,8 +2,8 @@
 
 use std::io::{self, Read, Write};
 
-use binary::Symbolizer;
-use model::ModuleAddress;
+use debuginfo::DebugInfo;
+use model::{InstructionPointer, ModuleAddress};
 use rustc_hash::FxHashMap;
 use text::escape;
 
@@ -33,14 +33,14 @@ pub struct Tally {
 }
 
 pub struct Substitution {
-    symbolizer: Symbolizer,
+    symbolizer: DebugInfo,
     options: Options,
     known: FxHashMap<ModuleAddress, Option<String>>,
     pub tally: Tally,
 }
 
 impl Substitution {
-    pub fn new(symbolizer: Symbolizer, options: Options) -> Self {
+    pub fn new(symbolizer: DebugInfo, options: Options) -> Self {
         Self { symbolizer, options, known: FxHashMap::default(), tally: Tally::default() }
     }
 
@@ -105,16 +105,16 @@ impl Substitution {
         if self.known.len() >= MOST_REMEMBERED {
             self.known.clear();
         }
-        let name = self.known.entry(address).or_insert_with(|| describe(&mut self.symbolizer, address, self.options));
+        let name = self.known.entry(address).or_insert_with(|| describe(&self.symbolizer, address, self.options));
         *if name.is_some() { &mut self.tally.replaced } else { &mut self.tally.nameless } += 1;
         name.as_deref()
     }
 }
 
 /// What is not known is spelled as addr2line spells it.
-fn describe(symbolizer: &mut Symbolizer, address: ModuleAddress, options: Options) -> Option<String> {
-    let frames =
-        Some(symbolizer.frames(address)).filter(|frames| frames[0].name.is_some() || frames[0].file.is_some())?;
+fn describe(symbolizer: &DebugInfo, address: ModuleAddress, options: Options) -> Option<String> {
+    let frames = Some(symbolizer.frames(InstructionPointer(address).into()))
+        .filter(|frames| frames[0].name.is_some() || frames[0].file.is_some())?;
     let shown = frames.iter().take(if options.inlines { usize::MAX } else { 1 }).map(|frame| {
         let file = frame.file.as_deref().map_or("??", |file| if options.basenames { file_name(file) } else { file });
         let line = frame.line.map_or("?".into(), |line| line.to_string());

@@ -2,7 +2,6 @@
 
 #![deny(unsafe_code)]
 
-mod dwarf;
 pub mod heap;
 pub mod probe;
 pub mod time;

@@ -4,8 +4,9 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, mpsc};
 
-use binary::{Elf, Symbolizer};
-use model::ModuleAddress;
+use binary::Elf;
+use debuginfo::{DebugInfo, Store};
+use model::{InstructionPointer, ReturnAddress};
 use recording::Crash;
 use recording::heap::{self, Place};
 
@@ -34,7 +35,7 @@ impl Namer {
                 let ((questions, asked), (answer, answers)) = (mpsc::channel::<Unnamed>(), mpsc::channel());
                 let debug_folders = self.debug_folders.clone();
                 std::thread::Builder::new().name("crashes".into()).spawn(move || {
-                    let mut names = Names { debug_folders, symbolizers: Vec::new() };
+                    let mut names = Names { store: Store::new(debug_folders), symbolizers: Vec::new() };
                     asked.into_iter().try_for_each(|unnamed| answer.send(names.name(unnamed)).ok())
                 })?;
                 none.insert((questions, answers))
@@ -55,14 +56,14 @@ impl Namer {
 }
 
 struct Names {
-    debug_folders: Vec<PathBuf>,
-    symbolizers: Vec<(Arc<Elf>, Symbolizer)>,
+    store: Store,
+    symbolizers: Vec<(Arc<Elf>, DebugInfo)>,
 }
 
 impl Names {
     fn name(&mut self, Unnamed { crash, frames }: Unnamed) -> Crash {
-        // A file that nothing else holds cannot be asked about again.
-        self.symbolizers.retain(|(elf, _)| Arc::strong_count(elf) > 1);
+        // A file that only its entry here holds cannot be asked about again.
+        self.symbolizers.retain(|(elf, _)| Arc::strong_count(elf) > 2);
         Crash { places: frames.iter().map(|frame| self.place(frame)).collect(), ..crash }
     }
 
@@ -77,8 +78,12 @@ impl Names {
             (Kind::Signal, _) => only(SIGNAL_FRAME.into()),
             (_, None) => only(format!("{address:#x}")),
             (kind, Some((elf, instruction))) => {
-                let inside = ModuleAddress(address.wrapping_sub((kind == Kind::Calling).into()));
-                let named = |binary::Frame { name, file, line }| heap::Frame {
+                let inside = if kind == Kind::Calling {
+                    ReturnAddress(*instruction).into()
+                } else {
+                    InstructionPointer(*instruction).into()
+                };
+                let named = |debuginfo::Frame { name, file, line, .. }| heap::Frame {
                     name: name.unwrap_or_else(|| format!("{}+{instruction}", elf.name())),
                     file,
                     line,
@@ -89,11 +94,11 @@ impl Names {
         Place { module, address, frames }
     }
 
-    fn symbolizer(&mut self, elf: &Arc<Elf>) -> &mut Symbolizer {
+    fn symbolizer(&mut self, elf: &Arc<Elf>) -> &DebugInfo {
         let place = self.symbolizers.iter().position(|(known, _)| Arc::ptr_eq(known, elf)).unwrap_or_else(|| {
-            self.symbolizers.push((elf.clone(), Symbolizer::new(elf, elf.debug_file(&self.debug_folders).as_ref())));
+            self.symbolizers.push((elf.clone(), DebugInfo::find(elf.clone(), &self.store)));
             self.symbolizers.len() - 1
         });
-        &mut self.symbolizers[place].1
+        &self.symbolizers[place].1
     }
 }

@@ -9,7 +9,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use abi::layout::system_call::{MPROTECT, PKEY_MPROTECT, PRLIMIT, SETRLIMIT, WATCHED};
-use binary::{Elf, Functions, Machine, SourceIndex};
+use binary::{Elf, Functions, Machine};
+use debuginfo::{DebugInfo, Store};
 use model::{Gap, GapKind, ModuleAddress};
 use patch::{Analysis, Code, Plan, Site, Skip, Trigger};
 use rustc_hash::FxHashMap;
@@ -41,25 +42,21 @@ const JIT_EXPORTS: [(&str, &str); 6] = [
 pub struct ModuleFile {
     /// Modules are numbered from 0.
     pub id: usize,
-    pub elf: Elf,
-    pub debug_file: Option<Elf>,
+    pub elf: Arc<Elf>,
+    pub debug: DebugInfo,
     pub functions: Functions,
 }
 
 impl ModuleFile {
-    pub fn source_index(&self) -> Option<SourceIndex> {
-        self.debug_file.as_ref().and_then(SourceIndex::new).or_else(|| SourceIndex::new(&self.elf))
-    }
-
     /// What names the file in a recording.
     pub fn record(&self) -> recording::Module {
-        let build_id = self.elf.build_id.as_ref().map(|id| id.iter().map(|byte| format!("{byte:02x}")).collect());
+        let build_id = self.elf.build_id.as_ref().map(hex::encode);
         recording::Module { path: text(&self.elf.path), build_id, ..recording::Module::default() }
     }
 
     /// The symbols of the file and of its debug file.
     pub fn symbols(&self) -> impl Iterator<Item = &binary::Symbol> {
-        self.elf.symbols.iter().chain(self.debug_file.iter().flat_map(|file| &file.symbols))
+        self.debug.symbols()
     }
 
     pub fn symbol(&self, name: &str) -> Option<&binary::Symbol> {
@@ -85,7 +82,7 @@ impl ModuleFile {
 
     /// The name that users see for the function that starts at `entry`.
     pub fn function_name(&self, entry: ModuleAddress) -> String {
-        self.symbol_at(entry).map_or_else(|| format!("{}+{entry}", self.elf.name()), binary::demangle)
+        self.symbol_at(entry).map_or_else(|| format!("{}+{entry}", self.elf.name()), |symbol| self.debug.name(symbol))
     }
 }
 
@@ -165,14 +162,14 @@ type FileVersion = (u64, u64, u64, i64, i64);
 
 pub(super) struct Modules {
     known: FxHashMap<FileVersion, Known>,
-    debug_folders: Vec<PathBuf>,
+    store: Store,
     /// The number of the next meter, if sites get meters.
     next_meter: Option<u32>,
 }
 
 impl Modules {
     pub fn new(debug_folders: Vec<PathBuf>, is_metered: bool) -> Self {
-        Self { known: FxHashMap::default(), debug_folders, next_meter: is_metered.then_some(0) }
+        Self { known: FxHashMap::default(), store: Store::new(debug_folders), next_meter: is_metered.then_some(0) }
     }
 
     /// Gives the meter's function, unless it was off already.
@@ -208,19 +205,17 @@ impl Modules {
     }
 
     fn prepare(&mut self, elf: Elf, image: &Image, tool: &mut dyn Tool, log: &mut Log) -> Module {
-        let debug_file = tool.wants_symbols(&elf).then(|| elf.debug_file(&self.debug_folders));
-        let lacks_debug_file = matches!(debug_file, Some(None));
-        if let Some((path, cause)) = lacks_debug_file.then(|| elf.unusable_debug_file(&self.debug_folders)).flatten() {
-            let reason =
-                format!("The debug file {} is not used, so names and lines may be missing: {cause}.", text(&path));
-            log.gap(Gap::new(GapKind::Detail, reason).in_module(text(&elf.path)));
-        }
-        let debug_file = debug_file.flatten();
-        let (functions, verdict) = match Functions::find(&elf, debug_file.as_ref()) {
+        let elf = Arc::new(elf);
+        let debug = match tool.wants_symbols(&elf) {
+            true => DebugInfo::find(elf.clone(), &self.store),
+            false => DebugInfo::new(elf.clone(), None, &self.store),
+        };
+        debug.take_gaps().into_iter().for_each(|gap| log.gap(gap));
+        let (functions, verdict) = match Functions::find(&elf, debug.file()) {
             Ok(functions) => (functions, judge(&elf)),
             Err(error) => (Functions::default(), judge(&elf).and(Err(Refusal::Unusable(error.to_string())))),
         };
-        let file = Arc::new(ModuleFile { id: self.known.len(), elf, debug_file, functions });
+        let file = Arc::new(ModuleFile { id: self.known.len(), elf, debug, functions });
         let mut meters = self.next_meter.map(Meters::starting_at);
         let planned = verdict.and_then(|()| plan(&file, image, meters.as_mut(), tool, log));
         self.next_meter = meters.as_ref().map(Meters::end);

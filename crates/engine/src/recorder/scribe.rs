@@ -1,12 +1,10 @@
 //! The recorder's own thread.
 
-use std::collections::HashMap;
 use std::fs::File;
 use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, mpsc};
 
-use binary::SourceIndex;
 use model::ModuleAddress;
 use recording::{Chunk, ChunkWriter, End, Function, Record, Written};
 
@@ -23,7 +21,6 @@ pub(super) struct Scribe {
     progress: Arc<Progress>,
     clock: Clock,
     say: fn(&str),
-    sources: HashMap<usize, Option<SourceIndex>>,
     /// A flight recorder keeps the file, with its claim, for its next dump.
     writer: ChunkWriter<File>,
     claim: Option<Claim>,
@@ -50,7 +47,6 @@ impl Scribe {
             progress,
             clock,
             say,
-            sources: HashMap::new(),
             writer,
             claim,
             flight,
@@ -128,8 +124,7 @@ impl Scribe {
         match record {
             Pending::Ready(record) => record,
             Pending::Function(function, module) => {
-                let index = self.sources.entry(module.id).or_insert_with(|| module.source_index());
-                let source = index.as_mut().and_then(|index| index.definition(ModuleAddress(function.address)));
+                let source = module.debug.definition(ModuleAddress(function.address));
                 let (file, line) = source.map(|source| (source.file, source.line)).unzip();
                 Record::Function(Function { file, line, ..function })
             }

@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use binary::{Store, Symbolizer, debuginfod, hex};
-use model::{Gap, ModuleAddress};
+use debuginfo::{DebugInfo, Store, debuginfod};
+use model::{Gap, InstructionPointer, ModuleAddress, ReturnAddress};
 use recording::heap::{Frame, Place};
 use recording::{Function, Module, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -19,7 +19,7 @@ pub struct Refused(String);
 
 #[derive(Default)]
 pub struct Naming {
-    by_build_id: FxHashMap<String, Symbolizer>,
+    by_build_id: FxHashMap<String, DebugInfo>,
     /// The build id of the latest module with each path.
     build_ids: FxHashMap<String, Option<String>>,
     notices: Vec<String>,
@@ -43,12 +43,16 @@ impl Naming {
             if is_known || !(has_lines || used.contains(&(&module.path, false))) {
                 continue;
             }
-            let id = module.build_id.as_deref().and_then(unhex);
+            let id = module.build_id.as_deref().and_then(|id| hex::decode(id).ok());
             let stored = id.as_deref().and_then(|id| store.find(id));
             is_any_stored |= stored.is_some();
             let is_wanted = !has_lines && debuginfod::is_configured();
             match stored.or_else(|| id.as_deref().filter(|_| is_wanted).and_then(Store::find_elsewhere)) {
-                Some(file) => _ = naming.by_build_id.insert(hex(&id.unwrap_or_default()), Symbolizer::new(&file, None)),
+                Some(file) => {
+                    _ = naming
+                        .by_build_id
+                        .insert(hex::encode(id.unwrap_or_default()), DebugInfo::new(file.into(), None, &store))
+                }
                 None => refusals.extend(refusal(&store, module)),
             }
         }
@@ -91,8 +95,8 @@ impl Naming {
         }
     }
 
-    fn symbolizer(&mut self, path: &str) -> Option<&mut Symbolizer> {
-        self.by_build_id.get_mut(self.build_ids.get(path)?.as_ref()?)
+    fn symbolizer(&self, path: &str) -> Option<&DebugInfo> {
+        self.by_build_id.get(self.build_ids.get(path)?.as_ref()?)
     }
 
     fn rename_module(&mut self, module: &mut Module) {
@@ -105,24 +109,26 @@ impl Naming {
     /// Replaces a name such as `libfoo.so+0x1a0`.
     fn name_address(&mut self, module: &str, name: &mut String) -> Option<()> {
         let entry = u64::from_str_radix(name.rsplit_once("+0x")?.1, 16).ok()?;
-        *name = self.symbolizer(module)?.function(ModuleAddress(entry)).0?;
+        *name = self.symbolizer(module)?.name_at(ModuleAddress(entry))?;
         Some(())
     }
 
     /// A name that the module itself had is kept, since it may be the alias that the program called.
     fn rename_function(&mut self, function: &mut Function) -> Option<()> {
-        let (name, source) = self.symbolizer(&function.module)?.function(ModuleAddress(function.address));
-        if let Some(name) = name.filter(|_| function.name.ends_with(&format!("+{:#x}", function.address))) {
+        let (debug, entry) = (self.symbolizer(&function.module)?, ModuleAddress(function.address));
+        if let Some(name) = debug.name_at(entry).filter(|_| function.name.ends_with(&format!("+{entry}"))) {
             function.name = name;
         }
-        let source = source.filter(|_| function.file.is_none())?;
+        let source = debug.definition(entry).filter(|_| function.file.is_none())?;
         (function.file, function.line) = (Some(source.file), Some(source.line));
         Some(())
     }
 
     fn rename_place(&mut self, place: &mut Place, is_return_address: bool) -> Option<()> {
-        let call = ModuleAddress(place.address.wrapping_sub(is_return_address.into()));
-        let frames = self.symbolizer(place.module.as_deref()?)?.frames(call).into_iter();
+        let address = ModuleAddress(place.address);
+        let address =
+            if is_return_address { ReturnAddress(address).into() } else { InstructionPointer(address).into() };
+        let frames = self.symbolizer(place.module.as_deref()?)?.frames(address).into_iter();
         let frames = frames.map(|frame| Some(Frame { name: frame.name?, file: frame.file, line: frame.line }));
         if place.frames.iter().all(|frame| frame.file.is_none()) {
             place.frames = frames.collect::<Option<_>>()?;
@@ -135,7 +141,7 @@ impl Naming {
 fn refusal(store: &Store, module: &Module) -> Option<String> {
     let name = file_name(&module.path);
     let namesake = store.namesake(name)?;
-    let (path, its_id) = (namesake.path.display(), namesake.build_id.as_deref().map_or("none".into(), hex));
+    let (path, its_id) = (namesake.path.display(), namesake.build_id.as_deref().map_or("none".into(), hex::encode));
     Some(match &module.build_id {
         None => format!(
             "{path} is refused: the {name} that ran has no build id to match it by.\n  Link with -Wl,--build-id."
@@ -146,8 +152,4 @@ fn refusal(store: &Store, module: &Module) -> Option<String> {
              It has {its_id}. Give the unstripped file with the build id {id}."
         ),
     })
-}
-
-fn unhex(text: &str) -> Option<Vec<u8>> {
-    (0..text.len()).step_by(2).map(|at| u8::from_str_radix(text.get(at..at + 2)?, 16).ok()).collect()
 }

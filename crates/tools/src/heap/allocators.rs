@@ -86,7 +86,7 @@ impl Allocators {
     /// With the name to show.
     fn recognise(&mut self, symbol: &str) -> Option<(String, Kind)> {
         if !self.pool_functions.is_empty() && !symbol.contains(".cold") {
-            let demangled = binary::demangle(symbol);
+            let demangled = debuginfo::demangle(symbol);
             let mut named = self.pool_functions.iter_mut().filter(|(name, ..)| *name == symbol || *name == demangled);
             if let Some((name, shape, is_found)) = named.next() {
                 *is_found = true;

@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, mpsc};
 
-use binary::SourceIndex;
 use engine::ModuleFile;
 use engine::processes::text;
-use model::ModuleAddress;
+use model::{ModuleAddress, ReturnAddress};
 use recording::heap::{Frame, Place, Stack};
 use rustc_hash::FxHashMap;
 
@@ -35,11 +34,9 @@ impl Stacks {
     pub fn new(suppressions: Suppressions) -> Self {
         let ((questions, asked), (answer, answers)) = (mpsc::channel::<(Arc<ModuleFile>, _)>(), mpsc::channel());
         std::thread::spawn(move || {
-            let mut sources = FxHashMap::default();
             for (module, address) in asked {
-                let source = sources.entry(module.id).or_insert_with(|| module.source_index());
                 // Nobody listens once the run has ended.
-                _ = answer.send(describe(&module, source.as_ref(), address, &suppressions));
+                _ = answer.send(describe(&module, ReturnAddress(address), &suppressions));
             }
         });
         let (ids, place_ids) = Default::default();
@@ -103,34 +100,19 @@ pub(super) fn locate(modules: &[(Arc<ModuleFile>, u64)], address: u64) -> Option
 }
 
 /// Also says whether a suppression covers the place.
-fn describe(
-    module: &ModuleFile,
-    source: Option<&SourceIndex>,
-    return_address: ModuleAddress,
-    suppressions: &Suppressions,
-) -> (Place, bool) {
-    let call = ModuleAddress(return_address.0.wrapping_sub(1));
-    let (mut frames, mut is_covered) = (Vec::new(), false);
-    if let Some(mut found) = source.and_then(|source| source.context().find_frames(call.0).skip_all_loads().ok()) {
-        while let Ok(Some(frame)) = found.next() {
-            let name = frame.function.as_ref().and_then(|function| function.raw_name().ok()).unwrap_or_default();
-            let (file, line) = frame.location.map(|location| (location.file, location.line)).unwrap_or_default();
-            is_covered |= suppressions.cover_function(&name) || file.is_some_and(|file| suppressions.cover(file));
-            frames.push(Frame { name: binary::demangle(&name), file: file.map(Into::into), line });
-        }
+fn describe(module: &ModuleFile, address: ReturnAddress<ModuleAddress>, suppressions: &Suppressions) -> (Place, bool) {
+    let mut frames = module.debug.frames(address.into());
+    let is_covered = frames.iter().any(|frame| {
+        frame.linked_name.as_ref().is_some_and(|name| suppressions.cover_function(name))
+            || frame.file.as_ref().is_some_and(|file| suppressions.cover(file))
+    });
+    // A symbol that has no size seems to reach over the stripped functions after it.
+    let function = module.function_holding(address.within_call());
+    if let ([only], Some(binary::Function { symbol: None, .. })) = (&mut frames[..], function) {
+        only.name.take_if(|_| only.file.is_none());
     }
-    let mut outermost = frames.pop().unwrap_or_default();
-    match module.function_holding(call) {
-        // What the compiler has split off is still that function to its author.
-        Some(binary::Function { symbol: Some(symbol), .. }) => {
-            is_covered |= outermost.name.is_empty() && suppressions.cover_function(symbol);
-            let whole =
-                [".cold", ".part."].iter().fold(&**symbol, |name, mark| name.split(mark).next().unwrap_or(name));
-            outermost.name = binary::demangle(whole);
-        }
-        _ if !outermost.name.is_empty() => {}
-        function => outermost.name = module.function_name(function.map_or(call, |function| function.range.start)),
-    }
-    frames.push(outermost);
-    (Place { module: Some(text(&module.elf.path)), address: return_address.0, frames }, is_covered)
+    let nameless = || module.function_name(function.map_or(address.within_call(), |function| function.range.start));
+    let frames =
+        frames.into_iter().map(|it| Frame { name: it.name.unwrap_or_else(nameless), file: it.file, line: it.line });
+    (Place { module: Some(text(&module.elf.path)), address: address.0.0, frames: frames.collect() }, is_covered)
 }

@@ -47,7 +47,8 @@ impl Suppressions {
         let whole = cpp_names::with_parameters(linked_name);
         let has_hash = |name: &String| name.rsplit_once("::h").is_some_and(|(_, hash)| hash.len() == 16);
         let is_rust = linked_name.starts_with("_R") || whole.as_ref().is_some_and(has_hash);
-        self.cover(whole.as_deref().unwrap_or(linked_name)) || (is_rust && self.cover(&binary::demangle(linked_name)))
+        self.cover(whole.as_deref().unwrap_or(linked_name))
+            || (is_rust && self.cover(&debuginfo::demangle(linked_name)))
     }
 
     /// LeakSanitizer's own function is the top frame there. Up to GCC 13 and LLVM 16 its name has a prefix.

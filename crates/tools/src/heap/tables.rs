@@ -79,7 +79,7 @@ fn rows(module: &ModuleFile, analysis: Option<&Analysis<'_>>) -> Vec<u64> {
         read(&EhFrame::new(bytes, LittleEndian), &BaseAddresses::default().set_eh_frame(address.0), &mut rules);
     }
     // Where rules are missing, a stack is cut short, and that is a gap.
-    std::iter::once(&module.elf).chain(&module.debug_file).for_each(|elf| _ = read_debug_frame(elf, &mut rules));
+    std::iter::once(&*module.elf).chain(module.debug.file()).for_each(|elf| _ = read_debug_frame(elf, &mut rules));
     rules.retain(|(range, _)| !range.is_empty() && range.end <= u32::MAX.into());
     rules.sort_by_key(|(range, _)| range.start);
 

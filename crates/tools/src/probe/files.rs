@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use binary::{Elf, Functions, Machine};
+use debuginfo::{DebugInfo, Store};
 use engine::{ModuleFile, locate};
 use supervise::Tracee;
 use wildmatch::WildMatch;
@@ -45,18 +46,19 @@ impl ProbedFile {
         } else if elf.dynamic.text_relocations {
             return Err("the loader rewrites its code".into());
         }
-        let debug_file = elf.debug_file(&[]);
-        let functions = Functions::find(&elf, debug_file.as_ref()).map_err(|error| error.to_string())?;
-        Ok(Self::new(Arc::new(ModuleFile { id: 0, elf, debug_file, functions }), Some(identity)))
+        let elf = Arc::new(elf);
+        let debug = DebugInfo::find(elf.clone(), &Store::default());
+        let functions = Functions::find(&elf, debug.file()).map_err(|error| error.to_string())?;
+        Ok(Self::new(Arc::new(ModuleFile { id: 0, elf, debug, functions }), Some(identity)))
     }
 
     pub fn statics(&self) -> &Statics {
-        let ModuleFile { elf, debug_file, .. } = &*self.module;
-        self.statics.get_or_init(|| variables::statics(debug_file.as_ref().unwrap_or(elf)))
+        let ModuleFile { elf, debug, .. } = &*self.module;
+        self.statics.get_or_init(|| variables::statics(debug.file().unwrap_or(elf)))
     }
 
     pub fn debug(&self) -> Option<&Debug> {
-        self.debug.get_or_init(|| self.module.source_index().map(Debug::new)).as_ref()
+        self.debug.get_or_init(|| Debug::new(&self.module)).as_ref()
     }
 }
 

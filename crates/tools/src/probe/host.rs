@@ -50,7 +50,7 @@ impl World for Names {
             None => module
                 .symbols()
                 .find(|symbol| inside(bias) - symbol.address < symbol.size)
-                .map(|symbol| (binary::demangle(&symbol.name), symbol.address))?,
+                .map(|symbol| (debuginfo::demangle(&symbol.name), symbol.address))?,
         };
         Some(Name { function, offset: address - (start + *bias).0, module: module.elf.path.to_string_lossy().into() })
     }

@@ -45,7 +45,7 @@ pub(super) fn names_at(module: &ModuleFile, sorted: &[&binary::Symbol], entry: M
         .take_while(|symbol| symbol.address == entry);
     [module.function_name(entry)]
         .into_iter()
-        .chain(here.flat_map(|symbol| [symbol.name.clone(), binary::demangle(&symbol.name)]))
+        .chain(here.flat_map(|symbol| [symbol.name.clone(), debuginfo::demangle(&symbol.name)]))
         .collect()
 }
 
@@ -77,7 +77,7 @@ pub(super) fn matching<'a>(module: &'a ModuleFile, pattern: &str) -> Vec<(&'a bi
     let name = |symbol: &'a binary::Symbol| match &symbol.name {
         name if name.is_empty() || !name.contains(word) => None,
         name if linked.matches(name) => Some((symbol, name.clone())),
-        name => Some((symbol, binary::demangle(name))).filter(|(_, name)| written.matches(name)),
+        name => Some((symbol, debuginfo::demangle(name))).filter(|(_, name)| written.matches(name)),
     };
     module.symbols().filter_map(name).collect()
 }
@@ -138,7 +138,7 @@ pub(super) fn find(
                 .function_holding(address)
                 .map(|function| file.module.function_name(analysis.functions[function].entry))
         };
-        let function = function.map(binary::demangle).or_else(holder).unwrap_or_default();
+        let function = function.map(debuginfo::demangle).or_else(holder).unwrap_or_default();
         let described = script::Point { request, name, function, file: Some(index), operands: Vec::new() };
         Point { described, place: Some(Place { address, is_function, semaphore: None }) }
     };
@@ -214,6 +214,7 @@ pub(super) fn find(
                 Miss::Absent(format!("{path} has no line numbers"), "build it with -g, or install its debug package")
             })?;
             let addresses = debug
+                .dwarf()
                 .addresses_of_line(source, *line)
                 .map_err(|why| Miss::Absent(why, "choose a line that holds a statement"))?;
             let addresses = addresses.into_iter().filter(|&address| analysis.function_holding(address).is_some());

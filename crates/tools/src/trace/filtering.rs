@@ -1,17 +1,15 @@
 //! Applies the filter to what is recorded, and remembers what it could have matched.
 
-use binary::SourceIndex;
 use engine::ModuleFile;
 use model::ModuleAddress;
 use recording::Chunk;
 use recording::calls::{Decoder, Encoder, Event};
 use recording::filter::{Filter, Role, Sieve};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
 #[derive(Default)]
 pub(super) struct Filtering {
     pub filter: Filter,
-    sources: FxHashMap<usize, Option<SourceIndex>>,
     /// By number in the recording, each with whether a call of it was kept.
     roles: Vec<Role>,
     is_kept: Vec<bool>,
@@ -40,9 +38,7 @@ impl Filtering {
 
     /// `entry` is `None` for an import.
     pub fn role(&mut self, name: &str, module: &ModuleFile, entry: Option<ModuleAddress>) -> Role {
-        let source = entry.filter(|_| self.filter.needs_sources()).and_then(|entry| {
-            self.sources.entry(module.id).or_insert_with(|| module.source_index()).as_mut()?.definition(entry)
-        });
+        let source = entry.filter(|_| self.filter.needs_sources()).and_then(|entry| module.debug.definition(entry));
         let role = self.filter.role(name, source.as_ref().map(|source| &*source.file));
         self.files.extend(source.map(|source| source.file));
         self.names.insert(name.into());

@@ -129,7 +129,7 @@ impl<'a> Traced<'a> {
     fn add_imports(&mut self, module: &Arc<ModuleFile>, catalog: &mut Catalog, values: &mut Values) {
         for call in self.library_calls.iter().flatten() {
             self.imports.entry(call.symbol).or_insert_with(|| {
-                let name = binary::demangle(call.symbol);
+                let name = debuginfo::demangle(call.symbol);
                 let (id, capture) = (catalog.add_import(module, call.symbol), values.of_import(call.symbol, &name));
                 catalog.set_capture(id, capture.clone());
                 Import { id, role: catalog.filtering.role(&name, module, None), capture }
@@ -277,7 +277,7 @@ impl<'a> Traced<'a> {
         }
         for (place, symbol) in chosen.library_calls {
             if let Err(skip) = outcomes[place] {
-                let name = format!("{} as called at {}", binary::demangle(symbol), chosen.sites[place].address);
+                let name = format!("{} as called at {}", debuginfo::demangle(symbol), chosen.sites[place].address);
                 coverage.functions += 1;
                 coverage.skipped.push(Shortfall { name, reason: skip.to_string() });
             }

@@ -64,13 +64,13 @@ impl Debug {
         is_entry: bool,
         records: &mut Records,
     ) -> Result<Vec<Parameter>, String> {
-        let mut scopes = self.scopes(address);
+        let mut scopes = self.dwarf().scopes(address);
         let function = scopes.first().cloned().ok_or("its function has no DWARF; build it with -g")?;
         let frame = self.frame_base(module, &function, address);
         scopes.truncate(if is_entry { 1 } else { usize::MAX });
         // A copy that the compiler specialised has a convention of its own.
         let is_conventional = is_entry && module.symbol_at(address).is_none_or(|name| !name.contains('.'));
-        let returned = types::convert(function.kind(), records);
+        let returned = types::convert(self, function.kind(), records);
         let mut convention = Convention {
             registers: &Word::ARGUMENTS[usize::from(records.size(&returned) > 16)..],
             vectors: 8,
@@ -83,9 +83,9 @@ impl Debug {
             {
                 continue;
             }
-            let kind = types::convert(variable.kind(), records);
+            let kind = types::convert(self, variable.kind(), records);
             let by_convention = convention.place(&kind, records);
-            let described = variable.location(address, frame);
+            let described = location(variable, address, frame);
             // Without optimisation DWARF gives the slot that the prologue has yet to fill.
             let location = match described {
                 Location::Register(_) => described,
@@ -117,34 +117,30 @@ impl Debug {
     }
 }
 
-impl Entry<'_> {
-    fn location(&self, address: ModuleAddress, frame: Option<(Word, i64)>) -> Location {
-        use Operation::*;
-        let constant = self
-            .own(gimli::DW_AT_const_value)
-            .and_then(|value| value.udata_value().map(|number| number as i64).or(value.sdata_value()));
-        let Some(operations) =
-            self.expression(gimli::DW_AT_location, address).and_then(|expression| self.operations(expression))
-        else {
-            return constant.map_or(Location::Unknown("it is optimised out".into()), Location::Constant);
-        };
-        let word = |register: gimli::Register| Word::numbered(register.0);
-        let location = match operations[..] {
-            [Register { register }] => {
-                Some(word(register).map_or(Location::Unknown(IN_VECTOR.into()), Location::Register))
-            }
-            [Register { register: low }, Piece { size_in_bits: 64, .. }, Register { register: high }, Piece { .. }] => {
-                word(low).zip(word(high)).map(|(low, high)| Location::Pair(low, high))
-            }
-            [RegisterOffset { register, offset, .. }] => word(register).map(|base| Location::at(base, offset)),
-            [FrameOffset { offset }] => frame.map(|(base, start)| Location::at(base, start.wrapping_add(offset))),
-            [Address { address }] => {
-                Some(Location::Memory { base: None, index: None, offset: address as i64, in_file: true })
-            }
-            [UnsignedConstant { value }, StackValue] => Some(Location::Constant(value as i64)),
-            [SignedConstant { value }, StackValue] => Some(Location::Constant(value)),
-            _ => None,
-        };
-        location.unwrap_or(Location::Unknown("the compiler keeps it in no one place".into()))
-    }
+fn location(variable: Entry, address: ModuleAddress, frame: Option<(Word, i64)>) -> Location {
+    use Operation::*;
+    let constant = variable
+        .own(gimli::DW_AT_const_value)
+        .and_then(|value| value.udata_value().map(|number| number as i64).or(value.sdata_value()));
+    let Some(operations) =
+        variable.expression(gimli::DW_AT_location, address).and_then(|expression| variable.operations(expression))
+    else {
+        return constant.map_or(Location::Unknown("it is optimised out".into()), Location::Constant);
+    };
+    let word = |register: gimli::Register| Word::numbered(register.0);
+    let location = match operations[..] {
+        [Register { register }] => Some(word(register).map_or(Location::Unknown(IN_VECTOR.into()), Location::Register)),
+        [Register { register: low }, Piece { size_in_bits: 64, .. }, Register { register: high }, Piece { .. }] => {
+            word(low).zip(word(high)).map(|(low, high)| Location::Pair(low, high))
+        }
+        [RegisterOffset { register, offset, .. }] => word(register).map(|base| Location::at(base, offset)),
+        [FrameOffset { offset }] => frame.map(|(base, start)| Location::at(base, start.wrapping_add(offset))),
+        [Address { address }] => {
+            Some(Location::Memory { base: None, index: None, offset: address as i64, in_file: true })
+        }
+        [UnsignedConstant { value }, StackValue] => Some(Location::Constant(value as i64)),
+        [SignedConstant { value }, StackValue] => Some(Location::Constant(value)),
+        _ => None,
+    };
+    location.unwrap_or(Location::Unknown("the compiler keeps it in no one place".into()))
 }

@@ -2,18 +2,19 @@
 
 use std::sync::Arc;
 
+use debuginfo::constant;
 use gimli::AttributeValue;
 use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
 use rustc_hash::FxHashMap;
 
 use super::{Debug, Entry, Key};
-use crate::dwarf::constant;
 
 /// Pointers, arrays and typedefs that nest deeper are taken for a loop.
 const MOST_LAYERS: usize = 64;
 
 /// Records get their fields afterwards, so that a long chain of them needs no deep recursion.
 struct Conversion<'a, 'b> {
+    debug: &'b Debug,
     records: &'b mut Records,
     unfilled: Vec<(Entry<'a>, RecordId)>,
 }
@@ -34,7 +35,7 @@ impl Debug {
     fn names(&self) -> &FxHashMap<String, Key> {
         self.names.get_or_init(|| {
             let mut names = FxHashMap::default();
-            for entry in self.roots(false).chain(self.roots(true)).flat_map(|root| root.descendants()) {
+            for entry in self.dwarf().roots().flat_map(|root| root.descendants()) {
                 if let Some(name) = tagged_name(&entry).filter(|_| entry.own(gimli::DW_AT_declaration).is_none()) {
                     names.entry(name).or_insert(entry.key());
                 }
@@ -45,12 +46,12 @@ impl Debug {
 
     pub fn named_type(&self, name: &str, records: &mut Records) -> Option<Type> {
         let key = self.names().get(name).or_else(|| self.names().get(&format!("struct {name}")))?;
-        Some(convert(self.entry(*key), records))
+        Some(convert(self, self.dwarf().entry(*key), records))
     }
 }
 
-pub(super) fn convert(entry: Option<Entry>, records: &mut Records) -> Type {
-    let mut conversion = Conversion { records, unfilled: Vec::new() };
+pub(super) fn convert(debug: &Debug, entry: Option<Entry>, records: &mut Records) -> Type {
+    let mut conversion = Conversion { debug, records, unfilled: Vec::new() };
     let kind = conversion.kind(entry, 0);
     while let Some((entry, id)) = conversion.unfilled.pop() {
         conversion.records[id].fields = entry.children().iter().filter_map(|member| conversion.field(member)).collect();
@@ -111,10 +112,12 @@ impl<'a> Conversion<'a, '_> {
     }
 
     fn record(&mut self, entry: Entry<'a>) -> Type {
-        let (debug, name) = (entry.debug, tagged_name(&entry).unwrap_or("struct".into()));
+        let (debug, name) = (self.debug, tagged_name(&entry).unwrap_or("struct".into()));
         // One unit may know only the name of what another defines.
-        let defined =
-            entry.own(gimli::DW_AT_declaration).and_then(|_| debug.entry(*debug.names().get(&name)?)).unwrap_or(entry);
+        let defined = entry
+            .own(gimli::DW_AT_declaration)
+            .and_then(|_| entry.dwarf.entry(*debug.names().get(&name)?))
+            .unwrap_or(entry);
         Type::Record(*debug.records.borrow_mut().entry(defined.key()).or_insert_with(|| {
             let id = self.records.add(Record {
                 name,

@@ -47,8 +47,9 @@ fn step() -> impl Strategy<Value = Step> {
 }
 
 fn catalog(log: &mut Log) -> Catalog {
-    let elf = Elf::parse(Path::new("true"), std::fs::read("/bin/true").unwrap()).unwrap();
-    let module = Arc::new(ModuleFile { id: 0, elf, debug_file: None, functions: Functions::default() });
+    let elf = Arc::new(Elf::open(Path::new("/bin/true")).unwrap());
+    let debug = debuginfo::DebugInfo::new(elf.clone(), None, &Default::default());
+    let module = Arc::new(ModuleFile { id: 0, elf, debug, functions: Functions::default() });
     let (mut catalog, mut values) = (Catalog::default(), Values::new(Vec::new(), 8));
     for name in FUNCTIONS {
         let id = catalog.add_import(&module, name);

@@ -3,9 +3,10 @@
 //! The ABI says where they are at the first instruction, which DWARF does not for code that is not optimised. But a
 //! compiler that sees every call of a function may pass what it likes, and then only DWARF can tell.
 
-use binary::{DwarfReader, Elf, Segment};
+use binary::{Elf, Segment};
+use debuginfo::{Dwarf, Entry, Reader, constant};
 use engine::ModuleFile;
-use gimli::{AttributeValue, Operation, Reader};
+use gimli::{AttributeValue, Operation, Reader as _};
 use model::ModuleAddress;
 use patch::{Analysis, Function};
 use recording::values::Type;
@@ -13,7 +14,6 @@ use recording::values::Type;
 use super::plan::LONGEST_TEXT;
 use super::shapes::{Shape, Shapes, underlying};
 use super::{Declared, Value};
-use crate::dwarf::{Debug, Entry, constant};
 use crate::trace::arch::convention::{Convention, Layout, Place, Source};
 use crate::trace::arch::results::Results;
 
@@ -34,7 +34,7 @@ enum Whereabouts {
 }
 
 pub(super) struct Described<'a> {
-    debug: Debug,
+    debug: &'a Dwarf,
     shapes: Shapes,
     results: Results<'a>,
     module: &'a ModuleFile,
@@ -48,7 +48,7 @@ impl<'a> Described<'a> {
         shapes.has_gnu_strings =
             imports.chain(module.symbols().map(|it| &*it.name)).any(|name| name.contains("__cxx11"));
         Some(Self {
-            debug: Debug::new(module.source_index()?),
+            debug: module.debug.dwarf()?,
             shapes,
             results: Results::new(&module.elf, analysis),
             module,
@@ -278,7 +278,7 @@ fn locate(
     let operations = |of: &Entry<'_>, name| of.operations(of.expression(name, entry)?);
     let counts_from_call =
         matches!(operations(function, gimli::DW_AT_frame_base).as_deref(), Some([Operation::CallFrameCFA]));
-    let source = |operations: &[Operation<DwarfReader>]| match (operations, is_indirect) {
+    let source = |operations: &[Operation<Reader>]| match (operations, is_indirect) {
         ([Operation::RegisterOffset { register, offset: 0, .. }], true)
         | ([Operation::Register { register }], false) => Source::argument_register(register.0),
         (_, true) => None,
@@ -345,7 +345,7 @@ fn fixed_text(elf: &Elf, value: &Value) -> Option<Vec<u8>> {
     )
 }
 
-fn word_of(bytes: &DwarfReader) -> Option<u64> {
+fn word_of(bytes: &Reader) -> Option<u64> {
     let bytes = bytes.to_slice().ok().filter(|bytes| bytes.len() <= 8)?;
     Some(bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
 }

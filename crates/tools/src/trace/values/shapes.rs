@@ -2,12 +2,12 @@
 
 use std::rc::Rc;
 
+use debuginfo::{Entry, Key, constant};
 use gimli::{AttributeValue, DwAte};
 use recording::values::{Field, Type};
 use rustc_hash::FxHashMap;
 
 use super::plan::LARGEST_VALUE;
-use crate::dwarf::{Entry, Key, constant};
 use crate::trace::arch::convention::{Class, Layout};
 
 /// Types that nest deeper are taken for a loop.

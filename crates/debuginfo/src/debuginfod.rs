@@ -5,7 +5,7 @@ use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 use std::{env, fs, io};
 
-use crate::{Elf, hex};
+use binary::Elf;
 
 const CONNECT_SECONDS: u64 = 5;
 /// A server may have to unpack a large package before it answers.
@@ -39,7 +39,7 @@ pub fn failures() -> Vec<String> {
 /// The debug file with this build id. A server's file is checked as any other is.
 pub fn fetch(id: &[u8]) -> Option<Elf> {
     let servers = Some(servers()).filter(|servers| !servers.is_empty())?;
-    let path = cache_folder().unwrap_or_default().join(hex(id)).join("debuginfo");
+    let path = cache_folder().unwrap_or_default().join(hex::encode(id)).join("debuginfo");
     let is_wanted = |file: &Elf| file.build_id.as_deref() == Some(id);
     if let Some(cached) = Elf::open(&path).ok().filter(is_wanted) {
         return Some(cached);
@@ -49,14 +49,14 @@ pub fn fetch(id: &[u8]) -> Option<Elf> {
         if failures.iter().any(|(failed, _)| *failed == server) {
             continue;
         }
-        let cause = match download(&format!("{server}/buildid/{}/debuginfo", hex(id))) {
+        let cause = match download(&format!("{server}/buildid/{}/debuginfo", hex::encode(id))) {
             Ok(data) => match Elf::parse(&path, data) {
                 Ok(file) if is_wanted(&file) => {
                     // Without a cache the file is only fetched again next time.
                     _ = cache_folder().map(|_| keep(&file));
                     return Some(file);
                 }
-                _ => format!("what it sent for build id {} is another file", hex(id)),
+                _ => format!("what it sent for build id {} is another file", hex::encode(id)),
             },
             Err(ureq::Error::StatusCode(404)) => continue,
             Err(error) => error.to_string(),
