@@ -5,9 +5,9 @@ use std::fmt::Display;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow, bail, ensure};
-use engine::{Outcome, Run, Subject};
+use engine::session::{Outcome, Run, Subject};
 use output::Inputs;
-use report::text::{counted, duration, escape_message};
+use text::{counted, duration, escape_message};
 
 use crate::terminal::say;
 
@@ -58,12 +58,12 @@ impl Aim {
             None => bail!("nothing to measure\n  Add a command after `--`, or attach with -p PID or --name EXE."),
         };
         let say = |message: &str| say(&escape_message(message));
-        let (max_overhead, unfollowed, options) = Default::default();
-        Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead, unfollowed, options, say })
+        let (max_overhead, unfollowed) = Default::default();
+        Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead, unfollowed, say })
     }
 }
 
-/// An option with each of its values, for [`Run::options`].
+/// An option with each of its values, for [`tools::recorder::Destination::options`].
 pub fn spelled(option: &str, values: impl IntoIterator<Item = impl Display>) -> Vec<String> {
     values.into_iter().map(|value| format!("{option} {value}")).collect()
 }

@@ -2,6 +2,7 @@
 
 mod aim;
 mod commands;
+mod debug_log;
 mod narrowing;
 mod output_name;
 mod reading;
@@ -44,6 +45,7 @@ const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 fn main() -> ExitCode {
+    debug_log::start();
     let runs_a_target = std::env::args_os().nth(1).is_some_and(|word| RUNS_A_TARGET.iter().any(|name| word == *name));
     let failure = if runs_a_target { OWN_FAILURE } else { 1 };
     if !runs_a_target && let Err(error) = output::fail_at_size_limit() {
@@ -75,8 +77,8 @@ fn main() -> ExitCode {
     result.unwrap_or_else(|error| {
         terminal::say(&format!("{error:#}"));
         ExitCode::from(match error.downcast_ref() {
-            Some(engine::Error::Launch(supervise::LaunchError::NotFound { .. })) => NOT_FOUND,
-            Some(engine::Error::Launch(supervise::LaunchError::CannotRun { .. })) => CANNOT_RUN,
+            Some(engine::session::Error::Launch(supervise::LaunchError::NotFound { .. })) => NOT_FOUND,
+            Some(engine::session::Error::Launch(supervise::LaunchError::CannotRun { .. })) => CANNOT_RUN,
             _ => failure,
         })
     })

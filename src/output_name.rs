@@ -5,7 +5,7 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::PathBuf;
 
 use anyhow::{Context, Result};
-use engine::cluster;
+use tools::cluster;
 
 use crate::terminal::say;
 

@@ -6,10 +6,11 @@ use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
 use clap::builder::{OsStringValueParser, TypedValueParser};
-use engine::{Destination, Listener, Outcome, Run};
+use engine::session::{Outcome, Run};
+use model::Exit;
 use output::{Inputs, Kind};
-use recording::Exit;
-use report::text::command_line;
+use text::command_line;
+use tools::recorder::{Destination, Listener};
 
 use crate::aim::{self, Aim};
 use crate::terminal::say;
@@ -52,8 +53,8 @@ impl Recording {
         Ok(run)
     }
 
-    pub fn destination(&self, listener: Option<Listener>) -> Destination {
-        Destination { path: self.output.clone(), size_limit: self.max_size, listener, last: None }
+    pub fn destination(&self, options: Vec<String>, listener: Option<Listener>) -> Destination {
+        Destination { path: self.output.clone(), size_limit: self.max_size, options, listener, last: None }
     }
 
     /// The path, as a shell would take it.
@@ -75,10 +76,10 @@ impl Recording {
 pub fn say_caveats(outcome: &Outcome) {
     let folder = std::env::current_dir().ok();
     let crashes = report::crash::tell(&outcome.crashes, folder.as_deref().and_then(Path::to_str));
-    let notices = outcome.notices.iter().map(|notice| report::text::escape_message(notice));
+    let notices = outcome.notices.iter().map(|notice| text::escape_message(notice));
     crashes.into_iter().chain(report::gaps::tell(&outcome.gaps)).chain(notices).for_each(|caveat| say(&caveat));
     aim::stops(outcome).into_iter().for_each(|stops| say(&stops));
-    if let Some(reason) = &outcome.stopped_early {
+    if let Some(reason) = &outcome.stored.stopped_early {
         say(&format!("Recording stopped before the command did: {reason}."));
     }
 }

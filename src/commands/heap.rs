@@ -99,7 +99,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         suppressions.map(|path| read_suppressions(&path, suppression_depth)).transpose()?.unwrap_or_default();
     let (pool_names, pools): (Vec<_>, _) = pools.into_iter().unzip();
     let counting = [spelled("--sample", sample), spelled("--pool", pool_names)].concat();
-    let run = engine::Run { options: counting, ..recording.run_sparing(inputs)? };
+    let run = recording.run_sparing(inputs)?;
     ensure!(
         !(fail_on_leak && run.is_attached()),
         "--fail-on-leak needs the whole run, since an older block may point to a new one\n  Start the program under informer."
@@ -108,12 +108,15 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
 
     let contents = Arc::new(Mutex::new(Contents::default()));
     let gathered = contents.clone();
-    let destination = recording.destination(Some(Box::new(move |chunk| {
-        let mut contents = gathered.lock().unwrap_or_else(PoisonError::into_inner);
-        if let Err(flaw) = contents.add_records(chunk) {
-            contents.flaw = Some(flaw);
-        }
-    })));
+    let destination = recording.destination(
+        counting,
+        Some(Box::new(move |chunk| {
+            let mut contents = gathered.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Err(flaw) = contents.add_records(chunk) {
+                contents.flaw = Some(flaw);
+            }
+        })),
+    );
     let chosen = judged.clone();
     let options = Options { sample, pools, suppressions, choice: Choice { judged, excused }, call_log, debug_folders };
     let outcome = tools::heap::record(&run, destination, options)?;
@@ -132,7 +135,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         String::from_utf8_lossy(&summary),
         counted(outcome.processes, "process"),
         crate::aim::ending(&outcome),
-        size(outcome.recording_size),
+        size(outcome.stored.size),
         recording.name(),
         recording.reader("report"),
     ));

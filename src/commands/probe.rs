@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, ensure};
-use engine::Run;
+use engine::session::Run;
 use tools::probe::{self, Input, Output, Prepared, Sink, Style};
 
 use super::check::{Routines, prepare, print_lines, unless_refused};

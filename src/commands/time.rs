@@ -35,13 +35,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { top, quiet, let_go, recording } = arguments;
     // The summary is gathered on the way, since the recording may go to a pipe or to /dev/null.
     let gathering = Arc::new(Mutex::new(Gathering::new(Some(COMMAND_WIDTH))));
-    let listener = (!quiet).then(|| -> engine::Listener {
+    let listener = (!quiet).then(|| -> tools::recorder::Listener {
         let gathering = gathering.clone();
         Box::new(move |chunk| _ = gathering.lock().unwrap_or_else(PoisonError::into_inner).add_records(chunk))
     });
-    let destination = recording.destination(listener);
+    let destination = recording.destination(crate::aim::spelled("--let-go", &let_go), listener);
     let path = destination.path.clone();
-    let run = engine::Run { options: crate::aim::spelled("--let-go", &let_go), unfollowed: let_go, ..recording.run()? };
+    let run = engine::session::Run { unfollowed: let_go, ..recording.run()? };
     let outcome = tools::time::record(&run, destination)?;
     if !quiet {
         let processes = std::mem::take(&mut *gathering.lock().unwrap_or_else(PoisonError::into_inner)).finish();
@@ -55,7 +55,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     if !quiet && path.is_file() {
         say(&format!(
             "Wrote {} to {}.\n  Next: `{}` for the process tree, and the chain that decided the wall time.",
-            size(outcome.recording_size),
+            size(outcome.stored.size),
             recording.name(),
             recording.reader("report")
         ));

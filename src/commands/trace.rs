@@ -5,11 +5,12 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use engine::{Destination, Listener, Run};
+use engine::session::Run;
 use globset::Glob;
 use output::Inputs;
 use report::{Contents, FunctionOrder, Live, ReplayOptions};
 use text::{count, counted, size};
+use tools::recorder::{Destination, Listener};
 use tools::trace::{Choice, LONGEST_STRING, Options, Totals};
 
 use super::report::Table;
@@ -74,8 +75,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let mut counting = aim::spelled("--module", &modules);
     counting.extend(library_calls.then(|| "--libcalls".into()));
     let options = Options { modules, debug_folders, filter, arguments, string_length, library_calls, logs };
-    let destination = Destination { last, ..recording.destination(live.then(live_printer)) };
-    let run = Run { max_overhead: overhead.max_overhead, options: counting, ..recording.run_sparing(inputs)? };
+    let destination = Destination { last, ..recording.destination(counting, live.then(live_printer)) };
+    let run = Run { max_overhead: overhead.max_overhead, ..recording.run_sparing(inputs)? };
     let (outcome, totals) = tools::trace::record(&run, destination, options)?;
     say_caveats(&outcome);
     let Totals { calls, functions_called, functions_found, functions_skipped, threads, .. } = totals;
@@ -88,7 +89,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         aim::ending(&outcome),
         count(functions_found - functions_skipped),
         counted(functions_found, "function"),
-        size(outcome.recording_size),
+        size(outcome.stored.size),
         recording.name(),
         recording.reader("replay"),
         recording.reader("report"),

@@ -4,6 +4,7 @@
 
 #![no_std]
 
+pub mod entry_points;
 pub mod heap;
 pub mod layout;
 pub mod ring;

@@ -135,6 +135,11 @@ impl Clock {
         self.window_ns = self.ns_from_anchor(self.window_ticks);
     }
 
+    pub fn refreshed(mut self) -> Self {
+        self.refresh();
+        self
+    }
+
     /// The time of a counter value, of which the low 48 bits are enough.
     #[inline(always)]
     pub fn ns_at(&self, ticks: u64) -> u64 {

@@ -1,18 +1,37 @@
-//! Runs a command under the supervisor, or attaches to processes, and keeps a tool's sites in each.
+//! Runs a command under the supervisor, or attaches to processes, and keeps a [`Tool`]'s sites in each.
+//!
+//! A [`session`] follows the processes. For a tool with sites it has an `Engine`, which keeps a `Space` for each
+//! address space and plans each file of code once. This crate knows no tool and no file format.
 
 #![deny(unsafe_code)]
 
 pub mod budget;
 pub mod clock;
-pub mod cluster;
 mod crash;
-mod engine;
-pub mod processes;
-mod recorder;
+mod image;
+mod messages;
+mod meters;
+mod module_file;
+mod module_map;
+mod modules;
+mod needs;
+mod os_text;
+mod planner;
+mod processes;
+mod restorers;
 pub mod session;
+mod shared;
+mod sink;
+mod sites;
+mod space;
+mod tool;
 
-pub use engine::{
-    Block, Loaded, ModuleFile, Needs, NewThread, Planner, Region, Shared, SpaceId, ThreadEnd, Tool, locate,
-};
-pub use recorder::{Destination, Listener};
-pub use session::{Attachment, Error, Outcome, Run, Subject};
+pub use messages::Messages;
+pub use module_file::{ModuleFile, locate};
+pub use module_map::{LoadedModule, ModuleMap, SpaceId, Spaces};
+pub use needs::Needs;
+pub use os_text::text;
+pub use planner::{Planner, Site};
+pub use shared::{Block, Region, Shared};
+pub use sink::{Finding, Sink, Store, StoreState, Stored, Totals};
+pub use tool::{ChoosesSites, Event, Interest, NewThread, Pace, ThreadEnd, Tool};

@@ -3,19 +3,19 @@
 mod gaps;
 mod peaks;
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::Duration;
 
-use model::Gap;
-use recording::{Exit, Image, Process, escape_invalid};
+use model::{Exit, Gap, Image, Process};
 use rustc_hash::{FxHashMap, FxHashSet};
 use supervise::{CpuTime, Ending, Pid, Status, Tracee, Transferred, cpu_time, running};
 
 use self::gaps::Release;
 use self::peaks::{Floor, Unseen};
+use crate::os_text::text;
 
 /// The kernel keeps this much of a thread's name.
 const NAME_LENGTH: usize = 15;
@@ -70,10 +70,6 @@ pub struct Processes {
     /// The latest time that it was told.
     now_ns: u64,
     gaps: Vec<Gap>,
-}
-
-pub fn text(name: impl AsRef<OsStr>) -> String {
-    escape_invalid(name.as_ref().as_bytes())
 }
 
 pub fn exit_of(ending: Ending) -> Exit {
@@ -325,6 +321,8 @@ impl Processes {
 
     /// For each process at the end of `--duration`, which has one gap for them all.
     pub fn let_go_at_end(&mut self, pid: Pid) {
+        let live = self.live.get_mut(&pid).filter(|_| !self.untraced.contains(&pid));
+        live.into_iter().for_each(|live| live.record.is_let_go_at_end = true);
         self.mark_untraced(pid, "--duration had passed", None);
     }
 

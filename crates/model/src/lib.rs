@@ -4,8 +4,14 @@
 
 mod address;
 mod gap;
+mod process;
+mod signals;
+mod stack;
 
 pub use address::{
     Address, Bias, CodeAddress, FileOffset, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress,
 };
 pub use gap::{Gap, GapKind};
+pub use process::{CRASH_SIGNALS, Exit, Image, Process};
+pub use signals::signal_name;
+pub use stack::{Crash, Frame, Place};

@@ -6,6 +6,7 @@
 use std::ops::AddAssign;
 use std::path::Path;
 
+pub use model::{Frame, Place};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -69,23 +70,6 @@ impl AddAssign for Lost {
         *self =
             Self { blocks: self.blocks.saturating_add(other.blocks), bytes: self.bytes.saturating_add(other.bytes) };
     }
-}
-
-/// A call instruction. One without a module stands for the callers that could not be found.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Place {
-    pub module: Option<String>,
-    /// The return address, as the module's file counts.
-    pub address: u64,
-    /// Innermost first. All but the last are inlined.
-    pub frames: Vec<Frame>,
-}
-
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Frame {
-    pub name: String,
-    pub file: Option<String>,
-    pub line: Option<u32>,
 }
 
 /// The number of the caller's stack, which is lower, and of the innermost place.

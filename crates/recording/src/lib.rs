@@ -12,14 +12,13 @@ pub mod filter;
 pub mod heap;
 mod reader;
 mod records;
-mod signals;
 pub mod values;
 mod writer;
 
 pub use chunk::{Chunk, ChunkKind};
+pub use model::signal_name;
 pub use reader::{Error, Position, Reader};
 pub use records::*;
-pub use signals::signal_name;
 pub use text::escape_invalid;
 pub use writer::{ChunkWriter, Written};
 

@@ -2,7 +2,9 @@
 
 #![deny(unsafe_code)]
 
+pub mod cluster;
 pub mod heap;
 pub mod probe;
+pub mod recorder;
 pub mod time;
 pub mod trace;

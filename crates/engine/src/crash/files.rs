@@ -11,7 +11,7 @@ use model::{ModuleAddress, TargetAddress};
 use rustc_hash::FxHashMap;
 use supervise::{Mapping, Memory, Tracee};
 
-use crate::engine::locate;
+use crate::module_file::locate;
 
 /// The device, inode, size and time of change of a file.
 type FileVersion = (u64, u64, u64, i64, i64);

@@ -13,8 +13,7 @@ mod stack;
 use std::io;
 use std::path::PathBuf;
 
-use model::TargetAddress;
-use recording::{CRASH_SIGNALS, Crash};
+use model::{CRASH_SIGNALS, Crash, TargetAddress};
 use rustc_hash::FxHashMap;
 use supervise::{Memory, Pid, Signal, Tracee};
 

@@ -6,13 +6,11 @@ use std::sync::{Arc, mpsc};
 
 use binary::Elf;
 use debuginfo::{DebugInfo, Store};
-use model::{InstructionPointer, ReturnAddress};
-use recording::Crash;
-use recording::heap::{self, Place};
+use model::{Crash, InstructionPointer, Place, ReturnAddress};
 
 use super::Unnamed;
 use super::stack::{Frame, Kind};
-use crate::processes::text;
+use crate::os_text::text;
 
 const SIGNAL_FRAME: &str = "<signal handler called>";
 
@@ -72,7 +70,7 @@ impl Names {
             Some((elf, address)) => (Some(text(&elf.path)), address.0),
             None => (None, frame.position.0.0),
         };
-        let only = |name: String| vec![heap::Frame { name, ..heap::Frame::default() }];
+        let only = |name: String| vec![model::Frame { name, ..model::Frame::default() }];
         let frames = match (frame.kind, &frame.code) {
             (Kind::Cut, _) => Vec::new(),
             (Kind::Signal, _) => only(SIGNAL_FRAME.into()),
@@ -83,7 +81,7 @@ impl Names {
                 } else {
                     InstructionPointer(*instruction).into()
                 };
-                let named = |debuginfo::Frame { name, file, line, .. }| heap::Frame {
+                let named = |debuginfo::Frame { name, file, line, .. }| model::Frame {
                     name: name.unwrap_or_else(|| format!("{}+{instruction}", elf.name())),
                     file,
                     line,

@@ -1,7 +1,6 @@
 //! Says what the process records leave out.
 
-use model::{Gap, GapKind};
-use recording::Process;
+use model::{Gap, GapKind, Process};
 
 /// Why a process runs on untraced.
 #[derive(Clone, Copy)]

@@ -7,23 +7,17 @@ use model::{Gap, GapKind};
 use rustc_hash::FxHashSet;
 use supervise::{AttachError, OwnSignals, Pid, Tracee, running};
 
+use super::repatching::unless_ended;
 use super::{Session, Subject};
-use crate::processes::text;
+use crate::os_text::text;
+use crate::sink::Sink;
+use crate::tool::Event;
 
 /// How often `--name` looks for new processes, unless that would take more than the share of a core below.
 const SEARCH_EVERY: Duration = Duration::from_millis(10);
 const SEARCH_SHARE: u32 = 25;
 /// How long released threads get to reach the stop at which they are let go.
 const RELEASE_PATIENCE: Duration = Duration::from_secs(1);
-
-/// What attaching has cost the processes.
-#[derive(Clone, Copy, Default)]
-pub struct Attachment {
-    pub processes: u64,
-    /// The longest that any process stood still, to get its sites and to lose them.
-    pub stop_to_attach: Duration,
-    pub stop_to_detach: Duration,
-}
 
 pub(super) struct Search {
     program: OsString,
@@ -56,10 +50,10 @@ impl Session<'_> {
         }
         self.attach_to_descendants(&self.roots.clone());
         self.search();
-        self.engine.iter_mut().for_each(|engine| engine.tool.attached());
+        self.tell(Event::Attached);
         match &self.run.subject {
             Subject::Named(program) if self.attachment.processes == 0 => {
-                self.log.say(format!("Waiting for a process of {}. Ctrl-C ends the wait.", text(program)));
+                self.messages.say(format!("Waiting for a process of {}. Ctrl-C ends the wait.", text(program)));
             }
             Subject::Named(_) => {}
             _ => self.announce(self.roots[0], self.attachment.processes - 1),
@@ -70,18 +64,18 @@ impl Session<'_> {
     fn announce(&mut self, pid: Pid, others: u64) {
         let name = Tracee { pid, tid: pid }.name().map(text).unwrap_or_default();
         let others = if others == 0 { String::new() } else { format!(" and {others} more") };
-        self.log.say(format!("Attached to process {pid} ({name}){others}. Ctrl-C detaches."));
+        self.messages.say(format!("Attached to process {pid} ({name}){others}. Ctrl-C detaches."));
     }
 
     pub(super) fn leave_out(&mut self, pid: Pid, reason: String) {
         let module = Tracee { pid, tid: pid }.executable().ok().map(text);
-        self.log
-            .gap(Gap { module, ..Gap::new(GapKind::Process, reason).in_process(pid).since(self.log.clock.now_ns()) });
+        self.findings
+            .gap(Gap { module, ..Gap::new(GapKind::Process, reason).in_process(pid).since(self.clock.now_ns()) });
     }
 
     /// An error here comes again when the process is attached to, so a caller that will do that may drop it.
     fn prepare(&mut self, thread: Tracee) -> Result<(), AttachError> {
-        let prepared = self.engine.iter_mut().try_for_each(|engine| engine.prepare(thread, &mut self.log));
+        let prepared = self.engine.iter_mut().try_for_each(|engine| engine.prepare(thread, &mut self.findings));
         prepared.map_err(|error| unless_ended(thread.pid, error))
     }
 
@@ -113,9 +107,10 @@ impl Session<'_> {
     }
 
     fn attach(&mut self, pid: Pid, parent: Option<Pid>) -> Result<(), AttachError> {
+        log::debug!("attaching to process {pid}");
         let threads = self.supervisor.seize(pid)?;
         if !self.processes.knows(pid) {
-            self.processes.found(parent, &threads, self.log.clock.now_ns());
+            self.processes.found(parent, &threads, self.clock.now_ns());
             self.attachment.processes += 1;
         }
         if let Err(error) = self.give_sites(pid) {
@@ -156,7 +151,7 @@ impl Session<'_> {
                 }
                 Ok(false) => {}
                 Err(error) => {
-                    self.log.say(error.to_string());
+                    self.messages.say(error.to_string());
                     self.leave_out(pid, format!("A process is left out: {error}"));
                     search.refused.insert(pid);
                 }
@@ -195,7 +190,7 @@ impl Session<'_> {
 
     /// A stopped tracer would freeze each process at its next signal, so informer lets go of them for that time.
     pub(super) fn stop_for_a_while(&mut self, signal: i32) {
-        let (start_ns, released) = (self.log.clock.now_ns(), self.release_all());
+        let (start_ns, released) = (self.clock.now_ns(), self.release_all());
         self.flush();
         OwnSignals::stop(signal);
         self.engine.iter_mut().for_each(|engine| engine.is_leaving = false);
@@ -207,20 +202,9 @@ impl Session<'_> {
         }
         self.attach_to_descendants(&released);
         let gap = Gap::new(GapKind::Interval, "informer was stopped for a while, and saw nothing of that time.");
-        self.log.gap(gap.since(start_ns).until(self.log.clock.now_ns()));
+        self.findings.gap(gap.since(start_ns).until(self.clock.now_ns()));
         if released.iter().any(|&pid| self.supervisor.holds(pid)) {
-            self.log.say("Attached again. Ctrl-C detaches.".into());
+            self.messages.say("Attached again. Ctrl-C detaches.".into());
         }
-    }
-}
-
-/// Whatever went wrong with a process that is gone by now, that was the cause.
-pub(super) fn unless_ended(pid: Pid, error: AttachError) -> AttachError {
-    // One that is on its way out has no thread left to stop, though `/proc` still shows it.
-    let is_exiting = matches!(&error, AttachError::Failed { cause, .. } if cause.raw_os_error() == Some(libc::ESRCH));
-    match running::inspect(pid) {
-        Err(AttachError::Missing(_) | AttachError::Ended(_)) => AttachError::Ended(pid),
-        _ if is_exiting => AttachError::Ended(pid),
-        _ => error,
     }
 }

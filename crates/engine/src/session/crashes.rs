@@ -4,6 +4,7 @@ use model::{Gap, GapKind};
 use supervise::Event;
 
 use super::Session;
+use crate::sink::Sink;
 
 impl Session<'_> {
     /// This follows the engine, which shows a fault in a stub at its original address.
@@ -16,7 +17,7 @@ impl Session<'_> {
             Event::Ended { thread, .. } => {
                 if let Err(error) = self.crashes.ended(thread) {
                     let reason = format!("A crash has no backtrace: {error}.");
-                    self.log.gap(Gap::new(GapKind::Detail, reason).in_process(thread.pid));
+                    self.findings.gap(Gap::new(GapKind::Detail, reason).in_process(thread.pid));
                 }
             }
             _ => {}
@@ -25,6 +26,6 @@ impl Session<'_> {
 
     /// With `wait`, also those that have yet to get their names.
     pub(super) fn record_crashes(&mut self, wait: bool) {
-        self.crashes.take_named(wait).into_iter().for_each(|crash| self.log.crash(crash));
+        self.crashes.take_named(wait).into_iter().for_each(|crash| self.findings.crash(crash));
     }
 }

@@ -2,7 +2,6 @@
 
 mod attaching;
 mod crashes;
-mod log;
 mod programs;
 mod repatching;
 mod run;
@@ -10,25 +9,24 @@ mod tracers;
 
 use std::any::Any;
 use std::collections::VecDeque;
+use std::io;
 use std::time::{Duration, Instant};
 
-use model::{Gap, GapKind};
-use recording::{End, Exit, Record};
+use model::{Exit, Gap, GapKind};
 use supervise::{Event, OwnSignals, Pid, Supervisor, Tracee, UserRequest};
 
-pub use self::attaching::Attachment;
 use self::attaching::Search;
-pub use self::log::Log;
-use self::log::Told;
-use self::run::start_record;
-pub use self::run::{Error, Outcome, Run, Subject};
+pub use self::run::{Attachment, Error, Outcome, Run, Subject};
+use self::tracers::Tracers;
 use crate::budget;
-use crate::clock::Clock;
+use crate::clock::{Clock, Source};
 use crate::crash::Crashes;
-use crate::engine::{Engine, Tool};
+use crate::messages::Messages;
+use crate::module_map::Spaces;
 use crate::processes::{Processes, exit_of};
-use crate::recorder::{Destination, Recorder};
-use crate::session::tracers::Tracers;
+use crate::sink::{Finding, Findings, Sink, Store, StoreState, Totals};
+use crate::sites::Engine;
+use crate::tool::{self, Pace, Tool};
 
 /// How long descendants may outlive the command.
 const GRACE: Duration = Duration::from_secs(1);
@@ -41,23 +39,24 @@ const FLUSH_EVERY: Duration = Duration::from_millis(100);
 /// Events handled in a row before the rings get their turn.
 const EVENTS_A_ROUND: usize = 16;
 
-/// Follows the subject with the tool that `make_tool` gives, if any, and returns what `conclude` makes of that tool.
-/// This must come before any other thread starts.
+/// Follows the subject with the tool that `begin` makes, and returns what `conclude` makes of that tool. Both run on
+/// the session's own thread. This must come before any other thread starts.
 pub fn run<T: Tool, R: Send>(
     run: &Run,
-    recording: Option<(recording::Tool, Destination)>,
-    make_tool: impl FnOnce() -> Option<T> + Send,
-    conclude: impl FnOnce(Option<T>) -> R + Send,
+    begin: impl FnOnce(Clock) -> Result<(T, Option<Box<dyn Store>>), Error> + Send,
+    conclude: impl FnOnce(T) -> R + Send,
 ) -> Result<(Outcome, R), Error> {
     budget::share_one_heap();
     let signals = OwnSignals::take_over()?;
     // The end of the tracing thread is what releases any process that is left, without waking it.
     let supervise = || {
-        let mut session = Session::begin(run, recording, make_tool().map(|tool| Box::new(tool) as _), signals)?;
+        let clock = Clock::start();
+        let (tool, store) = begin(clock)?;
+        let mut session = Session::begin(run, clock, Box::new(tool), Findings::new(store), signals)?;
         session.follow();
         let (outcome, tool) = session.finish();
         let tool = tool.and_then(|tool| (tool as Box<dyn Any>).downcast().ok());
-        Ok((outcome, conclude(tool.map(|tool| *tool))))
+        Ok((outcome, conclude(*tool.ok_or_else(|| io::Error::other("the tool was lost in a swap"))?)))
     };
     std::thread::scope(|scope| {
         let thread = std::thread::Builder::new()
@@ -72,9 +71,13 @@ struct Session<'a> {
     run: &'a Run,
     supervisor: Supervisor,
     engine: Option<Engine>,
-    /// The engine's tool, once the engine has finished.
+    /// Unless the engine has it.
     tool: Option<Box<dyn Tool>>,
-    log: Log,
+    clock: Clock,
+    findings: Findings,
+    messages: Messages,
+    /// By threads that were frozen, and under engines that have finished.
+    waited: Duration,
     processes: Processes,
     tracers: Tracers,
     crashes: Crashes,
@@ -86,7 +89,6 @@ struct Session<'a> {
     /// When `--duration` ran out on a command.
     ended_early_ns: Option<u64>,
     user_requests: VecDeque<UserRequest>,
-    is_flight_recorder: bool,
     attachment: Attachment,
     search: Option<Search>,
     /// Processes that are traced and are yet to get their sites, as what they fork is.
@@ -96,60 +98,58 @@ struct Session<'a> {
 impl<'a> Session<'a> {
     fn begin(
         run: &'a Run,
-        recording: Option<(recording::Tool, Destination)>,
-        tool: Option<Box<dyn Tool>>,
+        clock: Clock,
+        mut tool: Box<dyn Tool>,
+        mut findings: Findings,
         signals: OwnSignals,
     ) -> Result<Self, Error> {
-        let (kind, destination) = recording.unzip();
-        let path = destination.as_ref().map(|destination| destination.path.clone()).unwrap_or_default();
-        let is_flight_recorder = destination.as_ref().is_some_and(|destination| destination.last.is_some());
-        let output_error = |cause| Error::Output { path: path.clone(), cause };
-        let crashes = Crashes::new(tool.as_ref().map(|tool| tool.needs().debug_folders).unwrap_or_default());
-        let mut engine = tool.map(|tool| Engine::new(tool, run.limits())).transpose()?;
+        log::info!("informer {}, with the clock {:?}", env!("CARGO_PKG_VERSION"), Source::chosen());
+        let needs = tool.sites().map(|sites| sites.needs());
+        let (mut engine, tool) = match needs {
+            Some(_) => (Some(Engine::new(tool, run.limits(), clock, &mut findings)?), None),
+            None => (None, Some(tool)),
+        };
         engine.iter_mut().try_for_each(Engine::open)?;
-
-        let (clock, start) = (Clock::start(), start_record(run, kind.unwrap_or_default()));
-        let recorder = destination.map(|destination| Recorder::start(destination, run.is_attached(), clock, run.say));
-        let mut log = Log::new(clock, recorder.transpose().map_err(output_error)?, run.say);
-        log.record(Record::Start(start));
         let mut supervisor = match &run.subject {
             Subject::Command(command) => Supervisor::launch(command, signals)?,
             _ => Supervisor::for_attaching(signals),
         };
-        if is_flight_recorder {
+        if findings.store.as_ref().is_some_and(|store| store.dumps_on_request()) {
             supervisor.claim_signal(libc::SIGUSR1);
         }
-        if kind == Some(recording::Tool::Time) && !run.is_attached() {
+        if engine.is_none() && !run.is_attached() {
             supervise::close_inherited_pipes();
         }
         let mut session = Self {
             run,
             supervisor,
             engine,
-            tool: None,
-            log,
+            tool,
+            clock,
+            findings,
+            messages: Messages::new(run.say),
+            waited: Duration::ZERO,
             processes: Processes::default(),
             tracers: Tracers::default(),
-            crashes,
+            crashes: Crashes::new(needs.unwrap_or_default().debug_folders),
             roots: Vec::new(),
             exit: None,
             ended_ns: None,
             ended_early_ns: None,
             user_requests: VecDeque::new(),
-            is_flight_recorder,
             attachment: Attachment::default(),
             search: None,
             unequipped: Vec::new(),
         };
         session.note_command();
         let begun = session.attach_to_subject().map_err(Error::from);
-        let claim = |()| session.log.recorder.iter_mut().try_for_each(Recorder::claim).map_err(output_error);
-        if let Err(error) = begun.and_then(claim) {
+        let commit = |()| session.findings.store.iter_mut().try_for_each(|store| store.commit()).map_err(Error::Store);
+        if let Err(error) = begun.and_then(commit) {
             session.detach();
             session.supervisor.abort();
             return Err(error);
         }
-        session.log.recorder.iter_mut().for_each(Recorder::flush);
+        session.findings.store.iter_mut().for_each(|store| store.flush());
         Ok(session)
     }
 
@@ -163,7 +163,7 @@ impl<'a> Session<'a> {
                  For the rest, allow ptrace: give a container --cap-add=SYS_PTRACE, set kernel.yama.ptrace_scope \
                  to 1 or less, and run informer outside any other tracer."
             );
-            self.log.gap(Gap::new(GapKind::Process, reason).in_process(root.pid));
+            self.findings.gap(Gap::new(GapKind::Process, reason).in_process(root.pid));
             self.processes.assume_image(root.pid, command);
             self.processes.let_go(root.pid, "ptrace is not allowed");
         }
@@ -174,7 +174,11 @@ impl<'a> Session<'a> {
         let mut deadline = self.run.duration.and_then(|duration| Instant::now().checked_add(duration));
         let tick = if self.run.max_overhead.is_some() { GOVERNED_TICK } else { TICK };
         loop {
-            let is_busy = self.engine.as_mut().is_some_and(|engine| engine.poll(&mut self.supervisor, &mut self.log));
+            let is_busy = match (&mut self.engine, &mut self.tool) {
+                (Some(engine), _) => engine.poll(&mut self.supervisor, self.findings.state(), &mut self.findings),
+                (None, Some(tool)) => self.ended_early_ns.is_none() && tool.drain(&mut self.findings) == Pace::Busy,
+                (None, None) => false,
+            };
             let left = deadline.map_or(tick, |deadline| deadline.saturating_duration_since(Instant::now()));
             let mut timeout = if is_busy { Duration::ZERO } else { tick.min(left) };
             for _ in 0..EVENTS_A_ROUND {
@@ -191,11 +195,11 @@ impl<'a> Session<'a> {
             if self.processes.has_untraced() && sampled.elapsed() >= TICK {
                 sampled = Instant::now();
                 let own_child = self.supervisor.root().map(|root| root.pid);
-                let gone = self.processes.sample_untraced(own_child, self.log.clock.now_ns());
-                gone.into_iter().for_each(|process| self.log.record(Record::Process(process)));
+                let gone = self.processes.sample_untraced(own_child, self.clock.now_ns());
+                gone.into_iter().for_each(|process| self.findings.process(process));
             }
-            self.processes.sample_cpu(self.log.clock.now_ns());
-            if flushed.elapsed() >= FLUSH_EVERY && !self.log.is_behind() {
+            self.processes.sample_cpu(self.clock.now_ns());
+            if flushed.elapsed() >= FLUSH_EVERY && self.findings.state() != StoreState::Behind {
                 flushed = Instant::now();
                 self.flush();
             }
@@ -216,8 +220,25 @@ impl<'a> Session<'a> {
 
     fn flush(&mut self) {
         self.record_crashes(false);
-        self.engine.iter_mut().for_each(|engine| engine.flush(&mut self.log));
-        self.log.recorder.iter_mut().for_each(Recorder::flush);
+        self.tell(tool::Event::Flush { after_reading_all: false });
+        self.findings.store.iter_mut().for_each(|store| store.flush());
+    }
+
+    fn tell(&mut self, event: tool::Event<'_>) {
+        match (&mut self.engine, &mut self.tool) {
+            (Some(engine), _) => engine.tell(event, &mut self.findings),
+            (None, Some(tool)) if self.ended_early_ns.is_none() => {
+                tool.on(event, &Spaces::default(), &mut self.findings)
+            }
+            (None, _) => {}
+        }
+    }
+
+    /// Takes the tool back from the engine.
+    fn finish_engine(&mut self) {
+        if let Some((tool, waited)) = self.engine.take().map(|engine| engine.finish(&mut self.findings)) {
+            (self.tool, self.waited) = (Some(tool), self.waited + waited);
+        }
     }
 
     /// Says whether one was to end.
@@ -228,12 +249,12 @@ impl<'a> Session<'a> {
                 UserRequest::Suspend(signal) => self.stop_for_a_while(signal),
                 UserRequest::Claimed => {
                     self.record_crashes(true);
-                    self.engine.iter_mut().for_each(|engine| engine.read_everything(&mut self.log));
-                    let gaps = self.open_gaps().into_iter().map(Record::Gap);
-                    let running = self.processes.running().map(Record::Process).chain(gaps).collect();
-                    let end = self.end_record();
-                    if let Some(recorder) = &mut self.log.recorder {
-                        recorder.dump(running, end);
+                    self.tell(tool::Event::Flush { after_reading_all: true });
+                    let gaps = self.open_gaps().into_iter().map(Finding::Gap);
+                    let (open, totals) =
+                        (self.processes.running().map(Finding::Process).chain(gaps).collect(), self.totals());
+                    if let Some(store) = &mut self.findings.store {
+                        store.dump(open, totals);
                     }
                 }
             }
@@ -242,7 +263,7 @@ impl<'a> Session<'a> {
     }
 
     fn is_over(&mut self) -> bool {
-        let now_ns = self.log.clock.now_ns();
+        let now_ns = self.clock.now_ns();
         let is_running = |pid: &Pid| match self.run.subject {
             Subject::Command(_) => self.supervisor.root().is_some(),
             _ => self.processes.knows(*pid),
@@ -252,8 +273,8 @@ impl<'a> Session<'a> {
         }
         let is_all_over = self.supervisor.is_empty() && !self.processes.has_untraced();
         let has_had_grace = |since: u64| !self.run.wait && now_ns - since >= GRACE.as_nanos() as u64;
-        let has_stopped = self.engine.as_ref().is_some_and(Engine::has_stopped)
-            || self.log.recorder.as_ref().is_some_and(Recorder::has_stopped);
+        let has_stopped =
+            self.engine.as_ref().is_some_and(Engine::has_stopped) || self.findings.state() == StoreState::Stopped;
         self.ended_ns.is_some_and(|since| is_all_over || has_had_grace(since))
             || (has_stopped && self.run.is_attached())
     }
@@ -262,25 +283,29 @@ impl<'a> Session<'a> {
     fn leave_command_alone(&mut self) {
         let gap = Gap::new(GapKind::Interval, "This covers only the run's first part, as --duration asked.");
         let gap = Gap { is_asked_for: true, ..gap };
-        let (gap, is_command_running) = (gap.since(self.log.clock.now_ns()), self.ended_ns.is_none());
+        let (gap, is_command_running) = (gap.since(self.clock.now_ns()), self.ended_ns.is_none());
         for pid in self.release_all() {
             self.processes.let_go_at_end(pid);
         }
-        self.log.gap(if is_command_running || self.run.wait { gap } else { Gap { kind: GapKind::Outlived, ..gap } });
-        self.tool = self.engine.take().map(|engine| engine.finish(&mut self.log));
-        self.tool.iter_mut().for_each(|tool| tool.concluded());
-        self.ended_early_ns = Some(self.log.clock.now_ns());
+        self.findings.gap(if is_command_running || self.run.wait {
+            gap
+        } else {
+            Gap { kind: GapKind::Outlived, ..gap }
+        });
+        self.finish_engine();
+        self.tell(tool::Event::Concluded);
+        self.ended_early_ns = Some(self.clock.now_ns());
     }
 
     fn adopt_successor(&mut self) {
-        let successor = self.engine.as_mut().and_then(|engine| engine.tool.successor(&mut self.log));
+        let successor = self.engine.as_mut().and_then(|engine| engine.tool.successor());
         if let Err(error) = successor.map_or(Ok(()), |successor| self.replace_tool(successor)) {
-            self.log.say(format!("cannot swap in the new version: {error}"));
+            self.messages.say(format!("cannot swap in the new version: {error}"));
         }
     }
 
     fn handle(&mut self, event: Event) {
-        let now_ns = self.log.clock.now_ns();
+        let now_ns = self.clock.now_ns();
         match event {
             Event::Spawned { parent, child } => {
                 self.processes.spawned(Some(parent.pid), child, now_ns);
@@ -290,12 +315,12 @@ impl<'a> Session<'a> {
             }
             Event::Started(child) if !self.processes.knows(child.pid) => {
                 self.processes.spawned(None, child, now_ns);
-                self.engine.iter_mut().for_each(|engine| engine.disown(child, &mut self.log));
+                self.engine.iter_mut().for_each(|engine| engine.disown(child, &mut self.findings));
             }
             Event::Executed { thread, former_tid } => return self.executed(thread, former_tid, now_ns),
             Event::Signalled { signal, .. } => {
                 let ended = signal.ended_child().and_then(|(pid, ending)| self.processes.reported(pid, ending, now_ns));
-                ended.into_iter().for_each(|process| self.log.record(Record::Process(process)));
+                ended.into_iter().for_each(|process| self.findings.process(process));
             }
             Event::Exiting(thread) => self.processes.exiting(thread),
             Event::Ended { mut thread, ending } => {
@@ -304,14 +329,14 @@ impl<'a> Session<'a> {
                     thread.tid = if self.processes.is_let_go(thread.pid) { thread.tid } else { thread.pid };
                 }
                 if let Some(process) = self.processes.ended(thread, ending, now_ns) {
-                    self.log.record(Record::Process(process));
+                    self.findings.process(process);
                 }
                 self.process_ended(thread, exit_of(ending));
             }
             _ => {}
         }
         if let Some(engine) = &mut self.engine {
-            engine.handle(event, &mut self.supervisor, &mut self.log);
+            engine.handle(event, &mut self.supervisor, &mut self.findings);
         }
         self.look_for_crash(event, now_ns);
     }
@@ -320,55 +345,54 @@ impl<'a> Session<'a> {
         let has_crashed = exit.is_crash();
         if thread.is_leader() && self.roots == [thread.pid] {
             self.exit.get_or_insert(exit);
-        } else if thread.is_leader() && has_crashed && self.is_flight_recorder {
+        } else if thread.is_leader()
+            && has_crashed
+            && self.findings.store.as_ref().is_some_and(|store| store.dumps_on_request())
+        {
             self.user_requests.push_back(UserRequest::Claimed);
         }
     }
 
     fn gather_gaps(&mut self) {
         let gaps = self.processes.take_gaps().into_iter().chain(self.supervisor.take_gaps());
-        gaps.for_each(|gap| self.log.gap(gap));
+        gaps.for_each(|gap| self.findings.gap(gap));
     }
 
     fn open_gaps(&self) -> Vec<Gap> {
-        self.engine.iter().flat_map(|engine| engine.open_gaps(&self.log.clock)).collect()
+        self.engine.iter().flat_map(Engine::open_gaps).collect()
     }
 
-    fn end_record(&self) -> End {
-        let waiting = self.engine.iter().map(|engine| engine.waited_for_room(&self.log.clock)).sum::<Duration>();
-        let total = if self.run.is_attached() {
-            self.processes.total_cpu()
-        } else {
-            supervise::reaped_cpu_time().unwrap_or_default()
-        };
-        End {
-            time_ns: self.log.clock.now_ns(),
-            lost_events: self.log.lost_events + self.open_gaps().iter().filter_map(|gap| gap.events).sum::<u64>(),
-            waited_ns: Some((self.log.waited + waiting).as_nanos() as u64),
-            stopped_early: None,
-            user_ns: total.user.as_nanos() as u64,
-            system_ns: total.system.as_nanos() as u64,
+    fn totals(&self) -> Totals {
+        let is_attached = self.run.is_attached();
+        Totals {
+            time_ns: self.clock.now_ns(),
+            lost_events: self.findings.gaps.iter().chain(&self.open_gaps()).filter_map(|gap| gap.events).sum(),
+            waited: self.waited + self.engine.iter().map(Engine::waited).sum(),
+            cpu: if is_attached {
+                self.processes.total_cpu()
+            } else {
+                supervise::reaped_cpu_time().unwrap_or_default()
+            },
         }
     }
 
     fn finish(mut self) -> (Outcome, Option<Box<dyn Tool>>) {
         let until_ns = self.ended_early_ns.or(self.ended_ns.filter(|_| !self.run.wait));
-        let until_ns = until_ns.unwrap_or_else(|| self.log.clock.now_ns());
+        let until_ns = until_ns.unwrap_or_else(|| self.clock.now_ns());
         if self.run.is_attached() {
             self.detach();
         } else {
             self.look_at_survivors();
         }
-        let tool = self.engine.take().map(|engine| engine.finish(&mut self.log)).or(self.tool.take());
-        let (processes, end) = (self.processes.count(), self.end_record());
+        self.finish_engine();
+        let (processes, totals) = (self.processes.count(), self.totals());
         self.supervisor.finish();
         self.gather_gaps();
         self.record_crashes(true);
-        self.processes.running().for_each(|process| self.log.record(Record::Process(process)));
-        let closed = self.log.recorder.take().map(|recorder| recorder.close(until_ns, end));
-        let (recording_size, stopped_early) = closed.map_or((0, None), |closed| (closed.size, closed.stopped_early));
+        self.processes.running().for_each(|process| self.findings.process(process));
+        let Findings { store, gaps, notices, crashes, .. } = self.findings;
+        let stored = store.map(|mut store| store.close(until_ns, totals)).unwrap_or_default();
         let attachment = self.run.is_attached().then_some(self.attachment);
-        let (exit, Told { gaps, notices, crashes }) = (self.exit, self.log.close());
-        (Outcome { exit, attachment, processes, recording_size, stopped_early, gaps, crashes, notices }, tool)
+        (Outcome { exit: self.exit, attachment, processes, stored, gaps, crashes, notices }, self.tool)
     }
 }

@@ -5,10 +5,10 @@ use std::path::Path;
 use model::{Gap, GapKind};
 use supervise::{Pid, Tracee};
 
-use super::Session;
-use crate::engine::Engine;
-use crate::processes::text;
-use crate::session::tracers;
+use super::{Session, tracers};
+use crate::os_text::text;
+use crate::sink::Sink;
+use crate::sites::Engine;
 
 const TAKEN_OVER: &str = "another tracer took it over";
 const PRIVILEGED: &str = "it is setuid or has capabilities, which tracing would take away";
@@ -17,20 +17,19 @@ const LET_GO_EARLIER: &str = "Name the program that starts it with `informer tim
 impl Session<'_> {
     pub(super) fn executed(&mut self, thread: Tracee, former_tid: Pid, now_ns: u64) {
         self.processes.executed(thread, self.supervisor.peak_at_exec(), now_ns);
-        self.engine.iter_mut().for_each(|engine| engine.program_ended(thread, former_tid, &mut self.log));
+        self.engine.iter_mut().for_each(|engine| engine.program_ended(thread, former_tid, &mut self.findings));
         let Ok(file) = std::fs::metadata(thread.executable_link()) else {
             return self.unreadable(thread, now_ns);
         };
         // The link has just been followed, so it fails only if the process was killed since.
         let executable = || thread.executable().unwrap_or_default();
+        log::debug!("process {} executes {:?}", thread.pid, executable());
         if thread.lost_privileges(&file) {
             return self.restore_privileges(thread, &executable(), now_ns);
         }
-        if self
-            .engine
-            .as_mut()
-            .is_some_and(|engine| engine.program_started(thread, &executable(), &mut self.supervisor, &mut self.log))
-        {
+        if self.engine.as_mut().is_some_and(|engine| {
+            engine.program_started(thread, &executable(), &mut self.supervisor, &mut self.findings)
+        }) {
             return;
         }
         if self.is_named_to_let_go(thread) {
@@ -68,7 +67,7 @@ impl Session<'_> {
         let (path, is_released) = settled.unwrap_or_else(|error| {
             let reason =
                 format!("If {} is setuid, it ran without its privileges: {error}.\n  {LET_GO_EARLIER}", text(&name));
-            self.log.gap(Gap::new(GapKind::Disturbance, reason).in_process(thread.pid).since(now_ns));
+            self.findings.gap(Gap::new(GapKind::Disturbance, reason).in_process(thread.pid).since(now_ns));
             (None, false)
         });
         path.iter().for_each(|path| self.processes.name_program(thread.pid, path));
@@ -85,7 +84,7 @@ impl Session<'_> {
             (GapKind::Detail, "some of its figures are missing")
         };
         let gap = Gap::new(kind, format!("The program {} is not readable, so {missing}.", text(&name)));
-        self.log.gap(gap.in_process(thread.pid).in_module(text(path.map_or(name, Into::into))).since(now_ns));
+        self.findings.gap(gap.in_process(thread.pid).in_module(text(path.map_or(name, Into::into))).since(now_ns));
     }
 
     fn restore_privileges(&mut self, thread: Tracee, executable: &Path, now_ns: u64) {
@@ -96,7 +95,7 @@ impl Session<'_> {
                 let reason = format!("{} ran without its privileges: {error}.\n  {LET_GO_EARLIER}", text(executable));
                 let unobserved = self.engine.is_some().then_some(GapKind::Process);
                 for kind in [GapKind::Disturbance].into_iter().chain(unobserved) {
-                    self.log
+                    self.findings
                         .gap(Gap::new(kind, &reason).in_process(thread.pid).in_module(text(executable)).since(now_ns));
                 }
             }

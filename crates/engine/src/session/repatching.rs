@@ -4,11 +4,13 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use model::{Gap, GapKind};
-use supervise::{AttachError, Event, Pid, Tracee};
+use supervise::{AttachError, Event, Pid, Tracee, running};
 
 use super::Session;
-use super::attaching::unless_ended;
-use crate::engine::{Attempt, Engine, SpaceId, Tool};
+use crate::module_map::SpaceId;
+use crate::sink::Sink;
+use crate::sites::{Attempt, Engine};
+use crate::tool::{self, Tool};
 
 /// A thread that has not stopped by now is in a wait that nothing cuts. The others should not wait for it any longer.
 const FREEZE_PATIENCE: Duration = Duration::from_secs(1);
@@ -25,7 +27,7 @@ fn pause_before(attempt: u32) -> Duration {
 impl Session<'_> {
     /// Handles one event, if any comes in time. The rings and informer's own signals wait for the main loop.
     pub(super) fn pump(&mut self, timeout: Duration) {
-        self.engine.iter_mut().for_each(|engine| engine.answer_requests(&mut self.supervisor, &mut self.log));
+        self.engine.iter_mut().for_each(|engine| engine.answer_requests(&mut self.supervisor, &mut self.findings));
         match self.supervisor.next(timeout) {
             Some(Event::Asked(request)) => self.user_requests.push_back(request),
             Some(event) => self.handle(event),
@@ -84,7 +86,7 @@ impl Session<'_> {
             let outcome = self.try_to_give_sites(pid, attempt == ATTEMPTS);
             self.supervisor.thaw();
             stood_still += start.elapsed();
-            self.log.waited += start.elapsed();
+            self.waited += start.elapsed();
             self.attachment.stop_to_attach = self.attachment.stop_to_attach.max(stood_still);
             match outcome? {
                 Attempt::Done => return Ok(()),
@@ -110,7 +112,7 @@ impl Session<'_> {
         let Some(engine) = self.engine.as_mut().filter(|engine| !engine.has_sites_in(pid)) else {
             return Ok(Attempt::Done);
         };
-        let attached = engine.attach(&threads, is_last_attempt, &mut self.supervisor, &mut self.log);
+        let attached = engine.attach(&threads, is_last_attempt, &mut self.supervisor, &mut self.findings);
         attached.map_err(|cause| AttachError::Failed { pid, cause })
     }
 
@@ -122,7 +124,7 @@ impl Session<'_> {
             let processes = engine.processes_in(space);
             let is_done = match frozen {
                 Some(threads) => {
-                    engine.detach(space, &threads, attempt == ATTEMPTS, &mut self.supervisor, &mut self.log)
+                    engine.detach(space, &threads, attempt == ATTEMPTS, &mut self.supervisor, &mut self.findings)
                 }
                 None => Err("one of its threads does not stop".into()),
             };
@@ -131,11 +133,11 @@ impl Session<'_> {
             }
             self.supervisor.thaw();
             stood_still += start.elapsed();
-            self.log.waited += start.elapsed();
+            self.waited += start.elapsed();
             self.attachment.stop_to_detach = self.attachment.stop_to_detach.max(stood_still);
             if is_done != Ok(false) {
                 // What is left in the rings is read while the process runs again.
-                return engine.leave(space, is_done.err().as_deref(), &mut self.log);
+                return engine.leave(space, is_done.err().as_deref(), &mut self.findings);
             }
             self.pump_for(pause_before(attempt));
         }
@@ -145,7 +147,9 @@ impl Session<'_> {
     pub(super) fn look_before_execs(&mut self) {
         while let Some((space, tid)) = self.engine.as_ref().and_then(Engine::next_exec) {
             let threads = self.freeze_space(space);
-            self.engine.iter_mut().for_each(|engine| engine.look_before_exec(tid, threads.as_deref(), &mut self.log));
+            self.engine
+                .iter_mut()
+                .for_each(|engine| engine.look_before_exec(tid, threads.as_deref(), &mut self.findings));
             self.supervisor.thaw();
         }
     }
@@ -156,7 +160,7 @@ impl Session<'_> {
         for space in engine.map(|engine| (engine.is_leaving = true, engine.spaces()).1).unwrap_or_default() {
             if let Some((threads, engine)) = self.freeze_space(space).zip(self.engine.as_mut()) {
                 // The end of the engine closes every gate.
-                _ = engine.look_and_close(space, &threads, &mut self.log);
+                _ = engine.look_and_close(space, &threads, &mut self.findings);
             }
             self.supervisor.thaw();
         }
@@ -164,9 +168,9 @@ impl Session<'_> {
 
     /// Takes out the sites that cost more than `--max-overhead` allows.
     pub(super) fn hold_overhead(&mut self) {
-        for space in self.engine.as_mut().map(|engine| engine.govern(&mut self.log)).unwrap_or_default() {
+        for space in self.engine.as_mut().map(|engine| engine.govern(&mut self.findings)).unwrap_or_default() {
             if let Some((threads, engine)) = self.freeze_space(space).zip(self.engine.as_mut()) {
-                engine.relieve(space, &threads, &mut self.log);
+                engine.relieve(space, &threads, &mut self.findings);
             }
             self.supervisor.thaw();
         }
@@ -190,10 +194,10 @@ impl Session<'_> {
 
     /// Puts another tool in the place of the present one. No process runs in between, so no hit is missed.
     pub(super) fn replace_tool(&mut self, successor: Box<dyn Tool>) -> io::Result<()> {
-        let mut next = Engine::new(successor, self.run.limits())?;
+        let mut next = Engine::new(successor, self.run.limits(), self.clock, &mut self.findings)?;
         for thread in self.engine.iter().flat_map(Engine::representatives) {
             // An error comes again as the process is attached to.
-            _ = next.prepare(thread, &mut self.log);
+            _ = next.prepare(thread, &mut self.findings);
         }
         let (mut emptied, mut processes) = (Vec::new(), Vec::new());
         while let Some(space) =
@@ -201,25 +205,26 @@ impl Session<'_> {
         {
             let (frozen, Some(engine)) = (self.freeze_between_sites(space), &mut self.engine) else { break };
             processes.extend(engine.processes_in(space));
-            let detach = |threads: Vec<_>| engine.detach(space, &threads, false, &mut self.supervisor, &mut self.log);
+            let detach =
+                |threads: Vec<_>| engine.detach(space, &threads, false, &mut self.supervisor, &mut self.findings);
             if frozen.map(detach) != Some(Ok(true)) {
                 let gap =
                     Gap::new(GapKind::Interval, "A process ran on for a moment between two versions, with no probes.");
-                self.log.gap(gap.since(self.log.clock.now_ns()));
+                self.findings.gap(gap.since(self.clock.now_ns()));
                 self.remove_sites(space, false);
             }
             emptied.push(space);
         }
-        if let Some(former) = self.engine.take() {
-            next.tool.succeed(former.finish(&mut self.log), &mut self.log);
-        }
-        next.open()?;
+        self.finish_engine();
+        self.tool.take().into_iter().for_each(|former| next.tell(tool::Event::Succeeded(former), &mut self.findings));
         let (engine, mut late) = (self.engine.insert(next), Vec::new());
+        engine.open()?;
         processes.sort_unstable();
         processes.dedup();
         for pid in processes {
             let threads = self.supervisor.frozen(pid).filter(|threads| !threads.is_empty());
-            let attached = threads.map(|threads| engine.attach(&threads, false, &mut self.supervisor, &mut self.log));
+            let attached =
+                threads.map(|threads| engine.attach(&threads, false, &mut self.supervisor, &mut self.findings));
             late.extend((!matches!(attached, Some(Ok(Attempt::Done))) && self.supervisor.holds(pid)).then_some(pid));
         }
         self.supervisor.thaw();
@@ -230,5 +235,16 @@ impl Session<'_> {
             }
         }
         Ok(())
+    }
+}
+
+/// Whatever went wrong with a process that is gone by now, that was the cause.
+pub(super) fn unless_ended(pid: Pid, error: AttachError) -> AttachError {
+    // One that is on its way out has no thread left to stop, though `/proc` still shows it.
+    let is_exiting = matches!(&error, AttachError::Failed { cause, .. } if cause.raw_os_error() == Some(libc::ESRCH));
+    match running::inspect(pid) {
+        Err(AttachError::Missing(_) | AttachError::Ended(_)) => AttachError::Ended(pid),
+        _ if is_exiting => AttachError::Ended(pid),
+        _ => error,
     }
 }

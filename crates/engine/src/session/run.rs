@@ -1,18 +1,14 @@
 //! What a session is asked to do, and what comes of it.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io;
-use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
-use model::Gap;
-use recording::{Crash, Exit, Start};
-use supervise::{AttachError, LaunchError, Pid, Tracee};
+use model::{Crash, Exit, Gap};
+use supervise::{AttachError, LaunchError, Pid};
 
-use super::Attachment;
-use crate::engine::Limits;
-use crate::processes::text;
+use crate::sink::Stored;
+use crate::sites::Limits;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -20,8 +16,9 @@ pub enum Error {
     Launch(#[from] LaunchError),
     #[error(transparent)]
     Attach(#[from] AttachError),
-    #[error("cannot write the recording {path:?}: {cause}\n  Choose another place with -o.")]
-    Output { path: PathBuf, cause: io::Error },
+    /// Its message has the cause and the remedy.
+    #[error(transparent)]
+    Store(io::Error),
     #[error("cannot set up: {}{}", .0, remedy(.0))]
     SetUp(io::Error),
 }
@@ -62,8 +59,6 @@ pub struct Run {
     pub max_overhead: Option<f64>,
     /// Programs with one of these names are let go as they start.
     pub unfollowed: Vec<String>,
-    /// The options that decide what is counted, as the recording is to spell them.
-    pub options: Vec<String>,
     /// Tells the user something while the run goes on.
     pub say: fn(&str),
 }
@@ -84,34 +79,18 @@ pub struct Outcome {
     /// `None` for a command.
     pub attachment: Option<Attachment>,
     pub processes: u64,
-    pub recording_size: u64,
-    /// Why recording stopped before the command did.
-    pub stopped_early: Option<String>,
+    pub stored: Stored,
     pub gaps: Vec<Gap>,
     pub crashes: Vec<Crash>,
     /// What helps to read the figures, and is no gap in them.
     pub notices: Vec<String>,
 }
 
-pub(super) fn start_record(run: &Run, tool: recording::Tool) -> Start {
-    let (command, cwd) = match &run.subject {
-        Subject::Command(command) => (command.clone(), std::env::current_dir().ok()),
-        Subject::Processes(ids) => {
-            let first = Tracee { pid: ids[0], tid: ids[0] };
-            (first.title(), first.working_directory().ok())
-        }
-        Subject::Named(program) => (vec![program.clone()], None),
-    };
-    Start {
-        tool,
-        command: command.iter().map(text).collect(),
-        cwd: cwd.map(text),
-        informer_version: env!("CARGO_PKG_VERSION").into(),
-        unix_time_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
-        cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),
-        host: crate::cluster::host(),
-        rank: crate::cluster::rank(),
-        attached: run.is_attached(),
-        options: Some(BTreeSet::from_iter(&run.options).into_iter().cloned().collect()),
-    }
+/// What attaching has cost the processes.
+#[derive(Clone, Copy, Default)]
+pub struct Attachment {
+    pub processes: u64,
+    /// The longest that any process stood still, to get its sites and to lose them.
+    pub stop_to_attach: Duration,
+    pub stop_to_detach: Duration,
 }

@@ -1,15 +1,13 @@
 //! Finds a module's allocator functions, and puts the sites on them.
 
 use std::str::FromStr;
-use std::sync::Arc;
 
+use abi::entry_points::EntryPoint;
 use abi::heap::{Action, Shape};
 use binary::SymbolKind;
-use engine::processes::text;
-use engine::session::Log;
-use engine::{ModuleFile, Planner};
+use engine::{ModuleFile, ModuleMap, Planner, Sink, Site, text};
 use model::{Gap, GapKind};
-use patch::{Analysis, Site, Trigger};
+use patch::Analysis;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::exits::{self, Exit};
@@ -137,7 +135,7 @@ impl Allocators {
         module: &ModuleFile,
         analysis: &Analysis<'_>,
         planner: &mut Planner<'_>,
-        log: &mut Log,
+        out: &mut dyn Sink,
     ) {
         // What glibc's loader takes before there is a heap is no part of one.
         if is_loader(module) {
@@ -148,13 +146,13 @@ impl Allocators {
             return;
         }
         let entry = |&(place, shape): &(usize, Shape)| {
-            let label = match (shape.action(), shape.released(), shape.size(), shape.count(), shape.arena()) {
-                (Action::Blocks, 0, 1, 0, 0) if !self.logs => "heap_malloc",
-                (Action::Blocks, 1, 0, 0, 0) if !self.logs => "heap_free",
-                _ => "heap_enter",
+            let entry_point = match (shape.action(), shape.released(), shape.size(), shape.count(), shape.arena()) {
+                (Action::Blocks, 0, 1, 0, 0) if !self.logs => EntryPoint::Malloc,
+                (Action::Blocks, 1, 0, 0, 0) if !self.logs => EntryPoint::Free,
+                _ => EntryPoint::AllocatorEnter,
             };
             let address = analysis.functions[place].entry;
-            Site { address, trigger: Trigger::Entry, routine: planner.routine(label), argument: shape.0 }
+            Site::at_entry(address, entry_point, shape.0)
         };
         let mut sites: Vec<_> = found.iter().map(entry).collect();
         let exits_of = |is_wanted: fn(Shape) -> bool| {
@@ -164,13 +162,15 @@ impl Allocators {
         // Only what allocates has a result that a hook could hide.
         let hooks: FxHashSet<_> = exits_of(Shape::allocates).into_iter().map(|(address, _)| address).collect();
         for (address, exit) in exits_of(is_measured) {
-            let (label, argument) = match exit {
-                Exit::Return => ("heap_leave", 0),
-                Exit::Argument => ("heap_leave", 1),
-                Exit::Hook if hooks.contains(&address) => ("heap_enter", Shape::new(Action::Jump, 0, 0, 0).0),
+            let (entry_point, argument) = match exit {
+                Exit::Return => (EntryPoint::AllocatorLeave, 0),
+                Exit::Argument => (EntryPoint::AllocatorLeave, 1),
+                Exit::Hook if hooks.contains(&address) => {
+                    (EntryPoint::AllocatorEnter, Shape::new(Action::Jump, 0, 0, 0).0)
+                }
                 Exit::Hook => continue,
             };
-            sites.push(Site { address, trigger: Trigger::Always, routine: planner.routine(label), argument });
+            sites.push(Site::always(address, entry_point, argument));
         }
         // An exit that takes no site shows when it is used, as a call that was not seen to return.
         let outcomes = planner.place(&sites);
@@ -186,7 +186,7 @@ impl Allocators {
                 Err(skip) if is_measured(shape) && !only_passes_on => {
                     let (name, path) = (&self.signatures[shape.name()].name, text(&module.elf.path));
                     let reason = format!("Calls of {name} in {path} are seen only through what it calls: {skip}.");
-                    log.gap(Gap::new(GapKind::Function, reason).in_module(path).in_function(name));
+                    out.gap(Gap::new(GapKind::Function, reason).in_module(path).in_function(name));
                 }
                 _ => {}
             }
@@ -201,7 +201,7 @@ fn is_measured(shape: Shape) -> bool {
 
 /// As a thread ends, glibc passes the blocks in its cache to `free` once more. Without symbols, that is taken to be
 /// any call from a nameless function of the library.
-pub(super) fn empties_thread_cache(modules: &[(Arc<ModuleFile>, u64)], return_address: u64) -> bool {
+pub(super) fn empties_thread_cache(modules: &ModuleMap, return_address: u64) -> bool {
     locate(modules, return_address).is_some_and(|(module, address)| {
         match module.function_holding(address).and_then(|function| function.symbol.as_deref()) {
             Some(name) => name.contains("arena_thread_freeres") || name.contains("tcache_thread_"),

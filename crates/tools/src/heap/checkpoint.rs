@@ -1,11 +1,12 @@
 //! Writes the figures as the run goes on, so that little is lost if informer is killed.
 
-use engine::session::Log;
+use engine::clock::Clock;
 use recording::heap::{Figures, Record, Summary};
 use rustc_hash::FxHashMap;
 
 use super::Books;
 use super::stacks::StackId;
+use crate::recorder::Recorder;
 
 const INTERVAL_NS: u64 = 800_000_000;
 /// The interval doubles each time that this many figures have been written, which is about 100 MB. So a run of weeks
@@ -25,8 +26,8 @@ pub(super) struct Checkpoint {
     next_ns: u64,
 }
 
-fn write<T: Clone>(log: &mut Log, items: &[T], record: fn(Vec<T>) -> Record) -> usize {
-    items.chunks(ITEMS_A_RECORD).for_each(|items| log.record(recording::Record::Heap(record(items.to_vec()))));
+fn write<T: Clone>(recorder: &Recorder, items: &[T], record: fn(Vec<T>) -> Record) -> usize {
+    items.chunks(ITEMS_A_RECORD).for_each(|items| recorder.record(recording::Record::Heap(record(items.to_vec()))));
     items.len()
 }
 
@@ -40,21 +41,21 @@ impl Checkpoint {
     }
 
     /// Writes what has changed since the last time.
-    pub fn write(&mut self, books: &mut Books, log: &mut Log) {
+    pub fn write(&mut self, books: &mut Books, recorder: &Recorder, clock: &Clock) {
         let Books { stacks, ledger, allocators, programs, .. } = books;
-        self.places += write(log, &stacks.places()[self.places..], Record::Places);
-        self.stacks += write(log, &stacks.list[self.stacks..], Record::Stacks);
+        self.places += write(recorder, &stacks.places()[self.places..], Record::Places);
+        self.stacks += write(recorder, &stacks.list[self.stacks..], Record::Stacks);
         let changed = ledger.figures().filter(|&(stack, figures)| self.figures.insert(stack, figures) != Some(figures));
-        self.written += write(log, &changed.collect::<Vec<_>>(), Record::Figures);
-        programs.take_records().for_each(|record| log.record(recording::Record::Heap(record)));
+        self.written += write(recorder, &changed.collect::<Vec<_>>(), Record::Figures);
+        programs.take_records().for_each(|record| recorder.record(recording::Record::Heap(record)));
 
         let mut paths: Vec<_> = allocators.modules.values().cloned().collect();
         paths.sort();
         let summary = ledger.summary(paths);
         if self.summary.as_ref() != Some(&summary) {
             self.written += SUMMARY_WEIGHT;
-            log.record(recording::Record::Heap(Record::Summary(self.summary.insert(summary).clone())));
+            recorder.record(recording::Record::Heap(Record::Summary(self.summary.insert(summary).clone())));
         }
-        self.next_ns = log.clock.now_ns() + (INTERVAL_NS << (self.written / FIGURES_A_DOUBLING).min(16));
+        self.next_ns = clock.now_ns() + (INTERVAL_NS << (self.written / FIGURES_A_DOUBLING).min(16));
     }
 }

@@ -11,7 +11,6 @@ use std::sync::atomic::Ordering::Relaxed;
 use abi::heap::{Action, Shape, Tail, filter_slot, record};
 use abi::ring::{UNIT, Unit, kind};
 use engine::clock::Clock;
-use engine::session::Log;
 use engine::{Block, SpaceId};
 use supervise::Pid;
 
@@ -101,10 +100,10 @@ impl<'a> Reader<'a> {
 
 impl Heap {
     /// Applies every event up to now, and all of those of the threads that are `stopped`.
-    pub(super) fn catch_up(&mut self, stopped: &[Pid], log: &mut Log) {
-        let now = log.clock.ticks();
-        log.clock.refresh();
-        let (clock, now_ns) = (log.clock, log.clock.ns_at(now));
+    pub(super) fn catch_up(&mut self, stopped: &[Pid]) {
+        let now = self.clock.ticks();
+        self.clock.refresh();
+        let (clock, now_ns) = (self.clock, self.clock.ns_at(now));
         let until_ns = now_ns.saturating_sub(SETTLING_NS);
         let mut threads: Vec<_> = self.threads.values_mut().filter(|thread| thread.block.backlog() > 0).collect();
         let blocks: Vec<_> = threads.iter().map(|thread| thread.block.clone()).collect();

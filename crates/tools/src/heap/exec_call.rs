@@ -3,10 +3,8 @@
 //! The frames of those functions lie where the last calls of the allocator had theirs. They leave slots unwritten and
 //! spill scratch registers, so that a scan of them would find the block that was lost last.
 
-use std::sync::Arc;
-
 use binary::{Above, Unwinder};
-use engine::ModuleFile;
+use engine::ModuleMap;
 use model::{ModuleAddress, TargetAddress};
 use supervise::Memory;
 use supervise::arch::Registers;
@@ -31,7 +29,7 @@ pub(super) struct ExecCall {
 
 impl ExecCall {
     /// For a thread at the system call `execve`. `None` unless it is sure to have come there through a wrapper.
-    pub fn of(registers: &Registers, modules: &[(Arc<ModuleFile>, u64)], memory: &Memory) -> Option<Self> {
+    pub fn of(registers: &Registers, modules: &ModuleMap, memory: &Memory) -> Option<Self> {
         let (bottom, [path, arguments, environment, ..]) = (registers.stack().0, registers.arguments());
         let (stack, mut words) = leave_wrappers(registers, modules, memory)?;
         let frames = bottom..stack;
@@ -59,11 +57,7 @@ impl ExecCall {
 }
 
 /// Gives the stack pointer and the kept registers of the first caller that is no wrapper.
-fn leave_wrappers(
-    registers: &Registers,
-    modules: &[(Arc<ModuleFile>, u64)],
-    memory: &Memory,
-) -> Option<(u64, Vec<u64>)> {
+fn leave_wrappers(registers: &Registers, modules: &ModuleMap, memory: &Memory) -> Option<(u64, Vec<u64>)> {
     let read_word = |address| memory.read_word(TargetAddress(address)).ok();
     // The function `execve` has no frame.
     let mut frame = arch::Frame::above_leaf(registers, read_word)?;

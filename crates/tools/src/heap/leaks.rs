@@ -1,16 +1,13 @@
 //! Scans a space while it can be read, and books what it has left when it ends.
 
 use std::mem::offset_of;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::SeqCst;
 
 use abi::heap::State;
 use abi::layout::PAGE;
-use engine::ModuleFile;
-use engine::processes::text;
-use engine::session::Log;
-use model::{Gap, GapKind};
-use recording::heap::{Frame, Lost, Stack};
+use engine::{LoadedModule, ModuleMap, Sink, text};
+use model::{Bias, Frame, Gap, GapKind};
+use recording::heap::{Lost, Stack};
 use rustc_hash::FxHashMap;
 use supervise::arch::Registers;
 use supervise::{Memory, Tracee};
@@ -42,7 +39,7 @@ impl Thread {
         &self,
         tracee: Tracee,
         registers: &Registers,
-        modules: &[(Arc<ModuleFile>, u64)],
+        modules: &ModuleMap,
         memory: &Memory,
         roots: &mut Roots,
     ) {
@@ -73,11 +70,17 @@ impl Books {
                 block.grant(block.size.checked_next_multiple_of(PAGE as u64).unwrap_or(0));
             }
         }
-        let allocators = space.modules.iter().filter(|(module, _)| self.allocators.modules.contains_key(&module.id));
-        let with_arenas =
-            allocators.filter(|(module, _)| module.symbol("__libc_mallopt").or(module.symbol("mallopt")).is_some());
+        let allocators = space
+            .modules
+            .iter()
+            .filter(|LoadedModule { file: module, .. }| self.allocators.modules.contains_key(&module.id));
+        let with_arenas = allocators.filter(|LoadedModule { file: module, .. }| {
+            module.symbol("__libc_mallopt").or(module.symbol("mallopt")).is_some()
+        });
         let allocator_data = with_arenas
-            .map(|(module, bias)| (module.elf.extent().start + *bias).0..(module.elf.extent().end + *bias).0)
+            .map(|LoadedModule { file: module, bias: Bias(bias), .. }| {
+                (module.elf.extent().start + *bias).0..(module.elf.extent().end + *bias).0
+            })
             .collect();
         let scan = Scan { space, roots, thread, memory, allocator_data };
         match scan.unreachable(self.suppressor(space, memory)) {
@@ -95,12 +98,16 @@ impl Books {
     fn suppressor<'a>(&'a mut self, space: &'a Space, memory: &Memory) -> impl FnMut(&Held) -> bool + use<'a> {
         let Self { suppressions, stacks, allocators, .. } = self;
         let names = if suppressions.is_empty() { Default::default() } else { link_map::names(space, memory) };
-        let is_named = space.modules.iter().map(|(module, bias)| {
+        let is_named = space.modules.iter().map(|LoadedModule { file: module, bias: Bias(bias), .. }| {
             let name = names.get(bias).cloned().unwrap_or_else(|| text(&module.elf.path));
             (module.id, suppressions.cover(&name))
         });
         let is_named: FxHashMap<_, _> = is_named.collect();
-        let loader = space.modules.iter().find(|(module, _)| is_loader(module)).map(|(module, _)| module.id);
+        let loader = space
+            .modules
+            .iter()
+            .find(|LoadedModule { file: module, .. }| is_loader(module))
+            .map(|LoadedModule { file: module, .. }| module.id);
         let mut answers = FxHashMap::default();
         move |block| {
             *answers.entry((block.stack, block.allocator)).or_insert_with(|| {
@@ -129,9 +136,9 @@ impl Books {
         }
     }
 
-    pub(super) fn close_space(&mut self, mut space: Space, log: &mut Log) {
+    pub(super) fn close_space(&mut self, mut space: Space, now_ns: u64, out: &mut dyn Sink) {
         disown_allocator_mappings(&mut space, &mut self.stacks);
-        self.ledger.advance_to(log.clock.now_ns());
+        self.ledger.advance_to(now_ns);
         let look = if space.is_look_last { &space.look } else { &Look::None };
         let (mut lost, mut is_scanned) = (FxHashMap::<_, Lost>::default(), true);
         for (key, block) in space.own_blocks() {
@@ -161,28 +168,28 @@ impl Books {
                 Look::InPart => "blocks whose allocation was not seen may point to them",
                 _ => "it ended, or informer let go of it, before it could be scanned",
             };
-            log.gap(gap(GapKind::LeakScan, format!("It is not known whether some leaks of {name} are lost: {cause}.")));
+            out.gap(gap(GapKind::LeakScan, format!("It is not known whether some leaks of {name} are lost: {cause}.")));
         }
         if !space.has_had_allocator && has_started(&space) {
             let reason = format!(
                 "No allocator was found in {name}, so its heap is not measured.\n  \
                  If it is static and stripped, keep its symbols. If it has its own allocator, name that with --pool."
             );
-            log.gap(gap(GapKind::Process, reason));
+            out.gap(gap(GapKind::Process, reason));
         }
         for (&allocator, &calls) in &space.missed {
             let function =
                 self.allocators.signatures.get(allocator).map_or("an allocator", |signature| &signature.name);
             let reason =
                 format!("Some calls of {function} in {name} were not seen to return, so their results are missing.");
-            log.gap(gap(GapKind::Events, reason).of_events(calls));
+            out.gap(gap(GapKind::Events, reason).of_events(calls));
         }
         if space.has_cut_stacks {
             let cause = match self.tables.as_ref().is_some_and(|tables| tables.is_full) {
                 true => "there was no room for the unwind tables of all modules",
                 false => "they are too deep, or run through code without usable unwind tables",
             };
-            log.gap(gap(GapKind::Stack, format!("Some stacks are cut short: {cause}.")));
+            out.gap(gap(GapKind::Stack, format!("Some stacks are cut short: {cause}.")));
         }
     }
 }
@@ -190,7 +197,7 @@ impl Books {
 /// Otherwise none of the program has run: it was killed or lacked a library, or the loader was run alone, as by `ldd`.
 fn has_started(space: &Space) -> bool {
     const C_LIBRARY: &str = "libc.so.6";
-    let modules = || space.modules.iter().map(|(module, _)| &**module);
+    let modules = || space.modules.iter().map(|LoadedModule { file: module, .. }| &**module);
     let needs_library = modules().any(|module| module.elf.dynamic.needed.iter().any(|name| name == C_LIBRARY));
     let has_library = modules().any(|module| module.elf.dynamic.soname.as_deref() == Some(C_LIBRARY));
     let is_loader_alone = modules().any(|module| is_loader(module) && text(&module.elf.path) == *space.program);

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use engine::ModuleFile;
-use engine::processes::text;
+use engine::{ModuleFile, text};
 use recording::heap::{Lost, Program, Record, Standing};
 use rustc_hash::{FxHashMap, FxHashSet};
 

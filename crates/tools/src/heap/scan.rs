@@ -8,7 +8,8 @@ use std::ops::Range;
 use std::path::Path;
 use std::time::{Duration, Instant};
 
-use model::TargetAddress;
+use engine::LoadedModule;
+use model::{Bias, TargetAddress};
 use supervise::{Mapping, Memory, PageMap, Tracee};
 
 use super::roots::Roots;
@@ -137,7 +138,7 @@ fn joined(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
 }
 
 fn is_data_of_a_module(space: &Space, mapping: &Mapping) -> bool {
-    space.modules.iter().any(|(module, bias)| {
+    space.modules.iter().any(|LoadedModule { file: module, bias: Bias(bias), .. }| {
         let mut starts =
             module.elf.segments.iter().filter(|segment| segment.writable).map(|segment| segment.address + *bias);
         starts.any(|start| mapping.range.contains(&TargetAddress(start.0)))

@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::rc::Rc;
-use std::sync::Arc;
 
 use abi::layout::PAGE;
 use abi::unwind::CUT_SHORT;
-use engine::ModuleFile;
+use engine::ModuleMap;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
 
@@ -72,8 +71,7 @@ pub(super) struct Space {
     pub pid: Pid,
     /// The path of the executable.
     pub program: Rc<str>,
-    /// Each with its bias.
-    pub modules: Vec<(Arc<ModuleFile>, u64)>,
+    pub modules: ModuleMap,
     /// The place of their list in the region.
     pub module_list: u64,
     pub has_had_allocator: bool,
@@ -127,8 +125,8 @@ impl Space {
         }
     }
 
-    pub fn unload(&mut self, module: &ModuleFile, bias: u64) {
-        self.modules.retain(|(other, other_bias)| (other.id, *other_bias) != (module.id, bias));
+    /// Return addresses may mean other places from now on.
+    pub fn forget_addresses(&mut self) {
         self.stacks.clear();
     }
 

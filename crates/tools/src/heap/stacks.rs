@@ -2,10 +2,9 @@
 
 use std::sync::{Arc, mpsc};
 
-use engine::ModuleFile;
-use engine::processes::text;
-use model::{ModuleAddress, ReturnAddress};
-use recording::heap::{Frame, Place, Stack};
+use engine::{ModuleFile, ModuleMap, text};
+use model::{Frame, ModuleAddress, Place, ReturnAddress, TargetAddress};
+use recording::heap::Stack;
 use rustc_hash::FxHashMap;
 
 use super::Suppressions;
@@ -44,8 +43,8 @@ impl Stacks {
         Self { list, ids, place_ids, module_ids: vec![None], places, covered: vec![false], questions, answers }
     }
 
-    /// The place that a return address stands for, among modules that each have their bias.
-    pub fn place_at(&mut self, modules: &[(Arc<ModuleFile>, u64)], address: u64) -> Option<u32> {
+    /// The place that a return address stands for.
+    pub fn place_at(&mut self, modules: &ModuleMap, address: u64) -> Option<u32> {
         let (module, address) = locate(modules, address)?;
         let next = self.place_ids.len() as u32 + 1;
         Some(*self.place_ids.entry((module.id, address)).or_insert_with(|| {
@@ -91,12 +90,9 @@ pub(super) fn is_loader(module: &ModuleFile) -> bool {
 }
 
 /// The module whose code a return address leads into.
-pub(super) fn locate(modules: &[(Arc<ModuleFile>, u64)], address: u64) -> Option<(&Arc<ModuleFile>, ModuleAddress)> {
-    let mut located = modules.iter().map(|(module, bias)| (module, ModuleAddress(address.wrapping_sub(*bias))));
-    located.find(|(module, address)| {
-        let holds = |segment: &binary::Segment| (*address - segment.address).wrapping_sub(1) < segment.memory_size;
-        module.elf.segments.iter().any(|segment| segment.executable && holds(segment))
-    })
+pub(super) fn locate(modules: &ModuleMap, address: u64) -> Option<(&Arc<ModuleFile>, ModuleAddress)> {
+    let (module, address) = modules.locate_code(ReturnAddress(TargetAddress(address)).into())?;
+    Some((module, address.shown()))
 }
 
 /// Also says whether a suppression covers the place.

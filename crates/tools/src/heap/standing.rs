@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
-use engine::processes::text;
+use engine::text;
 use recording::filter::Pattern;
 use recording::heap::Standing;
 

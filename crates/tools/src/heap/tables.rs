@@ -1,18 +1,18 @@
 //! Turns a module's call frame information into the runtime's compact table, and keeps those in the shared region.
 
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use abi::heap::FILTER_SLOTS;
 use abi::layout::system_call::SIGRETURN;
 use abi::unwind::{Base, Rule};
 use binary::Elf;
-use engine::{ModuleFile, Region};
+use engine::{LoadedModule, ModuleFile, ModuleMap, Region};
 use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, LittleEndian, Operation, RegisterRule, UnwindContext,
     UnwindSection, UnwindTableRow, X86_64,
 };
+use model::Bias;
 use object::{Object, ObjectSection};
 use patch::Analysis;
 use rustc_hash::FxHashMap;
@@ -57,9 +57,9 @@ impl Tables {
         }
     }
 
-    /// The place of a list of these modules, each with its bias.
-    pub fn list(&mut self, modules: &[(Arc<ModuleFile>, u64)]) -> u64 {
-        modules.iter().fold(0, |next, (module, bias)| {
+    /// The place of a list of these modules.
+    pub fn list(&mut self, modules: &ModuleMap) -> u64 {
+        modules.iter().fold(0, |next, LoadedModule { file: module, bias: Bias(bias), .. }| {
             let key = (next, module.id, *bias);
             let place = self.lists.get(&key).copied().or_else(|| {
                 let (extent, &(table, rows)) = (module.elf.extent(), self.tables.get(&module.id)?);

@@ -4,8 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use binary::{Symbol, SymbolKind};
-use engine::ModuleFile;
-use engine::processes::text;
+use engine::{ModuleFile, text};
 use model::{Gap, GapKind, ModuleAddress};
 use patch::Analysis;
 use rustc_hash::FxHashSet;

@@ -7,8 +7,8 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use engine::{Block, ModuleFile, Region};
-use model::{Gap, GapKind, ModuleAddress};
+use engine::{Block, LoadedModule, ModuleMap, Region};
+use model::{Gap, GapKind, ReturnAddress, TargetAddress};
 use routine::MapId;
 use routine::arch::x86_64::Word;
 use routine::interpreter::{Interpreter, Surroundings};
@@ -27,32 +27,32 @@ const RECORDS_A_ROUND: usize = 4096;
 /// A record that stays unfinished this long after a thread has died is taken to be that thread's.
 const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 
-/// Each module that a process has had, with its bias. Routines name one by its index.
-pub(super) type Image = Vec<(Arc<ModuleFile>, u64)>;
-
 pub(super) struct Names {
-    pub images: Vec<Image>,
+    /// Each module that a process has had. Routines name one by its index.
+    pub images: Vec<ModuleMap>,
     max_cat_bytes: u32,
 }
 
 impl World for Names {
     fn name(&self, image: u64, address: u64, returns_there: bool) -> Option<Name> {
-        let inside = |bias: &u64| ModuleAddress(address.wrapping_sub(*bias).wrapping_sub(returns_there.into()));
-        let (module, bias) = self
-            .images
-            .get(image as usize)?
-            .iter()
-            .rfind(|(module, bias)| module.elf.extent().contains(&inside(bias)))?;
+        let address = TargetAddress(address);
+        let inside = if returns_there { ReturnAddress(address).within_call() } else { address };
+        let LoadedModule { file: module, bias, .. } = self.images.get(image as usize)?.module_at(inside)?;
+        let inside = bias.to_module(inside);
         let list = &module.functions.list;
-        let function = list[..list.partition_point(|function| function.range.start <= inside(bias))].last();
-        let (function, start) = match function.filter(|function| function.range.contains(&inside(bias))) {
+        let function = list[..list.partition_point(|function| function.range.start <= inside)].last();
+        let (function, start) = match function.filter(|function| function.range.contains(&inside)) {
             Some(function) => (module.function_name(function.range.start), function.range.start),
             None => module
                 .symbols()
-                .find(|symbol| inside(bias) - symbol.address < symbol.size)
+                .find(|symbol| inside - symbol.address < symbol.size)
                 .map(|symbol| (debuginfo::demangle(&symbol.name), symbol.address))?,
         };
-        Some(Name { function, offset: address - (start + *bias).0, module: module.elf.path.to_string_lossy().into() })
+        Some(Name {
+            function,
+            offset: address - bias.to_target(start),
+            module: module.elf.path.to_string_lossy().into(),
+        })
     }
 
     fn time(&self, format: &str, nanoseconds: Option<u64>) -> String {
@@ -164,7 +164,7 @@ impl Host {
             prepared: prepared.clone(),
             latest: prepared.clone(),
             region,
-            names: Names { images: vec![Image::new()], max_cat_bytes: prepared.max_cat_bytes },
+            names: Names { images: vec![ModuleMap::default()], max_cat_bytes: prepared.max_cat_bytes },
             threads: FxHashMap::default(),
             printer: Printer::new(prepared.verified.clone(), prepared.outputs.clone(), outlet.style),
             outlet,

@@ -130,12 +130,12 @@ fn library_path_of(process: Tracee) -> Option<OsString> {
 /// files takes their place. This must come before any other thread starts.
 pub fn run(prepared: Prepared, watched: Option<Options>, run: &Run, output: Output) -> Result<Outcome, Error> {
     let (library, style) = (Probing::library(&prepared).map_err(session::Error::from)?, output.style);
-    let probing = || {
+    let probing = |_| {
         let watch = watched.map(|options| Watch::start(Options { colour: false, ..options }, prepared.stamps.clone()));
-        Some(Probing::new(Arc::new(prepared), library, Outlet::new(output, !run.is_attached()), watch))
+        let outlet = Outlet::new(output, !run.is_attached());
+        Ok((Probing::new(Arc::new(prepared), library, outlet, watch, run.say), None))
     };
-    let (mut outcome, finished) = session::run(run, None, probing, |tool| tool.map(Probing::finish))?;
-    let Some(Findings { mut writer, gaps, notices }) = finished else { return Ok(outcome) };
+    let (mut outcome, Findings { mut writer, gaps, notices }) = session::run(run, probing, Probing::finish)?;
     outcome.gaps.extend(gaps);
     outcome.notices.extend(notices);
     if let (Some(writer), Style::Json) = (&mut writer, style) {

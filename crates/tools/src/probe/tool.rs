@@ -1,5 +1,6 @@
 //! Puts the prepared sites into each module as the engine meets it.
 
+mod following;
 mod matching;
 mod placing;
 
@@ -11,28 +12,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use abi::layout;
-use binary::SymbolKind;
-use engine::processes::text;
-use engine::session::Log;
-use engine::{Loaded, ModuleFile, Needs, NewThread, Planner, Region, SpaceId, ThreadEnd, Tool};
-use model::{Gap, GapKind, ModuleAddress};
+use engine::{
+    ChoosesSites, Event, Interest, LoadedModule, Messages, ModuleFile, Needs, Pace, Planner, Sink, SpaceId, Spaces,
+    Tool, text,
+};
+use model::{Gap, GapKind, ModuleAddress, TargetAddress};
 use patch::Analysis;
 use routine::Helper;
 use routine::arch::x86_64::{Block, Library, Position, Site, Step, TAIL_SIZE};
-use routine::maps::Memory;
-use routine::output::Tally;
 use routine::place::Probe;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
 
+use self::following::change_semaphores;
 use self::matching::{Equipment, LIBRARY_ROOM};
 use super::files::Wish;
 use super::host::{Host, Outlet};
 use super::prepare::FilePlan;
-use super::spaces::{self, Mapped, Space};
+use super::spaces::Space;
 use super::watch::Watch;
 use super::writer::Writer;
-use super::{Prepared, doubts, frames, points, system};
+use super::{Prepared, doubts, system};
 use crate::probe::sites::Reach;
 
 /// Room in the region for unwind rows, if a routine walks the stack. The C library's take half a MiB.
@@ -87,6 +87,8 @@ pub(super) struct Probing {
     outlet: Option<Outlet>,
     host: Option<Host>,
     watch: Option<Watch>,
+    /// A successor takes these over.
+    messages: Messages,
     /// The image that each process had under the version before, which the keys of inherited maps name.
     former_images: FxHashMap<Pid, usize>,
     modules: FxHashMap<usize, Known>,
@@ -138,16 +140,6 @@ fn particular_sites(prepared: &Prepared) -> impl Iterator<Item = Site> {
     })
 }
 
-/// Counts informer in or out among those who watch a module's USDT probes.
-fn change_semaphores(plan: &FilePlan, bias: u64, change: i16, memory: &supervise::Memory) -> io::Result<()> {
-    for &semaphore in &plan.sites.semaphores {
-        let (address, mut count) = (model::TargetAddress((semaphore + bias).0), [0; 2]);
-        memory.read(address, &mut count)?;
-        memory.write(address, &u16::from_le_bytes(count).saturating_add_signed(change).to_le_bytes())?;
-    }
-    Ok(())
-}
-
 impl Probing {
     pub fn library(prepared: &Prepared) -> io::Result<Library> {
         let [entering, leaving] = prepared.calls.clone();
@@ -166,7 +158,7 @@ impl Probing {
         Library::new(&prepared.verified, block(prepared), &sites).map_err(io::Error::other)
     }
 
-    pub fn new(prepared: Arc<Prepared>, library: Library, outlet: Outlet, watch: Option<Watch>) -> Self {
+    pub fn new(prepared: Arc<Prepared>, library: Library, outlet: Outlet, watch: Option<Watch>, say: fn(&str)) -> Self {
         let counts = prepared.files.iter().map(|file| file.sites.wanted.len());
         Self {
             prepared: prepared.clone(),
@@ -183,6 +175,7 @@ impl Probing {
                 .collect(),
             outlet: Some(outlet),
             watch,
+            messages: Messages::new(say),
             former_images: FxHashMap::default(),
             host: None,
             modules: FxHashMap::default(),
@@ -224,64 +217,32 @@ impl Probing {
         self.modules.get(&module)?.equipment.as_ref().map(Equipment::plan)
     }
 
-    fn map(&mut self, module: &Arc<ModuleFile>, bias: u64, log: &mut Log) -> Mapped {
-        let known = self.modules.entry(module.id).or_default();
-        if known.private.is_none() {
-            self.loaded.push(module.clone());
-        }
-        if let (None, true, Some(host)) = (known.rows, self.walks_stacks, &self.host) {
-            let words: Vec<u64> = frames::rows(&module.elf).iter().flat_map(|row| row.words()).collect();
-            if self.rows_end + 8 * words.len() <= 8 * host.region.words().len() {
-                words
-                    .iter()
-                    .enumerate()
-                    .for_each(|(index, &word)| Memory(host.region.words()).set(self.rows_end + 8 * index, word));
-                known.rows = Some((self.rows_end as u64, words.len() as u64 / 2));
-                self.rows_end += 8 * words.len();
-            } else {
-                let path = text(&module.elf.path);
-                let reason = format!("Stacks end at {path}: there is no room for its unwind tables.");
-                log.gap(Gap::new(GapKind::Stack, reason).in_module(path));
-            }
-        }
-        let private = known.private.get_or_insert_with(|| {
-            let mut ranges = Vec::new();
-            for pattern in self.prepared.policy.private() {
-                // A C function's static variable has a suffix or a prefix.
-                let symbols =
-                    [pattern.clone(), format!("{pattern}.*"), format!("*.{pattern}"), format!("*::{pattern}")]
-                        .map(|pattern| points::matching(module, &pattern));
-                for (symbol, _) in symbols.iter().flatten().filter(|(symbol, _)| symbol.kind != SymbolKind::Resolver) {
-                    self.unmet_private.retain(|unmet| unmet != pattern);
-                    ranges.push(symbol.address..symbol.address + symbol.size.max(1));
-                }
-            }
-            ranges.sort_by_key(|range| (range.start, range.end));
-            ranges.dedup();
-            ranges
-        });
-        let moved = |range: &Range<ModuleAddress>| (range.start + bias).0..(range.end + bias).0;
-        Mapped {
-            id: module.id,
-            bias,
-            extent: moved(&module.elf.extent()),
-            file: known.file,
-            rows: known.rows,
-            private: private.iter().map(moved).collect(),
+    fn is_done(&self) -> bool {
+        self.host.as_ref().is_some_and(Host::is_done)
+    }
+
+    fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str, out: &mut dyn Sink) {
+        self.note_met(&module.elf, &self.requests_for(&module.elf));
+        // The engine tells of a module that is asked for, and this may make system calls though it is not.
+        if self.prepared.calls.iter().any(|calls| calls.concern(None)) && self.interest(module) == Interest::None {
+            let path = text(&module.elf.path);
+            let reason = format!("System calls that {path} makes itself are not counted: {reason}.");
+            out.gap(Gap::new(GapKind::Module, reason).in_module(path));
         }
     }
 
-    fn describe(&self, space: SpaceId) {
-        let (Some(space), Some(host)) = (self.spaces.get(&space), &self.host) else { return };
-        space
-            .threads
-            .iter()
-            .filter_map(|tid| host.threads.get(tid))
-            .for_each(|(block, _)| space.describe(Memory(block.area())));
+    fn succeed(&mut self, predecessor: Box<dyn Tool>, out: &mut dyn Sink) {
+        let Ok(earlier) = (predecessor as Box<dyn Any>).downcast::<Self>() else { return };
+        earlier.alias_gaps().into_iter().for_each(|gap| out.gap(gap));
+        (self.watch, self.former_images, self.messages) = (earlier.watch, earlier.former_images, earlier.messages);
+        let left =
+            self.host.as_mut().zip(earlier.host).map(|(host, earlier)| host.succeed(earlier)).unwrap_or_default();
+        let ended = format!(" These maps are gone or have a new shape, and were printed: {}.", left.join(", "));
+        self.messages.say(format!("Swapped in the new version.{}", if left.is_empty() { "" } else { &ended }));
     }
 }
 
-impl Tool for Probing {
+impl ChoosesSites for Probing {
     fn needs(&self) -> Needs {
         let area_size = self.prepared.verified.layout().area_size + block(&self.prepared).tails * TAIL_SIZE;
         Needs {
@@ -293,10 +254,6 @@ impl Tool for Probing {
         }
     }
 
-    fn begin(&mut self, region: Region) {
-        self.host = self.outlet.take().map(|outlet| Host::new(self.prepared.clone(), region, outlet));
-    }
-
     fn wants_symbols(&self, elf: &binary::Elf) -> bool {
         let policy = &self.prepared.policy;
         self.names_addresses
@@ -305,152 +262,92 @@ impl Tool for Probing {
             || !self.requests_for(elf).is_empty()
     }
 
-    fn wants_sites(&mut self, module: &ModuleFile) -> bool {
-        self.reach != Reach::OwnFile || !self.requests_for(&module.elf).is_empty()
+    fn interest(&mut self, module: &ModuleFile) -> Interest {
+        Interest::asked_for_if(self.reach != Reach::OwnFile || !self.requests_for(&module.elf).is_empty())
     }
 
-    fn library_addition(&self, module: &ModuleFile) -> Option<(u32, &[u8])> {
-        let (offset, code) = self.modules.get(&module.id)?.equipment.as_ref()?.addition.as_ref()?;
-        Some((*offset, code))
-    }
-
-    fn instrument(
+    fn choose(
         &mut self,
         module: &Arc<ModuleFile>,
         analysis: &Analysis<'_>,
         planner: &mut Planner<'_>,
-        log: &mut Log,
+        out: &mut dyn Sink,
     ) {
-        self.place_sites(module, analysis, planner, log);
+        self.place_sites(module, analysis, planner, out);
     }
 
-    fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str, log: &mut Log) {
-        self.note_met(&module.elf, &self.requests_for(&module.elf));
-        // The engine tells of a module that `wants_sites`, and this may make system calls though it does not.
-        if self.prepared.calls.iter().any(|calls| calls.concern(None)) && !self.wants_sites(module) {
-            let path = text(&module.elf.path);
-            let reason = format!("System calls that {path} makes itself are not counted: {reason}.");
-            log.gap(Gap::new(GapKind::Module, reason).in_module(path));
-        }
-    }
-
-    fn module_loaded(&mut self, loaded: &Loaded<'_>, log: &mut Log) -> io::Result<()> {
-        let mapped = self.map(loaded.module, loaded.bias, log);
-        let space = self.spaces.entry(loaded.space).or_default();
-        space.filter_flag = loaded.process_page.0 + offset_of!(layout::Process, sandboxed) as u64;
-        space.modules.push(mapped);
-        if let Some(images) = self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.names_addresses) {
-            if !std::mem::replace(&mut space.owns_image, true) {
-                images.push(images[space.image].clone());
-                space.image = images.len() - 1;
-            }
-            images[space.image].push((loaded.module.clone(), loaded.bias));
-        }
-        self.describe(loaded.space);
-        self.plan_of(loaded.module.id).map_or(Ok(()), |plan| change_semaphores(plan, loaded.bias, 1, loaded.memory))
-    }
-
-    fn space_detached(&mut self, space: SpaceId, memory: &supervise::Memory) {
-        for mapped in self.spaces.get(&space).into_iter().flat_map(|space| &space.modules) {
-            if let Some(plan) = self.plan_of(mapped.id).filter(|_| mapped.file.is_some()) {
-                // The same words took a write before, so this fails only if the process is gone.
-                _ = change_semaphores(plan, mapped.bias, -1, memory);
-            }
-        }
-    }
-
-    fn attached(&mut self) {
-        if let Some(host) = &mut self.host {
-            host.outlet.start();
-            host.begin(0);
-        }
-    }
-
-    fn concluded(&mut self) {
-        self.host.iter_mut().for_each(Host::end);
-    }
-
-    fn successor(&mut self, log: &mut Log) -> Option<Box<dyn Tool>> {
-        let version = self.watch.as_ref().filter(|_| !self.is_done())?.versions.try_iter().last()?;
-        let with_library = |prepared| Ok((Self::library(&prepared).map_err(|error| error.to_string())?, prepared));
-        match version.map_err(|error| error.to_string()).and_then(with_library) {
-            Ok((library, prepared)) => {
-                prepared.notices.iter().for_each(|notice: &String| log.say(text(notice)));
-                Some(Box::new(Self::new(Arc::new(prepared), library, self.host.as_ref()?.outlet.clone(), None)))
-            }
-            Err(refusal) => {
-                let refusal = refusal.replace('\n', "\n  ");
-                log.say(format!("The new version is rejected, and the old one goes on.\n  {refusal}"));
-                None
-            }
-        }
-    }
-
-    fn succeed(&mut self, predecessor: Box<dyn Tool>, log: &mut Log) {
-        let Ok(earlier) = (predecessor as Box<dyn Any>).downcast::<Self>() else { return };
-        earlier.alias_gaps().into_iter().for_each(|gap| log.gap(gap));
-        (self.watch, self.former_images) = (earlier.watch, earlier.former_images);
-        let left =
-            self.host.as_mut().zip(earlier.host).map(|(host, earlier)| host.succeed(earlier)).unwrap_or_default();
-        let ended = format!(" These maps are gone or have a new shape, and were printed: {}.", left.join(", "));
-        log.say(format!("Swapped in the new version.{}", if left.is_empty() { "" } else { &ended }));
-    }
-
-    fn module_unloaded(&mut self, space: SpaceId, module: &ModuleFile, bias: u64, _: &mut Log) {
-        // It keeps its place, since other threads may be reading those that follow.
-        let modules = self.spaces.get_mut(&space).map(|space| &mut space.modules);
-        for gone in modules.into_iter().flatten().filter(|mapped| (mapped.id, mapped.bias) == (module.id, bias)) {
-            (gone.extent, gone.file) = (0..0, None);
-            gone.private.fill(0..0);
-        }
-        if let Some(modules) = self.spaces.get_mut(&space).map(|space| &mut space.modules) {
-            while modules.pop_if(|mapped| mapped.extent.is_empty()).is_some() {}
-        }
+    fn prepare_process(
+        &mut self,
+        space: SpaceId,
+        module: &LoadedModule,
+        page: TargetAddress,
+        memory: &supervise::Memory,
+    ) -> io::Result<()> {
+        self.spaces.entry(space).or_default().filter_flag = page.0 + offset_of!(layout::Process, sandboxed) as u64;
         self.describe(space);
+        self.plan_of(module.file.id).map_or(Ok(()), |plan| change_semaphores(plan, module.bias.0, 1, memory))
+    }
+}
+
+impl Tool for Probing {
+    fn sites(&mut self) -> Option<&mut dyn ChoosesSites> {
+        Some(self)
     }
 
-    fn space_forked(&mut self, parent: SpaceId, child: SpaceId, _: &mut Log) {
-        let inherited = self.spaces.get(&parent).cloned().unwrap_or_default();
-        self.spaces.insert(child, Space { threads: Vec::new(), owns_image: false, ..inherited });
-    }
-
-    fn space_ended(&mut self, space: SpaceId, _: &mut Log) {
-        let ended = self.spaces.remove(&space).filter(|_| self.watch.is_some());
-        self.former_images.extend(ended.filter(|space| space.image != 0).map(|space| (space.process, space.image)));
-    }
-
-    fn thread_started(&mut self, thread: NewThread, _: &mut Log) {
-        let Some(host) = &mut self.host else { return };
-        if thread.parent.is_none() && !thread.is_midway {
-            host.outlet.start();
+    fn on(&mut self, event: Event<'_>, _: &Spaces, out: &mut dyn Sink) {
+        match event {
+            Event::RegionMade(region) => {
+                self.host = self.outlet.take().map(|outlet| Host::new(self.prepared.clone(), region, outlet));
+            }
+            Event::Succeeded(predecessor) => self.succeed(predecessor, out),
+            Event::ModuleRefused { module, reason } => self.refused(module, reason, out),
+            Event::ModuleLoaded { space, module } => self.module_loaded(space, module, out),
+            Event::ModuleUnloaded { space, module } => self.module_unloaded(space, module),
+            Event::SpaceForked { parent, child } => {
+                let inherited = self.spaces.get(&parent).cloned().unwrap_or_default();
+                self.spaces.insert(child, Space { threads: Vec::new(), owns_image: false, ..inherited });
+            }
+            Event::SpaceDetached { space, memory } => self.space_detached(space, memory),
+            Event::SpaceEnded(space) => {
+                let ended = self.spaces.remove(&space).filter(|_| self.watch.is_some());
+                self.former_images
+                    .extend(ended.filter(|space| space.image != 0).map(|space| (space.process, space.image)));
+            }
+            Event::ThreadStarted(thread) => self.thread_started(thread),
+            Event::ThreadEnded { tid, .. } => self.host.iter_mut().for_each(|host| host.thread_ended(tid)),
+            Event::Attached => {
+                if let Some(host) = &mut self.host {
+                    host.outlet.start();
+                    host.begin(0);
+                }
+            }
+            Event::Concluded => self.host.iter_mut().for_each(Host::end),
+            _ => {}
         }
-        host.begin(thread.tracee.pid);
-        let space = self.spaces.entry(thread.space).or_default();
-        space.process = thread.tracee.pid;
-        if let Some(image) = self.former_images.remove(&space.process).filter(|_| thread.is_midway) {
-            (space.image, space.owns_image) = (image, true);
-        }
-        space.threads.retain(|tid| host.threads.contains_key(tid) && *tid != thread.tracee.tid);
-        space.threads.push(thread.tracee.tid);
-        space.describe(Memory(thread.block.area()));
-        spaces::describe_thread(Memory(thread.block.area()), thread.tracee.tid, &self.prepared.verified);
-        host.threads.insert(thread.tracee.tid, (thread.block, Tally::default()));
     }
 
-    fn thread_ended(&mut self, tid: Pid, _: ThreadEnd, _: &mut Log) {
-        self.host.iter_mut().for_each(|host| host.thread_ended(tid));
-    }
-
-    fn drain(&mut self, _: &mut Log) -> bool {
-        let Some(host) = &mut self.host else { return false };
+    fn drain(&mut self, _: &mut dyn Sink) -> Pace {
+        let Some(host) = &mut self.host else { return Pace::Idle };
         let is_busy = host.drain();
         // An interval that is due before the next tick is waited for here, in steps that keep the supervisor prompt.
         let soon = host.until_next_interval().filter(|wait| *wait < TICK && !is_busy && !host.is_done());
         soon.into_iter().for_each(|wait| std::thread::sleep(wait.min(Duration::from_micros(200))));
-        is_busy || soon.is_some()
+        if host.is_done() { Pace::Done } else { Pace::busy_if(is_busy || soon.is_some()) }
     }
 
-    fn is_done(&self) -> bool {
-        self.host.as_ref().is_some_and(Host::is_done)
+    fn successor(&mut self) -> Option<Box<dyn Tool>> {
+        let version = self.watch.as_ref().filter(|_| !self.is_done())?.versions.try_iter().last()?;
+        let with_library = |prepared| Ok((Self::library(&prepared).map_err(|error| error.to_string())?, prepared));
+        match version.map_err(|error| error.to_string()).and_then(with_library) {
+            Ok((library, prepared)) => {
+                prepared.notices.iter().for_each(|notice: &String| self.messages.say(text(notice)));
+                Some(Box::new(Self::new(Arc::new(prepared), library, self.host.as_ref()?.outlet.clone(), None, |_| {})))
+            }
+            Err(refusal) => {
+                let refusal = refusal.replace('\n', "\n  ");
+                self.messages.say(format!("The new version is rejected, and the old one goes on.\n  {refusal}"));
+                None
+            }
+        }
     }
 }

@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use abi::ring::Unit;
 use abi::trace::FIRST_ENTRY;
-use engine::ModuleFile;
-use engine::processes::text;
-use engine::session::Log;
+use engine::{LoadedModule, ModuleFile, ModuleMap, text};
 use model::ModuleAddress;
 use recording::Record;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::filtering::Filtering;
 use super::values::Capture;
+use crate::recorder::Recorder;
 
 /// A function's place in the catalog.
 pub(super) type Id = u32;
@@ -48,6 +47,7 @@ pub(super) struct Catalog {
     /// The number of each import, by the module that defines it.
     imported: FxHashMap<(usize, String), u32>,
     pub filtering: Filtering,
+    pub recorder: Recorder,
     /// A bit for each descriptor that has had output.
     pub outputs_seen: u32,
     /// The first id and the count of each traced module's functions, which are in address order.
@@ -59,8 +59,8 @@ pub(super) struct Catalog {
 }
 
 impl Catalog {
-    pub fn new(filtering: Filtering) -> Self {
-        Self { filtering, ..Self::default() }
+    pub fn new(filtering: Filtering, recorder: Recorder) -> Self {
+        Self { filtering, recorder, ..Self::default() }
     }
 
     /// The id of a module's first function, if events can tell that many more apart.
@@ -148,18 +148,18 @@ impl Catalog {
     }
 
     /// `None` for an id that no site has, and for an import that a traced module defines. `modules` are those of the
-    /// process that makes the call, each with its bias.
+    /// process that makes the call.
     #[inline(always)]
-    pub fn number(&mut self, id: Id, modules: &[(Arc<ModuleFile>, u64)], log: &mut Log) -> Option<u32> {
+    pub fn number(&mut self, id: Id, modules: &ModuleMap) -> Option<u32> {
         match *self.numbers.get(id as usize)? {
-            UNRECORDED => self.record(id, modules, log),
+            UNRECORDED => self.record(id, modules),
             IGNORED => None,
             number => Some(number),
         }
     }
 
     #[cold]
-    fn record(&mut self, id: Id, modules: &[(Arc<ModuleFile>, u64)], log: &mut Log) -> Option<u32> {
+    fn record(&mut self, id: Id, modules: &ModuleMap) -> Option<u32> {
         let Entry { module, address, import, .. } = &self.entries[id as usize];
         let (name, (module, address)) = match import {
             None => (module.function_name(*address), (module, *address)),
@@ -184,26 +184,19 @@ impl Catalog {
             .goes_by_function()
             .then(|| self.filtering.role(&name, module, import.is_none().then_some(address)));
         self.filtering.add_function(role.unwrap_or_default());
-        if let Some(recorder) = &mut log.recorder {
-            let function = recording::Function {
-                name,
-                module: text(&module.elf.path),
-                address: address.0,
-                file: None,
-                line: None,
-            };
-            recorder.function(function, module.clone());
+        let function =
+            recording::Function { name, module: text(&module.elf.path), address: address.0, file: None, line: None };
+        self.recorder.function(function, module.clone());
+        if let Some(capture) = &self.captures[id as usize] {
+            self.recorder.record(Record::Signature(*number, capture.signature.clone()));
         }
-        self.captures[id as usize]
-            .iter()
-            .for_each(|capture| log.record(Record::Signature(*number, capture.signature.clone())));
         Some(*number)
     }
 }
 
 /// The loader looks in the program first, and then in the libraries in the order of loading, which is downwards.
-fn definition<'a>(symbol: &str, modules: &'a [(Arc<ModuleFile>, u64)]) -> Option<(&'a Arc<ModuleFile>, ModuleAddress)> {
-    let defining = modules.iter().filter_map(|(module, bias)| {
+fn definition<'a>(symbol: &str, modules: &'a ModuleMap) -> Option<(&'a Arc<ModuleFile>, ModuleAddress)> {
+    let defining = modules.iter().filter_map(|LoadedModule { file: module, bias, .. }| {
         let found = module.elf.symbols.iter().find(|it| it.exported && it.name == symbol)?;
         let is_program = module.elf.has_interpreter && module.elf.dynamic.soname.is_none();
         Some(((is_program, *bias), (module, found.address)))

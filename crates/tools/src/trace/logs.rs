@@ -6,16 +6,16 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 
+use abi::entry_points::EntryPoint;
 use abi::layout::Libc;
 use abi::trace::{FIRST_LOG, Formatter, LONGEST_PATH, MOST_LOGS, SYSLOG, Settings};
-use engine::processes::text;
-use engine::{ModuleFile, Planner, Region};
+use engine::{ModuleFile, Region, Site, text};
 use model::ModuleAddress;
-use patch::{Analysis, Callee, Site, Trigger};
+use patch::{Analysis, Callee};
 use recording::Record;
 
 use super::arch::instructions::{Transfer, transfer_at};
-use super::sites::{always, with_continuations};
+use super::sites::with_continuations;
 
 const OPENERS: [&str; 5] = ["fopen", "fopen64", "fdopen", "freopen", "freopen64"];
 /// Each with the place of the `FILE` among its arguments.
@@ -72,29 +72,18 @@ fn named(module: &ModuleFile, analysis: &Analysis<'_>, names: &[&str]) -> Vec<us
 }
 
 /// In a C library, the sites that watch streams being opened on a log and closed.
-pub(super) fn stream_sites(
-    module: &ModuleFile,
-    analysis: &Analysis<'_>,
-    planner: &Planner<'_>,
-    libc: Libc,
-) -> Vec<Site> {
+pub(super) fn stream_sites(module: &ModuleFile, analysis: &Analysis<'_>, libc: Libc) -> Vec<Site> {
     let exits = with_continuations(analysis, named(module, analysis, &OPENERS)).flat_map(|function| &function.returns);
-    let opened = exits.map(|&exit| always(exit, planner.routine("trace_after_open"), libc as u32));
+    let opened = exits.map(|&exit| Site::always(exit, EntryPoint::AfterOpen, libc as u32));
     let closed = CLOSERS.iter().filter_map(|&(name, place)| {
-        let site = always(module.symbol(name)?.address, planner.routine("trace_before_close"), place);
-        Some(Site { trigger: Trigger::Entry, ..site })
+        Some(Site::at_entry(module.symbol(name)?.address, EntryPoint::BeforeClose, place))
     });
     opened.chain(closed).collect()
 }
 
 /// A message is copied as it is formatted, since it is never sent where no daemon listens. `syslog` does that with
 /// the function that `snprintf` or `fprintf` is a wrapper of.
-pub(super) fn syslog_sites(
-    module: &ModuleFile,
-    analysis: &Analysis<'_>,
-    planner: &Planner<'_>,
-    libc: Libc,
-) -> Vec<Site> {
+pub(super) fn syslog_sites(module: &ModuleFile, analysis: &Analysis<'_>, libc: Libc) -> Vec<Site> {
     let calls = |functions: &[usize]| -> Vec<(ModuleAddress, ModuleAddress)> {
         let calls = functions.iter().flat_map(|&place| analysis.calls(&analysis.functions[place]));
         calls
@@ -114,9 +103,8 @@ pub(super) fn syslog_sites(
             if let Some(&(_, formatter)) = formatters.iter().find(|formatter| formatter.0 == Some(callee))
                 && let Some(Transfer::Call { returns_to }) = transfer_at(&module.elf, address)
             {
-                let after = always(returns_to, planner.routine("trace_after_format"), formatter as u32);
-                sites.push(always(address, planner.routine("trace_before_format"), 0));
-                sites.push(Site { trigger: Trigger::FallThrough, ..after });
+                sites.push(Site::always(address, EntryPoint::BeforeFormat, 0));
+                sites.push(Site::on_fall_through(returns_to, EntryPoint::AfterFormat, formatter as u32));
             }
         }
         if !sites.is_empty() {

@@ -3,9 +3,9 @@
 use std::sync::Arc;
 
 use binary::{Above, Unwinder};
-use engine::ModuleFile;
+use engine::{ModuleFile, ModuleMap};
 use gimli::X86_64;
-use model::ModuleAddress;
+use model::{ModuleAddress, TargetAddress};
 use supervise::Snapshot;
 
 const MOST_FRAMES: usize = 4096;
@@ -19,7 +19,7 @@ pub(super) struct OpenCall<'a> {
 }
 
 /// Innermost first, as far as the tables lead, and whether that is to the stack's end.
-pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a [(Arc<ModuleFile>, u64)]) -> (Vec<OpenCall<'a>>, bool) {
+pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a ModuleMap) -> (Vec<OpenCall<'a>>, bool) {
     let [stack, instruction] = [X86_64::RSP, X86_64::RA].map(|register| usize::from(register.0));
     let mut unwinder = Unwinder::new(X86_64::RSP, |address: u64| {
         let place = address.checked_sub(snapshot.registers.stack().0)?;
@@ -29,10 +29,7 @@ pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a [(Arc<ModuleFile>
     for depth in 0..MOST_FRAMES {
         // A call may be the last instruction of its function.
         let inside = registers[instruction].wrapping_sub((depth > 0).into());
-        let mut located = modules.iter().map(|(module, bias)| (module, ModuleAddress(inside.wrapping_sub(*bias))));
-        let Some((module, address)) = located.find(|(module, address)| module.elf.extent().contains(address)) else {
-            break;
-        };
+        let Some((module, address)) = modules.locate(TargetAddress(inside)) else { break };
         let caller = match unwinder.step(&module.elf, address, &registers) {
             Some(Above::Caller(caller)) if caller[stack] > registers[stack] => caller,
             Some(Above::Nothing) => return (calls, true),

@@ -1,14 +1,14 @@
 //! The sites that every module gets, traced or not.
 
+use abi::entry_points::EntryPoint;
 use abi::layout::system_call::{
     BRK, MMAP, MPROTECT, MREMAP, MUNMAP, PWRITE, PWRITEV, PWRITEV2, SHMDT, UNKNOWN, WRITE, WRITEV,
 };
 use abi::trace::{JUMPED, LEAVING, RETURN, SWITCHED};
 use binary::SymbolKind;
-use engine::processes::text;
-use engine::{ModuleFile, Planner};
-use model::{Gap, GapKind, ModuleAddress};
-use patch::{Analysis, Function, Site, Trigger};
+use engine::{ModuleFile, Planner, Sink, Site, text};
+use model::{Gap, GapKind};
+use patch::{Analysis, Function, Skip};
 
 use super::{logs, stdio};
 
@@ -25,66 +25,59 @@ impl Wanted {
         self.arguments || self.library_calls
     }
 
-    /// The routine and the argument for a return that counts only if a traced call awaits it.
-    pub fn awaited_return(self, planner: &Planner<'_>) -> (u32, u32) {
-        if self.values() {
-            (planner.routine("trace_awaited_result"), 0)
-        } else {
-            (planner.routine("trace_awaited_return"), RETURN)
-        }
+    /// The entry point and the argument for a return that counts only if a traced call awaits it.
+    pub fn awaited_return(self) -> (EntryPoint, u32) {
+        if self.values() { (EntryPoint::AwaitedResult, 0) } else { (EntryPoint::AwaitedReturn, RETURN) }
     }
-}
-
-pub(super) fn always(address: ModuleAddress, routine: u32, argument: u32) -> Site {
-    Site { address, trigger: Trigger::Always, routine, argument }
 }
 
 /// The sites that any module needs, for the output and for frames that do not end by returning.
-pub(super) fn common_sites(
-    module: &ModuleFile,
-    analysis: &Analysis<'_>,
-    planner: &Planner<'_>,
-    wanted: Wanted,
-) -> Vec<Site> {
-    let [event, after_write, after_print] =
-        ["trace_event", "trace_after_write", "trace_after_print"].map(|label| planner.routine(label));
+pub(super) fn common_sites(module: &ModuleFile, analysis: &Analysis<'_>, wanted: Wanted) -> Vec<Site> {
     let mut sites = Vec::new();
     for switch in &analysis.stack_switches {
         let arrival = if switch.saves_old_stack { SWITCHED } else { JUMPED };
-        sites.push(always(switch.before, event, LEAVING));
-        sites.push(Site { trigger: Trigger::FallThrough, ..always(switch.after, event, arrival) });
+        sites.push(Site::always(switch.before, EntryPoint::Event, LEAVING));
+        sites.push(Site::on_fall_through(switch.after, EntryPoint::Event, arrival));
     }
     for call in analysis.system_calls.iter().filter(|_| wanted.values()) {
         if matches!(call.number, Some(MMAP | MPROTECT | MUNMAP | BRK | MREMAP | SHMDT)) {
-            sites.push(always(call.address, planner.routine("trace_memory_change"), 0));
+            sites.push(Site::always(call.address, EntryPoint::MemoryChange, 0));
         }
     }
     let writes =
         |number| matches!(number, WRITE | WRITEV) || (wanted.logs && matches!(number, PWRITE | PWRITEV | PWRITEV2));
     for call in analysis.system_calls.iter().filter(|call| call.number.is_none_or(writes)) {
         let number = call.number.map_or(UNKNOWN, |number| number as u32);
-        sites.extend(
-            call.after.map(|after| Site { trigger: Trigger::FallThrough, ..always(after, after_write, number) }),
-        );
+        sites.extend(call.after.map(|after| Site::on_fall_through(after, EntryPoint::AfterWrite, number)));
     }
     let Some(libc) = stdio::libc_in(module) else { return sites };
-    sites.extend(logs::syslog_sites(module, analysis, planner, libc));
+    sites.extend(logs::syslog_sites(module, analysis, libc));
     if wanted.logs {
-        sites.extend(logs::stream_sites(module, analysis, planner, libc));
+        sites.extend(logs::stream_sites(module, analysis, libc));
     }
     let printers = with_continuations(analysis, stdio::printing_functions(module, analysis));
-    sites.extend(printers.flat_map(|function| &function.returns).map(|&exit| always(exit, after_print, 0)));
+    sites.extend(
+        printers.flat_map(|function| &function.returns).map(|&exit| Site::always(exit, EntryPoint::AfterPrint, 0)),
+    );
     sites
 }
 
 /// A gap for each of the sites that copy text that could not be placed. Without a site on a printing function, its text
 /// is still copied as it is written.
-pub(super) fn missed_output(module: &ModuleFile, planner: &Planner<'_>) -> Vec<Gap> {
-    let copying = ["trace_after_write", "trace_before_format", "trace_after_format"].map(|it| planner.routine(it));
-    let missed = planner.skipped.iter().filter(|(site, _)| copying.contains(&site.routine) && site.argument != UNKNOWN);
-    let path = text(&module.elf.path);
-    let reason = |(site, skip): &(Site, _)| format!("What {path} writes at {} is not recorded: {skip}.", site.address);
-    missed.map(|skipped| Gap::new(GapKind::Detail, reason(skipped)).in_module(&path)).collect()
+pub(super) fn note_missed_output(
+    module: &ModuleFile,
+    sites: &[Site],
+    outcomes: &[Result<(), Skip>],
+    out: &mut dyn Sink,
+) {
+    use EntryPoint::{AfterFormat, AfterWrite, BeforeFormat};
+    for (site, skip) in sites.iter().zip(outcomes).filter_map(|(site, outcome)| Some((site, outcome.err()?))) {
+        if matches!(site.entry_point, AfterWrite | BeforeFormat | AfterFormat) && site.argument != UNKNOWN {
+            let path = text(&module.elf.path);
+            let reason = format!("What {path} writes at {} is not recorded: {skip}.", site.address);
+            out.gap(Gap::new(GapKind::Detail, reason).in_module(path));
+        }
+    }
 }
 
 /// For each function, whether it is one of these or they jump or fall into it.
@@ -115,6 +108,7 @@ pub(super) fn place_in_untraced(
     analysis: &Analysis<'_>,
     planner: &mut Planner<'_>,
     wanted: Wanted,
+    out: &mut dyn Sink,
 ) {
     let mut roots = Vec::new();
     for symbol in module.elf.symbols.iter().filter(|symbol| symbol.exported) {
@@ -129,12 +123,12 @@ pub(super) fn place_in_untraced(
             (_, function) => roots.extend(function),
         }
     }
-    let (awaited, argument) = wanted.awaited_return(planner);
-    let mut sites = common_sites(module, analysis, planner, wanted);
+    let (awaited, argument) = wanted.awaited_return();
+    let mut sites = common_sites(module, analysis, wanted);
     sites.extend(
         with_continuations(analysis, roots)
             .flat_map(|function| &function.returns)
-            .map(|&exit| always(exit, awaited, argument)),
+            .map(|&exit| Site::always(exit, awaited, argument)),
     );
-    planner.place(&sites);
+    note_missed_output(module, &sites, planner.place(&sites), out);
 }

@@ -5,9 +5,10 @@ use std::mem::offset_of;
 
 use abi::layout::{Libc, Process, Stream};
 use binary::Elf;
-use engine::{Loaded, ModuleFile};
-use model::ModuleAddress;
+use engine::{LoadedModule, ModuleFile};
+use model::{ModuleAddress, TargetAddress};
 use patch::Analysis;
+use supervise::Memory;
 
 /// Each also stands for its `_unlocked` and `_chk` forms and its aliases.
 const PRINTERS: [&str; 17] = [
@@ -105,12 +106,16 @@ pub(super) fn printing_functions(module: &ModuleFile, analysis: &Analysis<'_>) -
 }
 
 /// Tells the runtime where the streams are, and says whether the module has them.
-pub(super) fn announce_streams(loaded: &Loaded<'_>) -> io::Result<bool> {
-    let Some((libc, files)) = streams(loaded.module) else { return Ok(false) };
+pub(super) fn announce_streams(
+    module: &LoadedModule,
+    process_page: TargetAddress,
+    memory: &Memory,
+) -> io::Result<bool> {
+    let Some((libc, files)) = streams(&module.file) else { return Ok(false) };
     for (which, file) in files.into_iter().enumerate().filter_map(|(which, file)| Some((which, file?))) {
-        let stream = loaded.process_page + (offset_of!(Process, streams) + which * size_of::<Stream>()) as u64;
-        loaded.memory.write_words(stream + offset_of!(Stream, libc) as u64, &[libc as u64])?;
-        loaded.memory.write_words(stream + offset_of!(Stream, file) as u64, &[(file + loaded.bias).0])?;
+        let stream = process_page + (offset_of!(Process, streams) + which * size_of::<Stream>()) as u64;
+        memory.write_words(stream + offset_of!(Stream, libc) as u64, &[libc as u64])?;
+        memory.write_words(stream + offset_of!(Stream, file) as u64, &[module.bias.to_target(file).0])?;
     }
     Ok(true)
 }

@@ -1,14 +1,13 @@
 //! Reads one thread's ring into chunks of the recording.
 
 use std::rc::Rc;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use abi::ring::{SEGMENT, UNIT, Unit, kind};
 use abi::trace::{FIRST_ENTRY, HOOK, HOOK_ARGUMENT, JUMPED, LEAVING, OUTPUT, RETURN, SNAPSHOT, SWITCHED, WORD};
-use engine::session::Log;
-use engine::{Block, ModuleFile, SpaceId};
-use model::ModuleAddress;
+use engine::clock::Clock;
+use engine::{Block, ModuleMap, SpaceId};
+use model::TargetAddress;
 use recording::calls::{Event, Leave};
 use rustc_hash::FxHashMap;
 
@@ -25,8 +24,7 @@ const SHORT_STRETCH: usize = 8;
 /// What the threads of an address space share.
 #[derive(Clone, Default)]
 pub(super) struct SpaceState {
-    /// Each with its bias.
-    pub modules: Vec<(Arc<ModuleFile>, u64)>,
+    pub modules: ModuleMap,
     /// The functions that hooks have been told of, by address.
     pub hooked: FxHashMap<u64, Option<Id>>,
     pub has_stdio: bool,
@@ -106,17 +104,17 @@ impl Stream {
         until_ns: u64,
         space: &mut SpaceState,
         catalog: &mut Catalog,
-        log: &mut Log,
+        clock: &mut Clock,
     ) -> Progress {
         let block = self.block.clone();
         loop {
             let units = block.unread();
-            log.clock.refresh();
-            let (read, progress) = self.interpret(units, until_ns, space, catalog, log);
+            clock.refresh();
+            let (read, progress) = self.interpret(units, until_ns, space, catalog, *clock);
             block.consume(read);
             *bytes = bytes.saturating_sub(read * UNIT);
             if self.tracker.encoder.size() >= CHUNK_BYTES {
-                self.flush(catalog, log);
+                self.flush(catalog);
             }
             // Chasing a running thread through a segment would take its cache lines from it.
             let has_caught_up = !block.header().consumed.load(Relaxed).is_multiple_of(SEGMENT as u64);
@@ -133,9 +131,9 @@ impl Stream {
         until_ns: u64,
         space: &mut SpaceState,
         catalog: &mut Catalog,
-        log: &mut Log,
+        clock: Clock,
     ) -> (usize, Progress) {
-        let (clock, mut place, mut next_stretch) = (log.clock, 0, 0);
+        let (mut place, mut next_stretch) = (0, 0);
         loop {
             if place >= next_stretch && place < units.len() && self.snapshot.bytes.is_empty() {
                 let (read, calls) = match catalog.has_captures {
@@ -152,7 +150,7 @@ impl Stream {
             }
             if kind >= FIRST_ENTRY {
                 let id = kind - FIRST_ENTRY;
-                if let Some(number) = catalog.number(id, &space.modules, log) {
+                if let Some(number) = catalog.number(id, &space.modules) {
                     self.calls += 1;
                     let frame = Frame { stack: value, id, number, origin: Origin::site(unit.detail()) };
                     self.tracker
@@ -169,7 +167,7 @@ impl Stream {
             } else if kind == WORD {
                 self.snapshot.bytes.extend_from_slice(&units[place][..8]);
             } else if let Some(body) =
-                self.interpret_rare(unit, units[place + 1..].as_flattened(), time, space, catalog, log)
+                self.interpret_rare(unit, units[place + 1..].as_flattened(), time, space, catalog)
             {
                 place += body.div_ceil(UNIT);
             } else {
@@ -182,8 +180,9 @@ impl Stream {
 
     #[inline(never)]
     fn add_arguments(&mut self, id: Id, time: u64, space: &SpaceState, catalog: &Catalog) {
-        let bias =
-            || space.modules.iter().find(|(module, _)| module.id == catalog.module_of(id).id).map(|&(_, bias)| bias);
+        let bias = || {
+            space.modules.iter().find(|module| module.file.id == catalog.module_of(id).id).map(|module| module.bias.0)
+        };
         let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
         if plan.and_then(|plan| plan.arguments(&self.snapshot, bias, &mut self.values)).is_some() {
             self.tracker.emit(time, Event::Arguments(&self.values));
@@ -210,7 +209,6 @@ impl Stream {
         time: u64,
         space: &mut SpaceState,
         catalog: &mut Catalog,
-        log: &mut Log,
     ) -> Option<usize> {
         let value = unit.value();
         match unit.kind() {
@@ -246,27 +244,16 @@ impl Stream {
                 self.tracker.arrive(value, kind == SWITCHED, time, &mut space.suspended);
             }
             HOOK_ARGUMENT => self.hook = unit,
-            HOOK => _ = self.hook_called(value, time, space, catalog, log),
+            HOOK => _ = self.hook_called(value, time, space, catalog),
             _ => self.garbled += 1,
         }
         Some(0)
     }
 
-    fn hook_called(
-        &mut self,
-        stack: u64,
-        time: u64,
-        space: &mut SpaceState,
-        catalog: &mut Catalog,
-        log: &mut Log,
-    ) -> Option<()> {
+    fn hook_called(&mut self, stack: u64, time: u64, space: &mut SpaceState, catalog: &mut Catalog) -> Option<()> {
         let (address, argument) = (self.hook.value(), self.hook.ticks() as u32);
         let id = (*space.hooked.entry(address).or_insert_with(|| {
-            let mut located =
-                space.modules.iter().map(|(module, bias)| (module, ModuleAddress(address.wrapping_sub(*bias))));
-            located
-                .find(|(module, address)| module.elf.extent().contains(address))
-                .map(|(module, address)| catalog.find(module, address))
+            space.modules.locate(TargetAddress(address)).map(|(module, address)| catalog.find(module, address))
         }))?;
         // A function with values has sites of its own.
         if id == argument >> 1 && catalog.capture(id).is_some() {
@@ -275,12 +262,8 @@ impl Stream {
         if argument & 1 == 0 {
             self.calls += 1;
             catalog.note_inlined(id, argument >> 1);
-            let frame = Frame {
-                stack,
-                id,
-                number: catalog.number(id, &space.modules, log)?,
-                origin: Origin::hook(argument >> 1),
-            };
+            let frame =
+                Frame { stack, id, number: catalog.number(id, &space.modules)?, origin: Origin::hook(argument >> 1) };
             self.tracker.enter_hook(frame, time, &mut space.suspended);
         } else {
             self.tracker.leave_hook(id, time);
@@ -288,21 +271,22 @@ impl Stream {
         Some(())
     }
 
-    pub fn flush(&mut self, catalog: &mut Catalog, log: &mut Log) {
-        let Some(recorder) = log.recorder.as_mut().filter(|_| self.tracker.events > 0) else { return };
+    pub fn flush(&mut self, catalog: &mut Catalog) {
+        if self.tracker.events == 0 {
+            return;
+        }
         let (chunk, events) = (self.tracker.encoder.take_chunk(), std::mem::take(&mut self.tracker.events));
         let sifted = self.sifting.as_mut().map(|sifting| catalog.filtering.sift(&chunk, sifting));
         if let (chunk, events @ 1..) = sifted.unwrap_or((chunk, events)) {
-            recorder.events(chunk, events);
+            catalog.recorder.events(chunk, events);
         }
     }
 
     /// Gives the calls that it has recorded, and how many of its events made no sense.
-    pub fn finish(mut self, end: Event<'_>, catalog: &mut Catalog, log: &mut Log) -> (u64, u64) {
-        let now_ns = log.clock.now_ns();
+    pub fn finish(mut self, end: Event<'_>, catalog: &mut Catalog, now_ns: u64) -> (u64, u64) {
         self.tracker.emit(now_ns, end);
         self.tracker.pop_to(0, Leave::Unfinished, now_ns);
-        self.flush(catalog, log);
+        self.flush(catalog);
         (self.sifting.map_or(self.calls, |sifting| sifting.calls), self.garbled + self.tracker.encoder.refused())
     }
 }

@@ -4,10 +4,11 @@ use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use abi::entry_points::EntryPoint;
 use abi::trace::{FIRST_ENTRY, RETURN};
-use engine::{ModuleFile, Planner};
+use engine::{ModuleFile, Planner, Sink, Site};
 use model::ModuleAddress;
-use patch::{Analysis, Function, Site, Trigger};
+use patch::{Analysis, Function, Trigger};
 use recording::Shortfall;
 use recording::filter::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -17,7 +18,7 @@ use super::catalog::{Catalog, Id, Tails};
 use super::hooks::Hooks;
 use super::imports::{Imports, LibraryCall};
 use super::reach::{CallGraph, Reach};
-use super::sites::{self, Wanted, always, continuations};
+use super::sites::{self, Wanted, continuations};
 use super::values::libc::Effect;
 use super::values::{Capture, Values};
 
@@ -68,10 +69,11 @@ pub(super) fn place(
     (catalog, values): (&mut Catalog, &mut Values),
     wanted: Wanted,
     is_alone: bool,
+    out: &mut dyn Sink,
 ) -> recording::Module {
     let functions = &analysis.functions;
     let Some(first_id) = catalog.room_for(functions.len() + module.elf.dynamic.relocations.len()) else {
-        sites::place_in_untraced(module, analysis, planner, wanted);
+        sites::place_in_untraced(module, analysis, planner, wanted, out);
         let reason = "the tree has loaded more than 16 million functions";
         let skipped = functions.iter().map(|function| shortfall(module, function, reason.into())).collect();
         return recording::Module { functions: functions.len() as u64, skipped, ..Default::default() };
@@ -108,13 +110,14 @@ pub(super) fn place(
             || Reach { needs_sites: vec![true; functions.len()], shows_callees: vec![true; functions.len()] };
         let filter = &catalog.filtering.filter;
         let reach = graph.as_ref().map_or_else(everything, |graph| graph.reach(filter, &roles, &takes_no_site));
-        let chosen = traced.choose(&reach, planner);
+        let chosen = traced.choose(&reach);
         let outcomes = planner.place(&chosen.sites);
         let has_failed = |method: &Method| matches!(method, Method::Sites(range) if outcomes[range.start].is_err());
         let failed = chosen.methods.iter().zip(&mut takes_no_site).filter(|(method, _)| has_failed(method));
         let newly_failed =
             failed.map(|(_, is_known)| !std::mem::replace(is_known, true)).filter(|&is_new| is_new).count();
         if newly_failed == 0 || filter.depth.is_none() {
+            sites::note_missed_output(module, &chosen.sites, outcomes, out);
             traced.note_in(catalog, &reach);
             return traced.coverage(chosen, outcomes);
         }
@@ -141,12 +144,9 @@ impl<'a> Traced<'a> {
         self.captures.get(place)?.as_deref()
     }
 
-    fn choose(&self, reach: &Reach, planner: &Planner<'_>) -> Chosen<'a> {
+    fn choose(&self, reach: &Reach) -> Chosen<'a> {
         let Self { module, analysis, wanted, .. } = *self;
-        let [entry, awaiting_entry, event, result, hook] =
-            ["trace_entry", "trace_awaiting_entry", "trace_event", "trace_result", "trace_hook"]
-                .map(|it| planner.routine(it));
-        let (awaited, functions) = (wanted.awaited_return(planner), &analysis.functions);
+        let (awaited, functions) = (wanted.awaited_return(), &analysis.functions);
         let places = |is_root: &dyn Fn(usize, &Function) -> bool| {
             continuations(analysis, (0..functions.len()).filter(|&place| is_root(place, &functions[place])).collect())
         };
@@ -163,12 +163,14 @@ impl<'a> Traced<'a> {
             reach.needs_sites[place] || is_exported || (is_any_unseen && analysis.is_pointed_at(function))
         });
 
-        let mut chosen = Chosen { sites: sites::common_sites(module, analysis, planner, wanted), ..Chosen::default() };
+        let mut chosen = Chosen { sites: sites::common_sites(module, analysis, wanted), ..Chosen::default() };
         for (place, function) in functions.iter().enumerate() {
             let (id, capture, sites) = (self.first_id + place as Id, self.capture(place), &mut chosen.sites);
             let hook_calls = self.hooks.calls.get(&function.entry);
-            let hook_sites =
-                hook_calls.into_iter().flatten().map(|&(address, which)| always(address, hook, id << 1 | which));
+            let hook_sites = hook_calls
+                .into_iter()
+                .flatten()
+                .map(|&(address, which)| Site::always(address, EntryPoint::Hook, id << 1 | which));
             let method = if self.hooks.hides(module, function) {
                 Method::Hidden
             } else if !reach.needs_sites[place] {
@@ -179,24 +181,24 @@ impl<'a> Traced<'a> {
                 Method::Hooks(start..sites.len())
             } else {
                 let at_entry = |site| Site { trigger: Trigger::Entry, ..site };
-                sites.extend(hook_sites.chain(arguments_site(function.entry, capture, "", planner).map(at_entry)));
+                sites.extend(
+                    hook_sites.chain(arguments_site(function.entry, capture, EntryPoint::Arguments).map(at_entry)),
+                );
                 let start = sites.len();
                 let has_tail = !function.tail_jumps.is_empty() || !function.continues_in.is_empty();
-                sites.push(at_entry(always(
-                    function.entry,
-                    if has_tail { awaiting_entry } else { entry },
-                    FIRST_ENTRY + id,
-                )));
+                let entry = if has_tail { EntryPoint::AwaitingEntry } else { EntryPoint::Entry };
+                sites.push(Site::at_entry(function.entry, entry, FIRST_ENTRY + id));
                 let recipe = capture.and_then(|capture| capture.result.as_ref()).map_or(0, |plan| plan.recipe);
-                let (routine, argument) = if has_result[place] { (result, recipe) } else { (event, RETURN) };
-                sites.extend(function.returns.iter().map(|&exit| always(exit, routine, argument)));
+                let (routine, argument) =
+                    if has_result[place] { (EntryPoint::Result, recipe) } else { (EntryPoint::Event, RETURN) };
+                sites.extend(function.returns.iter().map(|&exit| Site::always(exit, routine, argument)));
                 Method::Sites(start..sites.len())
             };
             if !matches!(method, Method::Sites(_)) && may_end_another[place] {
-                sites.extend(function.returns.iter().map(|&exit| always(exit, awaited.0, awaited.1)));
+                sites.extend(function.returns.iter().map(|&exit| Site::always(exit, awaited.0, awaited.1)));
             }
             for call in self.kept_library_calls(place, reach) {
-                self.add_library_call(call, &mut chosen, planner);
+                self.add_library_call(call, &mut chosen);
             }
             chosen.methods.push(method);
         }
@@ -211,23 +213,21 @@ impl<'a> Traced<'a> {
         })
     }
 
-    fn add_library_call(&self, call: &LibraryCall<'a>, chosen: &mut Chosen<'a>, planner: &Planner<'_>) {
+    fn add_library_call(&self, call: &LibraryCall<'a>, chosen: &mut Chosen<'a>) {
         let import = &self.imports[call.symbol];
         let (kind, capture, sites) = (FIRST_ENTRY + import.id, import.capture.as_deref(), &mut chosen.sites);
         let entry = match &call.transfer {
             &Transfer::Call { returns_to } => {
-                let after = always(returns_to, planner.routine("trace_awaited_result_outer"), 0);
-                sites.extend(call.may_return.then_some(Site { trigger: Trigger::FallThrough, ..after }));
-                sites.extend(arguments_site(call.address, capture, "_outer", planner));
-                always(call.address, planner.routine("trace_library_call_outer"), kind | (returns_to.0 as u32) << 24)
+                let after = Site::on_fall_through(returns_to, EntryPoint::AwaitedResultOfCall, 0);
+                sites.extend(call.may_return.then_some(after));
+                sites.extend(arguments_site(call.address, capture, EntryPoint::ArgumentsOfCall));
+                Site::always(call.address, EntryPoint::LibraryCall, kind | (returns_to.0 as u32) << 24)
             }
             Transfer::Jump => {
-                sites.extend(arguments_site(call.address, capture, "", planner));
-                always(call.address, planner.routine("trace_awaiting_entry"), kind)
+                sites.extend(arguments_site(call.address, capture, EntryPoint::Arguments));
+                Site::always(call.address, EntryPoint::AwaitingEntry, kind)
             }
-            Transfer::Branch(condition) => {
-                always(call.address, planner.routine(&format!("trace_library_jump_if_{condition}")), kind)
-            }
+            &Transfer::Branch(condition) => Site::always(call.address, EntryPoint::LibraryJumpIf(condition), kind),
         };
         chosen.library_calls.push((sites.len(), call.symbol));
         sites.push(entry);
@@ -286,16 +286,10 @@ impl<'a> Traced<'a> {
     }
 }
 
-/// `suffix` is that of the routines for a site on a call.
-fn arguments_site(
-    address: ModuleAddress,
-    capture: Option<&Capture>,
-    suffix: &str,
-    planner: &Planner<'_>,
-) -> Option<Site> {
+fn arguments_site(address: ModuleAddress, capture: Option<&Capture>, by_recipe: EntryPoint) -> Option<Site> {
     let plan = capture?.arguments.as_ref()?;
     Some(match plan.recipe {
-        0 => always(address, planner.routine("trace_words"), plan.words),
-        recipe => always(address, planner.routine(&format!("trace_arguments{suffix}")), recipe),
+        0 => Site::always(address, EntryPoint::Words, plan.words),
+        recipe => Site::always(address, by_recipe, recipe),
     })
 }

@@ -112,6 +112,7 @@ global_asm!(
     CALL_REGISTERS = const offset_of!(Block, call_registers),
     KERNEL_CLOCK = const cfg!(kernel_clock) as u8,
     CLOCK_GETTIME = const layout::system_call::CLOCK_GETTIME,
+    CONDITION_STRIDE = const abi::entry_points::CONDITION_STRIDE,
     UNIT = const ring::UNIT,
     HOOK_ARGUMENT = const trace::HOOK_ARGUMENT,
     HOOK = const trace::HOOK,

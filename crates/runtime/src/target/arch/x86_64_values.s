@@ -96,8 +96,10 @@ GATED_ROUTINE trace_library_call_outer
     RECORD_EVENT [rsp+32], 8
 
 # A tail call that is made only on a condition.
+.balign {CONDITION_STRIDE}, 0xcc
+trace_library_jump_if:
 .irp condition, o, no, b, ae, e, ne, be, a, s, ns, p, np, l, ge, le, g
-trace_library_jump_if_\condition:
+.balign {CONDITION_STRIDE}, 0xcc
     j\condition trace_awaiting_entry
     ret
 .endr

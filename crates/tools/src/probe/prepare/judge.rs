@@ -2,8 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use engine::ModuleFile;
-use engine::processes::text;
+use engine::{ModuleFile, text};
 use model::{Gap, GapKind};
 use patch::{Analysis, Skip};
 use routine::arch::x86_64::{Calls, Run, Step};

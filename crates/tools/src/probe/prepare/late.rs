@@ -3,8 +3,7 @@
 use std::slice;
 use std::sync::Arc;
 
-use engine::ModuleFile;
-use engine::processes::text;
+use engine::{ModuleFile, text};
 use model::{Gap, GapKind};
 use patch::Analysis;
 use routine::Diagnostic;

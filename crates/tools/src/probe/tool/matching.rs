@@ -3,9 +3,7 @@
 use std::sync::Arc;
 
 use binary::Elf;
-use engine::ModuleFile;
-use engine::processes::text;
-use engine::session::Log;
+use engine::{ModuleFile, Planner, Sink, text};
 use model::{Gap, GapKind};
 use patch::Analysis;
 use routine::arch::x86_64::Library;
@@ -25,8 +23,6 @@ pub(super) struct Equipment {
     pub file: usize,
     /// For each site that is wanted, an offset from the start of the library.
     pub entries: Vec<u32>,
-    /// Code that the library lacks, with its offset.
-    pub addition: Option<(u32, Vec<u8>)>,
 }
 
 impl Equipment {
@@ -69,14 +65,20 @@ impl Probing {
         });
     }
 
-    pub(super) fn equip(&mut self, module: &Arc<ModuleFile>, analysis: &Analysis, log: &mut Log) -> Option<Equipment> {
+    pub(super) fn equip(
+        &mut self,
+        module: &Arc<ModuleFile>,
+        analysis: &Analysis,
+        planner: &mut Planner,
+        out: &mut dyn Sink,
+    ) -> Option<Equipment> {
         let requests = Some(self.requests_for(&module.elf)).filter(|requests| !requests.is_empty())?;
         self.note_met(&module.elf, &requests);
         if let Some(file) =
             self.prepared_file(&module.elf).filter(|&file| self.prepared.files[file].requests == requests)
         {
             let entries = self.library.entries[self.first_sites[file]..].into();
-            return Some(Equipment { prepared: self.prepared.clone(), file, entries, addition: None });
+            return Some(Equipment { prepared: self.prepared.clone(), file, entries });
         }
         for &request in &requests {
             self.wishes[request].iter_mut().for_each(|wish| wish.add_libraries_of(&module.elf));
@@ -85,15 +87,16 @@ impl Probing {
             let path = text(&module.elf.path);
             let reason =
                 format!("The {path} that was loaded is not the file that informer read, and takes no probes: {why}.");
-            log.gap(Gap::new(GapKind::Module, reason).in_module(path));
+            out.gap(Gap::new(GapKind::Module, reason).in_module(path));
         };
-        self.prepare_late(module, analysis, &requests).map_err(refuse).ok()
+        self.prepare_late(module, analysis, planner, &requests).map_err(refuse).ok()
     }
 
     fn prepare_late(
         &mut self,
         module: &Arc<ModuleFile>,
         analysis: &Analysis,
+        planner: &mut Planner,
         requests: &[usize],
     ) -> Result<Equipment, String> {
         const TOO_MANY: &str = "there have been too many new files; start informer again";
@@ -119,6 +122,7 @@ impl Probing {
         self.reach = self.reach.max(late.files[0].sites.reach);
         host.join(late.clone());
         let entries = library.entries.iter().map(|entry| start as u32 + entry).collect();
-        Ok(Equipment { prepared: late, file: 0, entries, addition: Some((start as u32, library.code)) })
+        planner.add_to_library(start as u32, library.code);
+        Ok(Equipment { prepared: late, file: 0, entries })
     }
 }

@@ -3,10 +3,9 @@
 use std::mem::offset_of;
 use std::sync::Arc;
 
+use abi::entry_points::EntryPoint;
 use abi::layout::system_call::ARCH_PRCTL;
-use engine::processes::text;
-use engine::session::Log;
-use engine::{ModuleFile, Planner};
+use engine::{ModuleFile, Planner, Sink, Site, text};
 use model::{Gap, GapKind, ModuleAddress};
 use patch::{Analysis, Trigger};
 use routine::maps::{self, FILES, LISTED_SITES, Memory};
@@ -22,15 +21,15 @@ impl Probing {
         module: &Arc<ModuleFile>,
         analysis: &Analysis<'_>,
         planner: &mut Planner<'_>,
-        log: &mut Log,
+        out: &mut dyn Sink,
     ) {
-        let (prepared, routine, path) =
-            (self.prepared.clone(), planner.routine("call_library"), text(&module.elf.path));
-        let site = |address, trigger, argument| patch::Site { address, trigger, routine, argument };
+        let (prepared, path) = (self.prepared.clone(), text(&module.elf.path));
+        let site =
+            |address, trigger, argument| Site { address, trigger, entry_point: EntryPoint::CallLibrary, argument };
         // Each site, with what goes uncounted without it.
-        let (mut sites, mut missed, mut endings): (Vec<(patch::Site, Option<&str>)>, Vec<String>, _) =
+        let (mut sites, mut missed, mut endings): (Vec<(Site, Option<&str>)>, Vec<String>, _) =
             (Vec::new(), Vec::new(), Vec::new());
-        let equipment = self.equip(module, analysis, log);
+        let equipment = self.equip(module, analysis, planner, out);
         if let Some(equipment) = &equipment {
             let plan = equipment.plan();
             self.modules.entry(module.id).or_default().file = Some(plan.bias);
@@ -39,7 +38,7 @@ impl Probing {
                 sites.push((site(wanted.address, wanted.trigger, entry), name));
             }
             endings.clone_from(&plan.sites.endings);
-            plan.sites.gaps.iter().for_each(|gap| log.gap(gap.clone()));
+            plan.sites.gaps.iter().for_each(|gap| out.gap(gap.clone()));
         }
         let symbols = if prepared.policy.judges_sites() { points::sorted_symbols(module) } else { Vec::new() };
         let is_allowed = |address, time| {
@@ -74,10 +73,7 @@ impl Probing {
             .iter()
             .filter(|call| call.number == Some(ARCH_PRCTL) && module.symbol("_rtld_global").is_some())
         {
-            sites.push((
-                patch::Site { routine: planner.routine("modules_changed"), ..site(call.address, Trigger::Always, 0) },
-                None,
-            ));
+            sites.push((Site::always(call.address, EntryPoint::ModulesChanged, 0), None));
         }
         let call_time = prepared.calls.iter().map(|calls| prepared.time_of_call(calls)).max().unwrap_or_default();
         for call in
@@ -107,7 +103,7 @@ impl Probing {
         if !missed.is_empty() {
             let (count, lines) = (missed.len(), doubts::some_of(missed.into_iter(), "\n  "));
             let reason = format!("{count} sites in {path} take no probe, so their hits are not counted:\n  {lines}");
-            log.gap(Gap::new(GapKind::Function, reason).in_module(path));
+            out.gap(Gap::new(GapKind::Function, reason).in_module(path));
         }
         self.modules.entry(module.id).or_default().equipment = equipment;
     }

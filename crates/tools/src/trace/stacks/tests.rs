@@ -8,7 +8,6 @@ use abi::trace::{FIRST_ENTRY, RETURN, WORD};
 use binary::{Elf, Functions};
 use engine::ModuleFile;
 use engine::clock::Clock;
-use engine::session::Log;
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -46,7 +45,7 @@ fn step() -> impl Strategy<Value = Step> {
     ]
 }
 
-fn catalog(log: &mut Log) -> Catalog {
+fn catalog() -> Catalog {
     let elf = Arc::new(Elf::open(Path::new("/bin/true")).unwrap());
     let debug = debuginfo::DebugInfo::new(elf.clone(), None, &Default::default());
     let module = Arc::new(ModuleFile { id: 0, elf, debug, functions: Functions::default() });
@@ -56,7 +55,7 @@ fn catalog(log: &mut Log) -> Catalog {
         catalog.set_capture(id, values.of_import(name, name));
         catalog.set_tails(id, Tails { direct: vec![0, 3, id], ..Tails::default() });
         if name != "late" {
-            catalog.number(id, &[], log);
+            catalog.number(id, &Default::default());
         }
     }
     catalog
@@ -93,8 +92,7 @@ fn units(steps: &[Step], catalog: &Catalog, mut ticks: u64) -> Vec<[u8; UNIT]> {
 
 /// Gives the chunk, the count of its events, the frames that stay open, and how many units took the quick way.
 fn follow(units: &[[u8; UNIT]], is_quick: bool, clock: Clock) -> (Vec<u8>, u64, Vec<(u64, Id)>, usize) {
-    let mut log = Log::new(clock, None, |_| {});
-    let (mut catalog, mut tracker, mut suspended) = (catalog(&mut log), Tracker::new(0), Suspended::default());
+    let (mut catalog, mut tracker, mut suspended) = (catalog(), Tracker::new(0), Suspended::default());
     let (mut snapshot, mut values, mut place, mut quick) = (Snapshot::default(), Vec::new(), 0, 0);
     tracker.start(TOP, None, 0).count();
     loop {
@@ -109,7 +107,7 @@ fn follow(units: &[[u8; UNIT]], is_quick: bool, clock: Clock) -> (Vec<u8>, u64, 
             snapshot.bytes.extend_from_slice(&bytes[..8]);
             continue;
         } else if let Some(id) = unit.kind().checked_sub(FIRST_ENTRY) {
-            let number = catalog.number(id, &[], &mut log).unwrap();
+            let number = catalog.number(id, &Default::default()).unwrap();
             let frame = Frame { stack: unit.value(), id, number, origin: Origin::site(unit.detail()) };
             tracker.enter(frame, time, &mut suspended, |caller, callee| catalog.may_jump(caller, callee));
             let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
@@ -138,7 +136,7 @@ proptest! {
     fn the_quick_way_gives_the_same_events(steps in prop::collection::vec(step(), 200..1500)) {
         let mut clock = Clock::start();
         clock.refresh();
-        let catalog = catalog(&mut Log::new(clock, None, |_| {}));
+        let catalog = catalog();
         prop_assert!((0..3).all(|id| catalog.capture(id).is_some()));
         let units = units(&steps, &catalog, clock.ticks());
         let (quick, careful) = (follow(&units, true, clock), follow(&units, false, clock));

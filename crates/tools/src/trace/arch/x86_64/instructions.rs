@@ -28,8 +28,8 @@ pub enum Transfer {
         returns_to: ModuleAddress,
     },
     Jump,
-    /// With the condition as the runtime's labels spell it.
-    Branch(String),
+    /// With the number that encodes its condition.
+    Branch(u8),
 }
 
 pub fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {
@@ -40,7 +40,7 @@ pub fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {
         }
         (FlowControl::UnconditionalBranch | FlowControl::IndirectBranch, _) => Transfer::Jump,
         (_, ConditionCode::None) => return None,
-        (_, condition) => Transfer::Branch(format!("{condition:?}")),
+        (_, condition) => Transfer::Branch(condition as u8 - ConditionCode::o as u8),
     })
 }
 

@@ -1,0 +1,242 @@
+//! Reads, judges and plans each file of code once for the whole tree.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::rc::Rc;
+use std::sync::Arc;
+
+use abi::entry_points::EntryPoint;
+use abi::layout::system_call::{MPROTECT, PKEY_MPROTECT, PRLIMIT, SETRLIMIT, WATCHED};
+use binary::{Elf, Functions, Machine};
+use debuginfo::{DebugInfo, Store};
+use model::{Gap, GapKind, ModuleAddress};
+use patch::{Analysis, Code, Plan};
+use rustc_hash::FxHashMap;
+
+use crate::image::Image;
+use crate::meters::Meters;
+use crate::module_file::ModuleFile;
+use crate::module_map::Spaces;
+use crate::os_text::text;
+use crate::planner::{LibraryAddition, Planner, Site};
+use crate::restorers::{Restorers, restorers};
+use crate::sink::Sink;
+use crate::tool::{Event, Interest, Tool};
+
+/// The loader calls this empty function whenever its list of modules changes.
+const LOADER_HOOK: &str = "_dl_debug_state";
+
+/// Sections that show a Go runtime, whose small stacks and stack walks a stub would upset.
+const GO_SECTIONS: [&str; 4] = [".go.buildinfo", ".gopclntab", ".note.go.buildid", ".data.rel.ro.gopclntab"];
+
+/// Exports of virtual machines that copy, rewrite or jump into the middle of their own code.
+const JIT_EXPORTS: [(&str, &str); 6] = [
+    ("JNI_CreateJavaVM", "a Java virtual machine"),
+    ("_ZN2v87Isolate5EnterEv", "the V8 JIT compiler"),
+    ("luaJIT_setmode", "LuaJIT"),
+    ("coreclr_initialize", "the .NET runtime"),
+    ("mono_jit_init", "the Mono runtime"),
+    ("pypy_main_startup", "PyPy"),
+];
+
+pub(crate) struct Module {
+    pub file: Arc<ModuleFile>,
+    /// Or why the module is left alone.
+    pub plan: Result<Plan, Refusal>,
+    pub meters: Meters,
+    pub own: OwnSites,
+    pub library_addition: Option<LibraryAddition>,
+}
+
+/// What has come of the engine's own sites in a module.
+#[derive(Default)]
+pub(crate) struct OwnSites {
+    /// The sites that tell when the program makes code writable.
+    pub protection_sites: Vec<ModuleAddress>,
+    /// It is a loader, or a static program that holds one, and tells of the modules that it loads.
+    pub announces_modules: bool,
+    pub restorers: Restorers,
+}
+
+/// What a file that is mapped as code has turned out to be.
+#[derive(Clone)]
+pub(crate) enum Known {
+    Module(Rc<Module>),
+    /// A JIT compiler may keep its code in a file.
+    Foreign,
+    Damaged(String),
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Refusal {
+    #[error("it is a 32-bit program")]
+    Narrow,
+    #[error("it is not x86-64 code")]
+    OtherMachine,
+    #[error("it holds a Go runtime")]
+    Go,
+    #[error("it holds {0}")]
+    Jit(&'static str),
+    #[error("it uses the GS register, which informer needs")]
+    UsesBlockRegister,
+    #[error("the loader rewrites its code")]
+    TextRelocations,
+    #[error("{0}")]
+    Unusable(String),
+}
+
+/// The device, inode, size and time of change of a file.
+type FileVersion = (u64, u64, u64, i64, i64);
+
+pub(crate) struct Modules {
+    known: FxHashMap<FileVersion, Known>,
+    store: Store,
+    /// The number of the next meter, if sites get meters.
+    next_meter: Option<u32>,
+}
+
+impl Modules {
+    pub fn new(debug_folders: Vec<PathBuf>, is_metered: bool) -> Self {
+        Self { known: FxHashMap::default(), store: Store::new(debug_folders), next_meter: is_metered.then_some(0) }
+    }
+
+    /// Gives the meter's function, unless it was off already.
+    pub fn switch_off(&self, meter: u32) -> Option<(Arc<ModuleFile>, ModuleAddress)> {
+        self.known.values().find_map(|known| match known {
+            Known::Module(module) => Some((module.file.clone(), module.meters.switch_off(meter)?)),
+            _ => None,
+        })
+    }
+
+    pub fn get(
+        &mut self,
+        mut file: File,
+        path: &Path,
+        image: &Image,
+        tool: &mut dyn Tool,
+        out: &mut dyn Sink,
+    ) -> io::Result<Known> {
+        let about = file.metadata()?;
+        let key = (about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec());
+        if let Some(known) = self.known.get(&key) {
+            return Ok(known.clone());
+        }
+        let mut data = Vec::new();
+        file.read_to_end(&mut data)?;
+        let module = match Elf::parse(path, data) {
+            Ok(elf) => Known::Module(Rc::new(self.prepare(elf, image, tool, out))),
+            Err(binary::Error::Foreign) => Known::Foreign,
+            Err(error) => Known::Damaged(error.to_string()),
+        };
+        self.known.insert(key, module.clone());
+        Ok(module)
+    }
+
+    fn prepare(&mut self, elf: Elf, image: &Image, tool: &mut dyn Tool, out: &mut dyn Sink) -> Module {
+        let elf = Arc::new(elf);
+        let debug = match tool.sites().is_some_and(|sites| sites.wants_symbols(&elf)) {
+            true => DebugInfo::find(elf.clone(), &self.store),
+            false => DebugInfo::new(elf.clone(), None, &self.store),
+        };
+        debug.take_gaps().into_iter().for_each(|gap| out.gap(gap));
+        let (functions, verdict) = match Functions::find(&elf, debug.file()) {
+            Ok(functions) => (functions, judge(&elf)),
+            Err(error) => (Functions::default(), judge(&elf).and(Err(Refusal::Unusable(error.to_string())))),
+        };
+        let file = Arc::new(ModuleFile { id: self.known.len(), elf, debug, functions });
+        let mut meters = self.next_meter.map(Meters::starting_at);
+        let planned = verdict.and_then(|()| plan(&file, image, meters.as_mut(), tool, out));
+        self.next_meter = meters.as_ref().map(Meters::end);
+        let (plan, own, library_addition) = match planned {
+            Ok((plan, own, library_addition)) => (Ok(plan), own, library_addition),
+            Err(refusal) => {
+                log::debug!("{:?} gets no sites: {refusal}", file.elf.path);
+                let event = Event::ModuleRefused { module: &file, reason: &refusal.to_string() };
+                tool.on(event, &Spaces::default(), out);
+                (Err(refusal), OwnSites::default(), None)
+            }
+        };
+        Module { file, plan, meters: meters.unwrap_or_default(), own, library_addition }
+    }
+}
+
+pub(crate) fn interest(tool: &mut dyn Tool, module: &ModuleFile) -> Interest {
+    tool.sites().map_or(Interest::None, |sites| sites.interest(module))
+}
+
+fn judge(elf: &Elf) -> Result<(), Refusal> {
+    let jit = || JIT_EXPORTS.iter().find(|(name, _)| elf.symbol(name).is_some());
+    match elf.machine {
+        Machine::Narrow => Err(Refusal::Narrow),
+        Machine::Other => Err(Refusal::OtherMachine),
+        Machine::X86_64 if GO_SECTIONS.iter().any(|name| elf.section(name).is_some()) => Err(Refusal::Go),
+        // Its tools are static and stripped, and lend the program that they translate some of their own code.
+        Machine::X86_64 if elf.name().ends_with("-amd64-linux") => Err(Refusal::Jit("Valgrind's translator")),
+        Machine::X86_64 if elf.dynamic.text_relocations => Err(Refusal::TextRelocations),
+        Machine::X86_64 => jit().map_or(Ok(()), |&(_, what)| Err(Refusal::Jit(what))),
+    }
+}
+
+fn plan(
+    file: &Arc<ModuleFile>,
+    image: &Image,
+    meters: Option<&mut Meters>,
+    tool: &mut dyn Tool,
+    out: &mut dyn Sink,
+) -> Result<(Plan, OwnSites, Option<LibraryAddition>), Refusal> {
+    let (mut code, nothing) = (Code::of(&file.elf, &file.functions), Functions::default());
+    if interest(tool, file) == Interest::None && file.symbol(LOADER_HOOK).is_none() && !code.may_concern_the_engine() {
+        code.functions = &nothing;
+    }
+    let analysis = Analysis::of(&code).map_err(|skip| Refusal::Unusable(skip.to_string()))?;
+    if analysis.block_register_use.is_some() {
+        return Err(Refusal::UsesBlockRegister);
+    }
+    let site = |address, entry_point| Site::always(address, entry_point, 0);
+    let hook = file.symbol(LOADER_HOOK).map(|hook| hook.address);
+    let matters = |number: u64| WATCHED.contains(&number) || supervise::TIMED_WAITS.contains(&(number as i64));
+    let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
+    let restorers = restorers(file, &analysis);
+    let mut own_sites: Vec<_> = hook.iter().map(|&hook| site(hook, EntryPoint::ModulesChanged)).collect();
+    own_sites.extend(calls.clone().map(|call| site(call.address, EntryPoint::BeforeSystemCall)));
+    // The C library's own `clone` keeps no argument, so it needs nothing put back.
+    let followed = calls.clone().filter(|call| matches!(call.number, None | Some(SETRLIMIT | PRLIMIT)));
+    let after = |address| Site::on_fall_through(address, EntryPoint::AfterSystemCall, 0);
+    own_sites.extend(followed.filter_map(|call| call.after).map(after));
+    own_sites.extend(restorers.iter().filter(|it| it.1).map(|&(call, _)| site(call, EntryPoint::BeforeSignalReturn)));
+
+    let mut planner = Planner::new(&analysis, image, &own_sites, meters);
+    tool.sites().into_iter().for_each(|sites| sites.choose(file, &analysis, &mut planner, out));
+    let (plan, library_addition) = planner.finish();
+    log::debug!(
+        "{:?}: {} functions analysed, {} of {} sites placed",
+        file.elf.path,
+        analysis.functions.len(),
+        plan.outcomes.iter().flatten().count(),
+        plan.outcomes.len()
+    );
+    let outcomes = own_sites.iter().zip(&plan.outcomes);
+    let skips: FxHashMap<_, _> = outcomes.filter_map(|(site, outcome)| Some((site.address, outcome.err()?))).collect();
+    // Without its site, a timed wait is only resumed less exactly.
+    for call in calls.clone().filter(|call| call.number.is_some_and(|number| WATCHED.contains(&number))) {
+        if let Some(skip) = skips.get(&call.address) {
+            let path = text(&file.elf.path);
+            let reason = format!("informer cannot make way for the system call at {} in {path}: {skip}.", call.address);
+            out.gap(Gap::new(GapKind::Detail, reason).in_module(path));
+        }
+    }
+    let is_guarded = |&(call, has_site): &(ModuleAddress, bool)| has_site && !skips.contains_key(&call);
+    let protections = calls.filter(|call| matches!(call.number, Some(MPROTECT | PKEY_MPROTECT)));
+    let own = OwnSites {
+        protection_sites: protections.map(|call| call.address).collect(),
+        announces_modules: hook.is_some_and(|hook| !skips.contains_key(&hook)),
+        restorers: match restorers.iter().all(is_guarded) {
+            _ if restorers.is_empty() => Restorers::None,
+            true => Restorers::Guarded,
+            false => Restorers::Bare,
+        },
+    };
+    Ok((plan, own, library_addition))
+}

@@ -1,0 +1,21 @@
+//! What a tool's sites need in each process.
+
+use std::path::PathBuf;
+
+#[derive(Default)]
+pub struct Needs {
+    /// Zeroed bytes that the whole tree and informer share. They cost memory only when touched.
+    pub region_size: usize,
+    /// The same for each thread, at `layout::TOOL_AREA` in its block.
+    pub area_size: usize,
+    /// What will do in a process whose address space is limited, if that is less.
+    pub small_area_size: Option<usize>,
+    /// Position-independent code for every process, which `EntryPoint::CallLibrary` enters.
+    pub library: Vec<u8>,
+    /// Address space after that, for `Planner::add_to_library`.
+    pub library_room: usize,
+    /// Where to look for separate debug files, besides the usual places.
+    pub debug_folders: Vec<PathBuf>,
+    /// Whether to stop processes for `Event::LastLook`.
+    pub last_look: bool,
+}

@@ -1,0 +1,329 @@
+//! Puts the sites into a process that is running already, and takes them out again.
+
+use std::io;
+use std::rc::Rc;
+use std::sync::atomic::Ordering::SeqCst;
+
+use model::{Gap, GapKind, ModuleAddress, TargetAddress};
+use rustc_hash::FxHashMap;
+use supervise::arch::TRAMPOLINE;
+use supervise::{AttachError, Context, Mapping, Memory, Pid, Snapshot, Supervisor, Tracee};
+
+use super::gaps::unread_module;
+use super::threads::require_same_clock;
+use super::{Engine, shadow_stack};
+use crate::module_map::SpaceId;
+use crate::modules::Refusal;
+use crate::sink::Sink;
+use crate::space::install::Installed;
+use crate::space::journal::{Entry, Journal};
+use crate::space::room::Room;
+use crate::space::{Space, changes, detours};
+use crate::tool::{Event, ThreadEnd};
+
+/// How an attempt on a frozen process has gone.
+#[derive(PartialEq, Eq)]
+pub enum Attempt {
+    Done,
+    /// A thread is inside informer's code, and must run on a little.
+    Busy,
+}
+
+/// A frozen process.
+pub(super) struct Scene {
+    pub mappings: Vec<Mapping>,
+    snapshots: Vec<Snapshot>,
+    pub contexts: Vec<Context>,
+}
+
+impl Scene {
+    pub fn of(threads: &[Tracee], memory: &Memory) -> io::Result<Self> {
+        let mappings = threads.first().ok_or(io::Error::from_raw_os_error(libc::ESRCH))?.mappings()?;
+        let snapshots = threads.iter().map(|&thread| Snapshot::take(thread, memory, &mappings));
+        let snapshots = snapshots.collect::<io::Result<Vec<_>>>()?;
+        let contexts = snapshots.iter().flat_map(|snapshot| snapshot.contexts(memory, &mappings)).collect();
+        Ok(Self { mappings, snapshots, contexts })
+    }
+
+    /// A thread in a system call is not in a restartable sequence, which the kernel would lose sight of.
+    fn thread_for_injection(&self) -> Tracee {
+        let waiting = self.snapshots.iter().rfind(|snapshot| snapshot.registers.system_call().is_some());
+        waiting.unwrap_or(&self.snapshots[0]).thread
+    }
+
+    /// The threads with a context at an address that `is_inside` accepts. With `only_own`, handlers do not count.
+    fn threads_at(&self, only_own: bool, is_inside: impl Fn(TargetAddress) -> bool) -> Vec<Tracee> {
+        let counted = self.contexts.iter().filter(|context| !only_own || context.saved_at.is_none());
+        counted.filter(|context| is_inside(context.instruction)).map(|context| context.thread).collect()
+    }
+
+    /// The highest address that is sure to stay part of the stack that a thread is on.
+    fn stack_top(&self, snapshot: &Snapshot) -> TargetAddress {
+        let (stack, storage) = (snapshot.registers.stack(), snapshot.registers.thread_pointer());
+        match self.mappings.iter().find(|mapping| mapping.range.contains(&stack)) {
+            Some(mapping) if mapping.name.as_os_str() == "[stack]" => mapping.range.end,
+            Some(mapping) if (stack..mapping.range.end).contains(&storage) => storage,
+            _ => stack,
+        }
+    }
+}
+
+impl Engine {
+    /// Analyses a running process's modules, before it is traced or stopped.
+    pub fn prepare(&mut self, thread: Tracee, out: &mut dyn Sink) -> Result<(), AttachError> {
+        let failed = |cause| AttachError::Failed { pid: thread.pid, cause };
+        if thread.status().is_ok_and(|status| status.seccomp_filters() > self.own_seccomp_filters) {
+            return Err(AttachError::Sandboxed(thread.pid));
+        }
+        if let Some(refusal) = self.refusal_of_program(thread, out).map_err(failed)? {
+            return Err(failed(io::Error::other(format!("{refusal}\n  `informer time -p` works on any program."))));
+        }
+        self.find_new_modules(thread, None, &thread.mappings().map_err(failed)?, out);
+        Ok(())
+    }
+
+    pub fn has_sites_in(&self, pid: Pid) -> bool {
+        self.threads.values().any(|thread| thread.tracee.pid == pid)
+    }
+
+    /// The sites of a process that is frozen as a whole. At the last attempt, a handler that may return into
+    /// an earlier informer's code is no obstacle, since it may be just a frame that was left in a buffer.
+    pub fn attach(
+        &mut self,
+        threads: &[Tracee],
+        is_last_attempt: bool,
+        supervisor: &mut Supervisor,
+        out: &mut dyn Sink,
+    ) -> io::Result<Attempt> {
+        let first = *threads.first().ok_or(io::Error::from_raw_os_error(libc::ESRCH))?;
+        let memory = Rc::new(Memory::of(first)?);
+        let mut scene = Scene::of(threads, &memory)?;
+        let (thread, journals) = (scene.thread_for_injection(), Journal::find(&scene.mappings, &memory));
+        self.require_no_sandbox(thread)?;
+        require_same_clock(thread)?;
+        shadow_stack::require_none(threads)?;
+        if let Some(refusal) = self.refusal_of_program(first, out)? {
+            return Err(io::Error::other(refusal));
+        }
+        let (mut fresh, unread) = self.find_new_modules(first, None, &scene.mappings, out);
+        if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister)))
+            || (journals.is_empty() && scene.snapshots.iter().any(|snapshot| snapshot.registers.block().0 != 0))
+        {
+            return Err(io::Error::other(Refusal::UsesBlockRegister));
+        }
+
+        let mut earlier = Vec::new();
+        for &journal in &journals {
+            journal.close_gate(&memory)?;
+            earlier.push(journal.extent(&memory)?);
+            for entry in journal.entries(&memory)?.into_iter().filter(|entry| !entry.is_shared()) {
+                if journal.is_exposed(&memory)? {
+                    changes::undo(&entry, |_| true, &mut scene.contexts, &memory)?;
+                }
+                detours::empty_table(&entry, &memory)?;
+                earlier.push(entry.range);
+            }
+        }
+        let kept = journals.iter().copied().find(|&journal| Space::can_reuse(journal, &self.image, &memory));
+        if let Some(journal) = kept {
+            let entries = journal.entries(&memory)?;
+            fresh.iter_mut().for_each(|new| new.find_earlier_stubs(&entries, journal.runtime(), &memory));
+        }
+        let trampoline = memory.place_trampoline(&scene.mappings)?;
+        earlier.push(trampoline..trampoline + TRAMPOLINE.len() as u64);
+        let reused: Vec<Entry> = fresh.iter().filter_map(|new| new.entry.clone()).collect();
+        let is_in_the_way = |address| {
+            earlier.iter().any(|range| range.contains(&address))
+                && !reused.iter().any(|entry| (entry.range.start..entry.changes.start).contains(&address))
+        };
+        if !scene.threads_at(is_last_attempt, is_in_the_way).is_empty() {
+            return Ok(Attempt::Busy);
+        }
+        let is_clear = scene.threads_at(false, is_in_the_way).is_empty();
+
+        let hidden = detours::hidden_contexts(&fresh, first, &scene.mappings, &memory)?;
+        let is_found = |context: &Context| scene.contexts.iter().any(|known| known.saved_at == context.saved_at);
+        let hidden: Vec<_> = hidden.into_iter().filter(|context| !is_found(context)).collect();
+
+        let mut injector = supervisor.injector(thread, &memory, trampoline)?;
+        let mut was_exposed = false;
+        for &journal in journals.iter().filter(|_| is_clear) {
+            let is_exposed = journal.is_exposed(&memory)?;
+            let is_reused = |entry: &Entry| reused.iter().any(|other| other.range == entry.range);
+            journal.unmap(|entry| entry.is_shared() || !(is_exposed || is_reused(entry)), &memory, &mut injector)?;
+            if kept == Some(journal) {
+                was_exposed = is_exposed;
+            } else if !is_exposed {
+                injector.unmap(&journal.extent(&memory)?)?;
+            }
+        }
+        let mut space = Space::set_up(
+            (&self.shared, &self.image),
+            first,
+            memory.clone(),
+            Room::of(first, true),
+            kept,
+            &mut injector,
+        )?;
+        (space.is_exposed, space.loads) = (was_exposed || !is_clear || !hidden.is_empty(), u32::MAX);
+        scene.contexts.extend(hidden);
+        space.extend(threads.len() as u64 - 1, first, &mut injector)?;
+        let mut mappings = first.mappings()?;
+        let stage = |new: &mut Installed| {
+            let changes = new.stage(first, &mut mappings, &mut space, &mut injector)?;
+            new.write_detours(&memory).map(|()| changes)
+        };
+        let staged: Vec<_> = fresh.iter_mut().map(stage).collect();
+        space.use_detours()?;
+        drop(injector);
+        if is_clear {
+            memory.write(trampoline, &[0; TRAMPOLINE.len()])?;
+        }
+
+        let id = self.add_space(space);
+        for snapshot in &scene.snapshots {
+            self.add_thread(snapshot.thread, id, None, true, out)?;
+            self.point_at_block(snapshot.thread)?;
+            self.tell(Event::StackKnown { tid: snapshot.thread.tid, stack: scene.stack_top(snapshot) }, out);
+        }
+        self.patch(first, id, fresh.into_iter().zip(staged), &mappings, &mut scene.contexts, out)?;
+        unread.into_iter().for_each(|gap| out.gap(gap));
+        self.require_executable(first, id, out);
+        scene.snapshots.iter().for_each(|snapshot| self.tell(Event::ThreadFound(snapshot), out));
+        Ok(Attempt::Done)
+    }
+
+    /// Some servers move their code to anonymous huge pages, where nothing says what it is.
+    fn require_executable(&mut self, thread: Tracee, id: SpaceId, out: &mut dyn Sink) {
+        let (space, entry) = (&self.spaces[&id], thread.auxiliary_value(libc::AT_ENTRY).map(TargetAddress));
+        if entry.is_some_and(|entry| !space.modules.iter().any(|module| module.extent().contains(&entry))) {
+            out.gap(unread_module(thread.pid, &space.executable, "its code is no longer mapped from its file"));
+        }
+    }
+
+    pub fn spaces(&self) -> Vec<SpaceId> {
+        self.spaces.keys().copied().collect()
+    }
+
+    /// One thread of each space.
+    pub fn representatives(&self) -> Vec<Tracee> {
+        let by_space: FxHashMap<_, _> = self.threads.values().map(|thread| (thread.space, thread.tracee)).collect();
+        by_space.into_values().collect()
+    }
+
+    /// More than one only while a child of `vfork` lives in it.
+    pub fn processes_in(&self, id: SpaceId) -> Vec<Pid> {
+        let threads = self.threads.values().filter(|thread| thread.space == id);
+        let mut processes: Vec<_> = threads.map(|thread| thread.tracee.pid).collect();
+        processes.sort_unstable();
+        processes.dedup();
+        processes
+    }
+
+    /// Moves the contexts of a frozen space from its stubs to the program's code, where that changes nothing once
+    /// the edits are undone.
+    fn lead_back(&self, id: SpaceId, scene: &mut Scene, memory: &Memory) -> io::Result<()> {
+        for context in &mut scene.contexts {
+            let way_back = self.spaces[&id].modules.iter().find_map(|module| module.way_back(context.instruction));
+            way_back.into_iter().try_for_each(|address| context.move_to(address, memory))?;
+        }
+        Ok(())
+    }
+
+    /// The frozen threads that are in the middle of a site, and would finish it unrecorded if it were removed now.
+    pub fn threads_in_sites(&self, id: SpaceId, threads: &[Tracee]) -> Vec<Tracee> {
+        let Some(space) = self.spaces.get(&id) else { return Vec::new() };
+        // A thread at the copy of a function's first instruction has passed its entry site, and would pass it again.
+        let is_past_entry = |module: &Installed, back: TargetAddress| {
+            let back = ModuleAddress(back.0.wrapping_sub(module.bias));
+            module.module.file.function_holding(back).is_some_and(|function| function.range.start == back)
+        };
+        let is_inside = |address| {
+            let mut holders = space.modules.iter().filter(|module| module.is_in_stubs(address));
+            space.runtime.contains(address)
+                || holders.any(|module| module.way_back(address).is_none_or(|back| is_past_entry(module, back)))
+        };
+        let is_busy = |thread: &&Tracee| thread.registers().is_ok_and(|registers| is_inside(registers.instruction()));
+        threads.iter().filter(is_busy).copied().collect()
+    }
+
+    /// Gives a frozen space its code back, and frees its rings once every thread is out of them. Says whether that
+    /// is done, which at the last attempt it is in any case. `leave` comes next.
+    pub fn detach(
+        &mut self,
+        id: SpaceId,
+        threads: &[Tracee],
+        is_last_attempt: bool,
+        supervisor: &mut Supervisor,
+        out: &mut dyn Sink,
+    ) -> Result<bool, String> {
+        let closed = self.look_and_close(id, threads, out);
+        match closed.and_then(|()| self.try_to_detach(id, threads, is_last_attempt, supervisor, out)) {
+            Ok(attempt) => Ok(attempt == Attempt::Done),
+            // It was killed meanwhile.
+            Err(_) if threads.iter().all(|thread| thread.registers().is_err()) => Ok(true),
+            Err(error) => Err(error.to_string()),
+        }
+    }
+
+    fn try_to_detach(
+        &mut self,
+        id: SpaceId,
+        threads: &[Tracee],
+        is_last_attempt: bool,
+        supervisor: &mut Supervisor,
+        out: &mut dyn Sink,
+    ) -> io::Result<Attempt> {
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(Attempt::Done) };
+        let memory = space.memory()?;
+        let mut scene = Scene::of(threads, &memory)?;
+        space.restore_code(&mut scene.contexts)?;
+        self.lead_back(id, &mut scene, &memory)?;
+
+        let space = &self.spaces[&id];
+        let is_in_stubs = |address| space.modules.iter().any(|module| module.is_in_stubs(address));
+        let mut in_runtime = scene.threads_at(true, |address| space.runtime.contains(address));
+        for thread in self.threads.values().filter(|thread| thread.space == id) {
+            thread.block.rouse();
+            in_runtime.extend((thread.block.header().held.load(SeqCst) != 0).then_some(thread.tracee));
+        }
+        let mut busy = [in_runtime.clone(), scene.threads_at(true, is_in_stubs)].concat();
+        busy.retain(|&thread| !supervisor.is_stopped_by_signal(thread));
+        if !busy.is_empty() && !is_last_attempt {
+            return Ok(Attempt::Busy);
+        }
+
+        self.tool.on(Event::SpaceDetached { space: id, memory: &memory }, &self.maps, out);
+        let thread = scene.thread_for_injection();
+        if in_runtime.is_empty() {
+            space.journal.set_exposed(space.is_exposed || !scene.threads_at(false, is_in_stubs).is_empty(), &memory)?;
+            for &thread in threads {
+                let mut registers = thread.registers()?;
+                registers.set_block(TargetAddress(0));
+                thread.set_registers(&registers)?;
+            }
+            if self.require_no_sandbox(thread).and_then(|()| shadow_stack::require_none(&[thread])).is_ok() {
+                let mut injector =
+                    supervisor.injector(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
+                space.journal.unmap(Entry::is_shared, &memory, &mut injector)?;
+            }
+        }
+        Ok(Attempt::Done)
+    }
+
+    /// Forgets a space, whose sites then do nothing. `shortfall` is why they could not be removed.
+    pub fn leave(&mut self, id: SpaceId, shortfall: Option<&str>, out: &mut dyn Sink) {
+        if let Some((space, cause)) = self.spaces.get(&id).zip(shortfall) {
+            let reason = format!(
+                "A process of {} keeps informer's jumps in its code: {cause}.\n  \
+                 They record nothing, and the next attach removes them.",
+                space.program
+            );
+            out.gap(Gap::new(GapKind::Disturbance, reason).in_module(&*space.executable).since(self.clock.now_ns()));
+        }
+        let threads = self.threads.values().filter(|thread| thread.space == id).map(|thread| thread.tracee.tid);
+        threads.collect::<Vec<_>>().into_iter().for_each(|tid| self.end_thread(tid, ThreadEnd::LetGo, out));
+        self.spaces.remove(&id);
+        self.maps.end(id);
+    }
+}

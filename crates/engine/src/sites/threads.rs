@@ -1,0 +1,191 @@
+//! Gives each new thread a block and a space, and takes them back at its end.
+
+use std::io;
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
+
+use abi::layout::system_call::{CLONE, CLONE3};
+use abi::layout::{CLONE_UNTRACED, PAGE};
+use model::TargetAddress;
+use supervise::{Pid, Supervisor, Tracee};
+
+use super::{Engine, Thread};
+use crate::clock::Source;
+use crate::module_map::SpaceId;
+use crate::sink::Sink;
+use crate::space::signals::ThreadSignals;
+use crate::tool::{Event, NewThread, ThreadEnd};
+
+impl Engine {
+    pub(super) fn add_thread(
+        &mut self,
+        tracee: Tracee,
+        id: SpaceId,
+        parent: Option<Pid>,
+        is_midway: bool,
+        out: &mut dyn Sink,
+    ) -> io::Result<()> {
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        let block = space.arena.borrow_mut().take()?;
+        space.threads += 1;
+        let header = block.header();
+        header.pid.store(tracee.pid as u32, Relaxed);
+        header.tid.store(tracee.tid as u32, Relaxed);
+        header.region.store(space.control.start.0 + PAGE as u64, Relaxed);
+        header.library.store(space.runtime.start.0 + self.image.library, Relaxed);
+        let state = Thread {
+            tracee,
+            space: id,
+            block: block.clone(),
+            signals: ThreadSignals::default(),
+            awaits_release_of: None,
+            timings_seen: 0,
+            was_untraced: false,
+        };
+        if let Some(governor) = &mut self.governor {
+            header.countdown.store((supervise::arch::ticks() as u8).into(), Relaxed);
+            governor.read_cpu(tracee.pid);
+        }
+        self.threads.insert(tracee.tid, state);
+        let thread = NewThread { tracee, space: id, block, parent, is_midway, program: space.program.clone() };
+        self.tell(Event::ThreadStarted(thread), out);
+        Ok(())
+    }
+
+    pub(super) fn spawned(&mut self, parent: Tracee, child: Tracee, out: &mut dyn Sink) -> io::Result<()> {
+        let Some((mut id, block)) = self.threads.get(&parent.tid).map(|it| (it.space, it.block.clone())) else {
+            return Ok(());
+        };
+        let space = &self.spaces[&id];
+        if child.is_leader() && !parent.shares_memory_with_child(space.memory.as_deref())? {
+            let (parent_space, forked) = (id, space.forked(child));
+            id = self.add_space(forked);
+            self.maps.fork(parent_space, id);
+            self.tell(Event::SpaceForked { parent: parent_space, child: id }, out);
+            self.note_shortfall(id, child.pid, out);
+        }
+        if let Err(error) = self.add_thread(child, id, Some(parent.tid), false, out) {
+            self.give_up_on_space(id, child, &format!("informer has no memory for one more thread: {error}"), out);
+            self.end_space_if_empty(id, out);
+        }
+        if matches!(block.header().unfinished_call.swap(0, Relaxed), CLONE | CLONE3) {
+            self.threads.entry(child.tid).and_modify(|state| state.was_untraced = true);
+            self.restore_untraced(parent)?;
+        }
+        Ok(())
+    }
+
+    /// Puts `CLONE_UNTRACED` back into the arguments of the call that a thread is in.
+    fn restore_untraced(&self, thread: Tracee) -> io::Result<()> {
+        let (mut registers, space) = (thread.registers()?, &self.spaces[&self.threads[&thread.tid].space]);
+        if registers.system_call() == Some(libc::SYS_clone3) {
+            let (memory, flags) = (space.memory()?, TargetAddress(registers.arguments()[0]));
+            return memory.write_words(flags, &[memory.read_word(flags)? | CLONE_UNTRACED]);
+        }
+        registers.0.rdi |= CLONE_UNTRACED;
+        thread.set_registers(&registers)
+    }
+
+    /// Points a new thread at its block.
+    pub(super) fn started(
+        &mut self,
+        thread: Tracee,
+        supervisor: &mut Supervisor,
+        out: &mut dyn Sink,
+    ) -> io::Result<()> {
+        let Some(state) = self.threads.get(&thread.tid) else { return Ok(()) };
+        let (block, id) = (state.block.clone(), state.space);
+        // In memory that it shares, the parent has done that, and may have moved on.
+        if state.was_untraced && (self.spaces[&id].threads == 1 || thread.registers()?.0.orig_rax != CLONE3) {
+            self.restore_untraced(thread)?;
+        }
+        if self.spaces[&id].is_closed {
+            return Ok(());
+        }
+        require_same_clock(thread)?;
+        if self.spaces[&id].block_address(block.slot).is_none() {
+            let mapped = self.map_blocks_up_to(block.slot, thread, id, supervisor);
+            mapped.map_err(|error| match error.raw_os_error() {
+                Some(libc::ENOMEM) => io::Error::other("`ulimit -v` leaves no room for one more thread's events"),
+                _ => error,
+            })?;
+        }
+        let stack = self.point_at_block(thread)?;
+        self.tell(Event::StackKnown { tid: thread.tid, stack }, out);
+        Ok(())
+    }
+
+    /// Gives the thread's stack pointer.
+    pub(super) fn point_at_block(&self, thread: Tracee) -> io::Result<TargetAddress> {
+        let state = self.threads.get(&thread.tid).ok_or(io::ErrorKind::NotFound)?;
+        let address = self.spaces[&state.space].block_address(state.block.slot).unwrap_or_default();
+        state.block.header().this.store(address.0, SeqCst);
+        let mut registers = thread.registers()?;
+        registers.set_block(address);
+        thread.set_registers(&registers).map(|()| registers.stack())
+    }
+
+    pub(super) fn map_blocks_up_to(
+        &mut self,
+        slot: u64,
+        thread: Tracee,
+        id: SpaceId,
+        supervisor: &mut Supervisor,
+    ) -> io::Result<()> {
+        self.require_no_sandbox(thread)?;
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        let memory = space.memory()?;
+        let mut injector = supervisor.injector(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
+        space.extend(slot, thread, &mut injector)
+    }
+
+    /// A filter cannot be read, and may answer a call that informer makes by killing the process.
+    pub(super) fn require_no_sandbox(&self, thread: Tracee) -> io::Result<()> {
+        let is_free = thread.status()?.seccomp_filters() <= self.own_seccomp_filters;
+        is_free.then_some(()).ok_or_else(|| io::Error::other("it runs under a seccomp filter of its own"))
+    }
+
+    pub(super) fn end_thread(&mut self, tid: Pid, end: ThreadEnd, out: &mut dyn Sink) {
+        let Some(thread) = self.threads.remove(&tid) else { return };
+        self.tell(Event::ThreadEnded { tid, end }, out);
+        self.settle(&thread, out);
+        if let Some(governor) = &mut self.governor {
+            let (pid, mut seen) = (thread.tracee.pid, thread.timings_seen);
+            governor.read(&thread.block, &mut seen, &self.clock);
+            governor.read_cpu(pid);
+            if tid == pid {
+                governor.forget(pid);
+            }
+        }
+        let Some(space) = self.spaces.get_mut(&thread.space) else { return };
+        space.threads -= 1;
+        if end == ThreadEnd::LetGo {
+            // It may be inside a routine, so its block stays its own.
+            thread.block.header().abandoned.store(1, SeqCst);
+            thread.block.rouse();
+            thread.block.free_ring();
+            space.room.restore(thread.tracee);
+        } else {
+            space.arena.borrow_mut().give_back(thread.block);
+        }
+        if space.threads == 0 && end == ThreadEnd::LetGo {
+            // If this fails, its blocks are still its own, and marked as abandoned.
+            _ = space.close();
+        }
+        self.end_space_if_empty(thread.space, out);
+    }
+
+    fn end_space_if_empty(&mut self, id: SpaceId, out: &mut dyn Sink) {
+        if self.spaces.get(&id).is_some_and(|space| space.threads == 0) {
+            self.spaces.remove(&id);
+            self.tell(Event::SpaceEnded(id), out);
+            self.maps.end(id);
+        }
+    }
+}
+
+/// A time namespace shifts the kernel's clock, though not the counter.
+pub(super) fn require_same_clock(thread: Tracee) -> io::Result<()> {
+    let namespace = |process: &str| std::fs::read_link(format!("/proc/{process}/ns/time")).ok();
+    let is_same = Source::chosen() == Source::Counter || namespace("self") == namespace(&thread.tid.to_string());
+    is_same.then_some(()).ok_or_else(|| io::Error::other("its clock is in another time namespace"))
+}

@@ -1,0 +1,154 @@
+//! The edits of one module in one process, as a log from which any informer can undo them.
+
+use std::io;
+use std::ops::Range;
+
+use abi::layout::PAGE;
+use binary::Elf;
+use model::{ModuleAddress, TargetAddress};
+use patch::arch::native::hop_target;
+use patch::{Edit, Placement, Plan};
+use supervise::{Context, Memory};
+
+use super::journal::Entry;
+
+/// Edits this close are written in one call.
+const SAME_WRITE: u64 = 2 * PAGE as u64;
+/// The distance from the stubs, the stage, whether it is a hop, and the length. The old and the new bytes follow.
+const HEADER: usize = 7;
+
+/// A module's edits, ready to be written.
+pub(crate) struct Changes {
+    pub log: Vec<u8>,
+    writes: Vec<(TargetAddress, Vec<u8>)>,
+}
+
+struct Change<'a> {
+    address: TargetAddress,
+    stage: u8,
+    is_hop: bool,
+    before: &'a [u8],
+    after: &'a [u8],
+}
+
+impl Changes {
+    pub fn log_size(plan: &Plan) -> u64 {
+        plan.edits.iter().map(|edit| (HEADER + 2 * edit.length()) as u64).sum()
+    }
+
+    /// The code in memory must be as it is in the file.
+    pub fn prepare(plan: &Plan, elf: &Elf, placement: Placement, memory: &Memory) -> io::Result<Self> {
+        let located = |address: ModuleAddress| TargetAddress((address + placement.bias).0);
+        let mut spans = read_spans(plan, elf, placement.bias, memory)?;
+        let mut changes = Self { log: Vec::with_capacity(Self::log_size(plan) as usize), writes: Vec::new() };
+        for stage in plan.edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
+            for edits in stage.chunk_by(is_same_write) {
+                let changed = extent_of(edits);
+                let place = spans.partition_point(|(start, _)| *start <= changed.start) - 1;
+                let (span_start, bytes) = &mut spans[place];
+                let offset = |address: ModuleAddress| (address - *span_start) as usize;
+                for edit in edits {
+                    let code = &mut bytes[offset(edit.address)..][..edit.length()];
+                    changes.log.extend((located(edit.address).0.wrapping_sub(placement.stubs) as i32).to_le_bytes());
+                    changes.log.extend([edit.stage, edit.is_hop.into(), edit.length() as u8]);
+                    changes.log.extend_from_slice(code);
+                    edit.apply(placement, code);
+                    changes.log.extend_from_slice(code);
+                }
+                changes.writes.push((located(changed.start), bytes[offset(changed.start)..offset(changed.end)].into()));
+            }
+        }
+        Ok(changes)
+    }
+
+    /// No thread may be running the code, or stand where an edit goes. Each stage goes upwards, as `Edit::stage` asks.
+    pub fn write(&self, memory: &Memory) -> io::Result<()> {
+        self.writes.iter().try_for_each(|(start, bytes)| write_by_pages(memory, *start, bytes))
+    }
+}
+
+fn parse(mut log: &[u8], stubs: TargetAddress) -> impl Iterator<Item = Change<'_>> {
+    std::iter::from_fn(move || {
+        let &[distance @ .., stage, is_hop, length] = log.split_off(..HEADER)?.first_chunk::<HEADER>()?;
+        let address = TargetAddress(stubs.0.wrapping_add_signed(i32::from_le_bytes(distance).into()));
+        let (before, after) = log.split_off(..2 * usize::from(length))?.split_at(length.into());
+        Some(Change { address, stage, is_hop: is_hop != 0, before, after })
+    })
+}
+
+/// Takes back the edits that `is_chosen` accepts by their place in the plan, latest stage and highest page first, so
+/// that the code runs after each write. An edit that is not there is passed over: it was never written, or its module has gone.
+pub(crate) fn undo(
+    entry: &Entry,
+    is_chosen: impl Fn(usize) -> bool,
+    contexts: &mut [Context],
+    memory: &Memory,
+) -> io::Result<()> {
+    let mut log = vec![0; (entry.changes.end - entry.changes.start).min(entry.range.end - entry.range.start) as usize];
+    memory.read(entry.changes.start, &mut log)?;
+    let chosen = parse(&log, entry.range.start).enumerate().filter(|&(place, _)| is_chosen(place));
+    let changes: Vec<_> = chosen.map(|(_, change)| change).collect();
+    for stage in changes.chunk_by(|earlier, later| earlier.stage == later.stage).rev() {
+        for near in stage.chunk_by(|earlier, later| page_of(earlier.address) == page_of(later.address)).rev() {
+            let (start, last) = (near[0].address, &near[near.len() - 1]);
+            let mut bytes = vec![0; (last.address - start) as usize + last.after.len()];
+            match memory.read(start, &mut bytes) {
+                // The page is not mapped any more.
+                Err(error) if error.raw_os_error() == Some(libc::EIO) => continue,
+                read => read?,
+            }
+            let mut is_changed = false;
+            for change in near {
+                let code = bytes[(change.address - start) as usize..].get_mut(..change.after.len());
+                let Some(code) = code.filter(|code| *code == change.after) else { continue };
+                if let Some(target) = hop_target(code, change.address.0).filter(|_| change.is_hop) {
+                    let mut on_it = contexts.iter_mut().filter(|context| context.instruction == change.address);
+                    on_it.try_for_each(|context| context.move_to(TargetAddress(target), memory))?;
+                }
+                code.copy_from_slice(change.before);
+                is_changed = true;
+            }
+            if is_changed {
+                memory.write(start, &bytes)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn page_of(address: TargetAddress) -> u64 {
+    address.0 / PAGE as u64
+}
+
+/// The kernel copies a page's worth at a time and may stop between copies, so they must not split an edit.
+fn write_by_pages(memory: &Memory, start: TargetAddress, bytes: &[u8]) -> io::Result<()> {
+    let (head, rest) = bytes.split_at(((start.0.next_multiple_of(PAGE as u64) - start.0) as usize).min(bytes.len()));
+    memory.write(start, head)?;
+    memory.write(start + head.len() as u64, rest)
+}
+
+fn is_same_write(earlier: &Edit, later: &Edit) -> bool {
+    later.address - earlier.address < SAME_WRITE
+}
+
+fn extent_of(edits: &[Edit]) -> Range<ModuleAddress> {
+    let end = edits.iter().map(|edit| edit.address + edit.length() as u64).max().unwrap_or_default();
+    edits.first().map_or(end, |edit| edit.address)..end
+}
+
+fn read_spans(plan: &Plan, elf: &Elf, bias: u64, memory: &Memory) -> io::Result<Vec<(ModuleAddress, Vec<u8>)>> {
+    let mut edits = plan.edits.clone();
+    edits.sort_by_key(|edit| edit.address);
+    let read = |edits: &[Edit]| {
+        let span = extent_of(edits);
+        let mut bytes = vec![0; (span.end - span.start) as usize];
+        memory.read(TargetAddress((span.start + bias).0), &mut bytes)?;
+        let expected = elf.bytes_from(span.start).unwrap_or_default();
+        if expected.starts_with(&bytes) {
+            Ok((span.start, bytes))
+        } else {
+            Err(io::Error::other("its code in memory differs from the file"))
+        }
+    };
+    edits.chunk_by(is_same_write).map(read).collect()
+}

@@ -1,0 +1,276 @@
+//! Finds the modules that a process has mapped, and writes their plans into it.
+
+use std::collections::BTreeSet;
+use std::io;
+use std::ops::Range;
+use std::path::Path;
+use std::rc::Rc;
+
+use abi::layout::PAGE;
+use binary::Elf;
+use model::{ModuleAddress, TargetAddress};
+use patch::arch::native::SKIP_SITE;
+use patch::{Placement, Plan};
+use supervise::{Context, FileIdentity, Injector, Mapping, Memory, Tracee};
+
+use super::changes::{self, Changes};
+use super::journal::Entry;
+use super::room::Room;
+use super::{CodeArea, Space};
+use crate::modules::Module;
+
+const PAGE_SIZE: u64 = PAGE as u64;
+/// How far stubs may be from any part of their module.
+const REACH: u64 = (1 << 31) - (1 << 20);
+/// The usual `vm.mmap_min_addr`, and the end of the lower half of the address space.
+const USER_SPACE: Range<u64> = 1 << 16..(1 << 47) - PAGE_SIZE;
+/// Left free above the heap and below the stack, for them to grow into.
+const ROOM_TO_GROW: u64 = 1 << 30;
+
+/// A module in one address space.
+#[derive(Clone)]
+pub(crate) struct Installed {
+    pub module: Rc<Module>,
+    pub identity: FileIdentity,
+    pub bias: u64,
+    /// `None` if nothing was written.
+    pub stubs: Option<CodeArea>,
+    pub entry: Option<Entry>,
+    pub is_patched: bool,
+    /// How many of the module's functions that are switched off have had their sites taken out here.
+    silenced: usize,
+    /// The code that has its bytes back, since the program may rewrite it or resume anywhere in it.
+    pub unpatched: Vec<Range<ModuleAddress>>,
+    /// Its table of detours is written.
+    pub has_detours: bool,
+}
+
+impl Installed {
+    pub fn new(module: Rc<Module>, identity: FileIdentity, bias: u64) -> Self {
+        let (stubs, entry, unpatched) = Default::default();
+        Self { module, identity, bias, stubs, entry, is_patched: false, silenced: 0, unpatched, has_detours: false }
+    }
+
+    pub fn extent(&self) -> Range<TargetAddress> {
+        let extent = self.module.file.elf.extent();
+        TargetAddress((extent.start + self.bias).0 & !(PAGE_SIZE - 1))..TargetAddress((extent.end + self.bias).0)
+    }
+
+    /// From the first page that holds code to the last.
+    pub fn code_pages(&self) -> Range<TargetAddress> {
+        let code = self.module.file.elf.segments.iter().filter(|segment| segment.executable);
+        let starts = code.clone().map(|segment| (segment.address + self.bias).0);
+        let ends = code.map(|segment| (segment.address + self.bias).0 + segment.file_range.len() as u64);
+        TargetAddress(starts.min().unwrap_or(0) & !(PAGE_SIZE - 1))
+            ..TargetAddress(ends.max().unwrap_or(0).next_multiple_of(PAGE_SIZE))
+    }
+
+    pub fn has_code_in(&self, mapping: &Mapping) -> bool {
+        let code = self.code_pages();
+        code.start < mapping.range.end && mapping.range.start < code.end
+    }
+
+    pub fn holds(&self, mapping: &Mapping) -> bool {
+        mapping.file == self.identity && self.extent().contains(&mapping.range.start)
+    }
+
+    pub fn plan(&self) -> Option<&Plan> {
+        self.module.plan.as_ref().ok()
+    }
+
+    pub fn is_in_stubs(&self, address: TargetAddress) -> bool {
+        self.stubs.as_ref().is_some_and(|stubs| stubs.contains(address))
+    }
+
+    /// The instruction of the module that a thread at this address in the stubs could as well go on at.
+    pub fn way_back(&self, address: TargetAddress) -> Option<TargetAddress> {
+        let offset = address - self.stubs.as_ref().filter(|stubs| stubs.contains(address))?.start;
+        Some(TargetAddress((self.plan()?.way_back(offset as u32)? + self.bias).0))
+    }
+
+    /// Puts the code back as it is in the file. The stubs stay, since a thread may be in one.
+    pub fn restore(&mut self, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
+        match self.entry.as_ref().filter(|_| std::mem::take(&mut self.is_patched)) {
+            Some(entry) => changes::undo(entry, |_| true, contexts, memory),
+            None => Ok(()),
+        }
+    }
+
+    /// Gives their bytes back to the functions on these pages, and says which functions have lost sites by that.
+    /// A failure comes with those too, since it may be part of the way.
+    pub fn clear(
+        &mut self,
+        pages: &Range<TargetAddress>,
+        memory: &Memory,
+    ) -> (BTreeSet<ModuleAddress>, io::Result<()>) {
+        let (file, code) = (self.module.file.clone(), self.code_pages());
+        let within =
+            |address: TargetAddress| ModuleAddress(address.clamp(code.start, code.end).0.wrapping_sub(self.bias));
+        let pages = within(pages.start)..within(pages.end);
+        let is_done = self.unpatched.iter().any(|range| range.start <= pages.start && pages.end <= range.end);
+        let (Some(entry), Ok(plan), true) =
+            (&self.entry, &self.module.plan, self.is_patched && !pages.is_empty() && !is_done)
+        else {
+            return (BTreeSet::new(), Ok(()));
+        };
+        // A tool cannot make sense of an entry without its exits.
+        let whole = file.functions_within(&pages).iter().fold(pages.clone(), |range, function| {
+            range.start.min(function.range.start)..range.end.max(function.range.end)
+        });
+        let clearing = plan.clear(&whole, &self.module.own.protection_sites);
+        let undone = changes::undo(entry, |edit| clearing.edits.get(edit) == Some(&true), &mut [], memory);
+        self.unpatched.push(whole);
+        let done = undone.and_then(|()| if self.has_detours { self.write_detours(memory) } else { Ok(()) });
+        let holder = |site| file.function_holding(site).map_or(site, |it| it.range.start);
+        (clearing.sites.into_iter().map(holder).collect(), done)
+    }
+
+    pub fn has_sites_to_silence(&self) -> bool {
+        self.is_patched && self.silenced < self.module.meters.switched_off()
+    }
+
+    /// Takes out the sites that are switched off. No thread may be running the module.
+    pub fn silence(&mut self, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
+        let (Some(entry), Ok(plan), true) = (&self.entry, &self.module.plan, self.has_sites_to_silence()) else {
+            return Ok(());
+        };
+        let (meters, off) = (&self.module.meters, self.module.meters.sites_off());
+        for call in meters.sites_off_since(self.silenced).into_iter().filter_map(|site| plan.call_of(site)) {
+            memory.write(entry.range.start + call.into(), &SKIP_SITE)?;
+        }
+        self.silenced = meters.switched_off();
+        let needless = plan.needless_edits(|site| off.contains(&site));
+        changes::undo(entry, |edit| needless.get(edit) == Some(&true), contexts, memory)
+    }
+
+    fn entry_at(&self, start: TargetAddress, plan: &Plan) -> Entry {
+        let (code_size, log_size) = (plan.stubs_size() as u64, Changes::log_size(plan));
+        let spare = (4 * code_size).clamp(PAGE_SIZE, 1 << 20);
+        let size = (code_size + log_size + detour_table_size(plan) + spare).next_multiple_of(PAGE_SIZE);
+        let changes = start + code_size..start + code_size + log_size;
+        Entry { range: start..start + size, code: self.code_pages(), changes }
+    }
+
+    /// Takes over the stubs that an earlier informer has left for this module, if they are the same but for the
+    /// sites that it silenced.
+    pub fn find_earlier_stubs(&mut self, entries: &[Entry], routines: TargetAddress, memory: &Memory) {
+        let Some(plan) = self.plan() else { return };
+        let is_same = |entry: &&Entry| {
+            let (start, mut found) = (entry.range.start, vec![0; plan.stubs_size()]);
+            let wanted = self.entry_at(start, plan);
+            (&wanted.range, &wanted.changes) == (&entry.range, &entry.changes)
+                && memory.read(start, &mut found).is_ok()
+                && plan.has_stubs(Placement { bias: self.bias, stubs: start.0, routines: routines.0 }, found)
+        };
+        self.entry = entries.iter().filter(|entry| entry.code == self.code_pages()).find(is_same).cloned();
+    }
+
+    /// Maps and writes the stubs, and gives the edits that lead to them.
+    pub fn stage(
+        &mut self,
+        thread: Tracee,
+        mappings: &mut Vec<Mapping>,
+        space: &mut Space,
+        injector: &mut Injector<'_>,
+    ) -> io::Result<Option<Changes>> {
+        let (module, journal, memory) = (self.module.clone(), space.journal, &*space.memory()?);
+        let Some(plan) = module.plan.as_ref().ok().filter(|plan| !plan.edits.is_empty()) else { return Ok(None) };
+        let entry = match self.entry.clone() {
+            Some(earlier) => earlier,
+            None => {
+                let size = self.entry_at(TargetAddress(0), plan).range.end.0;
+                space.make_own_room(thread, size)?;
+                let start = map_near(&self.extent(), size, space.room, thread, mappings, injector)?;
+                let entry = self.entry_at(start, plan);
+                journal.add(&entry, memory).map(|()| entry)?
+            }
+        };
+        let (start, size) = (entry.range.start, entry.range.end - entry.range.start);
+        self.stubs = Some(CodeArea::new(start, entry.changes.end - start + detour_table_size(plan), size));
+        self.entry = Some(entry);
+        let placement = Placement { bias: self.bias, stubs: start.0, routines: journal.runtime().0 };
+        let changes = Changes::prepare(plan, &module.file.elf, placement, memory)?;
+        memory.write(start, &plan.stubs(placement))?;
+        memory.write(start + plan.stubs_size() as u64, &changes.log).map(|()| Some(changes))
+    }
+
+    /// Patches the code, which no thread may be running.
+    pub fn patch(&mut self, changes: &Changes, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
+        for context in contexts.iter_mut() {
+            let address = ModuleAddress(context.instruction.0.wrapping_sub(self.bias));
+            let detour = self.plan().and_then(|plan| plan.detour(address)).zip(self.stubs.as_ref());
+            detour.into_iter().try_for_each(|(offset, stubs)| context.move_to(stubs.start + offset.into(), memory))?;
+        }
+        self.is_patched = true;
+        changes.write(memory)?;
+        self.silence(contexts, memory)
+    }
+}
+
+/// A count, and then each instruction's offset in the code with that of its copy in the stubs, in order.
+fn detour_table_size(plan: &Plan) -> u64 {
+    4 + 8 * plan.origins.len() as u64
+}
+
+/// Maps room for code within reach of a module, and adds it to `mappings`.
+fn map_near(
+    module: &Range<TargetAddress>,
+    size: u64,
+    room: Room,
+    thread: Tracee,
+    mappings: &mut Vec<Mapping>,
+    injector: &mut Injector<'_>,
+) -> io::Result<TargetAddress> {
+    let mut map = |mappings: &[Mapping]| {
+        let (place, protection) = (find_free_place(mappings, module, size)?, libc::PROT_READ | libc::PROT_EXEC);
+        room.map_unlocked(size, false, injector, |injector, size| injector.map(Some(place), size, protection))
+    };
+    // Another thread may take the place first.
+    let start = (0..2).fold(map(mappings), |mapped, _| {
+        mapped.or_else(|_| {
+            *mappings = thread.mappings()?;
+            map(mappings)
+        })
+    })?;
+    let place = mappings.partition_point(|mapping| mapping.range.start < start);
+    mappings.insert(place, Mapping { range: start..start + size, ..Mapping::default() });
+    Ok(start)
+}
+
+/// The highest free place below the module or, failing that, above it.
+fn find_free_place(mappings: &[Mapping], module: &Range<TargetAddress>, size: u64) -> io::Result<TargetAddress> {
+    let lowest = module.end.0.saturating_sub(REACH).max(USER_SPACE.start);
+    let highest = module.start.0.saturating_add(REACH).min(USER_SPACE.end);
+    let starts = [0].into_iter().chain(mappings.iter().map(|mapping| mapping.range.end.0));
+    let floor = |mapping: &Mapping| {
+        mapping.range.start.0.saturating_sub(if mapping.name == Path::new("[stack]") { ROOM_TO_GROW } else { 0 })
+    };
+    let free = starts.zip(mappings.iter().map(floor).chain([u64::MAX]));
+    let places = free.filter_map(|(start, end)| {
+        // A fixed-address program has its heap just above, and AddressSanitizer's shadow from just under 2 GiB.
+        let is_low = start < ROOM_TO_GROW && module.start.0 < ROOM_TO_GROW;
+        let end = if is_low { end.min(ROOM_TO_GROW + ROOM_TO_GROW * 3 / 4) } else { end };
+        Some(end.min(highest).checked_sub(size)? & !(PAGE_SIZE - 1)).filter(|&place| place >= start.max(lowest))
+    });
+    let best = places.max_by_key(|&place| (place < module.start.0, place));
+    best.map(TargetAddress).ok_or_else(|| io::Error::other("there is no free memory near it"))
+}
+
+/// What the loader added to the file's addresses, if `mapping` is the code of a whole loaded module.
+pub(crate) fn bias(elf: &Elf, mapping: &Mapping, mappings: &[Mapping]) -> Option<u64> {
+    // A program that has changed the protection of some pages has split their mapping.
+    let code = elf.segments.iter().find(|segment| {
+        let pages = segment.file_range.start as u64 & !(PAGE_SIZE - 1)..segment.file_range.end as u64;
+        segment.executable && pages.contains(&mapping.offset)
+    })?;
+    let address = code.address.0.wrapping_add(mapping.offset).wrapping_sub(code.file_range.start as u64);
+    let bias = mapping.range.start.0.wrapping_sub(address);
+    let is_mapped = |segment: &binary::Segment| {
+        let address = TargetAddress((segment.address + bias).0);
+        let is_it =
+            |other: &Mapping| other.offset.wrapping_add(address - other.range.start) == segment.file_range.start as u64;
+        segment.file_range.is_empty()
+            || mappings.iter().any(|other| other.file == mapping.file && other.range.contains(&address) && is_it(other))
+    };
+    elf.segments.iter().all(is_mapped).then_some(bias)
+}

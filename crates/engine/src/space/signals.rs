@@ -1,0 +1,348 @@
+//! Keeps signals from showing a thread inside a stub.
+//!
+//! A handler must find the thread in the program's own code, where it can unwind, and never in the middle of an
+//! event. So the signal goes back into the kernel's queue, blocked, and the thread is stepped out. Each step ends in
+//! the runtime's `release_signals`, where the thread unblocks the signal by itself and so stops again. If informer
+//! dies on the way, the signal is simply delivered there.
+
+use std::collections::VecDeque;
+use std::io;
+use std::sync::atomic::Ordering::SeqCst;
+
+use abi::entry_points::Landmark;
+use model::{ModuleAddress, TargetAddress};
+use patch::arch::native::{Context, RETURN, Step, step};
+use rustc_hash::FxHashMap;
+use supervise::arch::{READ_CLOCK, Registers};
+use supervise::{Memory, Pid, Signal, Tracee};
+
+use super::{CodeArea, Space};
+use crate::image::Image;
+use crate::shared::Block;
+
+/// Past this many steps the thread is in a loop that has moved whole, and takes its signal in the stub.
+const MOST_STEPS: u32 = 200;
+/// The most code that one step runs.
+const STEP_BYTES: usize = 96;
+/// A handler that skips the faulting instruction moves the thread by at most this.
+const LONGEST_INSTRUCTION: u64 = 15;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Place {
+    Program,
+    /// A stub or a hop, where a handler would do no harm but could not unwind.
+    Stub,
+    /// The runtime's assembly.
+    Stepped,
+    /// The runtime's compiled code or the tool's library, after which the thread looks whether it is held.
+    Polled,
+}
+
+pub(crate) enum Fate {
+    Deliver,
+    /// The handler will return to an address that may be overwritten.
+    DeliverAndWatch,
+    Held,
+    Suppress,
+    /// As `Suppress`. The process has forbidden itself the clock, so it can be observed no more.
+    ClockForbidden,
+}
+
+/// A fault that was shown at its original address.
+struct Shown {
+    instruction: TargetAddress,
+    stack: TargetAddress,
+    copy: TargetAddress,
+}
+
+#[derive(Default)]
+pub(crate) struct ThreadSignals {
+    steps: u32,
+    shown: Vec<Shown>,
+}
+
+/// A stopped thread and what informer knows of it.
+pub(crate) struct Stopped<'a> {
+    pub thread: Tracee,
+    pub registers: Registers,
+    pub state: &'a mut ThreadSignals,
+    pub block: &'a Block,
+    pub space: &'a mut Space,
+    pub memory: &'a Memory,
+    pub image: &'a Image,
+    pub is_gate_open: bool,
+}
+
+struct Emulated<'a> {
+    general: [u64; 16],
+    flags: u64,
+    memory: &'a Memory,
+}
+
+impl Context for Emulated<'_> {
+    fn registers(&mut self) -> &mut [u64; 16] {
+        &mut self.general
+    }
+
+    fn flags(&self) -> u64 {
+        self.flags
+    }
+
+    fn read(&self, address: u64) -> Option<u64> {
+        self.memory.read_word(TargetAddress(address)).ok()
+    }
+
+    fn write(&self, address: u64, value: u64) -> Option<()> {
+        self.memory.write_words(TargetAddress(address), &[value]).ok()
+    }
+}
+
+impl Stopped<'_> {
+    pub fn is_in_program(&self) -> bool {
+        self.place() == Place::Program
+    }
+
+    /// If not, what a site has noted in the block may be of an earlier call.
+    pub fn has_working_sites(&self) -> bool {
+        let address = self.registers.instruction();
+        let is_patched =
+            self.space.modules.iter().any(|module| module.is_patched && module.extent().contains(&address));
+        self.is_gate_open && !self.space.is_closed && is_patched
+    }
+
+    fn is_held(&self) -> bool {
+        self.block.header().held.load(SeqCst) != 0
+    }
+
+    fn address_of(&self, landmark: Landmark) -> TargetAddress {
+        self.space.runtime.start + self.image.landmark(landmark)
+    }
+
+    fn place(&self) -> Place {
+        let (address, runtime) = (self.registers.instruction(), &self.space.runtime);
+        if runtime.contains(address) {
+            let offset = address - runtime.start;
+            let is_stepped = offset >= self.image.size()
+                || self.image.between(Landmark::SteppedStart, Landmark::SteppedEnd).contains(&offset);
+            return if is_stepped { Place::Stepped } else { Place::Polled };
+        }
+        let is_in_stub = self.space.modules.iter().any(|module| {
+            let is_hop = |plan: &patch::Plan| {
+                plan.hops.binary_search(&ModuleAddress(address.0.wrapping_sub(module.bias))).is_ok()
+            };
+            module.stubs.as_ref().is_some_and(|stubs| stubs.contains(address) || module.plan().is_some_and(is_hop))
+        });
+        if is_in_stub { Place::Stub } else { Place::Program }
+    }
+
+    fn area(&mut self) -> Option<&mut CodeArea> {
+        let address = self.registers.instruction();
+        let stubs = self.space.modules.iter_mut().flat_map(|module| &mut module.stubs);
+        stubs.chain([&mut self.space.runtime]).find(|area| area.contains(address))
+    }
+
+    /// For a signal from outside, which a handler will catch.
+    pub fn interrupted(&mut self) -> io::Result<Fate> {
+        // Only a fault's signal, sent by hand, gets through a hold.
+        while !self.is_held() {
+            self.state.steps += 1;
+            match self.place() {
+                Place::Program => break,
+                Place::Stub if self.state.steps > MOST_STEPS => break,
+                Place::Polled => return self.hold(),
+                Place::Stub | Place::Stepped => {}
+            }
+            let (address, mut code) = (self.registers.instruction(), [0; STEP_BYTES]);
+            // A poll that ran in a copy has seen the hold of that one step. Nothing is left to release.
+            let is_stale_poll = address == self.address_of(Landmark::ReleaseSignals);
+            let code = if is_stale_poll { &RETURN } else { self.memory.read_some(address, &mut code)? };
+            let mut emulated = Emulated {
+                general: self.registers.general().map(|register| *register),
+                flags: self.registers.flags(),
+                memory: self.memory,
+            };
+            match step(code, address.0, &mut emulated) {
+                Step::To(next) => {
+                    self.registers
+                        .general()
+                        .into_iter()
+                        .zip(emulated.general)
+                        .for_each(|(register, value)| *register = value);
+                    self.registers.set_instruction(TargetAddress(next));
+                    self.registers.forget_system_call();
+                }
+                Step::Run(length) if self.enter_copy(&code[..length]).is_some() => return self.hold(),
+                Step::Run(_) | Step::Stuck => break,
+            }
+        }
+        self.state.steps = 0;
+        self.space.is_exposed |= !self.is_in_program();
+        self.thread.set_registers(&self.registers).map(|()| Fate::Deliver)
+    }
+
+    fn enter_copy(&mut self, code: &[u8]) -> Option<()> {
+        let (original, stop, memory) =
+            (self.registers.instruction(), self.address_of(Landmark::ReleaseSignals), self.memory);
+        let area = self.area()?;
+        if !area.copies.iter().any(|&(_, copied, _)| copied == original) {
+            let place = area.spare.start;
+            let copy = Step::copy(code, original.0, place.0, stop.0)
+                .filter(|copy| place + copy.len() as u64 <= area.spare.end)?;
+            memory.write(place, &copy).ok()?;
+            area.spare.start = place + copy.len() as u64;
+            area.copies.push((place, original, code.len() as u64));
+        }
+        let &(copy, ..) = area.copies.iter().find(|&&(_, copied, _)| copied == original)?;
+        self.registers.set_instruction(copy);
+        Some(())
+    }
+
+    fn hold(&mut self) -> io::Result<Fate> {
+        let mask = self.thread.signal_mask()?;
+        self.block.header().signal_mask.store(mask, SeqCst);
+        self.block.header().held.store(1, SeqCst);
+        self.thread.set_registers(&self.registers)?;
+        self.thread.set_signal_mask(mask | Signal::ALL_BUT_FAULTS).map(|()| Fate::Held)
+    }
+
+    fn end_hold(&self) -> io::Result<()> {
+        if self.is_held() {
+            self.thread.set_signal_mask(self.block.header().signal_mask.load(SeqCst))?;
+            self.block.header().held.store(0, SeqCst);
+        }
+        Ok(())
+    }
+
+    /// Under a seccomp filter a held thread waits to be released, and this does so if it has got that far.
+    pub fn release_if_waiting(&mut self) -> io::Result<()> {
+        let offset = self.registers.instruction() - self.space.runtime.start;
+        if self.image.between(Landmark::AwaitRelease, Landmark::UnblockSignals).contains(&offset) {
+            self.end_hold()?;
+            self.registers.set_instruction(self.address_of(Landmark::ReleasedSignals));
+            self.thread.set_registers(&self.registers)?;
+        }
+        Ok(())
+    }
+
+    /// For a signal that the instruction itself has raised.
+    pub fn faulted(&mut self, mut signal: Signal) -> io::Result<Fate> {
+        let faulted_at = self.registers.instruction();
+        let copied = self
+            .area()
+            .and_then(|area| area.copies.iter().find(|&&(copy, _, length)| faulted_at - copy < length).copied());
+        if let Some((copy, original, _)) = copied {
+            self.registers.set_instruction(original + (faulted_at - copy));
+            self.end_hold()?;
+        }
+        let fate = match self.place() {
+            Place::Stepped | Place::Polled => self.skip_runtime_fault(),
+            _ => self.show_at_origin(),
+        };
+        if matches!(fate, Fate::Deliver | Fate::DeliverAndWatch) {
+            self.end_hold()?;
+            if signal.address() == faulted_at {
+                signal.set_address(self.registers.instruction());
+                self.thread.set_signal(&signal)?;
+            }
+        }
+        self.thread.set_registers(&self.registers).map(|()| fate)
+    }
+
+    /// Any other fault in the runtime is the overflow of the program's stack.
+    fn skip_runtime_fault(&mut self) -> Fate {
+        let (address, mut code) = (self.registers.instruction(), [0; READ_CLOCK.len()]);
+        let guarded = [
+            (Landmark::PeekReturnAddress, Landmark::PeekedReturnAddress),
+            (Landmark::CopyBytes, Landmark::CopiedBytes),
+            (Landmark::PeekWord, Landmark::PeekFailed),
+        ];
+        if let Some((_, after)) = guarded.into_iter().find(|&(read, _)| self.address_of(read) == address) {
+            self.registers.set_instruction(self.address_of(after));
+            return Fate::Suppress;
+        }
+        if self.memory.read(address, &mut code).is_ok() && code == READ_CLOCK {
+            self.registers.set_instruction(address + code.len() as u64);
+            return Fate::ClockForbidden;
+        }
+        Fate::Deliver
+    }
+
+    fn show_at_origin(&mut self) -> Fate {
+        let address = self.registers.instruction();
+        let found = self.space.modules.iter().find_map(|module| {
+            let stubs = module.stubs.as_ref().filter(|stubs| stubs.contains(address))?;
+            let origins = &module.plan()?.origins;
+            let origin = origins
+                [origins.binary_search_by_key(&(address - stubs.start), |origin| origin.operation.into()).ok()?];
+            Some((TargetAddress((origin.address + module.bias).0), stubs.start + origin.copy.into(), origin.pushed()))
+        });
+        let Some((instruction, copy, pushed)) = found else { return Fate::Deliver };
+        let stack = self.registers.stack() + pushed;
+        self.registers.set_instruction(instruction);
+        self.registers.set_stack(stack);
+        self.state.shown.retain(|earlier| earlier.stack > stack);
+        self.state.shown.push(Shown { instruction, stack, copy });
+        Fate::DeliverAndWatch
+    }
+
+    /// Puts the thread back into the stub that a fault took it from. Says whether other handlers are still out.
+    pub fn handler_returned(&mut self) -> io::Result<bool> {
+        let (address, stack) = (self.registers.instruction(), self.registers.stack());
+        if let Some(place) = self.state.shown.iter().rposition(|shown| shown.stack == stack) {
+            let shown = self.state.shown.remove(place);
+            self.state.shown.truncate(place);
+            // The detour that it has taken would run the instruction's sites again.
+            let address = self.space.modules.iter().find_map(|module| module.way_back(address)).unwrap_or(address);
+            let later_copy = self.space.modules.iter().find_map(|module| {
+                let origins = &module.plan()?.origins;
+                let place = origins
+                    .binary_search_by_key(&address.0.wrapping_sub(module.bias), |origin| origin.address.0)
+                    .ok()?;
+                Some(module.stubs.as_ref()?.start + origins[place].sites.into())
+            });
+            let resume = match address - shown.instruction {
+                0 => Some(shown.copy),
+                1..=LONGEST_INSTRUCTION => later_copy,
+                _ => None,
+            };
+            self.registers.set_instruction(resume.unwrap_or(self.registers.instruction()));
+            self.thread.set_registers(&self.registers)?;
+        }
+        Ok(!self.state.shown.is_empty())
+    }
+}
+
+/// Keeps queued signals in their order. One that is held goes to the back of the kernel's queue, so from then on
+/// each that arrives is swapped for the oldest that has not been delivered.
+#[derive(Default)]
+pub(crate) struct QueueOrder(FxHashMap<(Pid, i32), Requeued>);
+
+#[derive(Default)]
+struct Requeued {
+    in_kernel: Vec<Signal>,
+    undelivered: VecDeque<Signal>,
+}
+
+impl QueueOrder {
+    pub fn pass(&mut self, thread: Tracee, signal: Signal, is_held: bool) -> io::Result<()> {
+        let key = (thread.pid, signal.number);
+        if signal.code != libc::SI_QUEUE || signal.number < libc::SIGRTMIN() || !(is_held || self.0.contains_key(&key))
+        {
+            return Ok(());
+        }
+        let queue = self.0.entry(key).or_default();
+        match queue.in_kernel.iter().position(|&requeued| requeued == signal) {
+            Some(place) => _ = queue.in_kernel.remove(place),
+            None => queue.undelivered.push_back(signal),
+        }
+        if is_held {
+            queue.in_kernel.push(signal);
+            return Ok(());
+        }
+        let oldest = queue.undelivered.pop_front().unwrap_or(signal);
+        if queue.undelivered.is_empty() {
+            self.0.remove(&key);
+        }
+        thread.set_signal(&oldest)
+    }
+}

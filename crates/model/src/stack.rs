@@ -1,0 +1,34 @@
+//! The named frames of a stack, and the stack of a crash.
+
+use serde::{Deserialize, Serialize};
+
+/// A call instruction. One without a module stands for the callers that could not be found.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Place {
+    pub module: Option<String>,
+    /// The return address, as the module's file counts.
+    pub address: u64,
+    /// Innermost first. All but the last are inlined.
+    pub frames: Vec<Frame>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Frame {
+    pub name: String,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
+
+/// Where a thread stood when a signal of its own making killed its process.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Crash {
+    pub pid: i32,
+    pub tid: i32,
+    pub time_ns: u64,
+    pub signal: i32,
+    /// The memory that could not be accessed, if the kernel says so.
+    pub fault_address: Option<u64>,
+    /// Innermost first. The first address is that of the instruction itself, and the others are return addresses. A
+    /// last place without a module or frames stands for callers that could not be found.
+    pub places: Vec<Place>,
+}

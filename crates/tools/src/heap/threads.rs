@@ -1,0 +1,120 @@
+//! Readies each thread's area as it starts, and gathers its roots for the leak scan as it stops.
+
+use std::mem::offset_of;
+use std::sync::atomic::Ordering::SeqCst;
+
+use abi::heap::{State, next_gap};
+use abi::layout::PAGE;
+use abi::unwind;
+use engine::{NewThread, Sink, SpaceId, ThreadEnd};
+use model::TargetAddress;
+use supervise::arch::Registers;
+use supervise::{Memory, Pid, Tracee};
+
+use super::events::Thread;
+use super::space::Space;
+use super::{Heap, field};
+
+/// A thread that is inside a routine when informer lets go may still finish a call, with this many events.
+const LATE_EVENTS: u64 = 4;
+
+impl Heap {
+    pub(super) fn thread_started(&mut self, thread: NewThread, out: &mut dyn Sink) {
+        let NewThread { tracee, space: id, block, parent, is_midway, program } = thread;
+        let space = self.spaces.entry(id).or_insert_with(|| {
+            // The link is gone if the process has just been killed.
+            let executable = tracee.executable().unwrap_or_else(|_| (*program).into());
+            Space::new(id as u32, self.books.programs.add_file(supervise::without_deleted(&executable)))
+        });
+        if is_midway {
+            space.is_midway = true;
+            out.notice(
+                "Blocks from before the attach are left out. Leaked means allocated since, and not freed by the end."
+                    .into(),
+            );
+        }
+        if space.running == 0 {
+            space.pid = tracee.pid;
+        }
+        space.running += 1;
+        let frames = (size_of_val(block.area()) - offset_of!(State, stack.frames)) / size_of::<unwind::Frame>();
+        let (sample, top) = (self.books.sample.unwrap_or(0), offset_of!(State, settings.stack_top));
+        // A forked child goes on with its parent's stack.
+        let parent = parent.filter(|_| tracee.is_leader()).and_then(|parent| self.threads.get(&parent));
+        for (offset, value) in [
+            (offset_of!(State, settings.modules), space.module_list),
+            (offset_of!(State, settings.is_threaded), (space.running > 1).into()),
+            (offset_of!(State, settings.sample), sample),
+            (offset_of!(State, settings.logs), self.books.call_log.is_some().into()),
+            (offset_of!(State, calls.gap), next_gap(&mut self.random, sample)),
+            (offset_of!(State, calls.random), self.random.rotate_left(29)),
+            (offset_of!(State, stack.capacity), frames.min(unwind::MOST_FRAMES) as u64),
+            (top, parent.map_or(0, |parent| field(&parent.block, top).load(SeqCst))),
+        ] {
+            field(&block, offset).store(value, SeqCst);
+        }
+        if space.running == 2 {
+            self.tell_threads(id, offset_of!(State, settings.is_threaded), 1);
+        }
+        self.threads.insert(tracee.tid, Thread::new(tracee.tid, id, block));
+        self.is_written = false;
+    }
+
+    pub(super) fn stack_known(&mut self, tid: Pid, stack: TargetAddress) {
+        if let Some(thread) = self.threads.get(&tid) {
+            let top = field(&thread.block, offset_of!(State, settings.stack_top));
+            // A forked child has its top already.
+            _ = top.compare_exchange(0, stack.0.next_multiple_of(PAGE as u64), SeqCst, SeqCst);
+        }
+    }
+
+    pub(super) fn signal_caught(&mut self, tid: Pid) {
+        if let Some(thread) = self.threads.get(&tid).filter(|thread| thread.is_in_allocator()) {
+            field(&thread.block, offset_of!(State, calls.is_signalled)).store(1, SeqCst);
+        }
+    }
+
+    pub(super) fn last_look(&mut self, id: SpaceId, stopped: &[(Tracee, Registers)], memory: &Memory) {
+        self.catch_up(&stopped.iter().map(|(tracee, _)| tracee.tid).collect::<Vec<_>>());
+        let Some((space, &(first, _))) = self.spaces.get_mut(&id).zip(stopped.first()) else { return };
+        let mut roots = space.roots.clone();
+        for (tracee, registers) in stopped {
+            if let Some(thread) = self.threads.get_mut(&tracee.tid) {
+                thread.add_roots(*tracee, registers, &space.modules, memory, &mut roots);
+                thread.events_since_look = 0;
+            }
+        }
+        self.books.look(space, &roots, first, memory);
+    }
+
+    pub(super) fn thread_exiting(&mut self, tracee: Tracee, memory: &Memory) {
+        self.catch_up(&[tracee.tid]);
+        let Some(thread) = self.threads.get_mut(&tracee.tid).filter(|thread| !thread.is_exiting) else { return };
+        let Some(space) = self.spaces.get_mut(&thread.space) else { return };
+        thread.is_exiting = true;
+        space.running -= 1;
+        // A child of `vfork` that ends leaves nothing alive on its parent's stack. Without a thread's registers, its
+        // whole stack counts.
+        if let Some(registers) = tracee.registers().ok().filter(|_| tracee.pid == space.pid || space.running == 0) {
+            thread.add_roots(tracee, &registers, &space.modules, memory, &mut space.roots);
+        }
+        if space.running == 0 {
+            let roots = std::mem::take(&mut space.roots);
+            self.books.look(space, &roots, tracee, memory);
+            space.is_look_last = true;
+        }
+    }
+
+    pub(super) fn thread_ended(&mut self, tid: Pid, end: ThreadEnd) {
+        self.catch_up(&[tid]);
+        let Some(thread) = self.threads.remove(&tid).filter(|thread| !thread.is_exiting) else { return };
+        let Some(space) = self.spaces.get_mut(&thread.space) else { return };
+        space.running -= 1;
+        // An exec may fail, and the program go on. A child of `vfork` takes no look at all.
+        space.is_look_last = match end {
+            ThreadEnd::Executed => space.running == 0 && thread.events_since_look == 0,
+            ThreadEnd::LetGo => thread.events_since_look <= LATE_EVENTS,
+            ThreadEnd::Died(_) => false,
+        };
+    }
+}

@@ -1,0 +1,139 @@
+//! Keeps what the routines know of each process up to date, as its modules and threads come and go.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use binary::SymbolKind;
+use engine::{LoadedModule, ModuleFile, NewThread, Sink, SpaceId, text};
+use model::{Gap, GapKind, ModuleAddress};
+use routine::maps::Memory;
+use routine::output::Tally;
+
+use super::Probing;
+use crate::probe::prepare::FilePlan;
+use crate::probe::spaces::{self, Mapped};
+use crate::probe::{frames, points};
+
+/// Counts informer in or out among those who watch a module's USDT probes.
+pub(super) fn change_semaphores(plan: &FilePlan, bias: u64, change: i16, memory: &supervise::Memory) -> io::Result<()> {
+    for &semaphore in &plan.sites.semaphores {
+        let (address, mut count) = (model::TargetAddress((semaphore + bias).0), [0; 2]);
+        memory.read(address, &mut count)?;
+        memory.write(address, &u16::from_le_bytes(count).saturating_add_signed(change).to_le_bytes())?;
+    }
+    Ok(())
+}
+
+impl Probing {
+    fn map(&mut self, module: &Arc<ModuleFile>, bias: u64, out: &mut dyn Sink) -> Mapped {
+        let known = self.modules.entry(module.id).or_default();
+        if known.private.is_none() {
+            self.loaded.push(module.clone());
+        }
+        if let (None, true, Some(host)) = (known.rows, self.walks_stacks, &self.host) {
+            let words: Vec<u64> = frames::rows(&module.elf).iter().flat_map(|row| row.words()).collect();
+            if self.rows_end + 8 * words.len() <= 8 * host.region.words().len() {
+                words
+                    .iter()
+                    .enumerate()
+                    .for_each(|(index, &word)| Memory(host.region.words()).set(self.rows_end + 8 * index, word));
+                known.rows = Some((self.rows_end as u64, words.len() as u64 / 2));
+                self.rows_end += 8 * words.len();
+            } else {
+                let path = text(&module.elf.path);
+                let reason = format!("Stacks end at {path}: there is no room for its unwind tables.");
+                out.gap(Gap::new(GapKind::Stack, reason).in_module(path));
+            }
+        }
+        let private = known.private.get_or_insert_with(|| {
+            let mut ranges = Vec::new();
+            for pattern in self.prepared.policy.private() {
+                // A C function's static variable has a suffix or a prefix.
+                let symbols =
+                    [pattern.clone(), format!("{pattern}.*"), format!("*.{pattern}"), format!("*::{pattern}")]
+                        .map(|pattern| points::matching(module, &pattern));
+                for (symbol, _) in symbols.iter().flatten().filter(|(symbol, _)| symbol.kind != SymbolKind::Resolver) {
+                    self.unmet_private.retain(|unmet| unmet != pattern);
+                    ranges.push(symbol.address..symbol.address + symbol.size.max(1));
+                }
+            }
+            ranges.sort_by_key(|range| (range.start, range.end));
+            ranges.dedup();
+            ranges
+        });
+        let moved = |range: &Range<ModuleAddress>| (range.start + bias).0..(range.end + bias).0;
+        Mapped {
+            id: module.id,
+            bias,
+            extent: moved(&module.elf.extent()),
+            file: known.file,
+            rows: known.rows,
+            private: private.iter().map(moved).collect(),
+        }
+    }
+
+    pub(super) fn describe(&self, space: SpaceId) {
+        let (Some(space), Some(host)) = (self.spaces.get(&space), &self.host) else { return };
+        space
+            .threads
+            .iter()
+            .filter_map(|tid| host.threads.get(tid))
+            .for_each(|(block, _)| space.describe(Memory(block.area())));
+    }
+
+    pub(super) fn module_loaded(&mut self, space: SpaceId, module: &LoadedModule, out: &mut dyn Sink) {
+        let mapped = self.map(&module.file, module.bias.0, out);
+        let space = self.spaces.entry(space).or_default();
+        space.modules.push(mapped);
+        if let Some(images) = self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.names_addresses) {
+            if !std::mem::replace(&mut space.owns_image, true) {
+                images.push(images[space.image].clone());
+                space.image = images.len() - 1;
+            }
+            images[space.image].add(module.clone());
+        }
+    }
+
+    pub(super) fn module_unloaded(&mut self, space: SpaceId, module: &LoadedModule) {
+        // It keeps its place, since other threads may be reading those that follow.
+        let modules = self.spaces.get_mut(&space).map(|space| &mut space.modules);
+        for gone in
+            modules.into_iter().flatten().filter(|mapped| (mapped.id, mapped.bias) == (module.file.id, module.bias.0))
+        {
+            (gone.extent, gone.file) = (0..0, None);
+            gone.private.fill(0..0);
+        }
+        if let Some(modules) = self.spaces.get_mut(&space).map(|space| &mut space.modules) {
+            while modules.pop_if(|mapped| mapped.extent.is_empty()).is_some() {}
+        }
+        self.describe(space);
+    }
+
+    pub(super) fn space_detached(&mut self, space: SpaceId, memory: &supervise::Memory) {
+        for mapped in self.spaces.get(&space).into_iter().flat_map(|space| &space.modules) {
+            if let Some(plan) = self.plan_of(mapped.id).filter(|_| mapped.file.is_some()) {
+                // The same words took a write before, so this fails only if the process is gone.
+                _ = change_semaphores(plan, mapped.bias, -1, memory);
+            }
+        }
+    }
+
+    pub(super) fn thread_started(&mut self, thread: NewThread) {
+        let Some(host) = &mut self.host else { return };
+        if thread.parent.is_none() && !thread.is_midway {
+            host.outlet.start();
+        }
+        host.begin(thread.tracee.pid);
+        let space = self.spaces.entry(thread.space).or_default();
+        space.process = thread.tracee.pid;
+        if let Some(image) = self.former_images.remove(&space.process).filter(|_| thread.is_midway) {
+            (space.image, space.owns_image) = (image, true);
+        }
+        space.threads.retain(|tid| host.threads.contains_key(tid) && *tid != thread.tracee.tid);
+        space.threads.push(thread.tracee.tid);
+        space.describe(Memory(thread.block.area()));
+        spaces::describe_thread(Memory(thread.block.area()), thread.tracee.tid, &self.prepared.verified);
+        host.threads.insert(thread.tracee.tid, (thread.block, Tally::default()));
+    }
+}
