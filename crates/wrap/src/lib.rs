@@ -26,13 +26,19 @@ pub use function::Function;
 pub use interpose::Next;
 
 #[cfg(target_os = "linux")]
+mod anchor;
+#[cfg(target_os = "linux")]
 mod arch;
+#[cfg(target_os = "linux")]
+mod call_ring;
 #[cfg(target_os = "linux")]
 mod calls;
 #[cfg(target_os = "linux")]
 mod elf;
 #[cfg(target_os = "linux")]
 mod engine;
+#[cfg(target_os = "linux")]
+mod interface;
 #[cfg(target_os = "linux")]
 mod kernel;
 #[cfg(target_os = "linux")]

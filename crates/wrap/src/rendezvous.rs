@@ -1,35 +1,12 @@
 //! Makes the copies of this crate in a process share one engine, so that their tools form one stack.
 //!
-//! libgotcha and every Rust tool hold a copy. Each has an *anchor*, a word that an ELF note points at, so no symbol
-//! needs exporting. The first copy to be used writes the address of its engine into all anchors.
+//! libgotcha and every Rust tool hold a copy. The first to be used writes the address of its engine into all anchors.
 
-use core::sync::atomic::AtomicUsize;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::elf::Image;
-use crate::raw::Engine;
+use crate::anchor::anchor_of;
+use crate::interface::Engine;
 use crate::{arch, engine, errno, loader};
-
-/// The note's type. Copies with different versions do not see each other.
-pub const VERSION: u32 = 2;
-
-fn anchor_of(image: &Image) -> Option<&AtomicUsize> {
-    let note = image.note(c"informer", VERSION)?;
-    let distance = i32::from_ne_bytes(note.try_into().ok()?);
-    // SAFETY: `anchor_note!` assembles the distance to an aligned word of the same object.
-    Some(unsafe { &*note.as_ptr().wrapping_offset(distance as isize).cast() })
-}
-
-pub fn has_anchor(image: &Image) -> bool {
-    anchor_of(image).is_some()
-}
-
-/// Hands this copy's engine to the copy in `image`, if there is one.
-pub fn introduce(image: &Image) {
-    if let Some(anchor) = anchor_of(image) {
-        anchor.store(arch::anchor().load(Acquire), Release);
-    }
-}
 
 fn connected() -> Option<&'static Engine> {
     // SAFETY: an anchor is 0 or holds the address of an engine, whose object is never unloaded.

@@ -52,3 +52,34 @@ macro_rules! thread_byte_storage {
     };
 }
 use thread_byte_storage;
+
+/// Assembles the entry stubs, which name the layout of the ring of calls by these operands.
+macro_rules! entry_asm {
+    ($($line:literal),*; $($own:tt)*) => {{
+        use core::mem::offset_of;
+        use crate::call_ring as ring;
+        core::arch::naked_asm!(
+            $($line,)*
+            orders = sym ring::ORDERS,
+            count = const ring::STUBS,
+            spread = const ring::SPREAD,
+            hash_shift = const ring::HASH_SHIFT,
+            probes = const ring::PROBES,
+            same_stack = const ring::SAME_STACK,
+            ring_mask = const ring::RING * size_of::<ring::Call>() - 1,
+            thread_bytes = const size_of::<ring::Thread>(),
+            call_bytes = const size_of::<ring::Call>(),
+            outermost = const offset_of!(ring::Order, outermost),
+            threads = const offset_of!(ring::Order, threads),
+            crowded = const offset_of!(ring::Threads, crowded),
+            owner = const offset_of!(ring::Thread, owner),
+            newest = const offset_of!(ring::Thread, newest),
+            call_stack = const offset_of!(ring::Thread, calls) + offset_of!(ring::Call, stack),
+            call_return = const offset_of!(ring::Thread, calls) + offset_of!(ring::Call, return_address),
+            call_turn = const offset_of!(ring::Thread, calls) + offset_of!(ring::Call, turn),
+            call_order = const offset_of!(ring::Thread, calls) + offset_of!(ring::Call, order),
+            $($own)*
+        )
+    }};
+}
+use entry_asm;

@@ -96,7 +96,7 @@ impl<'a> Code<'a> {
     }
 
     fn protection(&self) -> usize {
-        READ | EXECUTE | plt::extra_protection(self.image)
+        READ | EXECUTE | plt::extra_protection(|kind| self.image.note(c"GNU", kind))
     }
 }
 

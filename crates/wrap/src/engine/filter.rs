@@ -3,8 +3,8 @@
 use core::ffi::{CStr, c_int, c_void};
 
 use super::objects::{Home, Object, Objects};
+use crate::interface::Filter;
 use crate::list::{List, OutOfMemory};
-use crate::raw::Filter;
 
 pub enum Chosen {
     All,

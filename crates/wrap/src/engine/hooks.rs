@@ -9,8 +9,7 @@ use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
 
 use super::search::{Answer, Query};
-use super::slots::Occasion;
-use super::{ENGINE, with_state_or_warn};
+use super::{Occasion, refresh, with_state_or_warn};
 use crate::arch::{Arguments, Landing, stub};
 use crate::loader::{LinkMap, RTLD_DEFAULT, RTLD_LAZY, RTLD_NOLOAD};
 use crate::log::warning;
@@ -191,7 +190,7 @@ extern "C" fn open<const HOOK: usize>(arguments: &mut Arguments, return_address:
         return hook.definition();
     };
     let handle = hook.call(Some(caller), first_three(arguments));
-    (ENGINE.refresh)();
+    refresh();
     reply(arguments, handle)
 }
 
@@ -231,7 +230,7 @@ stub!(inner_dlclose, close);
 extern "C" fn close(arguments: &mut Arguments, _: usize) -> usize {
     while record_one_use(LinkMap(arguments[0])).is_some() {}
     let result = Hook::Dlclose.call(None, first_three(arguments));
-    (ENGINE.refresh)();
+    refresh();
     reply(arguments, result)
 }
 

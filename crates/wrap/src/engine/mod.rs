@@ -10,9 +10,10 @@ mod hooks;
 mod names;
 mod objects;
 mod orders;
+mod patching;
+mod redirect;
 mod requests;
 mod search;
-mod slot;
 mod slots;
 mod stack;
 mod tools;
@@ -40,6 +41,20 @@ struct State {
     bindings_made: u64,
     /// Whether `dlsym` and its like have been hooked. That waits for the first wrapper.
     following_loader: bool,
+}
+
+#[derive(Clone, Copy, Default)]
+struct Occasion {
+    /// Objects that the filter has turned away are put to it again.
+    retry_skipped: bool,
+    /// Some names are `requested`.
+    wrapping: bool,
+    /// A caller is told if a slot of a name that has changed cannot be written. Otherwise that takes a warning.
+    answered: bool,
+}
+
+impl Occasion {
+    const REQUEST: Self = Self { retry_skipped: false, wrapping: false, answered: true };
 }
 
 #[derive(Debug)]
@@ -106,6 +121,10 @@ fn with_state_or_warn<T>(purpose: &str, work: impl FnOnce(&mut State) -> Result<
     None
 }
 
+extern "C" fn refresh() {
+    with_state_or_warn("follow the libraries that were loaded or unloaded", |_| Ok(()));
+}
+
 impl State {
     fn ready(state: &mut Option<Self>, counts: Counts) -> Result<&mut Self, Failure> {
         let state = match state {
@@ -132,13 +151,13 @@ impl State {
             self.names.iter_mut().for_each(|name| name.forget_unloaded(&self.objects));
         }
         if change.loaded || change.unloaded || self.objects.iter().any(|object| object.slots.undecided) {
-            self.settle(slots::Occasion { retry_skipped: change.loaded, ..Default::default() })?;
+            self.settle(Occasion { retry_skipped: change.loaded, ..Default::default() })?;
         }
         if change.out_of_memory { Err(Failure::OutOfMemory) } else { Ok(()) }
     }
 
     /// Carries every change through: to definitions, then to handles, and last to the slots that lead to them.
-    fn settle(&mut self, occasion: slots::Occasion) -> Result<(), Failure> {
+    fn settle(&mut self, occasion: Occasion) -> Result<(), Failure> {
         let mut linked = Ok(());
         for name in self.names.iter_mut() {
             name.resolve(&self.objects);
@@ -146,7 +165,7 @@ impl State {
                 linked = linked.and(name.relink(&self.tools, &mut self.stubs));
             }
         }
-        let result = slots::update(&mut self.objects, &mut self.detours, &self.names, &self.filter, occasion);
+        let result = patching::update(&mut self.objects, &mut self.detours, &self.names, &self.filter, occasion);
         self.names.iter_mut().for_each(|name| (name.changed, name.requested) = (false, false));
         hooks::SKIPS_TO_PATCH.store(self.filter.is_off() && self.objects.iter().any(|o| o.slots.skipped), Relaxed);
         result.and(linked.map_err(Failure::from))

@@ -3,11 +3,11 @@
 use core::ops::{Deref, DerefMut};
 
 use super::slots::Slots;
+use crate::anchor;
 use crate::elf::{Dynamic, Image, Key};
 use crate::list::{List, OutOfMemory};
 use crate::loader::{self, Counts, Finder, LinkMap, scope::Layout};
 use crate::log::log;
-use crate::rendezvous;
 
 /// Rises in load order and is never reused.
 pub type ObjectId = u64;
@@ -103,7 +103,7 @@ impl Objects {
             return Ok(());
         }
         log!(2, "found {:?} at {:#x}", image.path(), image.base);
-        rendezvous::introduce(image);
+        anchor::introduce(image);
         let (id, dynamic) = (self.next_id, image.dynamic());
         if id == 0 {
             self.layout = Layout::recognise(map);

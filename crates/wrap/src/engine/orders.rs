@@ -4,11 +4,11 @@ use core::ptr;
 use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use crate::arch::entry;
-use crate::calls::{ORDERS, Order, STUBS, Threads};
+use crate::call_ring::{ORDERS, Order, STUBS, Threads};
+use crate::interface::Handle;
 use crate::kernel;
 use crate::list::{List, OutOfMemory, leak};
 use crate::log::warning;
-use crate::raw::Handle;
 
 const CONSEQUENCE: &str = "a call that is under way while their order changes may miss a wrapper or meet it twice";
 

@@ -7,14 +7,13 @@ use core::sync::atomic::Ordering::{Relaxed, Release};
 
 use super::filter::Chosen;
 use super::hooks::{Hook, LOADER_HOOK_DISPLACED};
-use super::slots::Occasion;
 use super::stack::Binding;
 use super::tools::ToolId;
-use super::{Failure, State, with_state, with_state_or_warn};
+use super::{Failure, Occasion, State, refresh, with_state, with_state_or_warn};
+use crate::anchor::anchor_of;
 use crate::elf::Key;
+use crate::interface::{Engine, Filter, Row, Status};
 use crate::log::{self, log};
-use crate::raw::{Engine, Filter, Row, Status};
-use crate::rendezvous;
 
 pub static ENGINE: Engine = Engine { wrap, unwrap, set_priority, priority, set_filter, refresh, intercept_start };
 
@@ -96,10 +95,6 @@ unsafe extern "C" fn set_filter(filter: Filter) {
     });
 }
 
-extern "C" fn refresh() {
-    with_state_or_warn("follow the libraries that were loaded or unloaded", |_| Ok(()));
-}
-
 extern "C" fn intercept_start() {
     with_state_or_warn("take hold of the call of main", |state| {
         state.names.find_or_create(Hook::Start.name())?;
@@ -113,7 +108,7 @@ impl State {
             for hook in [Hook::Dlopen, Hook::Dlsym, Hook::Dlvsym, Hook::Dlclose, Hook::Start] {
                 self.names.find_or_create(hook.name())?;
             }
-            let is_ours = self.objects.loader_hook().is_some_and(|object| rendezvous::has_anchor(&object.image));
+            let is_ours = self.objects.loader_hook().is_some_and(|object| anchor_of(&object.image).is_some());
             LOADER_HOOK_DISPLACED.store(!is_ours, Relaxed);
             self.following_loader = true;
         }

@@ -13,8 +13,8 @@ use super::objects::Home;
 use super::orders::{Orders, Stubs};
 use super::tools::{ToolId, Tools};
 use crate::calls;
+use crate::interface::Handle;
 use crate::list::{List, OutOfMemory, leak};
-use crate::raw::Handle;
 
 #[derive(Clone, Copy)]
 pub struct Binding {

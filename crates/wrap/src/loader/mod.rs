@@ -77,10 +77,6 @@ pub fn locked<T>(work: impl FnOnce(Counts) -> T) -> Option<T> {
     })
 }
 
-pub fn auxiliary(kind: usize) -> usize {
-    getauxval(kind)
-}
-
 pub fn has_had_threads() -> bool {
     unsafe extern "C" {
         safe static __libc_single_threaded: AtomicBool;
@@ -90,7 +86,7 @@ pub fn has_had_threads() -> bool {
 
 pub fn page_size() -> usize {
     const AT_PAGESZ: usize = 6;
-    auxiliary(AT_PAGESZ)
+    getauxval(AT_PAGESZ)
 }
 
 /// The vDSO is listed but is in nobody's scope, and its functions do not keep the C library's conventions.

@@ -7,7 +7,10 @@ use core::arch::{asm, naked_asm};
 use core::sync::atomic::AtomicUsize;
 
 use super::{Landing, anchor_note, thread_byte_storage};
-use crate::loader::auxiliary;
+
+unsafe extern "C" {
+    safe fn getauxval(kind: usize) -> usize;
+}
 
 pub mod relocation {
     pub const ABSOLUTE: u32 = 257;
@@ -71,7 +74,7 @@ pub extern "C" fn anchor() -> &'static AtomicUsize {
         "adrp x0, .Linformer_wrap_anchor",
         "add x0, x0, :lo12:.Linformer_wrap_anchor",
         "ret",
-        version = const crate::rendezvous::VERSION
+        version = const crate::interface::VERSION
     )
 }
 
@@ -81,7 +84,7 @@ pub unsafe fn resolve_ifunc(resolver: usize) -> usize {
     const AT_HWCAP: usize = 16;
     const AT_HWCAP2: usize = 26;
     const SECOND_ARGUMENT_PRESENT: usize = 1 << 62;
-    let features = [size_of::<[usize; 3]>(), auxiliary(AT_HWCAP), auxiliary(AT_HWCAP2)];
+    let features = [size_of::<[usize; 3]>(), getauxval(AT_HWCAP), getauxval(AT_HWCAP2)];
     // SAFETY: this is the signature in <sys/ifunc.h>.
     let resolver = unsafe { core::mem::transmute::<usize, extern "C" fn(usize, &[usize; 3]) -> usize>(resolver) };
     resolver(features[1] | SECOND_ARGUMENT_PRESENT, &features)

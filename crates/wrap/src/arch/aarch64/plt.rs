@@ -2,8 +2,7 @@
 
 use core::arch::asm;
 
-use crate::elf::Image;
-use crate::loader::auxiliary;
+use super::getauxval;
 
 /// Entries start at multiples of this.
 pub const ALIGNMENT: usize = 4;
@@ -48,15 +47,15 @@ pub unsafe fn store(operand: usize, value: u32) {
     }
 }
 
-/// What the loader adds to `PROT_READ | PROT_EXEC` for the object's code.
-pub fn extra_protection(image: &Image) -> usize {
+/// What the loader adds to `PROT_READ | PROT_EXEC` for the object's code. `gnu_note` finds its note of a type.
+pub fn extra_protection<'a>(gnu_note: impl Fn(u32) -> Option<&'a [u8]>) -> usize {
     const NT_GNU_PROPERTY_TYPE_0: u32 = 5;
     const FEATURE_1_AND: u32 = 0xc000_0000;
     const AT_HWCAP2: usize = 26;
     const HWCAP2_BTI: usize = 1 << 17;
     const PROT_BTI: usize = 0x10;
     // A property is a type, a size and that many bytes, padded to 8. The lowest feature bit is BTI.
-    let properties = image.note(c"GNU", NT_GNU_PROPERTY_TYPE_0).unwrap_or_default();
+    let properties = gnu_note(NT_GNU_PROPERTY_TYPE_0).unwrap_or_default();
     let marked = properties.windows(9).step_by(8).any(|at| at[..4] == FEATURE_1_AND.to_le_bytes() && at[8] & 1 != 0);
-    if marked && auxiliary(AT_HWCAP2) & HWCAP2_BTI != 0 { PROT_BTI } else { 0 }
+    if marked && getauxval(AT_HWCAP2) & HWCAP2_BTI != 0 { PROT_BTI } else { 0 }
 }

@@ -1,10 +1,9 @@
 //! The entry stubs: each notes a call in its thread's ring, and jumps to the outermost wrapper.
 
-use core::arch::{asm, naked_asm};
-use core::mem::offset_of;
+use core::arch::asm;
 use core::ops::Range;
 
-use crate::calls::{self, Call, Order, Thread, Threads};
+use crate::arch::entry_asm;
 
 pub const STUB_BYTES: usize = 16;
 /// The bits of a return address that are the same wherever it is saved.
@@ -26,7 +25,7 @@ pub fn return_address_places(at_entry: usize, _now: usize) -> Range<usize> {
 /// A row of stubs. Any function may be behind one, so they change only `r11` and the flags.
 #[unsafe(naked)]
 pub unsafe extern "C" fn stubs() {
-    naked_asm!(
+    entry_asm!(
         ".hidden {orders}",
         ".cfi_startproc",
         "2:",
@@ -87,25 +86,7 @@ pub unsafe extern "C" fn stubs() {
         "mov rax, [r11 + {threads}]",
         "mov byte ptr [rax + {crowded}], 1",
         "jmp 7b",
-        ".cfi_endproc",
-        orders = sym calls::ORDERS,
-        count = const calls::STUBS,
+        ".cfi_endproc";
         stub_bytes = const STUB_BYTES,
-        spread = const calls::SPREAD,
-        hash_shift = const calls::HASH_SHIFT,
-        probes = const calls::PROBES,
-        same_stack = const calls::SAME_STACK,
-        ring_mask = const calls::RING * size_of::<Call>() - 1,
-        thread_bytes = const size_of::<Thread>(),
-        call_bytes = const size_of::<Call>(),
-        outermost = const offset_of!(Order, outermost),
-        threads = const offset_of!(Order, threads),
-        crowded = const offset_of!(Threads, crowded),
-        owner = const offset_of!(Thread, owner),
-        newest = const offset_of!(Thread, newest),
-        call_stack = const offset_of!(Thread, calls) + offset_of!(Call, stack),
-        call_return = const offset_of!(Thread, calls) + offset_of!(Call, return_address),
-        call_turn = const offset_of!(Thread, calls) + offset_of!(Call, turn),
-        call_order = const offset_of!(Thread, calls) + offset_of!(Call, order),
     )
 }

@@ -67,7 +67,7 @@ pub extern "C" fn anchor() -> &'static AtomicUsize {
         "endbr64",
         "lea rax, [rip + .Linformer_wrap_anchor]",
         "ret",
-        version = const crate::rendezvous::VERSION
+        version = const crate::interface::VERSION
     )
 }
 

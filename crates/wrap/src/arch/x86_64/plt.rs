@@ -2,8 +2,6 @@
 
 use core::arch::asm;
 
-use crate::elf::Image;
-
 /// Entries start at multiples of this.
 pub const ALIGNMENT: usize = 16;
 /// How much of an entry has to be readable.
@@ -41,6 +39,6 @@ pub unsafe fn store(operand: usize, value: u32) {
 }
 
 /// What the loader adds to `PROT_READ | PROT_EXEC` for the object's code.
-pub fn extra_protection(_: &Image) -> usize {
+pub fn extra_protection<'a>(_gnu_note: impl Fn(u32) -> Option<&'a [u8]>) -> usize {
     0
 }

@@ -1,54 +1,16 @@
-//! One word through which an object refers to a wrapped name.
+//! Redirects one slot, and puts it back.
 
 use super::code::Code;
 use super::detours::Detours;
 use super::names::Name;
 use super::objects::{Object, Objects};
 use super::search::Prediction;
-use super::writer::{Unwritable, Word, Writer};
+use super::slots::Slot;
+use super::writer::{Unwritable, Writer};
 use crate::loader;
 use crate::log::log;
 
-/// A GOT entry, or a function pointer that the loader filled.
-pub struct Slot {
-    pub word: Word,
-    pub name: usize,
-    symbol: u32,
-    pub lazy: bool,
-    /// What it would hold without wrapping.
-    natural: usize,
-    /// What the engine put there instead.
-    pub written: Option<usize>,
-    /// The filter let its object through when the name was wrapped.
-    pub admitted: bool,
-    /// For an unbound slot: the definition that it was found to bind to.
-    predicted: Option<usize>,
-    /// For an unbound slot: nothing in its scope defines the name yet.
-    pub undecided: bool,
-    /// It was unbound, so the loader has not noted that its object needs the provider.
-    pub unknown_to_loader: bool,
-    /// The user has been told that it cannot be written.
-    pub warned_of: bool,
-}
-
 impl Slot {
-    pub fn new(word: Word, name: usize, symbol: u32, lazy: bool) -> Self {
-        let (admitted, undecided, unknown_to_loader) = (false, false, false);
-        Self {
-            word,
-            name,
-            symbol,
-            lazy,
-            natural: 0,
-            written: None,
-            admitted,
-            predicted: None,
-            undecided,
-            unknown_to_loader,
-            warned_of: false,
-        }
-    }
-
     pub fn update(
         &mut self,
         replacement: Option<usize>,
