@@ -7,7 +7,7 @@ use std::path::Path;
 
 use nix::fcntl::{FcntlArg, fcntl};
 
-use crate::name::{folder_of, links};
+use crate::path::{folder_of, links};
 
 /// The descriptor that the name stands for, if that is open on a regular file. The shell has then decided whether the
 /// file is emptied, and others may write there too.

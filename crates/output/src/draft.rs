@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use crate::earlier::{first_free_number, old_name};
-use crate::name::{folder_of, is_nameless, resolve, standard_stream};
+use crate::path::{folder_of, is_nameless, resolve, standard_stream};
 use crate::{descriptor, lock, signals};
 
 const OWNER: u32 = 0o600;

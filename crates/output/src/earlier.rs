@@ -5,7 +5,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::descriptor;
-use crate::name::{folder_of, is_nameless, is_recording, resolve};
+use crate::path::{folder_of, is_nameless, is_recording, resolve};
 
 /// Where the file goes that has this resolved name. An empty one, as `mktemp` makes, is not worth an older recording.
 pub(crate) fn old_name(path: &Path) -> Option<PathBuf> {

@@ -6,7 +6,7 @@ use std::fs;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use crate::name::{is_same_file, resolve};
+use crate::path::{is_same_file, resolve};
 
 /// The kernel keeps this much of a program's name.
 const NAME_LENGTH: usize = 15;

@@ -11,6 +11,7 @@ mod earlier;
 mod inputs;
 mod lock;
 mod name;
+mod path;
 mod signals;
 mod stream;
 

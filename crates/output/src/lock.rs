@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use nix::fcntl::{FcntlArg, fcntl};
 
-use crate::name::{folder_of, open_to_look};
+use crate::path::{folder_of, open_to_look};
 
 const TRIES: u32 = 5;
 

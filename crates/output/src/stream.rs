@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use crate::name::{is_nameless, resolve, standard_stream};
+use crate::path::{is_nameless, resolve, standard_stream};
 use crate::{descriptor, lock};
 
 /// Until [`begin`](Self::begin), text is held back and the file stays as it was. Clones are one stream.
