@@ -1,6 +1,12 @@
 //! eBPF instructions (RFC 9669): their decoded form and their arithmetic.
 
-use crate::{FunctionId, Helper, MapId};
+use crate::Helper;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct FunctionId(pub usize);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct MapId(pub usize);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Register(pub(crate) u8);

@@ -24,6 +24,7 @@ pub use builder::{Builder, Label};
 pub use cost::Nanoseconds;
 pub use diagnostic::{Diagnostic, Origin, Source};
 pub use helper::Helper;
+pub use instruction::{FunctionId, MapId};
 pub use policy::Policy;
-pub use program::{Context, Function, FunctionId, MapId, Program, Routine};
+pub use program::{Context, Function, Program, Routine};
 pub use verifier::{MAX_REPEATS, Verified, verify, verify_on};

@@ -1,14 +1,8 @@
 //! A set of routines, with the functions and maps that they share.
 
-use crate::instruction::Instruction;
+use crate::instruction::{FunctionId, Instruction};
 use crate::maps::Map;
 use crate::{Origin, Source};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct FunctionId(pub usize);
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct MapId(pub usize);
 
 #[derive(Clone, Debug, Default)]
 pub struct Program {

@@ -4,8 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::{Geometry, Home, MAX_RECORD, Map, Memory, Ring, Shape, Table};
-use crate::{Diagnostic, FunctionId, MapId, Origin, Program};
+use super::{Geometry, Home, Map, Memory, Shape, Table};
+use crate::{Diagnostic, FunctionId, MapId, Origin};
 
 /// How many ranges of private data, probed files and modules with unwind tables a thread's area can describe.
 pub const PRIVATE_RANGES: usize = 64;
@@ -96,6 +96,15 @@ pub struct Area {
     pub(crate) stack_end: u64,
 }
 
+/// The most bytes in one record.
+pub const MAX_RECORD: u32 = 256 << 10;
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Ring {
+    pub start: usize,
+    pub capacity: usize,
+}
+
 /// Bytes that are left free for programs that join later.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Spare {
@@ -127,8 +136,11 @@ pub struct Layout {
     pub area_size: usize,
 }
 
+/// An instruction that may divide by zero, and its source if that is known.
+type Division = ((FunctionId, usize), Option<Origin>);
+
 impl Layout {
-    pub(crate) fn new(program: &Program, stack: u32, ground: Ground) -> Result<Self, Diagnostic> {
+    pub(crate) fn new(maps: &[Map], divisions: &[Division], stack: u32, ground: Ground) -> Result<Self, Diagnostic> {
         let stack_end = size_of::<Area>() + stack as usize;
         let mut layout = match ground {
             Ground::SharedWith(earlier) => Self { divisions: BTreeMap::new(), ..earlier.clone() },
@@ -146,9 +158,9 @@ impl Layout {
                 }
             }
         };
-        program.maps.iter().skip(layout.maps.len()).try_for_each(|map| layout.add_map(map))?;
-        layout.add_counters(program);
-        layout.add_ring(&program.maps);
+        maps.iter().skip(layout.maps.len()).try_for_each(|map| layout.add_map(map))?;
+        layout.add_counters(divisions);
+        layout.add_ring(maps);
         if let Ground::New(spare) = ground {
             layout.region_size = layout.region_used as usize + spare.region;
             layout.area_size = layout.area_used as usize + spare.area;
@@ -178,14 +190,11 @@ impl Layout {
     }
 
     /// The copies of one division, as in an unrolled loop, share a counter.
-    fn add_counters(&mut self, program: &Program) {
+    fn add_counters(&mut self, divisions: &[Division]) {
         let mut counters = FxHashMap::default();
-        for (id, function) in program.functions.iter().enumerate() {
-            for (at, _) in function.code.iter().enumerate().filter(|(_, it)| it.may_divide_by_zero()) {
-                let place = function.origin(at).ok_or((id, at));
-                let next = self.region_used as usize + 8 * counters.len();
-                self.divisions.insert((FunctionId(id), at), *counters.entry(place).or_insert(next));
-            }
+        for &(place, origin) in divisions {
+            let next = self.region_used as usize + 8 * counters.len();
+            self.divisions.insert(place, *counters.entry(origin.ok_or(place)).or_insert(next));
         }
         self.region_used += (8 * counters.len() as u64).next_multiple_of(64);
     }

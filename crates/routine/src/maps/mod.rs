@@ -9,11 +9,13 @@ mod memory;
 mod ring;
 mod table;
 
-pub(crate) use layout::PENDING_CALLS;
-pub use layout::{Area, Clock, FILES, Ground, LISTED_SITES, Layout, MODULES, Module, PRIVATE_RANGES, Region, Spare};
+pub use layout::{
+    Area, Clock, FILES, Ground, LISTED_SITES, Layout, MAX_RECORD, MODULES, Module, PRIVATE_RANGES, Region, Spare,
+};
+pub(crate) use layout::{PENDING_CALLS, Ring};
 pub use memory::Memory;
-pub(crate) use ring::{BUSY, DISCARDED, DONE, Ring};
-pub use ring::{MAX_RECORD, RingReader};
+pub use ring::RingReader;
+pub(crate) use ring::{BUSY, DISCARDED, DONE};
 pub use table::Table;
 pub(crate) use table::{ATTEMPTS, FOLD, Geometry, MIX, Retired, VERSION};
 

@@ -6,22 +6,13 @@
 
 use std::mem::offset_of;
 
-use super::{Layout, Memory, Region};
+use super::{Layout, MAX_RECORD, Memory, Region, Ring};
 use crate::MapId;
-
-/// The most bytes in one record.
-pub const MAX_RECORD: u32 = 256 << 10;
 
 /// A record's first word holds its size in 32 bits, then its map in 24, then one of these.
 pub(crate) const BUSY: u8 = 1;
 pub(crate) const DONE: u8 = 2;
 pub(crate) const DISCARDED: u8 = 3;
-
-#[derive(Clone, Copy, Debug)]
-pub(crate) struct Ring {
-    pub start: usize,
-    pub capacity: usize,
-}
 
 pub struct RingReader {
     ring: Ring,

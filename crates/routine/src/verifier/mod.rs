@@ -89,7 +89,11 @@ pub fn verify_on(program: &Program, ground: Ground) -> Result<Verified, Diagnost
     for routine in &program.routines {
         stack = stack.max(stack_need(program, routine.function, &mut Vec::new(), &mut needs)?.bytes);
     }
-    let layout = Layout::new(program, stack, ground)?;
+    let divisions = program.functions.iter().enumerate().flat_map(|(id, function)| {
+        let places = (0..function.code.len()).filter(|&at| function.code[at].may_divide_by_zero());
+        places.map(move |at| ((FunctionId(id), at), function.origin(at)))
+    });
+    let layout = Layout::new(&program.maps, &divisions.collect::<Vec<_>>(), stack, ground)?;
     let (mut routines, mut calls, mut steps) = (Vec::new(), Calls::default(), 0);
     for routine in &program.routines {
         let mut attempt =
