@@ -63,13 +63,7 @@ impl Filters {
 }
 
 pub fn parse_time(text: &str) -> Result<u64> {
-    const UNITS: [(&str, f64); 8] =
-        [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("μs", 1e3), ("ms", 1e6), ("s", 1e9), ("m", 60e9), ("h", 3600e9)];
-    let in_unit =
-        |&(unit, size): &(&str, f64)| Some(text.trim().strip_suffix(unit)?.trim().parse::<f64>().ok()? * size);
-    let nanoseconds = UNITS.iter().find_map(in_unit).or((text.trim() == "0").then_some(0.0));
-    let nanoseconds = nanoseconds.filter(|nanoseconds| (0.0..u64::MAX as f64).contains(nanoseconds));
-    Ok(nanoseconds.ok_or_else(|| anyhow!("give a number and a unit, such as 500ns, 10us, 1.5ms or 2s"))?.round() as u64)
+    text::parse_duration(text).map_err(anyhow::Error::msg)
 }
 
 fn parse_span(text: &str) -> Result<RangeInclusive<u64>> {

@@ -10,7 +10,7 @@ use crate::maps::{ATTEMPTS, Home, Map, PRIVATE_RANGES, Shape};
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Nanoseconds(pub u64);
 
-const UNITS: [(&str, u64); 5] = [("s", 1_000_000_000), ("ms", 1_000_000), ("us", 1000), ("µs", 1000), ("ns", 1)];
+const UNITS: [(&str, u64); 4] = [("s", 1_000_000_000), ("ms", 1_000_000), ("us", 1000), ("ns", 1)];
 
 impl fmt::Display for Nanoseconds {
     /// Rounds up, so that a bound stays a bound.
@@ -25,12 +25,7 @@ impl FromStr for Nanoseconds {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let (number, unit) = text.split_at(text.find(char::is_alphabetic).unwrap_or(text.len()));
-        let scale = UNITS.into_iter().find(|&(name, _)| name == unit.trim().replace('μ', "µ"));
-        match (number.trim().parse::<f64>(), scale) {
-            (Ok(number), Some((_, scale))) if number >= 0.0 => Ok(Self((number * scale as f64).round() as u64)),
-            _ => Err(format!("{text:?} is not a time; write a number and ns, us, ms or s, as in \"10us\"")),
-        }
+        text::parse_duration(text).map(Self).map_err(|remedy| format!("{text:?} is not a time; {remedy}"))
     }
 }
 

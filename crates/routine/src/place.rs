@@ -89,14 +89,14 @@ impl Code {
 impl Probe {
     /// The probes for `tracepoint:CATEGORY:EVENT`, where either may be a pattern. None if it is not a system call.
     pub fn tracepoints(category: &str, event: &str) -> Vec<Self> {
-        let matches = |pattern: &str, name: &str| wildmatch::WildMatch::new(pattern).matches(name);
+        let (category, event) = (text::Wildcard::new(category), text::Wildcard::new(event));
         let mut probes = Vec::new();
         for (prefix, on_return) in [("sys_enter", false), ("sys_exit", true)] {
-            if matches(category, "raw_syscalls") && matches(event, prefix) {
+            if category.matches("raw_syscalls") && event.matches(prefix) {
                 probes.push(Self::SystemCall { name: None, on_return });
             }
-            let calls = crate::arch::x86_64::system_calls().iter().filter(|_| matches(category, "syscalls"));
-            let named = calls.filter(|call| call.names().any(|name| matches(event, &format!("{prefix}_{name}"))));
+            let calls = crate::arch::x86_64::system_calls().iter().filter(|_| category.matches("syscalls"));
+            let named = calls.filter(|call| call.names().any(|name| event.matches(&format!("{prefix}_{name}"))));
             probes.extend(named.map(|call| Self::SystemCall { name: Some(call.name.into()), on_return }));
         }
         probes

@@ -3,13 +3,22 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
-use wildmatch::WildMatch;
+use text::Wildcard;
 
 use crate::{Diagnostic, Nanoseconds, Origin};
 
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
+#[derive(Debug, Default)]
 pub struct Policy {
+    budget: Option<Nanoseconds>,
+    forbid: Vec<Wildcard>,
+    private: Vec<String>,
+    budgets: Vec<(Wildcard, Nanoseconds)>,
+}
+
+/// A policy as its file has it.
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Written {
     budget: Option<Nanoseconds>,
     forbid: Vec<String>,
     private: Vec<String>,
@@ -25,7 +34,10 @@ impl<'de> Deserialize<'de> for Nanoseconds {
 impl Policy {
     /// The error names the line and the cause.
     pub fn parse(text: &str) -> Result<Self, String> {
-        toml::from_str(text).map_err(|error| error.to_string())
+        let Written { budget, forbid, private, budgets } = toml::from_str(text).map_err(|error| error.to_string())?;
+        let forbid = forbid.iter().map(|pattern| Wildcard::new(pattern)).collect();
+        let budgets = budgets.iter().map(|(pattern, &budget)| (Wildcard::new(pattern), budget)).collect();
+        Ok(Self { budget, forbid, private, budgets })
     }
 
     /// Patterns for the names of data that no routine may read.
@@ -39,12 +51,7 @@ impl Policy {
 
     /// Judges a site that costs `worst`, in a function that has these names.
     pub fn admit_named(&self, names: &[String], worst: Nanoseconds, origin: Origin) -> Result<(), Diagnostic> {
-        self.judge(
-            &names.iter().map(String::as_str).collect::<Vec<_>>(),
-            |pattern, name| WildMatch::new(pattern).matches(name),
-            worst,
-            origin,
-        )
+        self.judge(&names.iter().map(String::as_str).collect::<Vec<_>>(), Wildcard::matches, worst, origin)
     }
 
     /// Judges a site whose file is not at hand, as every function that its patterns could match.
@@ -55,17 +62,17 @@ impl Policy {
     fn judge(
         &self,
         names: &[&str],
-        matches: fn(&str, &str) -> bool,
+        matches: fn(&Wildcard, &str) -> bool,
         worst: Nanoseconds,
         origin: Origin,
     ) -> Result<(), Diagnostic> {
-        let matching = |pattern: &str| names.iter().find(|name| matches(pattern, name));
+        let matching = |pattern: &Wildcard| names.iter().find(|name| matches(pattern, name));
         if let Some((pattern, name)) = self.forbid.iter().find_map(|pattern| Some((pattern, matching(pattern)?))) {
             let message = format!("the policy forbids probes in `{name}`");
             return Err(Diagnostic::new(origin, message, format!("choose functions that do not match `{pattern}`")));
         }
         let particular = self.budgets.iter().filter(|(pattern, _)| matching(pattern).is_some());
-        match particular.map(|(_, &budget)| budget).chain(self.budget).min() {
+        match particular.map(|&(_, budget)| budget).chain(self.budget).min() {
             Some(budget) if worst > budget => {
                 let site = names.first().map_or("this site".into(), |name| format!("a site in `{name}`"));
                 let message = format!("{site} could take {worst}, and the policy's budget for it is {budget}");
@@ -79,11 +86,11 @@ impl Policy {
 }
 
 /// Whether some name matches both patterns.
-fn overlap(left: &str, right: &str) -> bool {
+fn overlap(left: &Wildcard, right: &str) -> bool {
     if !right.contains(['*', '?']) {
-        return WildMatch::new(left).matches(right);
+        return left.matches(right);
     }
-    let (left, right): (Vec<char>, Vec<char>) = (left.chars().collect(), right.chars().collect());
+    let (left, right): (Vec<char>, Vec<char>) = (left.to_string().chars().collect(), right.chars().collect());
     // `row[j]` says whether the part of `left` seen so far and `right[..j]` can spell the same text.
     let mut row = vec![false; right.len() + 1];
     for i in 0..=left.len() {

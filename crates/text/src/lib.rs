@@ -1,4 +1,4 @@
-//! How informer writes text for people: the target's own text, figures, tables and colours.
+//! Text that informer writes for people, or reads from them: the target's own text, figures, tables and patterns.
 //!
 //! It knows nothing of recordings, processes or terminals. The caller says where the text goes, and whether in colour.
 
@@ -7,13 +7,17 @@
 mod colour;
 mod escape;
 mod figures;
+mod input;
 mod shorten;
 mod table;
+mod wildcard;
 
 pub use colour::{Ink, Palette};
 pub use escape::{
     escape, escape_invalid, escape_json, escape_message, hex_escape, hex_escape_buffer, hex_escape_lines,
 };
 pub use figures::{count, counted, duration, size};
+pub use input::{decode, parse_duration};
 pub use shorten::{command_line, shortened};
 pub use table::{Cell, DEEPEST_INDENT, Table, indentation};
+pub use wildcard::Wildcard;

@@ -10,7 +10,8 @@ use routine::types::{Field, Record, Type};
 
 use super::Compiler;
 use super::values::Value;
-use crate::{Outcome, Parameter};
+use crate::Parameter;
+use crate::refusal::Outcome;
 
 /// Stands for the six arguments of any system call, as one array.
 const ALL_ARGUMENTS: Location = Location::Constant(-1);

@@ -13,8 +13,9 @@ use routine::{Helper, Origin};
 use super::expressions::parameter;
 use super::values::{Place, Value};
 use super::{Compiler, provider};
+use crate::config;
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
-use crate::{Outcome, config};
 
 const MAX_FRAMES: i64 = 127;
 

@@ -7,7 +7,7 @@ use routine::{Builder, Helper, Label, MAX_REPEATS, Origin};
 use super::expressions::is_signed;
 use super::values::{Value, unify};
 use super::{CONTEXT_SLOT, Compiler, RETURN_SLOT};
-use crate::Outcome;
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 
 const MAX_UNROLL: i64 = 1000;

@@ -8,7 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::Compiler;
 use super::values::{Value, foreign};
-use crate::Outcome;
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, MAX_DEPTH, Member, TypeName};
 
 #[derive(Default)]

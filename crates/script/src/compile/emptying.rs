@@ -8,10 +8,9 @@ use routine::maps::{Home, Map};
 use routine::output::{Event, Summary};
 use routine::types::Type;
 
-use super::Compiler;
-use super::maps::Placed;
 use super::values::Value;
-use crate::Outcome;
+use super::{Compiler, Placed};
+use crate::refusal::Outcome;
 use crate::syntax::Expression;
 
 #[derive(Clone, Copy)]

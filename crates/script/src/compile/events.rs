@@ -9,7 +9,7 @@ use routine::types::Type;
 use super::Compiler;
 use super::emptying::Seen;
 use super::values::{Place, Value};
-use crate::Outcome;
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 
 /// How many strings `join` shows.
@@ -47,7 +47,11 @@ impl<'a> Compiler<'a> {
     pub(super) fn formatted(&mut self, function: &str, arguments: &'a [Expression]) -> Outcome<Value> {
         let text = self.constant_text(&arguments[0])?;
         let format = Format::parse(&text).or_else(|why| {
-            crate::refuse(arguments[0].origin, why, "use %d, %u, %x, %o, %c, %p, %s or %r, and %% for a percent sign")
+            crate::refusal::refuse(
+                arguments[0].origin,
+                why,
+                "use %d, %u, %x, %o, %c, %p, %s or %r, and %% for a percent sign",
+            )
         })?;
         let (wanted, given) = (format.conversions().len(), arguments.len() - 1);
         if wanted != given {

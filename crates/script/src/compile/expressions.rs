@@ -6,7 +6,7 @@ use routine::types::Type;
 
 use super::values::{Place, Value};
 use super::{Compiler, MAX_WORK};
-use crate::Outcome;
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form, MAX_DEPTH, number};
 
 fn comparison(operator: &str, signed: bool) -> Option<Condition> {

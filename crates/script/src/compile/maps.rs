@@ -6,10 +6,10 @@ use routine::output::{Storage, Summary, View};
 use routine::types::Type;
 use routine::{Helper, MapId};
 
-use super::Compiler;
 use super::emptying::Seen;
 use super::values::{Value, unify};
-use crate::Outcome;
+use super::{Compiler, Placed};
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 
 /// The most bytes of keys and values in one thread's cache of one map.
@@ -27,16 +27,6 @@ pub(super) struct MapFacts {
     /// By `clear` or `zero`.
     pub emptied: bool,
     has_deletions: bool,
-}
-
-#[derive(Clone)]
-pub(super) struct Placed {
-    pub map: MapId,
-    pub cache: Option<MapId>,
-    pub view: usize,
-    pub key: Option<Type>,
-    pub summary: Summary,
-    pub accumulates: bool,
 }
 
 impl<'a> Compiler<'a> {
@@ -157,7 +147,11 @@ impl<'a> Compiler<'a> {
     pub(super) fn whole_map(&mut self, map: &'a Expression) -> Outcome<String> {
         match &map.form {
             Form::Map(name, None) => Ok(self.map_name(name)),
-            _ => crate::refuse(map.origin, "expected a map, without a key", "write just its name, such as @counts"),
+            _ => crate::refusal::refuse(
+                map.origin,
+                "expected a map, without a key",
+                "write just its name, such as @counts",
+            ),
         }
     }
 

@@ -6,7 +6,7 @@ use routine::types::{Field, RecordId, Type};
 
 use super::Compiler;
 use super::values::{Place, Value};
-use crate::Outcome;
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form, TypeName};
 
 /// A bit-field's first bit and width.

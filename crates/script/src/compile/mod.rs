@@ -10,9 +10,9 @@ mod definitions;
 mod emptying;
 mod events;
 mod expressions;
-mod legacy;
 mod maps;
 mod members;
+mod shared_state;
 mod strings;
 mod summaries;
 mod values;
@@ -32,11 +32,12 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::arguments::{system_call_parameters, usdt_parameters};
 use self::definitions::Definitions;
-pub use self::legacy::Legacy;
-use self::maps::{MapFacts, Placed};
+use self::maps::MapFacts;
+pub use self::shared_state::SharedState;
 use self::variables::{Scope, VariableKey};
+use crate::refusal::{Outcome, refuse};
 use crate::syntax::Clause;
-use crate::{Compiled, Outcome, Parameter, Point, Script, Target, refuse, runs_in_informer};
+use crate::{Parameter, Point, Script, Target, runs_in_informer};
 
 const MAX_WALKS: usize = 64;
 /// How many nodes of the tree all walks together may visit, with macros expanded and loops unrolled.
@@ -67,6 +68,16 @@ struct Knowledge {
     grew: bool,
 }
 
+#[derive(Clone)]
+struct Placed {
+    map: MapId,
+    cache: Option<MapId>,
+    view: usize,
+    key: Option<Type>,
+    summary: Summary,
+    accumulates: bool,
+}
+
 /// What one walk makes.
 #[derive(Clone, Default)]
 struct Product {
@@ -87,7 +98,7 @@ struct Compiler<'a> {
     target: &'a dyn Target,
     records: Records,
     definitions: Definitions,
-    earlier: Legacy,
+    earlier: SharedState,
     known: Knowledge,
     made: Product,
     work: u64,
@@ -112,12 +123,30 @@ struct Compiler<'a> {
     depth: u32,
 }
 
-pub(crate) fn compile(
-    script: &Script,
-    points: &[Point],
-    target: &dyn Target,
-    mut earlier: Legacy,
-) -> Outcome<Compiled> {
+pub struct Compiled {
+    /// Its sources are left to the caller.
+    pub program: Program,
+    pub outputs: Outputs,
+    /// What runs at each point.
+    pub runs: Vec<Run>,
+    pub shared: SharedState,
+}
+
+impl Script {
+    pub fn compile(&self, points: &[Point], target: &dyn Target) -> Result<Compiled, Diagnostic> {
+        compile(self, points, target, SharedState::default())
+    }
+
+    /// Compiles for further points, such as those of a rebuilt program. The routines work on the maps of the earlier
+    /// ones, and their maps, views and events come after those.
+    pub fn extend(&self, earlier: &SharedState, points: &[Point], target: &dyn Target) -> Result<Compiled, Diagnostic> {
+        // A struct may have a new layout, so a map's type is taken over only if these routines do not tell it.
+        compile(self, points, target, earlier.without_types_of_files())
+            .or_else(|refusal| compile(self, points, target, earlier.clone()).map_err(|_| refusal))
+    }
+}
+
+fn compile(script: &Script, points: &[Point], target: &dyn Target, mut earlier: SharedState) -> Outcome<Compiled> {
     let mut records = std::mem::take(&mut earlier.records);
     let groups = group(script, points, target, &mut records);
     let no_group = Group { request: 0, points: Vec::new(), parameters: Ok(Vec::new()) };
@@ -299,9 +328,9 @@ impl<'a> Compiler<'a> {
             ..Product::default()
         };
         let placed = self.earlier.placed.into_iter().chain(placed).collect();
-        let legacy = Legacy { records: self.records.clone(), facts: self.known.maps, placed, made };
+        let shared = SharedState { records: self.records.clone(), facts: self.known.maps, placed, made };
         outputs.channels.push((ring.unwrap_or(pool), Channel::Events(events)));
         outputs.records = self.records;
-        Ok(Compiled { program, outputs, runs, legacy })
+        Ok(Compiled { program, outputs, runs, shared })
     }
 }

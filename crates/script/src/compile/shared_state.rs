@@ -6,12 +6,12 @@ use routine::output::{Storage, Summary, fits};
 use routine::types::{Records, Type};
 use rustc_hash::FxHashMap;
 
-use super::maps::{MapFacts, Placed};
-use super::{Compiler, Product};
-use crate::Outcome;
+use super::maps::MapFacts;
+use super::{Compiler, Placed, Product};
+use crate::refusal::Outcome;
 
 #[derive(Clone, Default)]
-pub struct Legacy {
+pub struct SharedState {
     pub(super) records: Records,
     pub(super) facts: FxHashMap<String, MapFacts>,
     pub(super) placed: FxHashMap<String, Placed>,
@@ -29,14 +29,14 @@ fn is_of_a_file(kind: &Type) -> bool {
     }
 }
 
-impl Legacy {
+impl SharedState {
     pub(crate) fn without_types_of_files(&self) -> Self {
-        let mut legacy = self.clone();
-        for facts in legacy.facts.values_mut() {
+        let mut shared = self.clone();
+        for facts in shared.facts.values_mut() {
             facts.key.take_if(|key| is_of_a_file(key));
             facts.summary.take_if(|summary| matches!(summary, Summary::Plain(kind) if is_of_a_file(kind)));
         }
-        legacy
+        shared
     }
 }
 

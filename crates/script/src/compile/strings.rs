@@ -7,7 +7,7 @@ use routine::types::Type;
 
 use super::Compiler;
 use super::values::{Place, Value, unify};
-use crate::Outcome;
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 
 impl<'a> Compiler<'a> {

@@ -9,7 +9,7 @@ use super::Compiler;
 use super::emptying::Seen;
 use super::expressions::is_signed;
 use super::values::Value;
-use crate::Outcome;
+use crate::refusal::Outcome;
 use crate::syntax::Expression;
 
 const MAX_BUCKETS: u64 = 1000;

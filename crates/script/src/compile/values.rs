@@ -11,7 +11,7 @@ use routine::instruction::{FRAME, Instruction, Operation, R0, R1, R2, R3, R9, Re
 use routine::types::Type;
 
 use super::Compiler;
-use crate::Outcome;
+use crate::refusal::Outcome;
 
 /// Up to this many bytes are moved without a helper.
 const SHORT: u32 = 32;

@@ -9,7 +9,7 @@ use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Compiler;
 use super::values::{Place, Value, unify};
-use crate::Outcome;
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form, Macro, TypeName};
 
 const MAX_MACRO_DEPTH: usize = 64;

@@ -3,7 +3,7 @@
 use super::lexer::Kind;
 use super::parser::Parser;
 use super::{Definition, Member, TypeName};
-use crate::Outcome;
+use crate::refusal::Outcome;
 
 const QUALIFIERS: [&str; 6] = ["const", "volatile", "restrict", "__restrict", "__user", "_Atomic"];
 const C_WORDS: [&str; 6] = ["unsigned", "signed", "char", "short", "int", "long"];

@@ -5,7 +5,7 @@ use routine::Origin;
 use super::lexer::Kind;
 use super::parser::Parser;
 use super::{Expression, Form};
-use crate::{Outcome, refuse};
+use crate::refusal::{Outcome, refuse};
 
 /// From the loosest to the tightest.
 const LEVELS: [&[&str]; 10] = [

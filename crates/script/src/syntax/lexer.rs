@@ -2,7 +2,7 @@
 
 use routine::Origin;
 
-use crate::{Outcome, refuse};
+use crate::refusal::{Outcome, refuse};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
@@ -75,11 +75,7 @@ pub(super) fn tokens(text: &str, start: Origin, has_probes: bool) -> Outcome<Vec
             && depth == 0
             && matches!(previous, None | Some(Kind::Directive(_) | Kind::Mark("}" | ";" | "," | "=")));
         let (kind, length) = match first {
-            _ if first.is_whitespace()
-                || first == '\u{feff}'
-                || rest.starts_with("\\\n")
-                || rest.starts_with("\\\r") =>
-            {
+            _ if first.is_whitespace() || rest.starts_with("\\\n") || rest.starts_with("\\\r") => {
                 (None, first.len_utf8())
             }
             '/' if rest.starts_with("//") => (None, length_while(rest, |letter| letter != '\n' && letter != '\r')),
@@ -138,6 +134,8 @@ pub(super) fn tokens(text: &str, start: Origin, has_probes: bool) -> Outcome<Vec
                 None => {
                     let help = if "“”„‘’".contains(first) {
                         "use straight double quotes"
+                    } else if first.is_control() || first == char::REPLACEMENT_CHARACTER {
+                        "the script is in another encoding, or is not text. Save it as UTF-8"
                     } else {
                         "remove it, or put it in a string or a comment"
                     };

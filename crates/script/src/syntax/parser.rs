@@ -8,7 +8,8 @@ use rustc_hash::FxHashSet;
 use super::lexer::{Kind, Token};
 use super::preprocessor::Preprocessor;
 use super::{Clause, MAX_DEPTH, Macro, Tree, probes};
-use crate::{Config, FindHeader, Inputs, Outcome, refuse};
+use crate::refusal::{Outcome, refuse};
+use crate::{Config, FindHeader, Inputs};
 
 const MAX_REQUESTS: usize = 100_000;
 

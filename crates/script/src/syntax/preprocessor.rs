@@ -6,7 +6,8 @@ use routine::{Origin, Source};
 use rustc_hash::FxHashMap;
 
 use super::lexer::{Kind, Token, tokens};
-use crate::{FindHeader, MAX_SIZE, Outcome, refuse};
+use crate::refusal::{Outcome, refuse};
+use crate::{FindHeader, MAX_SIZE};
 
 const MAX_EXPANSION_DEPTH: usize = 64;
 const MAX_INCLUDE_DEPTH: usize = 16;

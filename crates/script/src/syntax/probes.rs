@@ -4,7 +4,7 @@ use routine::Origin;
 use routine::place::{Code, Probe};
 
 use super::number;
-use crate::{Outcome, refuse};
+use crate::refusal::{Outcome, refuse};
 
 /// bpftrace's other providers, with their short names.
 #[rustfmt::skip]

@@ -17,10 +17,10 @@ impl Suppressions {
     /// As many frames as LeakSanitizer keeps, unless its `malloc_context_size` is set.
     pub const USUAL_DEPTH: u32 = 30;
 
-    /// Beyond what LeakSanitizer reads, this takes a byte order mark and any kind of line end.
+    /// Beyond what LeakSanitizer reads, this takes a file as Windows saves it, and any kind of line end.
     pub fn parse(file: &[u8], depth: u32) -> Result<Self, String> {
-        let text = text::escape_invalid(file).replace("\r\n", "\n");
-        let lines = text.trim_start_matches('\u{feff}').split(['\n', '\r']).map(|line| line.trim_matches([' ', '\t']));
+        let text = text::decode(file).replace("\r\n", "\n");
+        let lines = text.split(['\n', '\r']).map(|line| line.trim_matches([' ', '\t']));
         let rules = (1..).zip(lines).filter(|(_, line)| !line.is_empty() && !line.starts_with('#'));
         let patterns = rules.map(|(number, line)| match line.strip_prefix("leak:") {
             Some("") => Err(format!("line {number} has no pattern, and would hide every leak")),
@@ -90,6 +90,7 @@ mod tests {
         let parse = |file: &[u8]| Suppressions::parse(file, 30).map(|parsed| parsed.patterns);
         assert_eq!(parse(b"\xef\xbb\xbf# caf\xe9\r\n\r\n\tleak:a \rleak: b\nleak:c#d").unwrap(), ["a", " b", "c#d"]);
         assert!(parse(b"leak:a\r\nrace:b").unwrap_err().starts_with("line 2 is not"));
+        assert_eq!(parse(b"\xff\xfel\0e\0a\0k\0:\0a\0\r\0\n\0").unwrap(), ["a"]);
         assert!(parse(b"leak: ").unwrap_err().contains("no pattern"));
     }
 }

@@ -10,7 +10,7 @@ use binary::{Elf, Functions, Machine};
 use debuginfo::{DebugInfo, Store};
 use engine::{ModuleFile, locate};
 use supervise::Tracee;
-use wildmatch::WildMatch;
+use text::Wildcard;
 
 use super::Options;
 use super::dwarf::Debug;
@@ -118,13 +118,12 @@ impl Wish {
             return true;
         }
         let is_in = |folder: &str, pattern| {
-            WildMatch::new(pattern).matches(&file)
-                && elf.path.parent() == Some(&resolved(format!("{folder}/").as_ref()))
+            Wildcard::new(pattern).matches(&file) && elf.path.parent() == Some(&resolved(format!("{folder}/").as_ref()))
         };
         match name.rsplit_once('/') {
             Some((folder, pattern)) => is_in(folder, pattern) || leads_to_it(name.as_ref()),
             None if name == "*" => names.any(|name| self.linked.contains(name)),
-            None if self.is_any_program && WildMatch::new(name).matches(&file) => true,
+            None if self.is_any_program && Wildcard::new(name).matches(&file) => true,
             None if (self.is_pattern() || self.paths.is_empty()) && is_in(".", name) => true,
             None => self.is_library && names.any(|file| is_library_named(file, name)),
         }
@@ -150,7 +149,7 @@ pub(super) fn find(name: &str, options: &Options) -> Vec<Found> {
 }
 
 fn find_in_process(name: &str, thread: Tracee) -> Vec<Found> {
-    let (path, pattern) = (Path::new(name), WildMatch::new(name));
+    let (path, pattern) = (Path::new(name), Wildcard::new(name));
     let in_its_root = Path::new(&format!("/proc/{}/root", thread.tid)).join(name.trim_start_matches('/'));
     let is_program = thread.name().is_ok_and(|own| own == name);
     let program = identity(&thread.executable_link()).filter(|_| is_program);
@@ -181,9 +180,8 @@ fn find_on_disk(name: &str, program: &Program) -> Vec<PathBuf> {
         ("*", ..) => program.path.iter().filter(|path| is_elf(path)).chain(program.linked()).cloned().collect(),
         (_, Some(folder), Some(pattern)) if pattern.contains(['*', '?']) => {
             let entries = std::fs::read_dir(Path::new(".").join(folder)).into_iter().flatten().flatten();
-            let names = entries
-                .map(|entry| entry.file_name())
-                .filter(|file| WildMatch::new(pattern).matches(&file.to_string_lossy()));
+            let pattern = Wildcard::new(pattern);
+            let names = entries.map(|entry| entry.file_name()).filter(|file| pattern.matches(&file.to_string_lossy()));
             let mut paths: Vec<_> = names.map(|file| folder.join(file)).filter(|path| is_elf(path)).collect();
             paths.sort();
             paths

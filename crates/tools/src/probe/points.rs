@@ -6,7 +6,7 @@ use model::ModuleAddress;
 use patch::Analysis;
 use routine::arch::x86_64::usdt_arguments;
 use routine::place::{Code, Probe};
-use wildmatch::WildMatch;
+use text::Wildcard;
 
 use super::files::ProbedFile;
 use super::variables::Namesakes;
@@ -57,7 +57,7 @@ pub(super) fn sorted_symbols(module: &ModuleFile) -> Vec<&binary::Symbol> {
 
 /// The symbols that match as linked or as written, each with the name that did.
 pub(super) fn matching<'a>(module: &'a ModuleFile, pattern: &str) -> Vec<(&'a binary::Symbol, String)> {
-    let written = WildMatch::new(
+    let written = Wildcard::new(
         pattern.split_once('(').filter(|(name, _)| !name.ends_with("operator")).map_or(pattern, |(name, _)| name),
     );
     // Demangling is slow, so it is tried only on names that hold a word of the pattern's last part.
@@ -73,7 +73,7 @@ pub(super) fn matching<'a>(module: &'a ModuleFile, pattern: &str) -> Vec<(&'a bi
         .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
         .max_by_key(|word| word.len())
         .unwrap_or_default();
-    let linked = WildMatch::new(pattern);
+    let linked = Wildcard::new(pattern);
     let name = |symbol: &'a binary::Symbol| match &symbol.name {
         name if name.is_empty() || !name.contains(word) => None,
         name if linked.matches(name) => Some((symbol, name.clone())),
@@ -146,9 +146,9 @@ pub(super) fn find(
         Probe::Code { place, on_return, .. } => (place, *on_return),
         Probe::Usdt { provider, name, .. } => {
             let mut points = Vec::new();
-            for note in file.module.elf.usdt_probes().iter().filter(|note| {
-                WildMatch::new(provider).matches(&note.provider) && WildMatch::new(name).matches(&note.name)
-            }) {
+            let (provider, name) = (Wildcard::new(provider), Wildcard::new(name));
+            let is_named = |note: &&binary::Usdt| provider.matches(&note.provider) && name.matches(&note.name);
+            for note in file.module.elf.usdt_probes().iter().filter(is_named) {
                 let mut point =
                     point(format!("usdt:{path}:{}:{}", note.provider, note.name), note.address, false, None);
                 let address_of = |name: &str| {

@@ -17,7 +17,7 @@ use routine::output::Outputs;
 use routine::place::{self, Probe, Request};
 use routine::types::Records;
 use routine::{Diagnostic, Helper, Nanoseconds, Origin, Policy, Source, Verified};
-use script::{Inputs, Legacy, Missing, Script, Target};
+use script::{Inputs, Missing, Script, SharedState, Target};
 use text::hex_escape;
 
 pub(super) use self::late::Newcomer;
@@ -78,24 +78,19 @@ fn read(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
     if bytes.len() > limit { Err(format!("it is larger than {} MiB", limit >> 20)) } else { Ok(bytes) }
 }
 
-fn source(name: String, bytes: &[u8]) -> Result<Source, String> {
-    if bytes.contains(&0) {
-        return Err("it is not UTF-8 text\n  Save it as UTF-8.".into());
-    }
-    Ok(Source { name, text: String::from_utf8_lossy(bytes).into(), first_line: 1 })
+fn source(name: &Path, bytes: &[u8]) -> Source {
+    Source { name: name.to_string_lossy().into(), text: text::decode(bytes), first_line: 1 }
 }
 
 fn read_policy(path: &Path) -> Result<Policy, Error> {
-    let policy = read(path, script::MAX_SIZE)
-        .and_then(|bytes| source(String::new(), &bytes))
-        .and_then(|source| Policy::parse(&source.text));
+    let policy = read(path, script::MAX_SIZE).and_then(|bytes| Policy::parse(&text::decode(&bytes)));
     policy.map_err(|cause| Error::Input { path: path.into(), cause })
 }
 
 /// A parsed script with what it has been compiled to so far, or a loaded object.
 #[derive(Clone)]
 enum Front {
-    Script(Arc<Script>, Option<Box<Legacy>>),
+    Script(Arc<Script>, Option<Box<SharedState>>),
     Object(Box<routine::object::Object>),
 }
 
@@ -116,23 +111,19 @@ fn surveyed<T>(
 ) -> Result<T, Error> {
     let (mut sources, mut object, mut folder) = (Vec::new(), None, PathBuf::new());
     match &options.input {
-        Input::Script(text) => sources.push(Source { name: "stdin".into(), text: text.clone(), first_line: 1 }),
+        Input::Script(text) => sources.push(source("stdin".as_ref(), text.as_bytes())),
         Input::File(path) => {
             let unusable = |cause| Error::Input { path: path.clone(), cause };
             let bytes = read(readable(path), routine::object::MAX_SIZE).map_err(unusable)?;
             folder = path.parent().unwrap_or(path).into();
-            if bytes.starts_with(b"\x7fELF") {
-                object = Some(bytes)
-            } else {
-                sources.push(source(path.to_string_lossy().into(), &bytes).map_err(unusable)?)
-            }
+            if bytes.starts_with(b"\x7fELF") { object = Some(bytes) } else { sources.push(source(path, &bytes)) }
         }
     }
     let header = |name: &str| {
         let path = folder.join(name);
         stamps.borrow_mut().push(Stamp::of(&path));
         read(&path, script::MAX_SIZE)
-            .and_then(|bytes| source(path.to_string_lossy().into(), &bytes))
+            .map(|bytes| source(&path, &bytes))
             .map_err(|cause| format!("cannot use {path:?}: {cause}"))
     };
     let settings =
@@ -218,13 +209,13 @@ impl Prepared {
         ground: Ground,
     ) -> Result<Self, Diagnostic> {
         let (mut program, outputs, runs, max_cat_bytes) = match &mut front {
-            Front::Script(script, legacy) => {
+            Front::Script(script, shared) => {
                 let points: Vec<_> = survey.points.iter().map(|point| point.described.clone()).collect();
-                let compiled = match legacy {
+                let compiled = match shared {
                     Some(earlier) => script.extend(earlier, &points, &survey)?,
                     None => script.compile(&points, &survey)?,
                 };
-                *legacy = Some(compiled.legacy.into());
+                *shared = Some(compiled.shared.into());
                 (compiled.program, compiled.outputs, compiled.runs, script.config.max_cat_bytes)
             }
             Front::Object(object) => {

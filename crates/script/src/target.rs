@@ -1,0 +1,39 @@
+//! What the compiler is told of the probed files.
+
+use routine::place::{Location, Probe};
+use routine::types::{Records, Type};
+
+/// One place that a request stands for.
+#[derive(Clone, Debug)]
+pub struct Point {
+    pub request: usize,
+    /// What `probe` and `func` give.
+    pub name: String,
+    pub function: String,
+    /// The index of its file's load bias.
+    pub file: Option<usize>,
+    /// For a USDT probe: each argument's size, negative if it is signed, and its place.
+    pub operands: Vec<(i8, Location)>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Parameter {
+    pub name: String,
+    pub kind: Type,
+    pub location: Location,
+}
+
+/// What the probed files say of themselves.
+pub trait Target {
+    /// The parameters of the function at a point, by its index. The error says why they are not known.
+    fn parameters(&self, point: usize, records: &mut Records) -> Result<Vec<Parameter>, String>;
+    /// A type by its name, such as `struct request` or `request_t`, in `file` for preference.
+    fn named_type(&self, file: Option<usize>, name: &str, records: &mut Records) -> Option<Type>;
+    /// The address and the size of what a name means at each of these points, which are in one file.
+    fn symbol(&self, points: &[usize], name: &str) -> Result<Vec<(u64, u64)>, String>;
+}
+
+/// Whether informer runs the probe's routine in its own process.
+pub fn runs_in_informer(probe: &Probe) -> bool {
+    matches!(probe, Probe::Begin | Probe::End | Probe::Interval(_))
+}
