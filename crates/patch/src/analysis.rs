@@ -4,15 +4,13 @@ use std::ops::Range;
 
 use model::ModuleAddress;
 
-use crate::arch::native::decode::{Notable, Sweep};
-use crate::arch::native::idioms::{Idioms, JumpKind};
+use crate::arch::{Decode, Idioms, JumpKind, Native};
+use crate::code::Code;
 use crate::flow::ControlFlow;
-use crate::listing::{Flow, Index, Listing, NONE, mark};
+use crate::listing::{Disassembly, Flow, Index, LARGEST_MODULE, Listing, NONE, mark};
 use crate::parallel::in_shares;
-use crate::{Code, Skip};
-
-/// Half of what a jump reaches, which leaves the other half for finding room for the stubs.
-pub(crate) const LARGEST_MODULE: u32 = 1 << 30;
+use crate::site::Skip;
+use crate::sweep::{Notable, Sweep};
 
 const LEAST_FUNCTIONS_A_THREAD: usize = 1000;
 
@@ -74,6 +72,16 @@ pub struct Analysis<'a> {
     function_of_piece: Vec<Option<usize>>,
 }
 
+impl Code<'_> {
+    /// Whether an analysis might find a system call or a use of the block register. This takes a fraction of its time.
+    pub fn may_concern_the_engine(&self) -> bool {
+        self.pieces().into_iter().any(|piece| {
+            let bytes = self.bytes_from(piece.start).get(..(piece.end - piece.start) as usize);
+            Native::may_use_kernel_or_block(bytes.unwrap_or_default())
+        })
+    }
+}
+
 impl<'a> Analysis<'a> {
     pub fn of(code: &'a Code<'a>) -> Result<Self, Skip> {
         let sections = &code.functions.code;
@@ -82,7 +90,7 @@ impl<'a> Analysis<'a> {
         if extent.end - extent.start >= u64::from(LARGEST_MODULE) {
             return Err(Skip::ModuleTooLarge);
         }
-        let mut sweep = Sweep::of(code, extent);
+        let mut sweep = Sweep::of(code, extent.start, |sweep, piece| Native::decode(sweep, code, piece, &extent));
         let flow = ControlFlow::of(code, &mut sweep);
         let mut analysis = Self {
             functions: Vec::new(),
@@ -160,7 +168,7 @@ impl<'a> Analysis<'a> {
     /// Whether a function calls through a table of methods at this offset.
     pub fn calls_method(&self, function: &Function, offset: u64) -> bool {
         let mut calls = self.reached(function).filter(|&index| self.listing()[index].flow == Flow::IndirectCall);
-        calls.any(|index| self.idioms().method_offset(index) == Some(offset))
+        calls.any(|index| Native::method_offset(self.disassembly(), index) == Some(offset))
     }
 
     /// Bytes of the code sections that are neither padding nor in any function.
@@ -183,8 +191,8 @@ impl<'a> Analysis<'a> {
         self.function_of_piece[self.flow.owner_of(index)?]
     }
 
-    fn idioms(&self) -> Idioms<'_> {
-        Idioms { code: self.code, listing: self.listing() }
+    fn disassembly(&self) -> Disassembly<'_> {
+        Disassembly { code: self.code, listing: self.listing() }
     }
 
     fn reached(&self, function: &Function) -> impl Iterator<Item = Index> {
@@ -193,12 +201,12 @@ impl<'a> Analysis<'a> {
 
     fn callee(&self, index: Index) -> Option<Callee> {
         let (listing, instruction) = (self.listing(), &self.listing()[index]);
-        match instruction.flow {
-            Flow::IndirectCall | Flow::IndirectJump if instruction.displacement_at != 0 => {
-                Some(Callee::Slot(listing.operand(index)))
-            }
+        match () {
+            _ if instruction.goes_through_slot() => Some(Callee::Slot(listing.operand(index))),
             _ if !instruction.is_direct() => None,
-            _ if instruction.target == NONE => self.idioms().linkage_slot(listing.operand(index)).map(Callee::Slot),
+            _ if instruction.target == NONE => {
+                Native::linkage_slot(self.disassembly(), listing.operand(index)).map(Callee::Slot)
+            }
             _ => listing[instruction.target].has(mark::ENTRY).then(|| Callee::Direct(listing.operand(index))),
         }
     }
@@ -248,7 +256,7 @@ impl<'a> Analysis<'a> {
                             function.continues_through.push(slot);
                         } else if instruction.flow == Flow::IndirectJump {
                             function.continues_anywhere = true;
-                            if self.idioms().jump_kind(index) == JumpKind::Computed {
+                            if Native::jump_kind(self.disassembly(), index) == JumpKind::Computed {
                                 continue;
                             }
                         } else if let Some(other) = elsewhere(instruction.target) {
@@ -269,7 +277,7 @@ impl<'a> Analysis<'a> {
 
     fn system_call(&self, index: Index) -> SystemCall {
         let listing = self.listing();
-        let (address, number) = (listing.address(index), self.idioms().system_call_number(index));
+        let (address, number) = (listing.address(index), Native::system_call_number(self.disassembly(), index));
         // musl's cancellable call has only a `ret` after it, whose address is taken, with no room for a jump. Its one
         // caller sees the same registers.
         let in_caller = || {
@@ -289,9 +297,9 @@ impl<'a> Analysis<'a> {
     fn stack_switch(&self, index: Index) -> Option<StackSwitch> {
         let listing = self.listing();
         let piece = self.flow.pieces[self.flow.piece_of(index)?].instructions.clone();
-        let saves_old_stack = self.idioms().stack_switch(index, piece)?;
+        let saves_old_stack = Native::stack_switch(self.disassembly(), index, piece)?;
         let mut following = std::iter::successors(listing.after(index), |&next| listing.after(next));
-        let after = following.find(|&next| !self.idioms().is_pop(next))?;
+        let after = following.find(|&next| !Native::is_pop(self.disassembly(), next))?;
         Some(StackSwitch { before: listing.address(index), after: listing.address(after), saves_old_stack })
     }
 }

@@ -2,16 +2,21 @@
 
 use std::ops::Range;
 
-use binary::{Elf, Functions, SymbolKind};
+use binary::Functions;
 use model::ModuleAddress;
-
-use crate::{RestartableSequence, restartable};
 
 #[derive(Clone, Copy)]
 pub struct Region<'a> {
     pub address: ModuleAddress,
     pub bytes: &'a [u8],
     pub writable: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct RestartableSequence {
+    pub critical: Range<ModuleAddress>,
+    /// Where the kernel sends a thread that it interrupts there. A signature comes just before.
+    pub abort: ModuleAddress,
 }
 
 pub struct Code<'a> {
@@ -30,35 +35,6 @@ pub struct Code<'a> {
 }
 
 impl<'a> Code<'a> {
-    pub fn of(elf: &'a Elf, functions: &'a Functions) -> Self {
-        let regions = elf.segments.iter().map(|segment| Region {
-            address: segment.address,
-            bytes: &elf.data()[segment.file_range.clone()],
-            writable: segment.writable,
-        });
-        let local = elf.dynamic.relocations.iter().filter(|relocation| relocation.symbol.is_none());
-        let objects = elf.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Data);
-        let rewritable = elf.segments.iter().filter(|segment| segment.writable && segment.executable);
-        Self {
-            regions: regions.collect(),
-            functions,
-            position_independent: elf.position_independent,
-            entry: Some(elf.entry).filter(|entry| entry.0 != 0),
-            pointers: local.map(|relocation| ModuleAddress(relocation.addend as u64)).collect(),
-            exports: elf.symbols.iter().filter(|symbol| symbol.exported).map(|symbol| symbol.address).collect(),
-            frozen: objects
-                .map(|symbol| symbol.address..symbol.address + symbol.size)
-                .chain(rewritable.map(|segment| segment.address..segment.address + segment.memory_size))
-                .collect(),
-            sequences: restartable::find(elf, functions),
-        }
-    }
-
-    /// Whether an analysis might find a system call or a use of the block register. This takes a fraction of its time.
-    pub fn may_concern_the_engine(&self) -> bool {
-        crate::arch::native::survey::may_concern_the_engine(self)
-    }
-
     /// Each function, and each gap between two.
     pub(crate) fn pieces(&self) -> Vec<Range<ModuleAddress>> {
         let mut edges: Vec<_> = self.functions.list.iter().flat_map(|f| [f.range.start, f.range.end]).collect();

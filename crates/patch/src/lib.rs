@@ -2,23 +2,32 @@
 //!
 //! [`Analysis`] finds every way into each instruction of a module. [`plan`] then moves runs of instructions into
 //! stubs so that each [`Site`] calls its routine, and leaves alone whatever it cannot prove safe. This crate does
-//! no I/O and knows neither a process nor a tool.
+//! no I/O and knows neither a process nor a tool, and outside [`arch`] no instruction set.
 
 #![forbid(unsafe_code)]
 
 mod analysis;
 pub mod arch;
 mod code;
+mod emitter;
 mod flow;
+mod from_elf;
 mod layout;
 mod listing;
 mod parallel;
+mod placing;
 mod plan;
+mod planner;
 mod removal;
 mod restartable;
+mod results;
+mod site;
+mod sweep;
 
 pub use analysis::{Analysis, Callee, Function, StackSwitch, SystemCall};
-pub use code::{Code, Region};
-pub use plan::{Edit, Origin, Placement, Plan, Site, Skip, Trigger, plan};
+pub use code::{Code, Region, RestartableSequence};
+pub use plan::{Edit, Origin, Placement, Plan};
+pub use planner::plan;
 pub use removal::Clearing;
-pub use restartable::RestartableSequence;
+pub use results::Results;
+pub use site::{Site, Skip, Trigger};

@@ -4,7 +4,12 @@ use std::ops::Range;
 
 use model::ModuleAddress;
 
-/// An address less the start of the module's code. Stubs must be within 2 GiB, so 32 bits are enough.
+use crate::code::Code;
+
+/// With this much, an operand that lies as far again from the code still has a signed 32-bit offset.
+pub(crate) const LARGEST_MODULE: u32 = 1 << 30;
+
+/// An address less the start of the module's code.
 pub(crate) type Offset = u32;
 /// A position in the listing.
 pub(crate) type Index = u32;
@@ -63,7 +68,7 @@ pub(crate) struct Instruction {
     /// The next instruction with the same `target`.
     pub next_source: Index,
     pub length: u8,
-    /// Where a 32-bit displacement from its end sits within it, or 0.
+    /// The architecture's note of where it holds an `operand` that could reach the stubs. 0 if it has none.
     pub displacement_at: u8,
     pub flow: Flow,
     pub marks: u8,
@@ -87,6 +92,11 @@ impl Instruction {
         matches!(self.flow, Flow::Jump | Flow::Branch | Flow::Call)
     }
 
+    /// Whether it is a call or a jump through the word at `operand`.
+    pub fn goes_through_slot(&self) -> bool {
+        matches!(self.flow, Flow::IndirectCall | Flow::IndirectJump) && self.displacement_at != 0
+    }
+
     pub fn is_call(&self) -> bool {
         matches!(self.flow, Flow::Call | Flow::IndirectCall)
     }
@@ -102,6 +112,13 @@ pub(crate) struct Listing {
     pub base: ModuleAddress,
     pub instructions: Vec<Instruction>,
     buckets: Vec<Index>,
+}
+
+/// A listing with its bytes, from which an instruction can be decoded again in full.
+#[derive(Clone, Copy)]
+pub(crate) struct Disassembly<'a> {
+    pub code: &'a Code<'a>,
+    pub listing: &'a Listing,
 }
 
 impl Listing {

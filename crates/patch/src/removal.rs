@@ -4,24 +4,9 @@ use std::ops::Range;
 
 use model::ModuleAddress;
 
-use crate::arch::native::SKIP_SITE;
+use crate::arch::{Isa, Native};
 use crate::listing::Offset;
-use crate::{Placement, Plan};
-
-/// How the runs of a plan depend on each other. An instruction stands for the run that holds it.
-#[derive(Default)]
-pub(crate) struct Runs {
-    pub base: ModuleAddress,
-    /// Sorted.
-    pub extents: Vec<Range<Offset>>,
-    /// The first can get its bytes back only if the second does too: it leads into the second other than by a
-    /// landing, or its bytes hold a hop of the second.
-    pub needs: Vec<(Offset, Offset)>,
-    /// The stub of the first goes straight on to that of the second, past the second's landing.
-    pub shortcuts: Vec<(Offset, Offset)>,
-    /// For each site that was placed, the offset of its call in the stubs, and its instruction.
-    pub calls: Vec<Option<(u32, Offset)>>,
-}
+use crate::plan::{Placement, Plan, Runs};
 
 /// What it takes to leave some of a module's code as it was built.
 pub struct Clearing {
@@ -32,15 +17,6 @@ pub struct Clearing {
 }
 
 impl Runs {
-    pub fn holding(&self, offset: Offset) -> Option<usize> {
-        let place = self.extents.partition_point(|run| run.end <= offset);
-        self.extents.get(place).filter(|run| run.contains(&offset)).map(|_| place)
-    }
-
-    pub fn address(&self, offset: Offset) -> ModuleAddress {
-        self.base + u64::from(offset)
-    }
-
     /// For each run, whether it is among `pending` or links lead from those to it.
     fn spread(&self, mut pending: Vec<usize>, links: impl Iterator<Item = (Offset, Offset)>) -> Vec<bool> {
         let mut linked = vec![Vec::new(); self.extents.len()];
@@ -66,8 +42,10 @@ impl Plan {
     /// Whether `found` are this plan's stubs, perhaps with some sites silenced.
     pub fn has_stubs(&self, placement: Placement, mut found: Vec<u8>) -> bool {
         let wanted = self.stubs(placement);
-        for call in self.runs.calls.iter().flatten().map(|&(call, _)| call as usize..call as usize + SKIP_SITE.len()) {
-            if let Some(start) = found.get_mut(call.clone()).filter(|start| *start == SKIP_SITE) {
+        for call in
+            self.runs.calls.iter().flatten().map(|&(call, _)| call as usize..call as usize + Native::SKIP_SITE.len())
+        {
+            if let Some(start) = found.get_mut(call.clone()).filter(|start| *start == Native::SKIP_SITE) {
                 start.copy_from_slice(&wanted[call]);
             }
         }

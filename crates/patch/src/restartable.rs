@@ -1,26 +1,19 @@
 //! Finds a module's restartable sequences (`rseq`), whose addresses and signatures the kernel checks.
 
 use std::cell::LazyCell;
-use std::ops::Range;
 
 use binary::{Elf, Functions};
-use model::ModuleAddress;
+use model::{Address, ModuleAddress};
 use rustc_hash::FxHashMap;
 
-use crate::arch::native::RSEQ_SIGNATURE;
+use crate::arch::{Isa, Native};
+use crate::code::RestartableSequence;
 
 /// The size and the alignment of `struct rseq_cs`.
 const DESCRIPTOR: usize = 32;
 const ALL_FLAGS: u8 = 7;
 /// A sequence that is long would seldom get to its end.
 const LONGEST: u64 = 4096;
-
-#[derive(Clone, Debug)]
-pub struct RestartableSequence {
-    pub critical: Range<ModuleAddress>,
-    /// Where the kernel sends a thread that it interrupts there. A signature comes just before.
-    pub abort: ModuleAddress,
-}
 
 /// Descriptors need not be in `__rseq_cs`, and a file need not have sections, so all data is searched for their shape.
 pub(crate) fn find(elf: &Elf, functions: &Functions) -> Vec<RestartableSequence> {
@@ -44,8 +37,7 @@ pub(crate) fn find(elf: &Elf, functions: &Functions) -> Vec<RestartableSequence>
             return None;
         }
         let (start, abort) = (pointer(at + 8, start).filter(is_code)?, pointer(at + 24, abort).filter(is_code)?);
-        let is_signed =
-            || elf.bytes_from(abort + 4u64.wrapping_neg()).is_some_and(|it| it.starts_with(&RSEQ_SIGNATURE));
+        let is_signed = || elf.bytes_from(abort.back(4)).is_some_and(|it| it.starts_with(&Native::RSEQ_SIGNATURE));
         // A program may choose its own signature. A table of functions has this shape too, but one of labels hardly.
         let is_label = || functions.list.binary_search_by_key(&start, |function| function.range.start).is_err();
         let critical = start..start + length;

@@ -8,7 +8,7 @@ use binary::{Function, Functions};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
 use model::ModuleAddress;
-use patch::arch::native::SKIP_SITE;
+use patch::arch::{Isa, Native};
 use patch::{Analysis, Code, Placement, Plan, Region, Site, Trigger};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -348,7 +348,8 @@ fn check(shapes: &[Shape], split: Index) -> (usize, usize) {
             |site: usize| plain.functions.partition_point(|range| range.end <= plain.sites[site].address.0);
         let is_off = |site: usize| function_of(site) % period == 0;
         for call in (0..plain.sites.len()).filter(|&site| is_off(site)).filter_map(|site| plan.call_of(site)) {
-            machine.memory[STUBS as usize + call as usize..][..SKIP_SITE.len()].copy_from_slice(&SKIP_SITE);
+            machine.memory[STUBS as usize + call as usize..][..Native::SKIP_SITE.len()]
+                .copy_from_slice(Native::SKIP_SITE);
         }
         let needless = plan.needless_edits(is_off);
         machine.undo(&plan, &needless, &before, &results);

@@ -1,5 +1,191 @@
-//! Whatever knows an instruction set.
+//! The contract of an instruction set. A port is one folder beside this file that implements [`Isa`] and its five parts.
 
-pub mod x86_64;
+mod x86_64;
 
-pub use x86_64 as native;
+use std::ops::Range;
+
+use binary::Elf;
+use model::{ModuleAddress, ReturnAddress, TargetAddress};
+
+use crate::code::Code;
+use crate::emitter::Emitter;
+use crate::layout::Layout;
+use crate::listing::{Disassembly, Index, Offset};
+use crate::site::{Site, Skip};
+use crate::sweep::{Glance, Sweep};
+
+#[cfg(target_arch = "x86_64")]
+pub type Native = x86_64::X86_64;
+
+#[expect(private_bounds, reason = "only this crate decodes and emits")]
+pub trait Isa: Decode + Idioms + Emit + Emulate + Inspect {
+    const LONGEST_INSTRUCTION: u32;
+    /// How far stubs may be from any part of their module.
+    const REACH: u64;
+    /// What glibc, librseq and TCMalloc put before the abort handler of a restartable sequence.
+    const RSEQ_SIGNATURE: [u8; 4];
+    /// How far a routine's stack pointer is below the site's.
+    const STUB_FRAME: u64;
+    /// A jump from the start of a site's call to its end.
+    const SKIP_SITE: &[u8];
+    const RETURN: &[u8];
+    /// What unwinders expect before the system call of a signal's return, if that has no unwind entry.
+    const BARE_RESTORER: &[u8];
+
+    /// Where the hop leads whose bytes are `code`, and are at `address`.
+    fn hop_target(code: &[u8], address: TargetAddress) -> Option<TargetAddress>;
+}
+
+/// Turns bytes into the listing.
+pub(crate) trait Decode {
+    /// Adds all of `piece` to the sweep, as instructions or as data. `extent` is that of the module's code.
+    fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>);
+    /// Decodes one instruction, which need not be in the listing.
+    fn glance(code: &Code<'_>, address: ModuleAddress) -> Option<Glance>;
+    /// `false` if these instructions are sure to hold no system call and no use of the block register. It must be quick.
+    fn may_use_kernel_or_block(bytes: &[u8]) -> bool;
+}
+
+/// Where an indirect jump gets its target.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum JumpKind {
+    /// From a table of addresses or offsets, as in a `switch`.
+    Table,
+    /// From a pointer that was stored whole.
+    Pointer,
+    /// From arithmetic, which could give any address.
+    Computed,
+    /// Through an instruction whose effect is not known, so in any of those ways.
+    Unknown,
+}
+
+/// Recognises what compilers mean by short sequences of instructions.
+pub(crate) trait Idioms {
+    /// What compilers align functions to, and the data that they put before one.
+    const FUNCTION_ALIGNMENT: u64;
+    /// The size of an entry in a table of offsets.
+    const TABLE_ENTRY: u64;
+
+    /// Where a jump would go by each entry, if `table` held offsets from `base`.
+    fn table_targets(table: &[u8], base: ModuleAddress) -> impl Iterator<Item = ModuleAddress>;
+    fn jump_kind(module: Disassembly<'_>, jump: Index) -> JumpKind;
+    /// The number of the system call at `index`, if every path to it sets the same constant.
+    fn system_call_number(module: Disassembly<'_>, index: Index) -> Option<u64>;
+    /// The slot that a stub of the procedure linkage table jumps through.
+    fn linkage_slot(module: Disassembly<'_>, stub: ModuleAddress) -> Option<ModuleAddress>;
+    fn starts_like_a_function(module: Disassembly<'_>, index: Index) -> bool;
+    /// Whether the load of the stack pointer at `index` leaves the frame, and if so, whether the old stack pointer
+    /// is saved for later. A function that only restores its own stack pointer gives `None`.
+    fn stack_switch(module: Disassembly<'_>, index: Index, function: Range<Index>) -> Option<bool>;
+    fn is_pop(module: Disassembly<'_>, index: Index) -> bool;
+    /// The offset in the table of methods that the indirect call at `index` goes through.
+    fn method_offset(module: Disassembly<'_>, index: Index) -> Option<u64>;
+}
+
+/// Chooses the bytes that a site overwrites, and writes those and the stubs.
+pub(crate) trait Emit {
+    /// The landings, hops and redirected branches that have been chosen, and the room that is left for more.
+    type Jumps;
+
+    /// Each instruction of a site's call, as its offset and how far the stack pointer then is below the site's.
+    const DEPTHS_IN_SITE: &[(u32, u64)];
+    /// The same for the copy of a call that pushes its return address.
+    const DEPTHS_IN_CALL: &[(u32, u64)];
+
+    /// `spare` is the padding that control never reaches.
+    fn jumps(spare: &[Range<Offset>]) -> Self::Jumps;
+    /// Adds a run to the layout, so that control passes through a stub before it reaches `site`.
+    fn cover(layout: &mut Layout<'_>, jumps: &mut Self::Jumps, site: Index) -> Result<(), Skip>;
+    fn jump_to_module(out: &mut Emitter<'_>, address: ModuleAddress);
+    /// Gives the offset at which `Isa::SKIP_SITE` silences the call.
+    fn call_routine(out: &mut Emitter<'_>, site: &Site) -> u32;
+    /// Does what a call does before it jumps, and gives how many bytes that pushes.
+    fn set_return_address(out: &mut Emitter<'_>, address: ModuleAddress) -> u8;
+    /// Writes an instruction so that it works in the stubs. A call becomes a jump.
+    fn copy(out: &mut Emitter<'_>, index: Index);
+    /// Leads a jump that `copy` has left in `Emitter::pending` to `label`.
+    fn bind(out: &mut Emitter<'_>, at: u32, source: Index, label: u32);
+    /// Adds the edits, landings and hops to the plan.
+    fn edit_module(out: &mut Emitter<'_>, jumps: &Self::Jumps);
+    /// Makes an edit lead to the stub that lies `distance` after its first byte.
+    fn fix_up_edit(edit: &mut [u8], distance: u64);
+    /// `code` starts at one of `Plan::to_module`, and the module's address 0 lies `shift` after the stubs.
+    fn fix_up_stub(code: &mut [u8], shift: u64);
+}
+
+/// A stopped thread.
+pub trait Cpu {
+    /// A general register, by its number in instructions.
+    fn register(&mut self, number: usize) -> &mut u64;
+    fn flags(&self) -> u64;
+    fn read(&self, address: TargetAddress) -> Option<u64>;
+    fn write(&self, address: TargetAddress, value: u64) -> Option<()>;
+}
+
+pub enum Step {
+    /// The instruction is done, and this is the address of the next.
+    To(TargetAddress),
+    /// This many bytes run without a branch, and must run on the processor.
+    Run(usize),
+    Stuck,
+}
+
+/// Advances a stopped thread through a stub. The processor's own single step would kill the thread if informer died
+/// with it set, so branches are worked out, and other instructions run in a copy that ends in a stop.
+pub trait Emulate {
+    /// Does the first instruction of `code`, which is at `address`, or says how much of `code` to run instead.
+    fn step(code: &[u8], address: TargetAddress, cpu: &mut impl Cpu) -> Step;
+    /// Code for `place` that runs `code`, calls `stop` and then carries on after the original at `address`.
+    /// Its instructions keep their offsets.
+    fn copy_with_stop(
+        code: &[u8],
+        address: TargetAddress,
+        place: TargetAddress,
+        stop: TargetAddress,
+    ) -> Option<Vec<u8>>;
+}
+
+/// How an instruction passes control on.
+pub enum Transfer {
+    Call {
+        returns_to: ModuleAddress,
+    },
+    Jump {
+        is_indirect: bool,
+    },
+    /// With the condition as the runtime's labels spell it.
+    Branch(String),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum ResultRegister {
+    Integer,
+    Vector,
+}
+
+/// Answers questions about a module's instructions, so that no tool needs a decoder.
+pub trait Inspect {
+    fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer>;
+    /// The fixed address that an instruction has as its operand in memory.
+    fn variable_read(elf: &Elf, at: ModuleAddress) -> Option<ModuleAddress>;
+    /// Where the direct call goes that returns to this address.
+    fn called_before(elf: &Elf, address: ReturnAddress<ModuleAddress>) -> Option<ModuleAddress>;
+    /// A function's calls and jumps through a register that, on every path, was loaded from one slot, each with that
+    /// slot. Without a procedure linkage table, compilers do that to call an import in a loop.
+    fn calls_through_registers(
+        elf: &Elf,
+        addresses: impl Iterator<Item = ModuleAddress>,
+        is_import: impl Fn(ModuleAddress) -> bool,
+    ) -> Vec<(ModuleAddress, ModuleAddress)>;
+    /// Whether any of these instructions may write the register.
+    fn may_write_result(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>, result: ResultRegister) -> bool;
+    /// Whether the code from `start` on may read the register before it overwrites it. `has_result` says whether the
+    /// function that holds an address returns anything, and `call_may_change` whether a callee may write the register.
+    fn may_read_result(
+        elf: &Elf,
+        start: ModuleAddress,
+        result: ResultRegister,
+        has_result: impl Fn(ModuleAddress) -> bool,
+        call_may_change: impl Fn(ModuleAddress) -> bool,
+    ) -> bool;
+}

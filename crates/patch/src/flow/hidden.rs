@@ -8,10 +8,11 @@ use model::ModuleAddress;
 use rustc_hash::FxHashSet;
 
 use super::ControlFlow;
-use crate::arch::native::LONGEST_INSTRUCTION;
-use crate::arch::native::decode::{Notable, Sweep, glance};
+use crate::arch::{Decode, Isa, Native};
+use crate::code::Code;
 use crate::listing::{Flow, Index, mark};
-use crate::{Code, Skip};
+use crate::site::Skip;
+use crate::sweep::{Notable, Sweep};
 
 impl ControlFlow {
     /// The listed instruction at `address`, unless that is a byte of data.
@@ -29,7 +30,7 @@ impl ControlFlow {
                 continue;
             }
             let Some(holder) = self.listing.holding(address).filter(|_| self.hidden.insert(address)) else { continue };
-            let Some(instruction) = glance(code, address) else {
+            let Some(instruction) = Native::glance(code, address) else {
                 self.undecodable.push(holder);
                 continue;
             };
@@ -64,7 +65,7 @@ impl ControlFlow {
             });
             for index in first..searched {
                 let bytes = (0..self.listing[index].length).map(|byte| self.listing.address(index) + u64::from(byte));
-                let possible = bytes.filter_map(|address| glance(code, address));
+                let possible = bytes.filter_map(|address| Native::glance(code, address));
                 let targets: Vec<_> = possible.filter_map(|it| self.listing.at(it.target.or(it.taken)?)).collect();
                 targets.into_iter().for_each(|target| self.listing[target].marks |= mark::PINNED);
             }
@@ -89,12 +90,13 @@ impl ControlFlow {
                 && self.owner_of(data).is_some_and(|owner| self.pieces[owner].dispatches)
         };
         let data = sweep.all(Notable::Data).filter(is_doubtful).map(|data| self.listing.address(data));
-        pending.extend(data.flat_map(|data| (0..=LONGEST_INSTRUCTION.into()).map(move |length| data + length)));
+        pending.extend(data.flat_map(|data| (0..=Native::LONGEST_INSTRUCTION.into()).map(move |length| data + length)));
         while let Some(address) = pending.pop() {
             let is_unreached = |&holder: &Index| !self.listing[holder].has(mark::REACHED | mark::FROZEN);
             let is_unlisted = self.instruction_at(address).is_none();
             let is_new = self.listing.holding(address).filter(is_unreached).is_some_and(|_| is_unlisted);
-            let Some(instruction) = (is_new && self.hidden.insert(address)).then(|| glance(code, address)).flatten()
+            let Some(instruction) =
+                (is_new && self.hidden.insert(address)).then(|| Native::glance(code, address)).flatten()
             else {
                 continue;
             };

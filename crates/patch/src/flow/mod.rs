@@ -9,18 +9,17 @@ mod sequences;
 
 use std::ops::Range;
 
-use model::ModuleAddress;
+use model::{Address, ModuleAddress};
 use rustc_hash::FxHashSet;
 
-use crate::arch::native::decode::{Notable, Sweep};
-use crate::arch::native::idioms::{Idioms, JumpKind};
-use crate::listing::{Flow, Index, Listing, NONE, Offset, mark};
+use crate::arch::{Idioms, JumpKind, Native};
+use crate::code::Code;
+use crate::listing::{Disassembly, Flow, Index, Listing, NONE, Offset, mark};
 use crate::parallel::in_shares;
-use crate::{Code, Skip};
+use crate::site::Skip;
+use crate::sweep::{Notable, Sweep};
 
 const LEAST_INSTRUCTIONS_A_THREAD: usize = 30_000;
-/// What compilers align functions to, and the data that they put before one.
-const ALIGNMENT: u64 = 16;
 
 /// A function or a part of one.
 pub(crate) struct Piece {
@@ -212,20 +211,20 @@ impl ControlFlow {
     }
 
     fn classify_jumps(&mut self, code: &Code<'_>, sweep: &Sweep) {
-        let idioms = Idioms { code, listing: &self.listing };
+        let module = Disassembly { code, listing: &self.listing };
         for index in sweep.all(Notable::IndirectJump) {
-            if self.listing[index].displacement_at == 0
+            if !self.listing[index].goes_through_slot()
                 && let Some(owner) = self.owner_of(index)
             {
                 self.pieces[owner].dispatches = true;
-                if matches!(idioms.jump_kind(index), JumpKind::Computed | JumpKind::Unknown) {
+                if matches!(Native::jump_kind(module, index), JumpKind::Computed | JumpKind::Unknown) {
                     self.computed_jumps.push(index);
                 }
             }
         }
     }
 
-    /// Reads whatever a dispatching function takes the address of as a table of 32-bit offsets: from the table
+    /// Reads whatever a dispatching function takes the address of as a table of offsets: from the table
     /// itself, as for a `switch`, and from each label that it takes, as for `&&label - &&base`.
     fn pin_tables(&mut self, code: &Code<'_>) {
         let mut starts: Vec<_> = self.taken.iter().map(|&(_, address)| address).collect();
@@ -249,21 +248,20 @@ impl ControlFlow {
         }
         for (table, base) in tables {
             let next = starts.get(starts.partition_point(|&start| start <= table));
-            let entries = code.bytes_from(table).as_chunks().0.iter();
-            let entries = entries.take(next.map_or(usize::MAX, |&next| (next - table).div_ceil(4) as usize));
-            let targets = entries.map(|&entry| base + i64::from(i32::from_le_bytes(entry)) as u64);
+            let entries = next.map_or(usize::MAX, |&next| (next - table).div_ceil(Native::TABLE_ENTRY) as usize);
+            let targets = Native::table_targets(code.bytes_from(table), base).take(entries);
             // An impossible case may point just past the last instruction of the code.
             let is_code = |&target: &ModuleAddress| {
                 self.listing
                     .at(target)
                     .or_else(|| {
-                        self.listing.holding(target + u64::MAX).filter(|&index| self.listing.after(index).is_none())
+                        self.listing.holding(target.back(1)).filter(|&index| self.listing.after(index).is_none())
                     })
                     .is_some()
             };
             let targets: Vec<_> = targets.take_while(is_code).collect();
             if targets.iter().any(|&target| target != base) {
-                self.freeze(&(table..table + 4 * targets.len() as u64));
+                self.freeze(&(table..table + Native::TABLE_ENTRY * targets.len() as u64));
                 targets.into_iter().for_each(|target| self.point_at(target));
             }
         }
@@ -275,7 +273,7 @@ impl ControlFlow {
         for &start in code.functions.landing_pads.iter().chain(abort_handlers) {
             pending.extend(self.follow_hidden(code, start));
         }
-        let idioms = Idioms { code, listing: &self.listing };
+        let module = Disassembly { code, listing: &self.listing };
         let entry = code.entry.and_then(|entry| self.listing.at(entry));
         let mut found: Vec<Index> = entry.filter(|&entry| self.piece_of(entry).is_none()).into_iter().collect();
         if let Some(piece) = entry.and_then(|entry| self.piece_of(entry)) {
@@ -293,7 +291,7 @@ impl ControlFlow {
                 Some(owner) if self.pieces[owner].dispatches && !self.listing[index].has(mark::FROZEN) => {
                     pending.push(index)
                 }
-                None if follows_code() && idioms.starts_like_a_function(index) => found.push(index),
+                None if follows_code() && Native::starts_like_a_function(module, index) => found.push(index),
                 _ => {}
             }
         }
@@ -344,7 +342,7 @@ impl ControlFlow {
         target > call
             && !self.listing[target].has(mark::ENTRY)
             && self.piece_of(call).is_some_and(|piece| self.pieces[piece].instructions.contains(&target))
-            && Idioms { code, listing: &self.listing }.is_pop(target)
+            && Native::is_pop(Disassembly { code, listing: &self.listing }, target)
     }
 
     fn add_functions(&mut self, mut starts: Vec<Index>) {
@@ -415,7 +413,7 @@ impl ControlFlow {
     /// look like padding too, so only those that lead to an aligned address stay spare.
     fn keep_only_alignment(&mut self, row: Range<Offset>) {
         let [start, end] = [row.start, row.end].map(|offset| self.listing.base + u64::from(offset));
-        let aligned = start + start.0.wrapping_neg() % ALIGNMENT;
+        let aligned = start + start.0.wrapping_neg() % Native::FUNCTION_ALIGNMENT;
         let doubtful = self.listing.overlapping(&(if aligned <= end { aligned } else { start }..end));
         let kept_end = if doubtful.is_empty() { row.end } else { self.listing[doubtful.start].offset };
         for index in doubtful {

@@ -1,22 +1,24 @@
 //! Keeps restartable sequences as the kernel knows them.
 
-use model::ModuleAddress;
+use model::{Address, ModuleAddress};
 
 use super::ControlFlow;
-use crate::arch::native::RSEQ_SIGNATURE;
+use crate::arch::{Isa, Native};
+use crate::code::Code;
 use crate::listing::{Index, mark};
-use crate::{Code, Skip};
+use crate::site::Skip;
 
 fn signature_before(abort: ModuleAddress) -> std::ops::Range<ModuleAddress> {
-    abort + (RSEQ_SIGNATURE.len() as u64).wrapping_neg()..abort
+    abort.back(Native::RSEQ_SIGNATURE.len() as u64)..abort
 }
 
 impl ControlFlow {
     /// Those that descriptors in the file name, and any other place that is pointed at and has the usual signature.
     pub(super) fn abort_handlers(&self, code: &Code<'_>) -> Vec<ModuleAddress> {
         let pointers = self.pointed_at.iter().map(|&index| self.listing.address(index));
-        let is_signed =
-            |&abort: &ModuleAddress| code.bytes_from(signature_before(abort).start).starts_with(&RSEQ_SIGNATURE);
+        let is_signed = |&abort: &ModuleAddress| {
+            code.bytes_from(signature_before(abort).start).starts_with(&Native::RSEQ_SIGNATURE)
+        };
         let signed = pointers.chain(self.pointed_into.iter().copied()).filter(is_signed);
         let mut handlers: Vec<_> = code.sequences.iter().map(|sequence| sequence.abort).chain(signed).collect();
         handlers.sort_unstable();

@@ -7,70 +7,22 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use model::ModuleAddress;
 
+use super::X86_64;
 use super::newer::{self, Decoded};
-use crate::Code;
-use crate::listing::{Flow, Index, Instruction, Offset, mark};
-use crate::parallel::in_shares;
+use crate::arch::Decode;
+use crate::code::Code;
+use crate::listing::{Flow, Instruction, LARGEST_MODULE, Offset, mark};
+use crate::sweep::{Glance, Notable, Sweep};
 
+const GS_PREFIX: u8 = 0x65;
 const LOCK_PREFIX: u8 = 0xf0;
 /// The most that one instruction reads or writes, as far as is known of a stand-in.
 const WIDEST_ACCESS: usize = 64;
 /// A larger displacement in a nop is there to be read, as a signature is. Smaller ones choose the nop's length.
 const LARGEST_IDLE_DISPLACEMENT: u32 = 0xffff;
-const LEAST_PIECES_A_THREAD: usize = 300;
 
-/// The instructions, and the few among them that need a closer look.
-#[derive(Default)]
-pub(crate) struct Sweep {
-    pub base: ModuleAddress,
-    pub instructions: Vec<Instruction>,
-    /// Each address that an instruction puts into a register or indexes from.
-    pub taken: Vec<(Index, ModuleAddress)>,
-    /// Bytes within the code that an instruction reads or writes.
-    pub accessed: Vec<(Index, Range<ModuleAddress>)>,
-    notable: Vec<(Index, Notable)>,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Notable {
-    StackLoad,
-    BlockRegisterUse,
-    SystemCall,
-    IndirectJump,
-    Data,
-}
-
-impl Sweep {
-    /// Decodes each function from its own start, and the gaps between functions.
-    pub fn of(code: &Code<'_>, extent: Range<ModuleAddress>) -> Self {
-        let pieces = code.pieces();
-        let sweeps = in_shares(&pieces, LEAST_PIECES_A_THREAD, |share| {
-            let mut sweep = Self { base: extent.start, ..Self::default() };
-            // The first share takes in the others, and instructions average four bytes.
-            let end = if share.first() == pieces.first() { pieces.last() } else { share.last() };
-            sweep
-                .instructions
-                .reserve(share.first().zip(end).map_or(0, |(first, last)| last.end - first.start) as usize / 3);
-            share.iter().for_each(|piece| sweep.decode_piece(code, piece.clone(), &extent));
-            sweep
-        });
-        sweeps.into_iter().reduce(Self::append).unwrap_or_default()
-    }
-
-    fn append(mut self, mut later: Self) -> Self {
-        let shift = self.next_index();
-        self.instructions.append(&mut later.instructions);
-        self.taken.extend(later.taken.into_iter().map(|(user, address)| (user + shift, address)));
-        self.accessed.extend(later.accessed.into_iter().map(|(user, range)| (user + shift, range)));
-        self.notable.extend(later.notable.into_iter().map(|(index, what)| (index + shift, what)));
-        self
-    }
-
-    pub fn all(&self, wanted: Notable) -> impl Iterator<Item = Index> {
-        self.notable.iter().filter(move |&&(_, what)| what == wanted).map(|&(index, _)| index)
-    }
-
-    fn decode_piece(&mut self, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
+impl Decode for X86_64 {
+    fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
         let Some(bytes) = code.bytes_from(piece.start).get(..(piece.end - piece.start) as usize) else { return };
         let mut decoder = Decoder::with_ip(64, bytes, piece.start.0, DecoderOptions::NONE);
         let mut decoded = iced_x86::Instruction::default();
@@ -78,7 +30,7 @@ impl Sweep {
         let (mut ahead, mut next_target) = (BinaryHeap::new(), u64::MAX);
         while decoder.can_decode() {
             let (position, address) = (decoder.position(), decoder.ip());
-            let offset = (ModuleAddress(address) - self.base) as Offset;
+            let offset = (ModuleAddress(address) - sweep.base) as Offset;
             decoder.decode_out(&mut decoded);
             if next_target <= address {
                 while ahead.peek().is_some_and(|&Reverse(target)| target <= address) {
@@ -87,7 +39,7 @@ impl Sweep {
                 next_target = ahead.peek().map_or(u64::MAX, |target| target.0);
             }
             if decoded.is_invalid() || (next_target < decoded.next_ip() && bytes[position] != LOCK_PREFIX) {
-                let length = self.add_unusual(code, &bytes[position..], offset, next_target, extent);
+                let length = add_unusual(sweep, code, &bytes[position..], offset, next_target, extent);
                 decoder.set_ip(address + length as u64);
                 if decoder.set_position(position + length).is_err() {
                     break;
@@ -101,128 +53,146 @@ impl Sweep {
                 next_target = next_target.min(decoded.near_branch64());
             }
             let displacement_at = || decoder.get_constant_offsets(&decoded).displacement_offset();
-            self.add(code, &decoded, offset, extent, displacement_at, || decoded.memory_size().size().max(1));
+            add(sweep, code, &decoded, offset, extent, displacement_at, || decoded.memory_size().size().max(1));
         }
     }
 
-    /// Adds an instruction that is newer than the decoder, or else a byte of data. Gives its length.
-    #[cold]
-    fn add_unusual(
-        &mut self,
-        code: &Code<'_>,
-        bytes: &[u8],
-        offset: Offset,
-        next_target: u64,
-        extent: &Range<ModuleAddress>,
-    ) -> usize {
-        let newer = newer::decode(bytes, (self.base + offset.into()).0);
-        let Some(newer) = newer.filter(|newer| newer.instruction.next_ip() <= next_target) else {
-            self.notable.push((self.next_index(), Notable::Data));
-            self.instructions.push(Instruction { marks: mark::FIXED, ..Instruction::new(offset, 1, Flow::Data) });
-            return 1;
-        };
-        self.add(code, &newer.instruction, offset, extent, || newer.displacement_at, || WIDEST_ACCESS);
-        if let Some(branch) = self.instructions.last_mut().filter(|added| added.flow != Flow::Next) {
-            // Nothing could step a thread through its copy.
-            branch.marks |= mark::FIXED;
-        }
-        newer.instruction.len()
+    fn glance(code: &Code<'_>, address: ModuleAddress) -> Option<Glance> {
+        let decoded = newer::decode(code.bytes_from(address), address.0)?.instruction;
+        let instruction = classify(&decoded, 0);
+        let takes_address = decoded.mnemonic() == Mnemonic::Lea && decoded.is_ip_rel_memory_operand();
+        Some(Glance {
+            length: instruction.length,
+            flow: instruction.flow,
+            falls_through: instruction.falls_through(),
+            target: instruction.is_direct().then(|| ModuleAddress(decoded.near_branch64())),
+            taken: takes_address.then(|| ModuleAddress(decoded.ip_rel_memory_address())),
+        })
     }
 
-    #[inline(always)]
-    fn add(
-        &mut self,
-        code: &Code<'_>,
-        decoded: &iced_x86::Instruction,
-        offset: Offset,
-        extent: &Range<ModuleAddress>,
-        displacement_at: impl Fn() -> usize,
-        access: impl Fn() -> usize,
-    ) {
-        let mut instruction = classify(decoded, offset);
-        if decoded.op0_kind() == OpKind::NearBranch64 {
-            self.set_operand(&mut instruction, decoded.near_branch64());
-            instruction.displacement_at = if decoded.len() >= 5 { instruction.length - 4 } else { 0 };
-        } else if decoded.is_ip_rel_memory_operand() {
-            let address = ModuleAddress(decoded.ip_rel_memory_address());
-            self.set_operand(&mut instruction, address.0);
-            instruction.displacement_at = displacement_at() as u8;
-            if decoded.mnemonic() == Mnemonic::Lea {
-                instruction.marks |= mark::TAKES_ADDRESS;
-                self.taken.push((self.next_index(), address));
-            } else if extent.contains(&address) {
-                self.note_access(address, access());
-            }
-        }
-        if !code.position_independent {
-            self.note_constants(decoded, extent, access);
-        }
-        self.note_kind(decoded, instruction.flow);
-        self.instructions.push(instruction);
-    }
-
-    fn note_access(&mut self, address: ModuleAddress, size: usize) {
-        self.accessed.push((self.next_index(), address..address + size as u64));
-    }
-
-    fn next_index(&self) -> Index {
-        self.instructions.len() as Index
-    }
-
-    fn set_operand(&self, instruction: &mut Instruction, address: u64) {
-        match i32::try_from((ModuleAddress(address) - self.base) as i64) {
-            Ok(operand) if operand.unsigned_abs() < crate::analysis::LARGEST_MODULE => instruction.operand = operand,
-            // A stub could not reach it.
-            _ => (instruction.operand, instruction.marks) = (i32::MIN, instruction.marks | mark::FIXED),
-        }
-    }
-
-    fn note_constants(
-        &mut self,
-        decoded: &iced_x86::Instruction,
-        extent: &Range<ModuleAddress>,
-        access: impl Fn() -> usize,
-    ) {
-        for operand in 0..decoded.op_count() {
-            let (value, is_access) = match decoded.op_kind(operand) {
-                OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => {
-                    (decoded.immediate(operand), false)
-                }
-                OpKind::Memory if !decoded.is_ip_rel_memory_operand() => {
-                    (decoded.memory_displacement64(), decoded.mnemonic() != Mnemonic::Lea)
-                }
-                _ => continue,
-            };
-            if extent.contains(&ModuleAddress(value)) {
-                self.taken.push((self.next_index(), ModuleAddress(value)));
-                if is_access {
-                    self.note_access(ModuleAddress(value), access());
-                }
-            }
-        }
-    }
-
-    #[inline(always)]
-    fn note_kind(&mut self, decoded: &iced_x86::Instruction, flow: Flow) {
-        let names_stack = decoded.op0_register() == Register::RSP;
-        let is_through_gs = decoded.segment_prefix() == Register::GS;
-        let what = match (flow, decoded.mnemonic()) {
-            (_, Mnemonic::Wrgsbase | Mnemonic::Rdgsbase) => Notable::BlockRegisterUse,
-            (_, mnemonic)
-                if is_through_gs
-                    && mnemonic != Mnemonic::Nop
-                    && decoded.op_kinds().any(|kind| kind == OpKind::Memory) =>
+    fn may_use_kernel_or_block(bytes: &[u8]) -> bool {
+        // The prefix, `syscall`, and the group that has `wrgsbase`. Most of these are parts of other instructions.
+        let is_suspect = |pair: &[u8]| matches!(pair, [GS_PREFIX, _] | [0x0f, 0x05 | 0xae]);
+        let Some(last) = bytes.windows(2).rposition(is_suspect) else { return false };
+        let (mut decoder, mut decoded) = (Decoder::new(64, bytes, DecoderOptions::NONE), Default::default());
+        while decoder.position() <= last {
+            decoder.decode_out(&mut decoded);
+            if matches!(decoded.mnemonic(), Mnemonic::Syscall | Mnemonic::Wrgsbase | Mnemonic::Rdgsbase)
+                || decoded.segment_prefix() == Register::GS
+                || decoded.is_invalid()
             {
-                Notable::BlockRegisterUse
+                return true;
             }
-            (Flow::SystemCall, _) => Notable::SystemCall,
-            (Flow::IndirectJump, _) => Notable::IndirectJump,
-            (_, Mnemonic::Mov | Mnemonic::Pop | Mnemonic::Xchg) if names_stack => Notable::StackLoad,
-            (_, Mnemonic::Xchg) if decoded.op1_register() == Register::RSP => Notable::StackLoad,
-            _ => return,
-        };
-        self.notable.push((self.next_index(), what));
+        }
+        false
     }
+}
+
+/// Adds an instruction that is newer than the decoder, or else a byte of data. Gives its length.
+#[cold]
+fn add_unusual(
+    sweep: &mut Sweep,
+    code: &Code<'_>,
+    bytes: &[u8],
+    offset: Offset,
+    next_target: u64,
+    extent: &Range<ModuleAddress>,
+) -> usize {
+    let newer = newer::decode(bytes, (sweep.base + offset.into()).0);
+    let Some(newer) = newer.filter(|newer| newer.instruction.next_ip() <= next_target) else {
+        sweep.notable.push((sweep.next_index(), Notable::Data));
+        sweep.instructions.push(Instruction { marks: mark::FIXED, ..Instruction::new(offset, 1, Flow::Data) });
+        return 1;
+    };
+    add(sweep, code, &newer.instruction, offset, extent, || newer.displacement_at, || WIDEST_ACCESS);
+    if let Some(branch) = sweep.instructions.last_mut().filter(|added| added.flow != Flow::Next) {
+        // Nothing could step a thread through its copy.
+        branch.marks |= mark::FIXED;
+    }
+    newer.instruction.len()
+}
+
+#[inline(always)]
+fn add(
+    sweep: &mut Sweep,
+    code: &Code<'_>,
+    decoded: &iced_x86::Instruction,
+    offset: Offset,
+    extent: &Range<ModuleAddress>,
+    displacement_at: impl Fn() -> usize,
+    access: impl Fn() -> usize,
+) {
+    let mut instruction = classify(decoded, offset);
+    if decoded.op0_kind() == OpKind::NearBranch64 {
+        set_operand(sweep, &mut instruction, decoded.near_branch64());
+        instruction.displacement_at = if decoded.len() >= 5 { instruction.length - 4 } else { 0 };
+    } else if decoded.is_ip_rel_memory_operand() {
+        let address = ModuleAddress(decoded.ip_rel_memory_address());
+        set_operand(sweep, &mut instruction, address.0);
+        instruction.displacement_at = displacement_at() as u8;
+        if decoded.mnemonic() == Mnemonic::Lea {
+            instruction.marks |= mark::TAKES_ADDRESS;
+            sweep.taken.push((sweep.next_index(), address));
+        } else if extent.contains(&address) {
+            sweep.note_access(address, access());
+        }
+    }
+    if !code.position_independent {
+        note_constants(sweep, decoded, extent, access);
+    }
+    note_kind(sweep, decoded, instruction.flow);
+    sweep.instructions.push(instruction);
+}
+
+fn set_operand(sweep: &Sweep, instruction: &mut Instruction, address: u64) {
+    match i32::try_from((ModuleAddress(address) - sweep.base) as i64) {
+        Ok(operand) if operand.unsigned_abs() < LARGEST_MODULE => instruction.operand = operand,
+        // A stub could not reach it.
+        _ => (instruction.operand, instruction.marks) = (i32::MIN, instruction.marks | mark::FIXED),
+    }
+}
+
+fn note_constants(
+    sweep: &mut Sweep,
+    decoded: &iced_x86::Instruction,
+    extent: &Range<ModuleAddress>,
+    access: impl Fn() -> usize,
+) {
+    for operand in 0..decoded.op_count() {
+        let (value, is_access) = match decoded.op_kind(operand) {
+            OpKind::Immediate32 | OpKind::Immediate32to64 | OpKind::Immediate64 => (decoded.immediate(operand), false),
+            OpKind::Memory if !decoded.is_ip_rel_memory_operand() => {
+                (decoded.memory_displacement64(), decoded.mnemonic() != Mnemonic::Lea)
+            }
+            _ => continue,
+        };
+        if extent.contains(&ModuleAddress(value)) {
+            sweep.taken.push((sweep.next_index(), ModuleAddress(value)));
+            if is_access {
+                sweep.note_access(ModuleAddress(value), access());
+            }
+        }
+    }
+}
+
+#[inline(always)]
+fn note_kind(sweep: &mut Sweep, decoded: &iced_x86::Instruction, flow: Flow) {
+    let names_stack = decoded.op0_register() == Register::RSP;
+    let is_through_gs = decoded.segment_prefix() == Register::GS;
+    let what = match (flow, decoded.mnemonic()) {
+        (_, Mnemonic::Wrgsbase | Mnemonic::Rdgsbase) => Notable::BlockRegisterUse,
+        (_, mnemonic)
+            if is_through_gs && mnemonic != Mnemonic::Nop && decoded.op_kinds().any(|kind| kind == OpKind::Memory) =>
+        {
+            Notable::BlockRegisterUse
+        }
+        (Flow::SystemCall, _) => Notable::SystemCall,
+        (Flow::IndirectJump, _) => Notable::IndirectJump,
+        (_, Mnemonic::Mov | Mnemonic::Pop | Mnemonic::Xchg) if names_stack => Notable::StackLoad,
+        (_, Mnemonic::Xchg) if decoded.op1_register() == Register::RSP => Notable::StackLoad,
+        _ => return,
+    };
+    sweep.notable.push((sweep.next_index(), what));
 }
 
 #[inline(always)]
@@ -261,28 +231,6 @@ fn classify_nop(decoded: &iced_x86::Instruction, offset: Offset) -> Instruction 
     Instruction { marks, ..Instruction::new(offset, decoded.len() as u8, flow) }
 }
 
-/// What an instruction that is not in the listing does to control.
-pub(crate) struct Glance {
-    pub length: u8,
-    pub flow: Flow,
-    pub falls_through: bool,
-    pub target: Option<ModuleAddress>,
-    pub taken: Option<ModuleAddress>,
-}
-
-pub(crate) fn glance(code: &Code<'_>, address: ModuleAddress) -> Option<Glance> {
-    let decoded = newer::decode(code.bytes_from(address), address.0)?.instruction;
-    let instruction = classify(&decoded, 0);
-    let takes_address = decoded.mnemonic() == Mnemonic::Lea && decoded.is_ip_rel_memory_operand();
-    Some(Glance {
-        length: instruction.length,
-        flow: instruction.flow,
-        falls_through: instruction.falls_through(),
-        target: instruction.is_direct().then(|| ModuleAddress(decoded.near_branch64())),
-        taken: takes_address.then(|| ModuleAddress(decoded.ip_rel_memory_address())),
-    })
-}
-
 /// As `decode_one`, for questions about rsp and rbp, which a stand-in answers too.
 pub(super) fn decode_roughly(code: &Code<'_>, address: ModuleAddress) -> iced_x86::Instruction {
     newer::decode(code.bytes_from(address), address.0)
@@ -291,6 +239,6 @@ pub(super) fn decode_roughly(code: &Code<'_>, address: ModuleAddress) -> iced_x8
 }
 
 /// An instruction that is newer than the decoder comes out as invalid.
-pub(crate) fn decode_one(code: &Code<'_>, address: ModuleAddress) -> iced_x86::Instruction {
+pub(super) fn decode_one(code: &Code<'_>, address: ModuleAddress) -> iced_x86::Instruction {
     Decoder::with_ip(64, code.bytes_from(address), address.0, DecoderOptions::NONE).decode()
 }

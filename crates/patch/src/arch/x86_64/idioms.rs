@@ -5,96 +5,35 @@ use std::ops::Range;
 use iced_x86::{Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register};
 use model::ModuleAddress;
 
+use super::X86_64;
 use super::decode::{decode_one, decode_roughly};
-use crate::Code;
-use crate::listing::{Flow, Index, Listing, NONE, mark};
+use crate::arch::{Idioms, JumpKind};
+use crate::listing::{Disassembly, Flow, Index, NONE, mark};
 
 /// How far back the source of a register is looked for.
 const LOOK_BACK: usize = 24;
 
-/// Where an indirect jump gets its target.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum JumpKind {
-    /// From a table of addresses or offsets, as in a `switch`.
-    Table,
-    /// From a pointer that was stored whole.
-    Pointer,
-    /// From arithmetic, which could give any address.
-    Computed,
-    /// Through an instruction whose effect is not known, so in any of those ways.
-    Unknown,
-}
+impl Idioms for X86_64 {
+    const FUNCTION_ALIGNMENT: u64 = 16;
+    const TABLE_ENTRY: u64 = 4;
 
-pub(crate) struct Idioms<'a> {
-    pub code: &'a Code<'a>,
-    pub listing: &'a Listing,
-}
-
-impl Idioms<'_> {
-    fn decode(&self, index: Index) -> Instruction {
-        decode_one(self.code, self.listing.address(index))
+    fn table_targets(table: &[u8], base: ModuleAddress) -> impl Iterator<Item = ModuleAddress> {
+        table.as_chunks().0.iter().map(move |&entry| base + i64::from(i32::from_le_bytes(entry)) as u64)
     }
 
-    fn decode_roughly(&self, index: Index) -> Instruction {
-        decode_roughly(self.code, self.listing.address(index))
-    }
-
-    /// The nearest instruction before `index`, in a straight line, that writes `register` or whose effect is not known.
-    fn writer(&self, index: Index, register: Register) -> Option<(Index, Instruction)> {
-        let mut factory = InstructionInfoFactory::new();
-        std::iter::successors(self.listing.before(index), |&index| self.listing.before(index))
-            .take(LOOK_BACK)
-            .take_while(|&index| matches!(self.listing[index].flow, Flow::Next | Flow::Padding | Flow::Branch))
-            .map(|index| (index, self.decode(index)))
-            .find(|(_, decoded)| {
-                let mut used = factory.info(decoded).used_registers().iter();
-                decoded.is_invalid()
-                    || used.any(|used| {
-                        used.register().full_register() == register.full_register()
-                            && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
-                    })
-            })
-    }
-
-    pub fn jump_kind(&self, jump: Index) -> JumpKind {
-        let decoded = self.decode(jump);
+    fn jump_kind(module: Disassembly<'_>, jump: Index) -> JumpKind {
+        let decoded = listed(module, jump);
         match decoded.op0_kind() {
             _ if decoded.is_invalid() => JumpKind::Unknown,
-            OpKind::Register => self.value_kind(jump, decoded.op0_register()),
+            OpKind::Register => value_kind(module, jump, decoded.op0_register()),
             _ => load_kind(&decoded),
         }
     }
 
-    fn value_kind(&self, user: Index, register: Register) -> JumpKind {
-        let Some((index, writer)) = self.writer(user, register) else { return JumpKind::Pointer };
-        let is_offset = |register| {
-            let source = self.writer(index, register).map(|(_, source)| source);
-            source.is_some_and(|source| match source.mnemonic() {
-                Mnemonic::Movsxd => source.op1_kind() == OpKind::Memory,
-                mnemonic => mnemonic == Mnemonic::Cdqe,
-            })
-        };
-        let sum = |left, right| if is_offset(left) || is_offset(right) { JumpKind::Table } else { JumpKind::Computed };
-        match (writer.mnemonic(), writer.op1_kind()) {
-            (Mnemonic::INVALID, _) => JumpKind::Unknown,
-            (Mnemonic::Mov, OpKind::Register) => self.value_kind(index, writer.op1_register()),
-            (Mnemonic::Mov, OpKind::Memory) => load_kind(&writer),
-            (Mnemonic::Lea, _) if writer.is_ip_rel_memory_operand() => JumpKind::Pointer,
-            (Mnemonic::Add, OpKind::Register) => sum(register, writer.op1_register()),
-            (Mnemonic::Lea, _) if writer.memory_displacement64() == 0 && writer.memory_index_scale() == 1 => {
-                sum(writer.memory_base(), writer.memory_index())
-            }
-            (Mnemonic::Add | Mnemonic::Sub | Mnemonic::Lea | Mnemonic::Inc | Mnemonic::Dec | Mnemonic::Or, _) => {
-                JumpKind::Computed
-            }
-            _ => JumpKind::Pointer,
-        }
-    }
-
-    /// The number of the system call at `index`, if every path to it sets the same constant.
-    pub fn system_call_number(&self, index: Index) -> Option<u64> {
-        let (set_at, writer) = self.writer(index, Register::RAX)?;
-        let joins = |index: Index| self.listing[index].first_source != NONE || self.listing[index].has(mark::PINNED);
+    fn system_call_number(module: Disassembly<'_>, index: Index) -> Option<u64> {
+        let (set_at, writer) = last_writer(module, index, Register::RAX)?;
+        let joins =
+            |index: Index| module.listing[index].first_source != NONE || module.listing[index].has(mark::PINNED);
         if (set_at + 1..=index).any(joins) || writer.op0_register().size() < 4 {
             return None;
         }
@@ -105,16 +44,15 @@ impl Idioms<'_> {
         }
     }
 
-    /// The slot that a stub of the procedure linkage table jumps through.
-    pub fn linkage_slot(&self, stub: ModuleAddress) -> Option<ModuleAddress> {
-        let first = decode_one(self.code, stub);
-        let jump = if first.mnemonic() == Mnemonic::Endbr64 { decode_one(self.code, stub + 4) } else { first };
+    fn linkage_slot(module: Disassembly<'_>, stub: ModuleAddress) -> Option<ModuleAddress> {
+        let first = decode_one(module.code, stub);
+        let jump = if first.mnemonic() == Mnemonic::Endbr64 { decode_one(module.code, stub + 4) } else { first };
         (jump.is_jmp_near_indirect() && jump.is_ip_rel_memory_operand())
             .then(|| ModuleAddress(jump.ip_rel_memory_address()))
     }
 
-    pub fn starts_like_a_function(&self, index: Index) -> bool {
-        let first = self.decode_roughly(index);
+    fn starts_like_a_function(module: Disassembly<'_>, index: Index) -> bool {
+        let first = listed_roughly(module, index);
         match first.mnemonic() {
             Mnemonic::Endbr64 => true,
             Mnemonic::Push => {
@@ -125,10 +63,8 @@ impl Idioms<'_> {
         }
     }
 
-    /// Whether the load of the stack pointer at `index` leaves the frame, and if so, whether the old stack pointer
-    /// is saved for later. A function that only restores its own stack pointer gives `None`.
-    pub fn stack_switch(&self, index: Index, function: Range<Index>) -> Option<bool> {
-        let load = self.decode_roughly(index);
+    fn stack_switch(module: Disassembly<'_>, index: Index, function: Range<Index>) -> Option<bool> {
+        let load = listed_roughly(module, index);
         if load.mnemonic() == Mnemonic::Xchg {
             return Some(true);
         }
@@ -139,7 +75,7 @@ impl Idioms<'_> {
         // Every function that switches stacks is small.
         let nearby = index.saturating_sub(400).max(function.start)..index;
         let (mut copies, mut saves, mut has_frame_pointer, mut allocates) = (Vec::new(), false, false, false);
-        for decoded in nearby.map(|index| self.decode_roughly(index)) {
+        for decoded in nearby.map(|index| listed_roughly(module, index)) {
             let from_stack = decoded.op1_register() == Register::RSP;
             match (decoded.mnemonic(), decoded.op0_kind()) {
                 (Mnemonic::Mov, OpKind::Register) if from_stack && decoded.op0_register() == Register::RBP => {
@@ -167,14 +103,64 @@ impl Idioms<'_> {
         (!(has_frame_pointer && allocates && load.op1_kind() == OpKind::Register)).then_some(saves)
     }
 
-    pub fn is_pop(&self, index: Index) -> bool {
-        self.decode_roughly(index).mnemonic() == Mnemonic::Pop
+    fn is_pop(module: Disassembly<'_>, index: Index) -> bool {
+        listed_roughly(module, index).mnemonic() == Mnemonic::Pop
     }
 
-    /// The offset in the table of methods that the indirect call at `index` goes through.
-    pub fn method_offset(&self, index: Index) -> Option<u64> {
-        let call = self.decode(index);
+    fn method_offset(module: Disassembly<'_>, index: Index) -> Option<u64> {
+        let call = listed(module, index);
         (call.op0_kind() == OpKind::Memory && call.memory_base().is_gpr64()).then(|| call.memory_displacement64())
+    }
+}
+
+fn listed(module: Disassembly<'_>, index: Index) -> Instruction {
+    decode_one(module.code, module.listing.address(index))
+}
+
+fn listed_roughly(module: Disassembly<'_>, index: Index) -> Instruction {
+    decode_roughly(module.code, module.listing.address(index))
+}
+
+/// The nearest instruction before `index`, in a straight line, that writes `register` or whose effect is not known.
+fn last_writer(module: Disassembly<'_>, index: Index, register: Register) -> Option<(Index, Instruction)> {
+    let mut factory = InstructionInfoFactory::new();
+    std::iter::successors(module.listing.before(index), |&index| module.listing.before(index))
+        .take(LOOK_BACK)
+        .take_while(|&index| matches!(module.listing[index].flow, Flow::Next | Flow::Padding | Flow::Branch))
+        .map(|index| (index, listed(module, index)))
+        .find(|(_, decoded)| {
+            let mut used = factory.info(decoded).used_registers().iter();
+            decoded.is_invalid()
+                || used.any(|used| {
+                    used.register().full_register() == register.full_register()
+                        && !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
+                })
+        })
+}
+
+fn value_kind(module: Disassembly<'_>, user: Index, register: Register) -> JumpKind {
+    let Some((index, writer)) = last_writer(module, user, register) else { return JumpKind::Pointer };
+    let is_offset = |register| {
+        let source = last_writer(module, index, register).map(|(_, source)| source);
+        source.is_some_and(|source| match source.mnemonic() {
+            Mnemonic::Movsxd => source.op1_kind() == OpKind::Memory,
+            mnemonic => mnemonic == Mnemonic::Cdqe,
+        })
+    };
+    let sum = |left, right| if is_offset(left) || is_offset(right) { JumpKind::Table } else { JumpKind::Computed };
+    match (writer.mnemonic(), writer.op1_kind()) {
+        (Mnemonic::INVALID, _) => JumpKind::Unknown,
+        (Mnemonic::Mov, OpKind::Register) => value_kind(module, index, writer.op1_register()),
+        (Mnemonic::Mov, OpKind::Memory) => load_kind(&writer),
+        (Mnemonic::Lea, _) if writer.is_ip_rel_memory_operand() => JumpKind::Pointer,
+        (Mnemonic::Add, OpKind::Register) => sum(register, writer.op1_register()),
+        (Mnemonic::Lea, _) if writer.memory_displacement64() == 0 && writer.memory_index_scale() == 1 => {
+            sum(writer.memory_base(), writer.memory_index())
+        }
+        (Mnemonic::Add | Mnemonic::Sub | Mnemonic::Lea | Mnemonic::Inc | Mnemonic::Dec | Mnemonic::Or, _) => {
+            JumpKind::Computed
+        }
+        _ => JumpKind::Pointer,
     }
 }
 

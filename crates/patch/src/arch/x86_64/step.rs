@@ -1,59 +1,33 @@
-//! Advances a stopped thread through stub code without the trap flag, which would kill the thread if informer
-//! died with it set. Branches are worked out here. Other instructions run in a copy that ends in a stop.
+//! Works out branches for a stopped thread, and copies other instructions for it to run.
 
 use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use model::TargetAddress;
 
-use super::emit::{ADD_TO_STACK, JUMP, SKIP_RED_ZONE};
 use super::newer::{self, Decoded};
+use super::{ADD_TO_STACK, JUMP, SKIP_RED_ZONE, X86_64};
+use crate::arch::{Cpu, Emulate, Step};
 
-/// A stopped thread.
-pub trait Context {
-    /// The general registers in the order of their encoding.
-    fn registers(&mut self) -> &mut [u64; 16];
-    fn flags(&self) -> u64;
-    fn read(&self, address: u64) -> Option<u64>;
-    fn write(&self, address: u64, value: u64) -> Option<()>;
-}
-
-pub enum Step {
-    /// The instruction is done, and this is the address of the next.
-    To(u64),
-    /// This many bytes run without a branch, and must run on the processor.
-    Run(usize),
-    Stuck,
-}
-
-pub const RETURN: [u8; 1] = [0xc3];
-
-const STACK_POINTER: usize = 4;
-
-/// Does the first instruction of `code`, which is at `address`, or says how much of `code` to run instead.
-pub fn step(code: &[u8], address: u64, context: &mut impl Context) -> Step {
-    let first = newer::decode(code, address).filter(|first| !first.is_stand_in);
-    if let Some(next) = first.and_then(|first| emulate(&first.instruction, context)) {
-        return Step::To(next);
+impl Emulate for X86_64 {
+    fn step(code: &[u8], TargetAddress(address): TargetAddress, cpu: &mut impl Cpu) -> Step {
+        let first = newer::decode(code, address).filter(|first| !first.is_stand_in);
+        if let Some(next) = first.and_then(|first| emulate(&first.instruction, cpu)) {
+            return Step::To(TargetAddress(next));
+        }
+        let straight = instructions(code, address).map(|decoded| decoded.instruction).take_while(|instruction| {
+            instruction.flow_control() == FlowControl::Next || instruction.mnemonic() == Mnemonic::Syscall
+        });
+        match straight.map(|instruction| instruction.len()).sum() {
+            0 => Step::Stuck,
+            length => Step::Run(length),
+        }
     }
-    let straight = instructions(code, address).map(|decoded| decoded.instruction).take_while(|instruction| {
-        instruction.flow_control() == FlowControl::Next || instruction.mnemonic() == Mnemonic::Syscall
-    });
-    match straight.map(|instruction| instruction.len()).sum() {
-        0 => Step::Stuck,
-        length => Step::Run(length),
-    }
-}
 
-/// As far as they decode.
-fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Decoded> {
-    std::iter::successors(newer::decode(code, address), move |previous| {
-        let next = previous.instruction.next_ip();
-        newer::decode(&code[(next - address) as usize..], next)
-    })
-}
-
-impl Step {
-    /// Code for `place` that runs `code`, calls `stop` and then carries on after the original at `address`.
-    /// Its instructions keep their offsets.
-    pub fn copy(code: &[u8], address: u64, place: u64, stop: u64) -> Option<Vec<u8>> {
+    fn copy_with_stop(
+        code: &[u8],
+        TargetAddress(address): TargetAddress,
+        TargetAddress(place): TargetAddress,
+        stop: TargetAddress,
+    ) -> Option<Vec<u8>> {
         let mut copy = code.to_vec();
         for Decoded { instruction, displacement_at, .. } in instructions(code, place) {
             if instruction.is_ip_rel_memory_operand() {
@@ -70,61 +44,73 @@ impl Step {
         copy.push(JUMP);
         let back = (address + code.len() as u64).wrapping_sub(place + copy.len() as u64 + 4);
         copy.extend(i32::try_from(back as i64).ok()?.to_le_bytes());
-        copy.extend(stop.to_le_bytes());
+        copy.extend(stop.0.to_le_bytes());
         Some(copy)
     }
 }
 
+fn value(cpu: &mut impl Cpu, register: Register) -> &mut u64 {
+    cpu.register(register.number())
+}
+
+/// As far as they decode.
+fn instructions(code: &[u8], address: u64) -> impl Iterator<Item = Decoded> {
+    std::iter::successors(newer::decode(code, address), move |previous| {
+        let next = previous.instruction.next_ip();
+        newer::decode(&code[(next - address) as usize..], next)
+    })
+}
+
 /// Covers control flow, and the moves that lead from a stop back to the code that called it.
-fn emulate(instruction: &Instruction, context: &mut impl Context) -> Option<u64> {
+fn emulate(instruction: &Instruction, cpu: &mut impl Cpu) -> Option<u64> {
     let next = instruction.next_ip();
-    let stack = context.registers()[STACK_POINTER];
+    let stack = *value(cpu, Register::RSP);
     match instruction.mnemonic() {
-        Mnemonic::Jmp => target(instruction, context),
+        Mnemonic::Jmp => target(instruction, cpu),
         Mnemonic::Call => {
-            let target = target(instruction, context)?;
-            context.write(stack.wrapping_sub(8), next)?;
-            context.registers()[STACK_POINTER] = stack.wrapping_sub(8);
+            let target = target(instruction, cpu)?;
+            cpu.write(TargetAddress(stack.wrapping_sub(8)), next)?;
+            *value(cpu, Register::RSP) = stack.wrapping_sub(8);
             Some(target)
         }
         Mnemonic::Ret => {
-            let target = context.read(stack)?;
+            let target = cpu.read(TargetAddress(stack))?;
             let popped = if instruction.op_count() == 0 { 0 } else { instruction.immediate16() };
-            context.registers()[STACK_POINTER] = stack + 8 + u64::from(popped);
+            *value(cpu, Register::RSP) = stack + 8 + u64::from(popped);
             Some(target)
         }
         Mnemonic::Pop if instruction.op0_register().is_gpr64() => {
-            let value = context.read(stack)?;
-            context.registers()[STACK_POINTER] = stack + 8;
-            context.registers()[instruction.op0_register().number()] = value;
+            let popped = cpu.read(TargetAddress(stack))?;
+            *value(cpu, Register::RSP) = stack + 8;
+            *value(cpu, instruction.op0_register()) = popped;
             Some(next)
         }
         Mnemonic::Lea if instruction.op0_register().is_gpr64() => {
-            context.registers()[instruction.op0_register().number()] = memory_address(instruction, context)?;
+            let address = memory_address(instruction, cpu)?;
+            *value(cpu, instruction.op0_register()) = address;
             Some(next)
         }
-        Mnemonic::Jrcxz => Some(if context.registers()[1] == 0 { instruction.near_branch64() } else { next }),
+        Mnemonic::Jrcxz => Some(if *value(cpu, Register::RCX) == 0 { instruction.near_branch64() } else { next }),
         _ if instruction.is_jcc_short_or_near() => {
-            Some(if holds(instruction.condition_code(), context.flags()) { instruction.near_branch64() } else { next })
+            Some(if holds(instruction.condition_code(), cpu.flags()) { instruction.near_branch64() } else { next })
         }
         _ => None,
     }
 }
 
-fn target(instruction: &Instruction, context: &mut impl Context) -> Option<u64> {
+fn target(instruction: &Instruction, cpu: &mut impl Cpu) -> Option<u64> {
     match instruction.op0_kind() {
         OpKind::NearBranch64 => Some(instruction.near_branch64()),
-        OpKind::Register => Some(context.registers()[instruction.op0_register().number()]),
-        OpKind::Memory => memory_address(instruction, context).and_then(|address| context.read(address)),
+        OpKind::Register => Some(*value(cpu, instruction.op0_register())),
+        OpKind::Memory => memory_address(instruction, cpu).and_then(|address| cpu.read(TargetAddress(address))),
         _ => None,
     }
 }
 
-fn memory_address(instruction: &Instruction, context: &mut impl Context) -> Option<u64> {
-    let registers = context.registers();
+fn memory_address(instruction: &Instruction, cpu: &mut impl Cpu) -> Option<u64> {
     instruction.virtual_address(instruction.op_count() - 1, 0, |register, _, _| match register {
         Register::CS | Register::DS | Register::ES | Register::SS => Some(0),
-        _ => register.is_gpr64().then(|| registers[register.number()]),
+        _ => register.is_gpr64().then(|| *value(cpu, register)),
     })
 }
 

@@ -1,0 +1,177 @@
+//! Answers the tools' questions about single instructions, and about the values in registers.
+
+use std::collections::BTreeMap;
+
+use binary::Elf;
+use iced_x86::{
+    ConditionCode, Decoder, DecoderOptions, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess,
+    OpKind, Register,
+};
+use model::{ModuleAddress, ReturnAddress};
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::X86_64;
+use crate::arch::{Inspect, ResultRegister, Transfer};
+
+/// A result that may be read further on than this counts as read.
+const MOST_INSTRUCTIONS: usize = 200;
+const KEPT_BY_CALLS: [Register; 6] =
+    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
+
+fn decode(elf: &Elf, address: ModuleAddress) -> Instruction {
+    Decoder::with_ip(64, elf.bytes_from(address).unwrap_or_default(), address.0, DecoderOptions::NONE).decode()
+}
+
+fn is_write(access: OpAccess) -> bool {
+    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
+}
+
+/// The slot whose word each register is known to hold.
+type Held = BTreeMap<Register, ModuleAddress>;
+
+impl Inspect for X86_64 {
+    fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {
+        let instruction = decode(elf, address);
+        Some(match (instruction.flow_control(), instruction.condition_code()) {
+            (FlowControl::Call | FlowControl::IndirectCall, _) => {
+                Transfer::Call { returns_to: ModuleAddress(instruction.next_ip()) }
+            }
+            (FlowControl::UnconditionalBranch, _) => Transfer::Jump { is_indirect: false },
+            (FlowControl::IndirectBranch, _) => Transfer::Jump { is_indirect: true },
+            (_, ConditionCode::None) => return None,
+            (_, condition) => Transfer::Branch(format!("{condition:?}")),
+        })
+    }
+
+    fn variable_read(elf: &Elf, at: ModuleAddress) -> Option<ModuleAddress> {
+        let instruction = decode(elf, at);
+        let is_fixed = matches!(instruction.memory_base(), Register::RIP | Register::None)
+            && instruction.memory_index() == Register::None
+            && instruction.segment_prefix() == Register::None;
+        let reads =
+            instruction.mnemonic() != Mnemonic::Lea && instruction.op_kinds().any(|kind| kind == OpKind::Memory);
+        (is_fixed && reads).then(|| ModuleAddress(instruction.memory_displacement64()))
+    }
+
+    fn called_before(elf: &Elf, ReturnAddress(return_address): ReturnAddress<ModuleAddress>) -> Option<ModuleAddress> {
+        let call = decode(elf, ModuleAddress(return_address.0.checked_sub(5)?));
+        (call.is_call_near() && call.next_ip() == return_address.0).then(|| ModuleAddress(call.near_branch_target()))
+    }
+
+    fn calls_through_registers(
+        elf: &Elf,
+        addresses: impl Iterator<Item = ModuleAddress>,
+        is_import: impl Fn(ModuleAddress) -> bool,
+    ) -> Vec<(ModuleAddress, ModuleAddress)> {
+        let code: Vec<_> = addresses.map(|address| decode(elf, address)).collect();
+        let loaded = |instruction: &Instruction| {
+            let is_load = instruction.code() == iced_x86::Code::Mov_r64_rm64 && instruction.is_ip_rel_memory_operand();
+            Some(ModuleAddress(instruction.ip_rel_memory_address())).filter(|&slot| is_load && is_import(slot))
+        };
+        let goes_through_register = |instruction: &Instruction| {
+            matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Jmp)
+                && instruction.op0_kind() == OpKind::Register
+        };
+        if !code.iter().any(goes_through_register) || !code.iter().any(|instruction| loaded(instruction).is_some()) {
+            return Vec::new();
+        }
+        let places: FxHashMap<u64, usize> = code.iter().enumerate().map(|(place, it)| (it.ip(), place)).collect();
+        let followers = |place: usize| successors(&code[place]).filter_map(|address| places.get(&address).copied());
+        let followed: FxHashSet<usize> = (0..code.len()).flat_map(followers).collect();
+        // What nothing is seen to lead to is the case of a `switch`, or else a landing pad.
+        let cases: Vec<_> = (1..code.len()).filter(|place| !followed.contains(place)).collect();
+
+        let (mut before, mut pending) = (vec![None::<Held>; code.len()], vec![(0, Held::new())]);
+        let (mut factory, mut unreached) = (InstructionInfoFactory::new(), cases.iter());
+        while let Some((place, mut held)) =
+            pending.pop().or_else(|| unreached.find(|&&case| before[case].is_none()).map(|&case| (case, Held::new())))
+        {
+            if let Some(known) = &before[place] {
+                held.retain(|register, slot| known.get(register) == Some(slot));
+                if held.len() == known.len() {
+                    continue;
+                }
+            }
+            before[place] = Some(held.clone());
+            let instruction = &code[place];
+            let is_copy = instruction.mnemonic() == Mnemonic::Mov && instruction.op0_register().is_gpr64();
+            let new =
+                loaded(instruction).or_else(|| held.get(&instruction.op1_register()).copied().filter(|_| is_copy));
+            for used in factory.info(instruction).used_registers().iter().filter(|used| is_write(used.access())) {
+                held.remove(&used.register().full_register());
+            }
+            if matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Syscall) {
+                held.retain(|register, _| KEPT_BY_CALLS.contains(register));
+            }
+            held.extend(new.map(|slot| (instruction.op0_register(), slot)));
+            let dispatches = instruction.flow_control() == FlowControl::IndirectBranch
+                && !instruction.is_ip_rel_memory_operand()
+                && !held.contains_key(&instruction.op0_register());
+            let next = followers(place).chain(cases.iter().copied().filter(|_| dispatches));
+            pending.extend(next.map(|next| (next, held.clone())));
+        }
+        let calls = code.iter().zip(before).filter(|(instruction, _)| goes_through_register(instruction));
+        calls.filter_map(|(call, held)| Some((ModuleAddress(call.ip()), *held?.get(&call.op0_register())?))).collect()
+    }
+
+    fn may_write_result(elf: &Elf, mut addresses: impl Iterator<Item = ModuleAddress>, result: ResultRegister) -> bool {
+        let (mut factory, register) = (InstructionInfoFactory::new(), register_for(result));
+        addresses.any(|address| {
+            let instruction = decode(elf, address);
+            let mut uses = factory.info(&instruction).used_registers().iter();
+            instruction.mnemonic() == Mnemonic::Syscall
+                || uses.any(|used| used.register().full_register() == register && is_write(used.access()))
+        })
+    }
+
+    fn may_read_result(
+        elf: &Elf,
+        start: ModuleAddress,
+        result: ResultRegister,
+        has_result: impl Fn(ModuleAddress) -> bool,
+        call_may_change: impl Fn(ModuleAddress) -> bool,
+    ) -> bool {
+        let register = register_for(result);
+        let (mut pending, mut seen, mut factory) = (vec![start.0], FxHashSet::default(), InstructionInfoFactory::new());
+        while let Some(address) = pending.pop() {
+            if !seen.insert(address) {
+                continue;
+            }
+            let instruction = decode(elf, ModuleAddress(address));
+            let uses = factory.info(&instruction).used_registers().iter();
+            let accesses: Vec<_> =
+                uses.filter(|it| it.register().full_register() == register).map(|it| it.access()).collect();
+            let is_call = instruction.mnemonic() == Mnemonic::Call;
+            let is_passed_on = match instruction.flow_control() {
+                FlowControl::Return => has_result(ModuleAddress(address)),
+                // A vector result is in place to be the next call's argument, and a jump may be that of a `switch`.
+                FlowControl::IndirectBranch => register != Register::RAX || !instruction.is_ip_rel_memory_operand(),
+                _ => is_call && register != Register::RAX,
+            };
+            if is_passed_on || seen.len() > MOST_INSTRUCTIONS || accesses.iter().any(|&it| it != OpAccess::Write) {
+                return true;
+            }
+            let callee = ModuleAddress(instruction.near_branch_target());
+            if accesses.is_empty() && !(is_call && call_may_change(callee)) {
+                pending.extend(successors(&instruction));
+            }
+        }
+        false
+    }
+}
+
+fn register_for(result: ResultRegister) -> Register {
+    match result {
+        ResultRegister::Integer => Register::RAX,
+        ResultRegister::Vector => Register::XMM0.full_register(),
+    }
+}
+
+/// Where control is seen to go next within a function.
+fn successors(instruction: &Instruction) -> impl Iterator<Item = u64> + use<> {
+    use FlowControl::*;
+    let flow = instruction.flow_control();
+    let next = matches!(flow, Next | Call | IndirectCall | ConditionalBranch).then(|| instruction.next_ip());
+    next.into_iter()
+        .chain(matches!(flow, UnconditionalBranch | ConditionalBranch).then(|| instruction.near_branch_target()))
+}

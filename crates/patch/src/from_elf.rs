@@ -1,0 +1,33 @@
+//! Gathers what an ELF file says about its code.
+
+use binary::{Elf, Functions, SymbolKind};
+use model::ModuleAddress;
+
+use crate::code::{Code, Region};
+use crate::restartable;
+
+impl<'a> Code<'a> {
+    pub fn of(elf: &'a Elf, functions: &'a Functions) -> Self {
+        let regions = elf.segments.iter().map(|segment| Region {
+            address: segment.address,
+            bytes: &elf.data()[segment.file_range.clone()],
+            writable: segment.writable,
+        });
+        let local = elf.dynamic.relocations.iter().filter(|relocation| relocation.symbol.is_none());
+        let objects = elf.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Data);
+        let rewritable = elf.segments.iter().filter(|segment| segment.writable && segment.executable);
+        Self {
+            regions: regions.collect(),
+            functions,
+            position_independent: elf.position_independent,
+            entry: Some(elf.entry).filter(|entry| entry.0 != 0),
+            pointers: local.map(|relocation| ModuleAddress(relocation.addend as u64)).collect(),
+            exports: elf.symbols.iter().filter(|symbol| symbol.exported).map(|symbol| symbol.address).collect(),
+            frozen: objects
+                .map(|symbol| symbol.address..symbol.address + symbol.size)
+                .chain(rewritable.map(|segment| segment.address..segment.address + segment.memory_size))
+                .collect(),
+            sequences: restartable::find(elf, functions),
+        }
+    }
+}

@@ -1,0 +1,49 @@
+//! Fits a plan to where its module and its stubs are in one process.
+
+use model::ModuleAddress;
+
+use crate::arch::{Emit, Native};
+use crate::plan::{Edit, Placement, Plan};
+
+impl Edit {
+    /// Writes the edit at the start of `code`.
+    pub fn apply(&self, placement: Placement, code: &mut [u8]) {
+        let code = &mut code[..self.length()];
+        code.copy_from_slice(&self.bytes[..self.length()]);
+        if let Some(stub) = self.stub {
+            Native::fix_up_edit(
+                code,
+                (placement.stubs + u64::from(stub)).wrapping_sub((self.address + placement.bias).0),
+            );
+        }
+    }
+}
+
+impl Plan {
+    /// The bytes to put at `placement.stubs`.
+    pub fn stubs(&self, placement: Placement) -> Vec<u8> {
+        let mut stubs = self.stubs.clone();
+        for (slot, &routine) in stubs.as_chunks_mut().0.iter_mut().zip(&self.routines) {
+            *slot = (placement.routines + u64::from(routine)).to_ne_bytes();
+        }
+        let shift = placement.bias.wrapping_sub(placement.stubs);
+        self.to_module.iter().for_each(|&at| Native::fix_up_stub(&mut stubs[at as usize..], shift));
+        stubs
+    }
+
+    /// The instruction on whose behalf a thread is at this offset in the stubs, and how far its stack pointer is below
+    /// that instruction's. This covers all that can fault, and where routines return to.
+    pub fn stands_for(&self, offset: u32) -> Option<(ModuleAddress, u64)> {
+        let depth = |start: u32, depths: &[(u32, u64)]| {
+            depths.iter().find(|&&(within, _)| start + within == offset).map(|&(_, depth)| depth)
+        };
+        let mut sites = self.runs.calls.iter().flatten();
+        sites.find_map(|&(call, site)| Some((self.runs.address(site), depth(call, Native::DEPTHS_IN_SITE)?))).or_else(
+            || {
+                let origin = self.origins[..self.origins.partition_point(|origin| origin.copy <= offset)].last()?;
+                let depths = if origin.pushed == 0 { &[(0, 0)][..] } else { Native::DEPTHS_IN_CALL };
+                Some((origin.address, depth(origin.copy, depths)?))
+            },
+        )
+    }
+}

@@ -1,0 +1,104 @@
+//! Turns sites into a plan: chooses what moves, and then writes the stubs and the edits.
+
+use std::ops::Range;
+
+use crate::analysis::Analysis;
+use crate::arch::{Emit, Native};
+use crate::emitter::Emitter;
+use crate::layout::{Layout, state};
+use crate::listing::{Index, Offset, mark};
+use crate::plan::{Origin, Plan, Runs};
+use crate::site::{Site, Skip, Trigger};
+
+type Jumps = <Native as Emit>::Jumps;
+
+/// Places as many of the sites as is safe. Those at one address with one trigger run in the order given.
+pub fn plan(analysis: &Analysis<'_>, sites: &[Site]) -> Plan {
+    let listing = analysis.listing();
+    let mut outcomes = vec![Err(Skip::NotAnInstruction); sites.len()];
+    let located = sites.iter().enumerate().filter_map(|(place, site)| Some((listing.at(site.address)?, place)));
+    let mut located: Vec<(Index, usize)> = located.collect();
+    located.sort_by_key(|&(index, place)| (index, sites[place].trigger));
+
+    let function_of = |index| analysis.function_of(index);
+    let (mut layout, mut jumps) = (Layout::new(listing, &function_of), Native::jumps(&analysis.flow.spare));
+    located.iter().for_each(|&(index, place)| layout.announce(index, sites[place].trigger));
+    // Entries choose first, since a lost entry costs a function and a lost exit only a time.
+    for entries in [true, false] {
+        for &(index, place) in &located {
+            if listing[index].has(mark::ENTRY) == entries {
+                outcomes[place] = match analysis.flow.why_frozen(index) {
+                    _ if layout.is(index, state::MOVED | state::GUARDED) => Ok(()),
+                    Some(reason) => Err(reason),
+                    None if !listing[index].has(mark::REACHED) => Err(Skip::NotCode),
+                    None => Native::cover(&mut layout, &mut jumps, index),
+                };
+            }
+        }
+    }
+    located.retain(|&(_, place)| outcomes[place].is_ok());
+    Plan { outcomes, ..emit(analysis, &layout, &jumps, sites, &located) }
+}
+
+/// `placed` has instructions with places in `sites`, sorted by instruction and trigger.
+fn emit(
+    analysis: &Analysis<'_>,
+    layout: &Layout<'_>,
+    jumps: &Jumps,
+    sites: &[Site],
+    mut placed: &[(Index, usize)],
+) -> Plan {
+    let mut routines: Vec<_> = placed.iter().map(|&(_, place)| sites[place].routine).collect();
+    routines.sort_unstable();
+    routines.dedup();
+    let (listing, mut extents) = (analysis.listing(), layout.runs.clone());
+    extents.sort_unstable_by_key(|run| run.start);
+    let runs = Runs { base: listing.base, extents: extents.clone(), calls: vec![None; sites.len()], ..Runs::default() };
+    let plan = Plan { stubs: vec![0; 8 * routines.len()], routines, runs, ..Plan::default() };
+    let (labels, pending) = Default::default();
+    let mut out = Emitter { code: analysis.code, listing, layout, plan, labels, pending };
+    let instructions =
+        |run: &Range<Offset>| listing.overlapping(&(listing.base + run.start.into()..listing.base + run.end.into()));
+    for index in extents.iter().flat_map(instructions) {
+        let here = placed.split_off(..placed.iter().take_while(|(at, _)| *at == index).count()).unwrap_or_default();
+        emit_with_sites(&mut out, index, sites, here);
+    }
+    for (at, source) in std::mem::take(&mut out.pending) {
+        let (label, branch) = (out.label_for(source), &listing[source]);
+        Native::bind(&mut out, at, source, label);
+        let is_served = layout.is(branch.target, state::HAS_LANDING)
+            && label == out.labels[&branch.target][Trigger::FallThrough as usize];
+        out.link(branch.offset, listing[branch.target].offset, is_served);
+    }
+    Native::edit_module(&mut out, jumps);
+    out.plan.edits.sort_unstable_by_key(|edit| (edit.stage, edit.address));
+    out.plan.hops.sort_unstable();
+    out.plan.landings.sort_unstable();
+    out.plan
+}
+
+fn emit_with_sites(out: &mut Emitter<'_>, index: Index, sites: &[Site], placed: &[(Index, usize)]) {
+    let (layout, address, instruction) = (out.layout, out.listing.address(index), out.listing[index]);
+    let labels = [Trigger::FallThrough, Trigger::Entry, Trigger::Always].map(|trigger| {
+        let label = out.position();
+        for &(_, place) in placed.iter().filter(|&&(_, place)| sites[place].trigger == trigger) {
+            out.plan.runs.calls[place] = Some((Native::call_routine(out, &sites[place]), instruction.offset));
+        }
+        label
+    });
+    out.labels.insert(index, labels);
+    if layout.is(index, state::GUARDED) {
+        return Native::jump_to_module(out, address);
+    }
+    let (copy, end) = (out.position(), address + u64::from(instruction.length));
+    let pushed = if instruction.is_call() { Native::set_return_address(out, end) } else { 0 };
+    let (sites, operation) = (labels[Trigger::Always as usize], out.position());
+    out.plan.origins.push(Origin { address, sites, copy, operation, pushed });
+    Native::copy(out, index);
+    let continues = out.listing.after(index).is_some_and(|next| layout.is(next, state::MOVED | state::GUARDED));
+    if instruction.falls_through() && continues {
+        out.link(instruction.offset, instruction.end(), layout.is(index + 1, state::HAS_LANDING));
+    } else if instruction.falls_through() && !instruction.is_call() {
+        Native::jump_to_module(out, end);
+    }
+}

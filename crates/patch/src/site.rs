@@ -1,0 +1,49 @@
+//! What a tool asks for, and why it may not get it.
+
+use model::ModuleAddress;
+
+/// Which of the ways to an instruction set a site off. Sites at one address run in this order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trigger {
+    /// From the instruction before, and not by a direct branch.
+    FallThrough,
+    /// From outside the function that starts here, or by a call.
+    Entry,
+    Always,
+}
+
+/// A place where a routine is called, just before the instruction at `address` runs.
+#[derive(Clone, Copy, Debug)]
+pub struct Site {
+    pub address: ModuleAddress,
+    pub trigger: Trigger,
+    /// An offset from `Placement::routines`. The routine keeps every register and the flags, and finds `argument`
+    /// above its return address. The site's stack pointer is `STUB_FRAME` above its own.
+    pub routine: u32,
+    pub argument: u32,
+}
+
+/// Why a site stays unpatched. `report` shows this to the user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Skip {
+    #[error("no instruction starts there")]
+    NotAnInstruction,
+    #[error("it cannot be told from data")]
+    NotCode,
+    #[error("its bytes are read as data, or can be rewritten")]
+    Frozen,
+    #[error("its function holds an instruction that informer cannot decode")]
+    Undecodable,
+    #[error("it is part of a restartable sequence, which the kernel knows by its address")]
+    Restartable,
+    #[error("a jump there would lie on two pages, which cannot be written at once")]
+    PageEnd,
+    #[error("the instruction cannot be moved")]
+    Immovable,
+    #[error("even a short jump would cover a place that other code jumps to")]
+    TooShort,
+    #[error("no room for a jump within reach of a short one")]
+    NoRoom,
+    #[error("the module has more than 1 GiB of code")]
+    ModuleTooLarge,
+}
