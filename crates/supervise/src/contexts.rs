@@ -4,7 +4,7 @@ use std::io;
 
 use model::TargetAddress;
 
-use crate::arch::{self, Registers};
+use crate::arch::{Kernel, Native, RegisterSet, Registers};
 use crate::{Mapping, Memory, PageMap, Tracee};
 
 /// How much of a stack is searched. A fiber's stack may be a small part of a huge mapping.
@@ -36,7 +36,7 @@ impl Context {
     pub fn saved_anywhere(thread: Tracee, mappings: &[Mapping], memory: &Memory) -> io::Result<Vec<Self>> {
         let (page_map, mut contexts) = (PageMap::of(thread)?, Vec::new());
         // The pieces overlap by the words that give a frame away.
-        const OVERLAP: u64 = 24;
+        const OVERLAP: u64 = Native::SIGNAL_FRAME_OVERLAP;
         let mut bytes = vec![0; (PIECE + OVERLAP) as usize];
         let ranges = mappings.iter().filter(|it| it.writable && !it.shared).map(|mapping| &mapping.range);
         for range in ranges.filter(|range| range.end - range.start <= LARGEST_SEARCHED) {
@@ -49,7 +49,7 @@ impl Context {
                 let start = TargetAddress(start);
                 // What cannot be read, as past the end of a file, is no stack.
                 let frames =
-                    arch::signal_frames(start, memory.read_some(start, &mut bytes[..length]).unwrap_or_default());
+                    Native::signal_frames(start, memory.read_some(start, &mut bytes[..length]).unwrap_or_default());
                 contexts.extend(frames.map(|it| Self {
                     thread,
                     instruction: it.instruction,
@@ -90,11 +90,11 @@ impl Snapshot {
     /// A frame that a finished handler has left in an unused buffer is found too. Changing it does no harm.
     pub fn contexts(&self, memory: &Memory, mappings: &[Mapping]) -> Vec<Context> {
         let thread = self.thread;
-        let mut contexts = vec![Context { thread, instruction: self.registers.instruction(), saved_at: None }];
+        let mut contexts = vec![Context { thread, instruction: self.registers.instruction().0, saved_at: None }];
         let mut stacks = vec![(self.registers.stack(), std::borrow::Cow::Borrowed(&self.stack[..]))];
         let mut next = 0;
         while let Some((start, bytes)) = stacks.get(next) {
-            for frame in arch::signal_frames(*start, bytes).collect::<Vec<_>>() {
+            for frame in Native::signal_frames(*start, bytes).collect::<Vec<_>>() {
                 contexts.push(Context { thread, instruction: frame.instruction, saved_at: Some(frame.saved_at) });
                 let is_known = stacks.iter().any(|(start, bytes)| frame.stack - *start < bytes.len() as u64);
                 if !is_known && stacks.len() < MOST_STACKS {

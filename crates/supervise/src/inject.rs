@@ -11,7 +11,7 @@ use std::time::{Duration, Instant};
 
 use model::TargetAddress;
 
-use crate::arch::{Cleanup, FRAME_BYTES, Registers};
+use crate::arch::{Cleanup, Divert, Kernel, Native, RegisterSet, Registers};
 use crate::tracee::{self, Order, Report};
 use crate::{Memory, Pid, Signal, Supervisor, Tracee};
 
@@ -98,7 +98,7 @@ impl<'a> Injector<'a> {
         let mask = self.mask.map_or_else(|| self.thread.signal_mask(), Ok)?;
         self.memory.write_words(self.registers.frames_start(), &self.registers.frames(self.trampoline, mask))?;
         let mut diverted = self.registers.divert(self.trampoline, cleanup, number, arguments);
-        diverted.set_stack(TargetAddress(diverted.stack().0 - self.closing_frames * FRAME_BYTES));
+        diverted.set_stack(TargetAddress(diverted.stack().0 - self.closing_frames * Native::FRAME_BYTES));
         self.thread.set_real_registers(&diverted)?;
         if self.mask.replace(mask).is_none() {
             self.thread.set_signal_mask(mask | Signal::ALL_BUT_FAULTS)?;

@@ -10,7 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use crate::tracee::{self, Order, Report};
-use crate::{OwnSignals, Tracee, namespace, reserve};
+use crate::{OwnSignals, Tracee, proc, reserve};
 
 pub(crate) const WITHOUT_CHILDREN: i32 =
     libc::PTRACE_O_TRACESYSGOOD | libc::PTRACE_O_TRACEEXEC | libc::PTRACE_O_TRACEEXIT | libc::PTRACE_O_TRACECLONE;
@@ -50,8 +50,8 @@ extern "C" fn note_inheritance() {
 
 /// Gives the command at its exec stop or, with the reason, running untraced.
 pub(crate) fn launch(command: &[OsString], signals: &OwnSignals) -> Result<(Tracee, Option<io::Error>), LaunchError> {
-    if namespace::is_proc_foreign() {
-        return Err(io::Error::other(namespace::FOREIGN_PROC).into());
+    if proc::is_foreign() {
+        return Err(io::Error::other(proc::FOREIGN).into());
     }
     let words = command
         .iter()

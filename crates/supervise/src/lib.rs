@@ -1,7 +1,8 @@
 //! Holds a tree of processes with ptrace, so that the tree behaves as it does alone.
 //!
 //! Threads stop only at clone, exec, exit and signals. Whatever is done to a stopped thread leaves it able to carry
-//! on by itself, because informer may be killed at any moment. This crate knows no tool.
+//! on by itself, because informer may be killed at any moment. This crate knows no tool, and outside [`arch`] no
+//! register.
 
 pub mod arch;
 mod contexts;
@@ -18,7 +19,6 @@ mod reserve;
 mod restart;
 pub mod running;
 mod shared;
-mod sleepers;
 mod supervisor;
 mod tracee;
 mod usage;
@@ -28,12 +28,12 @@ mod witness;
 pub use contexts::{Context, Snapshot};
 pub use inject::Injector;
 pub use launch::{LaunchError, close_inherited_pipes};
-pub use memory::{FileIdentity, Mapping, Memory, PageMap, without_deleted};
+pub use memory::{FileIdentity, Mapping, Memory, PageMap, page_size};
 pub use own_signals::{OwnSignals, Waker, die_by_signal};
-pub use proc::Status;
+pub use proc::{Status, without_deleted};
 pub use restart::TIMED_WAITS;
 pub use running::AttachError;
 pub use shared::{Gate, SharedFile, SharedView, futex_wait, futex_wake};
-pub use supervisor::{Ending, Event, Supervisor, UserRequest};
-pub use tracee::{Pid, Signal, Tracee};
+pub use supervisor::{Event, Supervisor, UserRequest};
+pub use tracee::{Ending, Pid, Signal, Tracee};
 pub use usage::{CpuTime, Totals, Transferred, cpu_time, reaped_cpu_time};

@@ -14,8 +14,14 @@ use std::path::{Path, PathBuf};
 use model::TargetAddress;
 
 pub use self::page_map::PageMap;
-use crate::shared::segment;
+use crate::arch::{Kernel, Native, RegisterSet};
 use crate::{Tracee, proc};
+
+/// The size of a page on this machine, in informer and in its targets alike.
+pub fn page_size() -> u64 {
+    // SAFETY: it passes no memory.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as u64 }
+}
 
 /// One address space, until its last user ends or execs. It can write to code, too.
 pub struct Memory(File);
@@ -48,19 +54,13 @@ impl Memory {
     }
 }
 
-/// A path from `/proc`, less the kernel's note that its file has lost that name.
-pub fn without_deleted(path: &Path) -> &Path {
-    let bytes = path.as_os_str().as_bytes();
-    Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
-}
-
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct FileIdentity {
     pub device: (u32, u32),
     pub inode: u64,
 }
 
-/// A line of `/proc/PID/maps`.
+/// A line of `/proc/PID/maps`. `procfs-core` refuses the whole file if one path is not UTF-8.
 #[derive(Clone, Debug, Default)]
 pub struct Mapping {
     pub range: Range<TargetAddress>,
@@ -77,12 +77,7 @@ pub struct Mapping {
 impl Mapping {
     /// The path that its file has, or had before it was deleted or replaced.
     pub fn path(&self) -> &Path {
-        without_deleted(&self.name)
-    }
-
-    pub fn is_shared_with_informer(&self) -> bool {
-        let name = self.name.as_os_str().as_bytes();
-        name.starts_with(b"/memfd:informer") || name.starts_with(segment::NAME_PREFIX.as_bytes())
+        proc::without_deleted(&self.name)
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
@@ -135,7 +130,7 @@ impl Tracee {
     pub fn shares_memory_with_child(self, memory: Option<&Memory>) -> io::Result<bool> {
         let registers = self.registers()?;
         let flags = match (registers.system_call(), memory) {
-            (Some(libc::SYS_vfork), _) => libc::CLONE_VM as u64,
+            (Some(Native::VFORK), _) => libc::CLONE_VM as u64,
             (Some(libc::SYS_clone), _) => registers.arguments()[0],
             (Some(libc::SYS_clone3), Some(memory)) => memory.read_word(TargetAddress(registers.arguments()[0]))?,
             _ => 0,

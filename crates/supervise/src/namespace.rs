@@ -30,11 +30,3 @@ impl Supervisor {
         self.threads().filter(has_id).find(|thread| is_in_sight(thread.tid)).map(|thread| thread.pid)
     }
 }
-
-/// Whether `/proc` is that of another namespace, so that its ids are not those that informer's system calls use.
-pub(crate) fn is_proc_foreign() -> bool {
-    crate::proc::Fields::read("/proc/self/status".into()).is_ok_and(|fields| fields.words("NSpid").count() > 1)
-}
-
-pub(crate) const FOREIGN_PROC: &str = "/proc shows another PID namespace than informer's\n  \
-                                       Mount the right one, as `unshare --mount-proc` does.";

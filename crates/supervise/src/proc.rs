@@ -1,14 +1,14 @@
 //! What `/proc` says of a thread.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::ffi::OsStringExt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use crate::reserve::with_room;
-use crate::{Pid, Signal, Tracee, without_deleted};
+use crate::{Pid, Signal, Tracee};
 
 /// Signals that do nothing unless the program asks for them.
 const IGNORED_BY_DEFAULT: u64 =
@@ -39,6 +39,12 @@ pub(crate) fn read_piece(path: String) -> io::Result<Vec<u8>> {
     })
 }
 
+/// A path from `/proc`, less the kernel's note that its file has lost that name.
+pub fn without_deleted(path: &Path) -> &Path {
+    let bytes = path.as_os_str().as_bytes();
+    Path::new(OsStr::from_bytes(bytes.strip_suffix(b" (deleted)").unwrap_or(bytes)))
+}
+
 /// The path that a link of `/proc` names. The kernel adds " (deleted)" to one that its file has lost, but a file may
 /// also be called so.
 fn linked_path(link: &Path) -> io::Result<PathBuf> {
@@ -47,6 +53,14 @@ fn linked_path(link: &Path) -> io::Result<PathBuf> {
     let shorter = without_deleted(&path);
     Ok(if shorter == path || identity(&path) == identity(link) { path } else { shorter.into() })
 }
+
+/// Whether `/proc` is that of another namespace, so that its ids are not those that informer's system calls use.
+pub(crate) fn is_foreign() -> bool {
+    Fields::read("/proc/self/status".into()).is_ok_and(|fields| fields.words("NSpid").count() > 1)
+}
+
+pub(crate) const FOREIGN: &str = "/proc shows another PID namespace than informer's\n  \
+                                  Mount the right one, as `unshare --mount-proc` does.";
 
 /// Of a line of `stat`, as for `Tracee::statistic`.
 pub(crate) fn field_of<T: std::str::FromStr>(line: &[u8], field: usize) -> Option<T> {
@@ -77,7 +91,7 @@ impl Fields {
     }
 }
 
-/// `/proc/TID/status`.
+/// `/proc/TID/status`. `procfs-core` refuses the file if the thread's name is not UTF-8.
 pub struct Status(Fields);
 
 impl Status {

@@ -7,6 +7,7 @@
 
 mod calls;
 mod descriptor;
+mod sleepers;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -15,13 +16,16 @@ use model::TargetAddress;
 use nix::time::ClockId;
 
 pub use self::calls::TIMED_WAITS;
-pub(crate) use self::calls::transfer;
 use self::calls::{Call, Polling, Rest, Timeout, Verdict, is_interrupted, milliseconds};
-pub(crate) use self::descriptor::{Descriptor, Kind};
-use crate::arch::{ERESTARTNOHAND, ERESTARTSYS, Finishing, Frame, Poll, RED_ZONE, Registers, Remainder};
+use self::descriptor::Descriptor;
+use self::sleepers::Sleep;
+pub(crate) use self::sleepers::Sleepers;
+use crate::arch::{
+    Divert, ERESTARTNOHAND, ERESTARTSYS, Finish, Finishing, Frame, Machine, Native, Poll, RegisterSet, Registers,
+    Remainder,
+};
 use crate::filler::Finisher;
 use crate::reserve::with_room;
-use crate::sleepers::{Sleep, Sleepers};
 use crate::{Memory, Tracee};
 
 /// A timeout that may be late by more than this is told to the user.
@@ -221,8 +225,10 @@ impl Restart {
         if next == Next::Leaves && !finisher.can_unwind {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        let (top, size) =
-            (call.registers.stack().0.wrapping_sub(RED_ZONE), size_of::<Frame>() as u64 + 8 * rest.most_words());
+        let (top, size) = (
+            call.registers.stack().0.wrapping_sub(Native::RED_ZONE),
+            size_of::<Frame>() as u64 + 8 * rest.most_words(),
+        );
         // The earlier frame must stay valid until the registers change.
         let frame_at = match earlier.map(|earlier| earlier.frame_at) {
             Some(at) if top.wrapping_sub(at.0) >= size => at,
@@ -241,7 +247,7 @@ impl Restart {
     /// For a process whose memory or vDSO is closed to informer.
     fn watch(&mut self, call: &Call, rest: &Rest, next: Next, began: Instant) -> io::Result<Option<Flaw>> {
         let (thread, mut remainder) = (call.thread, call.registers);
-        let scratch = TargetAddress(remainder.stack().0.wrapping_sub(RED_ZONE + 8 * rest.most_words()) & !15);
+        let scratch = TargetAddress(remainder.stack().0.wrapping_sub(Native::RED_ZONE + 8 * rest.most_words()) & !15);
         let (arguments, words) = rest.arguments_after(began.elapsed(), scratch);
         let place = || words.is_empty() || with_room(|| Memory::of(thread)?.write_words(scratch, &words)).is_ok();
         self.alarm = None;

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 
 use crate::reserve::with_room;
-use crate::{Memory, Pid, Status, Tracee, namespace};
+use crate::{Memory, Pid, Status, Tracee, proc};
 
 /// The kernel keeps this much of a thread's name.
 const NAME_LENGTH: usize = 15;
@@ -83,8 +83,8 @@ pub(crate) fn threads(pid: Pid) -> impl Iterator<Item = Tracee> {
 
 /// A living thread of the process that `id` names or is a thread of, if informer may attach to it.
 pub fn inspect(id: Pid) -> Result<Tracee, AttachError> {
-    if namespace::is_proc_foreign() {
-        return Err(AttachError::Failed { pid: id, cause: io::Error::other(namespace::FOREIGN_PROC) });
+    if proc::is_foreign() {
+        return Err(AttachError::Failed { pid: id, cause: io::Error::other(proc::FOREIGN) });
     }
     let pid = Status::of(id).ok().and_then(|status| status.process()).ok_or(AttachError::Missing(id))?;
     if pid == std::process::id() as Pid {

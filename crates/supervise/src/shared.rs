@@ -1,6 +1,6 @@
 //! Memory that informer shares with targets, and the futexes in it.
 
-pub(crate) mod segment;
+mod segment;
 
 use std::fs::File;
 use std::io;
@@ -15,7 +15,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 
 use self::segment::Segment;
-use crate::{Injector, Tracee};
+use crate::{Injector, Mapping, Tracee};
 
 /// A sparse file in memory.
 pub struct SharedFile(File);
@@ -104,6 +104,13 @@ impl SharedView {
     fn first_word(&self) -> &AtomicU32 {
         // SAFETY: a mapping is at least a page, and aligned.
         unsafe { AtomicU32::from_ptr(self.start().cast()) }
+    }
+}
+
+impl Mapping {
+    pub fn is_shared_with_informer(&self) -> bool {
+        let name = self.name.as_os_str().as_encoded_bytes();
+        name.starts_with(b"/memfd:informer") || name.starts_with(segment::NAME_PREFIX.as_bytes())
     }
 }
 

@@ -11,10 +11,10 @@ use std::time::{Duration, Instant};
 use model::Gap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use crate::arch::RegisterSet;
 use crate::launch::{self, LaunchError};
-use crate::restart::{Flaw, Next, Restart};
-use crate::sleepers::Sleepers;
-use crate::tracee::{self, Order, Report};
+use crate::restart::{Flaw, Next, Restart, Sleepers};
+use crate::tracee::{self, Ending, Order, Report};
 use crate::{OwnSignals, Pid, Signal, Status, Tracee, job};
 
 /// How many system-call stops a handler gets to return in. One that leaves by `siglongjmp` never does.
@@ -27,12 +27,6 @@ const ORPHANED_AFTER: Duration = Duration::from_secs(2);
 const HELD_AT_MOST: Duration = Duration::from_secs(1);
 /// A busy tree never lets informer wait, so its own signals are looked at after this many reports.
 const REPORTS_BETWEEN_SIGNALS: u32 = 64;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Exited(i32),
-    Killed(i32),
-}
 
 /// The thread of an event stays as it is until `Supervisor::resume`.
 #[derive(Clone, Copy)]

@@ -4,15 +4,13 @@ use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 
+use linux_raw_sys::ptrace::PTRACE_PEEKSIGINFO_SHARED;
 use model::TargetAddress;
 
-use crate::Ending;
-use crate::arch::{self, Finishing, Frame, Registers};
+use crate::arch::{Divert, Finish, Finishing, Frame, Kernel, Native, RegisterSet, Registers};
 
 pub type Pid = libc::pid_t;
 
-/// `PTRACE_PEEKSIGINFO_SHARED`
-const PEEK_SHARED: u32 = 1;
 const PIDFD_THREAD: i32 = libc::O_EXCL;
 
 /// A thread, and the process that it belongs to.
@@ -84,6 +82,12 @@ impl Signal {
     pub(crate) fn sender(&self) -> Pid {
         self.subject as Pid
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Ending {
+    Exited(i32),
+    Killed(i32),
 }
 
 /// What `waitid` says of a thread.
@@ -195,13 +199,11 @@ impl Tracee {
     }
 
     pub(crate) fn real_registers(self) -> io::Result<Registers> {
-        // SAFETY: a 64-bit tracer gets a `user_regs_struct`, whatever the tracee is.
-        unsafe { self.get(libc::PTRACE_GETREGS) }.map(Registers)
+        Registers::read(self.tid)
     }
 
     pub(crate) fn set_real_registers(self, registers: &Registers) -> io::Result<()> {
-        // SAFETY: as for `real_registers`.
-        unsafe { self.set(libc::PTRACE_SETREGS, &registers.0) }
+        registers.write(self.tid)
     }
 
     /// Unlike `Memory`, it takes no descriptor.
@@ -215,7 +217,8 @@ impl Tracee {
     /// The first of the signals that wait for any thread of the process to take them.
     pub(crate) fn shared_signals(self) -> impl Iterator<Item = i32> {
         let mut signals = [Signal::NONE; 8];
-        let which = libc::ptrace_peeksiginfo_args { off: 0, flags: PEEK_SHARED, nr: signals.len() as i32 };
+        let which =
+            libc::ptrace_peeksiginfo_args { off: 0, flags: PTRACE_PEEKSIGINFO_SHARED, nr: signals.len() as i32 };
         // SAFETY: the kernel fills at most `nr` of them.
         let count = unsafe { libc::ptrace(libc::PTRACE_PEEKSIGINFO, self.tid, &raw const which, signals.as_mut_ptr()) };
         signals.into_iter().take(count.max(0) as usize).map(|signal| signal.number)
@@ -234,12 +237,13 @@ impl Tracee {
         Ok(owned(libc::SYS_pidfd_getfd, holder.as_raw_fd(), descriptor)?)
     }
 
-    /// The thread's XSAVE area, which holds its vector registers.
+    /// The thread's vector registers, as the kernel lays them out.
     pub fn vector_registers(self) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0u8; arch::MOST_VECTOR_BYTES];
+        let (set, most_bytes) = Native::VECTOR_REGISTERS;
+        let mut bytes = vec![0u8; most_bytes];
         let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
         // SAFETY: the kernel fills no more than `vector` describes, and sets its length to that.
-        checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.tid, arch::VECTOR_REGISTERS, &raw mut vector) })?;
+        checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.tid, set, &raw mut vector) })?;
         bytes.truncate(vector.iov_len);
         Ok(bytes)
     }

@@ -11,15 +11,13 @@ use object::LittleEndian as LE;
 use object::elf::{FileHeader64, SectionHeader64};
 use object::read::elf::{FileHeader, SectionHeader};
 
-use crate::arch::{FINISHER, finisher_unwind_entries};
+use crate::arch::{Kernel, Native};
 use crate::{Mapping, Memory};
 
 /// How `.eh_frame_hdr` starts: version 1, and the distance to `.eh_frame` in 32 bits.
 const INDEX_START: [u8; 2] = [1, 0x1b];
 /// `DW_EH_PE_omit`. The index has no room to grow, and without one an unwinder reads the few entries in turn.
 const OMITTED: u8 = 0xff;
-/// From the version on: "zR", the usual factors and column, and addresses as 32-bit distances.
-const USUAL_COMMON_ENTRY: [u8; 9] = [1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b];
 
 /// Offsets in the vDSO, and what to write there, in an order that is safe at each step.
 struct Plan {
@@ -51,14 +49,14 @@ fn plan(image: &[u8]) -> Option<Plan> {
     let (_, code_at, spare) = find(".altinstructions")?;
     let more = find(".altinstr_replacement").filter(|&(_, at, _)| at == code_at + spare.len());
     let room = image.get(code_at..code_at + spare.len() + more.map_or(0, |(.., bytes)| bytes.len()))?;
-    if room.starts_with(&FINISHER) {
+    if room.starts_with(Native::FINISHER) {
         return Some(Plan { code_at, writes: Vec::new() });
     }
     let ((number, old_at, old), (_, index_at, index)) = (find(".eh_frame")?, find(".eh_frame_hdr")?);
     let section_at = |number: usize| header.e_shoff(LE) as usize + number * size_of::<Section>();
     let new_at = section_at(sections.len()).next_multiple_of(8);
     let mut entries = moved(old, new_at as i32 - old_at as i32)?;
-    entries.extend(finisher_unwind_entries(code_at as i32 - (new_at + entries.len()) as i32));
+    entries.extend(Native::finisher_unwind_entries(code_at as i32 - (new_at + entries.len()) as i32));
     let is_free = image.get(new_at..new_at + entries.len())?.iter().all(|&byte| byte == 0);
     let distance = (new_at as i32 - (index_at as i32 + 4)).to_le_bytes();
     let place_and_size = [new_at, new_at, entries.len()].map(usize::to_le_bytes).concat();
@@ -67,9 +65,10 @@ fn plan(image: &[u8]) -> Option<Plan> {
         (index_at + INDEX_START.len(), [&[OMITTED; 2][..], &distance].concat()),
         // Debuggers go by the section.
         (section_at(number) + offset_of!(Section, sh_addr), place_and_size),
-        (code_at, FINISHER.to_vec()),
+        (code_at, Native::FINISHER.to_vec()),
     ];
-    (is_free && room.len() >= FINISHER.len() && index.starts_with(&INDEX_START)).then_some(Plan { code_at, writes })
+    (is_free && room.len() >= Native::FINISHER.len() && index.starts_with(&INDEX_START))
+        .then_some(Plan { code_at, writes })
 }
 
 /// The entries of an `.eh_frame`, for a place that is `distance` further on.
@@ -80,7 +79,7 @@ fn moved(mut section: &[u8], distance: i32) -> Option<Vec<u8>> {
         let (entry, rest) = section.split_at_checked(usize::try_from(length).ok()? + 4)?;
         if word(entry, 4)? != 0 {
             entries.extend([&entry[..8], &word(entry, 8)?.checked_sub(distance)?.to_le_bytes(), &entry[12..]].concat());
-        } else if entry[8..].starts_with(&USUAL_COMMON_ENTRY) {
+        } else if entry[8..].starts_with(Native::VDSO_COMMON_ENTRY) {
             entries.extend(entry);
         } else {
             return None;

@@ -18,7 +18,7 @@ use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
-use crate::arch::witness_program;
+use crate::arch::{Kernel, Native};
 use crate::{Pid, Signal, Status, running, usage};
 
 const NAME: &str = "signal-witness";
@@ -36,7 +36,7 @@ pub(crate) struct Witness {
 impl Witness {
     pub fn start() -> io::Result<Self> {
         let mut program = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?);
-        program.write_all(&witness_program())?;
+        program.write_all(&Native::witness_program())?;
         let (mut reports, writer) = io::pipe()?;
         let signals =
             OwnedFd::from(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?);
@@ -48,7 +48,15 @@ impl Witness {
             command.pre_exec(move || {
                 SigSet::all().thread_block()?;
                 others.iter().for_each(|&other| _ = libc::fcntl(other, libc::F_SETFD, libc::FD_CLOEXEC));
-                if nix::errno::Errno::result(libc::syscall(libc::SYS_fork))? != 0 {
+                if nix::errno::Errno::result(libc::syscall(
+                    libc::SYS_clone,
+                    libc::SIGCHLD,
+                    0usize,
+                    0usize,
+                    0usize,
+                    0usize,
+                ))? != 0
+                {
                     libc::_exit(0);
                 }
                 let pid = libc::getpid();

@@ -9,7 +9,7 @@ use nix::sys::socket::{ControlMessage, MsgFlags, sendmsg};
 
 use super::Injector;
 use crate::Tracee;
-use crate::arch::{Cleanup, FRAME_BYTES};
+use crate::arch::{Cleanup, Divert, Kernel, Native, RegisterSet};
 use crate::tracee::{self, Order, Report};
 
 /// The two ends of a socket, and the file.
@@ -34,7 +34,7 @@ impl Injector<'_> {
     }
 
     fn scratch(&self) -> TargetAddress {
-        TargetAddress((self.registers.frames_start().0 - MOST_OPEN * FRAME_BYTES - SCRATCH) & !15)
+        TargetAddress((self.registers.frames_start().0 - MOST_OPEN * Native::FRAME_BYTES - SCRATCH) & !15)
     }
 
     /// Where the descriptors are kept, each at -1 until it is open.
@@ -50,7 +50,7 @@ impl Injector<'_> {
         let scratch = self.scratch();
         self.memory.write_words(scratch, &[0, 0, 0, 0, scratch.0 + CONTROL, 24, 0, 0, 0, u64::MAX, u64::MAX])?;
         for (below, store) in (1..).zip(self.stores()) {
-            let frame_at = TargetAddress(self.registers.frames_start().0 - below * FRAME_BYTES);
+            let frame_at = TargetAddress(self.registers.frames_start().0 - below * Native::FRAME_BYTES);
             self.memory.write_words(frame_at, &self.registers.closing_frame(self.trampoline, store))?;
         }
         // The path is missing in a container or under another user, and some containers forbid the socket's way.

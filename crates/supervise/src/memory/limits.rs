@@ -2,12 +2,11 @@
 
 use std::io;
 
+use linux_raw_sys::general::CAP_IPC_LOCK;
 use nix::errno::Errno;
 
 use crate::Tracee;
 use crate::proc::{self, Fields};
-
-const CAP_IPC_LOCK: u32 = 14;
 
 impl Tracee {
     /// The soft and the hard limit of `ulimit -v`, in bytes.

@@ -7,37 +7,20 @@ use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::FileExt;
 
-use super::Mapping;
+use linux_raw_sys::general::{PAGE_IS_PRESENT, PAGE_IS_SWAPPED, pm_scan_arg};
+
+use super::{Mapping, page_size};
 use crate::{Tracee, proc};
 
-const PAGE: u64 = 4096;
-/// Of Linux 6.7, with the categories `PAGE_IS_PRESENT` and `PAGE_IS_SWAPPED`.
-const PAGEMAP_SCAN: u32 = 0xc060_6610;
-const TOUCHED_CATEGORIES: u64 = 3 << 3;
+/// Of Linux 6.7.
+const PAGEMAP_SCAN: libc::Ioctl = libc::_IOWR::<pm_scan_arg>(b'f' as u32, 16);
+const TOUCHED_CATEGORIES: u64 = (PAGE_IS_PRESENT | PAGE_IS_SWAPPED) as u64;
 const RUNS_A_SCAN: usize = 256;
 /// The same two in an entry of the file.
 const TOUCHED_BITS: u64 = 3 << 62;
 const PAGES_A_READ: u64 = 1 << 12;
 /// From this size on, it is quicker to ask first whether a mapping has any page at all.
 const HUGE: u64 = 1 << 30;
-
-/// The kernel's `pm_scan_arg`.
-#[repr(C)]
-#[derive(Default)]
-struct ScanRequest {
-    size: u64,
-    flags: u64,
-    start: u64,
-    end: u64,
-    walk_end: u64,
-    vec: u64,
-    vec_len: u64,
-    max_pages: u64,
-    category_inverted: u64,
-    category_mask: u64,
-    category_anyof_mask: u64,
-    return_mask: u64,
-}
 
 /// For a process that stands still.
 pub struct PageMap {
@@ -53,9 +36,10 @@ impl PageMap {
 
     /// Takes a part off the front of `rest`, and gives what of it is in memory or in swap. Each call is brief.
     pub fn take_touched(&self, rest: &mut Range<u64>) -> Vec<Range<u64>> {
-        let pages = rest.start / PAGE * PAGE..rest.end.checked_next_multiple_of(PAGE).unwrap_or(rest.end);
+        let page = page_size();
+        let pages = rest.start / page * page..rest.end.checked_next_multiple_of(page).unwrap_or(rest.end);
         // Where the kernel does not tell, every page may be.
-        let untold = pages.start..pages.end.min(pages.start.saturating_add(PAGES_A_READ * PAGE));
+        let untold = pages.start..pages.end.min(pages.start.saturating_add(PAGES_A_READ * page));
         let (runs, end) = self.scan(&pages).or_else(|| self.read(&pages)).unwrap_or((vec![untold.clone()], untold.end));
         let runs = runs.into_iter().map(|run| run.start.max(rest.start)..run.end.min(rest.end)).collect();
         rest.start = end.min(rest.end);
@@ -65,8 +49,8 @@ impl PageMap {
     /// Gives the runs of touched pages, and how far it has looked. It skips what has no page tables.
     fn scan(&self, pages: &Range<u64>) -> Option<(Vec<Range<u64>>, u64)> {
         let mut runs = [[0_u64; 3]; RUNS_A_SCAN];
-        let mut request = ScanRequest {
-            size: size_of::<ScanRequest>() as u64,
+        let mut request = pm_scan_arg {
+            size: size_of::<pm_scan_arg>() as u64,
             start: pages.start,
             end: pages.end,
             vec: runs.as_mut_ptr() as u64,
@@ -74,10 +58,13 @@ impl PageMap {
             max_pages: PAGES_A_READ,
             category_anyof_mask: TOUCHED_CATEGORIES,
             return_mask: TOUCHED_CATEGORIES,
-            ..ScanRequest::default()
+            flags: 0,
+            walk_end: 0,
+            category_inverted: 0,
+            category_mask: 0,
         };
         // SAFETY: the kernel writes only to the request, and to at most `vec_len` runs of three words.
-        let count = unsafe { libc::ioctl(self.file.as_raw_fd(), PAGEMAP_SCAN as _, &raw mut request) };
+        let count = unsafe { libc::ioctl(self.file.as_raw_fd(), PAGEMAP_SCAN, &raw mut request) };
         let runs = runs.get(..usize::try_from(count).ok()?)?.iter().map(|&[start, end, _]| start..end);
         (request.walk_end > pages.start).then(|| (runs.collect(), request.walk_end))
     }
@@ -90,13 +77,14 @@ impl PageMap {
                 return Some((Vec::new(), mapping.end));
             }
         }
-        let mut entries = vec![[0; 8]; (pages.end - pages.start).div_ceil(PAGE).min(PAGES_A_READ) as usize];
-        self.file.read_exact_at(entries.as_flattened_mut(), pages.start / PAGE * 8).ok()?;
+        let page = page_size();
+        let mut entries = vec![[0; 8]; (pages.end - pages.start).div_ceil(page).min(PAGES_A_READ) as usize];
+        self.file.read_exact_at(entries.as_flattened_mut(), pages.start / page * 8).ok()?;
         let is_touched = |entry: &[u8; 8]| u64::from_ne_bytes(*entry) & TOUCHED_BITS != 0;
         let (mut runs, mut end) = (Vec::new(), pages.start);
         for alike in entries.chunk_by(|one, other| is_touched(one) == is_touched(other)) {
             let start = end;
-            end += alike.len() as u64 * PAGE;
+            end += alike.len() as u64 * page;
             runs.extend(is_touched(&alike[0]).then_some(start..end));
         }
         Some((runs, end))

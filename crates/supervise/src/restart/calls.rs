@@ -20,30 +20,31 @@ use std::io;
 use std::ops::Range;
 use std::time::Duration;
 
+use linux_raw_sys::general::{__NR_io_pgetevents, UIO_MAXIOV};
+use linux_raw_sys::io_uring::{
+    IORING_ENTER_ABS_TIMER, IORING_ENTER_EXT_ARG, IORING_ENTER_EXT_ARG_REG, IORING_ENTER_GETEVENTS,
+    IORING_ENTER_REGISTERED_RING, IORING_ENTER_SQ_WAIT,
+};
 use model::TargetAddress;
 
 use super::descriptor::{Descriptor, Kind};
-use crate::Tracee;
-use crate::arch::{ERESTARTNOHAND, ERESTARTSYS, Registers};
+use crate::arch::{ERESTARTNOHAND, ERESTARTSYS, Kernel, Native, RegisterSet, Registers};
+use crate::{Tracee, page_size};
 
-const SYS_IO_PGETEVENTS: i64 = 333;
-const MOST_VECTORS: u64 = 1024;
+const SYS_IO_PGETEVENTS: i64 = __NR_io_pgetevents as i64;
+const MOST_VECTORS: u64 = UIO_MAXIOV as u64;
 /// They go on the thread's stack, which may be a coroutine's small one.
 const MOST_COPIED_VECTORS: usize = 16;
-/// `MAX_RW_COUNT`: no call moves more.
-const MOST_BYTES: u64 = 0x7fff_f000;
 const IO_EVENT_SIZE: u64 = 32;
-/// The flags of `io_uring_enter`.
-const GETEVENTS: u64 = 1;
-const SQ_WAIT: u64 = 1 << 2;
-const EXT_ARG: u64 = 1 << 3;
-const REGISTERED_RING: u64 = 1 << 4;
-const ABS_TIMER: u64 = 1 << 5;
-const EXT_ARG_REG: u64 = 1 << 6;
+
+/// `MAX_RW_COUNT`: no call moves more.
+fn most_bytes() -> u64 {
+    i32::MAX as u64 & !(page_size() - 1)
+}
 
 /// The calls with a timeout among their arguments that the kernel does not count down across a stop.
 pub const TIMED_WAITS: [i64; 8] = [
-    libc::SYS_epoll_wait,
+    Native::EPOLL_WAIT,
     libc::SYS_epoll_pwait,
     libc::SYS_epoll_pwait2,
     libc::SYS_rt_sigtimedwait,
@@ -181,7 +182,7 @@ impl Call {
     /// From the registers alone, which settles most stops.
     pub fn may_be_cut(&self) -> bool {
         let (number, result) = (self.number, self.registers.result());
-        let is_counting = matches!(number, libc::SYS_getrandom | libc::SYS_getdents | libc::SYS_getdents64);
+        let is_counting = matches!(number, libc::SYS_getrandom | Native::GETDENTS | libc::SYS_getdents64);
         match transfer(number) {
             _ if result == -i64::from(libc::EINTR) => number != libc::SYS_close,
             Some(call) if result == -ERESTARTSYS => !call.is_sending && call.flags.is_none(),
@@ -204,7 +205,7 @@ impl Call {
             ring: None,
         };
         let remains = match self.number {
-            libc::SYS_epoll_wait | libc::SYS_epoll_pwait => {
+            Native::EPOLL_WAIT | libc::SYS_epoll_pwait => {
                 let length = u64::try_from(arguments[3] as i32).ok().map(Duration::from_millis);
                 rest.timeout = length.map(|length| Timeout::Milliseconds { argument: 3, length });
                 true
@@ -217,10 +218,8 @@ impl Call {
                 rest.skip(None, 1, least, done) && self.take_timespec(&mut rest, 4)
             }
             libc::SYS_io_uring_enter => self.ring_wait(&mut rest),
-            libc::SYS_getrandom => rest.skip(Some((0, 1)), 1, arguments[1].min(MOST_BYTES), done),
-            libc::SYS_getdents | libc::SYS_getdents64 => {
-                rest.skip(Some((1, 1)), 2, u64::from(arguments[2] as u32), done)
-            }
+            libc::SYS_getrandom => rest.skip(Some((0, 1)), 1, arguments[1].min(most_bytes()), done),
+            Native::GETDENTS | libc::SYS_getdents64 => rest.skip(Some((1, 1)), 2, u64::from(arguments[2] as u32), done),
             number => match transfer(number) {
                 Some(call) => return self.rest_of_transfer(call, rest),
                 None => true,
@@ -251,8 +250,8 @@ impl Call {
 
     fn ring_wait(&self, rest: &mut Rest) -> bool {
         let [ring, to_submit, least, flags, argument, _] = rest.arguments;
-        let (to_submit, least) = (u64::from(to_submit as u32), least as u32);
-        let has_waited = (flags & GETEVENTS != 0 && least > 0) || flags & SQ_WAIT != 0;
+        let (to_submit, least, flags) = (u64::from(to_submit as u32), least as u32, flags as u32);
+        let has_waited = (flags & IORING_ENTER_GETEVENTS != 0 && least > 0) || flags & IORING_ENTER_SQ_WAIT != 0;
         // It does not wait if it could not submit all.
         if !has_waited || (self.registers.result() >= 0 && self.done() != to_submit) {
             return false;
@@ -260,17 +259,17 @@ impl Call {
         rest.arguments[1] = 0;
         let timeout = || -> io::Result<_> {
             let words = self.words(argument, 3)?;
-            let is_relative = words[2] != 0 && flags & ABS_TIMER == 0;
+            let is_relative = words[2] != 0 && flags & IORING_ENTER_ABS_TIMER == 0;
             let length = is_relative.then(|| self.timespec(words[2])).transpose()?;
             let has_least_wait = words[1] >> 32 != 0;
             Ok((is_relative || has_least_wait).then(|| Timeout::Ring { words: [words[0], words[1], words[2]], length }))
         };
         rest.timeout = match flags {
-            _ if flags & GETEVENTS == 0 || flags & EXT_ARG == 0 => None,
-            _ if flags & EXT_ARG_REG != 0 => Some(Timeout::Unknown),
+            _ if flags & IORING_ENTER_GETEVENTS == 0 || flags & IORING_ENTER_EXT_ARG == 0 => None,
+            _ if flags & IORING_ENTER_EXT_ARG_REG != 0 => Some(Timeout::Unknown),
             _ => timeout().unwrap_or(Some(Timeout::Unknown)),
         };
-        rest.ring = (least > 1 && flags & REGISTERED_RING == 0).then(|| Descriptor::of(self.thread, ring));
+        rest.ring = (least > 1 && flags & IORING_ENTER_REGISTERED_RING == 0).then(|| Descriptor::of(self.thread, ring));
         !rest.ring.is_some_and(Descriptor::has_timeout_completion)
     }
 
@@ -361,7 +360,7 @@ impl Call {
             let is_kernel_s = result == -ERESTARTSYS && rest.timeout.is_none();
             return Ok(if is_kernel_s { Verdict::Ended } else { Verdict::Remains(rest) });
         }
-        let least = least.min(MOST_BYTES);
+        let least = least.min(most_bytes());
         if done >= least {
             return Ok(Verdict::Ended);
         }
@@ -441,7 +440,7 @@ impl Call {
         let (size, done) = (size_of::<libc::mmsghdr>() as u64, self.done());
         let last = self.words(rest.arguments[1] + size * (done - 1), size / 8)?;
         // The rest of it would need one call, and the later messages another.
-        if !between(&self.vectors(last[2], last[3])?, u64::from(last[7] as u32), MOST_BYTES).is_empty() {
+        if !between(&self.vectors(last[2], last[3])?, u64::from(last[7] as u32), most_bytes()).is_empty() {
             return Ok(Verdict::Lost);
         }
         let total = u64::from(rest.arguments[2] as u32).min(MOST_VECTORS);

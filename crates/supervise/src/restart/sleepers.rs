@@ -12,7 +12,9 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use self::schedule::Schedule;
-use crate::restart::{Descriptor, Kind, TIMED_WAITS, transfer};
+use super::calls::{TIMED_WAITS, transfer};
+use super::descriptor::{Descriptor, Kind};
+use crate::arch::RegisterSet;
 use crate::{Pid, Tracee};
 
 /// With these, the watch takes under one percent of a core however large the tree is.

@@ -11,7 +11,7 @@ use crate::{Injector, Tracee};
 
 /// The high half of each key. `/proc/PID/maps` shows it, which tells these segments from a program's own.
 const KEY_PREFIX: i32 = 0x696e_0000;
-pub(crate) const NAME_PREFIX: &str = "/SYSV696e";
+pub(super) const NAME_PREFIX: &str = "/SYSV696e";
 
 /// Attached here, and marked to go once nothing has it attached.
 pub(super) struct Segment {

@@ -11,9 +11,10 @@
 use model::TargetAddress;
 
 use super::{Registers, SYSTEM_CALL_LENGTH};
+use crate::arch::{Divert, ERESTARTNOHAND, Finish, Finishing, Frame, RegisterSet, Remainder};
 
 #[rustfmt::skip]
-pub(crate) const FINISHER: [u8; 116] = [
+pub(super) const FINISHER: [u8; 116] = [
     0x0f, 0x05,                                     // syscall, which is `poll`
     0x48, 0x85, 0xc0, 0x78, 0x46,                   // if it failed, go to the sum
     0x48, 0x8b, 0x44, 0x24, 0x60, 0x74, 0x3f,       // so too if it timed out, with the frame's result for that
@@ -46,18 +47,12 @@ const BEFORE_CALL: u64 = AFTER_CALL - SYSTEM_CALL_LENGTH;
 /// r15 holds this, mixed with the finisher's address.
 const MARK: u64 = u64::from_be_bytes(*b"informer");
 
-/// Makes the kernel repeat a call unless a handler runs first. From `linux/errno.h`, as is the next.
-pub(crate) const ERESTARTNOHAND: i64 = 514;
-pub(crate) const ERESTARTSYS: i64 = 512;
-
-pub(crate) type Frame = [u64; 19];
 const TIMED_OUT: usize = 12;
 const POLLED: usize = 16;
 const BEGAN: usize = 17;
 const PROGRAM_S_CALL: usize = 18;
 
-/// The entries of `.eh_frame` for a finisher, and the mark of that section's end. `distance` is from them to the code.
-pub(crate) fn finisher_unwind_entries(distance: i32) -> Vec<u8> {
+pub(super) fn unwind_entries(distance: i32) -> Vec<u8> {
     const ADVANCE: u8 = 0x40;
     const SAVED_AT: u8 = 0x80;
     const ADVANCE_BY_BYTE: u8 = 0x02;
@@ -86,41 +81,19 @@ pub(crate) fn finisher_unwind_entries(distance: i32) -> Vec<u8> {
     [&common[..], &own, &[]].iter().flat_map(|entry| [&(entry.len() as u32).to_le_bytes(), *entry].concat()).collect()
 }
 
-/// A wait for a descriptor that comes before the call, for a timeout that is no argument of the call, or for an error
-/// that the call must not take.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Poll {
-    pub descriptor: i32,
-    pub events: i16,
-    pub milliseconds: u64,
-    /// The call's result if the time runs out.
-    pub timed_out: i64,
-}
-
-pub(crate) struct Remainder {
-    pub number: i64,
-    pub arguments: [u64; 6],
-    pub poll: Option<Poll>,
-    /// An error that the program gets in place of a count.
-    pub overriding_error: Option<i32>,
-    /// On the monotonic clock, or 0.
-    pub began_ns: u64,
-}
-
-/// What is known of a thread in the finisher, besides the registers that the program would have.
-#[derive(Clone, Copy)]
-pub(crate) struct Finishing {
-    pub frame_at: TargetAddress,
-    pub began_ns: u64,
-    /// What the remainder has returned, if it has run.
-    pub result: Option<i64>,
-    /// The whole call's result before the remainder.
-    pub earlier_result: i64,
-}
-
 impl Registers {
-    /// For the registers of a cut call: those that make its remainder, and the frame for `frame_at`.
-    pub(crate) fn finishing(self, finisher: TargetAddress, frame_at: TargetAddress, rest: &Remainder) -> (Self, Frame) {
+    /// The place in the finisher, if it is at one of the calls. Anywhere else the thread is about to be at one, or to
+    /// leave, and is left to itself.
+    fn place_in_finisher(&self) -> Option<u64> {
+        let place = self.0.rip.wrapping_sub(self.0.r15 ^ MARK);
+        let is_at_call = matches!(place, BEFORE_POLL | BEFORE_CALL)
+            || (matches!(place, AFTER_POLL | AFTER_CALL) && self.system_call().is_some());
+        is_at_call.then_some(place)
+    }
+}
+
+impl Finish for Registers {
+    fn finishing(self, finisher: TargetAddress, frame_at: TargetAddress, rest: &Remainder) -> (Self, Frame) {
         let libc::user_regs_struct { r15, r14, r13, rdi, rsi, rdx, r10, r8, r9, rip, rsp, orig_rax, .. } = self.0;
         let (poll, [first, second, third, ..]) = (rest.poll.unwrap_or_default(), rest.arguments);
         let (timed_out, polled) =
@@ -144,21 +117,11 @@ impl Registers {
         (own, frame)
     }
 
-    /// The place in the finisher, if it is at one of the calls. Anywhere else the thread is about to be at one, or to
-    /// leave, and is left to itself.
-    fn place_in_finisher(&self) -> Option<u64> {
-        let place = self.0.rip.wrapping_sub(self.0.r15 ^ MARK);
-        let is_at_call = matches!(place, BEFORE_POLL | BEFORE_CALL)
-            || (matches!(place, AFTER_POLL | AFTER_CALL) && self.system_call().is_some());
-        is_at_call.then_some(place)
-    }
-
-    pub(crate) fn is_finishing(&self) -> bool {
+    fn is_finishing(&self) -> bool {
         self.place_in_finisher().is_some()
     }
 
-    /// For a thread that `is_finishing`: the registers that it would have if the whole call had been cut just now.
-    pub(crate) fn unfinished(self, frame: &Frame) -> (Self, Finishing) {
+    fn unfinished(self, frame: &Frame) -> (Self, Finishing) {
         let earlier_result = self.0.r14 as i64;
         let result = match (self.place_in_finisher(), self.result()) {
             (Some(AFTER_POLL), 0) => Some(frame[TIMED_OUT] as i64),
@@ -177,8 +140,7 @@ impl Registers {
         (program, Finishing { frame_at: self.stack(), began_ns: frame[BEGAN], result, earlier_result })
     }
 
-    /// Whether the two differ in nothing that the finisher holds for the program.
-    pub(crate) fn is_same_but_for_block(self, other: Self) -> bool {
+    fn is_same_but_for_block(self, other: Self) -> bool {
         self.by_dwarf_number() == other.by_dwarf_number() && self.0.orig_rax == other.0.orig_rax
     }
 }

@@ -17,7 +17,7 @@ const CODE: [u8; 87] = [
 ];
 
 /// An ELF file with one segment.
-pub(crate) fn witness_program() -> Vec<u8> {
+pub(super) fn program() -> Vec<u8> {
     const BASE: u64 = 0x40_0000;
     let (header, segment) = (size_of::<libc::Elf64_Ehdr>() as u16, size_of::<libc::Elf64_Phdr>() as u16);
     let code_at = u64::from(header + segment);
