@@ -11,10 +11,7 @@ impl Edit {
         let code = &mut code[..self.length()];
         code.copy_from_slice(&self.bytes[..self.length()]);
         if let Some(stub) = self.stub {
-            Native::fix_up_edit(
-                code,
-                (placement.stubs + u64::from(stub)).wrapping_sub((self.address + placement.bias).0),
-            );
+            Native::fix_up_edit(code, placement.stubs + u64::from(stub) - placement.bias.to_target(self.address));
         }
     }
 }
@@ -24,9 +21,9 @@ impl Plan {
     pub fn stubs(&self, placement: Placement) -> Vec<u8> {
         let mut stubs = self.stubs.clone();
         for (slot, &routine) in stubs.as_chunks_mut().0.iter_mut().zip(&self.routines) {
-            *slot = (placement.routines + u64::from(routine)).to_ne_bytes();
+            *slot = (placement.routines + u64::from(routine)).0.to_ne_bytes();
         }
-        let shift = placement.bias.wrapping_sub(placement.stubs);
+        let shift = placement.bias.to_target(ModuleAddress(0)) - placement.stubs;
         self.to_module.iter().for_each(|&at| Native::fix_up_stub(&mut stubs[at as usize..], shift));
         stubs
     }

@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use model::ModuleAddress;
+use model::{Bias, ModuleAddress, TargetAddress};
 
 use crate::listing::Offset;
 use crate::site::Skip;
@@ -21,11 +21,10 @@ pub(crate) mod stage {
 /// Where things are in one process.
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {
-    /// What the loader added to the module's addresses.
-    pub bias: u64,
+    pub bias: Bias,
     /// Within `Isa::REACH` of the module.
-    pub stubs: u64,
-    pub routines: u64,
+    pub stubs: TargetAddress,
+    pub routines: TargetAddress,
 }
 
 /// Bytes to write over the module's code.
@@ -63,12 +62,6 @@ pub struct Origin {
     pub operation: u32,
     /// How far the stack pointer at `operation` is below that of the original instruction.
     pub pushed: u8,
-}
-
-impl Origin {
-    pub fn pushed(&self) -> u64 {
-        self.pushed.into()
-    }
 }
 
 /// How the runs of a plan depend on each other. An instruction stands for the run that holds it.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use binary::{Elf, Functions};
 use debuginfo::{DebugInfo, Store};
+use model::{Bias, TargetAddress};
 use patch::{Analysis, Code, Placement, Site, Trigger};
 use proptest::prelude::*;
 use proptest::sample::Index;
@@ -42,7 +43,10 @@ fn process(bytes: Vec<u8>) -> Result<usize, Box<dyn std::error::Error>> {
         .map(|address| Site { address, trigger: Trigger::Always, routine: 0, argument: 0 })
         .collect();
     let plan = patch::plan(&analysis, &sites);
-    assert_eq!(plan.stubs(Placement { bias: 1 << 40, stubs: 1 << 39, routines: 0 }).len(), plan.stubs_size());
+    assert_eq!(
+        plan.stubs(Placement { bias: Bias(1 << 40), stubs: TargetAddress(1 << 39), routines: TargetAddress(0) }).len(),
+        plan.stubs_size()
+    );
     Ok(plan.outcomes.iter().flatten().count())
 }
 

@@ -7,7 +7,7 @@ use std::ops::Range;
 use binary::{Function, Functions};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
-use model::ModuleAddress;
+use model::{Bias, ModuleAddress};
 use patch::arch::{Isa, Native};
 use patch::{Analysis, Code, Placement, Plan, Region, Site, Trigger};
 use proptest::prelude::*;
@@ -309,8 +309,9 @@ fn check(shapes: &[Shape], split: Index) -> (usize, usize) {
     let plan = patch::plan(&Analysis::of(&code).unwrap(), &plain.sites);
 
     let mut machine = Machine::load(&plain);
-    let bias = machine.memory.as_ptr() as u64;
-    let placement = Placement { bias, stubs: bias + STUBS, routines: bias + COUNTER_ROUTINE };
+    let bias = Bias(machine.memory.as_ptr() as u64);
+    let [stubs, routines] = [STUBS, COUNTER_ROUTINE].map(|at| bias.to_target(ModuleAddress(at)));
+    let placement = Placement { bias, stubs, routines };
     machine.memory[STUBS as usize..][..plan.stubs_size()].copy_from_slice(&plan.stubs(placement));
     let mut before = Vec::new();
     for pair in plan.edits.windows(2).filter(|pair| pair[0].stage == pair[1].stage) {

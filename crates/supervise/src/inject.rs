@@ -105,7 +105,9 @@ impl<'a> Injector<'a> {
         }
         self.run_to_system_call()?;
         self.run_to_system_call()?;
-        match self.thread.real_registers()?.result() {
+        let result = self.thread.real_registers()?.result();
+        log::debug!("thread {} made system call {number} with {given:x?} for informer: {result}", self.thread.tid);
+        match result {
             error @ -4095..0 => Err(io::Error::from_raw_os_error(-error as i32)),
             result => Ok(result as u64),
         }

@@ -152,6 +152,7 @@ impl Restart {
             // At once, in case informer dies before it has found out more.
             repeat(thread, registers)?;
         }
+        log::debug!("thread {} was woken from system call {number}, which gave {}", thread.tid, registers.result());
         let rest = match with_room(|| call.verdict()).unwrap_or(Verdict::Lost) {
             Verdict::Remains(rest) => rest,
             Verdict::Again => return repeat(thread, registers).map(|()| None),

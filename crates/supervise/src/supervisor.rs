@@ -29,7 +29,7 @@ const HELD_AT_MOST: Duration = Duration::from_secs(1);
 const REPORTS_BETWEEN_SIGNALS: u32 = 64;
 
 /// The thread of an event stays as it is until `Supervisor::resume`.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Debug)]
 pub enum Event {
     /// The parent is stopped, and the child has yet to run. A new thread has its parent's `pid`.
     Spawned {
@@ -219,6 +219,10 @@ impl Supervisor {
 
     /// Resumes the thread of the last event, and waits for the next one. It may give up before the timeout.
     pub fn next(&mut self, timeout: Duration) -> Option<Event> {
+        self.await_event(timeout).inspect(|event| log::trace!("{event:?}"))
+    }
+
+    fn await_event(&mut self, timeout: Duration) -> Option<Event> {
         let mut may_wait = true;
         loop {
             self.resume();
@@ -325,6 +329,7 @@ impl Supervisor {
 
     /// Lets go of each thread of a process at its next stop.
     pub fn release(&mut self, pid: Pid) {
+        log::debug!("letting go of process {pid}");
         self.releasing.extend(self.holds(pid).then_some(pid));
         self.interrupt_all(&self.running_threads(pid));
     }

@@ -1,5 +1,6 @@
 //! The ptrace and wait calls, behind safe types.
 
+use std::fmt;
 use std::io;
 use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
@@ -35,6 +36,12 @@ pub struct Signal {
 }
 
 const _: () = assert!(size_of::<Signal>() == size_of::<libc::siginfo_t>());
+
+impl fmt::Debug for Signal {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "signal {} with code {}, about {:#x}", self.number, self.code, self.subject)
+    }
+}
 
 impl Signal {
     /// The signals that an instruction can raise.

@@ -153,8 +153,8 @@ pub enum Transfer {
     Jump {
         is_indirect: bool,
     },
-    /// With the condition as the runtime's labels spell it.
-    Branch(String),
+    /// With the number that encodes its condition.
+    Branch(u8),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

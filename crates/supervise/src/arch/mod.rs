@@ -24,9 +24,22 @@ pub trait Machine: Kernel {
     const TRAMPOLINE: &[u8];
     /// The instruction with which the runtime reads the processor's counter.
     const READ_CLOCK: &[u8];
+    /// The kernel's name for that counter as a clock source.
+    const COUNTER_CLOCK: &str;
+    /// Clocks that a hypervisor derives from the counter, and that a guest may prefer without doubting it.
+    const GUEST_CLOCKS: &[&str];
+    /// What users call the register through which a thread finds its block.
+    const BLOCK_REGISTER: &str;
+    /// The setting with which glibc starts a program without a shadow stack.
+    const NO_SHADOW_STACK: &str;
 
-    /// The value of that counter.
+    /// The value of the counter.
     fn ticks() -> u64;
+    /// Whether the counter keeps one rate at every speed and in every sleep state of the processor.
+    fn is_counter_invariant() -> bool;
+    /// Whether a program can have a shadow stack here, on which each return must match a call.
+    fn offers_shadow_stack() -> bool;
+    fn has_shadow_stack(thread: libc::pid_t) -> bool;
 }
 
 /// What differs in Linux from one architecture to another, and the code that informer runs in a thread.
@@ -80,6 +93,8 @@ pub trait RegisterSet: Copy {
     fn result(&self) -> i64;
     fn set_result(&mut self, result: i64);
     fn arguments(&self) -> [u64; 6];
+    fn set_arguments(&mut self, arguments: [u64; 6]);
+    fn set_system_call(&mut self, number: u64);
 }
 
 /// Makes a thread carry out system calls for informer.
@@ -94,7 +109,6 @@ pub(crate) trait Divert: Sized {
     fn word_size(&self) -> u64;
     /// At a system-call stop: the call has yet to run.
     fn is_entering(&self) -> bool;
-    fn set_arguments(&mut self, arguments: [u64; 6]);
     /// At the entry of a call: has the kernel make another in its place.
     fn substitute(self, call: EarlyCall, arguments: [u64; 3]) -> Self;
     /// For the registers at the entry of a call: those that lead to that entry again.

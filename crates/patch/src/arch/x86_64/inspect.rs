@@ -39,7 +39,7 @@ impl Inspect for X86_64 {
             (FlowControl::UnconditionalBranch, _) => Transfer::Jump { is_indirect: false },
             (FlowControl::IndirectBranch, _) => Transfer::Jump { is_indirect: true },
             (_, ConditionCode::None) => return None,
-            (_, condition) => Transfer::Branch(format!("{condition:?}")),
+            (_, condition) => Transfer::Branch(condition as u8 - ConditionCode::o as u8),
         })
     }
 

@@ -3,8 +3,10 @@
 mod finisher;
 mod witness;
 
+use std::arch::x86_64::{__cpuid, __cpuid_count, _rdtsc};
 use std::io;
 use std::mem::MaybeUninit;
+use std::sync::LazyLock;
 
 use model::{InstructionPointer, TargetAddress};
 use nix::errno::Errno;
@@ -42,12 +44,43 @@ impl Machine for X86_64 {
     const TRAMPOLINE: &[u8] = &TRAMPOLINE;
     /// `rdtsc`
     const READ_CLOCK: &[u8] = &[0x0f, 0x31];
+    const COUNTER_CLOCK: &str = "tsc";
+    const GUEST_CLOCKS: &[&str] = &["kvm-clock", "hyperv_clocksource_tsc_page", "xen"];
+    const BLOCK_REGISTER: &str = "GS";
+    const NO_SHADOW_STACK: &str = "GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK";
 
     #[inline]
     fn ticks() -> u64 {
         // SAFETY: it only reads the counter.
-        unsafe { std::arch::x86_64::_rdtsc() }
+        unsafe { _rdtsc() }
     }
+
+    fn is_counter_invariant() -> bool {
+        const POWER_MANAGEMENT: u32 = 0x8000_0007;
+        __cpuid(0x8000_0000).eax >= POWER_MANAGEMENT && __cpuid(POWER_MANAGEMENT).edx >> 8 & 1 == 1
+    }
+
+    fn offers_shadow_stack() -> bool {
+        const FEATURES: u32 = 7;
+        // The processor is asked first, since the kernel's list takes long to make.
+        static IS_OFFERED: LazyLock<bool> = LazyLock::new(|| {
+            __cpuid_count(FEATURES, 0).ecx >> 7 & 1 == 1 && lists("/proc/cpuinfo", "flags", "user_shstk")
+        });
+        *IS_OFFERED
+    }
+
+    fn has_shadow_stack(thread: libc::pid_t) -> bool {
+        Self::offers_shadow_stack() && lists(&format!("/proc/{thread}/status"), "x86_Thread_features:", "shstk")
+    }
+}
+
+/// Whether the line of a file in `/proc` that starts with `key` holds this word.
+fn lists(path: &str, key: &str, word: &str) -> bool {
+    let text = std::fs::read(path).unwrap_or_default();
+    let text = String::from_utf8_lossy(&text);
+    text.lines()
+        .find_map(|line| line.strip_prefix(key))
+        .is_some_and(|rest| rest.split_whitespace().any(|it| it == word))
 }
 
 impl Kernel for X86_64 {
@@ -148,6 +181,14 @@ impl RegisterSet for Registers {
         Some(self.0.orig_rax as i64).filter(|&number| number >= 0 && self.is_64_bit())
     }
 
+    fn set_arguments(&mut self, arguments: [u64; 6]) {
+        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9] = arguments;
+    }
+
+    fn set_system_call(&mut self, number: u64) {
+        self.0.orig_rax = number;
+    }
+
     fn forget_system_call(&mut self) {
         self.0.orig_rax = u64::MAX;
     }
@@ -196,10 +237,6 @@ impl Divert for Registers {
 
     fn is_entering(&self) -> bool {
         self.result() == -i64::from(libc::ENOSYS)
-    }
-
-    fn set_arguments(&mut self, arguments: [u64; 6]) {
-        [self.0.rdi, self.0.rsi, self.0.rdx, self.0.r10, self.0.r8, self.0.r9] = arguments;
     }
 
     fn substitute(mut self, call: EarlyCall, [first, second, third]: [u64; 3]) -> Self {
