@@ -4,6 +4,7 @@ use model::ModuleAddress;
 use object::read::elf::{Dyn, ElfFile, FileHeader, ProgramHeader, Rela, Sym};
 use object::{Endianness, ReadRef, elf};
 
+use crate::arch::{Native, Platform};
 use crate::elf::bytes_from;
 use crate::{Error, Segment};
 
@@ -16,6 +17,13 @@ pub struct Relocation {
     pub addend: i64,
     /// As its architecture numbers them.
     pub kind: u32,
+}
+
+impl Relocation {
+    /// Whether the slot is in the global offset table, and so holds its symbol for good. A variable may change.
+    pub fn is_binding(&self) -> bool {
+        Native::BINDINGS.contains(&self.kind)
+    }
 }
 
 #[derive(Default)]

@@ -8,6 +8,7 @@ use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader, Sym, 
 use object::{Endianness, FileKind, Object, elf};
 
 use crate::Dynamic;
+use crate::arch::{Native, Platform};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -141,7 +142,7 @@ impl Elf {
             path: path.to_owned(),
             machine: match header.e_machine(endian) {
                 _ if !header.is_type_64() => Machine::Narrow,
-                elf::EM_X86_64 => Machine::X86_64,
+                Native::ELF_MACHINE => Machine::X86_64,
                 _ => Machine::Other,
             },
             position_independent: header.e_type(endian) == elf::ET_DYN,

@@ -4,6 +4,7 @@
 
 #![forbid(unsafe_code)]
 
+pub mod arch;
 mod call_frames;
 mod dynamic;
 mod elf;

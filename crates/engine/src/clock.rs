@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use abi::ring::Unit;
-use supervise::arch;
+use supervise::arch::{Machine, Native};
 
 const FRACTION_BITS: u32 = 32;
 const SPARE_BITS: u32 = Unit::TICKS_MASK.leading_zeros();
@@ -14,14 +14,11 @@ const SKEW_TICKS: u64 = 1 << 32;
 /// What stamps events.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
-    /// The time-stamp counter.
+    /// The processor's counter.
     Counter,
     /// The nanoseconds of `CLOCK_MONOTONIC`, which cost a target a system call.
     Kernel,
 }
-
-/// Clocks that a hypervisor derives from the counter, and that a guest may prefer without doubting it.
-const GUEST_CLOCKS: [&str; 3] = ["kvm-clock", "hyperv_clocksource_tsc_page", "xen"];
 
 impl Source {
     pub fn chosen() -> Self {
@@ -30,8 +27,11 @@ impl Source {
             let clocks = read("current_clocksource").ok().zip(read("available_clocksource").ok());
             match std::env::var("INFORMER_CLOCK").as_deref() {
                 Ok("kernel") => Source::Kernel,
-                Ok("tsc") => Source::Counter,
-                _ => Source::judge(clocks.as_ref().map(|(current, all)| (&**current, &**all)), is_counter_invariant()),
+                Ok(Native::COUNTER_CLOCK) => Source::Counter,
+                _ => Source::judge(
+                    clocks.as_ref().map(|(current, all)| (&**current, &**all)),
+                    Native::is_counter_invariant(),
+                ),
             }
         });
         *CHOSEN
@@ -42,9 +42,11 @@ impl Source {
     fn judge(clocks: Option<(&str, &str)>, is_invariant: bool) -> Self {
         let is_trusted = match clocks.map(|(current, all)| (current.trim(), all)) {
             // The kernel's own clock is then no better.
-            Some(("tsc", _)) => true,
+            Some((Native::COUNTER_CLOCK, _)) => true,
             Some((current, all)) => {
-                is_invariant && GUEST_CLOCKS.contains(&current) && all.split_whitespace().any(|clock| clock == "tsc")
+                is_invariant
+                    && Native::GUEST_CLOCKS.contains(&current)
+                    && all.split_whitespace().any(|clock| clock == Native::COUNTER_CLOCK)
             }
             None => is_invariant,
         };
@@ -53,17 +55,10 @@ impl Source {
 
     pub fn ticks(self) -> u64 {
         match self {
-            Self::Counter => arch::ticks(),
+            Self::Counter => Native::ticks(),
             Self::Kernel => monotonic_ns(),
         }
     }
-}
-
-/// Whether the counter keeps one rate at every speed and in every sleep state of the processor.
-fn is_counter_invariant() -> bool {
-    const POWER_MANAGEMENT: u32 = 0x8000_0007;
-    let leaf = std::arch::x86_64::__cpuid;
-    leaf(0x8000_0000).eax >= POWER_MANAGEMENT && leaf(POWER_MANAGEMENT).edx >> 8 & 1 == 1
 }
 
 fn monotonic_ns() -> u64 {

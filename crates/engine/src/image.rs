@@ -8,14 +8,14 @@ use abi::entry_points::{CONDITION_STRIDE, EntryPoint, Landmark};
 use abi::layout::PAGE;
 use binary::Elf;
 use model::TargetAddress;
-use supervise::arch::TRAMPOLINE;
+use supervise::arch::{Machine, Native};
 
 use crate::clock::Source;
 
 const WITH_COUNTER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime"));
 const WITH_KERNEL_CLOCK: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/runtime-kernel-clock"));
 
-const _: () = assert!(abi::layout::STUB_FRAME as u64 == patch::arch::native::STUB_FRAME);
+const _: () = assert!(abi::layout::STUB_FRAME as u64 == <patch::arch::Native as patch::arch::Isa>::STUB_FRAME);
 
 pub(crate) struct Image {
     bytes: Vec<u8>,
@@ -40,7 +40,7 @@ impl Image {
                 .copy_from_slice(&program[segment.file_range.clone()]);
         }
         let trampoline = bytes.len() as u64;
-        bytes.extend(TRAMPOLINE);
+        bytes.extend(Native::TRAMPOLINE);
         bytes.resize(bytes.len().next_multiple_of(PAGE), 0);
         let library_start = bytes.len() as u64;
         bytes.extend(library);

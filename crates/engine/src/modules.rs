@@ -9,11 +9,13 @@ use std::sync::Arc;
 
 use abi::entry_points::EntryPoint;
 use abi::layout::system_call::{MPROTECT, PKEY_MPROTECT, PRLIMIT, SETRLIMIT, WATCHED};
+use binary::arch::{Native, Platform};
 use binary::{Elf, Functions, Machine};
 use debuginfo::{DebugInfo, Store};
 use model::{Gap, GapKind, ModuleAddress};
 use patch::{Analysis, Code, Plan};
 use rustc_hash::FxHashMap;
+use supervise::arch::Machine as _;
 
 use crate::image::Image;
 use crate::meters::Meters;
@@ -73,13 +75,13 @@ pub(crate) enum Known {
 pub(crate) enum Refusal {
     #[error("it is a 32-bit program")]
     Narrow,
-    #[error("it is not x86-64 code")]
+    #[error("it is not {} code", Native::NAME)]
     OtherMachine,
     #[error("it holds a Go runtime")]
     Go,
     #[error("it holds {0}")]
     Jit(&'static str),
-    #[error("it uses the GS register, which informer needs")]
+    #[error("it uses the {} register, which informer needs", supervise::arch::Native::BLOCK_REGISTER)]
     UsesBlockRegister,
     #[error("the loader rewrites its code")]
     TextRelocations,
@@ -173,7 +175,7 @@ fn judge(elf: &Elf) -> Result<(), Refusal> {
         Machine::Other => Err(Refusal::OtherMachine),
         Machine::X86_64 if GO_SECTIONS.iter().any(|name| elf.section(name).is_some()) => Err(Refusal::Go),
         // Its tools are static and stripped, and lend the program that they translate some of their own code.
-        Machine::X86_64 if elf.name().ends_with("-amd64-linux") => Err(Refusal::Jit("Valgrind's translator")),
+        Machine::X86_64 if elf.name().ends_with(Native::VALGRIND_SUFFIX) => Err(Refusal::Jit("Valgrind's translator")),
         Machine::X86_64 if elf.dynamic.text_relocations => Err(Refusal::TextRelocations),
         Machine::X86_64 => jit().map_or(Ok(()), |&(_, what)| Err(Refusal::Jit(what))),
     }

@@ -1,13 +1,11 @@
 //! Finds a module's *restorers*: the code through which signal handlers return. `space::detours` says why they need sites.
 
 use abi::layout::system_call::SIGRETURN;
-use model::ModuleAddress;
+use model::{Address, ModuleAddress};
 use patch::Analysis;
+use patch::arch::{Isa, Native};
 
 use crate::module_file::ModuleFile;
-
-/// `mov rax, SYS_rt_sigreturn`, as unwinders expect it before the `syscall`.
-const BARE_RESTORER: [u8; 7] = [0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0];
 
 #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Restorers {
@@ -21,9 +19,9 @@ pub(crate) enum Restorers {
 /// Each `rt_sigreturn` of a module, with whether it may have a site.
 pub(crate) fn restorers(file: &ModuleFile, analysis: &Analysis<'_>) -> Vec<(ModuleAddress, bool)> {
     let may_have_site = |call: ModuleAddress| {
-        let start = ModuleAddress(call.0.saturating_sub(BARE_RESTORER.len() as u64));
+        let start = call.back(Native::BARE_RESTORER.len() as u64);
         file.function_holding(call).is_some_and(|function| function.is_part)
-            || !file.elf.bytes_from(start).is_some_and(|bytes| bytes.starts_with(&BARE_RESTORER))
+            || !file.elf.bytes_from(start).is_some_and(|bytes| bytes.starts_with(Native::BARE_RESTORER))
     };
     let calls = analysis.system_calls.iter().filter(|call| call.number == Some(SIGRETURN));
     calls.map(|call| (call.address, may_have_site(call.address))).collect()

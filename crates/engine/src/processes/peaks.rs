@@ -9,7 +9,6 @@ const FORK_SLACK: u64 = 2 << 20;
 const NOTABLE: u64 = 2 << 20;
 /// A process with no more may be in an exec, and have lost the memory that its faults were for.
 const MIDWAY_IN_EXEC: u64 = 1 << 20;
-const PAGE: u64 = 4096;
 /// After a fork the parent faults on pages that it has already.
 const FAULTS_A_FORK: u64 = 64;
 
@@ -64,7 +63,7 @@ impl Unseen {
         if kernel_s > seen + NOTABLE
             && let Some(faults) = faults()
         {
-            let touched = faults.saturating_sub(std::mem::replace(&mut self.faults, faults)) * PAGE;
+            let touched = faults.saturating_sub(std::mem::replace(&mut self.faults, faults)) * supervise::page_size();
             self.most_bytes = self.most_bytes.max(kernel_s.min(seen + touched));
         }
     }

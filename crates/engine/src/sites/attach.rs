@@ -4,9 +4,9 @@ use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
-use model::{Gap, GapKind, ModuleAddress, TargetAddress};
+use model::{Gap, GapKind, TargetAddress};
 use rustc_hash::FxHashMap;
-use supervise::arch::TRAMPOLINE;
+use supervise::arch::{Machine, Native, RegisterSet};
 use supervise::{AttachError, Context, Mapping, Memory, Pid, Snapshot, Supervisor, Tracee};
 
 use super::gaps::unread_module;
@@ -130,7 +130,7 @@ impl Engine {
             fresh.iter_mut().for_each(|new| new.find_earlier_stubs(&entries, journal.runtime(), &memory));
         }
         let trampoline = memory.place_trampoline(&scene.mappings)?;
-        earlier.push(trampoline..trampoline + TRAMPOLINE.len() as u64);
+        earlier.push(trampoline..trampoline + Native::TRAMPOLINE.len() as u64);
         let reused: Vec<Entry> = fresh.iter().filter_map(|new| new.entry.clone()).collect();
         let is_in_the_way = |address| {
             earlier.iter().any(|range| range.contains(&address))
@@ -177,7 +177,7 @@ impl Engine {
         space.use_detours()?;
         drop(injector);
         if is_clear {
-            memory.write(trampoline, &[0; TRAMPOLINE.len()])?;
+            memory.write(trampoline, &[0; Native::TRAMPOLINE.len()])?;
         }
 
         let id = self.add_space(space);
@@ -235,7 +235,7 @@ impl Engine {
         let Some(space) = self.spaces.get(&id) else { return Vec::new() };
         // A thread at the copy of a function's first instruction has passed its entry site, and would pass it again.
         let is_past_entry = |module: &Installed, back: TargetAddress| {
-            let back = ModuleAddress(back.0.wrapping_sub(module.bias));
+            let back = module.bias.to_module(back);
             module.module.file.function_holding(back).is_some_and(|function| function.range.start == back)
         };
         let is_inside = |address| {
@@ -243,7 +243,7 @@ impl Engine {
             space.runtime.contains(address)
                 || holders.any(|module| module.way_back(address).is_none_or(|back| is_past_entry(module, back)))
         };
-        let is_busy = |thread: &&Tracee| thread.registers().is_ok_and(|registers| is_inside(registers.instruction()));
+        let is_busy = |thread: &&Tracee| thread.registers().is_ok_and(|registers| is_inside(registers.instruction().0));
         threads.iter().filter(is_busy).copied().collect()
     }
 

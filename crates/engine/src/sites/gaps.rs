@@ -4,6 +4,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use model::{Gap, GapKind};
+use supervise::arch::RegisterSet;
 use supervise::{Memory, Pid, Tracee};
 
 use super::{Engine, Thread};

@@ -21,7 +21,7 @@ impl Engine {
             let module = space.modules.iter().find(|module| module.is_in_stubs(instruction))?;
             let offset = instruction - module.stubs.as_ref()?.start;
             let (address, depth) = module.plan()?.stands_for(offset as u32)?;
-            Some((TargetAddress((address + module.bias).0), stack + depth))
+            Some((module.bias.to_target(address), stack + depth))
         };
         if !space.runtime.contains(instruction) {
             return from_stub(instruction, stack);

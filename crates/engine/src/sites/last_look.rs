@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 
 use abi::layout::Request;
+use supervise::arch::RegisterSet;
 use supervise::{Pid, Tracee};
 
 use super::Engine;
@@ -45,8 +46,8 @@ impl Engine {
             let block = self.threads.get(&thread.tid).map(|state| &state.block);
             if let Some(header) = block.filter(|block| block.request() == Some(Request::Exec)).map(|it| it.header()) {
                 let saved = header.call_registers.iter().map(|register| register.load(Relaxed));
-                registers.general().into_iter().zip(saved).for_each(|(register, value)| *register = value);
-                registers.0.orig_rax = header.system_call.load(Relaxed);
+                registers.general().zip(saved).for_each(|(register, value)| *register = value);
+                registers.set_system_call(header.system_call.load(Relaxed));
             }
             Some((thread, registers))
         };

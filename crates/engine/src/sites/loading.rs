@@ -6,8 +6,8 @@ use std::path::Path;
 use std::rc::Rc;
 use std::time::Instant;
 
-use model::{Bias, Gap, GapKind};
-use supervise::arch::TRAMPOLINE;
+use model::{Gap, GapKind};
+use supervise::arch::{Machine, Native};
 use supervise::{Context, Mapping, Memory, Supervisor, Tracee};
 
 use super::Engine;
@@ -73,7 +73,7 @@ impl Engine {
             &mut injector,
         )?;
         drop(injector);
-        memory.write(trampoline, &[0; TRAMPOLINE.len()])?;
+        memory.write(trampoline, &[0; Native::TRAMPOLINE.len()])?;
         let id = self.add_space(space);
         self.add_thread(thread, id, None, false, out)?;
         self.started(thread, supervisor, out)?;
@@ -105,7 +105,7 @@ impl Engine {
         let (mut fresh, unread) = self.find_new_modules(thread, Some(id), &mappings, out);
         unread.into_iter().for_each(|gap| out.gap(gap));
         if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister))) {
-            return Err(io::Error::other("it loaded code that uses the GS register"));
+            return Err(io::Error::other(format!("it loaded code that uses the {} register", Native::BLOCK_REGISTER)));
         }
         let sandbox = self.require_no_sandbox(thread);
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
@@ -113,7 +113,7 @@ impl Engine {
             space.modules.extract_if(.., |module| !mappings.iter().any(|mapping| module.holds(mapping))).collect();
         for old in &gone {
             log::debug!("process {} has unloaded {:?}", thread.pid, old.module.file.elf.path);
-            if let Some(module) = self.maps.unload(id, &old.module.file, Bias(old.bias)) {
+            if let Some(module) = self.maps.unload(id, &old.module.file, old.bias) {
                 self.tool.on(Event::ModuleUnloaded { space: id, module: &module }, &self.maps, out);
             }
         }
@@ -159,7 +159,7 @@ impl Engine {
                     memory.write(library + u64::from(*offset), code)?;
                 }
                 changes.iter().try_for_each(|changes| new.patch(changes, contexts, memory))?;
-                let module = LoadedModule::new(file.clone(), Bias(new.bias));
+                let module = LoadedModule::new(file.clone(), new.bias);
                 log::debug!("process {} has {:?} at {:?}", thread.pid, file.elf.path, module.extent);
                 self.maps.load(id, module.clone());
                 self.tell(Event::ModuleLoaded { space: id, module: &module }, out);

@@ -16,6 +16,7 @@ use super::rewriting::{bytes, pages};
 use super::signals::note_wait;
 use crate::clock::Source;
 use crate::module_map::SpaceId;
+use crate::modules::Refusal;
 use crate::shared::Block;
 use crate::sink::Sink;
 use crate::space::Space;
@@ -42,9 +43,7 @@ impl Engine {
                 log::debug!("thread {} asks: {request:?}", thread.tid);
                 match request {
                     Request::Ptrace => self.make_way_for_tracer(thread, supervisor),
-                    Request::BlockRegister => {
-                        self.give_up_on(thread.tid, "it uses the GS register, which informer needs", out)
-                    }
+                    Request::BlockRegister => self.give_up_on(thread.tid, &Refusal::UsesBlockRegister.to_string(), out),
                     Request::CodeWritable => self.make_way_for_rewriting(thread, pages, out),
                     Request::CodeWritten => self.make_way_for_rewriting(thread, bytes, out),
                     Request::UntracedClone => self.trace_clone(thread, out),

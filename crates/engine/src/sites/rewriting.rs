@@ -3,7 +3,6 @@
 use std::io;
 use std::ops::Range;
 
-use abi::layout::PAGE;
 use model::{Gap, GapKind, TargetAddress};
 use supervise::{Injector, Pid, Tracee};
 
@@ -20,8 +19,8 @@ const MOST_NAMED: usize = 8;
 
 /// The whole pages of a request's address and size.
 pub(super) fn pages([start, size]: [u64; 2]) -> Range<TargetAddress> {
-    let end = start.saturating_add(size).checked_next_multiple_of(PAGE as u64).unwrap_or(u64::MAX);
-    TargetAddress(start & !(PAGE as u64 - 1))..TargetAddress(end)
+    let end = start.saturating_add(size).checked_next_multiple_of(supervise::page_size()).unwrap_or(u64::MAX);
+    TargetAddress(start & !(supervise::page_size() - 1))..TargetAddress(end)
 }
 
 pub(super) fn bytes([start, size]: [u64; 2]) -> Range<TargetAddress> {

@@ -6,6 +6,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use abi::layout::system_call::{CLONE, CLONE3};
 use abi::layout::{CLONE_UNTRACED, PAGE};
 use model::TargetAddress;
+use supervise::arch::{Machine, Native, RegisterSet};
 use supervise::{Pid, Supervisor, Tracee};
 
 use super::{Engine, Thread};
@@ -42,7 +43,7 @@ impl Engine {
             was_untraced: false,
         };
         if let Some(governor) = &mut self.governor {
-            header.countdown.store((supervise::arch::ticks() as u8).into(), Relaxed);
+            header.countdown.store((Native::ticks() as u8).into(), Relaxed);
             governor.read_cpu(tracee.pid);
         }
         self.threads.insert(tracee.tid, state);
@@ -81,7 +82,9 @@ impl Engine {
             let (memory, flags) = (space.memory()?, TargetAddress(registers.arguments()[0]));
             return memory.write_words(flags, &[memory.read_word(flags)? | CLONE_UNTRACED]);
         }
-        registers.0.rdi |= CLONE_UNTRACED;
+        let mut arguments = registers.arguments();
+        arguments[0] |= CLONE_UNTRACED;
+        registers.set_arguments(arguments);
         thread.set_registers(&registers)
     }
 
@@ -95,7 +98,9 @@ impl Engine {
         let Some(state) = self.threads.get(&thread.tid) else { return Ok(()) };
         let (block, id) = (state.block.clone(), state.space);
         // In memory that it shares, the parent has done that, and may have moved on.
-        if state.was_untraced && (self.spaces[&id].threads == 1 || thread.registers()?.0.orig_rax != CLONE3) {
+        if state.was_untraced
+            && (self.spaces[&id].threads == 1 || thread.registers()?.system_call() != Some(libc::SYS_clone3))
+        {
             self.restore_untraced(thread)?;
         }
         if self.spaces[&id].is_closed {

@@ -3,17 +3,16 @@
 use std::io;
 use std::ops::Range;
 
-use abi::layout::PAGE;
 use binary::Elf;
-use model::{ModuleAddress, TargetAddress};
-use patch::arch::native::hop_target;
+use model::{Bias, ModuleAddress, TargetAddress};
+use patch::arch::{Isa, Native};
 use patch::{Edit, Placement, Plan};
-use supervise::{Context, Memory};
+use supervise::{Context, Memory, page_size};
 
 use super::journal::Entry;
 
 /// Edits this close are written in one call.
-const SAME_WRITE: u64 = 2 * PAGE as u64;
+const SAME_WRITE: u64 = 8 << 10;
 /// The distance from the stubs, the stage, whether it is a hop, and the length. The old and the new bytes follow.
 const HEADER: usize = 7;
 
@@ -38,7 +37,6 @@ impl Changes {
 
     /// The code in memory must be as it is in the file.
     pub fn prepare(plan: &Plan, elf: &Elf, placement: Placement, memory: &Memory) -> io::Result<Self> {
-        let located = |address: ModuleAddress| TargetAddress((address + placement.bias).0);
         let mut spans = read_spans(plan, elf, placement.bias, memory)?;
         let mut changes = Self { log: Vec::with_capacity(Self::log_size(plan) as usize), writes: Vec::new() };
         for stage in plan.edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
@@ -49,13 +47,18 @@ impl Changes {
                 let offset = |address: ModuleAddress| (address - *span_start) as usize;
                 for edit in edits {
                     let code = &mut bytes[offset(edit.address)..][..edit.length()];
-                    changes.log.extend((located(edit.address).0.wrapping_sub(placement.stubs) as i32).to_le_bytes());
+                    changes
+                        .log
+                        .extend(((placement.bias.to_target(edit.address) - placement.stubs) as i32).to_le_bytes());
                     changes.log.extend([edit.stage, edit.is_hop.into(), edit.length() as u8]);
                     changes.log.extend_from_slice(code);
                     edit.apply(placement, code);
                     changes.log.extend_from_slice(code);
                 }
-                changes.writes.push((located(changed.start), bytes[offset(changed.start)..offset(changed.end)].into()));
+                changes.writes.push((
+                    placement.bias.to_target(changed.start),
+                    bytes[offset(changed.start)..offset(changed.end)].into(),
+                ));
             }
         }
         Ok(changes)
@@ -101,9 +104,9 @@ pub(crate) fn undo(
             for change in near {
                 let code = bytes[(change.address - start) as usize..].get_mut(..change.after.len());
                 let Some(code) = code.filter(|code| *code == change.after) else { continue };
-                if let Some(target) = hop_target(code, change.address.0).filter(|_| change.is_hop) {
+                if let Some(target) = Native::hop_target(code, change.address).filter(|_| change.is_hop) {
                     let mut on_it = contexts.iter_mut().filter(|context| context.instruction == change.address);
-                    on_it.try_for_each(|context| context.move_to(TargetAddress(target), memory))?;
+                    on_it.try_for_each(|context| context.move_to(target, memory))?;
                 }
                 code.copy_from_slice(change.before);
                 is_changed = true;
@@ -117,12 +120,12 @@ pub(crate) fn undo(
 }
 
 fn page_of(address: TargetAddress) -> u64 {
-    address.0 / PAGE as u64
+    address.0 / page_size()
 }
 
 /// The kernel copies a page's worth at a time and may stop between copies, so they must not split an edit.
 fn write_by_pages(memory: &Memory, start: TargetAddress, bytes: &[u8]) -> io::Result<()> {
-    let (head, rest) = bytes.split_at(((start.0.next_multiple_of(PAGE as u64) - start.0) as usize).min(bytes.len()));
+    let (head, rest) = bytes.split_at(((start.0.next_multiple_of(page_size()) - start.0) as usize).min(bytes.len()));
     memory.write(start, head)?;
     memory.write(start + head.len() as u64, rest)
 }
@@ -136,13 +139,13 @@ fn extent_of(edits: &[Edit]) -> Range<ModuleAddress> {
     edits.first().map_or(end, |edit| edit.address)..end
 }
 
-fn read_spans(plan: &Plan, elf: &Elf, bias: u64, memory: &Memory) -> io::Result<Vec<(ModuleAddress, Vec<u8>)>> {
+fn read_spans(plan: &Plan, elf: &Elf, bias: Bias, memory: &Memory) -> io::Result<Vec<(ModuleAddress, Vec<u8>)>> {
     let mut edits = plan.edits.clone();
     edits.sort_by_key(|edit| edit.address);
     let read = |edits: &[Edit]| {
         let span = extent_of(edits);
         let mut bytes = vec![0; (span.end - span.start) as usize];
-        memory.read(TargetAddress((span.start + bias).0), &mut bytes)?;
+        memory.read(bias.to_target(span.start), &mut bytes)?;
         let expected = elf.bytes_from(span.start).unwrap_or_default();
         if expected.starts_with(&bytes) {
             Ok((span.start, bytes))

@@ -30,7 +30,7 @@ impl Installed {
         let (Some(entry), Some(plan)) = (&self.entry, self.plan()) else { return Ok(()) };
         let patched = plan.origins.iter().filter(|it| !self.unpatched.iter().any(|range| range.contains(&it.address)));
         let row = |address: ModuleAddress| {
-            Some([((address + self.bias).0 - entry.code.start.0) as u32, plan.detour(address)?])
+            Some([(self.bias.to_target(address) - entry.code.start) as u32, plan.detour(address)?])
         };
         let rows: Vec<_> = patched.filter_map(|origin| row(origin.address)).collect();
         empty_table(entry, memory)?;

@@ -6,12 +6,11 @@ use std::ops::Range;
 use std::path::Path;
 use std::rc::Rc;
 
-use abi::layout::PAGE;
 use binary::Elf;
-use model::{ModuleAddress, TargetAddress};
-use patch::arch::native::SKIP_SITE;
+use model::{Bias, FileOffset, ModuleAddress, TargetAddress};
+use patch::arch::{Isa, Native};
 use patch::{Placement, Plan};
-use supervise::{Context, FileIdentity, Injector, Mapping, Memory, Tracee};
+use supervise::{Context, FileIdentity, Injector, Mapping, Memory, Tracee, page_size};
 
 use super::changes::{self, Changes};
 use super::journal::Entry;
@@ -19,11 +18,8 @@ use super::room::Room;
 use super::{CodeArea, Space};
 use crate::modules::Module;
 
-const PAGE_SIZE: u64 = PAGE as u64;
-/// How far stubs may be from any part of their module.
-const REACH: u64 = (1 << 31) - (1 << 20);
-/// The usual `vm.mmap_min_addr`, and the end of the lower half of the address space.
-const USER_SPACE: Range<u64> = 1 << 16..(1 << 47) - PAGE_SIZE;
+/// The usual `vm.mmap_min_addr`.
+const LOWEST_ADDRESS: u64 = 1 << 16;
 /// Left free above the heap and below the stack, for them to grow into.
 const ROOM_TO_GROW: u64 = 1 << 30;
 
@@ -32,7 +28,7 @@ const ROOM_TO_GROW: u64 = 1 << 30;
 pub(crate) struct Installed {
     pub module: Rc<Module>,
     pub identity: FileIdentity,
-    pub bias: u64,
+    pub bias: Bias,
     /// `None` if nothing was written.
     pub stubs: Option<CodeArea>,
     pub entry: Option<Entry>,
@@ -46,23 +42,22 @@ pub(crate) struct Installed {
 }
 
 impl Installed {
-    pub fn new(module: Rc<Module>, identity: FileIdentity, bias: u64) -> Self {
+    pub fn new(module: Rc<Module>, identity: FileIdentity, bias: Bias) -> Self {
         let (stubs, entry, unpatched) = Default::default();
         Self { module, identity, bias, stubs, entry, is_patched: false, silenced: 0, unpatched, has_detours: false }
     }
 
     pub fn extent(&self) -> Range<TargetAddress> {
         let extent = self.module.file.elf.extent();
-        TargetAddress((extent.start + self.bias).0 & !(PAGE_SIZE - 1))..TargetAddress((extent.end + self.bias).0)
+        page_of(self.bias.to_target(extent.start))..self.bias.to_target(extent.end)
     }
 
     /// From the first page that holds code to the last.
     pub fn code_pages(&self) -> Range<TargetAddress> {
         let code = self.module.file.elf.segments.iter().filter(|segment| segment.executable);
-        let starts = code.clone().map(|segment| (segment.address + self.bias).0);
-        let ends = code.map(|segment| (segment.address + self.bias).0 + segment.file_range.len() as u64);
-        TargetAddress(starts.min().unwrap_or(0) & !(PAGE_SIZE - 1))
-            ..TargetAddress(ends.max().unwrap_or(0).next_multiple_of(PAGE_SIZE))
+        let starts = code.clone().map(|segment| self.bias.to_target(segment.address));
+        let ends = code.map(|segment| self.bias.to_target(segment.address) + segment.file_range.len() as u64);
+        page_of(starts.min().unwrap_or_default())..page_of(ends.max().unwrap_or_default() + (page_size() - 1))
     }
 
     pub fn has_code_in(&self, mapping: &Mapping) -> bool {
@@ -85,7 +80,7 @@ impl Installed {
     /// The instruction of the module that a thread at this address in the stubs could as well go on at.
     pub fn way_back(&self, address: TargetAddress) -> Option<TargetAddress> {
         let offset = address - self.stubs.as_ref().filter(|stubs| stubs.contains(address))?.start;
-        Some(TargetAddress((self.plan()?.way_back(offset as u32)? + self.bias).0))
+        Some(self.bias.to_target(self.plan()?.way_back(offset as u32)?))
     }
 
     /// Puts the code back as it is in the file. The stubs stay, since a thread may be in one.
@@ -104,8 +99,7 @@ impl Installed {
         memory: &Memory,
     ) -> (BTreeSet<ModuleAddress>, io::Result<()>) {
         let (file, code) = (self.module.file.clone(), self.code_pages());
-        let within =
-            |address: TargetAddress| ModuleAddress(address.clamp(code.start, code.end).0.wrapping_sub(self.bias));
+        let within = |address: TargetAddress| self.bias.to_module(address.clamp(code.start, code.end));
         let pages = within(pages.start)..within(pages.end);
         let is_done = self.unpatched.iter().any(|range| range.start <= pages.start && pages.end <= range.end);
         let (Some(entry), Ok(plan), true) =
@@ -136,7 +130,7 @@ impl Installed {
         };
         let (meters, off) = (&self.module.meters, self.module.meters.sites_off());
         for call in meters.sites_off_since(self.silenced).into_iter().filter_map(|site| plan.call_of(site)) {
-            memory.write(entry.range.start + call.into(), &SKIP_SITE)?;
+            memory.write(entry.range.start + call.into(), Native::SKIP_SITE)?;
         }
         self.silenced = meters.switched_off();
         let needless = plan.needless_edits(|site| off.contains(&site));
@@ -145,8 +139,8 @@ impl Installed {
 
     fn entry_at(&self, start: TargetAddress, plan: &Plan) -> Entry {
         let (code_size, log_size) = (plan.stubs_size() as u64, Changes::log_size(plan));
-        let spare = (4 * code_size).clamp(PAGE_SIZE, 1 << 20);
-        let size = (code_size + log_size + detour_table_size(plan) + spare).next_multiple_of(PAGE_SIZE);
+        let spare = (4 * code_size).clamp(page_size(), 1 << 20);
+        let size = (code_size + log_size + detour_table_size(plan) + spare).next_multiple_of(page_size());
         let changes = start + code_size..start + code_size + log_size;
         Entry { range: start..start + size, code: self.code_pages(), changes }
     }
@@ -160,7 +154,7 @@ impl Installed {
             let wanted = self.entry_at(start, plan);
             (&wanted.range, &wanted.changes) == (&entry.range, &entry.changes)
                 && memory.read(start, &mut found).is_ok()
-                && plan.has_stubs(Placement { bias: self.bias, stubs: start.0, routines: routines.0 }, found)
+                && plan.has_stubs(Placement { bias: self.bias, stubs: start, routines }, found)
         };
         self.entry = entries.iter().filter(|entry| entry.code == self.code_pages()).find(is_same).cloned();
     }
@@ -188,7 +182,7 @@ impl Installed {
         let (start, size) = (entry.range.start, entry.range.end - entry.range.start);
         self.stubs = Some(CodeArea::new(start, entry.changes.end - start + detour_table_size(plan), size));
         self.entry = Some(entry);
-        let placement = Placement { bias: self.bias, stubs: start.0, routines: journal.runtime().0 };
+        let placement = Placement { bias: self.bias, stubs: start, routines: journal.runtime() };
         let changes = Changes::prepare(plan, &module.file.elf, placement, memory)?;
         memory.write(start, &plan.stubs(placement))?;
         memory.write(start + plan.stubs_size() as u64, &changes.log).map(|()| Some(changes))
@@ -197,7 +191,7 @@ impl Installed {
     /// Patches the code, which no thread may be running.
     pub fn patch(&mut self, changes: &Changes, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
         for context in contexts.iter_mut() {
-            let address = ModuleAddress(context.instruction.0.wrapping_sub(self.bias));
+            let address = self.bias.to_module(context.instruction);
             let detour = self.plan().and_then(|plan| plan.detour(address)).zip(self.stubs.as_ref());
             detour.into_iter().try_for_each(|(offset, stubs)| context.move_to(stubs.start + offset.into(), memory))?;
         }
@@ -210,6 +204,10 @@ impl Installed {
 /// A count, and then each instruction's offset in the code with that of its copy in the stubs, in order.
 fn detour_table_size(plan: &Plan) -> u64 {
     4 + 8 * plan.origins.len() as u64
+}
+
+fn page_of(address: TargetAddress) -> TargetAddress {
+    TargetAddress(address.0 & !(page_size() - 1))
 }
 
 /// Maps room for code within reach of a module, and adds it to `mappings`.
@@ -239,8 +237,8 @@ fn map_near(
 
 /// The highest free place below the module or, failing that, above it.
 fn find_free_place(mappings: &[Mapping], module: &Range<TargetAddress>, size: u64) -> io::Result<TargetAddress> {
-    let lowest = module.end.0.saturating_sub(REACH).max(USER_SPACE.start);
-    let highest = module.start.0.saturating_add(REACH).min(USER_SPACE.end);
+    let lowest = module.end.0.saturating_sub(Native::REACH).max(LOWEST_ADDRESS);
+    let highest = module.start.0.saturating_add(Native::REACH).min(Native::END_OF_USER_SPACE);
     let starts = [0].into_iter().chain(mappings.iter().map(|mapping| mapping.range.end.0));
     let floor = |mapping: &Mapping| {
         mapping.range.start.0.saturating_sub(if mapping.name == Path::new("[stack]") { ROOM_TO_GROW } else { 0 })
@@ -250,25 +248,24 @@ fn find_free_place(mappings: &[Mapping], module: &Range<TargetAddress>, size: u6
         // A fixed-address program has its heap just above, and AddressSanitizer's shadow from just under 2 GiB.
         let is_low = start < ROOM_TO_GROW && module.start.0 < ROOM_TO_GROW;
         let end = if is_low { end.min(ROOM_TO_GROW + ROOM_TO_GROW * 3 / 4) } else { end };
-        Some(end.min(highest).checked_sub(size)? & !(PAGE_SIZE - 1)).filter(|&place| place >= start.max(lowest))
+        Some(end.min(highest).checked_sub(size)? & !(page_size() - 1)).filter(|&place| place >= start.max(lowest))
     });
     let best = places.max_by_key(|&place| (place < module.start.0, place));
     best.map(TargetAddress).ok_or_else(|| io::Error::other("there is no free memory near it"))
 }
 
 /// What the loader added to the file's addresses, if `mapping` is the code of a whole loaded module.
-pub(crate) fn bias(elf: &Elf, mapping: &Mapping, mappings: &[Mapping]) -> Option<u64> {
+pub(crate) fn bias(elf: &Elf, mapping: &Mapping, mappings: &[Mapping]) -> Option<Bias> {
     // A program that has changed the protection of some pages has split their mapping.
     let code = elf.segments.iter().find(|segment| {
-        let pages = segment.file_range.start as u64 & !(PAGE_SIZE - 1)..segment.file_range.end as u64;
-        segment.executable && pages.contains(&mapping.offset)
+        let pages = segment.file_range.start as u64 & !(page_size() - 1)..segment.file_range.end as u64;
+        segment.executable && pages.contains(&mapping.offset.0)
     })?;
-    let address = code.address.0.wrapping_add(mapping.offset).wrapping_sub(code.file_range.start as u64);
-    let bias = mapping.range.start.0.wrapping_sub(address);
+    let start = FileOffset(code.file_range.start as u64);
+    let bias = Bias::between(code.address + (mapping.offset - start), mapping.range.start);
     let is_mapped = |segment: &binary::Segment| {
-        let address = TargetAddress((segment.address + bias).0);
-        let is_it =
-            |other: &Mapping| other.offset.wrapping_add(address - other.range.start) == segment.file_range.start as u64;
+        let address = bias.to_target(segment.address);
+        let is_it = |other: &Mapping| other.offset_of(address) == FileOffset(segment.file_range.start as u64);
         segment.file_range.is_empty()
             || mappings.iter().any(|other| other.file == mapping.file && other.range.contains(&address) && is_it(other))
     };

@@ -7,7 +7,7 @@ use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
 
-use abi::layout::{PAGE, Process, UNLIMITED};
+use abi::layout::{Process, UNLIMITED};
 use model::{Gap, GapKind, TargetAddress};
 use supervise::{Injector, Tracee};
 
@@ -79,7 +79,7 @@ impl Room {
             return map(injector, size);
         }
         // A mapping that is not locked can grow whatever the limit.
-        let (page, flags) = (PAGE as u64, if may_move { libc::MREMAP_MAYMOVE as u64 } else { 0 });
+        let (page, flags) = (supervise::page_size(), if may_move { libc::MREMAP_MAYMOVE as u64 } else { 0 });
         let start = map(injector, page)?;
         injector.call(libc::SYS_munlock, &[start.0, page])?;
         let grown = injector.call(libc::SYS_mremap, &[start.0, page, size, flags]);

@@ -10,10 +10,10 @@ use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
 use abi::entry_points::Landmark;
-use model::{ModuleAddress, TargetAddress};
-use patch::arch::native::{Context, RETURN, Step, step};
+use model::TargetAddress;
+use patch::arch::{Cpu, Emulate, Isa, Native, Step};
 use rustc_hash::FxHashMap;
-use supervise::arch::{READ_CLOCK, Registers};
+use supervise::arch::{Machine, RegisterSet, Registers};
 use supervise::{Memory, Pid, Signal, Tracee};
 
 use super::{CodeArea, Space};
@@ -22,10 +22,9 @@ use crate::shared::Block;
 
 /// Past this many steps the thread is in a loop that has moved whole, and takes its signal in the stub.
 const MOST_STEPS: u32 = 200;
+const READ_CLOCK: &[u8] = supervise::arch::Native::READ_CLOCK;
 /// The most code that one step runs.
 const STEP_BYTES: usize = 96;
-/// A handler that skips the faulting instruction moves the thread by at most this.
-const LONGEST_INSTRUCTION: u64 = 15;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Place {
@@ -73,27 +72,21 @@ pub(crate) struct Stopped<'a> {
     pub is_gate_open: bool,
 }
 
-struct Emulated<'a> {
-    general: [u64; 16],
-    flags: u64,
-    memory: &'a Memory,
-}
-
-impl Context for Emulated<'_> {
-    fn registers(&mut self) -> &mut [u64; 16] {
-        &mut self.general
+impl Cpu for Stopped<'_> {
+    fn register(&mut self, number: usize) -> &mut u64 {
+        self.registers.general().nth(number).expect("an instruction names only registers that there are")
     }
 
     fn flags(&self) -> u64 {
-        self.flags
+        self.registers.flags()
     }
 
-    fn read(&self, address: u64) -> Option<u64> {
-        self.memory.read_word(TargetAddress(address)).ok()
+    fn read(&self, address: TargetAddress) -> Option<u64> {
+        self.memory.read_word(address).ok()
     }
 
-    fn write(&self, address: u64, value: u64) -> Option<()> {
-        self.memory.write_words(TargetAddress(address), &[value]).ok()
+    fn write(&self, address: TargetAddress, value: u64) -> Option<()> {
+        self.memory.write_words(address, &[value]).ok()
     }
 }
 
@@ -104,10 +97,14 @@ impl Stopped<'_> {
 
     /// If not, what a site has noted in the block may be of an earlier call.
     pub fn has_working_sites(&self) -> bool {
-        let address = self.registers.instruction();
+        let address = self.address();
         let is_patched =
             self.space.modules.iter().any(|module| module.is_patched && module.extent().contains(&address));
         self.is_gate_open && !self.space.is_closed && is_patched
+    }
+
+    fn address(&self) -> TargetAddress {
+        self.registers.instruction().0
     }
 
     fn is_held(&self) -> bool {
@@ -119,7 +116,7 @@ impl Stopped<'_> {
     }
 
     fn place(&self) -> Place {
-        let (address, runtime) = (self.registers.instruction(), &self.space.runtime);
+        let (address, runtime) = (self.address(), &self.space.runtime);
         if runtime.contains(address) {
             let offset = address - runtime.start;
             let is_stepped = offset >= self.image.size()
@@ -127,16 +124,14 @@ impl Stopped<'_> {
             return if is_stepped { Place::Stepped } else { Place::Polled };
         }
         let is_in_stub = self.space.modules.iter().any(|module| {
-            let is_hop = |plan: &patch::Plan| {
-                plan.hops.binary_search(&ModuleAddress(address.0.wrapping_sub(module.bias))).is_ok()
-            };
+            let is_hop = |plan: &patch::Plan| plan.hops.binary_search(&module.bias.to_module(address)).is_ok();
             module.stubs.as_ref().is_some_and(|stubs| stubs.contains(address) || module.plan().is_some_and(is_hop))
         });
         if is_in_stub { Place::Stub } else { Place::Program }
     }
 
     fn area(&mut self) -> Option<&mut CodeArea> {
-        let address = self.registers.instruction();
+        let address = self.address();
         let stubs = self.space.modules.iter_mut().flat_map(|module| &mut module.stubs);
         stubs.chain([&mut self.space.runtime]).find(|area| area.contains(address))
     }
@@ -152,23 +147,13 @@ impl Stopped<'_> {
                 Place::Polled => return self.hold(),
                 Place::Stub | Place::Stepped => {}
             }
-            let (address, mut code) = (self.registers.instruction(), [0; STEP_BYTES]);
+            let (address, mut code) = (self.address(), [0; STEP_BYTES]);
             // A poll that ran in a copy has seen the hold of that one step. Nothing is left to release.
             let is_stale_poll = address == self.address_of(Landmark::ReleaseSignals);
-            let code = if is_stale_poll { &RETURN } else { self.memory.read_some(address, &mut code)? };
-            let mut emulated = Emulated {
-                general: self.registers.general().map(|register| *register),
-                flags: self.registers.flags(),
-                memory: self.memory,
-            };
-            match step(code, address.0, &mut emulated) {
+            let code = if is_stale_poll { Native::RETURN } else { self.memory.read_some(address, &mut code)? };
+            match Native::step(code, address, self) {
                 Step::To(next) => {
-                    self.registers
-                        .general()
-                        .into_iter()
-                        .zip(emulated.general)
-                        .for_each(|(register, value)| *register = value);
-                    self.registers.set_instruction(TargetAddress(next));
+                    self.registers.set_instruction(next);
                     self.registers.forget_system_call();
                 }
                 Step::Run(length) if self.enter_copy(&code[..length]).is_some() => return self.hold(),
@@ -181,12 +166,11 @@ impl Stopped<'_> {
     }
 
     fn enter_copy(&mut self, code: &[u8]) -> Option<()> {
-        let (original, stop, memory) =
-            (self.registers.instruction(), self.address_of(Landmark::ReleaseSignals), self.memory);
+        let (original, stop, memory) = (self.address(), self.address_of(Landmark::ReleaseSignals), self.memory);
         let area = self.area()?;
         if !area.copies.iter().any(|&(_, copied, _)| copied == original) {
             let place = area.spare.start;
-            let copy = Step::copy(code, original.0, place.0, stop.0)
+            let copy = Native::copy_with_stop(code, original, place, stop)
                 .filter(|copy| place + copy.len() as u64 <= area.spare.end)?;
             memory.write(place, &copy).ok()?;
             area.spare.start = place + copy.len() as u64;
@@ -215,7 +199,7 @@ impl Stopped<'_> {
 
     /// Under a seccomp filter a held thread waits to be released, and this does so if it has got that far.
     pub fn release_if_waiting(&mut self) -> io::Result<()> {
-        let offset = self.registers.instruction() - self.space.runtime.start;
+        let offset = self.address() - self.space.runtime.start;
         if self.image.between(Landmark::AwaitRelease, Landmark::UnblockSignals).contains(&offset) {
             self.end_hold()?;
             self.registers.set_instruction(self.address_of(Landmark::ReleasedSignals));
@@ -226,7 +210,7 @@ impl Stopped<'_> {
 
     /// For a signal that the instruction itself has raised.
     pub fn faulted(&mut self, mut signal: Signal) -> io::Result<Fate> {
-        let faulted_at = self.registers.instruction();
+        let faulted_at = self.address();
         let copied = self
             .area()
             .and_then(|area| area.copies.iter().find(|&&(copy, _, length)| faulted_at - copy < length).copied());
@@ -241,7 +225,7 @@ impl Stopped<'_> {
         if matches!(fate, Fate::Deliver | Fate::DeliverAndWatch) {
             self.end_hold()?;
             if signal.address() == faulted_at {
-                signal.set_address(self.registers.instruction());
+                signal.set_address(self.address());
                 self.thread.set_signal(&signal)?;
             }
         }
@@ -250,7 +234,7 @@ impl Stopped<'_> {
 
     /// Any other fault in the runtime is the overflow of the program's stack.
     fn skip_runtime_fault(&mut self) -> Fate {
-        let (address, mut code) = (self.registers.instruction(), [0; READ_CLOCK.len()]);
+        let (address, mut code) = (self.address(), [0; READ_CLOCK.len()]);
         let guarded = [
             (Landmark::PeekReturnAddress, Landmark::PeekedReturnAddress),
             (Landmark::CopyBytes, Landmark::CopiedBytes),
@@ -268,13 +252,13 @@ impl Stopped<'_> {
     }
 
     fn show_at_origin(&mut self) -> Fate {
-        let address = self.registers.instruction();
+        let address = self.address();
         let found = self.space.modules.iter().find_map(|module| {
             let stubs = module.stubs.as_ref().filter(|stubs| stubs.contains(address))?;
             let origins = &module.plan()?.origins;
             let origin = origins
                 [origins.binary_search_by_key(&(address - stubs.start), |origin| origin.operation.into()).ok()?];
-            Some((TargetAddress((origin.address + module.bias).0), stubs.start + origin.copy.into(), origin.pushed()))
+            Some((module.bias.to_target(origin.address), stubs.start + origin.copy.into(), u64::from(origin.pushed)))
         });
         let Some((instruction, copy, pushed)) = found else { return Fate::Deliver };
         let stack = self.registers.stack() + pushed;
@@ -287,7 +271,7 @@ impl Stopped<'_> {
 
     /// Puts the thread back into the stub that a fault took it from. Says whether other handlers are still out.
     pub fn handler_returned(&mut self) -> io::Result<bool> {
-        let (address, stack) = (self.registers.instruction(), self.registers.stack());
+        let (address, stack) = (self.address(), self.registers.stack());
         if let Some(place) = self.state.shown.iter().rposition(|shown| shown.stack == stack) {
             let shown = self.state.shown.remove(place);
             self.state.shown.truncate(place);
@@ -295,17 +279,17 @@ impl Stopped<'_> {
             let address = self.space.modules.iter().find_map(|module| module.way_back(address)).unwrap_or(address);
             let later_copy = self.space.modules.iter().find_map(|module| {
                 let origins = &module.plan()?.origins;
-                let place = origins
-                    .binary_search_by_key(&address.0.wrapping_sub(module.bias), |origin| origin.address.0)
-                    .ok()?;
+                let place =
+                    origins.binary_search_by_key(&module.bias.to_module(address), |origin| origin.address).ok()?;
                 Some(module.stubs.as_ref()?.start + origins[place].sites.into())
             });
             let resume = match address - shown.instruction {
                 0 => Some(shown.copy),
-                1..=LONGEST_INSTRUCTION => later_copy,
+                // The handler has skipped the faulting instruction.
+                moved if moved <= Native::LONGEST_INSTRUCTION.into() => later_copy,
                 _ => None,
             };
-            self.registers.set_instruction(resume.unwrap_or(self.registers.instruction()));
+            self.registers.set_instruction(resume.unwrap_or(self.address()));
             self.thread.set_registers(&self.registers)?;
         }
         Ok(!self.state.shown.is_empty())

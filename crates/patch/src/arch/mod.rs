@@ -22,6 +22,8 @@ pub trait Isa: Decode + Idioms + Emit + Emulate + Inspect {
     const LONGEST_INSTRUCTION: u32;
     /// How far stubs may be from any part of their module.
     const REACH: u64;
+    /// No stubs go above this.
+    const END_OF_USER_SPACE: u64;
     /// What glibc, librseq and TCMalloc put before the abort handler of a restartable sequence.
     const RSEQ_SIGNATURE: [u8; 4];
     /// How far a routine's stack pointer is below the site's.

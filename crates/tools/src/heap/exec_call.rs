@@ -6,8 +6,9 @@
 use binary::{Above, Unwinder};
 use engine::ModuleMap;
 use model::{ModuleAddress, TargetAddress};
+use patch::arch::{Inspect, Native};
 use supervise::Memory;
-use supervise::arch::Registers;
+use supervise::arch::{RegisterSet, Registers};
 
 use super::arch;
 use super::stacks::locate;
@@ -49,7 +50,7 @@ impl ExecCall {
         // `execvp` has copied the name there, and keeps the original for the next folder.
         if frames.contains(&path) {
             let name = file.rsplit(|&byte| byte == b'/').next();
-            let held = slots_from(bottom).chain(arch::live_at_call(registers, 0));
+            let held = slots_from(bottom).chain(registers.live_at_call(0));
             words.extend(held.filter(|&word| string_at(word, memory).as_deref() == name));
         }
         Some(Self { stack, words })
@@ -62,7 +63,7 @@ fn leave_wrappers(registers: &Registers, modules: &ModuleMap, memory: &Memory) -
     // The function `execve` has no frame.
     let mut frame = arch::Frame::above_leaf(registers, read_word)?;
     let (library, return_address) = locate(modules, frame.instruction())?;
-    if arch::called_before(&library.elf, return_address)? != library.symbol("execve")?.address {
+    if Native::called_before(&library.elf, model::ReturnAddress(return_address))? != library.symbol("execve")?.address {
         return None;
     }
     let is_glibc = library.elf.dynamic.soname.as_deref() == Some("libc.so.6");

@@ -5,10 +5,9 @@ use engine::ModuleFile;
 use model::ModuleAddress;
 use object::LittleEndian;
 use object::elf::Rela64;
+use patch::arch::{Inspect, Native, Transfer};
 use patch::{Analysis, Callee, Function};
 use rustc_hash::FxHashSet;
-
-use super::arch;
 
 /// An allocator may end by a jump to one of these, whose result is its first argument.
 const RETURN_THEIR_ARGUMENT: [&str; 3] = ["memset", "memcpy", "memmove"];
@@ -47,7 +46,7 @@ pub(super) fn find(
                 .filter(|symbol| Some(symbol.address) == target)
                 .map(|symbol| &*symbol.name)
                 .chain(import);
-            if arch::is_unconditional_jump(&module.elf, address)
+            if matches!(Native::transfer_at(&module.elf, address), Some(Transfer::Jump { .. }))
                 && names.any(|name| RETURN_THEIR_ARGUMENT.contains(&name))
             {
                 exits.push((address, Exit::Argument));
@@ -59,7 +58,9 @@ pub(super) fn find(
             }
             through_pointers.retain(|&jump| jump != address);
         }
-        through_pointers.retain(|&jump| arch::is_indirect_jump(&module.elf, jump));
+        through_pointers.retain(|&jump| {
+            matches!(Native::transfer_at(&module.elf, jump), Some(Transfer::Jump { is_indirect: true }))
+        });
         if !through_pointers.is_empty() {
             exits.extend(through_pointers.into_iter().map(|jump| (jump, Exit::Hook)));
             pending.extend(first_hooks(module, analysis, function));
@@ -75,7 +76,7 @@ fn first_hooks(module: &ModuleFile, analysis: &Analysis<'_>, function: &Function
         let word = || module.elf.bytes_from(*variable)?.first_chunk().map(|word| u64::from_le_bytes(*word));
         bound_to(module, *variable).1.or_else(|| word().map(ModuleAddress))
     };
-    let variables = analysis.instructions(function).filter_map(|at| arch::variable_read(&module.elf, at));
+    let variables = analysis.instructions(function).filter_map(|at| Native::variable_read(&module.elf, at));
     let values: Vec<_> = variables.filter_map(|variable| initial_value(&variable)).collect();
     // An exported variable is reached through the global offset table.
     let indirect: Vec<_> = values.iter().filter_map(initial_value).collect();

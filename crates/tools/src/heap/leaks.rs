@@ -4,12 +4,11 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::SeqCst;
 
 use abi::heap::State;
-use abi::layout::PAGE;
 use engine::{LoadedModule, ModuleMap, Sink, text};
-use model::{Bias, Frame, Gap, GapKind};
+use model::{Frame, Gap, GapKind};
 use recording::heap::{Lost, Stack};
 use rustc_hash::FxHashMap;
-use supervise::arch::Registers;
+use supervise::arch::{RegisterSet, Registers};
 use supervise::{Memory, Tracee};
 
 use super::events::Thread;
@@ -67,7 +66,7 @@ impl Books {
         for block in space.blocks.values_mut() {
             block.fate = Fate::Unscanned;
             if gives_pages.get(usize::from(block.allocator)) == Some(&true) {
-                block.grant(block.size.checked_next_multiple_of(PAGE as u64).unwrap_or(0));
+                block.grant(block.size.checked_next_multiple_of(supervise::page_size()).unwrap_or(0));
             }
         }
         let allocators = space
@@ -78,8 +77,8 @@ impl Books {
             module.symbol("__libc_mallopt").or(module.symbol("mallopt")).is_some()
         });
         let allocator_data = with_arenas
-            .map(|LoadedModule { file: module, bias: Bias(bias), .. }| {
-                (module.elf.extent().start + *bias).0..(module.elf.extent().end + *bias).0
+            .map(|LoadedModule { file: module, bias, .. }| {
+                bias.to_target(module.elf.extent().start).0..bias.to_target(module.elf.extent().end).0
             })
             .collect();
         let scan = Scan { space, roots, thread, memory, allocator_data };
@@ -98,7 +97,7 @@ impl Books {
     fn suppressor<'a>(&'a mut self, space: &'a Space, memory: &Memory) -> impl FnMut(&Held) -> bool + use<'a> {
         let Self { suppressions, stacks, allocators, .. } = self;
         let names = if suppressions.is_empty() { Default::default() } else { link_map::names(space, memory) };
-        let is_named = space.modules.iter().map(|LoadedModule { file: module, bias: Bias(bias), .. }| {
+        let is_named = space.modules.iter().map(|LoadedModule { file: module, bias, .. }| {
             let name = names.get(bias).cloned().unwrap_or_else(|| text(&module.elf.path));
             (module.id, suppressions.cover(&name))
         });

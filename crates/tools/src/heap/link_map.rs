@@ -17,12 +17,12 @@ const NEXT: u64 = 24;
 const MOST_MODULES: usize = 1 << 14;
 
 /// By the modules' biases. The executable has no name there, and a static one has no list.
-pub(super) fn names(space: &Space, memory: &Memory) -> BTreeMap<u64, String> {
+pub(super) fn names(space: &Space, memory: &Memory) -> BTreeMap<Bias, String> {
     let word = |at: u64| memory.read_word(TargetAddress(at)).ok();
     let address_of = |name: &str| {
         let mut modules = space.modules.iter().filter(|LoadedModule { file: module, .. }| !module.elf.has_interpreter);
-        modules.find_map(|LoadedModule { file: module, bias: Bias(bias), .. }| {
-            Some((module.elf.symbol(name)?.address + *bias).0)
+        modules.find_map(|LoadedModule { file: module, bias, .. }| {
+            Some(bias.to_target(module.elf.symbol(name)?.address).0)
         })
     };
     let debug = address_of("_r_debug").or_else(|| word(address_of("_dl_debug_addr")?));
@@ -34,7 +34,7 @@ pub(super) fn names(space: &Space, memory: &Memory) -> BTreeMap<u64, String> {
         let mut bytes = [0; libc::PATH_MAX as usize];
         let bytes = memory.read_some(TargetAddress(word(map.wrapping_add(NAME))?), &mut bytes).ok()?;
         let name = bytes.split(|&byte| byte == 0).next().filter(|name| !name.is_empty())?;
-        Some((word(map + BIAS)?, text::escape_invalid(name)))
+        Some((Bias(word(map + BIAS)?), text::escape_invalid(name)))
     });
     named.collect()
 }

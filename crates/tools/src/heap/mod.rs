@@ -39,6 +39,7 @@ use model::Frame;
 use patch::Analysis;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
+use supervise::arch::{Machine, Native};
 
 use self::allocators::Allocators;
 pub use self::allocators::Pool;
@@ -103,7 +104,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
             debug_folders,
             threads: FxHashMap::default(),
             spaces: FxHashMap::default(),
-            random: supervise::arch::ticks(),
+            random: Native::ticks(),
             checkpoint: Checkpoint::new(),
             is_written: false,
         }

@@ -5,10 +5,9 @@ use std::ops::Range;
 use std::path::Path;
 
 use model::TargetAddress;
-use supervise::arch::{RED_ZONE, Registers};
+use supervise::arch::{Machine, Native, RegisterSet, Registers};
 use supervise::{Mapping, Memory, Tracee};
 
-use super::arch;
 use super::exec_call::ExecCall;
 
 /// A read-only mapping that is larger than this is a reservation.
@@ -40,13 +39,13 @@ impl Roots {
         self.thread_pointers.insert(registers.thread_pointer().0);
         let (live_from, words) = match (registers.system_call(), exit_stack) {
             (Some(libc::SYS_exit_group), Some(exit)) if exit > stack => (exit.saturating_sub(SAVED_BY_EXIT), vec![]),
-            (Some(libc::SYS_exit), _) => (stack.saturating_sub(RED_ZONE), vec![]),
-            (Some(libc::SYS_exit_group), _) => (stack, arch::live_at_call(registers, 0)),
+            (Some(libc::SYS_exit), _) => (stack.saturating_sub(Native::RED_ZONE), vec![]),
+            (Some(libc::SYS_exit_group), _) => (stack, registers.live_at_call(0)),
             (Some(libc::SYS_execve), _) => {
-                exec_call.map_or_else(|| (stack, arch::live_at_call(registers, 3)), |call| (call.stack, call.words))
+                exec_call.map_or_else(|| (stack, registers.live_at_call(3)), |call| (call.stack, call.words))
             }
-            (Some(libc::SYS_execveat), _) => (stack, arch::live_at_call(registers, 4)),
-            _ => (stack.saturating_sub(RED_ZONE), registers.by_dwarf_number().to_vec()),
+            (Some(libc::SYS_execveat), _) => (stack, registers.live_at_call(4)),
+            _ => (stack.saturating_sub(Native::RED_ZONE), registers.by_dwarf_number().to_vec()),
         };
         self.stacks.insert(live_from);
         self.registers.extend(words);
@@ -61,7 +60,8 @@ impl Roots {
     /// For a thread inside `realloc`. The data is in the old block, or in a new one that is not known yet, and whose
     /// address is in a register or near the top of the stack.
     pub fn add_resized(&mut self, old: Range<u64>, registers: &Registers, memory: &Memory) {
-        let (mut bytes, top) = ([0; RESIZING_STACK], TargetAddress(registers.stack().0.saturating_sub(RED_ZONE)));
+        let (mut bytes, top) =
+            ([0; RESIZING_STACK], TargetAddress(registers.stack().0.saturating_sub(Native::RED_ZONE)));
         let stack = memory.read_some(top, &mut bytes).unwrap_or_default().as_chunks().0;
         let starts = stack.iter().map(|word| u64::from_ne_bytes(*word)).chain(registers.by_dwarf_number());
         let size = old.end - old.start + BLOCK_HEADER;

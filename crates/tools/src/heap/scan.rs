@@ -9,12 +9,13 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use engine::LoadedModule;
-use model::{Bias, TargetAddress};
+use model::TargetAddress;
 use supervise::{Mapping, Memory, PageMap, Tracee};
 
 use super::roots::Roots;
 use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Space};
 
+/// Memory is kept in pieces that are each readable whole or not at all.
 const PAGE: u64 = abi::layout::PAGE as u64;
 const CACHED_PAGES: usize = 2048;
 /// A range this long is first looked up in the page map, so that memory which was never touched is not read.
@@ -138,10 +139,14 @@ fn joined(ranges: impl Iterator<Item = Range<u64>>) -> Vec<Range<u64>> {
 }
 
 fn is_data_of_a_module(space: &Space, mapping: &Mapping) -> bool {
-    space.modules.iter().any(|LoadedModule { file: module, bias: Bias(bias), .. }| {
-        let mut starts =
-            module.elf.segments.iter().filter(|segment| segment.writable).map(|segment| segment.address + *bias);
-        starts.any(|start| mapping.range.contains(&TargetAddress(start.0)))
+    space.modules.iter().any(|LoadedModule { file: module, bias, .. }| {
+        let mut starts = module
+            .elf
+            .segments
+            .iter()
+            .filter(|segment| segment.writable)
+            .map(|segment| bias.to_target(segment.address));
+        starts.any(|start| mapping.range.contains(&start))
     })
 }
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use abi::layout::PAGE;
 use abi::unwind::CUT_SHORT;
 use engine::ModuleMap;
 use rustc_hash::FxHashMap;
@@ -161,7 +160,7 @@ impl Space {
 
     /// Takes whole pages away, and gives the first mapping that was among them.
     pub fn unmap(&mut self, start: u64, length: u64) -> Option<Held> {
-        let end = start.saturating_add(length.checked_next_multiple_of(PAGE as u64)?);
+        let end = start.saturating_add(length.checked_next_multiple_of(supervise::page_size())?);
         let touched = self.mappings.range(..end).rev().take_while(|&(&at, held)| at.saturating_add(held.size) > start);
         let touched: Vec<_> = touched.map(|(&at, &held)| (at, held)).collect();
         for &(at, held) in &touched {

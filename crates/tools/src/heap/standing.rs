@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
+use binary::arch::{Native, Platform};
 use engine::text;
 use recording::filter::Pattern;
 use recording::heap::Standing;
@@ -70,7 +71,7 @@ impl Standings {
         let (whole, name) = (text(path), text(path.file_name().unwrap_or_default()));
         let is_named_by = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches_path(&whole));
         // Valgrind and QEMU run other programs within themselves.
-        let is_emulator = name.ends_with("-amd64-linux") || name.starts_with("qemu-");
+        let is_emulator = name.ends_with(Native::VALGRIND_SUFFIX) || name.starts_with("qemu-");
         if is_named_by(&self.choice.excused) {
             return Standing::Excused;
         } else if is_named_by(&self.choice.judged) || is_emulator {

@@ -12,7 +12,6 @@ use gimli::{
     BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, LittleEndian, Operation, RegisterRule, UnwindContext,
     UnwindSection, UnwindTableRow, X86_64,
 };
-use model::Bias;
 use object::{Object, ObjectSection};
 use patch::Analysis;
 use rustc_hash::FxHashMap;
@@ -59,13 +58,19 @@ impl Tables {
 
     /// The place of a list of these modules.
     pub fn list(&mut self, modules: &ModuleMap) -> u64 {
-        modules.iter().fold(0, |next, LoadedModule { file: module, bias: Bias(bias), .. }| {
-            let key = (next, module.id, *bias);
+        modules.iter().fold(0, |next, LoadedModule { file: module, bias, .. }| {
+            let key = (next, module.id, bias.0);
             let place = self.lists.get(&key).copied().or_else(|| {
                 let (extent, &(table, rows)) = (module.elf.extent(), self.tables.get(&module.id)?);
                 // The fields of an `unwind::Module`.
-                let place =
-                    self.append(&[(extent.start + *bias).0, (extent.end + *bias).0, *bias, table, rows, next])?;
+                let place = self.append(&[
+                    bias.to_target(extent.start).0,
+                    bias.to_target(extent.end).0,
+                    bias.0,
+                    table,
+                    rows,
+                    next,
+                ])?;
                 Some(*self.lists.entry(key).or_insert(place))
             });
             place.unwrap_or(next)

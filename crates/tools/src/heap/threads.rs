@@ -4,7 +4,6 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::SeqCst;
 
 use abi::heap::{State, next_gap};
-use abi::layout::PAGE;
 use abi::unwind;
 use engine::{NewThread, Sink, SpaceId, ThreadEnd};
 use model::TargetAddress;
@@ -64,7 +63,7 @@ impl Heap {
         if let Some(thread) = self.threads.get(&tid) {
             let top = field(&thread.block, offset_of!(State, settings.stack_top));
             // A forked child has its top already.
-            _ = top.compare_exchange(0, stack.0.next_multiple_of(PAGE as u64), SeqCst, SeqCst);
+            _ = top.compare_exchange(0, stack.0.next_multiple_of(supervise::page_size()), SeqCst, SeqCst);
         }
     }
 

@@ -5,6 +5,7 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
+use model::Bias;
 use routine::maps::{Area, MODULES, Memory, Module, PRIVATE_RANGES};
 use routine::{Helper, Verified};
 use supervise::Pid;
@@ -13,7 +14,7 @@ use supervise::Pid;
 #[derive(Clone)]
 pub(super) struct Mapped {
     pub id: usize,
-    pub bias: u64,
+    pub bias: Bias,
     pub extent: Range<u64>,
     /// The index of its bias in an area.
     pub file: Option<usize>,
@@ -39,7 +40,7 @@ impl Space {
         area.set(offset_of!(Area, image), self.image as u64);
         area.set(offset_of!(Area, filter_flag), self.filter_flag);
         for (file, module) in self.modules.iter().filter_map(|module| Some((module.file?, module))) {
-            area.set(offset_of!(Area, biases) + 8 * file, module.bias);
+            area.set(offset_of!(Area, biases) + 8 * file, module.bias.0);
         }
         let mut unwound = 0;
         for ((rows, count), module) in

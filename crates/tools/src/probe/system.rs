@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use engine::clock::Source;
 use routine::maps::{Clock, Memory, Region};
+use supervise::arch::{Machine, Native};
 
 const SECOND: u64 = 1_000_000_000;
 
@@ -29,7 +30,7 @@ pub(super) fn since_boot() -> u64 {
 /// The time-stamp counter and the time, from the quickest of a few readings, since any one may be interrupted.
 fn sample() -> (u64, u64) {
     let read = |_| {
-        let (before, time, after) = (supervise::arch::ticks(), since_boot(), supervise::arch::ticks());
+        let (before, time, after) = (Native::ticks(), since_boot(), Native::ticks());
         (after.wrapping_sub(before), before, time)
     };
     (0..5).map(read).min().map_or((0, 0), |(spread, before, time)| (before + spread / 2, time))
@@ -49,7 +50,7 @@ impl Calibration {
 
     /// The time that a routine would read now.
     pub fn now(&self) -> u64 {
-        if is_counter_trusted() { self.at(supervise::arch::ticks()) } else { since_boot() }
+        if is_counter_trusted() { self.at(Native::ticks()) } else { since_boot() }
     }
 
     fn at(&self, ticks: u64) -> u64 {
@@ -60,7 +61,7 @@ impl Calibration {
     /// Measures the rate again whenever the run has doubled in length. The time makes no jump.
     pub fn refresh(&mut self, region: Memory) {
         const SHORTEST: u64 = 300_000;
-        if supervise::arch::ticks().saturating_sub(self.first.0) < 2 * (self.current.ticks - self.first.0) {
+        if Native::ticks().saturating_sub(self.first.0) < 2 * (self.current.ticks - self.first.0) {
             return;
         }
         std::thread::sleep(Duration::from_nanos((self.first.1 + SHORTEST).saturating_sub(since_boot())));

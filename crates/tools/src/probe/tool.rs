@@ -285,7 +285,7 @@ impl ChoosesSites for Probing {
     ) -> io::Result<()> {
         self.spaces.entry(space).or_default().filter_flag = page.0 + offset_of!(layout::Process, sandboxed) as u64;
         self.describe(space);
-        self.plan_of(module.file.id).map_or(Ok(()), |plan| change_semaphores(plan, module.bias.0, 1, memory))
+        self.plan_of(module.file.id).map_or(Ok(()), |plan| change_semaphores(plan, module.bias, 1, memory))
     }
 }
 

@@ -2,10 +2,9 @@
 
 use engine::ModuleFile;
 use model::ModuleAddress;
+use patch::arch::{Inspect, Native, Transfer};
 use patch::{Analysis, Callee, Function};
 use rustc_hash::{FxHashMap, FxHashSet};
-
-use super::arch::instructions::{self, Transfer};
 
 /// What the compiler's start-up code and instrumentation call, and the program's author does not.
 const NOT_THE_PROGRAM_S: [&str; 9] = [
@@ -36,7 +35,7 @@ pub(super) struct LibraryCall<'a> {
 impl<'a> Imports<'a> {
     pub fn of(module: &'a ModuleFile) -> Self {
         let own: FxHashSet<_> = module.elf.symbols.iter().filter(|it| it.exported).map(|it| &*it.name).collect();
-        let bindings = module.elf.dynamic.relocations.iter().filter(|it| instructions::is_binding(it));
+        let bindings = module.elf.dynamic.relocations.iter().filter(|it| it.is_binding());
         let named = bindings.filter_map(|relocation| Some((relocation.slot, relocation.symbol.as_deref()?)));
         Self { module, by_slot: named.filter(|(_, symbol)| !own.contains(symbol)).collect() }
     }
@@ -56,11 +55,11 @@ impl<'a> Imports<'a> {
             let mut code: Vec<_> = analysis.instructions(function).collect();
             code.sort_by_key(|&address| address != function.entry);
             let is_import = |slot| self.by_slot.contains_key(&slot);
-            calls.extend(instructions::calls_through_registers(&self.module.elf, code.into_iter(), is_import));
+            calls.extend(Native::calls_through_registers(&self.module.elf, code.into_iter(), is_import));
         }
         let call = |(address, slot)| {
             let symbol = self.symbol(slot).filter(|symbol| !NOT_THE_PROGRAM_S.contains(symbol))?;
-            let transfer = instructions::transfer_at(&self.module.elf, address)?;
+            let transfer = Native::transfer_at(&self.module.elf, address)?;
             let is_inside = |after| analysis.function_holding(after) == analysis.function_holding(address);
             let may_return = matches!(transfer, Transfer::Call { returns_to } if is_inside(returns_to));
             Some(LibraryCall { address, symbol, transfer, may_return })

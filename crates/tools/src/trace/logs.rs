@@ -11,10 +11,10 @@ use abi::layout::Libc;
 use abi::trace::{FIRST_LOG, Formatter, LONGEST_PATH, MOST_LOGS, SYSLOG, Settings};
 use engine::{ModuleFile, Region, Site, text};
 use model::ModuleAddress;
+use patch::arch::{Inspect, Native, Transfer};
 use patch::{Analysis, Callee};
 use recording::Record;
 
-use super::arch::instructions::{Transfer, transfer_at};
 use super::sites::with_continuations;
 
 const OPENERS: [&str; 5] = ["fopen", "fopen64", "fdopen", "freopen", "freopen64"];
@@ -101,7 +101,7 @@ pub(super) fn syslog_sites(module: &ModuleFile, analysis: &Analysis<'_>, libc: L
         let calls = calls(&functions);
         for &(address, callee) in &calls {
             if let Some(&(_, formatter)) = formatters.iter().find(|formatter| formatter.0 == Some(callee))
-                && let Some(Transfer::Call { returns_to }) = transfer_at(&module.elf, address)
+                && let Some(Transfer::Call { returns_to }) = Native::transfer_at(&module.elf, address)
             {
                 sites.push(Site::always(address, EntryPoint::BeforeFormat, 0));
                 sites.push(Site::on_fall_through(returns_to, EntryPoint::AfterFormat, formatter as u32));

@@ -7,6 +7,7 @@ use engine::{ModuleFile, ModuleMap};
 use gimli::X86_64;
 use model::{ModuleAddress, TargetAddress};
 use supervise::Snapshot;
+use supervise::arch::RegisterSet;
 
 const MOST_FRAMES: usize = 4096;
 

@@ -23,6 +23,7 @@ use std::sync::Arc;
 use abi::ring;
 use abi::trace::{Settings, State};
 use binary::Elf;
+use binary::arch::{Native, Platform};
 use engine::clock::Clock;
 use engine::session::{Error, Outcome, Run};
 use engine::{
@@ -47,8 +48,8 @@ use crate::recorder::{self, Destination};
 
 /// The C and C++ runtime libraries, by the start of their names up to the version.
 const RUNTIME_LIBRARIES: [&str; 27] = [
-    "ld-linux-x86-64",
-    "ld-musl-x86_64",
+    Native::LOADERS[0],
+    Native::LOADERS[1],
     "ld",
     "libc",
     "libm",

@@ -8,12 +8,12 @@ use abi::entry_points::EntryPoint;
 use abi::trace::{FIRST_ENTRY, RETURN};
 use engine::{ModuleFile, Planner, Sink, Site};
 use model::ModuleAddress;
+use patch::arch::Transfer;
 use patch::{Analysis, Function, Trigger};
 use recording::Shortfall;
 use recording::filter::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use super::arch::instructions::Transfer;
 use super::catalog::{Catalog, Id, Tails};
 use super::hooks::Hooks;
 use super::imports::{Imports, LibraryCall};
@@ -223,7 +223,7 @@ impl<'a> Traced<'a> {
                 sites.extend(arguments_site(call.address, capture, EntryPoint::ArgumentsOfCall));
                 Site::always(call.address, EntryPoint::LibraryCall, kind | (returns_to.0 as u32) << 24)
             }
-            Transfer::Jump => {
+            Transfer::Jump { .. } => {
                 sites.extend(arguments_site(call.address, capture, EntryPoint::Arguments));
                 Site::always(call.address, EntryPoint::AwaitingEntry, kind)
             }

@@ -31,6 +31,7 @@ const ADD_TO_STACK: [u8; 4] = [0x48, 0x8d, 0xa4, 0x24];
 impl Isa for X86_64 {
     const LONGEST_INSTRUCTION: u32 = LONGEST_INSTRUCTION;
     const REACH: u64 = (1 << 31) - (1 << 20);
+    const END_OF_USER_SPACE: u64 = (1 << 47) - PAGE;
     const RSEQ_SIGNATURE: [u8; 4] = 0x5305_3053_u32.to_le_bytes();
     /// The red zone, the argument and the return address.
     const STUB_FRAME: u64 = 128 + 8 + 8;

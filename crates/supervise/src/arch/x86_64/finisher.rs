@@ -11,7 +11,7 @@
 use model::TargetAddress;
 
 use super::{Registers, SYSTEM_CALL_LENGTH};
-use crate::arch::{Divert, ERESTARTNOHAND, Finish, Finishing, Frame, RegisterSet, Remainder};
+use crate::arch::{ERESTARTNOHAND, Finish, Finishing, Frame, RegisterSet, Remainder};
 
 #[rustfmt::skip]
 pub(super) const FINISHER: [u8; 116] = [

@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use binary::SymbolKind;
 use engine::{LoadedModule, ModuleFile, NewThread, Sink, SpaceId, text};
-use model::{Gap, GapKind, ModuleAddress};
+use model::{Bias, Gap, GapKind, ModuleAddress};
 use routine::maps::Memory;
 use routine::output::Tally;
 
@@ -16,9 +16,14 @@ use crate::probe::spaces::{self, Mapped};
 use crate::probe::{frames, points};
 
 /// Counts informer in or out among those who watch a module's USDT probes.
-pub(super) fn change_semaphores(plan: &FilePlan, bias: u64, change: i16, memory: &supervise::Memory) -> io::Result<()> {
+pub(super) fn change_semaphores(
+    plan: &FilePlan,
+    bias: Bias,
+    change: i16,
+    memory: &supervise::Memory,
+) -> io::Result<()> {
     for &semaphore in &plan.sites.semaphores {
-        let (address, mut count) = (model::TargetAddress((semaphore + bias).0), [0; 2]);
+        let (address, mut count) = (bias.to_target(semaphore), [0; 2]);
         memory.read(address, &mut count)?;
         memory.write(address, &u16::from_le_bytes(count).saturating_add_signed(change).to_le_bytes())?;
     }
@@ -26,7 +31,7 @@ pub(super) fn change_semaphores(plan: &FilePlan, bias: u64, change: i16, memory:
 }
 
 impl Probing {
-    fn map(&mut self, module: &Arc<ModuleFile>, bias: u64, out: &mut dyn Sink) -> Mapped {
+    fn map(&mut self, module: &Arc<ModuleFile>, bias: Bias, out: &mut dyn Sink) -> Mapped {
         let known = self.modules.entry(module.id).or_default();
         if known.private.is_none() {
             self.loaded.push(module.clone());
@@ -62,7 +67,7 @@ impl Probing {
             ranges.dedup();
             ranges
         });
-        let moved = |range: &Range<ModuleAddress>| (range.start + bias).0..(range.end + bias).0;
+        let moved = |range: &Range<ModuleAddress>| bias.to_target(range.start).0..bias.to_target(range.end).0;
         Mapped {
             id: module.id,
             bias,
@@ -83,7 +88,7 @@ impl Probing {
     }
 
     pub(super) fn module_loaded(&mut self, space: SpaceId, module: &LoadedModule, out: &mut dyn Sink) {
-        let mapped = self.map(&module.file, module.bias.0, out);
+        let mapped = self.map(&module.file, module.bias, out);
         let space = self.spaces.entry(space).or_default();
         space.modules.push(mapped);
         if let Some(images) = self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.names_addresses) {
@@ -99,7 +104,7 @@ impl Probing {
         // It keeps its place, since other threads may be reading those that follow.
         let modules = self.spaces.get_mut(&space).map(|space| &mut space.modules);
         for gone in
-            modules.into_iter().flatten().filter(|mapped| (mapped.id, mapped.bias) == (module.file.id, module.bias.0))
+            modules.into_iter().flatten().filter(|mapped| (mapped.id, mapped.bias) == (module.file.id, module.bias))
         {
             (gone.extent, gone.file) = (0..0, None);
             gone.private.fill(0..0);
