@@ -11,6 +11,8 @@ use crate::{Pid, Signal, Tracee};
 
 /// Within this time of its stop, a thread may still be looking for more signals.
 const LEAVING_A_STOP: Duration = Duration::from_millis(50);
+/// On a busy machine it may wait this long for a core first.
+const WAITING_FOR_A_CORE: Duration = Duration::from_secs(5);
 /// A thread that stops again this soon may not have been back in the program.
 const BACK_TO_BACK: Duration = Duration::from_millis(2);
 /// The field of `stat`.
@@ -98,8 +100,12 @@ impl Supervisor {
         let Some(state) = self.threads.get(&tid) else { return };
         let parent = Tracee { pid: state.pid, tid };
         let has_thief = || {
-            let is_leaving_stop = |time: Instant| time.elapsed() < LEAVING_A_STOP;
-            self.threads.values().any(|other| other.pid == parent.pid && other.resumed.is_some_and(is_leaving_stop))
+            let is_leaving_stop = |tid: Pid, since: Duration| {
+                let is_runnable = || Tracee { tid, ..parent }.statistic(STATE) == Some('R');
+                since < LEAVING_A_STOP || (since < WAITING_FOR_A_CORE && is_runnable())
+            };
+            let mut threads = self.threads.iter().filter(|(_, other)| other.pid == parent.pid);
+            threads.any(|(&tid, other)| other.resumed.is_some_and(|time| is_leaving_stop(tid, time.elapsed())))
         };
         if state.has_siblings && has_thief() && parent.status().is_ok_and(|status| status.ignores(libc::SIGCHLD)) {
             let mut fragile = self.running_threads(parent.pid);
