@@ -5,7 +5,6 @@ use std::sync::Arc;
 use binary::{Above, Elf, Unwinder};
 use model::{ModuleAddress, TargetAddress};
 use rustc_hash::FxHashMap;
-use supervise::arch::RegisterSet;
 use supervise::{Memory, Tracee};
 
 use super::arch::{self, INSTRUCTION, STACK, STACK_POINTER};
@@ -46,7 +45,7 @@ pub(super) fn unwind(
     let mut frames = Vec::new();
     if unwind_into(&mut frames, thread, registers, files, in_program).is_none() {
         if frames.is_empty() {
-            let position = (registers.instruction().0, registers.stack());
+            let position = (registers.instruction(), registers.stack());
             frames.push(Frame { kind: Kind::Interrupted, position, moved: None, code: None });
         }
         frames.push(Frame { kind: Kind::Cut, position: Position::default(), moved: None, code: None });

@@ -104,7 +104,7 @@ impl Stopped<'_> {
     }
 
     fn address(&self) -> TargetAddress {
-        self.registers.instruction().0
+        self.registers.instruction()
     }
 
     fn is_held(&self) -> bool {
