@@ -35,7 +35,7 @@ pub struct Overhead {
 }
 
 pub fn parse_duration(text: &str) -> Result<Duration> {
-    crate::narrowing::parse_time(text).map(Duration::from_nanos)
+    text::parse_duration(text).map(Duration::from_nanos).map_err(anyhow::Error::msg)
 }
 
 fn parse_share(text: &str) -> Result<f64> {

@@ -40,14 +40,13 @@ enum Command {
 
 /// As with `env`, a command that runs a target leaves the low statuses to that target.
 const RUNS_A_TARGET: [&str; 4] = ["trace", "time", "heap", "probe"];
-const OWN_FAILURE: u8 = 125;
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 fn main() -> ExitCode {
     debug_log::start();
     let runs_a_target = std::env::args_os().nth(1).is_some_and(|word| RUNS_A_TARGET.iter().any(|name| word == *name));
-    let failure = if runs_a_target { OWN_FAILURE } else { 1 };
+    let failure = if runs_a_target { commands::OWN_FAILURE } else { 1 };
     if !runs_a_target && let Err(error) = output::fail_at_size_limit() {
         terminal::say(&format!("cannot set up: {error}"));
         return ExitCode::from(failure);

@@ -13,3 +13,6 @@ pub mod report;
 pub mod symbolize;
 pub mod time;
 pub mod trace;
+
+/// The status of a command that runs a target, if informer itself fails.
+pub const OWN_FAILURE: u8 = 125;

@@ -80,7 +80,7 @@ impl Sink for OutputFile {
 }
 
 pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let refused = ExitCode::from(crate::OWN_FAILURE);
+    let refused = ExitCode::from(super::OWN_FAILURE);
     let has_subject = !arguments.command.is_empty() || arguments.aim.attaches();
     let run = has_subject.then(|| arguments.aim.run(&arguments.command)).transpose()?;
     if arguments.list {

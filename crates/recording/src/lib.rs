@@ -19,7 +19,6 @@ pub use chunk::{Chunk, ChunkKind};
 pub use model::signal_name;
 pub use reader::{Error, Position, Reader};
 pub use records::*;
-pub use text::escape_invalid;
 pub use writer::{ChunkWriter, Written};
 
 const MAGIC: [u8; 12] = *b"\x89informer\r\n\x1a";

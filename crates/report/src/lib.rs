@@ -31,4 +31,3 @@ pub use json::{write_json, write_json_with};
 pub use jump::Jump;
 pub use paths::CallPaths;
 pub use replay::{Live, ReplayOptions, replay, replay_from};
-pub use text;

@@ -1,4 +1,4 @@
-//! Routines: eBPF in, a verdict and machine code out. No I/O.
+//! Routines: eBPF in, a verdict and machine code out. It does no I/O, and knows no script language and no printing.
 //!
 //! A [`Program`] comes from [`object::load`] or from the script compiler. [`verify`] turns it into a [`Verified`]
 //! program, which is the only thing that the emitter in [`arch`] accepts.
@@ -13,7 +13,6 @@ pub mod instruction;
 pub mod interpreter;
 pub mod maps;
 pub mod object;
-pub mod output;
 pub mod place;
 mod policy;
 mod program;

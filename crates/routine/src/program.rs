@@ -23,7 +23,7 @@ pub struct Function {
 }
 
 impl Function {
-    pub(crate) fn origin(&self, at: usize) -> Option<Origin> {
+    pub fn origin(&self, at: usize) -> Option<Origin> {
         self.origins.get(at).copied().filter(|&origin| origin != Origin::UNKNOWN)
     }
 }

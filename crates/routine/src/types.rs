@@ -131,7 +131,7 @@ impl Type {
 }
 
 /// How deep records may hold records.
-pub(crate) const MAX_NESTING: usize = 32;
+pub const MAX_NESTING: usize = 32;
 
 impl Records {
     pub fn add(&mut self, record: Record) -> RecordId {

@@ -1,4 +1,5 @@
-//! bpftrace's language in, eBPF out. No I/O.
+//! bpftrace's language in, eBPF out, and maps and records back to bpftrace's text. It does no I/O, and knows no ELF
+//! file and no process.
 //!
 //! [`Script::parse`] says which probes a script asks for. The caller finds the [`Point`]s that they stand for, and
 //! [`Script::compile`] gives a routine for each. The result is not trusted: it goes through the verifier like any other.
@@ -7,6 +8,7 @@
 mod compile;
 mod config;
 mod inputs;
+pub mod output;
 mod refusal;
 mod script;
 mod syntax;

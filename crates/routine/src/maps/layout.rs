@@ -126,7 +126,7 @@ pub struct Layout {
     maps: Vec<(Home, Geometry)>,
     pub(crate) ring: Ring,
     /// For each instruction that may divide by zero, the word in the region that counts when it does.
-    pub(crate) divisions: BTreeMap<(FunctionId, usize), usize>,
+    pub divisions: BTreeMap<(FunctionId, usize), usize>,
     /// The offset in the area just past the routines' stack.
     pub(crate) stack_top: usize,
     /// Where the spare bytes start.
@@ -210,6 +210,11 @@ impl Layout {
 
     pub(crate) fn geometry(&self, map: MapId) -> (Home, Geometry) {
         self.maps[map.0]
+    }
+
+    /// The offset of an array's first value, in the region or in an area.
+    pub fn first_value(&self, array: MapId) -> usize {
+        self.geometry(array).1.slots()
     }
 
     /// The map in `memory`, which is the region or an area as the map's home demands.

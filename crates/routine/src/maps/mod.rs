@@ -16,8 +16,8 @@ pub(crate) use layout::{PENDING_CALLS, Ring};
 pub use memory::Memory;
 pub use ring::RingReader;
 pub(crate) use ring::{BUSY, DISCARDED, DONE};
-pub use table::Table;
-pub(crate) use table::{ATTEMPTS, FOLD, Geometry, MIX, Retired, VERSION};
+pub(crate) use table::{ATTEMPTS, FOLD, Geometry, MIX, VERSION};
+pub use table::{Retired, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Home {

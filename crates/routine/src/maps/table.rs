@@ -92,7 +92,7 @@ pub struct Table<'a> {
 }
 
 /// A slot that holds no key any more, and that no other key may take yet.
-pub(crate) struct Retired {
+pub struct Retired {
     group: usize,
     way: usize,
     pub value: usize,
@@ -173,7 +173,7 @@ impl Table<'_> {
     }
 
     /// Takes a key out, and keeps its slot for a writer that has found it and is yet to write.
-    pub(crate) fn retire(&self, key: &[u8]) -> Option<Retired> {
+    pub fn retire(&self, key: &[u8]) -> Option<Retired> {
         let (hash, group) = self.locate(key);
         for _ in 0..ATTEMPTS {
             let seen = self.memory.get(self.control(group));
@@ -187,7 +187,7 @@ impl Table<'_> {
         None
     }
 
-    pub(crate) fn reuse(&self, slot: &Retired) {
+    pub fn reuse(&self, slot: &Retired) {
         self.unclaim(slot.group, slot.way);
     }
 

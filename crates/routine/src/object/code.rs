@@ -9,10 +9,9 @@ use rustc_hash::FxHashMap;
 
 use super::btf::Line;
 use super::data::{self, Data};
-use super::{Elf, Loaded, Object, damaged, printk, probes};
+use super::{Content, Elf, Loaded, Object, damaged, printk, probes};
 use crate::instruction::{Encoded, Instruction, R3, R4, R5, Register};
 use crate::maps::{Home, Map};
-use crate::output::Channel;
 use crate::place::Request;
 use crate::{Diagnostic, Function, FunctionId, Helper, MapId, Origin, Routine, Source};
 
@@ -229,7 +228,7 @@ impl Linker<'_> {
             return functions;
         }
         let ring: MapId = data::add(self.object, Map::ring("printk", data::DEFAULT_RING));
-        self.object.outputs.channels.push((ring, Channel::Printk));
+        self.object.contents.push(("printk".into(), ring, Content::Printk));
         let scan = self.add(printk::scan());
         let functions = [false, true].map(|listed| self.add(printk::print(ring, scan, listed)));
         *self.printk.insert(functions)

@@ -6,10 +6,9 @@ use object::{Object as _, ObjectSection, ObjectSymbol, SectionIndex, SectionKind
 use rustc_hash::FxHashMap;
 
 use super::btf::Btf;
-use super::{Elf, Loaded, Object, damaged, refuse};
+use super::{Content, Elf, Loaded, Object, damaged, refuse};
 use crate::MapId;
 use crate::maps::{Home, Map, Shape};
-use crate::output::{Channel, Storage, Summary, View};
 use crate::types::Type;
 
 pub(super) const USDT_SPECIFICATIONS: &str = "__bpf_usdt_specs";
@@ -66,17 +65,8 @@ pub(super) fn load(elf: &Elf, mut btf: Option<&mut Btf>, object: &mut Object) ->
             && [".data", ".bss"].iter().any(|prefix| section_name.starts_with(prefix))
         {
             let size = symbol.size().min(section.size()) as u32;
-            let kind =
-                described.map_or_else(|| untyped(size), |(btf, id)| btf.convert(id, &mut object.outputs.records));
-            let storage = Storage::Global(symbol.address() as u32);
-            object.outputs.views.push(View {
-                name: format!("@{name}"),
-                map,
-                storage,
-                summary: Summary::Plain(kind),
-                cache: None,
-                accumulates: false,
-            });
+            let kind = described.map_or_else(|| untyped(size), |(btf, id)| btf.convert(id, &mut object.records));
+            object.contents.push((name.into(), map, Content::Variable(symbol.address() as u32, kind)));
         }
     }
     Ok(data)
@@ -91,7 +81,7 @@ fn untyped(size: u32) -> Type {
 }
 
 fn define_map(name: &str, btf: &mut Btf, definition: u32, object: &mut Object) -> Loaded<MapId> {
-    let records = &mut object.outputs.records;
+    let records = &mut object.records;
     let [key, value] = [("key", "key_size"), ("value", "value_size")].map(|(typed, sized)| {
         let kind = btf.map_type(definition, typed).map(|id| btf.convert(id, records));
         kind.or(btf.map_number(definition, sized).map(untyped))
@@ -114,7 +104,7 @@ fn define_map(name: &str, btf: &mut Btf, definition: u32, object: &mut Object) -
             };
             kinds.extend(structs.iter().take(1000).filter(is_unique).cloned());
             let ring = add(object, Map::ring(name, if number == 27 { capacity.max(1) } else { DEFAULT_RING }));
-            object.outputs.channels.push((ring, Channel::Structs(format!("@{name}"), kinds)));
+            object.contents.push((name.into(), ring, Content::Structs(kinds)));
             return Ok(ring);
         }
         3 => {
@@ -130,15 +120,7 @@ fn define_map(name: &str, btf: &mut Btf, definition: u32, object: &mut Object) -
     };
     let map = add(object, Map::new(name, home, shape, key_size, value_size, capacity));
     if let (Some(key), Some(value), false) = (key, value, name.starts_with("__bpf_usdt")) {
-        let (storage, summary) = (Storage::Keyed(key), Summary::Plain(value));
-        object.outputs.views.push(View {
-            name: format!("@{name}"),
-            map,
-            storage,
-            summary,
-            cache: None,
-            accumulates: false,
-        });
+        object.contents.push((name.into(), map, Content::Table { key, value }));
     }
     Ok(map)
 }

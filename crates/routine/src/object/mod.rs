@@ -3,23 +3,39 @@
 mod btf;
 mod code;
 mod data;
-pub(crate) mod printk;
+pub mod printk;
 
 use object::{Architecture, Object as _, ObjectKind, ObjectSection};
 
 use self::btf::Btf;
-use crate::output::Outputs;
 use crate::place::{Code, Location, Probe, Request};
-use crate::{Context, Diagnostic, Origin, Program};
+use crate::types::{Records, Type};
+use crate::{Context, Diagnostic, MapId, Origin, Program};
 
 pub const MAX_SIZE: usize = 64 << 20;
 
-#[derive(Clone)]
+#[derive(Clone, Default)]
 pub struct Object {
     pub program: Program,
-    pub outputs: Outputs,
+    pub records: Records,
+    /// What its author can see of its maps, each by the name in the source.
+    pub contents: Vec<(String, MapId, Content)>,
     /// Each probe, with its routine.
     pub requests: Vec<(Request, usize)>,
+}
+
+#[derive(Clone)]
+pub enum Content {
+    Table {
+        key: Type,
+        value: Type,
+    },
+    /// A global variable, at this offset in the map of its section.
+    Variable(u32, Type),
+    /// A ring, and the types that its records may have.
+    Structs(Vec<Type>),
+    /// A ring with the records of [`printk`].
+    Printk,
 }
 
 type Elf<'a> = object::File<'a>;
@@ -57,7 +73,7 @@ pub fn load(bytes: &[u8], sources: &mut Vec<crate::Source>) -> Result<Object, Di
         section(".BTF")?.map(|bytes| Btf::parse(bytes).ok_or_else(|| damaged("its BTF cannot be read"))).transpose()?;
     let lines =
         btf.as_ref().zip(section(".BTF.ext")?).and_then(|(btf, extension)| btf.lines(extension)).unwrap_or_default();
-    let mut object = Object { program: Program::default(), outputs: Outputs::default(), requests: Vec::new() };
+    let mut object = Object::default();
     let data = data::load(&elf, btf.as_mut(), &mut object)?;
     code::load(&elf, &data, &lines, &mut object, sources)?;
     object.program.sources = sources.clone();

@@ -6,11 +6,11 @@ use crate::instruction::Condition::*;
 use crate::instruction::{FRAME, Instruction, Operation, R0, R1, R2, R3, R4, R5, R6, R7, R8, R9, Size};
 use crate::{Builder, Function, FunctionId, Helper, MapId, Origin};
 
-pub(crate) const ARGUMENTS: usize = 12;
-pub(crate) const FORMAT: usize = 8 * ARGUMENTS;
-pub(crate) const FORMAT_SIZE: usize = 256;
-pub(crate) const STRINGS: usize = FORMAT + FORMAT_SIZE;
-pub(crate) const STRING_SIZE: usize = 128;
+pub const ARGUMENTS: usize = 12;
+pub const FORMAT: usize = 8 * ARGUMENTS;
+pub const FORMAT_SIZE: usize = 256;
+pub const STRINGS: usize = FORMAT + FORMAT_SIZE;
+pub const STRING_SIZE: usize = 128;
 
 /// The size of a record with room for this many strings.
 const fn record_size(strings: usize) -> i32 {

@@ -6,7 +6,6 @@ use std::sync::Arc;
 use routine::arch::x86_64::{Word, system_calls};
 use routine::instruction::{Condition, Instruction, Operation, R0, R1, R2, R3, Size};
 use routine::maps::{Home, Map};
-use routine::output::Mishap;
 use routine::types::{StackEnd, Type};
 use routine::{Helper, Origin};
 
@@ -14,6 +13,7 @@ use super::expressions::parameter;
 use super::values::{Place, Value};
 use super::{Compiler, provider};
 use crate::config;
+use crate::output::Mishap;
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 

@@ -1,15 +1,15 @@
-//! `clear` and `zero`, and the routines' part in losing no update to them. `routine::output` has informer's.
+//! `clear` and `zero`, and the routines' part in losing no update to them. `crate::output` has informer's.
 //!
 //! A routine that empties a map keeps two words for it in its frame: what it has `Seen` of the map since it last
 //! changed it, and the number that it has read.
 
 use routine::instruction::{Atomic, Condition, Instruction, Operation, R0, R1};
 use routine::maps::{Home, Map};
-use routine::output::{Event, Summary};
 use routine::types::Type;
 
 use super::values::Value;
 use super::{Compiler, Placed};
+use crate::output::{Event, Summary};
 use crate::refusal::Outcome;
 use crate::syntax::Expression;
 

@@ -3,12 +3,12 @@
 use routine::Helper;
 use routine::instruction::{Condition, Instruction, R0, R1, R2, R3};
 use routine::maps::Map;
-use routine::output::{Conversion, Event, Format, Mishap, Summary};
 use routine::types::Type;
 
 use super::Compiler;
 use super::emptying::Seen;
 use super::values::{Place, Value};
+use crate::output::{Conversion, Event, Format, Mishap, Summary};
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 

@@ -2,13 +2,13 @@
 
 use routine::instruction::{Atomic, Condition, Instruction, Operation, R0, R1, R2, R3, R4, R6, Register};
 use routine::maps::{Home, Map, Shape};
-use routine::output::{Storage, Summary, View};
 use routine::types::Type;
 use routine::{Helper, MapId};
 
 use super::emptying::Seen;
 use super::values::{Value, unify};
 use super::{Compiler, Placed};
+use crate::output::{Storage, Summary, View};
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 

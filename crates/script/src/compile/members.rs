@@ -1,11 +1,11 @@
 //! Fields, elements and pointers.
 
 use routine::instruction::{Condition, Instruction, Operation, R0, R3, Register, Size};
-use routine::output::Mishap;
 use routine::types::{Field, RecordId, Type};
 
 use super::Compiler;
 use super::values::{Place, Value};
+use crate::output::Mishap;
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form, TypeName};
 

@@ -2,12 +2,12 @@
 
 use routine::MapId;
 use routine::maps::Map;
-use routine::output::{Storage, Summary, fits};
 use routine::types::{Records, Type};
 use rustc_hash::FxHashMap;
 
 use super::maps::MapFacts;
 use super::{Compiler, Placed, Product};
+use crate::output::{Storage, Summary, fits};
 use crate::refusal::Outcome;
 
 #[derive(Clone, Default)]

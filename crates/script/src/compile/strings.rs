@@ -2,11 +2,11 @@
 
 use routine::Helper;
 use routine::instruction::{Condition, Operation, R0, R1, R2, R3, R6, Register};
-use routine::output::Mishap;
 use routine::types::Type;
 
 use super::Compiler;
 use super::values::{Place, Value, unify};
+use crate::output::Mishap;
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 

@@ -3,12 +3,12 @@
 use routine::Helper;
 use routine::instruction::{Atomic, Condition, Instruction, Operand, Operation, R0, R1, R2, R3, R4};
 use routine::maps::{Home, Map};
-use routine::output::Summary;
 
 use super::Compiler;
 use super::emptying::Seen;
 use super::expressions::is_signed;
 use super::values::Value;
+use crate::output::Summary;
 use crate::refusal::Outcome;
 use crate::syntax::Expression;
 

@@ -3,9 +3,9 @@
 use routine::Helper;
 use routine::instruction::{Atomic, Condition, Instruction, Operand, Operation, R0, R1, Register};
 use routine::maps::{Home, Map};
-use routine::output::{Mishap, Warning};
 
 use super::Compiler;
+use crate::output::{Mishap, Warning};
 
 impl Compiler<'_> {
     /// Counts a mishap at the expression in hand. Changes r0 and r1.

@@ -13,9 +13,9 @@ use routine::MapId;
 use routine::arch::x86_64::Word;
 use routine::interpreter::{Interpreter, Surroundings};
 use routine::maps::{self, Area, Memory, RingReader};
-use routine::output::{Name, Printer, Style, Tally, World};
 use routine::place::Probe;
 use rustc_hash::FxHashMap;
+use script::output::{Name, Printer, Style, Tally, World};
 use supervise::Pid;
 
 use super::system::{self, Calibration};

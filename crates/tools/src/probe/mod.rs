@@ -27,7 +27,7 @@ use std::time::{Duration, Instant};
 
 use engine::session::{self, Outcome, Run, Subject};
 use engine::{Needs, Shared};
-use routine::output::gap_as_json;
+use script::output::gap_as_json;
 use supervise::Tracee;
 
 pub use self::libraries::Program;
@@ -37,7 +37,7 @@ use self::watch::Watch;
 use self::writer::Writer;
 use self::{host::Host, host::Outlet, tool::Findings, tool::Probing};
 pub use routine::Nanoseconds;
-pub use routine::output::Style;
+pub use script::output::Style;
 
 #[derive(Clone)]
 pub enum Input {

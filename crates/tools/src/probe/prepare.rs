@@ -13,10 +13,10 @@ use engine::ModuleFile;
 use patch::{Analysis, Code};
 use routine::arch::x86_64::{Calls, Run, system_calls};
 use routine::maps::{Ground, Spare};
-use routine::output::Outputs;
 use routine::place::{self, Probe, Request};
 use routine::types::Records;
 use routine::{Diagnostic, Helper, Nanoseconds, Origin, Policy, Source, Verified};
+use script::output::Outputs;
 use script::{Inputs, Missing, Script, SharedState, Target};
 use text::hex_escape;
 
@@ -233,7 +233,7 @@ impl Prepared {
                         if is_usdt { object.describe_usdt(&described.operands).map_err(refuse)? } else { index as u32 };
                     runs.push(Run { routine: object.requests[described.request].1, cookie });
                 }
-                (object.program.clone(), object.outputs.clone(), runs, 0)
+                (object.program.clone(), Outputs::of_object(object), runs, 0)
             }
         };
         program.sources = sources.into();

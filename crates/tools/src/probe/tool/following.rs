@@ -8,7 +8,7 @@ use binary::SymbolKind;
 use engine::{LoadedModule, ModuleFile, NewThread, Sink, SpaceId, text};
 use model::{Bias, Gap, GapKind, ModuleAddress};
 use routine::maps::Memory;
-use routine::output::Tally;
+use script::output::Tally;
 
 use super::Probing;
 use crate::probe::prepare::FilePlan;

@@ -3,10 +3,10 @@
 use std::fmt::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
+use routine::types::{MAX_NESTING, StackEnd, StackMode, Type};
 use text::{escape_json, hex_escape, hex_escape_buffer, hex_escape_lines};
 
 use super::{Outputs, World};
-use crate::types::{MAX_NESTING, StackEnd, StackMode, Type};
 
 /// As a JSON string.
 pub(super) fn quoted(text: &str) -> String {

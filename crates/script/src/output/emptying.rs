@@ -13,11 +13,11 @@
 
 use std::sync::atomic::Ordering::SeqCst;
 
+use routine::maps::{Map, Memory, Retired, Shape, Table};
 use rustc_hash::FxHashSet;
 
 use super::value::word;
 use super::{Storage, Summary, View};
-use crate::maps::{Map, Memory, Retired, Shape, Table};
 
 /// The bytes of each key and value.
 pub(super) type Entries = Vec<(Vec<u8>, Vec<u8>)>;

@@ -2,12 +2,12 @@
 //! a full ring, and a hot one floods nothing.
 
 use model::{Gap, GapKind};
+use routine::maps::Memory;
+use routine::{MapId, Origin, Verified};
 use rustc_hash::FxHashSet;
 use text::hex_escape;
 
 use super::Outputs;
-use crate::maps::Memory;
-use crate::{MapId, Origin, Verified};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
@@ -65,7 +65,7 @@ impl Warnings {
     pub fn watch(&mut self, verified: &Verified, outputs: &Outputs) {
         let layout = verified.layout();
         let written = outputs.warnings.iter().map(|warning| {
-            let offset = layout.geometry(warning.map).1.slots() + warning.offset as usize;
+            let offset = layout.first_value(warning.map) + warning.offset as usize;
             (offset, place_of(warning.origin, verified).unwrap_or_default(), warning.mishap)
         });
         let divisions = layout.divisions.iter().map(|(&(function, at), &offset)| {

@@ -1,11 +1,11 @@
 //! What a map makes of its values, and how the threads' shares are added up.
 
+use routine::maps::{Layout, Memory};
+use routine::types::{Records, Type};
 use rustc_hash::FxHashMap;
 
 use super::value::word;
 use super::{Outputs, Storage};
-use crate::maps::{Layout, Memory};
-use crate::types::{Records, Type};
 
 /// All but `Plain` are words, of which the first counts the updates.
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -6,6 +6,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use model::{Gap, GapKind};
+use routine::maps::{Home, Memory, Shape};
+use routine::object::printk;
+use routine::{MapId, Verified};
 use text::hex_escape;
 
 pub use self::gaps::gap_as_json;
@@ -15,9 +18,6 @@ use super::succession::{self, Version};
 use super::value::{Decoder, Value, joined, part, quoted, until_zero, word};
 use super::warnings::{Warnings, place_of};
 use super::{Channel, Conversion, Event, Format, Outputs, Storage, Summary, View, World};
-use crate::maps::{Home, Memory, Shape};
-use crate::object::printk;
-use crate::{MapId, Verified};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Style {
@@ -164,7 +164,7 @@ impl Printer {
         if self.views.iter().all(|state| state.emptying.is_settled()) {
             return;
         }
-        let flag = self.outputs.updating.map(|cell| self.verified.layout().geometry(cell).1.slots());
+        let flag = self.outputs.updating.map(|cell| self.verified.layout().first_value(cell));
         let updating: Vec<i32> =
             areas.filter(|(_, area)| flag.is_some_and(|flag| area.get(flag) != 0)).map(|(thread, _)| thread).collect();
         for (view, state) in self.outputs.views.iter().zip(&mut self.views) {

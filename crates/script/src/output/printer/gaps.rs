@@ -3,10 +3,10 @@
 use std::mem::offset_of;
 
 use model::{Gap, GapKind};
+use routine::maps::{Home, Memory, Region, Shape};
 use text::{escape_json, hex_escape};
 
 use super::{Printer, Style};
-use crate::maps::{Home, Memory, Region, Shape};
 use crate::output::Channel;
 
 /// The counters of the region that spoil figures: the kind of gap, what happened, and what came of it.

@@ -9,14 +9,15 @@ mod summary;
 mod value;
 mod warnings;
 
+use routine::object::{Content, Object};
+use routine::types::{Records, Type};
+use routine::{MapId, Origin};
+
 pub use format::{Conversion, Format};
 pub use printer::{Printer, Style, gap_as_json};
 pub use succession::fits;
 pub use summary::{Summary, Tally};
 pub use warnings::{Mishap, Warning};
-
-use crate::types::{Records, Type};
-use crate::{MapId, Origin};
 
 /// What a program's maps and records mean.
 #[derive(Clone, Debug, Default)]
@@ -34,6 +35,31 @@ pub struct Outputs {
     /// A string that fills this many bytes was cut short, and is printed with the trailer.
     pub truncation: Option<(u32, String)>,
     pub skips_maps_at_end: bool,
+}
+
+impl Outputs {
+    /// An object's maps and variables are printed as a script's maps are.
+    pub fn of_object(object: &Object) -> Self {
+        let mut outputs = Self { records: object.records.clone(), ..Self::default() };
+        for (name, map, content) in object.contents.iter().cloned() {
+            let name = format!("@{name}");
+            let view = |name, storage, kind| View {
+                name,
+                map,
+                storage,
+                summary: Summary::Plain(kind),
+                cache: None,
+                accumulates: false,
+            };
+            match content {
+                Content::Table { key, value } => outputs.views.push(view(name, Storage::Keyed(key), value)),
+                Content::Variable(offset, kind) => outputs.views.push(view(name, Storage::Global(offset), kind)),
+                Content::Structs(kinds) => outputs.channels.push((map, Channel::Structs(name, kinds))),
+                Content::Printk => outputs.channels.push((map, Channel::Printk)),
+            }
+        }
+        outputs
+    }
 }
 
 /// A map as its author sees it.
@@ -65,7 +91,7 @@ pub enum Channel {
     Events(Vec<Event>),
     /// Whichever of these types has the record's size, or else bytes.
     Structs(String, Vec<Type>),
-    /// `bpf_printk`. See `object::printk`.
+    /// `bpf_printk`. See `routine::object::printk`.
     Printk,
 }
 

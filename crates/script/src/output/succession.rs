@@ -1,9 +1,10 @@
 //! Hands the contents of maps from one version of a program to the next.
 
+use routine::Verified;
+use routine::maps::{Home, Memory};
+use routine::types::{Records, Type};
+
 use super::{Outputs, Storage, Summary, View};
-use crate::Verified;
-use crate::maps::{Home, Memory};
-use crate::types::{Records, Type};
 
 /// One version of a program, with its maps.
 #[derive(Clone, Copy)]
