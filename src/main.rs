@@ -11,7 +11,7 @@ mod terminal;
 
 use std::process::ExitCode;
 
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 
 /// Measures any Linux program from the inside, with no rebuild and no root.
 #[derive(Parser)]
@@ -38,20 +38,21 @@ enum Command {
     Man(commands::manual::Pages),
 }
 
-/// As with `env`, a command that runs a target leaves the low statuses to that target.
-const RUNS_A_TARGET: [&str; 4] = ["trace", "time", "heap", "probe"];
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
 fn main() -> ExitCode {
     debug_log::start();
-    let runs_a_target = std::env::args_os().nth(1).is_some_and(|word| RUNS_A_TARGET.iter().any(|name| word == *name));
+    // As with `env`, a command that runs a target leaves the low statuses to that target.
+    let commands = CommandLine::command();
+    let asked = std::env::args_os().nth(1).and_then(|word| commands.find_subcommand(word));
+    let runs_a_target = asked.is_some_and(|command| command.get_arguments().any(|it| it.get_id() == "pids"));
     let failure = if runs_a_target { commands::OWN_FAILURE } else { 1 };
     if !runs_a_target && let Err(error) = output::fail_at_size_limit() {
         terminal::say(&format!("cannot set up: {error}"));
         return ExitCode::from(failure);
     }
-    let command = match CommandLine::try_parse() {
+    let command = match commands.try_get_matches().and_then(|matches| CommandLine::from_arg_matches(&matches)) {
         Ok(line) => line.command,
         Err(error) => {
             _ = error.print();

@@ -12,6 +12,7 @@ mod points;
 mod prepare;
 mod sites;
 mod spaces;
+mod stamp;
 mod system;
 mod tool;
 mod variables;

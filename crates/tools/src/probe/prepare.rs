@@ -25,7 +25,7 @@ use self::survey::{Named, Survey, open_files};
 use super::files::{Identity, Wish};
 use super::points::Point;
 use super::sites::{self, FileSites};
-use super::watch::Stamp;
+use super::stamp::Stamp;
 use super::{Error, Input, Options, system};
 
 /// What is kept for the routines of files that are met later: their constants and counters.
