@@ -2,6 +2,7 @@
 
 mod cases;
 mod crashes;
+mod debug_log;
 mod failures;
 mod gaps;
 mod limits;
@@ -18,6 +19,7 @@ fn main() {
     let trials = [
         cases::trials(),
         crashes::trials(),
+        debug_log::trials(),
         failures::trials(),
         gaps::trials(),
         limits::trials(),
