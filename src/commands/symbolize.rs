@@ -8,10 +8,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 use binary::Elf;
-use debuginfo::{DebugInfo, Store, debuginfod};
+use debuginfo::{DebugInfo, Store};
+use model::Bias;
 use output::Inputs;
-use report::symbolize::{Options, Substitution};
 use text::{counted, escape_message};
+use tools::symbolize::{Options, Substitution};
 
 use crate::terminal::{say, spare_from_output};
 
@@ -60,14 +61,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         Some(_) => DebugInfo::new(elf.clone(), stored, &store),
         None => DebugInfo::find(elf.clone(), &store),
     };
-    debuginfod::failures().iter().for_each(|failure| say(&escape_message(failure)));
     if symbolizer.dwarf().is_none() {
         say(&format!("{exe:?} has no source lines.\n  Give a file that is built with -g and not stripped."));
     }
 
     let first_byte = elf.segments.iter().map(|it| it.address.0.wrapping_sub(it.file_range.start as u64)).min();
     let bias = load_address.map_or(0, |address| address.wrapping_sub(first_byte.unwrap_or(0)));
-    let mut substitution = Substitution::new(symbolizer, Options { bias, basenames, inlines });
+    let mut substitution = Substitution::new(symbolizer, store, Options { bias: Bias(bias), basenames, inlines });
     let input: Box<dyn Read> = match log {
         Some(path) => Box::new(File::open(&path).map_err(|error| anyhow!("cannot open {path:?}: {error}"))?),
         None => Box::new(io::stdin().lock()),
@@ -77,9 +77,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         result => result.map_err(|error| anyhow!("cannot copy the log: {error}"))?,
     }
     let tally = substitution.tally;
-    if tally.is_utf16 {
-        say("The log is UTF-16, so no address in it was seen.\n  Convert it with `iconv -f UTF-16 -t UTF-8`.");
-    } else if tally.nameless > 0 {
+    substitution.notices().iter().for_each(|notice| say(&escape_message(notice)));
+    if tally.nameless > 0 {
         say(&format!("{exe:?} has no name for {}, left as it was.", counted(tally.nameless, "code address")));
     } else if tally.replaced == 0 && tally.elsewhere > 0 {
         let remedy = match elf.position_independent {

@@ -1,9 +1,12 @@
 //! Arguments, library calls, logs, filters, views and symbols, as a user asks for them.
 
 mod arguments;
+mod debug_files;
+mod debuginfod;
 mod filters;
 mod library_calls;
 mod logs;
+mod names;
 #[path = "../support/mod.rs"]
 mod support;
 mod symbolize;
@@ -18,9 +21,12 @@ use support::Scratch;
 fn main() {
     let trials = [
         arguments::trials(),
+        debug_files::trials(),
+        debuginfod::trials(),
         filters::trials(),
         library_calls::trials(),
         logs::trials(),
+        names::trials(),
         symbolize::trials(),
         symbols::trials(),
         views::trials(),

@@ -9,6 +9,8 @@ pub fn trials() -> Vec<Trial> {
     crate::trials![
         every_instruction_agrees_with_addr2line,
         a_pie_s_own_hooks_get_names,
+        a_backtrace_s_frames_go_to_their_modules_and_calls,
+        each_format_s_addresses_are_of_its_own_kind,
         every_other_byte_passes_through,
         what_cannot_be_used_says_why,
     ]
@@ -64,6 +66,60 @@ fn a_pie_s_own_hooks_get_names(scratch: &Scratch) {
     assert_holds(&unplaced.err, "--load-address");
 }
 
+fn build_backtrace(scratch: &Scratch, options: &str) {
+    scratch.fetch("tests/questions/programs/backtrace.c");
+    scratch.build(&format!(
+        "gcc -g -O1 -shared -fPIC -DLIBRARY backtrace.c -o libown.so
+        gcc -g -O1 {options} -Wl,--build-id=0xabcdef01 backtrace.c ./libown.so -o program"
+    ));
+}
+
+fn a_backtrace_s_frames_go_to_their_modules_and_calls(scratch: &Scratch) {
+    for options in ["-pie", "-pie -rdynamic", "-no-pie", "-no-pie -rdynamic"] {
+        build_backtrace(scratch, options);
+        scratch.succeed("./program > log");
+        for given in ["program", "libown.so"] {
+            let named = scratch.succeed(&format!("informer symbolize -s --exe {given} log"));
+            let own = named.lines().filter_map(|line| line.split_once(" backtrace.c")?.0.rsplit(['+', '[']).next());
+            let wanted = ["handle", "fault", "validate", "through_library", "main"];
+            assert_eq!(own.collect::<Vec<_>>(), wanted, "{options}, {given}:\n{named}");
+        }
+    }
+}
+
+fn each_format_s_addresses_are_of_its_own_kind(scratch: &Scratch) {
+    build_backtrace(scratch, "-no-pie");
+    let after_call = scratch.succeed("nm program | sed -n 's/ T bystander//p'");
+    // `LONG` and `SHORT` are the address after the call in `validate`, with leading zeros and without.
+    for (line, wanted) in [
+        ("pc=0xSHORT", Some("bystander")),
+        ("[0xSHORT]", Some("validate")),
+        ("12:00 /opt/renamed() [0xSHORT]", Some("validate")),
+        ("/gone/libc.so.6(+0xSHORT)[0x7f0000001000]", None),
+        ("/gone/libc.so.6(abort+0xSHORT)[0x7f0000001000]", None),
+        ("#0  0xLONG in ?? ()", Some("bystander")),
+        ("#1  0xLONG in ?? ()", Some("validate")),
+        ("#1  <signal handler called>\n#2  0xLONG in ?? ()", Some("bystander")),
+        ("#1  0xLONG in ?? () from /gone/libc.so.6", None),
+        ("    #1  0x00007f0000001000 n/a (program + 0xSHORT)", Some("validate")),
+        ("    #1 0x7f0000001000  (/gone/program+0xSHORT)", Some("bystander")),
+        ("    #1 0x7f0000001000  (/gone/program+0xSHORT) (BuildId: 12345678)", None),
+        ("    #1 <null> <null> (libc.so.6+0xSHORT)", None),
+        ("  #01 pc LONG  /data/libany.so (BuildId: abcdef01)", Some("bystander")),
+        ("  #01 pc LONG  /system/lib64/libc.so (offset 0xSHORT)", None),
+        ("==1==    by 0xSHORT: ??? (in /gone/program)", Some("bystander")),
+        ("==1==    by 0xSHORT: ??? (in /gone/libc.so.6)", None),
+    ] {
+        let line = line.replace("LONG", after_call.trim()).replace("SHORT", after_call.trim().trim_start_matches('0'));
+        scratch.write("log", &line);
+        let named = scratch.succeed("informer symbolize -s --exe program log");
+        assert!(
+            wanted.map_or(named == line, |name| named.contains(&format!("{name} backtrace.c:"))),
+            "{line}\n{named}"
+        );
+    }
+}
+
 fn every_other_byte_passes_through(scratch: &Scratch) {
     compile(scratch, "gcc -g -nostdlib -static", "firmware.c");
     let wide = u64::from_str_radix(scratch.succeed("nm program | sed -n 's/ T wide//p'").trim(), 16).unwrap();
@@ -91,11 +147,11 @@ fn what_cannot_be_used_says_why(scratch: &Scratch) {
         ("firmware.o log", 1, "it is not linked"),
         ("cut log", 1, "damaged"),
         ("program missing", 1, "cannot open \"missing\""),
-        ("program wide.log", 0, "UTF-16"),
         ("bare log", 0, "has no name for 1 code address"),
     ] {
         let ran = scratch.run(&format!("informer symbolize --exe {arguments}"));
         assert!(ran.status == status && ran.err.contains(message), "{arguments}: {ran:?}");
     }
     assert_eq!(scratch.succeed("informer symbolize --exe program log"), "wide ??:?\n");
+    assert_holds(&scratch.succeed("informer symbolize --exe program wide.log"), "wide ??:?\n");
 }

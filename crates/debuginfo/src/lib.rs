@@ -15,6 +15,6 @@ mod symbolizer;
 mod symbols;
 
 pub use dwarf::{Dwarf, Entry, Key, Reader, SourceLine, constant};
-pub use names::demangle;
+pub use names::{demangle, signature, with_parameters};
 pub use store::{Store, Stored};
 pub use symbolizer::{DebugInfo, Frame};

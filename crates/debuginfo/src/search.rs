@@ -57,15 +57,16 @@ impl Search {
             let (name, home) = (OsStr::from_bytes(name), elf.path.parent()?);
             let stored = self.store.roots().flat_map(|root| [under(root, home), root.into()]);
             let paths = [home.into(), home.join(".debug")].into_iter().chain(stored).map(|folder| folder.join(name));
-            // `dwz` and compression change the checksum of a debug file, and leave its build id.
-            let is_it = |file: &Elf| match (&elf.build_id, &file.build_id) {
-                (Some(id), Some(its_id)) => id == its_id,
-                _ => crc32fast::hash(file.data()) == checksum,
-            };
+            let is_it = |file: &Elf| crc32fast::hash(file.data()) == checksum;
             first_match(paths.filter(|path| *path != elf.path), &mut passed_over, |file| is_it(&file).then_some(file))
         };
         let lacks_dwarf = object.section_by_name(".debug_info").is_none();
-        let fetched = || debuginfod::fetch(elf.build_id.as_deref().filter(|_| lacks_dwarf)?);
+        let fetched = || {
+            elf.build_id
+                .as_deref()
+                .filter(|_| lacks_dwarf)
+                .and_then(|id| debuginfod::fetch(id, |file| is_build(file, id)))
+        };
         by_id.or_else(by_link).or_else(fetched).or_else(|| {
             if let Some(file) = passed_over {
                 self.miss("debug file", file);

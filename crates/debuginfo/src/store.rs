@@ -47,7 +47,8 @@ impl Store {
 
     /// As `find`, but among the system's debug files and then from debuginfod.
     pub fn find_elsewhere(id: &[u8]) -> Option<Elf> {
-        open_build(&build_id_path(SYSTEM_FOLDER.as_ref(), id)?, id).or_else(|| debuginfod::fetch(id))
+        open_build(&build_id_path(SYSTEM_FOLDER.as_ref(), id)?, id)
+            .or_else(|| debuginfod::fetch(id, |file| is_build(file, id)))
     }
 
     /// A file that is named as a module's unstripped or debug file would be.

@@ -2,12 +2,13 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use binary::{Elf, Symbol};
-use model::{CodeAddress, Gap, ModuleAddress};
+use binary::{Elf, Symbol, SymbolKind};
+use model::{CodeAddress, Gap, GapKind, ModuleAddress};
 use rustc_hash::FxHashMap;
 
+use crate::debuginfod;
 use crate::dwarf::{Dwarf, SourceLine};
-use crate::names::demangle;
+use crate::names::{self, Overloads};
 use crate::search::Search;
 use crate::store::Store;
 use crate::symbols::{self, CodeSymbols};
@@ -29,6 +30,7 @@ pub struct DebugInfo {
     search: Arc<Search>,
     dwarf: OnceLock<Option<Dwarf>>,
     code_symbols: OnceLock<CodeSymbols>,
+    overloads: OnceLock<Overloads>,
     /// By linked name, for frames: the same few come again and again.
     names: Mutex<FxHashMap<String, String>>,
 }
@@ -42,8 +44,8 @@ impl DebugInfo {
 
     /// With the debug file that is given, or none. What its DWARF refers to is still looked for.
     pub fn new(elf: Arc<Elf>, file: Option<Elf>, store: &Store) -> Self {
-        let (dwarf, code_symbols, names) = Default::default();
-        Self { search: Arc::new(Search::new(&elf, store)), elf, file, dwarf, code_symbols, names }
+        let (dwarf, code_symbols, overloads, names) = Default::default();
+        Self { search: Arc::new(Search::new(&elf, store)), elf, file, dwarf, code_symbols, overloads, names }
     }
 
     pub fn elf(&self) -> &Elf {
@@ -57,7 +59,8 @@ impl DebugInfo {
 
     /// The files that were missed or passed over since the last call. Any question may add one.
     pub fn take_gaps(&self) -> Vec<Gap> {
-        self.search.take_gaps()
+        let failures = debuginfod::take_failures().into_iter().map(|reason| Gap::new(GapKind::Detail, reason));
+        failures.chain(self.search.take_gaps()).collect()
     }
 
     /// The symbols of the module and of its debug file.
@@ -74,9 +77,12 @@ impl DebugInfo {
         symbols::code(&self.elf).any(|range| range.contains(&address))
     }
 
-    /// The name that users see for a function of this module.
+    /// The name that users see for a function of this module. An overloaded one has its parameter list.
     pub fn name(&self, linked_name: &str) -> String {
-        demangle(linked_name)
+        let functions = || self.symbols().filter(|symbol| symbol.kind != SymbolKind::Data).map(|symbol| &*symbol.name);
+        names::named(linked_name, |symbol, name| {
+            self.overloads.get_or_init(|| Overloads::new(functions())).distinction(symbol, name)
+        })
     }
 
     /// The name of the function that starts at `entry`.

@@ -104,6 +104,14 @@ impl Modules {
         Self { known: FxHashMap::default(), store: Store::new(debug_folders), next_meter: is_metered.then_some(0) }
     }
 
+    /// Debug data is read when it is needed, so a file may turn out to be missing at any time.
+    pub fn take_debug_gaps(&self) -> impl Iterator<Item = Gap> {
+        self.known.values().flat_map(|known| match known {
+            Known::Module(module) => module.file.debug.take_gaps(),
+            _ => Vec::new(),
+        })
+    }
+
     /// Gives the meter's function, unless it was off already.
     pub fn switch_off(&self, meter: u32) -> Option<(Arc<ModuleFile>, ModuleAddress)> {
         self.known.values().find_map(|known| match known {

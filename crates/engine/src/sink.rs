@@ -63,6 +63,8 @@ pub struct Stored {
     pub size: u64,
     /// Why the store stopped before the command did.
     pub stopped_early: Option<String>,
+    /// Those that the store has come upon itself, and holds already.
+    pub gaps: Vec<Gap>,
 }
 
 /// Passes findings on to the store, and remembers those that the user is told at the end.

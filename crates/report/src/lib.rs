@@ -20,7 +20,6 @@ mod paths;
 pub mod processes;
 mod profile;
 mod replay;
-pub mod symbolize;
 mod tail_calls;
 mod tree;
 mod values;

@@ -3,16 +3,16 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
-use text::Wildcard;
+use text::{FunctionPattern, Wildcard};
 
 use crate::{Diagnostic, Nanoseconds, Origin};
 
 #[derive(Debug, Default)]
 pub struct Policy {
     budget: Option<Nanoseconds>,
-    forbid: Vec<Wildcard>,
+    forbid: Vec<FunctionPattern>,
     private: Vec<String>,
-    budgets: Vec<(Wildcard, Nanoseconds)>,
+    budgets: Vec<(FunctionPattern, Nanoseconds)>,
 }
 
 /// A policy as its file has it.
@@ -35,8 +35,9 @@ impl Policy {
     /// The error names the line and the cause.
     pub fn parse(text: &str) -> Result<Self, String> {
         let Written { budget, forbid, private, budgets } = toml::from_str(text).map_err(|error| error.to_string())?;
-        let forbid = forbid.iter().map(|pattern| Wildcard::new(pattern)).collect();
-        let budgets = budgets.iter().map(|(pattern, &budget)| (Wildcard::new(pattern), budget)).collect();
+        let forbid = forbid.iter().map(|pattern| FunctionPattern::new(pattern, Wildcard::new)).collect();
+        let budgets =
+            budgets.iter().map(|(pattern, &budget)| (FunctionPattern::new(pattern, Wildcard::new), budget)).collect();
         Ok(Self { budget, forbid, private, budgets })
     }
 
@@ -51,7 +52,7 @@ impl Policy {
 
     /// Judges a site that costs `worst`, in a function that has these names.
     pub fn admit_named(&self, names: &[String], worst: Nanoseconds, origin: Origin) -> Result<(), Diagnostic> {
-        self.judge(&names.iter().map(String::as_str).collect::<Vec<_>>(), Wildcard::matches, worst, origin)
+        self.judge(&names.iter().map(String::as_str).collect::<Vec<_>>(), FunctionPattern::matches, worst, origin)
     }
 
     /// Judges a site whose file is not at hand, as every function that its patterns could match.
@@ -62,11 +63,11 @@ impl Policy {
     fn judge(
         &self,
         names: &[&str],
-        matches: fn(&Wildcard, &str) -> bool,
+        matches: fn(&FunctionPattern, &str) -> bool,
         worst: Nanoseconds,
         origin: Origin,
     ) -> Result<(), Diagnostic> {
-        let matching = |pattern: &Wildcard| names.iter().find(|name| matches(pattern, name));
+        let matching = |pattern: &FunctionPattern| names.iter().find(|name| matches(pattern, name));
         if let Some((pattern, name)) = self.forbid.iter().find_map(|pattern| Some((pattern, matching(pattern)?))) {
             let message = format!("the policy forbids probes in `{name}`");
             return Err(Diagnostic::new(origin, message, format!("choose functions that do not match `{pattern}`")));
@@ -86,8 +87,8 @@ impl Policy {
 }
 
 /// Whether some name matches both patterns.
-fn overlap(left: &Wildcard, right: &str) -> bool {
-    if !right.contains(['*', '?']) {
+fn overlap(left: &FunctionPattern, right: &str) -> bool {
+    if left.matches(right) || !right.contains(['*', '?']) {
         return left.matches(right);
     }
     let (left, right): (Vec<char>, Vec<char>) = (left.to_string().chars().collect(), right.chars().collect());

@@ -7,6 +7,7 @@
 mod colour;
 mod escape;
 mod figures;
+mod function_pattern;
 mod input;
 mod shorten;
 mod table;
@@ -17,6 +18,7 @@ pub use escape::{
     escape, escape_invalid, escape_json, escape_message, hex_escape, hex_escape_buffer, hex_escape_lines,
 };
 pub use figures::{count, counted, duration, size};
+pub use function_pattern::{FunctionPattern, split_parameters};
 pub use input::{decode, parse_duration};
 pub use shorten::{command_line, shortened};
 pub use table::{Cell, DEEPEST_INDENT, Table, indentation};

@@ -1,4 +1,4 @@
-//! The patterns of probes and policies.
+//! Globs.
 
 use std::fmt;
 
@@ -25,9 +25,16 @@ impl Wildcard {
         Self { text: text.into(), glob: text.contains(['*', '?']).then(compile).flatten() }
     }
 
+    /// A shell's glob, in which `[ab]` and `{a,b}` are choices too. One that is malformed is plain text.
+    pub fn shell(text: &str) -> Self {
+        let compile = || GlobSet::new([GlobBuilder::new(text).build().ok()?]).ok();
+        Self { text: text.into(), glob: text.contains(['*', '?', '[', '{']).then(compile).flatten() }
+    }
+
     pub fn matches(&self, name: &str) -> bool {
         match &self.glob {
-            None => self.text == name,
+            _ if self.text == name => true,
+            None => false,
             Some(glob) if name.is_ascii() => glob.is_match(name),
             // To `globset`, `?` is one byte.
             Some(glob) => glob.is_match(name.replace(|it: char| !it.is_ascii() && !self.text.contains(it), "\0")),

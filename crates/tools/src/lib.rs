@@ -6,5 +6,6 @@ pub mod cluster;
 pub mod heap;
 pub mod probe;
 pub mod recorder;
+pub mod symbolize;
 pub mod time;
 pub mod trace;

@@ -390,8 +390,9 @@ impl<'a> Session<'a> {
         self.gather_gaps();
         self.record_crashes(true);
         self.processes.running().for_each(|process| self.findings.process(process));
-        let Findings { store, gaps, notices, crashes, .. } = self.findings;
+        let Findings { store, mut gaps, notices, crashes, .. } = self.findings;
         let stored = store.map(|mut store| store.close(until_ns, totals)).unwrap_or_default();
+        gaps.extend(stored.gaps.iter().cloned());
         let attachment = self.run.is_attached().then_some(self.attachment);
         (Outcome { exit: self.exit, attachment, processes, stored, gaps, crashes, notices }, self.tool)
     }

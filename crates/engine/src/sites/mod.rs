@@ -190,7 +190,7 @@ impl Engine {
         left.into_iter().for_each(|tid| self.end_thread(tid, ThreadEnd::LetGo, out));
         self.tell(Event::Flush { after_reading_all: false }, out);
         self.governor.iter().filter_map(Governor::notice).for_each(|notice| out.notice(notice));
-        self.open_gaps().into_iter().for_each(|gap| out.gap(gap));
+        self.open_gaps().into_iter().chain(self.modules.take_debug_gaps()).for_each(|gap| out.gap(gap));
         (self.tool, self.waited_for_room + self.waited_for_informer)
     }
 

@@ -4,26 +4,30 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
-use globset::{Glob, GlobMatcher};
+use text::{FunctionPattern, Wildcard};
 
 const MOST_SUGGESTIONS: usize = 5;
 /// On a scale from 0 to 1. Names that are less alike than this are not suggested.
 const LEAST_LIKENESS: f64 = 0.5;
 const MOST_BEHIND_THE_BEST: f64 = 0.2;
 
-/// A shell glob. It also matches its own text, since a name such as `operator[]` is no glob, or another one.
+/// A name or a shell glob, for a function or a path.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     text: String,
-    glob: Option<GlobMatcher>,
+    path: Wildcard,
+    function: FunctionPattern,
 }
 
 impl FromStr for Pattern {
     type Err = Infallible;
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
-        let glob = text.contains(['*', '?', '[', '{']).then(|| Glob::new(text).ok()).flatten();
-        Ok(Self { text: text.into(), glob: glob.map(|glob| glob.compile_matcher()) })
+        Ok(Self {
+            text: text.into(),
+            path: Wildcard::shell(text),
+            function: FunctionPattern::new(text, Wildcard::shell),
+        })
     }
 }
 
@@ -34,13 +38,9 @@ impl fmt::Display for Pattern {
 }
 
 impl Pattern {
-    fn matches(&self, text: &str) -> bool {
-        self.text == text || self.glob.as_ref().is_some_and(|glob| glob.is_match(text))
-    }
-
     /// A piece that gcc has split off a function goes with that function.
     pub fn matches_function(&self, name: &str) -> bool {
-        self.matches(name) || name.split_once(".part.").is_some_and(|(whole, _)| self.matches(whole))
+        self.function.matches(name) || name.split_once(".part.").is_some_and(|(whole, _)| self.function.matches(whole))
     }
 
     /// Any run of whole components may match, so the pattern can name a file or a folder by the end of its path.
@@ -52,7 +52,7 @@ impl Pattern {
             starts()
                 .take_while(|&start| start < end)
                 .map(|start| &path[start..end])
-                .any(|run| self.matches(run) || self.text.strip_prefix("./") == Some(run))
+                .any(|run| self.path.matches(run) || self.text.strip_prefix("./") == Some(run))
         })
     }
 

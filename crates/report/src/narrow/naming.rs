@@ -68,16 +68,18 @@ impl Naming {
         } else {
             naming.notices = refusals;
         }
+        naming.notices.extend(debuginfod::take_failures());
         Ok(naming)
     }
 
     /// Whether it leaves a recording as it is.
     pub fn is_empty(&self) -> bool {
-        self.by_build_id.is_empty() && self.notices().is_empty()
+        self.by_build_id.is_empty() && self.notices.is_empty()
     }
 
     pub(super) fn notices(&self) -> Vec<String> {
-        [self.notices.clone(), debuginfod::failures()].concat()
+        let gaps = self.by_build_id.values().flat_map(DebugInfo::take_gaps);
+        self.notices.iter().cloned().chain(gaps.map(|gap| gap.reason)).collect()
     }
 
     pub(super) fn rename(&mut self, record: &mut Record) {

@@ -9,6 +9,7 @@ use engine::{ModuleFile, ModuleMap, Planner, Sink, Site, text};
 use model::{Gap, GapKind};
 use patch::Analysis;
 use rustc_hash::{FxHashMap, FxHashSet};
+use text::{FunctionPattern, Wildcard};
 
 use super::exits::{self, Exit};
 use super::known::{Kind, Known, Tells, blocks};
@@ -32,7 +33,10 @@ impl FromStr for Pool {
             let number = number.parse().ok().filter(|number| (1..=6).contains(number));
             number.filter(|_| !name.is_empty()).map(|number| (name.to_owned(), number))
         };
-        let pair = text.split_once(',').and_then(|(first, second)| Some([function(first)?, function(second)?]));
+        // A C++ name has commas of its own, between brackets.
+        let is_closed = |name: &str| name.matches(['(', '<']).count() <= name.matches([')', '>']).count();
+        let comma = text.match_indices(',').map(|(at, _)| at).find(|&at| is_closed(&text[..at]));
+        let pair = comma.and_then(|at| Some([function(&text[..at])?, function(&text[at + 1..])?]));
         pair.map(Self).ok_or_else(|| {
             "name two functions, each perhaps with the argument (1 to 6) that is its size or its block, \
              as in pool_alloc:2,pool_free:2"
@@ -56,7 +60,7 @@ pub(super) struct Allocators {
     numbers: FxHashMap<(String, Vec<String>), usize>,
     known: Known,
     /// Each function of a pool with its shape, and whether some module has it.
-    pool_functions: Vec<(String, Shape, bool)>,
+    pool_functions: Vec<(FunctionPattern, Shape, bool)>,
     /// By module id, those with a function that allocates.
     pub modules: FxHashMap<usize, String>,
     logs: bool,
@@ -67,14 +71,14 @@ impl Allocators {
     pub fn new(pools: &[Pool], logs: bool, scans: bool) -> Self {
         let pool_functions = (1..).zip(pools).flat_map(|(family, Pool([(allocate, size), (release, block)]))| {
             [(allocate, blocks(0, *size, 0)), (release, blocks(*block, 0, 0))]
-                .map(|(name, shape)| (name.clone(), shape.named(family, 0), false))
+                .map(|(name, shape)| (FunctionPattern::new(name, Wildcard::new), shape.named(family, 0), false))
         });
         let (pool_functions, (signatures, numbers, modules)) = (pool_functions.collect(), Default::default());
         Self { signatures, numbers, known: Known::new(), pool_functions, modules, logs, scans }
     }
 
-    pub fn missing_pool_functions(&self) -> impl Iterator<Item = &str> {
-        self.pool_functions.iter().filter(|(.., is_found)| !is_found).map(|(name, ..)| name.as_str())
+    pub fn missing_pool_functions(&self) -> impl Iterator<Item = &FunctionPattern> {
+        self.pool_functions.iter().filter(|(.., is_found)| !is_found).map(|(name, ..)| name)
     }
 
     pub fn are_in(&mut self, module: &ModuleFile) -> bool {
@@ -83,14 +87,14 @@ impl Allocators {
 
     /// With the name to show.
     fn recognise(&mut self, symbol: &str) -> Option<(String, Kind)> {
-        if !self.pool_functions.is_empty() && !symbol.contains(".cold") {
-            let demangled = debuginfo::demangle(symbol);
-            let mut named = self.pool_functions.iter_mut().filter(|(name, ..)| *name == symbol || *name == demangled);
-            if let Some((name, shape, is_found)) = named.next() {
-                *is_found = true;
-                let arguments = shape.size().max(shape.released());
-                return Some((name.clone(), Kind { shape: *shape, arguments, tells: None }));
-            }
+        let is_named = |name: &FunctionPattern| {
+            name.may_match(symbol) && (name.matches(symbol) || name.matches(&debuginfo::with_parameters(symbol)))
+        };
+        let named = self.pool_functions.iter_mut().find(|(name, ..)| is_named(name) && !symbol.contains(".cold"));
+        if let Some((name, shape, is_found)) = named {
+            *is_found = true;
+            let arguments = shape.size().max(shape.released());
+            return Some((name.to_string(), Kind { shape: *shape, arguments, tells: None }));
         }
         let (name, kind) = self.known.find(symbol)?;
         (self.scans || kind.tells != Some(Tells::UsableSize)).then(|| (name.into(), kind))

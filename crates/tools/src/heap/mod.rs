@@ -5,7 +5,6 @@ mod allocators;
 mod arch;
 mod arenas;
 mod checkpoint;
-mod cpp_names;
 mod events;
 mod exec_call;
 mod exits;

@@ -1,7 +1,5 @@
 //! Leaks that are known and accepted. The format and the matching are LeakSanitizer's, quirks included.
 
-use super::cpp_names;
-
 /// LeakSanitizer's name for the module of code that has been unloaded.
 pub(super) const UNKNOWN_MODULE: &str = "<unknown module>";
 
@@ -44,7 +42,7 @@ impl Suppressions {
         if self.is_empty() {
             return false;
         }
-        let whole = cpp_names::with_parameters(linked_name);
+        let whole = debuginfo::signature(linked_name);
         let has_hash = |name: &String| name.rsplit_once("::h").is_some_and(|(_, hash)| hash.len() == 16);
         let is_rust = linked_name.starts_with("_R") || whole.as_ref().is_some_and(has_hash);
         self.cover(whole.as_deref().unwrap_or(linked_name))

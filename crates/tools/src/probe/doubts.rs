@@ -68,7 +68,7 @@ pub(super) fn aliases(module: &ModuleFile, analysis: &Analysis, matches: &[Vec<(
         for own in bodies(other, analysis).iter().filter_map(|body| probed.get(body)).flatten() {
             // An IFUNC and the function that it chooses are one and the same, unless that is offered by itself.
             let is_choice = own.kind != other.kind && (own.kind != SymbolKind::Resolver || !other.exported);
-            let (probed, name) = (debuginfo::demangle(&own.name), debuginfo::demangle(&other.name));
+            let (probed, name) = (module.debug.name(&own.name), module.debug.name(&other.name));
             if !is_choice && !is_spelling(&probed, &name) {
                 let is_used_within = other.address != own.address && !name.starts_with('_') && calls_itself(other);
                 let import = (is_c_library && !is_used_within).then(|| other.name.clone());

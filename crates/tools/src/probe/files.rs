@@ -15,7 +15,6 @@ use text::Wildcard;
 use super::Options;
 use super::dwarf::Debug;
 use super::libraries::{Program, is_elf, is_library_named};
-use super::points::is_pattern;
 use super::variables::{self, Statics};
 
 /// A file's device and inode.
@@ -107,7 +106,7 @@ impl Wish {
     }
 
     pub fn is_pattern(&self) -> bool {
-        is_pattern(&self.name)
+        self.name.contains(['*', '?'])
     }
 
     pub fn covers(&self, elf: &Elf) -> bool {

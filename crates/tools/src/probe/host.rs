@@ -39,14 +39,12 @@ impl World for Names {
         let inside = if returns_there { ReturnAddress(address).within_call() } else { address };
         let LoadedModule { file: module, bias, .. } = self.images.get(image as usize)?.module_at(inside)?;
         let inside = bias.to_module(inside);
-        let list = &module.functions.list;
-        let function = list[..list.partition_point(|function| function.range.start <= inside)].last();
-        let (function, start) = match function.filter(|function| function.range.contains(&inside)) {
+        let (function, start) = match module.function_holding(inside) {
             Some(function) => (module.function_name(function.range.start), function.range.start),
             None => module
                 .symbols()
                 .find(|symbol| inside - symbol.address < symbol.size)
-                .map(|symbol| (debuginfo::demangle(&symbol.name), symbol.address))?,
+                .map(|symbol| (module.debug.name(&symbol.name), symbol.address))?,
         };
         Some(Name {
             function,

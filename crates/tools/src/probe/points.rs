@@ -6,7 +6,7 @@ use model::ModuleAddress;
 use patch::Analysis;
 use routine::arch::x86_64::usdt_arguments;
 use routine::place::{Code, Probe};
-use text::Wildcard;
+use text::{FunctionPattern, Wildcard, split_parameters};
 
 use super::files::ProbedFile;
 use super::variables::Namesakes;
@@ -35,7 +35,7 @@ pub(super) enum Miss {
 const LIST: &str = "`informer probe -l 'uprobe:FILE:*'` lists the functions; an inlined or stripped one has no name";
 
 pub(super) fn is_pattern(name: &str) -> bool {
-    name.contains(['*', '?'])
+    FunctionPattern::new(name, Wildcard::new).is_glob()
 }
 
 /// Every name of the function at `entry`, as linked and as written.
@@ -45,7 +45,7 @@ pub(super) fn names_at(module: &ModuleFile, sorted: &[&binary::Symbol], entry: M
         .take_while(|symbol| symbol.address == entry);
     [module.function_name(entry)]
         .into_iter()
-        .chain(here.flat_map(|symbol| [symbol.name.clone(), debuginfo::demangle(&symbol.name)]))
+        .chain(here.flat_map(|symbol| [symbol.name.clone(), module.debug.name(&symbol.name)]))
         .collect()
 }
 
@@ -57,29 +57,27 @@ pub(super) fn sorted_symbols(module: &ModuleFile) -> Vec<&binary::Symbol> {
 
 /// The symbols that match as linked or as written, each with the name that did.
 pub(super) fn matching<'a>(module: &'a ModuleFile, pattern: &str) -> Vec<(&'a binary::Symbol, String)> {
-    let written = Wildcard::new(
-        pattern.split_once('(').filter(|(name, _)| !name.ends_with("operator")).map_or(pattern, |(name, _)| name),
-    );
-    // Demangling is slow, so it is tried only on names that hold a word of the pattern's last part.
-    let last = pattern
-        .split(['(', '<'])
-        .next()
-        .unwrap_or_default()
-        .rsplit("::")
-        .next()
-        .filter(|last| !last.starts_with("operator"));
-    let word = last
-        .unwrap_or_default()
-        .split(|letter: char| !letter.is_alphanumeric() && letter != '_')
-        .max_by_key(|word| word.len())
-        .unwrap_or_default();
-    let linked = Wildcard::new(pattern);
-    let name = |symbol: &'a binary::Symbol| match &symbol.name {
-        name if name.is_empty() || !name.contains(word) => None,
-        name if linked.matches(name) => Some((symbol, name.clone())),
-        name => Some((symbol, debuginfo::demangle(name))).filter(|(_, name)| written.matches(name)),
+    let (written, linked) = (FunctionPattern::new(pattern, Wildcard::new), Wildcard::new(pattern));
+    let has_list = !split_parameters(pattern).1.is_empty();
+    let is_written = |symbol: &str| match debuginfo::demangle(symbol) {
+        name if !written.matches(&name) => false,
+        _ if !has_list => true,
+        // The demangler does not spell every template's parameters as the compilers do.
+        name if name.ends_with('>') => written.matches(&module.debug.name(symbol)),
+        _ => written.matches(&debuginfo::with_parameters(symbol)),
     };
-    module.symbols().filter_map(name).collect()
+    let name = |symbol: &'a binary::Symbol| match &symbol.name {
+        name if name.is_empty() || !written.may_match(name) => None,
+        name if linked.matches(name) => Some((symbol, name.clone())),
+        name => is_written(name).then(|| (symbol, module.debug.name(name))),
+    };
+    let found: Vec<_> = module.symbols().filter_map(name).collect();
+    // As in gdb, a method's `const` may be left out.
+    if found.is_empty() && has_list && pattern.ends_with(')') {
+        matching(module, &format!("{pattern} const"))
+    } else {
+        found
+    }
 }
 
 /// Of several names for one function, users know the public and short one.
@@ -138,7 +136,7 @@ pub(super) fn find(
                 .function_holding(address)
                 .map(|function| file.module.function_name(analysis.functions[function].entry))
         };
-        let function = function.map(debuginfo::demangle).or_else(holder).unwrap_or_default();
+        let function = function.map(|name| file.module.debug.name(name)).or_else(holder).unwrap_or_default();
         let described = script::Point { request, name, function, file: Some(index), operands: Vec::new() };
         Point { described, place: Some(Place { address, is_function, semaphore: None }) }
     };

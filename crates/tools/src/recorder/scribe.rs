@@ -7,7 +7,7 @@ use std::sync::{Arc, mpsc};
 
 use engine::clock::Clock;
 use engine::{ModuleFile, Stored};
-use model::ModuleAddress;
+use model::{Gap, ModuleAddress};
 use recording::{Chunk, ChunkWriter, End, Function, Record, Written};
 
 use super::Destination;
@@ -63,6 +63,7 @@ pub(super) struct Scribe {
     stopped_early: Option<String>,
     is_broken: bool,
     lost_events: u64,
+    gaps: Vec<Gap>,
 }
 
 impl Scribe {
@@ -88,6 +89,7 @@ impl Scribe {
             stopped_early: None,
             is_broken: false,
             lost_events: 0,
+            gaps: Vec::new(),
         };
         Ok((scribe, given))
     }
@@ -101,7 +103,7 @@ impl Scribe {
                     None => self.write_within_limit(&chunk, count),
                 },
                 Message::Records(pending) => {
-                    let records: Vec<_> = pending.into_iter().map(|record| self.complete(record)).collect();
+                    let records: Vec<_> = pending.into_iter().flat_map(|record| self.complete(record)).collect();
                     match &mut self.flight {
                         Some(flight) => records.into_iter().for_each(|record| flight.keep_record(record)),
                         None => self.write_within_limit(&Chunk::of_records(&records), records.len() as u64),
@@ -122,7 +124,7 @@ impl Scribe {
             }
             self.progress.queued.fetch_sub(size, Relaxed);
         }
-        Stored { size: self.writer.size(), stopped_early: self.stopped_early }
+        Stored { size: self.writer.size(), stopped_early: self.stopped_early, gaps: self.gaps }
     }
 
     fn end(&mut self, mut end: End) {
@@ -154,15 +156,18 @@ impl Scribe {
         claim.take_place()
     }
 
-    fn complete(&mut self, record: Pending) -> Record {
-        match record {
-            Pending::Ready(record) => record,
+    /// Gives a function its line. Reading DWARF for that may bring a gap to light.
+    fn complete(&mut self, record: Pending) -> impl Iterator<Item = Record> + use<> {
+        let (record, gaps) = match record {
+            Pending::Ready(record) => (record, Vec::new()),
             Pending::Function(function, module) => {
                 let source = module.debug.definition(ModuleAddress(function.address));
                 let (file, line) = source.map(|source| (source.file, source.line)).unzip();
-                Record::Function(Function { file, line, ..function })
+                (Record::Function(Function { file, line, ..function }), module.debug.take_gaps())
             }
-        }
+        };
+        self.gaps.extend(gaps.iter().cloned());
+        gaps.into_iter().map(Record::Gap).chain([record])
     }
 
     fn write_within_limit(&mut self, chunk: &Chunk, count: u64) {

@@ -163,7 +163,10 @@ impl Catalog {
         let Entry { module, address, import, .. } = &self.entries[id as usize];
         let (name, (module, address)) = match import {
             None => (module.function_name(*address), (module, *address)),
-            Some(symbol) => (debuginfo::demangle(symbol), definition(symbol, modules).unwrap_or((module, *address))),
+            Some(symbol) => {
+                let defined = definition(symbol, modules).unwrap_or((module, *address));
+                (defined.0.debug.name(symbol), defined)
+            }
         };
         let number = &mut self.numbers[id as usize];
         if let Some(symbol) = import {

@@ -132,7 +132,7 @@ impl<'a> Traced<'a> {
     fn add_imports(&mut self, module: &Arc<ModuleFile>, catalog: &mut Catalog, values: &mut Values) {
         for call in self.library_calls.iter().flatten() {
             self.imports.entry(call.symbol).or_insert_with(|| {
-                let name = debuginfo::demangle(call.symbol);
+                let name = debuginfo::with_parameters(call.symbol);
                 let (id, capture) = (catalog.add_import(module, call.symbol), values.of_import(call.symbol, &name));
                 catalog.set_capture(id, capture.clone());
                 Import { id, role: catalog.filtering.role(&name, module, None), capture }

@@ -1,5 +1,5 @@
-//! A C++ function's whole name as GCC's and LLVM's demanglers spell it, which is what suppressions are copied from.
-//! `cpp_demangle` differs from them in a few common cases, and those are put right here.
+//! Demangles C++ names as GCC's and LLVM's demanglers do, since that is where users copy names from. `cpp_demangle`
+//! differs from them in a few common cases, and those are put right here.
 
 use cpp_demangle::{DemangleOptions, Symbol};
 
@@ -14,15 +14,35 @@ const LITERALS: [(&str, &str); 5] = [
 /// What an empty parameter pack leaves behind.
 const EMPTY_PACKS: [(&str, &str); 3] = [(", >", ">"), (", &&)", ")"), ("(&&)", "()")];
 
-pub(super) fn with_parameters(symbol: &str) -> Option<String> {
-    let name = demangle(with_constructor_padded(symbol).as_deref().unwrap_or(symbol))?;
+/// Without the return type, the parameters and the qualifiers.
+pub(super) fn name(symbol: &str) -> Option<String> {
+    let name = demangle(symbol, DemangleOptions::new().no_params().no_return_type())?;
+    // The qualifiers of a lambda or a local class's member are left standing, and so is a `&`.
+    let qualifiers = [" &&", " &", " restrict", " volatile", " const"];
+    let bare = qualifiers.iter().fold(&*name, |name, qualifier| name.strip_suffix(qualifier).unwrap_or(name));
+    Some(bare.into())
+}
+
+/// With the qualifiers, as in `(int) const`.
+pub(super) fn parameters(symbol: &str) -> Option<String> {
+    let whole = whole(symbol, DemangleOptions::new().no_return_type())?;
+    Some(text::split_parameters(&whole).1.to_owned()).filter(|list| !list.is_empty())
+}
+
+/// The whole name of a C++ function, as `c++filt` and the sanitizers print it.
+pub fn signature(symbol: &str) -> Option<String> {
+    whole(symbol, DemangleOptions::new())
+}
+
+fn whole(symbol: &str, options: DemangleOptions) -> Option<String> {
+    let name = demangle(with_constructor_padded(symbol).as_deref().unwrap_or(symbol), options)?;
     let name = EMPTY_PACKS.iter().fold(name, |name, (left, wanted)| name.replace(left, wanted));
     Some(LITERALS.iter().fold(name, |name, (cast, suffix)| with_suffixes(&name, cast, suffix)))
 }
 
-fn demangle(symbol: &str) -> Option<String> {
+fn demangle(symbol: &str, options: DemangleOptions) -> Option<String> {
     // Without the prefix, a C function `f` would be read as the type `float`.
-    Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?.demangle(&DemangleOptions::new()).ok()
+    symbol.starts_with("_Z").then(|| Symbol::new(symbol).ok()?.demangle_with_options(&options).ok())?
 }
 
 /// The first parameter of a constructor that is a template is taken for a return type, and dropped. This puts a
@@ -30,7 +50,7 @@ fn demangle(symbol: &str) -> Option<String> {
 fn with_constructor_padded(symbol: &str) -> Option<String> {
     let constructor = symbol.find("C1I").or(symbol.find("C2I"))?;
     let mut ends = symbol.match_indices('E').map(|(at, _)| at + 1).filter(|&end| end > constructor);
-    let with_types = |end: usize, types: &str| demangle(&format!("{}{types}", &symbol[..end]));
+    let with_types = |end: usize, types: &str| demangle(&format!("{}{types}", &symbol[..end]), DemangleOptions::new());
     let end = ends.find(|&end| with_types(end, "ic").is_some())?;
     (with_types(end, "ic") == with_types(end, "lc")).then(|| format!("{}v{}", &symbol[..end], &symbol[end..]))
 }
@@ -59,8 +79,8 @@ mod tests {
             ("_ZNSt5tupleIJOiEEC1IiLb1ELb1EEEOT_", "std::tuple<int&&>::tuple<int, true, true>(int&&)"),
             ("_Z1gIiJEEvT_DpOT0_", "void g<int>(int)"),
         ] {
-            assert_eq!(super::with_parameters(symbol).as_deref(), Some(wanted));
+            assert_eq!(super::signature(symbol).as_deref(), Some(wanted));
         }
-        assert_eq!(super::with_parameters("f"), None);
+        assert_eq!(super::signature("f"), None);
     }
 }
