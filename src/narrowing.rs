@@ -7,10 +7,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Result, anyhow, ensure};
 use output::Inputs;
-use recording::Tool;
+use query::Contents;
+use query::narrow::{self, Naming};
+use recording::Source;
 use recording::filter::{Filter, Pattern};
-use report::Contents;
-use report::narrow::{self, Naming};
 
 use crate::terminal::spare_from_output;
 
@@ -100,10 +100,11 @@ impl Narrowing {
             folder.metadata().map_err(|error| anyhow!("cannot use --symbols {folder:?}: {error}"))?;
         }
         self.narrow(file).map_err(|error| match error.downcast() {
-            Ok(report::Error::Recording(cause)) => anyhow!("cannot read {path:?}: {cause}"),
-            Ok(report::Error::Output(cause)) => anyhow!(
+            Ok(query::Error::Recording(cause)) => anyhow!("cannot read {path:?}: {cause}"),
+            Ok(query::Error::Output(cause)) => anyhow!(
                 "cannot make a temporary copy of {path:?}: {cause}\n  Set TMPDIR to a folder with room for the recording."
             ),
+            Ok(refusal) => refusal.into(),
             Err(other) => other,
         })
     }
@@ -116,9 +117,9 @@ impl Narrowing {
         if file.rewind().is_err() {
             file = temporary(|out| Ok(io::copy(&mut file, out).map(drop)?))?;
         }
-        let survey = Contents::survey(&file).map_err(report::Error::Recording)?;
+        let survey = Contents::survey(&file)?;
         ensure!(
-            filter.is_empty() || survey.start.tool == Tool::Trace,
+            filter.is_empty() || survey.source() == Source::Calls,
             "this recording is not a trace, so it has no calls for {} to filter",
             filter.options().join(" ")
         );
@@ -131,7 +132,7 @@ impl Narrowing {
     }
 }
 
-fn temporary(fill: impl FnOnce(&mut dyn Write) -> Result<(), report::Error>) -> Result<File, report::Error> {
+fn temporary(fill: impl FnOnce(&mut dyn Write) -> Result<(), query::Error>) -> Result<File, query::Error> {
     let mut out = BufWriter::new(tempfile::tempfile()?);
     fill(&mut out)?;
     let mut file = out.into_inner().map_err(io::IntoInnerError::into_error)?;

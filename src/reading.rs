@@ -4,7 +4,8 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
-use report::Contents;
+use query::Contents;
+use query::merge::{Input, Recordings};
 
 use crate::narrowing::Narrowing;
 use crate::recorded::DEFAULT_RECORDING;
@@ -36,12 +37,34 @@ pub fn show(
         Ok(cause) => anyhow!("cannot read {path:?}: {cause}"),
         Err(other) => other,
     })?;
-    Ok(contents.as_ref().map_or(ExitCode::SUCCESS, conclude))
+    Ok(contents.as_ref().map_or(ExitCode::SUCCESS, |it| conclude(&it.caveats(), it.is_damaged())))
+}
+
+/// For `export`, `diff`, and `report` of several recordings.
+pub fn open<'a>(
+    paths: &[PathBuf],
+    only_processes: bool,
+    narrowing: &'a Narrowing,
+    progress: &'a Progress,
+) -> Result<Recordings<'a>> {
+    let opener = Box::new(|path: &_, file| match narrowing.apply(path, file) {
+        Ok(file) => Ok(Box::new(progress.watch(file)) as Box<dyn Input>),
+        Err(error) => Err(format!("{error:#}")),
+    });
+    Ok(Recordings::open(paths, only_processes, opener)?)
+}
+
+/// A failure to write stays an `io::Error`, by which a closed pipe is known, and one to read a `recording::Error`.
+pub fn plain(error: query::Error) -> anyhow::Error {
+    match error {
+        query::Error::Output(cause) => cause.into(),
+        query::Error::Recording(cause) => cause.into(),
+        refusal => refusal.into(),
+    }
 }
 
 /// Says what limits the figures. A cut recording is no error, but a damaged one is.
-pub fn conclude(contents: &Contents) -> ExitCode {
-    contents.caveats().iter().for_each(|caveat| say(caveat));
-    let is_damaged = contents.flaw.as_ref().is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)));
+pub fn conclude(caveats: &[String], is_damaged: bool) -> ExitCode {
+    caveats.iter().for_each(|caveat| say(caveat));
     ExitCode::from(u8::from(is_damaged))
 }

@@ -75,9 +75,9 @@ impl Recording {
 /// Says what the user must know of a run.
 pub fn say_caveats(outcome: &Outcome) {
     let folder = std::env::current_dir().ok();
-    let crashes = report::crash::tell(&outcome.crashes, folder.as_deref().and_then(Path::to_str));
+    let crashes = query::crash::tell(&outcome.crashes, folder.as_deref().and_then(Path::to_str));
     let notices = outcome.notices.iter().map(|notice| text::escape_message(notice));
-    crashes.into_iter().chain(report::gaps::tell(&outcome.gaps)).chain(notices).for_each(|caveat| say(&caveat));
+    crashes.into_iter().chain(query::gaps::tell(&outcome.gaps)).chain(notices).for_each(|caveat| say(&caveat));
     aim::stops(outcome).into_iter().for_each(|stops| say(&stops));
     if let Some(reason) = &outcome.stored.stopped_early {
         say(&format!("Recording stopped before the command did: {reason}."));

@@ -6,11 +6,11 @@ use std::slice;
 
 use anyhow::{Context, Result, ensure};
 use globset::Glob;
-use report::diff::{Diff, Limit, Options, Threshold};
-use report::merge::Unit;
+use query::diff::{Diff, Limit, Options, Threshold};
+use recording::Unit;
 
-use super::merge;
-use crate::narrowing::{Narrowing, parse_time};
+use crate::narrowing::Narrowing;
+use crate::reading;
 use crate::terminal::{Progress, page, palette, say};
 
 /// 1 is for an error, as with every command that reads recordings.
@@ -52,7 +52,7 @@ fn parse_threshold(text: &str) -> Result<Threshold> {
     let limit = limit.trim().trim_start_matches('+');
     let percent = || limit.strip_suffix('%')?.trim().parse().ok().filter(|percent| (0.0..f64::MAX).contains(percent));
     let count = || Some(Limit::Amount(limit.parse().ok()?, Unit::Count));
-    let time = || Some(Limit::Amount(parse_time(limit).ok()?, Unit::Nanoseconds));
+    let time = || Some(Limit::Amount(text::parse_duration(limit).ok()?, Unit::Nanoseconds));
     let size = || {
         let bytes = parse_size::parse_size(limit).ok().filter(|_| limit.ends_with(char::is_alphabetic));
         Some(Limit::Amount(bytes?, Unit::Bytes))
@@ -64,17 +64,21 @@ fn parse_threshold(text: &str) -> Result<Threshold> {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments { old, new, thresholds, measure, functions, processes, top, json, narrowing } = arguments;
     let progress = Progress::over(2);
-    let open = |path| merge::open(slice::from_ref(path), processes, &narrowing, &progress);
+    let open = |path| reading::open(slice::from_ref(path), processes, &narrowing, &progress);
     let (mut old, mut new, options) = (open(&old)?, open(&new)?, Options { measure, functions, thresholds });
     let diff = Diff::of(&mut old, &mut new, &options)?;
     progress.clear();
     page(|out| {
-        Ok(if json { diff.write_json(out) } else { diff.write_tables(top, palette(&std::io::stdout()), out) }?)
+        Ok(if json {
+            report::json::diff::write(&diff, out)
+        } else {
+            report::diff::write(&diff, top, palette(&std::io::stdout()), out)
+        }?)
     })?;
-    diff.caveats().iter().chain(diff.excesses()).for_each(|message| say(message));
-    if !diff.excesses().is_empty() {
+    diff.caveats.iter().chain(&diff.excesses).for_each(|message| say(message));
+    if !diff.excesses.is_empty() {
         return Ok(ExitCode::from(EXCEEDED));
     }
-    ensure!(diff.obstacles().is_empty(), "the thresholds cannot pass, since {}", diff.obstacles().join(",\n  and "));
+    ensure!(diff.obstacles.is_empty(), "the thresholds cannot pass, since {}", diff.obstacles.join(",\n  and "));
     Ok(ExitCode::from(u8::from(old.is_damaged() || new.is_damaged())))
 }

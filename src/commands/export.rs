@@ -9,8 +9,8 @@ use output::{Draft, Inputs, Kind, Readers};
 use report::export::{self, Format, Options};
 use text::{command_line, size};
 
-use super::merge;
 use crate::narrowing::Narrowing;
+use crate::reading;
 use crate::recorded::DEFAULT_RECORDING;
 use crate::terminal::{Progress, page, say};
 
@@ -23,8 +23,7 @@ pub struct Arguments {
     /// Where to write it, or - for standard output [default: standard output for folded and dot, and else a file]
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-    /// The figure to show, or to show first: time or calls; peak, allocations, bytes, temporary, leaked, lost or
-    /// mapped; cpu, runs, user, system, self, read or written [default: the first for the recording's tool]
+    /// The measure to show, or to show first, such as time, calls, peak, leaked or cpu [default: the recording's first]
     #[arg(short, long)]
     measure: Option<String>,
     /// Export the processes of a recording of any tool
@@ -79,10 +78,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
         output::clean_up_on_signals(say)?;
     }
     let progress = Progress::over(sources.len() * format.passes());
-    let mut recordings = merge::open(sources, *processes, narrowing, &progress)?;
+    let mut recordings = reading::open(sources, *processes, narrowing, &progress)?;
     let options = Options { measure: measure.as_deref(), nodes: *nodes as usize };
     let write = |out: &mut dyn Write| {
-        let written = export::write(&mut recordings, format, options, out).map_err(merge::plain);
+        let written = export::write(&mut recordings, format, options, out).map_err(reading::plain);
         progress.clear();
         written
     };
@@ -95,13 +94,13 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             progress.clear();
         }
         page(write)?;
-        return Ok(merge::conclude(&recordings));
+        return Ok(reading::conclude(&recordings.caveats(), recordings.is_damaged()));
     }
     write_file(path, sources, write).map_err(|error| match error.downcast::<io::Error>() {
         Ok(cause) => anyhow!("cannot write {path:?}: {cause}\n  Name another file with -o."),
         Err(other) => other,
     })?;
-    let status = merge::conclude(&recordings);
+    let status = reading::conclude(&recordings.caveats(), recordings.is_damaged());
     if let Some(file) = path.metadata().ok().filter(|file| file.is_file()) {
         let name = command_line([&*path.to_string_lossy()], usize::MAX);
         say(&format!("Wrote {} to {name}.\n  Next: {}.", size(file.len()), next.replace("{}", &name)));

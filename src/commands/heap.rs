@@ -2,21 +2,22 @@
 
 mod call_log;
 
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, ensure};
-use recording::Exit;
+use model::Exit;
+use query::Contents;
+use query::leaks::Verdict;
+use query::profile::Profile;
 use recording::filter::Pattern;
-use report::Contents;
-use report::heap::{Measure, Verdict, View};
+use report::stacks::{self, View};
 use text::{counted, escape_message, size};
 use tools::heap::{CallLog, Choice, Options, Pool, Suppressions};
 
 use self::call_log::Printer;
-use super::report::Table;
 use crate::aim::spelled;
 use crate::recorded::{Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
@@ -120,16 +121,19 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let chosen = judged.clone();
     let options = Options { sample, pools, suppressions, choice: Choice { judged, excused }, call_log, debug_folders };
     let outcome = tools::heap::record(&run, destination, options)?;
-    let mut contents = contents.lock().unwrap_or_else(PoisonError::into_inner);
+    let mut contents = std::mem::take(&mut *contents.lock().unwrap_or_else(PoisonError::into_inner));
     contents.complete();
+    let profile = Profile::of(contents);
+    let contents = &profile.contents;
 
     say_caveats(&outcome);
-    let verdict = Verdict::of(&contents);
+    let verdict = Verdict::of(contents);
     let has_leaked = fail_on_leak && verdict.lost().blocks > 0;
     let views = if has_leaked { &[View::Summary, View::Lost][..] } else { &[View::Summary] };
-    let options = report::heap::Options { measure: Measure::Peak, rows: None, palette: palette(&io::stderr()) };
+    let options =
+        stacks::Options { measure: &contents.start.measures.list[0], rows: None, palette: palette(&io::stderr()) };
     let mut summary = Vec::new();
-    report::heap::write(&contents, views, options, &mut summary)?;
+    stacks::write(&profile, views, options, &mut summary)?;
     say(&format!(
         "{}  {}; {}. Wrote {} to {}.\n  Next: `{}` for the functions, stacks and leaks.",
         String::from_utf8_lossy(&summary),
@@ -144,14 +148,14 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             return Ok(ExitCode::from(LEAKED));
         }
         ensure!(outcome.exit.is_some(), "--fail-on-leak cannot pass, since the command was not followed to its end");
-        require_certainty(&contents, &verdict, &chosen)?;
+        require_certainty(contents, &verdict, &chosen)?;
     }
     Ok(exit_as(outcome.exit))
 }
 
 /// A leak check does not pass on what it has not seen.
 fn require_certainty(contents: &Contents, verdict: &Verdict<'_>, chosen: &[Pattern]) -> Result<()> {
-    let causes = escape_message(&report::gaps::tell(&verdict.doubts).join("\n  "));
+    let causes = escape_message(&query::gaps::tell(&verdict.doubts).join("\n  "));
     ensure!(
         causes.is_empty(),
         "--fail-on-leak cannot pass, since a leak may have gone unseen\n  {causes}\n  \
@@ -166,71 +170,4 @@ fn require_certainty(contents: &Contents, verdict: &Verdict<'_>, chosen: &[Patte
         );
     }
     Ok(())
-}
-
-#[derive(clap::Args)]
-#[group(id = "heap")]
-#[command(next_help_heading = "Heap recordings")]
-pub struct ReportOptions {
-    /// What to show; --sort takes peak, allocations, bytes, temporary, leaked, lost or mapped [default: all but the trees]
-    #[arg(long = "show", value_name = "VIEW", value_delimiter = ',')]
-    views: Vec<Shown>,
-}
-
-impl ReportOptions {
-    pub fn is_asked_for(&self) -> bool {
-        !self.views.is_empty()
-    }
-}
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum Shown {
-    Summary,
-    Functions,
-    Stacks,
-    Leaks,
-    TopDown,
-    BottomUp,
-    Sizes,
-    Timeline,
-}
-
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-enum Column {
-    #[default]
-    Peak,
-    Allocations,
-    Bytes,
-    Temporary,
-    Leaked,
-    Lost,
-    Mapped,
-}
-
-pub fn report(contents: &Contents, table: &Table, options: &ReportOptions, out: &mut dyn Write) -> Result<()> {
-    let measure = match table.column()? {
-        Column::Peak => Measure::Peak,
-        Column::Allocations => Measure::Allocations,
-        Column::Bytes => Measure::Bytes,
-        Column::Temporary => Measure::Temporary,
-        Column::Leaked => Measure::Leaked,
-        Column::Lost => Measure::Lost,
-        Column::Mapped => Measure::Mapped,
-    };
-    let view = |shown: &Shown| match shown {
-        Shown::Summary => View::Summary,
-        Shown::Functions => View::Functions,
-        Shown::Stacks => View::Stacks,
-        Shown::Leaks => View::Leaks,
-        Shown::TopDown => View::TopDown,
-        Shown::BottomUp => View::BottomUp,
-        Shown::Sizes => View::Sizes,
-        Shown::Timeline => View::Timeline,
-    };
-    let views = match &options.views[..] {
-        [] => vec![View::Summary, View::Functions, View::Stacks, View::Leaks, View::Sizes, View::Timeline],
-        chosen => chosen.iter().map(view).collect(),
-    };
-    let options = report::heap::Options { measure, rows: table.top, palette: table.palette() };
-    Ok(report::heap::write(contents, &views, options, out)?)
 }

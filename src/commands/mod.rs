@@ -6,7 +6,6 @@ pub mod export;
 pub mod gotcha;
 pub mod heap;
 pub mod manual;
-mod merge;
 pub mod probe;
 pub mod replay;
 pub mod report;

@@ -2,12 +2,13 @@
 
 use std::process::ExitCode;
 
-use anyhow::anyhow;
-use recording::Tool;
+use anyhow::{anyhow, ensure};
+use query::outline::jump::Jump;
+use recording::Source;
 use recording::filter::Pattern;
-use report::{Jump, ReplayOptions};
+use report::replay;
 
-use crate::reading::Reading;
+use crate::reading::{self, Reading};
 use crate::terminal::{page, palette};
 
 /// Print a trace as a call tree, with the program's output in place
@@ -33,7 +34,7 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
-    let options = ReplayOptions {
+    let options = replay::Options {
         timestamps: arguments.timestamps,
         unfolded: arguments.no_fold,
         palette: palette(&std::io::stdout()),
@@ -44,11 +45,13 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         })
     });
     let jump = around.transpose()?.or(arguments.slowest.map(Jump::Slowest));
-    let replay = |file, out: &mut dyn std::io::Write| match report::replay_from(file, jump.as_ref(), options, out) {
-        Ok(contents) if contents.start.tool == Tool::Trace => Ok(contents),
-        Ok(_) => Err(anyhow!("this recording is not a trace, so it has no calls\n  Read it with `informer report`.")),
-        Err(report::Error::Recording(cause)) => Err(cause.into()),
-        Err(report::Error::Output(cause)) => Err(cause.into()),
+    let replay = |file, out: &mut dyn std::io::Write| {
+        let contents = replay::write(file, jump.as_ref(), options, out).map_err(reading::plain)?;
+        ensure!(
+            contents.source() == Source::Calls,
+            "this recording is not a trace, so it has no calls\n  Read it with `informer report`."
+        );
+        Ok(contents)
     };
     arguments.reading.show(|file| page(|out| replay(file, out)))
 }

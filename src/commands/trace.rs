@@ -1,6 +1,6 @@
 //! `informer trace`
 
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter};
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -8,12 +8,11 @@ use std::time::Duration;
 use engine::session::Run;
 use globset::Glob;
 use output::Inputs;
-use report::{Contents, FunctionOrder, Live, ReplayOptions};
+use report::replay::{self, Live};
 use text::{count, counted, size};
 use tools::recorder::{Destination, Listener};
 use tools::trace::{Choice, LONGEST_STRING, Options, Totals};
 
-use super::report::Table;
 use crate::aim::{self, Overhead};
 use crate::narrowing::Filters;
 use crate::recorded::{Recording, exit_as, say_caveats};
@@ -97,47 +96,8 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     Ok(exit_as(outcome.exit))
 }
 
-#[derive(Clone, Copy, Default, clap::ValueEnum)]
-pub enum Column {
-    #[default]
-    Total,
-    #[value(name = "self")]
-    SelfTime,
-    Calls,
-    Name,
-    Median,
-    P99,
-    #[value(alias = "max")]
-    Longest,
-}
-
-impl From<Column> for FunctionOrder {
-    fn from(column: Column) -> Self {
-        match column {
-            Column::Total => Self::Total,
-            Column::SelfTime => Self::SelfTime,
-            Column::Calls => Self::Calls,
-            Column::Median => Self::Median,
-            Column::P99 => Self::P99,
-            Column::Longest => Self::Longest,
-            Column::Name => Self::Name,
-        }
-    }
-}
-
-pub fn report(contents: &Contents, table: &Table, out: &mut dyn Write) -> anyhow::Result<()> {
-    report::write_functions(
-        contents,
-        table.column::<Column>()?.into(),
-        table.top.unwrap_or(usize::MAX),
-        table.palette(),
-        out,
-    )?;
-    Ok(report::write_coverage(contents, out)?)
-}
-
 fn live_printer() -> Listener {
-    let mut live = Some(Live::new(ReplayOptions { palette: palette(&io::stderr()), ..ReplayOptions::default() }));
+    let mut live = Some(Live::new(replay::Options { palette: palette(&io::stderr()), ..replay::Options::default() }));
     // Once the reader has left, the recording carries on alone.
     Box::new(move |chunk| _ = live.take_if(|live| live.print(chunk, &mut BufWriter::new(io::stderr())).is_err()))
 }

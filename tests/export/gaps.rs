@@ -1,12 +1,10 @@
 //! What every view makes of gaps, crashes and tail calls, in made-up recordings.
 
 use libtest_mimic::Trial;
-use model::{Gap, GapKind};
+use model::{Crash, Exit, Frame, Gap, GapKind, Place, Process};
 use recording::calls::{Encoder, Event, Leave};
-use recording::heap::{self, Figures, Frame, Place, Stack, Summary};
-use recording::{
-    Chunk, ChunkWriter, Crash, End, Exit, Function, Module, Process, Record, Shortfall, Start, Thread, Tool,
-};
+use recording::heap::{self, Summary};
+use recording::{Chunk, ChunkWriter, End, Function, Measures, Module, Record, Shortfall, Stack, Start, Thread};
 use serde_json::{Value, json};
 
 use crate::samples::{assert_has, json, named};
@@ -46,7 +44,7 @@ struct Sample {
 impl Sample {
     fn new() -> Self {
         Self {
-            start: Start { command: vec!["sample".into()], ..Start::default() },
+            start: Start { command: vec!["sample".into()], measures: Measures::of_calls(), ..Start::default() },
             events: vec![MAIN, FIRST, RETURN, FIRST, RETURN, SECOND, RETURN, RETURN],
             records: Vec::new(),
             process: Process { pid: 7, exit: Some(Exit::Code(0)), ..Process::default() },
@@ -60,7 +58,8 @@ impl Sample {
 
     /// `second` took no site.
     fn skipping() -> Self {
-        let skipped = vec![Shortfall { name: "second".into(), reason: "it is too short".into() }];
+        let skipped =
+            vec![Shortfall { name: "second".into(), reason: "it is too short".into(), is_filtered_out: false }];
         let module = Module { path: "/library".into(), functions: 1, skipped, ..Module::default() };
         Self { events: vec![MAIN, FIRST, RETURN, FIRST, RETURN, RETURN], ..Self::with(Record::Module(module)) }
     }
@@ -95,8 +94,6 @@ fn row(scratch: &Scratch, line: &str, words: &str) -> String {
 
 fn other_records_imply_gaps(scratch: &Scratch) {
     let ended = |end| Sample { end, ..Sample::new() };
-    let let_go =
-        |cause: &str| Sample { process: Process { let_go: Some(cause.into()), ..Process::default() }, ..Sample::new() };
     let told = Record::Gap(Gap::new(GapKind::Events, "Lost.").of_events(5));
     for (sample, expected, is_complete) in [
         (Sample::new(), &[][..], true),
@@ -105,9 +102,6 @@ fn other_records_imply_gaps(scratch: &Scratch) {
         (ended(End { lost_events: 5, ..End::default() }), &["events"], false),
         (Sample { records: vec![told], ..ended(End { lost_events: 5, ..End::default() }) }, &["events"], false),
         (Sample::with(Record::SwitchedOff(Default::default())), &["function"], false),
-        (Sample::with(Record::Notice("/library is left untouched: it is packed.".into())), &["module"], false),
-        (let_go("it can use ptrace"), &["process"], false),
-        (let_go("--let-go names it"), &["detail"], true),
     ] {
         sample.write(scratch, "informer.data");
         for options in ["", "-F first"] {
@@ -251,15 +245,20 @@ fn heap(allocations: [u64; 2], gap: Option<Gap>) -> Sample {
         frames: vec![Frame { name: name.into(), file: None, line: None }],
     };
     let cut = Place { module: None, address: 0, frames: Vec::new() };
-    let [whole, under_cut] = allocations.map(|allocations| Figures { allocations, ..Figures::default() });
+    let [whole, under_cut] = allocations.map(|allocations| [vec![0, allocations], vec![0; 9]].concat());
     let records = [
-        heap::Record::Places(NAMES.map(place).into_iter().chain([cut]).collect()),
-        heap::Record::Stacks(vec![Stack(0, 0), Stack(1, 1), Stack(0, 3), Stack(3, 2)]),
-        heap::Record::Figures(vec![(2, whole), (4, under_cut)]),
-        heap::Record::Summary(Summary { allocators: vec!["/library".into()], ..Summary::default() }),
+        Record::Places(NAMES.map(place).into_iter().chain([cut]).collect()),
+        Record::Stacks(vec![Stack(0, 0), Stack(1, 1), Stack(0, 3), Stack(3, 2)]),
+        Record::Weights(vec![(2, whole), (4, under_cut)]),
+        Record::Heap(heap::Record::Summary(Summary { allocators: vec!["/library".into()], ..Summary::default() })),
     ];
-    let records = records.into_iter().map(Record::Heap).chain(gap.map(Record::Gap)).collect();
-    Sample { start: Start { tool: Tool::Heap, ..Sample::new().start }, events: Vec::new(), records, ..Sample::new() }
+    let records = records.into_iter().chain(gap.map(Record::Gap)).collect();
+    Sample {
+        start: Start { measures: tools::heap::measures(), ..Sample::new().start },
+        events: Vec::new(),
+        records,
+        ..Sample::new()
+    }
 }
 
 fn an_allocator_without_a_site_touches_every_figure(scratch: &Scratch) {

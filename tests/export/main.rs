@@ -4,6 +4,7 @@ mod browser;
 mod diff;
 mod formats;
 mod gaps;
+mod new_tool;
 mod outputs;
 mod page;
 mod ranks;
@@ -18,6 +19,7 @@ fn main() {
     let trials = [
         formats::trials(),
         gaps::trials(),
+        new_tool::trials(),
         outputs::trials(),
         page::trials(),
         diff::trials(),

@@ -4,6 +4,7 @@ use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
 use crate::browser::Browser;
+use crate::new_tool;
 use crate::samples::{AWKWARD_SPELLED, assert_has, build, items, named, record, record_awkward, sum};
 use crate::support::Scratch;
 
@@ -16,6 +17,7 @@ pub fn trials() -> Vec<Trial> {
         trace_by_pointer,
         heap,
         processes,
+        a_new_tool,
         ranks,
         light_and_dark,
         text_stays_text,
@@ -132,6 +134,23 @@ fn heap(scratch: &Scratch) {
         browser.press("4");
         assert_eq!(browser.text(".switch"), "leaked mapped");
     });
+}
+
+fn a_new_tool(scratch: &Scratch) {
+    // The second has no count of events.
+    for width in [2, 1] {
+        new_tool::write(scratch, "informer.data", new_tool::measures()[..width].into(), 1, None);
+        with_page(scratch, "", |browser| {
+            assert_eq!(browser.text("[role=tab]"), "Flame graph Call tree Functions");
+            assert_has(&browser.text(".caption"), "ime spent waiting: 700 ns");
+            browser.search("take(int)");
+            assert_has(&browser.text(SELECTED), "take(int) 100 ns");
+            for key in ["2", "3"] {
+                browser.press(key);
+                assert_has(&browser.text(".rows"), "take(int)");
+            }
+        });
+    }
 }
 
 fn processes(scratch: &Scratch) {

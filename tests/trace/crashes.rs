@@ -1,8 +1,7 @@
 //! Where a program stood when a signal killed it, in every tool that records.
 
 use libtest_mimic::Trial;
-use recording::Crash;
-use recording::heap::Place;
+use model::{Crash, Place};
 
 use crate::compile;
 use crate::support::Scratch;
@@ -22,7 +21,7 @@ pub fn trials() -> Vec<Trial> {
 
 fn crashes(scratch: &Scratch, tool: &str, how: &str) -> Vec<Crash> {
     scratch.observe(&format!("{tool} -o crash.data"), &format!("./crasher {how}"));
-    report::Contents::read(std::fs::File::open(scratch.path("crash.data")).unwrap()).unwrap().crashes
+    query::Contents::survey(std::fs::File::open(scratch.path("crash.data")).unwrap()).unwrap().crashes
 }
 
 fn crash(scratch: &Scratch, tool: &str, how: &str) -> Crash {

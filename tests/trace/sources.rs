@@ -13,6 +13,7 @@ pub fn trials() -> Vec<Trial> {
         a_recording_of_format_1_opens,
         those_of_the_other_tools_open_too,
         a_recording_of_format_2_opens,
+        a_recording_of_format_3_opens_and_compares_with_older_ones,
     ]
 }
 
@@ -105,4 +106,21 @@ fn a_recording_of_format_2_opens(scratch: &Scratch) {
         let crash = &report["crashes"][0];
         assert_eq!((&crash["fault_address"], &crash["frames"][0]["name"]), (&0x123.into(), &"inlined".into()));
     }
+}
+
+/// They were made from `examples/shop.c`.
+fn a_recording_of_format_3_opens_and_compares_with_older_ones(scratch: &Scratch) {
+    let [trace, heap, time] = [("trace", "1"), ("heap", "2-heap"), ("time", "1-time")].map(|(tool, older)| {
+        [&format!("3-{tool}"), older]
+            .iter()
+            .for_each(|name| scratch.fetch(format!("tests/trace/recordings/format-{name}.data")));
+        scratch.succeed(&format!(
+            "cp format-3-{tool}.data informer.data && informer diff format-{older}.data informer.data"
+        ));
+        scratch.report()
+    });
+    assert_eq!([&trace["tool"], &heap["tool"], &time["tool"]], ["trace", "heap", "time"]);
+    assert_eq!(calls(&trace, "price"), 1000);
+    assert_eq!([&heap["heap"]["allocations"], &heap["heap"]["lost_bytes"]], [1002, 64_000]);
+    assert_eq!(time["processes"][0]["exit"], 0);
 }

@@ -3,7 +3,8 @@
 //! Events and the times between them are stored apart: the first repeat and the second are noise, and each
 //! compresses better without the other.
 
-use crate::{Chunk, ChunkKind, Error};
+use crate::chunk::{Chunk, ChunkKind};
+use crate::error::Error;
 
 /// The thread, the size of the events, and the time before the first.
 const HEADER_SIZE: usize = 16;

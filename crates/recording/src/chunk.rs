@@ -1,6 +1,7 @@
 //! The frame around each chunk.
 
-use crate::Record;
+use crate::error::Error;
+use crate::records::Record;
 
 /// The kind, the stored size, the plain size, and a CRC-32 of those and the stored bytes.
 pub(crate) const HEADER_SIZE: usize = 16;
@@ -38,9 +39,9 @@ impl Chunk {
         Self { kind: ChunkKind::Records, bytes }
     }
 
-    pub fn records(&self) -> impl Iterator<Item = Result<Record, crate::Error>> {
+    pub fn records(&self) -> impl Iterator<Item = Result<Record, Error>> {
         let records = serde_json::Deserializer::from_slice(&self.bytes).into_iter();
-        records.map(|record| record.map_err(|error| crate::Error::Malformed(error.to_string())))
+        records.map(|record| record.map_err(|error| Error::Malformed(error.to_string())))
     }
 }
 

@@ -4,7 +4,7 @@ use std::io;
 
 use zstd::zstd_safe::{CParameter, ParamSwitch, compress_bound};
 
-use crate::{Chunk, ChunkKind};
+use crate::chunk::{Chunk, ChunkKind};
 
 const LEVEL: i32 = 1;
 /// Most of a chunk of calls is noise, in which a search for repeats at every byte takes long and finds little.

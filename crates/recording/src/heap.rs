@@ -1,21 +1,15 @@
-//! What a heap recording holds: a tree of stacks, and the figures of each. Single calls are not kept.
+//! What is known of a heap besides the weights of its stacks: sizes, bad frees, and whose leaks are judged.
 //!
-//! Places and stacks are numbered in the order of their records. A stack's figures and the summary are written again
-//! when they have changed, and the last ones count.
+//! The summary is written again when it has changed, and the last one counts.
 
 use std::ops::AddAssign;
 use std::path::Path;
 
-pub use model::{Frame, Place};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Record {
-    Places(Vec<Place>),
-    Stacks(Vec<Stack>),
-    /// Each with the number of its stack.
-    Figures(Vec<(u32, Figures)>),
     Summary(Summary),
     /// Files of code, by their paths.
     Standings(Vec<(String, Standing)>),
@@ -72,53 +66,10 @@ impl AddAssign for Lost {
     }
 }
 
-/// The number of the caller's stack, which is lower, and of the innermost place.
-/// Stack 0 is empty, and has no record.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stack(pub u32, pub u32);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(default)]
-pub struct Figures {
-    pub allocations: u64,
-    pub bytes: u64,
-    /// Allocations that their thread freed before it made another.
-    pub temporary: u64,
-    /// Live at the peak of the whole recording.
-    pub peak_bytes: u64,
-    pub leaked_blocks: u64,
-    pub leaked_bytes: u64,
-    /// These three are parts of what has leaked, and the rest is still reachable.
-    pub lost_bytes: u64,
-    pub suppressed_bytes: u64,
-    pub unscanned_bytes: u64,
-    pub lost_blocks: u64,
-    pub mapped_bytes: u64,
-}
-
-impl AddAssign<&Figures> for Figures {
-    fn add_assign(&mut self, other: &Figures) {
-        let add = |sum: &mut u64, more: u64| *sum = sum.saturating_add(more);
-        add(&mut self.allocations, other.allocations);
-        add(&mut self.bytes, other.bytes);
-        add(&mut self.temporary, other.temporary);
-        add(&mut self.peak_bytes, other.peak_bytes);
-        add(&mut self.leaked_blocks, other.leaked_blocks);
-        add(&mut self.leaked_bytes, other.leaked_bytes);
-        add(&mut self.lost_bytes, other.lost_bytes);
-        add(&mut self.suppressed_bytes, other.suppressed_bytes);
-        add(&mut self.unscanned_bytes, other.unscanned_bytes);
-        add(&mut self.lost_blocks, other.lost_blocks);
-        add(&mut self.mapped_bytes, other.mapped_bytes);
-    }
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Summary {
     /// The paths of the modules whose allocator functions have sites.
     pub allocators: Vec<String>,
-    /// The mean bytes between samples, if the figures are estimates.
-    pub sample_bytes: Option<u64>,
     pub peak_ns: u64,
     /// Allocations by size: up to 1 byte, up to 2, up to 4, and so on.
     pub sizes: Vec<u64>,

@@ -2,24 +2,29 @@
 //!
 //! A recording is a header and then chunks, each compressed and checksummed on its own, so that a cut file opens up
 //! to the cut. A chunk holds either [`Record`]s or one thread's events.
+//!
+//! It must not know where events come from, nor how they are shown. Only `migration` knows of earlier formats.
 
 #![forbid(unsafe_code)]
 
 pub mod calls;
 mod chunk;
 mod compressor;
+mod error;
 pub mod filter;
+mod header;
 pub mod heap;
+mod measures;
+mod migration;
 mod reader;
 mod records;
 pub mod values;
 mod writer;
 
 pub use chunk::{Chunk, ChunkKind};
-pub use model::signal_name;
-pub use reader::{Error, Position, Reader};
+pub use error::Error;
+pub use header::FORMAT_VERSION;
+pub use measures::{Adds, Measure, Measures, Source, Unit};
+pub use reader::{Position, Reader};
 pub use records::*;
 pub use writer::{ChunkWriter, Written};
-
-const MAGIC: [u8; 12] = *b"\x89informer\r\n\x1a";
-pub const FORMAT_VERSION: u32 = 2;

@@ -2,26 +2,10 @@
 
 use std::io::{self, Read, Seek, SeekFrom};
 
-use crate::chunk::{self, HEADER_SIZE};
-use crate::{Chunk, ChunkKind, FORMAT_VERSION, MAGIC};
-
-#[derive(Debug, thiserror::Error)]
-pub enum Error {
-    #[error("{0}")]
-    Unreadable(#[from] io::Error),
-    #[error("it is not an informer recording\n  Make one with `informer trace -- COMMAND`.")]
-    Foreign,
-    #[error(
-        "it is in format version {0}, and this informer reads up to version {FORMAT_VERSION}\n  Use a newer informer."
-    )]
-    Newer(u32),
-    #[error("it is cut short at byte {0}")]
-    Cut(u64),
-    #[error("it is damaged: the chunk at byte {0} fails its checksum")]
-    Damaged(u64),
-    #[error("it is damaged, or from a newer informer: {0}")]
-    Malformed(String),
-}
+use crate::chunk::{self, Chunk, ChunkKind, HEADER_SIZE};
+use crate::error::Error;
+use crate::header::{FORMAT_VERSION, MAGIC};
+use crate::migration::migrate;
 
 /// Where a chunk starts in its file.
 #[derive(Clone, Copy, Debug)]
@@ -29,13 +13,14 @@ pub struct Position(pub u64);
 
 pub struct Reader<R> {
     input: R,
+    version: u32,
     position: u64,
     decompressor: zstd::bulk::Decompressor<'static>,
 }
 
 impl<R: Read> Reader<R> {
     pub fn new(input: R) -> Result<Self, Error> {
-        let mut reader = Self { input, position: 0, decompressor: zstd::bulk::Decompressor::new()? };
+        let mut reader = Self { input, version: 0, position: 0, decompressor: zstd::bulk::Decompressor::new()? };
         let header = reader.read_up_to(MAGIC.len() + 4)?;
         if header.iter().zip(MAGIC).any(|(&found, wanted)| found != wanted) {
             return Err(Error::Foreign);
@@ -43,7 +28,7 @@ impl<R: Read> Reader<R> {
         let version =
             header.get(MAGIC.len()..).and_then(|version| version.first_chunk()).ok_or(Error::Cut(reader.position))?;
         match u32::from_le_bytes(*version) {
-            1..=FORMAT_VERSION => Ok(reader),
+            version @ 1..=FORMAT_VERSION => Ok(Self { version, ..reader }),
             0 => Err(Error::Foreign),
             newer => Err(Error::Newer(newer)),
         }
@@ -78,7 +63,8 @@ impl<R: Read> Reader<R> {
             .decompressor
             .decompress(&stored, size as usize)
             .map_err(|error| Error::Malformed(error.to_string()))?;
-        Ok(Some(Chunk { kind, bytes }))
+        let is_old = kind == ChunkKind::Records && self.version < FORMAT_VERSION;
+        Ok(Some(Chunk { kind, bytes: if is_old { migrate(self.version, &bytes) } else { bytes } }))
     }
 
     fn read_up_to(&mut self, length: usize) -> io::Result<Vec<u8>> {

@@ -2,11 +2,11 @@
 //!
 //! Records are JSON, so a field can be added without a new format version if it has a default.
 
-use model::Gap;
-pub use model::{CRASH_SIGNALS, Crash, Exit, Image, Process};
+use model::{Crash, Gap, Place, Process};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::error::Error;
+use crate::measures::{Measures, Unit};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -24,6 +24,14 @@ pub enum Record {
     Flaw(Flaw),
     Thread(Thread),
     Process(Process),
+    /// Places are numbered from 0 in the order of their records.
+    Places(Vec<Place>),
+    /// Stacks are numbered from 1.
+    Stacks(Vec<Stack>),
+    /// Each has the number of a stack, and a weight for each of the measures' keys. A stack's last weights count.
+    Weights(Vec<(u32, Vec<u64>)>),
+    /// The weights are estimates.
+    Sampled(Sampling),
     Heap(crate::heap::Record),
     SwitchedOff(SwitchedOff),
     Crash(Crash),
@@ -53,18 +61,11 @@ impl From<Flaw> for Error {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Tool {
-    #[default]
-    Trace,
-    Time,
-    Heap,
-}
-
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Start {
-    pub tool: Tool,
+    /// It is only shown, and compared with another recording's.
+    pub tool: String,
+    pub measures: Measures,
     pub command: Vec<String>,
     pub cwd: Option<String>,
     pub informer_version: String,
@@ -78,8 +79,8 @@ pub struct Start {
     /// informer attached to a running process, so the recording begins midway.
     #[serde(default)]
     pub attached: bool,
-    /// The options that decide what is counted, sorted, each with its value: `--module libm.so*`. Format 1
-    /// does not say.
+    /// The options that decide what is counted, sorted, each with its value: `--module libm.so*`. `None`
+    /// if they are not known.
     #[serde(default)]
     pub options: Option<Vec<String>>,
 }
@@ -100,6 +101,20 @@ pub struct Module {
 pub struct Shortfall {
     pub name: String,
     pub reason: String,
+    /// The user has ruled it out, so nothing is missing.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_filtered_out: bool,
+}
+
+/// The number of the caller's stack, which is lower, and of the innermost place. Stack 0 is empty, and has no record.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Stack(pub u32, pub u32);
+
+/// There was one sample for about every so much.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Sampling {
+    pub every: u64,
+    pub unit: Unit,
 }
 
 /// Functions are numbered from 0 in the order of their records, each of which comes before its first event.

@@ -2,9 +2,9 @@
 
 use std::io::{self, Write};
 
-use crate::chunk::{self, HEADER_SIZE};
+use crate::chunk::{self, Chunk, HEADER_SIZE};
 use crate::compressor::Compressor;
-use crate::{Chunk, FORMAT_VERSION, MAGIC};
+use crate::header::{FORMAT_VERSION, MAGIC};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Written {

@@ -3,7 +3,7 @@
 /**
  * @typedef {"nanoseconds" | "bytes" | "count"} Unit
  * @typedef {"exact" | "at_least" | "at_most" | "either"} Bound
- * @typedef {{ name: string, title: string, unit: Unit }} Measure
+ * @typedef {{ name: string, title: string, unit: Unit, index: number, group: string | null }} Measure
  *
  * @typedef {object} Table
  * @property {string} noun
@@ -46,14 +46,14 @@
  * @typedef {{ bars: [number, Bar][], cores: Chart, left_out: string[] }} Lanes
  *
  * @typedef {object} Page
- * @property {"calls" | "heap" | "processes"} kind
  * @property {string} command
  * @property {string | null} host
  * @property {number} unix_time_ms
  * @property {string} version
  * @property {[string, string][]} facts
  * @property {string[]} caveats
- * @property {Measure[]} measures
+ * @property {Measure[]} measures The one that is shown first is first.
+ * @property {{ name: string, noun: string, with_callees: boolean } | null} events The measure that counts them.
  * @property {string[]} names By frame.
  * @property {string[]} places By frame.
  * @property {{ label: string | null, delay_ns: number }[]} runs

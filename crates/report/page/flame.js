@@ -11,7 +11,7 @@ import { pictureHints, steered } from "./steering.js";
 
 /** @type {(stacks: Stacks) => Scene} */
 function flames({ totals, own, children, measure, markOf }) {
-  const { noun, counts, markOf: countMarkOf } = eventsByNode();
+  const events = eventsByNode();
   /** @type {(id: number, start: number) => Box} */
   const boxOf = (id, start) => ({ start, end: start + totals[id], name: nameOf(id), look: "solid", id });
   /** @type {(box: Box) => Box[]} */
@@ -31,9 +31,10 @@ function flames({ totals, own, children, measure, markOf }) {
     label: (box) => box.name,
     describe({ id, name }) {
       const total = `${markOf(id)}${show(totals[id], measure.unit)} (${percent(totals[id], totals[0])})`;
-      const events = id > 0 && counts[id] !== totals[id] && countMarkOf(id) + counted(counts[id], noun);
+      const isCounted = events && id > 0 && events.counts[id] !== totals[id];
+      const count = isCounted && events.markOf(id) + counted(events.counts[id], events.noun);
       const self = `self ${markOf(id)}${show(own[id], measure.unit)}`;
-      return [name, [total, self, events, placeOf(id)].filter(Boolean).join(" · ")];
+      return [name, [total, self, count, placeOf(id)].filter(Boolean).join(" · ")];
     },
   };
 }

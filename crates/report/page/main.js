@@ -13,15 +13,16 @@ import { treeView } from "./tree.js";
 
 /** @typedef {[string, () => HTMLElement]} Tab */
 
-/** @type {(title: string, wanted?: string[]) => Tab | null} */
-function flameTab(title, wanted) {
-  const measures = page.measures.map(({ name }) => name).filter((name) => wanted?.includes(name) ?? true);
-  return measures.length > 0 ? [title, () => flameView(measures)] : null;
-}
+const declared = [...page.measures].sort((one, other) => one.index - other.index);
+/** A flame graph for each group of measures. @type {Tab[]} */
+const flameTabs = [...new Set(declared.map(({ group }) => group))].map((group) => {
+  const measures = page.measures.filter((measure) => measure.group === group).map(({ name }) => name);
+  return [group ?? "Flame graph", () => flameView(measures)];
+});
 
 /** @type {(name: string) => void} */
 function findInFlames(name) {
-  showTab(tabs.findIndex(([title]) => title === "Flame graph" || title === "Peak"));
+  showTab(tabs.indexOf(flameTabs[0]));
   searchFor(name);
   focusView();
 }
@@ -41,20 +42,19 @@ function tableTab(title, table, notes = []) {
 }
 
 function tabsOfPage() {
-  const { kind, calls, memory, processes, ranks } = page;
+  const { calls, memory, processes, ranks } = page;
+  const isOfPrograms = page.functions.noun === "program";
   /** @type {Tab | null} */
   const lanes = processes && ["Processes", () => processView(processes)];
   /** @type {(Tab | null)[]} */
   const all = [
     calls && ["Timeline", () => timelineView(calls)],
     memory && ["Memory", () => memoryView(memory, findInFlames)],
-    kind === "processes" ? lanes : null,
-    memory ? flameTab("Peak", ["peak"]) : flameTab("Flame graph"),
-    memory && flameTab("Allocations", ["allocations", "bytes", "temporary"]),
-    memory && flameTab("Leaks", ["leaked", "lost", "mapped"]),
-    [kind === "processes" ? "Tree" : "Call tree", treeView],
-    tableTab(kind === "processes" ? "Programs" : "Functions", () => page.functions),
-    kind === "processes" ? null : lanes,
+    isOfPrograms ? lanes : null,
+    ...flameTabs,
+    [isOfPrograms ? "Tree" : "Call tree", treeView],
+    tableTab(isOfPrograms ? "Programs" : "Functions", () => page.functions),
+    isOfPrograms ? null : lanes,
     processes && tableTab("Commands", () => commandTable(processes), processes.left_out),
     ranks && tableTab(ranks.noun === "rank" ? "Ranks" : "Recordings", () => ranks),
   ];

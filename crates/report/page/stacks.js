@@ -31,13 +31,12 @@ export const nameOf = (node) => page.names[page.stacks.frames[node]];
 /** @type {(node: number) => string} */
 export const placeOf = (node) => page.places[page.stacks.frames[node]];
 
-/** What `report` counts for each function of this kind of recording, by node. */
+/** What `report` counts for each function, by node, if the recording has such a count. */
 export function eventsByNode() {
-  const [name, noun] = { calls: ["calls", "call"], heap: ["allocations", "allocation"], processes: ["runs", "run"] }[
-    page.kind
-  ];
+  if (!page.events) return null;
+  const { name, noun, with_callees } = page.events;
   const stacks = new Stacks(name);
-  return { name, noun, markOf: stacks.markOf, counts: page.kind === "heap" ? stacks.totals : stacks.own };
+  return { name, noun, markOf: stacks.markOf, counts: with_callees ? stacks.totals : stacks.own };
 }
 
 let switchesMade = 0;

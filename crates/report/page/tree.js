@@ -62,7 +62,7 @@ export function treeView() {
     role: "treegrid",
     columns: "7.4rem 4.6rem 6.4rem 7.4rem minmax(30rem, 1fr)",
     headings: [
-      ...["total", "share", "self", events.name].map((title) => block("figure", title)),
+      ...["total", "share", "self", events?.name ?? ""].map((title) => block("figure", title)),
       block("", page.functions.noun),
     ],
     cells(index, row) {
@@ -81,7 +81,7 @@ export function treeView() {
         gauge(markOf(node) + show(totals[node], measure.unit), totals[node] / totals[0]),
         block("figure faint", percent(totals[node], totals[0])),
         block(own[node] > 0 ? "figure" : "figure faint", markOf(node) + show(own[node], measure.unit)),
-        block("figure", node > 0 ? events.markOf(node) + show(events.counts[node], "count") : ""),
+        block("figure", events && node > 0 ? events.markOf(node) + show(events.counts[node], "count") : ""),
         name,
       ];
     },

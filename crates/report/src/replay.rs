@@ -2,58 +2,54 @@
 
 use std::io::{self, Read, Seek, Write};
 
-use model::{Gap, GapKind};
-use recording::calls::{Decoder, Event, Leave};
-use recording::{Chunk, ChunkKind, Position, Reader, signal_name};
+use model::{Gap, GapKind, signal_name};
+use query::gaps::Bound;
+use query::outline::jump::{Excerpt, Jump, Search, Surroundings};
+use query::outline::{Content, Line, Outline};
+use query::walk::Walker;
+use query::{Contents, Error, crash};
+use recording::calls::{Decoder, Leave};
+use recording::{Chunk, ChunkKind, Measures, Position, Reader};
 use rustc_hash::FxHashMap;
 use text::{DEEPEST_INDENT, Ink, Palette, count, duration, escape, escape_invalid, indentation};
 
-use crate::gaps::{Bound, Bounds};
-use crate::jump::{Excerpt, Jump, Search, Surroundings};
-use crate::tree::{Content, Line, Tree};
-use crate::{Contents, Error, crash};
+use crate::values::{arguments_text, result_text};
 
 #[derive(Clone, Copy, Default)]
-pub struct ReplayOptions {
+pub struct Options {
     pub timestamps: bool,
     /// Show each call, and fold none.
     pub unfolded: bool,
     pub palette: Palette,
 }
 
-/// Prints each thread's tree in turn, and gives the rest of the recording.
-pub fn replay(input: impl Read + Seek, options: ReplayOptions, out: &mut dyn Write) -> Result<Contents, Error> {
-    replay_from(input, None, options, out)
-}
-
-/// As `replay`, but only the parts that `jump` leads to.
-pub fn replay_from(
+/// Prints each thread's tree in turn, or only the parts that `jump` leads to, and gives the rest of the recording.
+pub fn write(
     input: impl Read + Seek,
     jump: Option<&Jump>,
-    options: ReplayOptions,
+    options: Options,
     out: &mut dyn Write,
 ) -> Result<Contents, Error> {
     let mut reader = Reader::new(input)?;
     let mut chunks: Vec<(u32, Position)> = Vec::new();
     let mut search = if let Some(Jump::Slowest(pattern)) = jump { Some(Search::new(pattern)) } else { None };
-    let mut contents = Contents::read_with(&mut reader, |contents, chunk, position| {
-        let calls = Decoder::new(chunk)?;
-        chunks.push((calls.thread, position));
-        search.as_mut().map_or(Ok(()), |search| search.add(calls, &contents.functions))
+    let mut contents = Contents::read(&mut reader, |contents, chunk, position| {
+        chunks.push((Decoder::new(chunk)?.thread, position));
+        Ok(search.as_mut().map_or(Ok(()), |search| search.add(contents, chunk))?)
     })?;
-    let slowest = search.map(Search::finish);
-    chunks.retain(|&(thread, _)| slowest.is_none_or(|call| call.is_some_and(|call| call.thread == thread)));
+    let slowest = search.map(|search| search.finish(&contents));
+    chunks.retain(|&(thread, _)| slowest.is_none_or(|call| call.is_some_and(|call| call.thread == thread as usize)));
     chunks.sort_by_key(|&(thread, _)| thread);
     let (mut printer, mut matches) = (Printer::new(options), 0);
     for of_thread in chunks.chunk_by(|earlier, later| earlier.0 == later.0) {
-        let mut tree = Tree::new(!options.unfolded);
+        let mut tree = Outline::new(!options.unfolded);
         printer.excerpt = slowest.flatten().map(Excerpt::of);
         printer.surroundings = match jump {
             Some(Jump::Around(expression, reach)) => Some(Surroundings::new(expression.clone(), *reach)),
             _ => None,
         };
         for &(_, position) in of_thread {
-            if !printer.excerpt.as_ref().is_some_and(Excerpt::is_over) {
+            if !printer.excerpt.as_ref().is_some_and(|excerpt| excerpt.is_over) {
                 printer.print_chunk(&contents, &reader.chunk_at(position)?, &mut tree, out)?;
             }
         }
@@ -62,8 +58,7 @@ pub fn replay_from(
     }
     // A thread may crash without having made a traced call.
     for (_, crash) in contents.crashes.iter().enumerate().filter(|(place, _)| !printer.crashes_shown.contains(place)) {
-        writeln!(out)?;
-        crash::write_one(&contents, crash, out)?;
+        writeln!(out, "\n{}", crash::message(crash, contents.start.cwd.as_deref(), usize::MAX))?;
     }
     match jump {
         Some(Jump::Slowest(pattern)) => contents.note_misses("--slowest", std::slice::from_ref(pattern)),
@@ -79,11 +74,11 @@ pub fn replay_from(
 pub struct Live {
     contents: Contents,
     printer: Printer,
-    trees: FxHashMap<u32, Tree>,
+    trees: FxHashMap<u32, Outline>,
 }
 
 impl Live {
-    pub fn new(options: ReplayOptions) -> Self {
+    pub fn new(options: Options) -> Self {
         Self { contents: Contents::default(), printer: Printer::new(options), trees: FxHashMap::default() }
     }
 
@@ -92,7 +87,7 @@ impl Live {
             return Ok(self.contents.add_records(chunk)?);
         }
         let thread = Decoder::new(chunk)?.thread;
-        let tree = self.trees.entry(thread).or_insert_with(|| Tree::new(!self.printer.options.unfolded));
+        let tree = self.trees.entry(thread).or_insert_with(|| Outline::new(!self.printer.options.unfolded));
         self.printer.print_chunk(&self.contents, chunk, tree, out)?;
         tree.rest().try_for_each(|line| self.printer.print(&self.contents, thread, &line, out))?;
         if tree.is_over() {
@@ -103,11 +98,12 @@ impl Live {
 }
 
 struct Printer {
-    options: ReplayOptions,
+    options: Options,
     /// The thread of the last line.
     thread: Option<u32>,
     /// Each function's name and place, ready to print.
     labels: Vec<(String, String)>,
+    walker: Walker,
     excerpt: Option<Excerpt>,
     surroundings: Option<Surroundings>,
     /// The gaps that took events from the thread of the last line.
@@ -117,37 +113,39 @@ struct Printer {
 }
 
 impl Printer {
-    fn new(options: ReplayOptions) -> Self {
-        let (labels, losses, crashes_shown) = Default::default();
-        Self { options, thread: None, labels, excerpt: None, surroundings: None, losses, crashes_shown }
+    fn new(options: Options) -> Self {
+        let (labels, walker, losses, crashes_shown) = Default::default();
+        Self { options, thread: None, labels, walker, excerpt: None, surroundings: None, losses, crashes_shown }
     }
 
     fn print_chunk(
         &mut self,
         contents: &Contents,
         chunk: &Chunk,
-        tree: &mut Tree,
+        tree: &mut Outline,
         out: &mut dyn Write,
     ) -> Result<(), Error> {
         for function in &contents.functions[self.labels.len()..] {
-            let place =
-                contents.place_of(function).map(|place| format!("  {}", self.options.palette.paint(Ink::Faint, place)));
+            let place = contents
+                .source_line(function.file.as_deref(), function.line)
+                .map(|place| format!("  {}", self.options.palette.paint(Ink::Faint, place)));
             self.labels.push((escape(&function.name).into_owned(), place.unwrap_or_default()));
         }
-        let calls = Decoder::new(chunk)?;
-        let (thread, mut written) = (calls.thread, Ok(()));
-        let decoded = calls.for_each(|time_ns, event| {
-            if let Event::Enter(function) | Event::Reopen(function) | Event::Replace(function) = event {
-                self.labels.get(function as usize)?;
-            }
+        let mut walker = std::mem::take(&mut self.walker);
+        let (walk, mut written) = (walker.resume(contents, chunk)?, Ok(()));
+        let thread = walk.thread as u32;
+        let decoded = walk.for_each(|time_ns, step| {
             match &mut self.excerpt {
-                // The search for the call has found these events sound.
-                Some(excerpt) => excerpt.add(time_ns, event, &mut |time_ns, event| _ = tree.add(time_ns, event)),
-                None => tree.add(time_ns, event)?,
+                Some(excerpt) => excerpt.add(time_ns, step, |time_ns, step| tree.add(time_ns, step)),
+                None => tree.add(time_ns, step),
             }
-            written = tree.overflow().try_for_each(|line| self.offer(contents, thread, line, out));
-            written.is_ok().then_some(())
+            for line in tree.overflow() {
+                if written.is_ok() {
+                    written = self.offer(contents, thread, line, out);
+                }
+            }
         });
+        self.walker = walker;
         written?;
         Ok(decoded?)
     }
@@ -188,19 +186,19 @@ impl Printer {
         if self.options.timestamps {
             write!(out, "{:>4}.{:09} ", line.time_ns / 1_000_000_000, line.time_ns % 1_000_000_000)?;
         }
-        let bounds = self.bounds_of(contents, line);
+        let (calls_bound, time_bound) = self.bounds_of(contents, line);
         let time = match line.content {
-            Content::Close { .. } | Content::Leaf { .. } => format!("{}{}", bounds.time, duration(line.duration_ns)),
+            Content::Close { .. } | Content::Leaf { .. } => format!("{time_bound}{}", duration(line.duration_ns)),
             _ => String::new(),
         };
         write!(out, "{time:>9}  {}", indentation(line.depth))?;
-        let repeats = times(line.repeats, bounds.calls);
+        let repeats = times(line.repeats, calls_bound);
         let remark = |how| if line.is_replaced { " (tail-calls the next)" } else { remark(how) };
         let label = |function: u32| &self.labels[function as usize];
         let arguments =
-            |function| line.arguments.as_ref().map_or(String::new(), |it| contents.arguments_text(function, it));
+            |function| line.arguments.as_ref().map_or(String::new(), |it| arguments_text(contents, function, it));
         let result = |function| {
-            line.result.as_ref().map_or(String::new(), |bytes| format!(" = {}", contents.result_text(function, bytes)))
+            line.result.as_ref().map_or(String::new(), |bytes| format!(" = {}", result_text(contents, function, bytes)))
         };
         match line.content {
             Content::Open { function, is_resumed } => {
@@ -237,22 +235,26 @@ impl Printer {
         }
     }
 
-    /// A call that is shown was seen, so only what was lost during it, or a want of its end, puts its time off.
-    fn bounds_of(&self, contents: &Contents, line: &Line) -> Bounds {
+    /// Of a line's count and its time. A call that is shown was seen, so only what was lost during it, or a want of its
+    /// end, puts its time off.
+    fn bounds_of(&self, contents: &Contents, line: &Line) -> (Bound, Bound) {
         let (function, how, start_ns) = match line.content {
             Content::Open { function, .. } => (function, None, line.time_ns),
             Content::Leaf { function, how } => (function, Some(how), line.time_ns),
             Content::Close { function, how } => (function, Some(how), line.time_ns.saturating_sub(line.duration_ns)),
-            _ => return Bounds::default(),
+            _ => return Default::default(),
         };
         // An opening line does not know when its last call ended.
         let end_ns = if how.is_some() { line.last_ns } else { u64::MAX };
         let overlaps = |gap: &&Gap| gap.start_ns.unwrap_or(0) <= end_ns && start_ns <= gap.end_ns.unwrap_or(u64::MAX);
-        let lost = self.losses.iter().find(overlaps).map(Bounds::of_hidden_calls).unwrap_or_default();
-        let is_cut_off = how == Some(Leave::Unfinished) && contents.bounds_of(function).calls != Bound::Exact;
+        let (lost, measures) = (self.losses.iter().find(overlaps), &contents.start.measures.list);
+        let [calls, time] = [Measures::CALLS, Measures::TIME].map(|measure| Bound::of(&measures[measure], lost));
+        let recording::Function { module, name, .. } = &contents.functions[function as usize];
+        let is_cut_off =
+            how == Some(Leave::Unfinished) && contents.gaps.iter().any(|gap| gap.may_hide_calls_of(module, name));
         let is_switched_off = contents.switched_off.iter().any(|off| off.function == function);
-        let own = Bounds { calls: Bound::AtLeast.when(is_switched_off), time: Bound::AtLeast.when(is_cut_off) };
-        lost.and(own).with_unseen_ends(how == Some(Leave::Inferred))
+        let time = time.and(Bound::AtLeast.when(is_cut_off)).and(Bound::AtMost.when(how == Some(Leave::Inferred)));
+        (calls.and(Bound::AtLeast.when(is_switched_off)), time)
     }
 
     /// Without a record of the crash only the traced functions are known, and not where in them the thread was.

@@ -2,28 +2,25 @@
 
 use std::fmt::Write;
 
+use query::Contents;
 use recording::values::{Field, Followed, Signature, Type};
 use text::{escape, escape_invalid};
-
-use crate::Contents;
 
 /// Stands for what a damaged recording does not hold.
 const UNKNOWN: &str = "?";
 /// Far above any value that is recorded, so that a damaged type cannot make the text grow without bound.
 const LONGEST_TEXT: usize = 1 << 20;
 
-impl Contents {
-    /// The bytes of an `Event::Arguments`, as in `path="berlin.bin", zoom=12`.
-    pub fn arguments_text(&self, function: u32, bytes: &[u8]) -> String {
-        let signature = self.signatures.get(&function);
-        Speller::spell(bytes, |speller| speller.arguments(signature?))
-    }
+/// The bytes of a `Step::Arguments`, as in `path="berlin.bin", zoom=12`.
+pub(crate) fn arguments_text(contents: &Contents, function: u32, bytes: &[u8]) -> String {
+    let signature = contents.signatures.get(&function);
+    Speller::spell(bytes, |speller| speller.arguments(signature?))
+}
 
-    /// The bytes of an `Event::Result`.
-    pub fn result_text(&self, function: u32, bytes: &[u8]) -> String {
-        let kind = self.signatures.get(&function).and_then(|signature| signature.result.as_ref());
-        Speller::spell(bytes, |speller| speller.next(kind?, kind?.size()))
-    }
+/// The bytes of a `Step::Result`.
+pub(crate) fn result_text(contents: &Contents, function: u32, bytes: &[u8]) -> String {
+    let kind = contents.signatures.get(&function).and_then(|signature| signature.result.as_ref());
+    Speller::spell(bytes, |speller| speller.next(kind?, kind?.size()))
 }
 
 struct Speller<'a> {

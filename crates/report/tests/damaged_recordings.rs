@@ -5,13 +5,15 @@ use std::io::Cursor;
 use proptest::prelude::*;
 use proptest::sample::Index;
 use proptest::test_runner::{Config, RngSeed};
+use query::profile::{Order, Profile};
 use recording::calls::{Encoder, Event, Leave};
-use recording::{Chunk, ChunkWriter, End, Function, Record, Start, Thread};
-use report::{Contents, FunctionOrder, ReplayOptions};
+use recording::{Chunk, ChunkWriter, End, Function, Measures, Record, Start, Thread};
+use report::{calls, json, replay};
 use text::Palette;
 
 fn chunks() -> Vec<Chunk> {
-    let start = Record::Start(Start { command: vec!["sample".into()], ..Start::default() });
+    let start =
+        Record::Start(Start { command: vec!["sample".into()], measures: Measures::of_calls(), ..Start::default() });
     let function = |name: &str| Record::Function(Function { name: name.into(), ..Function::default() });
     let mut chunks = vec![Chunk::of_records(&[
         start,
@@ -42,26 +44,34 @@ fn file_of(chunks: &[Chunk]) -> Vec<u8> {
     file
 }
 
+fn json_of(profile: &Profile) -> Vec<u8> {
+    let (measure, mut out) = (&profile.contents.start.measures.list[0], Vec::new());
+    let options =
+        json::one::Options { order: Order::Total, measure, with_tree: true, neighbours: &["*".parse().unwrap()] };
+    json::one::write(profile, options, &mut out).unwrap();
+    out
+}
+
 /// Runs every view, and says whether the file was taken for whole.
 fn show(file: &[u8]) -> bool {
     let mut out = Vec::new();
-    _ = report::replay(Cursor::new(file), ReplayOptions::default(), &mut out);
-    let contents = Contents::read(file);
-    if let Ok(contents) = &contents {
-        report::write_functions(contents, FunctionOrder::Total, usize::MAX, Palette::default(), &mut out).unwrap();
-        report::write_coverage(contents, &mut out).unwrap();
-        report::write_json(contents, FunctionOrder::Name, &mut out).unwrap();
+    _ = replay::write(Cursor::new(file), None, replay::Options::default(), &mut out);
+    let profile = Profile::read(file, true);
+    if let Ok(profile @ Profile { contents, .. }) = &profile {
+        calls::write_functions(profile, Order::Total, usize::MAX, Palette::default(), &mut out).unwrap();
+        calls::write_coverage(contents, &mut out).unwrap();
+        out.extend(json_of(profile));
         assert_eq!(contents.flaw.is_some(), !contents.caveats().is_empty());
     }
     assert!(!out.contains(&0x1b), "an escape reached the output");
-    contents.is_ok_and(|contents| contents.is_complete())
+    profile.is_ok_and(|profile| profile.contents.is_complete())
 }
 
 #[test]
 fn recursion_counts_once_in_the_total() {
-    let (file, mut json) = (file_of(&chunks()), Vec::new());
+    let file = file_of(&chunks());
     assert!(show(&file));
-    report::write_json(&Contents::read(&file[..]).unwrap(), FunctionOrder::Total, &mut json).unwrap();
+    let json = json_of(&Profile::read(&file[..], true).unwrap());
     let outer = &serde_json::from_slice::<serde_json::Value>(&json).unwrap()["functions"][0];
     assert_eq!(["calls", "total_ns", "self_ns"].map(|key| outer[key].as_u64().unwrap()), [2, 800, 600]);
 }

@@ -6,11 +6,15 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
+use query::Error;
+use query::graph::Graph;
+use query::merge::Recordings;
+use query::tree::{Detail, Frame, Frames, Weights};
+use recording::Measure;
 use rustc_hash::FxHashMap;
 use text::escape;
 
 use super::TITLE_WIDTH;
-use crate::merge::{Detail, Error, Frame, Frames, Graph, Measure, Recordings, Values};
 
 const UNKNOWN: &str = "???";
 
@@ -29,7 +33,8 @@ impl<'a> Names<'a> {
 }
 
 struct Body<'a> {
-    measures: Vec<Measure>,
+    measures: Vec<&'a Measure>,
+    events: Option<&'a Measure>,
     folder: Option<&'a str>,
     modules: Names<'a>,
     files: Names<'a>,
@@ -37,7 +42,7 @@ struct Body<'a> {
 }
 
 impl<'a> Body<'a> {
-    fn costs(&self, values: &Values) -> String {
+    fn costs(&self, values: &Weights) -> String {
         self.measures.iter().map(|measure| format!(" {}", values[measure.index])).collect()
     }
 
@@ -47,10 +52,10 @@ impl<'a> Body<'a> {
 
     fn write(&mut self, frames: &'a Frames, graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
         let mut calls: BTreeMap<u32, Vec<_>> = BTreeMap::new();
-        graph.edges.iter().for_each(|(&(caller, callee), edge)| calls.entry(caller).or_default().push((callee, edge)));
+        graph.edges.iter().for_each(|edge| calls.entry(edge.caller).or_default().push(edge));
         for ((number, frame), row) in (0..).zip(frames.iter()).zip(&graph.rows) {
             let (mut calls, line) = (calls.remove(&number).unwrap_or_default(), frame.line.unwrap_or(0));
-            if calls.is_empty() && row.own == Values::default() {
+            if calls.is_empty() && row.own.is_zero() {
                 continue;
             }
             writeln!(out)?;
@@ -58,16 +63,17 @@ impl<'a> Body<'a> {
             self.files.write("fl", self.file_of(frame), out)?;
             self.functions.write("fn", &frame.name, out)?;
             writeln!(out, "{line}{}", self.costs(&row.own))?;
-            calls.sort_by_key(|&(callee, _)| callee);
-            for (callee, edge) in calls {
-                let callee = &frames[callee as usize];
+            calls.sort_by_key(|edge| edge.callee);
+            for edge in calls {
+                let callee = &frames[edge.callee as usize];
                 self.modules.write("cob", &callee.module, out)?;
                 if self.file_of(callee) != self.file_of(frame) {
                     self.files.write("cfi", self.file_of(callee), out)?;
                 }
                 self.functions.write("cfn", &callee.name, out)?;
+                let count = self.events.map_or(0, |events| edge.row.figure(events));
                 // A frame that was open before the recording began had its call too, and readers need one.
-                writeln!(out, "calls={} {}", edge.count.max(1), callee.line.unwrap_or(0))?;
+                writeln!(out, "calls={} {}", count.max(1), callee.line.unwrap_or(0))?;
                 writeln!(out, "{line}{}", self.costs(&edge.outermost))?;
             }
         }
@@ -75,12 +81,10 @@ impl<'a> Body<'a> {
     }
 }
 
-pub(super) fn write(recordings: &mut Recordings, first: Measure, out: &mut dyn Write) -> Result<(), Error> {
+pub(super) fn write(recordings: &mut Recordings, first: &Measure, out: &mut dyn Write) -> Result<(), Error> {
     let mut graph = Graph::default();
     let frames = recordings.gather(Detail::Lines, &mut graph)?;
-    let mut measures = recordings.kind.measures().to_vec();
-    measures.retain(|&measure| recordings.is_known(measure));
-    measures.sort_by_key(|measure| measure.index != first.index);
+    let (measures, events) = (recordings.known_measures(first), recordings.measures.events());
 
     writeln!(out, "# callgrind format\nversion: 1\ncreator: informer {}", env!("CARGO_PKG_VERSION"))?;
     writeln!(out, "cmd: {}", recordings.command(TITLE_WIDTH))?;
@@ -91,9 +95,9 @@ pub(super) fn write(recordings: &mut Recordings, first: Measure, out: &mut dyn W
     for Measure { name, title, unit, .. } in &measures {
         writeln!(out, "event: {name} : {title} ({})", unit.name())?;
     }
-    writeln!(out, "events: {}", measures.iter().map(|measure| measure.name).collect::<Vec<_>>().join(" "))?;
+    writeln!(out, "events: {}", measures.iter().map(|measure| &*measure.name).collect::<Vec<_>>().join(" "))?;
     let (modules, files, functions) = Default::default();
-    let mut body = Body { measures, folder: recordings.folder(), modules, files, functions };
+    let mut body = Body { measures, events, folder: recordings.folder(), modules, files, functions };
     writeln!(out, "summary:{}", body.costs(&graph.totals))?;
     body.write(&frames, &graph, out)?;
     Ok(writeln!(out, "\ntotals:{}", body.costs(&graph.totals))?)

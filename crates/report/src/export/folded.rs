@@ -2,10 +2,13 @@
 
 use std::io::Write;
 
+use query::Error;
+use query::merge::Recordings;
+use query::tree::{Detail, ROOT, Visit};
+use recording::Measure;
 use text::escape;
 
 use super::spelled_out;
-use crate::merge::{Detail, Error, Measure, ROOT, Recordings, Step};
 
 /// The format has no quoting, so what readers take for syntax is spelled out: the separator, the mark of a comment,
 /// and a space before a last word that would pass for a second count.
@@ -19,25 +22,25 @@ fn spell(name: &str) -> String {
     }
 }
 
-pub(super) fn write(recordings: &mut Recordings, measure: Measure, out: &mut dyn Write) -> Result<(), Error> {
+pub(super) fn write(recordings: &mut Recordings, measure: &Measure, out: &mut dyn Write) -> Result<(), Error> {
     let mut names = Vec::new();
     spelled_out::gather(recordings, Detail::Names, |frames, tree| {
         names.extend(frames[names.len()..].iter().map(|frame| spell(&frame.name)));
         // Each name on the stack, after a separator.
         let mut stack = String::new();
-        tree.try_walk(|step| {
-            let (Step::Enter(node) | Step::Leave(node)) = step;
+        tree.try_walk(|visit| {
+            let (Visit::Enter(node) | Visit::Leave(node)) = visit;
             let (name, value) = (&names[tree.frame(node) as usize], tree.own(node)[measure.index]);
-            match step {
-                Step::Enter(ROOT) if value > 0 => writeln!(out, "{name} {value}")?,
-                Step::Enter(ROOT) | Step::Leave(ROOT) => {}
-                Step::Enter(_) => {
+            match visit {
+                Visit::Enter(ROOT) if value > 0 => writeln!(out, "{name} {value}")?,
+                Visit::Enter(ROOT) | Visit::Leave(ROOT) => {}
+                Visit::Enter(_) => {
                     stack.extend([";", name]);
                     if value > 0 {
                         writeln!(out, "{} {value}", &stack[1..])?;
                     }
                 }
-                Step::Leave(_) => stack.truncate(stack.len() - name.len() - 1),
+                Visit::Leave(_) => stack.truncate(stack.len() - name.len() - 1),
             }
             Ok(())
         })

@@ -11,9 +11,11 @@ mod spelled_out;
 
 use std::io::Write;
 
+use model::signal_name;
+use query::Error;
+use query::merge::Recordings;
+use query::walk::Step;
 use recording::calls::Leave;
-
-use crate::merge::{Error, Recordings};
 
 /// How much of a command line names an export.
 const TITLE_WIDTH: usize = 120;
@@ -49,7 +51,7 @@ pub struct Options<'a> {
 
 /// What the export leaves out is added to the recordings' caveats.
 pub fn write(recordings: &mut Recordings, format: Format, options: Options, out: &mut dyn Write) -> Result<(), Error> {
-    let measure = recordings.kind.measure(options.measure)?;
+    let measure = &recordings.measure(options.measure)?;
     match format {
         Format::Html => html::write(recordings, measure, out),
         Format::Perfetto => perfetto::write(recordings, out),
@@ -70,5 +72,13 @@ fn unusual_end(how: Leave) -> Option<&'static str> {
         Leave::Suspended => Some("suspended"),
         Leave::Unfinished => Some("never returned"),
         Leave::Clipped => Some("cut by the time range"),
+    }
+}
+
+fn signal_remark(step: Step) -> Option<String> {
+    match step {
+        Step::Signal(number) => Some(format!("{} is caught", signal_name(number))),
+        Step::End { signal: signal @ 1.. } => Some(format!("killed by {}", signal_name(signal))),
+        _ => None,
     }
 }

@@ -7,11 +7,14 @@ use std::io::{self, BufWriter, Write};
 use flate2::Compression;
 use flate2::write::GzEncoder;
 use prost::Message;
+use query::Error;
+use query::merge::Recordings;
+use query::tree::{Detail, Frames, ROOT, Tree};
+use recording::Measure;
 use rustc_hash::FxHashMap;
 use text::escape;
 
 use super::{TITLE_WIDTH, spelled_out};
-use crate::merge::{Detail, Error, Frames, Measure, ROOT, Recordings, Tree};
 
 /// Every text is a place in `string_table`, and every id is above 0.
 #[derive(Message)]
@@ -97,7 +100,7 @@ struct Function {
     start_line: u32,
 }
 
-pub(super) fn write(recordings: &mut Recordings, measure: Measure, out: &mut dyn Write) -> Result<(), Error> {
+pub(super) fn write(recordings: &mut Recordings, measure: &Measure, out: &mut dyn Write) -> Result<(), Error> {
     let mut out = BufWriter::new(GzEncoder::new(out, Compression::fast()));
     let frames = spelled_out::gather(recordings, Detail::Lines, |_, tree| write_samples(tree, &mut out))?;
     out.write_all(&tables(recordings, &frames, measure).encode_to_vec())?;
@@ -106,16 +109,16 @@ pub(super) fn write(recordings: &mut Recordings, measure: Measure, out: &mut dyn
 }
 
 fn write_samples(tree: &Tree, out: &mut impl Write) -> io::Result<()> {
-    for node in (0..tree.nodes.len() as u32).filter(|&node| tree.own(node).iter().any(|&value| value > 0)) {
+    let own = |node| &tree.own(node)[..tree.measures.list.len()];
+    for node in (0..tree.nodes.len() as u32).filter(|&node| own(node).iter().any(|&value| value > 0)) {
         let stack = tree.stack(node).chain((node == ROOT).then_some(ROOT));
-        let sample =
-            Sample { location_id: stack.map(|node| tree.frame(node) + 1).collect(), value: tree.own(node).into() };
+        let sample = Sample { location_id: stack.map(|node| tree.frame(node) + 1).collect(), value: own(node).into() };
         out.write_all(&Profile { sample: Some(sample), ..Profile::default() }.encode_to_vec())?;
     }
     Ok(())
 }
 
-fn tables(recordings: &Recordings, frames: &Frames, first: Measure) -> Profile {
+fn tables(recordings: &Recordings, frames: &Frames, first: &Measure) -> Profile {
     let (mut profile, mut strings, mut places) = (Profile::default(), Vec::new(), FxHashMap::default());
     let mut text = |text: &str| {
         *places.entry(text.to_owned()).or_insert_with(|| {
@@ -144,10 +147,10 @@ fn tables(recordings: &Recordings, frames: &Frames, first: Measure) -> Profile {
             profile.function.push(Function { id, name: text(&frame.name), filename, start_line: line });
         }
     }
-    let measures = recordings.kind.measures().iter();
+    let measures = recordings.measures.list.iter();
     profile.sample_type =
-        measures.map(|each| ValueType { name: text(each.name), unit: text(each.unit.name()) }).collect();
-    profile.default_sample_type = text(first.name);
+        measures.map(|each| ValueType { name: text(&each.name), unit: text(each.unit.name()) }).collect();
+    profile.default_sample_type = text(&first.name);
     let comments = [recordings.command(TITLE_WIDTH)].into_iter().chain(recordings.caveats());
     profile.comment = comments.map(|comment| text(&comment.replace("\n  ", " "))).collect();
     profile.time_nanos = recordings.runs[0].start.unix_time_ns;

@@ -2,9 +2,11 @@
 
 use std::io;
 
+use query::merge::Recordings;
+use query::tree::{Detail, Frames, Tree};
+use query::{Error, Sink};
+use recording::Source;
 use text::count;
-
-use crate::merge::{Detail, Error, Frames, Kind, Recordings, Sink, Tree};
 
 /// Viewers hold every stack in memory, frame by frame.
 const MANY_STACKS: usize = 1_000_000;
@@ -17,10 +19,14 @@ struct Pending<Write> {
 }
 
 impl<Write: FnMut(&Frames, &Tree) -> io::Result<()>> Sink for Pending<Write> {
+    fn most_nodes(&self) -> usize {
+        Tree::LARGE
+    }
+
     fn stacks(&mut self, frames: &Frames, tree: &Tree) -> io::Result<()> {
         if self.tree.nodes.len() > Tree::LARGE / 2 {
             self.stacks_written += self.tree.nodes.len();
-            (self.write)(frames, &std::mem::replace(&mut self.tree, Tree::new(tree.kind)))?;
+            (self.write)(frames, &std::mem::replace(&mut self.tree, Tree::new(&tree.measures)))?;
         }
         self.is_cut |= self.tree.absorb(tree);
         Ok(())
@@ -34,13 +40,13 @@ pub(super) fn gather(
     detail: Detail,
     write: impl FnMut(&Frames, &Tree) -> io::Result<()>,
 ) -> Result<Frames, Error> {
-    let mut pending = Pending { tree: Tree::new(recordings.kind), stacks_written: 0, is_cut: false, write };
+    let mut pending = Pending { tree: Tree::new(&recordings.measures), stacks_written: 0, is_cut: false, write };
     let frames = recordings.gather(detail, &mut pending)?;
     (pending.write)(&frames, &pending.tree)?;
     if pending.is_cut {
         recordings.note_of_all(depth_note());
     }
-    if recordings.kind == Kind::Calls && pending.stacks_written + pending.tree.nodes.len() > MANY_STACKS {
+    if recordings.measures.source == Source::Calls && pending.stacks_written + pending.tree.nodes.len() > MANY_STACKS {
         let remedy = "Leave out the short calls, as with -t 5us.";
         recordings.note_of_all(format!("Over a million stacks may be too many for a viewer. {remedy}"));
     }

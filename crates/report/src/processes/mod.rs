@@ -1,27 +1,20 @@
 //! The views of a tree of processes.
 
 mod chain;
-mod command;
 mod cores;
-mod figures;
-mod gathered;
-mod lanes;
-mod model;
-mod program;
 mod tables;
 mod totals;
 mod tree;
 
 use std::io::{self, Write};
 
+use query::processes::{Order, Processes};
 use text::Palette;
-
-pub use figures::Order;
-pub(crate) use lanes::Bar;
-pub use model::{Gathering, Processes};
 
 /// How much of a command line is shown, unless all of it is asked for.
 pub const COMMAND_WIDTH: usize = 72;
+
+pub const SUMMARY: [View; 4] = [View::Totals, View::Programs, View::Slowest, View::Cores];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -44,24 +37,26 @@ pub struct Options {
     pub palette: Palette,
 }
 
-impl Processes {
-    /// Writes the views, with an empty line between them.
-    pub fn write(&self, views: &[View], options: Options, out: &mut dyn Write) -> io::Result<()> {
-        for (place, view) in views.iter().enumerate() {
-            if place > 0 {
-                writeln!(out)?;
-            }
-            match view {
-                View::Totals => totals::write(self, out),
-                View::Programs => tables::write_programs(self, options, out),
-                View::Slowest => tables::write_slowest(self, options, out),
-                View::Cores => cores::write(self, options, out),
-                View::Tree => tree::write(self, options, out),
-                View::Chain => chain::write(self, options, out),
-            }?;
+/// Writes the views, with an empty line between them.
+pub fn write(processes: &Processes, views: &[View], options: Options, out: &mut dyn Write) -> io::Result<()> {
+    for (place, view) in views.iter().enumerate() {
+        if place > 0 {
+            writeln!(out)?;
         }
-        Ok(())
+        match view {
+            View::Totals => totals::write(processes, out),
+            View::Programs => tables::write_programs(processes, options, out),
+            View::Slowest => tables::write_slowest(processes, options, out),
+            View::Cores => cores::write(processes, options, out),
+            View::Tree => tree::write(processes, options, out),
+            View::Chain => chain::write(processes, options, out),
+        }?;
     }
+    Ok(())
+}
+
+fn share(part: u64, whole: u64) -> String {
+    format!("{:.1}%", 100.0 * part as f64 / whole.max(1) as f64)
 }
 
 #[cfg(test)]

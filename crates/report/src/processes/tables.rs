@@ -2,48 +2,15 @@
 
 use std::io::{self, Write};
 
+use query::processes::{Amount, Figures, Order, Processes, ProgramRow, remarked};
 use text::{Table, count, counted};
 
-use super::figures::{Amount, Figures, share};
-use super::model::remarked;
-use super::{Options, Order, Processes};
+use super::{Options, share};
 
 const SLOWEST_ROWS: usize = 10;
 
-#[derive(Clone, Copy, Default)]
-struct ProgramRow {
-    figures: Figures,
-    forks: u64,
-    /// Memory and bytes are known for a whole process, and go to the last program that it ran.
-    was_last: bool,
-}
-
-fn program_rows(processes: &Processes) -> Vec<ProgramRow> {
-    let mut rows =
-        vec![ProgramRow { figures: processes.unseen(), ..ProgramRow::default() }; processes.program_names.len()];
-    for node in &processes.nodes {
-        for (place, stage) in node.stages.iter().enumerate() {
-            let next = node.stages.get(place + 1);
-            let wall_ns = next.map_or(node.end_ns, |next| next.start_ns).saturating_sub(stage.start_ns);
-            let figures = Figures {
-                runs: u64::from(!node.is_fork),
-                start_ns: stage.start_ns,
-                user: stage.user,
-                system: stage.system,
-                wall: Amount::new(Some(wall_ns), next.is_some() || !node.is_cut_off),
-                ..if next.is_none() { node.figures } else { Figures::default() }
-            };
-            let row = &mut rows[stage.program];
-            row.figures = row.figures.plus(figures);
-            row.forks += u64::from(node.is_fork);
-            row.was_last |= next.is_none();
-        }
-    }
-    rows
-}
-
 pub(super) fn write_programs(processes: &Processes, options: Options, out: &mut dyn Write) -> io::Result<()> {
-    let rows = program_rows(processes).into_iter().zip(&processes.program_names);
+    let rows = processes.programs().into_iter().zip(&processes.program_names);
     let mut rows: Vec<_> = rows.filter(|(row, _)| row.figures.runs + row.forks > 0).collect();
     // The columns that only other views have leave this one in its usual order.
     let order =
@@ -72,10 +39,8 @@ pub(super) fn write_programs(processes: &Processes, options: Options, out: &mut 
     };
     let (shown, rest) = rows.split_at(options.rows.unwrap_or(usize::MAX).min(rows.len()));
     shown.iter().try_for_each(|&(row, name)| write_row(row, name))?;
-    if !rest.is_empty() {
-        let figures = rest.iter().fold(Figures::default(), |sum, (row, _)| sum.plus(row.figures));
-        let was_last = rest.iter().any(|(row, _)| row.was_last);
-        write_row(ProgramRow { figures, forks: 0, was_last }, &format!("… and {} more", count(rest.len() as u64)))?;
+    if let Some(sum) = rest.iter().map(|&(row, _)| row).reduce(ProgramRow::plus) {
+        write_row(ProgramRow { forks: 0, ..sum }, &format!("… and {} more", count(rest.len() as u64)))?;
     }
     Ok(())
 }

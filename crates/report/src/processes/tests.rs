@@ -1,8 +1,10 @@
 //! The views, on recordings made up for the purpose.
 
+use model::{Exit, Image, Process};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
-use recording::{Chunk, Exit, Image, Process, Record, Start};
+use query::processes::Gathering;
+use recording::{Chunk, Record, Start};
 
 use super::*;
 
@@ -49,7 +51,7 @@ fn gathered(processes: Vec<Process>) -> Processes {
 /// The rows below the titles, with single spaces.
 fn shown(processes: &Processes, views: &[View]) -> Vec<String> {
     let mut out = Vec::new();
-    processes.write(views, Options::default(), &mut out).unwrap();
+    write(processes, views, Options::default(), &mut out).unwrap();
     String::from_utf8(out)
         .unwrap()
         .lines()
@@ -132,35 +134,7 @@ fn a_parent_that_only_waits_is_not_slow() {
 fn samples_place_the_work_of_a_long_process() {
     let mut processes = records(&[(None, "ld", [0, 400, 300]), (Some(0), "cc", [300, 400, 50])]);
     processes[0].cpu_samples = vec![(100 * MS, 200 * MS), (300 * MS, 200 * MS)];
-    assert_eq!(cores::busy(&gathered(processes), 4), [2.0, 0.0, 0.0, 1.5]);
-}
-
-#[test]
-fn programs_are_named_by_their_scripts() {
-    let cases = [
-        ("/bin/python3.11 -u -W ignore ./tool.py in", "python3.11 tool.py"),
-        ("python3 -Im pip install", "python3 -m pip"),
-        ("python3 -c pass in", "python3"),
-        ("dash -ec true name", "dash"),
-        ("perl -w -I lib -Mstrict gen.pl", "perl gen.pl"),
-        ("perl -lne print in", "perl"),
-        ("mawk -F : -f sum.awk in", "mawk sum.awk"),
-        ("gawk {print} in", "gawk"),
-        ("java -Xmx1g -cp lib org.Main", "java org.Main"),
-        ("node --require setup tsc.js", "node tsc.js"),
-        ("sha256sum in", "sha256sum"),
-        ("/a/one/build", "one/build"),
-        ("/a/two/build", "two/build"),
-    ];
-    let programs = cases.map(|(command, _)| program::Program::of(&image(command), None));
-    assert_eq!(program::names(&programs), cases.map(|(_, name)| name));
-}
-
-#[test]
-fn a_long_command_keeps_its_source_file() {
-    let compiler = image(&format!("/usr/lib/cc1 -quiet {}src/lvm.c -O2", "-I/some/folder ".repeat(40)));
-    assert_eq!(command::line(&compiler, Some(COMMAND_WIDTH)), "cc1 -quiet -I/some/folder … src/lvm.c …");
-    assert!(command::line(&compiler, None).ends_with("folder src/lvm.c -O2  (in /src)"));
+    assert_eq!(gathered(processes).busy(4), [2.0, 0.0, 0.0, 1.5]);
 }
 
 #[test]

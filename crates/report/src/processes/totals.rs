@@ -3,16 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::{self, Write};
 
-use recording::{Exit, Tool};
+use model::Exit;
+use query::processes::{Amount, CpuTime, Node, Processes};
+use recording::Source;
 use text::{command_line, count, counted, duration};
 
-use super::figures::Amount;
-use super::model::Node;
-use super::{COMMAND_WIDTH, Processes};
+use super::COMMAND_WIDTH;
 
 const NAMES_A_LINE: usize = 5;
-/// The kernel's total also has the last microseconds of each process, after its clock was read.
-const UNSEEN_WORTH_TELLING: f64 = 0.02;
 
 pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()> {
     let (nodes, total, root) = (&processes.nodes, processes.total(), processes.command());
@@ -22,16 +20,7 @@ pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()
     let failed = if failed > 0 && nodes.len() > 1 { format!(" ({} failed)", count(failed)) } else { String::new() };
     writeln!(out, "{command}: {}{}{failed}{ending}", processes.count_bound(), counted(total.runs, "process"))?;
 
-    // Where processes were let go, the kernel may know of more than the records hold.
-    let recorded = total.cpu().value;
-    let is_more = |kernel: u64| kernel as f64 > recorded as f64 * (1.0 + UNSEEN_WORTH_TELLING);
-    let kernel = processes.end.as_ref().filter(|end| is_more(end.user_ns.saturating_add(end.system_ns)));
-    let kernel = kernel.filter(|end| end.stopped_early.is_some() || nodes.iter().any(|node| node.let_go.is_some()));
-    let is_over = processes.end.is_some() && nodes.iter().all(|node| !node.is_cut_off);
-    let [user, system] = match kernel {
-        Some(end) => [end.user_ns, end.system_ns].map(|time| Amount::new(Some(time), is_over)),
-        None => [total.user, total.system].map(|time| Amount { is_partial: time.is_partial || !is_over, ..time }),
-    };
+    let CpuTime { user, system, unrecorded_ns } = processes.cpu_time();
     let cpu = user.plus(system).value;
     let command_ns = root.map_or(processes.wall_ns, |root| root.end_ns);
     let is_outlived = nodes.iter().any(|node| node.end_ns > command_ns);
@@ -63,8 +52,8 @@ pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()
     for (what, nodes) in &shortfalls {
         writeln!(out, "  {} {what}: {}", count(nodes.len() as u64), names(processes, nodes))?;
     }
-    if kernel.is_some() {
-        writeln!(out, "  {} of that CPU time is in no process's record.", duration(cpu - recorded))?;
+    if let Some(unrecorded_ns) = unrecorded_ns {
+        writeln!(out, "  {} of that CPU time is in no process's record.", duration(unrecorded_ns))?;
     }
     if !shortfalls.is_empty() || processes.are_some_missing {
         writeln!(out, "  ≥ marks a figure that is known only in part, and ? one that is not known.")?;
@@ -72,7 +61,7 @@ pub(super) fn write(processes: &Processes, out: &mut dyn Write) -> io::Result<()
     if processes.start.attached {
         writeln!(out, "  Figures count from the attach to the detach; peak memory is since each process started.")?;
     }
-    if processes.start.tool != Tool::Time {
+    if processes.start.measures.source != Source::Processes {
         writeln!(out, "  The figures include the cost of recording inside each process.")?;
     }
     Ok(())

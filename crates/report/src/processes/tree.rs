@@ -2,42 +2,34 @@
 
 use std::io::{self, Write};
 
-use recording::Exit;
-use rustc_hash::FxHashMap;
+use model::Exit;
+use query::processes::{Figures, Node, Processes, Siblings, remarked};
 use text::{Ink, Table, count};
 
-use super::figures::Figures;
-use super::model::{Node, remarked};
-use super::{Options, Order, Processes};
+use super::Options;
 
 /// Deeper rows say their depth instead, or a long line of descent would fill the screen with margin.
 const DEEPEST_MARGIN: usize = 24;
-
-struct Row {
-    members: Vec<usize>,
-    figures: Figures,
-    /// It stands for the siblings past the limit on rows.
-    is_rest: bool,
-}
 
 pub(super) fn write(processes: &Processes, options: Options, out: &mut dyn Write) -> io::Result<()> {
     writeln!(out, "Process tree (own and inclusive are CPU time; a folded row has sums, and the largest peak)")?;
     let table = Table::new([9; 4], options.palette);
     table.heading(out, ["inclusive", "own", "wall", "peak"], "command")?;
+    let rows = |siblings| processes.group(siblings, options.unfolded, options.order, options.rows).into_iter();
     // The rows still to come at each depth.
-    let mut levels = vec![rows(processes, processes.roots(), options).into_iter()];
+    let mut levels = vec![rows(processes.roots())];
     while let Some(level) = levels.last_mut() {
         let Some(row) = level.next() else {
             levels.pop();
             continue;
         };
-        let stroke = |(depth, level): (usize, &std::vec::IntoIter<Row>)| match (depth + 1 == levels.len(), level.len())
-        {
-            (true, 0) => "└ ",
-            (true, _) => "├ ",
-            (false, 0) => "  ",
-            (false, _) => "│ ",
-        };
+        let stroke =
+            |(depth, level): (usize, &std::vec::IntoIter<Siblings>)| match (depth + 1 == levels.len(), level.len()) {
+                (true, 0) => "└ ",
+                (true, _) => "├ ",
+                (false, 0) => "  ",
+                (false, _) => "│ ",
+            };
         let strokes: String = levels.iter().enumerate().skip(1).take(DEEPEST_MARGIN).map(stroke).collect();
         let Figures { inclusive, wall, peak, .. } = row.figures;
         let cells = [inclusive.time(), row.figures.cpu().time(), wall.time(), peak.bytes()];
@@ -45,7 +37,7 @@ pub(super) fn write(processes: &Processes, options: Options, out: &mut dyn Write
         table.row(out, cells, format_args!("{strokes}{depth}{}", label(processes, &row)))?;
         if !row.is_rest {
             let children = row.members.iter().flat_map(|&member| &processes.nodes[member].children);
-            levels.push(rows(processes, children.copied().collect(), options).into_iter());
+            levels.push(rows(children.copied().collect()));
         }
     }
     Ok(())
@@ -59,28 +51,7 @@ fn past_margin(depth: usize) -> String {
     if depth > DEEPEST_MARGIN { format!("(depth {depth}) ") } else { String::new() }
 }
 
-fn rows(processes: &Processes, siblings: Vec<usize>, options: Options) -> Vec<Row> {
-    let nodes = &processes.nodes;
-    let mut groups: FxHashMap<_, Vec<usize>> = FxHashMap::default();
-    for sibling in siblings {
-        let kind = if options.unfolded { sibling } else { nodes[sibling].main_stage().program };
-        groups.entry((kind, nodes[sibling].is_fork)).or_default().push(sibling);
-    }
-    let row = |members: Vec<usize>, is_rest| {
-        let figures = members.iter().fold(Figures::default(), |sum, &member| sum.plus(nodes[member].figures));
-        Row { members, figures, is_rest }
-    };
-    let mut rows: Vec<_> = groups.into_values().map(|members| row(members, false)).collect();
-    let order = options.order.unwrap_or(if options.unfolded { Order::Start } else { Order::Inclusive });
-    rows.sort_by_key(|row| (row.figures.rank(order), &nodes[row.members[0]].main_stage().command, row.members[0]));
-    if let Some(limit) = options.rows.filter(|&limit| limit < rows.len()) {
-        let rest = rows.drain(limit..).flat_map(|row| row.members).collect();
-        rows.push(row(rest, true));
-    }
-    rows
-}
-
-fn label(processes: &Processes, row: &Row) -> String {
+fn label(processes: &Processes, row: &Siblings) -> String {
     let members = || row.members.iter().map(|&member| &processes.nodes[member]);
     let (first, runs) = (&processes.nodes[row.members[0]], count(row.figures.runs));
     if row.is_rest {

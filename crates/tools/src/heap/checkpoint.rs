@@ -1,10 +1,12 @@
 //! Writes the figures as the run goes on, so that little is lost if informer is killed.
 
 use engine::clock::Clock;
-use recording::heap::{Figures, Record, Summary};
+use recording::heap::{self, Summary};
+use recording::{Record, Sampling, Unit};
 use rustc_hash::FxHashMap;
 
 use super::Books;
+use super::measures::Figures;
 use super::stacks::StackId;
 use crate::recorder::Recorder;
 
@@ -27,7 +29,7 @@ pub(super) struct Checkpoint {
 }
 
 fn write<T: Clone>(recorder: &Recorder, items: &[T], record: fn(Vec<T>) -> Record) -> usize {
-    items.chunks(ITEMS_A_RECORD).for_each(|items| recorder.record(recording::Record::Heap(record(items.to_vec()))));
+    items.chunks(ITEMS_A_RECORD).for_each(|items| recorder.record(record(items.to_vec())));
     items.len()
 }
 
@@ -43,18 +45,25 @@ impl Checkpoint {
     /// Writes what has changed since the last time.
     pub fn write(&mut self, books: &mut Books, recorder: &Recorder, clock: &Clock) {
         let Books { stacks, ledger, allocators, programs, .. } = books;
+        if let Some(every) = ledger.sample.filter(|_| self.summary.is_none()) {
+            recorder.record(Record::Sampled(Sampling { every, unit: Unit::Bytes }));
+        }
         self.places += write(recorder, &stacks.places()[self.places..], Record::Places);
         self.stacks += write(recorder, &stacks.list[self.stacks..], Record::Stacks);
         let changed = ledger.figures().filter(|&(stack, figures)| self.figures.insert(stack, figures) != Some(figures));
-        self.written += write(recorder, &changed.collect::<Vec<_>>(), Record::Figures);
-        programs.take_records().for_each(|record| recorder.record(recording::Record::Heap(record)));
+        let changed: Vec<_> = changed.collect();
+        let weights = |rows: Vec<(_, Figures)>| {
+            Record::Weights(rows.into_iter().map(|(stack, it)| (stack, it.weights())).collect())
+        };
+        self.written += write(recorder, &changed, weights);
+        programs.take_records().for_each(|record| recorder.record(Record::Heap(record)));
 
         let mut paths: Vec<_> = allocators.modules.values().cloned().collect();
         paths.sort();
         let summary = ledger.summary(paths);
         if self.summary.as_ref() != Some(&summary) {
             self.written += SUMMARY_WEIGHT;
-            recorder.record(recording::Record::Heap(Record::Summary(self.summary.insert(summary).clone())));
+            recorder.record(Record::Heap(heap::Record::Summary(self.summary.insert(summary).clone())));
         }
         self.next_ns = clock.now_ns() + (INTERVAL_NS << (self.written / FIGURES_A_DOUBLING).min(16));
     }

@@ -1,8 +1,9 @@
 //! The figures of the whole tree, kept up to date event by event.
 
-use recording::heap::{BadFree, Figures, Summary};
+use recording::heap::{BadFree, Summary};
 use rustc_hash::FxHashMap;
 
+use super::measures::Figures;
 use super::scan::Fate;
 use super::stacks::StackId;
 
@@ -24,7 +25,7 @@ struct Account {
 
 #[derive(Default)]
 pub(super) struct Ledger {
-    sample: Option<u64>,
+    pub sample: Option<u64>,
     accounts: Vec<Account>,
     /// What was left when processes ended, with the number of blocks.
     remains: FxHashMap<StackId, (Figures, f64)>,
@@ -124,19 +125,18 @@ impl Ledger {
         let (figures, blocks) = self.remains.entry(stack).or_default();
         *blocks += count;
         let only_if = |wanted, figure| if fate == wanted { figure } else { 0 };
-        *figures += &Figures {
-            leaked_bytes: bytes,
-            lost_blocks: only_if(Fate::Lost, 1),
-            lost_bytes: only_if(Fate::Lost, bytes),
-            suppressed_bytes: only_if(Fate::Suppressed, bytes),
-            unscanned_bytes: only_if(Fate::Unscanned, bytes),
-            ..Figures::default()
-        };
+        let add = |sum: &mut u64, more| *sum = sum.saturating_add(more);
+        add(&mut figures.leaked_bytes, bytes);
+        add(&mut figures.lost_blocks, only_if(Fate::Lost, 1));
+        add(&mut figures.lost_bytes, only_if(Fate::Lost, bytes));
+        add(&mut figures.suppressed_bytes, only_if(Fate::Suppressed, bytes));
+        add(&mut figures.unscanned_bytes, only_if(Fate::Unscanned, bytes));
     }
 
     pub fn left_mapped(&mut self, stack: StackId, mapped_bytes: u64) {
         self.account(stack);
-        self.remains.entry(stack).or_default().0 += &Figures { mapped_bytes, ..Figures::default() };
+        let sum = &mut self.remains.entry(stack).or_default().0.mapped_bytes;
+        *sum = sum.saturating_add(mapped_bytes);
     }
 
     pub fn bad_free(&mut self, place: u32, allocated_by: Option<StackId>) {
@@ -168,7 +168,6 @@ impl Ledger {
         bad_frees.sort_by_key(|bad| (std::cmp::Reverse(bad.count), bad.place, bad.allocated_by));
         Summary {
             allocators,
-            sample_bytes: self.sample,
             peak_ns: self.peak_ns,
             sizes: self.sizes[..used].iter().map(|count| count.round() as u64).collect(),
             timeline: self.timeline.iter().copied().chain([self.step_peak]).collect(),

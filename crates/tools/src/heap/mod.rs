@@ -12,6 +12,7 @@ mod known;
 mod leaks;
 mod ledger;
 mod link_map;
+mod measures;
 mod programs;
 mod python_packages;
 mod roots;
@@ -45,6 +46,7 @@ pub use self::allocators::Pool;
 use self::checkpoint::Checkpoint;
 use self::events::Thread;
 use self::ledger::Ledger;
+pub use self::measures::measures;
 use self::programs::Programs;
 use self::space::Space;
 use self::stacks::Stacks;
@@ -112,7 +114,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
         let names = heap.books.allocators.missing_pool_functions().into_iter();
         names.map(|name| format!("--pool: no module has a function {name}. It may be inlined or stripped.")).collect()
     };
-    let (mut outcome, notices): (_, Vec<_>) = recorder::record(run, destination, recording::Tool::Heap, heap, missing)?;
+    let (mut outcome, notices): (_, Vec<_>) = recorder::record(run, destination, "heap", measures(), heap, missing)?;
     outcome.notices.extend(notices);
     Ok(outcome)
 }

@@ -4,7 +4,7 @@ use std::sync::{Arc, mpsc};
 
 use engine::{ModuleFile, ModuleMap, text};
 use model::{Frame, ModuleAddress, Place, ReturnAddress, TargetAddress};
-use recording::heap::Stack;
+use recording::Stack;
 use rustc_hash::FxHashMap;
 
 use super::Suppressions;

@@ -16,7 +16,7 @@ use std::time::{Duration, SystemTime};
 use engine::clock::Clock;
 use engine::session::{self, Error, Outcome, Run, Subject};
 use engine::{Finding, ModuleFile, Store, StoreState, Stored, Tool, Totals, text};
-use recording::{Chunk, End, Function, Record, Start};
+use recording::{Chunk, End, Function, Measures, Record, Start};
 use supervise::Tracee;
 
 use self::queue::Queue;
@@ -37,16 +37,17 @@ pub struct Destination {
 }
 
 /// Follows the subject with the tool that `make_tool` gives, and returns what `conclude` makes of that tool.
-/// This must come before any other thread starts.
+/// Readers only show the `name`, and learn all else from the `measures`. This must come before any other thread starts.
 pub fn record<T: Tool, R: Send>(
     run: &Run,
     destination: Destination,
-    kind: recording::Tool,
+    name: &str,
+    measures: Measures,
     make_tool: impl FnOnce(Recorder, Clock) -> T + Send,
     conclude: impl FnOnce(T) -> R + Send,
 ) -> Result<(Outcome, R), Error> {
     let begin = |clock| {
-        let start = start_record(run, &destination.options, kind);
+        let start = start_record(run, &destination.options, name, measures);
         let recorder = Recorder::start(destination, run.is_attached(), clock, run.say).map_err(Error::Store)?;
         recorder.record(Record::Start(start));
         Ok((make_tool(recorder.clone(), clock), Some(Box::new(recorder) as _)))
@@ -142,7 +143,7 @@ fn record_of(finding: Finding) -> Record {
     }
 }
 
-fn start_record(run: &Run, options: &[String], tool: recording::Tool) -> Start {
+fn start_record(run: &Run, options: &[String], tool: &str, measures: Measures) -> Start {
     let (command, cwd) = match &run.subject {
         Subject::Command(command) => (command.clone(), std::env::current_dir().ok()),
         Subject::Processes(ids) => {
@@ -152,7 +153,8 @@ fn start_record(run: &Run, options: &[String], tool: recording::Tool) -> Start {
         Subject::Named(program) => (vec![program.clone()], None),
     };
     Start {
-        tool,
+        tool: tool.into(),
+        measures,
         command: command.iter().map(text).collect(),
         cwd: cwd.map(text),
         informer_version: env!("CARGO_PKG_VERSION").into(),

@@ -2,12 +2,13 @@
 
 use engine::session::{Error, Outcome, Run};
 use engine::{ChoosesSites, Event, Pace, Sink, Spaces, Tool};
+use recording::Measures;
 
 use crate::recorder::{self, Destination};
 
 /// This must come before any other thread starts.
 pub fn record(run: &Run, destination: Destination) -> Result<Outcome, Error> {
-    recorder::record(run, destination, recording::Tool::Time, |_, _| Time, drop).map(|(outcome, ())| outcome)
+    recorder::record(run, destination, "time", Measures::of_processes(), |_, _| Time, drop).map(|(outcome, ())| outcome)
 }
 
 struct Time;

@@ -129,7 +129,8 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
         totals: Totals::default(),
     };
     let conclude = |trace: Trace| (trace.totals(), trace.misses());
-    let (mut outcome, (totals, misses)) = recorder::record(run, destination, recording::Tool::Trace, trace, conclude)?;
+    let (mut outcome, (totals, misses)) =
+        recorder::record(run, destination, "trace", recording::Measures::of_calls(), trace, conclude)?;
     outcome.notices.extend(misses);
     Ok((outcome, totals))
 }
@@ -233,6 +234,7 @@ impl Trace {
         if self.note_module(module) {
             let functions = module.functions.list.iter().filter(|function| !function.is_part);
             let skip = |function: &binary::Function| Shortfall {
+                is_filtered_out: false,
                 name: module.function_name(function.range.start),
                 reason: format!("its module is left untouched: {reason}"),
             };

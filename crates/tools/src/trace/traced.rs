@@ -125,7 +125,7 @@ pub(super) fn place(
 }
 
 fn shortfall(module: &ModuleFile, function: &Function, reason: String) -> Shortfall {
-    Shortfall { name: module.function_name(function.entry), reason }
+    Shortfall { name: module.function_name(function.entry), reason, is_filtered_out: false }
 }
 
 impl<'a> Traced<'a> {
@@ -261,7 +261,9 @@ impl<'a> Traced<'a> {
             coverage.functions += u64::from(!matches!(method, Method::Hidden));
             match method {
                 Method::Hidden => {}
-                Method::RuledOut => coverage.skipped.push(shortfall(RULED_OUT.into())),
+                Method::RuledOut => {
+                    coverage.skipped.push(Shortfall { is_filtered_out: true, ..shortfall(RULED_OUT.into()) })
+                }
                 Method::Sites(range) | Method::Hooks(range) => {
                     match range.clone().find_map(|place| Some((place, outcomes[place].err()?))) {
                         Some((place, skip)) if place == range.start => {
@@ -279,7 +281,7 @@ impl<'a> Traced<'a> {
             if let Err(skip) = outcomes[place] {
                 let name = format!("{} as called at {}", debuginfo::demangle(symbol), chosen.sites[place].address);
                 coverage.functions += 1;
-                coverage.skipped.push(Shortfall { name, reason: skip.to_string() });
+                coverage.skipped.push(Shortfall { name, reason: skip.to_string(), is_filtered_out: false });
             }
         }
         coverage

@@ -4,14 +4,15 @@
 
 use std::cmp::Reverse;
 
-use recording::calls::{Event, Leave};
-use recording::signal_name;
+use query::Contents;
+use query::walk::{Call, Step};
+use recording::calls::Leave;
 use text::{escape, shortened};
 
 use super::log::Log;
-use crate::Contents;
 use crate::export::lines::{Line, Lines};
-use crate::export::unusual_end;
+use crate::export::{signal_remark, unusual_end};
+use crate::values::{arguments_text, result_text};
 
 /// What the calls may take of the page, and about what one takes there.
 const BYTES: usize = 4_000_000;
@@ -20,26 +21,14 @@ const BYTES_A_TRACK: usize = 150;
 pub(super) const DEEPEST: usize = 300;
 const REMARK_WIDTH: usize = 300;
 
-/// A frame that is open.
-pub(super) struct Open {
-    function: u32,
-    pub start_ns: u64,
-    /// How many frames its thread had opened before.
-    pub ordinal: u64,
-    /// The thread's calls before it.
-    pub calls_before: u64,
-    pub is_call: bool,
-    /// Where its arguments start in the thread's `arguments`.
-    arguments_at: usize,
-}
-
 pub(super) struct Span {
     pub track: usize,
     pub depth: usize,
     pub frame: u32,
-    pub opened: Open,
+    pub call: Call,
     pub duration_ns: u64,
-    /// The thread's calls up to its end.
+    /// The thread's calls before it, and up to its end.
+    pub calls_before: u64,
     pub calls_through: u64,
     pub remark: Option<Box<str>>,
 }
@@ -53,13 +42,14 @@ impl Span {
 
 #[derive(Default)]
 pub(super) struct Thread {
-    stack: Vec<Open>,
+    /// For each open frame, the calls before it and where its arguments start.
+    stack: Vec<(u64, usize)>,
     /// Those of the open frames, still packed.
     arguments: Vec<u8>,
     result: Vec<u8>,
     pub lines: Lines,
     pub time_ns: u64,
-    opened: u64,
+    pub first_ns: Option<u64>,
     pub calls: u64,
 }
 
@@ -106,70 +96,40 @@ impl Drawing<'_> {
         self.log.add(self.track, line.time_ns, self.contents.stream_name(line.descriptor), &line.text());
     }
 
-    /// `None` if the event makes no sense here.
     #[inline(always)]
-    pub fn add(&mut self, thread: &mut Thread, time_ns: u64, event: Event) -> Option<()> {
-        thread.time_ns = (time_ns >= thread.time_ns).then_some(time_ns)?;
-        match event {
-            Event::Enter(function) => self.open(thread, function, true)?,
-            Event::Reopen(function) => self.open(thread, function, false)?,
-            Event::Leave(how) => self.close(thread, how)?,
-            Event::Replace(function) => {
-                self.close(thread, Leave::Returned).and_then(|()| self.open(thread, function, true))?
+    pub fn add(&mut self, thread: &mut Thread, time_ns: u64, step: Step) {
+        thread.first_ns.get_or_insert(time_ns);
+        thread.time_ns = time_ns;
+        match step {
+            Step::Enter { call, .. } => {
+                thread.stack.push((thread.calls, thread.arguments.len()));
+                thread.calls += u64::from(!call.is_resumed);
             }
-            Event::Arguments(bytes) => thread.arguments.extend(bytes),
-            Event::Result(bytes) => bytes.clone_into(&mut thread.result),
-            Event::Output { descriptor, text } => thread.lines.add(time_ns, descriptor, text, |line| self.print(&line)),
-            Event::Signal(number) => {
-                self.log.add(self.track, time_ns, "signal", &format!("{} is caught", signal_name(number)))
+            Step::Leave { call, how, .. } => {
+                let open @ (_, arguments_at) = thread.stack.pop().unwrap_or_default();
+                if time_ns - call.start_ns >= self.kept.least_ns {
+                    self.keep(thread, call, open, how);
+                }
+                thread.arguments.truncate(arguments_at);
+                thread.result.clear();
             }
-            Event::End { signal: signal @ 1.. } => {
-                self.log.add(self.track, time_ns, "signal", &format!("killed by {}", signal_name(signal)));
-            }
-            _ => {}
+            Step::Arguments(_, bytes) => thread.arguments.extend(bytes),
+            Step::Result(_, bytes) => bytes.clone_into(&mut thread.result),
+            Step::Output { descriptor, text } => thread.lines.add(time_ns, descriptor, text, |line| self.print(&line)),
+            _ => signal_remark(step).iter().for_each(|remark| self.log.add(self.track, time_ns, "signal", remark)),
         }
-        Some(())
-    }
-
-    #[inline(always)]
-    fn open(&self, thread: &mut Thread, function: u32, is_call: bool) -> Option<()> {
-        self.frame_of.get(function as usize)?;
-        let (start_ns, ordinal, calls_before) = (thread.time_ns, thread.opened, thread.calls);
-        thread.stack.push(Open {
-            function,
-            start_ns,
-            ordinal,
-            calls_before,
-            is_call,
-            arguments_at: thread.arguments.len(),
-        });
-        thread.opened += 1;
-        thread.calls += u64::from(is_call);
-        Some(())
-    }
-
-    #[inline(always)]
-    pub fn close(&mut self, thread: &mut Thread, how: Leave) -> Option<()> {
-        let opened = thread.stack.pop()?;
-        let arguments_at = opened.arguments_at;
-        if thread.time_ns - opened.start_ns >= self.kept.least_ns {
-            self.keep(thread, opened, how);
-        }
-        thread.arguments.truncate(arguments_at);
-        thread.result.clear();
-        Some(())
     }
 
     #[cold]
-    fn keep(&mut self, thread: &Thread, opened: Open, how: Leave) {
+    fn keep(&mut self, thread: &Thread, call: Call, (calls_before, arguments_at): (u64, usize), how: Leave) {
         if thread.stack.len() >= DEEPEST {
             return self.kept.is_too_deep = true;
         }
-        let (function, arguments, result) = (opened.function, &thread.arguments[opened.arguments_at..], &thread.result);
+        let (function, arguments, result) = (call.function, &thread.arguments[arguments_at..], &thread.result);
         let remarks = [
-            (!arguments.is_empty()).then(|| format!("({})", self.contents.arguments_text(function, arguments))),
-            (!result.is_empty()).then(|| format!(" = {}", self.contents.result_text(function, result))),
-            (!opened.is_call).then(|| " [resumed]".into()),
+            (!arguments.is_empty()).then(|| format!("({})", arguments_text(self.contents, function, arguments))),
+            (!result.is_empty()).then(|| format!(" = {}", result_text(self.contents, function, result))),
+            call.is_resumed.then(|| " [resumed]".into()),
             unusual_end(how).map(|end| format!(" [{end}]")),
         ];
         let remark = remarks.into_iter().flatten().map(|part| escape(&shortened(&part, REMARK_WIDTH)).into_owned());
@@ -177,10 +137,11 @@ impl Drawing<'_> {
             track: self.track,
             depth: thread.stack.len(),
             frame: self.frame_of[function as usize],
-            duration_ns: thread.time_ns - opened.start_ns,
+            call,
+            duration_ns: thread.time_ns - call.start_ns,
+            calls_before,
             calls_through: thread.calls,
             remark: remark.reduce(|start, rest| start + &rest).map(Into::into),
-            opened,
         });
     }
 }

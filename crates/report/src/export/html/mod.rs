@@ -12,7 +12,13 @@ mod timeline;
 use std::cmp::Reverse;
 use std::io::{self, Write};
 
-use recording::Chunk;
+use query::columns::event_noun;
+use query::gaps::Bound;
+use query::merge::{Recordings, Run, Tally};
+use query::processes::{Bar, Processes};
+use query::tree::{Detail, Frames, Tree};
+use query::{Contents, Error, Sink};
+use recording::{Adds, Chunk, Measure, Source, Unit};
 use serde::Serialize;
 use text::{count, counted, duration, escape, shortened};
 
@@ -21,10 +27,6 @@ use self::tables::Table;
 use self::timeline::{Drawn, Timeline};
 use super::spelled_out::depth_note;
 use super::{COMMAND_WIDTH, CORE_STEPS};
-use crate::Contents;
-use crate::gaps::Bound;
-use crate::merge::{Detail, Error, Frames, Kind, Measure, Recordings, Run, Sink, Tally, Tree};
-use crate::processes::{Bar, Processes};
 
 const MOST_NODES: usize = 80_000;
 const MOST_PROCESSES: usize = 15_000;
@@ -51,6 +53,10 @@ impl Gathering {
 }
 
 impl Sink for Gathering {
+    fn most_nodes(&self) -> usize {
+        Tree::LARGE
+    }
+
     fn calls(&mut self, contents: &Contents, frame_of: &[u32], chunk: &Chunk) -> Result<(), recording::Error> {
         self.timeline.add(contents, frame_of, chunk)
     }
@@ -61,7 +67,7 @@ impl Sink for Gathering {
         self.tally.stacks(frames, tree)
     }
 
-    fn recording_ended(&mut self, contents: &Contents, run: &Run) {
+    fn recording_ended(&mut self, contents: &Contents) {
         let processes = Processes::of(contents, Some(COMMAND_WIDTH));
         for bar in processes.bars() {
             self.bars.push((self.cores.len(), bar));
@@ -71,18 +77,17 @@ impl Sink for Gathering {
         }
         let (values, step_ns) = processes.busy_cores(CORE_STEPS);
         self.cores.push(Series { values, step_ns });
-        if let Some(summary) = contents.heap.summary.as_ref().filter(|_| self.tree.kind == Kind::Heap) {
+        if let Some(summary) = contents.heap.summary.as_ref().filter(|_| self.tree.measures.source == Source::Stacks) {
             let values = summary.timeline.iter().map(|&bytes| bytes as f64).collect();
             self.memory.push(Series { values, step_ns: summary.timeline_step_ns as f64 });
         }
         self.timeline.recording_ended(contents);
-        self.tally.recording_ended(contents, run);
+        self.tally.recording_ended(contents);
     }
 }
 
 #[derive(Serialize)]
-struct Page {
-    kind: Kind,
+struct Page<'a> {
     command: String,
     host: Option<String>,
     unix_time_ms: u64,
@@ -90,7 +95,8 @@ struct Page {
     facts: Vec<(String, String)>,
     caveats: Vec<String>,
     /// The one that is shown first is first.
-    measures: Vec<Measure>,
+    measures: Vec<Shown<'a>>,
+    events: Option<Events<'a>>,
     names: Vec<String>,
     places: Vec<String>,
     runs: Vec<Placed>,
@@ -100,6 +106,24 @@ struct Page {
     calls: Option<Drawn>,
     processes: Option<Lanes>,
     memory: Option<Chart>,
+}
+
+#[derive(Serialize)]
+struct Shown<'a> {
+    name: &'a str,
+    title: &'a str,
+    unit: Unit,
+    /// Its place in the recording's declaration, and the flame graph that it is in.
+    index: usize,
+    group: Option<&'a str>,
+}
+
+/// The measure that counts them.
+#[derive(Serialize)]
+struct Events<'a> {
+    name: &'a str,
+    noun: &'a str,
+    with_callees: bool,
 }
 
 #[derive(Serialize)]
@@ -127,23 +151,19 @@ struct Lanes {
     left_out: Vec<String>,
 }
 
-pub(super) fn write(recordings: &mut Recordings, first: Measure, out: &mut dyn Write) -> Result<(), Error> {
-    let kind = recordings.kind;
+pub(super) fn write(recordings: &mut Recordings, first: &Measure, out: &mut dyn Write) -> Result<(), Error> {
     let (pruned_below, is_cut, timeline, bars, cores, memory) = Default::default();
-    let (tally, tree) = (Tally::new(kind), Tree::new(kind));
+    let (tally, tree) = (Tally::new(&recordings.measures), Tree::new(&recordings.measures));
     let mut gathering = Gathering { tally, tree, pruned_below, is_cut, timeline, bars, cores, memory };
     let frames = recordings.gather(Detail::Functions, &mut gathering)?;
     gathering.prune(MOST_NODES);
     let delays = delays(recordings);
 
-    let mut measures = kind.measures().to_vec();
-    measures.retain(|&measure| recordings.is_known(measure));
-    measures.sort_by_key(|measure| measure.index != first.index);
+    let (measures, source) = (recordings.known_measures(first), recordings.measures.source);
     let (start, is_job) = (&recordings.runs[0].start, recordings.runs.len() > 1);
     let shown = |text: &str| escape(&shortened(text, NAME_WIDTH)).into_owned();
     let placed = |(run, &delay_ns): (&Run, _)| Placed { label: is_job.then(|| run.label.clone()), delay_ns };
     let page = Page {
-        kind,
         command: recordings.command(TITLE_WIDTH),
         host: start.host.as_deref().filter(|_| !is_job).map(shown),
         unix_time_ms: start.unix_time_ns / 1_000_000,
@@ -156,10 +176,24 @@ pub(super) fn write(recordings: &mut Recordings, first: Measure, out: &mut dyn W
         stacks: stacks(recordings, &gathering, &frames, &measures),
         functions: tables::functions(recordings, &gathering.tally, &frames),
         ranks: is_job.then(|| tables::ranks(recordings, &gathering.tally)),
-        calls: (kind == Kind::Calls).then(|| gathering.timeline.finish()),
+        calls: (source == Source::Calls).then(|| gathering.timeline.finish()),
         processes: lanes(recordings, gathering.bars, Chart::of(&gathering.cores, &delays)),
-        memory: (kind == Kind::Heap).then(|| Chart::of(&gathering.memory, &delays)),
-        measures,
+        memory: (!gathering.memory.is_empty()).then(|| Chart::of(&gathering.memory, &delays)),
+        events: recordings.measures.events().filter(|events| recordings.is_known(events)).map(|events| Events {
+            name: &events.name,
+            noun: event_noun(events),
+            with_callees: events.adds != Adds::Own,
+        }),
+        measures: measures
+            .iter()
+            .map(|it| Shown {
+                name: &it.name,
+                title: &it.title,
+                unit: it.unit,
+                index: it.index,
+                group: it.group.as_deref(),
+            })
+            .collect(),
     };
     Ok(document::write(&page.command, &page, out)?)
 }
@@ -176,11 +210,11 @@ fn delays(recordings: &mut Recordings) -> Vec<u64> {
     vec![0; delays.len()]
 }
 
-fn stacks(recordings: &Recordings, gathering: &Gathering, frames: &Frames, measures: &[Measure]) -> Stacks {
+fn stacks(recordings: &Recordings, gathering: &Gathering, frames: &Frames, measures: &[&Measure]) -> Stacks {
     let tree = &gathering.tree;
-    let own = |measure: &Measure| (0..tree.nodes.len() as u32).map(|node| tree.own(node)[measure.index]).collect();
-    let bounds = |&measure: &Measure| {
-        let mut bounds: Vec<_> = frames.iter().map(|frame| recordings.bound(frame.bounds, measure)).collect();
+    let own = |measure: &&Measure| (0..tree.nodes.len() as u32).map(|node| tree.own(node)[measure.index]).collect();
+    let bounds = |measure: &&Measure| {
+        let mut bounds: Vec<_> = frames.iter().map(|frame| frame.bound(measure)).collect();
         bounds[Frames::ALL as usize] = recordings.total_bound(measure);
         if bounds.iter().all(|&bound| bound == Bound::Exact) { Vec::new() } else { bounds }
     };
@@ -211,6 +245,6 @@ fn lanes(recordings: &Recordings, mut bars: Vec<(usize, Bar)>, cores: Chart) -> 
         format!("{missing} of up to {} are left out here. The other views count them.", duration(wall_ns))
     });
     bars.sort_by_key(|(run, bar)| (*run, bar.lane, bar.start_ns));
-    let is_wanted = recordings.kind == Kind::Processes || all > recordings.runs.len() as u64;
+    let is_wanted = recordings.measures.source == Source::Processes || all > recordings.runs.len() as u64;
     is_wanted.then(|| Lanes { bars, cores, left_out: left_out.into_iter().collect() })
 }

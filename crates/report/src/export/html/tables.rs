@@ -1,10 +1,12 @@
 //! The page's headline figures, and its tables of functions and ranks.
 
+use query::columns::frame_noun;
+use query::gaps::Bound;
+use query::merge::{Recordings, Run, Tally};
+use query::tree::Frames;
+use recording::{Measure, Unit};
 use serde::Serialize;
 use text::{count, duration, escape};
-
-use crate::gaps::Bound;
-use crate::merge::{Frames, Kind, Measure, Recordings, Run, Tally, Unit};
 
 #[derive(Serialize)]
 pub(super) struct Table {
@@ -33,15 +35,8 @@ enum Name {
     Text(String),
 }
 
-/// Those that the summary of each tool leads with.
-fn headline_measures(recordings: &Recordings) -> impl Iterator<Item = Measure> {
-    let names: &[&str] = match recordings.kind {
-        Kind::Calls => &["calls"],
-        Kind::Heap => &["peak", "allocations", "leaked", "lost"],
-        Kind::Processes => &["read", "written"],
-    };
-    let measures = recordings.kind.measures().iter().copied();
-    measures.filter(|&measure| names.contains(&measure.name) && recordings.is_known(measure))
+fn headline_measures<'a>(recordings: &'a Recordings) -> impl Iterator<Item = &'a Measure> {
+    recordings.measures.list.iter().filter(|measure| measure.is_headline && recordings.is_known(measure))
 }
 
 /// Each is a title and a figure.
@@ -59,9 +54,9 @@ pub(super) fn facts(recordings: &Recordings, tally: &Tally, frames: &Frames) -> 
     ];
     for measure @ Measure { name, unit, index, .. } in headline_measures(recordings) {
         let bound = recordings.total_bound(measure).and(about);
-        facts.push((name.into(), Some(format!("{bound}{}", unit.show(totals[index])))));
+        facts.push((name.into(), Some(format!("{bound}{}", unit.show(totals[*index])))));
     }
-    facts.push((format!("{}s", recordings.kind.noun()), Some(count(tally.rows(frames, None).len() as u64))));
+    facts.push((format!("{}s", frame_noun(&recordings.measures)), Some(count(tally.rows(frames, None).len() as u64))));
     match &runs[..] {
         [only] => facts.push(("end".into(), only.exit.map(|exit| exit.to_string()))),
         _ => facts.extend([
@@ -74,31 +69,31 @@ pub(super) fn facts(recordings: &Recordings, tally: &Tally, frames: &Frames) -> 
 
 pub(super) fn functions(recordings: &Recordings, tally: &Tally, frames: &Frames) -> Table {
     let runs = &recordings.runs;
-    let known = || tally.columns.iter().enumerate().filter(|(_, column)| recordings.is_known(column.measure));
+    let known = || tally.columns.iter().enumerate().filter(|(_, column)| recordings.is_known(&column.measure));
     let across = if runs.len() > 1 { &["least", "mean", "most"][..] } else { &[] };
-    let first = tally.columns[0];
-    let columns = known().map(|(_, column)| (column.name.into(), column.measure.unit));
+    let first = &tally.columns[0];
+    let columns = known().map(|(_, column)| (column.name.clone(), column.measure.unit));
     let columns = columns.chain(across.iter().map(|which| (format!("{which} {}", first.name), first.measure.unit)));
     let rows = tally.rows(frames, Some(0)).into_iter().map(|(frame, spreads)| {
         let spread = &spreads[0];
         let spread_cells = tally.least_mean_most(spread).into_iter().take(across.len());
         let remarks = [
-            (frame.bounds.time == Bound::AtMost).then(|| "times are upper bounds".into()),
+            (frame.bound(&first.measure) == Bound::AtMost).then(|| "times are upper bounds".into()),
             (spread.most > spread.least).then(|| format!("most in {}", runs[spread.most_at].label)),
         ];
-        let cells = known().map(|(place, column)| (spreads[place].sum, column.measure));
-        let cells = cells.chain(spread_cells.map(|figure| (figure, first.measure)));
-        let cells = cells.map(|(figure, measure)| (Some(figure), recordings.bound(frame.bounds, measure)));
+        let cells = known().map(|(place, column)| (spreads[place].sum, &column.measure));
+        let cells = cells.chain(spread_cells.map(|figure| (figure, &first.measure)));
+        let cells = cells.map(|(figure, measure)| (Some(figure), frame.bound(measure)));
         Row::new(Name::Frame(frame.function), remarks.into_iter().flatten().collect::<Vec<String>>().join(", "), cells)
     });
-    Table { noun: recordings.kind.noun(), columns: columns.collect(), rows: rows.collect() }
+    Table { noun: frame_noun(&recordings.measures), columns: columns.collect(), rows: rows.collect() }
 }
 
 pub(super) fn ranks(recordings: &Recordings, tally: &Tally) -> Table {
     let of_mpi = if tally.has_mpi { 0 } else { 2 };
     let times = ["outside MPI", "in MPI", "wall", "CPU"].map(|title| (title, Unit::Nanoseconds));
     let columns = times.into_iter().skip(of_mpi).chain([("peak RSS", Unit::Bytes)]);
-    let columns = columns.chain(headline_measures(recordings).map(|measure| (measure.name, measure.unit)));
+    let columns = columns.chain(headline_measures(recordings).map(|measure| (&*measure.name, measure.unit)));
     let rows = recordings.runs.iter().zip(&tally.shares).map(|(run, share)| {
         let cells = [share.outside_mpi_ns, Some(share.mpi_ns), run.wall_ns, run.cpu_ns, run.peak_rss_bytes];
         let cells =

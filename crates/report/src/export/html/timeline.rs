@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
+use query::Contents;
+use query::walk::Walker;
 use recording::Chunk;
-use recording::calls::{Decoder, Leave};
 use serde::Serialize;
 use text::{count, counted, duration, escape};
 
 use super::log::{Entry, Log};
 use super::longest::{DEEPEST, Drawing, Kept, Span, Thread};
-use crate::Contents;
 
 /// One thread. The lists have an item for each call that is drawn, in the order of their starts.
 #[derive(Default, Serialize)]
@@ -46,8 +46,9 @@ pub(super) struct Timeline {
     /// Those of the recordings that have been read.
     tracks: Vec<Track>,
     runs: usize,
-    /// Of the recording that is being read, each with its first moment.
-    threads: Vec<(Thread, Option<u64>)>,
+    /// Of the recording that is being read.
+    threads: Vec<Thread>,
+    walker: Walker,
     frame_of: Vec<u32>,
     kept: Kept,
     log: Log,
@@ -57,27 +58,26 @@ impl Timeline {
     pub fn add(&mut self, contents: &Contents, frame_of: &[u32], chunk: &Chunk) -> Result<(), recording::Error> {
         self.frame_of.extend(&frame_of[self.frame_of.len()..]);
         self.threads.resize_with(contents.threads.len(), Default::default);
-        let calls = Decoder::new(chunk)?;
-        let (number, kept, log) = (calls.thread as usize, &mut self.kept, &mut self.log);
-        let Some((thread, first_ns)) = self.threads.get_mut(number) else { return Ok(()) };
-        let mut drawing = Drawing { contents, frame_of, track: self.tracks.len() + number, kept, log };
-        calls.for_each(|time_ns, event| {
-            first_ns.get_or_insert(time_ns);
-            drawing.add(thread, time_ns, event)
-        })
+        let (walk, kept, log) = (self.walker.resume(contents, chunk)?, &mut self.kept, &mut self.log);
+        let (thread, track) = (&mut self.threads[walk.thread], self.tracks.len() + walk.thread);
+        let mut drawing = Drawing { contents, frame_of, track, kept, log };
+        walk.for_each(
+            #[inline(always)]
+            |time_ns, step| drawing.add(thread, time_ns, step),
+        )
     }
 
     /// Ends the frames of a cut recording at their thread's last event.
     pub fn recording_ended(&mut self, contents: &Contents) {
-        let frame_of = &std::mem::take(&mut self.frame_of);
-        for ((mut thread, start_ns), known) in self.threads.drain(..).zip(&contents.threads) {
+        let (frame_of, mut walker) = (&std::mem::take(&mut self.frame_of), std::mem::take(&mut self.walker));
+        for (number, (mut thread, known)) in self.threads.drain(..).zip(&contents.threads).enumerate() {
             let (track, kept, log) = (self.tracks.len(), &mut self.kept, &mut self.log);
             let mut drawing = Drawing { contents, frame_of, track, kept, log };
-            while drawing.close(&mut thread, Leave::Unfinished).is_some() {}
+            walker.finish(number, |time_ns, step| drawing.add(&mut thread, time_ns, step));
             thread.lines.rest().iter().for_each(|line| drawing.print(line));
             let within = if known.tid == known.pid { String::new() } else { format!(", thread {}", known.tid) };
             let title = format!("{}, process {}{within}", escape(&known.program), known.pid);
-            let (run, end_ns, calls) = (self.runs, thread.time_ns, thread.calls);
+            let (run, start_ns, end_ns, calls) = (self.runs, thread.first_ns, thread.time_ns, thread.calls);
             self.tracks.push(Track { run, title, start_ns, end_ns, calls, hidden_last: calls, ..Track::default() });
         }
         self.runs += 1;
@@ -86,10 +86,10 @@ impl Timeline {
     pub fn finish(mut self) -> Drawn {
         self.kept.thin_out();
         let Kept { mut spans, least_ns, is_too_deep, .. } = self.kept;
-        spans.sort_unstable_by_key(|span| (span.track, span.opened.ordinal));
+        spans.sort_unstable_by_key(|span| (span.track, span.call.ordinal));
         spans.chunk_by(|one, next| one.track == next.track).for_each(|spans| self.tracks[spans[0].track].fill(spans));
         let all: u64 = self.tracks.iter().map(|track| track.calls).sum();
-        let drawn = spans.iter().filter(|span| span.opened.is_call).count() as u64;
+        let drawn = spans.iter().filter(|span| !span.call.is_resumed).count() as u64;
         let (log, lines_left_out) = self.log.finish();
         let (mut is_shown, threads) =
             (vec![false; self.tracks.len()], self.tracks.iter().filter(|track| track.calls > 0).count());
@@ -135,10 +135,10 @@ impl Track {
             for ended in open.drain(span.map_or(0, |span| span.depth)..).rev() {
                 self.hidden_after[ended] = count_up_to(spans[ended].calls_through);
             }
-            let Some(Span { depth, frame, opened, duration_ns, remark, .. }) = span else { break };
-            self.hidden_before.push(count_up_to(opened.calls_before));
-            count_up_to(opened.calls_before + u64::from(opened.is_call));
-            self.gaps.push(opened.start_ns - std::mem::replace(&mut last_start_ns, opened.start_ns));
+            let Some(Span { depth, frame, call, calls_before, duration_ns, remark, .. }) = span else { break };
+            self.hidden_before.push(count_up_to(*calls_before));
+            count_up_to(calls_before + u64::from(!call.is_resumed));
+            self.gaps.push(call.start_ns - std::mem::replace(&mut last_start_ns, call.start_ns));
             self.durations.push(*duration_ns);
             self.depths.push(*depth);
             self.frames.push(*frame);

@@ -1,7 +1,8 @@
 //! A track for each thread, with a slice for each call and an instant for each line of output.
 
-use recording::calls::{Decoder, Event, Leave};
-use recording::{Chunk, signal_name};
+use query::walk::{Step, Walker};
+use query::{Contents, Error};
+use recording::Chunk;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Packets;
@@ -9,7 +10,8 @@ use super::schema::{
     self, Annotation, EventName, InternedData, Packet, ProcessDescriptor, ThreadDescriptor, TrackDescriptor, TrackEvent,
 };
 use crate::export::lines::{Line, Lines};
-use crate::{Contents, Error};
+use crate::export::{signal_remark, unusual_end};
+use crate::values::{arguments_text, result_text};
 
 /// Above any id that Linux gives.
 const FIRST_MADE_UP_ID: i32 = 1 << 22;
@@ -33,9 +35,6 @@ impl Ids {
 #[derive(Default)]
 struct Thread {
     track_uuid: u64,
-    time_ns: u64,
-    /// The function of each open slice.
-    stack: Vec<u32>,
     lines: Lines,
     /// The event that is not written yet, since the next may add to it.
     held: Option<(u64, TrackEvent)>,
@@ -49,6 +48,7 @@ pub(super) struct Calls<'a> {
     /// By process id, and thread id if it is a thread's. A thread keeps its track across an exec.
     tracks: FxHashMap<(i32, Option<i32>), u64>,
     threads: Vec<Thread>,
+    walker: Walker,
     functions_named: usize,
     slices: u64,
 }
@@ -56,7 +56,8 @@ pub(super) struct Calls<'a> {
 impl<'a> Calls<'a> {
     pub fn new(label: Option<String>, ids: &'a mut Ids) -> Self {
         ids.of_recording.clear();
-        Self { label, ids, tracks: FxHashMap::default(), threads: Vec::new(), functions_named: 0, slices: 0 }
+        let (tracks, threads, walker) = Default::default();
+        Self { label, ids, tracks, threads, walker, functions_named: 0, slices: 0 }
     }
 
     fn describe_what_is_new(&mut self, contents: &Contents, packets: &mut Packets) {
@@ -88,28 +89,25 @@ impl<'a> Calls<'a> {
 
     pub fn add(&mut self, contents: &Contents, chunk: &Chunk, packets: &mut Packets) -> Result<(), Error> {
         self.describe_what_is_new(contents, packets);
-        let (calls, mut written) = (Decoder::new(chunk)?, Ok(()));
-        let thread = self.threads.get_mut(calls.thread as usize);
-        let thread = thread.ok_or_else(|| recording::Error::Malformed("calls come before their thread".into()))?;
-        let decoded = calls.for_each(|time_ns, event| {
-            self.slices += u64::from(matches!(event, Event::Enter(_)));
-            thread.add(time_ns, event, contents, packets)?;
-            written = packets.write_if_full();
-            written.is_ok().then_some(())
+        let (walk, mut written) = (self.walker.resume(contents, chunk)?, Ok(()));
+        let thread = &mut self.threads[walk.thread];
+        let decoded = walk.for_each(|time_ns, step| {
+            if written.is_ok() {
+                self.slices += u64::from(matches!(step, Step::Enter { call, is_tail_call: false } if !call.is_resumed));
+                thread.add(time_ns, step, contents, packets);
+                written = packets.write_if_full();
+            }
         });
-        if thread.stack.is_empty() {
-            thread.release(packets);
-        }
         written?;
         Ok(decoded?)
     }
 
     /// Ends the slices of a cut recording at their thread's last event. Gives the number of calls.
-    pub fn finish(self, contents: &Contents, packets: &mut Packets) -> u64 {
-        for mut thread in self.threads {
+    pub fn finish(mut self, contents: &Contents, packets: &mut Packets) -> u64 {
+        for (number, mut thread) in self.threads.into_iter().enumerate() {
             thread.release(packets);
             thread.lines.rest().iter().for_each(|line| print(thread.track_uuid, line, contents, packets));
-            while thread.end(Leave::Unfinished, packets).is_some() {}
+            self.walker.finish(number, |time_ns, step| thread.add(time_ns, step, contents, packets));
         }
         self.slices
     }
@@ -130,61 +128,37 @@ fn print(track_uuid: u64, line: &Line, contents: &Contents, packets: &mut Packet
 }
 
 impl Thread {
-    /// `None` if the event makes no sense here.
     #[inline]
-    fn add(&mut self, time_ns: u64, event: Event, contents: &Contents, packets: &mut Packets) -> Option<()> {
-        self.time_ns = (time_ns >= self.time_ns).then_some(time_ns)?;
-        if let (Event::Arguments(bytes), Some((_, begin))) = (event, &mut self.held) {
-            begin
-                .debug_annotations
-                .push(Annotation::text("arguments", contents.arguments_text(*self.stack.last()?, bytes)));
+    fn add(&mut self, time_ns: u64, step: Step, contents: &Contents, packets: &mut Packets) {
+        if let (Step::Arguments(function, bytes), Some((_, begin))) = (step, &mut self.held) {
+            begin.debug_annotations.push(Annotation::text("arguments", arguments_text(contents, function, bytes)));
         }
         self.release(packets);
         let track_uuid = self.track_uuid;
-        match event {
-            Event::Enter(function) => self.begin(function, false, contents)?,
-            Event::Reopen(function) => self.begin(function, true, contents)?,
-            Event::Replace(function) => {
-                self.end(Leave::Returned, packets).and_then(|()| self.begin(function, false, contents))?
+        let event = |kind| TrackEvent { kind, track_uuid, ..TrackEvent::default() };
+        match step {
+            Step::Enter { call, .. } => {
+                let name_iid = u64::from(call.function) + 1;
+                let categories = call.is_resumed.then(|| "resumed".into()).into_iter().collect();
+                self.held = Some((time_ns, TrackEvent { name_iid, categories, ..event(schema::SLICE_BEGIN) }));
             }
-            Event::Leave(how) => self.end(how, packets)?,
-            Event::Result(bytes) => self.result = Some(contents.result_text(*self.stack.last()?, bytes)),
-            Event::Output { descriptor, text } => {
+            Step::Leave { how, .. } => {
+                let mut end = event(schema::SLICE_END);
+                end.debug_annotations.extend(self.result.take().map(|result| Annotation::text("result", result)));
+                end.debug_annotations.extend(unusual_end(how).map(|remark| Annotation::text("end", remark)));
+                packets.event(time_ns, end);
+            }
+            Step::Result(function, bytes) => self.result = Some(result_text(contents, function, bytes)),
+            Step::Output { descriptor, text } => {
                 self.lines.add(time_ns, descriptor, text, |line| print(track_uuid, &line, contents, packets));
             }
-            Event::Signal(number) => {
-                packets.event(time_ns, instant(track_uuid, "signal", format!("{} is caught", signal_name(number))))
+            _ => {
+                signal_remark(step).into_iter().for_each(|it| packets.event(time_ns, instant(track_uuid, "signal", it)))
             }
-            Event::End { signal: signal @ 1.. } => {
-                packets.event(time_ns, instant(track_uuid, "signal", format!("killed by {}", signal_name(signal))));
-            }
-            _ => {}
         }
-        Some(())
-    }
-
-    /// A slice that is no new call has the category `resumed`.
-    fn begin(&mut self, function: u32, is_resumed: bool, contents: &Contents) -> Option<()> {
-        contents.functions.get(function as usize)?;
-        self.stack.push(function);
-        let (name_iid, categories) =
-            (u64::from(function) + 1, is_resumed.then(|| "resumed".into()).into_iter().collect());
-        let (kind, track_uuid) = (schema::SLICE_BEGIN, self.track_uuid);
-        self.held =
-            Some((self.time_ns, TrackEvent { kind, track_uuid, name_iid, categories, ..TrackEvent::default() }));
-        Some(())
     }
 
     fn release(&mut self, packets: &mut Packets) {
         self.held.take().into_iter().for_each(|(time_ns, event)| packets.event(time_ns, event));
-    }
-
-    fn end(&mut self, how: Leave, packets: &mut Packets) -> Option<()> {
-        self.stack.pop()?;
-        let mut end = TrackEvent { kind: schema::SLICE_END, track_uuid: self.track_uuid, ..TrackEvent::default() };
-        end.debug_annotations.extend(self.result.take().map(|result| Annotation::text("result", result)));
-        end.debug_annotations.extend(crate::export::unusual_end(how).map(|remark| Annotation::text("end", remark)));
-        packets.event(self.time_ns, end);
-        Some(())
     }
 }

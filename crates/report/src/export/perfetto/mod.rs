@@ -6,14 +6,15 @@ mod schema;
 use std::io::{self, Write};
 
 use prost::Message;
+use query::merge::Recordings;
+use query::processes::Processes;
+use query::{Contents, Error};
+use recording::Source;
 use text::count;
 
 use self::calls::{Calls, Ids};
 use self::schema::{Annotation, CounterDescriptor, Packet, Trace, TrackDescriptor, TrackEvent};
 use super::{COMMAND_WIDTH, CORE_STEPS, TITLE_WIDTH};
-use crate::Contents;
-use crate::merge::{Error, Kind, Recordings};
-use crate::processes::Processes;
 
 /// The viewer holds a trace in a browser tab's memory.
 const MANY_SLICES: u64 = 5_000_000;
@@ -88,9 +89,9 @@ pub(super) fn write(recordings: &mut Recordings, out: &mut dyn Write) -> Result<
         let mut calls = Calls::new(label.clone(), &mut ids);
         let contents = recordings.read(index, |contents, chunk| calls.add(contents, chunk, &mut packets))?;
         slices += calls.finish(&contents, &mut packets);
-        if recordings.kind != Kind::Calls {
+        if recordings.measures.source != Source::Calls {
             let group = packets.named_track(&label.unwrap_or_else(|| recordings.command(TITLE_WIDTH)), 0);
-            if let Some(summary) = contents.heap.summary.as_ref().filter(|_| recordings.kind == Kind::Heap) {
+            if let Some(summary) = contents.heap.summary.as_ref().filter(|_| recordings.runs[index].has_heap) {
                 let bytes = summary.timeline.iter().map(|&bytes| bytes as f64);
                 packets.counter("Live heap", schema::UNIT_BYTES, group, summary.timeline_step_ns as f64, bytes);
             }

@@ -1,0 +1,148 @@
+//! Pairs the functions of two recordings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use globset::Glob;
+use model::{Gap, GapKind};
+use recording::{Measure, Source};
+
+use super::change::Change;
+use super::cut_stacks::CutStacks;
+use crate::columns::Column;
+use crate::error::Error;
+use crate::gaps::{Bound, Scopes};
+use crate::graph::{Graph, Row};
+use crate::merge::Recordings;
+use crate::paths::file_name;
+use crate::tree::{Frame, Frames};
+
+pub struct Function {
+    pub name: String,
+    /// The old and the new.
+    rows: [Row; 2],
+    /// For each of those, by measure.
+    bounds: [Result<Vec<Bound>, Unknown>; 2],
+    /// For each of those, the most that stacks which are cut short may hide.
+    hidden: [Row; 2],
+    are_estimates: [bool; 2],
+}
+
+/// Why a function that has no figures in a trace may have run.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Unknown {
+    /// Its time counts for its callers.
+    Gap,
+    /// The options left it out, and perhaps its callers too.
+    Module,
+    /// It may count under an address, since the module is stripped.
+    Name,
+}
+
+impl Function {
+    pub fn change(&self, column: &Column) -> Change {
+        self.change_in(&column.measure, column.with_callees)
+    }
+
+    pub fn own(&self, measure: &Measure) -> Change {
+        self.change_in(measure, false)
+    }
+
+    pub fn total(&self, measure: &Measure) -> Change {
+        self.change_in(measure, true)
+    }
+
+    fn change_in(&self, measure: &Measure, with_callees: bool) -> Change {
+        let figure = |row: &Row| (if with_callees { &row.total } else { &row.own })[measure.index];
+        let ([old, new], hidden) = (self.rows.each_ref().map(figure), self.hidden.each_ref().map(figure));
+        let bounds = self.bounds.each_ref().map(|bounds| Some(bounds.as_ref().ok()?[measure.index]));
+        Change { old, new, bounds, hidden, are_estimates: self.are_estimates }
+    }
+
+    /// Why one side lacks the figures that the other has.
+    pub(super) fn unknown_only_in(&self, side: usize) -> Option<Unknown> {
+        self.bounds[side].as_ref().err().copied().filter(|_| !self.rows[1 - side].is_empty())
+    }
+}
+
+fn is_nameless(frame: &Frame) -> bool {
+    frame.name.ends_with(&format!("+{:#x}", frame.address))
+}
+
+/// It has the functions that a gap names too, so that a pattern finds them.
+pub(super) fn match_by_name(
+    sides: [&Recordings; 2],
+    figures: [(&Frames, &Graph); 2],
+    cut: [&CutStacks; 2],
+) -> Vec<Function> {
+    let mut by_name: BTreeMap<&str, [Option<(&Row, &Frame)>; 2]> = BTreeMap::new();
+    for (side, (frames, graph)) in figures.into_iter().enumerate() {
+        for (frame, row) in graph.functions() {
+            let frame = &frames[frame as usize];
+            by_name.entry(&frame.name).or_default()[side] = Some((row, frame));
+        }
+    }
+    let has_calls = sides[0].measures.source == Source::Calls;
+    let gaps = sides.iter().flat_map(|side| side.gaps()).map(|(gap, _)| gap);
+    let is_of_traced = |gap: &&Gap| has_calls && gap.kind == GapKind::Function;
+    gaps.filter(is_of_traced)
+        .filter_map(|gap| gap.function.as_deref())
+        .for_each(|name| _ = by_name.entry(name).or_default());
+
+    let scopes = sides.map(|side| Scopes::of(side.gaps().into_iter().map(|(gap, _)| gap)));
+    let nameless_modules = [0, 1].map(|side| {
+        let frames = by_name.values().filter_map(|found| Some(found[side]?.1));
+        frames.filter(|frame| is_nameless(frame)).map(|frame| file_name(&frame.module)).collect::<BTreeSet<_>>()
+    });
+    let unknown = |side: usize, name: &str, elsewhere: Option<&Frame>| {
+        let [run, other] = [side, 1 - side].map(|side| &sides[side].runs[0]);
+        let module = elsewhere.map(|frame| file_name(&frame.module));
+        let is_chosen = run.modules.iter().any(|path| Some(file_name(path)) == module);
+        // The two builds may differ in their names, so any module that is stripped on this side alone will do.
+        let is_stripped = !nameless_modules[side].is_subset(&nameless_modules[1 - side]);
+        let options = run.start.options.as_ref().zip(other.start.options.as_ref());
+        if options.is_some_and(|(own, others)| own != others) && !is_chosen {
+            Some(Unknown::Module)
+        } else if scopes[side].hiding(None, name).next().is_some() {
+            Some(Unknown::Gap)
+        } else {
+            is_stripped.then_some(Unknown::Name)
+        }
+    };
+    let function = |(&name, found): (&&str, &[Option<(&Row, &Frame)>; 2])| {
+        let frames = found.map(|found| Some(found?.1));
+        let bounds = [0, 1].map(|side| {
+            let is_absent = has_calls && frames[side].is_none();
+            let bound = |measure| match frames[side] {
+                _ if !has_calls => sides[side].total_bound(measure),
+                frame => frame.map_or(Bound::Exact, |frame| frame.bound(measure)),
+            };
+            let bounds = sides[side].measures.list.iter().map(bound).collect();
+            is_absent.then(|| unknown(side, name, frames[1 - side])).flatten().map_or(Ok(bounds), Err)
+        });
+        Function {
+            name: name.into(),
+            rows: found.map(|found| found.map(|it| it.0.clone()).unwrap_or_default()),
+            bounds,
+            hidden: [0, 1].map(|side| cut[side].hidden_from(frames[side].map(|frame| frame.function))),
+            are_estimates: sides.map(|side| side.runs[0].is_estimate),
+        }
+    };
+    by_name.iter().map(function).collect()
+}
+
+/// Without patterns, all that have a figure.
+pub(super) fn choose(mut functions: Vec<Function>, patterns: &[Glob]) -> Result<Vec<Function>, Error> {
+    let matchers: Vec<_> = patterns.iter().map(Glob::compile_matcher).collect();
+    if let Some(idle) = matchers.iter().find(|matcher| !functions.iter().any(|it| matcher.is_match(&it.name))) {
+        let remedy = "`informer report` lists the names. Use * for any text.";
+        return Err(Error::Refused(format!(
+            "nothing in either recording is named {:?}\n  {remedy}",
+            idle.glob().glob()
+        )));
+    }
+    functions.retain(|function| match &matchers[..] {
+        [] => !function.rows.iter().all(Row::is_empty),
+        matchers => matchers.iter().any(|matcher| matcher.is_match(&function.name)),
+    });
+    Ok(functions)
+}

@@ -1,0 +1,121 @@
+//! Copies a recording through a filter, with names from files that were not at hand when it was made.
+//!
+//! Every view and export then reads the copy as it would any recording.
+
+mod naming;
+
+use std::io::{Read, Write};
+
+use recording::calls::{Decoder, Encoder, Event};
+use recording::filter::{Filter, Role, Sieve};
+use recording::{Chunk, ChunkKind, ChunkWriter, Flaw, Reader, Record};
+use rustc_hash::FxHashMap;
+
+pub use self::naming::{Naming, Refused};
+use crate::error::Error;
+
+struct Copy<'a, W> {
+    writer: ChunkWriter<W>,
+    filter: &'a Filter,
+    naming: Naming,
+    /// Each function's name and source file.
+    functions: Vec<(String, Option<String>)>,
+    roles: Vec<Role>,
+    tids: Vec<i32>,
+    sieves: FxHashMap<u32, (Sieve, Encoder, usize)>,
+    has_calls: bool,
+}
+
+pub fn copy(input: impl Read, filter: &Filter, naming: Naming, output: impl Write) -> Result<(), Error> {
+    let mut reader = Reader::new(input)?;
+    let (functions, roles, tids, sieves) = Default::default();
+    let writer = ChunkWriter::new(output)?;
+    let mut copy = Copy { writer, filter, naming, functions, roles, tids, sieves, has_calls: false };
+    let flaw = match copy.all_chunks(&mut reader) {
+        Ok(()) => None,
+        Err(Error::Recording(recording::Error::Cut(at))) => Some(Flaw::Cut(at)),
+        Err(Error::Recording(recording::Error::Damaged(at))) => Some(Flaw::Damaged(at)),
+        Err(Error::Recording(recording::Error::Malformed(cause))) => Some(Flaw::Malformed(cause)),
+        Err(other) => return Err(other),
+    };
+    copy.finish(flaw)
+}
+
+impl<W: Write> Copy<'_, W> {
+    fn all_chunks(&mut self, reader: &mut Reader<impl Read>) -> Result<(), Error> {
+        let mut has_end = false;
+        while let Some(chunk) = reader.next_chunk()? {
+            match chunk.kind {
+                ChunkKind::Calls if self.filter.is_empty() => self.write(&chunk)?,
+                ChunkKind::Calls => self.sift(&chunk)?,
+                ChunkKind::Records => {
+                    let mut records = chunk.records().collect::<Result<Vec<_>, _>>()?;
+                    records.iter_mut().for_each(|record| self.note(record));
+                    has_end |= matches!(records.last(), Some(Record::End(_)));
+                    self.write(&Chunk::of_records(&records))?;
+                }
+            }
+        }
+        if has_end { Ok(()) } else { Err(recording::Error::Cut(reader.position().0).into()) }
+    }
+
+    fn note(&mut self, record: &mut Record) {
+        self.naming.rename(record);
+        match record {
+            Record::Start(start) => self.has_calls = start.measures.source == recording::Source::Calls,
+            Record::Function(function) => {
+                self.roles.push(self.filter.role(&function.name, function.file.as_deref()));
+                self.functions.push((function.name.clone(), function.file.clone()));
+            }
+            Record::Thread(thread) => self.tids.push(thread.tid),
+            _ => {}
+        }
+    }
+
+    fn sift(&mut self, chunk: &Chunk) -> Result<(), Error> {
+        let calls = Decoder::new(chunk)?;
+        let number = calls.thread;
+        let early = || recording::Error::Malformed("calls come before their thread".into());
+        let tid = *self.tids.get(number as usize).ok_or_else(early)?;
+        let fresh = || (Sieve::new(self.filter, number, tid), Encoder::new(number), 0);
+        let (mut sieve, mut encoder, mut depth) = self.sieves.remove(&number).unwrap_or_else(fresh);
+        let mut has_ended = false;
+        let decoded = calls.for_each(|time_ns, event| {
+            match event {
+                Event::Enter(_) | Event::Reopen(_) => depth += 1,
+                Event::Leave(_) => depth = depth.checked_sub(1)?,
+                Event::End { .. } => has_ended = true,
+                _ => {}
+            }
+            sieve.add(time_ns, event, &self.roles, &mut |time_ns, event| encoder.push(time_ns, event))
+        });
+        if encoder.size() > 0 {
+            self.write(&encoder.take_chunk())?;
+        }
+        if !has_ended || depth > 0 {
+            encoder.shrink();
+            self.sieves.insert(number, (sieve, encoder, depth));
+        }
+        Ok(decoded?)
+    }
+
+    fn finish(mut self, flaw: Option<Flaw>) -> Result<(), Error> {
+        for (mut sieve, mut encoder, _) in std::mem::take(&mut self.sieves).into_values() {
+            sieve.finish(&mut |time_ns, event| encoder.push(time_ns, event));
+            if encoder.size() > 0 {
+                self.write(&encoder.take_chunk())?;
+            }
+        }
+        let names: Vec<_> = self.functions.iter().map(|(name, _)| name.as_str()).collect();
+        let files: Vec<_> = self.functions.iter().filter_map(|(_, file)| file.as_deref()).collect();
+        let misses = self.filter.misses(&names, &files, &self.tids).into_iter().filter(|_| self.has_calls);
+        let notices = self.naming.notices().into_iter().chain(misses).map(Record::Notice);
+        let records: Vec<_> =
+            notices.chain([Record::Filter(self.filter.options())]).chain(flaw.map(Record::Flaw)).collect();
+        self.write(&Chunk::of_records(&records))
+    }
+
+    fn write(&mut self, chunk: &Chunk) -> Result<(), Error> {
+        Ok(self.writer.write(chunk, u64::MAX).map(drop)?)
+    }
+}

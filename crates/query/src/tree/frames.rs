@@ -1,0 +1,126 @@
+//! Numbers the functions of any number of recordings, so that one function has one number in all.
+
+use std::ops::{Deref, DerefMut};
+
+use recording::{Measure, Measures};
+use rustc_hash::FxHashMap;
+
+use crate::gaps::Bound;
+use crate::paths::{file_name, relative};
+
+/// What tells two frames apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Detail {
+    /// The name alone, which is all that two builds share.
+    Names,
+    Functions,
+    /// Also the line from which a call was made, where a recording has it.
+    Lines,
+}
+
+#[derive(Clone, Default)]
+pub struct Frame {
+    pub name: String,
+    /// A path, or empty.
+    pub module: String,
+    pub address: u64,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+    /// The frame of the whole function, which is this one unless it is a line.
+    pub function: u32,
+    /// The end of some call of it was not seen.
+    pub has_unseen_ends: bool,
+    /// How gaps put its figure of each measure off, once all recordings are read.
+    pub bounds: Vec<Bound>,
+}
+
+impl Frame {
+    pub fn named(name: &str) -> Self {
+        Self { name: if name.is_empty() { "?" } else { name }.into(), ..Self::default() }
+    }
+
+    /// `file:line`, relative to `folder` if it is below it, or else the module unless the name has it.
+    pub fn place(&self, folder: Option<&str>) -> String {
+        match (self.file_from(folder), self.line) {
+            (Some(file), Some(line)) => format!("{file}:{line}"),
+            (Some(file), None) => file.into(),
+            _ => Some(file_name(&self.module))
+                .filter(|module| !self.name.starts_with(&format!("{module}+")))
+                .unwrap_or_default()
+                .into(),
+        }
+    }
+
+    pub fn file_from(&self, folder: Option<&str>) -> Option<&str> {
+        Some(relative(self.file.as_deref()?, folder))
+    }
+
+    pub fn bound(&self, measure: &Measure) -> Bound {
+        self.bound_of_part(measure, self.has_unseen_ends)
+    }
+
+    /// For only some of its calls.
+    pub fn bound_of_part(&self, measure: &Measure, has_unseen_ends: bool) -> Bound {
+        let of_gaps = self.bounds.get(measure.index).copied().unwrap_or_default();
+        of_gaps.and(Bound::AtMost.when(has_unseen_ends && self.has_unseen_ends && measure.index == Measures::TIME))
+    }
+}
+
+pub struct Frames {
+    detail: Detail,
+    frames: Vec<Frame>,
+    functions: FxHashMap<(String, String, u64), u32>,
+    lines: FxHashMap<(u32, u32), u32>,
+}
+
+impl Frames {
+    /// The root of every tree.
+    pub const ALL: u32 = 0;
+    /// Stands for the middle of a stack that is too deep.
+    pub const DEEPER: u32 = 1;
+    /// Stands for the branches that a pruned tree has lost.
+    pub const SMALL: u32 = 2;
+    pub const FIRST_FUNCTION: u32 = 3;
+
+    pub(crate) fn new(detail: Detail) -> Self {
+        let marks = ["[all]", "[deeper frames]", "[small branches]"];
+        let frames = (0..).zip(marks).map(|(function, name)| Frame { function, ..Frame::named(name) }).collect();
+        Self { detail, frames, functions: FxHashMap::default(), lines: FxHashMap::default() }
+    }
+
+    pub fn function(&mut self, frame: Frame) -> u32 {
+        let key = match self.detail {
+            Detail::Names => (frame.name.clone(), String::new(), 0),
+            _ => (frame.name.clone(), frame.module.clone(), frame.address),
+        };
+        let next = self.frames.len() as u32;
+        *self.functions.entry(key).or_insert_with(|| {
+            self.frames.push(Frame { function: next, ..frame });
+            next
+        })
+    }
+
+    /// A line of a function. One in another file, as from a function of the same name, counts for the whole function.
+    pub fn line_in(&mut self, function: u32, file: Option<&str>, line: Option<u32>) -> u32 {
+        let is_wanted = self.detail == Detail::Lines && self.frames[function as usize].file.as_deref() == file;
+        let (Some(number), next) = (line.filter(|_| is_wanted), self.frames.len() as u32) else { return function };
+        *self.lines.entry((function, number)).or_insert_with(|| {
+            self.frames.push(Frame { line, ..self.frames[function as usize].clone() });
+            next
+        })
+    }
+}
+
+impl Deref for Frames {
+    type Target = [Frame];
+
+    fn deref(&self) -> &[Frame] {
+        &self.frames
+    }
+}
+
+impl DerefMut for Frames {
+    fn deref_mut(&mut self) -> &mut [Frame] {
+        &mut self.frames
+    }
+}

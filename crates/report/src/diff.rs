@@ -1,0 +1,54 @@
+//! The totals, and for each measure the functions that changed most.
+
+use std::io::{self, Write};
+
+use query::columns::frame_noun;
+use query::diff::{Change, Diff};
+use recording::{Adds, Measure, Unit};
+use text::{Cell, Ink, Palette, Table, escape};
+
+const TITLES: [&str; 5] = ["old", "new", "change", "", "with callees"];
+const WIDTHS: [usize; 5] = [13, 13, 14, 7, 13];
+
+fn figures(change: Change, unit: Unit) -> [Cell; 4] {
+    let [old, new] = change.sides(unit);
+    let ink = match change.new.cmp(&change.old) {
+        _ if !change.is_known() => Ink::Faint,
+        std::cmp::Ordering::Greater => Ink::Alarm,
+        std::cmp::Ordering::Less => Ink::Output,
+        std::cmp::Ordering::Equal => Ink::Faint,
+    };
+    [old.into(), new.into(), Cell(change.show(unit), Some(ink)), Cell(change.percent(), Some(ink))]
+}
+
+pub fn write(diff: &Diff, rows: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
+    for (side, (path, command)) in TITLES.iter().zip(&diff.sides) {
+        writeln!(out, "{side}  {}  {}", escape(path), palette.paint(Ink::Faint, command))?;
+    }
+    let table = Table::new(WIDTHS.into_iter().take(4), palette);
+    writeln!(out)?;
+    table.heading(out, TITLES, "the whole run")?;
+    for total in &diff.totals {
+        let unknown = || ["?", "?", "?", ""].map(Cell::from);
+        table.row(out, total.change.map_or_else(unknown, |change| figures(change, total.unit)), &total.title)?;
+    }
+    diff.ranked.iter().try_for_each(|measure| write_ranking(diff, measure, rows, palette, out))
+}
+
+fn write_ranking(diff: &Diff, measure: &Measure, rows: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
+    let mut changed = diff.ranking(measure);
+    changed.retain(|function| diff.has_changed(function, measure));
+    if changed.is_empty() {
+        return writeln!(out, "\nNo {} has changed in {}.", frame_noun(&diff.measures), measure.title);
+    }
+    let with_callees = measure.adds != Adds::Own;
+    let table = Table::new(WIDTHS.into_iter().take(4 + usize::from(with_callees)), palette);
+    writeln!(out)?;
+    table.heading(out, TITLES, format_args!("{}{}", if with_callees { "own " } else { "" }, measure.title))?;
+    for function in changed.iter().take(rows) {
+        let own = figures(function.own(measure), measure.unit);
+        let total = function.total(measure).show(measure.unit);
+        table.row(out, own.into_iter().chain([total.into()]), escape(&function.name))?;
+    }
+    table.rest(out, changed.len().saturating_sub(rows), "; --top shows them")
+}

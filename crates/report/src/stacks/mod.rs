@@ -1,0 +1,134 @@
+//! The views of a recording of weighted stacks. Those of a heap appear if it has a heap's records.
+
+mod functions;
+mod heap;
+mod lists;
+mod trees;
+
+use std::io::{self, Write};
+
+use query::branches::Direction;
+use query::gaps::Bound;
+use query::paths::file_name;
+use query::profile::Profile;
+use query::{Contents, Line};
+use recording::Measure;
+use text::{Ink, Palette, count, escape};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum View {
+    /// The totals, who held the peak, and any bad frees.
+    Summary,
+    Functions,
+    Stacks,
+    Leaks,
+    /// Only the leaks that nothing reaches, and that are judged.
+    Lost,
+    TopDown,
+    BottomUp,
+    Sizes,
+    Timeline,
+}
+
+impl View {
+    /// All that a recording has, but the trees.
+    pub fn usual(contents: &Contents) -> &'static [Self] {
+        let all = &[Self::Summary, Self::Functions, Self::Stacks, Self::Leaks, Self::Sizes, Self::Timeline];
+        if contents.heap.summary.is_some() { all } else { &all[..3] }
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Options<'a> {
+    /// The figure by which rows are chosen and sorted.
+    pub measure: &'a Measure,
+    /// The most rows of a table. With none, each view has its own limit.
+    pub rows: Option<usize>,
+    pub palette: Palette,
+}
+
+/// Writes the views with an empty line between them.
+pub fn write(profile: &Profile, views: &[View], options: Options, out: &mut dyn Write) -> io::Result<()> {
+    let (contents, summary) = (&profile.contents, profile.contents.heap.summary.as_ref());
+    match summary {
+        _ if contents.is_weighed() => {}
+        Some(_) => return writeln!(out, "No allocator was found, so the heap was not measured."),
+        None => return writeln!(out, "The recording ends before its first figures."),
+    }
+    let page = Page { profile, contents, options };
+    for (index, view) in views.iter().enumerate() {
+        if index > 0 {
+            writeln!(out)?;
+        }
+        match (view, summary) {
+            (View::Summary, None) => page.summary(out),
+            (View::Functions, _) => page.functions(out),
+            (View::Stacks, _) => page.stacks(out),
+            (View::TopDown, _) => page.tree(Direction::TopDown, out),
+            (View::BottomUp, _) => page.tree(Direction::BottomUp, out),
+            (View::Summary, Some(summary)) => page.heap_summary(summary, out),
+            (View::Leaks, Some(_)) => page.leaks(out),
+            (View::Lost, Some(_)) => page.lost(out),
+            (View::Sizes, Some(summary)) => page.sizes(summary, out),
+            (View::Timeline, Some(summary)) => page.timeline(summary, out),
+            (_, None) => writeln!(out, "This recording has no leaks, sizes or timeline."),
+        }?;
+    }
+    let is_tabled = views.iter().any(|view| !matches!(view, View::Summary | View::Lost));
+    let shown = contents.start.measures.list.iter().map(|measure| contents.bound(measure));
+    write!(out, "{}", Bound::legend(shown.filter(|_| is_tabled)))
+}
+
+struct Page<'a> {
+    profile: &'a Profile,
+    contents: &'a Contents,
+    options: Options<'a>,
+}
+
+impl Page<'_> {
+    fn summary(&self, out: &mut dyn Write) -> io::Result<()> {
+        let (measures, tool) = (&self.contents.start.measures.list, escape(&self.contents.start.tool));
+        self.heading(&format!("Totals of {tool}"), out)?;
+        let table = text::Table::new([13], self.options.palette);
+        measures.iter().try_for_each(|it| table.row(out, [self.show(it, &self.profile.graph.totals)], &it.title))
+    }
+
+    /// A figure after its mark, if gaps put it off by `bound`.
+    fn marked(&self, measure: &Measure, weights: &[u64], bound: Bound) -> String {
+        let (figure, is_undecided) = (self.weight(&measure.key, weights), self.contents.is_undecided(measure, weights));
+        match (measure.needs_every_event && self.contents.sampling.is_some()) || (is_undecided && figure == 0) {
+            true => "?".into(),
+            false => format!("{}{}", bound.and(Bound::AtLeast.when(is_undecided)), measure.unit.show(figure)),
+        }
+    }
+
+    fn show(&self, measure: &Measure, weights: &[u64]) -> String {
+        self.marked(measure, weights, self.contents.bound(measure))
+    }
+
+    fn weight(&self, key: &str, weights: &[u64]) -> u64 {
+        self.contents.start.measures.weight(key, weights)
+    }
+
+    /// The function, and its source line or else its module.
+    fn describe(&self, line: Line<'_>) -> String {
+        let ((file, number), name) = (line.source(), escape(line.name()));
+        let module = || line.module.map(|module| escape(file_name(module)).into());
+        let Some(place) = self.contents.source_line(file, number).or_else(module) else { return name.into() };
+        let note = format!("{place}{}", if line.is_inlined { " (inlined)" } else { "" });
+        format!("{name}  {}", self.options.palette.paint(Ink::Faint, note))
+    }
+
+    fn heading(&self, title: &str, out: &mut dyn Write) -> io::Result<()> {
+        let mark = if self.contents.sampling.is_some() { " (estimates)" } else { "" };
+        writeln!(out, "{}{mark}", self.options.palette.paint(Ink::Heading, title))
+    }
+
+    fn more(&self, left: usize, out: &mut dyn Write) -> io::Result<()> {
+        if left == 0 {
+            return Ok(());
+        }
+        let note = format!("… and {} more; --top shows them", count(left as u64));
+        writeln!(out, "  {}", self.options.palette.paint(Ink::Faint, note))
+    }
+}
