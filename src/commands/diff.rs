@@ -5,9 +5,9 @@ use std::process::ExitCode;
 use std::slice;
 
 use anyhow::{Context, Result, ensure};
-use globset::Glob;
 use query::diff::{Diff, Limit, Options, Threshold};
 use recording::Unit;
+use recording::filter::Pattern;
 
 use crate::narrowing::Narrowing;
 use crate::reading;
@@ -32,7 +32,7 @@ pub struct Arguments {
     measure: Option<String>,
     /// Show only the functions or programs that match, and hold each of them to the thresholds
     #[arg(long = "function", value_name = "GLOB")]
-    functions: Vec<Glob>,
+    functions: Vec<Pattern>,
     /// Compare the processes of recordings of any tools
     #[arg(long)]
     processes: bool,

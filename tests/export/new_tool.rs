@@ -14,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
         a_new_tool_is_merged_and_compared,
         a_new_tool_gets_every_export,
         a_new_tool_s_gaps_mark_what_it_declares,
+        an_added_overload_is_compared_with_its_namesake,
         unsound_measures_are_refused,
     ]
 }
@@ -27,6 +28,17 @@ pub fn measures() -> Vec<Measure> {
 
 /// `main` calls two overloads of `take`, and the second calls itself. Each stack has `scale` times its usual wait.
 pub fn write(scratch: &Scratch, name: &str, measures: Vec<Measure>, scale: u64, more: Option<Record>) {
+    write_calling(scratch, name, ["take(int)", "take(long)"], measures, scale, more);
+}
+
+fn write_calling(
+    scratch: &Scratch,
+    name: &str,
+    callees: [&str; 2],
+    measures: Vec<Measure>,
+    scale: u64,
+    more: Option<Record>,
+) {
     let (width, command) = (measures.len(), vec!["sample".into()]);
     let start = Start { tool: "locks".into(), measures: Measures::of_stacks(measures), command, ..Start::default() };
     let place = |(line, name): (u32, &str)| Place {
@@ -37,7 +49,7 @@ pub fn write(scratch: &Scratch, name: &str, measures: Vec<Measure>, scale: u64, 
     let weights = [(2, 100, 1), (3, 200, 2), (4, 400, 4)];
     let records = [
         Record::Start(start),
-        Record::Places((1..).zip(["main", "take(int)", "take(long)"]).map(place).collect()),
+        Record::Places((1..).zip(["main", callees[0], callees[1]]).map(place).collect()),
         Record::Stacks(vec![Stack(0, 0), Stack(1, 1), Stack(1, 2), Stack(3, 2)]),
         Record::Weights(vec![(2, vec![9; width])]),
         Record::Weights(weights.map(|(stack, wait, locks)| (stack, [scale * wait, locks][..width].into())).into()),
@@ -112,6 +124,16 @@ fn a_new_tool_s_gaps_mark_what_it_declares(scratch: &Scratch) {
     assert_has(&shown(scratch, "report"), "≥700 ns time spent waiting 7 locks taken");
     assert_has(&shown(scratch, "report --call-tree"), "7 ≥700 ns ≥0 ns main");
     assert_eq!(json(scratch, "informer report --json")["complete"], false);
+}
+
+fn an_added_overload_is_compared_with_its_namesake(scratch: &Scratch) {
+    write_calling(scratch, "bare", ["take", "take"], measures(), 1, None);
+    write(scratch, "overloaded", measures(), 1, None);
+    for line in ["bare overloaded", "overloaded bare"] {
+        let diff = json(scratch, &format!("informer diff --json {line} --function take --threshold 0"));
+        assert_eq!(diff["functions"].as_array().unwrap().len(), 1);
+        assert_eq!(named(&diff["functions"], "take")["wait_ns"], json!({ "old": 700, "new": 700 }));
+    }
 }
 
 fn unsound_measures_are_refused(scratch: &Scratch) {

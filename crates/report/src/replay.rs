@@ -101,8 +101,8 @@ struct Printer {
     options: Options,
     /// The thread of the last line.
     thread: Option<u32>,
-    /// Each function's name and place, ready to print.
-    labels: Vec<(String, String)>,
+    /// Each function's name and place, ready to print, and whether the name ends in a list of parameters.
+    labels: Vec<(String, String, bool)>,
     walker: Walker,
     excerpt: Option<Excerpt>,
     surroundings: Option<Surroundings>,
@@ -129,7 +129,8 @@ impl Printer {
             let place = contents
                 .source_line(function.file.as_deref(), function.line)
                 .map(|place| format!("  {}", self.options.palette.paint(Ink::Faint, place)));
-            self.labels.push((escape(&function.name).into_owned(), place.unwrap_or_default()));
+            let has_list = !text::split_parameters(&function.name).1.is_empty();
+            self.labels.push((escape(&function.name).into_owned(), place.unwrap_or_default(), has_list));
         }
         let mut walker = std::mem::take(&mut self.walker);
         let (walk, mut written) = (walker.resume(contents, chunk)?, Ok(()));
@@ -195,17 +196,21 @@ impl Printer {
         let repeats = times(line.repeats, calls_bound);
         let remark = |how| if line.is_replaced { " (tail-calls the next)" } else { remark(how) };
         let label = |function: u32| &self.labels[function as usize];
-        let arguments =
-            |function| line.arguments.as_ref().map_or(String::new(), |it| arguments_text(contents, function, it));
+        let arguments = |function| match (&line.arguments, label(function).2) {
+            (None, has_list) => if has_list { "" } else { "()" }.into(),
+            (Some(bytes), has_list) => {
+                format!("{}({})", if has_list { " " } else { "" }, arguments_text(contents, function, bytes))
+            }
+        };
         let result = |function| {
             line.result.as_ref().map_or(String::new(), |bytes| format!(" = {}", result_text(contents, function, bytes)))
         };
         match line.content {
             Content::Open { function, is_resumed } => {
-                let (name, place) = label(function);
+                let (name, place, _) = label(function);
                 writeln!(
                     out,
-                    "{name}({}){repeats} {{{}{place}",
+                    "{name}{}{repeats} {{{}{place}",
                     arguments(function),
                     if is_resumed { " (resumed)" } else { "" }
                 )
@@ -214,8 +219,8 @@ impl Printer {
                 writeln!(out, "}} {}{}{}", palette.paint(Ink::Faint, &label(function).0), result(function), remark(how))
             }
             Content::Leaf { function, how } => {
-                let (name, place) = label(function);
-                writeln!(out, "{name}({}){}{repeats}{}{place}", arguments(function), result(function), remark(how))
+                let (name, place, _) = label(function);
+                writeln!(out, "{name}{}{}{repeats}{}{place}", arguments(function), result(function), remark(how))
             }
             Content::Text { descriptor, ref bytes } => {
                 let ink = if descriptor == 1 { Ink::Output } else { Ink::Errors };

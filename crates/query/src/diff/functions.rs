@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use globset::Glob;
 use model::{Gap, GapKind};
+use recording::filter::Pattern;
 use recording::{Measure, Source};
+use text::split_parameters;
 
 use super::change::Change;
 use super::cut_stacks::CutStacks;
@@ -66,6 +67,23 @@ impl Function {
 
 fn is_nameless(frame: &Frame) -> bool {
     frame.name.ends_with(&format!("+{:#x}", frame.address))
+}
+
+/// A function has its parameters in its name only where it has a namesake. These are the names that are bare in one
+/// recording and overloaded in the other, so that they can only be compared as a whole.
+pub(super) fn overloaded_on_one_side(sides: [&Recordings; 2], frames: [&Frames; 2]) -> BTreeSet<String> {
+    let [bare, overloaded] = [true, false].map(|is_bare| {
+        frames.map(|frames| {
+            let names = frames.iter().map(|frame| split_parameters(&frame.name));
+            names.filter(|(_, list)| list.is_empty() == is_bare).map(|(name, _)| name).collect::<BTreeSet<_>>()
+        })
+    });
+    let of_side = |side: usize| &(&bare[side] - &overloaded[side]) & &(&overloaded[1 - side] - &bare[1 - side]);
+    let mut names = &of_side(0) | &of_side(1);
+    // A gap knows its function by the whole name.
+    let hidden = sides.iter().flat_map(|side| side.gaps()).filter_map(|(gap, _)| gap.function.as_deref());
+    hidden.for_each(|name| _ = names.remove(split_parameters(name).0));
+    names.into_iter().map(String::from).collect()
 }
 
 /// It has the functions that a gap names too, so that a pattern finds them.
@@ -131,18 +149,14 @@ pub(super) fn match_by_name(
 }
 
 /// Without patterns, all that have a figure.
-pub(super) fn choose(mut functions: Vec<Function>, patterns: &[Glob]) -> Result<Vec<Function>, Error> {
-    let matchers: Vec<_> = patterns.iter().map(Glob::compile_matcher).collect();
-    if let Some(idle) = matchers.iter().find(|matcher| !functions.iter().any(|it| matcher.is_match(&it.name))) {
+pub(super) fn choose(mut functions: Vec<Function>, patterns: &[Pattern]) -> Result<Vec<Function>, Error> {
+    if let Some(idle) = patterns.iter().find(|pattern| !functions.iter().any(|it| pattern.matches_function(&it.name))) {
         let remedy = "`informer report` lists the names. Use * for any text.";
-        return Err(Error::Refused(format!(
-            "nothing in either recording is named {:?}\n  {remedy}",
-            idle.glob().glob()
-        )));
+        return Err(Error::Refused(format!("nothing in either recording is named {:?}\n  {remedy}", idle.to_string())));
     }
-    functions.retain(|function| match &matchers[..] {
+    functions.retain(|function| match patterns {
         [] => !function.rows.iter().all(Row::is_empty),
-        matchers => matchers.iter().any(|matcher| matcher.is_match(&function.name)),
+        patterns => patterns.iter().any(|pattern| pattern.matches_function(&function.name)),
     });
     Ok(functions)
 }

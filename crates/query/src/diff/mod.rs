@@ -8,9 +8,10 @@ mod threshold;
 mod totals;
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 
-use globset::Glob;
 use model::Gap;
+use recording::filter::Pattern;
 use recording::{Adds, Measure, Measures};
 use text::escape;
 
@@ -23,7 +24,7 @@ pub use self::totals::Total;
 use crate::error::Error;
 use crate::graph::Graph;
 use crate::merge::Recordings;
-use crate::tree::Detail;
+use crate::tree::Frames;
 
 const COMMAND_WIDTH: usize = 72;
 /// A change below this part of the largest is a trifle.
@@ -34,7 +35,7 @@ pub struct Options {
     /// Without one, those that the recordings declare to be compared.
     pub measure: Option<String>,
     /// Only these functions are shown, and each is held to the thresholds.
-    pub functions: Vec<Glob>,
+    pub functions: Vec<Pattern>,
     pub thresholds: Vec<Threshold>,
 }
 
@@ -64,11 +65,17 @@ impl Diff {
         let measures = old.measures.clone();
         old.require_like(new)?;
         let chosen = options.measure.as_deref().map(|name| old.measure(Some(name))).transpose()?;
-        let gather = |side: &mut Recordings| {
+        let gather = |side: &mut Recordings, bare_names: &BTreeSet<String>| {
             let mut sinks = (Graph::default(), CutStacks::default());
-            side.gather(Detail::Names, &mut sinks).map(|frames| (frames, sinks))
+            side.gather_into(Frames::by_bare_names(bare_names.clone()), &mut sinks).map(|frames| (frames, sinks))
         };
-        let ((old_frames, (old_graph, old_cut)), (new_frames, (new_graph, new_cut))) = (gather(old)?, gather(new)?);
+        let mut gathered = [gather(old, &BTreeSet::new())?, gather(new, &BTreeSet::new())?];
+        let bare_names = functions::overloaded_on_one_side([old, new], [&gathered[0].0, &gathered[1].0]);
+        if !bare_names.is_empty() {
+            // Their rows cannot be added up, since one overload may call another.
+            gathered = [gather(old, &bare_names)?, gather(new, &bare_names)?];
+        }
+        let [(old_frames, (old_graph, old_cut)), (new_frames, (new_graph, new_cut))] = gathered;
         let sides = [&*old, &*new];
         chosen.iter().try_for_each(|measure| sides.iter().try_for_each(|side| side.require(measure)))?;
         let is_ranked = |measure: &Measure| match &chosen {

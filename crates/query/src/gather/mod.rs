@@ -66,13 +66,8 @@ pub(crate) fn programs(processes: &Processes, frames: &mut Frames) -> Tree {
 }
 
 /// A traced function's figures are off if a gap may hide its calls, even in a recording in which it has none.
-pub(crate) fn mark_calls<'a>(
-    frames: &mut Frames,
-    measures: &Measures,
-    detail: Detail,
-    gaps: impl IntoIterator<Item = &'a Gap>,
-) {
-    let scopes = Scopes::of(gaps);
+pub(crate) fn mark_calls<'a>(frames: &mut Frames, measures: &Measures, gaps: impl IntoIterator<Item = &'a Gap>) {
+    let (scopes, detail) = (Scopes::of(gaps), frames.detail);
     for frame in frames.iter_mut() {
         let namesakes =
             scopes.hiding(None, &frame.name).filter(|gap| detail == Detail::Names && gap.function.is_some());

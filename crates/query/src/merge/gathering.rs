@@ -15,7 +15,10 @@ use crate::tree::{Detail, Frames, Tree};
 
 impl Recordings<'_> {
     pub fn gather(&mut self, detail: Detail, sink: &mut dyn Sink) -> Result<Frames, Error> {
-        let mut frames = Frames::new(detail);
+        self.gather_into(Frames::new(detail), sink)
+    }
+
+    pub(crate) fn gather_into(&mut self, mut frames: Frames, sink: &mut dyn Sink) -> Result<Frames, Error> {
         for index in 0..self.runs.len() {
             let mut calls = CallTree::new();
             let contents = self.read(index, |contents, chunk| {
@@ -38,7 +41,7 @@ impl Recordings<'_> {
             sink.stacks(&frames, &tree)?;
             sink.recording_ended(&contents);
         }
-        self.mark(&mut frames, detail);
+        self.mark(&mut frames);
         Ok(frames)
     }
 
@@ -57,14 +60,14 @@ impl Recordings<'_> {
         self.runs.iter().fold(Bound::Exact, |bound, run| bound.and(run.bounds[measure.index]))
     }
 
-    fn mark(&mut self, frames: &mut Frames, detail: Detail) {
+    fn mark(&mut self, frames: &mut Frames) {
         if self.measures.source != Source::Calls {
             let is_cut = self.measures.source == Source::Stacks && self.gaps.keys().any(|it| it.kind == GapKind::Stack);
             let bound = |measure| self.total_bound(measure).and(Bound::AtLeast.when(is_cut));
             let bounds: Vec<_> = self.measures.list.iter().map(bound).collect();
             return frames.iter_mut().for_each(|frame| frame.bounds = bounds.clone());
         }
-        gather::mark_calls(frames, &self.measures, detail, self.gaps.keys());
+        gather::mark_calls(frames, &self.measures, self.gaps.keys());
         let mut bounded = frames.iter().filter(|it| it.bound(&self.measures.list[Measures::TIME]) == Bound::AtMost);
         if let Some(first) = bounded.next() {
             let others = match bounded.count() {

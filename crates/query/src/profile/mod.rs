@@ -48,7 +48,7 @@ impl Profile {
         }
         calls.finish(&mut frames);
         graph.add(&frames, &calls.tree);
-        gather::mark_calls(&mut frames, &contents.start.measures, Detail::Functions, &contents.gaps);
+        gather::mark_calls(&mut frames, &contents.start.measures, &contents.gaps);
         let CallTree { tree, durations, inferred_switches, .. } = calls;
         Ok(Self { contents, frames, graph, inferred_switches, tree, durations: durations.unwrap_or_default() })
     }

@@ -1,5 +1,6 @@
 //! Numbers the functions of any number of recordings, so that one function has one number in all.
 
+use std::collections::BTreeSet;
 use std::ops::{Deref, DerefMut};
 
 use recording::{Measure, Measures};
@@ -67,7 +68,9 @@ impl Frame {
 }
 
 pub struct Frames {
-    detail: Detail,
+    pub(crate) detail: Detail,
+    /// The overloads of these count as one function.
+    bare_names: BTreeSet<String>,
     frames: Vec<Frame>,
     functions: FxHashMap<(String, String, u64), u32>,
     lines: FxHashMap<(u32, u32), u32>,
@@ -85,10 +88,25 @@ impl Frames {
     pub(crate) fn new(detail: Detail) -> Self {
         let marks = ["[all]", "[deeper frames]", "[small branches]"];
         let frames = (0..).zip(marks).map(|(function, name)| Frame { function, ..Frame::named(name) }).collect();
-        Self { detail, frames, functions: FxHashMap::default(), lines: FxHashMap::default() }
+        Self {
+            detail,
+            bare_names: BTreeSet::new(),
+            frames,
+            functions: FxHashMap::default(),
+            lines: FxHashMap::default(),
+        }
     }
 
-    pub fn function(&mut self, frame: Frame) -> u32 {
+    pub(crate) fn by_bare_names(bare_names: BTreeSet<String>) -> Self {
+        Self { bare_names, ..Self::new(Detail::Names) }
+    }
+
+    pub fn function(&mut self, mut frame: Frame) -> u32 {
+        if !self.bare_names.is_empty()
+            && let Some(name) = self.bare_names.get(text::split_parameters(&frame.name).0)
+        {
+            frame.name.clone_from(name);
+        }
         let key = match self.detail {
             Detail::Names => (frame.name.clone(), String::new(), 0),
             _ => (frame.name.clone(), frame.module.clone(), frame.address),
