@@ -89,7 +89,7 @@ labels! {
 }
 
 labels! {
-    /// A place that tells informer what a stopped thread is doing, or to which informer sends it.
+    /// A place that tells informer what a stopped thread is doing, or to which informer or its code sends it.
     Landmark {
         /// The code out of which a thread is stepped before a signal's handler runs.
         SteppedStart = "stepped_start",
@@ -106,5 +106,7 @@ labels! {
         CopiedBytes = "copied_bytes",
         PeekWord = "peek_word",
         PeekFailed = "peek_failed",
+        /// What the tool's library calls for `ustack`.
+        WalkStack = "walk_stack",
     }
 }

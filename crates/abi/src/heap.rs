@@ -6,7 +6,12 @@
 //! ```
 
 use crate::ring::kind::FIRST_TOOL_KIND;
-use crate::unwind::{Cache, Frame, MOST_FRAMES};
+use crate::unwind::{Module, Pointers, Rule};
+
+/// As many as the smallest frames that fill a stack of 8 MiB.
+pub const MOST_FRAMES: usize = 1 << 19;
+/// In place of the outermost return address: the stack goes on, but cannot be followed.
+pub const CUT_SHORT: u64 = 1;
 
 /// Every record is a unit whose value is an address, two words, and then `Tail::words` more.
 /// The first word is a size unless said otherwise, and the second is a `Tail`.
@@ -247,7 +252,7 @@ pub struct Call {
 /// What informer tells a thread. It may change `modules` and `is_threaded` while the thread runs.
 #[repr(C)]
 pub struct Settings {
-    /// The place in the region of the process's newest `unwind::Module`, in words, or 0.
+    /// The place in the region of the process's newest `ListedModule`, in words, or 0.
     pub modules: u64,
     pub is_threaded: u64,
     pub stack_top: u64,
@@ -301,9 +306,26 @@ pub struct Stack {
     pub depth: usize,
     /// The area may end after this many of `frames`.
     pub capacity: usize,
-    pub cache: Cache,
+    /// Return addresses and their rules.
+    pub cache: [(u64, Rule); 1 << 11],
     /// The last stack, outermost first. The next one is gathered from the far end.
     pub frames: [Frame; MOST_FRAMES],
+}
+
+#[derive(Clone, Copy)]
+#[repr(C)]
+pub struct Frame {
+    /// The instruction is a return address. One that a signal has interrupted is given as its second byte.
+    pub pointers: Pointers,
+    pub rule: Rule,
+}
+
+/// One of a list that never changes, so that threads read it without a lock.
+#[repr(C)]
+pub struct ListedModule {
+    pub module: Module,
+    /// A place in the region, in words, or 0 after the last.
+    pub next: u64,
 }
 
 #[cfg(test)]

@@ -4,9 +4,11 @@
 
 #![no_std]
 
+pub mod arch;
 pub mod entry_points;
 pub mod heap;
 pub mod layout;
+pub mod probe;
 pub mod ring;
 pub mod trace;
 pub mod unwind;

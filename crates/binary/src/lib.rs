@@ -11,7 +11,6 @@ mod elf;
 mod functions;
 mod imports;
 mod unwind;
-mod unwinder;
 mod usdt;
 
 pub use call_frames::FrameRow;
@@ -19,5 +18,4 @@ pub use dynamic::{Dynamic, Relocation};
 pub use elf::{Elf, Error, Machine, Section, Segment, Symbol, SymbolKind};
 pub use functions::{Function, Functions};
 pub use imports::Imports;
-pub use unwinder::{Above, Unwinder};
 pub use usdt::Usdt;

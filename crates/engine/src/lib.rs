@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+mod arch;
 pub mod budget;
 pub mod clock;
 mod crash;
@@ -25,6 +26,7 @@ mod sink;
 mod sites;
 mod space;
 mod tool;
+pub mod unwind;
 
 pub use messages::Messages;
 pub use module_file::{ModuleFile, locate};

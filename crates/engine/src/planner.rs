@@ -1,6 +1,6 @@
 //! Places a tool's sites in a module, together with the engine's own.
 
-use abi::entry_points::EntryPoint;
+use abi::entry_points::{EntryPoint, Landmark};
 use model::ModuleAddress;
 use patch::{Analysis, Plan, Skip, Trigger};
 
@@ -75,6 +75,11 @@ impl<'a> Planner<'a> {
         let plan = self.plan.insert(patch::plan(self.analysis, &all));
         self.outcomes = places.into_iter().map(|place| plan.outcomes[place]).collect();
         &self.outcomes
+    }
+
+    /// How far above its `layout::Process` a process has a place of the runtime.
+    pub fn offset_of(&self, landmark: Landmark) -> u64 {
+        abi::layout::PAGE as u64 + self.image.landmark(landmark)
     }
 
     /// Code that this module's sites enter, for each process that loads it. It must lie in `Needs::library_room`.

@@ -50,11 +50,12 @@ pub enum StackMode {
 
 /// Why a walk of the stack went no further.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(u64)]
 pub enum StackEnd {
-    Outermost,
+    Outermost = abi::probe::end::WHOLE,
     /// The last frame has no rule that routines can follow, or its caller's cannot be read.
-    Broken,
-    NoRoom,
+    Broken = abi::probe::end::BROKEN,
+    NoRoom = abi::probe::end::NO_ROOM,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -4,37 +4,71 @@ use std::fs::File;
 use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use binary::Elf;
+use debuginfo::{DebugInfo, Store};
 use model::{ModuleAddress, TargetAddress};
 use rustc_hash::FxHashMap;
 use supervise::{Mapping, Memory, Tracee};
 
 use crate::module_file::locate;
+use crate::unwind::Code;
+
+/// A file of code. Its debug data can take seconds to find, so that waits until it is needed.
+pub(super) struct CodeFile {
+    elf: Arc<Elf>,
+    store: Store,
+    debug: OnceLock<DebugInfo>,
+}
+
+impl CodeFile {
+    pub fn debug(&self) -> &DebugInfo {
+        self.debug.get_or_init(|| DebugInfo::find(self.elf.clone(), &self.store))
+    }
+}
+
+impl Code for CodeFile {
+    fn elf(&self) -> &Elf {
+        &self.elf
+    }
+
+    fn debug_file(&self) -> Option<&Elf> {
+        self.debug().file()
+    }
+}
 
 /// The device, inode, size and time of change of a file.
 type FileVersion = (u64, u64, u64, i64, i64);
 
 /// A program that crashes once tends to crash again, so the files of the latest crash are kept.
-#[derive(Default)]
 pub(super) struct Files {
-    latest: FxHashMap<FileVersion, Arc<Elf>>,
-    earlier: FxHashMap<FileVersion, Arc<Elf>>,
+    store: Store,
+    latest: FxHashMap<FileVersion, Arc<CodeFile>>,
+    earlier: FxHashMap<FileVersion, Arc<CodeFile>>,
 }
 
 impl Files {
+    pub fn new(store: Store) -> Self {
+        Self { store, latest: FxHashMap::default(), earlier: FxHashMap::default() }
+    }
+
     pub fn begin_crash(&mut self) {
         self.earlier = std::mem::take(&mut self.latest);
     }
 
     /// `None` unless the mapping is of a sound ELF file that informer can read.
-    pub fn mapped_by(&mut self, thread: Tracee, mapping: &Mapping, memory: &Memory) -> Option<Arc<Elf>> {
+    pub fn mapped_by(&mut self, thread: Tracee, mapping: &Mapping, memory: &Memory) -> Option<Arc<CodeFile>> {
         let mut data = Vec::new();
+        let parse = |path: &Path, data| {
+            let elf =
+                Elf::parse(path, data).inspect_err(|error| log::debug!("{path:?} is passed over: {error}")).ok()?;
+            Some(Arc::new(CodeFile { elf: Arc::new(elf), store: self.store.clone(), debug: OnceLock::new() }))
+        };
         if mapping.name == Path::new("[vdso]") {
             data.resize((mapping.range.end - mapping.range.start) as usize, 0);
             memory.read(mapping.range.start, &mut data).ok()?;
-            return Elf::parse(&mapping.name, data).ok().map(Arc::new);
+            return parse(&mapping.name, data);
         }
         let path = (mapping.file.inode != 0).then(|| locate(thread, mapping)).filter(|path| path.is_file())?;
         let mut file = File::open(path).ok()?;
@@ -42,7 +76,7 @@ impl Files {
         let version = (about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec());
         let elf = self.latest.get(&version).cloned().or_else(|| self.earlier.remove(&version)).or_else(|| {
             file.read_to_end(&mut data).ok()?;
-            Elf::parse(mapping.path(), data).ok().map(Arc::new)
+            parse(mapping.path(), data)
         })?;
         self.latest.insert(version, elf.clone());
         Some(elf)

@@ -5,7 +5,6 @@
 //! thread whose handler passed its fault on to the whole process comes before the one that happened to receive it.
 //! Names can take seconds to read, so a thread of informer's own finds them while the tree runs on.
 
-mod arch;
 mod files;
 mod naming;
 mod stack;
@@ -16,17 +15,11 @@ use std::path::PathBuf;
 use model::{CRASH_SIGNALS, Crash, TargetAddress};
 use rustc_hash::FxHashMap;
 use supervise::arch::RegisterSet;
-use supervise::{Memory, Pid, Signal, Tracee};
+use supervise::{Pid, Signal, Tracee};
 
 use self::files::Files;
-use self::naming::Namer;
-use self::stack::Frame;
-
-/// An instruction, and the stack pointer at it.
-pub type Position = (TargetAddress, TargetAddress);
-
-/// For a position in informer's own code, the one in the program that it stands for.
-pub type InProgram<'a> = &'a dyn Fn(Position, &Memory) -> Option<Position>;
+use self::naming::{Namer, Unnamed};
+use self::stack::{InProgram, Position};
 
 struct Signalled {
     pid: Pid,
@@ -36,12 +29,6 @@ struct Signalled {
     is_breakpoint: bool,
     /// The thread's latest bad access. A handler may have caught it, and then raised a signal itself.
     access: Option<(Position, TargetAddress)>,
-}
-
-/// A crash whose places are yet to be filled in from its frames.
-struct Unnamed {
-    crash: Crash,
-    frames: Vec<Frame>,
 }
 
 pub struct Crashes {
@@ -54,8 +41,8 @@ pub struct Crashes {
 
 impl Crashes {
     pub fn new(debug_folders: Vec<PathBuf>) -> Self {
-        let (signalled, dying, files) = Default::default();
-        Self { signalled, dying, files, namer: Namer::new(debug_folders) }
+        let (signalled, dying, namer) = Default::default();
+        Self { signalled, dying, files: Files::new(debuginfo::Store::new(debug_folders)), namer }
     }
 
     /// At a signal's stop, after whatever else moves the thread.
@@ -90,8 +77,8 @@ impl Crashes {
         if received.is_some_and(|noted| noted.is_breakpoint) {
             registers.set_instruction(TargetAddress(position.0.0.wrapping_sub(1)));
         }
-        let frames = stack::unwind(thread, &registers, &mut self.files, in_program);
-        let is_on_stack = |at: Position| frames.iter().any(|frame| frame.position == at || frame.moved == Some(at));
+        let (frames, is_whole) = stack::unwind(thread, &registers, &mut self.files, in_program);
+        let is_on_stack = |at: Position| frames.iter().any(|frame| frame.positions.contains(&at));
         let fault_address = access.filter(|&(at, _)| at == position || is_on_stack(at)).map(|(_, address)| address.0);
         let is_better = match self.dying.get(&thread.pid) {
             Some(other) => other.crash.fault_address.is_none() && fault_address.is_some(),
@@ -99,7 +86,7 @@ impl Crashes {
         };
         if is_better {
             let crash = Crash { pid: thread.pid, tid: thread.tid, time_ns, signal, fault_address, places: Vec::new() };
-            self.dying.insert(thread.pid, Unnamed { crash, frames });
+            self.dying.insert(thread.pid, Unnamed { crash, frames, is_whole });
         }
     }
 

@@ -2,106 +2,78 @@
 
 use std::sync::Arc;
 
-use binary::{Above, Elf, Unwinder};
-use model::{ModuleAddress, TargetAddress};
+use model::{CodeAddress, ModuleAddress, TargetAddress};
 use rustc_hash::FxHashMap;
+use supervise::arch::Registers;
 use supervise::{Memory, Tracee};
 
-use super::arch::{self, INSTRUCTION, STACK, STACK_POINTER};
-use super::files::{Files, module_address};
-use super::{InProgram, Position};
+use super::files::{CodeFile, Files, module_address};
+use crate::unwind::{self, Code, End};
 
 /// A stack that has overflowed has many thousands.
 const MOST_FRAMES: usize = 256;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Kind {
-    /// A signal came as its instruction was about to run.
-    Interrupted,
-    /// Its instruction is a return address.
-    Calling,
-    /// The kernel's frame between a handler and what its signal interrupted.
-    Signal,
-    /// Stands for the callers that could not be found.
-    Cut,
-}
+/// An instruction, and the stack pointer at it.
+pub type Position = (TargetAddress, TargetAddress);
+
+/// For a position in informer's own code, the one in the program that it stands for.
+pub type InProgram<'a> = &'a dyn Fn(Position, &Memory) -> Option<Position>;
 
 pub(super) struct Frame {
-    pub kind: Kind,
-    pub position: Position,
-    /// What a position in informer's code stands for.
-    pub moved: Option<Position>,
-    /// The instruction as its file counts.
-    pub code: Option<(Arc<Elf>, ModuleAddress)>,
+    /// Where the thread stood, and what that stands for if it is in informer's code.
+    pub positions: [Position; 2],
+    pub code: Option<(Arc<CodeFile>, CodeAddress<ModuleAddress>)>,
+    /// It is the kernel's frame between a handler and what its signal interrupted.
+    pub is_signal: bool,
 }
 
-/// Innermost first. Whatever stops it short of the stack's end leaves a last frame that says so.
+/// Innermost first, and whether they reach the stack's end.
 pub(super) fn unwind(
     thread: Tracee,
-    registers: &supervise::arch::Registers,
+    registers: &Registers,
     files: &mut Files,
     in_program: InProgram<'_>,
-) -> Vec<Frame> {
-    let mut frames = Vec::new();
-    if unwind_into(&mut frames, thread, registers, files, in_program).is_none() {
-        if frames.is_empty() {
-            let position = (registers.instruction(), registers.stack());
-            frames.push(Frame { kind: Kind::Interrupted, position, moved: None, code: None });
-        }
-        frames.push(Frame { kind: Kind::Cut, position: Position::default(), moved: None, code: None });
-    }
-    frames
-}
-
-fn unwind_into(
-    frames: &mut Vec<Frame>,
-    thread: Tracee,
-    start: &supervise::arch::Registers,
-    files: &mut Files,
-    in_program: InProgram<'_>,
-) -> Option<()> {
-    let (memory, mappings) = (Memory::of(thread).ok()?, thread.mappings().ok()?);
-    let mut unwinder = Unwinder::new(STACK_POINTER, |address| memory.read_word(TargetAddress(address)).ok());
-    let (mut registers, mut kind, mut opened) = (start.by_dwarf_number(), Kind::Interrupted, FxHashMap::default());
+) -> (Vec<Frame>, bool) {
+    let Ok((memory, mappings)) = Memory::of(thread).and_then(|memory| Ok((memory, thread.mappings()?))) else {
+        let position = (registers.instruction(), registers.stack());
+        return (vec![Frame { positions: [position; 2], code: None, is_signal: false }], false);
+    };
+    let read = |address| memory.read_word(address).ok();
+    let (mut frame, mut frames) = (unwind::Frame::innermost(registers.by_dwarf_number()), Vec::new());
+    let mut opened = FxHashMap::default();
     files.begin_crash();
-    while frames.len() < MOST_FRAMES {
-        let position = (TargetAddress(registers[INSTRUCTION]), TargetAddress(registers[STACK]));
+    let end = loop {
+        let position = (frame.address().shown(), frame.stack());
         // A stack mostly overflows in a stub, which reaches further down than the program does.
-        let moved = (kind == Kind::Interrupted).then(|| in_program(position, &memory)).flatten();
-        let (instruction, stack) = moved.unwrap_or(position);
-        (registers[INSTRUCTION], registers[STACK]) = (instruction.0, stack.0);
+        let moved = frame.is_interrupted().then(|| in_program(position, &memory)).flatten().unwrap_or(position);
+        frame.move_to(moved.0, moved.1);
 
-        // A call may be the last instruction of its function.
-        let behind = u64::from(kind == Kind::Calling);
-        let inside = TargetAddress(instruction.0.wrapping_sub(behind));
+        let inside: TargetAddress = frame.address().for_lookup();
         let mapping = mappings.iter().find(|mapping| mapping.executable && mapping.range.contains(&inside));
-        if kind == Kind::Calling && mapping.is_none() {
+        if mapping.is_none() && !frame.is_interrupted() {
             // It is no return address, so the stack has been overwritten.
-            return None;
+            break End::NoRule;
         }
         let code = mapping.and_then(|mapping| {
-            let elf = opened.entry(mapping.range.start).or_insert_with(|| files.mapped_by(thread, mapping, &memory));
-            Some((elf.clone()?, module_address(elf.as_ref()?, mapping, inside)?))
+            let file = opened.entry(mapping.range.start).or_insert_with(|| files.mapped_by(thread, mapping, &memory));
+            let address = module_address(file.as_ref()?.elf(), mapping, inside)?;
+            Some((file.clone()?, frame.address().map(|shown| address + (shown - inside))))
         });
-        let above = match &code {
-            _ if !start.is_64_bit() => None,
-            Some((elf, address)) => {
-                let next = elf.bytes_from(*address + behind).unwrap_or_default();
-                let interrupted = arch::interrupted(next, &registers, &memory).map(Above::Interrupted);
-                interrupted.or_else(|| unwinder.step(elf, *address, &registers))
-            }
+        let caller = match mapping {
+            _ if !registers.is_64_bit() => Err(End::NoRule),
             // A call through a bad pointer.
-            None if mapping.is_none() => arch::caller_at_entry(&registers, &memory).map(Above::Caller),
-            None => None,
+            None => frame.caller_at_entry(read),
+            Some(_) => frame.caller(read, |_| code.as_ref().map(|(file, at)| (&**file as &dyn Code, at.for_lookup()))),
         };
-        let is_signal = matches!(above, Some(Above::Interrupted(_)));
-        let code = code.map(|(elf, address)| (elf, address + behind));
-        frames.push(Frame { kind: if is_signal { Kind::Signal } else { kind }, position, moved, code });
-        (registers, kind) = match above? {
-            Above::Nothing => return Some(()),
-            Above::Caller(caller) => (caller, Kind::Calling),
-            Above::Interrupted(interrupted) => (interrupted, Kind::Interrupted),
+        let is_signal = caller.is_ok_and(|caller| caller.is_interrupted());
+        frames.push(Frame { positions: [position, moved], code, is_signal });
+        frame = match caller {
+            Ok(_) if frames.len() == MOST_FRAMES => break End::TooDeep,
+            Ok(caller) => caller,
+            Err(end) => break end,
         };
-    }
-    None
+    };
+    log::debug!("the stack of thread {} ends after {} frames: {end:?}", thread.tid, frames.len());
+    // Where a program has crashed, a return address of 0 is more likely damage than a fiber's start.
+    (frames, end == End::Outermost)
 }

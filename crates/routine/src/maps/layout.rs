@@ -7,10 +7,9 @@ use rustc_hash::FxHashMap;
 use super::{Geometry, Home, Map, Memory, Shape, Table};
 use crate::{Diagnostic, FunctionId, MapId, Origin};
 
-/// How many ranges of private data, probed files and modules with unwind tables a thread's area can describe.
+/// How many ranges of private data and probed files a thread's area can describe.
 pub const PRIVATE_RANGES: usize = 64;
 pub const FILES: usize = 256;
-pub const MODULES: usize = 256;
 pub const LISTED_SITES: usize = 1 << 14;
 /// How many system calls can be open on a thread, one for each nested signal handler.
 pub(crate) const PENDING_CALLS: usize = 16;
@@ -50,16 +49,6 @@ pub struct Clock {
     pub rate: u64,
 }
 
-/// A module whose frames can be unwound.
-#[repr(C)]
-pub struct Module {
-    pub start: u64,
-    pub end: u64,
-    /// The offset in the region of its sorted unwind rows, and their number.
-    pub rows: u64,
-    pub row_count: u64,
-}
-
 /// The start of a thread's area. informer fills the public fields, and the rest start as zeros.
 #[repr(C)]
 pub struct Area {
@@ -84,16 +73,10 @@ pub struct Area {
     /// How many tail calls await their returns. informer only reads it.
     pub tail_count: u64,
     pub private_count: u64,
-    pub module_count: u64,
     /// Each has a start and an end.
     pub private: [[u64; 2]; PRIVATE_RANGES],
     pub biases: [u64; FILES],
-    pub modules: [Module; MODULES],
-    pub(crate) page_address: u64,
-    /// The page of the stack that is being unwound.
-    pub(crate) page: [u8; 4096],
-    /// The last walk's `StackEnd`.
-    pub(crate) stack_end: u64,
+    pub walk: abi::probe::StackWalk,
 }
 
 /// The most bytes in one record.

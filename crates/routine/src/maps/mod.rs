@@ -9,9 +9,7 @@ mod memory;
 mod ring;
 mod table;
 
-pub use layout::{
-    Area, Clock, FILES, Ground, LISTED_SITES, Layout, MAX_RECORD, MODULES, Module, PRIVATE_RANGES, Region, Spare,
-};
+pub use layout::{Area, Clock, FILES, Ground, LISTED_SITES, Layout, MAX_RECORD, PRIVATE_RANGES, Region, Spare};
 pub(crate) use layout::{PENDING_CALLS, Ring};
 pub use memory::Memory;
 pub use ring::RingReader;

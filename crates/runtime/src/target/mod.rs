@@ -1,11 +1,14 @@
 //! The routines, as they run in the target.
 
 mod arch;
+mod entry_points;
 mod heap;
 mod logs;
 mod output;
 mod requests;
+mod tables;
 mod thread;
+mod ustack;
 mod values;
 mod writer;
 

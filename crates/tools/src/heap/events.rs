@@ -142,7 +142,7 @@ impl Books {
     /// Changes the count of live samples by 1 or -1.
     pub(super) fn count_sample(&self, key: u64, change: i64) {
         if let Some(tables) = self.tables.as_ref().filter(|_| self.sample.is_some()) {
-            tables.region.words()[filter_slot(key)].fetch_add(change as u64, Relaxed);
+            tables.shared.region.words()[filter_slot(key)].fetch_add(change as u64, Relaxed);
         }
     }
 }

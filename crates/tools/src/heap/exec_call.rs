@@ -3,15 +3,12 @@
 //! The frames of those functions lie where the last calls of the allocator had theirs. They leave slots unwritten and
 //! spill scratch registers, so that a scan of them would find the block that was lost last.
 
-use binary::{Above, Unwinder};
 use engine::ModuleMap;
-use model::{ModuleAddress, TargetAddress};
+use engine::unwind::{Code, Frame};
+use model::{ReturnAddress, TargetAddress};
 use patch::arch::{Inspect, Native};
 use supervise::Memory;
 use supervise::arch::{RegisterSet, Registers};
-
-use super::arch;
-use super::stacks::locate;
 
 const WRAPPERS: [&str; 7] = ["execl", "execle", "execlp", "execv", "execvp", "execvpe", "execvpe_common"];
 /// As from `execlp` through `execvpe` to its common part.
@@ -59,26 +56,25 @@ impl ExecCall {
 
 /// Gives the stack pointer and the kept registers of the first caller that is no wrapper.
 fn leave_wrappers(registers: &Registers, modules: &ModuleMap, memory: &Memory) -> Option<(u64, Vec<u64>)> {
-    let read_word = |address| memory.read_word(TargetAddress(address)).ok();
+    let read = |address| memory.read_word(address).ok();
     // The function `execve` has no frame.
-    let mut frame = arch::Frame::above_leaf(registers, read_word)?;
-    let (library, return_address) = locate(modules, frame.instruction())?;
-    if Native::called_before(&library.elf, model::ReturnAddress(return_address))? != library.symbol("execve")?.address {
+    let mut frame = Frame::innermost(registers.by_dwarf_number()).caller_at_entry(read).ok()?;
+    let (library, address) = modules.locate_code(frame.address())?;
+    if Native::called_before(&library.elf, ReturnAddress(address.shown()))? != library.symbol("execve")?.address {
         return None;
     }
     let is_glibc = library.elf.dynamic.soname.as_deref() == Some("libc.so.6");
-    let (mut unwinder, mut caller) = (Unwinder::new(arch::STACK_POINTER, read_word), None);
+    let mut caller = None;
     for depth in 0..DEEPEST {
-        let Some((module, return_address)) = locate(modules, frame.instruction()) else { break };
-        let call = ModuleAddress(return_address.0 - 1);
+        let Some((module, address)) = modules.locate_code(frame.address()) else { break };
+        let call = address.for_lookup();
         let name = module.function_holding(call).and_then(|function| function.symbol.as_deref());
         // The common part of `execvp` and its kin has no name in a stripped glibc.
         if module.id != library.id || !name.map_or(is_glibc && depth == 0, is_wrapper) {
             break;
         }
-        let Above::Caller(above) = unwinder.step(&module.elf, call, &frame.0)? else { return None };
-        frame = arch::Frame(above);
-        caller = Some((frame.stack(), frame.kept_registers()));
+        frame = frame.caller(read, |_| Some((&**module as &dyn Code, call))).ok()?;
+        caller = Some((frame.stack().0, frame.callee_saved_registers().collect()));
     }
     caller
 }

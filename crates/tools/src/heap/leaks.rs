@@ -185,7 +185,7 @@ impl Books {
             out.gap(gap(GapKind::Events, reason).of_events(calls));
         }
         if space.has_cut_stacks {
-            let cause = match self.tables.as_ref().is_some_and(|tables| tables.is_full) {
+            let cause = match self.tables.as_ref().is_some_and(|tables| tables.shared.is_full) {
                 true => "there was no room for the unwind tables of all modules",
                 false => "they are too deep, or run through code without usable unwind tables",
             };

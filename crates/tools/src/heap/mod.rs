@@ -2,7 +2,6 @@
 
 mod addresses;
 mod allocators;
-mod arch;
 mod arenas;
 mod checkpoint;
 mod events;
@@ -31,7 +30,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::SeqCst;
 
 use abi::heap::State;
-use abi::{ring, unwind};
+use abi::ring;
 use engine::clock::Clock;
 use engine::session::{Error, Outcome, Run};
 use engine::{Block, ChoosesSites, Event, Interest, ModuleFile, Needs, Pace, Planner, Sink, SpaceId, Spaces, Tool};
@@ -164,10 +163,10 @@ impl Heap {
         self.tell_threads(id, offset_of!(State, settings.modules), list);
     }
 
-    fn add_file(&mut self, module: &ModuleFile, analysis: Option<&Analysis<'_>>) {
+    fn add_file(&mut self, module: &ModuleFile) {
         self.recorder.module(module, recording::Module::default());
         self.books.programs.add_file(&module.elf.path);
-        self.books.tables.iter_mut().for_each(|tables| tables.add(module, analysis));
+        self.books.tables.iter_mut().for_each(|tables| tables.add(module));
     }
 }
 
@@ -176,7 +175,7 @@ impl ChoosesSites for Heap {
         Needs {
             region_size: engine::budget::shareable(tables::REGION_SIZE),
             area_size: size_of::<State>(),
-            small_area_size: Some(offset_of!(State, stack.frames) + FEW_FRAMES * size_of::<unwind::Frame>()),
+            small_area_size: Some(offset_of!(State, stack.frames) + FEW_FRAMES * size_of::<abi::heap::Frame>()),
             debug_folders: self.debug_folders.clone(),
             last_look: self.books.sample.is_none(),
             ..Needs::default()
@@ -194,7 +193,7 @@ impl ChoosesSites for Heap {
         planner: &mut Planner<'_>,
         out: &mut dyn Sink,
     ) {
-        self.add_file(module, Some(analysis));
+        self.add_file(module);
         self.books.allocators.place_sites(module, analysis, planner, out);
     }
 }
@@ -207,7 +206,7 @@ impl Tool for Heap {
     fn on(&mut self, event: Event<'_>, spaces: &Spaces, out: &mut dyn Sink) {
         match event {
             Event::RegionMade(region) => self.books.tables = Some(Tables::new(region)),
-            Event::ModuleRefused { module, .. } => self.add_file(module, None),
+            Event::ModuleRefused { module, .. } => self.add_file(module),
             Event::ModuleLoaded { space: id, module } => {
                 if let Some(space) = self.spaces.get_mut(&id) {
                     space.has_had_allocator |= self.books.allocators.modules.contains_key(&module.file.id);

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::rc::Rc;
 
-use abi::unwind::CUT_SHORT;
+use abi::heap::CUT_SHORT;
 use engine::ModuleMap;
 use rustc_hash::FxHashMap;
 use supervise::Pid;

@@ -3,8 +3,7 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::SeqCst;
 
-use abi::heap::{State, next_gap};
-use abi::unwind;
+use abi::heap::{Frame, MOST_FRAMES, State, next_gap};
 use engine::{NewThread, Sink, SpaceId, ThreadEnd};
 use model::TargetAddress;
 use supervise::arch::Registers;
@@ -36,7 +35,7 @@ impl Heap {
             space.pid = tracee.pid;
         }
         space.running += 1;
-        let frames = (size_of_val(block.area()) - offset_of!(State, stack.frames)) / size_of::<unwind::Frame>();
+        let frames = (size_of_val(block.area()) - offset_of!(State, stack.frames)) / size_of::<Frame>();
         let (sample, top) = (self.books.sample.unwrap_or(0), offset_of!(State, settings.stack_top));
         // A forked child goes on with its parent's stack.
         let parent = parent.filter(|_| tracee.is_leader()).and_then(|parent| self.threads.get(&parent));
@@ -47,7 +46,7 @@ impl Heap {
             (offset_of!(State, settings.logs), self.books.call_log.is_some().into()),
             (offset_of!(State, calls.gap), next_gap(&mut self.random, sample)),
             (offset_of!(State, calls.random), self.random.rotate_left(29)),
-            (offset_of!(State, stack.capacity), frames.min(unwind::MOST_FRAMES) as u64),
+            (offset_of!(State, stack.capacity), frames.min(MOST_FRAMES) as u64),
             (top, parent.map_or(0, |parent| field(&parent.block, top).load(SeqCst))),
         ] {
             field(&block, offset).store(value, SeqCst);

@@ -5,8 +5,10 @@ use std::mem::offset_of;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 
+use abi::probe::MODULES;
+use abi::unwind::Module;
 use model::Bias;
-use routine::maps::{Area, MODULES, Memory, Module, PRIVATE_RANGES};
+use routine::maps::{Area, Memory, PRIVATE_RANGES};
 use routine::{Helper, Verified};
 use supervise::Pid;
 
@@ -18,8 +20,8 @@ pub(super) struct Mapped {
     pub extent: Range<u64>,
     /// The index of its bias in an area.
     pub file: Option<usize>,
-    /// The offset of its unwind rows in the region, and their number.
-    pub rows: Option<(u64, u64)>,
+    /// With its unwind table, if routines walk the stack.
+    pub unwound: Option<Module>,
     pub private: Vec<Range<u64>>,
 }
 
@@ -32,6 +34,8 @@ pub(super) struct Space {
     pub image: usize,
     pub owns_image: bool,
     pub filter_flag: u64,
+    /// The address of the runtime's `walk_stack`.
+    pub walk_stack: u64,
 }
 
 impl Space {
@@ -42,23 +46,14 @@ impl Space {
         for (file, module) in self.modules.iter().filter_map(|module| Some((module.file?, module))) {
             area.set(offset_of!(Area, biases) + 8 * file, module.bias.0);
         }
-        let mut unwound = 0;
-        for ((rows, count), module) in
-            self.modules.iter().filter_map(|module| Some((module.rows?, module))).take(MODULES)
-        {
-            let fields = [
-                offset_of!(Module, rows),
-                offset_of!(Module, row_count),
-                offset_of!(Module, start),
-                offset_of!(Module, end),
-            ];
-            for (field, value) in fields.into_iter().zip([rows, count, module.extent.start, module.extent.end]) {
-                area.set(offset_of!(Area, modules) + unwound * size_of::<Module>() + field, value);
-            }
-            unwound += 1;
+        let unwound = self.modules.iter().filter_map(|module| module.unwound).take(MODULES);
+        for (index, word) in unwound.clone().flat_map(|module| module.words()).enumerate() {
+            area.set(offset_of!(Area, walk.modules) + 8 * index, word);
         }
-        area.set(offset_of!(Area, module_count), unwound as u64);
+        area.set(offset_of!(Area, walk.entry), self.walk_stack);
+        area.set(offset_of!(Area, walk.module_count), unwound.count() as u64);
         let private = self.private();
+        area.set(offset_of!(Area, walk.has_private_data), (!private.is_empty()).into());
         for (index, range) in private.iter().enumerate() {
             area.set(offset_of!(Area, private) + 16 * index, range.start);
             area.set(offset_of!(Area, private) + 16 * index + 8, range.end);

@@ -11,7 +11,9 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
 
+use abi::entry_points::Landmark;
 use abi::layout;
+use engine::unwind::SharedTables;
 use engine::{
     ChoosesSites, Event, Interest, LoadedModule, Messages, ModuleFile, Needs, Pace, Planner, Sink, SpaceId, Spaces,
     Tool, text,
@@ -35,8 +37,8 @@ use super::writer::Writer;
 use super::{Prepared, doubts, system};
 use crate::probe::sites::Reach;
 
-/// Room in the region for unwind rows, if a routine walks the stack. The C library's take half a MiB.
-const ROWS_SIZE: usize = 64 << 20;
+/// Room in the region for unwind tables, if a routine walks the stack. The C library's takes a fifth of a MiB.
+const TABLES_SIZE: usize = 64 << 20;
 /// How many calls that may end in a tail call can be open on a thread. The fewer are for a build that is yet to have any.
 const MANY_TAILS: usize = 1 << 16;
 const FEW_TAILS: usize = 1 << 10;
@@ -58,7 +60,6 @@ struct Known {
     /// The index of its bias in a thread's area.
     file: Option<usize>,
     equipment: Option<Equipment>,
-    rows: Option<(u64, u64)>,
     private: Option<Vec<Range<ModuleAddress>>>,
 }
 
@@ -80,7 +81,6 @@ pub(super) struct Probing {
     library_end: usize,
     bias_of_programs: Option<usize>,
     reach: Reach,
-    walks_stacks: bool,
     names_addresses: bool,
     /// Every module that a process has loaded.
     loaded: Vec<Arc<ModuleFile>>,
@@ -93,22 +93,25 @@ pub(super) struct Probing {
     former_images: FxHashMap<Pid, usize>,
     modules: FxHashMap<usize, Known>,
     spaces: FxHashMap<SpaceId, Space>,
-    /// How many biases and listed sites have their index, and where the next unwind rows go.
+    /// How many biases and listed sites have their index.
     files: usize,
     listed: usize,
-    rows_end: usize,
+    /// `None` unless routines walk the stack.
+    tables: Option<SharedTables>,
+    /// The offset of the runtime's walk from a process's page.
+    walk_stack: u64,
     unmet_files: Vec<usize>,
     unmet_private: Vec<String>,
 }
 
 /// The offset in the region of what follows the maps and informer's own area.
-fn rows_start(prepared: &Prepared) -> usize {
+fn tables_start(prepared: &Prepared) -> usize {
     (prepared.verified.layout().region_size + prepared.verified.layout().area_size).next_multiple_of(64) + 64
 }
 
 pub(super) fn region_size(prepared: &Prepared) -> usize {
-    let rows_size = ROWS_SIZE.min(system::spare_address_space().unwrap_or(ROWS_SIZE));
-    rows_start(prepared) + if prepared.may_use(Helper::Stack) { rows_size } else { 0 }
+    let tables_size = TABLES_SIZE.min(system::spare_address_space().unwrap_or(TABLES_SIZE));
+    tables_start(prepared) + if prepared.may_use(Helper::Stack) { tables_size } else { 0 }
 }
 
 fn is_return_probe(probe: &Probe) -> bool {
@@ -167,7 +170,6 @@ impl Probing {
             library,
             bias_of_programs: None,
             reach: prepared.files.iter().map(|file| file.sites.reach).max().unwrap_or_default(),
-            walks_stacks: prepared.may_use(Helper::Stack),
             names_addresses: prepared.may_use(Helper::Image),
             loaded: Vec::new(),
             first_sites: counts
@@ -182,7 +184,8 @@ impl Probing {
             spaces: FxHashMap::default(),
             files: prepared.files.len(),
             listed: 0,
-            rows_end: rows_start(&prepared),
+            tables: None,
+            walk_stack: 0,
             unmet_files: (0..prepared.files.len())
                 .filter(|&file| !prepared.files[file].sites.wanted.is_empty())
                 .collect(),
@@ -273,6 +276,7 @@ impl ChoosesSites for Probing {
         planner: &mut Planner<'_>,
         out: &mut dyn Sink,
     ) {
+        self.walk_stack = planner.offset_of(Landmark::WalkStack);
         self.place_sites(module, analysis, planner, out);
     }
 
@@ -283,7 +287,9 @@ impl ChoosesSites for Probing {
         page: TargetAddress,
         memory: &supervise::Memory,
     ) -> io::Result<()> {
-        self.spaces.entry(space).or_default().filter_flag = page.0 + offset_of!(layout::Process, sandboxed) as u64;
+        let known = self.spaces.entry(space).or_default();
+        known.walk_stack = page.0 + self.walk_stack;
+        known.filter_flag = page.0 + offset_of!(layout::Process, sandboxed) as u64;
         self.describe(space);
         self.plan_of(module.file.id).map_or(Ok(()), |plan| change_semaphores(plan, module.bias, 1, memory))
     }
@@ -297,6 +303,8 @@ impl Tool for Probing {
     fn on(&mut self, event: Event<'_>, _: &Spaces, out: &mut dyn Sink) {
         match event {
             Event::RegionMade(region) => {
+                let walks_stacks = self.prepared.may_use(Helper::Stack);
+                self.tables = walks_stacks.then(|| SharedTables::new(region.clone(), tables_start(&self.prepared) / 8));
                 self.host = self.outlet.take().map(|outlet| Host::new(self.prepared.clone(), region, outlet));
             }
             Event::Succeeded(predecessor) => self.succeed(predecessor, out),

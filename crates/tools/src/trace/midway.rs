@@ -2,9 +2,8 @@
 
 use std::sync::Arc;
 
-use binary::{Above, Unwinder};
+use engine::unwind::{Code, Frame};
 use engine::{ModuleFile, ModuleMap};
-use gimli::X86_64;
 use model::{ModuleAddress, TargetAddress};
 use supervise::Snapshot;
 use supervise::arch::RegisterSet;
@@ -21,31 +20,21 @@ pub(super) struct OpenCall<'a> {
 
 /// Innermost first, as far as the tables lead, and whether that is to the stack's end.
 pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a ModuleMap) -> (Vec<OpenCall<'a>>, bool) {
-    let [stack, instruction] = [X86_64::RSP, X86_64::RA].map(|register| usize::from(register.0));
-    let mut unwinder = Unwinder::new(X86_64::RSP, |address: u64| {
-        let place = address.checked_sub(snapshot.registers.stack().0)?;
-        Some(u64::from_ne_bytes(*snapshot.stack.get(place as usize..)?.first_chunk()?))
-    });
-    let (mut registers, mut calls) = (snapshot.registers.by_dwarf_number(), Vec::new());
-    for depth in 0..MOST_FRAMES {
-        // A call may be the last instruction of its function.
-        let inside = registers[instruction].wrapping_sub((depth > 0).into());
-        let Some((module, address)) = modules.locate(TargetAddress(inside)) else { break };
-        let caller = match unwinder.step(&module.elf, address, &registers) {
-            Some(Above::Caller(caller)) if caller[stack] > registers[stack] => caller,
-            Some(Above::Nothing) => return (calls, true),
-            _ => break,
-        };
-        let list = &module.functions.list;
+    let read = |address: TargetAddress| {
+        Some(u64::from_ne_bytes(*snapshot.stack.get((address - snapshot.registers.stack()) as usize..)?.first_chunk()?))
+    };
+    let code = |address| modules.locate(address).map(|(module, address)| (&**module as &dyn Code, address));
+    let (frames, end) = Frame::innermost(snapshot.registers.by_dwarf_number()).backtrace(MOST_FRAMES, read, code);
+    log::debug!("the stack of thread {} ends after {} frames: {end:?}", snapshot.thread.tid, frames.len());
+    // Open calls are told apart by their stack pointers, so those beyond a switch of stacks are left out.
+    let on_one_stack = frames.windows(2).take_while(|pair| pair[1].stack() > pair[0].stack());
+    let is_whole = end.is_whole() && on_one_stack.clone().count() + 1 == frames.len();
+    let calls = on_one_stack.filter(|pair| !pair[1].is_interrupted()).filter_map(|pair| {
+        let (module, address) = modules.locate(pair[0].address().for_lookup())?;
         // A thread on a function's first byte has its entry still to come.
-        let function = list[..list.partition_point(|function| function.range.start < address)].last();
-        calls.extend(function.filter(|function| function.range.contains(&address)).map(|function| OpenCall {
-            module,
-            function: function.range.start,
-            stack: caller[stack] - 8,
-            return_address: caller[instruction],
-        }));
-        registers = caller;
-    }
-    (calls, false)
+        let function = module.function_holding(address).filter(|function| function.range.start < address)?.range.start;
+        let (stack, return_address) = (pair[1].stack_of_callee().0, pair[1].address().shown().0);
+        Some(OpenCall { module, function, stack, return_address })
+    });
+    (calls.collect(), is_whole)
 }

@@ -98,7 +98,7 @@ impl Linker<'_> {
             }
             Helper::Address => a.mov(rax, ptr(rdi + Word::Ip.offset()))?,
             Helper::Cookie => a.mov(rax, block.area_word(offset_of!(Area, cookie)))?,
-            Helper::StackEnd => a.mov(rax, block.area_word(offset_of!(Area, stack_end)))?,
+            Helper::StackEnd => a.mov(rax, block.area_word(offset_of!(Area, walk.end)))?,
             Helper::Image => a.mov(rax, block.area_word(offset_of!(Area, image)))?,
             Helper::Bias => asm! { a;
                 and(edi, FILES as i32 - 1); mov(rax, qword_ptr(rdi * 8 + (block.area + offset_of!(Area, biases)) as i64).gs());

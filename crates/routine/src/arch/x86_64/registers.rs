@@ -18,7 +18,8 @@ const NAMES: [(Word, &str); 21] = [
 ];
 
 pub(crate) const ADDRESS_WORDS: u32 = Ip.bit();
-pub(crate) const UNWIND_WORDS: u32 = Ip.bit() | Sp.bit() | Bp.bit() | Bx.bit();
+/// A rule may count from any general register.
+pub(crate) const UNWIND_WORDS: u32 = (OriginalAx.bit() - 1) | Ip.bit() | Sp.bit();
 
 impl Word {
     pub const ARGUMENTS: [Self; 6] = [Di, Si, Dx, Cx, R8, R9];

@@ -1,13 +1,10 @@
 //! Registers, the clock and system calls on x86-64, and the assembly that stubs call.
 
-use core::arch::{asm, global_asm};
-use core::mem::offset_of;
+use core::arch::asm;
 
-use abi::heap::{FILTER_SLOTS, State};
-use abi::layout::{self, Block, Journal, JournalEntry, Process};
-use abi::{ring, trace};
-
-use super::super::{heap, logs, output, requests, values, writer};
+use abi::arch::frames;
+use abi::unwind::{self, Pointers};
+use abi::{layout, trace};
 
 /// What `call_rust` saves, from the lowest address.
 #[repr(C)]
@@ -63,8 +60,17 @@ impl Registers {
         &raw const self.stub as u64 + layout::STUB_FRAME as u64
     }
 
-    pub fn frame_pointer(&self) -> u64 {
-        self.rbp
+    /// Its caller's, at the entry of a function or its return.
+    pub fn caller(&self) -> Pointers {
+        let stack = self.stack_pointer() + frames::RETURN_ADDRESS_SLOT;
+        Pointers { instruction: self.return_address(), stack, frame: self.rbp }
+    }
+
+    /// The same with rbx. The other callee-saved registers are not saved here, and are known once a frame has them.
+    pub fn callers_registers(&self) -> unwind::Registers {
+        let mut registers = unwind::Registers::from(self.caller());
+        registers.set(frames::CALLEE_SAVED[1], Some(self.rbx));
+        registers
     }
 
     /// At the entry of a function or its return.
@@ -74,83 +80,13 @@ impl Registers {
     }
 }
 
-/// Offsets in the `ucontext_t` that is at the stack pointer when a signal handler returns.
-pub mod signal_frame {
-    pub const FRAME_POINTER: u64 = 120;
-    pub const STACK_POINTER: u64 = 160;
-    pub const INSTRUCTION_POINTER: u64 = 168;
+/// The routines in assembly. `entry_points` gives them their operands, and the paths count from that file.
+macro_rules! assembly {
+    () => {
+        concat!(include_str!("arch/x86_64.s"), "\n", include_str!("arch/x86_64_values.s"))
+    };
 }
-
-global_asm!(
-    include_str!("x86_64.s"),
-    include_str!("x86_64_values.s"),
-    PAGE = const layout::PAGE,
-    FRAME = const layout::STUB_FRAME,
-    GATE = const offset_of!(Process, gate),
-    SANDBOXED = const offset_of!(Process, sandboxed),
-    LIBRARY = const offset_of!(Process, library),
-    CLOSED = const layout::GATE_CLOSED,
-    CURSOR = const offset_of!(Block, cursor),
-    THIS = const offset_of!(Block, this),
-    HELD = const offset_of!(Block, held),
-    SIGNAL_MASK = const offset_of!(Block, signal_mask),
-    COUNTDOWN = const offset_of!(Block, countdown),
-    TIMING = const offset_of!(Block, timing),
-    TIMED_SINCE = const offset_of!(Block, timed_since),
-    TIMED = const offset_of!(Block, timed),
-    TIMINGS = const offset_of!(Block, timings),
-    AWAITED = const layout::AWAITED,
-    HAS_DETOURS = const offset_of!(Process, has_detours),
-    JOURNAL_BELOW = const layout::JOURNAL_BELOW,
-    JOURNAL_COUNT = const offset_of!(Journal, count),
-    JOURNAL_ENTRIES = const offset_of!(Journal, entries),
-    ENTRY_SIZE = const size_of::<JournalEntry>(),
-    ENTRY_RANGE = const offset_of!(JournalEntry, range),
-    ENTRY_CODE = const offset_of!(JournalEntry, code),
-    ENTRY_CHANGES = const offset_of!(JournalEntry, changes),
-    SAVED_INSTRUCTION = const signal_frame::INSTRUCTION_POINTER,
-    CALL_REGISTERS = const offset_of!(Block, call_registers),
-    KERNEL_CLOCK = const cfg!(kernel_clock) as u8,
-    CLOCK_GETTIME = const layout::system_call::CLOCK_GETTIME,
-    CONDITION_STRIDE = const abi::entry_points::CONDITION_STRIDE,
-    UNIT = const ring::UNIT,
-    HOOK_ARGUMENT = const trace::HOOK_ARGUMENT,
-    HOOK = const trace::HOOK,
-    open_segment = sym writer::open_segment,
-    modules_changed = sym requests::modules_changed,
-    before_system_call = sym requests::before_system_call,
-    after_system_call = sym requests::after_system_call,
-    after_write = sym output::after_write,
-    after_print = sym output::after_print,
-    REGION = const offset_of!(Block, region),
-    FILTER_MASK = const FILTER_SLOTS - 1,
-    SAMPLE = const layout::TOOL_AREA + offset_of!(State, settings.sample),
-    IS_THREADED = const layout::TOOL_AREA + offset_of!(State, settings.is_threaded),
-    RELEASED = const abi::heap::record::RELEASED,
-    GAP = const layout::TOOL_AREA + offset_of!(State, calls.gap),
-    CALL_STACK = const layout::TOOL_AREA + offset_of!(State, calls.innermost.stack),
-    CALL_RETURN = const layout::TOOL_AREA + offset_of!(State, calls.innermost.return_address),
-    CALL_SHAPE = const layout::TOOL_AREA + offset_of!(State, calls.innermost.shape),
-    CALL_AWAITED = const layout::TOOL_AREA + offset_of!(State, calls.innermost.is_awaited),
-    CALL_SIZE = const layout::TOOL_AREA + offset_of!(State, calls.innermost.size),
-    CALL_RELEASED = const layout::TOOL_AREA + offset_of!(State, calls.innermost.released),
-    TOOL_AREA = const layout::TOOL_AREA,
-    REGISTERS = const layout::TOOL_AREA + offset_of!(trace::State, registers),
-    VECTORS = const layout::TOOL_AREA + offset_of!(trace::State, vectors),
-    AWAITED_RESULTS = const layout::TOOL_AREA + offset_of!(trace::State, awaited_results),
-    MEMORY_CHANGES = const offset_of!(trace::Settings, memory_changes),
-    WORD = const trace::WORD,
-    RETURN = const trace::RETURN,
-    take_arguments = sym values::take_arguments,
-    take_result = sym values::take_result,
-    after_open = sym logs::after_open,
-    before_close = sym logs::before_close,
-    before_format = sym logs::before_format,
-    after_format = sym logs::after_format,
-    heap_enter = sym heap::enter,
-    heap_release = sym heap::release,
-    heap_leave = sym heap::leave,
-);
+pub(crate) use assembly;
 
 #[cfg(not(kernel_clock))]
 pub fn ticks() -> u64 {

@@ -356,6 +356,24 @@ open_segment_routine:
     push rax
     lea rax, [rip + {open_segment}]
 
+# Aligns the stack for compiled code, and leaves the old stack pointer in rbx.
+.macro SAVE_VECTORS
+    mov rbx, rsp
+    and rsp, -16
+    sub rsp, 256
+    # Legacy moves leave the upper halves of the vector registers alone.
+.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps [rsp + 16 * \n], xmm\n
+.endr
+.endm
+
+.macro RESTORE_VECTORS
+.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
+    movaps xmm\n, [rsp + 16 * \n]
+.endr
+    mov rsp, rbx
+.endm
+
 # Calls the function in rax with the `Registers`, the block and the process page. The flags' word is pushed already.
 .macro CALL_RUST
     push rbp
@@ -367,21 +385,12 @@ open_segment_routine:
     push rdx
     push rsi
     push rdi
-    mov rbx, rsp
-    and rsp, -16
-    sub rsp, 256
-    # Legacy moves leave the upper halves of the vector registers alone.
-.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    movaps [rsp + 16 * \n], xmm\n
-.endr
+    SAVE_VECTORS
     mov rdi, rbx
     mov rsi, gs:[{THIS}]
     lea rdx, [rip + process]
     call rax
-.irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
-    movaps xmm\n, [rsp + 16 * \n]
-.endr
-    mov rsp, rbx
+    RESTORE_VECTORS
     pop rdi
     pop rsi
     pop rdx
@@ -463,6 +472,19 @@ released_signals:
 # x86_64_values.s goes on here.
 .subsection 2
 stepped_end:
+
+# For the tool's library, which saves neither the vector registers nor the direction flag. It passes five arguments.
+walk_stack:
+    pushfq
+    cld
+    push rbx
+    SAVE_VECTORS
+    mov r9, gs:[{THIS}]
+    call {walk_stack}
+    RESTORE_VECTORS
+    pop rbx
+    popfq
+    ret
 
 # The common cases of `heap_enter` and `heap_leave`. They change the flags, which no call or return keeps.
 

@@ -273,14 +273,14 @@ impl<'a> Recorder<'a> {
 
     #[inline(always)]
     fn write_with_stack(&mut self, kind: u32, address: u64, size: u64, shape: Shape, registers: &Registers) {
-        let mut kept = Unwinder::new(self.thread, &self.settings, self.stack, registers.stack_pointer())
-            .unwind(registers.return_address(), registers.frame_pointer());
+        let mut kept = Unwinder::new(self.thread, &self.settings, self.stack, registers).unwind();
         loop {
             let left = self.stack.depth - kept;
             let words = left.min(Tail::MOST_WORDS);
             let frames = &self.stack.frames[kept..][..words];
             let kind = if words == left { kind } else { record::FRAMES };
-            if !self.put(kind, address, size, Tail::new(shape, kept, words), |index| frames[index].return_address) {
+            if !self.put(kind, address, size, Tail::new(shape, kept, words), |index| frames[index].pointers.instruction)
+            {
                 // The next stack cannot lean on one that informer has not seen.
                 self.stack.depth = 0;
                 return;

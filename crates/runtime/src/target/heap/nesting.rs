@@ -56,7 +56,7 @@ impl Recorder<'_> {
                 Some(Relation::Nested)
             }
             1..DEEPEST_NESTING => {
-                let found = Unwinder::new(self.thread, &self.settings, self.stack, stack).read(open.stack);
+                let found = Unwinder::new(self.thread, &self.settings, self.stack, registers).read(open.stack);
                 let is_in_hook = matches!(open.is_awaited, awaited::IN_HOOK | awaited::SERVED) && shape.allocates();
                 let relation = if is_in_hook { Relation::InHook } else { Relation::Nested };
                 found.is_none_or(|found| found == open.return_address).then_some(relation)
@@ -70,8 +70,8 @@ impl Recorder<'_> {
     pub(super) fn is_interrupting(&mut self, registers: &Registers) -> bool {
         self.calls.is_signalled != 0 && {
             let (call, stack) = (self.calls.innermost.stack, registers.stack_pointer());
-            Unwinder::new(self.thread, &self.settings, self.stack, stack)
-                .finds_handler_within(call, registers.return_address(), registers.frame_pointer())
+            Unwinder::new(self.thread, &self.settings, self.stack, registers)
+                .finds_handler_within(call)
                 .unwrap_or(call.abs_diff(stack) >= SMALLEST_SIGNAL_FRAME)
         }
     }

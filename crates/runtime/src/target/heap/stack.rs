@@ -5,11 +5,13 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::heap::{Settings, Stack};
+use abi::arch::frames::RETURN_ADDRESS_SLOT;
+use abi::heap::{CUT_SHORT, Frame, ListedModule, MOST_FRAMES, Settings, Stack};
 use abi::layout;
-use abi::unwind::{Base, CUT_SHORT, Frame, MOST_FRAMES, Module, Rule};
+use abi::unwind::{self, Base, End, Pointers, Rule, Table};
 
-use super::super::arch::{self, signal_frame};
+use super::super::arch::{self, Registers};
+use super::super::tables;
 use super::super::thread::Thread;
 use super::DEEPEST_NESTING;
 
@@ -18,10 +20,13 @@ const PAGE: u64 = layout::PAGE as u64;
 const LARGEST_STEP_DOWN: u64 = 64 << 20;
 /// Under a seccomp filter nothing can be tested, so this much below its top counts as the thread's stack.
 const USUAL_STACK: u64 = 8 << 20;
+/// For a frame whose rule has led nowhere. The next walk tries it again, as it does every program.
+const FAILED: Rule = Rule(Base::Program as u64);
 
-pub struct Unwinder<'a> {
+/// What a thread may read.
+#[derive(Clone, Copy)]
+struct Memory<'a> {
     thread: Thread<'a>,
-    stack: &'a mut Stack,
     /// The site's stack pointer, and how many addresses from there on hold a readable word.
     start: u64,
     readable: u64,
@@ -29,23 +34,9 @@ pub struct Unwinder<'a> {
     tested_page: u64,
 }
 
-impl<'a> Unwinder<'a> {
+impl Memory<'_> {
     #[inline(always)]
-    pub fn new(thread: Thread<'a>, settings: &Settings, stack: &'a mut Stack, start: u64) -> Self {
-        if stack.modules != settings.modules {
-            (stack.modules, stack.depth) = (settings.modules, 0);
-            stack.cache.iter_mut().for_each(|entry| entry.0 = 0);
-        }
-        let top = settings.stack_top;
-        if stack.readable_from == 0 || start < stack.readable_from {
-            extend_down(thread, stack, top, start);
-        }
-        let end = if (stack.readable_from..top).contains(&start) { top } else { (start + 8).next_multiple_of(PAGE) };
-        Self { thread, stack, start, readable: (end - start).saturating_sub(7), tested_page: u64::MAX }
-    }
-
-    #[inline(always)]
-    pub fn read(&mut self, address: u64) -> Option<u64> {
+    fn read(&mut self, address: u64) -> Option<u64> {
         let is_readable = address.wrapping_sub(self.start) < self.readable || self.test(address);
         // SAFETY: the word is between the stack pointer and the top of its stack, or the kernel has just read its page.
         is_readable.then(|| unsafe { (address as *const u64).read_unaligned() })
@@ -60,45 +51,72 @@ impl<'a> Unwinder<'a> {
         }
         is_readable
     }
+}
 
-    /// Replaces the last stack with that of a function that is about to return. Gives how many frames both share.
+/// For a site at which a function is entered, or about to return.
+pub struct Unwinder<'a> {
+    site: &'a Registers,
+    stack: &'a mut Stack,
+    memory: Memory<'a>,
+    descents: u8,
+}
+
+impl<'a> Unwinder<'a> {
     #[inline(always)]
-    pub fn unwind(mut self, return_address: u64, frame_pointer: u64) -> usize {
-        let rule = Rule::plain(Base::Unknown);
-        let mut frame = Frame { return_address, stack_pointer: self.start + 8, frame_pointer, rule };
-        let capacity = self.stack.capacity;
+    pub fn new(thread: Thread<'a>, settings: &Settings, stack: &'a mut Stack, site: &'a Registers) -> Self {
+        if stack.modules != settings.modules {
+            (stack.modules, stack.depth) = (settings.modules, 0);
+            stack.cache.iter_mut().for_each(|entry| entry.0 = 0);
+        }
+        let (top, start) = (settings.stack_top, site.stack_pointer());
+        if stack.readable_from == 0 || start < stack.readable_from {
+            extend_down(thread, stack, top, start);
+        }
+        let end = if (stack.readable_from..top).contains(&start) { top } else { (start + 8).next_multiple_of(PAGE) };
+        let memory = Memory { thread, start, readable: (end - start).saturating_sub(7), tested_page: u64::MAX };
+        Self { site, stack, memory, descents: 0 }
+    }
+
+    #[inline(always)]
+    pub fn read(&mut self, address: u64) -> Option<u64> {
+        self.memory.read(address)
+    }
+
+    /// Replaces the last stack with that of the function's caller. Gives how many frames both share.
+    #[inline(always)]
+    pub fn unwind(mut self) -> usize {
+        let (mut frame, capacity) = (self.site.caller(), self.stack.capacity);
         let (mut candidates, mut gathered) = (self.stack.depth.min(capacity), capacity);
         let kept = loop {
-            while candidates > 0 && self.old(candidates - 1).stack_pointer < frame.stack_pointer {
+            while candidates > 0 && self.old(candidates - 1).pointers.stack < frame.stack {
                 candidates -= 1;
             }
             if candidates > 0
-                && let old = self.old(candidates - 1)
-                && (old.stack_pointer, old.return_address) == (frame.stack_pointer, frame.return_address)
+                && let old = self.old(candidates - 1).pointers
+                && (old.stack, old.instruction) == (frame.stack, frame.instruction)
             {
-                match self.first_change(candidates - 1, frame.frame_pointer) {
+                match self.first_change(candidates - 1, frame.frame) {
                     None => break candidates,
                     Some(changed) => candidates = changed,
                 }
             }
-            frame.rule = self.rule_at(frame.return_address);
-            let caller = self.caller_of(&frame).filter(|_| gathered > 2);
-            let is_whole = caller.map_or(frame.rule.is(Base::Outermost), |caller| caller.return_address == 0);
-            if caller.is_none() && !is_whole && !frame.rule.is(Base::Unknown) {
-                frame.rule = Rule::plain(Base::Failed);
-            }
+            let rule = self.rule_at(frame.instruction);
             gathered -= 1;
-            self.stack.frames[gathered % MOST_FRAMES] = frame;
+            self.stack.frames[gathered % MOST_FRAMES] = Frame { pointers: frame, rule };
             if gathered < candidates {
                 candidates = 0;
             }
-            match caller {
-                _ if is_whole => break 0,
+            match self.caller_of(frame, rule).filter(|_| gathered > 1) {
+                Some(caller) if caller.instruction == 0 => break 0,
                 Some(caller) => frame = caller,
+                None if rule.is(Base::Outermost) => break 0,
                 None => {
+                    if !rule.is(Base::Unknown) {
+                        self.stack.frames[gathered % MOST_FRAMES].rule = FAILED;
+                    }
                     gathered -= 1;
-                    self.stack.frames[gathered % MOST_FRAMES] =
-                        Frame { return_address: CUT_SHORT, stack_pointer: u64::MAX, ..frame };
+                    let pointers = Pointers { instruction: CUT_SHORT, stack: u64::MAX, frame: 0 };
+                    self.stack.frames[gathered % MOST_FRAMES] = Frame { pointers, rule };
                     break 0;
                 }
             }
@@ -110,22 +128,20 @@ impl<'a> Unwinder<'a> {
         kept
     }
 
-    /// Whether the function that is being entered, or about to return, runs in a signal handler which has interrupted
-    /// the call that was entered with the stack pointer `call`. `None` if the stack cannot be followed that far.
+    /// Whether the function runs in a signal handler which has interrupted the call that was entered with the stack
+    /// pointer `call`. `None` if the stack cannot be followed that far.
     #[cold]
-    pub fn finds_handler_within(mut self, call: u64, return_address: u64, frame_pointer: u64) -> Option<bool> {
-        let rule = Rule::plain(Base::Unknown);
-        let mut frame = Frame { return_address, stack_pointer: self.start + 8, frame_pointer, rule };
+    pub fn finds_handler_within(mut self, call: u64) -> Option<bool> {
+        let mut frame = self.site.caller();
         for _ in 0..MOST_FRAMES {
-            frame.rule = self.rule_at(frame.return_address);
-            if frame.stack_pointer == call + 8 || frame.rule.is(Base::Outermost) {
+            let rule = self.rule_at(frame.instruction);
+            if frame.stack == call + RETURN_ADDRESS_SLOT || rule.is(Base::Outermost) {
                 return Some(false);
             }
-            let caller = self.caller_of(&frame)?;
-            if frame.rule.is(Base::Signal) && call.wrapping_sub(caller.stack_pointer) < DEEPEST_NESTING {
+            frame = self.caller_of(frame, rule)?;
+            if rule.is(Base::Signal) && call.wrapping_sub(frame.stack) < DEEPEST_NESTING {
                 return Some(true);
             }
-            frame = caller;
         }
         None
     }
@@ -139,66 +155,83 @@ impl<'a> Unwinder<'a> {
     #[inline(always)]
     fn first_change(&mut self, innermost: usize, mut frame_pointer: u64) -> Option<usize> {
         for index in (1..innermost + 1).rev() {
-            let (frame, caller) = (*self.old(index), *self.old(index - 1));
-            if !frame.rule.is(Base::StackPointer) {
-                if frame.rule.is(Base::Unknown) {
+            let (Frame { pointers, rule }, caller) = (*self.old(index), self.old(index - 1).pointers);
+            if !rule.is(Base::StackPointer) {
+                if rule.is(Base::Unknown) {
                     return None;
                 }
-                if !frame.rule.is(Base::FramePointer) || frame.frame_pointer != frame_pointer {
+                if !rule.is(Base::FramePointer) || pointers.frame != frame_pointer {
                     return Some(index);
                 }
             }
-            if self.read(caller.stack_pointer.wrapping_sub(8)) != Some(caller.return_address) {
+            if self.read(caller.stack.wrapping_sub(RETURN_ADDRESS_SLOT)) != Some(caller.instruction) {
                 return Some(index);
             }
-            let saved = frame.rule.saved_frame_pointer();
-            let Some(value) = self.read(caller.stack_pointer.wrapping_sub(saved.max(8))) else { return Some(index) };
+            let saved = rule.frame_pointer_slot();
+            let Some(value) = self.read(caller.stack.wrapping_sub(saved.max(8))) else { return Some(index) };
             frame_pointer = core::hint::select_unpredictable(saved == 0, frame_pointer, value);
         }
         None
     }
 
     #[inline(always)]
-    fn caller_of(&mut self, frame: &Frame) -> Option<Frame> {
-        let Frame { stack_pointer, frame_pointer, rule, .. } = *frame;
-        let (above, saved) = if rule.is_simple() {
-            let base = if rule.is(Base::StackPointer) { stack_pointer } else { frame_pointer };
-            let above = base.wrapping_add(rule.offset());
-            (above, above.wrapping_sub(rule.saved_frame_pointer().max(8)))
-        } else if rule.is(Base::Stored) {
-            (self.read(frame_pointer.wrapping_sub(rule.offset()))?, frame_pointer)
-        } else if rule.is(Base::Signal) {
-            let mut register = |offset| self.read(stack_pointer.wrapping_add(offset));
-            return Some(Frame {
-                // Like a return address, it must point past the start of its instruction.
-                return_address: register(signal_frame::INSTRUCTION_POINTER)?.wrapping_add(1),
-                stack_pointer: register(signal_frame::STACK_POINTER)?,
-                frame_pointer: register(signal_frame::FRAME_POINTER)?,
-                rule,
-            });
+    fn caller_of(&mut self, frame: Pointers, rule: Rule) -> Option<Pointers> {
+        let caller = if rule.is_simple() {
+            rule.step_pointers(
+                frame,
+                #[inline(always)]
+                |address| self.memory.read(address),
+            )?
         } else {
-            return None;
+            // It gets copies, so that the originals can stay in registers.
+            let (memory, frame) = (Memory { ..self.memory }, Pointers { ..frame });
+            unusual_step(memory, self.stack.modules, self.site, frame, rule)?
         };
-        if above <= stack_pointer {
-            return None;
-        }
-        let is_unchanged = rule.is_simple() && rule.saved_frame_pointer() == 0;
-        Some(Frame {
-            return_address: self.read(above - 8)?,
-            stack_pointer: above,
-            frame_pointer: core::hint::select_unpredictable(is_unchanged, frame_pointer, self.read(saved)?),
-            rule,
-        })
+        caller.goes_on_from(frame, &mut self.descents).then_some(caller)
     }
 
     #[inline(always)]
     fn rule_at(&mut self, return_address: u64) -> Rule {
         let slot = (return_address ^ return_address >> 11) as usize % self.stack.cache.len();
         if self.stack.cache[slot].0 != return_address {
-            let rule = look_up(self.thread, self.stack.modules, return_address.wrapping_sub(1));
-            self.stack.cache[slot] = (return_address, rule.unwrap_or(Rule::plain(Base::Unknown)));
+            let (_, rule) = look_up(self.memory.thread, self.stack.modules, return_address.wrapping_sub(1));
+            self.stack.cache[slot] = (return_address, rule);
         }
         self.stack.cache[slot].1
+    }
+}
+
+/// If a program needs more than the frame's pointers, the walk is made again from the site, with every register.
+#[cold]
+#[inline(never)]
+fn unusual_step(
+    mut memory: Memory<'_>,
+    modules: u64,
+    site: &Registers,
+    frame: Pointers,
+    rule: Rule,
+) -> Option<Pointers> {
+    if !rule.is(Base::Program) {
+        let caller = rule.step_pointers(frame, |address| memory.read(address))?;
+        return Some(Pointers { instruction: caller.instruction.wrapping_add(rule.is(Base::Signal).into()), ..caller });
+    }
+    let mut step = |mut registers: unwind::Registers| {
+        let (table, rule) = look_up(memory.thread, modules, registers.lookup_address());
+        table.step(rule, &mut registers, |address| memory.read(address)).map(|()| registers)
+    };
+    let as_frame =
+        |it: &unwind::Registers| Pointers { instruction: it.lookup_address().wrapping_add(1), ..it.pointers() };
+    let mut caller = step(frame.into());
+    if let Err(End::LostRegister) = caller {
+        let mut registers = site.callers_registers();
+        while (as_frame(&registers).instruction, registers.pointers().stack) != (frame.instruction, frame.stack) {
+            registers = step(registers).ok()?;
+        }
+        caller = step(registers);
+    }
+    match caller {
+        Err(End::NullReturnAddress) => Some(Pointers { instruction: 0, ..frame }),
+        _ => caller.ok().map(|caller| as_frame(&caller)),
     }
 }
 
@@ -232,19 +265,13 @@ fn extend_down(thread: Thread<'_>, stack: &mut Stack, top: u64, address: u64) {
 }
 
 #[cold]
-fn look_up(thread: Thread<'_>, mut place: u64, address: u64) -> Option<Rule> {
+fn look_up(thread: Thread<'_>, mut place: u64, address: u64) -> (Table<'_>, Rule) {
     let region = thread.block.region.load(Relaxed) as *const u64;
-    while place != 0 {
-        // SAFETY: informer writes a module and its table before any list leads to them, and never changes them.
-        let (module, table) = unsafe {
-            let module = &*region.add(place as usize).cast::<Module>();
-            (module, core::slice::from_raw_parts(region.add(module.table as usize), module.rows as usize))
-        };
-        if (module.start..module.end).contains(&address) {
-            let after = table.partition_point(|row| row >> 32 <= address.wrapping_sub(module.bias));
-            return table.get(after.wrapping_sub(1)).map(|&row| Rule(row as u32));
-        }
-        place = module.next;
-    }
-    None
+    let modules = core::iter::from_fn(|| {
+        // SAFETY: informer writes a module before any list leads to it, and never changes it.
+        let listed = (place != 0).then(|| unsafe { &*region.add(place as usize).cast::<ListedModule>() })?;
+        place = listed.next;
+        Some(listed.module)
+    });
+    tables::rule_at(thread.block, modules, address)
 }

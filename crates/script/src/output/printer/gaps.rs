@@ -33,7 +33,7 @@ const SHORTFALLS: [(usize, GapKind, &str, &str); 4] = [
         offset_of!(Region, broken_stacks),
         GapKind::Stack,
         "stacks are truncated at a frame that cannot be unwound",
-        "It is in generated code or has no plain rule in .eh_frame, or the stack could not be read.",
+        "It is in generated code or has no usable call-frame information, or the stack could not be read.",
     ),
 ];
 

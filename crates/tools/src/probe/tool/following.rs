@@ -2,18 +2,17 @@
 
 use std::io;
 use std::ops::Range;
-use std::sync::Arc;
 
 use binary::SymbolKind;
-use engine::{LoadedModule, ModuleFile, NewThread, Sink, SpaceId, text};
+use engine::{LoadedModule, NewThread, Sink, SpaceId, text};
 use model::{Bias, Gap, GapKind, ModuleAddress};
 use routine::maps::Memory;
 use script::output::Tally;
 
 use super::Probing;
+use crate::probe::points;
 use crate::probe::prepare::FilePlan;
 use crate::probe::spaces::{self, Mapped};
-use crate::probe::{frames, points};
 
 /// Counts informer in or out among those who watch a module's USDT probes.
 pub(super) fn change_semaphores(
@@ -31,25 +30,17 @@ pub(super) fn change_semaphores(
 }
 
 impl Probing {
-    fn map(&mut self, module: &Arc<ModuleFile>, bias: Bias, out: &mut dyn Sink) -> Mapped {
+    fn map(&mut self, loaded: &LoadedModule, out: &mut dyn Sink) -> Mapped {
+        let (module, bias) = (&loaded.file, loaded.bias);
         let known = self.modules.entry(module.id).or_default();
         if known.private.is_none() {
             self.loaded.push(module.clone());
         }
-        if let (None, true, Some(host)) = (known.rows, self.walks_stacks, &self.host) {
-            let words: Vec<u64> = frames::rows(&module.elf).iter().flat_map(|row| row.words()).collect();
-            if self.rows_end + 8 * words.len() <= 8 * host.region.words().len() {
-                words
-                    .iter()
-                    .enumerate()
-                    .for_each(|(index, &word)| Memory(host.region.words()).set(self.rows_end + 8 * index, word));
-                known.rows = Some((self.rows_end as u64, words.len() as u64 / 2));
-                self.rows_end += 8 * words.len();
-            } else {
-                let path = text(&module.elf.path);
-                let reason = format!("Stacks end at {path}: there is no room for its unwind tables.");
-                out.gap(Gap::new(GapKind::Stack, reason).in_module(path));
-            }
+        let unwound = self.tables.as_mut().map(|tables| tables.module(loaded));
+        if let Some(None) = unwound {
+            let path = text(&module.elf.path);
+            let reason = format!("Stacks end at {path}: there is no room for its unwind tables.");
+            out.gap(Gap::new(GapKind::Stack, reason).in_module(path));
         }
         let private = known.private.get_or_insert_with(|| {
             let mut ranges = Vec::new();
@@ -73,7 +64,7 @@ impl Probing {
             bias,
             extent: moved(&module.elf.extent()),
             file: known.file,
-            rows: known.rows,
+            unwound: unwound.flatten(),
             private: private.iter().map(moved).collect(),
         }
     }
@@ -88,7 +79,7 @@ impl Probing {
     }
 
     pub(super) fn module_loaded(&mut self, space: SpaceId, module: &LoadedModule, out: &mut dyn Sink) {
-        let mapped = self.map(&module.file, module.bias, out);
+        let mapped = self.map(module, out);
         let space = self.spaces.entry(space).or_default();
         space.modules.push(mapped);
         if let Some(images) = self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.names_addresses) {
@@ -107,6 +98,7 @@ impl Probing {
             modules.into_iter().flatten().filter(|mapped| (mapped.id, mapped.bias) == (module.file.id, module.bias))
         {
             (gone.extent, gone.file) = (0..0, None);
+            gone.unwound = gone.unwound.map(|_| Default::default());
             gone.private.fill(0..0);
         }
         if let Some(modules) = self.spaces.get_mut(&space).map(|space| &mut space.modules) {

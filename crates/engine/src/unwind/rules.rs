@@ -1,0 +1,116 @@
+//! Turns a row of call-frame information into a rule of one word, or else into a program.
+
+use abi::arch::frames::{CALLEE_SAVED, FRAME_POINTER, REGISTERS, RETURN_ADDRESS, RETURN_ADDRESS_SLOT, STACK_POINTER};
+use abi::unwind::{Base, CFA, MOST_OPERATIONS, Opcode, Operation, Rule};
+use binary::FrameRow;
+use gimli::{CfaRule, Operation as Dwarf, Register, RegisterRule, UnwindExpression};
+
+/// `None` if the row does not fit in a word.
+pub(super) fn short_rule(row: &FrameRow<'_>) -> Option<Rule> {
+    const RETURN: Register = Register(RETURN_ADDRESS as u16);
+    const FRAME: Register = Register(FRAME_POINTER as u16);
+    const STACK: Register = Register(STACK_POINTER as u16);
+    match row.rules.register(RETURN) {
+        RegisterRule::Undefined => return Some(Rule::OUTERMOST),
+        RegisterRule::Offset(offset) if offset == -(RETURN_ADDRESS_SLOT as i64) && !row.is_signal_frame() => {}
+        _ => return None,
+    }
+    let (base, offset) = match row.rules.cfa() {
+        &CfaRule::RegisterAndOffset { register: STACK, offset } => (Base::StackPointer, offset),
+        &CfaRule::RegisterAndOffset { register: FRAME, offset } => (Base::FramePointer, offset),
+        CfaRule::RegisterAndOffset { .. } => return None,
+        CfaRule::Expression(expression) => match row.operations(expression)?[..] {
+            [Dwarf::RegisterOffset { register: FRAME, offset, .. }, Dwarf::Deref { size: 8, .. }] => {
+                (Base::Stored, offset.checked_neg()?)
+            }
+            _ => return None,
+        },
+    };
+    let mut slots = [0; CALLEE_SAVED.len()];
+    for (register, rule) in changed_registers(row).filter(|&(register, _)| register != RETURN_ADDRESS) {
+        let slot = match (base, rule) {
+            (Base::Stored, RegisterRule::Expression(expression)) => match row.operations(expression)?[..] {
+                [Dwarf::RegisterOffset { register: FRAME, offset, .. }] => 8i64.checked_sub(offset)?,
+                _ => return None,
+            },
+            (Base::StackPointer | Base::FramePointer, RegisterRule::Offset(offset)) => offset.checked_neg()?,
+            _ => return None,
+        };
+        slots[CALLEE_SAVED.iter().position(|&kept| kept == register)?] = (slot > 0).then_some(slot as u64)?;
+    }
+    Rule::new(base, offset as u64, slots)
+}
+
+/// `None` if the CFA or the return address takes more than a program can do. Any other such register is lost.
+pub(super) fn program(row: &FrameRow<'_>) -> Option<Vec<u64>> {
+    let plus = |register: u8, offset| Some(vec![Operation::new(Opcode::Register, register, offset)?]);
+    let number = |register: Register| u8::try_from(register.0).ok().filter(|&number| number < CFA);
+    let mut operations = match row.rules.cfa() {
+        &CfaRule::RegisterAndOffset { register, offset } => plus(number(register)?, offset),
+        CfaRule::Expression(expression) => translate(row, expression),
+    }?;
+    operations.push(Operation::new(Opcode::Assign, CFA, 0)?);
+    for (register, rule) in changed_registers(row) {
+        let (value, opcode) = match rule {
+            &RegisterRule::Offset(offset) => (plus(CFA, offset), Opcode::Restore),
+            &RegisterRule::ValOffset(offset) => (plus(CFA, offset), Opcode::Assign),
+            &RegisterRule::Register(other) => (number(other).and_then(|other| plus(other, 0)), Opcode::Assign),
+            RegisterRule::Expression(expression) => (translate(row, expression), Opcode::Restore),
+            RegisterRule::ValExpression(expression) => (translate(row, expression), Opcode::Assign),
+            _ => (None, Opcode::Assign),
+        };
+        // No frame knows a register beyond the CFA.
+        operations.extend(value.or_else(|| plus(CFA + 1, 0).filter(|_| register != RETURN_ADDRESS))?);
+        operations.push(Operation::new(opcode, register as u8, 0)?);
+    }
+    operations.extend(Operation::new(Opcode::Interrupted, 0, 0).filter(|_| row.is_signal_frame()));
+    (operations.len() <= MOST_OPERATIONS).then(|| operations.into_iter().map(|operation| operation.0).collect())
+}
+
+/// Vector registers are left out, since no rule counts from them.
+fn changed_registers<'a>(row: &'a FrameRow<'_>) -> impl Iterator<Item = (usize, &'a RegisterRule<usize>)> {
+    let rules = row.rules.registers().map(|(register, rule)| (usize::from(register.0), rule));
+    rules.filter(|&(register, rule)| register < REGISTERS && !matches!(rule, RegisterRule::SameValue))
+}
+
+fn translate(row: &FrameRow<'_>, expression: &UnwindExpression<usize>) -> Option<Vec<Operation>> {
+    use Opcode::*;
+    let mut operations = Vec::new();
+    for operation in row.operations(expression)? {
+        let steps: &[(Opcode, i64)] = match operation {
+            Dwarf::RegisterOffset { register, offset, .. } if usize::from(register.0) < REGISTERS => {
+                operations.push(Operation::new(Register, register.0 as u8, offset)?);
+                continue;
+            }
+            Dwarf::UnsignedConstant { value } => &[(Constant, value as i64)],
+            Dwarf::SignedConstant { value } => &[(Constant, value)],
+            Dwarf::PlusConstant { value } => &[(Constant, value as i64), (Add, 0)],
+            Dwarf::Deref { size: 8, space: false, .. } => &[(Load, 0)],
+            Dwarf::Pick { index } => &[(Pick, index.into())],
+            Dwarf::Drop => &[(Drop, 0)],
+            Dwarf::Swap => &[(Swap, 0)],
+            Dwarf::Plus => &[(Add, 0)],
+            Dwarf::Minus => &[(Subtract, 0)],
+            Dwarf::Mul => &[(Multiply, 0)],
+            Dwarf::Neg => &[(Constant, -1), (Multiply, 0)],
+            Dwarf::And => &[(And, 0)],
+            Dwarf::Or => &[(Or, 0)],
+            Dwarf::Xor => &[(Xor, 0)],
+            Dwarf::Not => &[(Constant, -1), (Xor, 0)],
+            Dwarf::Shl => &[(ShiftLeft, 0)],
+            Dwarf::Shr => &[(ShiftRight, 0)],
+            Dwarf::Eq => &[(Equal, 0)],
+            Dwarf::Ne => &[(Equal, 0), (Constant, 0), (Equal, 0)],
+            Dwarf::Lt => &[(Less, 0)],
+            Dwarf::Ge => &[(Less, 0), (Constant, 0), (Equal, 0)],
+            Dwarf::Gt => &[(Swap, 0), (Less, 0)],
+            Dwarf::Le => &[(Swap, 0), (Less, 0), (Constant, 0), (Equal, 0)],
+            Dwarf::Nop => &[],
+            _ => return None,
+        };
+        for &(opcode, operand) in steps {
+            operations.push(Operation::new(opcode, 0, operand)?);
+        }
+    }
+    Some(operations)
+}
