@@ -125,6 +125,22 @@ impl<'a> Analysis<'a> {
         self.function_of(self.listing().holding(address)?)
     }
 
+    /// For each function, whether it is at one of these places in `functions`, or those jump or fall into it.
+    pub fn continuations(&self, places: impl IntoIterator<Item = usize>) -> Vec<bool> {
+        let (mut pending, mut is_reached) = (Vec::from_iter(places), vec![false; self.functions.len()]);
+        while let Some(place) = pending.pop() {
+            if !std::mem::replace(&mut is_reached[place], true) {
+                pending.extend(&self.functions[place].continues_in);
+            }
+        }
+        is_reached
+    }
+
+    pub fn with_continuations(&self, places: impl IntoIterator<Item = usize>) -> impl Iterator<Item = &Function> {
+        let marked = self.functions.iter().zip(self.continuations(places));
+        marked.filter_map(|(function, is_reached)| is_reached.then_some(function))
+    }
+
     /// The place in `functions` of the one that starts at `entry`.
     pub fn function_at(&self, entry: ModuleAddress) -> Option<usize> {
         self.functions.binary_search_by_key(&entry, |function| function.entry).ok()

@@ -54,6 +54,8 @@ impl Changes {
                     changes.log.extend_from_slice(code);
                     edit.apply(placement, code);
                     changes.log.extend_from_slice(code);
+                    let (before, after) = changes.log[changes.log.len() - 2 * code.len()..].split_at(code.len());
+                    log::trace!("{}+{}: {before:02x?} becomes {after:02x?}", elf.name(), edit.address);
                 }
                 changes.writes.push((
                     placement.bias.to_target(changed.start),

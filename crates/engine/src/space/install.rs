@@ -183,6 +183,7 @@ impl Installed {
         self.stubs = Some(CodeArea::new(start, entry.changes.end - start + detour_table_size(plan), size));
         self.entry = Some(entry);
         let placement = Placement { bias: self.bias, stubs: start, routines: journal.runtime() };
+        log::debug!("process {} has the stubs of {:?} at {start}", thread.pid, module.file.elf.path);
         let changes = Changes::prepare(plan, &module.file.elf, placement, memory)?;
         memory.write(start, &plan.stubs(placement))?;
         memory.write(start + plan.stubs_size() as u64, &changes.log).map(|()| Some(changes))

@@ -41,21 +41,6 @@ pub(super) struct FileSites {
     pub aliases: BTreeSet<Alias>,
 }
 
-/// Functions, and all that they jump or fall into.
-pub(super) fn with_continuations<'a>(
-    analysis: &'a Analysis,
-    entries: impl IntoIterator<Item = ModuleAddress>,
-) -> Vec<&'a Function> {
-    let (mut pending, mut reached): (Vec<usize>, _) =
-        (entries.into_iter().filter_map(|entry| analysis.function_at(entry)).collect(), BTreeSet::new());
-    while let Some(place) = pending.pop() {
-        if reached.insert(place) {
-            pending.extend(&analysis.functions[place].continues_in);
-        }
-    }
-    reached.into_iter().map(|place| &analysis.functions[place]).collect()
-}
-
 /// The functions that another module can reach by a name.
 pub(super) fn exports(module: &ModuleFile, analysis: &Analysis) -> Vec<ModuleAddress> {
     let mut entries = Vec::new();
@@ -114,7 +99,7 @@ pub(super) fn choose(module: &ModuleFile, analysis: &Analysis, points: &[(usize,
             }
         }
     }
-    for function in with_continuations(analysis, deferring.iter().map(|&place| analysis.functions[place].entry)) {
+    for function in analysis.with_continuations(deferring.iter().copied()) {
         sites.endings.push(function.entry);
         let is_import = |slot: &ModuleAddress| {
             module

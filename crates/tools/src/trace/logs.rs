@@ -15,8 +15,6 @@ use patch::arch::{Inspect, Native, Transfer};
 use patch::{Analysis, Callee};
 use recording::Record;
 
-use super::sites::with_continuations;
-
 const OPENERS: [&str; 5] = ["fopen", "fopen64", "fdopen", "freopen", "freopen64"];
 /// Each with the place of the `FILE` among its arguments.
 const CLOSERS: [(&str, u32); 3] = [("fclose", 0), ("freopen", 2), ("freopen64", 2)];
@@ -73,7 +71,7 @@ fn named(module: &ModuleFile, analysis: &Analysis<'_>, names: &[&str]) -> Vec<us
 
 /// In a C library, the sites that watch streams being opened on a log and closed.
 pub(super) fn stream_sites(module: &ModuleFile, analysis: &Analysis<'_>, libc: Libc) -> Vec<Site> {
-    let exits = with_continuations(analysis, named(module, analysis, &OPENERS)).flat_map(|function| &function.returns);
+    let exits = analysis.with_continuations(named(module, analysis, &OPENERS)).flat_map(|function| &function.returns);
     let opened = exits.map(|&exit| Site::always(exit, EntryPoint::AfterOpen, libc as u32));
     let closed = CLOSERS.iter().filter_map(|&(name, place)| {
         Some(Site::at_entry(module.symbol(name)?.address, EntryPoint::BeforeClose, place))

@@ -8,7 +8,7 @@ use abi::trace::{JUMPED, LEAVING, RETURN, SWITCHED};
 use binary::SymbolKind;
 use engine::{ModuleFile, Planner, Sink, Site, text};
 use model::{Gap, GapKind};
-use patch::{Analysis, Function, Skip};
+use patch::{Analysis, Skip};
 
 use super::{logs, stdio};
 
@@ -55,7 +55,7 @@ pub(super) fn common_sites(module: &ModuleFile, analysis: &Analysis<'_>, wanted:
     if wanted.logs {
         sites.extend(logs::stream_sites(module, analysis, libc));
     }
-    let printers = with_continuations(analysis, stdio::printing_functions(module, analysis));
+    let printers = analysis.with_continuations(stdio::printing_functions(module, analysis));
     sites.extend(
         printers.flat_map(|function| &function.returns).map(|&exit| Site::always(exit, EntryPoint::AfterPrint, 0)),
     );
@@ -78,28 +78,6 @@ pub(super) fn note_missed_output(
             out.gap(Gap::new(GapKind::Detail, reason).in_module(path));
         }
     }
-}
-
-/// For each function, whether it is one of these or they jump or fall into it.
-pub(super) fn continuations(analysis: &Analysis<'_>, mut pending: Vec<usize>) -> Vec<bool> {
-    let mut is_reached = vec![false; analysis.functions.len()];
-    while let Some(place) = pending.pop() {
-        if !std::mem::replace(&mut is_reached[place], true) {
-            pending.extend(&analysis.functions[place].continues_in);
-        }
-    }
-    is_reached
-}
-
-pub(super) fn with_continuations<'a>(
-    analysis: &'a Analysis<'_>,
-    places: Vec<usize>,
-) -> impl Iterator<Item = &'a Function> {
-    analysis
-        .functions
-        .iter()
-        .zip(continuations(analysis, places))
-        .filter_map(|(function, is_reached)| is_reached.then_some(function))
 }
 
 /// A traced function may end by a jump to anything that this module exports, so those returns are watched.
@@ -126,7 +104,8 @@ pub(super) fn place_in_untraced(
     let (awaited, argument) = wanted.awaited_return();
     let mut sites = common_sites(module, analysis, wanted);
     sites.extend(
-        with_continuations(analysis, roots)
+        analysis
+            .with_continuations(roots)
             .flat_map(|function| &function.returns)
             .map(|&exit| Site::always(exit, awaited, argument)),
     );

@@ -18,7 +18,7 @@ use super::catalog::{Catalog, Id, Tails};
 use super::hooks::Hooks;
 use super::imports::{Imports, LibraryCall};
 use super::reach::{CallGraph, Reach};
-use super::sites::{self, Wanted, continuations};
+use super::sites::{self, Wanted};
 use super::values::libc::Effect;
 use super::values::{Capture, Values};
 
@@ -148,7 +148,7 @@ impl<'a> Traced<'a> {
         let Self { module, analysis, wanted, .. } = *self;
         let (awaited, functions) = (wanted.awaited_return(), &analysis.functions);
         let places = |is_root: &dyn Fn(usize, &Function) -> bool| {
-            continuations(analysis, (0..functions.len()).filter(|&place| is_root(place, &functions[place])).collect())
+            analysis.continuations((0..functions.len()).filter(|&place| is_root(place, &functions[place])))
         };
         // A return may end another function that has jumped here, and is then that one's result too.
         let has_result = places(&|place, function| {

@@ -56,9 +56,9 @@ impl Probing {
             Reach::Exports => endings.extend(sites::exports(module, analysis)),
             Reach::Anywhere => endings.extend(analysis.functions.iter().map(|function| function.entry)),
         }
-        for function in sites::with_continuations(analysis, endings)
-            .into_iter()
-            .filter(|function| is_allowed(function.entry, Nanoseconds(0)))
+        let endings = endings.into_iter().filter_map(|entry| analysis.function_at(entry));
+        for function in
+            analysis.with_continuations(endings).filter(|function| is_allowed(function.entry, Nanoseconds(0)))
         {
             sites.extend(
                 function
