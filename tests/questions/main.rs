@@ -1,6 +1,7 @@
 //! Arguments, library calls, logs, filters, views and symbols, as a user asks for them.
 
 mod arguments;
+mod conventions;
 mod debug_files;
 mod debuginfod;
 mod filters;
@@ -21,6 +22,7 @@ use support::Scratch;
 fn main() {
     let trials = [
         arguments::trials(),
+        conventions::trials(),
         debug_files::trials(),
         debuginfod::trials(),
         filters::trials(),

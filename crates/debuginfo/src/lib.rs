@@ -5,14 +5,18 @@
 
 #![forbid(unsafe_code)]
 
+pub mod arch;
+pub mod calls;
 pub mod debuginfod;
 mod dwarf;
+pub mod location;
 mod names;
 mod ranges;
 mod search;
 mod store;
 mod symbolizer;
 mod symbols;
+pub mod types;
 
 pub use dwarf::{Dwarf, Entry, Key, Reader, SourceLine, constant};
 pub use names::{demangle, signature, with_parameters};

@@ -30,7 +30,7 @@ impl<'a> Results<'a> {
         result: ResultRegister,
         has_result: impl Fn(ModuleAddress) -> bool,
     ) -> bool {
-        if result == ResultRegister::Integer && !self.may_change(function, result, MOST_LEVELS) {
+        if !self.may_change(function, result, MOST_LEVELS) {
             return false;
         }
         let call_may_change = |callee| self.call_may_change(callee, result, MOST_LEVELS);

@@ -48,8 +48,10 @@ pub struct Request {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     Register(Word),
-    /// A struct that is passed in two registers.
-    Pair(Word, Word),
+    /// A value that is split up. What lies between the pieces is padding.
+    Pieces(Vec<Piece>),
+    /// In memory, at the address that is there.
+    Behind(Box<Location>),
     Constant(i64),
     /// At `base + index * scale + offset`, plus the file's load bias if `in_file`.
     Memory {
@@ -60,6 +62,16 @@ pub enum Location {
     },
     /// With the reason.
     Unknown(String),
+}
+
+/// The bytes `start..start + size` of a value.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Piece {
+    pub start: u32,
+    pub size: u32,
+    pub location: Location,
+    /// How many bytes come before them in a register.
+    pub skipped: u8,
 }
 
 impl Location {

@@ -117,7 +117,7 @@ impl<'a> Entry<'a> {
         matches!(self.tag(), gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine)
     }
 
-    pub(super) fn has_part_at(&self, start: ModuleAddress) -> bool {
+    pub(crate) fn has_part_at(&self, start: ModuleAddress) -> bool {
         self.unit.ranges(self.offset).any(|range| range.start == start)
     }
 
@@ -134,6 +134,12 @@ impl<'a> Entry<'a> {
                 .find(|entry| (entry.range.begin..entry.range.end).contains(&address.0))
                 .map(|entry| entry.data)
         })
+    }
+
+    /// Where the first entry of its list of locations starts.
+    pub(crate) fn first_located(&self) -> Option<ModuleAddress> {
+        let mut list = self.unit().attr_locations(self.own(gimli::DW_AT_location)?).ok()??;
+        Some(ModuleAddress(list.next().ok()??.range.begin))
     }
 
     pub fn operations(&self, expression: Expression<Reader>) -> Option<Vec<Operation<Reader>>> {
@@ -167,6 +173,19 @@ impl<'a> Entry<'a> {
     /// The entry of its unit.
     pub fn root(&self) -> Option<Self> {
         Some(Self::root_of(self.dwarf, self.unit))
+    }
+
+    /// The compiler of its unit, with the version.
+    pub(crate) fn producer(&self) -> String {
+        let root = Self::root_of(self.dwarf, self.unit);
+        root.own(gimli::DW_AT_producer).and_then(|producer| root.text(producer)).unwrap_or_default()
+    }
+
+    /// The addresses of the static variables of its unit, and whether it lists them all: with `-g1` it has none.
+    pub fn statics_of_unit(&self) -> (Vec<ModuleAddress>, bool) {
+        let tagged = |tag| Self::root_of(self.dwarf, self.unit).descendants().filter(move |entry| entry.tag() == tag);
+        let addresses = tagged(gimli::DW_TAG_variable).filter_map(|variable| variable.static_address());
+        (addresses.collect(), tagged(gimli::DW_TAG_base_type).next().is_some())
     }
 
     /// Every entry below this one.

@@ -159,10 +159,11 @@ pub enum Transfer {
     Branch(u8),
 }
 
+/// The first or the second register of its kind in which a function returns.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum ResultRegister {
-    Integer,
-    Vector,
+    Integer { is_second: bool },
+    Vector { is_second: bool },
 }
 
 /// Answers questions about a module's instructions, so that no tool needs a decoder.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use routine::Helper;
 use routine::arch::x86_64::{Word, system_calls};
 use routine::instruction::{Operation, R0, R1, R8, Register};
-use routine::place::{Location, Probe};
+use routine::place::{Location, Piece, Probe};
 use routine::types::{Field, Record, Type};
 
 use super::Compiler;
 use super::values::Value;
 use crate::Parameter;
 use crate::refusal::Outcome;
+use crate::syntax::{Expression, Form};
 
 /// Stands for the six arguments of any system call, as one array.
 const ALL_ARGUMENTS: Location = Location::Constant(-1);
@@ -82,7 +83,18 @@ impl Compiler<'_> {
                 return self.register(R0, word, what).map(|()| self.narrow(kind));
             }
             Location::Register(word) => vec![word],
-            Location::Pair(low, high) => vec![low, high],
+            Location::Pieces(ref pieces) => {
+                return self.pieced(
+                    what,
+                    pieces,
+                    &Field { name: String::new(), kind: kind.clone(), offset: 0, bits: None },
+                );
+            }
+            Location::Behind(ref address) => {
+                let address = self.located(what, &Type::UNSIGNED, address)?;
+                self.load(R0, &address)?;
+                return self.in_target_at_result(kind, None);
+            }
             Location::Memory { base, index, offset, in_file } => {
                 if in_file {
                     self.bias()
@@ -105,6 +117,53 @@ impl Compiler<'_> {
             self.code.store(self.base(), offset, R0);
         }
         Ok(Value::at(kind.clone(), copy))
+    }
+
+    /// One part of a value that is in pieces. The others may be unknown.
+    fn pieced(&mut self, what: &str, pieces: &[Piece], part: &Field) -> Outcome<Value> {
+        let end = part.offset.saturating_add(self.bytes_of(&part.kind, part.bits));
+        let needed = pieces.iter().filter(|it| it.start < end && part.offset < it.start.saturating_add(it.size));
+        let room = needed.clone().fold(end, |room, piece| room.max(piece.start.saturating_add(piece.size)));
+        let whole = self.allocate(room)?;
+        self.zero(whole, room.next_multiple_of(8));
+        for Piece { start, size, location, skipped } in needed {
+            let kind = match location {
+                Location::Memory { .. } => Type::Array(Arc::new(Type::integer(1, false)), *size),
+                _ => Type::UNSIGNED,
+            };
+            let value = self.located(what, &kind, location).and_then(|value| self.own(value))?;
+            let copy = self.in_frame(&kind, &value)?;
+            self.copy((self.base(), whole + *start as i32), (self.base(), copy + i32::from(*skipped)), *size);
+        }
+        self.member((self.base(), whole + part.offset as i32), &part.kind, part.bits)
+    }
+
+    /// For `args.NAME.FIELD` and deeper, if that parameter is in pieces: they, and the field's place among them.
+    fn part_of_pieces(&self, record: &Expression, name: &str) -> Option<(Vec<Piece>, Field)> {
+        match &record.form {
+            Form::Name(word) if word == "args" => {
+                let Parameter { name, kind, location } =
+                    self.parameters().ok()?.into_iter().find(|it| it.name == name)?;
+                let Location::Pieces(pieces) = location else { return None };
+                Some((pieces, Field { name, kind, offset: 0, bits: None }))
+            }
+            Form::Field(outer, outer_name) => {
+                let (pieces, outer) = self.part_of_pieces(outer, outer_name)?;
+                let Type::Record(id) = outer.kind else { return None };
+                let field = self.records.field(id, name)?;
+                let (name, offset) = (format!("{}.{name}", outer.name), outer.offset.saturating_add(field.offset));
+                Some((pieces, Field { name, offset, ..field }))
+            }
+            _ => None,
+        }
+    }
+
+    /// `record.name`, if it is a parameter or can be read without the rest of one.
+    pub(super) fn parameter_or_part(&mut self, record: &Expression, name: &str) -> Option<Outcome<Value>> {
+        if matches!(&record.form, Form::Name(word) if word == "args") {
+            return Some(self.parameter(name));
+        }
+        self.part_of_pieces(record, name).map(|(pieces, part)| self.pieced(&part.name, &pieces, &part))
     }
 
     /// `argN`, or `sargN` if `on_stack`.
@@ -152,7 +211,7 @@ impl Compiler<'_> {
         })
     }
 
-    pub(super) fn parameter(&mut self, name: &str) -> Outcome<Value> {
+    fn parameter(&mut self, name: &str) -> Outcome<Value> {
         let parameters = self.parameters()?;
         let Some(parameter) = parameters.iter().find(|parameter| parameter.name == name) else {
             let names: Vec<&str> = parameters.iter().map(|parameter| &*parameter.name).collect();

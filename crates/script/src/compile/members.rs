@@ -7,7 +7,7 @@ use super::Compiler;
 use super::values::{Place, Value};
 use crate::output::Mishap;
 use crate::refusal::Outcome;
-use crate::syntax::{Expression, Form, TypeName};
+use crate::syntax::{Expression, TypeName};
 
 /// A bit-field's first bit and width.
 type Bits = Option<(u8, u8)>;
@@ -69,8 +69,8 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn field(&mut self, record: &'a Expression, name: &str) -> Outcome<Value> {
-        if matches!(&record.form, Form::Name(word) if word == "args") {
-            return self.parameter(name);
+        if let Some(value) = self.parameter_or_part(record, name) {
+            return value;
         }
         let mut record = self.value(record)?;
         while let Type::Pointer(_) = record.kind {
@@ -100,7 +100,7 @@ impl<'a> Compiler<'a> {
         self.member((self.base(), copy), kind, bits)
     }
 
-    fn bytes_of(&self, kind: &Type, bits: Bits) -> u32 {
+    pub(super) fn bytes_of(&self, kind: &Type, bits: Bits) -> u32 {
         bits.map_or(self.records.size(kind), |(first, width)| {
             (u32::from(first) + u32::from(width)).div_ceil(8).clamp(1, 8)
         })

@@ -84,11 +84,7 @@ impl<'a> Namesakes<'a> {
             self.that(is_own).next().or_else(|| self.global())
         };
         let by_dwarf = || {
-            let entries = self.file.debug()?.dwarf().function_holding(place)?.root()?.descendants().collect::<Vec<_>>();
-            let variables = entries.iter().filter(|entry| entry.tag() == gimli::DW_TAG_variable);
-            let own: BTreeSet<_> = variables.filter_map(|variable| variable.static_address()).collect();
-            // With -g1 there are no types, and no static variables either.
-            let is_whole = entries.iter().any(|entry| entry.tag() == gimli::DW_TAG_base_type);
+            let (own, is_whole) = self.file.debug()?.dwarf().function_holding(place)?.statics_of_unit();
             only(self.that(|symbol| own.contains(&symbol.address))).or_else(|| self.global().filter(|_| is_whole))
         };
         let by_code = || {

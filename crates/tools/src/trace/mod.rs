@@ -1,6 +1,5 @@
 //! `trace`: every function entry and exit, with the program's output in place.
 
-mod arch;
 mod catalog;
 mod filtering;
 mod hooks;

@@ -180,9 +180,8 @@ impl Stream {
 
     #[inline(never)]
     fn add_arguments(&mut self, id: Id, time: u64, space: &SpaceState, catalog: &Catalog) {
-        let bias = || {
-            space.modules.iter().find(|module| module.file.id == catalog.module_of(id).id).map(|module| module.bias.0)
-        };
+        let bias =
+            || space.modules.iter().find(|module| module.file.id == catalog.module_of(id).id).map(|module| module.bias);
         let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
         if plan.and_then(|plan| plan.arguments(&self.snapshot, bias, &mut self.values)).is_some() {
             self.tracker.emit(time, Event::Arguments(&self.values));

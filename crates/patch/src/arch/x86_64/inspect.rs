@@ -145,8 +145,8 @@ impl Inspect for X86_64 {
             let is_passed_on = match instruction.flow_control() {
                 FlowControl::Return => has_result(ModuleAddress(address)),
                 // A vector result is in place to be the next call's argument, and a jump may be that of a `switch`.
-                FlowControl::IndirectBranch => register != Register::RAX || !instruction.is_ip_rel_memory_operand(),
-                _ => is_call && register != Register::RAX,
+                FlowControl::IndirectBranch => !register.is_gpr() || !instruction.is_ip_rel_memory_operand(),
+                _ => is_call && !register.is_gpr(),
             };
             if is_passed_on || seen.len() > MOST_INSTRUCTIONS || accesses.iter().any(|&it| it != OpAccess::Write) {
                 return true;
@@ -162,8 +162,10 @@ impl Inspect for X86_64 {
 
 fn register_for(result: ResultRegister) -> Register {
     match result {
-        ResultRegister::Integer => Register::RAX,
-        ResultRegister::Vector => Register::XMM0.full_register(),
+        ResultRegister::Integer { is_second: false } => Register::RAX,
+        ResultRegister::Integer { is_second: true } => Register::RDX,
+        ResultRegister::Vector { is_second: false } => Register::XMM0.full_register(),
+        ResultRegister::Vector { is_second: true } => Register::XMM1.full_register(),
     }
 }
 

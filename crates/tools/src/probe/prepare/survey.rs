@@ -145,9 +145,13 @@ impl Survey<'_> {
 impl Target for Survey<'_> {
     fn parameters(&self, point: usize, records: &mut Records) -> Result<Vec<Parameter>, String> {
         let (file, place) = self.place_of(&self.points[point]).ok_or("its file is not at hand")?;
-        let is_entry = self.analyses[file].function_at(place.address).is_some();
-        let debug = self.files[file].debug().ok_or("its file has no DWARF; build it with -g")?;
-        debug.parameters(&self.files[file].module, place.address, is_entry, records)
+        let lacks = |what: &str| {
+            let reasons =
+                self.files[file].module.debug.take_gaps().into_iter().map(|gap| format!("\n  {}", gap.reason));
+            format!("its {what} has no DWARF; build it with -g{}", reasons.collect::<String>())
+        };
+        let debug = self.files[file].debug().ok_or_else(|| lacks("file"))?;
+        debug.parameters(&self.analyses[file], place.address, records).ok_or_else(|| lacks("function"))
     }
 
     fn named_type(&self, file: Option<usize>, name: &str, records: &mut Records) -> Option<Type> {

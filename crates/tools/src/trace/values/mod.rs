@@ -4,7 +4,7 @@ mod described;
 pub(super) mod libc;
 mod plan;
 mod prototype;
-mod shapes;
+mod shown;
 
 use std::mem::offset_of;
 use std::rc::Rc;
@@ -13,16 +13,17 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use abi::trace::{MOST_STEPS, Settings};
 use abi::values::Step;
+use debuginfo::calls::{self, Variable};
 use engine::{ModuleFile, Region};
 use patch::Analysis;
 use recording::filter::Pattern;
-use recording::values::{Parameter, Signature, Type};
+use recording::values::{Parameter, Signature};
 use rustc_hash::FxHashMap;
 
 use self::described::Described;
 use self::plan::{MOST_VALUES, Planning};
 pub(super) use self::plan::{Plan, Snapshot};
-use super::arch::convention::{Place, Source};
+use self::shown::Value;
 
 /// The most that `--string-length` may be.
 pub const LONGEST_STRING: usize = plan::LONGEST_TEXT;
@@ -31,54 +32,40 @@ pub const LONGEST_STRING: usize = plan::LONGEST_TEXT;
 #[derive(Clone)]
 pub struct Choice {
     pattern: Pattern,
+    /// The name with its parameter list, which chooses among overloads.
+    overload: Pattern,
     declared: Option<Declared>,
+    /// Without a return type it is rather a name, and DWARF knows better.
+    has_return_type: bool,
 }
 
 impl FromStr for Choice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let brackets = text.replace("operator()", "").replace("(anonymous namespace)", "");
-        let (name, declared) = match brackets.contains('(') && !brackets.contains('<') {
-            true => prototype::parse(text).map(|(name, declared)| (name, Some(declared))).map_err(|cause| {
-                format!(
+        let head = text.split('(').next().unwrap_or_default().trim();
+        let has_return_type = head.contains(char::is_whitespace);
+        let is_cpp = |marks: &[&str]| marks.iter().any(|mark| text.contains(mark)) || text.ends_with("const");
+        let may_be_prototype = text.contains('(') && !is_cpp(&["<", "[abi:", "operator", "(anonymous namespace)"]);
+        let (name, declared) = match may_be_prototype.then(|| prototype::parse(text)) {
+            // A method has a first argument that its name does not list.
+            Some(Ok((name, declared))) if has_return_type || !name.contains("::") => (name, Some(declared)),
+            Some(Err(cause)) if has_return_type && !is_cpp(&["::", "&"]) => {
+                return Err(format!(
                     "{cause}\n  Give a name, a glob, or a prototype such as 'int open_map(const char *path, int zoom)'."
-                )
-            })?,
-            false => (text, None),
-        };
-        let Ok(pattern) = name.parse();
-        Ok(Self { pattern, declared })
-    }
-}
-
-/// A parameter or a result.
-#[derive(Clone)]
-struct Value {
-    name: String,
-    kind: Type,
-    /// As many bytes as the type has.
-    place: Place,
-    /// The parameter that gives the length of this text.
-    counted_by: Option<usize>,
-    /// What it points to in every call.
-    fixed_text: Option<Vec<u8>>,
-}
-
-impl Value {
-    fn new(name: String, kind: Type, place: Place) -> Self {
-        let is_far = |piece: &(Source, u32)| matches!(piece.0, Source::Stack(offset) if offset > u16::MAX.into());
-        match kind {
-            Type::Absent(_) => Self { name, kind, place: Vec::new(), counted_by: None, fixed_text: None },
-            _ if place.iter().any(is_far) || place.iter().map(|piece| piece.1).sum::<u32>() != kind.size() => {
-                Self::absent(name, "<unknown>")
+                ));
             }
-            _ => Self { name, kind, place, counted_by: None, fixed_text: None },
-        }
+            _ => (text, None),
+        };
+        let (Ok(pattern), Ok(overload)) = (name.parse(), text.parse());
+        Ok(Self { pattern, overload, declared, has_return_type })
     }
+}
 
-    fn absent(name: String, reason: &str) -> Self {
-        Self::new(name, Type::Absent(reason.into()), Vec::new())
+impl Choice {
+    fn matches(&self, name: &str) -> bool {
+        let is_overload = || !text::split_parameters(name).1.is_empty();
+        self.pattern.matches_function(name) && (!is_overload() || self.overload.matches_function(name))
     }
 }
 
@@ -89,6 +76,14 @@ struct Declared {
     /// The last parameter says what the others are, as for `printf`.
     has_format: bool,
     result: Option<Value>,
+}
+
+impl Declared {
+    fn new(signature: calls::Signature, value: impl Fn(Variable) -> Value) -> Self {
+        let calls::Signature { parameters, is_variadic, result, .. } = signature;
+        let parameters = parameters.into_iter().map(&value).collect();
+        Self { parameters, is_variadic, has_format: false, result: result.map(value) }
+    }
 }
 
 /// How one function's values are recorded.
@@ -135,7 +130,7 @@ impl Values {
         let mut described = None;
         let capture = |(function, name): (&patch::Function, &String)| {
             let declared = self.choose(name, || {
-                let described = described.get_or_insert_with(|| Described::new(module, analysis)).as_mut();
+                let described = described.get_or_insert_with(|| Described::new(module, analysis)).as_ref();
                 let known = || libc::declared(name).filter(|_| module.symbol("__libc_start_main").is_some()).cloned();
                 described.and_then(|described| described.declared(function)).or_else(known)
             });
@@ -152,10 +147,13 @@ impl Values {
 
     /// The signature of a function that `--args` names. One that the user gives comes before any that is found.
     fn choose(&mut self, name: &str, find: impl FnOnce() -> Option<Declared>) -> Option<Declared> {
-        let matching: Vec<_> = self.choices.iter_mut().filter(|it| it.0.pattern.matches_function(name)).collect();
+        let matching: Vec<_> = self.choices.iter_mut().filter(|it| it.0.matches(name)).collect();
         // A piece that gcc has split off has other parameters than its function.
-        let given = matching.iter().rev().find_map(|it| it.0.declared.clone()).filter(|_| !name.contains(".part."));
-        let declared = given.or_else(|| matching.first().and_then(|_| find()));
+        let given = |has_return_type| {
+            let choices = matching.iter().rev().filter(|it| it.0.has_return_type == has_return_type);
+            choices.filter(|_| !name.contains(".part.")).find_map(|it| it.0.declared.clone())
+        };
+        let declared = given(true).or_else(|| matching.first().and_then(|_| find())).or_else(|| given(false));
         matching.into_iter().for_each(|it| (it.1, it.2) = (true, it.2 || declared.is_some()));
         declared
     }

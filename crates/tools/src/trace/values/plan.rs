@@ -2,20 +2,25 @@
 
 use abi::ring::SEGMENT;
 use abi::values::{ALL_COPIED, MOST_VARIADIC, Operation, Step, Text};
+use debuginfo::arch::{Architecture, Native};
+use debuginfo::location::{Source, Storage};
+use model::{Bias, ModuleAddress};
 use recording::values::{Followed, Type};
 
-use super::Value;
-use crate::trace::arch::convention::{ARGUMENTS, RESULTS, Source};
+use super::shown::{LARGEST_VALUE, Value};
 
 /// Further strings in one call show as addresses.
 const MOST_TEXTS: usize = 12;
 /// Every snapshot of a result starts with these, so that it serves each function that its return ends.
-const RESULT_WORDS: [Source; 4] =
-    [Source::Register(RESULTS[0]), Source::Register(RESULTS[1]), Source::Vector(0), Source::Vector(2)];
+const RESULT_WORDS: [Storage; 4] = [
+    Storage::General(Native::RESULT_REGISTERS[0]),
+    Storage::General(Native::RESULT_REGISTERS[1]),
+    Storage::Vector(0),
+    Storage::Vector(1),
+];
 pub(super) const LONGEST_TEXT: usize = 1024;
-/// With at most this many values of at most this size, a snapshot fits a segment of the ring.
+/// With at most this many values, a snapshot fits a segment of the ring.
 pub(super) const MOST_VALUES: usize = 64;
-pub(super) const LARGEST_VALUE: u32 = 64;
 
 const _: () = assert!(
     (MOST_TEXTS + MOST_VARIADIC) * (Text::room(LONGEST_TEXT) + 16) + MOST_VALUES * 3 * (LARGEST_VALUE as usize)
@@ -33,8 +38,7 @@ enum Item {
         value: u64,
         size: usize,
     },
-    /// As the module's file counts.
-    Address(u64),
+    Address(ModuleAddress),
     /// A part of `Plan::fixed_texts`.
     Fixed {
         at: usize,
@@ -97,9 +101,10 @@ impl Planning {
     pub fn of_arguments(values: &[Value], has_format: bool, longest_text: usize) -> Self {
         let mut planning = Self { longest_text, ..Self::default() };
         let sources = values.iter().flat_map(|value| &value.place);
-        let positions = sources.filter_map(|piece| ARGUMENTS.iter().position(|&it| piece.0 == Source::Register(it)));
-        let registers = &ARGUMENTS[..=positions.max().unwrap_or(0)];
-        registers.iter().for_each(|&register| _ = planning.fetch(Source::Register(register), 8));
+        let position = |storage| Native::ARGUMENT_REGISTERS.iter().position(|&it| storage == Storage::General(it));
+        let last = sources.filter_map(|piece| position(piece.0.storage)).max();
+        let registers = &Native::ARGUMENT_REGISTERS[..=last.unwrap_or(0)];
+        registers.iter().for_each(|&register| _ = planning.fetch(Storage::General(register).at(0), 8));
         planning.plan.words = registers.len() as u32;
         planning.add(values);
         if has_format && matches!(planning.plan.items.last(), Some(Item::Text)) {
@@ -111,9 +116,11 @@ impl Planning {
 
     pub fn of_result(value: &Value, longest_text: usize) -> Self {
         let mut planning = Self { longest_text, ..Self::default() };
-        RESULT_WORDS.into_iter().for_each(|source| _ = planning.fetch(source, 8));
+        RESULT_WORDS.into_iter().for_each(|register| _ = planning.fetch(register.at(0), 8));
         planning.add(std::slice::from_ref(value));
-        if planning.fixed.len() == RESULT_WORDS.len() && value.place.iter().all(|piece| piece.0 == RESULT_WORDS[0]) {
+        if planning.fixed.len() == RESULT_WORDS.len()
+            && value.place.iter().all(|piece| piece.0.storage == RESULT_WORDS[0])
+        {
             planning.plan.words = if planning.texts.is_empty() { RESULT_WORDS.len() as u32 } else { 0 };
         }
         planning
@@ -151,9 +158,9 @@ impl Planning {
             for &(source, size) in &value.place {
                 let (at, size) = (self.fetch(source, size), size as usize);
                 pieces.push((at, size));
-                self.plan.items.push(match (source, at) {
-                    (Source::Constant(value), _) => Item::Constant { value, size },
-                    (Source::Address(address), _) if size == 8 => Item::Address(address),
+                self.plan.items.push(match (source.storage, at) {
+                    (Storage::Constant(value), _) => Item::Constant { value, size },
+                    (Storage::Address(address), _) if size == 8 => Item::Address(address),
                     (_, at) => Item::Copy { at: at.unwrap_or(0), size },
                 });
             }
@@ -172,18 +179,23 @@ impl Planning {
 
     /// Gives the place in a snapshot of what is not a constant.
     fn fetch(&mut self, source: Source, size: u32) -> Option<usize> {
-        if let Some(&(_, at)) = self.copied.iter().find(|copied| copied.0 == source) {
-            return Some(at);
+        // A register is copied by whole words.
+        let skipped = if source.storage.is_register() { source.offset % 8 } else { 0 };
+        let Source { storage, offset } = source.storage.at(source.offset - skipped);
+        if let Some(&(_, at)) = self.copied.iter().find(|copied| copied.0 == storage.at(offset)) {
+            return Some(at + skipped as usize);
         }
-        let at = match source {
-            Source::Register(number) => self.append(step(Operation::Register, number, 0, 0), 8),
-            Source::Vector(word) => self.append(step(Operation::Vector, word, 0, 0), 8),
-            Source::Extended => self.append(step(Operation::Extended, 0, 0, 0), 16),
-            Source::Stack(offset) => self.append(step(Operation::Stack, 0, offset as usize, size as usize), size),
-            Source::Constant(_) | Source::Address(_) => return None,
+        let at = match storage {
+            Storage::General(number) => self.append(step(Operation::Register, number, 0, 0), 8),
+            Storage::Vector(number) => self.append(step(Operation::Vector, 2 * number + offset as u8 / 8, 0, 0), 8),
+            Storage::Extended => self.append(step(Operation::Extended, 0, 0, 0), 16),
+            Storage::Memory(_) => {
+                self.append(step(Operation::Stack, 0, (offset - Native::FRAME_ADDRESS) as usize, size as usize), size)
+            }
+            Storage::Static(_) | Storage::Constant(_) | Storage::Address(_) => return None,
         };
-        self.copied.push((source, at));
-        Some(at)
+        self.copied.push((storage.at(offset), at));
+        Some(at + skipped as usize)
     }
 
     fn append(&mut self, step: Step, size: u32) -> usize {
@@ -244,7 +256,7 @@ fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<Followed<'a>> {
 impl Plan {
     /// `None` if the snapshot is not of this call, as after events were dropped. `bias` is that of the module.
     #[inline]
-    pub fn arguments(&self, snapshot: &Snapshot, bias: impl Fn() -> Option<u64>, out: &mut Vec<u8>) -> Option<()> {
+    pub fn arguments(&self, snapshot: &Snapshot, bias: impl Fn() -> Option<Bias>, out: &mut Vec<u8>) -> Option<()> {
         let is_own = snapshot.recipe == self.recipe && (self.recipe != 0 || snapshot.bytes.len() == self.fixed_size);
         is_own.then(|| self.decode(&snapshot.bytes, true, bias, out))?
     }
@@ -258,7 +270,7 @@ impl Plan {
     }
 
     #[inline(always)]
-    fn decode(&self, bytes: &[u8], is_own: bool, bias: impl Fn() -> Option<u64>, out: &mut Vec<u8>) -> Option<()> {
+    fn decode(&self, bytes: &[u8], is_own: bool, bias: impl Fn() -> Option<Bias>, out: &mut Vec<u8>) -> Option<()> {
         out.clear();
         let (mut texts, mut muted) = (bytes.get(self.fixed_size..).unwrap_or_default(), 0);
         for &item in &self.items {
@@ -269,13 +281,13 @@ impl Plan {
             }
             match item {
                 // A copy of a known size needs no call.
-                Item::Copy { at, size: size @ ..=8 } => {
+                Item::Copy { at, size: size @ ..=8 } if at % 8 == 0 => {
                     out.extend_from_slice(bytes.get(at..)?.first_chunk::<8>()?);
                     out.truncate(out.len() - 8 + size);
                 }
                 Item::Copy { at, size } => out.extend_from_slice(bytes.get(at..at + size)?),
                 Item::Constant { value, size } => out.extend(value.to_le_bytes().into_iter().chain([0; 64]).take(size)),
-                Item::Address(address) => out.extend(address.wrapping_add(bias()?).to_le_bytes()),
+                Item::Address(address) => out.extend(bias()?.to_target(address).0.to_le_bytes()),
                 Item::Fixed { at, end } => out.extend_from_slice(&self.fixed_texts[at..end]),
                 Item::Object { at, size, nested } => match bytes.get(at..at + 8 + size) {
                     Some([1, _, _, _, _, _, _, _, bytes @ ..]) => Followed::Bytes { bytes, is_cut: false }.write(out),

@@ -1,9 +1,13 @@
 //! Reads a function's signature from its C prototype.
 
-use recording::values::Type;
+use std::rc::Rc;
 
-use super::{Declared, Value};
-use crate::trace::arch::convention::{Class, Convention, Layout};
+use debuginfo::calls::Signature;
+use debuginfo::types::{Kind, Type};
+use recording::values::Type as Shown;
+
+use super::Declared;
+use super::shown::{Value, shown};
 
 const QUALIFIERS: [&str; 8] = ["const", "volatile", "restrict", "__restrict", "extern", "static", "inline", "register"];
 const KEYWORDS: [&str; 9] = ["signed", "unsigned", "char", "short", "int", "long", "float", "double", "void"];
@@ -19,7 +23,6 @@ pub(super) fn parse(prototype: &str) -> Result<(&str, Declared), String> {
         Some(name.trim_start_matches('*')).filter(|bare| !bare.is_empty() && !returned.is_empty()).unwrap_or(name);
     let returned = format!("{returned}{}", &name[..name.len() - bare.len()]);
     let result = if returned.is_empty() { None } else { declarator(&returned)?.1 };
-    let result = result.map(|kind| Value::new(String::new(), kind.clone(), Convention::result(&layout(&kind))));
 
     let mut depth = 0;
     let is_comma = |character: char| {
@@ -29,45 +32,40 @@ pub(super) fn parse(prototype: &str) -> Result<(&str, Declared), String> {
     let mut texts: Vec<_> =
         list.split(is_comma).map(str::trim).filter(|_| !matches!(list.trim(), "" | "void")).collect();
     let is_variadic = texts.pop_if(|last| *last == "...").is_some();
-    let (mut convention, mut parameters) = (Convention::for_arguments(), Vec::new());
+    let mut parameters = Vec::new();
     for text in &texts {
         let (name, kind) = declarator(text)?;
-        let kind = kind.ok_or("a parameter cannot be void")?;
-        parameters.push(Value::new(name.into(), kind.clone(), convention.next(&layout(&kind))));
+        parameters.push((name.into(), kind.ok_or("a parameter cannot be void")?));
     }
+    let signature = Signature::of_prototype(parameters, is_variadic, result);
+    let mut declared = Declared::new(signature, |it| Value::new(it.name, shown(&it.kind, false), &it.location));
+    let parameters = &mut declared.parameters;
     for (place, text) in texts.iter().enumerate() {
         let length = text.strip_suffix(']').and_then(|text| text.rsplit_once('[')).map(|(_, length)| length.trim());
-        let is_length = |other: &Value| Some(&*other.name) == length && matches!(other.kind, Type::Integer { .. });
+        let is_length = |other: &Value| Some(&*other.name) == length && matches!(other.kind, Shown::Integer { .. });
         parameters[place].counted_by = parameters.iter().position(is_length).filter(|_| length != Some(""));
     }
-    let has_format = is_variadic
-        && parameters.last().is_some_and(|last| last.kind == Type::STRING && matches!(&*last.name, "format" | "fmt"))
+    declared.has_format = is_variadic
+        && parameters.last().is_some_and(|last| last.kind == Shown::STRING && matches!(&*last.name, "format" | "fmt"))
         && parameters.len() <= 6
-        && parameters.iter().all(|parameter| !matches!(parameter.kind, Type::Float { .. }));
+        && parameters.iter().all(|parameter| !matches!(parameter.kind, Shown::Float { .. }));
     if bare.is_empty() {
         return Err("it names no function".into());
     }
-    Ok((bare, Declared { parameters, is_variadic, has_format, result }))
-}
-
-fn layout(kind: &Type) -> Layout {
-    let class = match kind {
-        Type::Float { size: 16 } => Class::Extended,
-        Type::Float { .. } => Class::Vector,
-        _ => Class::Integer,
-    };
-    Layout::of_class(class, kind.size())
+    Ok((bare, declared))
 }
 
 /// The name, which may be empty, and the type, which is `None` for `void`.
-fn declarator(text: &str) -> Result<(&str, Option<Type>), String> {
+fn declarator(text: &str) -> Result<(&str, Option<Rc<Type>>), String> {
+    let scalar = |size, kind| Type::new(String::new(), size, kind);
+    let pointer = |is_text| scalar(8, Kind::Pointer { target: None, is_text });
     let words = |text| {
         str::split(text, |it: char| !it.is_alphanumeric() && !matches!(it, '_' | ':')).filter(|it| !it.is_empty())
     };
-    if let Some((_, pointer)) = text.split_once('(') {
+    if let Some((_, inner)) = text.split_once('(') {
         return Ok((
-            words(pointer.split(')').next().unwrap_or_default()).next().unwrap_or_default(),
-            Some(Type::Pointer),
+            words(inner.split(')').next().unwrap_or_default()).next().unwrap_or_default(),
+            Some(Rc::new(pointer(false))),
         ));
     }
     let pointers = text.matches(['*', '&', '[']).count();
@@ -79,15 +77,14 @@ fn declarator(text: &str) -> Result<(&str, Option<Type>), String> {
     };
     let name = if words.len() > type_words { words.pop().unwrap_or_default() } else { "" };
     let has = |word: &str| words.contains(&word);
-    let integer = |size, signed| Type::Integer { size, signed };
+    let integer = |size, signed| scalar(size, Kind::Integer { signed });
     let kind = match words[..] {
         [] => return Err("a parameter has no type".into()),
-        _ if pointers == 1 && has("char") && !text.contains('&') => Type::STRING,
-        _ if pointers > 0 => Type::Pointer,
+        _ if pointers > 0 => pointer(pointers == 1 && has("char") && !text.contains('&')),
         ["void"] => return Ok((name, None)),
-        ["float"] => Type::Float { size: 4 },
-        ["bool" | "_Bool"] => Type::Bool,
-        ["mode_t"] => Type::Mode,
+        ["float"] => scalar(4, Kind::Float),
+        ["bool" | "_Bool"] => scalar(1, Kind::Bool),
+        ["mode_t"] => Type::new("mode_t".into(), 4, Kind::Integer { signed: false }),
         ["size_t" | "uintptr_t" | "uintmax_t" | "pthread_t"] => integer(8, false),
         ["ssize_t" | "intptr_t" | "intmax_t" | "ptrdiff_t" | "off_t" | "time_t"] => integer(8, true),
         ["uid_t" | "gid_t" | "socklen_t"] => integer(4, false),
@@ -96,32 +93,27 @@ fn declarator(text: &str) -> Result<(&str, Option<Type>), String> {
         _ if words.iter().any(|word| !KEYWORDS.contains(word)) => {
             return Err(format!("{:?} is no type that it knows; use C's own types, or a pointer", words.join(" ")));
         }
-        _ if has("double") => Type::Float { size: if has("long") { 16 } else { 8 } },
-        _ if has("char") => Type::Character { signed: !has("unsigned") },
-        _ => integer(
-            if has("long") {
-                8
-            } else if has("short") {
-                2
-            } else {
-                4
-            },
-            !has("unsigned"),
-        ),
+        _ if has("double") && has("long") => scalar(16, Kind::Extended),
+        _ if has("double") => scalar(8, Kind::Float),
+        _ if has("char") => scalar(1, Kind::Character { signed: !has("unsigned") }),
+        _ if has("long") => integer(8, !has("unsigned")),
+        _ => integer(if has("short") { 2 } else { 4 }, !has("unsigned")),
     };
-    Ok((name, Some(kind)))
+    Ok((name, Some(Rc::new(kind))))
 }
 
 /// The size and signedness of `uint32_t` and its kin.
-fn exact_width(word: &str) -> Option<(u8, bool)> {
+fn exact_width(word: &str) -> Option<(u32, bool)> {
     let signed = word.strip_prefix('u').unwrap_or(word);
-    let bits: u8 = signed.strip_prefix("int")?.strip_suffix("_t")?.parse().ok()?;
+    let bits: u32 = signed.strip_prefix("int")?.strip_suffix("_t")?.parse().ok()?;
     matches!(bits, 8 | 16 | 32 | 64).then_some((bits / 8, signed == word))
 }
 
 #[cfg(test)]
 mod tests {
-    use super::*;
+    use recording::values::Type;
+
+    use super::parse;
 
     fn types(prototype: &str) -> (&str, Vec<(String, Type)>, Option<Type>) {
         let (name, declared) = parse(prototype).unwrap();

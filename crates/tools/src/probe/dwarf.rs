@@ -1,0 +1,183 @@
+//! What a probed file's DWARF says of parameters and types, as a script sees it.
+
+use std::cell::RefCell;
+use std::rc::Rc;
+use std::sync::Arc;
+
+use debuginfo::Dwarf;
+use debuginfo::calls::{Callee, Signature, Variable, variables_at};
+use debuginfo::location::{self, Source, Storage};
+use debuginfo::types::{self, Form, Kind, Member, TypeId, Types};
+use engine::ModuleFile;
+use model::ModuleAddress;
+use patch::Analysis;
+use routine::arch::x86_64::Word;
+use routine::place::{Location, Piece};
+use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
+use rustc_hash::FxHashMap;
+use script::Parameter;
+
+/// Pointers and arrays that nest deeper are taken for a loop.
+const MOST_LAYERS: usize = 64;
+
+/// What has been made of a module's DWARF.
+pub(super) struct Debug {
+    module: Arc<ModuleFile>,
+    types: Types,
+    records: RefCell<FxHashMap<TypeId, RecordId>>,
+}
+
+impl Debug {
+    pub fn new(module: &Arc<ModuleFile>) -> Option<Self> {
+        module.debug.dwarf().map(|_| Self {
+            module: module.clone(),
+            types: Types::default(),
+            records: RefCell::default(),
+        })
+    }
+
+    pub fn dwarf(&self) -> &Dwarf {
+        self.module.debug.dwarf().expect("it was there for `new`")
+    }
+
+    /// At a function's entry, its parameters. Elsewhere the variables in scope too, the innermost first.
+    pub fn parameters(
+        &self,
+        analysis: &Analysis,
+        address: ModuleAddress,
+        records: &mut Records,
+    ) -> Option<Vec<Parameter>> {
+        let (debug, function) =
+            (&self.module.debug, analysis.function_holding(address).map(|it| &analysis.functions[it]));
+        let variables = match function {
+            Some(function) if function.entry == address => {
+                let symbol = self.module.symbol_at(address).unwrap_or_default();
+                // A script reads no result by its type, so it does not matter whether the symbol is local.
+                let callee = Callee {
+                    entry: address,
+                    symbol,
+                    is_local: true,
+                    is_address_taken: analysis.is_pointed_at(function),
+                };
+                let signature = Signature::of(&callee, debug, &self.types).map(|signature| signature.parameters);
+                signature.or_else(|| self.dwarf().function_holding(address).map(|_| Vec::new()))?
+            }
+            _ => variables_at(address, function.map_or(address, |it| it.entry), debug, &self.types)?,
+        };
+        let parameter = |Variable { name, kind, location }| Parameter {
+            name,
+            location: located(&location, &kind),
+            kind: self.convert(kind, records),
+        };
+        Some(variables.into_iter().filter(|variable| !variable.name.is_empty()).map(parameter).collect())
+    }
+
+    pub fn named_type(&self, name: &str, records: &mut Records) -> Option<Type> {
+        Some(self.convert(self.types.named(self.dwarf(), name)?, records))
+    }
+
+    fn convert(&self, kind: Rc<types::Type>, records: &mut Records) -> Type {
+        let mut conversion = Conversion { debug: self, records, unfilled: Vec::new() };
+        let kind = conversion.kind(kind, 0);
+        while let Some((record, id)) = conversion.unfilled.pop() {
+            // Which variant of an enum is in use is not known, so none is offered.
+            if let Kind::Record { form: Form::Struct | Form::Union, members, .. } = &record.kind {
+                conversion.records[id].fields = members.iter().filter_map(|member| conversion.field(member)).collect();
+            }
+        }
+        kind
+    }
+}
+
+fn located(location: &location::Location, kind: &types::Type) -> Location {
+    let optimised_out = || Location::Unknown("it is optimised out".into());
+    let piece = |&location::Piece { start, size, source: Source { storage, offset } }: &_| {
+        let skipped = if storage.is_register() { offset } else { 0 };
+        Piece { start, size, location: source(storage.at(offset - skipped)), skipped: skipped as u8 }
+    };
+    match location {
+        location::Location::Direct(pieces) => {
+            let mut all: Vec<_> = pieces.iter().map(piece).collect();
+            if let [Piece { size, skipped: 0, location, .. }] = &all[..]
+                && *size == kind.size
+                && !matches!(location, Location::Constant(_))
+            {
+                return location.clone();
+            }
+            let missing = |(start, size)| Piece { start, size, location: optimised_out(), skipped: 0 };
+            all.extend(kind.parts_outside(pieces).into_iter().map(missing));
+            Location::Pieces(all)
+        }
+        &location::Location::Indirect(address) => Location::Behind(Box::new(source(address))),
+        location::Location::OptimisedOut => optimised_out(),
+        location::Location::Unknown => Location::Unknown("nothing tells for certain where it is".into()),
+    }
+}
+
+fn source(Source { storage, offset }: Source) -> Location {
+    let word = |number: u8| Word::numbered(number.into());
+    let location = match storage {
+        Storage::General(number) => word(number).filter(|_| offset == 0).map(Location::Register),
+        Storage::Vector(_) | Storage::Extended => Some(Location::Unknown("it is in a vector register".into())),
+        Storage::Memory(base) => word(base).map(|base| Location::at(base, offset)),
+        Storage::Static(address) => {
+            Some(Location::Memory { base: None, index: None, offset: address.0 as i64, in_file: true })
+        }
+        Storage::Constant(number) => Some(Location::Constant(number as i64)),
+        Storage::Address(_) => None,
+    };
+    location.unwrap_or(Location::Unknown("the compiler keeps it in no one place".into()))
+}
+
+/// Records get their fields afterwards, so that a long chain of them needs no deep recursion.
+struct Conversion<'a> {
+    debug: &'a Debug,
+    records: &'a mut Records,
+    unfilled: Vec<(Rc<types::Type>, RecordId)>,
+}
+
+impl Conversion<'_> {
+    fn kind(&mut self, kind: Rc<types::Type>, layers: usize) -> Type {
+        let (types, dwarf) = (&self.debug.types, self.debug.dwarf());
+        let kind = types.defined(dwarf, kind);
+        let size = kind.size as u8;
+        match &kind.kind {
+            _ if layers > MOST_LAYERS => Type::Void,
+            Kind::Unknown => Type::Void,
+            Kind::Bool => Type::Bool,
+            &(Kind::Integer { signed } | Kind::Character { signed }) if matches!(size, 1 | 2 | 4 | 8) => {
+                Type::integer(size, signed)
+            }
+            Kind::Float if matches!(size, 4 | 8) => Type::Float(size),
+            Kind::Enum { signed, variants } => Type::Enum(Arc::new(Enumeration {
+                name: kind.name.clone(),
+                size,
+                signed: *signed,
+                variants: variants.clone(),
+            })),
+            &(Kind::Pointer { target, .. } | Kind::Reference(target)) => {
+                Type::pointer(self.kind(types.get(dwarf, target), layers + 1))
+            }
+            Kind::Array { element, length, .. } => match element.kind {
+                Kind::Character { signed: true } => Type::Chars(length.unwrap_or(0)),
+                _ => Type::Array(Arc::new(self.kind(element.clone(), layers + 1)), length.unwrap_or(0)),
+            },
+            &(Kind::Declared(id) | Kind::Record { id, .. }) => {
+                Type::Record(*self.debug.records.borrow_mut().entry(id).or_insert_with(|| {
+                    let keyword =
+                        if matches!(kind.kind, Kind::Record { form: Form::Union, .. }) { "union" } else { "struct" };
+                    let name = format!("{keyword} {}", kind.name).trim_end().into();
+                    let record = self.records.add(Record { name, size: kind.size, fields: Vec::new() });
+                    self.unfilled.push((kind.clone(), record));
+                    record
+                }))
+            }
+            _ => Type::Array(Arc::new(Type::integer(1, false)), kind.size),
+        }
+    }
+
+    fn field(&mut self, member: &Member) -> Option<Field> {
+        let (offset, kind) = (member.offset?, self.kind(member.kind.clone(), 0));
+        Some(Field { name: member.name.clone(), kind, offset, bits: member.bits })
+    }
+}

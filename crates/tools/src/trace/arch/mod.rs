@@ -1,5 +1,0 @@
-//! What `trace` knows of an instruction set and its calling convention.
-
-mod x86_64;
-
-pub(super) use x86_64::{convention, instructions, results};

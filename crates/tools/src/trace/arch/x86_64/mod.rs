@@ -1,3 +1,0 @@
-pub mod convention;
-pub mod instructions;
-pub mod results;
