@@ -77,7 +77,7 @@ fn recorders_read(scratch: &Scratch, options: &str) {
 fn every_tool_reads(scratch: &Scratch, line: &str) {
     build(scratch, line);
     recorders_read(scratch, "");
-    let script = "uprobe:./program:outer { printf(\"%d %d\\n\", args.at->second, args.size); }";
+    let script = "uprobe:./program:outer { printf(\"%d %d\\n\", args.at.second, args.size); }";
     assert_eq!(scratch.succeed(&format!("informer probe -q -e '{script}' -- ./program")).trim(), "4 41");
     let call = "objdump -d program | sed -n 's/^ *\\(.*\\):.*call.*<malloc.*/0x\\1/p'";
     let named = scratch.succeed(&format!("{call} | informer symbolize -si --exe program"));

@@ -60,7 +60,7 @@ fn a_filter_takes_any_spelling(scratch: &Scratch) {
         assert_eq!(kept.values().sum::<u64>(), count, "{name}: {kept:?}");
     }
     scratch.observe("trace -F 'scale(const char *)' --args 'scale(const char *)'", "./program");
-    assert_eq!(flat(scratch, "").lines().next(), Some("scale(char const*) (text=\"k\") = 107"));
+    assert_eq!(flat(scratch, ""), "scale(char const*) (text=\"k\") = 107 ×2\n");
 }
 
 fn overloads_are_told_apart(scratch: &Scratch) {
@@ -70,7 +70,7 @@ fn overloads_are_told_apart(scratch: &Scratch) {
     let names =
         ["scale(int)", "scale(char const*)", "geo::Shape::area()", "geo::Shape::area() const", "geo::Shape::side"];
     assert_eq!(names.map(|name| counted.get(name).copied()), [1, 2, 8, 9, 10].map(Some), "{counted:?}");
-    let replay = flat(scratch, "-D 2");
+    let replay = flat(scratch, "-F main -D 2");
     assert_holds(&replay, "main::{lambda(int)#1}::operator()(");
     assert!(!replay.contains("const("), "{replay}");
 

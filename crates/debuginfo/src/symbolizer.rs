@@ -7,7 +7,7 @@ use model::{CodeAddress, Gap, GapKind, ModuleAddress};
 use rustc_hash::FxHashMap;
 
 use crate::debuginfod;
-use crate::dwarf::{Dwarf, SourceLine};
+use crate::dwarf::{Call, Dwarf, SourceLine};
 use crate::names::{self, Overloads};
 use crate::search::Search;
 use crate::store::Store;
@@ -87,11 +87,10 @@ impl DebugInfo {
 
     /// The name of the function that starts at `entry`.
     pub fn name_at(&self, entry: ModuleAddress) -> Option<String> {
-        self.symbol_holding(entry).filter(|(start, _)| *start == entry).map(|(_, symbol)| self.name(symbol))
+        self.symbol_holding(entry).filter(|(start, _)| *start == entry).map(|(_, names)| self.name(&names[0]))
     }
 
-    /// The start and the linked name of the symbol that `address` is in.
-    pub fn symbol_holding(&self, address: ModuleAddress) -> Option<(ModuleAddress, &str)> {
+    fn symbol_holding(&self, address: ModuleAddress) -> Option<(ModuleAddress, &[String])> {
         self.code_symbols.get_or_init(|| CodeSymbols::new(&self.elf, self.symbols())).holding(address)
     }
 
@@ -103,14 +102,20 @@ impl DebugInfo {
     /// Innermost first, and never empty. All but the last are inlined. A return address is named for its call.
     pub fn frames(&self, address: CodeAddress<ModuleAddress>) -> Vec<Frame> {
         let address = address.map(|address| self.elf.code_address(address)).for_lookup();
-        let calls = self.dwarf().map_or(vec![Default::default()], |dwarf| dwarf.calls(address));
+        let calls = self.dwarf().map_or_else(|| vec![Call::default()], |dwarf| dwarf.calls(address));
         // A symbol is the name that the other tools show, and DWARF has only the last word of some C++ names.
-        // What the compiler has split off is still that function to its author.
-        let symbol = self.symbol_holding(address).map(|(_, symbol)| {
-            [".cold", ".part."].iter().fold(symbol, |name, mark| name.split(mark).next().unwrap_or(name))
+        let symbol = self.symbol_holding(address).map(|(_, aliases)| {
+            // Of functions whose code was merged, the lines are those of the one that DWARF describes.
+            let described = calls.last().and_then(|call| call.name.as_ref());
+            let is_public = |name: &&String| !name.starts_with('_') || name.starts_with("_Z");
+            let symbol =
+                aliases.iter().filter(is_public).find(|alias| Some(*alias) == described).unwrap_or(&aliases[0]);
+            // What the compiler has split off is still that function to its author.
+            let marks = [".cold", ".part."].iter().filter(|_| symbol.contains('.'));
+            marks.fold(&**symbol, |name, mark| name.split(mark).next().unwrap_or(name))
         });
         let (outermost, mut names) = (calls.len(), self.names.lock().unwrap_or_else(PoisonError::into_inner));
-        let frame = |(depth, (described, file, line)): (usize, (Option<String>, _, _))| {
+        let frame = |(depth, Call { name: described, file, line })| {
             let symbol = symbol.filter(|_| depth == outermost);
             let name = symbol.or(described.as_deref()).map(|linked| match names.get(linked) {
                 Some(name) => name.clone(),

@@ -5,8 +5,8 @@ use std::ops::Range;
 use binary::{Elf, Symbol, SymbolKind};
 use model::ModuleAddress;
 
-/// The ranges of the symbols that name code, sorted by start, each with its linked name.
-pub(crate) struct CodeSymbols(Vec<(Range<ModuleAddress>, String)>);
+/// The ranges of the symbols that name code, sorted by start, each with its linked names, the best first.
+pub(crate) struct CodeSymbols(Vec<(Range<ModuleAddress>, Vec<String>)>);
 
 impl CodeSymbols {
     pub fn new<'a>(elf: &Elf, symbols: impl Iterator<Item = &'a Symbol>) -> Self {
@@ -16,22 +16,26 @@ impl CodeSymbols {
         let start = |symbol: &Symbol| elf.code_address(symbol.address);
         symbols.sort_unstable_by_key(|symbol| start(symbol));
         let (code, mut list, mut covered) = (code(elf).collect::<Vec<_>>(), Vec::new(), ModuleAddress(0));
-        for aliases in symbols.chunk_by(|one, other| start(one) == start(other)) {
-            let Some(best) = aliases.iter().min_by_key(|symbol| symbol.rank()) else { continue };
+        for aliases in symbols.chunk_by_mut(|one, other| start(one) == start(other)) {
+            aliases.sort_unstable_by_key(|&symbol| symbol.rank());
+            let best = aliases[0];
             let (start, size) = (start(best), aliases.iter().map(|alias| alias.size).max().unwrap_or(0));
             let section = code.iter().find(|section| section.contains(&start));
             if let Some(section) = section.filter(|_| best.kind != SymbolKind::Label || start >= covered) {
                 covered = covered.max(start + size);
-                list.push((start..if size == 0 { section.end } else { start + size }, best.name.clone()));
+                list.push((
+                    start..if size == 0 { section.end } else { start + size },
+                    aliases.iter().map(|alias| alias.name.clone()).collect(),
+                ));
             }
         }
         Self(list)
     }
 
-    /// The symbol's start, and its name.
-    pub fn holding(&self, address: ModuleAddress) -> Option<(ModuleAddress, &str)> {
-        let (range, name) = self.0[..self.0.partition_point(|(range, _)| range.start <= address)].last()?;
-        range.contains(&address).then_some((range.start, name))
+    /// The symbol's start, and its names.
+    pub fn holding(&self, address: ModuleAddress) -> Option<(ModuleAddress, &[String])> {
+        let (range, names) = self.0[..self.0.partition_point(|(range, _)| range.start <= address)].last()?;
+        range.contains(&address).then_some((range.start, names))
     }
 }
 

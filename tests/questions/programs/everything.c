@@ -10,9 +10,9 @@ static inline __attribute__((always_inline)) void keep(int size) {
     if (size > 41) *nowhere = 1;
 }
 
-__attribute__((noinline)) int outer(struct point *at, int size) {
+__attribute__((noinline)) int outer(struct point at, int size) {
     keep(size);
-    return at->down;
+    return at.down;
 }
 
-int main(int count, char **words) { return outer(&(struct point){1, 0, 3, 4}, 40 + count); }
+int main(int count, char **words) { return outer((struct point){1, 0, 3, 4}, 40 + count); }

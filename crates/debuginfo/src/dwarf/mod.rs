@@ -38,8 +38,13 @@ pub struct SourceLine {
     pub line: u32,
 }
 
-/// A function's linked name, and the file and the line where it stands.
-type Call = (Option<String>, Option<String>, Option<u32>);
+/// A function's linked name, and a place in the source.
+#[derive(Clone, Default)]
+pub(crate) struct Call {
+    pub name: Option<String>,
+    pub file: Option<String>,
+    pub line: Option<u32>,
+}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum FileId {
@@ -103,13 +108,13 @@ impl Dwarf {
     }
 
     pub fn function_holding(&self, address: ModuleAddress) -> Option<Entry<'_>> {
-        self.function(address).map(|(unit, function)| Entry::new(self, unit, function.offset))
+        self.function(address).map(|(unit, function)| Entry::new(self, unit, function.whole.offset))
     }
 
     /// The function that holds `address`, and then each block and inlined call in it that does.
     pub fn scopes(&self, address: ModuleAddress) -> Vec<Entry<'_>> {
         let Some((unit, function)) = self.function(address) else { return Vec::new() };
-        function.scopes(unit, address).into_iter().map(|offset| Entry::new(self, unit, offset)).collect()
+        function.scopes(unit, address).into_iter().map(|scope| Entry::new(self, unit, scope.offset)).collect()
     }
 
     /// The first statement of a line in each function or inlined call that has one. The error names the next line that does.
@@ -150,15 +155,28 @@ impl Dwarf {
         Some(SourceLine { file: file.into(), line: line? })
     }
 
-    /// The calls that were inlined at `address`, innermost first, and then the function. It is never empty.
+    /// The functions at `address`, innermost first, each with the line that it has reached. It is never empty.
     pub(crate) fn calls(&self, address: ModuleAddress) -> Vec<Call> {
         let (mut file, mut line) = self.line_at(address).map_or((None, None), |(file, line)| (Some(file), line));
         let mut calls = Vec::new();
-        for scope in self.scopes(address).into_iter().rev().filter(Entry::is_call) {
-            calls.push((scope.linkage_name().or_else(|| scope.name()), file.map(Into::into), line));
-            (file, line) = (scope.file(gimli::DW_AT_call_file), scope.line(gimli::DW_AT_call_line));
+        if let Some((unit, function)) = self.function(address) {
+            for scope in function.scopes(unit, address).into_iter().rev() {
+                let read = || {
+                    let entry = Some(Entry::new(self, unit, scope.offset)).filter(Entry::is_call)?;
+                    let (file, line) = (entry.file(gimli::DW_AT_call_file), entry.line(gimli::DW_AT_call_line));
+                    Some(Box::new(Call {
+                        name: entry.linkage_name().or_else(|| entry.name()),
+                        file: file.map(Into::into),
+                        line,
+                    }))
+                };
+                if let Some(call) = scope.call.get_or_init(read) {
+                    calls.push(Call { name: call.name.clone(), file: file.map(Into::into), line });
+                    (file, line) = (call.file.as_deref(), call.line);
+                }
+            }
         }
-        if calls.is_empty() { vec![(None, file.map(Into::into), line)] } else { calls }
+        if calls.is_empty() { vec![Call { name: None, file: file.map(Into::into), line }] } else { calls }
     }
 
     fn line_at(&self, address: ModuleAddress) -> Option<(&str, Option<u32>)> {

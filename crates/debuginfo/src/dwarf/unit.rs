@@ -7,7 +7,7 @@ use gimli::{DwTag, UnitHeader, UnitOffset, UnitRef};
 use model::ModuleAddress;
 
 use super::lines::{self, Lines};
-use super::{FileId, Reader};
+use super::{Call, FileId, Reader};
 use crate::ranges::Ranges;
 
 pub(super) struct Unit {
@@ -21,9 +21,16 @@ pub(super) struct Unit {
 
 /// A function, or one of its parts.
 pub(super) struct Function {
+    pub whole: Scope,
+    inner: OnceLock<Ranges<Scope>>,
+}
+
+/// A function, or a block or an inlined call in one.
+pub(super) struct Scope {
     pub offset: UnitOffset,
-    /// Its blocks and inlined calls, each with its depth.
-    scopes: OnceLock<Ranges<(UnitOffset, isize)>>,
+    depth: isize,
+    /// Kept once it is read, since many addresses are in the same calls. A block has none.
+    pub call: OnceLock<Option<Box<Call>>>,
 }
 
 impl Unit {
@@ -76,7 +83,8 @@ impl Unit {
         self.functions.get_or_init(|| {
             let functions = self.below(self.root()).filter(|(.., tag)| *tag == gimli::DW_TAG_subprogram);
             let parts = functions.flat_map(|(offset, ..)| {
-                self.ranges(offset).map(move |range| (range, Function { offset, scopes: OnceLock::new() }))
+                self.ranges(offset)
+                    .map(move |range| (range, Function { whole: Scope::new(offset, 0), inner: OnceLock::new() }))
             });
             parts.filter(|(range, _)| range.start >= lowest_code).collect()
         })
@@ -98,20 +106,26 @@ impl Unit {
 
 impl Function {
     /// The function, and then each block and inlined call in it that holds `address`.
-    pub fn scopes(&self, unit: &Unit, address: ModuleAddress) -> Vec<UnitOffset> {
+    pub fn scopes(&self, unit: &Unit, address: ModuleAddress) -> Vec<&Scope> {
         use gimli::{DW_TAG_catch_block, DW_TAG_inlined_subroutine, DW_TAG_lexical_block, DW_TAG_try_block};
-        let scopes = self.scopes.get_or_init(|| {
+        let inner = self.inner.get_or_init(|| {
             let tags = [DW_TAG_inlined_subroutine, DW_TAG_lexical_block, DW_TAG_try_block, DW_TAG_catch_block];
-            let scopes = unit.below(self.offset).filter(|(.., tag)| tags.contains(tag));
+            let scopes = unit.below(self.whole.offset).filter(|(.., tag)| tags.contains(tag));
             scopes
-                .flat_map(|(offset, depth, _)| unit.ranges(offset).map(move |range| (range, (offset, depth))))
+                .flat_map(|(offset, depth, _)| unit.ranges(offset).map(move |it| (it, Scope::new(offset, depth))))
                 .collect()
         });
-        let mut found: Vec<_> = scopes.holding(address).copied().chain([(self.offset, 0)]).collect();
-        found.sort_unstable();
+        let mut found: Vec<_> = inner.holding(address).chain([&self.whole]).collect();
+        found.sort_unstable_by_key(|scope| scope.offset);
         // Compilers let neighbours overlap now and then.
-        found.dedup_by(|(_, depth), (_, outer)| depth <= outer);
-        found.into_iter().map(|(offset, _)| offset).collect()
+        found.dedup_by(|scope, outer| scope.depth <= outer.depth);
+        found
+    }
+}
+
+impl Scope {
+    fn new(offset: UnitOffset, depth: isize) -> Self {
+        Self { offset, depth, call: OnceLock::new() }
     }
 }
 

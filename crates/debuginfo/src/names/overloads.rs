@@ -27,9 +27,15 @@ impl Overloads {
     pub fn distinction(&self, symbol: &str, name: &str) -> Option<String> {
         let own_key = key(symbol);
         let (before, after) = self.0.split_at(self.0.partition_point(|(key, _)| *key < own_key));
+        // A namesake's key is the same as far as the name's last word, which spares demangling most neighbours.
+        let word = name.rsplit([':', '~']).next().unwrap_or(name);
+        let alike = own_key.find(word).map_or("", |at| &own_key[..at + word.len()]);
         let mut own = None;
         for side in [&mut before.iter().rev() as &mut dyn Iterator<Item = &(String, String)>, &mut after.iter()] {
-            let others = side.map(|(_, other)| other).filter(|other| *other != symbol);
+            let others = side
+                .take_while(|(key, _)| key.starts_with(alike))
+                .map(|(_, other)| other)
+                .filter(|other| *other != symbol);
             let named = others.map(|other| (other, cpp::name(other).unwrap_or_else(|| other.clone())));
             // `f<int>` may stand between two that are named `f`.
             for (other, _) in named.take_while(|(_, its)| its.starts_with(name)).filter(|(_, its)| its == name) {

@@ -42,6 +42,7 @@ fn pattern(text: &str) -> Regex {
     Regex::new(&format!("(?-u){text}")).expect("the patterns are constants")
 }
 
+static HINT: LazyLock<Regex> = LazyLock::new(|| pattern(r"\[0x|\+ ?0x|#\d|\(in "));
 static GLIBC: LazyLock<Regex> = LazyLock::new(|| {
     pattern(
         r"(?:^\s*|(?<module>NAME)(?<list>\((?:(?<symbol>[^\s()+]*)\+(?<offset>HEX|0))?\))? ?)\[(?<address>HEX)\](?<end>\s*$)?",
@@ -58,7 +59,7 @@ static BUILD_ID: LazyLock<Regex> = LazyLock::new(|| pattern(r"\(BuildId: (?<id>[
 
 /// Most lines have none, and few have more than one.
 pub(super) fn frames(line: &[u8]) -> Vec<StackFrame> {
-    if !line.iter().any(|byte| matches!(byte, b'[' | b'#' | b'+' | b'(')) {
+    if !HINT.is_match(line) {
         return Vec::new();
     }
     let text =

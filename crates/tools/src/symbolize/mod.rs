@@ -12,7 +12,7 @@ use model::{Bias, CodeAddress, InstructionPointer, ModuleAddress, ReturnAddress,
 use rustc_hash::FxHashMap;
 use text::escape;
 
-use self::formats::{Number, StackFrame, numbers};
+use self::formats::{Number, StackFrame, is_file, numbers};
 use self::modules::{GIVEN, Modules};
 
 /// A longer line is dealt with in parts.
@@ -84,34 +84,37 @@ impl Substitution {
     }
 
     fn substitute(&mut self, line: &[u8], out: &mut Vec<u8>) {
+        let frames = formats::frames(line);
+        let mut places: Vec<_> = frames.iter().flat_map(|frame| self.locate(frame)).collect();
+        // Beside a module's path, other numbers are offsets and sizes.
+        if !frames.iter().any(|frame| is_file(&frame.module)) {
+            let taken = || frames.iter().flat_map(|frame| frame.address.iter().chain(&frame.offset));
+            let plain = numbers(line).filter(|number| taken().all(|other| other.span != number.span));
+            let address = |number| InstructionPointer(self.options.bias.to_module(TargetAddress(number))).into();
+            places.extend(plain.map(|Number { span, value }| (span, GIVEN, address(value))));
+        }
+        places.sort_by_key(|(span, ..)| span.start);
         let mut copied = 0;
-        let mut replace = |this: &mut Self, span: Range<usize>, module, address| {
-            if let Some(name) = this.name(module, address).filter(|_| span.start >= copied) {
+        for (span, module, address) in places {
+            if let Some(name) = self.name(module, address).filter(|_| span.start >= copied) {
                 out.extend(&line[copied..span.start]);
                 out.extend(name.as_bytes());
                 copied = span.end;
-            }
-        };
-        let frames = formats::frames(line);
-        for frame in &frames {
-            self.locate(frame).into_iter().for_each(|(span, module, address)| replace(self, span, module, address));
-        }
-        // The other numbers in a frame's line are offsets, sizes and arguments.
-        if frames.is_empty() {
-            for Number { span, value } in numbers(line) {
-                let address = self.options.bias.to_module(TargetAddress(value));
-                replace(self, span, GIVEN, InstructionPointer(address).into());
             }
         }
         out.extend(&line[copied..]);
     }
 
-    /// The frame's numbers that are to be replaced, in order, each with its module and its address there.
+    /// The frame's numbers that are to be replaced, each with its module and its address there.
     fn locate(&mut self, frame: &StackFrame) -> Vec<(Range<usize>, usize, CodeAddress<ModuleAddress>)> {
         let is_return = frame.has_called && !std::mem::replace(&mut self.is_after_signal, frame.is_signal);
         let Some(module) = self.modules.find(&frame.module, frame.build_id.as_deref()) else { return Vec::new() };
         let debug = self.modules.get(module);
-        let bias = Some(self.options.bias).filter(|_| module == GIVEN);
+        let bias = if module == GIVEN {
+            Some(self.options.bias)
+        } else {
+            (!debug.elf().position_independent).then_some(Bias(0))
+        };
         let loaded = frame.address.as_ref().zip(bias).map(|(number, bias)| bias.to_module(TargetAddress(number.value)));
         let start = match &*frame.symbol {
             "" => Some(ModuleAddress(0)),
@@ -128,9 +131,7 @@ impl Substitution {
         }
         let offset = frame.offset.as_ref().filter(|_| frame.symbol.is_empty());
         let whole = frame.address.as_ref().filter(|_| offset.is_none() || loaded == Some(address.shown()));
-        let mut spans: Vec<_> = offset.into_iter().chain(whole).map(|it| (it.span.clone(), module, address)).collect();
-        spans.sort_by_key(|(span, ..)| span.start);
-        spans
+        offset.into_iter().chain(whole).map(|number| (number.span.clone(), module, address)).collect()
     }
 
     fn name(&mut self, module: usize, address: CodeAddress<ModuleAddress>) -> Option<&str> {
