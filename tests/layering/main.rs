@@ -38,7 +38,7 @@ const ALLOWED: [(&str, &[&str]); 17] = [
     ("supervise", &[]),
     ("patch", &["binary"]),
     ("runtime", &["abi"]),
-    ("script", &["routine"]),
+    ("script", &["abi", "routine"]),
     ("routine", &["abi"]),
     ("abi", &[]),
     ("report", &["query", "recording"]),

@@ -3,15 +3,20 @@
 //! ```text
 //! once for the tree    Control, then the tool's region                       shared
 //! once a process       journal | Process | runtime code | library | spare    private
-//! once a thread        Block | awaited returns | the tool's area | ring      shared, found through GS
+//! once a thread        Block | awaited returns | the tool's area | ring      shared, found through a register
 //! ```
 
 use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
 
-pub const PAGE: usize = 4096;
+use crate::arch::{Abi, Native};
+
+/// What mappings are aligned to, so that a layout suits every size of page.
+pub const PAGE: usize = Native::LARGEST_PAGE;
+/// So much memory, if aligned, is readable whole or not at all.
+pub const SMALLEST_PAGE: usize = Native::SMALLEST_PAGE;
 
 /// What the kernel leaves in a robust futex whose owner has died.
-pub const GATE_CLOSED: u32 = 0x4000_0000;
+pub const GATE_CLOSED: u32 = crate::kernel::FUTEX_OWNER_DIED;
 
 #[repr(C)]
 pub struct Control {
@@ -147,7 +152,7 @@ pub struct Block {
     /// The ticks that the thread has waited for room in its ring.
     pub waited: AtomicU64,
     /// The general registers at the last system call that had a site, in the order of their encoding.
-    pub call_registers: [AtomicU64; 16],
+    pub call_registers: [AtomicU64; Native::GENERAL_REGISTERS],
     /// `CLONE` or `CLONE3` if that call has lost its `CLONE_UNTRACED`, since an untraced child would write into its
     /// parent's ring. The flag is put back once the child is informer's, or the call has failed. `SETRLIMIT` if the call
     /// sets a limit on address space. Otherwise 0.
@@ -175,7 +180,7 @@ pub enum Request {
     Ptrace,
     /// The thread is about to add a seccomp filter.
     Sandbox,
-    /// The thread is about to read or set the GS base.
+    /// The thread is about to read or set the register through which it finds its block.
     BlockRegister,
     /// The thread is about to make patched code, at this address and of this size, writable, or to replace it.
     CodeWritable,
@@ -220,50 +225,7 @@ impl Request {
     }
 }
 
-pub const CLONE_UNTRACED: u64 = 0x80_0000;
-
 /// How far the stack pointer of a routine is below that of its site.
-pub const STUB_FRAME: usize = 144;
-/// The same for code in the tool's library, which finds the site's `rcx` above its return address.
-pub const LIBRARY_FRAME: usize = STUB_FRAME + 16;
-
-/// System calls by their x86-64 numbers.
-pub mod system_call {
-    pub const WRITE: u64 = 1;
-    pub const LSEEK: u64 = 8;
-    pub const MMAP: u64 = 9;
-    pub const MPROTECT: u64 = 10;
-    pub const MUNMAP: u64 = 11;
-    pub const BRK: u64 = 12;
-    pub const SIGRETURN: u64 = 15;
-    pub const PWRITE: u64 = 18;
-    pub const WRITEV: u64 = 20;
-    pub const SCHED_YIELD: u64 = 24;
-    pub const MREMAP: u64 = 25;
-    pub const MADVISE: u64 = 28;
-    pub const CLONE: u64 = 56;
-    pub const EXECVE: u64 = 59;
-    pub const SHMDT: u64 = 67;
-    pub const PTRACE: u64 = 101;
-    pub const MLOCKALL: u64 = 151;
-    pub const PRCTL: u64 = 157;
-    pub const ARCH_PRCTL: u64 = 158;
-    pub const SETRLIMIT: u64 = 160;
-    pub const CLOCK_GETTIME: u64 = 228;
-    pub const PWRITEV: u64 = 296;
-    pub const PRLIMIT: u64 = 302;
-    pub const SECCOMP: u64 = 317;
-    pub const EXECVEAT: u64 = 322;
-    pub const PWRITEV2: u64 = 328;
-    pub const PKEY_MPROTECT: u64 = 329;
-    pub const CLONE3: u64 = 435;
-    /// The calls that may need informer before they are made.
-    #[rustfmt::skip]
-    pub const WATCHED: [u64; 20] = [
-        PTRACE, PRCTL, ARCH_PRCTL, SECCOMP, EXECVE, EXECVEAT, CLONE, CLONE3,
-        MPROTECT, PKEY_MPROTECT, MADVISE, PWRITE, LSEEK,
-        MMAP, MUNMAP, MREMAP, BRK, SETRLIMIT, PRLIMIT, MLOCKALL,
-    ];
-    /// As the argument of a site: the number is known only when the call is made.
-    pub const UNKNOWN: u32 = i32::MAX as u32;
-}
+pub const STUB_FRAME: usize = Native::STUB_FRAME;
+/// The same for code in the tool's library.
+pub const LIBRARY_FRAME: usize = Native::LIBRARY_FRAME;

@@ -5,11 +5,14 @@
 #![no_std]
 
 pub mod arch;
+mod checked;
 pub mod entry_points;
 pub mod heap;
+pub mod kernel;
 pub mod layout;
 pub mod probe;
 pub mod ring;
+pub mod system_call;
 pub mod trace;
 pub mod unwind;
 pub mod values;

@@ -1,6 +1,6 @@
 //! What `probe` shares with the runtime: the state of `ustack`'s walk, in each thread's area.
 
-use crate::layout::PAGE;
+use crate::layout::SMALLEST_PAGE;
 use crate::unwind::Module;
 
 /// Stacks are followed through this many modules of a process, which bounds the time of a search.
@@ -28,7 +28,7 @@ pub struct StackWalk {
     pub module_count: u64,
     pub modules: [Module; MODULES],
     /// Copies of an even and an odd page of the stack, since a frame may lie across both.
-    pub pages: [[u64; PAGE / 8]; 2],
+    pub pages: [[u64; SMALLEST_PAGE / 8]; 2],
     /// Not 0 if the policy hides some memory, so that only `Fetch` may read the stack.
     pub has_private_data: u64,
 }

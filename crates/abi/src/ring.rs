@@ -3,6 +3,8 @@
 //! A record is a `Unit` and perhaps more bytes, and never crosses a segment. The thread looks for room only as it
 //! opens a segment, and always leaves one free, so equal offsets mean an empty ring.
 
+use core::mem::offset_of;
+
 pub const SIZE: usize = 1 << 21;
 /// For a process whose address space is limited.
 pub const SMALL_SIZE: usize = 4 * SEGMENT;
@@ -32,6 +34,11 @@ const VALUE_MASK: u64 = (1 << 48) - 1;
 impl Unit {
     pub const KINDS: u32 = 1 << 24;
     pub const TICKS_MASK: u64 = VALUE_MASK;
+    /// Where assembly stores the clock's upper 16 bits and its lower 32, the kind, and the detail.
+    pub const UPPER_TICKS_AT: usize = offset_of!(Self, low) + 6;
+    pub const LOWER_TICKS_AT: usize = offset_of!(Self, high);
+    pub const KIND_AT: usize = offset_of!(Self, high) + 4;
+    pub const DETAIL_AT: usize = offset_of!(Self, high) + 7;
 
     pub fn new(kind: u32, value: u64, ticks: u64) -> Self {
         Self { low: value & VALUE_MASK | ticks >> 32 << 48, high: ticks & 0xffff_ffff | u64::from(kind) << 32 }

@@ -2,6 +2,7 @@
 
 use core::sync::atomic::AtomicU64;
 
+use crate::arch::{Abi, Native};
 use crate::ring::kind::FIRST_TOOL_KIND;
 
 pub const RETURN: u32 = FIRST_TOOL_KIND;
@@ -51,7 +52,7 @@ pub struct State {
     pub floating_point: [u64; 64],
     /// The site's registers. The general ones are in DWARF's order, with the stack pointer at the return address.
     pub vectors: [u64; 32],
-    pub registers: [u64; 16],
+    pub registers: [u64; Native::GENERAL_REGISTERS],
     /// Pages that were readable, each with the count of memory changes at that time.
     pub readable: [[u64; 2]; 64],
     /// The arguments with which `syslog` has its message formatted.

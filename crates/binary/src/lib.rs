@@ -6,7 +6,6 @@
 
 pub mod arch;
 mod call_frames;
-mod dynamic;
 mod elf;
 mod functions;
 mod imports;
@@ -14,8 +13,7 @@ mod unwind;
 mod usdt;
 
 pub use call_frames::FrameRow;
-pub use dynamic::{Dynamic, Relocation};
-pub use elf::{Elf, Error, Machine, Section, Segment, Symbol, SymbolKind};
+pub use elf::{Dynamic, Elf, Error, Machine, Relocation, Section, Segment, Symbol, SymbolKind};
 pub use functions::{Function, Functions};
 pub use imports::Imports;
 pub use usdt::Usdt;

@@ -5,7 +5,6 @@
 
 #![deny(unsafe_code)]
 
-mod arch;
 pub mod budget;
 pub mod clock;
 mod crash;

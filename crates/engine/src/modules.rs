@@ -8,7 +8,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use abi::entry_points::EntryPoint;
-use abi::layout::system_call::{MPROTECT, PKEY_MPROTECT, PRLIMIT, SETRLIMIT, WATCHED};
+use abi::system_call::{MPROTECT, PKEY_MPROTECT, PRLIMIT, SETRLIMIT, WATCHED};
 use binary::arch::{Native, Platform};
 use binary::{Elf, Functions, Machine};
 use debuginfo::{DebugInfo, Store};
@@ -181,11 +181,11 @@ fn judge(elf: &Elf) -> Result<(), Refusal> {
     match elf.machine {
         Machine::Narrow => Err(Refusal::Narrow),
         Machine::Other => Err(Refusal::OtherMachine),
-        Machine::X86_64 if GO_SECTIONS.iter().any(|name| elf.section(name).is_some()) => Err(Refusal::Go),
+        Machine::Native if GO_SECTIONS.iter().any(|name| elf.section(name).is_some()) => Err(Refusal::Go),
         // Its tools are static and stripped, and lend the program that they translate some of their own code.
-        Machine::X86_64 if elf.name().ends_with(Native::VALGRIND_SUFFIX) => Err(Refusal::Jit("Valgrind's translator")),
-        Machine::X86_64 if elf.dynamic.text_relocations => Err(Refusal::TextRelocations),
-        Machine::X86_64 => jit().map_or(Ok(()), |&(_, what)| Err(Refusal::Jit(what))),
+        Machine::Native if elf.name().ends_with(Native::VALGRIND_SUFFIX) => Err(Refusal::Jit("Valgrind's translator")),
+        Machine::Native if elf.dynamic.text_relocations => Err(Refusal::TextRelocations),
+        Machine::Native => jit().map_or(Ok(()), |&(_, what)| Err(Refusal::Jit(what))),
     }
 }
 

@@ -1,6 +1,6 @@
 //! Finds a module's *restorers*: the code through which signal handlers return. `space::detours` says why they need sites.
 
-use abi::layout::system_call::SIGRETURN;
+use abi::system_call::SIGRETURN;
 use model::{Address, ModuleAddress};
 use patch::Analysis;
 use patch::arch::{Isa, Native};

@@ -11,11 +11,13 @@ mod diagnostic;
 mod helper;
 pub mod instruction;
 pub mod interpreter;
+pub mod library;
 pub mod maps;
 pub mod object;
 pub mod place;
 mod policy;
 mod program;
+pub mod system_calls;
 pub mod types;
 mod verifier;
 

@@ -1,7 +1,9 @@
 //! What scripts and objects alike say of where a routine runs and where its arguments are.
 
+use abi::arch::Word;
+
 use crate::Origin;
-use crate::arch::x86_64::Word;
+use crate::system_calls::system_calls;
 
 /// A probe as it is written. Names may hold the wildcards `*` and `?`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -107,7 +109,7 @@ impl Probe {
             if category.matches("raw_syscalls") && event.matches(prefix) {
                 probes.push(Self::SystemCall { name: None, on_return });
             }
-            let calls = crate::arch::x86_64::system_calls().iter().filter(|_| category.matches("syscalls"));
+            let calls = system_calls().iter().filter(|_| category.matches("syscalls"));
             let named = calls.filter(|call| call.names().any(|name| event.matches(&format!("{prefix}_{name}"))));
             probes.extend(named.map(|call| Self::SystemCall { name: Some(call.name.into()), on_return }));
         }

@@ -1,5 +1,7 @@
 //! A set of routines, with the functions and maps that they share.
 
+use abi::arch::{ContextWord, Word};
+
 use crate::instruction::{FunctionId, Instruction};
 use crate::maps::Map;
 use crate::{Origin, Source};
@@ -45,4 +47,27 @@ pub enum Context {
     SystemCallEntry,
     /// The kernel's `struct trace_event_raw_sys_exit`: a header, the number and the result.
     SystemCallExit,
+}
+
+impl Context {
+    /// Where each word of it comes from. `None` is always zero.
+    pub(crate) fn words(self) -> &'static [Option<Word>] {
+        const REGISTERS: [Option<Word>; Word::COUNT] = {
+            let (mut words, mut index) = ([None; Word::COUNT], 0);
+            while index < Word::COUNT {
+                words[index] = Some(Word::NAMES[index].0);
+                index += 1;
+            }
+            words
+        };
+        const ENTRY: [Option<Word>; 8] = {
+            let [a, b, c, d, e, f] = Word::SYSTEM_CALL_ARGUMENTS;
+            [None, Some(Word::SYSTEM_CALL_NUMBER), Some(a), Some(b), Some(c), Some(d), Some(e), Some(f)]
+        };
+        match self {
+            Self::Registers => &REGISTERS,
+            Self::SystemCallEntry => &ENTRY,
+            Self::SystemCallExit => &[None, Some(Word::SYSTEM_CALL_NUMBER), Some(Word::RESULT)],
+        }
+    }
 }

@@ -90,7 +90,7 @@ impl Snapshot {
     /// A frame that a finished handler has left in an unused buffer is found too. Changing it does no harm.
     pub fn contexts(&self, memory: &Memory, mappings: &[Mapping]) -> Vec<Context> {
         let thread = self.thread;
-        let mut contexts = vec![Context { thread, instruction: self.registers.instruction(), saved_at: None }];
+        let mut contexts = vec![Context { thread, instruction: self.registers.instruction().0, saved_at: None }];
         let mut stacks = vec![(self.registers.stack(), std::borrow::Cow::Borrowed(&self.stack[..]))];
         let mut next = 0;
         while let Some((start, bytes)) = stacks.get(next) {

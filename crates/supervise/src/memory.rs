@@ -67,7 +67,7 @@ pub struct Mapping {
     pub writable: bool,
     pub executable: bool,
     pub shared: bool,
-    pub offset: u64,
+    pub offset: FileOffset,
     /// The inode is 0 for anonymous memory.
     pub file: FileIdentity,
     /// A path, a label such as `[stack]`, or nothing.
@@ -82,7 +82,7 @@ impl Mapping {
 
     /// Where in its file the byte at `address` is.
     pub fn offset_of(&self, address: TargetAddress) -> FileOffset {
-        FileOffset(self.offset) + (address - self.range.start)
+        self.offset + (address - self.range.start)
     }
 
     fn parse(line: &[u8]) -> Option<Self> {
@@ -96,7 +96,7 @@ impl Mapping {
             writable: access.contains('w'),
             executable: access.contains('x'),
             shared: access.contains('s'),
-            offset: hex(offset)?,
+            offset: FileOffset(hex(offset)?),
             file: FileIdentity { device: (hex(major)? as u32, hex(minor)? as u32), inode: inode.parse().ok()? },
             name: OsStr::from_bytes(fields.next().unwrap_or_default().trim_ascii_start()).into(),
         })

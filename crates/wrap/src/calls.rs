@@ -24,7 +24,7 @@ use core::ptr;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Acquire, Relaxed};
 
-use crate::arch::{self, entry};
+use crate::arch::{self, SMALLEST_PAGE, entry};
 use crate::call_ring::{Call, HASH_SHIFT, ORDERS, Order, PROBES, RING, SAME_STACK, SPREAD, Thread, Threads};
 use crate::interface::Handle;
 use crate::kernel;
@@ -177,7 +177,6 @@ impl Call {
 
     /// Another stack, such as a fiber's, lies beyond a guard page, or may be gone.
     fn shares_stack_with(&self, stack: usize) -> bool {
-        const SMALLEST_PAGE: usize = 4096;
         const FARTHEST: usize = 8 << 20;
         let end = entry::return_address_places(self.stack.load(Relaxed), stack).end;
         if end.saturating_sub(stack) > FARTHEST {

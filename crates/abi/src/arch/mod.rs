@@ -1,5 +1,76 @@
-//! What informer and the runtime both know of the processor.
+//! What informer and the runtime both know of the processor. A port is one folder beside this file, with an [`Abi`] and a
+//! module `system_call` of numbers.
 
-mod x86_64;
+pub mod x86_64;
 
-pub use x86_64::*;
+#[cfg(target_arch = "x86_64")]
+pub(crate) use x86_64 as native;
+#[cfg(target_arch = "x86_64")]
+pub type Native = x86_64::X86_64;
+pub type Word = <Native as Abi>::Word;
+/// The kernel's `struct pt_regs`.
+pub type PtRegs = [u64; Word::COUNT];
+
+/// Registers go by their DWARF numbers here.
+pub trait Abi {
+    type Word: ContextWord;
+
+    /// The sizes of page that a kernel may be built with.
+    const SMALLEST_PAGE: usize;
+    const LARGEST_PAGE: usize;
+    /// How far the stack pointer of a routine is below that of its site, and that of code in a tool's library.
+    const STUB_FRAME: usize;
+    const LIBRARY_FRAME: usize;
+    /// A line for each system call, with its arguments as the kernel's tracepoints name them. `routine` reads it.
+    const SYSTEM_CALL_TABLE: &str;
+    /// How many general registers there are, and how many a stack frame has: those and the instruction pointer.
+    const GENERAL_REGISTERS: usize;
+    const REGISTERS: usize;
+    const FRAME_POINTER: usize;
+    const STACK_POINTER: usize;
+    const INSTRUCTION_POINTER: usize;
+    /// The register whose value, once a frame is unwound, is where its caller goes on. Others have a link register.
+    const RETURN_ADDRESS: usize;
+    /// A call leaves the return address this far below its caller's stack pointer.
+    const RETURN_ADDRESS_SLOT: u64;
+    const CALLEE_SAVED_COUNT: usize;
+    /// What a function keeps for its caller. The frame pointer comes first.
+    const CALLEE_SAVED: [usize; Native::CALLEE_SAVED_COUNT];
+    /// Each register's offset in the `ucontext_t` that is at the stack pointer when a signal handler returns.
+    const IN_SIGNAL_FRAME: [u8; Native::REGISTERS];
+    /// Each register's index among the words of the kernel's `struct pt_regs`.
+    const IN_PT_REGS: [u8; Native::REGISTERS];
+}
+
+/// A word of `struct pt_regs`, which is the context of a routine.
+pub trait ContextWord: Copy + 'static {
+    /// All, in order, with bpftrace's names.
+    const NAMES: &[(Self, &str)];
+    /// Those that a message offers.
+    const USUAL_NAMES: &str;
+    const COUNT: usize = Self::NAMES.len();
+    const STACK_POINTER: Self;
+    const INSTRUCTION_POINTER: Self;
+    const ARGUMENTS: &[Self];
+    const RESULT: Self;
+    const SYSTEM_CALL_NUMBER: Self;
+    const SYSTEM_CALL_ARGUMENTS: [Self; 6];
+
+    fn index(self) -> usize;
+    /// Takes bpftrace's names and the assembler's.
+    fn named(name: &str) -> Option<Self>;
+
+    /// By the number that DWARF gives it.
+    fn numbered(number: u16) -> Option<Self> {
+        Native::IN_PT_REGS.get(usize::from(number)).map(|&index| Self::NAMES[usize::from(index)].0)
+    }
+
+    fn offset(self) -> i32 {
+        8 * self.index() as i32
+    }
+
+    /// Its place in a set of words.
+    fn bit(self) -> u64 {
+        1 << self.index()
+    }
+}

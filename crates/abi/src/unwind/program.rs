@@ -4,13 +4,13 @@
 //! register that changes. Operands are always the frame's own registers, never those that are assigned already.
 
 use super::registers::{End, Registers};
-use crate::arch::frames::{INSTRUCTION_POINTER, REGISTERS, RETURN_ADDRESS, STACK_POINTER};
+use crate::arch::{Abi, Native};
 
 /// It bounds the time of a step.
 pub const MOST_OPERATIONS: usize = 96;
 const DEEPEST: usize = 8;
 /// In the place of a register's number.
-pub const CFA: u8 = REGISTERS as u8;
+pub const CFA: u8 = Native::REGISTERS as u8;
 
 macro_rules! opcodes {
     ($($(#[$doc:meta])* $name:ident),* $(,)?) => {
@@ -108,10 +108,10 @@ pub(super) fn run(
                 match (opcode, stack.pop()?) {
                     (_, value) if register == CFA.into() => {
                         cfa = Ok(value?);
-                        caller.set(STACK_POINTER, cfa.ok());
+                        caller.set(Native::STACK_POINTER, cfa.ok());
                     }
                     (Opcode::Assign, value) => caller.set(register, value.ok()),
-                    (_, place) if register == RETURN_ADDRESS => {
+                    (_, place) if register == Native::RETURN_ADDRESS => {
                         caller.set(register, Some(read(place?).ok_or(End::Unreadable)?));
                     }
                     (_, Ok(place)) => caller.load(register, place, frame.pointers().stack, read),
@@ -127,8 +127,8 @@ pub(super) fn run(
         };
         stack.push(value)?;
     }
-    caller.set(INSTRUCTION_POINTER, Some(caller.get(RETURN_ADDRESS)?));
-    cfa.and(caller.get(STACK_POINTER)).map(drop)
+    caller.set(Native::INSTRUCTION_POINTER, Some(caller.get(Native::RETURN_ADDRESS)?));
+    cfa.and(caller.get(Native::STACK_POINTER)).map(drop)
 }
 
 fn combine(opcode: Opcode, left: u64, right: u64) -> u64 {

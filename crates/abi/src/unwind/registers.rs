@@ -1,6 +1,6 @@
 //! What is known of one frame, and why there may be no next one.
 
-use crate::arch::frames::{FRAME_POINTER, INSTRUCTION_POINTER, REGISTERS, STACK_POINTER};
+use crate::arch::{Abi, Native};
 
 /// A caller's frame lies above its callee's, unless the thread has switched stacks. A walk believes in this many switches.
 const MOST_DESCENTS: u8 = 32;
@@ -51,7 +51,7 @@ impl Pointers {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Registers {
     /// By their DWARF numbers.
-    values: [u64; REGISTERS],
+    values: [u64; Native::REGISTERS],
     /// A bit for each.
     known: u64,
     /// The instruction is yet to run, and is not a return address.
@@ -61,7 +61,7 @@ pub struct Registers {
 
 impl Registers {
     /// Those of a thread that is about to run an instruction.
-    pub fn of_thread(values: [u64; REGISTERS]) -> Self {
+    pub fn of_thread(values: [u64; Native::REGISTERS]) -> Self {
         Self { values, known: u64::MAX, is_interrupted: true, descents: 0 }
     }
 
@@ -88,9 +88,9 @@ impl Registers {
     pub fn pointers(&self) -> Pointers {
         let values = &self.values;
         Pointers {
-            instruction: values[INSTRUCTION_POINTER],
-            stack: values[STACK_POINTER],
-            frame: values[FRAME_POINTER],
+            instruction: values[Native::INSTRUCTION_POINTER],
+            stack: values[Native::STACK_POINTER],
+            frame: values[Native::FRAME_POINTER],
         }
     }
 
@@ -104,9 +104,9 @@ impl From<Pointers> for Registers {
     /// Those of a frame that has made a call.
     fn from(pointers: Pointers) -> Self {
         let mut registers = Self::default();
-        registers.set(INSTRUCTION_POINTER, Some(pointers.instruction));
-        registers.set(STACK_POINTER, Some(pointers.stack));
-        registers.set(FRAME_POINTER, Some(pointers.frame));
+        registers.set(Native::INSTRUCTION_POINTER, Some(pointers.instruction));
+        registers.set(Native::STACK_POINTER, Some(pointers.stack));
+        registers.set(Native::FRAME_POINTER, Some(pointers.frame));
         registers
     }
 }

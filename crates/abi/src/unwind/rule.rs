@@ -10,11 +10,9 @@
 use core::ops::Range;
 
 use super::registers::{End, Pointers, Registers};
-use crate::arch::frames::{
-    CALLEE_SAVED, FRAME_POINTER, IN_SIGNAL_FRAME, INSTRUCTION_POINTER, RETURN_ADDRESS_SLOT, STACK_POINTER,
-};
+use crate::arch::{Abi, Native};
 
-const OTHER_SLOT_BITS: usize = 32 / (CALLEE_SAVED.len() - 1);
+const OTHER_SLOT_BITS: usize = 32 / (Native::CALLEE_SAVED.len() - 1);
 
 /// Where the caller's stack pointer is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,10 +40,10 @@ impl Rule {
     pub const OUTERMOST: Self = Self(Base::Outermost as u64);
     pub const UNKNOWN: Self = Self(Base::Unknown as u64);
     /// For code that has been called, and has not touched the stack.
-    pub const AT_ENTRY: Self = Self(Base::StackPointer as u64 | RETURN_ADDRESS_SLOT << 8);
+    pub const AT_ENTRY: Self = Self(Base::StackPointer as u64 | Native::RETURN_ADDRESS_SLOT << 8);
 
     /// The offset and the slots are in bytes. `None` if they do not fit.
-    pub fn new(base: Base, offset: u64, slots: [u64; CALLEE_SAVED.len()]) -> Option<Self> {
+    pub fn new(base: Base, offset: u64, slots: [u64; Native::CALLEE_SAVED.len()]) -> Option<Self> {
         let field = |bytes: u64, (shift, bits): (usize, usize)| {
             (bytes.is_multiple_of(8) && bytes / 8 < 1 << bits).then(|| (bytes / 8) << shift)
         };
@@ -103,13 +101,13 @@ impl Rule {
         } else if self.is(Base::Stored) {
             read(frame.frame.wrapping_sub(offset))?
         } else if self.is(Base::Signal) {
-            let mut saved = |register: usize| read(frame.stack.wrapping_add(IN_SIGNAL_FRAME[register].into()));
-            let (instruction, stack) = (saved(INSTRUCTION_POINTER)?, saved(STACK_POINTER)?);
-            return Some(Pointers { instruction, stack, frame: saved(FRAME_POINTER)? });
+            let mut saved = |register: usize| read(frame.stack.wrapping_add(Native::IN_SIGNAL_FRAME[register].into()));
+            let (instruction, stack) = (saved(Native::INSTRUCTION_POINTER)?, saved(Native::STACK_POINTER)?);
+            return Some(Pointers { instruction, stack, frame: saved(Native::FRAME_POINTER)? });
         } else {
             return None;
         };
-        let instruction = read(stack.wrapping_sub(RETURN_ADDRESS_SLOT))?;
+        let instruction = read(stack.wrapping_sub(Native::RETURN_ADDRESS_SLOT))?;
         // Whether there is a slot is as good as random, so a word is read in either case, and no branch is mispredicted.
         let slot = self.frame_pointer_slot();
         let saved = read(self.origin_of_slots(frame, stack).wrapping_sub(slot.max(8))).unwrap_or(frame.frame);
@@ -129,27 +127,27 @@ impl Rule {
             Self::OUTERMOST => return Err(End::Outermost),
             Self::UNKNOWN => return Err(End::NoRule),
             Self::SIGNAL => {}
-            _ => _ = frame.get(FRAME_POINTER)?,
+            _ => _ = frame.get(Native::FRAME_POINTER)?,
         }
         let callee = frame.pointers();
         let caller = self.step_pointers(callee, &mut *read).ok_or(End::Unreadable)?;
         frame.is_interrupted = self.is(Base::Signal);
         if frame.is_interrupted {
-            for (register, &offset) in IN_SIGNAL_FRAME.iter().enumerate() {
+            for (register, &offset) in Native::IN_SIGNAL_FRAME.iter().enumerate() {
                 frame.set(register, read(callee.stack.wrapping_add(offset.into())));
             }
         }
         if self.frame_pointer_slot() != 0 {
-            frame.set(FRAME_POINTER, Some(caller.frame));
+            frame.set(Native::FRAME_POINTER, Some(caller.frame));
         }
         if self.0 >> 32 != 0 {
-            for index in (1..CALLEE_SAVED.len()).filter(|&index| self.slot(index) != 0) {
+            for index in (1..Native::CALLEE_SAVED.len()).filter(|&index| self.slot(index) != 0) {
                 let place = self.origin_of_slots(callee, caller.stack).wrapping_sub(self.slot(index));
-                frame.load(CALLEE_SAVED[index], place, callee.stack, read);
+                frame.load(Native::CALLEE_SAVED[index], place, callee.stack, read);
             }
         }
-        frame.set(INSTRUCTION_POINTER, Some(caller.instruction));
-        frame.set(STACK_POINTER, Some(caller.stack));
+        frame.set(Native::INSTRUCTION_POINTER, Some(caller.instruction));
+        frame.set(Native::STACK_POINTER, Some(caller.stack));
         Ok(())
     }
 }

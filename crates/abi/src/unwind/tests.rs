@@ -5,10 +5,10 @@ extern crate std;
 use std::vec::Vec;
 
 use super::*;
-use crate::arch::frames::{CALLEE_SAVED, FRAME_POINTER, IN_SIGNAL_FRAME, REGISTERS, RETURN_ADDRESS};
+use crate::arch::{Abi, Native};
 
 /// A callee-saved register that is not the frame pointer.
-const KEPT: usize = CALLEE_SAVED[1];
+const KEPT: usize = Native::CALLEE_SAVED[1];
 const HERE: Pointers = Pointers { instruction: 0x1000, stack: 0x10, frame: 0x20 };
 
 fn reader(memory: &[u64]) -> impl Fn(u64) -> Option<u64> {
@@ -16,7 +16,7 @@ fn reader(memory: &[u64]) -> impl Fn(u64) -> Option<u64> {
 }
 
 fn rule(base: Base, offset: u64, frame_pointer: u64, kept: u64) -> Rule {
-    let mut slots = [0; CALLEE_SAVED.len()];
+    let mut slots = [0; Native::CALLEE_SAVED.len()];
     (slots[0], slots[1]) = (frame_pointer, kept);
     Rule::new(base, offset, slots).unwrap()
 }
@@ -65,7 +65,7 @@ fn a_plain_frame() {
         assert_eq!((caller.get(KEPT), caller.lookup_address()), (Ok(77), 0x1fff));
     }
     let caller = step(rule(Base::StackPointer, 32, 0, 0), HERE, &memory).unwrap();
-    assert_eq!((caller.get(FRAME_POINTER), caller.get(KEPT)), (Ok(0x20), Err(End::LostRegister)));
+    assert_eq!((caller.get(Native::FRAME_POINTER), caller.get(KEPT)), (Ok(0x20), Err(End::LostRegister)));
 }
 
 #[test]
@@ -84,9 +84,10 @@ fn a_realigned_frame() {
 #[test]
 fn a_signal_frame_gives_every_register() {
     let mut memory = [0; 128];
-    (0..REGISTERS).for_each(|register| memory[2 + usize::from(IN_SIGNAL_FRAME[register]) / 8] = register as u64);
+    (0..Native::REGISTERS)
+        .for_each(|register| memory[2 + usize::from(Native::IN_SIGNAL_FRAME[register]) / 8] = register as u64);
     let caller = step(Rule::SIGNAL, HERE, &memory).unwrap();
-    assert!((0..REGISTERS).all(|register| caller.get(register) == Ok(register as u64)));
+    assert!((0..Native::REGISTERS).all(|register| caller.get(register) == Ok(register as u64)));
     assert_eq!(caller.lookup_address(), caller.pointers().instruction);
 }
 
@@ -96,7 +97,7 @@ fn a_popped_register_keeps_its_value() {
     // 0x08  the frame pointer was here
     let read = |address| (address == 0x10).then_some(0x2000);
     let caller = caller(Table::default(), rule(Base::StackPointer, 8, 16, 0), HERE.into(), read).unwrap();
-    assert_eq!(caller.get(FRAME_POINTER), Ok(HERE.frame));
+    assert_eq!(caller.get(Native::FRAME_POINTER), Ok(HERE.frame));
 }
 
 #[test]
@@ -130,8 +131,8 @@ fn a_program_counts_from_any_register_that_is_known() {
     #[rustfmt::skip]
     let program = [
         (Register, KEPT, 16), (Load, 0, 0), (Constant, 0, 16), (Add, 0, 0), (Assign, cfa, 0),
-        (Register, cfa, -8), (Restore, RETURN_ADDRESS, 0),
-        (Register, KEPT, 0), (Assign, FRAME_POINTER, 0),
+        (Register, cfa, -8), (Restore, Native::RETURN_ADDRESS, 0),
+        (Register, KEPT, 0), (Assign, Native::FRAME_POINTER, 0),
     ];
     let mut frame = Registers::from(HERE);
     assert_eq!(run(&program, &frame, &memory).unwrap_err(), End::LostRegister);

@@ -85,7 +85,7 @@ impl Files {
 
 /// Where the file counts a byte of code that `mapping` holds.
 pub(super) fn module_address(elf: &Elf, mapping: &Mapping, address: TargetAddress) -> Option<ModuleAddress> {
-    let offset = mapping.offset.wrapping_add(address - mapping.range.start) as usize;
+    let offset = mapping.offset_of(address).0 as usize;
     let segment = elf.segments.iter().find(|segment| segment.executable && segment.file_range.contains(&offset))?;
     Some(segment.address + (offset - segment.file_range.start) as u64)
 }

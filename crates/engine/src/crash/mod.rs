@@ -49,7 +49,7 @@ impl Crashes {
     pub fn signalled(&mut self, thread: Tracee, signal: Signal) {
         // A thread that does not answer has been killed by something else.
         let Some(Ok(registers)) = CRASH_SIGNALS.contains(&signal.number).then(|| thread.registers()) else { return };
-        let position = (registers.instruction(), registers.stack());
+        let position = (registers.instruction().0, registers.stack());
         // `SI_KERNEL` comes with no address, as for a pointer that is not canonical.
         let has_address = signal.is_fault()
             && signal.code != libc::SI_KERNEL
@@ -66,7 +66,7 @@ impl Crashes {
         let noted = self.signalled.remove(&thread.tid);
         let Some(signal) = thread.fatal_signal().filter(|signal| CRASH_SIGNALS.contains(signal)) else { return };
         let Ok(mut registers) = thread.registers() else { return };
-        let position = (registers.instruction(), registers.stack());
+        let position = (registers.instruction().0, registers.stack());
         let received = noted.as_ref().filter(|noted| (noted.signal, noted.position) == (signal, position));
         // A seccomp filter kills with no stop, and leaves the call's number in the place of its result.
         let was_filtered = signal == libc::SIGSYS && registers.system_call() == Some(registers.result());

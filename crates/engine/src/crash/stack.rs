@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use model::{CodeAddress, ModuleAddress, TargetAddress};
 use rustc_hash::FxHashMap;
-use supervise::arch::Registers;
+use supervise::arch::{RegisterSet, Registers};
 use supervise::{Memory, Tracee};
 
 use super::files::{CodeFile, Files, module_address};
@@ -35,7 +35,7 @@ pub(super) fn unwind(
     in_program: InProgram<'_>,
 ) -> (Vec<Frame>, bool) {
     let Ok((memory, mappings)) = Memory::of(thread).and_then(|memory| Ok((memory, thread.mappings()?))) else {
-        let position = (registers.instruction(), registers.stack());
+        let position = (registers.instruction().0, registers.stack());
         return (vec![Frame { positions: [position; 2], code: None, is_signal: false }], false);
     };
     let read = |address| memory.read_word(address).ok();

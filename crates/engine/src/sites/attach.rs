@@ -243,7 +243,7 @@ impl Engine {
             space.runtime.contains(address)
                 || holders.any(|module| module.way_back(address).is_none_or(|back| is_past_entry(module, back)))
         };
-        let is_busy = |thread: &&Tracee| thread.registers().is_ok_and(|registers| is_inside(registers.instruction()));
+        let is_busy = |thread: &&Tracee| thread.registers().is_ok_and(|registers| is_inside(registers.instruction().0));
         threads.iter().filter(is_busy).copied().collect()
     }
 

@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 use std::time::Duration;
 
-use abi::layout::system_call::CLONE3;
-use abi::layout::{CLONE_UNTRACED, Request};
+use abi::kernel::CLONE_UNTRACED;
+use abi::layout::Request;
+use abi::system_call::CLONE3;
 use model::TargetAddress;
 use supervise::{Injector, Memory, Pid, Supervisor, Tracee};
 

@@ -90,7 +90,7 @@ impl Engine {
 
     /// For a thread whose handler is about to see a fault at its original address.
     fn guard_return(&mut self, thread: Tracee, out: &mut dyn Sink) -> io::Result<()> {
-        let (id, address) = (self.threads[&thread.tid].space, thread.registers()?.instruction());
+        let (id, address) = (self.threads[&thread.tid].space, thread.registers()?.instruction().0);
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
         if has_bare_restorer(&space.modules) {
             self.clear_pages(id, thread.pid, address..address + 1, "it caught a fault there", out);

@@ -3,8 +3,9 @@
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use abi::layout::system_call::{CLONE, CLONE3};
-use abi::layout::{CLONE_UNTRACED, PAGE};
+use abi::kernel::CLONE_UNTRACED;
+use abi::layout::PAGE;
+use abi::system_call::{CLONE, CLONE3};
 use model::TargetAddress;
 use supervise::arch::{Machine, Native, RegisterSet};
 use supervise::{Pid, Supervisor, Tracee};

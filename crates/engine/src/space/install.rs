@@ -260,10 +260,10 @@ pub(crate) fn bias(elf: &Elf, mapping: &Mapping, mappings: &[Mapping]) -> Option
     // A program that has changed the protection of some pages has split their mapping.
     let code = elf.segments.iter().find(|segment| {
         let pages = segment.file_range.start as u64 & !(page_size() - 1)..segment.file_range.end as u64;
-        segment.executable && pages.contains(&mapping.offset)
+        segment.executable && pages.contains(&mapping.offset.0)
     })?;
     let start = FileOffset(code.file_range.start as u64);
-    let bias = Bias::between(code.address + (FileOffset(mapping.offset) - start), mapping.range.start);
+    let bias = Bias::between(code.address + (mapping.offset - start), mapping.range.start);
     let is_mapped = |segment: &binary::Segment| {
         let address = bias.to_target(segment.address);
         let is_it = |other: &Mapping| other.offset_of(address) == FileOffset(segment.file_range.start as u64);

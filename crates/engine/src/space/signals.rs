@@ -104,7 +104,7 @@ impl Stopped<'_> {
     }
 
     fn address(&self) -> TargetAddress {
-        self.registers.instruction()
+        self.registers.instruction().0
     }
 
     fn is_held(&self) -> bool {

@@ -1,18 +1,18 @@
 //! Turns a row of call-frame information into a rule of one word, or else into a program.
 
-use abi::arch::frames::{CALLEE_SAVED, FRAME_POINTER, REGISTERS, RETURN_ADDRESS, RETURN_ADDRESS_SLOT, STACK_POINTER};
+use abi::arch::{Abi, Native};
 use abi::unwind::{Base, CFA, MOST_OPERATIONS, Opcode, Operation, Rule};
 use binary::FrameRow;
 use gimli::{CfaRule, Operation as Dwarf, Register, RegisterRule, UnwindExpression};
 
 /// `None` if the row does not fit in a word.
 pub(super) fn short_rule(row: &FrameRow<'_>) -> Option<Rule> {
-    const RETURN: Register = Register(RETURN_ADDRESS as u16);
-    const FRAME: Register = Register(FRAME_POINTER as u16);
-    const STACK: Register = Register(STACK_POINTER as u16);
+    const RETURN: Register = Register(Native::RETURN_ADDRESS as u16);
+    const FRAME: Register = Register(Native::FRAME_POINTER as u16);
+    const STACK: Register = Register(Native::STACK_POINTER as u16);
     match row.rules.register(RETURN) {
         RegisterRule::Undefined => return Some(Rule::OUTERMOST),
-        RegisterRule::Offset(offset) if offset == -(RETURN_ADDRESS_SLOT as i64) && !row.is_signal_frame() => {}
+        RegisterRule::Offset(offset) if offset == -(Native::RETURN_ADDRESS_SLOT as i64) && !row.is_signal_frame() => {}
         _ => return None,
     }
     let (base, offset) = match row.rules.cfa() {
@@ -26,8 +26,8 @@ pub(super) fn short_rule(row: &FrameRow<'_>) -> Option<Rule> {
             _ => return None,
         },
     };
-    let mut slots = [0; CALLEE_SAVED.len()];
-    for (register, rule) in changed_registers(row).filter(|&(register, _)| register != RETURN_ADDRESS) {
+    let mut slots = [0; Native::CALLEE_SAVED.len()];
+    for (register, rule) in changed_registers(row).filter(|&(register, _)| register != Native::RETURN_ADDRESS) {
         let slot = match (base, rule) {
             (Base::Stored, RegisterRule::Expression(expression)) => match row.operations(expression)?[..] {
                 [Dwarf::RegisterOffset { register: FRAME, offset, .. }] => 8i64.checked_sub(offset)?,
@@ -36,7 +36,7 @@ pub(super) fn short_rule(row: &FrameRow<'_>) -> Option<Rule> {
             (Base::StackPointer | Base::FramePointer, RegisterRule::Offset(offset)) => offset.checked_neg()?,
             _ => return None,
         };
-        slots[CALLEE_SAVED.iter().position(|&kept| kept == register)?] = (slot > 0).then_some(slot as u64)?;
+        slots[Native::CALLEE_SAVED.iter().position(|&kept| kept == register)?] = (slot > 0).then_some(slot as u64)?;
     }
     Rule::new(base, offset as u64, slots)
 }
@@ -60,7 +60,7 @@ pub(super) fn program(row: &FrameRow<'_>) -> Option<Vec<u64>> {
             _ => (None, Opcode::Assign),
         };
         // No frame knows a register beyond the CFA.
-        operations.extend(value.or_else(|| plus(CFA + 1, 0).filter(|_| register != RETURN_ADDRESS))?);
+        operations.extend(value.or_else(|| plus(CFA + 1, 0).filter(|_| register != Native::RETURN_ADDRESS))?);
         operations.push(Operation::new(opcode, register as u8, 0)?);
     }
     operations.extend(Operation::new(Opcode::Interrupted, 0, 0).filter(|_| row.is_signal_frame()));
@@ -70,7 +70,7 @@ pub(super) fn program(row: &FrameRow<'_>) -> Option<Vec<u64>> {
 /// Vector registers are left out, since no rule counts from them.
 fn changed_registers<'a>(row: &'a FrameRow<'_>) -> impl Iterator<Item = (usize, &'a RegisterRule<usize>)> {
     let rules = row.rules.registers().map(|(register, rule)| (usize::from(register.0), rule));
-    rules.filter(|&(register, rule)| register < REGISTERS && !matches!(rule, RegisterRule::SameValue))
+    rules.filter(|&(register, rule)| register < Native::REGISTERS && !matches!(rule, RegisterRule::SameValue))
 }
 
 fn translate(row: &FrameRow<'_>, expression: &UnwindExpression<usize>) -> Option<Vec<Operation>> {
@@ -78,7 +78,7 @@ fn translate(row: &FrameRow<'_>, expression: &UnwindExpression<usize>) -> Option
     let mut operations = Vec::new();
     for operation in row.operations(expression)? {
         let steps: &[(Opcode, i64)] = match operation {
-            Dwarf::RegisterOffset { register, offset, .. } if usize::from(register.0) < REGISTERS => {
+            Dwarf::RegisterOffset { register, offset, .. } if usize::from(register.0) < Native::REGISTERS => {
                 operations.push(Operation::new(Register, register.0 as u8, offset)?);
                 continue;
             }

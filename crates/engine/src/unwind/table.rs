@@ -5,10 +5,10 @@ use std::ops::Range;
 use abi::unwind::{Rule, Table};
 use binary::{Elf, FrameRow, Symbol, SymbolKind};
 use model::{Address, ModuleAddress, ReturnAddress};
+use patch::arch::{Inspect, Native};
 use rustc_hash::FxHashMap;
 
 use super::{Code, rules};
-use crate::arch::frames::{self, LONGEST_RESTORER};
 
 /// The place of `Rule::UNKNOWN` among a table's rules.
 const UNKNOWN: u32 = 0;
@@ -40,7 +40,7 @@ pub(super) fn make(code: &dyn Code, only: Option<ModuleAddress>) -> Vec<u64> {
         // It makes a fiber's first function return to the first byte of another.
         for start in symbols().find(|symbol| symbol.name == "makecontext").into_iter().flat_map(|symbol| {
             let bytes = elf.bytes_from(symbol.address).and_then(|bytes| bytes.get(..symbol.size as usize));
-            frames::addresses_taken(bytes.unwrap_or_default(), symbol.address)
+            Native::addresses_taken(bytes.unwrap_or_default(), symbol.address)
         }) {
             builder.replace(&(ReturnAddress(start).within_call()..start), Rule::OUTERMOST);
         }
@@ -69,11 +69,12 @@ fn start_up_code<'a>(elf: &Elf, symbols: impl Iterator<Item = &'a Symbol>) -> Op
 
 fn restorers(elf: &Elf, near: Option<ModuleAddress>) -> impl Iterator<Item = Range<ModuleAddress>> {
     elf.segments.iter().filter(|segment| segment.executable).flat_map(move |segment| {
-        let start = near.map_or(segment.address, |near| near.back(LONGEST_RESTORER.min(near - segment.address)));
-        let length = if near.is_some() { 2 * LONGEST_RESTORER as usize + 1 } else { usize::MAX };
+        let start =
+            near.map_or(segment.address, |near| near.back(Native::LONGEST_RESTORER.min(near - segment.address)));
+        let length = if near.is_some() { 2 * Native::LONGEST_RESTORER as usize + 1 } else { usize::MAX };
         let bytes =
             elf.data()[segment.file_range.clone()].get((start - segment.address) as usize..).unwrap_or_default();
-        frames::restorers(&bytes[..length.min(bytes.len())], start)
+        Native::restorers(&bytes[..length.min(bytes.len())], start)
     })
 }
 

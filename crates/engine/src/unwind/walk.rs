@@ -1,6 +1,6 @@
 //! Walks the stack of a thread that informer has stopped, or a copy of that stack.
 
-use abi::arch::frames::{CALLEE_SAVED, INSTRUCTION_POINTER, REGISTERS, RETURN_ADDRESS_SLOT, STACK_POINTER};
+use abi::arch::{Abi, Native};
 use abi::unwind::{End, Registers, Rule, Table};
 use model::{Address, CodeAddress, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress};
 
@@ -15,7 +15,7 @@ pub struct Frame(Registers);
 
 impl Frame {
     /// For a thread's registers, by their DWARF numbers.
-    pub fn innermost(registers: [u64; REGISTERS]) -> Self {
+    pub fn innermost(registers: [u64; Native::REGISTERS]) -> Self {
         Self(Registers::of_thread(registers))
     }
 
@@ -35,18 +35,18 @@ impl Frame {
 
     /// The stack pointer that the function which this frame has called had at its entry.
     pub fn stack_of_callee(&self) -> TargetAddress {
-        self.stack().back(RETURN_ADDRESS_SLOT)
+        self.stack().back(Native::RETURN_ADDRESS_SLOT)
     }
 
     /// The values of those that are known.
     pub fn callee_saved_registers(&self) -> impl Iterator<Item = u64> {
-        CALLEE_SAVED.iter().filter_map(|&register| self.0.get(register).ok())
+        Native::CALLEE_SAVED.iter().filter_map(|&register| self.0.get(register).ok())
     }
 
     /// As from a stub to the instruction that it stands for.
     pub fn move_to(&mut self, instruction: TargetAddress, stack: TargetAddress) {
-        self.0.set(INSTRUCTION_POINTER, Some(instruction.0));
-        self.0.set(STACK_POINTER, Some(stack.0));
+        self.0.set(Native::INSTRUCTION_POINTER, Some(instruction.0));
+        self.0.set(Native::STACK_POINTER, Some(stack.0));
     }
 
     pub fn caller<'a>(

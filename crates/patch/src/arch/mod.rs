@@ -168,6 +168,14 @@ pub enum ResultRegister {
 
 /// Answers questions about a module's instructions, so that no tool needs a decoder.
 pub trait Inspect {
+    const LONGEST_RESTORER: u64;
+
+    /// The code that signal handlers return to, among the bytes at `start`.
+    fn restorers(code: &[u8], start: ModuleAddress) -> impl Iterator<Item = Range<ModuleAddress>>;
+    /// The addresses that the function at `start` computes from its own.
+    fn addresses_taken(code: &[u8], start: ModuleAddress) -> impl Iterator<Item = ModuleAddress>;
+    /// What an instruction may read, write or take the address of.
+    fn addresses_named(elf: &Elf, at: ModuleAddress) -> Vec<ModuleAddress>;
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer>;
     /// The fixed address that an instruction has as its operand in memory.
     fn variable_read(elf: &Elf, at: ModuleAddress) -> Option<ModuleAddress>;

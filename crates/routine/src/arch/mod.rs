@@ -1,3 +1,31 @@
-//! Whatever knows an instruction set.
+//! The contract of an instruction set. A port is one folder beside this file, with a [`Backend`]. The names of its
+//! registers and system calls are `abi`'s.
 
-pub mod x86_64;
+#[cfg(target_arch = "x86_64")]
+mod x86_64;
+
+use crate::library::{Block, Library, Site};
+use crate::place::Location;
+use crate::verifier::Verified;
+
+#[cfg(target_arch = "x86_64")]
+pub type Native = x86_64::X86_64;
+
+pub trait Backend {
+    /// Position-independent code for these sites, with every routine and helper that they need.
+    fn library(verified: &Verified, block: Block, sites: &[Site]) -> Result<Library, String>;
+    /// One operand as the assembler wrote it. `symbol` gives the address of a name.
+    fn usdt_operand(text: &str, symbol: &mut dyn FnMut(&str) -> Option<u64>) -> Option<Location>;
+
+    /// Reads a USDT note's arguments: each one's size, negative if signed, and its place.
+    /// `symbol` gives the address of a name in the note's file, or says why it is not known.
+    fn usdt_arguments(text: &str, symbol: &dyn Fn(&str) -> Result<u64, String>) -> Vec<(i8, Location)> {
+        let argument = |text: &str| {
+            let (size, operand) = text.split_once('@').unwrap_or(("8", text));
+            let mut why = format!("its operand, `{operand}`, is not supported");
+            let location = Self::usdt_operand(operand, &mut |name| symbol(name).map_err(|cause| why = cause).ok());
+            (size.trim_end_matches('f').parse().unwrap_or(8), location.unwrap_or(Location::Unknown(why)))
+        };
+        text.split_whitespace().map(argument).collect()
+    }
+}

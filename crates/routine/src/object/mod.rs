@@ -5,6 +5,7 @@ mod code;
 mod data;
 pub mod printk;
 
+use abi::arch::ContextWord;
 use object::{Architecture, Object as _, ObjectKind, ObjectSection};
 
 use self::btf::Btf;

@@ -3,7 +3,6 @@
 use super::range::Range;
 use super::state::{Object, State, Tie, Value};
 use super::walk::{Verdict, Walk};
-use crate::arch::x86_64::context_words;
 use crate::instruction::{Atomic, Operand, Operation, R0, Register, Size};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +37,7 @@ impl Walk<'_> {
             }
         };
         let (low, length, writable, name) = match object {
-            Object::Context => (0, 8 * context_words(self.context).len() as u32, false, "the context".to_owned()),
+            Object::Context => (0, 8 * self.context.words().len() as u32, false, "the context".to_owned()),
             Object::Frame { size, .. } => (-i128::from(size), size, true, "the stack frame".to_owned()),
             Object::Cell(map) | Object::Value(map) => {
                 let map = &self.program.maps[map.0];

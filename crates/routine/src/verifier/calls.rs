@@ -1,11 +1,12 @@
 //! Checks calls of functions, helpers and callbacks.
 
+use abi::arch::{Abi, ContextWord, Native, Word};
+
 use super::MAX_REPEATS;
 use super::access::{Access, Touched};
 use super::range::Range;
 use super::state::{Object, State, Value};
 use super::walk::{Verdict, Walk};
-use crate::arch::x86_64::{ADDRESS_WORDS, UNWIND_WORDS};
 use crate::helper::Argument;
 use crate::instruction::Register;
 use crate::maps::{MAX_RECORD, Map, Shape};
@@ -86,7 +87,7 @@ impl Walk<'_> {
             Argument::Callback => (matches!(value, Value::Function(_)), "a function"),
             Argument::Address => {
                 if let Value::Pointer { object: Object::Context, .. } = value {
-                    self.facts.context = u32::MAX >> (32 - crate::arch::x86_64::context_words(self.context).len());
+                    self.facts.context = u64::MAX >> (64 - self.context.words().len());
                 }
                 (true, "")
             }
@@ -193,11 +194,12 @@ impl Walk<'_> {
                 );
             }
             (Helper::Stack, ..) => {
-                self.facts.context |= UNWIND_WORDS;
+                // A rule may count from any general register.
+                Native::IN_PT_REGS.iter().for_each(|index| self.facts.context |= 1 << index);
                 between(0, given.bytes)
             }
             (Helper::Address, ..) => {
-                self.facts.context |= ADDRESS_WORDS;
+                self.facts.context |= Word::INSTRUCTION_POINTER.bit();
                 Value::ANY
             }
             (Helper::ReadString, ..) => between(LAST_ERROR, given.bytes),

@@ -43,7 +43,7 @@ pub struct Verified {
 pub(crate) struct RoutineFacts {
     pub worst: u64,
     /// A bit for each word of the context that may be read.
-    pub context: u32,
+    pub context: u64,
     pub helpers: BTreeSet<Helper>,
 }
 

@@ -5,8 +5,8 @@ mod maps;
 mod native;
 mod random_code;
 
+use abi::arch::{ContextWord, Word};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use routine::arch::x86_64::Word;
 use routine::interpreter::{Interpreter, Surroundings};
 use routine::maps::Memory;
 use routine::{MapId, Verified};

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
+use abi::arch::{ContextWord, Word};
 use proptest::prelude::*;
-use routine::arch::x86_64::Word;
 use routine::instruction::{Atomic, Condition, FRAME, Instruction, Operation, R0, R1, R2, R3, R4, R6, R7};
 use routine::maps::{Home, Map, Memory, Region, RingReader, Shape};
 use routine::{Builder, Context, FunctionId, Helper, MapId, Origin, Program, Routine, Verified};

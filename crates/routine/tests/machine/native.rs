@@ -4,7 +4,8 @@ use std::arch::asm;
 use std::sync::atomic::AtomicU64;
 
 use routine::Verified;
-use routine::arch::x86_64::{Block, Library, Position, Run, Site, Step};
+use routine::arch::{Backend, Native};
+use routine::library::{Block, Library, Position, Run, Site, Step};
 use routine::maps::Memory;
 
 const BLOCK: Block =
@@ -33,7 +34,7 @@ impl Machine {
     pub fn new(verified: &Verified) -> Self {
         let site = |routine| Site { position: Position::Anywhere, step: Step::Run(vec![Run { routine, cookie: 0 }]) };
         let library =
-            Library::new(verified, BLOCK, &(0..verified.program().routines.len()).map(site).collect::<Vec<_>>())
+            Native::library(verified, BLOCK, &(0..verified.program().routines.len()).map(site).collect::<Vec<_>>())
                 .unwrap();
         let (access, kind) =
             (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);

@@ -2,9 +2,9 @@
 
 use std::cell::Cell;
 
+use abi::arch::{ContextWord, Word};
 use proptest::prelude::*;
 use proptest::sample::select;
-use routine::arch::x86_64::Word;
 use routine::maps::Memory;
 use routine::{MapId, Verified};
 

@@ -3,7 +3,7 @@
 use core::arch::global_asm;
 use core::mem::offset_of;
 
-use abi::arch::frames;
+use abi::arch::{Abi, Native};
 use abi::heap::{FILTER_SLOTS, State};
 use abi::layout::{self, Block, Journal, JournalEntry, Process};
 use abi::{ring, trace};
@@ -36,12 +36,16 @@ global_asm!(
     ENTRY_RANGE = const offset_of!(JournalEntry, range),
     ENTRY_CODE = const offset_of!(JournalEntry, code),
     ENTRY_CHANGES = const offset_of!(JournalEntry, changes),
-    SAVED_INSTRUCTION = const frames::IN_SIGNAL_FRAME[frames::INSTRUCTION_POINTER],
+    SAVED_INSTRUCTION = const Native::IN_SIGNAL_FRAME[Native::INSTRUCTION_POINTER],
     CALL_REGISTERS = const offset_of!(Block, call_registers),
     KERNEL_CLOCK = const cfg!(kernel_clock) as u8,
-    CLOCK_GETTIME = const layout::system_call::CLOCK_GETTIME,
+    CLOCK_GETTIME = const abi::system_call::CLOCK_GETTIME,
     CONDITION_STRIDE = const abi::entry_points::CONDITION_STRIDE,
     UNIT = const ring::UNIT,
+    UPPER_TICKS_AT = const ring::Unit::UPPER_TICKS_AT,
+    LOWER_TICKS_AT = const ring::Unit::LOWER_TICKS_AT,
+    KIND_AT = const ring::Unit::KIND_AT,
+    DETAIL_AT = const ring::Unit::DETAIL_AT,
     HOOK_ARGUMENT = const trace::HOOK_ARGUMENT,
     HOOK = const trace::HOOK,
     open_segment = sym writer::open_segment,

@@ -2,15 +2,15 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use abi::kernel::{S_IFMT, S_IFREG};
 use abi::layout::{Block, Process, STANDARD_STREAMS};
 use abi::trace::{FIRST_LOG, Formatter, SYSLOG};
 
-use super::arch::{self, Registers};
+use super::arch::{Machine, Native, Registers, SavedRegisters};
+use super::kernel;
 use super::output::{Buffered, ONE_FLUSH};
 use super::thread::Thread;
 
-const REGULAR_FILE: u32 = 0o100000;
-const FILE_KIND: u32 = 0o170000;
 /// Where glibc's `FILE` has the end of the text in its buffer.
 const GNU_POSITION: u64 = 40;
 
@@ -22,10 +22,10 @@ impl Thread<'_> {
         if settings.logs == 0 || self.is_sandboxed() {
             return None;
         }
-        let (file, mode) = arch::identify_open(descriptor)?;
+        let (file, mode) = kernel::identify_open(descriptor)?;
         let mut paths =
-            settings.log_paths.iter().take(if mode & FILE_KIND == REGULAR_FILE { settings.logs as usize } else { 0 });
-        paths.position(|path| arch::identify_path(path) == Some(file)).map(|place| FIRST_LOG + place as u8)
+            settings.log_paths.iter().take(if mode & S_IFMT == S_IFREG { settings.logs as usize } else { 0 });
+        paths.position(|path| kernel::identify_path(path) == Some(file)).map(|place| FIRST_LOG + place as u8)
     }
 }
 
@@ -74,14 +74,14 @@ pub extern "C" fn after_format(registers: &Registers, block: &Block, process: &P
     let Some(length) = u64::try_from(registers.accumulator() as i32).ok().filter(|_| target != 0) else { return };
     let (text, length) = match registers.argument {
         kind if kind == Formatter::Stream as u64 => {
-            (arch::peek(target + GNU_POSITION).unwrap_or(0).wrapping_sub(length), length)
+            (Native::peek(target + GNU_POSITION).unwrap_or(0).wrapping_sub(length), length)
         }
         kind if kind == Formatter::GrowingBuffer as u64 && length >= room => return,
         _ => (target, length.min(room.saturating_sub(1))),
     };
     thread.copy_text(SYSLOG.into(), text, length);
     let last = text.wrapping_add(length).wrapping_sub(1);
-    if length == 0 || arch::peek(last & !7).is_none_or(|word| (word >> (last % 8 * 8)) as u8 != b'\n') {
+    if length == 0 || Native::peek(last & !7).is_none_or(|word| (word >> (last % 8 * 8)) as u8 != b'\n') {
         thread.copy_text(SYSLOG.into(), b"\n".as_ptr() as u64, 1);
     }
 }

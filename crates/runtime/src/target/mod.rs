@@ -3,6 +3,7 @@
 mod arch;
 mod entry_points;
 mod heap;
+mod kernel;
 mod logs;
 mod output;
 mod requests;
@@ -12,7 +13,9 @@ mod ustack;
 mod values;
 mod writer;
 
+use self::arch::{Machine, Native};
+
 #[panic_handler]
 fn never(_: &core::panic::PanicInfo<'_>) -> ! {
-    arch::trap()
+    Native::trap()
 }

@@ -5,12 +5,13 @@
 
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use abi::layout::system_call::{PWRITE, PWRITEV, PWRITEV2, UNKNOWN, WRITE, WRITEV};
 use abi::layout::{Block, Libc, Process, Stream};
 use abi::ring::Unit;
+use abi::system_call::{PWRITE, PWRITEV, PWRITEV2, UNKNOWN, WRITE, WRITEV};
 use abi::trace::OUTPUT;
 
-use super::arch::{self, Registers};
+use super::arch::{Machine, Native, Registers, SavedRegisters};
+use super::kernel;
 use super::thread::Thread;
 use super::writer::LONGEST_BODY;
 
@@ -36,7 +37,7 @@ fn fields_of(libc: u64) -> &'static Fields {
 }
 
 pub fn descriptor_of(file: u64, libc: u64) -> u64 {
-    arch::peek(file + fields_of(libc).descriptor).map_or(0, |word| (word as u32).into())
+    Native::peek(file + fields_of(libc).descriptor).map_or(0, |word| (word as u32).into())
 }
 
 /// A stream, with the ways to read its `FILE`.
@@ -49,7 +50,10 @@ impl Buffered<'_> {
 
     /// Another thread may close a log's stream at any moment, so a read must not fault.
     fn field(&self, offset: u64) -> u64 {
-        Some(self.0.file.load(SeqCst)).filter(|&file| file != 0).and_then(|file| arch::peek(file + offset)).unwrap_or(0)
+        Some(self.0.file.load(SeqCst))
+            .filter(|&file| file != 0)
+            .and_then(|file| Native::peek(file + offset))
+            .unwrap_or(0)
     }
 
     fn descriptor(&self) -> u64 {
@@ -67,9 +71,9 @@ impl Buffered<'_> {
             return owner > 0 && owner as u32 != thread.block.tid.load(Relaxed);
         }
         let lock = Some(self.field(GNU.lock)).filter(|&lock| lock != 0);
-        let owner = lock.and_then(|lock| arch::peek(lock.wrapping_add(GNU_LOCK_OWNER))).unwrap_or(0);
+        let owner = lock.and_then(|lock| Native::peek(lock.wrapping_add(GNU_LOCK_OWNER))).unwrap_or(0);
         // SAFETY: a lock has an owner only once threads have storage.
-        owner != 0 && owner != unsafe { arch::thread_pointer() }
+        owner != 0 && owner != unsafe { Native::thread_pointer() }
     }
 
     fn copy_new_text(&self, thread: Thread<'_>) {
@@ -121,7 +125,7 @@ impl Buffered<'_> {
 }
 
 fn header(descriptor: u64, length: u64) -> Unit {
-    Unit::new(OUTPUT, descriptor << 32 | length, arch::ticks())
+    Unit::new(OUTPUT, descriptor << 32 | length, kernel::ticks())
 }
 
 fn streams(process: &Process) -> impl Iterator<Item = Buffered<'_>> {

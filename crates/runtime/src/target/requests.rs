@@ -3,42 +3,27 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use abi::layout::system_call::*;
-use abi::layout::{Block, CLONE_UNTRACED, JOURNAL_BELOW, Journal, PAGE, Process, Request, UNLIMITED};
+use abi::kernel::*;
+use abi::layout::{Block, JOURNAL_BELOW, Journal, Process, Request, SMALLEST_PAGE, UNLIMITED};
+use abi::system_call::*;
 
-use super::arch::{self, Registers};
+use super::arch::{Machine, Native, Registers, SavedRegisters};
+use super::kernel;
 use super::thread::Thread;
 
-const PTRACE_TRACEME: u64 = 0;
-const PTRACE_ATTACH: u64 = 16;
-const PTRACE_SEIZE: u64 = 0x4206;
-const PR_SET_SECCOMP: u32 = 22;
-const SECCOMP_SET_MODE_STRICT: u32 = 0;
-const SECCOMP_SET_MODE_FILTER: u32 = 1;
-const SECCOMP_MODE_STRICT: u64 = 1;
-const PR_SET_DUMPABLE: u32 = 4;
-const PROT_WRITE: u64 = 2;
-const MAP_FIXED: u64 = 0x10;
 const HUGE_PAGE: u64 = 2 << 20;
-const MADV_DONTNEED: u32 = 4;
-const MADV_DONTNEED_LOCKED: u32 = 24;
-const SEEK_SET: u32 = 0;
-const RLIMIT_AS: u32 = 9;
-const ARCH_SET_GS: u32 = 0x1001;
-const ARCH_GET_GS: u32 = 0x1004;
-const ARCH_SHSTK_ENABLE: u32 = 0x5001;
 
 impl Thread<'_> {
     pub fn ask(self, request: Request, arguments: [u64; 2]) {
         self.block.request_arguments.iter().zip(arguments).for_each(|(slot, argument)| slot.store(argument, Relaxed));
         self.block.request.store(request as u32, SeqCst);
         self.control().requests.fetch_add(1, SeqCst);
-        let since = arch::ticks();
+        let since = kernel::ticks();
         self.ring_doorbell();
         while self.block.request.load(SeqCst) != 0 && self.is_attended() {
             self.wait(&self.block.request, request as u32);
         }
-        self.block.waited_for_answers.fetch_add(arch::ticks().saturating_sub(since), Relaxed);
+        self.block.waited_for_answers.fetch_add(kernel::ticks().saturating_sub(since), Relaxed);
     }
 
     /// For a call that informer may make in the thread's place.
@@ -65,7 +50,7 @@ impl Thread<'_> {
 
     /// In `/proc/self/mem`, an offset is an address, and even code can be written.
     fn reaches_patches(self, descriptor: u64, offset: u64, size: u64) -> bool {
-        self.has_patches_in(offset, size, false) && !self.is_sandboxed() && arch::is_in_proc(descriptor)
+        self.has_patches_in(offset, size, false) && !self.is_sandboxed() && kernel::is_in_proc(descriptor)
     }
 
     /// Under a limit on address space, informer's mappings must not be what makes the program's fail.
@@ -92,19 +77,19 @@ impl Thread<'_> {
 
     fn growth_of_break(self, end: u64) -> u64 {
         // SAFETY: a break of 0 only asks for the present one.
-        if self.is_sandboxed() { 1 } else { end.saturating_sub(unsafe { arch::system_call(BRK, [0; 4]) } as u64) }
+        if self.is_sandboxed() { 1 } else { end.saturating_sub(unsafe { Native::system_call(BRK, [0; 4]) } as u64) }
     }
 
     /// A search of `PATH` tries many files that do not exist.
     fn wants_look_before(self, path: Option<u64>) -> bool {
         self.control().wants_last_look.load(Relaxed) != 0
-            && (self.is_sandboxed() || path.is_none_or(|path| arch::identify_path_at(path).is_some()))
+            && (self.is_sandboxed() || path.is_none_or(|path| kernel::identify_path_at(path).is_some()))
     }
 
     /// Libraries test for `clone3` with no arguments.
     fn flags_of_clone3(self, arguments: u64, size: u64) -> u64 {
-        let is_readable = size != 0 && arguments != 0 && (self.is_sandboxed() || arch::can_read(arguments));
-        is_readable.then(|| arch::peek(arguments)).flatten().unwrap_or(0)
+        let is_readable = size != 0 && arguments != 0 && (self.is_sandboxed() || kernel::can_read(arguments));
+        is_readable.then(|| Native::peek(arguments)).flatten().unwrap_or(0)
     }
 }
 
@@ -117,7 +102,7 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
     let (thread, fourth) = (Thread { block, process }, registers.fourth_system_call_argument());
     block.system_call.store(number, Relaxed);
     block.unfinished_call.store(0, Relaxed);
-    block.system_call_ticks.store(arch::ticks(), Relaxed);
+    block.system_call_ticks.store(kernel::ticks(), Relaxed);
     // Libraries test for seccomp with calls that lack a filter or have a bad flag.
     let request = match (number, first as u32) {
         (PTRACE, _) if matches!(first, PTRACE_TRACEME | PTRACE_ATTACH | PTRACE_SEIZE) => Request::Ptrace,
@@ -125,8 +110,6 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
         (PRCTL, PR_SET_DUMPABLE) if second == 0 => Request::Undumpable,
         (SECCOMP, SECCOMP_SET_MODE_STRICT) if second == 0 => Request::Sandbox,
         (SECCOMP, SECCOMP_SET_MODE_FILTER) if third != 0 => Request::Sandbox,
-        (ARCH_PRCTL, ARCH_SET_GS | ARCH_GET_GS) => Request::BlockRegister,
-        (ARCH_PRCTL, ARCH_SHSTK_ENABLE) => Request::ShadowStack,
         (EXECVE | EXECVEAT, _) if thread.wants_look_before((number == EXECVE).then_some(first)) => Request::Exec,
 
         (MPROTECT | PKEY_MPROTECT, _) if third & PROT_WRITE != 0 && thread.has_patches_in(first, second, false) => {
@@ -149,7 +132,7 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
         (MADVISE, _)
             if matches!(third as u32, MADV_DONTNEED | MADV_DONTNEED_LOCKED)
                 && first != 0
-                && first.is_multiple_of(PAGE as u64)
+                && first.is_multiple_of(SMALLEST_PAGE as u64)
                 && thread.has_patches_in(first, second, true) =>
         {
             return thread.hand_over(Request::Discard, [first, second], registers);
@@ -168,6 +151,10 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
             return registers.set_first_argument(first & !CLONE_UNTRACED);
         }
         (CLONE3, _) if thread.flags_of_clone3(first, second) & CLONE_UNTRACED != 0 => Request::UntracedClone,
+        (THREAD_CONTROL, option) => match Native::request_for_thread_control(option) {
+            Some(request) => request,
+            None => return,
+        },
         _ => return,
     };
     thread.ask(request, [first, second]);

@@ -3,13 +3,13 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use abi::kernel::{FUTEX_WAIT, FUTEX_WAKE};
 use abi::layout::{Block, Control, GATE_CLOSED, Process, TOOL_AREA};
+use abi::system_call::FUTEX;
 use abi::trace::{Settings, State};
 
-use super::arch;
+use super::arch::{Machine, Native};
 
-const FUTEX_WAIT: u64 = 0;
-const FUTEX_WAKE: u64 = 1;
 /// informer's death wakes nobody, so a wait looks at the gate this often. A `timespec`.
 static PATIENCE: [u64; 2] = [0, 20_000_000];
 
@@ -63,7 +63,7 @@ impl<'a> Thread<'a> {
         }
         // SAFETY: the kernel only reads the word and the timeout.
         unsafe {
-            arch::system_call(arch::FUTEX, [word.as_ptr() as u64, operation, value.into(), PATIENCE.as_ptr() as u64])
+            Native::system_call(FUTEX, [word.as_ptr() as u64, operation, value.into(), PATIENCE.as_ptr() as u64])
         };
     }
 }

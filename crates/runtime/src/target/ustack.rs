@@ -1,7 +1,7 @@
 //! The walk of the stack that `probe`'s routines call. The verifier's cost for it rests on the bounds in `abi::probe`.
 
-use abi::arch::frames::{IN_PT_REGS, PtRegs};
-use abi::layout::{Block, PAGE, STUB_FRAME};
+use abi::arch::{Abi, Native, PtRegs};
+use abi::layout::{Block, SMALLEST_PAGE, STUB_FRAME};
 use abi::probe::{Fetch, MODULES, PAGES_A_FRAME, StackWalk, end};
 use abi::unwind::Registers;
 
@@ -11,7 +11,7 @@ const ABSENT: (u64, *const u64) = (u64::MAX, core::ptr::null());
 
 /// The thread's stack, a whole page at a time, since the next word is likely to be in the same.
 struct Stack<'a> {
-    pages: &'a mut [[u64; PAGE / 8]; 2],
+    pages: &'a mut [[u64; SMALLEST_PAGE / 8]; 2],
     /// The number of an even and of an odd page, each with where its words are.
     present: [(u64, *const u64); 2],
     fetch: Fetch,
@@ -21,21 +21,23 @@ struct Stack<'a> {
 impl Stack<'_> {
     #[inline(always)]
     fn read(&mut self, address: u64) -> Option<u64> {
-        let (page, side) = (address / PAGE as u64, address as usize / PAGE % 2);
+        let (page, side) = (address / SMALLEST_PAGE as u64, address as usize / SMALLEST_PAGE % 2);
         if self.present[side].0 != page || !address.is_multiple_of(8) {
             self.copy(address)?;
         }
         // SAFETY: a page that is present is a copy, or the page of the stack that holds the site's own frame.
-        Some(unsafe { self.present[side].1.add(address as usize % PAGE / 8).read() })
+        Some(unsafe { self.present[side].1.add(address as usize % SMALLEST_PAGE / 8).read() })
     }
 
     #[cold]
     #[inline(never)]
     fn copy(&mut self, address: u64) -> Option<()> {
-        let (page, side) = (address / PAGE as u64, address as usize / PAGE % 2);
+        let (page, side) = (address / SMALLEST_PAGE as u64, address as usize / SMALLEST_PAGE % 2);
         self.fetches_left = self.fetches_left.checked_sub(1).filter(|_| address.is_multiple_of(8))?;
         // SAFETY: the copy has room for a page.
-        let is_whole = unsafe { (self.fetch)(self.pages[side].as_mut_ptr(), PAGE, page * PAGE as u64) } == PAGE;
+        let is_whole =
+            unsafe { (self.fetch)(self.pages[side].as_mut_ptr(), SMALLEST_PAGE, page * SMALLEST_PAGE as u64) }
+                == SMALLEST_PAGE;
         self.present[side] = if is_whole { (page, self.pages[side].as_ptr()) } else { ABSENT };
         is_whole.then_some(())
     }
@@ -58,11 +60,12 @@ pub unsafe extern "C" fn walk_stack(
     // SAFETY: as above.
     let module = |index: usize| unsafe { (*walk).modules[index % MODULES] };
     let mut stack = Stack { pages, present: [ABSENT; 2], fetch, fetches_left: PAGES_A_FRAME * (size / 8) as u64 };
-    let (mut frame, mut frames) = (Registers::of_thread(IN_PT_REGS.map(|index| context[usize::from(index)])), 0);
+    let (mut frame, mut frames) =
+        (Registers::of_thread(Native::IN_PT_REGS.map(|index| context[usize::from(index)])), 0);
     // SAFETY: as above.
     if unsafe { (*walk).has_private_data } == 0 {
-        let page = (frame.pointers().stack - STUB_FRAME as u64) / PAGE as u64;
-        stack.present[page as usize % 2] = (page, (page * PAGE as u64) as *const u64);
+        let page = (frame.pointers().stack - STUB_FRAME as u64) / SMALLEST_PAGE as u64;
+        stack.present[page as usize % 2] = (page, (page * SMALLEST_PAGE as u64) as *const u64);
     }
     let why = loop {
         if frames == size / 8 {

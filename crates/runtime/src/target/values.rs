@@ -5,12 +5,14 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::layout::{Block, PAGE, Process};
+use abi::arch::Abi;
+use abi::layout::{Block, Process, SMALLEST_PAGE};
 use abi::ring::Unit;
 use abi::trace::{RETURN, SNAPSHOT, Settings, State};
 use abi::values::{ALL_COPIED, MORE_FOLLOW, MOST_VARIADIC, Operation, Step, Text};
 
-use super::arch;
+use super::arch::{Machine, Native};
+use super::kernel;
 use super::thread::Thread;
 use super::writer::LONGEST_BODY;
 
@@ -23,14 +25,14 @@ pub extern "C" fn take_arguments(state: &mut State, block: &Block, process: &Pro
 
 /// At a return. Without a recipe of its own, it follows the one that awaits it.
 pub extern "C" fn take_result(state: &mut State, block: &Block, process: &Process, recipe: u32) {
-    let (thread, ticks) = (Thread { block, process }, arch::ticks());
+    let (thread, ticks) = (Thread { block, process }, kernel::ticks());
     let awaited = await_result(state, 0);
     follow(state, thread, if recipe == 0 { awaited } else { recipe });
     thread.reserve(Unit::new(RETURN, stack_pointer(state), ticks), 0).0.commit();
 }
 
 fn stack_pointer(state: &State) -> u64 {
-    state.registers[arch::STACK_POINTER]
+    state.registers[abi::arch::Native::STACK_POINTER]
 }
 
 /// Gives the recipe that was there.
@@ -74,7 +76,7 @@ impl Snapshot<'_> {
         match operation {
             Operation::Register => self.push(self.state.registers[usize::from(detail) % 16]),
             Operation::Vector => self.push(self.state.vectors[usize::from(detail) % 32]),
-            Operation::Extended => arch::top_of_x87(self.state).into_iter().for_each(|word| self.push(word)),
+            Operation::Extended => Native::extended_result(self.state).into_iter().for_each(|word| self.push(word)),
             Operation::Stack => _ = self.copy(stack_pointer(self.state) + 8 + u64::from(at), amount),
             Operation::Object => {
                 let (pointer, header) = (self.word_at(at.into()), self.used);
@@ -114,12 +116,12 @@ impl Snapshot<'_> {
 
     #[inline(always)]
     fn is_readable(&mut self, address: u64) -> bool {
-        let known = [address / PAGE as u64, self.settings.memory_changes.load(Relaxed)];
+        let known = [address / SMALLEST_PAGE as u64, self.settings.memory_changes.load(Relaxed)];
         let slot = &mut self.state.readable[known[0] as usize % 64];
         let is_readable = known[0] != 0
             && ((slot[0], slot[1]) == (known[0], known[1])
                 || self.thread.is_sandboxed()
-                || arch::can_read(address & !7));
+                || kernel::can_read(address & !7));
         if is_readable {
             *slot = known;
         }
@@ -133,7 +135,7 @@ impl Snapshot<'_> {
         // Only aligned words are read, since they stay within the pages that were checked.
         let (shift, mut next) = (source % 8 * 8, source & !7);
         let mut read = || {
-            let word = (is_readable && next < end).then(|| arch::peek(next));
+            let word = (is_readable && next < end).then(|| Native::peek(next));
             (is_readable, next) = (is_readable && word != Some(None), next.wrapping_add(8));
             u128::from(word.flatten().unwrap_or(0))
         };
@@ -160,8 +162,9 @@ impl Snapshot<'_> {
         self.push(0);
         let mut before = (1 << (8 * lead)) - 1;
         while !is_whole {
-            let is_new_page = address.is_multiple_of(PAGE as u64) || self.used == self.last_text + 1;
-            let Some(word) = (!is_new_page || self.is_readable(address)).then(|| arch::peek(address)).flatten() else {
+            let is_new_page = address.is_multiple_of(SMALLEST_PAGE as u64) || self.used == self.last_text + 1;
+            let Some(word) = (!is_new_page || self.is_readable(address)).then(|| Native::peek(address)).flatten()
+            else {
                 break;
             };
             self.push(word);
@@ -232,12 +235,17 @@ impl Snapshot<'_> {
     fn argument(&mut self, list: &mut Variadic, tag: u8) -> Option<u64> {
         let (used, registers) = match tag {
             b'f' => (list.vectors, (list.vectors < 8).then(|| self.state.vectors[2 * list.vectors])),
-            _ => (list.integers, arch::ARGUMENTS.get(list.integers).map(|&number| self.state.registers[number % 16])),
+            _ => (
+                list.integers,
+                Native::ARGUMENTS
+                    .get(list.integers)
+                    .map(|&number| self.state.registers[number % abi::arch::Native::GENERAL_REGISTERS]),
+            ),
         };
         *if tag == b'f' { &mut list.vectors } else { &mut list.integers } = used + 1;
         list.on_stack += u64::from(registers.is_none());
         let slot = stack_pointer(self.state) + 8 * list.on_stack;
-        let word = registers.or_else(|| self.is_readable(slot).then(|| arch::peek(slot))?)?;
+        let word = registers.or_else(|| self.is_readable(slot).then(|| Native::peek(slot))?)?;
         list.copied = Some(list.copied + 1).filter(|&copied| copied <= MOST_VARIADIC)?;
         self.push(tag.into());
         self.push(word);

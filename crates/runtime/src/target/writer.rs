@@ -5,7 +5,8 @@ use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 use abi::layout::{Block, Process};
 use abi::ring::{SEGMENT, UNIT, Unit, kind};
 
-use super::arch::{self, Registers};
+use super::arch::Registers;
+use super::kernel;
 use super::thread::Thread;
 
 /// The most bytes that can follow a unit.
@@ -74,19 +75,19 @@ impl<'a> Thread<'a> {
         }
         let is_full = || used() + SEGMENT >= size && self.is_attended();
         if is_full() && self.control().never_wait.load(Relaxed) != 0 {
-            let (dropped, now) = (self.block.dropped.load(Relaxed), arch::ticks());
+            let (dropped, now) = (self.block.dropped.load(Relaxed), kernel::ticks());
             self.block.dropped_between[usize::from(dropped > 0)..].iter().for_each(|bound| bound.store(now, Relaxed));
             self.block.dropped.store(dropped + 1, Relaxed);
             return None;
         } else if is_full() {
-            let since = arch::ticks();
+            let since = kernel::ticks();
             while is_full() {
                 self.block.waiting.store(1, SeqCst);
                 if is_full() {
                     self.wait(&self.block.waiting, 1);
                 }
             }
-            self.block.waited.fetch_add(arch::ticks().saturating_sub(since), Relaxed);
+            self.block.waited.fetch_add(kernel::ticks().saturating_sub(since), Relaxed);
         }
         self.put(start, Unit::new(kind::OPENED, 0, 0));
         self.block.cursor.store((start + UNIT) as u64, Release);

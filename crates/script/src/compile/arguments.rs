@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use abi::arch::{Abi, ContextWord, Native, Word};
 use routine::Helper;
-use routine::arch::x86_64::{Word, system_calls};
 use routine::instruction::{Operation, R0, R1, R8, Register};
 use routine::place::{Location, Piece, Probe};
+use routine::system_calls::system_calls;
 use routine::types::{Field, Record, Type};
 
 use super::Compiler;
@@ -171,7 +172,12 @@ impl Compiler<'_> {
         let index = index + if on_stack { Word::ARGUMENTS.len() } else { 0 };
         match self.probe() {
             Probe::Code { on_return: false, .. } => {
-                let on_stack = || Location::at(Word::Sp, 8 * (index + 1 - Word::ARGUMENTS.len()) as i64);
+                let on_stack = || {
+                    Location::at(
+                        Word::STACK_POINTER,
+                        Native::RETURN_ADDRESS_SLOT as i64 + 8 * (index - Word::ARGUMENTS.len()) as i64,
+                    )
+                };
                 self.located(
                     what,
                     &Type::SIGNED,

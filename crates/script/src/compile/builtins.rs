@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 use std::sync::Arc;
 
-use routine::arch::x86_64::{Word, system_calls};
+use abi::arch::{ContextWord, Word};
 use routine::instruction::{Condition, Instruction, Operation, R0, R1, R2, R3, Size};
 use routine::maps::{Home, Map};
+use routine::system_calls::system_calls;
 use routine::types::{StackEnd, Type};
 use routine::{Helper, Origin};
 
@@ -130,10 +131,7 @@ impl<'a> Compiler<'a> {
             }
             "reg" => match Word::named(&self.constant_text(&arguments[0])?) {
                 Some(word) => self.register(R0, word, "reg").map(|()| Value::result(Type::UNSIGNED)),
-                None => self.refuse(
-                    "there is no such register",
-                    "choose from ax, bx, cx, dx, si, di, bp, sp, ip, flags and r8 to r15",
-                ),
+                None => self.refuse("there is no such register", format!("choose from {}", Word::USUAL_NAMES)),
             },
             "uaddr" => self.symbol_address(&arguments[0]),
             "usym" => {

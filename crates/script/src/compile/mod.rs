@@ -21,8 +21,8 @@ mod warnings;
 
 use std::collections::BTreeSet;
 
-use routine::arch::x86_64::Run;
 use routine::instruction::{Condition, FRAME, Instruction, Operation, R0, R1, R8, Size};
+use routine::library::Run;
 use routine::maps::{Home, Map};
 use routine::place::{Location, Probe};
 use routine::types::{Records, Type};

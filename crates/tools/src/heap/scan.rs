@@ -16,7 +16,7 @@ use super::roots::Roots;
 use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Space};
 
 /// Memory is kept in pieces that are each readable whole or not at all.
-const PAGE: u64 = abi::layout::PAGE as u64;
+const PAGE: u64 = abi::layout::SMALLEST_PAGE as u64;
 const CACHED_PAGES: usize = 2048;
 /// A range this long is first looked up in the page map, so that memory which was never touched is not read.
 const WORTH_A_LOOKUP: u64 = 16 * PAGE;

@@ -4,6 +4,7 @@ use std::cell::RefCell;
 use std::rc::Rc;
 use std::sync::Arc;
 
+use abi::arch::{ContextWord, Word};
 use debuginfo::Dwarf;
 use debuginfo::calls::{Callee, Signature, Variable, variables_at};
 use debuginfo::location::{self, Source, Storage};
@@ -11,7 +12,6 @@ use debuginfo::types::{self, Form, Kind, Member, TypeId, Types};
 use engine::ModuleFile;
 use model::ModuleAddress;
 use patch::Analysis;
-use routine::arch::x86_64::Word;
 use routine::place::{Location, Piece};
 use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
 use rustc_hash::FxHashMap;

@@ -6,6 +6,7 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use binary::arch::{Native, Platform};
 use binary::{Elf, Functions, Machine};
 use debuginfo::{DebugInfo, Store};
 use engine::{ModuleFile, locate};
@@ -40,8 +41,8 @@ impl ProbedFile {
     pub fn open(name: &Path, way: &Path, identity: Identity) -> Result<Self, String> {
         let mut elf = Elf::open(way).map_err(|error| error.to_string())?;
         elf.path = resolved(name);
-        if elf.machine != Machine::X86_64 {
-            return Err("it is not 64-bit x86 code".into());
+        if elf.machine != Machine::Native {
+            return Err(format!("it is not {} code", Native::NAME));
         } else if elf.dynamic.text_relocations {
             return Err("the loader rewrites its code".into());
         }

@@ -7,10 +7,10 @@ use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use abi::arch::{ContextWord, Word};
 use engine::{Block, LoadedModule, ModuleMap, Region};
 use model::{Gap, GapKind, ReturnAddress, TargetAddress};
 use routine::MapId;
-use routine::arch::x86_64::Word;
 use routine::interpreter::{Interpreter, Surroundings};
 use routine::maps::{self, Area, Memory, RingReader};
 use routine::place::Probe;

@@ -4,7 +4,7 @@ use binary::SymbolKind;
 use engine::ModuleFile;
 use model::ModuleAddress;
 use patch::Analysis;
-use routine::arch::x86_64::usdt_arguments;
+use routine::arch::{Backend, Native};
 use routine::place::{Code, Probe};
 use text::{FunctionPattern, Wildcard, split_parameters};
 
@@ -154,7 +154,7 @@ pub(super) fn find(
                         Namesakes::new(name, file, file.module.symbols().filter(|symbol| symbol.name == name));
                     namesakes.meant_at(note.address, analysis).map(|symbol| symbol.address.0)
                 };
-                point.described.operands = usdt_arguments(&note.arguments, &address_of);
+                point.described.operands = Native::usdt_arguments(&note.arguments, &address_of);
                 point.place = point.place.map(|place| Place { semaphore: note.semaphore, ..place });
                 points.push(point);
             }

@@ -11,9 +11,10 @@ use std::sync::Arc;
 
 use engine::ModuleFile;
 use patch::{Analysis, Code};
-use routine::arch::x86_64::{Calls, Run, system_calls};
+use routine::library::{Calls, Run};
 use routine::maps::{Ground, Spare};
 use routine::place::{self, Probe, Request};
+use routine::system_calls::system_calls;
 use routine::types::Records;
 use routine::{Diagnostic, Helper, Nanoseconds, Origin, Policy, Source, Verified};
 use script::output::Outputs;

@@ -6,7 +6,7 @@ use binary::SymbolKind;
 use engine::ModuleFile;
 use model::{Gap, ModuleAddress};
 use patch::{Analysis, Function, Trigger};
-use routine::arch::x86_64::{Run, Step};
+use routine::library::{Run, Step};
 
 use super::doubts::Alias;
 use super::points::Place;

@@ -21,7 +21,8 @@ use engine::{
 use model::{Gap, GapKind, ModuleAddress, TargetAddress};
 use patch::Analysis;
 use routine::Helper;
-use routine::arch::x86_64::{Block, Library, Position, Site, Step, TAIL_SIZE};
+use routine::arch::{Backend, Native};
+use routine::library::{Block, Library, Position, Site, Step, TAIL_SIZE};
 use routine::place::Probe;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
@@ -158,7 +159,7 @@ impl Probing {
         ];
         let general = general.into_iter().map(|step| Site { position: Position::Anywhere, step });
         let sites: Vec<Site> = general.chain(particular_sites(prepared)).collect();
-        Library::new(&prepared.verified, block(prepared), &sites).map_err(io::Error::other)
+        Native::library(&prepared.verified, block(prepared), &sites).map_err(io::Error::other)
     }
 
     pub fn new(prepared: Arc<Prepared>, library: Library, outlet: Outlet, watch: Option<Watch>, say: fn(&str)) -> Self {

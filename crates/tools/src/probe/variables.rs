@@ -7,7 +7,7 @@ use model::ModuleAddress;
 use object::read::elf::{ElfFile64, Sym};
 use object::{Endianness, elf};
 use patch::Analysis;
-use routine::arch::x86_64::addresses_named;
+use patch::arch::{Inspect, Native};
 use rustc_hash::FxHashMap;
 
 use super::files::ProbedFile;
@@ -88,12 +88,9 @@ impl<'a> Namesakes<'a> {
             only(self.that(|symbol| own.contains(&symbol.address))).or_else(|| self.global().filter(|_| is_whole))
         };
         let by_code = || {
-            let named =
-                |at: ModuleAddress| addresses_named(self.file.module.elf.bytes_from(at).unwrap_or_default(), at.0);
-            let used: Vec<u64> = analysis.instructions(function?).flat_map(named).collect();
-            only(self.that(|symbol| {
-                used.iter().any(|&address| ModuleAddress(address) - symbol.address < symbol.size.max(1))
-            }))
+            let named = |at: ModuleAddress| Native::addresses_named(&self.file.module.elf, at);
+            let used: Vec<_> = analysis.instructions(function?).flat_map(named).collect();
+            only(self.that(|symbol| used.iter().any(|&address| address - symbol.address < symbol.size.max(1))))
         };
         by_dwarf().or_else(by_symbols).or_else(by_code)
     }

@@ -1,9 +1,7 @@
 //! The sites that every module gets, traced or not.
 
 use abi::entry_points::EntryPoint;
-use abi::layout::system_call::{
-    BRK, MMAP, MPROTECT, MREMAP, MUNMAP, PWRITE, PWRITEV, PWRITEV2, SHMDT, UNKNOWN, WRITE, WRITEV,
-};
+use abi::system_call::{BRK, MMAP, MPROTECT, MREMAP, MUNMAP, PWRITE, PWRITEV, PWRITEV2, SHMDT, UNKNOWN, WRITE, WRITEV};
 use abi::trace::{JUMPED, LEAVING, RETURN, SWITCHED};
 use binary::SymbolKind;
 use engine::{ModuleFile, Planner, Sink, Site, text};

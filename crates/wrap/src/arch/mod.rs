@@ -22,6 +22,8 @@ pub struct Landing {
     authenticates: bool,
 }
 
+pub const SMALLEST_PAGE: usize = 4096;
+
 /// How much of `_fini` is searched for its epilogue.
 pub const FINI_BYTES: usize = 32;
 

@@ -1,3 +1,31 @@
 //! x86-64, as the System V ABI and Linux lay it out.
 
-pub mod frames;
+pub mod system_call;
+pub mod words;
+
+use super::{Abi, Native};
+
+pub struct X86_64;
+
+impl Abi for X86_64 {
+    type Word = words::Word;
+
+    const SMALLEST_PAGE: usize = 4096;
+    const LARGEST_PAGE: usize = 4096;
+    const STUB_FRAME: usize = 144;
+    /// The site's rcx is above the return address.
+    const LIBRARY_FRAME: usize = Self::STUB_FRAME + 16;
+    const SYSTEM_CALL_TABLE: &str = include_str!("syscalls.txt");
+    const GENERAL_REGISTERS: usize = 16;
+    const REGISTERS: usize = 17;
+    const FRAME_POINTER: usize = 6;
+    const STACK_POINTER: usize = 7;
+    const INSTRUCTION_POINTER: usize = 16;
+    const RETURN_ADDRESS: usize = Self::INSTRUCTION_POINTER;
+    const RETURN_ADDRESS_SLOT: u64 = 8;
+    const CALLEE_SAVED_COUNT: usize = 6;
+    const CALLEE_SAVED: [usize; Native::CALLEE_SAVED_COUNT] = [Self::FRAME_POINTER, 3, 12, 13, 14, 15];
+    const IN_SIGNAL_FRAME: [u8; Native::REGISTERS] =
+        [144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96, 168];
+    const IN_PT_REGS: [u8; Native::REGISTERS] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
+}

@@ -1,6 +1,7 @@
 //! Answers the tools' questions about single instructions, and about the values in registers.
 
 use std::collections::BTreeMap;
+use std::ops::Range;
 
 use binary::Elf;
 use iced_x86::{
@@ -15,6 +16,9 @@ use crate::arch::{Inspect, ResultRegister, Transfer};
 
 /// A result that may be read further on than this counts as read.
 const MOST_INSTRUCTIONS: usize = 200;
+/// `mov eax, SYS_rt_sigreturn; syscall` after the opcode, of which there are two. glibc and musl use the longer.
+const RESTORER_END: [u8; 6] = [0x0f, 0, 0, 0, 0x0f, 0x05];
+const RESTORER_STARTS: [&[u8]; 2] = [&[0x48, 0xc7, 0xc0], &[0xb8]];
 const KEPT_BY_CALLS: [Register; 6] =
     [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
 
@@ -30,6 +34,34 @@ fn is_write(access: OpAccess) -> bool {
 type Held = BTreeMap<Register, ModuleAddress>;
 
 impl Inspect for X86_64 {
+    const LONGEST_RESTORER: u64 = 9;
+
+    fn restorers(code: &[u8], start: ModuleAddress) -> impl Iterator<Item = Range<ModuleAddress>> {
+        memchr::memmem::find_iter(code, &RESTORER_END).filter_map(move |at| {
+            let opcode = RESTORER_STARTS.iter().find(|opcode| code[..at].ends_with(opcode))?;
+            Some(start + (at - opcode.len()) as u64..start + (at + RESTORER_END.len()) as u64)
+        })
+    }
+
+    fn addresses_taken(code: &[u8], start: ModuleAddress) -> impl Iterator<Item = ModuleAddress> {
+        let instructions = Decoder::with_ip(64, code, start.0, DecoderOptions::NONE).into_iter();
+        instructions.filter_map(|instruction| match instruction.mnemonic() {
+            Mnemonic::Lea if instruction.is_ip_rel_memory_operand() => {
+                Some(ModuleAddress(instruction.ip_rel_memory_address()))
+            }
+            _ => None,
+        })
+    }
+
+    fn addresses_named(elf: &Elf, at: ModuleAddress) -> Vec<ModuleAddress> {
+        let instruction = decode(elf, at);
+        let named = |operand| match instruction.op_kind(operand) {
+            OpKind::Memory => Some(instruction.memory_displacement64()),
+            _ => instruction.try_immediate(operand).ok(),
+        };
+        (0..instruction.op_count()).filter_map(named).map(ModuleAddress).collect()
+    }
+
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {
         let instruction = decode(elf, address);
         Some(match (instruction.flow_control(), instruction.condition_code()) {

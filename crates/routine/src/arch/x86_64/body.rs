@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 use std::mem::offset_of;
 
+use abi::arch::ContextWord;
 use iced_x86::code_asm::*;
 
-use super::{Block, Callee, Emitted, Labels, Linker, context_words};
+use super::{Block, Callee, Emitted, Labels, Linker};
 use crate::instruction::{Atomic, Condition, FRAME, Instruction, Operand, Operation, R0, R1, Register, Size};
 use crate::maps::{Area, Home};
 use crate::{Context, FunctionId, Helper};
@@ -140,7 +141,7 @@ impl<'a> Linker<'a> {
         let mut place = offset_of!(Area, context);
         if context != Context::Registers {
             place = offset_of!(Area, event);
-            for (index, word) in context_words(context).iter().enumerate() {
+            for (index, word) in context.words().iter().enumerate() {
                 if let Some(word) = word.filter(|_| self.verified.routines[routine].context >> index & 1 != 0) {
                     asm! { a;
                         mov(rax, block.area_word(offset_of!(Area, context) + word.offset() as usize));

@@ -2,9 +2,10 @@
 
 use std::mem::offset_of;
 
+use abi::arch::{ContextWord, Word};
 use iced_x86::code_asm::*;
 
-use super::{Block, Callee, Emitted, Labels, Linker, Word, bytes};
+use super::{Block, Callee, Emitted, Labels, Linker, bytes};
 use crate::helper::EAGAIN;
 use crate::maps::{Area, BUSY, Clock, DISCARDED, DONE, FILES, FOLD, Home, MIX, Region};
 use crate::{Helper, MapId};

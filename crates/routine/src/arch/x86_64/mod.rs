@@ -11,47 +11,35 @@ macro_rules! asm {
 mod body;
 mod bytes;
 mod helpers;
-mod references;
-mod registers;
 mod site;
-mod syscalls;
 mod table;
 mod tails;
 mod unwind;
+mod usdt;
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
 
 use iced_x86::code_asm::*;
 
-pub use self::references::addresses_named;
-pub(crate) use self::registers::{ADDRESS_WORDS, UNWIND_WORDS, context_words};
-pub use self::registers::{Word, usdt_arguments};
-pub use self::site::{Calls, Library, Position, Run, Site, Step};
-pub use self::syscalls::{SystemCall, system_calls};
-pub use self::tails::TAIL_SIZE;
-pub use self::unwind::{Frame, Row};
+use super::Backend;
+use crate::library::{Block, Library, Site};
 use crate::maps::{Area, Home};
+use crate::place::Location;
 use crate::{Helper, MapId, Verified};
 
 type Emitted<T = ()> = Result<T, IcedError>;
 
-/// Where the engine keeps things in a thread's block, as offsets from the GS base.
-#[derive(Clone, Copy, Debug)]
-pub struct Block {
-    /// Words that hold the addresses of the block and the region.
-    pub own_address: usize,
-    pub region: usize,
-    /// 32 bits each.
-    pub pid: usize,
-    pub tid: usize,
-    pub area: usize,
-    /// Not an offset: how far the stack pointer at a site's entry in the library is below the program's.
-    pub frame: usize,
-    /// Nor these: how many tail calls can await their returns, in records of `TAIL_SIZE` bytes that follow the area.
-    pub tails: usize,
-    /// Whether the time-stamp counter is not to be trusted.
-    pub asks_kernel_for_time: bool,
+pub struct X86_64;
+
+impl Backend for X86_64 {
+    fn library(verified: &Verified, block: Block, sites: &[Site]) -> Result<Library, String> {
+        site::library(verified, block, sites).map_err(|error| error.to_string())
+    }
+
+    fn usdt_operand(text: &str, symbol: &mut dyn FnMut(&str) -> Option<u64>) -> Option<Location> {
+        usdt::operand(text, symbol)
+    }
 }
 
 impl Block {

@@ -1,153 +1,69 @@
-//! The library: for each site, code that keeps the program's state, stores the registers that its routines read, and
-//! runs them.
+//! The code of each site in the library.
 //!
 //! The engine calls a site's code with the program's rcx above the return address, and restores rcx itself.
 
-use std::collections::BTreeMap;
 use std::mem::offset_of;
 
+use abi::arch::{ContextWord, Word};
 use iced_x86::BlockEncoderOptions;
 use iced_x86::code_asm::*;
 use rustc_hash::FxHashMap;
 
 use super::tails::{self, Tails};
-use super::{Block, Callee, Emitted, Labels, Linker, Word, context_words};
+use super::{Block, Callee, Emitted, Labels, Linker};
+use crate::library::{Calls, Library, Position, Run, Site, Step};
 use crate::maps::{Area, LISTED_SITES, PENDING_CALLS, Region};
 use crate::{Helper, Verified};
 
 /// Does not return to where it was made.
-const RT_SIGRETURN: u32 = 15;
+const RT_SIGRETURN: u32 = abi::system_call::SIGRETURN as u32;
 /// `mov ecx, index` and a jump.
 const LISTED_ENTRY: u32 = 10;
 
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Site {
-    pub position: Position,
-    pub step: Step,
-}
-
-/// How a site learns its own address.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Position {
-    /// The index of the file's bias in a thread's area, and the address in that file.
-    Known { file: usize, address: u64 },
-    /// The code serves many sites. See `Library::listed`.
-    Anywhere,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub struct Run {
-    pub routine: usize,
-    pub cookie: u32,
-}
-
-/// The routines for every system call, and for each by its number.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
-pub struct Calls {
-    pub every: Vec<Run>,
-    pub by_number: BTreeMap<u32, Vec<Run>>,
-}
-
-impl Calls {
-    /// Whether a routine runs for this call, or for any if it is not known.
-    pub fn concern(&self, number: Option<u64>) -> bool {
-        !self.every.is_empty()
-            || number.map_or(!self.by_number.is_empty(), |number| self.by_number.contains_key(&(number as u32)))
+pub(super) fn library(verified: &Verified, block: Block, sites: &[Site]) -> Emitted<Library> {
+    let a = &mut CodeAssembler::new(64)?;
+    let mut linker = Linker::new(verified, block);
+    let [defer, resume] = a.labels();
+    let tails = Tails { defer, resume };
+    let (mut written, mut starts) = (FxHashMap::default(), Vec::new());
+    for site in sites {
+        let start = a.instructions().len();
+        let known = *written.entry(linker.essence(site)).or_insert(start);
+        if known == start {
+            linker.site(a, site, tails)?;
+        }
+        starts.push(known);
     }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub enum Step {
-    Run(Vec<Run>),
-    /// At a `ret`. The routines see the registers as they will be in the caller.
-    Return(Vec<Run>),
-    /// At a `syscall`. If `awaited`, the instruction after it has a `LeaveCall`.
-    EnterCall {
-        calls: Calls,
-        awaited: bool,
-    },
-    LeaveCall(Calls),
-    /// At the start of a function that may end in another: puts off its return probes until a `Resume` with the same
-    /// stack pointer. Each has a cookie of its own.
-    Defer(Vec<Run>),
-    /// At a jump to a function that has `Defer`, which then knows that it was not called afresh.
-    Continue,
-    /// At a `ret` that a tail jump may lead to, with every routine that may have been put off, if they are known.
-    Resume(Option<Vec<usize>>),
-}
-
-impl Step {
-    fn routines(&self) -> Vec<usize> {
-        match self {
-            Self::Run(runs) | Self::Return(runs) => runs.iter().map(|run| run.routine).collect(),
-            Self::EnterCall { calls, .. } | Self::LeaveCall(calls) => {
-                calls.by_number.values().flatten().chain(&calls.every).map(|run| run.routine).collect()
-            }
-            Self::Resume(routines) => routines.clone().unwrap_or_default(),
-            Self::Defer(_) | Self::Continue => Vec::new(),
+    tails::write(a, &block, verified.layout().area_size, tails)?;
+    linker.finish(a)?;
+    let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?.inner;
+    let entries = starts.into_iter().map(|start| result.new_instruction_offsets[start]).collect();
+    let mut library = Library { code: result.code_buffer, entries, listing: Vec::new(), listed_entry: LISTED_ENTRY };
+    for (index, site) in sites.iter().enumerate() {
+        if matches!(site.step, Step::EnterCall { .. }) && linker.words(&site.step) & Word::Ip.bit() != 0 {
+            add_listing(&mut library, index);
         }
     }
+    Ok(library)
 }
 
-pub struct Library {
-    pub code: Vec<u8>,
-    /// The offset of each site's code.
-    pub entries: Vec<u32>,
-    /// The entries whose sites must be listed in the region.
-    listing: Vec<u32>,
-}
-
-impl Library {
-    pub fn new(verified: &Verified, block: Block, sites: &[Site]) -> Result<Self, IcedError> {
-        let a = &mut CodeAssembler::new(64)?;
-        let mut linker = Linker::new(verified, block);
-        let [defer, resume] = a.labels();
-        let tails = Tails { defer, resume };
-        let (mut written, mut starts) = (FxHashMap::default(), Vec::new());
-        for site in sites {
-            let start = a.instructions().len();
-            let known = *written.entry(linker.essence(site)).or_insert(start);
-            if known == start {
-                linker.site(a, site, tails)?;
-            }
-            starts.push(known);
-        }
-        tails::write(a, &block, verified.layout().area_size, tails)?;
-        linker.finish(a)?;
-        let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?.inner;
-        let entries = starts.into_iter().map(|start| result.new_instruction_offsets[start]).collect();
-        let mut library = Self { code: result.code_buffer, entries, listing: Vec::new() };
-        for (index, site) in sites.iter().enumerate() {
-            if matches!(site.step, Step::EnterCall { .. }) && linker.words(&site.step) & Word::Ip.bit() != 0 {
-                library.add_listing(index);
-            }
-        }
-        Ok(library)
-    }
-
-    fn add_listing(&mut self, site: usize) {
-        let shared = std::mem::replace(&mut self.entries[site], self.code.len() as u32);
-        self.listing.push(self.entries[site]);
-        for index in 0..LISTED_SITES as u32 {
-            let jump = shared.wrapping_sub(self.code.len() as u32 + LISTED_ENTRY);
-            self.code.extend([&[0xb9][..], &index.to_le_bytes(), &[0xe9], &jump.to_le_bytes()].concat());
-        }
-    }
-
-    /// If the site's routines need its address: the entry that finds it at `index` in `Region::listed_sites`.
-    pub fn listed(&self, site: usize, index: usize) -> Option<u32> {
-        self.listing.contains(&self.entries[site]).then(|| self.entries[site] + index as u32 * LISTED_ENTRY)
+fn add_listing(library: &mut Library, site: usize) {
+    let shared = std::mem::replace(&mut library.entries[site], library.code.len() as u32);
+    library.listing.push(library.entries[site]);
+    for index in 0..LISTED_SITES as u32 {
+        let jump = shared.wrapping_sub(library.code.len() as u32 + LISTED_ENTRY);
+        library.code.extend([&[0xb9][..], &index.to_le_bytes(), &[0xe9], &jump.to_le_bytes()].concat());
     }
 }
 
 impl Linker<'_> {
     /// The words of `pt_regs` that a step's routines may read.
-    fn words(&self, step: &Step) -> u32 {
+    fn words(&self, step: &Step) -> u64 {
         if *step == Step::Resume(None) {
-            return u32::MAX;
+            return u64::MAX;
         }
         let of_routine = |routine: usize| {
-            let words = context_words(self.verified.program().routines[routine].context).iter().enumerate();
+            let words = self.verified.program().routines[routine].context.words().iter().enumerate();
             words
                 .filter(move |(index, _)| self.verified.routines[routine].context >> index & 1 != 0)
                 .filter_map(|(_, word)| *word)
@@ -176,7 +92,7 @@ impl Linker<'_> {
     }
 
     fn site(&mut self, a: &mut CodeAssembler, site: &Site, tails: Tails) -> Emitted {
-        use Word::*;
+        use abi::arch::x86_64::words::Word::*;
         let words = self.words(&site.step);
         let wanted = |word: Word| words & word.bit() != 0;
         #[rustfmt::skip]

@@ -5,13 +5,12 @@
 
 use std::mem::offset_of;
 
+use crate::library::{TAIL_SIZE, Tail};
 use iced_x86::code_asm::*;
 
 use super::body::keeping;
 use super::{Block, Emitted, Labels};
 use crate::maps::{Area, Home, Region};
-
-pub const TAIL_SIZE: usize = 32;
 
 /// Each takes the program's stack pointer in rax, and may change rax and rcx.
 #[derive(Clone, Copy)]
@@ -26,8 +25,12 @@ pub(super) fn write(a: &mut CodeAssembler, block: &Block, area_size: usize, entr
     const SIZE: i32 = TAIL_SIZE as i32;
     let [count, mark, cookie] = [offset_of!(Area, tail_count), offset_of!(Area, tail_mark), offset_of!(Area, cookie)]
         .map(|at| block.area_word(at));
-    // The record at rcx: the stack pointer, the return address, the routine with its cookie, and the returns owed.
-    let [stack, caller, routine, owed] = [0, 8, 16, 24].map(|offset| qword_ptr(rcx + offset));
+    // The record at rcx. `routine` is a word with the cookie in its upper half.
+    let fields =
+        [offset_of!(Tail, stack), offset_of!(Tail, caller), offset_of!(Tail, routine), offset_of!(Tail, returns_owed)];
+    let [stack, caller, routine, owed] = fields.map(|at| qword_ptr(rcx + at as i32));
+    let [its_routine, its_cookie] =
+        [offset_of!(Tail, routine), offset_of!(Tail, cookie)].map(|at| dword_ptr(rcx + at as i32));
     let lost = qword_ptr(rdx + offset_of!(Region, lost_returns) as i64);
     let [newest, prune, dead, alive] = a.labels();
 
@@ -69,7 +72,7 @@ pub(super) fn write(a: &mut CodeAssembler, block: &Block, area_size: usize, entr
             mov(rsi, ptr(rax));
             bind(next); call(prune); cmp(count, 0); je(done); cmp(stack, rax); jne(done);
             dec(owed); jnz(owing); dec(count);
-            bind(owing); mov(edx, dword_ptr(rcx + 20)); mov(cookie, rdx); mov(edx, dword_ptr(rcx + 16));
+            bind(owing); mov(edx, its_cookie); mov(cookie, rdx); mov(edx, its_routine);
             lea(rcx, ptr(entries.defer)); sub(edx, ecx); movsxd(rdx, edx); add(rdx, rcx); push(rax); call(rdx); pop(rax); jmp(next);
             bind(done);
         }

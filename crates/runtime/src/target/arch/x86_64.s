@@ -42,8 +42,8 @@
 
 .macro STORE_TICKS
     READ_TICKS
-    mov gs:[rcx + 6], dx
-    mov gs:[rcx + 8], eax
+    mov gs:[rcx + {UPPER_TICKS_AT}], dx
+    mov gs:[rcx + {LOWER_TICKS_AT}], eax
 .endm
 
 .macro COMMIT_UNIT
@@ -94,12 +94,12 @@ trace_entry:
     lea rax, [rsp + 24 + {FRAME}]
     mov gs:[rcx], rax
     mov edx, [rsp + 32]
-    mov gs:[rcx + 12], edx
+    mov gs:[rcx + {KIND_AT}], edx
 # A fiber may start with its stack pointer at the very end of its stack. informer skips a fault here.
 peek_return_address:
     movzx eax, byte ptr [rax]
 peeked_return_address:
-    mov gs:[rcx + 15], al
+    mov gs:[rcx + {DETAIL_AT}], al
     STORE_TICKS
     COMMIT_UNIT
     pop rdx
@@ -136,7 +136,7 @@ trace_event:
     mov gs:[rcx], rax
     STORE_TICKS
     mov edx, [rsp + 32]
-    mov gs:[rcx + 12], edx
+    mov gs:[rcx + {KIND_AT}], edx
     COMMIT_UNIT
     pop rdx
     pop rax
@@ -155,8 +155,8 @@ trace_hook:
     push rax
     mov gs:[rcx], rdi
     mov eax, [rsp + 24]
-    mov gs:[rcx + 8], eax
-    mov dword ptr gs:[rcx + 12], {HOOK_ARGUMENT}
+    mov gs:[rcx + {LOWER_TICKS_AT}], eax
+    mov dword ptr gs:[rcx + {KIND_AT}], {HOOK_ARGUMENT}
     COMMIT_UNIT
     jmp 3f
 2:  pop rax
@@ -168,7 +168,7 @@ trace_hook:
     lea rax, [rsp + 24 + {FRAME}]
     mov gs:[rcx], rax
     STORE_TICKS
-    mov dword ptr gs:[rcx + 12], {HOOK}
+    mov dword ptr gs:[rcx + {KIND_AT}], {HOOK}
     COMMIT_UNIT
     pop rdx
     pop rax
@@ -557,11 +557,11 @@ heap_free_polled:
     je 2f
     lfence
 2:  STORE_TICKS
-    mov dword ptr gs:[rcx + 12], {RELEASED}
+    mov dword ptr gs:[rcx + {KIND_AT}], {RELEASED}
     mov rax, gs:[{CALL_RETURN}]
-    mov gs:[rcx + 16], rax
+    mov gs:[rcx + {UNIT}], rax
     mov eax, gs:[{CALL_SHAPE}]
-    mov gs:[rcx + 24], rax
+    mov gs:[rcx + {UNIT} + 8], rax
     add ecx, 2 * {UNIT}
     mov gs:[{CURSOR}], rcx
     pop rdx

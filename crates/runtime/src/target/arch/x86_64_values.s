@@ -18,7 +18,7 @@
 .else
     mov gs:[rcx], \register
 .endif
-    mov dword ptr gs:[rcx + 12], {WORD}
+    mov dword ptr gs:[rcx + {KIND_AT}], {WORD}
     COMMIT_UNIT
     jmp 9f
 8:  pop rcx
@@ -53,7 +53,7 @@
     mov gs:[rcx], rax
     STORE_TICKS
     mov edx, \kind
-    mov gs:[rcx + 12], edx
+    mov gs:[rcx + {KIND_AT}], edx
     COMMIT_UNIT
     pop rdx
     pop rax

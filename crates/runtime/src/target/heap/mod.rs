@@ -11,17 +11,17 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
 use abi::heap::{Action, Aside, Call, Calls, Settings, Shape, Stack, State, Tail, awaited, filter_slot, record};
-use abi::layout::system_call::{MMAP, MREMAP, MUNMAP};
+use abi::kernel::{MAP_ANONYMOUS, MREMAP_DONTUNMAP};
 use abi::layout::{self, Block, Process};
 use abi::ring::Unit;
+use abi::system_call::{MMAP, MREMAP, MUNMAP};
 
 use self::nesting::Relation;
 use self::stack::Unwinder;
-use super::arch::{self, Registers};
+use super::arch::{Registers, SavedRegisters};
+use super::kernel;
 use super::thread::Thread;
 
-const MAP_ANONYMOUS: u64 = 0x20;
-const MREMAP_DONTUNMAP: u64 = 4;
 const MAP_FAILED: u64 = u64::MAX;
 /// No allocator has this much stack in use, so a call that is further away was left by a jump.
 const DEEPEST_NESTING: u64 = 1 << 20;
@@ -108,7 +108,7 @@ impl<'a> Recorder<'a> {
 
         match shape.action() {
             // The kernel refuses an address that is not that of a page.
-            Action::Unmap | Action::Remap if !arguments[0].is_multiple_of(layout::PAGE as u64) => {}
+            Action::Unmap | Action::Remap if !arguments[0].is_multiple_of(layout::SMALLEST_PAGE as u64) => {}
             Action::Unmap | Action::Remap => self.write(record::UNMAPPED, arguments[0], arguments[1], shape),
             _ if released == 0 || released == released_already => {}
             _ => {
@@ -233,7 +233,7 @@ impl<'a> Recorder<'a> {
         let Call { shape, arguments: [address, length, new_length, flags, ..], .. } = self.calls.innermost;
         self.log(&self.calls.innermost, result);
         match (shape.action(), result) {
-            (Action::Remap, _) if !address.is_multiple_of(layout::PAGE as u64) => {}
+            (Action::Remap, _) if !address.is_multiple_of(layout::SMALLEST_PAGE as u64) => {}
             (Action::Remap, MAP_FAILED) => self.write(record::REMAPPED, address, length, shape),
             (Action::Remap, _) => {
                 if flags & MREMAP_DONTUNMAP != 0 {
@@ -299,7 +299,7 @@ impl<'a> Recorder<'a> {
 
     #[inline(always)]
     fn put(&self, kind: u32, address: u64, word: u64, tail: Tail, more: impl Fn(usize) -> u64) -> bool {
-        let ticks = if self.settings.is_threaded != 0 { arch::ordered_ticks() } else { arch::ticks() };
+        let ticks = if self.settings.is_threaded != 0 { kernel::ordered_ticks() } else { kernel::ticks() };
         let (draft, body) = self.thread.reserve(Unit::new(kind, address, ticks), 8 * (2 + tail.words()));
         let body = body.cast::<u64>();
         // SAFETY: the draft has room for these words.

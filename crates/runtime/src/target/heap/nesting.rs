@@ -2,7 +2,7 @@
 
 use abi::heap::{Action, Shape, awaited, next_gap, record};
 
-use super::super::arch::Registers;
+use super::super::arch::{Registers, SavedRegisters};
 use super::stack::Unwinder;
 use super::{DEEPEST_NESTING, Recorder};
 

@@ -5,17 +5,18 @@
 
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::arch::frames::RETURN_ADDRESS_SLOT;
+use abi::arch::{Abi, Native};
 use abi::heap::{CUT_SHORT, Frame, ListedModule, MOST_FRAMES, Settings, Stack};
 use abi::layout;
 use abi::unwind::{self, Base, End, Pointers, Rule, Table};
 
-use super::super::arch::{self, Registers};
+use super::super::arch::{Registers, SavedRegisters};
+use super::super::kernel;
 use super::super::tables;
 use super::super::thread::Thread;
 use super::DEEPEST_NESTING;
 
-const PAGE: u64 = layout::PAGE as u64;
+const PAGE: u64 = layout::SMALLEST_PAGE as u64;
 /// The kernel keeps other mappings further than this from the top of the first thread's stack.
 const LARGEST_STEP_DOWN: u64 = 64 << 20;
 /// Under a seccomp filter nothing can be tested, so this much below its top counts as the thread's stack.
@@ -135,7 +136,7 @@ impl<'a> Unwinder<'a> {
         let mut frame = self.site.caller();
         for _ in 0..MOST_FRAMES {
             let rule = self.rule_at(frame.instruction);
-            if frame.stack == call + RETURN_ADDRESS_SLOT || rule.is(Base::Outermost) {
+            if frame.stack == call + Native::RETURN_ADDRESS_SLOT || rule.is(Base::Outermost) {
                 return Some(false);
             }
             frame = self.caller_of(frame, rule)?;
@@ -164,7 +165,7 @@ impl<'a> Unwinder<'a> {
                     return Some(index);
                 }
             }
-            if self.read(caller.stack.wrapping_sub(RETURN_ADDRESS_SLOT)) != Some(caller.instruction) {
+            if self.read(caller.stack.wrapping_sub(Native::RETURN_ADDRESS_SLOT)) != Some(caller.instruction) {
                 return Some(index);
             }
             let saved = rule.frame_pointer_slot();
@@ -237,7 +238,7 @@ fn unusual_step(
 
 #[cold]
 fn can_read(thread: Thread<'_>, address: u64) -> bool {
-    thread.process.sandboxed.load(Relaxed) == 0 && arch::can_read(address)
+    thread.process.sandboxed.load(Relaxed) == 0 && kernel::can_read(address)
 }
 
 /// Finds out whether the thread's own stack reaches down to `address`. A fiber's lies beyond a guard or a gap.

@@ -308,22 +308,3 @@ impl Registers {
         [rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip]
     }
 }
-
-/// For the crash report's unwinder, until it is replaced.
-impl Registers {
-    pub fn instruction(&self) -> TargetAddress {
-        RegisterSet::instruction(self).0
-    }
-
-    pub fn stack(&self) -> TargetAddress {
-        RegisterSet::stack(self)
-    }
-
-    pub fn is_64_bit(&self) -> bool {
-        RegisterSet::is_64_bit(self)
-    }
-
-    pub fn by_dwarf_number(&self) -> [u64; 17] {
-        RegisterSet::by_dwarf_number(self)
-    }
-}

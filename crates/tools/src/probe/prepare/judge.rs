@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use engine::{ModuleFile, text};
 use model::{Gap, GapKind};
 use patch::{Analysis, Skip};
-use routine::arch::x86_64::{Calls, Run, Step};
+use routine::library::{Calls, Run, Step};
 use routine::place::{Code, Probe};
 use routine::{Diagnostic, Nanoseconds};
 

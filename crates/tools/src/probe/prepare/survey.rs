@@ -1,9 +1,9 @@
 //! Opens the files that the probes name, and answers the compiler's questions about them.
 
+use abi::arch::{ContextWord, Word};
 use binary::SymbolKind;
 use patch::Analysis;
 use routine::Diagnostic;
-use routine::arch::x86_64::Word;
 use routine::place::{self, Location, Probe, Request};
 use routine::types::{Records, Type};
 use script::{Missing, Parameter, Target};
@@ -132,7 +132,11 @@ impl Survey<'_> {
             _ if self.points.len() > before => {}
             _ if only_checking => {
                 self.notices.push(format!("{}: only the routine is judged, since {}.", request.text, absent.0));
-                self.points.push(unplaced(request.text.clone(), function, vec![(8, Location::at(Word::Sp, 0)); 12]));
+                self.points.push(unplaced(
+                    request.text.clone(),
+                    function,
+                    vec![(8, Location::at(Word::STACK_POINTER, 0)); 12],
+                ));
             }
             Missing::Error => return Err(Diagnostic::new(request.origin, absent.0, absent.1)),
             Missing::Warn => self.notices.push(format!("{} is left out: {}.", request.text, absent.0)),

@@ -6,7 +6,7 @@ use binary::Elf;
 use engine::{ModuleFile, Planner, Sink, text};
 use model::{Gap, GapKind};
 use patch::Analysis;
-use routine::arch::x86_64::Library;
+use routine::arch::{Backend, Native};
 use routine::maps::FILES;
 use rustc_hash::FxHashMap;
 
@@ -112,7 +112,7 @@ impl Probing {
         let late = host.latest.extended(&self.prepared, &Newcomer { module, analysis, bias, wishes });
         let late = Arc::new(late.map_err(|refusal| format!("{}; {}", refusal.message, refusal.help))?);
         let sites: Vec<_> = particular_sites(&late).collect();
-        let library = Library::new(&late.verified, block(&self.prepared), &sites).map_err(|error| error.to_string())?;
+        let library = Native::library(&late.verified, block(&self.prepared), &sites)?;
         let start = self.library_end.next_multiple_of(64);
         if start + library.code.len() > self.library.code.len() + LIBRARY_ROOM {
             return Err(TOO_MANY.into());

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::sync::Arc;
 
 use abi::entry_points::EntryPoint;
-use abi::layout::system_call::ARCH_PRCTL;
+use abi::system_call::THREAD_CONTROL;
 use engine::{ModuleFile, Planner, Sink, Site, text};
 use model::{Gap, GapKind, ModuleAddress};
 use patch::{Analysis, Trigger};
@@ -71,7 +71,7 @@ impl Probing {
         for call in analysis
             .system_calls
             .iter()
-            .filter(|call| call.number == Some(ARCH_PRCTL) && module.symbol("_rtld_global").is_some())
+            .filter(|call| call.number == Some(THREAD_CONTROL) && module.symbol("_rtld_global").is_some())
         {
             sites.push((Site::always(call.address, EntryPoint::ModulesChanged, 0), None));
         }

@@ -1,6 +1,8 @@
-//! Linux's system calls on x86-64, with their arguments as the kernel's tracepoints name them.
+//! Linux's system calls, with their arguments as the kernel's tracepoints name them.
 
 use std::sync::LazyLock;
+
+use abi::arch::{Abi, Native};
 
 use crate::types::Type;
 
@@ -46,7 +48,7 @@ pub fn system_calls() -> &'static [SystemCall] {
             let (usual_name, name) = names.split_once('/').unwrap_or((names, names));
             Some(SystemCall { number: number.parse().ok()?, name, usual_name, arguments })
         };
-        include_str!("syscalls.txt").lines().filter_map(call).collect()
+        Native::SYSTEM_CALL_TABLE.lines().filter_map(call).collect()
     });
     &CALLS
 }

@@ -1,5 +1,7 @@
 //! An ELF file in memory, with its segments, sections and symbols.
 
+mod dynamic;
+
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +9,7 @@ use model::ModuleAddress;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable};
 use object::{Endianness, FileKind, Object, elf};
 
-use crate::Dynamic;
+pub use self::dynamic::{Dynamic, Relocation};
 use crate::arch::{Native, Platform};
 
 #[derive(Debug, thiserror::Error)]
@@ -28,7 +30,8 @@ impl From<object::Error> for Error {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Machine {
-    X86_64,
+    /// That of [`crate::arch::Native`].
+    Native,
     /// Any machine with 32-bit addresses.
     Narrow,
     Other,
@@ -142,7 +145,7 @@ impl Elf {
             path: path.to_owned(),
             machine: match header.e_machine(endian) {
                 _ if !header.is_type_64() => Machine::Narrow,
-                Native::ELF_MACHINE => Machine::X86_64,
+                Native::ELF_MACHINE => Machine::Native,
                 _ => Machine::Other,
             },
             position_independent: header.e_type(endian) == elf::ET_DYN,

@@ -4,9 +4,8 @@ use model::ModuleAddress;
 use object::read::elf::{Dyn, ElfFile, FileHeader, ProgramHeader, Rela, Sym};
 use object::{Endianness, ReadRef, elf};
 
+use super::{Error, Segment, bytes_from};
 use crate::arch::{Native, Platform};
-use crate::elf::bytes_from;
-use crate::{Error, Segment};
 
 /// A word that the loader fills in.
 #[derive(Clone, Debug)]

@@ -1,0 +1,40 @@
+//! The numbers of the system calls that the runtime makes or watches.
+
+use crate::checked::from_kernel;
+
+from_kernel! { general, u64:
+    WRITE = 1 as __NR_write,
+    FSTAT = 5 as __NR_fstat,
+    LSEEK = 8 as __NR_lseek,
+    MMAP = 9 as __NR_mmap,
+    MPROTECT = 10 as __NR_mprotect,
+    MUNMAP = 11 as __NR_munmap,
+    BRK = 12 as __NR_brk,
+    SIGPROCMASK = 14 as __NR_rt_sigprocmask,
+    SIGRETURN = 15 as __NR_rt_sigreturn,
+    PWRITE = 18 as __NR_pwrite64,
+    WRITEV = 20 as __NR_writev,
+    SCHED_YIELD = 24 as __NR_sched_yield,
+    MREMAP = 25 as __NR_mremap,
+    MADVISE = 28 as __NR_madvise,
+    CLONE = 56 as __NR_clone,
+    EXECVE = 59 as __NR_execve,
+    SHMDT = 67 as __NR_shmdt,
+    PTRACE = 101 as __NR_ptrace,
+    FSTATFS = 138 as __NR_fstatfs,
+    MLOCKALL = 151 as __NR_mlockall,
+    PRCTL = 157 as __NR_prctl,
+    /// The call by which a thread sets its thread pointer, or asks for a shadow stack.
+    THREAD_CONTROL = 158 as __NR_arch_prctl,
+    SETRLIMIT = 160 as __NR_setrlimit,
+    FUTEX = 202 as __NR_futex,
+    CLOCK_GETTIME = 228 as __NR_clock_gettime,
+    NEWFSTATAT = 262 as __NR_newfstatat,
+    PWRITEV = 296 as __NR_pwritev,
+    PRLIMIT = 302 as __NR_prlimit64,
+    SECCOMP = 317 as __NR_seccomp,
+    EXECVEAT = 322 as __NR_execveat,
+    PWRITEV2 = 328 as __NR_pwritev2,
+    PKEY_MPROTECT = 329 as __NR_pkey_mprotect,
+    CLONE3 = 435 as __NR_clone3,
+}
