@@ -13,7 +13,8 @@ use self::imports::Crate;
 const LEAVES: [&str; 2] = ["model", "text"];
 
 /// Each other crate, and those that it may use. All of those come later in the list.
-const ALLOWED: [(&str, &[&str]); 17] = [
+const ALLOWED: [(&str, &[&str]); 18] = [
+    ("fuzz", &["engine", "patch", "script", "routine", "report", "query", "recording", "debuginfo", "binary"]),
     (
         "informer",
         &[
