@@ -147,11 +147,6 @@ impl Browser {
     pub fn text(&mut self, selector: &str) -> String {
         self.texts(selector).join(" ").split_whitespace().collect::<Vec<_>>().join(" ")
     }
-
-    /// A PNG file, in base64.
-    pub fn screenshot(&mut self) -> String {
-        self.call("Page.captureScreenshot", json!({}))["data"].as_str().unwrap().into()
-    }
 }
 
 impl Drop for Browser {

@@ -103,11 +103,22 @@ fn a_rebuilt_program_under_its_name(scratch: &Scratch) {
     assert_eq!(scratch.read("out").trim(), "20");
 }
 
+fn damaged_usdt_notes_are_refused(scratch: &Scratch) {
+    scratch.write("marks.c", "#include <sys/sdt.h>\nint main(void) { DTRACE_PROBE(p, one); DTRACE_PROBE(p, two); }");
+    scratch.succeed(
+        "cc marks.c -o marks && objcopy --dump-section .note.stapsdt=notes marks && truncate -s -8 notes &&
+        objcopy --update-section .note.stapsdt=notes marks",
+    );
+    let ran = scratch.run("informer probe -e 'usdt:./marks:p:* { @ = count(); }' -- ./marks");
+    assert_holds(&ran.err, "the USDT notes of ./marks are damaged");
+}
+
 pub fn trials() -> Vec<Trial> {
     crate::trials![
         libraries_are_the_loaders_choice,
         a_child_may_load_another_copy,
         a_new_build_gets_its_probes,
+        damaged_usdt_notes_are_refused,
         a_new_build_gets_an_objects_probes,
         what_a_new_build_lacks_is_told,
         a_program_that_is_yet_to_be_built,

@@ -20,30 +20,17 @@ pub struct Usdt {
 }
 
 impl Elf {
-    /// Those of a 64-bit little-endian file. `has_damaged_usdt_notes` tells whether they are all.
-    pub fn usdt_probes(&self) -> Vec<Usdt> {
-        self.usdt_notes().into_iter().flatten().collect()
-    }
-
-    pub fn has_damaged_usdt_notes(&self) -> bool {
-        self.usdt_notes().iter().any(Option::is_none)
-    }
-
-    /// `None` stands for a damaged note, or for all that follow one.
-    fn usdt_notes(&self) -> Vec<Option<Usdt>> {
+    /// Those of a 64-bit little-endian file. `None` if any note is damaged, since it may be that of any probe.
+    pub fn usdt_probes(&self) -> Option<Vec<Usdt>> {
         let file = self.object();
-        let Some(section) = file.as_ref().and_then(|file| file.section_by_name(".note.stapsdt")) else {
-            return Vec::new();
-        };
-        let (Ok(mut notes), mut probes) = (section.data(), Vec::new()) else { return vec![None] };
+        let section = file.as_ref().and_then(|file| file.section_by_name(".note.stapsdt"));
+        let (mut notes, mut probes) = (section.map_or(Ok(&[][..]), |section| section.data()).ok()?, Vec::new());
         while !notes.is_empty() {
-            let Some((kind, owner, description)) = take_note(&mut notes) else {
-                probes.push(None);
-                break;
-            };
-            probes.extend((kind == NOTE_TYPE && owner == OWNER).then(|| self.usdt(description)));
+            if let (NOTE_TYPE, OWNER, description) = take_note(&mut notes)? {
+                probes.push(self.usdt(description)?);
+            }
         }
-        probes
+        Some(probes)
     }
 
     fn usdt(&self, description: &[u8]) -> Option<Usdt> {

@@ -64,12 +64,10 @@ fn compare_program(scratch: &Scratch, build: &str, seed: u64, counts: &mut Count
         _ => (Language::C, "program.c", "-w"),
     };
     let (source, functions) = Generator::program(language, seed, FUNCTIONS);
-    std::fs::write(format!("/tmp/ty/s{seed}{file}"), &source).unwrap();
     scratch.write(file, source);
     scratch.build(&format!("{build} -g {flags} {file} -o program"));
     scratch.observe("trace --args '*take_*'", "./program");
     let (replay, debugged) = (flat(scratch, "-F '*take_*' -D 1"), ask_gdb(scratch, language, &functions));
-    std::fs::write(format!("/tmp/ty/r{seed}{}", build.replace(' ', "")), &replay).unwrap();
     let (mut script, mut wanted) = (String::new(), String::new());
     for (Function { name, declaration, parameters, result }, debugged) in functions.iter().zip(debugged) {
         let is_call = |line: &&str| line.split(['(', '.', ' ']).next().is_some_and(|its| its.ends_with(name));

@@ -5,7 +5,6 @@
 mod doubts;
 mod dwarf;
 mod files;
-mod frames;
 mod host;
 mod libraries;
 mod points;

@@ -146,7 +146,8 @@ pub(super) fn find(
             let mut points = Vec::new();
             let (provider, name) = (Wildcard::new(provider), Wildcard::new(name));
             let is_named = |note: &&binary::Usdt| provider.matches(&note.provider) && name.matches(&note.name);
-            for note in file.module.elf.usdt_probes().iter().filter(is_named) {
+            let damaged = || Miss::Unsafe(format!("the USDT notes of {path} are damaged"), "build or install it again");
+            for note in file.module.elf.usdt_probes().ok_or_else(damaged)?.iter().filter(is_named) {
                 let mut point =
                     point(format!("usdt:{path}:{}:{}", note.provider, note.name), note.address, false, None);
                 let address_of = |name: &str| {

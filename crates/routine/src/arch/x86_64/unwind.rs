@@ -26,32 +26,3 @@ impl Linker<'_> {
         Ok(())
     }
 }
-
-/// How to find the caller's stack pointer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(u32)]
-pub enum Frame {
-    /// There is no rule, or none that fits a row.
-    Unknown,
-    /// There is no caller.
-    Outermost,
-    FromSp,
-    FromBp,
-    /// The dynamic loader's trampolines count from rbx.
-    FromBx,
-    /// The stack pointer is at a `ucontext_t`.
-    Signal,
-}
-
-/// The rule from `start`, an offset in its module, to the start of the next row.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[repr(C)]
-pub struct Row {
-    pub start: u32,
-    pub frame: Frame,
-    /// The caller's stack pointer, from the register that `frame` names.
-    pub offset: i32,
-    /// Where rbp and rbx were saved, from the caller's stack pointer. Zero if they are unchanged.
-    pub saved_bp: i16,
-    pub saved_bx: i16,
-}
