@@ -2,6 +2,8 @@
 
 mod browser;
 mod diff;
+#[path = "../../examples/tool/main.rs"]
+mod example_tool;
 mod formats;
 mod gaps;
 mod new_tool;
@@ -16,6 +18,10 @@ mod shipping;
 mod support;
 
 fn main() {
+    // A test runs this program under the example's name, so that the example is never stale or missing.
+    if std::env::args().next().is_some_and(|name| name == "./count") {
+        return example_tool::main().unwrap();
+    }
     let trials = [
         formats::trials(),
         gaps::trials(),

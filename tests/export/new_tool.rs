@@ -10,6 +10,7 @@ use crate::support::Scratch;
 
 pub fn trials() -> Vec<Trial> {
     crate::trials![
+        the_example_tool_counts_exactly,
         a_new_tool_gets_every_report,
         a_new_tool_is_merged_and_compared,
         a_new_tool_gets_every_export,
@@ -61,6 +62,16 @@ fn write_calling(
 /// With single spaces.
 fn shown(scratch: &Scratch, line: &str) -> String {
     scratch.succeed(&format!("informer {line}")).split_whitespace().collect::<Vec<_>>().join(" ")
+}
+
+fn the_example_tool_counts_exactly(scratch: &Scratch) {
+    scratch.fetch("benches/workloads/calls.c");
+    scratch.build(&format!("cc -O2 -pthread calls.c -o calls && cp {:?} count", std::env::current_exe().unwrap()));
+    // These are several times what a ring holds.
+    scratch.succeed("./count step sh -c './calls 500000; ./calls 7'");
+    let report = scratch.report();
+    assert_eq!([&report["tool"], &report["complete"]], [&json!("count"), &json!(true)]);
+    assert_eq!(named(&report["functions"], "step")["calls"], 500_007);
 }
 
 fn a_new_tool_gets_every_report(scratch: &Scratch) {
