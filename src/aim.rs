@@ -59,7 +59,8 @@ impl Aim {
         };
         let say = |message: &str| say(&escape_message(message));
         let (max_overhead, unfollowed) = Default::default();
-        Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead, unfollowed, say })
+        let let_go_remedy = "Name the program that starts it with `informer time --let-go`.";
+        Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead, unfollowed, let_go_remedy, say })
     }
 }
 

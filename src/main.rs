@@ -12,6 +12,8 @@ mod terminal;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
+use engine::session::Error;
+use supervise::{AttachError, LaunchError};
 
 /// Measures any Linux program from the inside, with no rebuild and no root.
 #[derive(Parser)]
@@ -75,11 +77,15 @@ fn main() -> ExitCode {
         Command::Man(arguments) => commands::manual::pages(arguments, CommandLine::command()),
     };
     result.unwrap_or_else(|error| {
-        terminal::say(&format!("{error:#}"));
-        ExitCode::from(match error.downcast_ref() {
-            Some(engine::session::Error::Launch(supervise::LaunchError::NotFound { .. })) => NOT_FOUND,
-            Some(engine::session::Error::Launch(supervise::LaunchError::CannotRun { .. })) => CANNOT_RUN,
-            _ => failure,
-        })
+        let (status, remedy) = match error.downcast_ref() {
+            Some(Error::Launch(LaunchError::NotFound { .. })) => (NOT_FOUND, ""),
+            Some(Error::Launch(LaunchError::CannotRun { .. })) => (CANNOT_RUN, ""),
+            Some(Error::Attach(AttachError::Sandboxed(_) | AttachError::Unpatchable { .. })) => {
+                (failure, "\n  `informer time -p` injects nothing, and works on any program.")
+            }
+            _ => (failure, ""),
+        };
+        terminal::say(&format!("{error:#}{remedy}"));
+        ExitCode::from(status)
     })
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
 /// Parts of the names of architectures, of their decoders and of their own instructions and calls.
-const MARKERS: [&str; 7] = ["x86", "amd64", "aarch64", "target_arch", "cpuid", "rdtsc", "arch_prctl"];
+const MARKERS: [&str; 8] = ["<< 47", "x86", "amd64", "aarch64", "target_arch", "cpuid", "rdtsc", "arch_prctl"];
 /// r8 to r10 are eBPF's too.
 #[rustfmt::skip]
 const REGISTERS: [&str; 29] = [

@@ -7,16 +7,18 @@ use std::sync::Arc;
 use abi::entry_points::EntryPoint;
 use abi::ring::{self, kind};
 use engine::session::{Error, Outcome, Run};
-use engine::{Block, ChoosesSites, Event, Interest, ModuleFile, Needs, Pace, Planner, Sink, Site, Spaces, Tool, text};
+use engine::{Block, ChoosesSites, Event, Interest, ModuleFile, Needs, Pace, Planner, Sink, Site, Spaces, Tool};
 use model::{Frame, Gap, GapKind, ModuleAddress, Place};
 use patch::Analysis;
 use recording::filter::Pattern;
-use recording::{Measure, Measures, Record, Stack, Unit};
+use recording::{Adds, Measure, Measures, Record, Stack, Unit};
 use supervise::Pid;
+use text::os_text;
 use tools::recorder::{self, Destination, Recorder};
 
 pub fn record(run: &Run, destination: Destination, pattern: Pattern) -> Result<Outcome, Error> {
-    let measures = Measures::of_stacks([Measure::new("calls", "calls", "calls", Unit::Count)]);
+    let calls = Measure { adds: Adds::Own, ..Measure::new("calls", "calls", "calls", Unit::Count) };
+    let measures = Measures::of_stacks([calls]);
     let make = |recorder, _| Count { pattern, recorder, calls: Vec::new(), blocks: HashMap::new() };
     recorder::record(run, destination, "count", measures, make, drop).map(|(outcome, ())| outcome)
 }
@@ -64,7 +66,7 @@ impl ChoosesSites for Count {
     }
 
     fn choose(&mut self, module: &Arc<ModuleFile>, _: &Analysis<'_>, planner: &mut Planner<'_>, out: &mut dyn Sink) {
-        let (functions, path): (Vec<_>, _) = (self.matches(module).collect(), text(&module.elf.path));
+        let (functions, path): (Vec<_>, _) = (self.matches(module).collect(), os_text(&module.elf.path));
         let kinds = kind::FIRST_TOOL_KIND + self.calls.len() as u32..;
         let sites =
             functions.iter().zip(kinds).map(|((entry, _), kind)| Site::at_entry(*entry, EntryPoint::Event, kind));

@@ -22,6 +22,7 @@ pub fn main() -> Result<()> {
         duration: None,
         max_overhead: None,
         unfollowed: Vec::new(),
+        let_go_remedy: "",
         say: |message| eprintln!("{}", text::escape_message(message)),
     };
     let destination =

@@ -6,10 +6,9 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use engine::session::Run;
-use globset::Glob;
 use output::Inputs;
 use report::replay::{self, Live};
-use text::{count, counted, size};
+use text::{Wildcard, count, counted, size};
 use tools::recorder::{Destination, Listener};
 use tools::trace::{Choice, LONGEST_STRING, Options, Totals};
 
@@ -25,8 +24,8 @@ pub struct Arguments {
     #[arg(long)]
     live: bool,
     /// Trace the modules whose name or path matches [default: all but the C and C++ runtime libraries]
-    #[arg(long = "module", value_name = "GLOB")]
-    modules: Vec<Glob>,
+    #[arg(long = "module", value_name = "GLOB", value_parser = |text: &str| anyhow::Ok(Wildcard::shell(text)))]
+    modules: Vec<Wildcard>,
     /// Record the arguments and results of the functions that match, typed from DWARF or from a C prototype,
     /// such as 'int open_map(const char *path, int zoom)'
     #[arg(short = 'A', long = "args", value_name = "GLOB")]

@@ -22,6 +22,8 @@ fn trace_counts_calls_and_shows_those_that_were_open(scratch: &Scratch) {
     service.ask("request 5");
     let informer = Informer::attach(scratch, "trace", service.pid());
     service.ask("request 1000");
+    // The first answer is recorded as its `write` returns, which the second shows to have happened.
+    service.ask("request 0");
     assert_says(&informer.detach().err, "It was stopped for");
     service.ask("request 5");
     assert_left_alone(service.pid());

@@ -104,7 +104,8 @@ impl Crate {
                 let example = format!("{} uses {}", from.join("::"), path.join("::"));
                 if shared < from.len() && shared < to.len() {
                     uses.insert((from[..=shared].into(), to[..=shared].into()), example);
-                } else if to.is_empty() && !from.is_empty() {
+                } else if to.is_empty() && !from.is_empty() && !path.last().is_some_and(|name| name.starts_with("__")) {
+                    // A hidden macro that is exported has its name in the root, wherever it is defined.
                     uses.insert((from[..1].into(), Vec::new()), example);
                     uses.insert((Vec::new(), from[..1].into()), "the root defines that".into());
                 }

@@ -119,3 +119,14 @@ fn a_circle_is_found_however_it_is_spelt() {
     assert_eq!(count("mod p { mod a { use super::b; } mod b { use super::c; } mod c { m!(crate::p::a::X); } }"), 3);
     assert_eq!(count("struct Root; mod a { use crate::Root; }"), 2);
 }
+
+#[test]
+fn the_engine_names_no_tool() {
+    let source = Path::new(env!("CARGO_MANIFEST_DIR"));
+    let tools = std::fs::read_dir(source.join("crates/tools/src")).unwrap().map(|entry| entry.unwrap().file_name());
+    let names: Vec<_> = tools.map(|name| name.into_string().unwrap()).collect();
+    let pattern = format!("informer ({0})|abi::({0})", names.join("|"));
+    let folders = ["engine", "supervise", "patch"].map(|name| format!("crates/{name}/src"));
+    let found = Command::new("grep").args(["-rnwE", &pattern]).args(folders).current_dir(source).output().unwrap();
+    assert_eq!(found.status.code(), Some(1), "{}", String::from_utf8_lossy(&found.stdout));
+}

@@ -8,8 +8,9 @@
 //! | `edges` | `caller>callee=count`. |
 //! | `hooks` | Unless it is `no`, the first build is repeated with `-finstrument-functions`. |
 //! | `inexact` | Functions whose end may have to be inferred. No other's may. |
+//! | `status` | The exit status, if it is not 0. |
 //!
-//! The program must also exit with 0, or by `status`, and print what it prints alone.
+//! The program must also print what it prints alone.
 
 use libtest_mimic::Trial;
 

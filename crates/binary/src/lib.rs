@@ -9,6 +9,7 @@ mod call_frames;
 mod elf;
 mod functions;
 mod imports;
+mod statics;
 mod unwind;
 mod usdt;
 
@@ -16,4 +17,5 @@ pub use call_frames::FrameRow;
 pub use elf::{Dynamic, Elf, Error, Machine, Relocation, Section, Segment, Symbol, SymbolKind};
 pub use functions::{Function, Functions};
 pub use imports::Imports;
+pub use statics::{Statics, statics};
 pub use usdt::Usdt;

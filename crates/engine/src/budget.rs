@@ -8,7 +8,8 @@ use nix::sys::resource::{RLIM_INFINITY, Resource, getrlimit};
 const SHARE: u64 = 16;
 const LARGEST_SEGMENT: usize = 24 << 20;
 
-fn limit() -> Option<u64> {
+/// In bytes, if there is one.
+pub fn limit() -> Option<u64> {
     getrlimit(Resource::RLIMIT_AS).ok().map(|(soft, _)| soft).filter(|&soft| soft != RLIM_INFINITY)
 }
 

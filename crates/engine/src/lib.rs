@@ -8,6 +8,7 @@
 pub mod budget;
 pub mod clock;
 mod crash;
+mod file_version;
 mod image;
 mod messages;
 mod meters;
@@ -15,7 +16,6 @@ mod module_file;
 mod module_map;
 mod modules;
 mod needs;
-mod os_text;
 mod planner;
 mod processes;
 mod restorers;
@@ -27,11 +27,11 @@ mod space;
 mod tool;
 pub mod unwind;
 
+pub use file_version::FileVersion;
 pub use messages::Messages;
 pub use module_file::{ModuleFile, locate};
 pub use module_map::{LoadedModule, ModuleMap, SpaceId, Spaces};
 pub use needs::Needs;
-pub use os_text::text;
 pub use planner::{Planner, Site};
 pub use shared::{Block, Region, Shared};
 pub use sink::{Finding, Sink, Store, StoreState, Stored, Totals};

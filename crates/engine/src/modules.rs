@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 use std::sync::Arc;
@@ -16,12 +15,13 @@ use model::{Gap, GapKind, ModuleAddress};
 use patch::{Analysis, Code, Plan};
 use rustc_hash::FxHashMap;
 use supervise::arch::Machine as _;
+use text::os_text;
 
+use crate::file_version::FileVersion;
 use crate::image::Image;
 use crate::meters::Meters;
 use crate::module_file::ModuleFile;
 use crate::module_map::Spaces;
-use crate::os_text::text;
 use crate::planner::{LibraryAddition, Planner, Site};
 use crate::restorers::{Restorers, restorers};
 use crate::sink::Sink;
@@ -89,9 +89,6 @@ pub(crate) enum Refusal {
     Unusable(String),
 }
 
-/// The device, inode, size and time of change of a file.
-type FileVersion = (u64, u64, u64, i64, i64);
-
 pub(crate) struct Modules {
     known: FxHashMap<FileVersion, Known>,
     store: Store,
@@ -128,8 +125,7 @@ impl Modules {
         tool: &mut dyn Tool,
         out: &mut dyn Sink,
     ) -> io::Result<Known> {
-        let about = file.metadata()?;
-        let key = (about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec());
+        let key = FileVersion::of(&file.metadata()?);
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
@@ -232,7 +228,7 @@ fn plan(
     // Without its site, a timed wait is only resumed less exactly.
     for call in calls.clone().filter(|call| call.number.is_some_and(|number| WATCHED.contains(&number))) {
         if let Some(skip) = skips.get(&call.address) {
-            let path = text(&file.elf.path);
+            let path = os_text(&file.elf.path);
             let reason = format!("informer cannot make way for the system call at {} in {path}: {skip}.", call.address);
             out.gap(Gap::new(GapKind::Detail, reason).in_module(path));
         }

@@ -12,10 +12,10 @@ use std::time::Duration;
 use model::{Exit, Gap, Image, Process};
 use rustc_hash::{FxHashMap, FxHashSet};
 use supervise::{CpuTime, Ending, Pid, Status, Tracee, Transferred, cpu_time, running};
+use text::os_text;
 
 use self::gaps::Release;
 use self::peaks::{Floor, Unseen};
-use crate::os_text::text;
 
 /// The kernel keeps this much of a thread's name.
 const NAME_LENGTH: usize = 15;
@@ -137,7 +137,7 @@ impl Processes {
         self.is_attached = true;
         let Some(live) = self.live.get_mut(&first.pid) else { return };
         live.record.parent_pid = first.status().ok().and_then(|status| status.parent());
-        live.record.images.iter_mut().for_each(|image| image.argv = first.title().iter().map(text).collect());
+        live.record.images.iter_mut().for_each(|image| image.argv = first.title().iter().map(os_text).collect());
         live.threads = threads.iter().map(|thread| thread.tid).collect();
         threads.iter().for_each(|&thread| live.add_transferred(thread));
         live.transferred_before = live.transferred.unwrap_or_default();
@@ -196,14 +196,14 @@ impl Processes {
             live.counted = live.used();
         }
         live.threads = vec![thread.tid];
-        let exe = thread.program_path().ok().map(text);
+        let exe = thread.program_path().ok().map(os_text);
         live.program = exe.as_deref().map(Rc::from);
         let arguments = thread.arguments().unwrap_or_default();
         live.record.images.push(Image {
             exe,
-            script: script(thread, &arguments).map(text),
-            argv: arguments.iter().map(text).collect(),
-            cwd: thread.working_directory().ok().map(text),
+            script: script(thread, &arguments).map(os_text),
+            argv: arguments.iter().map(os_text).collect(),
+            cwd: thread.working_directory().ok().map(os_text),
             start_ns: now_ns,
             ..Image::default()
         });
@@ -212,8 +212,8 @@ impl Processes {
     /// For a program whose path could not be read at its exec.
     pub fn name_program(&mut self, pid: Pid, path: &Path) {
         let Some(live) = self.live.get_mut(&pid) else { return };
-        live.program = Some(text(path).into());
-        live.record.images.last_mut().into_iter().for_each(|image| image.exe = Some(text(path)));
+        live.program = Some(os_text(path).into());
+        live.record.images.last_mut().into_iter().for_each(|image| image.exe = Some(os_text(path)));
     }
 
     /// At an exec: whether a process may have this peak from its fork alone.
@@ -234,8 +234,8 @@ impl Processes {
     /// For a command that runs untraced, of which only the words are known.
     pub fn assume_image(&mut self, pid: Pid, command: &[OsString]) {
         let thread = Tracee { pid, tid: pid };
-        let (exe, cwd) = (thread.program_path().ok().map(text), std::env::current_dir().ok().map(text));
-        let image = Image { exe, cwd, argv: command.iter().map(text).collect(), ..Image::default() };
+        let (exe, cwd) = (thread.program_path().ok().map(os_text), std::env::current_dir().ok().map(os_text));
+        let image = Image { exe, cwd, argv: command.iter().map(os_text).collect(), ..Image::default() };
         if let Some(live) = self.live.get_mut(&pid) {
             live.program = image.exe.as_deref().map(Rc::from);
             live.record.images.push(image);

@@ -178,7 +178,7 @@ impl Block {
     }
 
     /// Ends any wait of the thread's, so that it looks at the gate.
-    pub(crate) fn rouse(&self) {
+    pub(crate) fn wake(&self) {
         [&self.header().request, &self.header().waiting].into_iter().for_each(supervise::futex_wake);
     }
 

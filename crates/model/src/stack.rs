@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Place {
     pub module: Option<String>,
-    /// The return address, as the module's file counts.
+    /// The return address, or the instruction itself in a place that has made no call, as the module's file counts.
     pub address: u64,
     /// Innermost first. All but the last are inlined.
     pub frames: Vec<Frame>,

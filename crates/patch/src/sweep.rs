@@ -32,7 +32,7 @@ pub(crate) enum Notable {
 }
 
 /// What an instruction that is not in the listing does to control.
-pub(crate) struct Glance {
+pub(crate) struct InstructionSummary {
     pub length: u8,
     pub flow: Flow,
     pub falls_through: bool,

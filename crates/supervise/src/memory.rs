@@ -85,6 +85,7 @@ impl Mapping {
         self.offset + (address - self.range.start)
     }
 
+    /// `procfs-core` reads this file as UTF-8, which a path need not be.
     fn parse(line: &[u8]) -> Option<Self> {
         let mut fields = line.splitn(6, |&byte| byte == b' ');
         let mut text = || str::from_utf8(fields.next()?).ok();

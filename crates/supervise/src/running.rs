@@ -30,7 +30,7 @@ pub enum AttachError {
     Forbidden { pid: Pid, cause: String, remedy: &'static str },
     #[error(
         "process {0} runs under a seccomp filter, which may kill it for the system calls that informer would inject\n  \
-         Start it under informer, or run informer inside the same container. `informer time -p` injects nothing."
+         Start it under informer, or run informer inside the same container."
     )]
     Sandboxed(Pid),
     #[error(
@@ -40,6 +40,8 @@ pub enum AttachError {
     Restless(Pid),
     #[error("cannot attach to process {pid}: {cause}")]
     Failed { pid: Pid, cause: io::Error },
+    #[error("cannot attach to process {pid}: {cause}")]
+    Unpatchable { pid: Pid, cause: String },
 }
 
 impl AttachError {

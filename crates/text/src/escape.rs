@@ -66,6 +66,11 @@ pub fn escape_invalid(bytes: &[u8]) -> String {
     text
 }
 
+/// The same for a path or an argument.
+pub fn os_text(name: impl AsRef<std::ffi::OsStr>) -> String {
+    escape_invalid(name.as_ref().as_encoded_bytes())
+}
+
 /// A name or a path that `probe` prints, which must stay on its line.
 pub fn hex_escape(text: &str) -> String {
     replace(text, acts, as_in_bpftrace).into_owned()

@@ -15,7 +15,7 @@ mod wildcard;
 
 pub use colour::{Ink, Palette};
 pub use escape::{
-    escape, escape_invalid, escape_json, escape_message, hex_escape, hex_escape_buffer, hex_escape_lines,
+    escape, escape_invalid, escape_json, escape_message, hex_escape, hex_escape_buffer, hex_escape_lines, os_text,
 };
 pub use figures::{count, counted, duration, size};
 pub use function_pattern::{FunctionPattern, split_parameters};

@@ -139,6 +139,7 @@ fn write(profile: &Profile, arguments: &Arguments, out: &mut dyn Write) -> Resul
     let (order, measure) = match source {
         _ if is_of_processes => (None, None),
         Source::Calls => (table.column(COLUMNS_OF_CALLS)?, None),
+        _ if arguments.json && processes.is_asked_for() => (None, None),
         _ => (None, table.column(measures.iter().map(|measure| (&*measure.name, measure)))?),
     };
     let (order, measure) = (order.unwrap_or(Order::Total), measure.unwrap_or(&measures[0]));

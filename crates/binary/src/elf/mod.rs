@@ -177,6 +177,11 @@ impl Elf {
         bytes_from(&self.data, &self.segments, address)
     }
 
+    /// Whether it is glibc's dynamic loader. musl's is its C library too.
+    pub fn is_glibc_loader(&self) -> bool {
+        self.dynamic.soname.as_deref().is_some_and(|name| name.starts_with("ld-linux"))
+    }
+
     pub fn section(&self, name: &str) -> Option<&Section> {
         self.sections.iter().find(|section| section.name == name)
     }

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::io::Read;
-use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
@@ -12,6 +11,7 @@ use model::{ModuleAddress, TargetAddress};
 use rustc_hash::FxHashMap;
 use supervise::{Mapping, Memory, Tracee};
 
+use crate::file_version::FileVersion;
 use crate::module_file::locate;
 use crate::unwind::Code;
 
@@ -37,9 +37,6 @@ impl Code for CodeFile {
         self.debug().file()
     }
 }
-
-/// The device, inode, size and time of change of a file.
-type FileVersion = (u64, u64, u64, i64, i64);
 
 /// A program that crashes once tends to crash again, so the files of the latest crash are kept.
 pub(super) struct Files {
@@ -72,8 +69,7 @@ impl Files {
         }
         let path = (mapping.file.inode != 0).then(|| locate(thread, mapping)).filter(|path| path.is_file())?;
         let mut file = File::open(path).ok()?;
-        let about = file.metadata().ok()?;
-        let version = (about.dev(), about.ino(), about.len(), about.ctime(), about.ctime_nsec());
+        let version = FileVersion::of(&file.metadata().ok()?);
         let elf = self.latest.get(&version).cloned().or_else(|| self.earlier.remove(&version)).or_else(|| {
             file.read_to_end(&mut data).ok()?;
             parse(mapping.path(), data)

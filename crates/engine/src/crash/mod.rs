@@ -12,9 +12,9 @@ mod stack;
 use std::io;
 use std::path::PathBuf;
 
-use model::{CRASH_SIGNALS, Crash, TargetAddress};
+use model::{Address, CRASH_SIGNALS, Crash, TargetAddress};
 use rustc_hash::FxHashMap;
-use supervise::arch::RegisterSet;
+use supervise::arch::{Machine, Native, RegisterSet};
 use supervise::{Pid, Signal, Tracee};
 
 use self::files::Files;
@@ -25,8 +25,8 @@ struct Signalled {
     pid: Pid,
     signal: i32,
     position: Position,
-    /// It was `int3`, after which the thread stands on the next instruction.
-    is_breakpoint: bool,
+    /// How far the thread stands past the breakpoint that raised it.
+    past_breakpoint: u64,
     /// The thread's latest bad access. A handler may have caught it, and then raised a signal itself.
     access: Option<(Position, TargetAddress)>,
 }
@@ -56,9 +56,9 @@ impl Crashes {
             && matches!(signal.number, libc::SIGSEGV | libc::SIGBUS);
         let earlier = self.signalled.get(&thread.tid).and_then(|earlier| earlier.access);
         let access = has_address.then(|| (position, signal.address())).or(earlier);
-        let is_breakpoint = signal.number == libc::SIGTRAP && signal.code == libc::SI_KERNEL;
+        let past_breakpoint = Native::past_breakpoint(signal.number, signal.code);
         let (pid, signal) = (thread.pid, signal.number);
-        self.signalled.insert(thread.tid, Signalled { pid, signal, position, is_breakpoint, access });
+        self.signalled.insert(thread.tid, Signalled { pid, signal, position, past_breakpoint, access });
     }
 
     /// At a thread's stop on its way out.
@@ -74,9 +74,7 @@ impl Crashes {
         if received.is_none() && !was_filtered && access.is_none() {
             return;
         }
-        if received.is_some_and(|noted| noted.is_breakpoint) {
-            registers.set_instruction(TargetAddress(position.0.0.wrapping_sub(1)));
-        }
+        registers.set_instruction(position.0.back(received.map_or(0, |noted| noted.past_breakpoint)));
         let (frames, is_whole) = stack::unwind(thread, &registers, &mut self.files, in_program);
         let is_on_stack = |at: Position| frames.iter().any(|frame| frame.positions.contains(&at));
         let fault_address = access.filter(|&(at, _)| at == position || is_on_stack(at)).map(|(_, address)| address.0);

@@ -4,9 +4,9 @@ use std::io;
 use std::sync::mpsc;
 
 use model::{Crash, Place};
+use text::os_text;
 
 use super::stack::Frame;
-use crate::os_text::text;
 use crate::unwind::Code;
 
 const SIGNAL_FRAME: &str = "<signal handler called>";
@@ -72,5 +72,5 @@ fn place(frame: &Frame) -> Place {
         true => only(SIGNAL_FRAME.into()),
         false => code.debug().frames(*address).into_iter().map(named).collect(),
     };
-    Place { module: Some(text(&code.elf().path)), address: address.shown().0, frames }
+    Place { module: Some(os_text(&code.elf().path)), address: address.shown().0, frames }
 }

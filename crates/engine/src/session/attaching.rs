@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use model::{Gap, GapKind};
 use rustc_hash::FxHashSet;
 use supervise::{AttachError, OwnSignals, Pid, Tracee, running};
+use text::os_text;
 
 use super::repatching::unless_ended;
 use super::{Session, Subject};
-use crate::os_text::text;
 use crate::sink::Sink;
 use crate::tool::Event;
 
@@ -53,7 +53,7 @@ impl Session<'_> {
         self.tell(Event::Attached);
         match &self.run.subject {
             Subject::Named(program) if self.attachment.processes == 0 => {
-                self.messages.say(format!("Waiting for a process of {}. Ctrl-C ends the wait.", text(program)));
+                self.messages.say(format!("Waiting for a process of {}. Ctrl-C ends the wait.", os_text(program)));
             }
             Subject::Named(_) => {}
             _ => self.announce(self.roots[0], self.attachment.processes - 1),
@@ -62,13 +62,13 @@ impl Session<'_> {
     }
 
     fn announce(&mut self, pid: Pid, others: u64) {
-        let name = Tracee { pid, tid: pid }.name().map(text).unwrap_or_default();
+        let name = Tracee { pid, tid: pid }.name().map(os_text).unwrap_or_default();
         let others = if others == 0 { String::new() } else { format!(" and {others} more") };
         self.messages.say(format!("Attached to process {pid} ({name}){others}. Ctrl-C detaches."));
     }
 
     pub(super) fn leave_out(&mut self, pid: Pid, reason: String) {
-        let module = Tracee { pid, tid: pid }.executable().ok().map(text);
+        let module = Tracee { pid, tid: pid }.executable().ok().map(os_text);
         self.findings
             .gap(Gap { module, ..Gap::new(GapKind::Process, reason).in_process(pid).since(self.clock.now_ns()) });
     }

@@ -4,15 +4,14 @@ use std::path::Path;
 
 use model::{Gap, GapKind};
 use supervise::{Pid, Tracee};
+use text::os_text;
 
 use super::{Session, tracers};
-use crate::os_text::text;
 use crate::sink::Sink;
 use crate::sites::Engine;
 
 const TAKEN_OVER: &str = "another tracer took it over";
 const PRIVILEGED: &str = "it is setuid or has capabilities, which tracing would take away";
-const LET_GO_EARLIER: &str = "Name the program that starts it with `informer time --let-go`.";
 
 impl Session<'_> {
     pub(super) fn executed(&mut self, thread: Tracee, former_tid: Pid, now_ns: u64) {
@@ -65,8 +64,11 @@ impl Session<'_> {
             return;
         };
         let (path, is_released) = settled.unwrap_or_else(|error| {
-            let reason =
-                format!("If {} is setuid, it ran without its privileges: {error}.\n  {LET_GO_EARLIER}", text(&name));
+            let reason = format!(
+                "If {} is setuid, it ran without its privileges: {error}.\n  {}",
+                os_text(&name),
+                self.run.let_go_remedy
+            );
             self.findings.gap(Gap::new(GapKind::Disturbance, reason).in_process(thread.pid).since(now_ns));
             (None, false)
         });
@@ -83,8 +85,8 @@ impl Session<'_> {
         } else {
             (GapKind::Detail, "some of its figures are missing")
         };
-        let gap = Gap::new(kind, format!("The program {} is not readable, so {missing}.", text(&name)));
-        self.findings.gap(gap.in_process(thread.pid).in_module(text(path.map_or(name, Into::into))).since(now_ns));
+        let gap = Gap::new(kind, format!("The program {} is not readable, so {missing}.", os_text(&name)));
+        self.findings.gap(gap.in_process(thread.pid).in_module(os_text(path.map_or(name, Into::into))).since(now_ns));
     }
 
     fn restore_privileges(&mut self, thread: Tracee, executable: &Path, now_ns: u64) {
@@ -92,11 +94,16 @@ impl Session<'_> {
             Ok(()) if self.is_named_to_let_go(thread) => self.processes.let_go_by_name(thread.pid),
             Ok(()) => self.processes.let_go(thread.pid, PRIVILEGED),
             Err(error) => {
-                let reason = format!("{} ran without its privileges: {error}.\n  {LET_GO_EARLIER}", text(executable));
+                let reason = format!(
+                    "{} ran without its privileges: {error}.\n  {}",
+                    os_text(executable),
+                    self.run.let_go_remedy
+                );
                 let unobserved = self.engine.is_some().then_some(GapKind::Process);
                 for kind in [GapKind::Disturbance].into_iter().chain(unobserved) {
-                    self.findings
-                        .gap(Gap::new(kind, &reason).in_process(thread.pid).in_module(text(executable)).since(now_ns));
+                    self.findings.gap(
+                        Gap::new(kind, &reason).in_process(thread.pid).in_module(os_text(executable)).since(now_ns),
+                    );
                 }
             }
         }

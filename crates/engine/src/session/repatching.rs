@@ -160,7 +160,9 @@ impl Session<'_> {
         for space in engine.map(|engine| (engine.is_leaving = true, engine.spaces()).1).unwrap_or_default() {
             if let Some((threads, engine)) = self.freeze_space(space).zip(self.engine.as_mut()) {
                 // The end of the engine closes every gate.
-                _ = engine.look_and_close(space, &threads, &mut self.findings);
+                _ = engine
+                    .look_and_close(space, &threads, &mut self.findings)
+                    .inspect_err(|error| log::debug!("no last look: {error}"));
             }
             self.supervisor.thaw();
         }
@@ -170,7 +172,7 @@ impl Session<'_> {
     pub(super) fn hold_overhead(&mut self) {
         for space in self.engine.as_mut().map(|engine| engine.govern(&mut self.findings)).unwrap_or_default() {
             if let Some((threads, engine)) = self.freeze_space(space).zip(self.engine.as_mut()) {
-                engine.relieve(space, &threads, &mut self.findings);
+                engine.remove_costly_sites(space, &threads, &mut self.findings);
             }
             self.supervisor.thaw();
         }

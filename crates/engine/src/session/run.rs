@@ -59,6 +59,8 @@ pub struct Run {
     pub max_overhead: Option<f64>,
     /// Programs with one of these names are let go as they start.
     pub unfollowed: Vec<String>,
+    /// How the user can add to those.
+    pub let_go_remedy: &'static str,
     /// Tells the user something while the run goes on.
     pub say: fn(&str),
 }

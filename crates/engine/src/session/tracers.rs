@@ -2,11 +2,12 @@
 
 use std::ffi::OsString;
 use std::fs::{File, Metadata};
-use std::os::unix::fs::MetadataExt;
 
 use binary::Imports;
 use rustc_hash::FxHashMap;
 use supervise::{Pid, Tracee};
+
+use crate::file_version::FileVersion;
 
 /// The call in libc and in Go, and the ways to it through libunwind and libdw.
 const USES_PTRACE: [&str; 5] =
@@ -22,14 +23,13 @@ const TRACES_ITSELF: &str = "its leak checker uses ptrace";
 #[derive(Default)]
 pub struct Tracers {
     /// By the device, inode and time of change of the executable.
-    known: FxHashMap<(u64, u64, i64, i64), Option<&'static str>>,
+    known: FxHashMap<FileVersion, Option<&'static str>>,
 }
 
 impl Tracers {
     /// At the exec of `file`.
     pub fn reason_to_let_go(&mut self, thread: Tracee, file: &Metadata) -> Option<&'static str> {
-        let identity = (file.dev(), file.ino(), file.ctime(), file.ctime_nsec());
-        let linked = *self.known.entry(identity).or_insert_with(|| reason_in_symbols(thread));
+        let linked = *self.known.entry(FileVersion::of(file)).or_insert_with(|| reason_in_symbols(thread));
         linked.or_else(|| thread.preloads_any(&LEAK_CHECKERS).then_some(TRACES_ITSELF))
     }
 }

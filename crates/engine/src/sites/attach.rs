@@ -30,13 +30,13 @@ pub enum Attempt {
 }
 
 /// A frozen process.
-pub(super) struct Scene {
+pub(super) struct StoppedSpace {
     pub mappings: Vec<Mapping>,
     snapshots: Vec<Snapshot>,
     pub contexts: Vec<Context>,
 }
 
-impl Scene {
+impl StoppedSpace {
     pub fn of(threads: &[Tracee], memory: &Memory) -> io::Result<Self> {
         let mappings = threads.first().ok_or(io::Error::from_raw_os_error(libc::ESRCH))?.mappings()?;
         let snapshots = threads.iter().map(|&thread| Snapshot::take(thread, memory, &mappings));
@@ -76,7 +76,7 @@ impl Engine {
             return Err(AttachError::Sandboxed(thread.pid));
         }
         if let Some(refusal) = self.refusal_of_program(thread, out).map_err(failed)? {
-            return Err(failed(io::Error::other(format!("{refusal}\n  `informer time -p` works on any program."))));
+            return Err(AttachError::Unpatchable { pid: thread.pid, cause: refusal.to_string() });
         }
         self.find_new_modules(thread, None, &thread.mappings().map_err(failed)?, out);
         Ok(())
@@ -97,17 +97,17 @@ impl Engine {
     ) -> io::Result<Attempt> {
         let first = *threads.first().ok_or(io::Error::from_raw_os_error(libc::ESRCH))?;
         let memory = Rc::new(Memory::of(first)?);
-        let mut scene = Scene::of(threads, &memory)?;
-        let (thread, journals) = (scene.thread_for_injection(), Journal::find(&scene.mappings, &memory));
+        let mut stopped = StoppedSpace::of(threads, &memory)?;
+        let (thread, journals) = (stopped.thread_for_injection(), Journal::find(&stopped.mappings, &memory));
         self.require_no_sandbox(thread)?;
         require_same_clock(thread)?;
         shadow_stack::require_none(threads)?;
         if let Some(refusal) = self.refusal_of_program(first, out)? {
             return Err(io::Error::other(refusal));
         }
-        let (mut fresh, unread) = self.find_new_modules(first, None, &scene.mappings, out);
+        let (mut fresh, unread) = self.find_new_modules(first, None, &stopped.mappings, out);
         if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister)))
-            || (journals.is_empty() && scene.snapshots.iter().any(|snapshot| snapshot.registers.block().0 != 0))
+            || (journals.is_empty() && stopped.snapshots.iter().any(|snapshot| snapshot.registers.block().0 != 0))
         {
             return Err(io::Error::other(Refusal::UsesBlockRegister));
         }
@@ -118,7 +118,7 @@ impl Engine {
             earlier.push(journal.extent(&memory)?);
             for entry in journal.entries(&memory)?.into_iter().filter(|entry| !entry.is_shared()) {
                 if journal.is_exposed(&memory)? {
-                    changes::undo(&entry, |_| true, &mut scene.contexts, &memory)?;
+                    changes::undo(&entry, |_| true, &mut stopped.contexts, &memory)?;
                 }
                 detours::empty_table(&entry, &memory)?;
                 earlier.push(entry.range);
@@ -129,20 +129,20 @@ impl Engine {
             let entries = journal.entries(&memory)?;
             fresh.iter_mut().for_each(|new| new.find_earlier_stubs(&entries, journal.runtime(), &memory));
         }
-        let trampoline = memory.place_trampoline(&scene.mappings)?;
+        let trampoline = memory.place_trampoline(&stopped.mappings)?;
         earlier.push(trampoline..trampoline + Native::TRAMPOLINE.len() as u64);
         let reused: Vec<Entry> = fresh.iter().filter_map(|new| new.entry.clone()).collect();
         let is_in_the_way = |address| {
             earlier.iter().any(|range| range.contains(&address))
                 && !reused.iter().any(|entry| (entry.range.start..entry.changes.start).contains(&address))
         };
-        if !scene.threads_at(is_last_attempt, is_in_the_way).is_empty() {
+        if !stopped.threads_at(is_last_attempt, is_in_the_way).is_empty() {
             return Ok(Attempt::Busy);
         }
-        let is_clear = scene.threads_at(false, is_in_the_way).is_empty();
+        let is_clear = stopped.threads_at(false, is_in_the_way).is_empty();
 
-        let hidden = detours::hidden_contexts(&fresh, first, &scene.mappings, &memory)?;
-        let is_found = |context: &Context| scene.contexts.iter().any(|known| known.saved_at == context.saved_at);
+        let hidden = detours::hidden_contexts(&fresh, first, &stopped.mappings, &memory)?;
+        let is_found = |context: &Context| stopped.contexts.iter().any(|known| known.saved_at == context.saved_at);
         let hidden: Vec<_> = hidden.into_iter().filter(|context| !is_found(context)).collect();
 
         let mut injector = supervisor.injector(thread, &memory, trampoline)?;
@@ -166,7 +166,7 @@ impl Engine {
             &mut injector,
         )?;
         (space.is_exposed, space.loads) = (was_exposed || !is_clear || !hidden.is_empty(), u32::MAX);
-        scene.contexts.extend(hidden);
+        stopped.contexts.extend(hidden);
         space.extend(threads.len() as u64 - 1, first, &mut injector)?;
         let mut mappings = first.mappings()?;
         let stage = |new: &mut Installed| {
@@ -181,15 +181,15 @@ impl Engine {
         }
 
         let id = self.add_space(space);
-        for snapshot in &scene.snapshots {
+        for snapshot in &stopped.snapshots {
             self.add_thread(snapshot.thread, id, None, true, out)?;
             self.point_at_block(snapshot.thread)?;
-            self.tell(Event::StackKnown { tid: snapshot.thread.tid, stack: scene.stack_top(snapshot) }, out);
+            self.tell(Event::StackKnown { tid: snapshot.thread.tid, stack: stopped.stack_top(snapshot) }, out);
         }
-        self.patch(first, id, fresh.into_iter().zip(staged), &mappings, &mut scene.contexts, out)?;
+        self.patch(first, id, fresh.into_iter().zip(staged), &mappings, &mut stopped.contexts, out)?;
         unread.into_iter().for_each(|gap| out.gap(gap));
         self.require_executable(first, id, out);
-        scene.snapshots.iter().for_each(|snapshot| self.tell(Event::ThreadFound(snapshot), out));
+        stopped.snapshots.iter().for_each(|snapshot| self.tell(Event::ThreadFound(snapshot), out));
         Ok(Attempt::Done)
     }
 
@@ -222,8 +222,8 @@ impl Engine {
 
     /// Moves the contexts of a frozen space from its stubs to the program's code, where that changes nothing once
     /// the edits are undone.
-    fn lead_back(&self, id: SpaceId, scene: &mut Scene, memory: &Memory) -> io::Result<()> {
-        for context in &mut scene.contexts {
+    fn lead_back(&self, id: SpaceId, stopped: &mut StoppedSpace, memory: &Memory) -> io::Result<()> {
+        for context in &mut stopped.contexts {
             let way_back = self.spaces[&id].modules.iter().find_map(|module| module.way_back(context.instruction));
             way_back.into_iter().try_for_each(|address| context.move_to(address, memory))?;
         }
@@ -276,27 +276,29 @@ impl Engine {
     ) -> io::Result<Attempt> {
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(Attempt::Done) };
         let memory = space.memory()?;
-        let mut scene = Scene::of(threads, &memory)?;
-        space.restore_code(&mut scene.contexts)?;
-        self.lead_back(id, &mut scene, &memory)?;
+        let mut stopped = StoppedSpace::of(threads, &memory)?;
+        space.restore_code(&mut stopped.contexts)?;
+        self.lead_back(id, &mut stopped, &memory)?;
 
         let space = &self.spaces[&id];
         let is_in_stubs = |address| space.modules.iter().any(|module| module.is_in_stubs(address));
-        let mut in_runtime = scene.threads_at(true, |address| space.runtime.contains(address));
+        let mut in_runtime = stopped.threads_at(true, |address| space.runtime.contains(address));
         for thread in self.threads.values().filter(|thread| thread.space == id) {
-            thread.block.rouse();
+            thread.block.wake();
             in_runtime.extend((thread.block.header().held.load(SeqCst) != 0).then_some(thread.tracee));
         }
-        let mut busy = [in_runtime.clone(), scene.threads_at(true, is_in_stubs)].concat();
+        let mut busy = [in_runtime.clone(), stopped.threads_at(true, is_in_stubs)].concat();
         busy.retain(|&thread| !supervisor.is_stopped_by_signal(thread));
         if !busy.is_empty() && !is_last_attempt {
             return Ok(Attempt::Busy);
         }
 
         self.tool.on(Event::SpaceDetached { space: id, memory: &memory }, &self.maps, out);
-        let thread = scene.thread_for_injection();
+        let thread = stopped.thread_for_injection();
         if in_runtime.is_empty() {
-            space.journal.set_exposed(space.is_exposed || !scene.threads_at(false, is_in_stubs).is_empty(), &memory)?;
+            space
+                .journal
+                .set_exposed(space.is_exposed || !stopped.threads_at(false, is_in_stubs).is_empty(), &memory)?;
             for &thread in threads {
                 let mut registers = thread.registers()?;
                 registers.set_block(TargetAddress(0));

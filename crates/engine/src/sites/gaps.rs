@@ -6,13 +6,13 @@ use std::time::Duration;
 use model::{Gap, GapKind};
 use supervise::arch::RegisterSet;
 use supervise::{Memory, Pid, Tracee};
+use text::os_text;
 
 use super::{Engine, Thread};
 use crate::clock::Clock;
 use crate::module_file::ModuleFile;
 use crate::module_map::SpaceId;
 use crate::modules::interest;
-use crate::os_text::text;
 use crate::sink::Sink;
 use crate::space::journal::Journal;
 use crate::tool::Interest;
@@ -93,7 +93,7 @@ impl Engine {
             if close().is_err() && child.registers().is_ok() {
                 self.close_every_gate(out);
             }
-            let executable = child.executable().map(text).unwrap_or_default();
+            let executable = child.executable().map(os_text).unwrap_or_default();
             out.gap(untouched_program(child.pid, &executable, "its parent was killed as it started it", &self.clock));
         }
     }
@@ -105,7 +105,7 @@ impl Engine {
     /// A gap in this module hides figures that were asked for, or else just what its sites would have added to them.
     pub(super) fn gap_in(&mut self, module: &ModuleFile, kind: GapKind, reason: String) -> Gap {
         let kind = if self.is_asked_for(module) { kind } else { GapKind::Detail };
-        Gap::new(kind, reason).in_module(text(&module.elf.path))
+        Gap::new(kind, reason).in_module(os_text(&module.elf.path))
     }
 
     /// Takes note of what a thread that has ended has dropped, and of how long it has waited.

@@ -13,7 +13,7 @@ use rustc_hash::FxHashMap;
 use supervise::{Pid, Tracee};
 
 use super::Engine;
-use super::attach::Scene;
+use super::attach::StoppedSpace;
 use crate::clock::Clock;
 use crate::module_map::SpaceId;
 use crate::shared::Block;
@@ -158,12 +158,12 @@ impl Engine {
     }
 
     /// Takes the sites that were switched off out of a frozen space.
-    pub fn relieve(&mut self, id: SpaceId, threads: &[Tracee], out: &mut dyn Sink) {
+    pub fn remove_costly_sites(&mut self, id: SpaceId, threads: &[Tracee], out: &mut dyn Sink) {
         let Some(space) = self.spaces.get_mut(&id) else { return };
         let mut silence = || -> io::Result<()> {
             let memory = space.memory()?;
-            let mut scene = Scene::of(threads, &memory)?;
-            space.modules.iter_mut().try_for_each(|module| module.silence(&mut scene.contexts, &memory))
+            let mut stopped = StoppedSpace::of(threads, &memory)?;
+            space.modules.iter_mut().try_for_each(|module| module.silence(&mut stopped.contexts, &memory))
         };
         if let (Err(error), Some(thread)) = (silence(), threads.iter().find(|thread| thread.registers().is_ok())) {
             self.give_up_on(thread.tid, &error.to_string(), out);

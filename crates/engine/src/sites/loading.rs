@@ -9,6 +9,7 @@ use std::time::Instant;
 use model::{Gap, GapKind};
 use supervise::arch::{Machine, Native};
 use supervise::{Context, Mapping, Memory, Supervisor, Tracee};
+use text::os_text;
 
 use super::Engine;
 use super::gaps::{unread_module, untouched_program};
@@ -16,7 +17,6 @@ use super::rewriting::MADE_WRITABLE;
 use crate::module_file::locate;
 use crate::module_map::{LoadedModule, SpaceId};
 use crate::modules::{Known, Refusal};
-use crate::os_text::text;
 use crate::sink::Sink;
 use crate::space::Space;
 use crate::space::changes::Changes;
@@ -42,7 +42,7 @@ impl Engine {
         let Err(error) = outcome else { return true };
         if let Some(space) = self.threads.get(&thread.tid).and_then(|state| self.spaces.get_mut(&state.space)) {
             // Whatever keeps this write out has kept the sites out too.
-            _ = space.close();
+            _ = space.close().inspect_err(|error| log::debug!("the gate stays open: {error}"));
             space.shortfall = Some(error.to_string().into());
         }
         if thread.registers().is_ok() && error.raw_os_error() != Some(libc::ESRCH) {
@@ -50,7 +50,12 @@ impl Engine {
                 Some(libc::ENOMEM) => "its address space has no room for informer\n  Raise `ulimit -v`".into(),
                 _ => error.to_string(),
             };
-            out.gap(untouched_program(thread.pid, &text(supervise::without_deleted(executable)), &cause, &self.clock));
+            out.gap(untouched_program(
+                thread.pid,
+                &os_text(supervise::without_deleted(executable)),
+                &cause,
+                &self.clock,
+            ));
         }
         false
     }
@@ -172,7 +177,7 @@ impl Engine {
                 (Ok(_), Ok(())) => None,
             };
             if let Some(cause) = cause {
-                let reason = format!("{} is left untouched{cause}.", text(&file.elf.path));
+                let reason = format!("{} is left untouched{cause}.", os_text(&file.elf.path));
                 out.gap(self.gap_in(&file, GapKind::Module, reason).in_process(thread.pid));
             }
             let is_writable = |mapping: &&Mapping| mapping.writable && new.holds(mapping) && new.has_code_in(mapping);
@@ -192,7 +197,7 @@ impl Engine {
         };
         // A process whose mappings are gone has been killed, and had no more chance to use a module.
         for mapping in unknown_code(&thread.mappings().unwrap_or_default(), &space.modules) {
-            out.gap(unread_module(thread.pid, &text(mapping.path()), "its loader does not announce it"));
+            out.gap(unread_module(thread.pid, &os_text(mapping.path()), "its loader does not announce it"));
         }
     }
 
@@ -226,7 +231,7 @@ impl Engine {
                 Ok(Known::Damaged(cause)) => cause,
                 Err(error) => format!("it cannot be read: {error}"),
             };
-            unread.push(unread_module(thread.pid, &text(mapping.path()), &cause));
+            unread.push(unread_module(thread.pid, &os_text(mapping.path()), &cause));
         }
         // No patch may come before the site that leads handlers around it.
         fresh.sort_by_key(|new| new.module.own.restorers);

@@ -194,7 +194,9 @@ impl Engine {
     fn map_blocks_ahead(&mut self, thread: Tracee, id: SpaceId, slot: u64, supervisor: &mut Supervisor) {
         let blocks = if self.spaces[&id].room.is_limited { SANDBOXED_BLOCKS_UNDER_LIMIT } else { SANDBOXED_BLOCKS };
         // A second filter finds the room made already, and a thread that finds none leaves a gap then.
-        _ = self.map_blocks_up_to(slot + blocks - 1, thread, id, supervisor);
+        _ = self
+            .map_blocks_up_to(slot + blocks - 1, thread, id, supervisor)
+            .inspect_err(|error| log::debug!("no spare blocks: {error}"));
     }
 
     /// Gives `None` where informer can make no system call.

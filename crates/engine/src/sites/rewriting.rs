@@ -5,10 +5,10 @@ use std::ops::Range;
 
 use model::{Gap, GapKind, TargetAddress};
 use supervise::{Injector, Pid, Tracee};
+use text::os_text;
 
 use super::Engine;
 use crate::module_map::SpaceId;
-use crate::os_text::text;
 use crate::sink::Sink;
 use crate::space::Space;
 use crate::space::room::without;
@@ -85,7 +85,7 @@ impl Engine {
             let more = (names.len() > MOST_NAMED).then(|| format!(", and {} more", names.len() - MOST_NAMED));
             let reason = format!(
                 "Part of {} is recorded only until {cause}: {}{}.",
-                text(&file.elf.path),
+                os_text(&file.elf.path),
                 names[..names.len().min(MOST_NAMED)].join(", "),
                 more.unwrap_or_default()
             );

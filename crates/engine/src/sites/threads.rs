@@ -167,7 +167,7 @@ impl Engine {
         if end == ThreadEnd::LetGo {
             // It may be inside a routine, so its block stays its own.
             thread.block.header().abandoned.store(1, SeqCst);
-            thread.block.rouse();
+            thread.block.wake();
             thread.block.free_ring();
             space.room.restore(thread.tracee);
         } else {
@@ -175,7 +175,7 @@ impl Engine {
         }
         if space.threads == 0 && end == ThreadEnd::LetGo {
             // If this fails, its blocks are still its own, and marked as abandoned.
-            _ = space.close();
+            _ = space.close().inspect_err(|error| log::debug!("the gate stays open: {error}"));
         }
         self.end_space_if_empty(thread.space, out);
     }

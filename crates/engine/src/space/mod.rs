@@ -18,12 +18,12 @@ use abi::layout::{Control, GATE_CLOSED, PAGE, Process, UNLIMITED};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use model::TargetAddress;
 use supervise::{Context, Injector, Mapping, Memory, SharedFile, SharedView, Tracee};
+use text::os_text;
 
 use self::install::Installed;
 use self::journal::{Entry, Journal};
 use self::room::Room;
 use crate::image::Image;
-use crate::os_text::text;
 use crate::shared::{Arena, Region, Shared};
 
 /// Room for the copies that step a thread out of the runtime.
@@ -93,7 +93,9 @@ fn map_start(
 
 /// The middle of the widest free range, where a mapping can grow without moving.
 fn far_from_all(mappings: &[Mapping]) -> Option<TargetAddress> {
-    let in_user_space = mappings.windows(2).filter(|pair| pair[1].range.end.0 <= 1 << 47);
+    let in_user_space = mappings
+        .windows(2)
+        .filter(|pair| pair[1].range.end.0 <= <patch::arch::Native as patch::arch::Isa>::END_OF_USER_SPACE);
     let (width, start) =
         in_user_space.map(|pair| (pair[1].range.start - pair[0].range.end, pair[0].range.end)).max()?;
     Some(start + (width / 2).next_multiple_of(PAGE as u64))
@@ -160,8 +162,8 @@ impl Space {
         memory.write_words(process_page, &words)?;
         Ok(Self {
             memory: Some(memory),
-            program: text(executable.file_name().unwrap_or_default()).into(),
-            executable: text(&executable).into(),
+            program: os_text(executable.file_name().unwrap_or_default()).into(),
+            executable: os_text(&executable).into(),
             journal,
             runtime: CodeArea::new(start, image.size(), size),
             control: control..control + region_size,

@@ -43,7 +43,9 @@ impl Room {
     pub fn restore(self, thread: Tracee) {
         if let Some(raise) = self.raise.filter(|raise| thread.address_limits().is_ok_and(|now| now == raise.raised)) {
             // Lowering a limit fails only for a process that is gone.
-            _ = thread.set_address_limits(raise.own);
+            _ = thread
+                .set_address_limits(raise.own)
+                .inspect_err(|error| log::debug!("the limit stays raised: {error}"));
         }
     }
 

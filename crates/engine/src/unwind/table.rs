@@ -61,10 +61,9 @@ fn start_up_code<'a>(elf: &Elf, symbols: impl Iterator<Item = &'a Symbol>) -> Op
             end = end.min(symbol.address);
         }
     }
-    let is_loader = elf.dynamic.soname.as_deref().is_some_and(|name| name.starts_with("ld-linux"));
     // A library's entry point means nothing.
     let is_program = elf.entry.0 != 0 && (elf.has_interpreter || elf.dynamic.needed.is_empty());
-    (is_loader || is_program && is_named).then_some(elf.entry..end)
+    (elf.is_glibc_loader() || is_program && is_named).then_some(elf.entry..end)
 }
 
 fn restorers(elf: &Elf, near: Option<ModuleAddress>) -> impl Iterator<Item = Range<ModuleAddress>> {

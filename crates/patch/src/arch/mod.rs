@@ -12,7 +12,7 @@ use crate::emitter::Emitter;
 use crate::layout::Layout;
 use crate::listing::{Disassembly, Index, Offset};
 use crate::site::{Site, Skip};
-use crate::sweep::{Glance, Sweep};
+use crate::sweep::{InstructionSummary, Sweep};
 
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
@@ -43,7 +43,7 @@ pub(crate) trait Decode {
     /// Adds all of `piece` to the sweep, as instructions or as data. `extent` is that of the module's code.
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>);
     /// Decodes one instruction, which need not be in the listing.
-    fn glance(code: &Code<'_>, address: ModuleAddress) -> Option<Glance>;
+    fn summarize(code: &Code<'_>, address: ModuleAddress) -> Option<InstructionSummary>;
     /// `false` if these instructions are sure to hold no system call and no use of the block register. It must be quick.
     fn may_use_kernel_or_block(bytes: &[u8]) -> bool;
 }

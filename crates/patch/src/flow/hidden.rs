@@ -30,7 +30,7 @@ impl ControlFlow {
                 continue;
             }
             let Some(holder) = self.listing.holding(address).filter(|_| self.hidden.insert(address)) else { continue };
-            let Some(instruction) = Native::glance(code, address) else {
+            let Some(instruction) = Native::summarize(code, address) else {
                 self.undecodable.push(holder);
                 continue;
             };
@@ -65,7 +65,7 @@ impl ControlFlow {
             });
             for index in first..searched {
                 let bytes = (0..self.listing[index].length).map(|byte| self.listing.address(index) + u64::from(byte));
-                let possible = bytes.filter_map(|address| Native::glance(code, address));
+                let possible = bytes.filter_map(|address| Native::summarize(code, address));
                 let targets: Vec<_> = possible.filter_map(|it| self.listing.at(it.target.or(it.taken)?)).collect();
                 targets.into_iter().for_each(|target| self.listing[target].marks |= mark::PINNED);
             }
@@ -96,7 +96,7 @@ impl ControlFlow {
             let is_unlisted = self.instruction_at(address).is_none();
             let is_new = self.listing.holding(address).filter(is_unreached).is_some_and(|_| is_unlisted);
             let Some(instruction) =
-                (is_new && self.hidden.insert(address)).then(|| Native::glance(code, address)).flatten()
+                (is_new && self.hidden.insert(address)).then(|| Native::summarize(code, address)).flatten()
             else {
                 continue;
             };

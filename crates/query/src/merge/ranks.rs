@@ -16,7 +16,7 @@ use crate::tree::{Detail, Frame, Frames, Tree};
 
 /// What only the JSON has.
 #[derive(Default)]
-pub struct Particulars {
+pub struct RankDetails {
     pub edges: Graph,
     /// By path.
     pub modules: BTreeMap<String, Module>,
@@ -26,7 +26,7 @@ pub struct Particulars {
 
 struct Gathering {
     tally: Tally,
-    particulars: Option<Particulars>,
+    particulars: Option<RankDetails>,
 }
 
 impl Sink for Gathering {
@@ -35,7 +35,7 @@ impl Sink for Gathering {
     }
 
     fn recording_ended(&mut self, contents: &Contents) {
-        if let Some(Particulars { edges, modules, processes }) = &mut self.particulars {
+        if let Some(RankDetails { edges, modules, processes }) = &mut self.particulars {
             edges.add_edges(&self.tally.graph);
             for module in &contents.modules {
                 modules.entry(module.path.clone()).or_insert_with(|| module.clone());
@@ -51,7 +51,7 @@ pub struct Ranks<'a> {
     pub recordings: &'a Recordings<'a>,
     pub frames: Frames,
     pub tally: Tally,
-    pub particulars: Particulars,
+    pub particulars: RankDetails,
     /// The column that is shown, and whether the rows go by name.
     pub order: (usize, bool),
 }
@@ -63,7 +63,7 @@ impl<'a> Ranks<'a> {
         let orders = tally.columns.iter().enumerate().map(|(place, column)| (column.name.clone(), (place, false)));
         let orders: Vec<_> = orders.chain([("name".into(), (0, true))]).collect();
         let &(_, order) = choose(&orders, |order| &order.0, sort, "column")?;
-        let mut gathering = Gathering { tally, particulars: for_json.then(Particulars::default) };
+        let mut gathering = Gathering { tally, particulars: for_json.then(RankDetails::default) };
         let frames = recordings.gather(Detail::Functions, &mut gathering)?;
         let Gathering { tally, particulars } = gathering;
         recordings.require(&tally.columns[order.0].measure)?;

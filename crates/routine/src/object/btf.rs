@@ -1,4 +1,4 @@
-//! Reads the types in `.BTF` and the source lines in `.BTF.ext`.
+//! Reads the types in `.BTF` and the source lines in `.BTF.ext`. The `btf-rs` crate is under the LGPL.
 
 use std::sync::Arc;
 

@@ -40,6 +40,8 @@ pub trait Machine: Kernel {
     /// Whether a program can have a shadow stack here, on which each return must match a call.
     fn offers_shadow_stack() -> bool;
     fn has_shadow_stack(thread: libc::pid_t) -> bool;
+    /// How far past a breakpoint instruction a thread stands, if this signal and its code come from one.
+    fn past_breakpoint(signal: i32, code: i32) -> u64;
 }
 
 /// What differs in Linux from one architecture to another, and the code that informer runs in a thread.

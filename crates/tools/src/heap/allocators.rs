@@ -5,15 +5,14 @@ use std::str::FromStr;
 use abi::entry_points::EntryPoint;
 use abi::heap::{Action, Shape};
 use binary::SymbolKind;
-use engine::{ModuleFile, ModuleMap, Planner, Sink, Site, text};
-use model::{Gap, GapKind};
+use engine::{ModuleFile, ModuleMap, Planner, Sink, Site};
+use model::{Gap, GapKind, ReturnAddress, TargetAddress};
 use patch::Analysis;
 use rustc_hash::{FxHashMap, FxHashSet};
-use text::{FunctionPattern, Wildcard};
+use text::{FunctionPattern, Wildcard, os_text};
 
 use super::exits::{self, Exit};
 use super::known::{Kind, Known, Tells, blocks};
-use super::stacks::{is_loader, locate};
 
 /// A pool's own pair of functions: `ALLOCATE[:N],RELEASE[:N]`, where N says which argument is the size or the block.
 #[derive(Clone, Debug)]
@@ -142,7 +141,7 @@ impl Allocators {
         out: &mut dyn Sink,
     ) {
         // What glibc's loader takes before there is a heap is no part of one.
-        if is_loader(module) {
+        if module.elf.is_glibc_loader() {
             return;
         }
         let found = self.find(module, analysis);
@@ -186,9 +185,9 @@ impl Allocators {
                 && !function.continues_anywhere
                 && function.continues_in.iter().all(is_sited);
             match outcome {
-                Ok(()) if shape.allocates() => _ = self.modules.insert(module.id, text(&module.elf.path)),
+                Ok(()) if shape.allocates() => _ = self.modules.insert(module.id, os_text(&module.elf.path)),
                 Err(skip) if is_measured(shape) && !only_passes_on => {
-                    let (name, path) = (&self.signatures[shape.name()].name, text(&module.elf.path));
+                    let (name, path) = (&self.signatures[shape.name()].name, os_text(&module.elf.path));
                     let reason = format!("Calls of {name} in {path} are seen only through what it calls: {skip}.");
                     out.gap(Gap::new(GapKind::Function, reason).in_module(path).in_function(name));
                 }
@@ -205,9 +204,9 @@ fn is_measured(shape: Shape) -> bool {
 
 /// As a thread ends, glibc passes the blocks in its cache to `free` once more. Without symbols, that is taken to be
 /// any call from a nameless function of the library.
-pub(super) fn empties_thread_cache(modules: &ModuleMap, return_address: u64) -> bool {
-    locate(modules, return_address).is_some_and(|(module, address)| {
-        match module.function_holding(address).and_then(|function| function.symbol.as_deref()) {
+pub(super) fn empties_thread_cache(modules: &ModuleMap, return_address: ReturnAddress<TargetAddress>) -> bool {
+    modules.locate_code(return_address.into()).is_some_and(|(module, address)| {
+        match module.function_holding(address.for_lookup()).and_then(|function| function.symbol.as_deref()) {
             Some(name) => name.contains("arena_thread_freeres") || name.contains("tcache_thread_"),
             None => module.elf.dynamic.soname.as_deref() == Some("libc.so.6"),
         }

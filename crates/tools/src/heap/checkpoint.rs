@@ -5,7 +5,7 @@ use recording::heap::{self, Summary};
 use recording::{Record, Sampling, Unit};
 use rustc_hash::FxHashMap;
 
-use super::Books;
+use super::Accounting;
 use super::measures::Figures;
 use super::stacks::StackId;
 use crate::recorder::Recorder;
@@ -43,8 +43,8 @@ impl Checkpoint {
     }
 
     /// Writes what has changed since the last time.
-    pub fn write(&mut self, books: &mut Books, recorder: &Recorder, clock: &Clock) {
-        let Books { stacks, ledger, allocators, programs, .. } = books;
+    pub fn write(&mut self, accounting: &mut Accounting, recorder: &Recorder, clock: &Clock) {
+        let Accounting { stacks, ledger, allocators, programs, .. } = accounting;
         if let Some(every) = ledger.sample.filter(|_| self.summary.is_none()) {
             recorder.record(Record::Sampled(Sampling { every, unit: Unit::Bytes }));
         }

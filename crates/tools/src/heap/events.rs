@@ -12,6 +12,7 @@ use abi::heap::{Action, Shape, Tail, filter_slot, record};
 use abi::ring::{UNIT, Unit, kind};
 use engine::clock::Clock;
 use engine::{Block, SpaceId};
+use model::{ReturnAddress, TargetAddress};
 use supervise::Pid;
 
 use super::allocators::empties_thread_cache;
@@ -19,7 +20,7 @@ use super::arenas::{Arena, Effect};
 use super::known::Tells;
 use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Space};
 use super::stacks::{EMPTY, StackId, UNKNOWN_PLACE};
-use super::{Books, Heap, LoggedCall};
+use super::{Accounting, Heap, LoggedCall};
 
 /// More than a processor may reorder a reading of the clock.
 const SETTLING_NS: u64 = 1000;
@@ -125,9 +126,9 @@ impl Heap {
                 reader.read += 2 + event.more.len().div_ceil(2);
                 // A thread that has forbidden itself the clock leaves one event with any time at all.
                 event.time_ns = event.time_ns.min(now_ns);
-                self.books.ledger.advance_to(event.time_ns);
+                self.accounting.ledger.advance_to(event.time_ns);
                 thread.events_since_look += 1;
-                thread.apply(&event, space, &mut self.books);
+                thread.apply(&event, space, &mut self.accounting);
             }
         }
         readers.iter_mut().for_each(Reader::finish);
@@ -138,7 +139,7 @@ fn key(address: u64, family: u32) -> u64 {
     address | u64::from(family) << FAMILY_SHIFT
 }
 
-impl Books {
+impl Accounting {
     /// Changes the count of live samples by 1 or -1.
     pub(super) fn count_sample(&self, key: u64, change: i64) {
         if let Some(tables) = self.tables.as_ref().filter(|_| self.sample.is_some()) {
@@ -168,16 +169,16 @@ impl Thread {
     }
 
     #[inline(always)]
-    fn apply(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
+    fn apply(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) {
         match event.kind {
-            record::ACQUIRED => self.acquired(event, space, books),
-            record::RELEASED => self.released(event, space, books),
-            _ => self.apply_rare(event, space, books),
+            record::ACQUIRED => self.acquired(event, space, accounting),
+            record::RELEASED => self.released(event, space, accounting),
+            _ => self.apply_rare(event, space, accounting),
         }
     }
 
     #[inline(always)]
-    fn held(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) -> Held {
+    fn held(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) -> Held {
         let allocator = event.tail.shape().name() as u16;
         if event.tail.shape().is_nested() {
             return Held::new(event.word, EMPTY, ALLOCATOR, allocator);
@@ -185,22 +186,22 @@ impl Thread {
         self.stack.truncate(event.tail.kept());
         let mut stack = self.stack.last().copied().unwrap_or(EMPTY);
         for return_address in event.more {
-            stack = space.extend_stack(stack, u64::from_ne_bytes(*return_address), &mut books.stacks);
+            stack = space.extend_stack(stack, u64::from_ne_bytes(*return_address), &mut accounting.stacks);
             self.stack.push(stack);
         }
         Held::new(event.word, stack, space.number, allocator)
     }
 
     #[inline(always)]
-    fn acquired(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
+    fn acquired(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) {
         let shape = event.tail.shape();
-        let (key, block) = (key(event.address, shape.family()), self.held(event, space, books));
+        let (key, block) = (key(event.address, shape.family()), self.held(event, space, accounting));
         // A pool that is reset hands an address out again without a release.
         if let Some(former) = space.blocks.insert(key, block) {
-            self.forget(key, former, false, space, books);
+            self.forget(key, former, false, space, accounting);
         }
         if block.owner == space.number {
-            books.ledger.allocated(block.stack, block.size, event.time_ns);
+            accounting.ledger.allocated(block.stack, block.size, event.time_ns);
             self.last_acquired = key;
             if self.next_arena != 0 || self.left_arena.0 == key {
                 self.add_to_arena(key, shape.released() != 0, space);
@@ -222,27 +223,27 @@ impl Thread {
 
     /// The block is no longer live.
     #[inline(always)]
-    fn forget(&mut self, key: u64, block: Held, is_temporary: bool, space: &mut Space, books: &mut Books) {
+    fn forget(&mut self, key: u64, block: Held, is_temporary: bool, space: &mut Space, accounting: &mut Accounting) {
         if block.is_in_arena {
             self.left_arena = (key, space.arenas.remove(key));
         }
         if block.owner == space.number {
-            books.ledger.freed(block.stack, block.size, is_temporary);
-            books.count_sample(key, -1);
+            accounting.ledger.freed(block.stack, block.size, is_temporary);
+            accounting.count_sample(key, -1);
         }
     }
 
     #[inline(always)]
-    fn released(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
+    fn released(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) {
         let shape = event.tail.shape();
         let mut key = key(event.address, shape.family());
-        let block = space.blocks.remove(&key).or_else(|| self.released_unknown(&mut key, event, space, books));
+        let block = space.blocks.remove(&key).or_else(|| self.released_unknown(&mut key, event, space, accounting));
         if shape.size() != 0 && !shape.is_nested() {
             self.released = block.map(|block| (key, block));
         }
         let Some(block) = block else { return };
         space.remember_freed(key, block.stack);
-        self.forget(key, block, key == self.last_acquired && books.sample.is_none(), space, books);
+        self.forget(key, block, key == self.last_acquired && accounting.sample.is_none(), space, accounting);
     }
 
     /// A pool that only passes calls on shares its blocks with the heap. Anything else is the program's mistake.
@@ -252,7 +253,7 @@ impl Thread {
         found: &mut u64,
         event: &Event<'_>,
         space: &mut Space,
-        books: &mut Books,
+        accounting: &mut Accounting,
     ) -> Option<Held> {
         let shape = event.tail.shape();
         if shape.is_nested() {
@@ -266,29 +267,35 @@ impl Thread {
         }
         let is_sure = !space.has_unseen_blocks()
             || (freed_before.is_some() && !space.has_dropped_events && space.missed.is_empty());
-        if books.sample.is_none() && is_sure && !empties_thread_cache(&space.modules, event.word) {
-            let place = books.stacks.place_at(&space.modules, event.word).unwrap_or(UNKNOWN_PLACE);
-            books.ledger.bad_free(place, freed_before);
+        if accounting.sample.is_none()
+            && is_sure
+            && !empties_thread_cache(&space.modules, ReturnAddress(TargetAddress(event.word)))
+        {
+            let place = accounting
+                .stacks
+                .place_at(&space.modules, ReturnAddress(TargetAddress(event.word)))
+                .unwrap_or(UNKNOWN_PLACE);
+            accounting.ledger.bad_free(place, freed_before);
         }
         None
     }
 
     #[inline(never)]
-    fn apply_rare(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
+    fn apply_rare(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) {
         match event.kind {
             record::RESTORED => {
                 if let Some((key, block)) = self.released.take().filter(|(key, _)| key << 16 == event.address << 16) {
                     space.blocks.insert(key, block);
                     self.add_to_arena(key, true, space);
                     if block.owner == space.number {
-                        let was_temporary = key == self.last_acquired && books.sample.is_none();
-                        books.ledger.restored(block.stack, block.size, was_temporary, event.time_ns);
-                        books.count_sample(key, 1);
+                        let was_temporary = key == self.last_acquired && accounting.sample.is_none();
+                        accounting.ledger.restored(block.stack, block.size, was_temporary, event.time_ns);
+                        accounting.count_sample(key, 1);
                     }
                 }
             }
             record::MAPPED => {
-                let mapping = self.held(event, space, books);
+                let mapping = self.held(event, space, accounting);
                 space.map(event.address, mapping);
             }
             record::UNMAPPED => self.unmapped = space.unmap(event.address, event.word),
@@ -296,16 +303,16 @@ impl Thread {
                 Some(mapping) => space.map(event.address, Held { size: event.word, ..mapping }),
                 None => _ = space.unmap(event.address, event.word),
             },
-            record::FRAMES => _ = self.held(event, space, books),
+            record::FRAMES => _ = self.held(event, space, accounting),
             record::EXITING => self.exit_stack = Some(event.address),
-            record::CALLED => _ = self.log_call(event, space, books),
+            record::CALLED => _ = self.log_call(event, space, accounting),
             record::GRANTED => _ = space.blocks.entry(event.address).and_modify(|block| block.grant(event.word)),
             record::IN_ARENA => self.next_arena = event.word,
-            record::TOLD => self.told(event, space, books),
+            record::TOLD => self.told(event, space, accounting),
             record::CONTROLLED => {
                 let is_look_up = event.tail.shape().action() == Action::ControlLookUp;
                 match space.arenas.controlled(event.word, event.more, is_look_up) {
-                    Some(Effect::Dropped(arena)) => self.drop_arena(arena, space, books),
+                    Some(Effect::Dropped(arena)) => self.drop_arena(arena, space, accounting),
                     Some(Effect::Chosen(arena)) => (self.usual_arena, self.next_arena) = (arena, arena),
                     None => {}
                 }
@@ -314,16 +321,16 @@ impl Thread {
         }
     }
 
-    fn told(&mut self, event: &Event<'_>, space: &mut Space, books: &mut Books) {
+    fn told(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) {
         let (argument, result) = (event.address, event.word);
-        let signature = books.allocators.signatures.get(event.tail.shape().name());
+        let signature = accounting.allocators.signatures.get(event.tail.shape().name());
         match signature.and_then(|signature| signature.kind.tells) {
             Some(Tells::UsableSize) => _ = space.blocks.entry(argument).and_modify(|block| block.grant(result)),
             Some(Tells::MakesHeap) => space.arenas.make(result),
             Some(Tells::ChoosesHeap) => (self.usual_arena, self.next_arena) = (argument, argument),
             Some(end @ (Tells::DestroysHeap | Tells::DeletesHeap)) => {
                 if end == Tells::DestroysHeap {
-                    self.drop_arena(argument, space, books);
+                    self.drop_arena(argument, space, accounting);
                 }
                 space.arenas.dissolve(argument);
                 if self.usual_arena == argument {
@@ -334,18 +341,18 @@ impl Thread {
         }
     }
 
-    fn drop_arena(&mut self, arena: Arena, space: &mut Space, books: &mut Books) {
+    fn drop_arena(&mut self, arena: Arena, space: &mut Space, accounting: &mut Accounting) {
         for key in space.arenas.dissolve(arena) {
             if let Some(block) = space.blocks.remove(&key) {
                 space.remember_freed(key, block.stack);
-                self.forget(key, block, false, space, books);
+                self.forget(key, block, false, space, accounting);
             }
         }
     }
 
-    fn log_call(&self, event: &Event<'_>, space: &Space, books: &mut Books) -> Option<()> {
+    fn log_call(&self, event: &Event<'_>, space: &Space, accounting: &mut Accounting) -> Option<()> {
         let shape = event.tail.shape();
-        let signature = books.allocators.signatures.get(shape.name())?;
+        let signature = accounting.allocators.signatures.get(shape.name())?;
         let is_for_mappings = matches!(shape.action(), Action::Map | Action::Unmap | Action::Remap);
         let show = |(number, word): (usize, &[u8; 8])| match u64::from_ne_bytes(*word) {
             value if number == shape.size() || number == shape.count() => value.to_string(),
@@ -361,9 +368,12 @@ impl Thread {
             _ => String::new(),
         };
         let call = format!("{}({}){result}", signature.name, arguments.join(", "));
-        let place = books.stacks.place_at(&space.modules, event.word).unwrap_or(UNKNOWN_PLACE);
-        let caller = books.stacks.places().get(place as usize)?.frames.first();
-        books.call_log.as_mut()?.call(&LoggedCall { thread: self.tid, call, caller });
+        let place = accounting
+            .stacks
+            .place_at(&space.modules, ReturnAddress(TargetAddress(event.word)))
+            .unwrap_or(UNKNOWN_PLACE);
+        let caller = accounting.stacks.places().get(place as usize)?.frames.first();
+        accounting.call_log.as_mut()?.call(&LoggedCall { thread: self.tid, call, caller });
         Some(())
     }
 }

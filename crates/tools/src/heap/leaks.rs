@@ -4,22 +4,23 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::SeqCst;
 
 use abi::heap::State;
-use engine::{LoadedModule, ModuleMap, Sink, text};
+use engine::{LoadedModule, ModuleMap, Sink};
 use model::{Frame, Gap, GapKind};
 use recording::Stack;
 use recording::heap::Lost;
 use rustc_hash::FxHashMap;
 use supervise::arch::{RegisterSet, Registers};
 use supervise::{Memory, Tracee};
+use text::os_text;
 
 use super::events::Thread;
 use super::exec_call::ExecCall;
 use super::roots::Roots;
-use super::scan::{Fate, Scan};
-use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Look, Space};
-use super::stacks::{Stacks, is_loader};
+use super::scan::Scan;
+use super::space::{ALLOCATOR, FAMILY_SHIFT, Fate, Held, Look, Space};
+use super::stacks::Stacks;
 use super::suppressions::UNKNOWN_MODULE;
-use super::{Books, field, link_map};
+use super::{Accounting, field, link_map};
 
 /// Allocators also map memory as they start, outside any call. These are their libraries, and their own functions.
 const ALLOCATOR_LIBRARIES: [&str; 3] = ["libjemalloc", "libmimalloc", "libtcmalloc"];
@@ -53,7 +54,7 @@ impl Thread {
     }
 }
 
-impl Books {
+impl Accounting {
     /// Gives each block of the space its fate.
     pub(super) fn look(&mut self, space: &mut Space, roots: &Roots, thread: Tracee, memory: &Memory) {
         if self.sample.is_some() || space.own_blocks().next().is_none() {
@@ -70,18 +71,10 @@ impl Books {
                 block.grant(block.size.checked_next_multiple_of(supervise::page_size()).unwrap_or(0));
             }
         }
-        let allocators = space
-            .modules
-            .iter()
-            .filter(|LoadedModule { file: module, .. }| self.allocators.modules.contains_key(&module.id));
-        let with_arenas = allocators.filter(|LoadedModule { file: module, .. }| {
-            module.symbol("__libc_mallopt").or(module.symbol("mallopt")).is_some()
-        });
-        let allocator_data = with_arenas
-            .map(|LoadedModule { file: module, bias, .. }| {
-                bias.to_target(module.elf.extent().start).0..bias.to_target(module.elf.extent().end).0
-            })
-            .collect();
+        let allocators = space.modules.iter().filter(|it| self.allocators.modules.contains_key(&it.file.id));
+        let with_arenas =
+            allocators.filter(|it| it.file.symbol("__libc_mallopt").or(it.file.symbol("mallopt")).is_some());
+        let allocator_data = with_arenas.map(|module| module.extent.start.0..module.extent.end.0).collect();
         let scan = Scan { space, roots, thread, memory, allocator_data };
         match scan.unreachable(self.suppressor(space, memory)) {
             Ok(found) => {
@@ -99,15 +92,11 @@ impl Books {
         let Self { suppressions, stacks, allocators, .. } = self;
         let names = if suppressions.is_empty() { Default::default() } else { link_map::names(space, memory) };
         let is_named = space.modules.iter().map(|LoadedModule { file: module, bias, .. }| {
-            let name = names.get(bias).cloned().unwrap_or_else(|| text(&module.elf.path));
+            let name = names.get(bias).cloned().unwrap_or_else(|| os_text(&module.elf.path));
             (module.id, suppressions.cover(&name))
         });
         let is_named: FxHashMap<_, _> = is_named.collect();
-        let loader = space
-            .modules
-            .iter()
-            .find(|LoadedModule { file: module, .. }| is_loader(module))
-            .map(|LoadedModule { file: module, .. }| module.id);
+        let loader = space.modules.iter().find(|it| it.file.elf.is_glibc_loader()).map(|loader| loader.file.id);
         let mut answers = FxHashMap::default();
         move |block| {
             *answers.entry((block.stack, block.allocator)).or_insert_with(|| {
@@ -197,10 +186,11 @@ impl Books {
 /// Otherwise none of the program has run: it was killed or lacked a library, or the loader was run alone, as by `ldd`.
 fn has_started(space: &Space) -> bool {
     const C_LIBRARY: &str = "libc.so.6";
-    let modules = || space.modules.iter().map(|LoadedModule { file: module, .. }| &**module);
+    let modules = || space.modules.iter().map(|module| &*module.file);
     let needs_library = modules().any(|module| module.elf.dynamic.needed.iter().any(|name| name == C_LIBRARY));
     let has_library = modules().any(|module| module.elf.dynamic.soname.as_deref() == Some(C_LIBRARY));
-    let is_loader_alone = modules().any(|module| is_loader(module) && text(&module.elf.path) == *space.program);
+    let is_loader_alone =
+        modules().any(|module| module.elf.is_glibc_loader() && os_text(&module.elf.path) == *space.program);
     !space.modules.is_empty() && !is_loader_alone && (has_library || !needs_library)
 }
 

@@ -4,7 +4,7 @@ use recording::heap::{BadFree, Summary};
 use rustc_hash::FxHashMap;
 
 use super::measures::Figures;
-use super::scan::Fate;
+use super::space::Fate;
 use super::stacks::StackId;
 
 /// The timeline has between half this many steps and this many.

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use engine::LoadedModule;
 use model::{Bias, TargetAddress};
 use supervise::Memory;
 
@@ -20,10 +19,8 @@ const MOST_MODULES: usize = 1 << 14;
 pub(super) fn names(space: &Space, memory: &Memory) -> BTreeMap<Bias, String> {
     let word = |at: u64| memory.read_word(TargetAddress(at)).ok();
     let address_of = |name: &str| {
-        let mut modules = space.modules.iter().filter(|LoadedModule { file: module, .. }| !module.elf.has_interpreter);
-        modules.find_map(|LoadedModule { file: module, bias, .. }| {
-            Some(bias.to_target(module.elf.symbol(name)?.address).0)
-        })
+        let mut modules = space.modules.iter().filter(|module| !module.file.elf.has_interpreter);
+        modules.find_map(|module| Some(module.bias.to_target(module.file.elf.symbol(name)?.address).0))
     };
     let debug = address_of("_r_debug").or_else(|| word(address_of("_dl_debug_addr")?));
     let follow = |link: u64| word(link).filter(|&map| map != 0);

@@ -91,7 +91,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
         Heap {
             recorder,
             clock,
-            books: Books {
+            accounting: Accounting {
                 sample,
                 allocators,
                 tables: None,
@@ -110,7 +110,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
         }
     };
     let missing = |heap: Heap| {
-        let names = heap.books.allocators.missing_pool_functions().into_iter();
+        let names = heap.accounting.allocators.missing_pool_functions().into_iter();
         names.map(|name| format!("--pool: no module has a function {name}. It may be inlined or stripped.")).collect()
     };
     let (mut outcome, notices): (_, Vec<_>) = recorder::record(run, destination, "heap", measures(), heap, missing)?;
@@ -119,7 +119,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
 }
 
 /// What the events of every space go into.
-struct Books {
+struct Accounting {
     sample: Option<u64>,
     allocators: Allocators,
     /// `None` until the tool begins.
@@ -134,7 +134,7 @@ struct Books {
 struct Heap {
     recorder: Recorder,
     clock: Clock,
-    books: Books,
+    accounting: Accounting,
     debug_folders: Vec<PathBuf>,
     threads: FxHashMap<Pid, Thread>,
     spaces: FxHashMap<SpaceId, Space>,
@@ -156,7 +156,7 @@ impl Heap {
     }
 
     fn publish_modules(&mut self, id: SpaceId, spaces: &Spaces) {
-        let Some((space, tables)) = self.spaces.get_mut(&id).zip(self.books.tables.as_mut()) else { return };
+        let Some((space, tables)) = self.spaces.get_mut(&id).zip(self.accounting.tables.as_mut()) else { return };
         space.modules = spaces.modules(id);
         let list = tables.list(&space.modules);
         space.module_list = list;
@@ -165,8 +165,8 @@ impl Heap {
 
     fn add_file(&mut self, module: &ModuleFile) {
         self.recorder.module(module, recording::Module::default());
-        self.books.programs.add_file(&module.elf.path);
-        self.books.tables.iter_mut().for_each(|tables| tables.add(module));
+        self.accounting.programs.add_file(&module.elf.path);
+        self.accounting.tables.iter_mut().for_each(|tables| tables.add(module));
     }
 }
 
@@ -177,13 +177,13 @@ impl ChoosesSites for Heap {
             area_size: size_of::<State>(),
             small_area_size: Some(offset_of!(State, stack.frames) + FEW_FRAMES * size_of::<abi::heap::Frame>()),
             debug_folders: self.debug_folders.clone(),
-            last_look: self.books.sample.is_none(),
+            last_look: self.accounting.sample.is_none(),
             ..Needs::default()
         }
     }
 
     fn interest(&mut self, module: &ModuleFile) -> Interest {
-        Interest::asked_for_if(self.books.allocators.are_in(module))
+        Interest::asked_for_if(self.accounting.allocators.are_in(module))
     }
 
     fn choose(
@@ -194,7 +194,7 @@ impl ChoosesSites for Heap {
         out: &mut dyn Sink,
     ) {
         self.add_file(module);
-        self.books.allocators.place_sites(module, analysis, planner, out);
+        self.accounting.allocators.place_sites(module, analysis, planner, out);
     }
 }
 
@@ -205,12 +205,12 @@ impl Tool for Heap {
 
     fn on(&mut self, event: Event<'_>, spaces: &Spaces, out: &mut dyn Sink) {
         match event {
-            Event::RegionMade(region) => self.books.tables = Some(Tables::new(region)),
+            Event::RegionMade(region) => self.accounting.tables = Some(Tables::new(region)),
             Event::ModuleRefused { module, .. } => self.add_file(module),
             Event::ModuleLoaded { space: id, module } => {
                 if let Some(space) = self.spaces.get_mut(&id) {
-                    space.has_had_allocator |= self.books.allocators.modules.contains_key(&module.file.id);
-                    self.books.programs.add_module(&space.program, &module.file);
+                    space.has_had_allocator |= self.accounting.allocators.modules.contains_key(&module.file.id);
+                    self.accounting.programs.add_module(&space.program, &module.file);
                 }
                 self.publish_modules(id, spaces);
             }
@@ -228,7 +228,7 @@ impl Tool for Heap {
                 self.spaces
                     .remove(&id)
                     .into_iter()
-                    .for_each(|space| self.books.close_space(space, self.clock.now_ns(), out));
+                    .for_each(|space| self.accounting.close_space(space, self.clock.now_ns(), out));
             }
             Event::ThreadStarted(thread) => self.thread_started(thread, out),
             Event::StackKnown { tid, stack } => self.stack_known(tid, stack),
@@ -237,9 +237,9 @@ impl Tool for Heap {
             Event::ThreadExiting { thread, memory } => self.thread_exiting(thread, memory),
             Event::ThreadEnded { tid, end } => self.thread_ended(tid, end),
             Event::Flush { .. } => {
-                self.books.call_log.iter_mut().for_each(|call_log| call_log.flush());
+                self.accounting.call_log.iter_mut().for_each(|call_log| call_log.flush());
                 if !self.is_written && (self.threads.is_empty() || self.checkpoint.is_due(self.clock.now_ns())) {
-                    self.checkpoint.write(&mut self.books, &self.recorder, &self.clock);
+                    self.checkpoint.write(&mut self.accounting, &self.recorder, &self.clock);
                     self.is_written = self.threads.is_empty();
                 }
             }
@@ -249,7 +249,7 @@ impl Tool for Heap {
 
     fn drain(&mut self, _: &mut dyn Sink) -> Pace {
         self.catch_up(&[]);
-        self.books.call_log.iter_mut().for_each(|call_log| call_log.flush());
+        self.accounting.call_log.iter_mut().for_each(|call_log| call_log.flush());
         Pace::busy_if(self.threads.values().any(|thread| thread.block.backlog() >= ring::SEGMENT))
     }
 }

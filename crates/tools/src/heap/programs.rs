@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use engine::{ModuleFile, text};
+use engine::ModuleFile;
 use recording::heap::{Lost, Program, Record, Standing};
 use rustc_hash::{FxHashMap, FxHashSet};
+use text::os_text;
 
 use super::stacks::StackId;
 use super::standing::{Choice, Standings};
@@ -34,7 +35,7 @@ impl Programs {
 
     /// Gives the path as the recording has it.
     pub fn add_file(&mut self, path: &Path) -> Rc<str> {
-        let name: Rc<str> = text(path).into();
+        let name: Rc<str> = os_text(path).into();
         if self.files.insert(name.clone()) {
             self.new_files.push((name.to_string(), self.standings.of(path)));
         }
@@ -43,7 +44,7 @@ impl Programs {
 
     pub fn add_module(&mut self, program: &Rc<str>, module: &ModuleFile) {
         if self.loads.insert((program.clone(), module.id)) {
-            self.news.entry(program.clone()).or_default().modules.push(text(&module.elf.path));
+            self.news.entry(program.clone()).or_default().modules.push(os_text(&module.elf.path));
         }
     }
 

@@ -13,7 +13,7 @@ use model::TargetAddress;
 use supervise::{Mapping, Memory, PageMap, Tracee};
 
 use super::roots::Roots;
-use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Space};
+use super::space::{ALLOCATOR, FAMILY_SHIFT, Fate, Held, Space};
 
 /// Memory is kept in pieces that are each readable whole or not at all.
 const PAGE: u64 = abi::layout::SMALLEST_PAGE as u64;
@@ -25,14 +25,6 @@ const MOST_PAGES_WHEN_ATTACHED: u64 = 1 << 14;
 const MOST_BLOCKS_WHEN_ATTACHED: usize = 1 << 19;
 /// Nor for longer than this, which an older kernel may need to tell the touched pages of a huge mapping.
 const LONGEST_WHEN_ATTACHED: Duration = Duration::from_secs(2);
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Fate {
-    Reachable,
-    Lost,
-    Suppressed,
-    Unscanned,
-}
 
 pub(super) struct Scan<'a> {
     pub space: &'a Space,

@@ -5,13 +5,13 @@ use std::rc::Rc;
 
 use abi::heap::CUT_SHORT;
 use engine::ModuleMap;
+use model::{ReturnAddress, TargetAddress};
 use rustc_hash::FxHashMap;
 use supervise::Pid;
 
 use super::addresses::AddressMap;
 use super::arenas::Arenas;
 use super::roots::Roots;
-use super::scan::Fate;
 use super::stacks::{StackId, Stacks, UNKNOWN_PLACE};
 
 /// A block's key is its address, with its family above.
@@ -20,6 +20,15 @@ pub(super) const FAMILY_SHIFT: u32 = 48;
 const REMEMBERED: usize = 1 << 12;
 /// The owner of what an allocator holds for its own ends. No space has this number.
 pub(super) const ALLOCATOR: u32 = 0;
+
+/// What the leak scan has made of a block.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Fate {
+    Reachable,
+    Lost,
+    Suppressed,
+    Unscanned,
+}
 
 /// A block or a mapping.
 #[derive(Clone, Copy)]
@@ -139,7 +148,7 @@ impl Space {
             self.has_cut_stacks = true;
             Some(UNKNOWN_PLACE)
         } else {
-            stacks.place_at(&self.modules, return_address)
+            stacks.place_at(&self.modules, ReturnAddress(TargetAddress(return_address)))
         };
         let Some(place) = place else { return caller };
         *self.stacks.entry((caller, return_address)).or_insert(stacks.extend(caller, place))

@@ -2,10 +2,11 @@
 
 use std::sync::{Arc, mpsc};
 
-use engine::{ModuleFile, ModuleMap, text};
+use engine::{ModuleFile, ModuleMap};
 use model::{Frame, ModuleAddress, Place, ReturnAddress, TargetAddress};
 use recording::Stack;
 use rustc_hash::FxHashMap;
+use text::os_text;
 
 use super::Suppressions;
 
@@ -44,8 +45,8 @@ impl Stacks {
     }
 
     /// The place that a return address stands for.
-    pub fn place_at(&mut self, modules: &ModuleMap, address: u64) -> Option<u32> {
-        let (module, address) = locate(modules, address)?;
+    pub fn place_at(&mut self, modules: &ModuleMap, address: ReturnAddress<TargetAddress>) -> Option<u32> {
+        let (module, address) = modules.locate_code(address.into()).map(|(module, at)| (module, at.shown()))?;
         let next = self.place_ids.len() as u32 + 1;
         Some(*self.place_ids.entry((module.id, address)).or_insert_with(|| {
             self.module_ids.push(Some(module.id));
@@ -84,17 +85,6 @@ impl Stacks {
     }
 }
 
-/// Whether it is glibc's dynamic loader. musl's is its C library too.
-pub(super) fn is_loader(module: &ModuleFile) -> bool {
-    module.elf.dynamic.soname.as_deref().is_some_and(|name| name.starts_with("ld-linux"))
-}
-
-/// The module whose code a return address leads into.
-pub(super) fn locate(modules: &ModuleMap, address: u64) -> Option<(&Arc<ModuleFile>, ModuleAddress)> {
-    let (module, address) = modules.locate_code(ReturnAddress(TargetAddress(address)).into())?;
-    Some((module, address.shown()))
-}
-
 /// Also says whether a suppression covers the place.
 fn describe(module: &ModuleFile, address: ReturnAddress<ModuleAddress>, suppressions: &Suppressions) -> (Place, bool) {
     let mut frames = module.debug.frames(address.into());
@@ -110,5 +100,5 @@ fn describe(module: &ModuleFile, address: ReturnAddress<ModuleAddress>, suppress
     let nameless = || module.function_name(function.map_or(address.within_call(), |function| function.range.start));
     let frames =
         frames.into_iter().map(|it| Frame { name: it.name.unwrap_or_else(nameless), file: it.file, line: it.line });
-    (Place { module: Some(text(&module.elf.path)), address: address.0.0, frames: frames.collect() }, is_covered)
+    (Place { module: Some(os_text(&module.elf.path)), address: address.0.0, frames: frames.collect() }, is_covered)
 }

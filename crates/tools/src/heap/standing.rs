@@ -4,9 +4,9 @@ use std::path::{Path, PathBuf};
 use std::time::SystemTime;
 
 use binary::arch::{Native, Platform};
-use engine::text;
 use recording::filter::Pattern;
 use recording::heap::Standing;
+use text::os_text;
 
 use super::python_packages::{self, Origin};
 
@@ -68,7 +68,7 @@ impl Standings {
     }
 
     pub fn of(&self, path: &Path) -> Standing {
-        let (whole, name) = (text(path), text(path.file_name().unwrap_or_default()));
+        let (whole, name) = (os_text(path), os_text(path.file_name().unwrap_or_default()));
         let is_named_by = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches_path(&whole));
         // Valgrind and QEMU run other programs within themselves.
         let is_emulator = name.ends_with(Native::VALGRIND_SUFFIX) || name.starts_with("qemu-");
@@ -117,7 +117,7 @@ impl Standings {
                 || (!is_project && PREFIX_MARKS.iter().any(|mark| prefix.join(mark).exists()))
         };
         let holds_installed = |folder: &Path| {
-            let (Some(prefix), Some(name)) = (folder.parent(), folder.file_name().map(text)) else { return false };
+            let (Some(prefix), Some(name)) = (folder.parent(), folder.file_name().map(os_text)) else { return false };
             (is_among(&name, STORE_NAMES) && !self.is_working_in(folder))
                 || ((is_among(&name, PREFIX_FOLDERS) || name.contains("-linux-")) && is_prefix(prefix))
         };

@@ -22,7 +22,7 @@ impl Heap {
         let space = self.spaces.entry(id).or_insert_with(|| {
             // The link is gone if the process has just been killed.
             let executable = tracee.executable().unwrap_or_else(|_| (*program).into());
-            Space::new(id as u32, self.books.programs.add_file(supervise::without_deleted(&executable)))
+            Space::new(id as u32, self.accounting.programs.add_file(supervise::without_deleted(&executable)))
         });
         if is_midway {
             space.is_midway = true;
@@ -36,14 +36,14 @@ impl Heap {
         }
         space.running += 1;
         let frames = (size_of_val(block.area()) - offset_of!(State, stack.frames)) / size_of::<Frame>();
-        let (sample, top) = (self.books.sample.unwrap_or(0), offset_of!(State, settings.stack_top));
+        let (sample, top) = (self.accounting.sample.unwrap_or(0), offset_of!(State, settings.stack_top));
         // A forked child goes on with its parent's stack.
         let parent = parent.filter(|_| tracee.is_leader()).and_then(|parent| self.threads.get(&parent));
         for (offset, value) in [
             (offset_of!(State, settings.modules), space.module_list),
             (offset_of!(State, settings.is_threaded), (space.running > 1).into()),
             (offset_of!(State, settings.sample), sample),
-            (offset_of!(State, settings.logs), self.books.call_log.is_some().into()),
+            (offset_of!(State, settings.logs), self.accounting.call_log.is_some().into()),
             (offset_of!(State, calls.gap), next_gap(&mut self.random, sample)),
             (offset_of!(State, calls.random), self.random.rotate_left(29)),
             (offset_of!(State, stack.capacity), frames.min(MOST_FRAMES) as u64),
@@ -82,7 +82,7 @@ impl Heap {
                 thread.events_since_look = 0;
             }
         }
-        self.books.look(space, &roots, first, memory);
+        self.accounting.look(space, &roots, first, memory);
     }
 
     pub(super) fn thread_exiting(&mut self, tracee: Tracee, memory: &Memory) {
@@ -98,7 +98,7 @@ impl Heap {
         }
         if space.running == 0 {
             let roots = std::mem::take(&mut space.roots);
-            self.books.look(space, &roots, tracee, memory);
+            self.accounting.look(space, &roots, tracee, memory);
             space.is_look_last = true;
         }
     }

@@ -4,10 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use binary::{Symbol, SymbolKind};
-use engine::{ModuleFile, text};
+use engine::ModuleFile;
 use model::{Gap, GapKind, ModuleAddress};
 use patch::Analysis;
 use rustc_hash::FxHashSet;
+use text::os_text;
 
 use super::points;
 
@@ -92,10 +93,10 @@ pub(super) fn alias_gaps(module: &ModuleFile, aliases: &BTreeSet<Alias>, loaded:
     };
     let reason = format!(
         "Probes in {} also count the calls of other functions, since they share their code:\n  {}",
-        text(&module.elf.path),
+        os_text(&module.elf.path),
         some_of(others.iter().map(line), "\n  ")
     );
-    let gap = Gap::new(GapKind::Function, reason).in_module(text(&module.elf.path));
+    let gap = Gap::new(GapKind::Function, reason).in_module(os_text(&module.elf.path));
     others.into_keys().map(|probed| gap.clone().in_function(probed)).collect()
 }
 
@@ -119,7 +120,7 @@ pub(super) fn escapes(
     };
     let missed: BTreeMap<&String, _> =
         matching.iter().filter_map(|(symbol, name)| Some((name, why(symbol)?))).collect();
-    let path = text(&module.elf.path);
+    let path = os_text(&module.elf.path);
     let lines = some_of(missed.iter().map(|(name, why)| format!("`{name}`: {why}")), "\n  ");
     let gap = Gap::new(GapKind::Function, format!("Calls of these functions of {path} may not be counted:\n  {lines}"));
     missed.into_keys().map(|name| gap.clone().in_module(&path).in_function(name)).collect()

@@ -16,7 +16,6 @@ use text::Wildcard;
 use super::Options;
 use super::dwarf::Debug;
 use super::libraries::{Program, is_elf, is_library_named};
-use super::variables::{self, Statics};
 
 /// A file's device and inode.
 pub(super) type Identity = (u64, u64);
@@ -30,7 +29,7 @@ pub(super) struct ProbedFile {
     pub identity: Option<Identity>,
     pub module: Arc<ModuleFile>,
     debug: OnceCell<Option<Debug>>,
-    statics: OnceCell<Statics>,
+    statics: OnceCell<binary::Statics>,
 }
 
 impl ProbedFile {
@@ -52,9 +51,9 @@ impl ProbedFile {
         Ok(Self::new(Arc::new(ModuleFile { id: 0, elf, debug, functions }), Some(identity)))
     }
 
-    pub fn statics(&self) -> &Statics {
+    pub fn statics(&self) -> &binary::Statics {
         let ModuleFile { elf, debug, .. } = &*self.module;
-        self.statics.get_or_init(|| variables::statics(debug.file().unwrap_or(elf)))
+        self.statics.get_or_init(|| binary::statics(debug.file().unwrap_or(elf)))
     }
 
     pub fn debug(&self) -> Option<&Debug> {
@@ -77,7 +76,7 @@ fn resolved(path: &Path) -> PathBuf {
 /// What the file in a probe's name stands for during the run: whatever a process loads from that place or under that
 /// name, be it a new build or another copy of a library.
 #[derive(Clone, Default)]
-pub(super) struct Wish {
+pub(super) struct FilePattern {
     pub name: String,
     /// Each file as it was found, and as the kernel spells it.
     paths: Vec<(PathBuf, PathBuf)>,
@@ -88,7 +87,7 @@ pub(super) struct Wish {
     linked: Vec<String>,
 }
 
-impl Wish {
+impl FilePattern {
     pub fn new(name: &str, options: &Options) -> Self {
         let is_any_program = !options.program.is_to_run;
         Self { name: name.into(), paths: Vec::new(), is_library: true, is_any_program, linked: Vec::new() }

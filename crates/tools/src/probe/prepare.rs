@@ -21,9 +21,9 @@ use script::output::Outputs;
 use script::{Inputs, Missing, Script, SharedState, Target};
 use text::hex_escape;
 
-pub(super) use self::late::Newcomer;
+pub(super) use self::late::LateModule;
 use self::survey::{Named, Survey, open_files};
-use super::files::{Identity, Wish};
+use super::files::{FilePattern, Identity};
 use super::points::Point;
 use super::sites::{self, FileSites};
 use super::stamp::Stamp;
@@ -41,7 +41,7 @@ pub struct Prepared {
     pub(super) policy: Arc<Policy>,
     pub(super) requests: Vec<Request>,
     /// For each request that names a file.
-    pub(super) wishes: Vec<Option<Wish>>,
+    pub(super) file_patterns: Vec<Option<FilePattern>>,
     /// What further routines are made from.
     front: Front,
     pub(super) points: Vec<Point>,
@@ -101,7 +101,7 @@ struct Asked {
     requests: Vec<Request>,
     /// For each request.
     named: Vec<Named>,
-    wishes: Vec<Option<Wish>>,
+    file_patterns: Vec<Option<FilePattern>>,
 }
 
 /// Reads the input, finds its points, and passes both to `then`.
@@ -147,7 +147,7 @@ fn surveyed<T>(
                 (object.requests.iter().map(|(request, _)| request.clone()).collect(), Missing::Error)
             }
         };
-        let (files, named, wishes) = open_files(&requests, options)?;
+        let (files, named, file_patterns) = open_files(&requests, options)?;
         let codes: Vec<Code> = files.iter().map(|file| Code::of(&file.module.elf, &file.module.functions)).collect();
         let unusable = |code: usize, why| {
             Diagnostic::new(
@@ -166,7 +166,7 @@ fn surveyed<T>(
         for (index, (request, named)) in requests.iter().zip(&named).enumerate() {
             survey.add(index, request, named, missing, options.only_checking)?;
         }
-        then(Asked { front, requests, named, wishes }, survey, &sources)
+        then(Asked { front, requests, named, file_patterns }, survey, &sources)
     };
     front.and_then(survey).map_err(|diagnostic| Error::Refused(diagnostic.render(&sources, options.colour)))
 }
@@ -193,7 +193,7 @@ impl Prepared {
             }
             let spare = match () {
                 _ if has_missing_probes(&asked.requests, &survey.points) => FOR_MISSING_PROBES,
-                _ if asked.wishes.iter().any(Option::is_some) => FOR_NEW_BUILDS,
+                _ if asked.file_patterns.iter().any(Option::is_some) => FOR_NEW_BUILDS,
                 _ => Spare::default(),
             };
             let region = spare.region.min(system::spare_address_space().unwrap_or(usize::MAX));
@@ -203,7 +203,7 @@ impl Prepared {
     }
 
     fn build(
-        Asked { mut front, requests, named, wishes }: Asked,
+        Asked { mut front, requests, named, file_patterns }: Asked,
         survey: Survey,
         sources: &[Source],
         policy: Arc<Policy>,
@@ -245,7 +245,7 @@ impl Prepared {
             outputs: Arc::new(outputs),
             policy,
             requests,
-            wishes,
+            file_patterns,
             front,
             points,
             runs,

@@ -105,10 +105,7 @@ pub(super) fn user_name(uid: u32) -> String {
 
 /// Under `ulimit -v`, the most that any one thing of adjustable size may take.
 pub(super) fn spare_address_space() -> Option<usize> {
-    let mut limit = libc::rlimit { rlim_cur: libc::RLIM_INFINITY, rlim_max: 0 };
-    // SAFETY: the kernel writes only `limit`.
-    unsafe { libc::getrlimit(libc::RLIMIT_AS, &mut limit) };
-    (limit.rlim_cur != libc::RLIM_INFINITY).then_some(limit.rlim_cur as usize / 32)
+    engine::budget::limit().map(|limit| limit as usize / 32)
 }
 
 /// The signals that ask informer to end, held back for good.

@@ -16,7 +16,7 @@ use abi::layout;
 use engine::unwind::SharedTables;
 use engine::{
     ChoosesSites, Event, Interest, LoadedModule, Messages, ModuleFile, Needs, Pace, Planner, Sink, SpaceId, Spaces,
-    Tool, text,
+    Tool,
 };
 use model::{Gap, GapKind, ModuleAddress, TargetAddress};
 use patch::Analysis;
@@ -26,10 +26,11 @@ use routine::library::{Block, Library, Position, Site, Step, TAIL_SIZE};
 use routine::place::Probe;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
+use text::os_text;
 
 use self::following::change_semaphores;
-use self::matching::{Equipment, LIBRARY_ROOM};
-use super::files::Wish;
+use self::matching::{LIBRARY_ROOM, ModuleProbes};
+use super::files::FilePattern;
 use super::host::{Host, Outlet};
 use super::prepare::FilePlan;
 use super::spaces::Space;
@@ -60,7 +61,7 @@ enum General {
 struct Known {
     /// The index of its bias in a thread's area.
     file: Option<usize>,
-    equipment: Option<Equipment>,
+    module_probes: Option<ModuleProbes>,
     private: Option<Vec<Range<ModuleAddress>>>,
 }
 
@@ -77,7 +78,7 @@ pub(super) struct Probing {
     /// The index in the library of each probed file's first site.
     first_sites: Vec<usize>,
     /// For each request that names a file.
-    wishes: Vec<Option<Wish>>,
+    file_patterns: Vec<Option<FilePattern>>,
     /// Where the next addition to the library goes.
     library_end: usize,
     bias_of_programs: Option<usize>,
@@ -166,7 +167,7 @@ impl Probing {
         let counts = prepared.files.iter().map(|file| file.sites.wanted.len());
         Self {
             prepared: prepared.clone(),
-            wishes: prepared.wishes.clone(),
+            file_patterns: prepared.file_patterns.clone(),
             library_end: library.code.len(),
             library,
             bias_of_programs: None,
@@ -199,7 +200,10 @@ impl Probing {
         let (was_done, gaps) = (self.is_done(), self.alias_gaps());
         let writer = self.host.take().and_then(|host| host.finish().1);
         let files = self.unmet_files.iter().map(|&file| {
-            format!("No process loaded {}, so its probes never ran.", text(&self.prepared.files[file].module.elf.path))
+            format!(
+                "No process loaded {}, so its probes never ran.",
+                os_text(&self.prepared.files[file].module.elf.path)
+            )
         });
         let private = self
             .unmet_private
@@ -218,7 +222,7 @@ impl Probing {
     }
 
     fn plan_of(&self, module: usize) -> Option<&FilePlan> {
-        self.modules.get(&module)?.equipment.as_ref().map(Equipment::plan)
+        self.modules.get(&module)?.module_probes.as_ref().map(ModuleProbes::plan)
     }
 
     fn is_done(&self) -> bool {
@@ -229,7 +233,7 @@ impl Probing {
         self.note_met(&module.elf, &self.requests_for(&module.elf));
         // The engine tells of a module that is asked for, and this may make system calls though it is not.
         if self.prepared.calls.iter().any(|calls| calls.concern(None)) && self.interest(module) == Interest::None {
-            let path = text(&module.elf.path);
+            let path = os_text(&module.elf.path);
             let reason = format!("System calls that {path} makes itself are not counted: {reason}.");
             out.gap(Gap::new(GapKind::Module, reason).in_module(path));
         }
@@ -253,7 +257,7 @@ impl ChoosesSites for Probing {
             region_size: region_size(&self.prepared),
             area_size,
             library: self.library.code.clone(),
-            library_room: if self.wishes.iter().any(Option::is_some) { LIBRARY_ROOM } else { 0 },
+            library_room: if self.file_patterns.iter().any(Option::is_some) { LIBRARY_ROOM } else { 0 },
             ..Needs::default()
         }
     }
@@ -349,7 +353,7 @@ impl Tool for Probing {
         let with_library = |prepared| Ok((Self::library(&prepared).map_err(|error| error.to_string())?, prepared));
         match version.map_err(|error| error.to_string()).and_then(with_library) {
             Ok((library, prepared)) => {
-                prepared.notices.iter().for_each(|notice: &String| self.messages.say(text(notice)));
+                prepared.notices.iter().for_each(|notice: &String| self.messages.say(os_text(notice)));
                 Some(Box::new(Self::new(Arc::new(prepared), library, self.host.as_ref()?.outlet.clone(), None, |_| {})))
             }
             Err(refusal) => {

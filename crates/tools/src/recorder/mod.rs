@@ -3,7 +3,7 @@
 mod file;
 mod flight;
 mod queue;
-mod scribe;
+mod writer;
 
 use std::cell::RefCell;
 use std::collections::BTreeSet;
@@ -15,12 +15,13 @@ use std::time::{Duration, SystemTime};
 
 use engine::clock::Clock;
 use engine::session::{self, Error, Outcome, Run, Subject};
-use engine::{Finding, ModuleFile, Store, StoreState, Stored, Tool, Totals, text};
+use engine::{Finding, ModuleFile, Store, StoreState, Stored, Tool, Totals};
 use recording::{Chunk, End, Function, Measures, Record, Start};
 use supervise::Tracee;
+use text::os_text;
 
 use self::queue::Queue;
-use self::scribe::Pending;
+use self::writer::Pending;
 use crate::cluster;
 
 /// Sees each chunk as it is written.
@@ -78,7 +79,7 @@ impl Recorder {
     /// Records a file of code, with what `coverage` says of its functions.
     pub fn module(&self, module: &ModuleFile, coverage: recording::Module) {
         let build_id = module.elf.build_id.as_ref().map(hex::encode);
-        self.record(Record::Module(recording::Module { path: text(&module.elf.path), build_id, ..coverage }));
+        self.record(Record::Module(recording::Module { path: os_text(&module.elf.path), build_id, ..coverage }));
     }
 
     /// Records a function, with its source line from `module`.
@@ -155,8 +156,8 @@ fn start_record(run: &Run, options: &[String], tool: &str, measures: Measures) -
     Start {
         tool: tool.into(),
         measures,
-        command: command.iter().map(text).collect(),
-        cwd: cwd.map(text),
+        command: command.iter().map(os_text).collect(),
+        cwd: cwd.map(os_text),
         informer_version: env!("CARGO_PKG_VERSION").into(),
         unix_time_ns: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_nanos() as u64,
         cores: std::thread::available_parallelism().map_or(1, |cores| cores.get() as u32),

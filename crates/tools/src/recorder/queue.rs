@@ -12,7 +12,7 @@ use recording::{Chunk, End, Record};
 
 use super::Destination;
 use super::file::Claim;
-use super::scribe::{Message, Pending, Progress, Scribe};
+use super::writer::{Message, Pending, Progress, WriterThread};
 
 /// How many bytes may wait to be written. Past that, a slow disk slows a command instead of filling memory, and an
 /// attached process drops events.
@@ -36,8 +36,8 @@ impl Queue {
     /// `say` tells of each recording that a flight recorder writes on the way.
     pub fn start(destination: Destination, never_wait: bool, clock: Clock, say: fn(&str)) -> io::Result<Self> {
         let (progress, (sender, receiver)) = (Arc::<Progress>::default(), mpsc::channel());
-        let (scribe, claim) = Scribe::new(destination, progress.clone(), clock, say)?;
-        let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || scribe.run(receiver))?;
+        let (writer, claim) = WriterThread::new(destination, progress.clone(), clock, say)?;
+        let thread = std::thread::Builder::new().name("recorder".into()).spawn(move || writer.run(receiver))?;
         Ok(Self { sender, pending: Vec::new(), progress, never_wait, overflow: 0, claim, thread })
     }
 

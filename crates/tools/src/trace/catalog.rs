@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use abi::ring::Unit;
 use abi::trace::FIRST_ENTRY;
-use engine::{LoadedModule, ModuleFile, ModuleMap, text};
+use engine::{LoadedModule, ModuleFile, ModuleMap};
 use model::ModuleAddress;
 use recording::Record;
 use rustc_hash::{FxHashMap, FxHashSet};
+use text::os_text;
 
 use super::filtering::Filtering;
 use super::values::Capture;
@@ -188,7 +189,7 @@ impl Catalog {
             .then(|| self.filtering.role(&name, module, import.is_none().then_some(address)));
         self.filtering.add_function(role.unwrap_or_default());
         let function =
-            recording::Function { name, module: text(&module.elf.path), address: address.0, file: None, line: None };
+            recording::Function { name, module: os_text(&module.elf.path), address: address.0, file: None, line: None };
         self.recorder.function(function, module.clone());
         if let Some(capture) = &self.captures[id as usize] {
             self.recorder.record(Record::Signature(*number, capture.signature.clone()));

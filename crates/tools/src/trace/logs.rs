@@ -9,11 +9,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use abi::entry_points::EntryPoint;
 use abi::layout::Libc;
 use abi::trace::{FIRST_LOG, Formatter, LONGEST_PATH, MOST_LOGS, SYSLOG, Settings};
-use engine::{ModuleFile, Region, Site, text};
+use engine::{ModuleFile, Region, Site};
 use model::ModuleAddress;
 use patch::arch::{Inspect, Native, Transfer};
 use patch::{Analysis, Callee};
 use recording::Record;
+use text::os_text;
 
 const OPENERS: [&str; 5] = ["fopen", "fopen64", "fdopen", "freopen", "freopen64"];
 /// Each with the place of the `FILE` among its arguments.
@@ -33,7 +34,7 @@ impl Logs {
         let locate = |path: PathBuf| match std::path::absolute(&path)? {
             _ if path.is_dir() => Err(io::Error::other(format!("--log {path:?} is a folder\n  Name a file in it."))),
             long if long.as_os_str().len() >= LONGEST_PATH => Err(io::Error::other("a path of --log is too long")),
-            absolute => Ok((text(&path), absolute)),
+            absolute => Ok((os_text(&path), absolute)),
         };
         paths.into_iter().map(locate).collect::<Result<_, _>>().map(Self)
     }
@@ -59,7 +60,7 @@ impl Logs {
         let silent = (FIRST_LOG..).zip(&self.0).filter(|(descriptor, _)| seen >> descriptor & 1 == 0);
         let miss = |(_, (name, path)): (u8, &(String, PathBuf))| match path.exists() {
             true => format!("--log {name} got no line, unless it came by standard output or errors."),
-            false => format!("--log {name} got no line: there is no file {}.", text(path)),
+            false => format!("--log {name} got no line: there is no file {}.", os_text(path)),
         };
         silent.map(miss).collect()
     }

@@ -26,15 +26,15 @@ use binary::arch::{Native, Platform};
 use engine::clock::Clock;
 use engine::session::{Error, Outcome, Run};
 use engine::{
-    ChoosesSites, Event, Interest, LoadedModule, ModuleFile, Needs, Pace, Planner, Sink, SpaceId, Spaces, Tool, text,
+    ChoosesSites, Event, Interest, LoadedModule, ModuleFile, Needs, Pace, Planner, Sink, SpaceId, Spaces, Tool,
 };
-use globset::{Glob, GlobSet, GlobSetBuilder};
 use model::{Gap, GapKind, ModuleAddress, TargetAddress};
 use patch::Analysis;
 use recording::filter::Filter;
 use recording::{Record, Shortfall};
 use rustc_hash::FxHashMap;
 use supervise::{Memory, Pid};
+use text::{Wildcard, os_text};
 
 use self::catalog::Catalog;
 use self::filtering::Filtering;
@@ -84,7 +84,7 @@ const WORTH_STAYING: usize = ring::SEGMENT;
 #[derive(Default)]
 pub struct Options {
     /// Patterns for the names or paths of the modules to trace. With none, all but the runtime libraries.
-    pub modules: Vec<Glob>,
+    pub modules: Vec<Wildcard>,
     pub debug_folders: Vec<PathBuf>,
     pub filter: Filter,
     /// The functions whose arguments and results are recorded, and the most bytes of a string.
@@ -106,17 +106,13 @@ pub struct Totals {
 
 /// This must come before any other thread starts.
 pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(Outcome, Totals), Error> {
-    let mut patterns = GlobSetBuilder::new();
-    options.modules.iter().for_each(|pattern| _ = patterns.add(pattern.clone()));
-    let patterns = patterns.build().map_err(io::Error::other)?;
     let Options { modules, debug_folders, filter, arguments, string_length, library_calls, logs } = options;
     let wanted = Wanted { arguments: !arguments.is_empty(), library_calls, logs: !logs.is_empty() };
     let logs = Logs::new(logs)?;
     let trace = |recorder, clock| Trace {
         clock,
-        is_matched: vec![false; patterns.len()],
+        is_matched: vec![false; modules.len()],
         modules,
-        patterns,
         debug_folders,
         wanted,
         values: Values::new(arguments, string_length),
@@ -136,8 +132,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
 
 struct Trace {
     clock: Clock,
-    modules: Vec<Glob>,
-    patterns: GlobSet,
+    modules: Vec<Wildcard>,
     is_matched: Vec<bool>,
     debug_folders: Vec<PathBuf>,
     wanted: Wanted,
@@ -174,16 +169,17 @@ impl Trace {
     /// Whether this is a program that links no traced library.
     fn is_alone(&self, elf: &Elf) -> bool {
         let is_program = elf.dynamic.soname.is_none() && elf.has_interpreter;
-        is_program && self.patterns.is_empty() && elf.dynamic.needed.iter().all(|name| is_runtime_library(name))
+        is_program && self.modules.is_empty() && elf.dynamic.needed.iter().all(|name| is_runtime_library(name))
     }
 
     fn matching_patterns(&self, elf: &Elf) -> Vec<usize> {
-        let names = [Some(text(&elf.path)), Some(elf.name()), elf.dynamic.soname.clone()];
-        names.into_iter().flatten().flat_map(|name| self.patterns.matches(name)).collect()
+        let names = [Some(os_text(&elf.path)), Some(elf.name()), elf.dynamic.soname.clone()];
+        let is_match = |pattern: &Wildcard| names.iter().flatten().any(|name| pattern.matches(name));
+        (0..self.modules.len()).filter(|&place| is_match(&self.modules[place])).collect()
     }
 
     fn is_chosen(&self, elf: &Elf) -> bool {
-        if !self.patterns.is_empty() {
+        if !self.modules.is_empty() {
             return !self.matching_patterns(elf).is_empty();
         }
         // musl's library has no soname. No program has one.
@@ -221,7 +217,7 @@ impl Trace {
             let reason = format!(
                 "{share}% of the code of {name} has no symbol, unwind entry or direct call, and is not traced."
             );
-            out.gap(Gap::new(GapKind::Detail, reason).in_module(text(&module.elf.path)));
+            out.gap(Gap::new(GapKind::Detail, reason).in_module(os_text(&module.elf.path)));
         }
         if self.values.is_full {
             out.gap(Gap::new(GapKind::Detail, "--args matches too many kinds of function, so some have no values."));

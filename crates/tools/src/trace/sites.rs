@@ -4,9 +4,10 @@ use abi::entry_points::EntryPoint;
 use abi::system_call::{BRK, MMAP, MPROTECT, MREMAP, MUNMAP, PWRITE, PWRITEV, PWRITEV2, SHMDT, UNKNOWN, WRITE, WRITEV};
 use abi::trace::{JUMPED, LEAVING, RETURN, SWITCHED};
 use binary::SymbolKind;
-use engine::{ModuleFile, Planner, Sink, Site, text};
+use engine::{ModuleFile, Planner, Sink, Site};
 use model::{Gap, GapKind};
 use patch::{Analysis, Skip};
+use text::os_text;
 
 use super::{logs, stdio};
 
@@ -71,7 +72,7 @@ pub(super) fn note_missed_output(
     use EntryPoint::{AfterFormat, AfterWrite, BeforeFormat};
     for (site, skip) in sites.iter().zip(outcomes).filter_map(|(site, outcome)| Some((site, outcome.err()?))) {
         if matches!(site.entry_point, AfterWrite | BeforeFormat | AfterFormat) && site.argument != UNKNOWN {
-            let path = text(&module.elf.path);
+            let path = os_text(&module.elf.path);
             let reason = format!("What {path} writes at {} is not recorded: {skip}.", site.address);
             out.gap(Gap::new(GapKind::Detail, reason).in_module(path));
         }

@@ -12,7 +12,7 @@ use super::newer::{self, Decoded};
 use crate::arch::Decode;
 use crate::code::Code;
 use crate::listing::{Flow, Instruction, LARGEST_MODULE, Offset, mark};
-use crate::sweep::{Glance, Notable, Sweep};
+use crate::sweep::{InstructionSummary, Notable, Sweep};
 
 const GS_PREFIX: u8 = 0x65;
 const LOCK_PREFIX: u8 = 0xf0;
@@ -57,11 +57,11 @@ impl Decode for X86_64 {
         }
     }
 
-    fn glance(code: &Code<'_>, address: ModuleAddress) -> Option<Glance> {
+    fn summarize(code: &Code<'_>, address: ModuleAddress) -> Option<InstructionSummary> {
         let decoded = newer::decode(code.bytes_from(address), address.0)?.instruction;
         let instruction = classify(&decoded, 0);
         let takes_address = decoded.mnemonic() == Mnemonic::Lea && decoded.is_ip_rel_memory_operand();
-        Some(Glance {
+        Some(InstructionSummary {
             length: instruction.length,
             flow: instruction.flow,
             falls_through: instruction.falls_through(),

@@ -69,6 +69,11 @@ impl Machine for X86_64 {
         *IS_OFFERED
     }
 
+    /// `int3` has one byte.
+    fn past_breakpoint(signal: i32, code: i32) -> u64 {
+        (signal == libc::SIGTRAP && code == libc::SI_KERNEL).into()
+    }
+
     fn has_shadow_stack(thread: libc::pid_t) -> bool {
         Self::offers_shadow_stack() && lists(&format!("/proc/{thread}/status"), "x86_Thread_features:", "shstk")
     }

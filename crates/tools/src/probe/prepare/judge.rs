@@ -2,12 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use engine::{ModuleFile, text};
+use engine::ModuleFile;
 use model::{Gap, GapKind};
 use patch::{Analysis, Skip};
 use routine::library::{Calls, Run, Step};
 use routine::place::{Code, Probe};
 use routine::{Diagnostic, Nanoseconds};
+use text::os_text;
 
 use super::Prepared;
 use crate::probe::doubts;
@@ -125,7 +126,7 @@ impl Prepared {
             })
         };
         if sites.semaphores.extract_if(.., |semaphore| !is_data(semaphore)).count() > 0 {
-            let path = text(&module.elf.path);
+            let path = os_text(&module.elf.path);
             let reason = format!("A USDT probe in {path} may never run: its semaphore is not in writable data.");
             sites.gaps.push(Gap::new(GapKind::Function, reason).in_module(path));
         }

@@ -3,16 +3,17 @@
 use std::slice;
 use std::sync::Arc;
 
-use engine::{ModuleFile, text};
+use engine::ModuleFile;
 use model::{Gap, GapKind};
 use patch::Analysis;
 use routine::Diagnostic;
 use routine::maps::Ground;
 use script::Missing;
+use text::os_text;
 
 use super::survey::{Named, Survey};
 use super::{Asked, Front, Prepared};
-use crate::probe::files::{ProbedFile, Wish};
+use crate::probe::files::{FilePattern, ProbedFile};
 
 /// Ends a name that was cut.
 const TRAILER: &str = "..";
@@ -27,37 +28,37 @@ fn cut(name: &mut String, length: usize) -> bool {
 }
 
 /// A file, and what is wanted of it.
-pub(in crate::probe) struct Newcomer<'a> {
+pub(in crate::probe) struct LateModule<'a> {
     pub module: &'a Arc<ModuleFile>,
     pub analysis: &'a Analysis<'a>,
     /// The index of its bias in a thread's area.
     pub bias: usize,
     /// Each request that names it.
-    pub wishes: Vec<(usize, &'a Wish)>,
+    pub file_patterns: Vec<(usize, &'a FilePattern)>,
 }
 
 impl Prepared {
     /// Routines that work on the maps of these, which are the latest of a run that began with `first`.
-    pub(in crate::probe) fn extended(&self, first: &Self, newcomer: &Newcomer) -> Result<Self, Diagnostic> {
+    pub(in crate::probe) fn extended(&self, first: &Self, late_module: &LateModule) -> Result<Self, Diagnostic> {
         // A map that has `func` or `probe` as a key has room only for the names that were known at the start.
-        self.extended_within(None, newcomer)
-            .or_else(|refusal| self.extended_within(Some(first), newcomer).map_err(|_| refusal))
+        self.extended_within(None, late_module)
+            .or_else(|refusal| self.extended_within(Some(first), late_module).map_err(|_| refusal))
     }
 
-    fn extended_within(&self, names_of: Option<&Self>, newcomer: &Newcomer) -> Result<Self, Diagnostic> {
-        let Newcomer { module, analysis, bias, .. } = *newcomer;
-        let (file, path) = (ProbedFile::new(module.clone(), None), text(&module.elf.path));
+    fn extended_within(&self, names_of: Option<&Self>, late_module: &LateModule) -> Result<Self, Diagnostic> {
+        let LateModule { module, analysis, bias, .. } = *late_module;
+        let (file, path) = (ProbedFile::new(module.clone(), None), os_text(&module.elf.path));
         let (files, analyses) = (slice::from_ref(&file), slice::from_ref(analysis));
         let mut survey = Survey { files, analyses, first_bias: bias, points: Vec::new(), notices: Vec::new() };
         let ignores_missing =
             matches!(&self.front, Front::Script(it, _) if it.config.missing_probes == Missing::Ignore);
         let (mut named, mut gaps) = (vec![Named::new(); self.requests.len()], Vec::new());
-        for &(index, wish) in &newcomer.wishes {
+        for &(index, file_pattern) in &late_module.file_patterns {
             let (request, missing) = (
                 &self.requests[index],
-                if ignores_missing || wish.is_pattern() { Missing::Ignore } else { Missing::Error },
+                if ignores_missing || file_pattern.is_pattern() { Missing::Ignore } else { Missing::Error },
             );
-            named[index].push((0, wish.spelling(&module.elf)));
+            named[index].push((0, file_pattern.spelling(&module.elf)));
             if let Err(refusal) = survey.add(index, request, &named[index], missing, false) {
                 let reason =
                     format!("{} is left out in the {path} that was loaded: {}.", request.text, refusal.message);
@@ -69,7 +70,8 @@ impl Prepared {
                 format!("Names in the {path} that was loaded are cut, to fit the maps, and end with `{TRAILER}`.");
             gaps.push(Gap::new(GapKind::Detail, reason).in_module(&path));
         }
-        let asked = Asked { front: self.front.clone(), requests: self.requests.clone(), named, wishes: Vec::new() };
+        let asked =
+            Asked { front: self.front.clone(), requests: self.requests.clone(), named, file_patterns: Vec::new() };
         let (sources, ground) = (&self.verified.program().sources, Ground::SharedWith(self.verified.layout()));
         let mut prepared = Self::build(asked, survey, sources, self.policy.clone(), ground)?;
         prepared.files[0].sites.gaps.append(&mut gaps);

@@ -9,7 +9,7 @@ use routine::types::{Records, Type};
 use script::{Missing, Parameter, Target};
 
 use crate::probe::Options;
-use crate::probe::files::{self, Found, ProbedFile, Wish};
+use crate::probe::files::{self, FilePattern, Found, ProbedFile};
 use crate::probe::points::{self, Miss, Point};
 use crate::probe::variables::Namesakes;
 
@@ -29,18 +29,18 @@ pub(super) struct Survey<'a> {
 pub(super) type Named = Vec<(usize, String)>;
 
 /// The files, and for each request those that it names and what else it would.
-type Opened = (Vec<ProbedFile>, Vec<Named>, Vec<Option<Wish>>);
+type Opened = (Vec<ProbedFile>, Vec<Named>, Vec<Option<FilePattern>>);
 
 pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<Opened, Diagnostic> {
-    let (mut opened, mut named, mut wishes): Opened = Default::default();
+    let (mut opened, mut named, mut file_patterns): Opened = Default::default();
     let mut found = rustc_hash::FxHashMap::default();
     for request in requests {
         let (Probe::Code { file: name, .. } | Probe::Usdt { file: name, .. }) = &request.probe else {
             named.push(Named::new());
-            wishes.push(None);
+            file_patterns.push(None);
             continue;
         };
-        let (mut known, mut wish) = (Named::new(), Wish::new(name, options));
+        let (mut known, mut file_pattern) = (Named::new(), FilePattern::new(name, options));
         for Found { name: path, way } in found.entry(name).or_insert_with(|| files::find(name, options)) {
             let refuse = |why: String| {
                 Diagnostic::new(
@@ -56,15 +56,15 @@ pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<Open
             } else if index == opened.len() {
                 opened.push(ProbedFile::open(path, way, identity).map_err(refuse)?);
             }
-            wish.add(path, &opened[index].module.elf);
+            file_pattern.add(path, &opened[index].module.elf);
             if known.iter().all(|known| known.0 != index) {
                 known.push((index, path.to_string_lossy().into()));
             }
         }
         named.push(known);
-        wishes.push(Some(wish));
+        file_patterns.push(Some(file_pattern));
     }
-    Ok((opened, named, wishes))
+    Ok((opened, named, file_patterns))
 }
 
 impl Survey<'_> {

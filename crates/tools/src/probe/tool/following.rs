@@ -4,10 +4,11 @@ use std::io;
 use std::ops::Range;
 
 use binary::SymbolKind;
-use engine::{LoadedModule, NewThread, Sink, SpaceId, text};
+use engine::{LoadedModule, NewThread, Sink, SpaceId};
 use model::{Bias, Gap, GapKind, ModuleAddress};
 use routine::maps::Memory;
 use script::output::Tally;
+use text::os_text;
 
 use super::Probing;
 use crate::probe::points;
@@ -38,7 +39,7 @@ impl Probing {
         }
         let unwound = self.tables.as_mut().map(|tables| tables.module(loaded));
         if let Some(None) = unwound {
-            let path = text(&module.elf.path);
+            let path = os_text(&module.elf.path);
             let reason = format!("Stacks end at {path}: there is no room for its unwind tables.");
             out.gap(Gap::new(GapKind::Stack, reason).in_module(path));
         }

@@ -3,29 +3,30 @@
 use std::sync::Arc;
 
 use binary::Elf;
-use engine::{ModuleFile, Planner, Sink, text};
+use engine::{ModuleFile, Planner, Sink};
 use model::{Gap, GapKind};
 use patch::Analysis;
 use routine::arch::{Backend, Native};
 use routine::maps::FILES;
 use rustc_hash::FxHashMap;
+use text::os_text;
 
 use super::{Probing, block, particular_sites};
-use crate::probe::prepare::{FilePlan, Newcomer};
+use crate::probe::prepare::{FilePlan, LateModule};
 use crate::probe::{Prepared, files};
 
 /// Address space after the library, for the code of the routines that are prepared during the run.
 pub(super) const LIBRARY_ROOM: usize = 4 << 20;
 
 /// A module's sites, and where their code is.
-pub(super) struct Equipment {
+pub(super) struct ModuleProbes {
     pub prepared: Arc<Prepared>,
     pub file: usize,
     /// For each site that is wanted, an offset from the start of the library.
     pub entries: Vec<u32>,
 }
 
-impl Equipment {
+impl ModuleProbes {
     pub fn plan(&self) -> &FilePlan {
         &self.prepared.files[self.file]
     }
@@ -46,15 +47,21 @@ impl Probing {
         // Many requests may name one file, which is looked at once.
         let mut verdicts = FxHashMap::default();
         let mut names_it = |request: &usize| {
-            let wish = self.wishes[*request].as_ref();
-            wish.is_some_and(|wish| *verdicts.entry(&wish.name).or_insert_with(|| wish.covers(elf)))
+            let file_pattern = self.file_patterns[*request].as_ref();
+            file_pattern.is_some_and(|file_pattern| {
+                *verdicts.entry(&file_pattern.name).or_insert_with(|| file_pattern.covers(elf))
+            })
         };
-        (0..self.wishes.len()).filter(|request| known.binary_search(request).is_ok() || names_it(request)).collect()
+        (0..self.file_patterns.len())
+            .filter(|request| known.binary_search(request).is_ok() || names_it(request))
+            .collect()
     }
 
     /// A file that was read at the start has been loaded, if this is it or stands in for it.
     pub(super) fn note_met(&mut self, elf: &Elf, requests: &[usize]) {
-        let is_named = |request: &usize| self.wishes[*request].as_ref().is_some_and(|wish| !wish.is_pattern());
+        let is_named = |request: &usize| {
+            self.file_patterns[*request].as_ref().is_some_and(|file_pattern| !file_pattern.is_pattern())
+        };
         let same = self.prepared_file(elf);
         self.unmet_files.retain(|&file| {
             let plan = &self.prepared.files[file];
@@ -65,26 +72,26 @@ impl Probing {
         });
     }
 
-    pub(super) fn equip(
+    pub(super) fn match_probes(
         &mut self,
         module: &Arc<ModuleFile>,
         analysis: &Analysis,
         planner: &mut Planner,
         out: &mut dyn Sink,
-    ) -> Option<Equipment> {
+    ) -> Option<ModuleProbes> {
         let requests = Some(self.requests_for(&module.elf)).filter(|requests| !requests.is_empty())?;
         self.note_met(&module.elf, &requests);
         if let Some(file) =
             self.prepared_file(&module.elf).filter(|&file| self.prepared.files[file].requests == requests)
         {
             let entries = self.library.entries[self.first_sites[file]..].into();
-            return Some(Equipment { prepared: self.prepared.clone(), file, entries });
+            return Some(ModuleProbes { prepared: self.prepared.clone(), file, entries });
         }
         for &request in &requests {
-            self.wishes[request].iter_mut().for_each(|wish| wish.add_libraries_of(&module.elf));
+            self.file_patterns[request].iter_mut().for_each(|file_pattern| file_pattern.add_libraries_of(&module.elf));
         }
         let refuse = |why| {
-            let path = text(&module.elf.path);
+            let path = os_text(&module.elf.path);
             let reason =
                 format!("The {path} that was loaded is not the file that informer read, and takes no probes: {why}.");
             out.gap(Gap::new(GapKind::Module, reason).in_module(path));
@@ -98,7 +105,7 @@ impl Probing {
         analysis: &Analysis,
         planner: &mut Planner,
         requests: &[usize],
-    ) -> Result<Equipment, String> {
+    ) -> Result<ModuleProbes, String> {
         const TOO_MANY: &str = "there have been too many new files; start informer again";
         let host = self.host.as_mut().ok_or("the run has not begun")?;
         // No process has two programs, so those share the place of their bias.
@@ -108,8 +115,9 @@ impl Probing {
         if bias == FILES {
             return Err(TOO_MANY.into());
         }
-        let wishes = requests.iter().filter_map(|&request| Some((request, self.wishes[request].as_ref()?))).collect();
-        let late = host.latest.extended(&self.prepared, &Newcomer { module, analysis, bias, wishes });
+        let file_patterns =
+            requests.iter().filter_map(|&request| Some((request, self.file_patterns[request].as_ref()?))).collect();
+        let late = host.latest.extended(&self.prepared, &LateModule { module, analysis, bias, file_patterns });
         let late = Arc::new(late.map_err(|refusal| format!("{}; {}", refusal.message, refusal.help))?);
         let sites: Vec<_> = particular_sites(&late).collect();
         let library = Native::library(&late.verified, block(&self.prepared), &sites)?;
@@ -123,6 +131,6 @@ impl Probing {
         host.join(late.clone());
         let entries = library.entries.iter().map(|entry| start as u32 + entry).collect();
         planner.add_to_library(start as u32, library.code);
-        Ok(Equipment { prepared: late, file: 0, entries })
+        Ok(ModuleProbes { prepared: late, file: 0, entries })
     }
 }

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use abi::entry_points::EntryPoint;
 use abi::system_call::THREAD_CONTROL;
-use engine::{ModuleFile, Planner, Sink, Site, text};
+use engine::{ModuleFile, Planner, Sink, Site};
 use model::{Gap, GapKind, ModuleAddress};
 use patch::{Analysis, Trigger};
 use routine::maps::{self, FILES, LISTED_SITES, Memory};
 use routine::{Nanoseconds, Origin};
+use text::os_text;
 
 use super::{General, Probing};
 use crate::probe::sites::{self, Reach};
@@ -23,18 +24,18 @@ impl Probing {
         planner: &mut Planner<'_>,
         out: &mut dyn Sink,
     ) {
-        let (prepared, path) = (self.prepared.clone(), text(&module.elf.path));
+        let (prepared, path) = (self.prepared.clone(), os_text(&module.elf.path));
         let site =
             |address, trigger, argument| Site { address, trigger, entry_point: EntryPoint::CallLibrary, argument };
         // Each site, with what goes uncounted without it.
         let (mut sites, mut missed, mut endings): (Vec<(Site, Option<&str>)>, Vec<String>, _) =
             (Vec::new(), Vec::new(), Vec::new());
-        let equipment = self.equip(module, analysis, planner, out);
-        if let Some(equipment) = &equipment {
-            let plan = equipment.plan();
+        let module_probes = self.match_probes(module, analysis, planner, out);
+        if let Some(module_probes) = &module_probes {
+            let plan = module_probes.plan();
             self.modules.entry(module.id).or_default().file = Some(plan.bias);
-            for (wanted, &entry) in plan.sites.wanted.iter().zip(&equipment.entries) {
-                let name = wanted.points.first().map(|&point| &*equipment.prepared.points[point].described.name);
+            for (wanted, &entry) in plan.sites.wanted.iter().zip(&module_probes.entries) {
+                let name = wanted.points.first().map(|&point| &*module_probes.prepared.points[point].described.name);
                 sites.push((site(wanted.address, wanted.trigger, entry), name));
             }
             endings.clone_from(&plan.sites.endings);
@@ -98,14 +99,14 @@ impl Probing {
         }
         let outcomes = planner.place(&sites.iter().map(|(site, _)| *site).collect::<Vec<_>>());
         missed.extend(sites.iter().zip(outcomes).filter_map(|((site, name), outcome)| {
-            Some(format!("{} at {}: {}", text((*name)?), site.address, outcome.err()?))
+            Some(format!("{} at {}: {}", os_text((*name)?), site.address, outcome.err()?))
         }));
         if !missed.is_empty() {
             let (count, lines) = (missed.len(), doubts::some_of(missed.into_iter(), "\n  "));
             let reason = format!("{count} sites in {path} take no probe, so their hits are not counted:\n  {lines}");
             out.gap(Gap::new(GapKind::Function, reason).in_module(path));
         }
-        self.modules.entry(module.id).or_default().equipment = equipment;
+        self.modules.entry(module.id).or_default().module_probes = module_probes;
     }
 
     /// The entry for the site before a system call, which may have to be told its address.

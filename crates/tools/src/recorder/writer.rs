@@ -50,7 +50,7 @@ pub(super) struct Progress {
     pub has_stopped: AtomicBool,
 }
 
-pub(super) struct Scribe {
+pub(super) struct WriterThread {
     destination: Destination,
     progress: Arc<Progress>,
     clock: Clock,
@@ -66,7 +66,7 @@ pub(super) struct Scribe {
     gaps: Vec<Gap>,
 }
 
-impl Scribe {
+impl WriterThread {
     /// Gives the claim too, unless it is a flight recorder's.
     pub fn new(
         destination: Destination,
@@ -77,7 +77,7 @@ impl Scribe {
         let (writer, claim) = file::create(&destination.path)?;
         let flight = destination.last.map(|window| Flight::new(window, destination.size_limit));
         let (claim, given) = if flight.is_some() { (Some(claim), None) } else { (None, Some(claim)) };
-        let scribe = Self {
+        let writer = Self {
             destination,
             progress,
             clock,
@@ -91,7 +91,7 @@ impl Scribe {
             lost_events: 0,
             gaps: Vec::new(),
         };
-        Ok((scribe, given))
+        Ok((writer, given))
     }
 
     pub fn run(mut self, messages: mpsc::Receiver<Message>) -> Stored {
