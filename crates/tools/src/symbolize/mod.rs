@@ -67,7 +67,12 @@ impl Substitution {
                 None if text.len() < BLOCK => 0,
                 None => text.iter().rposition(|byte| !byte.is_ascii_alphanumeric()).map_or(text.len(), |end| end + 1),
             };
-            text[..done].split_inclusive(is_break).for_each(|line| self.substitute(line, &mut copied));
+            let lines = text[..done].split_inclusive(is_break);
+            if self.modules.may_guess() {
+                let frames = lines.clone().flat_map(formats::frames);
+                frames.for_each(|frame| self.modules.foresee(&frame.module, frame.build_id.as_deref()));
+            }
+            lines.for_each(|line| self.substitute(line, &mut copied));
             text.drain(..done);
             out.write_all(&copied)?;
             out.flush()?;
