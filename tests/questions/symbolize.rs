@@ -11,6 +11,8 @@ pub fn trials() -> Vec<Trial> {
         a_pie_s_own_hooks_get_names,
         a_backtrace_s_frames_go_to_their_modules_and_calls,
         each_format_s_addresses_are_of_its_own_kind,
+        only_one_module_is_taken_for_the_given_file,
+        a_symbol_without_a_size_ends_at_the_next_function,
         every_other_byte_passes_through,
         what_cannot_be_used_says_why,
     ]
@@ -118,6 +120,36 @@ fn each_format_s_addresses_are_of_its_own_kind(scratch: &Scratch) {
             "{line}\n{named}"
         );
     }
+}
+
+fn only_one_module_is_taken_for_the_given_file(scratch: &Scratch) {
+    build_backtrace(scratch, "-pie");
+    let offset = scratch.succeed("nm program | sed -n 's/^0*\\(.*\\) T bystander/\\1/p'");
+    for (modules, wanted, is_guessed) in [
+        (["program", "helper", "addon.node"], [true, false, false], false),
+        (["addon.node", "program", "helper"], [false, true, false], false),
+        (["renamed", "helper", "renamed"], [true, false, true], true),
+    ] {
+        scratch.write("log", modules.map(|name| format!("/gone/{name}(+0x{})[0x7f00]\n", offset.trim())).concat());
+        let ran = scratch.run("informer symbolize -s --exe program log");
+        assert_eq!(ran.out.lines().map(|line| line.contains("backtrace.c")).collect::<Vec<_>>(), wanted, "{ran:?}");
+        assert_eq!(ran.err.contains("is taken for it"), is_guessed, "{ran:?}");
+    }
+}
+
+fn a_symbol_without_a_size_ends_at_the_next_function(scratch: &Scratch) {
+    scratch.write(
+        "sizeless.c",
+        r#"__asm__(".text; .globl sizeless; .type sizeless, @function; sizeless: nop; ret");
+        static void hidden(void) { *(volatile int *)0 = 0; }
+        int main(void) { hidden(); }"#,
+    );
+    scratch.build("gcc -no-pie sizeless.c -o whole && strip -N hidden whole -o program");
+    let log = "nm -n whole | sed -n 's/\\(.*\\) . \\(sizeless\\|hidden\\)$/0x\\1/p'";
+    let named = scratch.succeed(&format!("{log} | informer symbolize --exe program"));
+    assert!(named.starts_with("sizeless ??:?\n0x"), "{named}");
+    let crashed = scratch.run("informer trace -- ./program");
+    assert!(crashed.err.contains("program+0x") && !crashed.err.contains("sizeless"), "{crashed:?}");
 }
 
 fn every_other_byte_passes_through(scratch: &Scratch) {

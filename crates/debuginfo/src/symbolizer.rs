@@ -91,7 +91,7 @@ impl DebugInfo {
     }
 
     fn symbol_holding(&self, address: ModuleAddress) -> Option<(ModuleAddress, &[String])> {
-        self.code_symbols.get_or_init(|| CodeSymbols::new(&self.elf, self.symbols())).holding(address)
+        self.code_symbols.get_or_init(|| CodeSymbols::new(&self.elf, self.symbols())).holding(&self.elf, address)
     }
 
     /// The line that defines the function at `entry`, or else the line of its first instruction.

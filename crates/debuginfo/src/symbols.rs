@@ -1,12 +1,26 @@
 //! Finds the symbol of any code address. It reads no code, so that a separate debug file is enough.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
-use binary::{Elf, Symbol, SymbolKind};
+use binary::{Elf, Functions, Symbol, SymbolKind};
 use model::ModuleAddress;
 
-/// The ranges of the symbols that name code, sorted by start, each with its linked names, the best first.
-pub(crate) struct CodeSymbols(Vec<(Range<ModuleAddress>, Vec<String>)>);
+/// The symbols that name code.
+pub(crate) struct CodeSymbols {
+    /// Sorted by start.
+    list: Vec<CodeSymbol>,
+    /// Where the functions start that only an unwind entry tells of, in order.
+    nameless: OnceLock<Vec<ModuleAddress>>,
+}
+
+struct CodeSymbol {
+    /// Without a size, up to the end of the section.
+    range: Range<ModuleAddress>,
+    has_size: bool,
+    /// As linked, the best first.
+    names: Vec<String>,
+}
 
 impl CodeSymbols {
     pub fn new<'a>(elf: &Elf, symbols: impl Iterator<Item = &'a Symbol>) -> Self {
@@ -23,19 +37,29 @@ impl CodeSymbols {
             let section = code.iter().find(|section| section.contains(&start));
             if let Some(section) = section.filter(|_| best.kind != SymbolKind::Label || start >= covered) {
                 covered = covered.max(start + size);
-                list.push((
-                    start..if size == 0 { section.end } else { start + size },
-                    aliases.iter().map(|alias| alias.name.clone()).collect(),
-                ));
+                list.push(CodeSymbol {
+                    range: start..if size == 0 { section.end } else { start + size },
+                    has_size: size != 0,
+                    names: aliases.iter().map(|alias| alias.name.clone()).collect(),
+                });
             }
         }
-        Self(list)
+        Self { list, nameless: OnceLock::new() }
     }
 
-    /// The symbol's start, and its names.
-    pub fn holding(&self, address: ModuleAddress) -> Option<(ModuleAddress, &[String])> {
-        let (range, names) = self.0[..self.0.partition_point(|(range, _)| range.start <= address)].last()?;
-        range.contains(&address).then_some((range.start, names))
+    /// The symbol's start, and its names. One without a size ends where the next function starts.
+    pub fn holding(&self, elf: &Elf, address: ModuleAddress) -> Option<(ModuleAddress, &[String])> {
+        let symbol = self.list[..self.list.partition_point(|it| it.range.start <= address)].last()?;
+        let nameless = || {
+            let functions = Functions::find(elf, None).inspect_err(|error| log::debug!("{:?}: {error}", elf.path));
+            let functions = functions.unwrap_or_default().list.into_iter();
+            functions.filter(|it| it.symbol.is_none()).map(|it| it.range.start).collect()
+        };
+        let has_ended = !symbol.has_size && {
+            let starts = self.nameless.get_or_init(nameless);
+            starts[..starts.partition_point(|&start| start <= address)].last() > Some(&symbol.range.start)
+        };
+        (symbol.range.contains(&address) && !has_ended).then_some((symbol.range.start, &symbol.names))
     }
 }
 

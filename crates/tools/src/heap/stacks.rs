@@ -87,18 +87,18 @@ impl Stacks {
 
 /// Also says whether a suppression covers the place.
 fn describe(module: &ModuleFile, address: ReturnAddress<ModuleAddress>, suppressions: &Suppressions) -> (Place, bool) {
-    let mut frames = module.debug.frames(address.into());
+    let frames = module.debug.frames(address.into());
     let is_covered = frames.iter().any(|frame| {
         frame.linked_name.as_ref().is_some_and(|name| suppressions.cover_function(name))
             || frame.file.as_ref().is_some_and(|file| suppressions.cover(file))
     });
-    // A symbol that has no size seems to reach over the stripped functions after it.
     let function = module.function_holding(address.within_call());
-    if let ([only], Some(binary::Function { symbol: None, .. })) = (&mut frames[..], function) {
-        only.name.take_if(|_| only.file.is_none());
-    }
     let nameless = || module.function_name(function.map_or(address.within_call(), |function| function.range.start));
-    let frames =
-        frames.into_iter().map(|it| Frame { name: it.name.unwrap_or_else(nameless), file: it.file, line: it.line });
+    let frames = frames.into_iter().map(|it| Frame {
+        name: it.name.unwrap_or_else(nameless),
+        parameters: it.parameters,
+        file: it.file,
+        line: it.line,
+    });
     (Place { module: Some(os_text(&module.elf.path)), address: address.0.0, frames: frames.collect() }, is_covered)
 }
