@@ -3,16 +3,33 @@
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Deserializer};
-use text::{FunctionPattern, Wildcard};
+use text::{FunctionPattern, Wildcard, split_parameters};
 
 use crate::{Diagnostic, Nanoseconds, Origin};
 
 #[derive(Debug, Default)]
 pub struct Policy {
     budget: Option<Nanoseconds>,
-    forbid: Vec<FunctionPattern>,
+    forbid: Vec<Pattern>,
     private: Vec<String>,
-    budgets: Vec<(FunctionPattern, Nanoseconds)>,
+    budgets: Vec<(Pattern, Nanoseconds)>,
+}
+
+/// `V::operator*` is both a name and a glob. A policy must not fail open, so it means both.
+#[derive(Debug)]
+struct Pattern {
+    name: FunctionPattern,
+    glob: Wildcard,
+}
+
+impl Pattern {
+    fn new(text: &str) -> Self {
+        Self { name: FunctionPattern::new(text, Wildcard::new), glob: Wildcard::new(text) }
+    }
+
+    fn matches(&self, name: &str) -> bool {
+        self.name.matches(name) || self.glob.matches(name) || self.glob.matches(split_parameters(name).0)
+    }
 }
 
 /// A policy as its file has it.
@@ -35,9 +52,8 @@ impl Policy {
     /// The error names the line and the cause.
     pub fn parse(text: &str) -> Result<Self, String> {
         let Written { budget, forbid, private, budgets } = toml::from_str(text).map_err(|error| error.to_string())?;
-        let forbid = forbid.iter().map(|pattern| FunctionPattern::new(pattern, Wildcard::new)).collect();
-        let budgets =
-            budgets.iter().map(|(pattern, &budget)| (FunctionPattern::new(pattern, Wildcard::new), budget)).collect();
+        let forbid = forbid.iter().map(|pattern| Pattern::new(pattern)).collect();
+        let budgets = budgets.iter().map(|(pattern, &budget)| (Pattern::new(pattern), budget)).collect();
         Ok(Self { budget, forbid, private, budgets })
     }
 
@@ -52,7 +68,7 @@ impl Policy {
 
     /// Judges a site that costs `worst`, in a function that has these names.
     pub fn admit_named(&self, names: &[String], worst: Nanoseconds, origin: Origin) -> Result<(), Diagnostic> {
-        self.judge(&names.iter().map(String::as_str).collect::<Vec<_>>(), FunctionPattern::matches, worst, origin)
+        self.judge(&names.iter().map(String::as_str).collect::<Vec<_>>(), Pattern::matches, worst, origin)
     }
 
     /// Judges a site whose file is not at hand, as every function that its patterns could match.
@@ -63,12 +79,13 @@ impl Policy {
     fn judge(
         &self,
         names: &[&str],
-        matches: fn(&FunctionPattern, &str) -> bool,
+        matches: fn(&Pattern, &str) -> bool,
         worst: Nanoseconds,
         origin: Origin,
     ) -> Result<(), Diagnostic> {
-        let matching = |pattern: &FunctionPattern| names.iter().find(|name| matches(pattern, name));
-        if let Some((pattern, name)) = self.forbid.iter().find_map(|pattern| Some((pattern, matching(pattern)?))) {
+        let matching = |pattern: &Pattern| names.iter().find(|name| matches(pattern, name));
+        if let Some((pattern, name)) = self.forbid.iter().find_map(|pattern| Some((&pattern.name, matching(pattern)?)))
+        {
             let message = format!("the policy forbids probes in `{name}`");
             return Err(Diagnostic::new(origin, message, format!("choose functions that do not match `{pattern}`")));
         }
@@ -87,11 +104,11 @@ impl Policy {
 }
 
 /// Whether some name matches both patterns.
-fn overlap(left: &FunctionPattern, right: &str) -> bool {
+fn overlap(left: &Pattern, right: &str) -> bool {
     if left.matches(right) || !right.contains(['*', '?']) {
         return left.matches(right);
     }
-    let (left, right): (Vec<char>, Vec<char>) = (left.to_string().chars().collect(), right.chars().collect());
+    let (left, right): (Vec<char>, Vec<char>) = (left.name.to_string().chars().collect(), right.chars().collect());
     // `row[j]` says whether the part of `left` seen so far and `right[..j]` can spell the same text.
     let mut row = vec![false; right.len() + 1];
     for i in 0..=left.len() {
@@ -131,6 +148,17 @@ mod tests {
         for allowed in ["sign", "verify_*", "signal*", "?"] {
             assert!(admits(allowed, 1), "{allowed}");
         }
+    }
+
+    #[test]
+    fn a_star_after_an_operator_is_a_wildcard_too() {
+        let policy = Policy::parse("forbid = ['V::operator*', 'W::operator new*']").unwrap();
+        let admits = |name: &str| policy.admit_named(&[name.into()], Nanoseconds(1), Origin::UNKNOWN).is_ok();
+        assert_eq!(
+            ["V::operator*", "V::operator+(int)", "W::operator new", "W::operator new[]"].map(admits),
+            [false; 4]
+        );
+        assert_eq!(["V::get", "W::operator delete"].map(admits), [true; 2]);
     }
 
     #[test]
