@@ -64,7 +64,7 @@ pub fn dwarf(input: &[u8]) -> Option<()> {
         }
     }
     dwarf.roots().take(MOST_FUNCTIONS).for_each(|unit| _ = unit.statics_of_unit());
-    types.named(dwarf, "point").map(drop)
+    types.named(dwarf, "point", debug.symbols().last().map(|it| it.address)).pop().map(drop)
 }
 
 fn follow(kind: Rc<Type>, dwarf: &Dwarf, types: &Types) {

@@ -27,8 +27,9 @@ pub struct Parameter {
 pub trait Target {
     /// The parameters of the function at a point, by its index. The error says why they are not known.
     fn parameters(&self, point: usize, records: &mut Records) -> Result<Vec<Parameter>, String>;
-    /// A type by its name, such as `struct request` or `request_t`, in `file` for preference.
-    fn named_type(&self, file: Option<usize>, name: &str, records: &mut Records) -> Option<Type>;
+    /// What a name such as `struct request` or `request_t` may mean at a point. Its own source file and then its own
+    /// module come before the others.
+    fn named_types(&self, point: Option<usize>, name: &str, records: &mut Records) -> Vec<Type>;
     /// The address and the size of what a name means at each of these points, which are in one file.
     fn symbol(&self, points: &[usize], name: &str) -> Result<Vec<(u64, u64)>, String>;
 }

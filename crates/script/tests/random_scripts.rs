@@ -25,8 +25,8 @@ impl Target for Nothing {
         Err("there is no file".into())
     }
 
-    fn named_type(&self, _: Option<usize>, _: &str, _: &mut Records) -> Option<Type> {
-        None
+    fn named_types(&self, _: Option<usize>, _: &str, _: &mut Records) -> Vec<Type> {
+        Vec::new()
     }
 
     fn symbol(&self, _: &[usize], _: &str) -> Result<Vec<(u64, u64)>, String> {

@@ -4,14 +4,15 @@ use std::cell::{OnceCell, RefCell};
 use std::rc::Rc;
 
 use gimli::{AttributeValue, DwAte};
+use model::ModuleAddress;
 use rustc_hash::FxHashMap;
 
 use super::names::Names;
-use super::{Copying, Form, Kind, MOST_LEVELS, Member, Type, TypeId, copying, layers, underlying};
+use super::{Form, Kind, MOST_LEVELS, Member, Type, TypeId, copying, layers, underlying};
 use crate::dwarf::{Dwarf, Entry, Key, constant};
 
-/// The layout of a larger record does not change how it is passed, so its members need no definitions.
-const LARGEST_IN_REGISTERS: u32 = 16;
+/// A larger record is neither passed in registers nor shown, so its members need no definitions.
+const LARGEST_COMPLETED: u32 = 64;
 
 /// The types of one module. Every call takes that module's DWARF.
 #[derive(Default)]
@@ -25,10 +26,11 @@ impl Types {
         self.of(id.and_then(|id| dwarf.entry(id.0)))
     }
 
-    /// By a name such as `struct request`, `request` or `request_t`.
-    pub fn named(&self, dwarf: &Dwarf, name: &str) -> Option<Rc<Type>> {
-        let names = &self.names(dwarf).plain;
-        Some(self.of(dwarf.entry(*names.get(name).or_else(|| names.get(&format!("struct {name}")))?)))
+    /// By a name such as `struct request`, `request` or `request_t`. Where units differ, that of the code at `address`
+    /// counts. If that does not settle it, there is one for each layout.
+    pub fn named(&self, dwarf: &Dwarf, name: &str, address: Option<ModuleAddress>) -> Vec<Rc<Type>> {
+        let function = address.and_then(|address| dwarf.function_holding(address));
+        self.names(dwarf).meanings(dwarf, name, function).into_iter().map(|key| self.of(dwarf.entry(key))).collect()
     }
 
     /// The definition of a type that is only declared, if some unit has it. The first search is slow.
@@ -40,10 +42,10 @@ impl Types {
         self.nested(entry, 0)
     }
 
-    /// The type of a value that is passed or returned, with its definition if the convention depends on that.
+    /// The type of a value that is passed or returned, with its definition. A string is known by its name.
     pub(crate) fn passed(&self, entry: Option<Entry<'_>>, level: u32) -> Rc<Type> {
         match (self.nested(entry, level), entry) {
-            (kind, Some(entry)) if kind.copying == Copying::Doubtful => self.definition(entry.dwarf, kind, level),
+            (kind, Some(entry)) if !kind.name.starts_with("basic_string<") => self.definition(entry.dwarf, kind, level),
             (kind, _) => kind,
         }
     }
@@ -54,7 +56,7 @@ impl Types {
 
     fn definition(&self, dwarf: &Dwarf, kind: Rc<Type>, level: u32) -> Rc<Type> {
         let Kind::Declared(id) = kind.kind else { return kind };
-        self.names(dwarf).definition(id.0).map_or(kind, |key| self.nested(dwarf.entry(key), level))
+        self.names(dwarf).definition(dwarf, id.0).map_or(kind, |key| self.nested(dwarf.entry(key), level))
     }
 
     fn nested(&self, named: Option<Entry<'_>>, level: u32) -> Rc<Type> {
@@ -143,7 +145,7 @@ impl Types {
                 && it.own(gimli::DW_AT_declaration).is_none()
         });
         let member = |member: &Entry<'_>| {
-            let kind = match size <= LARGEST_IN_REGISTERS {
+            let kind = match size <= LARGEST_COMPLETED {
                 true => self.passed(member.kind(), level),
                 false => self.nested(member.kind(), level),
             };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use routine::Builder;
-use routine::types::{Enumeration, Field, Record, RecordId, Type};
+use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
 use rustc_hash::FxHashMap;
 
 use super::Compiler;
@@ -14,6 +14,8 @@ use crate::syntax::{Expression, MAX_DEPTH, Member, TypeName};
 #[derive(Default)]
 pub(super) struct Definitions {
     types: FxHashMap<String, Type>,
+    /// The types of the probed files by name, each after the first point of the group that it is for.
+    found: FxHashMap<String, Vec<(Option<usize>, Type)>>,
     /// The enumerators.
     pub constants: FxHashMap<String, Value>,
     alignments: FxHashMap<RecordId, u32>,
@@ -26,6 +28,20 @@ fn depth(kind: &Type) -> u32 {
         if let Type::Pointer(inner) | Type::Array(inner, _) = kind { Some(inner) } else { None }
     })
     .count() as u32
+}
+
+/// The records that they hold or point to are compared by name.
+fn are_alike(one: &Type, other: &Type, records: &Records) -> bool {
+    let layout = |id: RecordId| {
+        let fields = records[id].fields.iter().map(|it| (&it.name, it.offset, it.bits, records.name(&it.kind)));
+        (records[id].size, fields.collect::<Vec<_>>())
+    };
+    match (one, other) {
+        _ if one == other => true,
+        (&Type::Record(one), &Type::Record(other)) => layout(one) == layout(other),
+        (Type::Pointer(one), Type::Pointer(other)) => are_alike(one, other, records),
+        _ => false,
+    }
 }
 
 impl<'a> Compiler<'a> {
@@ -105,7 +121,7 @@ impl<'a> Compiler<'a> {
         if let Some(kind) = known {
             return Ok(kind);
         }
-        let kind = match self.target.named_type(self.point().and_then(|point| point.file), name, &mut self.records) {
+        let kind = match self.found(name)? {
             Some(kind) => return Ok(kind),
             None if name.starts_with("enum ") => Type::integer(4, true),
             // As in C, a pointer to it is of use even so.
@@ -121,6 +137,29 @@ impl<'a> Compiler<'a> {
         };
         self.definitions.types.insert(name.into(), kind.clone());
         Ok(kind)
+    }
+
+    /// The type that the probed files have by this name, which must be the same at all points of the group.
+    fn found(&mut self, name: &str) -> Outcome<Option<Type>> {
+        let (points, earlier) = (&self.group.1.points, self.definitions.found.entry(name.into()).or_default());
+        let first = points.first().copied();
+        if let Some((_, kind)) = earlier.iter().find(|(point, _)| *point == first) {
+            return Ok(Some(kind.clone()));
+        }
+        let points = [first].into_iter().chain(points.iter().skip(1).copied().map(Some));
+        let mut kinds: Vec<_> = points.flat_map(|at| self.target.named_types(at, name, &mut self.records)).collect();
+        let Some(kind) = kinds.pop() else { return Ok(None) };
+        if !kinds.iter().all(|other| are_alike(&kind, other, &self.records)) {
+            return self.refuse(
+                format!("the probed code has several types named `{name}`, and they differ"),
+                "define it at the top of the script, or give each function a probe of its own",
+            );
+        }
+        // Probes in two files may keep it in one map.
+        let alike = earlier.iter().find(|(_, other)| are_alike(&kind, other, &self.records));
+        let kind = alike.map_or(kind, |(_, other)| other.clone());
+        earlier.push((first, kind.clone()));
+        Ok(Some(kind))
     }
 
     fn alignment(&self, kind: &Type) -> u32 {

@@ -14,7 +14,7 @@ use model::ModuleAddress;
 use patch::Analysis;
 use routine::place::{Location, Piece};
 use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use script::Parameter;
 
 /// Pointers and arrays that nest deeper are taken for a loop.
@@ -24,6 +24,7 @@ const MOST_LAYERS: usize = 64;
 pub(super) struct Debug {
     module: Arc<ModuleFile>,
     types: Types,
+    local_symbols: FxHashSet<ModuleAddress>,
     records: RefCell<FxHashMap<TypeId, RecordId>>,
 }
 
@@ -32,6 +33,7 @@ impl Debug {
         module.debug.dwarf().map(|_| Self {
             module: module.clone(),
             types: Types::default(),
+            local_symbols: module.symbols().filter(|it| it.local).map(|it| it.address).collect(),
             records: RefCell::default(),
         })
     }
@@ -52,11 +54,10 @@ impl Debug {
         let variables = match function {
             Some(function) if function.entry == address => {
                 let symbol = self.module.symbol_at(address).unwrap_or_default();
-                // A script reads no result by its type, so it does not matter whether the symbol is local.
                 let callee = Callee {
                     entry: address,
                     symbol,
-                    is_local: true,
+                    is_local: self.local_symbols.contains(&address),
                     is_address_taken: analysis.is_pointed_at(function),
                 };
                 let signature = Signature::of(&callee, debug, &self.types).map(|signature| signature.parameters);
@@ -72,8 +73,8 @@ impl Debug {
         Some(variables.into_iter().filter(|variable| !variable.name.is_empty()).map(parameter).collect())
     }
 
-    pub fn named_type(&self, name: &str, records: &mut Records) -> Option<Type> {
-        Some(self.convert(self.types.named(self.dwarf(), name)?, records))
+    pub fn named_types(&self, name: &str, address: Option<ModuleAddress>, records: &mut Records) -> Vec<Type> {
+        self.types.named(self.dwarf(), name, address).into_iter().map(|kind| self.convert(kind, records)).collect()
     }
 
     fn convert(&self, kind: Rc<types::Type>, records: &mut Records) -> Type {

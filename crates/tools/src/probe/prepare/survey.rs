@@ -158,11 +158,13 @@ impl Target for Survey<'_> {
         debug.parameters(&self.analyses[file], place.address, records).ok_or_else(|| lacks("function"))
     }
 
-    fn named_type(&self, file: Option<usize>, name: &str, records: &mut Records) -> Option<Type> {
-        file.map(|file| &self.files[file - self.first_bias])
-            .into_iter()
-            .chain(self.files)
-            .find_map(|file| file.debug()?.named_type(name, records))
+    fn named_types(&self, point: Option<usize>, name: &str, records: &mut Records) -> Vec<Type> {
+        let place = point.and_then(|point| self.place_of(&self.points[point]));
+        let own =
+            place.and_then(|(file, at)| Some(self.files[file].debug()?.named_types(name, Some(at.address), records)));
+        own.filter(|own| !own.is_empty()).unwrap_or_else(|| {
+            self.files.iter().filter_map(ProbedFile::debug).flat_map(|it| it.named_types(name, None, records)).collect()
+        })
     }
 
     fn symbol(&self, points: &[usize], name: &str) -> Result<Vec<(u64, u64)>, String> {
