@@ -12,6 +12,7 @@ mod names;
 mod support;
 mod symbolize;
 mod symbols;
+mod types;
 mod views;
 
 use std::collections::BTreeMap;
@@ -31,6 +32,7 @@ fn main() {
         names::trials(),
         symbolize::trials(),
         symbols::trials(),
+        types::trials(),
         views::trials(),
     ];
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();

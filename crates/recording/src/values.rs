@@ -35,6 +35,8 @@ pub enum Type {
     Character {
         signed: bool,
     },
+    /// Four bytes that number a character of Unicode.
+    CodePoint,
     Bool,
     /// IEEE 754 with 4 or 8 bytes, or x87's format in the first 10 of 16.
     Float {
@@ -87,7 +89,7 @@ impl Type {
     pub fn size(&self) -> u32 {
         match self {
             Self::Integer { size, .. } | Self::Float { size } | Self::Enum { size, .. } => (*size).into(),
-            Self::Mode => 4,
+            Self::Mode | Self::CodePoint => 4,
             Self::Character { .. } | Self::Bool => 1,
             Self::Pointer | Self::Reference(_) => 8,
             Self::Text { size, .. } | Self::Struct { size, .. } | Self::Characters { length: size } => *size,

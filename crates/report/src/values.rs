@@ -83,6 +83,10 @@ impl<'a> Speller<'a> {
                 code @ (9 | 10 | 13 | 32..127) => write!(self.text, "{code} {:?}", code as u8 as char),
                 code => write!(self.text, "{code}"),
             },
+            Type::CodePoint => match (number(false)?, char::from_u32(number(false)? as u32)) {
+                (code, Some(character)) => write!(self.text, "{code} {character:?}"),
+                (code, None) => write!(self.text, "{code}"),
+            },
             Type::Bool => match number(false)? {
                 truth @ (0 | 1) => write!(self.text, "{}", truth == 1),
                 other => write!(self.text, "{other}"),

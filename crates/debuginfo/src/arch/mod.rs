@@ -2,6 +2,7 @@
 
 mod x86_64;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use binary::Elf;
@@ -33,6 +34,17 @@ pub trait Architecture {
 
     /// The registers for arguments that the function is seen to read before it writes them.
     fn registers_read(elf: &Elf, entry: ModuleAddress) -> FxHashSet<Storage>;
+
+    /// For each return in this code, what the instructions since the last branch or call put in registers for results.
+    fn endings(elf: &Elf, code: Range<ModuleAddress>) -> Vec<Vec<Left>>;
+}
+
+/// The last write to a register before a return.
+pub struct Left {
+    pub register: Storage,
+    pub size: u32,
+    /// If not, it is written for the caller.
+    pub is_read: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +91,8 @@ pub struct Prologue {
     pub frame: FxHashMap<u8, i64>,
     /// Each write to a register: how far from the entry it ends, and where the word was at the entry if it is a copy.
     pub writes: Vec<(u64, Storage, Option<Source>)>,
+    /// For each register that is written, how many of its first bytes stay as they came, as when it is only widened.
+    pub kept: FxHashMap<Storage, u32>,
     /// How far from the entry the last copy of an argument ends.
     pub length: u64,
     /// How far from the entry the first branch or call is.

@@ -73,7 +73,10 @@ pub(super) fn has_one_location(variable: Entry<'_>) -> bool {
 
 impl Site<'_> {
     pub fn locate(&self, variable: Entry<'_>, size: u32) -> Location {
-        let Some(expression) = variable.expression(gimli::DW_AT_location, self.address) else {
+        let on_arrival = matches!(self.moment, Moment::Entry(_)).then(|| variable.location_on_arrival(self.address));
+        let Some(expression) =
+            on_arrival.flatten().or_else(|| variable.expression(gimli::DW_AT_location, self.address))
+        else {
             let Some(value) = variable.lineage().find_map(|it| it.own(gimli::DW_AT_const_value)) else {
                 return self.address_described_later(variable).map_or(Location::OptimisedOut, Location::Indirect);
             };
@@ -131,7 +134,7 @@ impl Site<'_> {
             [Operation::RegisterOffset { register, offset: 0, .. }] => {
                 let register = Storage::General(general(register)?);
                 let write = prologue.writes.iter().rfind(|write| write.0 <= distance && write.1 == register);
-                write.map_or(Some(register.at(0)).filter(|_| self.is_unchanged(register)), |write| write.2)
+                write.map_or(Some(register.at(0)).filter(|_| self.is_unchanged(register, 8)), |write| write.2)
             }
             _ => None,
         }
@@ -155,8 +158,9 @@ impl Site<'_> {
         let is_late = has_one_location(variable);
         let one =
             |storage: Storage, room: u32| Some(vec![Piece { start: 0, size: size.min(room), source: storage.at(0) }]);
-        let register = |register: gimli::Register| {
-            Native::register(register.0).filter(|it| !is_late || self.is_unchanged(it.0)).and_then(|it| one(it.0, it.1))
+        let register = |register: gimli::Register, skipped: u32| {
+            let (storage, room) = Native::register(register.0)?;
+            one(storage, room).filter(|_| !is_late || self.is_unchanged(storage, skipped + size.min(room)))
         };
         let address = |operation: &Operation<Reader>| match *operation {
             Address { address } => Some(ModuleAddress(address)),
@@ -166,7 +170,7 @@ impl Site<'_> {
         match operations {
             // The value is gone, or only the caller knows it.
             [] | [ImplicitPointer { .. }] | [ParameterRef { .. }, ..] => Some(Vec::new()),
-            [Register { register: number }] => register(*number),
+            [Register { register: number }] => register(*number, 0),
             [RegisterOffset { register, offset, .. }] => self.memory(general(*register)?, *offset, is_late, size),
             [FrameOffset { offset }] => {
                 let (base, start, is_late) = self.frame_base()?;
@@ -178,7 +182,7 @@ impl Site<'_> {
             [EntryValue { expression }, StackValue] if matches!(self.moment, Moment::Entry(_)) => {
                 match variable.operations(gimli::Expression(expression.clone()))?[..] {
                     [Register { register: number } | RegisterOffset { register: number, offset: 0, .. }] => {
-                        register(number)
+                        register(number, 0)
                     }
                     _ => None,
                 }
@@ -187,7 +191,7 @@ impl Site<'_> {
             [only, StackValue] if size == 8 && address(only).is_some() => one(Storage::Address(address(only)?), 8),
             [RegisterOffset { register: number, offset: 0, .. }, steps @ .., StackValue] => {
                 let (skipped, left) = bytes_kept(variable, steps)?;
-                let whole = *register(*number)?.first()?;
+                let whole = *register(*number, skipped)?.first()?;
                 (size <= left).then(|| vec![Piece { source: whole.source.advanced(skipped), ..whole }])
             }
             _ => None,
@@ -199,10 +203,11 @@ impl Site<'_> {
         Some(prologue.get_or_init(|| Native::prologue(self.elf, self.address)))
     }
 
-    /// Whether a register that a variable has after the prologue is the one that it came in.
-    fn is_unchanged(&self, register: Storage) -> bool {
+    /// Whether the first `size` bytes of a register that a variable has after the prologue are those that it came in.
+    fn is_unchanged(&self, register: Storage, size: u32) -> bool {
         let is_saved = matches!(register, Storage::General(number) if !Native::ARGUMENT_REGISTERS.contains(&number));
-        self.prologue().is_none_or(|prologue| !is_saved && prologue.writes.iter().all(|write| write.1 != register))
+        self.prologue()
+            .is_none_or(|prologue| !is_saved && prologue.kept.get(&register).is_none_or(|&kept| kept >= size))
     }
 
     /// A register, an offset from it, and whether that is the register as the prologue leaves it.
@@ -229,7 +234,7 @@ impl Site<'_> {
         let start = match prologue.frame.get(&base) {
             Some(start) if is_late => start.wrapping_add(offset),
             _ if base == Native::STACK_POINTER && !is_late => offset,
-            _ if is_late && !self.is_unchanged(Storage::General(base)) => return None,
+            _ if is_late && !self.is_unchanged(Storage::General(base), 8) => return None,
             _ => return whole(Storage::Memory(base).at(offset)),
         };
         let slot = Storage::Memory(Native::STACK_POINTER).at(start);

@@ -2,8 +2,8 @@
 //!
 //! There are two witnesses. The calling convention knows every value, but a compiler that sees all the calls of a
 //! function may pass what it likes, and DWARF does not always say which convention is in use. DWARF's locations are
-//! true, but have holes. So the conventions that the function may have are held against the locations, and those that
-//! fit fill the holes where they all agree. Any other place is unknown.
+//! mostly true, but have holes. So the conventions that the function may have are held against the locations, and those
+//! that fit fill the holes where they all agree. Any other place is unknown.
 
 use std::cell::{LazyCell, OnceCell};
 use std::rc::Rc;
@@ -14,7 +14,7 @@ use rustc_hash::FxHashSet;
 
 use super::Variable;
 use super::described::{Moment, Site, has_one_location};
-use crate::arch::{Architecture, Call, Compiler, Convention, Native, Rules};
+use crate::arch::{Architecture, Call, Compiler, Convention, Left, Native, Rules};
 use crate::dwarf::Entry;
 use crate::location::{Location, Piece, Storage};
 use crate::symbolizer::DebugInfo;
@@ -70,14 +70,16 @@ impl Signature {
 
     /// `None` if DWARF does not describe the function's parameters.
     pub fn of(callee: &Callee<'_>, debug: &DebugInfo, types: &Types) -> Option<Self> {
-        let is_entry = |function: &Entry<'_>| function.has_part_at(callee.entry) && !callee.symbol.contains(".cold");
+        let is_entry =
+            |function: &Entry<'_>| function.part_at(callee.entry).is_some() && !callee.symbol.contains(".cold");
         let function = debug.dwarf()?.function_holding(callee.entry).filter(is_entry)?;
         let site = Site { elf: debug.elf(), function, address: callee.entry, moment: Moment::Entry(OnceCell::new()) };
         let (parameters, is_variadic) = parameters(function);
         let result = underlying(function.kind()).map(|_| types.passed(function.kind(), 0));
         let kinds: Vec<_> = parameters.iter().map(|it| types.passed(it.declared.kind(), 0)).collect();
-        let mut evidence =
-            Evidence { callee, compiler: compiler(function), site, parameters, kinds, result, described: Vec::new() };
+        let (compiler, described) = (compiler(function), Vec::new());
+        let is_optimised = compiler != Compiler::Gcc && is_optimised(&site, compiler);
+        let mut evidence = Evidence { callee, compiler, is_optimised, site, parameters, kinds, result, described };
         // With only line tables, every function looks like this.
         if evidence.kinds.is_empty() && evidence.result.is_none() && !evidence.has(gimli::DW_AT_prototyped) {
             return None;
@@ -91,6 +93,8 @@ impl Signature {
 struct Evidence<'a> {
     callee: &'a Callee<'a>,
     compiler: Compiler,
+    /// By LLVM.
+    is_optimised: bool,
     site: Site<'a>,
     parameters: Vec<Parameter<'a>>,
     kinds: Vec<Rc<Type>>,
@@ -138,6 +142,17 @@ impl Evidence<'_> {
             .collect()
     }
 
+    fn is_clone(&self) -> bool {
+        self.stated_convention() == gimli::DW_CC_nocall
+            || CLONE_MARKS.iter().any(|mark| self.callee.symbol.contains(mark))
+    }
+
+    /// Whether the compiler cannot have taken out a parameter, since it has not seen every call.
+    fn has_every_parameter(&self) -> bool {
+        let is_local = self.callee.is_local || !self.has(gimli::DW_AT_external);
+        !self.is_clone() && (self.compiler == Compiler::Gcc || self.callee.is_address_taken || !is_local)
+    }
+
     fn describe(&self) -> Vec<Location> {
         let locate = |(parameter, kind): (&Parameter<'_>, &Rc<Type>)| match parameter.concrete {
             _ if kind.size == 0 && kind.has_layout() => Location::Direct(Vec::new()),
@@ -145,8 +160,13 @@ impl Evidence<'_> {
             None => Location::OptimisedOut,
         };
         let mut described: Vec<_> = self.parameters.iter().zip(&self.kinds).map(locate).collect();
-        if matches!(self.compiler, Compiler::Clang { .. }) {
-            self.calls(self.conventions()[0]).iter().take(1).for_each(|call| mend_addresses(&mut described, call));
+        if self.compiler != Compiler::Gcc {
+            let is_as_declared = self.has_every_parameter() || !self.is_optimised;
+            let calls: Vec<_> = self.conventions().concat().into_iter().map(|it| self.calls(&[it])).collect();
+            mend_addresses(&mut described, &self.kinds, &calls, is_as_declared);
+        }
+        if self.has_every_parameter() {
+            described.iter_mut().for_each(forget_constants);
         }
         forget_shared(&mut described);
         described
@@ -161,22 +181,67 @@ impl Evidence<'_> {
         })
     }
 
-    fn weigh(self, is_variadic: bool) -> Signature {
-        let Self { callee, compiler, ref site, ref described, .. } = self;
-        let is_clone = self.stated_convention() == gimli::DW_CC_nocall
-            || CLONE_MARKS.iter().any(|mark| callee.symbol.contains(mark));
+    /// The calls that the function may get.
+    fn fitting(&mut self) -> Vec<Call> {
         let fitting = |conventions: &&[Convention]| {
             Some(self.calls(conventions).into_iter().filter(|call| self.fits(call)).collect::<Vec<_>>())
                 .filter(|it| !it.is_empty())
         };
-        let fitting = self.conventions().iter().filter(|_| !is_clone).find_map(fitting).unwrap_or_default();
+        let is_clone = self.is_clone();
+        match self.conventions().iter().filter(|_| !is_clone).find_map(fitting) {
+            Some(fitting) => fitting,
+            None if self.is_optimised || (self.compiler == Compiler::Gcc && !is_clone) => self.despite_assignments(),
+            None => Vec::new(),
+        }
+    }
+
+    /// A body that begins by exchanging its parameters needs no instruction for that, so DWARF has them in each other's
+    /// registers from the entry on. No optimiser passes them in another order than they are declared in.
+    fn despite_assignments(&mut self) -> Vec<Call> {
+        let (mut calls, used) = (self.calls(&self.conventions().concat()), registers(&self.described));
+        let is_exchanged = calls.iter().any(|call| is_out_of_order(&self.described, call));
+        let is_among = |call: &Call| used.is_subset(&registers(&call.parameters));
+        if is_exchanged || (self.has_every_parameter() && calls.iter().any(is_among)) {
+            let in_registers = self.described.iter_mut().filter(|it| !registers(std::slice::from_ref(it)).is_empty());
+            in_registers.for_each(|location| *location = Location::Unknown);
+        }
+        calls.retain(|call| is_exchanged && !self.is_clone() && used == registers(&call.parameters) && self.fits(call));
+        calls
+    }
+
+    /// Where the result is, if the function gets one of the `fitting` calls.
+    fn returned(&self, fitting: &[Call], read: impl Fn(Storage) -> bool) -> Location {
+        // An optimiser that changes the arguments leaves the result where it was, or drops it.
+        let others = if fitting.is_empty() { self.calls(self.conventions()[0]) } else { Vec::new() };
+        let mut calls: Vec<_> = fitting.iter().chain(&others).collect();
+        let (Compiler::Rustc, Some(result)) = (self.compiler, &self.result) else {
+            return agreed(calls, |call| &call.result);
+        };
+        // The arguments do not always tell Rust's convention from C's, which packs two small scalars into one register.
+        if calls.iter().any(|call| call.result != calls[0].result)
+            && let Some(code) = self.site.function.part_at(self.callee.entry)
+        {
+            let endings = Native::endings(self.site.elf, code);
+            calls.retain(|call| !endings.iter().any(|ending| is_split_otherwise(&call.result, ending)));
+        }
+        // Some versions of rustc return two words in registers, whatever they hold.
+        let is_in_memory = |call: &Call| !fitting.is_empty() && call.result_pointer.is_some_and(&read);
+        let may_fit_registers = result.size as usize <= 8 * Native::RESULT_REGISTERS.len();
+        match agreed(calls.iter().copied(), |call| &call.result) {
+            Location::Indirect(_) if may_fit_registers && !calls.into_iter().all(is_in_memory) => Location::Unknown,
+            location => location,
+        }
+    }
+
+    fn weigh(mut self, is_variadic: bool) -> Signature {
+        let (is_clone, fitting) = (self.is_clone(), self.fitting());
+        let Self { callee, compiler, is_optimised, ref site, ref described, .. } = self;
         if fitting.is_empty() {
             log::debug!("{:?} follows no known convention, so only DWARF's locations count", callee.symbol);
         }
 
         // gcc renames a function whose parameters it changes. LLVM need not, and its DWARF may lack a parameter: a
         // Rust closure's first, or an unused class. So there the code must bear a convention out.
-        let is_optimised = compiler != Compiler::Gcc && is_optimised(site, compiler);
         let may_be_reshaped = is_optimised && !callee.is_address_taken;
         let read = LazyCell::new(|| Native::registers_read(site.elf, callee.entry));
         let is_intact = LazyCell::new(|| {
@@ -212,11 +277,7 @@ impl Evidence<'_> {
         };
         let parameters = self.parameters.iter().enumerate().map(variable).collect();
 
-        // An optimiser that changes the arguments leaves the result where it was, or drops it.
-        let mut location = match fitting.is_empty() {
-            true => agreed(&self.calls(self.conventions()[0]), |call| &call.result),
-            false => agreed(&fitting, |call| &call.result),
-        };
+        let mut location = self.returned(&fitting, |register| read.contains(&register));
         let is_direct = matches!(location, Location::Direct(_));
         let is_local = !self.has(gimli::DW_AT_external) || (callee.is_local && is_direct);
         let may_drop_result = is_clone || (may_be_reshaped && is_local);
@@ -229,21 +290,61 @@ impl Evidence<'_> {
     }
 }
 
-fn agreed(calls: &[Call], location: impl Fn(&Call) -> &Location) -> Location {
-    let first = calls.first().map(&location).filter(|&first| calls.iter().all(|call| location(call) == first));
-    first.cloned().unwrap_or(Location::Unknown)
+fn agreed<'a>(calls: impl IntoIterator<Item = &'a Call>, location: impl Fn(&Call) -> &Location) -> Location {
+    let mut locations = calls.into_iter().map(location);
+    locations.next().filter(|&first| locations.all(|it| it == first)).cloned().unwrap_or(Location::Unknown)
 }
 
-/// Where an argument's address is passed on the stack, clang may say that the argument itself is there.
-fn mend_addresses(described: &mut [Location], call: &Call) {
-    for (location, passed) in described.iter_mut().zip(&call.parameters) {
-        if let (Location::Direct(pieces), Location::Indirect(_)) = (&location, passed)
-            && let [Piece { start: 0, source, .. }] = pieces[..]
+/// Where an argument's address is passed on the stack, LLVM may say that the argument itself is there.
+/// `calls` are by convention. `is_as_declared`: no argument has been taken out, so the slot tells which applies.
+fn mend_addresses(described: &mut [Location], kinds: &[Rc<Type>], calls: &[Vec<Call>], is_as_declared: bool) {
+    for (place, (location, kind)) in described.iter_mut().zip(kinds).enumerate() {
+        if let Location::Direct(pieces) = &location
+            && let [Piece { start: 0, size, source }] = pieces[..]
             && source.storage == Storage::Memory(Native::STACK_POINTER)
         {
-            *location = Location::Indirect(source);
+            let is_there = |call: &Call| call.parameters[place].pieces().first().is_some_and(|it| it.source == source);
+            let mut meant: Vec<_> = calls.iter().filter(|calls| is_as_declared && calls.iter().any(is_there)).collect();
+            if meant.is_empty() {
+                meant.extend(calls);
+            }
+            let passed: Vec<_> = meant.into_iter().flatten().map(|call| &call.parameters[place]).collect();
+            match passed.iter().filter(|passed| matches!(passed, Location::Indirect(_))).count() {
+                0 => {}
+                count if count == passed.len() && size >= kind.size => *location = Location::Indirect(source),
+                _ => *location = Location::Unknown,
+            }
         }
     }
+}
+
+/// Where callers pass what they like, a constant is what the body assigns before it has read the argument.
+fn forget_constants(location: &mut Location) {
+    if location.pieces().iter().any(|piece| piece.source.is_constant()) {
+        *location = Location::OptimisedOut;
+    }
+}
+
+/// Whether two parameters are in registers that the call hands out in the other order.
+fn is_out_of_order(described: &[Location], call: &Call) -> bool {
+    let passed: Vec<_> = call.parameters.iter().map(|it| registers(std::slice::from_ref(it))).collect();
+    [false, true].into_iter().any(|is_vector| {
+        let pieces = described.iter().flat_map(Location::pieces).map(|piece| piece.source.storage);
+        let of_class = pieces.filter(|storage| matches!(storage, Storage::Vector(_)) == is_vector);
+        !of_class.filter_map(|storage| passed.iter().position(|it| it.contains(&storage))).is_sorted()
+    })
+}
+
+/// Whether the function returns less than `result` in one of its registers, and something in another.
+fn is_split_otherwise(result: &Location, ending: &[Left]) -> bool {
+    let pieces = result.pieces();
+    let piece = |left: &Left| pieces.iter().find(|piece| piece.source.storage == left.register);
+    ending.iter().any(|left| piece(left).is_some_and(|piece| left.size < piece.size))
+        && ending.iter().any(|left| !left.is_read && piece(left).is_none())
+}
+
+fn registers(locations: &[Location]) -> FxHashSet<Storage> {
+    locations.iter().flat_map(Location::pieces).map(|it| it.source.storage).filter(|it| it.is_register()).collect()
 }
 
 /// Two arguments never arrive in one place. If they seem to, the function begins by assigning one to the other.
@@ -286,30 +387,19 @@ fn really_passed(passed: Location, described: &Location, is_used: impl Fn(Storag
 
 /// Whether the function uses just the registers that the call would fill.
 fn is_borne_out(call: &Call, described: &[Location], read: &FxHashSet<Storage>) -> bool {
-    let registers = |locations: &[Location]| -> FxHashSet<Storage> {
-        locations.iter().flat_map(Location::pieces).map(|it| it.source.storage).filter(|it| it.is_register()).collect()
-    };
     let used = registers(described).into_iter().chain(read.iter().copied());
     registers(&call.parameters) == used.filter(|&it| Some(it) != call.result_pointer).collect()
 }
 
-fn language(function: Entry<'_>) -> Option<gimli::DwLang> {
-    if let AttributeValue::Language(language) = function.root()?.own(gimli::DW_AT_language)? {
-        Some(language)
-    } else {
-        None
-    }
-}
-
 fn is_c(function: Entry<'_>) -> bool {
     let origin = function.lineage().last().unwrap_or(function);
-    matches!(language(origin), Some(gimli::DW_LANG_C | gimli::DW_LANG_C89 | gimli::DW_LANG_C99 | gimli::DW_LANG_C11))
+    matches!(origin.language(), Some(gimli::DW_LANG_C | gimli::DW_LANG_C89 | gimli::DW_LANG_C99 | gimli::DW_LANG_C11))
 }
 
 fn compiler(function: Entry<'_>) -> Compiler {
     let producer = function.producer();
     match producer.split_once("clang version ") {
-        _ if language(function) == Some(gimli::DW_LANG_Rust) => Compiler::Rustc,
+        _ if function.language() == Some(gimli::DW_LANG_Rust) => Compiler::Rustc,
         Some((_, version)) => {
             Compiler::Clang { version: version.split('.').next().and_then(|it| it.parse().ok()).unwrap_or(u32::MAX) }
         }

@@ -1,5 +1,7 @@
 //! One entry of DWARF, from which every reference can be followed, into whichever unit or file it leads.
 
+use std::ops::Range;
+
 use gimli::{AttributeValue, DwAt, DwTag, Expression, Operation, UnitOffset, UnitRef, UnitSectionOffset};
 use model::ModuleAddress;
 
@@ -117,8 +119,14 @@ impl<'a> Entry<'a> {
         matches!(self.tag(), gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine)
     }
 
-    pub(crate) fn has_part_at(&self, start: ModuleAddress) -> bool {
-        self.unit.ranges(self.offset).any(|range| range.start == start)
+    pub(crate) fn part_at(&self, start: ModuleAddress) -> Option<Range<ModuleAddress>> {
+        self.unit.ranges(self.offset).find(|range| range.start == start)
+    }
+
+    /// The namespace, class or function in which a type or a function is declared.
+    pub(crate) fn scope(&self) -> Option<Self> {
+        let declaration = self.lineage().last()?;
+        Some(Self { offset: declaration.unit.scope_of(declaration.offset)?, ..declaration })
     }
 
     pub fn children(&self) -> Vec<Self> {
@@ -134,6 +142,27 @@ impl<'a> Entry<'a> {
                 .find(|entry| (entry.range.begin..entry.range.end).contains(&address.0))
                 .map(|entry| entry.data)
         })
+    }
+
+    /// If a function begins with an assignment that takes no instruction, gcc gives the parameter's place before it
+    /// for an empty range of addresses.
+    pub(crate) fn location_on_arrival(&self, entry: ModuleAddress) -> Option<Expression<Reader>> {
+        use gimli::RawLocListEntry::{AddressOrOffsetPair, OffsetPair, StartEnd, StartLength, StartxLength};
+        let mut list = self.unit().attr_locations(self.own(gimli::DW_AT_location)?).ok()??;
+        loop {
+            let mut raw = list.next_raw().ok()??;
+            // gimli passes over an empty range.
+            match &mut raw {
+                AddressOrOffsetPair { begin, end, .. }
+                | OffsetPair { begin, end, .. }
+                | StartEnd { begin, end, .. } => *end = begin.saturating_add(1).max(*end),
+                StartLength { length, .. } | StartxLength { length, .. } => *length = (*length).max(1),
+                _ => {}
+            }
+            if let Some(found) = list.convert_raw(raw).ok()?.filter(|found| found.range.begin == entry.0) {
+                return Some(found.data);
+            }
+        }
     }
 
     /// Where the first entry of its list of locations starts.
@@ -168,6 +197,11 @@ impl<'a> Entry<'a> {
         let bit =
             offset.wrapping_mul(8).wrapping_add(self.number(gimli::DW_AT_data_bit_offset).or(from_top).unwrap_or(0));
         Some(((bit / 8) as u32, width.map(|width| (bit as u8 % 8, width.clamp(1, 64) as u8))))
+    }
+
+    pub(crate) fn language(&self) -> Option<gimli::DwLang> {
+        let language = self.root()?.own(gimli::DW_AT_language)?;
+        if let AttributeValue::Language(language) = language { Some(language) } else { None }
     }
 
     /// The entry of its unit.

@@ -145,7 +145,7 @@ impl Dwarf {
     }
 
     pub(crate) fn definition(&self, entry: ModuleAddress) -> Option<SourceLine> {
-        let function = self.function_holding(entry).filter(|function| function.has_part_at(entry));
+        let function = self.function_holding(entry).filter(|function| function.part_at(entry).is_some());
         let declared = function.and_then(|function| {
             // An entry leaves out the file or the line that it shares with the entry that it refers to.
             let file = function.lineage().find_map(|entry| entry.file(gimli::DW_AT_decl_file))?;

@@ -17,6 +17,8 @@ pub(super) struct Unit {
     functions: OnceLock<Ranges<Function>>,
     files: OnceLock<Vec<Option<String>>>,
     lines: OnceLock<Lines>,
+    /// Each type, function and namespace that is within another, with that other, in order.
+    scopes: OnceLock<Vec<(UnitOffset, UnitOffset)>>,
 }
 
 /// A function, or one of its parts.
@@ -36,8 +38,8 @@ pub(super) struct Scope {
 impl Unit {
     pub fn parse(file: FileId, sections: &Arc<gimli::Dwarf<Reader>>, header: UnitHeader<Reader>) -> Option<Self> {
         let parsed = sections.unit(header).inspect_err(|error| log::debug!("a unit cannot be read: {error}")).ok()?;
-        let (functions, files, lines) = Default::default();
-        Some(Self { file, parsed, sections: sections.clone(), functions, files, lines })
+        let (functions, files, lines, scopes) = Default::default();
+        Some(Self { file, parsed, sections: sections.clone(), functions, files, lines, scopes })
     }
 
     pub fn borrow(&self) -> UnitRef<'_, Reader> {
@@ -88,6 +90,23 @@ impl Unit {
             });
             parts.filter(|(range, _)| range.start >= lowest_code).collect()
         })
+    }
+
+    pub fn scope_of(&self, offset: UnitOffset) -> Option<UnitOffset> {
+        use gimli::{DW_TAG_class_type, DW_TAG_enumeration_type, DW_TAG_structure_type, DW_TAG_union_type};
+        let scopes = self.scopes.get_or_init(|| {
+            let types = [DW_TAG_class_type, DW_TAG_structure_type, DW_TAG_union_type, DW_TAG_enumeration_type];
+            let (mut scopes, mut open) = (Vec::new(), Vec::<(UnitOffset, isize)>::new());
+            for (offset, depth, tag) in self.below(self.root()) {
+                while open.pop_if(|scope| scope.1 >= depth).is_some() {}
+                if types.contains(&tag) || matches!(tag, gimli::DW_TAG_namespace | gimli::DW_TAG_subprogram) {
+                    scopes.extend(open.last().map(|scope| (offset, scope.0)));
+                    open.push((offset, depth));
+                }
+            }
+            scopes
+        });
+        Some(scopes[scopes.binary_search_by_key(&offset, |scope| scope.0).ok()?].1)
     }
 
     /// The paths of the source files, by their numbers.

@@ -16,7 +16,7 @@ use model::ModuleAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::{RAX, RSP, VECTOR_ARGUMENTS, X86_64};
-use crate::arch::{Architecture, Prologue};
+use crate::arch::{Architecture, Left, Prologue};
 use crate::location::{Source, Storage};
 
 const MOST_INSTRUCTIONS: usize = 512;
@@ -24,6 +24,10 @@ const MOST_INSTRUCTIONS: usize = 512;
 const ALIGNED_FRAME: i64 = -1 << 40;
 /// Microsoft's convention has a function keep its register arguments below this offset, in its caller's frame.
 const HOME_AREA_END: i64 = 40;
+
+/// Where a variadic function is told how many vector registers hold arguments, and the instruction that looks there.
+const COUNT: Source = Source { storage: Storage::General(RAX), offset: 0 };
+const TEST_AL: [u8; 2] = [0x84, 0xc0];
 
 /// Where each byte of a register was at the entry.
 type Bytes = [Option<Source>; 16];
@@ -203,6 +207,8 @@ impl Machine {
                 !matches!(instruction.op0_register(), Register::AH | Register::BH | Register::CH | Register::DH);
             let bytes = if is_first && is_low { bytes } else { Bytes::default() };
             self.registers.insert(written, bytes);
+            let kept = (0..).zip(bytes).take_while(|&(place, byte)| byte == Some(written.at(place))).count() as u32;
+            self.found.kept.entry(written).and_modify(|least| *least = kept.min(*least)).or_insert(kept);
             self.found.writes.push((instruction.next_ip(), written, word(bytes)));
             if let Storage::General(number) = written {
                 self.pointers.remove(&number);
@@ -219,6 +225,12 @@ pub(super) fn prologue(code: &[u8]) -> Prologue {
     let (mut machine, mut factory) = (Machine::default(), InstructionInfoFactory::new());
     machine.pointers.insert(RSP, 0);
     for instruction in Decoder::new(64, code, DecoderOptions::NONE).into_iter().take(MOST_INSTRUCTIONS) {
+        // A variadic function jumps over the saving of vector registers if its caller has passed none.
+        let is_after_count = code[..instruction.ip() as usize].ends_with(&TEST_AL);
+        if instruction.mnemonic() == Mnemonic::Je && is_after_count && machine.register(Register::AL)[0] == Some(COUNT)
+        {
+            continue;
+        }
         if !machine.is_set_up {
             machine.note_frame(&instruction);
         }
@@ -263,4 +275,35 @@ pub(super) fn registers_read(elf: &Elf, entry: ModuleAddress) -> FxHashSet<Stora
     }
     read.retain(|&storage| is_for_arguments(storage));
     read
+}
+
+pub(super) fn endings(code: &[u8]) -> Vec<Vec<Left>> {
+    let (mut endings, mut run, mut factory) = (Vec::new(), Vec::<Left>::new(), InstructionInfoFactory::new());
+    let is_for_results = |storage: &Storage| match storage {
+        Storage::General(number) => X86_64::RESULT_REGISTERS.contains(number),
+        other => matches!(other, Storage::Vector(..2)),
+    };
+    for instruction in Decoder::new(64, code, DecoderOptions::NONE) {
+        if instruction.flow_control() != FlowControl::Next {
+            let run = std::mem::take(&mut run);
+            endings.extend((instruction.flow_control() == FlowControl::Return).then_some(run));
+            continue;
+        }
+        let info = factory.info(&instruction);
+        // An instruction may have been there only for its flags.
+        run.iter_mut().for_each(|left| left.is_read |= instruction.rflags_read() != 0);
+        for used in info.used_registers() {
+            let is_it = |left: &Left| Some(left.register) == storage(used.register());
+            run.retain(|left| !(is_it(left) && is_write(used.access())));
+            run.iter_mut().filter(|left| is_it(left)).for_each(|left| left.is_read = true);
+        }
+        // LLVM pops into any free register to give back a word of the stack.
+        let is_written = is_write(info.op0_access()) && instruction.mnemonic() != Mnemonic::Pop;
+        if let Some(register) = storage(instruction.op0_register()).filter(|it| is_written && is_for_results(it)) {
+            let is_scalar_load = instruction.mnemonic() == Mnemonic::Movss && instruction.op1_kind() == OpKind::Memory;
+            let size = if is_scalar_load { 4 } else { instruction.op0_register().size() as u32 };
+            run.push(Left { register, size, is_read: false });
+        }
+    }
+    endings
 }

@@ -3,13 +3,14 @@ mod microsoft;
 mod rust;
 mod system_v;
 
+use std::ops::Range;
 use std::rc::Rc;
 
 use binary::Elf;
 use model::ModuleAddress;
 use rustc_hash::FxHashSet;
 
-use super::{Architecture, Call, Convention, Prologue, Rules};
+use super::{Architecture, Call, Convention, Left, Prologue, Rules};
 use crate::location::{Location, Piece, Source, Storage};
 use crate::types::{Copying, Type};
 
@@ -51,6 +52,11 @@ impl Architecture for X86_64 {
 
     fn registers_read(elf: &Elf, entry: ModuleAddress) -> FxHashSet<Storage> {
         code::registers_read(elf, entry)
+    }
+
+    fn endings(elf: &Elf, code: Range<ModuleAddress>) -> Vec<Vec<Left>> {
+        let bytes = elf.bytes_from(code.start).and_then(|bytes| bytes.get(..(code.end - code.start) as usize));
+        code::endings(bytes.unwrap_or_default())
     }
 }
 

@@ -19,9 +19,9 @@ fn is_float(part: &Part<'_>) -> bool {
 fn scalars(kind: &Type, rules: Rules) -> Option<Vec<Part<'_>>> {
     let mut parts = kind.all_parts()?;
     parts.retain(|part| part.size > 0);
-    // A struct with one field is passed as that field, unless it is `repr(C)`.
+    // A struct with one field is passed as that field, unless it is `repr(C)`, which a tuple never is.
     let is_in_doubt = |part: &Part<'_>| match &part.kind.kind {
-        Kind::Record { form: Form::Struct | Form::Union, members, .. } => {
+        Kind::Record { form: Form::Struct | Form::Union, members, .. } if !part.kind.name.starts_with('(') => {
             members.iter().any(|it| it.kind.size == part.size && it.kind.is_scalar())
         }
         _ => false,
@@ -68,18 +68,9 @@ fn by_value(supply: &mut Supply, kind: &Type, scalars: Option<Vec<Part<'_>>>) ->
 pub(super) fn call(rules: Rules, parameters: &[Rc<Type>], result: Option<&Type>) -> Call {
     let returned = |kind: &Type| {
         let scalars = scalars(kind, rules).filter(|_| kind.size <= 16);
-        // In a pair, only the lowest bit is defined of what has two values.
-        let is_bit = |part: &Part<'_>| match &part.kind.kind {
-            Kind::Enum { variants, .. } => variants.len() == 2 && part.size == 1,
-            other => matches!(other, Kind::Bool),
-        };
-        let has_bit = scalars.as_ref().is_some_and(|parts| parts.len() == 2 && parts.iter().any(is_bit));
         match by_value(&mut Supply::for_result(), kind, scalars) {
             _ if !kind.has_layout() => (Location::Unknown, rules.doubts_mean_memory),
-            Some(_) if has_bit => (Location::Unknown, false),
             Some(pieces) => (Location::Direct(pieces), false),
-            // Some versions return two words in registers, whatever they hold.
-            None if kind.size <= 16 => (Location::Unknown, true),
             None => (RETURNED_IN_MEMORY, true),
         }
     };

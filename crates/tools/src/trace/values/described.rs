@@ -64,22 +64,51 @@ impl<'a> Described<'a> {
             let pieces = result.location.pieces();
             // If one half is dropped, the other may move to its register.
             match pieces.iter().filter(is_left).count() {
+                // Nothing tells whether a `long double` is left in its own register.
+                _ if pieces.iter().any(|piece| piece.source.storage == Storage::Extended) => {
+                    result.location = Location::Unknown
+                }
                 left if left == pieces.len() => {}
                 0 if matches!(result.location, Location::Direct(_)) => result.location = Location::OptimisedOut,
                 _ => result.location = Location::Unknown,
             }
         }
-        Some(Declared::new(signature, |variable| self.value(variable)))
+        let mut declared = Declared::new(signature, |variable| self.value(variable));
+        if let Some(result) = declared.result.as_mut().filter(|it| it.place.iter().any(|piece| piece.1 == 1)) {
+            keep_lowest_bits(&mut result.kind);
+        }
+        Some(declared)
     }
 
     /// A reference shows what it refers to.
     fn value(&self, Variable { name, kind, location }: Variable) -> Value {
         let kind = match kind.kind {
-            Kind::Reference(target) => reference(shown(&self.types.get(self.dwarf, target), self.has_gnu_strings)),
+            Kind::Reference(target) => {
+                let target = self.types.get(self.dwarf, target);
+                // The search for a definition is slow, and a string needs none.
+                reference(match shown(&target, self.has_gnu_strings) {
+                    Type::Absent(_) => shown(&self.types.defined(self.dwarf, target), self.has_gnu_strings),
+                    known => known,
+                })
+            }
             _ => shown(&kind, self.has_gnu_strings),
         };
         let value = Value::new(name, kind, &location);
         Value { fixed_text: fixed_text(&self.module.elf, &value), ..value }
+    }
+}
+
+/// Where Rust returns a field with two values in a register of its own, only the lowest bit is defined.
+fn keep_lowest_bits(kind: &mut Type) {
+    let Type::Struct { fields, .. } = kind else { return };
+    for field in fields.iter_mut().filter(|field| field.bits.is_none()) {
+        match &mut field.kind {
+            Type::Bool => field.bits = Some((0, 1)),
+            Type::Enum { size: 1, signed, variants } if matches!(variants[..], [(_, 0), (_, 1)] | [(_, 1), (_, 0)]) => {
+                (*signed, field.bits) = (false, Some((0, 1)))
+            }
+            other => keep_lowest_bits(other),
+        }
     }
 }
 

@@ -103,10 +103,12 @@ pub(super) fn shown(kind: &types::Type, has_gnu_strings: bool) -> Type {
         _ if has_gnu_strings && kind.name.starts_with("basic_string<char, std::char_traits<char>, std::allocator") => {
             Type::Text { size: 32, pointer_at: 0, length_at: Some(8) }
         }
+        _ if let Some(text) = rust_string(kind) => text,
         _ if kind.size > LARGEST_VALUE || kind.parts > MOST_PARTS || kind.levels > MOST_LEVELS => left_out,
         Kind::Bool => Type::Bool,
         &Kind::Character { signed } => Type::Character { signed },
         Kind::Integer { .. } if size == 0 => Type::Absent("()".into()),
+        Kind::Integer { .. } if size == 4 && matches!(&*kind.name, "char" | "char32_t") => Type::CodePoint,
         Kind::Integer { .. } if kind.name == "mode_t" => Type::Mode,
         &Kind::Integer { signed } => Type::Integer { size, signed },
         Kind::Float if matches!(size, 4 | 8) => Type::Float { size },
@@ -122,6 +124,17 @@ pub(super) fn shown(kind: &types::Type, has_gnu_strings: bool) -> Type {
         Kind::Declared(_) | Kind::Record { form: Form::Variants, .. } => left_out,
         Kind::Record { form, members, .. } => record(kind, *form, members, has_gnu_strings).unwrap_or(left_out),
     }
+}
+
+fn rust_string(kind: &types::Type) -> Option<Type> {
+    fn offset(kind: &types::Type, is_it: fn(&Member) -> bool) -> Option<u32> {
+        let Kind::Record { members, .. } = &kind.kind else { return None };
+        members.iter().find_map(|it| it.offset?.checked_add(if is_it(it) { 0 } else { offset(&it.kind, is_it)? }))
+    }
+    let is_string = kind.name == "String" && kind.size == 24 && kind.parts <= MOST_PARTS;
+    is_string.then(|| offset(kind, |it| it.name == "vec" && it.kind.name.starts_with("Vec<u8")))??;
+    let pointer_at = offset(kind, |it| matches!(it.kind.kind, Kind::Pointer { .. }))?;
+    Some(Type::Text { size: kind.size, pointer_at, length_at: Some(offset(kind, |it| it.name == "len")?) })
 }
 
 fn record(record: &types::Type, form: Form, members: &[Member], has_gnu_strings: bool) -> Option<Type> {
