@@ -242,7 +242,7 @@ fn heap(allocations: [u64; 2], gap: Option<Gap>) -> Sample {
     let place = |name: &str| Place {
         module: Some("/sample".into()),
         address: 0,
-        frames: vec![Frame { name: name.into(), file: None, line: None }],
+        frames: vec![Frame { name: name.into(), ..Frame::default() }],
     };
     let cut = Place { module: None, address: 0, frames: Vec::new() };
     let [whole, under_cut] = allocations.map(|allocations| [vec![0, allocations], vec![0; 9]].concat());
@@ -307,7 +307,12 @@ fn every_view_gives_a_tail_call_its_caller(scratch: &Scratch) {
 }
 
 fn every_view_shows_a_crash(scratch: &Scratch) {
-    let frame = |name: &str, line| Frame { name: name.into(), file: Some("sample.c".into()), line: Some(line) };
+    let frame = |name: &str, line| Frame {
+        name: name.into(),
+        file: Some("sample.c".into()),
+        line: Some(line),
+        ..Frame::default()
+    };
     let place = |address, frames| Place { module: Some("/sample".into()), address, frames };
     let places = vec![place(0x10, vec![frame("put", 6), frame("first", 9)]), place(0x20, vec![frame("main", 12)])];
     let crash = Crash { pid: 7, tid: 7, signal: libc::SIGSEGV, fault_address: Some(0x123), places, ..Crash::default() };

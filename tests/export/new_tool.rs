@@ -45,7 +45,12 @@ fn write_calling(
     let place = |(line, name): (u32, &str)| Place {
         module: Some("/sample".into()),
         address: line.into(),
-        frames: vec![Frame { name: name.into(), file: Some("sample.cpp".into()), line: Some(line) }],
+        frames: vec![Frame {
+            name: name.into(),
+            file: Some("sample.cpp".into()),
+            line: Some(line),
+            ..Frame::default()
+        }],
     };
     let weights = [(2, 100, 1), (3, 200, 2), (4, 400, 4)];
     let records = [

@@ -13,6 +13,9 @@ pub fn trials() -> Vec<Trial> {
         [
             trial(format!("arguments::values_equal_gdb_s [{build}]"), move |it| values_equal_gdb_s(it, build)),
             trial(format!("arguments::objects_are_found [{cpp}]"), move |it| objects_are_found(it, &cpp)),
+            trial(format!("arguments::the_body_changes_no_argument [{build}]"), move |it| {
+                the_body_changes_no_argument(it, build)
+            }),
         ]
     });
     let others = crate::trials![
@@ -21,6 +24,9 @@ pub fn trials() -> Vec<Trial> {
         a_prototype_stands_in_for_dwarf,
         hooked_functions_have_values_too,
         rust_has_its_own_convention,
+        rust_s_results_and_texts_are_shown,
+        a_cpp_declaration_only_chooses_the_function,
+        a_prototype_is_never_shifted_by_this,
         only_calls_with_equal_values_fold,
     ];
     each_build.chain(others).collect()
@@ -152,6 +158,73 @@ fn rust_has_its_own_convention(scratch: &Scratch) {
         scratch.observe("trace --args '*::measure' -F '*::measure' -D 1", "./program");
         assert_eq!(flat(scratch, ""), "slices::measure(name=\"berlin\", zoom=12, scale=1.5, unit=Mile) = -4\n");
     }
+}
+
+fn rust_s_results_and_texts_are_shown(scratch: &Scratch) {
+    scratch.fetch("tests/questions/programs/results.rs");
+    let traced = |level| {
+        scratch.build(&format!("rustc -g -Copt-level={level} results.rs -o program"));
+        scratch.observe("trace --args 'results::take_*' -F 'results::take_*' -D 1", "./program");
+        flat(scratch, "")
+    };
+    let tree = traced(0);
+    assert_holds(&tree, "take_pair(n=1) = {x=2, y=3}\n");
+    assert!(
+        ["{x=2, y=3}", "<unknown>"].iter().any(|it| tree.contains(&format!("take_packed(n=1) = {it}\n"))),
+        "{tree}"
+    );
+    assert_holds(&tree, "take_flagged(n=1) = {__0=2, __1=true}\n");
+    assert_holds(&tree, "take_triple(n=1) = {1, 2, 3}\n");
+    assert_holds(&tree, "take_text(text=\"caf\", empty=\"\", letter=233 'é') = \"café\"\n");
+    assert_holds(&tree, ", wide={__0=4}, list={5, 6, 7})");
+    assert_holds(&traced(2), "take_swapped(a=1, b=2) = 21\n");
+}
+
+fn the_body_changes_no_argument(scratch: &Scratch, build: &str) {
+    compile(scratch, &format!("{build} -g"), "assigned.c");
+    scratch.observe("trace --args '*ed' --args overwritten", "./program");
+    let tree = flat(scratch, "");
+    for call in
+        ["swapped(a=1, b=2)", "rotated(a=1, b=2, c=3)", "widened(a=3, b=1)", "logged(level=1, scale=2, format=\"x%d\""]
+    {
+        assert_holds(&tree, call);
+    }
+    // clang's callers need not pass what is never read.
+    let unread = |value| if build == "clang -O2" { "<optimised out>" } else { value };
+    assert_holds(&tree, &format!("overwritten(level={}, b=2)", unread("1")));
+    assert_holds(&tree, &format!("counted(n=1, i={})", unread("7")));
+    let probed = scratch.run("informer probe -q -e 'uprobe:./program:overwritten { @ = args.level; }' -- ./program");
+    assert!(
+        if build == "clang -O2" { probed.err.contains("optimised out") } else { probed.out.trim() == "@: 1" },
+        "{probed:?}"
+    );
+}
+
+const CART: &str = "struct Point { int x, y; };
+    struct Cart { int sum = 0; int add(int n) { return sum += n; } int add(double n) { return 0; } };
+    namespace geo { int half(int n) { return n / 2; } }
+    int area(Point p) { return p.x * p.y; }
+    int area(int side) { return side * side; }
+    int main() { Cart cart; cart.add(5); cart.add(2.5); area({2, 3}); area(4); geo::half(8); }";
+
+fn a_cpp_declaration_only_chooses_the_function(scratch: &Scratch) {
+    scratch.write("cart.cpp", CART);
+    scratch.build("g++ -g cart.cpp -o program");
+    scratch.observe("trace --args 'int Cart::add(int n)' --args 'int area(Point p)'", "./program");
+    assert_holds(&flat(scratch, ""), ", n=5) = 5\nCart::add(double)\narea(Point) (p={x=2, y=3}) = 6\narea(int)\n");
+}
+
+fn a_prototype_is_never_shifted_by_this(scratch: &Scratch) {
+    scratch.write("cart.cpp", CART);
+    scratch.build("g++ cart.cpp -o program");
+    let ran = scratch.observe("trace --args 'int Cart::add(int n)' --args 'int area(Point p)'", "./program");
+    assert_holds(&ran.err, "add `void *this`");
+    assert_holds(&ran.err, "\"Point\" is no type that it knows");
+    assert!(!flat(scratch, "").contains('='));
+    let choices = ["int Cart::add(void *this, int n)", "int area(int side)", "static int geo::half(int n)"];
+    scratch.observe(&format!("trace --args '{}'", choices.join("' --args '")), "./program");
+    let wanted = ", n=5) = 5\nCart::add(double)\narea(Point)\narea(int) (side=4) = 16\ngeo::half(n=8) = 4\n";
+    assert_holds(&flat(scratch, ""), wanted);
 }
 
 fn only_calls_with_equal_values_fold(scratch: &Scratch) {

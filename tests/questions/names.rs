@@ -10,6 +10,9 @@ pub fn trials() -> Vec<Trial> {
         a_probe_takes_any_spelling,
         a_filter_takes_any_spelling,
         overloads_are_told_apart,
+        a_list_chooses_among_the_overloads_of_all_modules,
+        inlined_overloads_are_told_apart,
+        a_type_of_the_global_namespace_is_not_its_namesake,
         a_policy_forbids_a_function_in_any_spelling,
     ]
 }
@@ -81,6 +84,69 @@ fn overloads_are_told_apart(scratch: &Scratch) {
         ["take(unsigned long)", "take(unsigned long, int)"].map(|name| bytes(name)?.as_u64()),
         [Some(10), Some(20)]
     );
+}
+
+fn a_list_chooses_among_the_overloads_of_all_modules(scratch: &Scratch) {
+    scratch.write("own.cpp", "void scale(double by) {}");
+    scratch.write(
+        "main.cpp",
+        "void scale(double); void scale(int by) {} int main() { scale(1); scale(2.5); scale(2.5); }",
+    );
+    scratch.build("g++ -g -shared -fPIC own.cpp -o libown.so && g++ -g main.cpp ./libown.so -o program");
+    let trace = "trace --module program --module libown.so";
+    scratch.observe(&format!("{trace} --args 'scale(int)'"), "./program");
+    assert_eq!(flat(scratch, "-F scale"), "scale(by=1)\nscale() ×2\n");
+    assert_eq!(flat(scratch, "-F 'scale(int)'"), "scale(by=1)\n");
+    assert_eq!(rows(&report(scratch, "--callers 'scale(double)'"), "/neighbours").len(), 1);
+    let missed = scratch.run("informer replay -F 'scale(long)'");
+    assert_holds(&missed.err, "matches no function.\n  Did you mean scale(");
+    scratch.observe(&format!("{trace} -F 'scale(double)'"), "./program");
+    assert_eq!(flat(scratch, ""), "scale() ×2\n");
+}
+
+fn inlined_overloads_are_told_apart(scratch: &Scratch) {
+    scratch.write(
+        "inlined.cpp",
+        "#include <cstdlib>
+        #define INLINE inline __attribute__((always_inline))
+        void *volatile kept;
+        namespace ns {
+        struct Pool { INLINE void get(int n) { kept = malloc(n); } INLINE void get(double n) { kept = malloc(n); } };
+        static INLINE void grab(int n) { kept = malloc(n); }
+        static INLINE void grab(const Pool &, const char *) { kept = malloc(2); }
+        static INLINE void only(int n) { kept = malloc(n); }
+        }
+        int main() { ns::Pool pool; ns::grab(1); ns::grab(pool, 0); pool.get(3); pool.get(4.0); ns::only(5); }",
+    );
+    for compiler in ["g++", "clang++"] {
+        scratch.build(&format!("{compiler} -g -O1 inlined.cpp -o program"));
+        scratch.observe("heap", "./program");
+        let heap = report(scratch, "");
+        let row = |name| rows(&heap, "/heap/functions").iter().find(|row| row["name"] == name);
+        let names = [
+            "ns::grab(int)",
+            "ns::grab(ns::Pool const&, char const*)",
+            "ns::Pool::get(int)",
+            "ns::Pool::get(double)",
+            "ns::only",
+        ];
+        assert_eq!(names.map(|name| row(name)?["bytes"].as_u64()), [1, 2, 3, 4, 5].map(Some), "{heap}");
+    }
+}
+
+fn a_type_of_the_global_namespace_is_not_its_namesake(scratch: &Scratch) {
+    scratch.write(
+        "scopes.cpp",
+        "struct B {}; namespace q { struct B {}; void take(B) {} void take(::B) {} }
+        int main() { q::take(q::B()); q::take(B()); q::take(B()); }",
+    );
+    scratch.build("g++ scopes.cpp -o program");
+    scratch.observe("trace", "./program");
+    for (name, count) in [("q::take(q::B)", 1), ("q::take(B)", 2), ("q::take(::B)", 2)] {
+        assert_eq!(calls(&report(scratch, &format!("-F '{name}'")), |_| true).values().sum::<u64>(), count, "{name}");
+        let probe = format!("informer probe -q -e 'uprobe:./program:\"{name}\" {{ @ = count(); }}' -- ./program");
+        assert_eq!(scratch.succeed(&probe).trim(), format!("@: {count}"), "{name}");
+    }
 }
 
 fn a_policy_forbids_a_function_in_any_spelling(scratch: &Scratch) {

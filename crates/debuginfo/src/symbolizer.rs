@@ -7,7 +7,7 @@ use model::{CodeAddress, Gap, GapKind, ModuleAddress};
 use rustc_hash::FxHashMap;
 
 use crate::debuginfod;
-use crate::dwarf::{Call, Dwarf, SourceLine};
+use crate::dwarf::{Call, Dwarf, Key, SourceLine};
 use crate::names::{self, Overloads};
 use crate::search::Search;
 use crate::store::Store;
@@ -17,6 +17,8 @@ use crate::symbols::{self, CodeSymbols};
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Frame {
     pub name: Option<String>,
+    /// The list of a C++ function, or nothing.
+    pub parameters: String,
     /// The name that DWARF has, or else the symbol: neither is demangled.
     pub linked_name: Option<String>,
     pub file: Option<String>,
@@ -31,8 +33,14 @@ pub struct DebugInfo {
     dwarf: OnceLock<Option<Dwarf>>,
     code_symbols: OnceLock<CodeSymbols>,
     overloads: OnceLock<Overloads>,
-    /// By linked name, for frames: the same few come again and again.
-    names: Mutex<FxHashMap<String, String>>,
+    names: Mutex<Names>,
+}
+
+/// The names and parameter lists of frames: the same few come again and again.
+#[derive(Default)]
+struct Names {
+    linked: FxHashMap<String, (String, String)>,
+    declared: FxHashMap<Key, Option<(String, String)>>,
 }
 
 impl DebugInfo {
@@ -79,15 +87,28 @@ impl DebugInfo {
 
     /// The name that users see for a function of this module. An overloaded one has its parameter list.
     pub fn name(&self, linked_name: &str) -> String {
+        names::named(linked_name, |symbol, name| self.overloads().distinction(symbol, name))
+    }
+
+    /// The parameter list of a C++ function, or nothing. Another module may have a namesake that this one knows nothing
+    /// of, so patterns and recordings need the list even where the name has none.
+    pub fn parameters(&self, linked_name: &str) -> String {
+        names::parameters(linked_name, |symbol, name, list| self.overloads().unmistakable(symbol, name, list))
+    }
+
+    fn overloads(&self) -> &Overloads {
         let functions = || self.symbols().filter(|symbol| symbol.kind != SymbolKind::Data).map(|symbol| &*symbol.name);
-        names::named(linked_name, |symbol, name| {
-            self.overloads.get_or_init(|| Overloads::new(functions())).distinction(symbol, name)
-        })
+        self.overloads.get_or_init(|| Overloads::new(functions()))
     }
 
     /// The name of the function that starts at `entry`.
     pub fn name_at(&self, entry: ModuleAddress) -> Option<String> {
-        self.symbol_holding(entry).filter(|(start, _)| *start == entry).map(|(_, names)| self.name(&names[0]))
+        self.symbol_at(entry).map(|symbol| self.name(symbol))
+    }
+
+    /// The same, as linked.
+    pub fn symbol_at(&self, entry: ModuleAddress) -> Option<&str> {
+        self.symbol_holding(entry).filter(|(start, _)| *start == entry).map(|(_, names)| &*names[0])
     }
 
     fn symbol_holding(&self, address: ModuleAddress) -> Option<(ModuleAddress, &[String])> {
@@ -115,13 +136,20 @@ impl DebugInfo {
             marks.fold(&**symbol, |name, mark| name.split(mark).next().unwrap_or(name))
         });
         let (outermost, mut names) = (calls.len(), self.names.lock().unwrap_or_else(PoisonError::into_inner));
-        let frame = |(depth, Call { name: described, file, line })| {
+        let frame = |(depth, Call { name: described, unlinked, file, line })| {
             let symbol = symbol.filter(|_| depth == outermost);
-            let name = symbol.or(described.as_deref()).map(|linked| match names.get(linked) {
-                Some(name) => name.clone(),
-                None => names.entry(linked.into()).or_insert(self.name(linked)).clone(),
+            let declared = unlinked.filter(|_| symbol.is_none()).and_then(|key| {
+                names.declared.entry(key).or_insert_with(|| names::declared(self.dwarf()?.entry(key)?)).clone()
             });
-            Frame { name, linked_name: described.or(symbol.map(Into::into)), file, line }
+            let linked = |linked: &str| match names.linked.get(linked) {
+                Some(known) => known.clone(),
+                None => {
+                    names.linked.entry(linked.into()).or_insert((self.name(linked), self.parameters(linked))).clone()
+                }
+            };
+            let (name, parameters) = declared.or_else(|| symbol.or(described.as_deref()).map(linked)).unzip();
+            let (parameters, linked_name) = (parameters.unwrap_or_default(), described.or(symbol.map(Into::into)));
+            Frame { name, parameters, linked_name, file, line }
         };
         (1..).zip(calls).map(frame).collect()
     }

@@ -15,6 +15,9 @@ pub struct Place {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Frame {
     pub name: String,
+    /// The list of a C++ function, even if its name has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub parameters: String,
     pub file: Option<String>,
     pub line: Option<u32>,
 }

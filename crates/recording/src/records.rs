@@ -121,12 +121,21 @@ pub struct Sampling {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Function {
     pub name: String,
+    /// The list of a C++ function, even if its name has none.
+    #[serde(default, skip_serializing_if = "String::is_empty")]
+    pub parameters: String,
     /// The module's path.
     pub module: String,
     /// As the module's file counts.
     pub address: u64,
     pub file: Option<String>,
     pub line: Option<u32>,
+}
+
+impl Function {
+    pub fn full_name(&self) -> text::FunctionName<'_> {
+        text::FunctionName::new(&self.name, &self.parameters)
+    }
 }
 
 /// A function whose calls cost too much to record from some moment on, so that its figures are partial.

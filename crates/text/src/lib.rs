@@ -18,7 +18,7 @@ pub use escape::{
     escape, escape_invalid, escape_json, escape_message, hex_escape, hex_escape_buffer, hex_escape_lines, os_text,
 };
 pub use figures::{count, counted, duration, size};
-pub use function_pattern::{FunctionPattern, split_parameters};
+pub use function_pattern::{FunctionName, FunctionPattern, are_same_parameters, split_parameters, with_parameters};
 pub use input::{decode, parse_duration};
 pub use shorten::{command_line, shortened};
 pub use table::{Cell, DEEPEST_INDENT, Table, indentation};

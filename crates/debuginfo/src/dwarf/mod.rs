@@ -42,6 +42,8 @@ pub struct SourceLine {
 #[derive(Clone, Default)]
 pub(crate) struct Call {
     pub name: Option<String>,
+    /// The function's declaration, if it has only a plain name.
+    pub unlinked: Option<Key>,
     pub file: Option<String>,
     pub line: Option<u32>,
 }
@@ -164,19 +166,26 @@ impl Dwarf {
                 let read = || {
                     let entry = Some(Entry::new(self, unit, scope.offset)).filter(Entry::is_call)?;
                     let (file, line) = (entry.file(gimli::DW_AT_call_file), entry.line(gimli::DW_AT_call_line));
+                    let linked = entry.linkage_name();
                     Some(Box::new(Call {
-                        name: entry.linkage_name().or_else(|| entry.name()),
+                        unlinked: entry.lineage().last().filter(|_| linked.is_none()).map(|it| it.key()),
+                        name: linked.or_else(|| entry.name()),
                         file: file.map(Into::into),
                         line,
                     }))
                 };
                 if let Some(call) = scope.call.get_or_init(read) {
-                    calls.push(Call { name: call.name.clone(), file: file.map(Into::into), line });
+                    calls.push(Call {
+                        name: call.name.clone(),
+                        unlinked: call.unlinked,
+                        file: file.map(Into::into),
+                        line,
+                    });
                     (file, line) = (call.file.as_deref(), call.line);
                 }
             }
         }
-        if calls.is_empty() { vec![Call { name: None, file: file.map(Into::into), line }] } else { calls }
+        if calls.is_empty() { vec![Call { file: file.map(Into::into), line, ..Call::default() }] } else { calls }
     }
 
     fn line_at(&self, address: ModuleAddress) -> Option<(&str, Option<u32>)> {

@@ -1,9 +1,11 @@
 //! Turns linked names into the names of the source.
 
 mod cpp;
+mod declared;
 mod overloads;
 
 pub use self::cpp::signature;
+pub(crate) use self::declared::declared;
 pub(crate) use self::overloads::Overloads;
 
 /// Suffixes that compilers give to a copy of a function, which still is that function to its author.
@@ -36,6 +38,16 @@ pub(crate) fn named(symbol: &str, parameters: impl FnOnce(&str, &str) -> Option<
         name = format!("{name}.part.{number}");
     }
     name
+}
+
+/// The parameter list of a C++ function, or nothing. `spell` is given its symbol, its name and that list.
+pub(crate) fn parameters(symbol: &str, spell: impl FnOnce(&str, &str, String) -> String) -> String {
+    let mut list = None;
+    named(symbol, |whole, name| {
+        list = cpp::parameters(whole).map(|list| spell(whole, name, list));
+        None
+    });
+    list.unwrap_or_default()
 }
 
 fn rust_name(symbol: &str) -> Option<String> {

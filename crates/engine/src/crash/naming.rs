@@ -63,8 +63,9 @@ fn place(frame: &Frame) -> Place {
         let address = frame.positions[0].0;
         return Place { module: None, address: address.0, frames: only(address.to_string()) };
     };
-    let named = |debuginfo::Frame { name, file, line, .. }| model::Frame {
+    let named = |debuginfo::Frame { name, parameters, file, line, .. }| model::Frame {
         name: name.unwrap_or_else(|| format!("{}+{}", code.elf().name(), address.shown())),
+        parameters,
         file,
         line,
     };

@@ -13,7 +13,7 @@ use recording::{
     Chunk, ChunkKind, End, Function, Measure, Module, Position, Reader, Record, Sampling, Source, Start, Thread,
 };
 use rustc_hash::FxHashMap;
-use text::escape_message;
+use text::{FunctionName, escape_message};
 
 pub use self::heap::Heap;
 pub use self::stacks::{Line, Stacks};
@@ -124,6 +124,7 @@ impl Contents {
 
     pub fn complete(&mut self) {
         self.processes.sort_by_key(|process| process.number);
+        self.stacks.tell_overloads_apart();
         self.add_implied_gaps();
         // Calls of a function without a site count for its caller, and a function without one is no row of a table.
         let lowering = self.gaps.iter().filter(|gap| self.source() != Source::Calls || gap.hides_part_of_run());
@@ -206,8 +207,9 @@ impl Contents {
 
     /// Notes each pattern of an option that matches no function.
     pub fn note_misses(&mut self, option: &str, patterns: &[Pattern]) {
-        let of_places = self.stacks.places.iter().flat_map(|place| &place.frames).map(|frame| frame.name.as_str());
-        let names: Vec<_> = self.functions.iter().map(|function| function.name.as_str()).chain(of_places).collect();
+        let of_places = self.stacks.places.iter().flat_map(|place| &place.frames);
+        let of_places = of_places.map(|frame| FunctionName::new(&frame.name, &frame.parameters));
+        let names: Vec<_> = self.functions.iter().map(Function::full_name).chain(of_places).collect();
         self.notices.extend(patterns.iter().filter_map(|pattern| pattern.missed_function(option, &names)));
     }
 

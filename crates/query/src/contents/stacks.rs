@@ -2,6 +2,8 @@
 
 use model::{Frame, Place};
 use recording::{Error, Stack};
+use rustc_hash::FxHashMap;
+use text::{are_same_parameters, split_parameters, with_parameters};
 
 pub struct Stacks {
     pub places: Vec<Place>,
@@ -39,6 +41,33 @@ impl Stacks {
             self.list.push(stack);
         }
         Ok(())
+    }
+
+    /// Frames count as one function if they have one name. A module's symbols do not tell of the overloads that are
+    /// inlined or in other modules, so those get their parameter lists here.
+    pub(super) fn tell_overloads_apart(&mut self) {
+        let mut frames: Vec<_> = self.places.iter_mut().flat_map(|place| &mut place.frames).collect();
+        frames.retain(|frame| !frame.parameters.is_empty());
+        let mut by_name = FxHashMap::<String, Vec<&mut Frame>>::default();
+        frames
+            .into_iter()
+            .for_each(|frame| by_name.entry(split_parameters(&frame.name).0.into()).or_default().push(frame));
+        for (bare, mut frames) in by_name {
+            // Of two spellings of a list, that which a name has already counts.
+            frames.sort_by_key(|frame| frame.name == bare);
+            let (mut names, mut places) = (Vec::<(String, String)>::new(), FxHashMap::default());
+            for Frame { name, parameters, .. } in frames.iter().map(|frame| &**frame) {
+                places.entry(parameters.clone()).or_insert_with(|| {
+                    names.iter().position(|(list, _)| are_same_parameters(list, parameters)).unwrap_or_else(|| {
+                        names.push((parameters.clone(), with_parameters(name, parameters)));
+                        names.len() - 1
+                    })
+                });
+            }
+            if names.len() > 1 || frames[0].name != bare {
+                frames.iter_mut().for_each(|frame| frame.name.clone_from(&names[places[&frame.parameters]].1));
+            }
+        }
     }
 
     pub(super) fn weigh(&mut self, rows: Vec<(u32, Vec<u64>)>, width: usize) -> Result<(), Error> {

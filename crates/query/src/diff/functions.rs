@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use model::{Gap, GapKind};
 use recording::filter::Pattern;
 use recording::{Measure, Source};
-use text::split_parameters;
+use text::{FunctionName, split_parameters};
 
 use super::change::Change;
 use super::cut_stacks::CutStacks;
@@ -19,6 +19,7 @@ use crate::tree::{Frame, Frames};
 
 pub struct Function {
     pub name: String,
+    parameters: String,
     /// The old and the new.
     rows: [Row; 2],
     /// For each of those, by measure.
@@ -139,6 +140,7 @@ pub(super) fn match_by_name(
         });
         Function {
             name: name.into(),
+            parameters: frames[1].or(frames[0]).map(|frame| frame.parameters.clone()).unwrap_or_default(),
             rows: found.map(|found| found.map(|it| it.0.clone()).unwrap_or_default()),
             bounds,
             hidden: [0, 1].map(|side| cut[side].hidden_from(frames[side].map(|frame| frame.function))),
@@ -150,13 +152,15 @@ pub(super) fn match_by_name(
 
 /// Without patterns, all that have a figure.
 pub(super) fn choose(mut functions: Vec<Function>, patterns: &[Pattern]) -> Result<Vec<Function>, Error> {
-    if let Some(idle) = patterns.iter().find(|pattern| !functions.iter().any(|it| pattern.matches_function(&it.name))) {
+    let matches =
+        |pattern: &Pattern, it: &Function| pattern.matches_function(FunctionName::new(&it.name, &it.parameters));
+    if let Some(idle) = patterns.iter().find(|pattern| !functions.iter().any(|it| matches(pattern, it))) {
         let remedy = "`informer report` lists the names. Use * for any text.";
         return Err(Error::Refused(format!("nothing in either recording is named {:?}\n  {remedy}", idle.to_string())));
     }
     functions.retain(|function| match patterns {
         [] => !function.rows.iter().all(Row::is_empty),
-        patterns => patterns.iter().any(|pattern| pattern.matches_function(&function.name)),
+        patterns => patterns.iter().any(|pattern| matches(pattern, function)),
     });
     Ok(functions)
 }

@@ -44,7 +44,8 @@ impl CallTree {
         for function in &contents.functions[self.frame_of.len()..] {
             let (module, file) = (function.module.clone(), function.file.clone());
             let (address, line) = (function.address, function.line);
-            self.frame_of.push(frames.function(Frame { module, address, file, line, ..Frame::named(&function.name) }));
+            let named = Frame { parameters: function.parameters.clone(), ..Frame::named(&function.name) };
+            self.frame_of.push(frames.function(Frame { module, address, file, line, ..named }));
         }
         self.durations.iter_mut().for_each(|durations| durations.resize(frames.len(), Durations::default()));
     }

@@ -33,7 +33,9 @@ pub(crate) fn stacks_by<'a>(contents: &'a Contents, mut frame_of: impl FnMut(Lin
 pub(crate) fn stacks(contents: &Contents, frames: &mut Frames) -> Tree {
     stacks_by(contents, |line| {
         let ((file, number), module) = (line.source(), line.module.unwrap_or_default().into());
-        let function = frames.function(Frame { module, file: file.map(String::from), ..Frame::named(line.name()) });
+        let parameters = line.frame.map(|frame| frame.parameters.clone()).unwrap_or_default();
+        let function =
+            frames.function(Frame { module, parameters, file: file.map(String::from), ..Frame::named(line.name()) });
         frames.line_in(function, file, number)
     })
 }

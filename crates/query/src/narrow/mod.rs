@@ -18,8 +18,7 @@ struct Copy<'a, W> {
     writer: ChunkWriter<W>,
     filter: &'a Filter,
     naming: Naming,
-    /// Each function's name and source file.
-    functions: Vec<(String, Option<String>)>,
+    functions: Vec<recording::Function>,
     roles: Vec<Role>,
     tids: Vec<i32>,
     sieves: FxHashMap<u32, (Sieve, Encoder, usize)>,
@@ -64,8 +63,8 @@ impl<W: Write> Copy<'_, W> {
         match record {
             Record::Start(start) => self.has_calls = start.measures.source == recording::Source::Calls,
             Record::Function(function) => {
-                self.roles.push(self.filter.role(&function.name, function.file.as_deref()));
-                self.functions.push((function.name.clone(), function.file.clone()));
+                self.roles.push(self.filter.role(function.full_name(), function.file.as_deref()));
+                self.functions.push(function.clone());
             }
             Record::Thread(thread) => self.tids.push(thread.tid),
             _ => {}
@@ -106,8 +105,8 @@ impl<W: Write> Copy<'_, W> {
                 self.write(&encoder.take_chunk())?;
             }
         }
-        let names: Vec<_> = self.functions.iter().map(|(name, _)| name.as_str()).collect();
-        let files: Vec<_> = self.functions.iter().filter_map(|(_, file)| file.as_deref()).collect();
+        let names: Vec<_> = self.functions.iter().map(recording::Function::full_name).collect();
+        let files: Vec<_> = self.functions.iter().filter_map(|function| function.file.as_deref()).collect();
         let misses = self.filter.misses(&names, &files, &self.tids).into_iter().filter(|_| self.has_calls);
         let notices = self.naming.notices().into_iter().chain(misses).map(Record::Notice);
         let records: Vec<_> =

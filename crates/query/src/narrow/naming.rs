@@ -117,6 +117,7 @@ impl Naming {
         let (debug, entry) = (self.symbolizer(&function.module)?, ModuleAddress(function.address));
         if let Some(name) = debug.name_at(entry).filter(|_| function.name.ends_with(&format!("+{entry}"))) {
             function.name = name;
+            function.parameters = debug.symbol_at(entry).map(|symbol| debug.parameters(symbol)).unwrap_or_default();
         }
         let source = debug.definition(entry).filter(|_| function.file.is_none())?;
         (function.file, function.line) = (Some(source.file), Some(source.line));
@@ -128,7 +129,9 @@ impl Naming {
         let address =
             if is_return_address { ReturnAddress(address).into() } else { InstructionPointer(address).into() };
         let frames = self.symbolizer(place.module.as_deref()?)?.frames(address).into_iter();
-        let frames = frames.map(|frame| Some(Frame { name: frame.name?, file: frame.file, line: frame.line }));
+        let frames = frames.map(|frame| {
+            Some(Frame { name: frame.name?, parameters: frame.parameters, file: frame.file, line: frame.line })
+        });
         if place.frames.iter().all(|frame| frame.file.is_none()) {
             place.frames = frames.collect::<Option<_>>()?;
         }

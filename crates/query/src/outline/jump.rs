@@ -56,7 +56,7 @@ impl<'a> Search<'a> {
 
     pub fn add(&mut self, contents: &Contents, chunk: &Chunk) -> Result<(), recording::Error> {
         let new = &contents.functions[self.is_match.len()..];
-        self.is_match.extend(new.iter().map(|function| self.pattern.matches_function(&function.name)));
+        self.is_match.extend(new.iter().map(|function| self.pattern.matches_function(function.full_name())));
         let walk = self.walker.resume(contents, chunk)?;
         let thread = walk.thread;
         walk.for_each(|time_ns, step| offer(&mut self.slowest, &self.is_match, thread, time_ns, step))

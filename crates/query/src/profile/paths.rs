@@ -51,7 +51,7 @@ impl Profile {
     /// For each function that matches. All lists have the largest first.
     pub fn neighbours(&self, patterns: &[Pattern], measure: &Measure) -> Vec<Neighbours<'_>> {
         let is_chosen = |name| patterns.iter().any(|pattern| pattern.matches_function(name));
-        let chosen = self.functions().filter(|(function, _)| is_chosen(&function.name)).map(|(function, row)| {
+        let chosen = self.functions().filter(|(function, _)| is_chosen(function.full_name())).map(|(function, row)| {
             (function.function, Neighbours { function, row, callers: Vec::new(), callees: Vec::new() })
         });
         let mut chosen: FxHashMap<_, _> = chosen.collect();

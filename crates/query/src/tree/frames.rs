@@ -22,6 +22,8 @@ pub enum Detail {
 #[derive(Clone, Default)]
 pub struct Frame {
     pub name: String,
+    /// The list of a C++ function, if it is known.
+    pub parameters: String,
     /// A path, or empty.
     pub module: String,
     pub address: u64,
@@ -38,6 +40,10 @@ pub struct Frame {
 impl Frame {
     pub fn named(name: &str) -> Self {
         Self { name: if name.is_empty() { "?" } else { name }.into(), ..Self::default() }
+    }
+
+    pub fn full_name(&self) -> text::FunctionName<'_> {
+        text::FunctionName::new(&self.name, &self.parameters)
     }
 
     /// `file:line`, relative to `folder` if it is below it, or else the module unless the name has it.
@@ -112,10 +118,14 @@ impl Frames {
             _ => (frame.name.clone(), frame.module.clone(), frame.address),
         };
         let next = self.frames.len() as u32;
-        *self.functions.entry(key).or_insert_with(|| {
-            self.frames.push(Frame { function: next, ..frame });
-            next
-        })
+        let function = *self.functions.entry(key).or_insert(next);
+        match self.frames.get_mut(function as usize) {
+            // It stands for several overloads.
+            Some(known) if !text::are_same_parameters(&known.parameters, &frame.parameters) => known.parameters.clear(),
+            Some(_) => {}
+            None => self.frames.push(Frame { function, ..frame }),
+        }
+        function
     }
 
     /// A line of a function. One in another file, as from a function of the same name, counts for the whole function.

@@ -7,6 +7,8 @@ mod span;
 
 use std::ops::RangeInclusive;
 
+use text::FunctionName;
+
 use self::{brief::Brief, nesting::Nesting};
 use crate::calls::Event;
 
@@ -51,7 +53,11 @@ impl Filter {
         !self.sources.is_empty() || !self.not_sources.is_empty()
     }
 
-    pub fn role(&self, name: &str, file: Option<&str>) -> Role {
+    pub fn needs_parameters(&self) -> bool {
+        self.only.iter().chain(&self.not).any(Pattern::has_parameters)
+    }
+
+    pub fn role(&self, name: FunctionName<'_>, file: Option<&str>) -> Role {
         let names = |patterns: &[Pattern]| patterns.iter().any(|pattern| pattern.matches_function(name));
         let holds = |patterns: &[Pattern]| file.is_some_and(|file| patterns.iter().any(|it| it.matches_path(file)));
         let is_hidden = (!self.sources.is_empty() && !holds(&self.sources)) || holds(&self.not_sources);
@@ -84,7 +90,7 @@ impl Filter {
     }
 
     /// A message for each part of the filter that matches none of these functions, source files and thread ids.
-    pub fn misses(&self, names: &[&str], files: &[&str], tids: &[i32]) -> Vec<String> {
+    pub fn misses(&self, names: &[FunctionName<'_>], files: &[&str], tids: &[i32]) -> Vec<String> {
         let functions = [("-F", &self.only), ("-N", &self.not)].into_iter().flat_map(|(option, patterns)| {
             patterns.iter().filter_map(move |pattern| pattern.missed_function(option, names))
         });

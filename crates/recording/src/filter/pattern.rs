@@ -4,7 +4,7 @@ use std::convert::Infallible;
 use std::fmt;
 use std::str::FromStr;
 
-use text::{FunctionPattern, Wildcard};
+use text::{FunctionName, FunctionPattern, Wildcard, with_parameters};
 
 const MOST_SUGGESTIONS: usize = 5;
 /// On a scale from 0 to 1. Names that are less alike than this are not suggested.
@@ -39,8 +39,14 @@ impl fmt::Display for Pattern {
 
 impl Pattern {
     /// A piece that gcc has split off a function goes with that function.
-    pub fn matches_function(&self, name: &str) -> bool {
-        self.function.matches(name) || name.split_once(".part.").is_some_and(|(whole, _)| self.function.matches(whole))
+    pub fn matches_function<'a>(&self, function: impl Into<FunctionName<'a>>) -> bool {
+        let function = function.into();
+        let whole = function.shown.split_once(".part.").map(|(shown, _)| FunctionName { shown, ..function });
+        self.function.matches(function) || whole.is_some_and(|whole| self.function.matches(whole))
+    }
+
+    pub fn has_parameters(&self) -> bool {
+        self.function.has_parameters()
     }
 
     /// Any run of whole components may match, so the pattern can name a file or a folder by the end of its path.
@@ -57,15 +63,19 @@ impl Pattern {
     }
 
     /// What to say if none of `names` matches.
-    pub fn missed_function(&self, option: &str, names: &[&str]) -> Option<String> {
-        if names.iter().any(|name| self.matches_function(name)) {
+    pub fn missed_function(&self, option: &str, names: &[FunctionName<'_>]) -> Option<String> {
+        if names.iter().any(|&name| self.matches_function(name)) {
             return None;
         }
-        let is_stripped = names.iter().filter(|name| name.contains("+0x")).count() > names.len() / 2;
-        let hint = self.suggestion(names.iter().copied()).or_else(|| {
+        let is_stripped = names.iter().filter(|name| name.shown.contains("+0x")).count() > names.len() / 2;
+        let spelt =
+            |it: &FunctionName<'_>| with_parameters(it.shown, if self.has_parameters() { it.parameters } else { "" });
+        let names: Vec<_> = names.iter().map(spelt).collect();
+        let hint = self.suggestion(names.iter().map(String::as_str)).or_else(|| {
             is_stripped.then(|| "\n  Most functions have no name. Give --symbols when reading, or --debug-dir.".into())
         });
-        Some(format!("{option} {self} matches no function.{}", hint.unwrap_or_default()))
+        let star = if self.text.ends_with("operator*") { "\n  For every operator, write operator?*." } else { "" };
+        Some(format!("{option} {self} matches no function.{}{star}", hint.unwrap_or_default()))
     }
 
     pub(super) fn missed_source(&self, option: &str, files: &[&str]) -> Option<String> {
@@ -133,10 +143,11 @@ mod tests {
 
     #[test]
     fn a_miss_suggests_near_names() {
-        let names = ["geo::Map::open_map", "close_map", "main", "parse_header"];
+        let names = ["geo::Map::open_map", "close_map", "main", "parse_header"].map(Into::into);
         let missed = |text: &str| pattern(text).missed_function("-F", &names);
         assert_eq!(missed("prase*").unwrap(), "-F prase* matches no function.\n  Did you mean parse_header?");
         assert_eq!(missed("open_map").unwrap().lines().nth(1), Some("  Did you mean geo::Map::open_map?"));
+        assert!(missed("Map::operator*").unwrap().ends_with("For every operator, write operator?*."));
         assert_eq!((missed("zzz"), missed("m*")), (Some("-F zzz matches no function.".into()), None));
     }
 }

@@ -10,6 +10,25 @@ use crate::Wildcard;
 /// What may follow a parameter list.
 const QUALIFIERS: &str = "const volatile restrict & noexcept override final ;";
 
+/// A function as it is shown, and its parameter list if that is known. Only a name with a namesake shows its list.
+#[derive(Clone, Copy)]
+pub struct FunctionName<'a> {
+    pub shown: &'a str,
+    pub parameters: &'a str,
+}
+
+impl<'a> FunctionName<'a> {
+    pub fn new(shown: &'a str, parameters: &'a str) -> Self {
+        Self { shown, parameters }
+    }
+}
+
+impl<'a, Text: AsRef<str> + ?Sized> From<&'a Text> for FunctionName<'a> {
+    fn from(shown: &'a Text) -> Self {
+        Self::new(shown.as_ref(), "")
+    }
+}
+
 /// A name, with or without a parameter list. Without one it stands for every overload.
 #[derive(Clone, Debug)]
 pub struct FunctionPattern {
@@ -79,8 +98,13 @@ impl FunctionPattern {
         symbol.contains(&self.word)
     }
 
-    /// A name without a parameter list has no namesake, and matches any list.
-    pub fn matches(&self, function: &str) -> bool {
+    pub fn has_parameters(&self) -> bool {
+        !matches!(self.parameters, Parameters::Any)
+    }
+
+    /// A function whose parameters are not known matches any list.
+    pub fn matches<'a>(&self, function: impl Into<FunctionName<'a>>) -> bool {
+        let FunctionName { shown: function, parameters } = function.into();
         if !self.may_match(function) {
             return false;
         }
@@ -95,12 +119,22 @@ impl FunctionPattern {
             None => glob.matches(name),
         };
         let by_tokens = || !self.name.is_empty() && self.piece == piece && agree(&self.name, &tokens(name), &[]);
-        (self.glob.as_ref().is_some_and(by_glob) || by_tokens())
-            && match &self.parameters {
-                Parameters::These(wanted) if !list.is_empty() => agree(wanted, &tokens(list), &tokens(name)),
-                Parameters::Like(glob) if !list.is_empty() => glob.matches(list),
-                _ => true,
-            }
+        (self.glob.as_ref().is_some_and(by_glob) || by_tokens()) && self.admits(name, list, parameters)
+    }
+
+    /// `shown` is the list in the function's name.
+    fn admits(&self, name: &str, shown: &str, parameters: &str) -> bool {
+        let list = if parameters.is_empty() { shown } else { parameters };
+        let is_like = |list: &str| match &self.parameters {
+            Parameters::Any => true,
+            Parameters::These(wanted) => agree(wanted, &tokens(list), &tokens(name)),
+            Parameters::Like(glob) => glob.matches(list),
+        };
+        // The demangler does not spell every template's parameters as the compilers do.
+        let is_template = || matches!(tokens(name).last(), Some(Token::Group('<', _)));
+        // As in gdb, `const` may be left out where it tells nothing apart.
+        let is_like_bare = || list.rfind(')').is_some_and(|close| is_like(&list[..=close]));
+        list.is_empty() || is_like(list) || (shown.is_empty() && (is_like_bare() || is_template()))
     }
 }
 
@@ -127,6 +161,21 @@ pub fn split_parameters(function: &str) -> (&str, &str) {
         }
         _ => (&function[..=close], ""),
     }
+}
+
+/// Puts a parameter list into a name that has none.
+pub fn with_parameters(function: &str, list: &str) -> String {
+    let whole = split_piece(function).0;
+    if split_parameters(whole).1.is_empty() {
+        [whole, list, &function[whole.len()..]].concat()
+    } else {
+        function.into()
+    }
+}
+
+/// Whether two lists differ only in their spelling.
+pub fn are_same_parameters(one: &str, other: &str) -> bool {
+    one == other || tokens(one) == tokens(other)
 }
 
 /// Parts a function from the mark of a piece that the compiler has split off it. A copy counts as the function.
@@ -157,8 +206,8 @@ fn is_wild(text: &str) -> bool {
     let (mut depth, mut is_conversion, words) = (0, false, words(text).collect::<Vec<_>>());
     let is_wild = words.iter().enumerate().any(|(at, word)| {
         depth += i32::from(word == "<" || word == "(") - i32::from(word == ">" || word == ")");
-        is_conversion |= word == "operator";
         let [before, next, after] = [at.wrapping_sub(1), at + 1, at + 2].map(|at| words.get(at).map_or("", |it| it));
+        is_conversion |= word == "operator" && !matches!(next, "new" | "delete");
         // As in `int (*)(char)`, and `int (*compare)(char)`.
         let is_pointer_to_function = before == "("
             && ([next, after] == [")", "("] || next.starts_with(is_letter) || next == ")" && after == "[");
@@ -169,9 +218,15 @@ fn is_wild(text: &str) -> bool {
 }
 
 /// `wanted` may leave out a template's arguments, an anonymous namespace, and the parameters of a function that the name is
-/// local to. A type may leave out `std`, and the namespaces and classes of the function `within`.
-fn agree(mut wanted: &[Token], mut found: &[Token], within: &[Token]) -> bool {
+/// local to. A type may leave out `std`, and the namespaces and classes of the function `within`, unless
+/// either spelling of it starts with `::`.
+fn agree<'a>(mut wanted: &'a [Token], mut found: &'a [Token], within: &[Token]) -> bool {
     let mut is_after_colons = false;
+    for side in [&mut wanted, &mut found] {
+        if side.first().is_some_and(|first| first.is("::")) {
+            (*side, is_after_colons) = (&side[1..], true);
+        }
+    }
     loop {
         let is_scope =
             |word: &Token| !within.is_empty() && !is_after_colons && (word.is("std") || within.contains(word));
@@ -220,6 +275,18 @@ mod tests {
         f(unsigned long, unsigned int, long) | f(size_t, unsigned, long int) | f(long unsigned int n, std::uint32_t, int64_t) \
             ≠ f(unsigned long, int, long) | f(unsigned long, unsigned, long long)
         f(signed char) | f(int8_t) ≠ f(char) | f(unsigned char)
+        f(std::nullptr_t, _IO_FILE*) | f(decltype(nullptr), FILE*) | f(nullptr_t none, std::FILE *out) \
+            ≠ f(void*, FILE*)
+        f(double*, char* const*) | f(double v[], char *const argv[]) | f(double[3], char *const[]) \
+            ≠ f(double v, char *argv[])
+        f(int (*) [4], int (&) [3]) | f(int rows[][4], int (&row)[3]) \
+            ≠ f(int rows[][5], int (&row)[3]) | f(int **, int *)
+        q::f(B) | q::f(::B) | q::f(const ::B b) ≠ q::f(q::B)
+        q::f(q::B) | q::f(B) | q::f(::q::B) ≠ q::f(::B)
+        q::f(::q::B) | q::f(q::B) ≠ q::f(B)
+        operator\"\" _km(long double) | operator\"\"_km | operator _km \
+            | long double operator \"\" _km(long double v) ≠ operator\"\" _m
+        S::operator new[] | S::operator new* | *operator new* ≠ S::operator delete*
         f() | f(void) ≠ f(int) | f(void *)
         f(int (*)(char), ...) | f(int (*each)(char c), ...) ≠ f(int (*)(char))
         hello[abi:cxx11](STRING const&) | hello | hel*o | hello[abi:cxx11] | std::string hello(const std::string &name) \
@@ -262,6 +329,14 @@ mod tests {
                 }
             }
         }
+    }
+
+    #[test]
+    fn a_list_that_the_name_does_not_show_counts_too() {
+        let function = super::FunctionName::new("S::side", "(int) const");
+        let matches = |pattern| FunctionPattern::new(pattern, Wildcard::new).matches(function);
+        assert_eq!(["S::side", "S::side(int)", "S::side(int) const"].map(matches), [true; 3]);
+        assert_eq!(["S::side(double)", "S::side()"].map(matches), [false; 2]);
     }
 
     #[test]

@@ -15,14 +15,17 @@ const DEEPEST: usize = 64;
 /// The longest come first.
 const OPERATORS: &str = "<=> ->* <<= >>= () [] -> ++ -- << >> <= >= == != && || += -= *= /= %= ^= &= |= < > , * &";
 
-/// Words that may be left out, and the inline namespaces of the standard libraries.
-const OPTIONAL: &str = "struct class union enum typename restrict __restrict __restrict__ noexcept override final";
+/// Words that may be left out, and the inline namespaces of the standard libraries. A probe's name loses the quotes of
+/// `operator"" _km`.
+const OPTIONAL: &str = "\" struct class union enum typename restrict __restrict __restrict__ noexcept override final";
 const INLINE_NAMESPACES: &str = "__cxx11 __1 __ndk1 _V2";
 
 const BUILT_IN: &str = "void bool char short int long signed unsigned float double wchar_t __int128 const volatile";
 
 /// Names for other types, as they are on 64-bit Linux.
-const TYPEDEFS: [(&str, &str); 8] = [
+const TYPEDEFS: [(&str, &str); 10] = [
+    ("FILE", "_IO_FILE"),
+    ("va_list", "__va_list_tag *"),
     ("int8_t", "signed char"),
     ("uint8_t", "unsigned char"),
     ("int16_t", "short"),
@@ -125,8 +128,11 @@ fn spelt_out(item: Vec<Token>) -> Vec<Token> {
         let of_characters =
             |prefix| word.strip_prefix(prefix).filter(|name| OF_CHARACTERS.split(' ').any(|it| it == *name));
         let is_scope_or_type = is_standard && (item.peek().is_some() || !spelt.is_empty());
+        let is_of_null = |next: &Token| *next == Token::Group('(', vec![vec![Token::Word("nullptr".into())]]);
         if token.is(INLINE_NAMESPACES) {
             item.next_if(|next| next.is("::"));
+        } else if token.is("decltype") && item.next_if(is_of_null).is_some() {
+            spelt.extend(words("std::nullptr_t").map(Token::Word));
         } else if let Some((_, meaning)) = TYPEDEFS.iter().find(|(names, _)| is_standard && token.is(names)) {
             spelt.truncate(
                 spelt.len() - if spelt.last().is_some_and(|last| last.is("::")) { spelt.len().min(2) } else { 0 },
@@ -163,6 +169,15 @@ fn in_order(mut item: Vec<Token>, is_parameter: bool) -> Vec<Token> {
         return item.into_iter().filter(|token| matches!(token, Token::Word(_))).chain([number]).collect();
     }
     item.truncate(item.iter().position(|token| token.is("=")).unwrap_or(item.len()));
+    // A parameter that is declared as an array is a pointer to its first element.
+    let is_plain = is_parameter && !item.iter().any(|token| matches!(token, Token::Group('(', _)));
+    let bounds = item.split_off(item.iter().position(|token| is_plain && token.is("[")).unwrap_or(item.len()));
+    let star = || Token::Word("*".into());
+    let pointer = match bounds.iter().position(|token| token.is("]")).map(|close| &bounds[close + 1..]) {
+        Some([]) => vec![star()],
+        Some(inner) => [&[Token::Group('(', vec![vec![star()]])], inner].concat(),
+        None => bounds,
+    };
     let is_qualifier = |token: &Token| token.is("const volatile");
     if let [before @ .., last] = &item[..]
         && before.iter().rfind(|token| !is_qualifier(token)).is_some_and(|token| !token.is("::"))
@@ -183,7 +198,7 @@ fn in_order(mut item: Vec<Token>, is_parameter: bool) -> Vec<Token> {
         item.sort();
     }
     qualifiers.sort();
-    item.extend(qualifiers.into_iter().chain(declarator));
+    item.extend(qualifiers.into_iter().chain(declarator).chain(pointer));
     while is_parameter && item.pop_if(|last| is_qualifier(last)).is_some() {}
     item
 }

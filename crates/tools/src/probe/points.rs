@@ -6,7 +6,7 @@ use model::ModuleAddress;
 use patch::Analysis;
 use routine::arch::{Backend, Native};
 use routine::place::{Code, Probe};
-use text::{FunctionPattern, Wildcard, split_parameters};
+use text::{FunctionName, FunctionPattern, Wildcard, split_parameters};
 
 use super::files::ProbedFile;
 use super::variables::Namesakes;
@@ -59,12 +59,10 @@ pub(super) fn sorted_symbols(module: &ModuleFile) -> Vec<&binary::Symbol> {
 pub(super) fn matching<'a>(module: &'a ModuleFile, pattern: &str) -> Vec<(&'a binary::Symbol, String)> {
     let (written, linked) = (FunctionPattern::new(pattern, Wildcard::new), Wildcard::new(pattern));
     let has_list = !split_parameters(pattern).1.is_empty();
-    let is_written = |symbol: &str| match debuginfo::demangle(symbol) {
-        name if !written.matches(&name) => false,
-        _ if !has_list => true,
-        // The demangler does not spell every template's parameters as the compilers do.
-        name if name.ends_with('>') => written.matches(&module.debug.name(symbol)),
-        _ => written.matches(&debuginfo::with_parameters(symbol)),
+    let is_written = |symbol: &str| {
+        written.matches(&debuginfo::demangle(symbol))
+            && (!has_list
+                || written.matches(FunctionName::new(&module.debug.name(symbol), &module.debug.parameters(symbol))))
     };
     let name = |symbol: &'a binary::Symbol| match &symbol.name {
         name if name.is_empty() || !written.may_match(name) => None,

@@ -169,6 +169,8 @@ impl Catalog {
                 (defined.0.debug.name(symbol), defined)
             }
         };
+        let symbol = import.as_deref().or(module.symbol_at(address));
+        let parameters = symbol.map(|symbol| module.debug.parameters(symbol)).unwrap_or_default();
         let number = &mut self.numbers[id as usize];
         if let Some(symbol) = import {
             let is_traced = self.traced.contains_key(&module.id) && address.0 != 0;
@@ -183,13 +185,14 @@ impl Catalog {
         }
         *number = self.recorded;
         self.recorded += 1;
+        let path = os_text(&module.elf.path);
+        let function =
+            recording::Function { name, parameters, module: path, address: address.0, file: None, line: None };
         let role = self
             .filtering
             .goes_by_function()
-            .then(|| self.filtering.role(&name, module, import.is_none().then_some(address)));
+            .then(|| self.filtering.role(function.full_name(), module, import.is_none().then_some(address)));
         self.filtering.add_function(role.unwrap_or_default());
-        let function =
-            recording::Function { name, module: os_text(&module.elf.path), address: address.0, file: None, line: None };
         self.recorder.function(function, module.clone());
         if let Some(capture) = &self.captures[id as usize] {
             self.recorder.record(Record::Signature(*number, capture.signature.clone()));

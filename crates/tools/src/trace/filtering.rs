@@ -6,6 +6,7 @@ use recording::Chunk;
 use recording::calls::{Decoder, Encoder, Event};
 use recording::filter::{Filter, Role, Sieve};
 use rustc_hash::FxHashSet;
+use text::FunctionName;
 
 #[derive(Default)]
 pub(super) struct Filtering {
@@ -13,7 +14,8 @@ pub(super) struct Filtering {
     /// By number in the recording, each with whether a call of it was kept.
     roles: Vec<Role>,
     is_kept: Vec<bool>,
-    names: FxHashSet<String>,
+    /// Each with its parameter list.
+    names: FxHashSet<(String, String)>,
     files: FxHashSet<String>,
     tids: Vec<i32>,
 }
@@ -37,11 +39,11 @@ impl Filtering {
     }
 
     /// `entry` is `None` for an import.
-    pub fn role(&mut self, name: &str, module: &ModuleFile, entry: Option<ModuleAddress>) -> Role {
+    pub fn role(&mut self, name: FunctionName<'_>, module: &ModuleFile, entry: Option<ModuleAddress>) -> Role {
         let source = entry.filter(|_| self.filter.needs_sources()).and_then(|entry| module.debug.definition(entry));
         let role = self.filter.role(name, source.as_ref().map(|source| &*source.file));
         self.files.extend(source.map(|source| source.file));
-        self.names.insert(name.into());
+        self.names.insert((name.shown.into(), name.parameters.into()));
         role
     }
 
@@ -80,8 +82,8 @@ impl Filtering {
         self.is_kept.iter().filter(|&&is_kept| is_kept || self.filter.is_empty()).count() as u64
     }
 
-    pub fn names(&self) -> Vec<&str> {
-        self.names.iter().map(String::as_str).collect()
+    pub fn names(&self) -> Vec<FunctionName<'_>> {
+        self.names.iter().map(|(name, parameters)| FunctionName::new(name, parameters)).collect()
     }
 
     pub fn misses(&self) -> Vec<String> {

@@ -13,6 +13,7 @@ use patch::{Analysis, Function, Trigger};
 use recording::Shortfall;
 use recording::filter::Role;
 use rustc_hash::{FxHashMap, FxHashSet};
+use text::FunctionName;
 
 use super::catalog::{Catalog, Id, Tails};
 use super::hooks::Hooks;
@@ -82,8 +83,14 @@ pub(super) fn place(
 
     let is_narrowed = catalog.filtering.goes_by_function();
     let named = functions.iter().filter(|_| is_narrowed || values.has_choices());
-    let names: Vec<_> = named.map(|function| module.function_name(function.entry)).collect();
-    let role = |(name, function): (&String, &Function)| catalog.filtering.role(name, module, Some(function.entry));
+    let needs_parameters = catalog.filtering.filter.needs_parameters() || values.needs_parameters();
+    let name = |function: &Function| {
+        let symbol = module.symbol_at(function.entry).filter(|_| needs_parameters);
+        (module.function_name(function.entry), symbol.map(|symbol| module.debug.parameters(symbol)).unwrap_or_default())
+    };
+    let names: Vec<_> = named.map(name).collect();
+    let names: Vec<_> = names.iter().map(|(name, parameters)| FunctionName::new(name, parameters)).collect();
+    let role = |(&name, function): (_, &Function)| catalog.filtering.role(name, module, Some(function.entry));
     let roles: Vec<_> = names.iter().zip(functions).map(role).collect();
     let captures = values.of_module(module, analysis, &names);
     (first_id..).zip(&captures).for_each(|(id, capture)| catalog.set_capture(id, capture.clone()));
@@ -135,7 +142,7 @@ impl<'a> Traced<'a> {
                 let name = debuginfo::with_parameters(call.symbol);
                 let (id, capture) = (catalog.add_import(module, call.symbol), values.of_import(call.symbol, &name));
                 catalog.set_capture(id, capture.clone());
-                Import { id, role: catalog.filtering.role(&name, module, None), capture }
+                Import { id, role: catalog.filtering.role(name.as_str().into(), module, None), capture }
             });
         }
     }

@@ -19,6 +19,7 @@ use patch::Analysis;
 use recording::filter::Pattern;
 use recording::values::{Parameter, Signature};
 use rustc_hash::FxHashMap;
+use text::{FunctionName, split_parameters};
 
 use self::described::Described;
 use self::plan::{MOST_VALUES, Planning};
@@ -28,44 +29,67 @@ use self::shown::Value;
 /// The most that `--string-length` may be.
 pub const LONGEST_STRING: usize = plan::LONGEST_TEXT;
 
-/// One `--args`: a pattern, or a C prototype whose name is one.
+/// One `--args`: a pattern, or a C prototype whose name is one. Its parameter list chooses among overloads.
 #[derive(Clone)]
 pub struct Choice {
     pattern: Pattern,
-    /// The name with its parameter list, which chooses among overloads.
-    overload: Pattern,
-    declared: Option<Declared>,
+    /// The error says why the text is no prototype.
+    declared: Option<Result<Declared, String>>,
     /// Without a return type it is rather a name, and DWARF knows better.
     has_return_type: bool,
+    /// It starts with `static`, or its first parameter is `this`.
+    tells_of_this: bool,
 }
 
 impl FromStr for Choice {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let head = text.split('(').next().unwrap_or_default().trim();
-        let has_return_type = head.contains(char::is_whitespace);
+        let (head, list) = text.split_once('(').unwrap_or((text, ""));
+        let has_return_type = head.trim().contains(char::is_whitespace);
         let is_cpp = |marks: &[&str]| marks.iter().any(|mark| text.contains(mark)) || text.ends_with("const");
         let may_be_prototype = text.contains('(') && !is_cpp(&["<", "[abi:", "operator", "(anonymous namespace)"]);
+        // A function's name does not list `this`.
+        let after_this = list.find([',', ')']).map(|end| list.split_at(end)).and_then(|(first, rest)| {
+            first
+                .trim_end()
+                .strip_suffix("this")
+                .filter(|it| it.ends_with(['*', ' ']))
+                .map(|_| rest.trim_start_matches(','))
+        });
         let (name, declared) = match may_be_prototype.then(|| prototype::parse(text)) {
-            // A method has a first argument that its name does not list.
-            Some(Ok((name, declared))) if has_return_type || !name.contains("::") => (name, Some(declared)),
-            Some(Err(cause)) if has_return_type && !is_cpp(&["::", "&"]) => {
+            Some(Ok((name, declared))) => (format!("{name}({}", after_this.unwrap_or(list)), Some(Ok(declared))),
+            // Any other type may be a class, by which the text chooses an overload.
+            Some(Err(cause))
+                if has_return_type && !is_cpp(&["::", "&"]) && (list.contains("struct ") || !list.contains(')')) =>
+            {
                 return Err(format!(
                     "{cause}\n  Give a name, a glob, or a prototype such as 'int open_map(const char *path, int zoom)'."
                 ));
             }
-            _ => (text, None),
+            Some(Err(cause)) => (text.into(), Some(Err(cause))),
+            None => (text.into(), None),
         };
-        let (Ok(pattern), Ok(overload)) = (name.parse(), text.parse());
-        Ok(Self { pattern, overload, declared, has_return_type })
+        let Ok(pattern) = name.parse();
+        let tells_of_this = after_this.is_some() || head.split_whitespace().any(|word| word == "static");
+        Ok(Self { pattern, declared, has_return_type, tells_of_this })
     }
 }
 
 impl Choice {
-    fn matches(&self, name: &str) -> bool {
-        let is_overload = || !text::split_parameters(name).1.is_empty();
-        self.pattern.matches_function(name) && (!is_overload() || self.overload.matches_function(name))
+    /// What to say if none of its functions has a signature.
+    fn remedy(&self) -> String {
+        let pattern = self.pattern.to_string();
+        match &self.declared {
+            Some(Ok(_)) => {
+                "If it is a method, add `void *this` as the first parameter. If not, start with `static`.".into()
+            }
+            Some(Err(cause)) => format!("Build with -g. The text is no prototype, since {cause}."),
+            None => {
+                let name = split_parameters(&pattern).0;
+                format!("Build with -g, or give a prototype, as in --args 'int {name}(const char *text, int count)'.")
+            }
+        }
     }
 }
 
@@ -120,18 +144,23 @@ impl Values {
         !self.choices.is_empty()
     }
 
+    pub fn needs_parameters(&self) -> bool {
+        self.choices.iter().any(|it| it.0.pattern.has_parameters())
+    }
+
     /// For each of a module's functions, whose names these are.
     pub fn of_module(
         &mut self,
         module: &ModuleFile,
         analysis: &Analysis<'_>,
-        names: &[String],
+        names: &[FunctionName<'_>],
     ) -> Vec<Option<Rc<Capture>>> {
         let mut described = None;
-        let capture = |(function, name): (&patch::Function, &String)| {
-            let declared = self.choose(name, || {
+        let capture = |(function, &name): (&patch::Function, &FunctionName<'_>)| {
+            let declared = self.choose(module.symbol_at(function.entry).unwrap_or_default(), name, || {
                 let described = described.get_or_insert_with(|| Described::new(module, analysis)).as_ref();
-                let known = || libc::declared(name).filter(|_| module.symbol("__libc_start_main").is_some()).cloned();
+                let known =
+                    || libc::declared(name.shown).filter(|_| module.symbol("__libc_start_main").is_some()).cloned();
                 described.and_then(|described| described.declared(function)).or_else(known)
             });
             self.capture(declared?, !function.tail_jumps.is_empty() || !function.continues_in.is_empty())
@@ -141,19 +170,31 @@ impl Values {
 
     pub fn of_import(&mut self, symbol: &str, name: &str) -> Option<Rc<Capture>> {
         let known = || libc::declared(symbol).cloned();
-        let declared = self.choose(name, known).or_else(known)?;
+        let declared = self.choose(symbol, name.into(), known).or_else(known)?;
         self.capture(declared, true)
     }
 
-    /// The signature of a function that `--args` names. One that the user gives comes before any that is found.
-    fn choose(&mut self, name: &str, find: impl FnOnce() -> Option<Declared>) -> Option<Declared> {
-        let matching: Vec<_> = self.choices.iter_mut().filter(|it| it.0.matches(name)).collect();
-        // A piece that gcc has split off has other parameters than its function.
+    /// The signature of a function that `--args` names. For a C function, one that the user gives comes before any that
+    /// is found. For any other, the user's text may be just its name as the source has it.
+    fn choose(
+        &mut self,
+        symbol: &str,
+        name: FunctionName<'_>,
+        find: impl FnOnce() -> Option<Declared>,
+    ) -> Option<Declared> {
+        let matching: Vec<_> = self.choices.iter_mut().filter(|it| it.0.pattern.matches_function(name)).collect();
+        // A mangled name does not tell a class from a namespace, or a method from a static member.
+        let may_have_this = ["_ZN", "_ZZ", "_ZT"].iter().any(|prefix| symbol.starts_with(prefix));
         let given = |has_return_type| {
-            let choices = matching.iter().rev().filter(|it| it.0.has_return_type == has_return_type);
-            choices.filter(|_| !name.contains(".part.")).find_map(|it| it.0.declared.clone())
+            let choices = matching.iter().rev().map(|it| &it.0).filter(|it| it.has_return_type == has_return_type);
+            // A piece that gcc has split off has other parameters than its function.
+            let mut choices =
+                choices.filter(|it| !name.shown.contains(".part.") && (it.tells_of_this || !may_have_this));
+            choices.find_map(|it| it.declared.clone()?.ok())
         };
-        let declared = given(true).or_else(|| matching.first().and_then(|_| find())).or_else(|| given(false));
+        let first = given(true).filter(|_| !symbol.starts_with("_Z"));
+        let declared =
+            first.or_else(|| matching.first().and_then(|_| find())).or_else(|| given(true)).or_else(|| given(false));
         matching.into_iter().for_each(|it| (it.1, it.2) = (true, it.2 || declared.is_some()));
         declared
     }
@@ -193,16 +234,17 @@ impl Values {
     }
 
     /// What to say of the choices that came to nothing, among functions with these names.
-    pub fn notices(&self, names: &[&str]) -> Vec<String> {
-        let notice = |(Choice { pattern, .. }, has_matched, has_signature): &(Choice, bool, bool)| match has_matched {
-            false => pattern.missed_function("--args", names),
-            true => (!has_signature).then(|| {
-                format!(
-                    "--args {pattern} matches no function whose parameters are in DWARF.\n  \
-                     Build with -g, or give a prototype, as in --args 'int {pattern}(const char *text, int count)'."
-                )
-            }),
-        };
+    pub fn notices(&self, names: &[FunctionName<'_>]) -> Vec<String> {
+        let notice =
+            |(choice @ Choice { pattern, .. }, has_matched, has_signature): &(Choice, bool, bool)| match has_matched {
+                false => pattern.missed_function("--args", names),
+                true => (!has_signature).then(|| {
+                    format!(
+                        "--args {pattern} matches no function whose parameters are in DWARF.\n  {}",
+                        choice.remedy()
+                    )
+                }),
+            };
         self.choices.iter().filter_map(notice).collect()
     }
 }
