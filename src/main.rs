@@ -24,6 +24,7 @@ struct CommandLine {
 }
 
 #[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is only one")]
 enum Command {
     Trace(commands::trace::Arguments),
     Replay(commands::replay::Arguments),

@@ -88,8 +88,8 @@ impl Target for Mock {
         Ok(vec![Parameter { name: "fd".into(), kind: Type::integer(4, true), location: Location::Constant(3) }])
     }
 
-    fn named_type(&self, _: Option<usize>, _: &str, _: &mut Records) -> Option<Type> {
-        None
+    fn named_types(&self, _: Option<usize>, _: &str, _: &mut Records) -> Vec<Type> {
+        Vec::new()
     }
 
     fn symbol(&self, points: &[usize], _: &str) -> Result<Vec<(u64, u64)>, String> {

@@ -44,7 +44,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             anyhow!("--around {expression:?} is no regular expression: {error}\n  Write .* for any text, and \\ before a ( or a [.")
         })
     });
-    let jump = around.transpose()?.or(arguments.slowest.map(Jump::Slowest));
+    let jump = around.transpose()?.or(arguments.slowest.map(|pattern| Jump::Slowest(pattern.into())));
     let replay = |file, out: &mut dyn std::io::Write| {
         let contents = replay::write(file, jump.as_ref(), options, out).map_err(reading::plain)?;
         ensure!(

@@ -198,7 +198,7 @@ impl Tracee {
     /// A thread goes on with the rest of a cut call unless this moves it.
     pub fn set_registers(self, registers: &Registers) -> io::Result<()> {
         let mut real = self.real_registers()?;
-        if real.is_finishing() && self.registers()?.is_same_but_for_block(*registers) {
+        if real.is_finishing() && self.registers()?.equals_but_for_block(*registers) {
             real.set_block(registers.block());
             return self.set_real_registers(&real);
         }

@@ -176,8 +176,8 @@ impl Evidence<'_> {
         let mut all = self.parameters.iter().zip(&self.described).zip(&call.parameters);
         all.all(|((parameter, described), passed)| {
             let is_behind_register = || parameter.concrete.is_some_and(|it| self.site.is_behind_register(it));
-            !described.contradicts(passed)
-                && !(matches!(passed, Location::Direct(it) if !it.is_empty()) && is_behind_register())
+            let is_direct = matches!(passed, Location::Direct(it) if !it.is_empty());
+            !(described.contradicts(passed) || is_direct && is_behind_register())
         })
     }
 

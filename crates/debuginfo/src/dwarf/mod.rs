@@ -209,7 +209,10 @@ impl Dwarf {
         let is_kept = |(range, _): &(std::ops::Range<ModuleAddress>, usize)| range.start >= self.lowest_code;
         let (ranges, listed) = self.listed.get_or_init(|| {
             let ranges = self.main.listed_ranges();
-            (ranges.iter().cloned().filter(is_kept).collect(), ranges.iter().map(|(_, place)| *place).collect())
+            (
+                ranges.iter().filter(|it| is_kept(it)).cloned().collect(),
+                ranges.iter().map(|(_, place)| *place).collect(),
+            )
         });
         let unlisted = move || {
             let places = (0..self.main.unit_count()).filter(|place| !listed.contains(place));

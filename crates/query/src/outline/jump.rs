@@ -14,7 +14,7 @@ use crate::walk::{Call, Step, Walker};
 #[derive(Clone)]
 pub enum Jump {
     /// The one call that took longest, of all functions that match.
-    Slowest(Pattern),
+    Slowest(Box<Pattern>),
     /// Each line of output that matches, with this many lines of the tree before and after it.
     Around(Regex, usize),
 }

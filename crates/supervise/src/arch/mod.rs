@@ -133,7 +133,7 @@ pub(crate) trait Finish: Sized {
     /// For a thread that `is_finishing`: the registers that it would have if the whole call had been cut just now.
     fn unfinished(self, frame: &Frame) -> (Self, Finishing);
     /// Whether the two differ in nothing that the finisher holds for the program.
-    fn is_same_but_for_block(self, other: Self) -> bool;
+    fn equals_but_for_block(self, other: Self) -> bool;
 }
 
 pub(crate) type Frame = [u64; Native::FINISHER_WORDS];

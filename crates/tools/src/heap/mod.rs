@@ -110,7 +110,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
         }
     };
     let missing = |heap: Heap| {
-        let names = heap.accounting.allocators.missing_pool_functions().into_iter();
+        let names = heap.accounting.allocators.missing_pool_functions();
         names.map(|name| format!("--pool: no module has a function {name}. It may be inlined or stripped.")).collect()
     };
     let (mut outcome, notices): (_, Vec<_>) = recorder::record(run, destination, "heap", measures(), heap, missing)?;

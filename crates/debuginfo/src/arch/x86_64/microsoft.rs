@@ -12,7 +12,10 @@ const REGISTERS: [u8; 4] = [RCX, RDX, 8, 9];
 pub(super) fn call(rules: Rules, parameters: &[Rc<Type>], result: Option<&Type>) -> Call {
     let is_word = |kind: &Type| matches!(kind.size, 1 | 2 | 4 | 8) && !is_never_copied(kind, rules);
     let is_float = |kind: &Type| matches!(kind.kind, Kind::Float) && is_word(kind);
+    // gcc takes some of these for the number that they hold, and clang does not.
+    let is_short_vector = |kind: &Type| matches!(kind.kind, Kind::Array { is_vector: true, .. }) && is_word(kind);
     let result = result.map_or(Location::Unknown, |kind| match kind.size {
+        _ if is_short_vector(kind) => Location::Unknown,
         size if is_float(kind) => Location::whole(Storage::Vector(0).at(0), size),
         size if is_word(kind) => Location::whole(Storage::General(RAX).at(0), size),
         // gcc and clang differ on the large scalars.

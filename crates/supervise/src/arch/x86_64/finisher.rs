@@ -140,7 +140,7 @@ impl Finish for Registers {
         (program, Finishing { frame_at: self.stack(), began_ns: frame[BEGAN], result, earlier_result })
     }
 
-    fn is_same_but_for_block(self, other: Self) -> bool {
+    fn equals_but_for_block(self, other: Self) -> bool {
         self.by_dwarf_number() == other.by_dwarf_number() && self.0.orig_rax == other.0.orig_rax
     }
 }
