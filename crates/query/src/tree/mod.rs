@@ -21,8 +21,6 @@ pub struct Node {
     pub frame: u32,
     /// The frame that made its calls. That is its parent's, except for a tail call that has no home.
     pub caller: u32,
-    /// The child that was asked for last, which keeps most calls out of the table.
-    last_child: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -30,6 +28,8 @@ pub enum Visit {
     Enter(u32),
     Leave(u32),
 }
+
+const RECENT_BITS: u32 = 12;
 
 pub struct Tree {
     pub measures: Measures,
@@ -39,6 +39,8 @@ pub struct Tree {
     width: usize,
     /// By parent, frame and caller.
     children: FxHashMap<(u32, u32, u32), u32>,
+    /// The children that were asked for last, each after its parent and frame. They keep most calls out of that table.
+    recent: Vec<(u64, u32)>,
     /// By the node of the frame below and the frame that makes tail calls.
     homes: FxHashMap<(u32, u32), Option<u32>>,
 }
@@ -64,26 +66,33 @@ impl Tree {
     pub const DEEPEST: u32 = 1000;
 
     pub fn new(measures: &Measures) -> Self {
-        let nodes = vec![Node { parent: ROOT, frame: Frames::ALL, caller: Frames::ALL, last_child: ROOT }];
+        let nodes = vec![Node { parent: ROOT, frame: Frames::ALL, caller: Frames::ALL }];
         let (width, (children, homes)) = (measures.width(), Default::default());
-        Self { measures: measures.clone(), nodes, own: vec![0; width], width, children, homes }
+        Self { measures: measures.clone(), nodes, own: vec![0; width], width, children, recent: Vec::new(), homes }
     }
 
     #[inline(always)]
     pub fn child(&mut self, parent: u32, frame: u32) -> u32 {
-        let Node { last_child, frame: caller, .. } = self.nodes[parent as usize];
-        if last_child != ROOT && self.frame(last_child) == frame {
-            return last_child;
+        let key = u64::from(parent) << 32 | u64::from(frame);
+        let place = (key.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - RECENT_BITS)) as usize;
+        match self.recent.get(place) {
+            Some(&(known, child)) if known == key => child,
+            _ => self.look_up_child(parent, frame, place),
         }
-        let child = self.child_called_by(parent, frame, caller);
-        self.nodes[parent as usize].last_child = child;
+    }
+
+    #[inline(never)]
+    fn look_up_child(&mut self, parent: u32, frame: u32, place: usize) -> u32 {
+        let child = self.child_called_by(parent, frame, self.frame(parent));
+        self.recent.resize(1 << RECENT_BITS, (u64::MAX, ROOT));
+        self.recent[place] = (u64::from(parent) << 32 | u64::from(frame), child);
         child
     }
 
     #[inline]
     fn child_called_by(&mut self, parent: u32, frame: u32, caller: u32) -> u32 {
         *self.children.entry((parent, frame, caller)).or_insert_with(|| {
-            self.nodes.push(Node { parent, frame, caller, last_child: ROOT });
+            self.nodes.push(Node { parent, frame, caller });
             self.own.resize(self.nodes.len() * self.width, 0);
             self.nodes.len() as u32 - 1
         })
@@ -118,7 +127,7 @@ impl Tree {
     /// Leaves only the `open` nodes, their callers and their homes, without weights, and gives them their new numbers.
     pub(crate) fn begin_anew<'a>(&mut self, open: impl Iterator<Item = &'a mut u32>) {
         let (nodes, homes) = (self.nodes.split_off(1), std::mem::take(&mut self.homes));
-        self.nodes[ROOT as usize].last_child = ROOT;
+        self.recent.clear();
         self.children.clear();
         self.own.truncate(self.width);
         self.own.fill(0);
@@ -151,9 +160,11 @@ impl Tree {
         add(&mut self.own[node as usize * self.width..][..self.width], weights);
     }
 
+    /// For a tree with `Measures::of_calls`.
     #[inline(always)]
     pub(crate) fn add_one(&mut self, node: u32, index: usize, weight: u64) {
-        let sum = &mut self.own[node as usize * self.width + index];
+        const WIDTH: usize = Measures::INFERRED_ENDS + 1;
+        let sum = &mut self.own[node as usize * WIDTH + index];
         *sum = sum.saturating_add(weight);
     }
 
