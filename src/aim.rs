@@ -9,7 +9,7 @@ use engine::session::{Outcome, Run, Subject};
 use output::Inputs;
 use text::{counted, duration, escape_message};
 
-use crate::terminal::say;
+use crate::terminal::{analysing, say};
 
 #[derive(clap::Args)]
 pub struct Aim {
@@ -25,6 +25,9 @@ pub struct Aim {
     /// Wait for every descendant of the command, and not just for a second
     #[arg(long)]
     wait: bool,
+    /// Neither read nor write the cache of analysed code
+    #[arg(long)]
+    no_cache: bool,
 }
 
 #[derive(clap::Args)]
@@ -60,7 +63,17 @@ impl Aim {
         let say = |message: &str| say(&escape_message(message));
         let (max_overhead, unfollowed) = Default::default();
         let let_go_remedy = "Name the program that starts it with `informer time --let-go`.";
-        Ok(Run { subject, wait: self.wait, duration: self.duration, max_overhead, unfollowed, let_go_remedy, say })
+        Ok(Run {
+            subject,
+            wait: self.wait,
+            duration: self.duration,
+            max_overhead,
+            unfollowed,
+            let_go_remedy,
+            uses_cache: !self.no_cache,
+            progress: analysing,
+            say,
+        })
     }
 }
 

@@ -9,7 +9,7 @@ use anyhow::{Result, anyhow};
 use output::Inputs;
 use text::Palette;
 
-pub use self::progress::{Progress, Watched};
+pub use self::progress::{Progress, Watched, analysing};
 
 /// One of informer's own messages. A closed standard error must not change the exit status, so nothing can fail.
 pub fn say(message: &str) {

@@ -33,7 +33,7 @@ struct Count {
 
 impl Count {
     fn matches<'a>(&'a self, module: &'a ModuleFile) -> impl Iterator<Item = (ModuleAddress, String)> {
-        let entries = module.functions.list.iter().filter(|it| !it.is_part).map(|function| function.range.start);
+        let entries = module.functions().list.iter().filter(|it| !it.is_part).map(|function| function.range.start);
         entries.map(|entry| (entry, module.function_name(entry))).filter(|it| self.pattern.matches_function(&it.1))
     }
 

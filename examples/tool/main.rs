@@ -23,6 +23,8 @@ pub fn main() -> Result<()> {
         max_overhead: None,
         unfollowed: Vec::new(),
         let_go_remedy: "",
+        uses_cache: true,
+        progress: |_| {},
         say: |message| eprintln!("{}", text::escape_message(message)),
     };
     let destination =

@@ -4,7 +4,7 @@ use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
-use binary::{Elf, Functions};
+use binary::Elf;
 use debuginfo::calls::{Callee, Signature, variables_at};
 use debuginfo::types::{Kind, Type, Types};
 use debuginfo::{DebugInfo, Dwarf, Store};
@@ -24,18 +24,19 @@ thread_local! {
 fn module(input: &[u8]) -> Option<ModuleFile> {
     let elf = Arc::new(Elf::parse(Path::new("/nonexistent/module"), input.into()).ok()?);
     let debug = DebugInfo::find(elf.clone(), &Store::default());
-    Some(ModuleFile { id: 0, functions: Functions::find(&elf, debug.file()).ok()?, elf, debug })
+    Some(ModuleFile::new(0, elf, debug))
 }
 
 pub fn elf(input: &[u8]) -> Option<()> {
     let module = module(input)?;
     module.elf.usdt_probes();
     SharedTables::new(REGION.with(Region::clone), 0).add(&module);
-    for function in module.functions.list.iter().take(MOST_FUNCTIONS) {
+    for function in module.functions().list.iter().take(MOST_FUNCTIONS) {
         module.function_name(function.range.start);
         module.debug.frames(InstructionPointer(function.range.start).into());
     }
-    let code = Code::of(&module.elf, &module.functions);
+    let focus = Some(patch::kernel_suspects(&module.elf)).filter(|suspects| !suspects.is_empty());
+    let code = Code { focus, ..Code::of(&module.elf, module.functions()) };
     let analysis = Analysis::of(&code).ok()?;
     let addresses = analysis.functions.iter().flat_map(|function| analysis.instructions(function));
     let site = |address| Site { address, trigger: Trigger::Always, routine: 0, argument: 0 };
@@ -46,7 +47,8 @@ pub fn elf(input: &[u8]) -> Option<()> {
 }
 
 pub fn dwarf(input: &[u8]) -> Option<()> {
-    let (ModuleFile { debug, functions, .. }, types) = (module(input)?, Types::default());
+    let (module, types) = (module(input)?, Types::default());
+    let (debug, functions) = (&module.debug, module.functions());
     let dwarf = debug.dwarf()?;
     for (number, function) in functions.list.iter().take(MOST_FUNCTIONS).enumerate() {
         let (entry, symbol) = (function.range.start, function.symbol.as_deref().unwrap_or_default());
@@ -56,9 +58,9 @@ pub fn dwarf(input: &[u8]) -> Option<()> {
             _ = dwarf.addresses_of_line(&source.file, source.line);
         }
         let callee = Callee { entry, symbol, is_local: !function.exported, is_address_taken: number % 2 == 0 };
-        let signature = Signature::of(&callee, &debug, &types);
+        let signature = Signature::of(&callee, debug, &types);
         let values = signature.into_iter().flat_map(|it| it.parameters.into_iter().chain(it.result));
-        for value in values.chain(variables_at(middle, entry, &debug, &types).into_iter().flatten()) {
+        for value in values.chain(variables_at(middle, entry, debug, &types).into_iter().flatten()) {
             value.kind.parts_outside(&value.location.pieces());
             follow(value.kind, dwarf, &types);
         }

@@ -1,7 +1,10 @@
-//! A bar that follows the reading of recordings.
+//! Shows on a terminal that long work goes on: the reading of recordings, and the analysis of a large module.
 
 use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
+use std::io::{self, IsTerminal, Read, Seek, SeekFrom};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::sync::{Mutex, PoisonError};
+use std::thread::JoinHandle;
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressDrawTarget, ProgressFinish, ProgressStyle};
@@ -77,4 +80,29 @@ impl Seek for Watched {
         self.offset = self.file.seek(to)?;
         Ok(self.offset)
     }
+}
+
+/// Shows the name of the module that the program waits for, until it is called with `None`.
+pub fn analysing(module: Option<&str>) {
+    static SHOWN: Mutex<Option<(Sender<()>, JoinHandle<()>)>> = Mutex::new(None);
+    let mut shown = SHOWN.lock().unwrap_or_else(PoisonError::into_inner);
+    if let Some((end, thread)) = shown.take() {
+        drop(end);
+        // The line is gone before the program can write again.
+        _ = thread.join();
+    }
+    let Some(module) = module.filter(|_| io::stderr().is_terminal()) else { return };
+    let style = ProgressStyle::with_template("informer: analysing {wide_msg} {spinner} {elapsed} ");
+    let line = ProgressBar::hidden().with_style(style.expect("the template is valid"));
+    let (line, (end, ended)) = (line.with_message(text::escape(module).to_string()), mpsc::channel());
+    let draw = move || {
+        while ended.recv_timeout(DELAY / 4) == Err(RecvTimeoutError::Timeout) {
+            if line.is_hidden() && line.elapsed() >= DELAY {
+                line.set_draw_target(ProgressDrawTarget::stderr());
+            }
+            line.tick();
+        }
+        line.finish_and_clear();
+    };
+    *shown = std::thread::Builder::new().spawn(draw).ok().map(|thread| (end, thread));
 }

@@ -6,8 +6,10 @@ mod emptying;
 mod examples;
 mod files;
 mod gaps;
+mod large;
 mod oracles;
 mod probing;
+mod reads;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;
@@ -15,6 +17,8 @@ mod support;
 fn main() {
     let trials = [
         cases::trials(),
+        large::trials(),
+        reads::trials(),
         refusals::trials(),
         behaviour::trials(),
         oracles::trials(),

@@ -104,6 +104,7 @@ impl Scratch {
         let mut command = Command::new("/bin/sh");
         let path = format!("{}:/usr/bin:/bin:{}", self.path("bin").display(), std::env::var("PATH").unwrap());
         command.args(["-c", line]).current_dir(self.path("")).env("PATH", path).stdin(Stdio::null()).process_group(0);
+        command.env("XDG_CACHE_HOME", self.path("bin/cache"));
         command
     }
 

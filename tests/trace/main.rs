@@ -1,5 +1,6 @@
 //! `informer trace`, `replay` and `report`, as a user runs them.
 
+mod cache;
 mod cases;
 mod crashes;
 mod debug_log;
@@ -17,6 +18,7 @@ use support::Scratch;
 
 fn main() {
     let trials = [
+        cache::trials(),
         cases::trials(),
         crashes::trials(),
         debug_log::trials(),

@@ -82,6 +82,8 @@ labels! {
         /// The rest are the engine's own.
         BeforeSystemCall = "before_system_call",
         AfterSystemCall = "after_system_call",
+        BeforeMapping = "before_mapping",
+        AfterMapping = "after_mapping",
         BeforeSignalReturn = "before_signal_return",
         MeterStart = "meter_start",
         MeterStop = "meter_stop",
@@ -108,5 +110,7 @@ labels! {
         PeekFailed = "peek_failed",
         /// What the tool's library calls for `ustack`.
         WalkStack = "walk_stack",
+        /// What it calls before it asks the kernel for a read. It needs `Needs::plain_reads`.
+        ReadPlainly = "read_plainly",
     }
 }

@@ -51,6 +51,21 @@ pub struct Process {
     pub room: AtomicI64,
     /// Not 0 once some module has a table of detours.
     pub has_detours: u32,
+    /// The address of a `Readable`, or 0.
+    pub readable: u64,
+    pub mappings: MappingLog,
+}
+
+pub const RECENT_UNMAPS: usize = 16;
+
+/// Tells informer how far to look for new and missing modules. It only counts up.
+#[repr(C)]
+pub struct MappingLog {
+    /// The calls that may have mapped a file as code.
+    pub code_mappings: AtomicU64,
+    pub unmaps: AtomicU64,
+    /// The start and the end of each of the latest.
+    pub unmapped: [[AtomicU64; 2]; RECENT_UNMAPS],
 }
 
 pub const UNLIMITED: i64 = i64::MAX;
@@ -159,6 +174,8 @@ pub struct Block {
     pub unfinished_call: AtomicU64,
     /// The ticks that the thread has waited for answers to its requests.
     pub waited_for_answers: AtomicU64,
+    /// The stack pointer at an open call that changes mappings, or 0, and what its end needs to know.
+    pub mapping_call: [AtomicU64; 2],
 }
 
 /// The countdown starts again from a byte of the clock, so one timing stands for this many hits on average.

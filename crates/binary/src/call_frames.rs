@@ -6,8 +6,8 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, Operation, ParsedEhFrameHdr,
-    Register, UnwindContext, UnwindExpression, UnwindSection, UnwindTableRow,
+    BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, Operation,
+    ParsedEhFrameHdr, Register, UnwindContext, UnwindExpression, UnwindOffset, UnwindSection, UnwindTableRow,
 };
 use model::ModuleAddress;
 use object::{Object, ObjectSection};
@@ -66,6 +66,15 @@ impl Elf {
         }
     }
 
+    /// The code of the entry that holds an address, if the file has an index that finds one.
+    pub fn unwind_entry_at(&self, address: ModuleAddress) -> Option<Range<ModuleAddress>> {
+        let section = Section::eh_frame(self)?;
+        let entry = section.entry_from(section.look_up(address)?).ok().filter(|entry| entry.contains(address.0))?;
+        // Unwinders look up the byte before a return address, so a signal trampoline's entry starts one early.
+        let start = ModuleAddress(entry.initial_address()) + u64::from(entry.is_signal_trampoline());
+        Some(start..ModuleAddress(entry.end_address())).filter(|range| range.contains(&address))
+    }
+
     /// The register and the offset whose sum is the CFA at an instruction, unless it takes an expression.
     pub fn cfa_at(&self, debug_file: Option<&Elf>, address: ModuleAddress) -> Option<(Register, i64)> {
         let mut cfa = None;
@@ -110,10 +119,19 @@ impl<'a, Kind: UnwindSection<Bytes<'a>>> Section<'a, Kind> {
     /// Visits each entry in the order of the section, or the reason why it cannot be read.
     pub fn entries(&self, mut visit: impl FnMut(gimli::Result<Entry<'a>>) -> gimli::Result<()>) -> gimli::Result<()> {
         let (mut entries, mut count, mut last_offset) = (self.kind.entries(&self.bases), 0, 0);
+        // Nearly all entries share a few common ones, which take as long to parse.
+        let mut last_common: Option<CommonInformationEntry<_>> = None;
+        let mut common = |section: &Kind, bases: &BaseAddresses, offset: Kind::Offset| match last_common
+            .as_ref()
+            .filter(|last| last.offset() == UnwindOffset::into(offset))
+        {
+            Some(last) => Ok(last.clone()),
+            None => Ok(last_common.insert(section.cie_from_offset(bases, offset)?).clone()),
+        };
         while let Some(entry) = entries.next()? {
             let CieOrFde::Fde(partial) = entry else { continue };
             (count, last_offset) = (count + 1, partial.offset());
-            visit(partial.parse(Kind::cie_from_offset))?;
+            visit(partial.parse(&mut common))?;
         }
         // A stray terminator ends the list early. The program's own unwinder goes by the index, and finds the rest.
         let Some((table, start)) = self.index.as_ref().and_then(|(index, start)| Some((index.table()?, *start))) else {
@@ -128,6 +146,13 @@ impl<'a, Kind: UnwindSection<Bytes<'a>>> Section<'a, Kind> {
         rest.retain(|&offset| offset > last_offset);
         rest.sort_unstable();
         rest.into_iter().try_for_each(|offset| visit(self.entry_from(offset)))
+    }
+
+    /// The offset of the last entry that starts at or before `address`, by the index.
+    fn look_up(&self, address: ModuleAddress) -> Option<usize> {
+        let (index, start) = self.index.as_ref()?;
+        let entry = index.table()?.lookup(address.0, &self.bases).ok()?.direct().ok()?;
+        Some((ModuleAddress(entry) - *start) as usize)
     }
 
     fn entry_from(&self, offset: usize) -> gimli::Result<Entry<'a>> {
@@ -152,11 +177,7 @@ impl<'a, Kind: UnwindSection<Bytes<'a>>> Section<'a, Kind> {
             }
             Ok(())
         };
-        let indexed = at.zip(self.index.as_ref()).and_then(|(at, (index, start))| {
-            let entry = index.table()?.lookup(at.0, &self.bases).ok()?.direct().ok()?;
-            Some((ModuleAddress(entry) - *start) as usize)
-        });
-        let outcome = match indexed {
+        let outcome = match at.and_then(|at| self.look_up(at)) {
             Some(offset) => visit_entry(self.entry_from(offset)),
             None => self.entries(visit_entry),
         };

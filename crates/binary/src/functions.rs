@@ -1,6 +1,5 @@
 //! Merges symbols and unwind entries into one list of functions.
 
-use std::collections::HashMap;
 use std::ops::Range;
 
 use model::ModuleAddress;
@@ -9,7 +8,7 @@ use crate::unwind::UnwindTable;
 use crate::{Elf, Error, Symbol, SymbolKind};
 
 /// A run of code with one name or one unwind entry: a function, or a part split off from one.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Function {
     pub range: Range<ModuleAddress>,
     /// The best of its names, as linked.
@@ -21,7 +20,7 @@ pub struct Function {
     pub follows: Option<ModuleAddress>,
 }
 
-#[derive(Default)]
+#[derive(Default, Hash)]
 pub struct Functions {
     /// Sorted and disjoint, and all within `code`.
     pub list: Vec<Function>,
@@ -31,39 +30,48 @@ pub struct Functions {
 }
 
 impl Functions {
+    pub const NONE: Self = Self { list: Vec::new(), code: Vec::new(), landing_pads: Vec::new() };
+
     pub fn find(elf: &Elf, debug_file: Option<&Elf>) -> Result<Self, Error> {
-        let code = code_ranges(elf);
+        let code = elf.code_ranges();
         let unwind = UnwindTable::read(elf)?;
-        let mut by_start: HashMap<ModuleAddress, (Function, Option<&Symbol>)> = HashMap::new();
-        let mut follows = None;
+        let (mut found, mut follows) = (Vec::with_capacity(unwind.entries.len()), None);
         for entry in unwind.entries.iter().filter(|entry| !entry.range.is_empty()) {
             let range = entry.range.clone();
-            let function = Function { range, is_part: entry.starts_mid_frame, follows, ..Function::default() };
-            by_start.insert(entry.range.start, (function, None));
+            found.push((Function { range, is_part: entry.starts_mid_frame, follows, ..Function::default() }, None));
             follows = Some(entry.range.start);
         }
-        for symbol in elf.symbols.iter().chain(debug_file.iter().flat_map(|file| &file.symbols)) {
-            let (function, best) = match symbol.kind {
-                _ if is_type_prefix(symbol) && !by_start.contains_key(&symbol.address) => continue,
-                SymbolKind::Function | SymbolKind::Resolver => by_start.entry(symbol.address).or_insert_with(|| {
-                    (Function { range: symbol.address..symbol.address, ..Function::default() }, None)
-                }),
-                // Assembly often gives a function an unwind entry but no type.
-                SymbolKind::Label => match by_start.get_mut(&symbol.address) {
-                    Some(entry) => entry,
-                    None => continue,
-                },
-                SymbolKind::Data => continue,
-            };
-            function.range.end = function.range.end.max(symbol.address + symbol.size);
-            function.exported |= symbol.exported;
-            if !symbol.name.is_empty() && best.is_none_or(|best| symbol.rank() < best.rank()) {
-                *best = Some(symbol);
+        let sort =
+            |found: &mut Vec<(Function, Option<&Symbol>)>| found.sort_by_key(|(function, _)| function.range.start);
+        sort(&mut found);
+        // Of two entries with one start, the later counts.
+        found.dedup_by(|later, earlier| {
+            (later.0.range.start == earlier.0.range.start).then(|| std::mem::swap(later, earlier)).is_some()
+        });
+        let symbols = elf.symbols.iter().chain(debug_file.iter().flat_map(|file| &file.symbols));
+        let mut symbols: Vec<_> = symbols.filter(|it| it.kind != SymbolKind::Data).map(|it| (it.address, it)).collect();
+        symbols.sort_unstable_by_key(|(address, _)| *address);
+        let (described, mut next) = (found.len(), 0);
+        for aliases in symbols.chunk_by(|one, other| one.0 == other.0) {
+            let address = aliases[0].0;
+            next += found[next..described].iter().take_while(|(function, _)| function.range.start < address).count();
+            let is_described = next < described && found[next].0.range.start == address;
+            // Assembly often gives a function an unwind entry but no type.
+            if !is_described && aliases.iter().all(|(_, it)| it.kind == SymbolKind::Label || is_type_prefix(it)) {
+                continue;
+            }
+            found.extend((!is_described).then(|| (Function { range: address..address, ..Function::default() }, None)));
+            let place = if is_described { next } else { found.len() - 1 };
+            let (function, best) = &mut found[place];
+            for &(_, symbol) in aliases {
+                function.range.end = function.range.end.max(symbol.address + symbol.size);
+                function.exported |= symbol.exported;
+                if !symbol.name.is_empty() && best.is_none_or(|best: &Symbol| symbol.rank() < best.rank()) {
+                    *best = Some(symbol);
+                }
             }
         }
-
-        let mut found: Vec<_> = by_start.into_values().collect();
-        found.sort_unstable_by_key(|(function, _)| function.range.start);
+        sort(&mut found);
         let mut list: Vec<Function> = Vec::with_capacity(found.len());
         let mut found = found.into_iter().peekable();
         while let Some((mut function, symbol)) = found.next() {
@@ -85,19 +93,23 @@ fn is_type_prefix(symbol: &Symbol) -> bool {
     symbol.name.starts_with("__cfi_")
 }
 
-fn code_ranges(elf: &Elf) -> Vec<Range<ModuleAddress>> {
-    let segments = elf.segments.iter().filter(|segment| segment.executable);
-    let segments: Vec<_> =
-        segments.map(|segment| segment.address..segment.address + segment.file_range.len() as u64).collect();
-    let is_linkage = |name: &str| name.starts_with(".plt") || name == ".iplt";
-    let sections = elf.sections.iter().filter(|section| section.executable && !is_linkage(&section.name));
-    let sections: Vec<_> = sections.map(|section| section.range.clone()).filter(|range| !range.is_empty()).collect();
-    let is_mapped = |range: &Range<_>| segments.iter().any(|all| all.start <= range.start && range.end <= all.end);
-    // The loader ignores sections, so a program runs with theirs damaged.
-    let are_sound = !elf.sections.is_empty() && sections.iter().all(is_mapped);
-    let mut ranges = if are_sound { sections } else { segments };
-    ranges.retain(|range| !range.is_empty());
-    ranges.sort_unstable_by_key(|range| range.start);
-    ranges.dedup_by(|later, earlier| later.start < earlier.end);
-    ranges
+impl Elf {
+    /// As [`Functions::code`].
+    pub fn code_ranges(&self) -> Vec<Range<ModuleAddress>> {
+        let segments = self.segments.iter().filter(|segment| segment.executable);
+        let segments: Vec<_> =
+            segments.map(|segment| segment.address..segment.address + segment.file_range.len() as u64).collect();
+        let is_linkage = |name: &str| name.starts_with(".plt") || name == ".iplt";
+        let sections = self.sections.iter().filter(|section| section.executable && !is_linkage(&section.name));
+        let sections: Vec<_> =
+            sections.map(|section| section.range.clone()).filter(|range| !range.is_empty()).collect();
+        let is_mapped = |range: &Range<_>| segments.iter().any(|all| all.start <= range.start && range.end <= all.end);
+        // The loader ignores sections, so a program runs with theirs damaged.
+        let are_sound = !self.sections.is_empty() && sections.iter().all(is_mapped);
+        let mut ranges = if are_sound { sections } else { segments };
+        ranges.retain(|range| !range.is_empty());
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges.dedup_by(|later, earlier| later.start < earlier.end);
+        ranges
+    }
 }

@@ -2,7 +2,7 @@
 //!
 //! It reads files of any architecture on any host, and must know no instruction set, no process and no debug data.
 
-#![forbid(unsafe_code)]
+#![deny(unsafe_code)]
 
 pub mod arch;
 mod call_frames;

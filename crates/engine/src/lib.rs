@@ -6,10 +6,12 @@
 #![deny(unsafe_code)]
 
 pub mod budget;
+mod cache;
 pub mod clock;
 mod crash;
 mod file_version;
 mod image;
+mod mapped_file;
 mod messages;
 mod meters;
 mod module_file;
@@ -28,9 +30,11 @@ mod tool;
 pub mod unwind;
 
 pub use file_version::FileVersion;
+pub use mapped_file::locate;
 pub use messages::Messages;
-pub use module_file::{ModuleFile, locate};
+pub use module_file::ModuleFile;
 pub use module_map::{LoadedModule, ModuleMap, SpaceId, Spaces};
+pub use modules::code_of;
 pub use needs::Needs;
 pub use planner::{Planner, Site};
 pub use shared::{Block, Region, Shared};

@@ -1,14 +1,13 @@
 //! A file of code that a process has mapped.
 
 use std::ops::Range;
-use std::os::unix::fs::MetadataExt;
-use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use binary::{Elf, Functions};
 use debuginfo::DebugInfo;
 use model::ModuleAddress;
-use supervise::{Mapping, Tracee};
+
+use crate::cache::Cache;
 
 /// It is read once for the whole tree.
 pub struct ModuleFile {
@@ -16,10 +15,36 @@ pub struct ModuleFile {
     pub id: usize,
     pub elf: Arc<Elf>,
     pub debug: DebugInfo,
-    pub functions: Functions,
+    /// Those of a large file take long to list, and many tools never ask.
+    functions: OnceLock<Result<Functions, String>>,
+    pub(crate) cache: Option<Arc<Cache>>,
 }
 
 impl ModuleFile {
+    pub fn new(id: usize, elf: Arc<Elf>, debug: DebugInfo) -> Self {
+        Self { id, elf, debug, functions: OnceLock::new(), cache: None }
+    }
+
+    /// The error says how the file is damaged.
+    pub fn find_functions(&self) -> Result<&Functions, &str> {
+        let find = || Functions::find(&self.elf, self.debug.file()).map_err(|error| error.to_string());
+        self.functions.get_or_init(find).as_ref().map_err(String::as_str)
+    }
+
+    /// A damaged file has none.
+    pub fn functions(&self) -> &Functions {
+        static NONE: Functions = Functions::NONE;
+        self.find_functions().unwrap_or(&NONE)
+    }
+
+    /// The name for code that has no symbol: the module's, and the start of the function.
+    pub fn name_of_unnamed(&self, address: ModuleAddress) -> String {
+        match self.elf.unwind_entry_at(address).filter(|_| self.functions.get().is_none()) {
+            Some(function) => format!("{}+{}", self.elf.name(), function.start),
+            None => self.function_name(self.function_holding(address).map_or(address, |function| function.range.start)),
+        }
+    }
+
     /// The symbols of the file and of its debug file.
     pub fn symbols(&self) -> impl Iterator<Item = &binary::Symbol> {
         self.debug.symbols()
@@ -31,7 +56,7 @@ impl ModuleFile {
 
     /// The linked name of the function that starts at `entry`.
     pub fn symbol_at(&self, entry: ModuleAddress) -> Option<&str> {
-        let list = &self.functions.list;
+        let list = &self.functions().list;
         list[list.binary_search_by_key(&entry, |function| function.range.start).ok()?].symbol.as_deref()
     }
 
@@ -41,7 +66,7 @@ impl ModuleFile {
 
     /// The functions that have a byte in `range`.
     pub fn functions_within(&self, range: &Range<ModuleAddress>) -> &[binary::Function] {
-        let list = &self.functions.list;
+        let list = &self.functions().list;
         let rest = &list[list.partition_point(|function| function.range.end <= range.start)..];
         &rest[..rest.partition_point(|function| function.range.start < range.end)]
     }
@@ -50,18 +75,4 @@ impl ModuleFile {
     pub fn function_name(&self, entry: ModuleAddress) -> String {
         self.symbol_at(entry).map_or_else(|| format!("{}+{entry}", self.elf.name()), |symbol| self.debug.name(symbol))
     }
-}
-
-/// A path that opens a mapped file, which may be in another mount namespace, or have no name any more.
-pub fn locate(thread: Tracee, mapping: &Mapping) -> PathBuf {
-    let process = PathBuf::from(format!("/proc/{}", thread.tid));
-    let in_its_root = process.join("root").join(mapping.name.strip_prefix("/").unwrap_or(&mapping.name));
-    let descriptors =
-        std::iter::once_with(|| process.join("fd").read_dir()).flatten().flatten().flatten().map(|entry| entry.path());
-    let mapped = thread.mapped_file_link(mapping);
-    let mut places =
-        [in_its_root.clone(), mapping.name.clone(), thread.executable_link(), mapped].into_iter().chain(descriptors);
-    let is_it = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.ino() == mapping.file.inode);
-    // An overlay file system may show another inode. The code is compared before it is patched.
-    places.find(is_it).unwrap_or(in_its_root)
 }

@@ -1,27 +1,30 @@
 //! Reads, judges and plans each file of code once for the whole tree.
 
 use std::fs::File;
-use std::io::{self, Read};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::rc::Rc;
 use std::sync::Arc;
 
 use abi::entry_points::EntryPoint;
-use abi::system_call::{MPROTECT, PKEY_MPROTECT, PRLIMIT, SETRLIMIT, WATCHED};
+use abi::readable::MAPPING_CALLS;
+use abi::system_call::{EXIT, MPROTECT, PKEY_MPROTECT, PRLIMIT, SETRLIMIT, WATCHED};
 use binary::arch::{Native, Platform};
 use binary::{Elf, Functions, Machine};
 use debuginfo::{DebugInfo, Store};
 use model::{Gap, GapKind, ModuleAddress};
-use patch::{Analysis, Code, Plan};
+use patch::{Code, Plan, SystemCall};
 use rustc_hash::FxHashMap;
 use supervise::arch::Machine as _;
 use text::os_text;
 
+use crate::cache::{Analysed, Cache};
 use crate::file_version::FileVersion;
 use crate::image::Image;
 use crate::meters::Meters;
 use crate::module_file::ModuleFile;
 use crate::module_map::Spaces;
+use crate::needs::Needs;
 use crate::planner::{LibraryAddition, Planner, Site};
 use crate::restorers::{Restorers, restorers};
 use crate::sink::Sink;
@@ -29,6 +32,9 @@ use crate::tool::{Event, Interest, Tool};
 
 /// The loader calls this empty function whenever its list of modules changes.
 const LOADER_HOOK: &str = "_dl_debug_state";
+
+/// From this much code on, only the functions that get sites are decoded if they are few. The C library has less.
+const LARGE_MODULE: u64 = 2 << 20;
 
 /// Sections that show a Go runtime, whose small stacks and stack walks a stub would upset.
 const GO_SECTIONS: [&str; 4] = [".go.buildinfo", ".gopclntab", ".note.go.buildid", ".data.rel.ro.gopclntab"];
@@ -60,6 +66,8 @@ pub(crate) struct OwnSites {
     /// It is a loader, or a static program that holds one, and tells of the modules that it loads.
     pub announces_modules: bool,
     pub restorers: Restorers,
+    /// Its system calls that may change mappings. `None` if any lacks a site.
+    pub mapping_calls: Option<Vec<ModuleAddress>>,
 }
 
 /// What a file that is mapped as code has turned out to be.
@@ -92,13 +100,25 @@ pub(crate) enum Refusal {
 pub(crate) struct Modules {
     known: FxHashMap<FileVersion, Known>,
     store: Store,
+    cache: Option<Arc<Cache>>,
+    progress: fn(Option<&str>),
+    plain_reads: bool,
     /// The number of the next meter, if sites get meters.
     next_meter: Option<u32>,
 }
 
 impl Modules {
-    pub fn new(debug_folders: Vec<PathBuf>, is_metered: bool) -> Self {
-        Self { known: FxHashMap::default(), store: Store::new(debug_folders), next_meter: is_metered.then_some(0) }
+    pub fn new(needs: &Needs, is_metered: bool, uses_cache: bool, progress: fn(Option<&str>)) -> Self {
+        let (store, cache) =
+            (Store::new(needs.debug_folders.clone()), uses_cache.then(Cache::open).flatten().map(Arc::new));
+        Self {
+            known: FxHashMap::default(),
+            store,
+            cache,
+            progress,
+            plain_reads: needs.plain_reads,
+            next_meter: is_metered.then_some(0),
+        }
     }
 
     /// Debug data is read when it is needed, so a file may turn out to be missing at any time.
@@ -119,7 +139,7 @@ impl Modules {
 
     pub fn get(
         &mut self,
-        mut file: File,
+        file: File,
         path: &Path,
         image: &Image,
         tool: &mut dyn Tool,
@@ -129,10 +149,9 @@ impl Modules {
         if let Some(known) = self.known.get(&key) {
             return Ok(known.clone());
         }
-        let mut data = Vec::new();
-        file.read_to_end(&mut data)?;
-        let module = match Elf::parse(path, data) {
+        let module = match Elf::read(&file, path) {
             Ok(elf) => Known::Module(Rc::new(self.prepare(elf, image, tool, out))),
+            Err(binary::Error::Unreadable(error)) => return Err(error),
             Err(binary::Error::Foreign) => Known::Foreign,
             Err(error) => Known::Damaged(error.to_string()),
         };
@@ -147,13 +166,14 @@ impl Modules {
             false => DebugInfo::new(elf.clone(), None, &self.store),
         };
         debug.take_gaps().into_iter().for_each(|gap| out.gap(gap));
-        let (functions, verdict) = match Functions::find(&elf, debug.file()) {
-            Ok(functions) => (functions, judge(&elf)),
-            Err(error) => (Functions::default(), judge(&elf).and(Err(Refusal::Unusable(error.to_string())))),
-        };
-        let file = Arc::new(ModuleFile { id: self.known.len(), elf, debug, functions });
+        let mut file = ModuleFile::new(self.known.len(), elf, debug);
+        file.cache.clone_from(&self.cache);
+        let file = Arc::new(file);
         let mut meters = self.next_meter.map(Meters::starting_at);
-        let planned = verdict.and_then(|()| plan(&file, image, meters.as_mut(), tool, out));
+        let is_large = code_size(&file.elf) >= LARGE_MODULE;
+        is_large.then(|| (self.progress)(Some(&file.elf.name())));
+        let planned = judge(&file.elf).and_then(|()| plan(&file, image, meters.as_mut(), self.plain_reads, tool, out));
+        is_large.then(|| (self.progress)(None));
         self.next_meter = meters.as_ref().map(Meters::end);
         let (plan, own, library_addition) = match planned {
             Ok((plan, own, library_addition)) => (Ok(plan), own, library_addition),
@@ -168,8 +188,32 @@ impl Modules {
     }
 }
 
+impl Drop for Modules {
+    fn drop(&mut self) {
+        self.cache.iter().for_each(|cache| cache.trim());
+    }
+}
+
 pub(crate) fn interest(tool: &mut dyn Tool, module: &ModuleFile) -> Interest {
     tool.sites().map_or(Interest::None, |sites| sites.interest(module))
+}
+
+fn code_size(elf: &Elf) -> u64 {
+    elf.code_ranges().iter().map(|range| range.end - range.start).sum()
+}
+
+/// What to analyse of a module for sites at `focus`, or anywhere. The engine's own sites are added.
+pub fn code_of(file: &ModuleFile, focus: Option<Vec<ModuleAddress>>) -> Result<Code<'_>, String> {
+    static NOTHING: Functions = Functions::NONE;
+    let is_large = code_size(&file.elf) >= LARGE_MODULE;
+    let focus = focus.filter(|focus| focus.is_empty() || is_large).map(|mut focus| {
+        focus.extend(file.symbol(LOADER_HOOK).map(|hook| hook.address));
+        [focus, patch::kernel_suspects(&file.elf)].concat()
+    });
+    match focus {
+        Some(focus) if focus.is_empty() => Ok(Code::empty(&NOTHING)),
+        _ => Ok(Code { focus: focus.filter(|_| is_large), ..Code::of(&file.elf, file.find_functions()?) }),
+    }
 }
 
 fn judge(elf: &Elf) -> Result<(), Refusal> {
@@ -189,14 +233,17 @@ fn plan(
     file: &Arc<ModuleFile>,
     image: &Image,
     meters: Option<&mut Meters>,
+    plain_reads: bool,
     tool: &mut dyn Tool,
     out: &mut dyn Sink,
 ) -> Result<(Plan, OwnSites, Option<LibraryAddition>), Refusal> {
-    let (mut code, nothing) = (Code::of(&file.elf, &file.functions), Functions::default());
-    if interest(tool, file) == Interest::None && file.symbol(LOADER_HOOK).is_none() && !code.may_concern_the_engine() {
-        code.functions = &nothing;
-    }
-    let analysis = Analysis::of(&code).map_err(|skip| Refusal::Unusable(skip.to_string()))?;
+    let focus = match interest(tool, file) {
+        Interest::None => Some(Vec::new()),
+        _ => tool.sites().and_then(|sites| sites.focus(file)),
+    };
+    let code = code_of(file, focus).map_err(Refusal::Unusable)?;
+    let analysed = Analysed::of(&code, file.cache.as_deref()).map_err(|skip| Refusal::Unusable(skip.to_string()))?;
+    let analysis = &analysed.analysis;
     if analysis.block_register_use.is_some() {
         return Err(Refusal::UsesBlockRegister);
     }
@@ -204,22 +251,33 @@ fn plan(
     let hook = file.symbol(LOADER_HOOK).map(|hook| hook.address);
     let matters = |number: u64| WATCHED.contains(&number) || supervise::TIMED_WAITS.contains(&(number as i64));
     let calls = analysis.system_calls.iter().filter(|call| call.number.is_none_or(matters));
-    let restorers = restorers(file, &analysis);
+    let restorers = restorers(file, analysis);
     let mut own_sites: Vec<_> = hook.iter().map(|&hook| site(hook, EntryPoint::ModulesChanged)).collect();
     own_sites.extend(calls.clone().map(|call| site(call.address, EntryPoint::BeforeSystemCall)));
     // The C library's own `clone` keeps no argument, so it needs nothing put back.
     let followed = calls.clone().filter(|call| matches!(call.number, None | Some(SETRLIMIT | PRLIMIT)));
     let after = |address| Site::on_fall_through(address, EntryPoint::AfterSystemCall, 0);
     own_sites.extend(followed.filter_map(|call| call.after).map(after));
+    let may_map = |number: Option<u64>| number.is_none_or(|number| MAPPING_CALLS.contains(&number));
+    let mapping_calls = analysis.system_calls.iter().filter(|call| may_map(call.number));
+    for call in mapping_calls.clone().filter(|_| plain_reads) {
+        own_sites.push(Site::always(call.address, EntryPoint::BeforeMapping, file.elf.is_glibc_loader().into()));
+        // A thread that is about to end may have unmapped its own stack, as musl's do.
+        let ends_thread = |next: &SystemCall| next.number == Some(EXIT) && next.address - call.address < 64;
+        let after = call.after.filter(|_| !analysis.system_calls.iter().any(ends_thread));
+        own_sites.extend(after.map(|after| Site::on_fall_through(after, EntryPoint::AfterMapping, 0)));
+    }
     own_sites.extend(restorers.iter().filter(|it| it.1).map(|&(call, _)| site(call, EntryPoint::BeforeSignalReturn)));
 
-    let mut planner = Planner::new(&analysis, image, &own_sites, meters);
-    tool.sites().into_iter().for_each(|sites| sites.choose(file, &analysis, &mut planner, out));
+    let mut planner = Planner::new(&analysed, image, &own_sites, meters);
+    tool.sites().into_iter().for_each(|sites| sites.choose(file, analysis, &mut planner, out));
     let (plan, library_addition) = planner.finish();
+    analysed.keep();
     log::debug!(
-        "{:?}: {} functions analysed, {} of {} sites placed",
+        "{:?}: {} functions analysed{}, {} of {} sites placed",
         file.elf.path,
         analysis.functions.len(),
+        if analysis.is_partial { " in part" } else { "" },
         plan.outcomes.iter().flatten().count(),
         plan.outcomes.len()
     );
@@ -237,6 +295,10 @@ fn plan(
     let protections = calls.filter(|call| matches!(call.number, Some(MPROTECT | PKEY_MPROTECT)));
     let own = OwnSites {
         protection_sites: protections.map(|call| call.address).collect(),
+        mapping_calls: mapping_calls
+            .map(|call| Some(call.address).filter(|call| !skips.contains_key(call)))
+            .collect::<Option<_>>()
+            .filter(|_| !analysis.unreached_system_calls.iter().copied().any(may_map)),
         announces_modules: hook.is_some_and(|hook| !skips.contains_key(&hook)),
         restorers: match restorers.iter().all(is_guarded) {
             _ if restorers.is_empty() => Restorers::None,

@@ -16,6 +16,8 @@ pub struct Needs {
     pub library_room: usize,
     /// Where to look for separate debug files, besides the usual places.
     pub debug_folders: Vec<PathBuf>,
+    /// Whether the library calls `Landmark::ReadPlainly`.
+    pub plain_reads: bool,
     /// Whether to stop processes for `Event::LastLook`.
     pub last_look: bool,
 }

@@ -2,8 +2,9 @@
 
 use abi::entry_points::{EntryPoint, Landmark};
 use model::ModuleAddress;
-use patch::{Analysis, Plan, Skip, Trigger};
+use patch::{Plan, Skip, Trigger};
 
+use crate::cache::Analysed;
 use crate::image::Image;
 use crate::meters::Meters;
 
@@ -40,7 +41,7 @@ impl Site {
 }
 
 pub struct Planner<'a> {
-    analysis: &'a Analysis<'a>,
+    analysed: &'a Analysed<'a>,
     image: &'a Image,
     own_sites: &'a [Site],
     meters: Option<&'a mut Meters>,
@@ -54,12 +55,12 @@ pub(crate) type LibraryAddition = (u32, Vec<u8>);
 
 impl<'a> Planner<'a> {
     pub(crate) fn new(
-        analysis: &'a Analysis<'a>,
+        analysed: &'a Analysed<'a>,
         image: &'a Image,
         own_sites: &'a [Site],
         meters: Option<&'a mut Meters>,
     ) -> Self {
-        Self { analysis, image, own_sites, meters, plan: None, outcomes: Vec::new(), library_addition: None }
+        Self { analysed, image, own_sites, meters, plan: None, outcomes: Vec::new(), library_addition: None }
     }
 
     /// Gives the outcome of each site. A later call takes the place of an earlier one.
@@ -69,10 +70,10 @@ impl<'a> Planner<'a> {
         let sites = sites.iter().map(|site| site.linked(image));
         let Some(meters) = &mut self.meters else {
             all.extend(sites);
-            return &self.plan.insert(patch::plan(self.analysis, &all)).outcomes[self.own_sites.len()..];
+            return &self.plan.insert(self.analysed.plan(&all)).outcomes[self.own_sites.len()..];
         };
-        let places = meters.surround(sites, &mut all, self.analysis, image);
-        let plan = self.plan.insert(patch::plan(self.analysis, &all));
+        let places = meters.surround(sites, &mut all, &self.analysed.analysis, image);
+        let plan = self.plan.insert(self.analysed.plan(&all));
         self.outcomes = places.into_iter().map(|place| plan.outcomes[place]).collect();
         &self.outcomes
     }

@@ -252,7 +252,9 @@ impl Arena {
     }
 
     pub fn take(&mut self) -> io::Result<Rc<Block>> {
-        let block = match self.free.pop() {
+        // A tool may still be reading the ring of a thread that has ended.
+        let unused = self.free.iter().rposition(|block| Rc::strong_count(block) == 1);
+        let block = match unused.map(|place| self.free.remove(place)) {
             Some(used) => used.extent.clear(used.offset + layout::TOOL_AREA, used.shape.area_size).map(|()| used)?,
             None => {
                 let (slot, (number, offset)) = (self.made, self.place_of(self.made)?);

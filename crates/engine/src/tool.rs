@@ -62,6 +62,12 @@ pub trait ChoosesSites {
 
     fn interest(&mut self, module: &ModuleFile) -> Interest;
 
+    /// Says that sites are wanted only in the functions that hold these addresses, and in those that they jump to. The
+    /// analysis of a large module then has little else.
+    fn focus(&mut self, module: &ModuleFile) -> Option<Vec<ModuleAddress>> {
+        None
+    }
+
     /// Chooses a module's sites and gives them to `planner`, once for the whole tree.
     fn choose(
         &mut self,
@@ -92,7 +98,7 @@ pub trait ChoosesSites {
 /// What a module is to a tool.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Interest {
-    /// Unless the module makes system calls, `choose` gets an analysis with nothing in it.
+    /// The analysis that `choose` gets may have only the functions that make system calls.
     None,
     /// Its sites add to the figures of other modules.
     Supporting,
@@ -171,7 +177,7 @@ pub enum Event<'a> {
         thread: Tracee,
         memory: &'a Memory,
     },
-    /// Its block is used again after this.
+    /// Its block is used again once the tool has dropped it.
     ThreadEnded {
         tid: Pid,
         end: ThreadEnd,

@@ -5,20 +5,22 @@ use std::ops::Range;
 use binary::Functions;
 use model::ModuleAddress;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Hash)]
 pub struct Region<'a> {
     pub address: ModuleAddress,
     pub bytes: &'a [u8],
     pub writable: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct RestartableSequence {
     pub critical: Range<ModuleAddress>,
     /// Where the kernel sends a thread that it interrupts there. A signature comes just before.
     pub abort: ModuleAddress,
 }
 
+/// An analysis depends on nothing else.
+#[derive(Hash)]
 pub struct Code<'a> {
     pub regions: Vec<Region<'a>>,
     pub functions: &'a Functions,
@@ -32,9 +34,33 @@ pub struct Code<'a> {
     /// Bytes that must stay as and where they are.
     pub frozen: Vec<Range<ModuleAddress>>,
     pub sequences: Vec<RestartableSequence>,
+    /// Sites are wanted only in the functions that hold these addresses, and in those that they jump to.
+    pub focus: Option<Vec<ModuleAddress>>,
 }
 
 impl<'a> Code<'a> {
+    /// `functions` must have no code.
+    pub fn empty(functions: &'a Functions) -> Self {
+        let (regions, pointers, exports, frozen, sequences) = Default::default();
+        Self {
+            regions,
+            functions,
+            position_independent: true,
+            entry: None,
+            pointers,
+            exports,
+            frozen,
+            sequences,
+            focus: None,
+        }
+    }
+
+    /// From the first byte of code to the last.
+    pub fn extent(&self) -> Range<ModuleAddress> {
+        let sections = &self.functions.code;
+        sections.first().zip(sections.last()).map(|(first, last)| first.start..last.end).unwrap_or_default()
+    }
+
     /// Each function, and each gap between two.
     pub(crate) fn pieces(&self) -> Vec<Range<ModuleAddress>> {
         let mut edges: Vec<_> = self.functions.list.iter().flat_map(|f| [f.range.start, f.range.end]).collect();

@@ -3,7 +3,9 @@
 use binary::{Elf, Functions, SymbolKind};
 use model::ModuleAddress;
 
+use crate::arch::{Decode, Native};
 use crate::code::{Code, Region};
+use crate::parallel::in_shares;
 use crate::restartable;
 
 impl<'a> Code<'a> {
@@ -28,6 +30,28 @@ impl<'a> Code<'a> {
                 .chain(rewritable.map(|segment| segment.address..segment.address + segment.memory_size))
                 .collect(),
             sequences: restartable::find(elf, functions),
+            focus: None,
         }
     }
+}
+
+/// The places that may be a system call or a use of the block register. This takes a fraction of the time of an analysis,
+/// and needs no list of functions.
+pub fn kernel_suspects(elf: &Elf) -> Vec<ModuleAddress> {
+    const STRETCH: usize = 1 << 20;
+    let mut stretches = Vec::new();
+    for section in elf.code_ranges() {
+        let bytes = elf.bytes_from(section.start).unwrap_or_default();
+        let bytes = &bytes[..bytes.len().min((section.end - section.start) as usize)];
+        stretches.extend((0..bytes.len()).step_by(STRETCH).map(|start| (section.start, bytes, start)));
+    }
+    let search = |&(section, bytes, start): &(ModuleAddress, &[u8], usize)| {
+        let function_start = |at: usize| {
+            let function = elf.unwind_entry_at(section + at as u64).filter(|function| function.start >= section)?;
+            Some((function.start - section) as usize)
+        };
+        let found = Native::kernel_suspects(bytes, start..bytes.len().min(start + STRETCH), function_start);
+        found.into_iter().map(move |at| section + at as u64)
+    };
+    in_shares(&stretches, 4, |share| share.iter().flat_map(search).collect::<Vec<_>>()).concat()
 }

@@ -4,6 +4,7 @@ use model::ModuleAddress;
 
 use crate::arch::{Emit, Native};
 use crate::plan::{Edit, Placement, Plan};
+use crate::site::Site;
 
 impl Edit {
     /// Writes the edit at the start of `code`.
@@ -17,6 +18,13 @@ impl Edit {
 }
 
 impl Plan {
+    /// Makes this the plan for sites that differ from its own only in their arguments.
+    pub fn set_arguments(&mut self, sites: &[Site]) {
+        for (call, site) in self.runs.calls.iter().zip(sites) {
+            call.iter().for_each(|&(at, _)| Native::set_argument(&mut self.stubs[at as usize..], site.argument));
+        }
+    }
+
     /// The bytes to put at `placement.stubs`.
     pub fn stubs(&self, placement: Placement) -> Vec<u8> {
         let mut stubs = self.stubs.clone();

@@ -3,6 +3,7 @@
 use std::ops::Range;
 
 use model::{Bias, ModuleAddress, TargetAddress};
+use serde::{Deserialize, Serialize};
 
 use crate::listing::Offset;
 use crate::site::Skip;
@@ -28,7 +29,7 @@ pub struct Placement {
 }
 
 /// Bytes to write over the module's code.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Edit {
     pub address: ModuleAddress,
     /// The code runs correctly with any edits of the first stage. After all of those, it does so with the rest up to
@@ -37,6 +38,7 @@ pub struct Edit {
     /// It is a jump in bytes that the program never runs.
     pub is_hop: bool,
     pub(crate) length: u8,
+    #[serde(with = "serde_bytes")]
     pub(crate) bytes: [u8; LONGEST_EDIT],
     /// The offset in the stubs that it leads to.
     pub(crate) stub: Option<u32>,
@@ -51,7 +53,7 @@ impl Edit {
 }
 
 /// Where a moved instruction came from.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Origin {
     pub address: ModuleAddress,
     /// The offset in the stubs of the sites that always run before it.
@@ -65,7 +67,7 @@ pub struct Origin {
 }
 
 /// How the runs of a plan depend on each other. An instruction stands for the run that holds it.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Runs {
     pub base: ModuleAddress,
     /// Sorted.
@@ -90,7 +92,7 @@ impl Runs {
     }
 }
 
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct Plan {
     /// For each site, in the order given.
     pub outcomes: Vec<Result<(), Skip>>,
@@ -104,6 +106,7 @@ pub struct Plan {
     pub(crate) landings: Vec<ModuleAddress>,
     pub(crate) runs: Runs,
     /// Starts with the table of routines.
+    #[serde(with = "serde_bytes")]
     pub(crate) stubs: Vec<u8>,
     pub(crate) routines: Vec<u32>,
     /// The offsets in the stubs of what leads into the module, made as if the stubs were at its address 0.

@@ -2,9 +2,10 @@
 
 use std::ops::Range;
 
-use crate::analysis::Analysis;
 use crate::arch::{Emit, Native};
+use crate::code::Code;
 use crate::emitter::Emitter;
+use crate::flow::ControlFlow;
 use crate::layout::{Layout, state};
 use crate::listing::{Index, Offset, mark};
 use crate::plan::{Origin, Plan, Runs};
@@ -12,22 +13,21 @@ use crate::site::{Site, Skip, Trigger};
 
 type Jumps = <Native as Emit>::Jumps;
 
-/// Places as many of the sites as is safe. Those at one address with one trigger run in the order given.
-pub fn plan(analysis: &Analysis<'_>, sites: &[Site]) -> Plan {
-    let listing = analysis.listing();
+pub(crate) fn plan(code: &Code<'_>, flow: &ControlFlow, sites: &[Site]) -> Plan {
+    let listing = &flow.listing;
     let mut outcomes = vec![Err(Skip::NotAnInstruction); sites.len()];
     let located = sites.iter().enumerate().filter_map(|(place, site)| Some((listing.at(site.address)?, place)));
     let mut located: Vec<(Index, usize)> = located.collect();
     located.sort_by_key(|&(index, place)| (index, sites[place].trigger));
 
-    let function_of = |index| analysis.function_of(index);
-    let (mut layout, mut jumps) = (Layout::new(listing, &function_of), Native::jumps(&analysis.flow.spare));
+    let function_of = |index| flow.owner_of(index);
+    let (mut layout, mut jumps) = (Layout::new(listing, &function_of), Native::jumps(&flow.spare));
     located.iter().for_each(|&(index, place)| layout.announce(index, sites[place].trigger));
     // Entries choose first, since a lost entry costs a function and a lost exit only a time.
     for entries in [true, false] {
         for &(index, place) in &located {
             if listing[index].has(mark::ENTRY) == entries {
-                outcomes[place] = match analysis.flow.why_frozen(index) {
+                outcomes[place] = match flow.why_frozen(index) {
                     _ if layout.is(index, state::MOVED | state::GUARDED) => Ok(()),
                     Some(reason) => Err(reason),
                     None if !listing[index].has(mark::REACHED) => Err(Skip::NotCode),
@@ -37,26 +37,20 @@ pub fn plan(analysis: &Analysis<'_>, sites: &[Site]) -> Plan {
         }
     }
     located.retain(|&(_, place)| outcomes[place].is_ok());
-    Plan { outcomes, ..emit(analysis, &layout, &jumps, sites, &located) }
+    Plan { outcomes, ..emit(code, &layout, &jumps, sites, &located) }
 }
 
 /// `placed` has instructions with places in `sites`, sorted by instruction and trigger.
-fn emit(
-    analysis: &Analysis<'_>,
-    layout: &Layout<'_>,
-    jumps: &Jumps,
-    sites: &[Site],
-    mut placed: &[(Index, usize)],
-) -> Plan {
+fn emit(code: &Code<'_>, layout: &Layout<'_>, jumps: &Jumps, sites: &[Site], mut placed: &[(Index, usize)]) -> Plan {
     let mut routines: Vec<_> = placed.iter().map(|&(_, place)| sites[place].routine).collect();
     routines.sort_unstable();
     routines.dedup();
-    let (listing, mut extents) = (analysis.listing(), layout.runs.clone());
+    let (listing, mut extents) = (layout.listing, layout.runs.clone());
     extents.sort_unstable_by_key(|run| run.start);
     let runs = Runs { base: listing.base, extents: extents.clone(), calls: vec![None; sites.len()], ..Runs::default() };
     let plan = Plan { stubs: vec![0; 8 * routines.len()], routines, runs, ..Plan::default() };
     let (labels, pending) = Default::default();
-    let mut out = Emitter { code: analysis.code, listing, layout, plan, labels, pending };
+    let mut out = Emitter { code, listing, layout, plan, labels, pending };
     let instructions =
         |run: &Range<Offset>| listing.overlapping(&(listing.base + run.start.into()..listing.base + run.end.into()));
     for index in extents.iter().flat_map(instructions) {

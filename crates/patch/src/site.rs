@@ -1,6 +1,7 @@
 //! What a tool asks for, and why it may not get it.
 
 use model::ModuleAddress;
+use serde::{Deserialize, Serialize};
 
 /// Which of the ways to an instruction set a site off. Sites at one address run in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -24,7 +25,7 @@ pub struct Site {
 }
 
 /// Why a site stays unpatched. `report` shows this to the user.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Skip {
     #[error("no instruction starts there")]
     NotAnInstruction,

@@ -4,7 +4,6 @@ use std::ops::Range;
 
 use model::ModuleAddress;
 
-use crate::code::Code;
 use crate::listing::{Flow, Index, Instruction};
 use crate::parallel::in_shares;
 
@@ -41,16 +40,17 @@ pub(crate) struct InstructionSummary {
 }
 
 impl Sweep {
-    /// Decodes each function from its own start, and the gaps between functions.
-    pub fn of(code: &Code<'_>, base: ModuleAddress, decode: impl Fn(&mut Self, Range<ModuleAddress>) + Sync) -> Self {
-        let pieces = code.pieces();
-        let sweeps = in_shares(&pieces, LEAST_PIECES_A_THREAD, |share| {
+    /// Decodes each piece from its own start.
+    pub fn of(
+        pieces: &[Range<ModuleAddress>],
+        base: ModuleAddress,
+        decode: impl Fn(&mut Self, Range<ModuleAddress>) + Sync,
+    ) -> Self {
+        let size = |pieces: &[Range<ModuleAddress>]| pieces.iter().map(|piece| piece.end - piece.start).sum::<u64>();
+        let sweeps = in_shares(pieces, LEAST_PIECES_A_THREAD, |share| {
             let mut sweep = Self { base, ..Self::default() };
             // The first share takes in the others, and instructions average four bytes.
-            let end = if share.first() == pieces.first() { pieces.last() } else { share.last() };
-            sweep
-                .instructions
-                .reserve(share.first().zip(end).map_or(0, |(first, last)| last.end - first.start) as usize / 3);
+            sweep.instructions.reserve(size(if share.first() == pieces.first() { pieces } else { share }) as usize / 3);
             share.iter().for_each(|piece| decode(&mut sweep, piece.clone()));
             sweep
         });
@@ -64,10 +64,6 @@ impl Sweep {
         self.accessed.extend(later.accessed.into_iter().map(|(user, range)| (user + shift, range)));
         self.notable.extend(later.notable.into_iter().map(|(index, what)| (index + shift, what)));
         self
-    }
-
-    pub fn all(&self, wanted: Notable) -> impl Iterator<Item = Index> {
-        self.notable.iter().filter(move |&&(_, what)| what == wanted).map(|&(index, _)| index)
     }
 
     pub fn note_access(&mut self, address: ModuleAddress, size: usize) {

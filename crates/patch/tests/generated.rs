@@ -297,6 +297,7 @@ fn check(shapes: &[Shape], split: Index) -> (usize, usize) {
         plain.functions.iter().map(|range| Function { range: addresses(range), ..Function::default() }).collect();
     let functions = Functions { list, code: vec![addresses(&(start..code_end))], landing_pads: Vec::new() };
     let code = Code {
+        focus: None,
         regions: vec![Region { address: ModuleAddress(0), bytes: &plain.image, writable: false }],
         functions: &functions,
         position_independent: true,

@@ -5,7 +5,7 @@ mod page_map;
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io;
+use std::io::{self, BufRead, BufReader};
 use std::ops::Range;
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::FileExt;
@@ -15,6 +15,7 @@ use model::{FileOffset, TargetAddress};
 
 pub use self::page_map::PageMap;
 use crate::arch::{Kernel, Native, RegisterSet};
+use crate::reserve::with_room;
 use crate::{Tracee, proc};
 
 /// The size of a page on this machine, in informer and in its targets alike.
@@ -107,17 +108,54 @@ impl Mapping {
 impl Tracee {
     /// In address order.
     pub fn mappings(self) -> io::Result<Vec<Mapping>> {
-        let text = proc::read(format!("/proc/{}/maps", self.tid))?;
-        let mut mappings: Vec<_> = text.split(|&byte| byte == b'\n').filter_map(Mapping::parse).collect();
-        for mapping in &mut mappings {
+        self.mappings_until(|_| false)
+    }
+
+    /// The same, up to the first that `is_last` accepts. The kernel spends no time on the rest.
+    pub fn mappings_until(self, mut is_last: impl FnMut(&Mapping) -> bool) -> io::Result<Vec<Mapping>> {
+        let mut mappings = Vec::new();
+        for line in self.lines_of("maps")? {
+            let Some(mut mapping) = Mapping::parse(&line?) else { continue };
             // The list spells a newline so, and these four characters too. The link has the name as it is.
             if mapping.name.as_os_str().as_bytes().windows(4).any(|part| part == br"\012")
-                && let Ok(name) = self.mapped_file_link(mapping).read_link()
+                && let Ok(name) = self.mapped_file_link(&mapping).read_link()
             {
                 mapping.name = name;
             }
+            let is_last = is_last(&mapping);
+            mappings.push(mapping);
+            if is_last {
+                break;
+            }
         }
         Ok(mappings)
+    }
+
+    fn lines_of(self, file: &str) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>>> {
+        let file = with_room(|| File::open(format!("/proc/{}/{file}", self.tid)))?;
+        Ok(BufReader::new(file).split(b'\n'))
+    }
+
+    /// A key can make a page unreadable with no system call. This goes through all pages if the processor has keys.
+    pub fn may_have_protection_keys(self) -> bool {
+        let Ok(lines) = self.lines_of("smaps") else { return true };
+        let mut has_keys = false;
+        for line in lines {
+            let Ok(line) = line else { return true };
+            match line.strip_prefix(b"ProtectionKey:").map(<[u8]>::trim_ascii) {
+                Some(b"0") => has_keys = true,
+                Some(_) => return true,
+                None if !has_keys && line.starts_with(b"VmFlags:") => break,
+                None => {}
+            }
+        }
+        false
+    }
+
+    /// The first break of the program.
+    pub fn start_of_heap(self) -> io::Result<TargetAddress> {
+        const START_BRK: usize = 47;
+        self.statistic(START_BRK).map(TargetAddress).ok_or_else(|| io::Error::from_raw_os_error(libc::ESRCH))
     }
 
     /// Anyone who may trace the process can read this link, but only root may follow it.

@@ -80,7 +80,7 @@ impl OwnSignals {
     /// Waits for a report or a `Waker`. Gives any other signal that comes instead.
     pub(crate) fn wait(&self, timeout: Duration) -> Option<Signal> {
         let timeout = if self.to_forward.is_empty() { timeout } else { timeout.min(SAME_MOMENT / 4) };
-        take(&self.awaited, timeout).filter(|signal| signal.number != libc::SIGCHLD)
+        take(&self.awaited, timeout)
     }
 
     pub(crate) fn discard_pending(&self) {

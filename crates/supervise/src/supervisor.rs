@@ -1,6 +1,7 @@
 //! Turns the kernel's reports on a tree of processes into events.
 
 mod freeze;
+mod reports;
 mod waking;
 
 use std::collections::VecDeque;
@@ -125,6 +126,7 @@ pub struct Supervisor {
     /// Children that stopped before their parent reported them.
     early: FxHashMap<Pid, (Instant, Report)>,
     replayed: VecDeque<(Pid, Report)>,
+    reports: reports::Reports,
     released: Vec<Tracee>,
     stopped: Option<(Tracee, Stop)>,
     /// Stopped threads that wait for a process to be released.
@@ -167,6 +169,7 @@ impl Supervisor {
             freezing: FxHashSet::default(),
             early: FxHashMap::default(),
             replayed: VecDeque::new(),
+            reports: reports::Reports::default(),
             released: Vec::new(),
             stopped: None,
             held: Vec::new(),
@@ -241,14 +244,16 @@ impl Supervisor {
             if is_turn_of_signals && let Some(event) = self.attend_to_signals(Duration::ZERO) {
                 return Some(event);
             }
-            let ready = self.replayed.pop_front().or_else(|| tracee::report(None, false));
-            if let Some((tid, report)) = ready {
+            let ready = self.replayed.pop_front().map_or_else(|| self.reports.next(self.threads.len()), Ok);
+            if let Ok((tid, report)) = ready {
                 if let Some(event) = self.interpret(tid, report) {
                     return Some(event);
                 }
             } else if !std::mem::take(&mut may_wait) {
                 return None;
-            } else if let Some(event) = self.attend_to_signals(timeout) {
+            } else if let Some(event) =
+                self.attend_to_signals(ready.err().flatten().map_or(timeout, |left| left.min(timeout)))
+            {
                 return Some(event);
             }
         }
@@ -291,6 +296,7 @@ impl Supervisor {
             state.resumed = Some(Instant::now());
             self.guard_siblings(thread);
         }
+        self.reports.expect(thread.tid);
         // If this fails the thread has been killed, and its end will be reported.
         if thread.order(order, signal.unwrap_or(0)).is_ok() && matches!(order, Order::Detach) {
             self.remove(thread);
@@ -402,6 +408,7 @@ impl Supervisor {
         let is_pressed = self.root_stopped.is_some() || !self.early.is_empty();
         if let Some(signal) = self.signals.wait(if is_pressed { timeout.min(SETTLING) } else { timeout }) {
             match self.root {
+                _ if signal.number == libc::SIGCHLD => self.reports.expect(signal.sender()),
                 _ if self.claimed_signal == Some(signal.number) => return Some(Event::Asked(UserRequest::Claimed)),
                 Some(root) => self.signals.received(signal, self.threads.contains_key(&signal.sender()), root.pid),
                 None if self.signals.is_request_to_end(&signal) => return Some(Event::Asked(UserRequest::End)),
@@ -522,6 +529,7 @@ impl Supervisor {
         let child = Tracee { pid: if is_thread { parent.pid } else { tid }, tid };
         let origin = (!is_thread).then_some(parent.tid);
         self.sleepers.watch(child, true);
+        self.reports.expect(tid);
         self.threads.entry(parent.tid).and_modify(|state| state.has_siblings |= is_thread);
         self.threads
             .insert(tid, Thread { pid: child.pid, parent: origin, has_siblings: is_thread, ..Thread::default() });

@@ -1,7 +1,9 @@
 //! An ELF file in memory, with its segments, sections and symbols.
 
+mod contents;
 mod dynamic;
 
+use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -9,6 +11,7 @@ use model::ModuleAddress;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable};
 use object::{Endianness, FileKind, Object, elf};
 
+use self::contents::Contents;
 pub use self::dynamic::{Dynamic, Relocation};
 use crate::arch::{Native, Platform};
 
@@ -100,15 +103,29 @@ pub struct Elf {
     pub eh_frame_header: Option<ModuleAddress>,
     /// The lowest bit of a pointer to code chooses an instruction set, as for Thumb.
     marks_code_pointers: bool,
-    data: Vec<u8>,
+    data: Contents,
 }
 
 impl Elf {
     pub fn open(path: &Path) -> Result<Self, Error> {
-        Self::parse(path, std::fs::read(path)?)
+        Self::read(&File::open(path)?, path)
+    }
+
+    pub fn read(file: &File, path: &Path) -> Result<Self, Error> {
+        Self::with(path, Contents::of(file)?)
+    }
+
+    /// Reads only the headers.
+    pub fn build_id_of(path: &Path) -> Option<Vec<u8>> {
+        let file = object::ReadCache::new(File::open(path).ok()?);
+        Some(object::File::parse(&file).ok()?.build_id().ok()??.into())
     }
 
     pub fn parse(path: &Path, data: Vec<u8>) -> Result<Self, Error> {
+        Self::with(path, Contents::Read(data))
+    }
+
+    fn with(path: &Path, data: Contents) -> Result<Self, Error> {
         let parsed = match FileKind::parse(&*data) {
             Ok(FileKind::Elf64) => Self::describe::<elf::FileHeader64<Endianness>>(path, &data),
             Ok(FileKind::Elf32) => Self::describe::<elf::FileHeader32<Endianness>>(path, &data),
@@ -158,13 +175,23 @@ impl Elf {
             segments,
             sections,
             symbols,
-            data: Vec::new(),
+            data: Contents::Read(Vec::new()),
         })
     }
 
     /// The whole file.
     pub fn data(&self) -> &[u8] {
         &self.data
+    }
+
+    pub fn has_same_bytes(&self, other: &Self) -> bool {
+        match (&self.data, &other.data) {
+            // Two mappings of one file show the same bytes, even if it was written to in between.
+            (Contents::Mapped(_, one), Contents::Mapped(_, another)) if (one.0, one.1) == (another.0, another.1) => {
+                one == another
+            }
+            _ => self.data() == other.data(),
+        }
     }
 
     /// The last part of the path, which is how users name a module.

@@ -12,7 +12,7 @@ use rustc_hash::FxHashMap;
 use supervise::{Mapping, Memory, Tracee};
 
 use crate::file_version::FileVersion;
-use crate::module_file::locate;
+use crate::mapped_file::locate;
 use crate::unwind::Code;
 
 /// A file of code. Its debug data can take seconds to find, so that waits until it is needed.

@@ -61,6 +61,10 @@ pub struct Run {
     pub unfollowed: Vec<String>,
     /// How the user can add to those.
     pub let_go_remedy: &'static str,
+    /// Whether analyses are read from the user's cache, and written to it.
+    pub uses_cache: bool,
+    /// Is told the name of a large module as its analysis begins, and `None` at the end of that.
+    pub progress: fn(Option<&str>),
     /// Tells the user something while the run goes on.
     pub say: fn(&str),
 }
@@ -71,7 +75,12 @@ impl Run {
     }
 
     pub(super) fn limits(&self) -> Limits {
-        Limits { never_wait: self.is_attached(), overhead: self.max_overhead }
+        Limits {
+            never_wait: self.is_attached(),
+            overhead: self.max_overhead,
+            uses_cache: self.uses_cache,
+            progress: self.progress,
+        }
     }
 }
 

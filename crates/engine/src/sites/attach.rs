@@ -4,6 +4,7 @@ use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::SeqCst;
 
+use abi::readable::MAPPING_CALLS;
 use model::{Gap, GapKind, TargetAddress};
 use rustc_hash::FxHashMap;
 use supervise::arch::{Machine, Native, RegisterSet};
@@ -55,6 +56,27 @@ impl StoppedSpace {
     fn threads_at(&self, only_own: bool, is_inside: impl Fn(TargetAddress) -> bool) -> Vec<Tracee> {
         let counted = self.contexts.iter().filter(|context| !only_own || context.saved_at.is_none());
         counted.filter(|context| is_inside(context.instruction)).map(|context| context.thread).collect()
+    }
+
+    /// Whether a thread stands on a system call that may change mappings, and so has got past the site before it.
+    fn may_be_about_to_map(&self, modules: &[Installed]) -> bool {
+        let is_on_call = |context: &Context| {
+            let calls = modules
+                .iter()
+                .flat_map(|it| it.module.own.mapping_calls.iter().flatten().map(|&call| it.bias.to_target(call)));
+            calls.into_iter().any(|call| call == context.instruction)
+        };
+        let call_of = |thread: Tracee| self.snapshots.iter().find(|it| it.thread == thread)?.registers.system_call();
+        let is_mapping = |number: i64| MAPPING_CALLS.contains(&(number as u64));
+        // Stubs that an earlier informer has left may hold a thread between a site and its call.
+        let is_in_stubs = |context: &Context| {
+            modules
+                .iter()
+                .any(|module| module.is_in_stubs(context.instruction) && module.way_back(context.instruction).is_none())
+        };
+        self.snapshots.iter().any(|snapshot| snapshot.registers.system_call().is_some_and(is_mapping))
+            || self.contexts.iter().any(is_in_stubs)
+            || self.contexts.iter().any(|it| is_on_call(it) && (it.saved_at.is_some() || call_of(it.thread).is_none()))
     }
 
     /// The highest address that is sure to stay part of the stack that a thread is on.
@@ -115,6 +137,9 @@ impl Engine {
         let mut earlier = Vec::new();
         for &journal in &journals {
             journal.close_gate(&memory)?;
+            if !is_last_attempt && journal.readable(&memory)?.is_some_and(|table| table.has_readers(&memory)) {
+                return Ok(Attempt::Busy);
+            }
             earlier.push(journal.extent(&memory)?);
             for entry in journal.entries(&memory)?.into_iter().filter(|entry| !entry.is_shared()) {
                 if journal.is_exposed(&memory)? {
@@ -149,6 +174,7 @@ impl Engine {
         let mut was_exposed = false;
         for &journal in journals.iter().filter(|_| is_clear) {
             let is_exposed = journal.is_exposed(&memory)?;
+            journal.forget_readable(&memory)?;
             let is_reused = |entry: &Entry| reused.iter().any(|other| other.range == entry.range);
             journal.unmap(|entry| entry.is_shared() || !(is_exposed || is_reused(entry)), &memory, &mut injector)?;
             if kept == Some(journal) {
@@ -167,6 +193,9 @@ impl Engine {
         )?;
         (space.is_exposed, space.loads) = (was_exposed || !is_clear || !hidden.is_empty(), u32::MAX);
         stopped.contexts.extend(hidden);
+        if self.plain_reads {
+            space.map_readable(&mut injector)?;
+        }
         space.extend(threads.len() as u64 - 1, first, &mut injector)?;
         let mut mappings = first.mappings()?;
         let stage = |new: &mut Installed| {
@@ -189,6 +218,10 @@ impl Engine {
         self.patch(first, id, fresh.into_iter().zip(staged), &mappings, &mut stopped.contexts, out)?;
         unread.into_iter().for_each(|gap| out.gap(gap));
         self.require_executable(first, id, out);
+        let space = &self.spaces[&id];
+        if self.plain_reads && !stopped.may_be_about_to_map(&space.modules) && !first.may_have_protection_keys() {
+            space.start_plain_reads(first)?;
+        }
         stopped.snapshots.iter().for_each(|snapshot| self.tell(Event::ThreadFound(snapshot), out));
         Ok(Attempt::Done)
     }
@@ -276,6 +309,10 @@ impl Engine {
     ) -> io::Result<Attempt> {
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(Attempt::Done) };
         let memory = space.memory()?;
+        // A read that is under way needs the sites on `munmap` and its kin.
+        if !is_last_attempt && space.readable.is_some_and(|table| table.has_readers(&memory)) {
+            return Ok(Attempt::Busy);
+        }
         let mut stopped = StoppedSpace::of(threads, &memory)?;
         space.restore_code(&mut stopped.contexts)?;
         self.lead_back(id, &mut stopped, &memory)?;
@@ -307,6 +344,7 @@ impl Engine {
             if self.require_no_sandbox(thread).and_then(|()| shadow_stack::require_none(&[thread])).is_ok() {
                 let mut injector =
                     supervisor.injector(thread, &memory, self.image.trampoline_in(space.runtime.start))?;
+                space.journal.forget_readable(&memory)?;
                 space.journal.unmap(Entry::is_shared, &memory, &mut injector)?;
             }
         }

@@ -14,13 +14,14 @@ use text::os_text;
 use super::Engine;
 use super::gaps::{unread_module, untouched_program};
 use super::rewriting::MADE_WRITABLE;
-use crate::module_file::locate;
+use crate::mapped_file::locate;
 use crate::module_map::{LoadedModule, SpaceId};
 use crate::modules::{Known, Refusal};
 use crate::sink::Sink;
 use crate::space::Space;
 use crate::space::changes::Changes;
 use crate::space::install::{self, Installed};
+use crate::space::news::is_file_code;
 use crate::space::room::Room;
 use crate::tool::Event;
 
@@ -69,7 +70,7 @@ impl Engine {
         let memory = Rc::new(Memory::of(thread)?);
         let trampoline = memory.place_trampoline(&thread.mappings()?)?;
         let mut injector = supervisor.injector(thread, &memory, trampoline)?;
-        let space = Space::set_up(
+        let mut space = Space::set_up(
             (&self.shared, &self.image),
             thread,
             memory.clone(),
@@ -77,12 +78,16 @@ impl Engine {
             None,
             &mut injector,
         )?;
+        if self.plain_reads {
+            space.map_readable(&mut injector)?;
+        }
         drop(injector);
         memory.write(trampoline, &[0; Native::TRAMPOLINE.len()])?;
         let id = self.add_space(space);
         self.add_thread(thread, id, None, false, out)?;
         self.started(thread, supervisor, out)?;
-        self.rescan(thread, id, supervisor, out)
+        self.rescan(thread, id, supervisor, out)?;
+        self.spaces.get(&id).map_or(Ok(()), |space| space.start_plain_reads(thread))
     }
 
     /// The libraries of such a program are left alone too, since they run on its stacks and with its registers.
@@ -106,16 +111,31 @@ impl Engine {
         supervisor: &mut Supervisor,
         out: &mut dyn Sink,
     ) -> io::Result<()> {
-        let mut mappings = thread.mappings()?;
+        let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
+        let (mut mappings, is_whole) = space.latest_mappings(thread)?;
         let (mut fresh, unread) = self.find_new_modules(thread, Some(id), &mappings, out);
+        if let Some(space) = self.spaces.get_mut(&id) {
+            let new_code = unknown_code(&mappings, &space.modules);
+            space.log.knows_all_code = new_code.iter().all(|code| fresh.iter().any(|new| new.holds(code)));
+            if !space.log.knows_all_code {
+                space.stop_plain_reads();
+            }
+        }
         unread.into_iter().for_each(|gap| out.gap(gap));
         if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister))) {
             return Err(io::Error::other(format!("it loaded code that uses the {} register", Native::BLOCK_REGISTER)));
         }
+        if fresh.is_empty() && !is_whole {
+            return Ok(());
+        }
         let sandbox = self.require_no_sandbox(thread);
         let Some(space) = self.spaces.get_mut(&id) else { return Ok(()) };
-        let gone: Vec<_> =
-            space.modules.extract_if(.., |module| !mappings.iter().any(|mapping| module.holds(mapping))).collect();
+        let is_mapped = |module: &Installed| {
+            let from_start =
+                &mappings[mappings.partition_point(|mapping| mapping.range.start < module.extent().start)..];
+            from_start.iter().take_while(|it| it.range.start < module.extent().end).any(|mapping| module.holds(mapping))
+        };
+        let gone: Vec<_> = space.modules.extract_if(.., |module| is_whole && !is_mapped(module)).collect();
         for old in &gone {
             log::debug!("process {} has unloaded {:?}", thread.pid, old.module.file.elf.path);
             if let Some(module) = self.maps.unload(id, &old.module.file, old.bias) {
@@ -132,7 +152,9 @@ impl Engine {
         };
         if let Ok(injector) = &mut injector {
             let stubs: Vec<_> = gone.iter().filter_map(|old| Some(old.stubs.as_ref()?.start)).collect();
-            space.journal.unmap(|entry| stubs.contains(&entry.range.start), &memory, injector)?;
+            if !stubs.is_empty() {
+                space.journal.unmap(|entry| stubs.contains(&entry.range.start), &memory, injector)?;
+            }
             space.fit_region(&self.shared.region, thread, injector)?;
         }
         let stage = |new: &mut Installed| match &mut injector {
@@ -182,7 +204,12 @@ impl Engine {
             }
             let is_writable = |mapping: &&Mapping| mapping.writable && new.holds(mapping) && new.has_code_in(mapping);
             let writable: Vec<_> = mappings.iter().filter(is_writable).collect();
-            self.spaces.entry(id).and_modify(|space| space.modules.push(new));
+            self.spaces.entry(id).and_modify(|space| {
+                if !new.allows_plain_reads() {
+                    space.stop_plain_reads();
+                }
+                space.modules.push(new);
+            });
             writable
                 .into_iter()
                 .for_each(|mapping| self.clear_pages(id, thread.pid, mapping.range.clone(), MADE_WRITABLE, out));
@@ -240,6 +267,6 @@ impl Engine {
 }
 
 fn unknown_code<'a>(mappings: &'a [Mapping], known: &[Installed]) -> Vec<&'a Mapping> {
-    let code = mappings.iter().filter(|mapping| mapping.executable && !mapping.shared && mapping.file.inode != 0);
+    let code = mappings.iter().filter(|mapping| is_file_code(mapping));
     code.filter(|mapping| !known.iter().any(|module| module.holds(mapping))).collect()
 }

@@ -16,7 +16,7 @@ mod threads;
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustc_hash::FxHashMap;
 use supervise::{Event as Stop, Gate, Pid, Status, Supervisor, Tracee};
@@ -46,13 +46,15 @@ struct Thread {
     was_untraced: bool,
 }
 
-/// What informer may cost the program.
+/// What informer may cost the program, and how it spends that time.
 #[derive(Clone, Copy)]
 pub struct Limits {
     /// A full ring drops events.
     pub never_wait: bool,
     /// The share of its own CPU time that sites may add.
     pub overhead: Option<f64>,
+    pub uses_cache: bool,
+    pub progress: fn(Option<&str>),
 }
 
 pub struct Engine {
@@ -64,6 +66,9 @@ pub struct Engine {
     governor: Option<Governor>,
     /// New programs get no sites, since those that have some are about to lose them.
     pub is_leaving: bool,
+    plain_reads: bool,
+    /// While this is to come, the rings of a large tree are not looked at.
+    next_drain: Option<Instant>,
     image: Image,
     clock: Clock,
     modules: Modules,
@@ -100,9 +105,11 @@ impl Engine {
             gate: None,
             governor: limits.overhead.map(Governor::new),
             is_leaving: false,
+            plain_reads: needs.plain_reads,
+            next_drain: None,
             image: Image::new(&needs.library, needs.library_room)?,
             clock,
-            modules: Modules::new(needs.debug_folders, limits.overhead.is_some()),
+            modules: Modules::new(&needs, limits.overhead.is_some(), limits.uses_cache, limits.progress),
             tool,
             spaces: FxHashMap::default(),
             maps: Spaces::default(),
@@ -134,7 +141,7 @@ impl Engine {
             self.gate = None;
         }
         self.answer_requests(supervisor, out);
-        let pace = if store == StoreState::Behind { Pace::Idle } else { self.tool.drain(out) };
+        let pace = if store == StoreState::Behind { Pace::Idle } else { self.drain(out) };
         if pace == Pace::Done {
             self.gate = None;
         }
@@ -143,6 +150,19 @@ impl Engine {
             control.asleep.store((!is_busy).into(), SeqCst);
         }
         is_busy
+    }
+
+    /// A look at thousands of empty rings costs more than the event that it follows, so it gets only a part of the time.
+    fn drain(&mut self, out: &mut dyn Sink) -> Pace {
+        const LARGE_TREE: usize = 128;
+        let start = Instant::now();
+        if self.next_drain.is_some_and(|due| start < due) {
+            return Pace::Idle;
+        }
+        let (pace, threads) = (self.tool.drain(out), self.threads.len());
+        let pause = 8 * start.elapsed().min(Duration::from_nanos(100 * threads as u64));
+        self.next_drain = (pace == Pace::Idle && threads >= LARGE_TREE).then(|| start + pause);
+        pace
     }
 
     /// Processes that were released since the last call, because another tracer wants them.

@@ -69,6 +69,7 @@ impl Engine {
         out: &mut dyn Sink,
     ) {
         let Some(space) = self.spaces.get_mut(&id) else { return };
+        space.stop_plain_reads();
         let failure = |program: &str, error: io::Error| {
             let reason = format!("A process of {program} may have met informer's patches in its code: {error}.");
             Gap::new(GapKind::Disturbance, reason).in_process(pid)

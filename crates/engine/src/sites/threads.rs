@@ -60,6 +60,9 @@ impl Engine {
         let space = &self.spaces[&id];
         if child.is_leader() && !parent.shares_memory_with_child(space.memory.as_deref())? {
             let (parent_space, forked) = (id, space.forked(child));
+            if space.readable.zip(space.memory.as_deref()).is_some_and(|(table, memory)| table.is_on(memory)) {
+                forked.start_plain_reads(child).unwrap_or_else(|error| log::debug!("no plain reads: {error}"));
+            }
             id = self.add_space(forked);
             self.maps.fork(parent_space, id);
             self.tell(Event::SpaceForked { parent: parent_space, child: id }, out);

@@ -142,10 +142,13 @@ fn extent_of(edits: &[Edit]) -> Range<ModuleAddress> {
 }
 
 fn read_spans(plan: &Plan, elf: &Elf, bias: Bias, memory: &Memory) -> io::Result<Vec<(ModuleAddress, Vec<u8>)>> {
-    let mut edits = plan.edits.clone();
-    edits.sort_by_key(|edit| edit.address);
-    let read = |edits: &[Edit]| {
-        let span = extent_of(edits);
+    let mut spans: Vec<_> =
+        plan.edits.chunk_by(|one, next| one.stage == next.stage && is_same_write(one, next)).map(extent_of).collect();
+    spans.sort_by_key(|span| span.start);
+    spans.dedup_by(|later, earlier| {
+        (later.start < earlier.end).then(|| earlier.end = earlier.end.max(later.end)).is_some()
+    });
+    let read = |span: Range<ModuleAddress>| {
         let mut bytes = vec![0; (span.end - span.start) as usize];
         memory.read(bias.to_target(span.start), &mut bytes)?;
         let expected = elf.bytes_from(span.start).unwrap_or_default();
@@ -155,5 +158,5 @@ fn read_spans(plan: &Plan, elf: &Elf, bias: Bias, memory: &Memory) -> io::Result
             Err(io::Error::other("its code in memory differs from the file"))
         }
     };
-    edits.chunk_by(is_same_write).map(read).collect()
+    spans.into_iter().map(read).collect()
 }

@@ -17,6 +17,7 @@ use super::journal::Entry;
 use super::room::Room;
 use super::{CodeArea, Space};
 use crate::modules::Module;
+use crate::restorers::Restorers;
 
 /// The usual `vm.mmap_min_addr`.
 const LOWEST_ADDRESS: u64 = 1 << 16;
@@ -29,6 +30,7 @@ pub(crate) struct Installed {
     pub module: Rc<Module>,
     pub identity: FileIdentity,
     pub bias: Bias,
+    extent: Range<TargetAddress>,
     /// `None` if nothing was written.
     pub stubs: Option<CodeArea>,
     pub entry: Option<Entry>,
@@ -44,12 +46,35 @@ pub(crate) struct Installed {
 impl Installed {
     pub fn new(module: Rc<Module>, identity: FileIdentity, bias: Bias) -> Self {
         let (stubs, entry, unpatched) = Default::default();
-        Self { module, identity, bias, stubs, entry, is_patched: false, silenced: 0, unpatched, has_detours: false }
+        let extent = module.file.elf.extent();
+        let extent = page_of(bias.to_target(extent.start))..bias.to_target(extent.end);
+        Self {
+            module,
+            identity,
+            bias,
+            extent,
+            stubs,
+            entry,
+            is_patched: false,
+            silenced: 0,
+            unpatched,
+            has_detours: false,
+        }
     }
 
     pub fn extent(&self) -> Range<TargetAddress> {
-        let extent = self.module.file.elf.extent();
-        page_of(self.bias.to_target(extent.start))..self.bias.to_target(extent.end)
+        self.extent.clone()
+    }
+
+    /// Whether each of its system calls that may change mappings has its sites.
+    pub fn tells_of_mappings(&self) -> bool {
+        let calls = self.module.own.mapping_calls.as_ref();
+        self.unpatched.is_empty() && calls.is_some_and(|calls| self.is_patched || calls.is_empty())
+    }
+
+    /// A handler that has interrupted a read must return through a site.
+    pub fn allows_plain_reads(&self) -> bool {
+        self.tells_of_mappings() && self.module.own.restorers != Restorers::Bare
     }
 
     /// From the first page that holds code to the last.

@@ -4,6 +4,8 @@ pub(crate) mod changes;
 pub(crate) mod detours;
 pub(crate) mod install;
 pub(crate) mod journal;
+pub(crate) mod news;
+mod readable;
 pub(crate) mod room;
 pub(crate) mod signals;
 
@@ -64,6 +66,8 @@ pub(crate) struct Space {
     pub modules: Vec<Installed>,
     pub threads: usize,
     pub room: Room,
+    pub log: news::LogReader,
+    pub readable: Option<readable::Table>,
     /// How often the loader has told of a change.
     pub loads: u32,
     pub is_closed: bool,
@@ -172,6 +176,8 @@ impl Space {
             modules: Vec::new(),
             threads: 0,
             room,
+            log: news::LogReader::default(),
+            readable: None,
             loads: 0,
             is_closed: false,
             shortfall: None,
@@ -230,6 +236,7 @@ impl Space {
     /// Takes out every site, and those on restorers last.
     pub fn restore_code(&mut self, contexts: &mut [Context]) -> io::Result<()> {
         let memory = self.memory()?;
+        self.stop_plain_reads();
         self.modules.sort_by_key(|module| module.module.own.restorers);
         self.modules.iter_mut().rev().try_for_each(|module| module.restore(contexts, &memory))
     }

@@ -49,7 +49,9 @@ impl SharedTables {
     /// The place and length of a file's table, which is made at the first call. `None` if there is no room for it.
     pub fn add(&mut self, file: &ModuleFile) -> Option<(u64, u64)> {
         if !self.tables.contains_key(&file.id) {
-            let words = table::make(file, None);
+            let make = || table::make(file, None);
+            let words =
+                file.cache.as_ref().map_or_else(make, |cache| cache.unwind_table(&file.elf, file.debug.file(), make));
             log::debug!("the unwind table of {:?} has {} words", file.elf.path, words.len());
             let place = self.append(&words).map(|place| (place, words.len() as u64));
             self.tables.insert(file.id, place);

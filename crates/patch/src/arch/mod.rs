@@ -38,14 +38,44 @@ pub trait Isa: Decode + Idioms + Emit + Emulate + Inspect {
     fn hop_target(code: &[u8], address: TargetAddress) -> Option<TargetAddress>;
 }
 
+#[derive(Clone, Copy)]
+pub(crate) struct Reference {
+    /// A byte of the instruction.
+    pub from: ModuleAddress,
+    pub to: ModuleAddress,
+    /// It is a direct call, jump or branch.
+    pub is_branch: bool,
+    /// It puts the address into a register.
+    pub takes_address: bool,
+}
+
 /// Turns bytes into the listing.
 pub(crate) trait Decode {
+    /// No branch that `references` misses leads further than this.
+    const SHORT_REACH: u64;
+    /// A reference that is no branch may name bytes up to this far above its `to`.
+    const REFERENCE_SLACK: u64;
+
     /// Adds all of `piece` to the sweep, as instructions or as data. `extent` is that of the module's code.
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>);
     /// Decodes one instruction, which need not be in the listing.
     fn summarize(code: &Code<'_>, address: ModuleAddress) -> Option<InstructionSummary>;
-    /// `false` if these instructions are sure to hold no system call and no use of the block register. It must be quick.
-    fn may_use_kernel_or_block(bytes: &[u8]) -> bool;
+    /// The offsets within `part` of a section that may be a system call, or a use of the block register. It must be quick.
+    /// `function_start` gives the offset of the function that holds one, if that is known.
+    fn kernel_suspects(
+        section: &[u8],
+        part: Range<usize>,
+        function_start: impl Fn(usize) -> Option<usize>,
+    ) -> Vec<usize>;
+    /// Visits whatever in `from` may be an instruction that names an address which is `wanted`, but for short branches, or
+    /// that takes any address.
+    /// It does not decode, so most of those that it finds in other instructions' bytes are false.
+    fn references(
+        code: &Code<'_>,
+        from: Range<ModuleAddress>,
+        wanted: impl Fn(ModuleAddress) -> bool,
+        visit: impl FnMut(Reference),
+    );
 }
 
 /// Where an indirect jump gets its target.
@@ -101,6 +131,8 @@ pub(crate) trait Emit {
     fn jump_to_module(out: &mut Emitter<'_>, address: ModuleAddress);
     /// Gives the offset at which `Isa::SKIP_SITE` silences the call.
     fn call_routine(out: &mut Emitter<'_>, site: &Site) -> u32;
+    /// `call` starts at that offset.
+    fn set_argument(call: &mut [u8], argument: u32);
     /// Does what a call does before it jumps, and gives how many bytes that pushes.
     fn set_return_address(out: &mut Emitter<'_>, address: ModuleAddress) -> u8;
     /// Writes an instruction so that it works in the stubs. A call becomes a jump.

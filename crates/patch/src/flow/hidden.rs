@@ -12,7 +12,7 @@ use crate::arch::{Decode, Isa, Native};
 use crate::code::Code;
 use crate::listing::{Flow, Index, mark};
 use crate::site::Skip;
-use crate::sweep::{Notable, Sweep};
+use crate::sweep::Notable;
 
 impl ControlFlow {
     /// The listed instruction at `address`, unless that is a byte of data.
@@ -83,13 +83,13 @@ impl ControlFlow {
 
     /// Pins the targets of code that control may reach, and that the sweep may have decoded from the wrong byte: at a
     /// pointer into the middle of an instruction, and after data in a function that jumps through a register.
-    pub(super) fn pin_for_doubtful(&mut self, code: &Code<'_>, sweep: &Sweep) {
+    pub(super) fn pin_for_doubtful(&mut self, code: &Code<'_>) {
         let mut pending = std::mem::take(&mut self.pointed_into);
         let is_doubtful = |&data: &Index| {
             !self.listing[data].has(mark::REACHED | mark::FROZEN)
                 && self.owner_of(data).is_some_and(|owner| self.pieces[owner].dispatches)
         };
-        let data = sweep.all(Notable::Data).filter(is_doubtful).map(|data| self.listing.address(data));
+        let data = self.all(Notable::Data).filter(is_doubtful).map(|data| self.listing.address(data));
         pending.extend(data.flat_map(|data| (0..=Native::LONGEST_INSTRUCTION.into()).map(move |length| data + length)));
         while let Some(address) = pending.pop() {
             let is_unreached = |&holder: &Index| !self.listing[holder].has(mark::REACHED | mark::FROZEN);

@@ -5,6 +5,7 @@
 //! reach may move.
 
 mod hidden;
+mod partial;
 mod sequences;
 
 use std::ops::Range;
@@ -12,8 +13,9 @@ use std::ops::Range;
 use model::{Address, ModuleAddress};
 use rustc_hash::FxHashSet;
 
-use crate::arch::{Idioms, JumpKind, Native};
+use crate::arch::{Decode, Idioms, JumpKind, Native};
 use crate::code::Code;
+use crate::focus::Selection;
 use crate::listing::{Disassembly, Flow, Index, Listing, NONE, Offset, mark};
 use crate::parallel::in_shares;
 use crate::site::Skip;
@@ -36,6 +38,9 @@ pub(crate) struct ControlFlow {
     pub listing: Listing,
     /// Sorted and disjoint.
     pub pieces: Vec<Piece>,
+    /// Only some pieces of the module are listed.
+    pub is_partial: bool,
+    notable: Vec<(Index, Notable)>,
     taken: Vec<(Index, ModuleAddress)>,
     /// Instructions whose address is in data or in a register.
     pointed_at: Vec<Index>,
@@ -53,7 +58,9 @@ pub(crate) struct ControlFlow {
 }
 
 impl ControlFlow {
-    pub fn of(code: &Code<'_>, sweep: &mut Sweep) -> Self {
+    pub fn of(code: &Code<'_>, selection: Option<&Selection>) -> Self {
+        let (extent, pieces) = (code.extent(), selection.map_or_else(|| code.pieces(), Selection::pieces));
+        let mut sweep = Sweep::of(&pieces, extent.start, |sweep, piece| Native::decode(sweep, code, piece, &extent));
         let listing = Listing::new(sweep.base, std::mem::take(&mut sweep.instructions));
         let described = code.functions.list.iter().enumerate();
         let pieces = described.map(|(place, function)| (Some(place), listing.overlapping(&function.range)));
@@ -67,7 +74,9 @@ impl ControlFlow {
         let mut flow = Self {
             pieces: pieces.collect(),
             listing,
-            taken: std::mem::take(&mut sweep.taken),
+            is_partial: selection.is_some(),
+            notable: sweep.notable,
+            taken: sweep.taken,
             pointed_at: Vec::new(),
             pointed_into: Vec::new(),
             computed_jumps: Vec::new(),
@@ -78,8 +87,9 @@ impl ControlFlow {
         };
         flow.link_branches();
         flow.pin_pointers(code);
+        selection.into_iter().for_each(|selection| flow.pin_entered(selection));
         flow.adopt_parts(code);
-        flow.classify_jumps(code, sweep);
+        flow.classify_jumps(code);
         flow.pin_tables(code);
         let handlers = flow.abort_handlers(code);
         flow.reach(code, &handlers);
@@ -89,10 +99,20 @@ impl ControlFlow {
         let frozen: Vec<_> = accessed.map(|(_, range)| range).chain(&code.frozen).collect();
         frozen.into_iter().for_each(|range| flow.freeze(range));
         flow.freeze_misread();
-        flow.pin_for_doubtful(code, sweep);
+        flow.pin_for_doubtful(code);
         flow.pin_unknown_targets();
+        selection.into_iter().for_each(|selection| flow.fix_surroundings(selection));
         flow.settle();
         flow
+    }
+
+    pub fn all(&self, wanted: Notable) -> impl Iterator<Item = Index> {
+        self.notable.iter().filter(move |&&(_, what)| what == wanted).map(|&(index, _)| index)
+    }
+
+    /// The instructions in these ranges that control can reach.
+    pub fn reached(&self, parts: &[Range<Index>]) -> impl Iterator<Item = Index> {
+        parts.iter().cloned().flatten().filter(|&index| self.listing[index].has(mark::REACHED))
     }
 
     /// The place in `pieces` of the one that holds an instruction.
@@ -170,9 +190,13 @@ impl ControlFlow {
         });
         let listed = code.pointers.iter().chain(&code.exports).chain(&code.functions.landing_pads).chain(&code.entry);
         let taken: Vec<_> = self.taken.iter().map(|&(_, address)| address).collect();
-        for address in words.chain(listed.copied()).chain(taken).filter(|address| extent.contains(address)) {
-            self.point_at(address);
+        for address in words.chain(listed.copied()).filter(|address| extent.contains(address)) {
+            if !self.is_partial || self.listing.holding(address).is_some() {
+                self.point_at(address);
+            }
         }
+        let extent = code.extent();
+        taken.into_iter().filter(|address| extent.contains(address)).for_each(|address| self.point_at(address));
     }
 
     /// Gives each `.cold` part to its function, also where no symbol names it.
@@ -210,9 +234,9 @@ impl ControlFlow {
         }
     }
 
-    fn classify_jumps(&mut self, code: &Code<'_>, sweep: &Sweep) {
+    fn classify_jumps(&mut self, code: &Code<'_>) {
         let module = Disassembly { code, listing: &self.listing };
-        for index in sweep.all(Notable::IndirectJump) {
+        for index in self.all(Notable::IndirectJump).collect::<Vec<_>>() {
             if !self.listing[index].goes_through_slot()
                 && let Some(owner) = self.owner_of(index)
             {
@@ -259,7 +283,8 @@ impl ControlFlow {
                     })
                     .is_some()
             };
-            let targets: Vec<_> = targets.take_while(is_code).collect();
+            let targets: Vec<_> =
+                targets.take_while(|target| is_code(target) || self.is_unlisted_code(code, *target)).collect();
             if targets.iter().any(|&target| target != base) {
                 self.freeze(&(table..table + Native::TABLE_ENTRY * targets.len() as u64));
                 targets.into_iter().for_each(|target| self.point_at(target));

@@ -56,6 +56,8 @@ pub struct Area {
     pub random: u64,
     /// The address of a byte that is not zero once the thread may make no system call.
     pub filter_flag: u64,
+    /// The address of the runtime's `read_plainly`, or 0.
+    pub read_plainly: u64,
     /// The identity and name at the thread's start, for when it may make no system call.
     pub uid_gid: u64,
     pub name: [u8; 16],

@@ -14,7 +14,7 @@ pub(crate) use layout::{PENDING_CALLS, Ring};
 pub use memory::Memory;
 pub use ring::RingReader;
 pub(crate) use ring::{BUSY, DISCARDED, DONE};
-pub(crate) use table::{ATTEMPTS, FOLD, Geometry, MIX, VERSION};
+pub(crate) use table::{ATTEMPTS, BLOCK, FOLD, Geometry, MIX, VERSION};
 pub use table::{Retired, Table};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]

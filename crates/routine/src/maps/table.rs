@@ -14,6 +14,8 @@ use super::{Map, Memory, Shape};
 /// How often a writer tries again while others change the same group, before it counts the update as lost.
 pub(crate) const ATTEMPTS: u32 = 16;
 pub(crate) const VERSION: u64 = 1 << 16;
+/// The words of a long key are taken this many at a time.
+pub(crate) const BLOCK: usize = 8;
 pub(crate) const MIX: u64 = 0x9e37_79b9_7f4a_7c15;
 pub(crate) const FOLD: u64 = 0xd6e8_feb8_6659_fd93;
 
@@ -74,12 +76,17 @@ impl Geometry {
 }
 
 fn hash(key: &[u8]) -> u64 {
-    let mut words = key.chunks(8).map(|part| part.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)));
-    let first = words.next().unwrap_or(0);
-    let folded = words.fold(first, |hash, word| {
+    let word = |part: &[u8]| part.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte));
+    let fold = |hash: u64, part: &[u8]| {
         let product = u128::from(hash ^ MIX) * u128::from(FOLD);
-        product as u64 ^ (product >> 64) as u64 ^ word
-    });
+        product as u64 ^ (product >> 64) as u64 ^ word(part)
+    };
+    let (first, rest) = key.split_at(key.len().min(8));
+    let (blocks, rest) = rest.as_chunks::<{ 8 * BLOCK }>();
+    // Most of a string's room is zeros. Blocks of those are passed over, so the others count with their places.
+    let blocks = (1..).step_by(BLOCK).zip(blocks).filter(|(_, block)| block.iter().any(|&byte| byte != 0));
+    let folded = blocks.fold(word(first), |hash, (place, block)| block.chunks(8).fold(hash.wrapping_add(place), fold));
+    let folded = rest.chunks(8).fold(folded, fold);
     let mixed = folded.wrapping_mul(MIX);
     (mixed ^ mixed >> 32).wrapping_mul(MIX)
 }

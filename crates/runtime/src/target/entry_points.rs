@@ -6,9 +6,10 @@ use core::mem::offset_of;
 use abi::arch::{Abi, Native};
 use abi::heap::{FILTER_SLOTS, State};
 use abi::layout::{self, Block, Journal, JournalEntry, Process};
+use abi::readable::{READERS, Readable, Reader};
 use abi::{ring, trace};
 
-use super::{arch, heap, logs, output, requests, ustack, values, writer};
+use super::{arch, heap, logs, output, readable, requests, ustack, values, writer};
 
 global_asm!(
     arch::assembly!(),
@@ -80,6 +81,14 @@ global_asm!(
     before_format = sym logs::before_format,
     after_format = sym logs::after_format,
     walk_stack = sym ustack::walk_stack,
+    READABLE = const offset_of!(Process, readable),
+    IS_IN_USE = const offset_of!(Readable, is_in_use),
+    FIRST_READER = const offset_of!(Readable, readers),
+    READER_SIZE = const size_of::<Reader>(),
+    READERS = const READERS,
+    read_plainly = sym readable::read_plainly,
+    before_mapping = sym readable::before_mapping,
+    after_mapping = sym readable::after_mapping,
     heap_enter = sym heap::enter,
     heap_release = sym heap::release,
     heap_leave = sym heap::leave,

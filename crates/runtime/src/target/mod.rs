@@ -6,6 +6,7 @@ mod heap;
 mod kernel;
 mod logs;
 mod output;
+mod readable;
 mod requests;
 mod tables;
 mod thread;

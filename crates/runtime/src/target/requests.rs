@@ -4,14 +4,14 @@ use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use abi::kernel::*;
-use abi::layout::{Block, JOURNAL_BELOW, Journal, Process, Request, SMALLEST_PAGE, UNLIMITED};
+use abi::layout::{Block, JOURNAL_BELOW, Journal, Process, RECENT_UNMAPS, Request, SMALLEST_PAGE, UNLIMITED};
 use abi::system_call::*;
 
 use super::arch::{Machine, Native, Registers, SavedRegisters};
 use super::kernel;
 use super::thread::Thread;
 
-const HUGE_PAGE: u64 = 2 << 20;
+pub const HUGE_PAGE: u64 = 2 << 20;
 
 impl Thread<'_> {
     pub fn ask(self, request: Request, arguments: [u64; 2]) {
@@ -63,6 +63,25 @@ impl Thread<'_> {
         }
     }
 
+    fn log_mapping(self, number: u64, [start, size, protection, flags]: [u64; 4]) {
+        let log = &self.process.mappings;
+        match number {
+            MMAP if protection & PROT_EXEC != 0 && flags & MAP_ANONYMOUS == 0 => {
+                _ = log.code_mappings.fetch_add(1, Relaxed)
+            }
+            MUNMAP => {
+                let [low, high] = &log.unmapped[log.unmaps.fetch_add(1, Relaxed) as usize % RECENT_UNMAPS];
+                low.store(start, Relaxed);
+                high.store(start.saturating_add(size), Relaxed);
+            }
+            // It may make any number of mappings code, so it passes for more unmaps than the log holds.
+            MPROTECT | PKEY_MPROTECT if protection & PROT_EXEC != 0 => {
+                _ = log.unmaps.fetch_add(RECENT_UNMAPS as u64 + 1, Relaxed)
+            }
+            _ => {}
+        }
+    }
+
     fn give_room_back(self, size: u64) {
         if self.process.room.load(Relaxed) != UNLIMITED {
             self.process.room.fetch_add(size.min(1 << 48) as i64, Relaxed);
@@ -103,6 +122,7 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
     block.system_call.store(number, Relaxed);
     block.unfinished_call.store(0, Relaxed);
     block.system_call_ticks.store(kernel::ticks(), Relaxed);
+    thread.log_mapping(number, [first, second, third, fourth]);
     // Libraries test for seccomp with calls that lack a filter or have a bad flag.
     let request = match (number, first as u32) {
         (PTRACE, _) if matches!(first, PTRACE_TRACEME | PTRACE_ATTACH | PTRACE_SEIZE) => Request::Ptrace,

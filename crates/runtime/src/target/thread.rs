@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use abi::kernel::{FUTEX_WAIT, FUTEX_WAKE};
 use abi::layout::{Block, Control, GATE_CLOSED, Process, TOOL_AREA};
-use abi::system_call::FUTEX;
+use abi::system_call::{FUTEX, NANOSLEEP};
 use abi::trace::{Settings, State};
 
 use super::arch::{Machine, Native};
@@ -55,6 +55,16 @@ impl<'a> Thread<'a> {
     /// Returns when `word` may have changed from `value`, or after a while.
     pub fn wait(self, word: &AtomicU32, value: u32) {
         self.futex(word, FUTEX_WAIT, value);
+    }
+
+    /// Lets another thread of the program run for a moment, even one of a lower priority.
+    pub fn nap(self) {
+        static MOMENT: [u64; 2] = [0, 1000];
+        if self.is_sandboxed() {
+            return core::hint::spin_loop();
+        }
+        // SAFETY: the kernel only reads the time.
+        unsafe { Native::system_call(NANOSLEEP, [MOMENT.as_ptr() as u64, 0, 0, 0]) };
     }
 
     fn futex(self, word: &AtomicU32, operation: u64, value: u32) {

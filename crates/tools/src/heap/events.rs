@@ -106,7 +106,8 @@ impl Heap {
         self.clock.refresh();
         let (clock, now_ns) = (self.clock, self.clock.ns_at(now));
         let until_ns = now_ns.saturating_sub(SETTLING_NS);
-        let mut threads: Vec<_> = self.threads.values_mut().filter(|thread| thread.block.backlog() > 0).collect();
+        let mut threads: Vec<_> =
+            self.threads.values_mut().chain(&mut self.ended).filter(|it| it.block.backlog() > 0).collect();
         let blocks: Vec<_> = threads.iter().map(|thread| thread.block.clone()).collect();
         let mut readers: Vec<_> = blocks.iter().map(|block| Reader { block, units: &[], read: 0 }).collect();
         let mut turns: BinaryHeap<_> = (0..readers.len()).map(|index| Reverse((0, index))).collect();
@@ -132,6 +133,7 @@ impl Heap {
             }
         }
         readers.iter_mut().for_each(Reader::finish);
+        self.ended.retain(|thread| thread.block.backlog() > 0 && self.spaces.contains_key(&thread.space));
     }
 }
 

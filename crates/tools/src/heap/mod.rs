@@ -103,6 +103,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
             },
             debug_folders,
             threads: FxHashMap::default(),
+            ended: Vec::new(),
             spaces: FxHashMap::default(),
             random: Native::ticks(),
             checkpoint: Checkpoint::new(),
@@ -137,6 +138,8 @@ struct Heap {
     accounting: Accounting,
     debug_folders: Vec<PathBuf>,
     threads: FxHashMap<Pid, Thread>,
+    /// Those whose rings are yet to be read to their ends.
+    ended: Vec<Thread>,
     spaces: FxHashMap<SpaceId, Space>,
     random: u64,
     checkpoint: Checkpoint,

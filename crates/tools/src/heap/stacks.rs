@@ -92,8 +92,7 @@ fn describe(module: &ModuleFile, address: ReturnAddress<ModuleAddress>, suppress
         frame.linked_name.as_ref().is_some_and(|name| suppressions.cover_function(name))
             || frame.file.as_ref().is_some_and(|file| suppressions.cover(file))
     });
-    let function = module.function_holding(address.within_call());
-    let nameless = || module.function_name(function.map_or(address.within_call(), |function| function.range.start));
+    let nameless = || module.name_of_unnamed(address.within_call());
     let frames = frames.into_iter().map(|it| Frame {
         name: it.name.unwrap_or_else(nameless),
         parameters: it.parameters,

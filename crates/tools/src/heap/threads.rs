@@ -3,7 +3,8 @@
 use std::mem::offset_of;
 use std::sync::atomic::Ordering::SeqCst;
 
-use abi::heap::{Frame, MOST_FRAMES, State, next_gap};
+use abi::heap::{Frame, MOST_FRAMES, State, next_gap, record};
+use abi::ring::Unit;
 use engine::{NewThread, Sink, SpaceId, ThreadEnd};
 use model::TargetAddress;
 use supervise::arch::Registers;
@@ -15,6 +16,7 @@ use super::{Heap, field};
 
 /// A thread that is inside a routine when informer lets go may still finish a call, with this many events.
 const LATE_EVENTS: u64 = 4;
+const MANY_THREADS: usize = 64;
 
 impl Heap {
     pub(super) fn thread_started(&mut self, thread: NewThread, out: &mut dyn Sink) {
@@ -85,8 +87,22 @@ impl Heap {
         self.accounting.look(space, &roots, first, memory);
     }
 
+    /// Whether a thread's last events can wait for the next look at all rings. A look at the end of each of many threads
+    /// would take quadratic time.
+    fn can_wait(&self, tid: Pid) -> bool {
+        let Some(thread) = self.threads.get(&tid) else { return false };
+        let (unread, running) =
+            (thread.block.unread(), self.spaces.get(&thread.space).map_or(0, |space| space.running));
+        running >= MANY_THREADS
+            && !thread.is_in_allocator()
+            && size_of_val(unread) == thread.block.backlog()
+            && unread.iter().all(|unit| Unit::from_bytes(unit).kind() != record::EXITING)
+    }
+
     pub(super) fn thread_exiting(&mut self, tracee: Tracee, memory: &Memory) {
-        self.catch_up(&[tracee.tid]);
+        if !self.can_wait(tracee.tid) {
+            self.catch_up(&[tracee.tid]);
+        }
         let Some(thread) = self.threads.get_mut(&tracee.tid).filter(|thread| !thread.is_exiting) else { return };
         let Some(space) = self.spaces.get_mut(&thread.space) else { return };
         thread.is_exiting = true;
@@ -104,6 +120,9 @@ impl Heap {
     }
 
     pub(super) fn thread_ended(&mut self, tid: Pid, end: ThreadEnd) {
+        if self.can_wait(tid) && self.threads[&tid].is_exiting {
+            return self.ended.extend(self.threads.remove(&tid));
+        }
         self.catch_up(&[tid]);
         let Some(thread) = self.threads.remove(&tid).filter(|thread| !thread.is_exiting) else { return };
         let Some(space) = self.spaces.get_mut(&thread.space) else { return };

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use binary::arch::{Native, Platform};
-use binary::{Elf, Functions, Machine};
+use binary::{Elf, Machine};
 use debuginfo::{DebugInfo, Store};
 use engine::{ModuleFile, locate};
 use supervise::Tracee;
@@ -47,8 +47,9 @@ impl ProbedFile {
         }
         let elf = Arc::new(elf);
         let debug = DebugInfo::find(elf.clone(), &Store::default());
-        let functions = Functions::find(&elf, debug.file()).map_err(|error| error.to_string())?;
-        Ok(Self::new(Arc::new(ModuleFile { id: 0, elf, debug, functions }), Some(identity)))
+        let module = Arc::new(ModuleFile::new(0, elf, debug));
+        module.find_functions()?;
+        Ok(Self::new(module, Some(identity)))
     }
 
     pub fn statics(&self) -> &binary::Statics {

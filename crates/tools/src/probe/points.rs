@@ -120,6 +120,25 @@ fn functions(
     }
 }
 
+/// Where these probes may go in a module, if that is known without its analysis.
+pub(super) fn focus<'a>(module: &ModuleFile, probes: impl Iterator<Item = &'a Probe>) -> Option<Vec<ModuleAddress>> {
+    let places = |probe: &Probe| match probe {
+        Probe::Code { place: Code::Function(pattern) | Code::Offset(pattern, 0), .. } => {
+            let symbols = matching(module, pattern).into_iter().filter(|(symbol, _)| symbol.kind != SymbolKind::Data);
+            Some(symbols.map(|(symbol, _)| symbol.address).collect())
+        }
+        Probe::Code { place: Code::Line(source, line), .. } => {
+            module.debug.dwarf()?.addresses_of_line(source, *line).ok()
+        }
+        Probe::Code { place: Code::Address(address), .. } => Some(vec![ModuleAddress(*address)]),
+        Probe::Usdt { .. } => Some(module.elf.usdt_probes()?.iter().map(|note| note.address).collect()),
+        _ => None,
+    };
+    // An IFUNC may choose a probed function, which only its code shows.
+    let has_choices = module.symbols().any(|symbol| symbol.kind == SymbolKind::Resolver);
+    Some(probes.map(places).collect::<Option<Vec<_>>>().filter(|_| !has_choices)?.concat()).filter(|it| !it.is_empty())
+}
+
 /// `index` is that of the file, and `path` is how the probe's name spells it.
 pub(super) fn find(
     request: usize,

@@ -65,6 +65,8 @@ pub(super) struct FilePlan {
     /// Those that name it.
     pub requests: Vec<usize>,
     pub sites: FileSites,
+    /// The places that its analysis was limited to.
+    pub focus: Option<Vec<model::ModuleAddress>>,
 }
 
 fn readable(input: &Path) -> &Path {
@@ -148,18 +150,23 @@ fn surveyed<T>(
             }
         };
         let (files, named, file_patterns) = open_files(&requests, options)?;
-        let codes: Vec<Code> = files.iter().map(|file| Code::of(&file.module.elf, &file.module.functions)).collect();
-        let unusable = |code: usize, why| {
+        let unusable = |code: usize, why: String| {
             Diagnostic::new(
                 Origin::UNKNOWN,
                 format!("{:?} takes no probes: {why}", files[code].module.elf.path),
                 "probe another file",
             )
         };
+        let code_of = |index: usize| {
+            let naming = requests.iter().zip(&named).filter(|(_, named)| named.iter().any(|(file, _)| *file == index));
+            let focus = super::points::focus(&files[index].module, naming.map(|(request, _)| &request.probe));
+            engine::code_of(&files[index].module, focus).map_err(|why| unusable(index, why))
+        };
+        let codes = (0..files.len()).map(code_of).collect::<Result<Vec<Code>, _>>()?;
         let analyses = codes
             .iter()
             .enumerate()
-            .map(|(index, code)| Analysis::of(code).map_err(|why| unusable(index, why)))
+            .map(|(index, code)| Analysis::of(code).map_err(|why| unusable(index, why.to_string())))
             .collect::<Result<Vec<_>, _>>()?;
         let mut survey =
             Survey { files: &files, analyses: &analyses, first_bias: 0, points: Vec::new(), notices: Vec::new() };
@@ -281,7 +288,14 @@ impl Prepared {
             prepared.judge(&file.module, analysis, &mut sites)?;
             prepared.doubt(&requests, &file.module, analysis, &mut sites);
             let (identity, module) = (file.identity, file.module.clone());
-            prepared.files.push(FilePlan { identity, module, bias: first_bias + index, requests, sites });
+            prepared.files.push(FilePlan {
+                identity,
+                module,
+                bias: first_bias + index,
+                requests,
+                sites,
+                focus: analysis.focus().map(Vec::from),
+            });
         }
         Ok(prepared)
     }

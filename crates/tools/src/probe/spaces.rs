@@ -10,6 +10,7 @@ use abi::unwind::Module;
 use model::Bias;
 use routine::maps::{Area, Memory, PRIVATE_RANGES};
 use routine::{Helper, Verified};
+use rustc_hash::FxHashSet;
 use supervise::Pid;
 
 /// A module in one process.
@@ -29,13 +30,14 @@ pub(super) struct Mapped {
 pub(super) struct Space {
     pub modules: Vec<Mapped>,
     pub process: Pid,
-    pub threads: Vec<Pid>,
+    pub threads: FxHashSet<Pid>,
     /// A forked process shares its parent's image until it loads a module.
     pub image: usize,
     pub owns_image: bool,
     pub filter_flag: u64,
-    /// The address of the runtime's `walk_stack`.
+    /// The addresses of these two in the runtime.
     pub walk_stack: u64,
+    pub read_plainly: u64,
 }
 
 impl Space {
@@ -43,6 +45,7 @@ impl Space {
     pub fn describe(&self, area: Memory) {
         area.set(offset_of!(Area, image), self.image as u64);
         area.set(offset_of!(Area, filter_flag), self.filter_flag);
+        area.set(offset_of!(Area, read_plainly), self.read_plainly);
         for (file, module) in self.modules.iter().filter_map(|module| Some((module.file?, module))) {
             area.set(offset_of!(Area, biases) + 8 * file, module.bias.0);
         }

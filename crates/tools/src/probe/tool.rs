@@ -95,13 +95,14 @@ pub(super) struct Probing {
     former_images: FxHashMap<Pid, usize>,
     modules: FxHashMap<usize, Known>,
     spaces: FxHashMap<SpaceId, Space>,
+    space_of_thread: FxHashMap<Pid, SpaceId>,
     /// How many biases and listed sites have their index.
     files: usize,
     listed: usize,
     /// `None` unless routines walk the stack.
     tables: Option<SharedTables>,
-    /// The offset of the runtime's walk from a process's page.
-    walk_stack: u64,
+    /// The offsets of the runtime's walk and its read from a process's page.
+    landmarks: [u64; 2],
     unmet_files: Vec<usize>,
     unmet_private: Vec<String>,
 }
@@ -184,10 +185,11 @@ impl Probing {
             host: None,
             modules: FxHashMap::default(),
             spaces: FxHashMap::default(),
+            space_of_thread: FxHashMap::default(),
             files: prepared.files.len(),
             listed: 0,
             tables: None,
-            walk_stack: 0,
+            landmarks: [0; 2],
             unmet_files: (0..prepared.files.len())
                 .filter(|&file| !prepared.files[file].sites.wanted.is_empty())
                 .collect(),
@@ -258,6 +260,9 @@ impl ChoosesSites for Probing {
             area_size,
             library: self.library.code.clone(),
             library_room: if self.file_patterns.iter().any(Option::is_some) { LIBRARY_ROOM } else { 0 },
+            plain_reads: [Helper::Read, Helper::ReadString, Helper::Stack]
+                .into_iter()
+                .any(|it| self.prepared.may_use(it)),
             ..Needs::default()
         }
     }
@@ -274,6 +279,11 @@ impl ChoosesSites for Probing {
         Interest::asked_for_if(self.reach != Reach::OwnFile || !self.requests_for(&module.elf).is_empty())
     }
 
+    fn focus(&mut self, module: &ModuleFile) -> Option<Vec<ModuleAddress>> {
+        let plan = &self.prepared.files[self.prepared_file(&module.elf)?];
+        plan.focus.clone().filter(|_| self.reach == Reach::OwnFile && plan.requests == self.requests_for(&module.elf))
+    }
+
     fn choose(
         &mut self,
         module: &Arc<ModuleFile>,
@@ -281,7 +291,7 @@ impl ChoosesSites for Probing {
         planner: &mut Planner<'_>,
         out: &mut dyn Sink,
     ) {
-        self.walk_stack = planner.offset_of(Landmark::WalkStack);
+        self.landmarks = [Landmark::WalkStack, Landmark::ReadPlainly].map(|landmark| planner.offset_of(landmark));
         self.place_sites(module, analysis, planner, out);
     }
 
@@ -293,7 +303,7 @@ impl ChoosesSites for Probing {
         memory: &supervise::Memory,
     ) -> io::Result<()> {
         let known = self.spaces.entry(space).or_default();
-        known.walk_stack = page.0 + self.walk_stack;
+        [known.walk_stack, known.read_plainly] = self.landmarks.map(|offset| page.0 + offset);
         known.filter_flag = page.0 + offset_of!(layout::Process, sandboxed) as u64;
         self.describe(space);
         self.plan_of(module.file.id).map_or(Ok(()), |plan| change_semaphores(plan, module.bias, 1, memory))
@@ -318,7 +328,7 @@ impl Tool for Probing {
             Event::ModuleUnloaded { space, module } => self.module_unloaded(space, module),
             Event::SpaceForked { parent, child } => {
                 let inherited = self.spaces.get(&parent).cloned().unwrap_or_default();
-                self.spaces.insert(child, Space { threads: Vec::new(), owns_image: false, ..inherited });
+                self.spaces.insert(child, Space { threads: Default::default(), owns_image: false, ..inherited });
             }
             Event::SpaceDetached { space, memory } => self.space_detached(space, memory),
             Event::SpaceEnded(space) => {
@@ -327,7 +337,7 @@ impl Tool for Probing {
                     .extend(ended.filter(|space| space.image != 0).map(|space| (space.process, space.image)));
             }
             Event::ThreadStarted(thread) => self.thread_started(thread),
-            Event::ThreadEnded { tid, .. } => self.host.iter_mut().for_each(|host| host.thread_ended(tid)),
+            Event::ThreadEnded { tid, .. } => self.thread_ended(tid),
             Event::Attached => {
                 if let Some(host) = &mut self.host {
                     host.outlet.start();

@@ -210,8 +210,8 @@ impl Trace {
         let is_alone = self.is_alone(&module.elf);
         let coverage =
             traced::place(module, analysis, planner, (&mut self.catalog, &mut self.values), self.wanted, is_alone, out);
-        let code: u64 = module.functions.code.iter().map(|range| range.end - range.start).sum();
-        let unexplained = analysis.unexplained_bytes();
+        let code: u64 = module.functions().code.iter().map(|range| range.end - range.start).sum();
+        let unexplained = analysis.unexplained_bytes;
         if unexplained > 4096 && unexplained > code / 10 {
             let (name, share) = (module.elf.name(), 100 * unexplained / code);
             let reason = format!(
@@ -227,7 +227,7 @@ impl Trace {
 
     fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str) {
         if self.note_module(module) {
-            let functions = module.functions.list.iter().filter(|function| !function.is_part);
+            let functions = module.functions().list.iter().filter(|function| !function.is_part);
             let skip = |function: &binary::Function| Shortfall {
                 is_filtered_out: false,
                 name: module.function_name(function.range.start),

@@ -56,7 +56,7 @@ impl CallGraph {
                     }
                 }
             }
-            let is_exported = function.described_by.is_some_and(|place| module.functions.list[place].exported);
+            let is_exported = function.described_by.is_some_and(|place| module.functions().list[place].exported);
             let is_start = function.entry == module.elf.entry || module.symbol_at(function.entry) == Some("main");
             Node { callees, effect, is_pointed_at: analysis.is_pointed_at(function), is_exported, is_start }
         };

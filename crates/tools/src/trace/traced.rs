@@ -166,7 +166,8 @@ impl<'a> Traced<'a> {
         let is_any_unseen =
             functions.iter().zip(&reach.needs_sites).any(|(function, &is_on)| is_on && jumps_unseen(function));
         let may_end_another = places(&|place, function| {
-            let is_exported = function.described_by.is_some_and(|described| module.functions.list[described].exported);
+            let is_exported =
+                function.described_by.is_some_and(|described| module.functions().list[described].exported);
             reach.needs_sites[place] || is_exported || (is_any_unseen && analysis.is_pointed_at(function))
         });
 

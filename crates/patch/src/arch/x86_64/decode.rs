@@ -7,14 +7,13 @@ use std::ops::Range;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use model::ModuleAddress;
 
-use super::X86_64;
 use super::newer::{self, Decoded};
-use crate::arch::Decode;
+use super::{X86_64, search};
+use crate::arch::{Decode, Reference};
 use crate::code::Code;
 use crate::listing::{Flow, Instruction, LARGEST_MODULE, Offset, mark};
 use crate::sweep::{InstructionSummary, Notable, Sweep};
 
-const GS_PREFIX: u8 = 0x65;
 const LOCK_PREFIX: u8 = 0xf0;
 /// The most that one instruction reads or writes, as far as is known of a stand-in.
 const WIDEST_ACCESS: usize = 64;
@@ -22,6 +21,10 @@ const WIDEST_ACCESS: usize = 64;
 const LARGEST_IDLE_DISPLACEMENT: u32 = 0xffff;
 
 impl Decode for X86_64 {
+    const SHORT_REACH: u64 = 128 + super::LONGEST_INSTRUCTION as u64;
+    /// An immediate may follow the displacement.
+    const REFERENCE_SLACK: u64 = 4 + WIDEST_ACCESS as u64;
+
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
         let Some(bytes) = code.bytes_from(piece.start).get(..(piece.end - piece.start) as usize) else { return };
         let mut decoder = Decoder::with_ip(64, bytes, piece.start.0, DecoderOptions::NONE);
@@ -70,21 +73,21 @@ impl Decode for X86_64 {
         })
     }
 
-    fn may_use_kernel_or_block(bytes: &[u8]) -> bool {
-        // The prefix, `syscall`, and the group that has `wrgsbase`. Most of these are parts of other instructions.
-        let is_suspect = |pair: &[u8]| matches!(pair, [GS_PREFIX, _] | [0x0f, 0x05 | 0xae]);
-        let Some(last) = bytes.windows(2).rposition(is_suspect) else { return false };
-        let (mut decoder, mut decoded) = (Decoder::new(64, bytes, DecoderOptions::NONE), Default::default());
-        while decoder.position() <= last {
-            decoder.decode_out(&mut decoded);
-            if matches!(decoded.mnemonic(), Mnemonic::Syscall | Mnemonic::Wrgsbase | Mnemonic::Rdgsbase)
-                || decoded.segment_prefix() == Register::GS
-                || decoded.is_invalid()
-            {
-                return true;
-            }
-        }
-        false
+    fn kernel_suspects(
+        section: &[u8],
+        part: Range<usize>,
+        function_start: impl Fn(usize) -> Option<usize>,
+    ) -> Vec<usize> {
+        search::kernel_suspects(section, part, function_start)
+    }
+
+    fn references(
+        code: &Code<'_>,
+        from: Range<ModuleAddress>,
+        wanted: impl Fn(ModuleAddress) -> bool,
+        visit: impl FnMut(Reference),
+    ) {
+        search::references(code, from, wanted, visit);
     }
 }
 

@@ -53,6 +53,10 @@ impl Emit for X86_64 {
         start
     }
 
+    fn set_argument(call: &mut [u8], argument: u32) {
+        call[SKIP_RED_ZONE.len() + 1..][..4].copy_from_slice(&argument.to_le_bytes());
+    }
+
     fn set_return_address(out: &mut Emitter<'_>, address: ModuleAddress) -> u8 {
         out.put(&[0x50, 0x48, 0x8d, 0x05]); // push rax; lea rax, [rip + address]
         put_to_module(out, address, 0);

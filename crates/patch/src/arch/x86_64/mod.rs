@@ -6,6 +6,7 @@ mod emit;
 mod idioms;
 mod inspect;
 mod newer;
+mod search;
 mod step;
 
 use model::TargetAddress;

@@ -12,37 +12,38 @@ use crate::maps::{Area, Home, Region};
 const GETTID: u32 = 186;
 const PROCESS_VM_READV: u32 = 310;
 
-/// Walks rcx over rsi bytes, by words and then by bytes.
-fn sweep(a: &mut CodeAssembler, mut step: impl FnMut(&mut CodeAssembler, bool) -> Emitted) -> Emitted {
-    let [word, more_words, byte, more_bytes] = a.labels();
-    asm! { a; xor(ecx, ecx); jmp(more_words); bind(word); }
-    step(a, true)?;
-    asm! { a; add(rcx, 8); bind(more_words); lea(rax, ptr(rcx + 8)); cmp(rax, rsi); jbe(word); jmp(more_bytes); bind(byte); }
-    step(a, false)?;
-    asm! { a; inc(rcx); bind(more_bytes); cmp(rcx, rsi); jb(byte); }
+/// Walks over rsi bytes: by blocks of words, by words, and then by bytes. `step` gets the offset from rcx, and whether of a word.
+fn sweep(a: &mut CodeAssembler, mut step: impl FnMut(&mut CodeAssembler, i32, bool) -> Emitted) -> Emitted {
+    a.xor(ecx, ecx)?;
+    for stride in [64, 8, 1] {
+        let [next, more] = a.labels();
+        asm! { a; jmp(more); bind(next); }
+        (0..stride).step_by(8).try_for_each(|offset: i32| step(a, offset, stride > 1))?;
+        asm! { a; add(rcx, stride); bind(more); lea(rax, ptr(rcx + stride)); cmp(rax, rsi); jbe(next); }
+    }
     Ok(())
 }
 
 /// Changes only rax and rcx, as do `zero` and `differ`.
 pub(super) fn copy(a: &mut CodeAssembler) -> Emitted {
-    sweep(a, |a, whole| match whole {
-        true => a.mov(rax, ptr(rdx + rcx)).and_then(|()| a.mov(ptr(rdi + rcx), rax)),
-        false => a.mov(al, ptr(rdx + rcx)).and_then(|()| a.mov(ptr(rdi + rcx), al)),
+    sweep(a, |a, at, whole| match whole {
+        true => a.mov(rax, ptr(rdx + rcx + at)).and_then(|()| a.mov(ptr(rdi + rcx + at), rax)),
+        false => a.mov(al, ptr(rdx + rcx + at)).and_then(|()| a.mov(ptr(rdi + rcx + at), al)),
     })?;
     a.ret()
 }
 
 pub(super) fn zero(a: &mut CodeAssembler) -> Emitted {
-    sweep(a, |a, whole| a.mov(if whole { qword_ptr(rdi + rcx) } else { byte_ptr(rdi + rcx) }, 0))?;
+    sweep(a, |a, at, whole| a.mov(if whole { qword_ptr(rdi + rcx + at) } else { byte_ptr(rdi + rcx + at) }, 0))?;
     a.ret()
 }
 
 pub(super) fn differ(a: &mut CodeAssembler) -> Emitted {
     let [different] = a.labels();
-    sweep(a, |a, whole| {
+    sweep(a, |a, at, whole| {
         match whole {
-            true => asm! { a; mov(rax, ptr(rdx + rcx)); cmp(ptr(rdi + rcx), rax); },
-            false => asm! { a; mov(al, ptr(rdx + rcx)); cmp(ptr(rdi + rcx), al); },
+            true => asm! { a; mov(rax, ptr(rdx + rcx + at)); cmp(ptr(rdi + rcx + at), rax); },
+            false => asm! { a; mov(al, ptr(rdx + rcx + at)); cmp(ptr(rdi + rcx + at), al); },
         }
         a.jne(different)
     })?;
@@ -78,10 +79,10 @@ impl Linker<'_> {
     }
 
     /// Copies up to rsi bytes from rdx in the target to rdi. Gives how many, and in r8 how many the policy allows.
-    /// Keeps rdi and rsi.
-    pub(super) fn fetch(&mut self, a: &mut CodeAssembler) -> Emitted {
+    /// Keeps rdi and rsi. It may stop after a text's zero.
+    pub(super) fn fetch(&mut self, a: &mut CodeAssembler, is_text: bool) -> Emitted {
         let (block, copy) = (self.block, self.general(a, Helper::Copy));
-        let [range, allowed, distant, known, filtered, nothing, done] = a.labels();
+        let [range, allowed, distant, by_kernel, known, filtered, nothing, done] = a.labels();
         let private = |end: usize| qword_ptr(rcx + (block.area + offset_of!(Area, private) + 8 * end) as i64).gs();
         let own_tid = block.area_word(offset_of!(Area, own_tid));
         asm! { a;
@@ -95,6 +96,11 @@ impl Linker<'_> {
             bind(distant);
         }
         block.jump_if_filtered(a, filtered)?;
+        asm! { a;
+            mov(rax, block.area_word(offset_of!(Area, read_plainly))); test(rax, rax); jz(by_kernel);
+            push(rdx); mov(rsi, r8); mov(ecx, u32::from(is_text)); call(rax); pop(rdx); test(rax, rax); jns(done);
+            mov(r8, ptr(rsp)); mov(rdi, ptr(rsp + 16)); bind(by_kernel);
+        }
         block.address(a, r10, Home::Thread, offset_of!(Area, vectors))?;
         asm! { a;
             // The target's part is split at its first page boundary, since the kernel need not read part of a vector.
@@ -113,7 +119,7 @@ impl Linker<'_> {
     }
 
     pub(super) fn read(&mut self, a: &mut CodeAssembler, string: bool) -> Emitted {
-        let (fetch, zero) = (self.label(a, Callee::Fetch), self.general(a, Helper::Zero));
+        let (fetch, zero) = (self.label(a, Callee::Fetch { is_text: string }), self.general(a, Helper::Zero));
         let [whole, failed, public, done] = a.labels();
         a.call(fetch)?;
         if string {

@@ -91,7 +91,9 @@ enum Callee {
     Routine(usize),
     Helper(Helper, Option<MapId>),
     /// Reads as much of the target as it can.
-    Fetch,
+    Fetch {
+        is_text: bool,
+    },
     /// Finds or adds a key.
     Insert(MapId),
 }
@@ -127,7 +129,7 @@ impl<'a> Linker<'a> {
                 Callee::Function(function) => self.function(a, function)?,
                 Callee::Helper(helper, map) => self.helper(a, helper, map)?,
                 Callee::Routine(routine) => self.entry(a, routine)?,
-                Callee::Fetch => self.fetch(a)?,
+                Callee::Fetch { is_text } => self.fetch(a, is_text)?,
                 Callee::Insert(map) => self.insert(a, map)?,
             }
         }

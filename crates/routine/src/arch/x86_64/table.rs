@@ -8,11 +8,8 @@ use iced_x86::code_asm::*;
 use super::body::keeping;
 use super::{Callee, Emitted, Labels, Linker};
 use crate::helper::{EEXIST, EINVAL, ENOENT, FULL, ONLY_NEW, ONLY_OLD};
-use crate::maps::{ATTEMPTS, FOLD, Geometry, Home, MIX, Shape, VERSION};
+use crate::maps::{ATTEMPTS, BLOCK, FOLD, Geometry, Home, MIX, Shape, VERSION};
 use crate::{Helper, MapId};
-
-/// Keys of up to this many words are handled without a loop.
-const UNROLLED: usize = 4;
 
 /// One map's code.
 struct Search {
@@ -30,6 +27,22 @@ impl Search {
         qword_ptr(r9 + (Geometry::GROUPS + 8 * word) as i64)
     }
 
+    /// Runs `step` with the place of each whole block of the key from `first` on in rcx. Gives the word after those.
+    fn each_block(
+        &self,
+        a: &mut CodeAssembler,
+        first: usize,
+        step: impl FnOnce(&mut CodeAssembler) -> Emitted,
+    ) -> Emitted<usize> {
+        let (end, [next]) = (first + (self.geometry.key_size / 8).saturating_sub(first) / BLOCK * BLOCK, a.labels());
+        if end > first {
+            asm! { a; mov(ecx, first as u32); bind(next); }
+            step(a)?;
+            asm! { a; add(ecx, BLOCK as u32); cmp(ecx, end as u32); jb(next); }
+        }
+        Ok(end)
+    }
+
     /// Runs `step` with each word of the key from `first` on in r11, and its place in the slot. Changes rcx.
     fn each_word(
         &self,
@@ -39,16 +52,15 @@ impl Search {
     ) -> Emitted {
         let (words, rest) = (self.geometry.key_size / 8, self.geometry.key_size % 8);
         let in_slot = |word: usize| qword_ptr(rdi + (Geometry::KEY + 8 * word) as i64);
-        if words > UNROLLED {
-            let [next] = a.labels();
-            asm! { a; mov(ecx, first as u32); bind(next); mov(r11, ptr(rsi + rcx * 8)); }
-            step(a, qword_ptr(rdi + rcx * 8 + Geometry::KEY as i64))?;
-            asm! { a; inc(ecx); cmp(ecx, words as u32); jb(next); }
-        } else {
-            for word in first..words {
-                a.mov(r11, ptr(rsi + 8 * word as i64))?;
-                step(a, in_slot(word))?;
-            }
+        let after_blocks = self.each_block(a, first, |a| {
+            (0..BLOCK).try_for_each(|word| {
+                a.mov(r11, ptr(rsi + rcx * 8 + 8 * word as i64))?;
+                step(a, qword_ptr(rdi + rcx * 8 + (Geometry::KEY + 8 * word) as i64))
+            })
+        })?;
+        for word in after_blocks..words {
+            a.mov(r11, ptr(rsi + 8 * word as i64))?;
+            step(a, in_slot(word))?;
         }
         if rest != 0 && words >= first {
             self.last_word(a, r11, r11d, r11b)?;
@@ -82,10 +94,20 @@ impl Search {
         a.mov(r8, MIX)?;
         if self.geometry.key_size > 8 {
             a.mov(r9, FOLD)?;
-            self.each_word(a, 1, |a, _| {
+            let fold = |a: &mut CodeAssembler| {
                 asm! { a; xor(rax, r8); mul(r9); xor(rax, rdx); }
                 a.xor(rax, r11)
+            };
+            let word = |word: usize| qword_ptr(rsi + rcx * 8 + 8 * word as i64);
+            let after_blocks = self.each_block(a, 1, |a| {
+                let [is_zero] = a.labels();
+                a.mov(r11, word(0))?;
+                (1..BLOCK).try_for_each(|place| a.or(r11, word(place)))?;
+                asm! { a; jz(is_zero); add(rax, rcx); }
+                (0..BLOCK).try_for_each(|place| a.mov(r11, word(place)).and_then(|()| fold(a)))?;
+                a.bind(is_zero)
             })?;
+            self.each_word(a, after_blocks, |a, _| fold(a))?;
         }
         asm! { a;
             imul_2(rax, r8); mov(rcx, rax); shr(rcx, 32); xor(rax, rcx); imul_2(r8, rax);

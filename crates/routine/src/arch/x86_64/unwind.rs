@@ -13,7 +13,7 @@ impl Linker<'_> {
     /// Takes the context in rdi, the buffer in rsi and its size in rdx.
     pub(super) fn stack(&mut self, a: &mut CodeAssembler) -> Emitted {
         let (block, zero, [walked, done]) = (self.block, self.general(a, Helper::Zero), a.labels());
-        let fetch = self.label(a, Callee::Fetch);
+        let fetch = self.label(a, Callee::Fetch { is_text: false });
         let (entry, why) = (block.area_word(offset_of!(Area, walk.entry)), block.area_word(offset_of!(Area, walk.end)));
         asm! { a; mov(r8, rdi); mov(rdi, rsi); mov(rsi, rdx); call(zero); mov(rsi, rdi); mov(rdi, r8); }
         block.address(a, rcx, Home::Thread, offset_of!(Area, walk))?;

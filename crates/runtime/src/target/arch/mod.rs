@@ -27,6 +27,11 @@ pub trait Machine {
     fn request_for_thread_control(option: u32) -> Option<Request>;
     /// `None` if the read faults, which informer then hides.
     fn peek(address: u64) -> Option<u64>;
+    /// `None` if the gate is closed, even if that happens while a signal handler has interrupted this.
+    ///
+    /// # Safety
+    /// The word is readable for as long as the gate is open.
+    unsafe fn load_if_open(address: u64) -> Option<u64>;
     /// The `long double` that a function has just returned.
     fn extended_result(state: &mut trace::State) -> [u64; 2];
     /// The value that glibc knows this thread by.

@@ -122,6 +122,14 @@ impl Machine for X86_64 {
         (is_read != 0).then_some(word)
     }
 
+    #[inline(always)]
+    unsafe fn load_if_open(address: u64) -> Option<u64> {
+        let (word, is_open): (u64, u64);
+        // SAFETY: the caller vouches for the word, and the routine changes only these registers.
+        unsafe { asm!("call load_if_open", in("rdi") address, out("rax") word, out("rcx") is_open) };
+        (is_open != 0).then_some(word)
+    }
+
     fn extended_result(state: &mut trace::State) -> [u64; 2] {
         // SAFETY: the room is large enough and aligned, and saving changes no register.
         unsafe { core::arch::x86_64::_fxsave64(state.floating_point.as_mut_ptr().cast()) };

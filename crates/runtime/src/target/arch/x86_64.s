@@ -250,12 +250,60 @@ before_system_call:
     lea rax, [rip + {before_system_call}]
     jmp call_rust
 
+RUST_ROUTINE after_mapping, {after_mapping}
+
+1:  pop rcx
+    ret
+before_mapping:
+    push rcx
+    mov rcx, [rip + process + {READABLE}]
+    jrcxz 1b
+    mov ecx, [rcx + {IS_IN_USE}]
+    jrcxz 1b
+    TEST_GATE
+    jrcxz 2f
+    push rax
+    lea rax, [rip + {before_mapping}]
+    jmp call_rust
+# With the gate closed no read begins, but one may be under way. The thread may have no block of its own.
+2:  pushfq
+    push rax
+    push rdx
+    mov rax, [rip + process + {READABLE}]
+    mov ecx, {READERS} * {READER_SIZE}
+    mov edx, 1 << 24
+3:  cmp qword ptr [rax + rcx + {FIRST_READER} - {READER_SIZE}], 0
+    je 4f
+    pause
+    dec edx
+    jnz 3b
+    jmp 5f
+4:  sub ecx, {READER_SIZE}
+    jnz 3b
+5:  mov dword ptr [rax + {IS_IN_USE}], 0
+    pop rdx
+    pop rax
+    popfq
+    pop rcx
+    ret
+
 # Before `rt_sigreturn`: takes the detour of the instruction that the handler returns to, if that has one.
 # It works whether or not informer is there, so it tests no gate and uses no block.
 1:  pop rcx
     ret
 before_signal_return:
     push rcx
+    push rax
+    # The call restores the flags.
+    mov rax, [rsp + 16 + {FRAME} + {SAVED_INSTRUCTION}]
+    lea rcx, [rip + load_if_open]
+    cmp rax, rcx
+    jb 6f
+    lea rax, [rip + loaded_if_open]
+    cmp [rsp + 16 + {FRAME} + {SAVED_INSTRUCTION}], rax
+    jae 6f
+    mov [rsp + 16 + {FRAME} + {SAVED_INSTRUCTION}], rcx
+6:  pop rax
     mov ecx, [rip + process + {HAS_DETOURS}]
     jrcxz 1b
     pushfq
@@ -484,6 +532,27 @@ walk_stack:
     RESTORE_VECTORS
     pop rbx
     popfq
+    ret
+
+# The same with four arguments. The routine has no string instruction, so the direction flag does not matter.
+read_plainly:
+    push rbx
+    SAVE_VECTORS
+    mov r8, gs:[{THIS}]
+    lea r9, [rip + process]
+    call {read_plainly}
+    RESTORE_VECTORS
+    pop rbx
+    ret
+
+# Reads the word at rdi into rax, unless the gate is closed, which leaves 0 in rcx.
+.globl load_if_open
+.hidden load_if_open
+load_if_open:
+    TEST_GATE
+    jrcxz loaded_if_open
+    mov rax, [rdi]
+loaded_if_open:
     ret
 
 # The common cases of `heap_enter` and `heap_leave`. They change the flags, which no call or return keeps.

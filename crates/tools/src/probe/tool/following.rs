@@ -8,6 +8,7 @@ use engine::{LoadedModule, NewThread, Sink, SpaceId};
 use model::{Bias, Gap, GapKind, ModuleAddress};
 use routine::maps::Memory;
 use script::output::Tally;
+use supervise::Pid;
 use text::os_text;
 
 use super::Probing;
@@ -117,6 +118,12 @@ impl Probing {
         }
     }
 
+    pub(super) fn thread_ended(&mut self, tid: Pid) {
+        let space = self.space_of_thread.remove(&tid).and_then(|space| self.spaces.get_mut(&space));
+        space.into_iter().for_each(|space| _ = space.threads.remove(&tid));
+        self.host.iter_mut().for_each(|host| host.thread_ended(tid));
+    }
+
     pub(super) fn thread_started(&mut self, thread: NewThread) {
         let Some(host) = &mut self.host else { return };
         if thread.parent.is_none() && !thread.is_midway {
@@ -128,8 +135,8 @@ impl Probing {
         if let Some(image) = self.former_images.remove(&space.process).filter(|_| thread.is_midway) {
             (space.image, space.owns_image) = (image, true);
         }
-        space.threads.retain(|tid| host.threads.contains_key(tid) && *tid != thread.tracee.tid);
-        space.threads.push(thread.tracee.tid);
+        space.threads.insert(thread.tracee.tid);
+        self.space_of_thread.insert(thread.tracee.tid, thread.space);
         space.describe(Memory(thread.block.area()));
         spaces::describe_thread(Memory(thread.block.area()), thread.tracee.tid, &self.prepared.verified);
         host.threads.insert(thread.tracee.tid, (thread.block, Tally::default()));

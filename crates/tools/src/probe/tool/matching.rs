@@ -34,12 +34,12 @@ impl ModuleProbes {
 
 impl Probing {
     /// The file that was read at the start, if this is it.
-    fn prepared_file(&self, elf: &Elf) -> Option<usize> {
+    pub(super) fn prepared_file(&self, elf: &Elf) -> Option<usize> {
         let identity = files::identity(&elf.path);
         // In a running process, the path may by now, or from here, lead to another file.
         let is_there =
             |file: &FilePlan| identity.is_none() || identity == file.identity || file.module.elf.path == elf.path;
-        self.prepared.files.iter().position(|file| is_there(file) && file.module.elf.data() == elf.data())
+        self.prepared.files.iter().position(|file| is_there(file) && file.module.elf.has_same_bytes(elf))
     }
 
     pub(super) fn requests_for(&self, elf: &Elf) -> Vec<usize> {

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use abi::ring::{UNIT, Unit};
 use abi::trace::{FIRST_ENTRY, RETURN, WORD};
-use binary::{Elf, Functions};
+use binary::Elf;
 use engine::ModuleFile;
 use engine::clock::Clock;
 use proptest::prelude::*;
@@ -48,7 +48,7 @@ fn step() -> impl Strategy<Value = Step> {
 fn catalog() -> Catalog {
     let elf = Arc::new(Elf::open(Path::new("/bin/true")).unwrap());
     let debug = debuginfo::DebugInfo::new(elf.clone(), None, &Default::default());
-    let module = Arc::new(ModuleFile { id: 0, elf, debug, functions: Functions::default() });
+    let module = Arc::new(ModuleFile::new(0, elf, debug));
     let (mut catalog, mut values) = (Catalog::default(), Values::new(Vec::new(), 8));
     for name in FUNCTIONS {
         let id = catalog.add_import(&module, name);
