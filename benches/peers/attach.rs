@@ -32,10 +32,13 @@ fn overhead(bench: &Bench) -> Result<()> {
         let tools =
             [String::new(), format!("$INFORMER trace {LIMITED} --"), format!("$INFORMER probe {LIMITED} {script} --")];
         let lines = tools.map(|tool| format!("{tool} {program} {argument}"));
-        let [plain, traced, probed] = bench.best_seconds(":", lines.each_ref().map(String::as_str))?;
-        for (tool, seconds) in [("trace", traced), ("probe", probed)] {
-            let detail = format!("{seconds:.2} s; plain {plain:.2} s");
-            bench.row(&format!("{tool} {LIMITED} on {name}, over plain"), seconds / plain, AtMost(1.15), &detail);
+        let rounds = bench.rounds(":", lines.each_ref().map(String::as_str))?;
+        for (tool, place) in [("trace", 1), ("probe", 2)] {
+            rounds.row(
+                &format!("{tool} {LIMITED} on {name}, over plain"),
+                |times| times[place] / times[0],
+                AtMost(1.15),
+            );
         }
     }
     Ok(())
@@ -50,7 +53,7 @@ fn redis(bench: &Bench) -> Result<()> {
     );
     let said = bench.shell(&attaches);
     let lines = [format!("{LOAD} -n 100000"), format!("{LOAD} -n 100000").replace("socket", "other")];
-    let times = bench.median_seconds(lines.each_ref().map(String::as_str));
+    let times = bench.many_rounds(lines.each_ref().map(String::as_str));
     bench.shell("kill $(cat other.pid)")?;
 
     let mut stops: Vec<f64> = said?.lines().filter_map(milliseconds_to_attach).collect();
@@ -58,9 +61,15 @@ fn redis(bench: &Bench) -> Result<()> {
     let median = *stops.get(ATTACHES / 2).context("informer did not say how long it stopped the server")?;
     let detail = format!("median of {ATTACHES} under load; {:.1} to {:.1}", stops[0], stops[stops.len() - 1]);
     bench.row("redis-server's stop for one probe, in ms", median, AtMost(5.0), &detail);
-    let [detached, untouched] = times?;
-    let detail = format!("{detached:.3} s, {untouched:.3} s");
-    bench.row("its throughput afterwards, over an untouched one's", untouched / detached, AtLeast(0.97), &detail);
+    times?.row("its throughput afterwards, over an untouched one's", |[ours, other]| other / ours, AtLeast(0.97));
+
+    bench.shell(&format!(
+        "{LOAD} -n 1000000000 >/dev/null & load=$!
+        $INFORMER trace -p $(cat pid) -F '*Command' --duration 2s; status=$?; kill $load; exit $status"
+    ))?;
+    let report: serde_json::Value = serde_json::from_str(&bench.shell("$INFORMER report --json")?)?;
+    let lost = report["lost_events"].as_f64().context("the report has no count of lost events")?;
+    bench.row("events that trace -F '*Command' drops in 2 s, in millions", lost / 1e6, AtMost(0.0), "");
     Ok(())
 }
 

@@ -26,7 +26,7 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         bench.row(&format!("--to {format}, MB"), megabytes, Target::AtMost(300.0), &format!("{:.2?}", start.elapsed()));
     }
     bench.shell("uftrace record -P . ./lua_host words.lua")?;
-    let [ours, theirs] = bench.best_seconds(":", ["$INFORMER export --to folded", "uftrace dump --flame-graph"])?;
+    let [ours, theirs] = bench.rounds(":", ["$INFORMER export --to folded", "uftrace dump --flame-graph"])?.medians();
     let detail = format!("{ours:.2} s, {theirs:.2} s");
     bench.row("--to folded, times as fast as uftrace's", theirs / ours, Target::AtLeast(5.0), &detail);
     ranks(bench)
@@ -62,7 +62,7 @@ fn ranks(bench: &Bench) -> Result<()> {
         done && for rank in $(seq 0 15); do ln many/$rank few; done",
     )?;
     let lines = ["$INFORMER report few/*", "$INFORMER report many/*"];
-    let [few, many] = bench.best_seconds(":", lines)?;
+    let [few, many] = bench.rounds(":", lines)?.medians();
     let detail = format!("{many:.2} s, {few:.2} s");
     bench.row("time to merge 256 ranks, against 16", many / few, Target::AtMost(16.0 * NOISE), &detail);
     let [few, many] = [bench.peak_megabytes(lines[0])?, bench.peak_megabytes(lines[1])?];

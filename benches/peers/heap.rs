@@ -2,34 +2,28 @@
 
 use anyhow::Result;
 
-use crate::measure::{Bench, Target};
+use crate::measure::{Bench, Target, added_share};
 
 const ORDERS: &str = r#"sqlite3 :memory: ".read $WORKLOADS/orders.sql""#;
 const RECORDS: &str = r#"/usr/bin/python3 "$WORKLOADS/records.py""#;
 const PAIRS: u64 = 2_000_000;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
-    for (name, command, sampled_limit) in [("orders.sql", ORDERS, 0.15), ("records.py", RECORDS, 0.35)] {
+    for (name, command, sampled_limit) in [("orders.sql", ORDERS, 0.10), ("records.py", RECORDS, 0.25)] {
         let tools =
             ["", "heaptrack -o peer", r#""$INFORMER" heap --"#, r#""$INFORMER" heap -o sampled --sample 512K --"#];
         let lines = tools.map(|tool| format!("PYTHONMALLOC=malloc {tool} {command}"));
-        let [plain, peer, ours, sampled] = bench.best_seconds("true", lines.each_ref().map(String::as_str))?;
-        let detail = format!("{ours:.2} s against {peer:.2} s; plain {plain:.2} s");
-        let added = (ours - plain) / (peer - plain);
-        bench.row(&format!("time added to {name}, in heaptrack's"), added, Target::AtMost(0.25), &detail);
+        let rounds = bench.rounds(":", lines.each_ref().map(String::as_str))?;
+        let what = format!("time added to {name}, in heaptrack's");
+        rounds.row(&what, |[plain, peer, ours, _]| added_share([plain, ours, peer]), Target::AtMost(0.2));
         let what = format!("time added to {name} when sampling, in plain runs");
-        bench.row(&what, sampled / plain - 1.0, Target::AtMost(sampled_limit), &format!("{sampled:.2} s"));
+        rounds.row(&what, |[plain, .., sampled]| sampled / plain - 1.0, Target::AtMost(sampled_limit));
     }
 
     let megabytes = bench.folder().join("informer.data").metadata()?.len() as f64 / 1e6;
     bench.row("recording of records.py, in MB", megabytes, Target::AtMost(5.0), "");
-    let [ours, peer] = bench.best_seconds("true", [r#""$INFORMER" report"#, "heaptrack_print peer.*"])?;
-    bench.row(
-        "report, in runs of heaptrack_print",
-        ours / peer,
-        Target::AtMost(1.0),
-        &format!("{ours:.2} s against {peer:.2} s"),
-    );
+    let rounds = bench.rounds(":", [r#""$INFORMER" report"#, "heaptrack_print peer.*"])?;
+    rounds.row("report, in runs of heaptrack_print", |[ours, peer]| ours / peer, Target::AtMost(1.0));
 
     bench.shell(r#"cc -O2 -g -pthread -fno-builtin -fno-optimize-sibling-calls "$WORKLOADS/allocs.c" -o allocs"#)?;
     let peak = |pairs| bench.peak_megabytes(&format!(r#""$INFORMER" heap -- ./allocs {pairs}"#));

@@ -6,6 +6,7 @@ mod heap;
 mod measure;
 mod probe;
 mod questions;
+mod start;
 mod time;
 mod trace;
 mod wrap;
@@ -14,7 +15,9 @@ use measure::Bench;
 
 type Group = fn(&mut Bench) -> anyhow::Result<()>;
 
-const GROUPS: [(&str, Group); 8] = [
+const GROUPS: [(&str, Group); 10] = [
+    ("start", start::run),
+    ("scale", start::scale),
     ("trace", trace::run),
     ("time", time::run),
     ("heap", heap::run),

@@ -4,7 +4,7 @@ use std::fmt::Write;
 
 use anyhow::Result;
 
-use crate::measure::{Bench, Target};
+use crate::measure::{Bench, Target, added_share};
 
 const CLEAN: &str = "rm -rf informer.data uftrace.data uftrace.data.old";
 const CALLS: f64 = 1e7;
@@ -17,11 +17,12 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         "cc -O2 -g -pthread $WORKLOADS/calls.c -o calls
         cc -O2 -g -fno-builtin -Wl,-z,lazy $WORKLOADS/library_calls.c -o library_calls",
     )?;
-    for function in ["labs", "strlen"] {
+    for (function, format) in [("labs", "i64"), ("strlen", "s")] {
+        let same_values = format!("--force -A {function}@arg1/{format} -R {function}@retval");
         let command = format!("./library_calls {function} {CALLS}");
-        let ours = added(bench, &format!("--libcalls on {function}"), &command, "--libcalls", "--force")?;
+        let ours = added(bench, &format!("--libcalls on {function}"), &command, "--libcalls", &same_values)?;
         let few = format!("./library_calls {function} {CALLS_FOR_LTRACE}");
-        let [plain, theirs] = bench.best_seconds(":", [&few, &format!("ltrace -o /dev/null {few}")])?;
+        let [plain, theirs] = bench.rounds(":", [&few, &format!("ltrace -o /dev/null {few}")])?.medians();
         let theirs = (theirs - plain) / CALLS_FOR_LTRACE;
         bench.row(
             "  ltrace adds, times as much",
@@ -38,18 +39,15 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 /// Gives the seconds that informer adds to a call.
 fn added(bench: &Bench, what: &str, command: &str, ours: &str, theirs: &str) -> Result<f64> {
     let (ours, theirs) = (format!("$INFORMER trace {ours} -- {command}"), format!("uftrace record {theirs} {command}"));
-    let [plain, ours, theirs] = bench.best_seconds(CLEAN, [command, &ours, &theirs])?;
-    let [ours, theirs] = [ours, theirs].map(|seconds| (seconds - plain) / CALLS);
-    let detail = format!("informer {:.0} ns a call, uftrace {:.0} ns", ours * 1e9, theirs * 1e9);
-    bench.row(&format!("{what}, share of what uftrace adds"), ours / theirs, Target::AtMost(0.25), &detail);
-    Ok(ours)
+    let rounds = bench.rounds(CLEAN, [command, &ours, &theirs])?;
+    rounds.row(&format!("{what}, share of what uftrace adds"), added_share, Target::AtMost(0.25));
+    let [plain, ours, _] = rounds.medians();
+    Ok((ours - plain) / CALLS)
 }
 
 fn ruled_out(bench: &Bench) -> Result<()> {
-    let [plain, filtered] =
-        bench.best_seconds(CLEAN, ["./calls 1000000000", "$INFORMER trace -N step -- ./calls 1000000000"])?;
-    let detail = format!("plain {plain:.2} s, informer {filtered:.2} s");
-    bench.row("calls.c with -N step, times as long as plain", filtered / plain, Target::AtMost(1.05), &detail);
+    let rounds = bench.rounds(CLEAN, ["./calls 1000000000", "$INFORMER trace -N step -- ./calls 1000000000"])?;
+    rounds.row("calls.c with -N step, times as long as plain", |[plain, ours]| ours / plain, Target::AtMost(1.05));
     Ok(())
 }
 
@@ -68,8 +66,7 @@ fn symbolize(bench: &Bench) -> Result<()> {
     std::fs::write(bench.folder().join("addresses"), addresses)?;
     let lines =
         ["$INFORMER symbolize --exe containers log > /dev/null", "addr2line -f -e containers < addresses > /dev/null"];
-    let [ours, theirs] = bench.best_seconds(":", lines)?;
-    let detail = format!("{ours:.2} s, {theirs:.2} s, over {size} bytes of code");
-    bench.row("symbolize, times as fast as addr2line", theirs / ours, Target::AtLeast(1.0), &detail);
+    let what = "symbolize, times as fast as addr2line";
+    bench.rounds(":", lines)?.row(what, |[ours, theirs]| theirs / ours, Target::AtLeast(1.0));
     Ok(())
 }

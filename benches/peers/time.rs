@@ -3,8 +3,8 @@
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use crate::measure::Bench;
 use crate::measure::Target::AtMost;
+use crate::measure::{Bench, added_share};
 
 const TIME: &str = "$INFORMER time --";
 const STRACE: &str = "strace -f --seccomp-bpf -e trace=%process -o calls";
@@ -12,7 +12,7 @@ const SPAWNS: u32 = 2000;
 const MANY: usize = 100_000;
 /// The first and the last processes are compared in groups of this many.
 const GROUP: usize = MANY / 10;
-/// What counts as noise in a build's best time, unless two plain builds differ by more.
+/// What counts as noise in a build's time, unless two plain builds differ by more.
 const NOISE: f64 = 0.03;
 
 pub fn run(bench: &mut Bench) -> Result<()> {
@@ -23,10 +23,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
 
 fn short_processes(bench: &Bench) -> Result<()> {
     let lines = ["", TIME, STRACE].map(|tool| format!("{tool} sh $WORKLOADS/spawn.sh {SPAWNS}"));
-    let [alone, timed, straced] = bench.best_seconds(":", lines.each_ref().map(String::as_str))?;
-    let [ours, theirs] = [timed, straced].map(|seconds| (seconds - alone) * 1e6 / f64::from(SPAWNS));
-    let detail = format!("{ours:.0} µs a process; strace {theirs:.0} µs");
-    bench.row("spawn.sh: time added, over strace's", ours / theirs, AtMost(0.5), &detail);
+    let rounds = bench.rounds(":", lines.each_ref().map(String::as_str))?;
+    rounds.row("spawn.sh: time added, over strace's", added_share, AtMost(0.5));
     Ok(())
 }
 
@@ -38,7 +36,7 @@ fn build(bench: &Bench) -> Result<()> {
         "CFLAGS = -O2 -g -pthread\nall: $(basename $(wildcard *.c))\n",
     )?;
     let make = "make -sB -C build -j$(nproc)";
-    let [alone, timed, again] = bench.best_seconds(":", [make, &format!("{TIME} {make}"), make])?;
+    let [alone, timed, again] = bench.rounds(":", [make, &format!("{TIME} {make}"), make])?.medians();
     let noise = (alone - again).abs() / alone.min(again);
     let detail = format!("{timed:.2} s; alone {alone:.2} s and {again:.2} s");
     bench.row(

@@ -2,7 +2,7 @@
 
 use anyhow::{Context, Result};
 
-use crate::measure::{Bench, Target};
+use crate::measure::{Bench, Target, added_share};
 
 const CLEAN: &str = "rm -rf informer.data uftrace.data uftrace.data.old";
 
@@ -18,13 +18,8 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     bench.shell("$INFORMER trace -- ./lua_host words.lua && uftrace record -P . ./lua_host words.lua")?;
     let (calls, bytes) = (recorded_calls(bench)?, bench.folder().join("informer.data").metadata()?.len() as f64);
     bench.row("recording of words.lua, bytes a call", bytes / calls, Target::AtMost(4.0), &format!("{calls} calls"));
-    let [ours, theirs] = bench.best_seconds(":", ["$INFORMER report", "uftrace report"])?;
-    bench.row(
-        "report, times as fast as uftrace's",
-        theirs / ours,
-        Target::AtLeast(5.0),
-        &format!("{ours:.2} s, {theirs:.2} s"),
-    );
+    let rounds = bench.rounds(":", ["$INFORMER report", "uftrace report"])?;
+    rounds.row("report, times as fast as uftrace's", |[ours, theirs]| theirs / ours, Target::AtLeast(5.0));
     bench.row("report, MB", bench.peak_megabytes("$INFORMER report")?, Target::AtMost(200.0), "");
     bench.shell("$INFORMER trace -- ./lua_host ten_times.lua")?;
     let detail = format!("{} calls", recorded_calls(bench)?);
@@ -34,28 +29,13 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         Target::AtMost(200.0),
         &detail,
     );
-
-    let [ours, theirs] = bench
-        .best_seconds(CLEAN, ["$INFORMER trace -- /usr/bin/git --version", "objdump -d /usr/bin/git > /dev/null"])?;
-    bench.row(
-        "start-up on git, share of objdump -d",
-        ours / theirs,
-        Target::AtMost(0.125),
-        &format!("{ours:.3} s, {theirs:.3} s"),
-    );
     Ok(())
 }
 
 fn added_time(bench: &Bench, name: &str, command: &str, pattern: &str) -> Result<()> {
     let (ours, theirs) = (format!("$INFORMER trace -- {command}"), format!("uftrace record -P {pattern} {command}"));
-    let [plain, ours, theirs] = bench.best_seconds(CLEAN, [command, &ours, &theirs])?;
-    let detail = format!("plain {plain:.2} s, informer {ours:.2} s, uftrace {theirs:.2} s");
-    bench.row(
-        &format!("added time on {name}, share of uftrace's"),
-        (ours - plain) / (theirs - plain),
-        Target::AtMost(0.25),
-        &detail,
-    );
+    let what = format!("added time on {name}, share of uftrace's");
+    bench.rounds(CLEAN, [command, &ours, &theirs])?.row(&what, added_share, Target::AtMost(1.0 / 6.0));
     Ok(())
 }
 
