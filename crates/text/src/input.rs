@@ -11,7 +11,11 @@ pub fn decode(file: &[u8]) -> String {
 pub fn parse_duration(text: &str) -> Result<u64, &'static str> {
     // The Greek letter looks just like the micro sign.
     let text = text.trim().replace('\u{3bc}', "µ");
-    let text = if text.starts_with('.') { format!("0{text}") } else { text };
+    let text = if text.strip_prefix('.').is_some_and(|rest| rest.starts_with(char::is_numeric)) {
+        format!("0{text}")
+    } else {
+        text
+    };
     // `humantime` reads `1M` as a month, where informer's users mean a megabyte.
     // It also refuses a fraction of a nanosecond, and an exponent.
     let rounded = || {
