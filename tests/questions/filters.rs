@@ -17,7 +17,7 @@ pub fn trials() -> Vec<Trial> {
     ]
 }
 
-fn assert_agree(scratch: &Scratch, options: &str, command: &str, filters: &[&str]) {
+pub fn assert_agree(scratch: &Scratch, options: &str, command: &str, filters: &[&str]) {
     scratch.observe(&format!("trace -o whole.data {options}"), command);
     let whole = tree(scratch, "whole.data");
     for filter in filters {

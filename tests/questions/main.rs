@@ -5,6 +5,7 @@ mod conventions;
 mod debug_files;
 mod debuginfod;
 mod filters;
+mod following;
 mod library_calls;
 mod logs;
 mod names;
@@ -27,6 +28,7 @@ fn main() {
         debug_files::trials(),
         debuginfod::trials(),
         filters::trials(),
+        following::trials(),
         library_calls::trials(),
         logs::trials(),
         names::trials(),

@@ -53,6 +53,19 @@ labels! {
         LibraryCall = "trace_library_call_outer",
         /// As `AwaitingEntry`, from a site on a conditional jump, by the number that encodes its condition.
         LibraryJumpIf(u8) = "trace_library_jump_if",
+        /// At the entry of a function whose calls a filter needs to see. The scope lasts until that call returns.
+        OpenScope = "trace_open_scope",
+        /// Where control may come to be within a scope that this thread has not seen open.
+        KeepScopeOpen = "trace_keep_scope_open",
+        /// These do nothing outside a scope. Those for returns also close one.
+        EntryInScope = "trace_entry_in_scope",
+        AwaitingEntryInScope = "trace_awaiting_entry_in_scope",
+        WordsInScope = "trace_words_in_scope",
+        ArgumentsInScope = "trace_arguments_in_scope",
+        ReturnInScope = "trace_event_in_scope",
+        AwaitedReturnInScope = "trace_awaited_return_in_scope",
+        ResultInScope = "trace_result_in_scope",
+        AwaitedResultInScope = "trace_awaited_result_in_scope",
         /// Before a system call that may make memory unreadable.
         MemoryChange = "trace_memory_change",
         /// Copies what a system call has written to an output or a log. The argument is the call's number.

@@ -318,6 +318,18 @@ pub struct Frame {
     /// The instruction is a return address. One that a signal has interrupted is given as its second byte.
     pub pointers: Pointers,
     pub rule: Rule,
+    /// This frame and its callers have simple rules, and each lies above the last. Only then do the next two hold.
+    pub is_plain: bool,
+    /// The way to its callers depends on its frame pointer.
+    pub needs_frame_pointer: bool,
+    /// The place of the nearest frame from here outwards that has saved such a pointer for its caller, or 0.
+    pub saver: u32,
+}
+
+impl Frame {
+    pub fn new(pointers: Pointers, rule: Rule) -> Self {
+        Self { pointers, rule, is_plain: false, needs_frame_pointer: false, saver: 0 }
+    }
 }
 
 /// One of a list that never changes, so that threads read it without a lock.

@@ -217,6 +217,8 @@ pub enum Request {
     UntracedClone,
     /// The thread is about to turn on a shadow stack.
     ShadowStack,
+    /// The arguments are for the tool.
+    Tool,
 }
 
 impl Request {
@@ -236,6 +238,7 @@ impl Request {
             Undumpable,
             UntracedClone,
             ShadowStack,
+            Tool,
         ]
         .into_iter()
         .find(|&kind| kind as u32 == code)

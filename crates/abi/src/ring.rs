@@ -6,6 +6,8 @@
 use core::mem::offset_of;
 
 pub const SIZE: usize = 1 << 21;
+/// For a thread that never waits. It holds what a busy one writes while informer waits for a core.
+pub const LARGE_SIZE: usize = 16 * SIZE;
 /// For a process whose address space is limited.
 pub const SMALL_SIZE: usize = 4 * SEGMENT;
 /// A routine tests for its end by the low 16 bits of the cursor, which needs no flags.

@@ -32,6 +32,9 @@ pub const MOST_LOGS: usize = 8;
 pub const LONGEST_PATH: usize = 4096;
 pub const MOST_STEPS: usize = 1 << 18;
 
+/// In `State::open_scopes`.
+pub const KEPT_OPEN: u64 = 1 << 56;
+
 /// The tool's region.
 #[repr(C)]
 pub struct Settings {
@@ -61,6 +64,11 @@ pub struct State {
     pub closing: [u64; 2],
     /// By the low 16 bits of a stack pointer, the recipe for the result of a return there.
     pub awaited_results: [u8; (1 << 16) + 4],
+    /// How many of `scopes` are taken, with `KEPT_OPEN` added once the thread has changed stacks.
+    pub open_scopes: u64,
+    /// By its low 16 bits, the stack pointer of each open call of a function that `-F` or `-N` names. Any return there
+    /// frees the place. One that is overwritten stays counted, so an error only makes the thread record more.
+    pub scopes: [u8; (1 << 16) + 8],
 }
 
 /// Where `syslog` has its message formatted.

@@ -66,6 +66,21 @@ impl Elf {
         }
     }
 
+    /// The size of `.eh_frame`, if it has an index and is all the call-frame information that there is.
+    pub fn size_of_indexed_frames(&self, debug_file: Option<&Elf>) -> Option<usize> {
+        let has_more = |file: &Elf| file.object().is_some_and(|it| it.section_by_name(".debug_frame").is_some());
+        let section = Section::eh_frame(self).filter(|_| !has_more(self) && !debug_file.is_some_and(has_more))?;
+        section.index.as_ref()?.0.table().map(|_| section.bytes.len())
+    }
+
+    /// Visits the rows of each entry that the index has for some code.
+    pub fn indexed_frame_rows(&self, code: &Range<ModuleAddress>, mut visit: impl FnMut(&FrameRow<'_>)) {
+        let (Some(section), mut context) = (Section::eh_frame(self), UnwindContext::new()) else { return };
+        for entry in section.indexed(code).into_iter().filter_map(|offset| section.entry_from(offset).ok()) {
+            section.rows_of(&entry, None, &mut context, &mut visit);
+        }
+    }
+
     /// The code of the entry that holds an address, if the file has an index that finds one.
     pub fn unwind_entry_at(&self, address: ModuleAddress) -> Option<Range<ModuleAddress>> {
         let section = Section::eh_frame(self)?;
@@ -159,22 +174,52 @@ impl<'a, Kind: UnwindSection<Bytes<'a>>> Section<'a, Kind> {
         self.kind.fde_from_offset(&self.bases, offset.into(), Kind::cie_from_offset)
     }
 
+    /// The offsets of the entries that start in `code`, and of the last one before.
+    fn indexed(&self, code: &Range<ModuleAddress>) -> Vec<usize> {
+        let Some((table, start)) = self.index.as_ref().and_then(|(index, start)| Some((index.table()?, *start))) else {
+            return Vec::new();
+        };
+        let row = |number: usize| {
+            let (function, entry) = table.iter(&self.bases).nth(number).ok()??;
+            Some((ModuleAddress(function.direct().ok()?), (ModuleAddress(entry.direct().ok()?) - start) as usize))
+        };
+        // The index does not tell its length, but has fewer rows than the section has bytes.
+        let (mut first, mut end) = (0, self.bytes.len());
+        while end - first > 1 {
+            let middle = first.midpoint(end);
+            *if row(middle).is_some_and(|row| row.0 <= code.start) { &mut first } else { &mut end } = middle;
+        }
+        (first..).map_while(row).take_while(|row| row.0 < code.end).map(|row| row.1).collect()
+    }
+
     /// Says whether it has found the row at `at`.
+    fn rows_of(
+        &self,
+        entry: &Entry<'a>,
+        at: Option<ModuleAddress>,
+        context: &mut UnwindContext<usize>,
+        visit: &mut impl FnMut(&FrameRow<'_>),
+    ) -> bool {
+        // The linker leaves address 0 in the entry of a function that it has dropped.
+        if entry.initial_address() == 0 || at.is_some_and(|at| !entry.contains(at.0)) {
+            return false;
+        }
+        let (Ok(mut table), mut is_found) = (entry.rows(&self.kind, &self.bases, context), false) else { return false };
+        while !is_found && let Ok(Some(rules)) = table.next_row() {
+            let range = ModuleAddress(rules.start_address())..ModuleAddress(rules.end_address());
+            is_found = at.is_some_and(|at| range.contains(&at));
+            if is_found || at.is_none() {
+                visit(&FrameRow { range, rules, entry, section: self.bytes });
+            }
+        }
+        is_found
+    }
+
+    /// As `rows_of`, for all entries.
     fn rows(&self, at: Option<ModuleAddress>, visit: &mut impl FnMut(&FrameRow<'_>)) -> bool {
         let (mut context, mut is_found) = (UnwindContext::new(), false);
         let mut visit_entry = |entry: gimli::Result<Entry<'a>>| {
-            // The linker leaves address 0 in the entry of a function that it has dropped.
-            let is_wanted =
-                |entry: &Entry<'_>| entry.initial_address() != 0 && at.is_none_or(|at| entry.contains(at.0));
-            let Some(entry) = entry.ok().filter(is_wanted) else { return Ok(()) };
-            let Ok(mut table) = entry.rows(&self.kind, &self.bases, &mut context) else { return Ok(()) };
-            while !is_found && let Ok(Some(rules)) = table.next_row() {
-                let range = ModuleAddress(rules.start_address())..ModuleAddress(rules.end_address());
-                is_found = at.is_some_and(|at| range.contains(&at));
-                if is_found || at.is_none() {
-                    visit(&FrameRow { range, rules, entry: &entry, section: self.bytes });
-                }
-            }
+            is_found = is_found || entry.is_ok_and(|entry| self.rows_of(&entry, at, &mut context, visit));
             Ok(())
         };
         let outcome = match at.and_then(|at| self.look_up(at)) {

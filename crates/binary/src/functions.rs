@@ -27,10 +27,17 @@ pub struct Functions {
     /// The file's machine code, without the procedure linkage tables. Sorted and disjoint.
     pub code: Vec<Range<ModuleAddress>>,
     pub landing_pads: Vec<ModuleAddress>,
+    /// The start of a function and the place in `list` of what may be its part. Sorted.
+    pub parts: Vec<(ModuleAddress, usize)>,
 }
 
 impl Functions {
-    pub const NONE: Self = Self { list: Vec::new(), code: Vec::new(), landing_pads: Vec::new() };
+    pub const NONE: Self = Self { list: Vec::new(), code: Vec::new(), landing_pads: Vec::new(), parts: Vec::new() };
+
+    pub fn parts_of(&self, entry: ModuleAddress) -> impl Iterator<Item = &Function> {
+        let parts = &self.parts[self.parts.partition_point(|part| part.0 < entry)..];
+        parts.iter().take_while(move |part| part.0 == entry).map(|part| &self.list[part.1])
+    }
 
     pub fn find(elf: &Elf, debug_file: Option<&Elf>) -> Result<Self, Error> {
         let code = elf.code_ranges();
@@ -83,7 +90,13 @@ impl Functions {
             function.is_part |= symbol.is_some_and(|symbol| symbol.name.split('.').skip(1).any(|word| word == "cold"));
             list.push(function);
         }
-        Ok(Self { list, code, landing_pads: unwind.landing_pads })
+        // gcc puts a part's unwind entry straight after its function's, and its code far ahead of it.
+        let owner = |part: &Function| {
+            part.follows.filter(|&owner| part.is_part || (part.symbol.is_none() && owner > part.range.start))
+        };
+        let mut parts: Vec<_> = list.iter().enumerate().filter_map(|(place, it)| Some((owner(it)?, place))).collect();
+        parts.sort_unstable();
+        Ok(Self { list, code, landing_pads: unwind.landing_pads, parts })
     }
 }
 

@@ -24,11 +24,16 @@ pub fn shareable(wanted: usize) -> usize {
     affordable(if fits_a_file { wanted } else { wanted.min(LARGEST_SEGMENT) })
 }
 
-/// glibc reserves 64 MB for each thread that allocates. This must come before the second thread starts.
-pub fn share_one_heap() {
+/// This must come before the second thread starts.
+pub fn tune_heap() {
     #[cfg(target_env = "gnu")]
-    if limit().is_some() {
+    for &(option, value) in match limit() {
+        // glibc reserves 64 MB for each thread that allocates.
+        Some(_) => &[(libc::M_ARENA_MAX, 1)][..],
+        // The analysis of each module frees large arrays. Kept, their pages need not be faulted in again for the next.
+        None => &[(libc::M_MMAP_THRESHOLD, 16 << 20), (libc::M_TRIM_THRESHOLD, 32 << 20), (libc::M_TOP_PAD, 2 << 20)],
+    } {
         // SAFETY: it only sets a number in the allocator.
-        unsafe { libc::mallopt(libc::M_ARENA_MAX, 1) };
+        unsafe { libc::mallopt(option, value) };
     }
 }

@@ -45,7 +45,7 @@ impl Image {
         let library_start = bytes.len() as u64;
         bytes.extend(library);
         let pointers =
-            elf.dynamic.relocations.iter().map(|relocation| (relocation.slot.0 as usize, relocation.addend as u64));
+            elf.relocations().iter().map(|relocation| (relocation.slot.0 as usize, relocation.addend as u64));
         let offset_of = |label: &&str| match elf.symbol(label) {
             Some(symbol) => Ok(symbol.address.0 as u32),
             None => Err(io::Error::other(format!("the runtime was built without the label {label}"))),

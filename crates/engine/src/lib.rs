@@ -34,7 +34,7 @@ pub use mapped_file::locate;
 pub use messages::Messages;
 pub use module_file::ModuleFile;
 pub use module_map::{LoadedModule, ModuleMap, SpaceId, Spaces};
-pub use modules::code_of;
+pub use modules::{code_of, is_large, may_be_large};
 pub use needs::Needs;
 pub use planner::{Planner, Site};
 pub use shared::{Block, Region, Shared};

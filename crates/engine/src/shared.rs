@@ -16,6 +16,9 @@ use supervise::{Gate, SharedFile, SharedView};
 use crate::needs::Needs;
 
 const FIRST_EXTENT: u64 = 2;
+const FIRST_THREADS: u64 = 8;
+/// The bytes of their rings, if those are large.
+pub(crate) const FIRST_RINGS: usize = FIRST_THREADS as usize * ring::LARGE_SIZE;
 const LONGEST_SMALL_EXTENT: u64 = 8;
 const REGION_SLACK: usize = 1 << 20;
 
@@ -23,7 +26,7 @@ const REGION_SLACK: usize = 1 << 20;
 pub struct Shared {
     pub file: SharedFile,
     pub region: Region,
-    pub(crate) shapes: [Shape; 2],
+    pub(crate) shapes: Shapes,
 }
 
 #[derive(Clone)]
@@ -37,7 +40,7 @@ impl Shared {
         let file = SharedFile::new()?;
         let view = file.view(0, PAGE + needs.region_size.next_multiple_of(PAGE))?;
         let region = Region { view: Arc::new(view), used: Arc::new(needs.region_size.into()) };
-        Ok(Self { file, region, shapes: Shape::both(needs) })
+        Ok(Self { file, region, shapes: Shapes::of(needs) })
     }
 }
 
@@ -82,14 +85,28 @@ pub(crate) struct Shape {
     ring_size: usize,
 }
 
-impl Shape {
-    /// For a process whose address space is not limited, and for one whose is.
-    fn both(needs: &Needs) -> [Self; 2] {
-        let small_area_size = needs.small_area_size.unwrap_or(needs.area_size);
-        [(needs.area_size, ring::SIZE), (small_area_size, ring::SMALL_SIZE)]
-            .map(|(area_size, ring_size)| Self { area_size: area_size.next_multiple_of(PAGE), ring_size })
+#[derive(Clone, Copy)]
+pub(crate) struct Shapes {
+    usual: Shape,
+    /// For a process whose address space is limited.
+    small: Shape,
+    /// For a program's first threads. Each comes to use all of its ring, so thousands cannot have large ones.
+    first: Shape,
+}
+
+impl Shapes {
+    fn of(needs: &Needs) -> Self {
+        let shape = |area_size: usize, ring_size| Shape { area_size: area_size.next_multiple_of(PAGE), ring_size };
+        let usual = shape(needs.area_size, ring::SIZE);
+        Self { usual, small: shape(needs.small_area_size.unwrap_or(needs.area_size), ring::SMALL_SIZE), first: usual }
     }
 
+    pub fn enlarge_first_rings(&mut self) {
+        self.first.ring_size = ring::LARGE_SIZE;
+    }
+}
+
+impl Shape {
     fn area(self) -> Range<usize> {
         layout::TOOL_AREA..layout::TOOL_AREA + self.area_size
     }
@@ -213,7 +230,7 @@ struct Extent {
 /// The blocks of one program's threads, and of those that it forks.
 pub(crate) struct Arena {
     pub file: SharedFile,
-    shapes: [Shape; 2],
+    shapes: Shapes,
     /// Then later extents are short, and of small blocks. Otherwise each doubles the total.
     is_limited: bool,
     extents: Vec<Extent>,
@@ -223,7 +240,7 @@ pub(crate) struct Arena {
 }
 
 impl Arena {
-    pub fn new(shapes: [Shape; 2], is_limited: bool) -> io::Result<Self> {
+    pub fn new(shapes: Shapes, is_limited: bool) -> io::Result<Self> {
         Ok(Self { file: SharedFile::new()?, shapes, is_limited, extents: Vec::new(), made: 0, free: Vec::new() })
     }
 
@@ -236,7 +253,12 @@ impl Arena {
     pub fn place_of(&mut self, slot: u64) -> io::Result<(usize, u64)> {
         while let Some(first) = Some(self.extents.last().map_or(0, |last| last.slots.end)).filter(|&end| end <= slot) {
             let longest = if self.is_limited { LONGEST_SMALL_EXTENT } else { u64::MAX };
-            let (blocks, shape) = (first.clamp(FIRST_EXTENT, longest), self.shapes[usize::from(self.is_limited)]);
+            let shape = match first {
+                _ if self.is_limited => self.shapes.small,
+                ..FIRST_THREADS => self.shapes.first,
+                _ => self.shapes.usual,
+            };
+            let blocks = first.clamp(FIRST_EXTENT, longest);
             let offset = self.extents.iter().map(|extent| extent.view.size() as u64).sum();
             let view = Rc::new(self.file.view(offset, blocks as usize * shape.block_size())?);
             self.extents.push(Extent { slots: first..first + blocks, shape, view });

@@ -60,6 +60,11 @@ pub trait ChoosesSites {
         true
     }
 
+    /// Those from `ModuleFile::open`, which then need not be read again.
+    fn files_read(&self) -> Vec<Arc<ModuleFile>> {
+        Vec::new()
+    }
+
     fn interest(&mut self, module: &ModuleFile) -> Interest;
 
     /// Says that sites are wanted only in the functions that hold these addresses, and in those that they jump to. The
@@ -144,6 +149,8 @@ pub enum Event<'a> {
     ThreadFound(&'a Snapshot),
     /// Every process that was there at the start has been attached to, which may be none.
     Attached,
+    /// A thread waits in one of the tool's routines until this returns.
+    Asked([u64; 2]),
     /// A handler is about to run.
     SignalCaught {
         tid: Pid,

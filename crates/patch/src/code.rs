@@ -1,6 +1,8 @@
 //! A module's bytes, as the analysis needs them.
 
+use std::hash::{Hash, Hasher};
 use std::ops::Range;
+use std::sync::Mutex;
 
 use binary::Functions;
 use model::ModuleAddress;
@@ -17,6 +19,26 @@ pub struct RestartableSequence {
     pub critical: Range<ModuleAddress>,
     /// Where the kernel sends a thread that it interrupts there. A signature comes just before.
     pub abort: ModuleAddress,
+}
+
+/// The pieces of a large module that must be decoded for a focus.
+#[derive(Clone)]
+pub(crate) struct Selection {
+    /// Every way into these is known. Sorted, as the others are.
+    pub movable: Vec<Range<ModuleAddress>>,
+    /// The other pieces that may lead into them.
+    pub surroundings: Vec<Range<ModuleAddress>>,
+    /// The starts of functions that code which is not decoded may call or jump to.
+    pub entered: Vec<ModuleAddress>,
+}
+
+/// Saves a second search of all the code for the same focus.
+#[derive(Default)]
+pub struct LastSelection(pub(crate) Mutex<Option<(Vec<ModuleAddress>, Option<Selection>)>>);
+
+impl Hash for LastSelection {
+    /// It changes no result.
+    fn hash<H: Hasher>(&self, _: &mut H) {}
 }
 
 /// An analysis depends on nothing else.
@@ -36,15 +58,16 @@ pub struct Code<'a> {
     pub sequences: Vec<RestartableSequence>,
     /// Sites are wanted only in the functions that hold these addresses, and in those that they jump to.
     pub focus: Option<Vec<ModuleAddress>>,
+    pub last_selection: Option<&'a LastSelection>,
 }
 
 impl<'a> Code<'a> {
-    /// `functions` must have no code.
-    pub fn empty(functions: &'a Functions) -> Self {
+    pub fn empty() -> Self {
+        static NOTHING: Functions = Functions::NONE;
         let (regions, pointers, exports, frozen, sequences) = Default::default();
         Self {
             regions,
-            functions,
+            functions: &NOTHING,
             position_independent: true,
             entry: None,
             pointers,
@@ -52,6 +75,7 @@ impl<'a> Code<'a> {
             frozen,
             sequences,
             focus: None,
+            last_selection: None,
         }
     }
 

@@ -15,7 +15,7 @@ use std::ops::Range;
 use model::{Address, ModuleAddress};
 
 use crate::arch::{Decode, Idioms, Native, Reference};
-use crate::code::Code;
+use crate::code::{Code, Selection};
 use crate::listing::{Flow, Instruction};
 use crate::parallel::in_shares;
 use crate::sweep::Sweep;
@@ -26,15 +26,6 @@ const BYTES_A_SEARCH: u64 = 1 << 20;
 /// With more than this part of the code to decode, the whole costs little more.
 const LARGEST_SHARE: u64 = 8;
 
-pub(crate) struct Selection {
-    /// Every way into these is known. Sorted, as the others are.
-    movable: Vec<Range<ModuleAddress>>,
-    /// The other pieces that may lead into them.
-    pub surroundings: Vec<Range<ModuleAddress>>,
-    /// The starts of functions that code which is not decoded may call or jump to.
-    pub entered: Vec<ModuleAddress>,
-}
-
 /// A module's functions and gaps, which are known by their places.
 struct Pieces<'a> {
     code: &'a Code<'a>,
@@ -44,7 +35,16 @@ struct Pieces<'a> {
 impl Selection {
     /// `None` if all must be decoded.
     pub fn of(code: &Code<'_>) -> Option<Self> {
-        let (focus, pieces) = (code.focus.as_ref()?, Pieces { code, all: code.pieces() });
+        let focus = code.focus.as_ref()?;
+        let Some(mut last) = code.last_selection.and_then(|last| last.0.lock().ok()) else {
+            return Self::search(code, focus);
+        };
+        last.take_if(|(known, _)| known != focus);
+        last.get_or_insert_with(|| (focus.clone(), Self::search(code, focus))).1.clone()
+    }
+
+    fn search(code: &Code<'_>, focus: &[ModuleAddress]) -> Option<Self> {
+        let pieces = Pieces { code, all: code.pieces() };
         let functions = pieces.with_continuations(focus.iter().map(|&address| pieces.holding(address)))?;
         let beside = functions.iter().flat_map(|&place| [place.wrapping_sub(1), place + 1]);
         let gaps = beside.filter(|&place| place < pieces.all.len() && !pieces.is_function(place));
@@ -100,9 +100,6 @@ impl Pieces<'_> {
     /// These functions, their parts, and whatever they jump or fall into. `None` if that leads to code with no function.
     fn with_continuations(&self, wanted: impl Iterator<Item = Option<usize>>) -> Option<BTreeSet<usize>> {
         let (code, extent) = (self.code, self.code.extent());
-        let parts = code.functions.list.iter().filter(|function| function.is_part);
-        let mut parts: Vec<_> = parts.filter_map(|part| Some((part.follows?, part.range.start))).collect();
-        parts.sort_unstable();
         let (mut pending, mut found, mut bytes) = (wanted.collect::<Option<Vec<_>>>()?, BTreeSet::new(), 0);
         while let Some(place) = pending.pop() {
             let piece = self.all[place].clone();
@@ -119,8 +116,7 @@ impl Pieces<'_> {
             let targets = jumps.map(|jump| extent.start + i64::from(jump.operand) as u64);
             let last = sweep.instructions.iter().rfind(|it| it.flow != Flow::Padding);
             let runs_on = last.is_some_and(|last: &Instruction| last.falls_through() && !last.is_call());
-            let own_parts = parts[parts.partition_point(|part| part.0 < piece.start)..].iter();
-            let own_parts = own_parts.take_while(|part| part.0 == piece.start).map(|part| part.1);
+            let own_parts = code.functions.parts_of(piece.start).map(|part| part.range.start);
             let next = targets.chain(own_parts).chain(runs_on.then_some(piece.end));
             pending.extend(next.filter(|target| !piece.contains(target)).filter_map(|target| self.holding(target)));
         }

@@ -1,5 +1,7 @@
 //! Gathers what an ELF file says about its code.
 
+use std::ops::Range;
+
 use binary::{Elf, Functions, SymbolKind};
 use model::ModuleAddress;
 
@@ -7,19 +9,15 @@ use crate::arch::{Decode, Native};
 use crate::code::{Code, Region};
 use crate::parallel::in_shares;
 use crate::restartable;
+use crate::sweep::{Notable, Sweep};
 
 impl<'a> Code<'a> {
     pub fn of(elf: &'a Elf, functions: &'a Functions) -> Self {
-        let regions = elf.segments.iter().map(|segment| Region {
-            address: segment.address,
-            bytes: &elf.data()[segment.file_range.clone()],
-            writable: segment.writable,
-        });
-        let local = elf.dynamic.relocations.iter().filter(|relocation| relocation.symbol.is_none());
+        let local = elf.relocations().iter().filter(|relocation| relocation.symbol.is_none());
         let objects = elf.symbols.iter().filter(|symbol| symbol.kind == SymbolKind::Data);
         let rewritable = elf.segments.iter().filter(|segment| segment.writable && segment.executable);
         Self {
-            regions: regions.collect(),
+            regions: regions_of(elf),
             functions,
             position_independent: elf.position_independent,
             entry: Some(elf.entry).filter(|entry| entry.0 != 0),
@@ -31,6 +29,7 @@ impl<'a> Code<'a> {
                 .collect(),
             sequences: restartable::find(elf, functions),
             focus: None,
+            last_selection: None,
         }
     }
 }
@@ -53,5 +52,29 @@ pub fn kernel_suspects(elf: &Elf) -> Vec<ModuleAddress> {
         let found = Native::kernel_suspects(bytes, start..bytes.len().min(start + STRETCH), function_start);
         found.into_iter().map(move |at| section + at as u64)
     };
-    in_shares(&stretches, 4, |share| share.iter().flat_map(search).collect::<Vec<_>>()).concat()
+    let mut suspects = in_shares(&stretches, 4, |share| share.iter().flat_map(search).collect::<Vec<_>>()).concat();
+    // The search errs on the side of doubt, and one false find costs a list of all functions.
+    let (mut last, code) = (None, Code { regions: regions_of(elf), ..Code::empty() });
+    suspects.retain(|&suspect| {
+        let Some(function) = elf.unwind_entry_at(suspect) else { return true };
+        last.take_if(|(known, _)| *known != function);
+        last.get_or_insert_with(|| (function.clone(), may_use_kernel(&code, function))).1
+    });
+    suspects
+}
+
+fn may_use_kernel(code: &Code<'_>, function: Range<ModuleAddress>) -> bool {
+    let mut sweep = Sweep { base: function.start, ..Sweep::default() };
+    Native::decode(&mut sweep, code, function.clone(), &function);
+    let is_doubtful = |what| matches!(what, Notable::SystemCall | Notable::BlockRegisterUse | Notable::Data);
+    sweep.instructions.is_empty() || sweep.notable.iter().any(|&(_, what)| is_doubtful(what))
+}
+
+fn regions_of(elf: &Elf) -> Vec<Region<'_>> {
+    let regions = elf.segments.iter().map(|segment| Region {
+        address: segment.address,
+        bytes: &elf.data()[segment.file_range.clone()],
+        writable: segment.writable,
+    });
+    regions.collect()
 }

@@ -24,11 +24,14 @@ mod restartable;
 mod results;
 mod site;
 mod sweep;
+mod transfers;
 
 pub use analysis::{Analysis, Callee, Function, StackSwitch, Summary, SystemCall, plan};
-pub use code::{Code, Region, RestartableSequence};
+pub use code::{Code, LastSelection, Region, RestartableSequence};
 pub use from_elf::kernel_suspects;
+pub use parallel::side_by_side;
 pub use plan::{Edit, Origin, Placement, Plan};
 pub use removal::Clearing;
 pub use results::Results;
 pub use site::{Site, Skip, Trigger};
+pub use transfers::Transfers;

@@ -4,7 +4,6 @@ use std::cell::LazyCell;
 
 use binary::{Elf, Functions};
 use model::{Address, ModuleAddress};
-use rustc_hash::FxHashMap;
 
 use crate::arch::{Isa, Native};
 use crate::code::RestartableSequence;
@@ -19,12 +18,15 @@ const LONGEST: u64 = 4096;
 pub(crate) fn find(elf: &Elf, functions: &Functions) -> Vec<RestartableSequence> {
     let section = elf.section("__rseq_cs").map(|section| section.range.clone()).unwrap_or_default();
     let relocations = LazyCell::new(|| {
-        let candidates = elf.dynamic.relocations.iter().filter(|relocation| relocation.slot.0 % 16 == 8);
-        candidates.map(|relocation| (relocation.slot, relocation)).collect::<FxHashMap<_, _>>()
+        let mut candidates: Vec<_> = elf.relocations().iter().filter(|it| it.slot.0 % 16 == 8).collect();
+        // They come in a few sorted runs.
+        candidates.sort_by_key(|relocation| relocation.slot);
+        candidates
     });
     // Some linkers leave 0 in a word that the loader fills in.
     let pointer = |slot: ModuleAddress, stored: u64| {
-        let Some(relocation) = (stored == 0).then(|| relocations.get(&slot)).flatten() else {
+        let relocation = || Some(relocations[relocations.binary_search_by_key(&slot, |it| it.slot).ok()?]);
+        let Some(relocation) = (stored == 0).then(relocation).flatten() else {
             return Some(ModuleAddress(stored));
         };
         let base = relocation.symbol.as_ref().map_or(Some(ModuleAddress(0)), |name| Some(elf.symbol(name)?.address))?;

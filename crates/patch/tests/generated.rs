@@ -295,9 +295,10 @@ fn check(shapes: &[Shape], split: Index) -> (usize, usize) {
     let code_end = plain.functions.last().unwrap().end + shapes.last().unwrap().padding as u64;
     let list =
         plain.functions.iter().map(|range| Function { range: addresses(range), ..Function::default() }).collect();
-    let functions = Functions { list, code: vec![addresses(&(start..code_end))], landing_pads: Vec::new() };
+    let functions = Functions { list, code: vec![addresses(&(start..code_end))], ..Functions::NONE };
     let code = Code {
         focus: None,
+        last_selection: None,
         regions: vec![Region { address: ModuleAddress(0), bytes: &plain.image, writable: false }],
         functions: &functions,
         position_independent: true,

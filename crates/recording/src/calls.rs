@@ -156,6 +156,11 @@ impl Encoder {
         self.gaps.truncate(gaps_before + gaps_used);
     }
 
+    /// Goes on after a chunk of another encoder, which has opened this many more frames than it has closed.
+    pub fn pass_over(&mut self, opened: i64) {
+        self.depth = self.depth.saturating_add_signed(opened);
+    }
+
     /// The events since the last chunk.
     pub fn take_chunk(&mut self) -> Chunk {
         let sizes = [self.thread, self.events.len() as u32].map(u32::to_le_bytes);
@@ -195,6 +200,14 @@ impl Room<'_> {
         self.used += 1 + usize::from(is_long);
     }
 
+    /// With their length.
+    #[inline(always)]
+    fn put_bytes(&mut self, bytes: &[u8]) {
+        self.put(bytes.len() as u64);
+        self.bytes[self.used..][..bytes.len()].copy_from_slice(bytes);
+        self.used += bytes.len();
+    }
+
     #[inline(always)]
     fn put_low_bytes(&mut self, word: [u8; 8], size: u8) {
         self.bytes[self.used..self.used + 8].copy_from_slice(&word);
@@ -227,12 +240,37 @@ impl Burst<'_> {
     }
 
     #[inline(always)]
+    pub fn has_room_for(&self, values: &[u8]) -> bool {
+        self.events.used + values.len() < BURST_SIZE - BURST_MARGIN
+    }
+
+    /// As `arguments`, for values that it has room for.
+    #[inline(always)]
+    pub fn decoded_arguments(&mut self, values: &[u8]) {
+        self.gaps.put(0);
+        self.events.put(code::ARGUMENTS);
+        self.events.put_bytes(values);
+    }
+
+    #[inline(always)]
+    pub fn returned_with_decoded(&mut self, time_ns: u64, result: &[u8]) -> bool {
+        self.has_room_for(result) && self.returned_after(time_ns, |events| events.put_bytes(result))
+    }
+
+    #[inline(always)]
     pub fn returned_with(&mut self, time_ns: u64, result: [u8; 8], size: u8) -> bool {
+        self.returned_after(time_ns, |events| {
+            events.put(size.into());
+            events.put_low_bytes(result, size);
+        })
+    }
+
+    #[inline(always)]
+    fn returned_after(&mut self, time_ns: u64, put_result: impl FnOnce(&mut Room<'_>)) -> bool {
         let fits = self.depth > 0 && self.push(time_ns, code::RESULT);
         if fits {
             self.depth -= 1;
-            self.events.put(size.into());
-            self.events.put_low_bytes(result, size);
+            put_result(&mut self.events);
             self.gaps.put(0);
             self.events.put(Leave::Returned as u64);
         }
@@ -279,9 +317,26 @@ impl<'a> Decoder<'a> {
         Ok(())
     }
 
+    /// Whether every event passes a test. Without their times, that takes half as long.
+    #[inline(always)]
+    pub fn all(mut self, mut test: impl FnMut(Event<'a>) -> bool) -> bool {
+        while !self.events.is_empty() {
+            match self.next_untimed() {
+                Some(event) if test(event) => {}
+                _ => return false,
+            }
+        }
+        true
+    }
+
     #[inline(always)]
     fn next_event(&mut self) -> Option<Event<'a>> {
         self.time_ns = self.time_ns.checked_add(take(&mut self.gaps)?)?;
+        self.next_untimed()
+    }
+
+    #[inline(always)]
+    fn next_untimed(&mut self) -> Option<Event<'a>> {
         let code = match take(&mut self.events)? {
             code @ code::FIRST_ENTER.. => return Some(Event::Enter((code - code::FIRST_ENTER).try_into().ok()?)),
             code @ ..=code::LAST_LEAVE => return Some(Event::Leave(LEAVES[code as usize])),

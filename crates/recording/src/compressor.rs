@@ -13,7 +13,7 @@ const SEARCH_STEP_IN_CALLS: u32 = 8;
 const NO_SEARCH: u32 = 128 << 10;
 /// Calls with values that look random hardly shrink. After a large chunk that keeps more than this share of its size,
 /// that many are not compressed.
-const POOR_SHARE: f64 = 0.6;
+const POOR_SHARE: f64 = 0.5;
 const LARGE_CHUNK: usize = 128 << 10;
 const CHUNKS_PASSED_OVER: u32 = 15;
 

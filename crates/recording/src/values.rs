@@ -121,6 +121,7 @@ pub enum Followed<'a> {
 }
 
 impl<'a> Followed<'a> {
+    #[inline]
     pub fn write(self, out: &mut Vec<u8>) {
         match self {
             Self::Unreadable => out.push(0),

@@ -36,4 +36,4 @@ pub use running::AttachError;
 pub use shared::{Gate, SharedFile, SharedView, futex_wait, futex_wake};
 pub use supervisor::{Event, Supervisor, UserRequest};
 pub use tracee::{Ending, Pid, Signal, Tracee};
-pub use usage::{CpuTime, Totals, Transferred, cpu_time, reaped_cpu_time};
+pub use usage::{CpuTime, Totals, Transferred, cpu_time, reaped_cpu_time, without_counting};

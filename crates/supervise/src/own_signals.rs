@@ -77,10 +77,16 @@ impl OwnSignals {
         take(&set_of([libc::SIGCHLD]), SAME_MOMENT);
     }
 
-    /// Waits for a report or a `Waker`. Gives any other signal that comes instead.
-    pub(crate) fn wait(&self, timeout: Duration) -> Option<Signal> {
+    /// Waits for a report or a `Waker`. Gives any other signal that comes instead. It does not sleep while `polling`.
+    pub(crate) fn wait(&self, timeout: Duration, polling: Duration) -> Option<Signal> {
         let timeout = if self.to_forward.is_empty() { timeout } else { timeout.min(SAME_MOMENT / 4) };
-        take(&self.awaited, timeout)
+        let start = Instant::now();
+        while start.elapsed() < timeout.min(polling) {
+            if let Some(signal) = take(&self.awaited, Duration::ZERO) {
+                return Some(signal);
+            }
+        }
+        take(&self.awaited, timeout.saturating_sub(start.elapsed()))
     }
 
     pub(crate) fn discard_pending(&self) {

@@ -1,10 +1,11 @@
 //! What `/proc` says of a thread.
 
+use std::cell::RefCell;
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 use crate::reserve::with_room;
@@ -17,6 +18,11 @@ const IGNORED_BY_DEFAULT: u64 =
 /// From `linux/sched.h`: `PF_IO_WORKER` and `PF_USER_WORKER`.
 const KERNEL_WORKER: u64 = 0x10 | 0x4000;
 
+thread_local! {
+    /// By their paths.
+    static OPENED_AHEAD: RefCell<Vec<(String, File)>> = const { RefCell::new(Vec::new()) };
+}
+
 /// Reads a file of `/proc` with few system calls. `fs::read` would ask for a size, get 0 and start small.
 pub(crate) fn read(path: String) -> io::Result<Vec<u8>> {
     with_room(|| {
@@ -28,8 +34,14 @@ pub(crate) fn read(path: String) -> io::Result<Vec<u8>> {
 
 /// For a file that the kernel makes in one piece, so that a short read is its end.
 pub(crate) fn read_piece(path: String) -> io::Result<Vec<u8>> {
+    let mut start = [0; 4096];
+    // One whose process has gone fails, even if its id is in use again.
+    let ahead = OPENED_AHEAD.with_borrow(|files| files.iter().find(|it| it.0 == path)?.1.read_at(&mut start, 0).ok());
+    if let Some(length) = ahead.filter(|&length| length < start.len()) {
+        return Ok(start[..length].to_vec());
+    }
     with_room(|| {
-        let (mut file, mut start) = (File::open(&path)?, [0; 4096]);
+        let mut file = File::open(&path)?;
         let length = file.read(&mut start)?;
         let mut bytes = start[..length].to_vec();
         if length == start.len() {
@@ -37,6 +49,12 @@ pub(crate) fn read_piece(path: String) -> io::Result<Vec<u8>> {
         }
         Ok(bytes)
     })
+}
+
+/// On the whole machine, those that run or wait for a core.
+pub(crate) fn runnable_threads() -> Option<usize> {
+    let line = String::from_utf8(read_piece("/proc/loadavg".into()).ok()?).ok()?;
+    line.split(' ').nth(3)?.split('/').next()?.parse().ok()
 }
 
 /// A path from `/proc`, less the kernel's note that its file has lost that name.
@@ -202,6 +220,18 @@ impl Status {
 impl Tracee {
     pub fn status(self) -> io::Result<Status> {
         Status::of(self.tid)
+    }
+
+    /// Opens the files that are read at a process's exec and exit while it runs, so that it stands still for less time then.
+    /// They take the place of the last process's.
+    pub fn open_ahead(self) {
+        let Self { pid, tid } = self;
+        let paths =
+            [format!("/proc/{tid}/cmdline"), format!("/proc/{tid}/status"), format!("/proc/{pid}/task/{tid}/io")];
+        OPENED_AHEAD.with_borrow_mut(|files| {
+            files.clear();
+            files.extend(paths.into_iter().filter_map(|path| File::open(&path).ok().map(|file| (path, file))));
+        });
     }
 
     /// Whether it has no seccomp filter beyond informer's own, which might kill it for a call that it never makes.

@@ -1,6 +1,7 @@
 //! Turns the kernel's reports on a tree of processes into events.
 
 mod freeze;
+mod polling;
 mod reports;
 mod waking;
 
@@ -127,6 +128,7 @@ pub struct Supervisor {
     early: FxHashMap<Pid, (Instant, Report)>,
     replayed: VecDeque<(Pid, Report)>,
     reports: reports::Reports,
+    polling: Option<polling::Polling>,
     released: Vec<Tracee>,
     stopped: Option<(Tracee, Stop)>,
     /// Stopped threads that wait for a process to be released.
@@ -170,6 +172,7 @@ impl Supervisor {
             early: FxHashMap::default(),
             replayed: VecDeque::new(),
             reports: reports::Reports::default(),
+            polling: None,
             released: Vec::new(),
             stopped: None,
             held: Vec::new(),
@@ -197,6 +200,11 @@ impl Supervisor {
         self.claimed_signal = Some(number);
     }
 
+    /// Lets it use a spare core to answer sooner. No other thread of informer's may need that core.
+    pub fn allow_polling(&mut self) {
+        self.polling = Some(polling::Polling::new());
+    }
+
     /// Why ptrace was refused. The command then runs untraced, and its only event is its end.
     pub fn refusal(&self) -> Option<&io::Error> {
         self.refusal.as_ref()
@@ -222,11 +230,15 @@ impl Supervisor {
 
     /// Resumes the thread of the last event, and waits for the next one. It may give up before the timeout.
     pub fn next(&mut self, timeout: Duration) -> Option<Event> {
-        self.await_event(timeout).inspect(|event| log::trace!("{event:?}"))
+        self.await_event(timeout, true).inspect(|event| log::trace!("{event:?}"))
     }
 
-    fn await_event(&mut self, timeout: Duration) -> Option<Event> {
-        let mut may_wait = true;
+    /// As `next`, for an event that is there already. It may pass over informer's own signals.
+    pub fn next_ready(&mut self) -> Option<Event> {
+        self.await_event(Duration::ZERO, false).inspect(|event| log::trace!("{event:?}"))
+    }
+
+    fn await_event(&mut self, timeout: Duration, mut may_wait: bool) -> Option<Event> {
         loop {
             self.resume();
             if let Some(thread) = self.released.pop() {
@@ -246,6 +258,7 @@ impl Supervisor {
             }
             let ready = self.replayed.pop_front().map_or_else(|| self.reports.next(self.threads.len()), Ok);
             if let Ok((tid, report)) = ready {
+                self.polling.iter_mut().for_each(polling::Polling::reported);
                 if let Some(event) = self.interpret(tid, report) {
                     return Some(event);
                 }
@@ -406,7 +419,8 @@ impl Supervisor {
         self.sleepers.look_at_some(|tid| self.threads.contains_key(&tid));
         let timeout = self.ring_alarms().map_or(timeout, |left| left.min(timeout));
         let is_pressed = self.root_stopped.is_some() || !self.early.is_empty();
-        if let Some(signal) = self.signals.wait(if is_pressed { timeout.min(SETTLING) } else { timeout }) {
+        let polling = self.polling.as_mut().map(polling::Polling::time_left).unwrap_or_default();
+        if let Some(signal) = self.signals.wait(if is_pressed { timeout.min(SETTLING) } else { timeout }, polling) {
             match self.root {
                 _ if signal.number == libc::SIGCHLD => self.reports.expect(signal.sender()),
                 _ if self.claimed_signal == Some(signal.number) => return Some(Event::Asked(UserRequest::Claimed)),

@@ -2,7 +2,7 @@
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::sync::OnceLock;
+use std::sync::{Mutex, PoisonError};
 use std::time::Duration;
 
 use nix::sys::resource::{UsageWho, getrusage};
@@ -12,7 +12,7 @@ use nix::time::ClockId;
 use crate::proc::Fields;
 use crate::{Pid, Tracee};
 
-static UNCOUNTED: OnceLock<CpuTime> = OnceLock::new();
+static UNCOUNTED: Mutex<Vec<CpuTime>> = Mutex::new(Vec::new());
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct CpuTime {
@@ -61,13 +61,14 @@ pub fn cpu_time(pid: Pid) -> io::Result<CpuTime> {
 
 /// The kernel's own total for the command and all that it has waited for.
 pub fn reaped_cpu_time() -> io::Result<CpuTime> {
-    Ok(children_s_cpu_time()?.since(UNCOUNTED.get().copied().unwrap_or_default()))
+    let uncounted = UNCOUNTED.lock().unwrap_or_else(PoisonError::into_inner);
+    Ok(uncounted.iter().fold(children_s_cpu_time()?, |left, &own| left.since(own)))
 }
 
-/// Keeps the one child that informer starts and reaps for itself out of `reaped_cpu_time`.
-pub(crate) fn without_counting<T>(run_child: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+/// Keeps a child that informer starts and reaps for itself out of `reaped_cpu_time`.
+pub fn without_counting<T>(run_child: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
     let (before, result, after) = (children_s_cpu_time()?, run_child(), children_s_cpu_time()?);
-    UNCOUNTED.get_or_init(|| after.since(before));
+    UNCOUNTED.lock().unwrap_or_else(PoisonError::into_inner).push(after.since(before));
     result
 }
 

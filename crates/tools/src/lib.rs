@@ -4,6 +4,7 @@
 
 pub mod cluster;
 pub mod heap;
+mod libraries;
 pub mod probe;
 pub mod recorder;
 pub mod symbolize;

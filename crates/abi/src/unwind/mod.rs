@@ -60,7 +60,15 @@ impl<'a> Table<'a> {
     }
 }
 
+/// A large module may have a table for each stretch of this many bytes, which informer makes when a thread asks for it.
+pub const STRETCH: u64 = 16 << 10;
+/// In a `Request::Tool`, after the place of a directory and instead of the number of a stretch.
+pub const ALL_STRETCHES: u64 = u64::MAX;
+
 /// A module in a process, and its table in the tool's region. Places and lengths are in words.
+///
+/// With a length of 0, `table` is a *directory*. That has a word for each stretch: 0, or else the place of its table above
+/// 32 bits of length.
 #[derive(Clone, Copy, Default)]
 #[repr(C)]
 pub struct Module {

@@ -10,8 +10,8 @@ use std::os::unix::fs::MetadataExt;
 
 use memmap2::Mmap;
 
-/// A smaller file is read in a millisecond or two.
-const SMALLEST_MAPPED: u64 = 4 << 20;
+/// A smaller file is read as quickly as it is mapped.
+const SMALLEST_MAPPED: u64 = 256 << 10;
 /// Where package managers put files. They replace a file, and never write to it.
 const INSTALLED: [&str; 4] = ["/usr", "/lib", "/lib64", "/nix/store"];
 const BUILT_LOCALLY: [&str; 2] = ["/usr/local", "/usr/src"];

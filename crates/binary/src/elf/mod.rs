@@ -239,6 +239,10 @@ pub(crate) fn bytes_from<'a>(data: &'a [u8], segments: &[Segment], address: Modu
     data.get(segment.file_range.clone())?.get((address - segment.address) as usize..)
 }
 
+fn text_of(name: &[u8]) -> String {
+    encoding_rs::UTF_8.decode_without_bom_handling(name).0.into_owned()
+}
+
 fn segment(
     program: &impl ProgramHeader<Endian = Endianness>,
     endian: Endianness,
@@ -268,6 +272,7 @@ fn defined_symbols<Header: FileHeader>(
     exported: bool,
     symbols: &mut Vec<Symbol>,
 ) -> Result<(), Error> {
+    symbols.reserve(table.len());
     for symbol in table.iter().filter(|symbol| !symbol.is_undefined(endian) && !symbol.is_absolute(endian)) {
         let kind = match symbol.st_type() {
             elf::STT_FUNC => SymbolKind::Function,
@@ -276,9 +281,9 @@ fn defined_symbols<Header: FileHeader>(
             elf::STT_NOTYPE => SymbolKind::Label,
             _ => continue,
         };
-        let unversioned = symbol.name(endian, table.strings())?.split(|&byte| byte == b'@').next();
+        let name = symbol.name(endian, table.strings())?;
         symbols.push(Symbol {
-            name: String::from_utf8_lossy(unversioned.unwrap_or_default()).into_owned(),
+            name: text_of(&name[..memchr::memchr(b'@', name).unwrap_or(name.len())]),
             address: ModuleAddress(symbol.st_value(endian).into()),
             size: symbol.st_size(endian).into(),
             kind,

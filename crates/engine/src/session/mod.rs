@@ -46,7 +46,7 @@ pub fn run<T: Tool, R: Send>(
     begin: impl FnOnce(Clock) -> Result<(T, Option<Box<dyn Store>>), Error> + Send,
     conclude: impl FnOnce(T) -> R + Send,
 ) -> Result<(Outcome, R), Error> {
-    budget::share_one_heap();
+    budget::tune_heap();
     let signals = OwnSignals::take_over()?;
     // The end of the tracing thread is what releases any process that is left, without waking it.
     let supervise = || {
@@ -118,6 +118,7 @@ impl<'a> Session<'a> {
             supervisor.claim_signal(libc::SIGUSR1);
         }
         if engine.is_none() && !run.is_attached() {
+            supervisor.allow_polling();
             supervise::close_inherited_pipes();
         }
         let mut session = Self {
@@ -180,9 +181,9 @@ impl<'a> Session<'a> {
                 (None, None) => false,
             };
             let left = deadline.map_or(tick, |deadline| deadline.saturating_duration_since(Instant::now()));
-            let mut timeout = if is_busy { Duration::ZERO } else { tick.min(left) };
-            for _ in 0..EVENTS_A_ROUND {
-                match self.supervisor.next(std::mem::take(&mut timeout)) {
+            let timeout = if is_busy { Duration::ZERO } else { tick.min(left) };
+            for round in 0..EVENTS_A_ROUND {
+                match if round == 0 { self.supervisor.next(timeout) } else { self.supervisor.next_ready() } {
                     Some(Event::Asked(request)) => self.user_requests.push_back(request),
                     Some(event) => self.handle(event),
                     None => break,
@@ -317,6 +318,10 @@ impl<'a> Session<'a> {
                 self.processes.spawned(None, child, now_ns);
                 self.engine.iter_mut().for_each(|engine| engine.disown(child, &mut self.findings));
             }
+            Event::Started(child) if child.is_leader() && self.engine.is_none() && self.unequipped.is_empty() => {
+                self.supervisor.resume();
+                child.open_ahead();
+            }
             Event::Executed { thread, former_tid } => return self.executed(thread, former_tid, now_ns),
             Event::Signalled { signal, .. } => {
                 let ended = signal.ended_child().and_then(|(pid, ending)| self.processes.reported(pid, ending, now_ns));
@@ -384,6 +389,7 @@ impl<'a> Session<'a> {
         } else {
             self.look_at_survivors();
         }
+        self.engine.iter().for_each(Engine::keep_modules_for_good);
         self.finish_engine();
         let (processes, totals) = (self.processes.count(), self.totals());
         self.supervisor.finish();

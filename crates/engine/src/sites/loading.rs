@@ -238,7 +238,10 @@ impl Engine {
     ) -> (Vec<Installed>, Vec<Gap>) {
         let known = space.map_or(&[][..], |id| &self.spaces[&id].modules);
         let (mut fresh, mut unread) = (Vec::<Installed>::new(), Vec::new());
-        for mapping in unknown_code(mappings, known) {
+        let code = unknown_code(mappings, known);
+        let files = code.iter().filter_map(|mapping| Some((File::open(locate(thread, mapping)).ok()?, mapping.path())));
+        self.modules.get_ready(files.take_while(|_| code.len() > 1), &self.image, &mut *self.tool, out);
+        for mapping in code {
             if fresh.iter().any(|module| module.holds(mapping)) {
                 continue;
             }

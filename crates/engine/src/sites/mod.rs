@@ -24,11 +24,12 @@ use supervise::{Event as Stop, Gate, Pid, Status, Supervisor, Tracee};
 pub(crate) use self::attach::Attempt;
 use self::doorbell::Doorbell;
 use self::governor::Governor;
+use crate::budget;
 use crate::clock::Clock;
 use crate::image::Image;
 use crate::module_map::{SpaceId, Spaces};
 use crate::modules::Modules;
-use crate::shared::{Block, Shared};
+use crate::shared::{Block, FIRST_RINGS, Shared};
 use crate::sink::{Sink, StoreState};
 use crate::space::Space;
 use crate::space::signals::{QueueOrder, ThreadSignals};
@@ -95,7 +96,10 @@ pub struct Engine {
 impl Engine {
     pub fn new(mut tool: Box<dyn Tool>, limits: Limits, clock: Clock, out: &mut dyn Sink) -> io::Result<Self> {
         let needs = tool.sites().map(|sites| sites.needs()).unwrap_or_default();
-        let shared = Shared::new(&needs)?;
+        let mut shared = Shared::new(&needs)?;
+        if limits.never_wait && budget::shareable(FIRST_RINGS) == FIRST_RINGS {
+            shared.shapes.enlarge_first_rings();
+        }
         shared.region.control().never_wait.store(limits.never_wait.into(), Relaxed);
         shared.region.control().wants_last_look.store(needs.last_look.into(), Relaxed);
         tool.on(Event::RegionMade(shared.region.clone()), &Spaces::default(), out);
@@ -201,6 +205,11 @@ impl Engine {
         space.into_iter().for_each(|space| space.room.restore(thread));
         self.end_thread(thread.tid, ThreadEnd::Executed, out);
         self.end_thread(former_tid, ThreadEnd::Executed, out);
+    }
+
+    /// For the end of the run: to free a large module's tables piece by piece takes as long as to read them.
+    pub fn keep_modules_for_good(&self) {
+        self.modules.all().for_each(|module| std::mem::forget(module.clone()));
     }
 
     /// Gives the tool back, with all the time that threads have waited for it.

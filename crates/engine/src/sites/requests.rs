@@ -21,6 +21,7 @@ use crate::modules::Refusal;
 use crate::shared::Block;
 use crate::sink::Sink;
 use crate::space::Space;
+use crate::tool::Event;
 
 /// Nothing can be mapped under a seccomp filter, nor in the child of an unreadable process. So it first gets room
 /// for this many threads and children.
@@ -50,6 +51,7 @@ impl Engine {
                     Request::UntracedClone => self.trace_clone(thread, out),
                     Request::ShadowStack => self.make_way_for_shadow_stack(thread, out),
                     Request::Exec => self.hold_exec(thread),
+                    Request::Tool => self.tell(Event::Asked(self.threads[&thread.tid].block.request_arguments()), out),
                     _ => {}
                 }
                 prepared.push(thread.tid);

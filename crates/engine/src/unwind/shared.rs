@@ -1,15 +1,24 @@
 //! Keeps the tables of a tree's modules in the tool's region, where the runtime reads them.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::{Relaxed, Release};
 
-use abi::unwind::Module;
+use abi::unwind::{ALL_STRETCHES, Module, STRETCH};
 use binary::Elf;
 use rustc_hash::FxHashMap;
 
-use super::{Code, table};
+use super::Code;
+use super::table::{self, Ends};
 use crate::module_file::ModuleFile;
 use crate::module_map::LoadedModule;
 use crate::shared::Region;
+
+/// With less call-frame information than this, a whole table takes a few milliseconds. The C library has less.
+const LARGE_FRAMES: usize = 256 << 10;
+/// A row takes a word, and at least three bytes of call-frame information. Each table has its own rules.
+const BYTES_A_WORD: usize = 3;
+const WORDS_A_STRETCH: usize = 32;
 
 impl Code for ModuleFile {
     fn elf(&self) -> &Elf {
@@ -29,12 +38,29 @@ pub struct SharedTables {
     pub is_full: bool,
     /// The place and length of each module's table, by its id.
     tables: FxHashMap<usize, Option<(u64, u64)>>,
+    /// By their places.
+    directories: FxHashMap<u64, Directory>,
+}
+
+/// For a file whose tables are made as threads ask for them.
+struct Directory {
+    file: Arc<ModuleFile>,
+    stretches: u64,
+    /// What is left of the words that are set aside for the tables, since a process may map only the used part of the region.
+    room: Range<usize>,
+    ends: Option<Ends>,
 }
 
 impl SharedTables {
     /// They get the region from this word on.
     pub fn new(region: Region, first_word: usize) -> Self {
-        Self { region, used: first_word, is_full: false, tables: FxHashMap::default() }
+        Self {
+            region,
+            used: first_word,
+            is_full: false,
+            tables: FxHashMap::default(),
+            directories: FxHashMap::default(),
+        }
     }
 
     /// Gives the place of the words.
@@ -57,6 +83,41 @@ impl SharedTables {
             self.tables.insert(file.id, place);
         }
         self.tables[&file.id]
+    }
+
+    /// As `add`, for threads that may wait for informer. A large file gets only an empty directory.
+    pub fn add_on_demand(&mut self, file: &Arc<ModuleFile>) {
+        let stretches = (file.elf.extent().end - file.elf.extent().start).div_ceil(STRETCH) + 1;
+        let frames = file.elf.size_of_indexed_frames(file.debug.file()).filter(|&size| size >= LARGE_FRAMES);
+        let (place, tables) = (self.used, self.used + stretches as usize);
+        let room = frames.map(|size| tables..tables + size / BYTES_A_WORD + WORDS_A_STRETCH * stretches as usize);
+        match room.filter(|room| room.end <= self.region.words().len() && !self.tables.contains_key(&file.id)) {
+            Some(room) => {
+                self.used = room.end;
+                self.tables.insert(file.id, Some((place as u64, 0)));
+                self.directories.insert(place as u64, Directory { file: file.clone(), stretches, room, ends: None });
+            }
+            None => _ = self.add(file),
+        }
+    }
+
+    /// Makes what a thread has asked for.
+    pub fn answer(&mut self, [place, asked]: [u64; 2]) {
+        let Some(Directory { file, stretches, room, ends }) = self.directories.get_mut(&place) else { return };
+        let (region, ends) = (self.region.words(), ends.get_or_insert_with(|| Ends::of(&file.elf, file.debug.file())));
+        for stretch in if asked == ALL_STRETCHES { 0..*stretches } else { asked..(asked + 1).min(*stretches) } {
+            let (entry, start) = (&region[(place + stretch) as usize], file.elf.extent().start + stretch * STRETCH);
+            if entry.load(Relaxed) != 0 {
+                continue;
+            }
+            let words = table::make_for(&file.elf, start..start + STRETCH, ends);
+            // A table of no words has no rules.
+            let length = if words.len() <= room.len() { words.len() } else { 0 };
+            self.is_full |= length == 0;
+            region[room.start..][..length].iter().zip(words).for_each(|(slot, word)| slot.store(word, Relaxed));
+            entry.store((room.start as u64) << 32 | length as u64, Release);
+            room.start += length;
+        }
     }
 
     /// What tells the runtime of a file that a process has loaded.

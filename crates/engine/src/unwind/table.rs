@@ -15,47 +15,55 @@ const UNKNOWN: u32 = 0;
 /// A C library has one. Each takes a pass over the rows.
 const MOST_RESTORERS: usize = 256;
 
+/// The longest code that the kernel enters.
+const LONGEST_START_UP: u64 = 128;
+
 /// The words of the table. With `only`, it is right for that one address, and quick to make.
 pub(super) fn make(code: &dyn Code, only: Option<ModuleAddress>) -> Vec<u64> {
-    let elf = code.elf();
-    let mut builder = Builder { origin: elf.extent().start, ..Builder::default() };
-    builder.place_of(Rule::UNKNOWN);
-    let mut described = Vec::new();
-    elf.frame_rows(
-        || code.debug_file(),
-        only,
-        |row| {
-            described.extend(builder.offsets(&row.range).map(|range| (range, builder.place_of_row(row))));
-        },
-    );
+    let (elf, mut described) = (code.elf(), Vec::new());
+    let mut builder = Builder::new(elf);
+    elf.frame_rows(|| code.debug_file(), only, |row| described.extend(builder.describe(row)));
     let debug_file = if only.is_none() || described.is_empty() { code.debug_file() } else { None };
     // A search of the symbols is slow, and can change only an address that has no row or is the last of one.
     let is_inside_row = |at| described.iter().any(|(range, _)| at - builder.origin + 1 < range.end.into());
-    let is_settled = only.is_some_and(is_inside_row);
-    builder.add_rows(described);
+    let ends = if only.is_some_and(is_inside_row) { Ends::default() } else { Ends::of(elf, debug_file) };
+    builder.finish(described, &ends, restorers(elf, only.map_or(elf.extent(), |at| at..at + 1)))
+}
 
-    let symbols = || elf.symbols.iter().chain(debug_file.iter().flat_map(|file| &file.symbols));
-    if !is_settled {
-        start_up_code(elf, symbols()).into_iter().for_each(|range| builder.fill(&range, Rule::OUTERMOST));
-        // It makes a fiber's first function return to the first byte of another.
-        for start in symbols().find(|symbol| symbol.name == "makecontext").into_iter().flat_map(|symbol| {
+/// A table that is right for some code of a file that has `Elf::size_of_indexed_frames`.
+pub(super) fn make_for(elf: &Elf, code: Range<ModuleAddress>, ends: &Ends) -> Vec<u64> {
+    let (mut builder, mut described) = (Builder::new(elf), Vec::new());
+    let with_start_up = code.start.back(LONGEST_START_UP.min(code.start.0))..code.end;
+    elf.indexed_frame_rows(&with_start_up, |row| described.extend(builder.describe(row)));
+    // A long function has rows in many stretches.
+    let wanted = builder.offsets(&(with_start_up.start.max(builder.origin)..code.end)).unwrap_or_default();
+    described.retain(|(range, _)| range.start < wanted.end && wanted.start < range.end);
+    builder.finish(described, ends, restorers(elf, code))
+}
+
+/// Where a stack ends, although the call-frame information does not say so.
+#[derive(Default)]
+pub(super) struct Ends {
+    start_up: Option<Range<ModuleAddress>>,
+    /// `makecontext` makes a fiber's first function return to the first byte of one of these.
+    after_fibers: Vec<ModuleAddress>,
+}
+
+impl Ends {
+    pub fn of(elf: &Elf, debug_file: Option<&Elf>) -> Self {
+        let symbols = || elf.symbols.iter().chain(debug_file.iter().flat_map(|file| &file.symbols));
+        let after_fibers = symbols().find(|symbol| symbol.name == "makecontext").into_iter().flat_map(|symbol| {
             let bytes = elf.bytes_from(symbol.address).and_then(|bytes| bytes.get(..symbol.size as usize));
             Native::addresses_taken(bytes.unwrap_or_default(), symbol.address)
-        }) {
-            builder.replace(&(ReturnAddress(start).within_call()..start), Rule::OUTERMOST);
-        }
+        });
+        Self { start_up: start_up_code(elf, symbols()), after_fibers: after_fibers.collect() }
     }
-    for restorer in restorers(elf, only).take(MOST_RESTORERS) {
-        builder.replace(&(ReturnAddress(restorer.start).within_call()..restorer.end), Rule::SIGNAL);
-    }
-    builder.finish()
 }
 
 /// The code that the kernel enters, which has no caller. glibc's loader calls constructors from there.
 fn start_up_code<'a>(elf: &Elf, symbols: impl Iterator<Item = &'a Symbol>) -> Option<Range<ModuleAddress>> {
-    const LONGEST: u64 = 128;
-    let (mut end, mut is_named) = (elf.entry + LONGEST, false);
-    for symbol in symbols.filter(|symbol| (elf.entry..elf.entry + LONGEST).contains(&symbol.address)) {
+    let (mut end, mut is_named) = (elf.entry + LONGEST_START_UP, false);
+    for symbol in symbols.filter(|symbol| (elf.entry..elf.entry + LONGEST_START_UP).contains(&symbol.address)) {
         is_named |= symbol.address == elf.entry;
         if symbol.address > elf.entry && symbol.kind == SymbolKind::Function {
             end = end.min(symbol.address);
@@ -66,14 +74,14 @@ fn start_up_code<'a>(elf: &Elf, symbols: impl Iterator<Item = &'a Symbol>) -> Op
     (elf.is_glibc_loader() || is_program && is_named).then_some(elf.entry..end)
 }
 
-fn restorers(elf: &Elf, near: Option<ModuleAddress>) -> impl Iterator<Item = Range<ModuleAddress>> {
+/// Those whose rule may hold for some of `code`.
+fn restorers(elf: &Elf, code: Range<ModuleAddress>) -> impl Iterator<Item = Range<ModuleAddress>> {
     elf.segments.iter().filter(|segment| segment.executable).flat_map(move |segment| {
-        let start =
-            near.map_or(segment.address, |near| near.back(Native::LONGEST_RESTORER.min(near - segment.address)));
-        let length = if near.is_some() { 2 * Native::LONGEST_RESTORER as usize + 1 } else { usize::MAX };
-        let bytes =
-            elf.data()[segment.file_range.clone()].get((start - segment.address) as usize..).unwrap_or_default();
-        Native::restorers(&bytes[..length.min(bytes.len())], start)
+        let bytes = &elf.data()[segment.file_range.clone()];
+        let offset = |address: u64| (address.saturating_sub(segment.address.0) as usize).min(bytes.len());
+        let start = offset(code.start.0.saturating_sub(Native::LONGEST_RESTORER));
+        let end = offset(code.end.0.saturating_add(Native::LONGEST_RESTORER)).max(start);
+        Native::restorers(&bytes[start..end], segment.address + start as u64)
     })
 }
 
@@ -89,6 +97,16 @@ struct Builder {
 }
 
 impl Builder {
+    fn new(elf: &Elf) -> Self {
+        let mut builder = Self { origin: elf.extent().start, ..Self::default() };
+        builder.place_of(Rule::UNKNOWN);
+        builder
+    }
+
+    fn describe(&mut self, row: &FrameRow<'_>) -> Option<(Range<u32>, u32)> {
+        self.offsets(&row.range).map(|range| (range, self.place_of_row(row)))
+    }
+
     fn offsets(&self, range: &Range<ModuleAddress>) -> Option<Range<u32>> {
         let offset = |address| u32::try_from(address - self.origin).ok();
         Some(offset(range.start)?..offset(range.end)?).filter(|range| !range.is_empty())
@@ -146,7 +164,20 @@ impl Builder {
         self.rows.splice(first..last, [(range.start, place), (range.end, following)]);
     }
 
-    fn finish(mut self) -> Vec<u64> {
+    fn finish(
+        mut self,
+        described: Vec<(Range<u32>, u32)>,
+        ends: &Ends,
+        restorers: impl Iterator<Item = Range<ModuleAddress>>,
+    ) -> Vec<u64> {
+        self.add_rows(described);
+        ends.start_up.iter().for_each(|range| self.fill(range, Rule::OUTERMOST));
+        for &start in &ends.after_fibers {
+            self.replace(&(ReturnAddress(start).within_call()..start), Rule::OUTERMOST);
+        }
+        for restorer in restorers.take(MOST_RESTORERS) {
+            self.replace(&(ReturnAddress(restorer.start).within_call()..restorer.end), Rule::SIGNAL);
+        }
         self.rows.dedup_by_key(|row| row.1);
         let rows = self.rows.iter().map(|&(start, place)| Table::row(start, place));
         [rows.len() as u64].into_iter().chain(rows).chain(self.rules).collect()
@@ -169,12 +200,32 @@ mod tests {
         }
     }
 
+    fn loaded(name: &str) -> Elf {
+        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
+        Elf::open(maps.split_whitespace().find(|word| word.contains(name)).unwrap().as_ref()).unwrap()
+    }
+
+    #[test]
+    fn the_tables_of_stretches_agree_with_that_of_their_module_at_every_byte() {
+        for elf in ["/libc.so.6", "/ld-linux"].map(loaded) {
+            let (whole, ends, extent) = (make(&elf, None), Ends::of(&elf, None), elf.extent());
+            for start in (0..extent.end - extent.start).step_by(1000) {
+                let part = make_for(&elf, extent.start + start..extent.start + start + 1000, &ends);
+                for offset in start..start + 1000 {
+                    let [expected, found] = [&whole, &part].map(|words| Table(words).rule_at(offset));
+                    assert!(
+                        expected == found || expected.is(Base::Program) && found.is(Base::Program),
+                        "at {offset:#x}"
+                    );
+                }
+            }
+        }
+    }
+
     /// So what holds for walks from outside holds for the runtime's.
     #[test]
     fn the_table_of_one_address_agrees_with_that_of_its_module() {
-        let maps = std::fs::read_to_string("/proc/self/maps").unwrap();
-        let path = maps.split_whitespace().find(|word| word.ends_with("/libc.so.6")).unwrap();
-        let libc = Elf::open(path.as_ref()).unwrap();
+        let libc = loaded("/libc.so.6");
         let whole = make(&libc, None);
         let starts: Vec<u64> = whole[1..][..whole[0] as usize].iter().map(|row| row >> 32).collect();
         let is_rare =

@@ -81,9 +81,9 @@ pub(crate) trait Decode {
 /// Where an indirect jump gets its target.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum JumpKind {
-    /// From a table of addresses or offsets, as in a `switch`.
-    Table,
-    /// From a pointer that was stored whole.
+    /// From a table of offsets, as in a `switch`.
+    Offsets,
+    /// From a pointer that was stored whole, alone or in a table.
     Pointer,
     /// From arithmetic, which could give any address.
     Computed,

@@ -14,8 +14,7 @@ use model::{Address, ModuleAddress};
 use rustc_hash::FxHashSet;
 
 use crate::arch::{Decode, Idioms, JumpKind, Native};
-use crate::code::Code;
-use crate::focus::Selection;
+use crate::code::{Code, Selection};
 use crate::listing::{Disassembly, Flow, Index, Listing, NONE, Offset, mark};
 use crate::parallel::in_shares;
 use crate::site::Skip;

@@ -3,8 +3,7 @@
 use model::ModuleAddress;
 
 use super::ControlFlow;
-use crate::code::Code;
-use crate::focus::Selection;
+use crate::code::{Code, Selection};
 use crate::listing::{Index, mark};
 
 impl ControlFlow {

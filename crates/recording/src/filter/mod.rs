@@ -10,7 +10,7 @@ use std::ops::RangeInclusive;
 use text::FunctionName;
 
 use self::{brief::Brief, nesting::Nesting};
-use crate::calls::Event;
+use crate::calls::{Decoder, Event};
 
 pub use self::pattern::Pattern;
 pub use self::span::Span;
@@ -119,6 +119,9 @@ fn spell(nanoseconds: u64) -> String {
 #[derive(Clone)]
 pub struct Sieve {
     keeps_thread: bool,
+    goes_by_time: bool,
+    /// Neither `brief` nor `span` would change the next call or return.
+    is_plain: bool,
     time_ns: u64,
     nesting: Nesting,
     brief: Brief,
@@ -129,6 +132,8 @@ impl Sieve {
     pub fn new(filter: &Filter, number: u32, tid: i32) -> Self {
         Self {
             keeps_thread: filter.keeps_thread(number, tid),
+            goes_by_time: filter.least_ns.is_some() || filter.span_ns.is_some(),
+            is_plain: false,
             time_ns: 0,
             nesting: Nesting::new(filter),
             brief: Brief::new(filter.least_ns.unwrap_or(0)),
@@ -138,7 +143,33 @@ impl Sieve {
 
     /// Gives `out` the events that are now known to stay. `roles` is by function number.
     /// `None` if the event makes no sense here.
+    #[inline(always)]
     pub fn add(
+        &mut self,
+        time_ns: u64,
+        event: Event<'_>,
+        roles: &[Role],
+        out: &mut impl FnMut(u64, Event<'_>),
+    ) -> Option<()> {
+        // Nearly all events are these two, and most filters go by the nesting alone.
+        match event {
+            Event::Enter(function) if self.is_plain => {
+                if self.nesting.call(*roles.get(function as usize)?) {
+                    out(time_ns, Event::Enter(function));
+                }
+            }
+            Event::Leave(how) if self.is_plain => {
+                if self.nesting.leave()? {
+                    out(time_ns, Event::Leave(how));
+                }
+            }
+            _ => return self.add_any(time_ns, event, roles, out),
+        }
+        Some(())
+    }
+
+    #[inline(never)]
+    fn add_any(
         &mut self,
         time_ns: u64,
         event: Event<'_>,
@@ -150,7 +181,36 @@ impl Sieve {
         let now_ns = self.time_ns;
         let mut last = |time_ns, event: Event<'_>| span.add(time_ns, event, out);
         brief.advance(now_ns, &mut last);
-        nesting.add(event, roles, &mut |event| brief.add(now_ns, event, &mut last))
+        let added = nesting.add(event, roles, &mut |event| brief.add(now_ns, event, &mut last));
+        self.is_plain = !self.goes_by_time && !self.span.holds_switch();
+        added
+    }
+
+    /// Takes in all of a chunk's events if it keeps each as it is, and else none. It then gives how many more frames are
+    /// open. `on_call` may be told of calls in either case, and those are kept.
+    pub fn add_whole(&mut self, calls: Decoder<'_>, roles: &[Role], mut on_call: impl FnMut(u32)) -> Option<i64> {
+        let (mut nesting, mut opened) = (self.is_plain.then(|| self.nesting.clone())?, 0);
+        let is_whole = calls.all(
+            #[inline(always)]
+            |event| match event {
+                Event::Enter(function) => {
+                    opened += 1;
+                    let is_kept = roles.get(function as usize).is_some_and(|&role| nesting.call(role));
+                    is_kept.then(|| on_call(function)).is_some()
+                }
+                Event::Leave(_) => {
+                    opened -= 1;
+                    nesting.leave() == Some(true)
+                }
+                Event::Arguments(_) | Event::Result(_) | Event::Output { .. } => {
+                    let mut is_kept = false;
+                    nesting.add(event, roles, &mut |_| is_kept = true);
+                    is_kept
+                }
+                _ => false,
+            },
+        );
+        is_whole.then(|| self.nesting = nesting).map(|()| opened)
     }
 
     /// For a thread whose events stop before its end.

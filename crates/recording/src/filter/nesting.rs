@@ -5,6 +5,7 @@ use crate::calls::{Event, Leave};
 
 /// What holds for the calls that are made from a frame.
 #[derive(Clone, Copy)]
+#[repr(align(8))]
 struct Scope {
     /// The frame itself is kept.
     is_kept: bool,
@@ -36,10 +37,7 @@ impl Nesting {
             Event::Enter(function) | Event::Reopen(function) => {
                 self.enter(*roles.get(function as usize)?, is_handler).then_some(event)
             }
-            Event::Leave(_) => {
-                self.innermost = self.outer.pop()?;
-                is_kept.then_some(event)
-            }
+            Event::Leave(_) => self.leave()?.then_some(event),
             Event::Replace(function) => {
                 self.innermost = self.outer.pop()?;
                 match (is_kept, self.enter(*roles.get(function as usize)?, false)) {
@@ -57,7 +55,22 @@ impl Nesting {
         Some(())
     }
 
+    /// As `add`, for an `Event::Enter`. Says whether it is kept.
+    #[inline(always)]
+    pub fn call(&mut self, role: Role) -> bool {
+        let is_handler = std::mem::take(&mut self.is_signalled);
+        self.enter(role, is_handler)
+    }
+
+    /// The same for an `Event::Leave`.
+    #[inline(always)]
+    pub fn leave(&mut self) -> Option<bool> {
+        self.is_signalled = false;
+        Some(std::mem::replace(&mut self.innermost, self.outer.pop()?).is_kept)
+    }
+
     /// A handler is not under a dropped function that it interrupts, since a recording may have no site there.
+    #[inline(always)]
     fn enter(&mut self, role: Role, is_handler: bool) -> bool {
         let caller = self.innermost;
         let is_stopped = role.stops || (caller.is_stopped && !is_handler);

@@ -45,6 +45,17 @@ impl Pattern {
         self.function.matches(function) || whole.is_some_and(|whole| self.function.matches(whole))
     }
 
+    /// A quick test of a linked name, which rules most functions out.
+    pub fn may_match(&self, symbol: &str) -> bool {
+        self.function.may_match(symbol)
+    }
+
+    /// The same for a name such as `module+0x1a40`.
+    pub fn may_match_unnamed(&self, module: &str) -> bool {
+        let word = self.function.required_word();
+        module.contains(word) || word.chars().all(|it| it.is_ascii_hexdigit() || it == 'x')
+    }
+
     pub fn has_parameters(&self) -> bool {
         self.function.has_parameters()
     }

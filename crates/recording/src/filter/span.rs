@@ -19,6 +19,11 @@ impl Span {
         Self { span_ns, has_begun: false, frames: Vec::new(), switch: None }
     }
 
+    /// The next event that is kept must bring it along.
+    pub(super) fn holds_switch(&self) -> bool {
+        self.switch.is_some()
+    }
+
     pub fn add(&mut self, time_ns: u64, event: Event<'_>, out: &mut impl FnMut(u64, Event<'_>)) {
         let (start_ns, end_ns) = (*self.span_ns.start(), *self.span_ns.end());
         if time_ns >= start_ns && !std::mem::replace(&mut self.has_begun, true) {
@@ -28,6 +33,7 @@ impl Span {
             return self.frames.drain(..).for_each(|_| out(end_ns, Event::Leave(Leave::Clipped)));
         }
         match event {
+            _ if (start_ns, end_ns) == (0, u64::MAX) => {}
             Event::Enter(function) | Event::Reopen(function) => self.frames.push(function),
             Event::Leave(_) => _ = self.frames.pop(),
             Event::Replace(function) => self.frames.iter_mut().rev().take(1).for_each(|frame| *frame = function),

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use abi::layout::{Block, Process};
-use abi::ring::{SEGMENT, UNIT, Unit, kind};
+use abi::ring::{self, SEGMENT, UNIT, Unit, kind};
 
 use super::arch::Registers;
 use super::kernel;
@@ -70,7 +70,7 @@ impl<'a> Thread<'a> {
         let (start, size) = (if (first..end).contains(&boundary) { boundary } else { first }, end - first);
         self.block.cursor.store(start as u64, SeqCst);
         let used = || start.wrapping_sub(self.block.consumed.load(SeqCst) as usize) & (size - 1);
-        if used() >= size / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
+        if used() >= size.min(ring::SIZE) / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
             self.ring_doorbell();
         }
         let is_full = || used() + SEGMENT >= size && self.is_attended();

@@ -98,6 +98,11 @@ impl FunctionPattern {
         symbol.contains(&self.word)
     }
 
+    /// Letters, digits and underscores that every matching name holds.
+    pub fn required_word(&self) -> &str {
+        &self.word
+    }
+
     pub fn has_parameters(&self) -> bool {
         !matches!(self.parameters, Parameters::Any)
     }

@@ -62,6 +62,8 @@ pub(super) struct Allocators {
     pool_functions: Vec<(FunctionPattern, Shape, bool)>,
     /// By module id, those with a function that allocates.
     pub modules: FxHashMap<usize, String>,
+    /// By module id, whether it has any known function.
+    searched: FxHashMap<usize, bool>,
     logs: bool,
     scans: bool,
 }
@@ -72,8 +74,8 @@ impl Allocators {
             [(allocate, blocks(0, *size, 0)), (release, blocks(*block, 0, 0))]
                 .map(|(name, shape)| (FunctionPattern::new(name, Wildcard::new), shape.named(family, 0), false))
         });
-        let (pool_functions, (signatures, numbers, modules)) = (pool_functions.collect(), Default::default());
-        Self { signatures, numbers, known: Known::new(), pool_functions, modules, logs, scans }
+        let (pool_functions, (signatures, numbers, modules, searched)) = (pool_functions.collect(), Default::default());
+        Self { signatures, numbers, known: Known::new(), pool_functions, modules, searched, logs, scans }
     }
 
     pub fn missing_pool_functions(&self) -> impl Iterator<Item = &FunctionPattern> {
@@ -81,7 +83,10 @@ impl Allocators {
     }
 
     pub fn are_in(&mut self, module: &ModuleFile) -> bool {
-        module.symbols().any(|symbol| symbol.kind == SymbolKind::Function && self.recognise(&symbol.name).is_some())
+        let searched = self.searched.get(&module.id).copied();
+        let mut functions = module.symbols().filter(|symbol| symbol.kind == SymbolKind::Function);
+        let are_in = searched.unwrap_or_else(|| functions.any(|symbol| self.recognise(&symbol.name).is_some()));
+        *self.searched.entry(module.id).or_insert(are_in)
     }
 
     /// With the name to show.
@@ -141,7 +146,7 @@ impl Allocators {
         out: &mut dyn Sink,
     ) {
         // What glibc's loader takes before there is a heap is no part of one.
-        if module.elf.is_glibc_loader() {
+        if module.elf.is_glibc_loader() || !self.are_in(module) {
             return;
         }
         let found = self.find(module, analysis);

@@ -18,8 +18,8 @@ use supervise::Pid;
 use super::allocators::empties_thread_cache;
 use super::arenas::{Arena, Effect};
 use super::known::Tells;
-use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Space};
-use super::stacks::{EMPTY, StackId, UNKNOWN_PLACE};
+use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Path, Space};
+use super::stacks::{EMPTY, UNKNOWN_PLACE};
 use super::{Accounting, Heap, LoggedCall};
 
 /// More than a processor may reorder a reading of the clock.
@@ -35,7 +35,7 @@ pub(super) struct Thread {
     /// The stack pointer at its call of `exit`.
     pub exit_stack: Option<u64>,
     /// The last stack and each of its callers', outermost first.
-    stack: Vec<StackId>,
+    stack: Vec<Path>,
     last_acquired: u64,
     /// What the open `realloc` has released, with its key.
     pub released: Option<(u64, Held)>,
@@ -186,12 +186,12 @@ impl Thread {
             return Held::new(event.word, EMPTY, ALLOCATOR, allocator);
         }
         self.stack.truncate(event.tail.kept());
-        let mut stack = self.stack.last().copied().unwrap_or(EMPTY);
-        for return_address in event.more {
-            stack = space.extend_stack(stack, u64::from_ne_bytes(*return_address), &mut accounting.stacks);
-            self.stack.push(stack);
-        }
-        Held::new(event.word, stack, space.number, allocator)
+        let mut path = self.stack.last().copied().unwrap_or_default();
+        self.stack.extend(event.more.iter().map(|return_address| {
+            path = space.extend_path(path, u64::from_ne_bytes(*return_address), &mut accounting.stacks);
+            path
+        }));
+        Held::new(event.word, path.stack, space.number, allocator)
     }
 
     #[inline(always)]

@@ -85,7 +85,7 @@ fn first_hooks(module: &ModuleFile, analysis: &Analysis<'_>, function: &Function
 
 /// The name that a slot is bound to, and where the module itself has that function or its resolver.
 fn bound_to(module: &ModuleFile, slot: ModuleAddress) -> (Option<&str>, Option<ModuleAddress>) {
-    match module.elf.dynamic.relocations.iter().find(|relocation| relocation.slot == slot) {
+    match module.elf.relocations().iter().find(|relocation| relocation.slot == slot) {
         Some(Relocation { symbol: Some(name), .. }) => (Some(name), module.symbol(name).map(|symbol| symbol.address)),
         Some(relocation) => (None, Some(ModuleAddress(relocation.addend as u64))),
         None => (None, static_resolver(&module.elf, slot)),

@@ -102,6 +102,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
                 call_log,
             },
             debug_folders,
+            is_attached: run.is_attached(),
             threads: FxHashMap::default(),
             ended: Vec::new(),
             spaces: FxHashMap::default(),
@@ -137,6 +138,7 @@ struct Heap {
     clock: Clock,
     accounting: Accounting,
     debug_folders: Vec<PathBuf>,
+    is_attached: bool,
     threads: FxHashMap<Pid, Thread>,
     /// Those whose rings are yet to be read to their ends.
     ended: Vec<Thread>,
@@ -166,7 +168,7 @@ impl Heap {
         self.tell_threads(id, offset_of!(State, settings.modules), list);
     }
 
-    fn add_file(&mut self, module: &ModuleFile) {
+    fn add_file(&mut self, module: &Arc<ModuleFile>) {
         self.recorder.module(module, recording::Module::default());
         self.accounting.programs.add_file(&module.elf.path);
         self.accounting.tables.iter_mut().for_each(|tables| tables.add(module));
@@ -208,7 +210,8 @@ impl Tool for Heap {
 
     fn on(&mut self, event: Event<'_>, spaces: &Spaces, out: &mut dyn Sink) {
         match event {
-            Event::RegionMade(region) => self.accounting.tables = Some(Tables::new(region)),
+            Event::RegionMade(region) => self.accounting.tables = Some(Tables::new(region, !self.is_attached)),
+            Event::Asked(request) => self.accounting.tables.iter_mut().for_each(|tables| tables.shared.answer(request)),
             Event::ModuleRefused { module, .. } => self.add_file(module),
             Event::ModuleLoaded { space: id, module } => {
                 if let Some(space) = self.spaces.get_mut(&id) {

@@ -12,14 +12,22 @@ use supervise::Pid;
 use super::addresses::AddressMap;
 use super::arenas::Arenas;
 use super::roots::Roots;
-use super::stacks::{StackId, Stacks, UNKNOWN_PLACE};
+use super::stacks::{EMPTY, StackId, Stacks, UNKNOWN_PLACE};
 
 /// A block's key is its address, with its family above.
 pub(super) const FAMILY_SHIFT: u32 = 48;
 /// How many freed blocks are remembered, to tell a double free from an unknown one.
 const REMEMBERED: usize = 1 << 12;
+const RECENT_STACKS: usize = 1 << 13;
 /// The owner of what an allocator holds for its own ends. No space has this number.
 pub(super) const ALLOCATOR: u32 = 0;
+
+/// A stack, with a hash of its return addresses.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Path {
+    pub stack: StackId,
+    hash: u32,
+}
 
 /// What the leak scan has made of a block.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -103,6 +111,8 @@ pub(super) struct Space {
     inherits_unseen_blocks: bool,
     /// By the caller's stack and a return address.
     stacks: FxHashMap<(StackId, u64), StackId>,
+    /// Some of those, each with its return address and its caller's, by `Path::hash`.
+    recent_stacks: Vec<(u64, StackId, StackId)>,
     freed: Vec<(u64, StackId)>,
 }
 
@@ -136,11 +146,34 @@ impl Space {
     /// Return addresses may mean other places from now on.
     pub fn forget_addresses(&mut self) {
         self.stacks.clear();
+        self.recent_stacks.clear();
+    }
+
+    /// The slot of each frame follows from the addresses alone, so the look-ups of one stack need not wait for each other.
+    #[inline(always)]
+    pub fn extend_path(&mut self, caller: Path, return_address: u64, stacks: &mut Stacks) -> Path {
+        let hash = (caller.hash ^ return_address as u32).wrapping_mul(0x9e37_79b1).rotate_left(16);
+        let slot = hash as usize % RECENT_STACKS;
+        let stack = match self.recent_stacks.get(slot) {
+            Some(&(address, known_caller, stack)) if (address, known_caller) == (return_address, caller.stack) => stack,
+            _ => self.remember_stack(slot, caller.stack, return_address, stacks),
+        };
+        Path { stack, hash }
+    }
+
+    #[inline(never)]
+    fn remember_stack(&mut self, slot: usize, caller: StackId, return_address: u64, stacks: &mut Stacks) -> StackId {
+        let stack = self.extend_stack(caller, return_address, stacks);
+        // A short process would spend more on the table than it saves.
+        if self.stacks.len() > RECENT_STACKS / 64 {
+            self.recent_stacks.resize(RECENT_STACKS, (0, EMPTY, EMPTY));
+            self.recent_stacks[slot] = (return_address, caller, stack);
+        }
+        stack
     }
 
     /// An address in no module is left out. The walk has ended there, so the stack is marked as cut short.
-    #[inline]
-    pub fn extend_stack(&mut self, caller: StackId, return_address: u64, stacks: &mut Stacks) -> StackId {
+    fn extend_stack(&mut self, caller: StackId, return_address: u64, stacks: &mut Stacks) -> StackId {
         if let Some(&known) = self.stacks.get(&(caller, return_address)) {
             return known;
         }

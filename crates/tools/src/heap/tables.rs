@@ -1,5 +1,7 @@
 //! The lists of modules by which the runtime finds an unwind table. Processes share the lists' common ends.
 
+use std::sync::Arc;
+
 use abi::heap::FILTER_SLOTS;
 use engine::unwind::SharedTables;
 use engine::{ModuleFile, ModuleMap, Region};
@@ -10,19 +12,25 @@ pub(super) const REGION_SIZE: usize = 128 << 20;
 
 pub(super) struct Tables {
     pub shared: SharedTables,
+    /// Whether threads may wait for a table.
+    may_wait: bool,
     /// The place of each list, by its rest and its first module's id and bias.
     lists: FxHashMap<(u64, usize, Bias), u64>,
 }
 
 impl Tables {
-    pub fn new(region: Region) -> Self {
+    pub fn new(region: Region, may_wait: bool) -> Self {
         region.note_used(8 * FILTER_SLOTS);
-        Self { shared: SharedTables::new(region, FILTER_SLOTS), lists: FxHashMap::default() }
+        Self { shared: SharedTables::new(region, FILTER_SLOTS), may_wait, lists: FxHashMap::default() }
     }
 
     /// Comes before a process maps the region, since one with little address space maps only what is in use.
-    pub fn add(&mut self, module: &ModuleFile) {
-        self.shared.add(module);
+    pub fn add(&mut self, module: &Arc<ModuleFile>) {
+        if self.may_wait {
+            self.shared.add_on_demand(module);
+        } else {
+            self.shared.add(module);
+        }
         self.shared.region.note_used(8 * self.shared.used);
     }
 

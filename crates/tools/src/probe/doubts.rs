@@ -60,7 +60,7 @@ pub(super) fn aliases(module: &ModuleFile, analysis: &Analysis, matches: &[Vec<(
     let name = module.elf.dynamic.soname.clone().unwrap_or_else(|| module.elf.name());
     let is_c_library = C_LIBRARY.iter().any(|start| name.starts_with(start));
     let calls_itself = |resolver: &Symbol| {
-        let mut relocations = module.elf.dynamic.relocations.iter();
+        let mut relocations = module.elf.relocations().iter();
         relocations.any(|relocation| relocation.symbol.is_none() && relocation.addend as u64 == resolver.address.0)
     };
     let mut aliases = BTreeSet::new();
@@ -82,7 +82,7 @@ pub(super) fn aliases(module: &ModuleFile, analysis: &Analysis, matches: &[Vec<(
 
 /// A gap for each probed function of `module` that one of the `loaded` modules may have called by another name.
 pub(super) fn alias_gaps(module: &ModuleFile, aliases: &BTreeSet<Alias>, loaded: &[Arc<ModuleFile>]) -> Vec<Gap> {
-    let relocations = loaded.iter().filter(|_| !aliases.is_empty()).flat_map(|it| &it.elf.dynamic.relocations);
+    let relocations = loaded.iter().filter(|_| !aliases.is_empty()).flat_map(|it| it.elf.relocations());
     let imports: FxHashSet<&String> = relocations.filter_map(|relocation| relocation.symbol.as_ref()).collect();
     let mut others: BTreeMap<&str, BTreeSet<&str>> = BTreeMap::new();
     for alias in aliases.iter().filter(|alias| alias.import.as_ref().is_none_or(|name| imports.contains(name))) {

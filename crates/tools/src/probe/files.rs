@@ -8,14 +8,14 @@ use std::sync::Arc;
 
 use binary::arch::{Native, Platform};
 use binary::{Elf, Machine};
-use debuginfo::{DebugInfo, Store};
+use debuginfo::Store;
 use engine::{ModuleFile, locate};
 use supervise::Tracee;
 use text::Wildcard;
 
 use super::Options;
 use super::dwarf::Debug;
-use super::libraries::{Program, is_elf, is_library_named};
+use crate::libraries::{Program, executable, is_elf, is_library_named};
 
 /// A file's device and inode.
 pub(super) type Identity = (u64, u64);
@@ -38,18 +38,16 @@ impl ProbedFile {
     }
 
     pub fn open(name: &Path, way: &Path, identity: Identity) -> Result<Self, String> {
-        let mut elf = Elf::open(way).map_err(|error| error.to_string())?;
-        elf.path = resolved(name);
+        let module =
+            ModuleFile::open(&resolved(name), way, &Store::default(), |_| true).map_err(|it| it.to_string())?;
+        let elf = &module.elf;
         if elf.machine != Machine::Native {
             return Err(format!("it is not {} code", Native::NAME));
         } else if elf.dynamic.text_relocations {
             return Err("the loader rewrites its code".into());
         }
-        let elf = Arc::new(elf);
-        let debug = DebugInfo::find(elf.clone(), &Store::default());
-        let module = Arc::new(ModuleFile::new(0, elf, debug));
         module.find_functions()?;
-        Ok(Self::new(module, Some(identity)))
+        Ok(Self::new(Arc::new(module), Some(identity)))
     }
 
     pub fn statics(&self) -> &binary::Statics {
@@ -195,13 +193,4 @@ fn find_on_disk(name: &str, program: &Program) -> Vec<PathBuf> {
             .into_iter()
             .collect(),
     }
-}
-
-/// The file that a shell would run.
-pub(super) fn executable(name: &Path) -> Option<PathBuf> {
-    if name.components().count() > 1 {
-        return Some(name.into());
-    }
-    let can_run = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
-    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(can_run)
 }

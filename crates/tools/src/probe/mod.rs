@@ -6,7 +6,6 @@ mod doubts;
 mod dwarf;
 mod files;
 mod host;
-mod libraries;
 mod points;
 mod prepare;
 mod sites;
@@ -30,12 +29,13 @@ use engine::{Needs, Shared};
 use script::output::gap_as_json;
 use supervise::Tracee;
 
-pub use self::libraries::Program;
 pub use self::prepare::{Prepared, list};
 use self::system::EndRequests;
 use self::watch::Watch;
 use self::writer::Writer;
 use self::{host::Host, host::Outlet, tool::Findings, tool::Probing};
+pub use crate::libraries::Program;
+use crate::libraries::executable;
 pub use routine::Nanoseconds;
 pub use script::output::Style;
 
@@ -100,7 +100,7 @@ impl Options {
     /// Has the probes' files looked for in the subject.
     pub fn aim_at(&mut self, subject: &Subject) -> Result<(), session::Error> {
         let (path, is_to_run) = match subject {
-            Subject::Command(command) => (command.first().and_then(|name| files::executable(name.as_ref())), true),
+            Subject::Command(command) => (command.first().and_then(|name| executable(name.as_ref())), true),
             Subject::Processes(ids) => {
                 self.process = Some(supervise::running::inspect(ids[0])?);
                 (None, false)
@@ -108,7 +108,7 @@ impl Options {
             Subject::Named(program) => {
                 let running = supervise::running::named(program, |_| true).into_iter();
                 self.process = running.rev().find_map(|pid| supervise::running::inspect(pid).ok());
-                (files::executable(program.as_ref()), false)
+                (executable(program.as_ref()), false)
             }
         };
         self.program = match self.process {

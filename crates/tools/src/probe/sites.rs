@@ -102,12 +102,7 @@ pub(super) fn choose(module: &ModuleFile, analysis: &Analysis, points: &[(usize,
     for function in analysis.with_continuations(deferring.iter().copied()) {
         sites.endings.push(function.entry);
         let is_import = |slot: &ModuleAddress| {
-            module
-                .elf
-                .dynamic
-                .relocations
-                .iter()
-                .any(|relocation| relocation.slot == *slot && relocation.symbol.is_some())
+            module.elf.relocations().iter().any(|relocation| relocation.slot == *slot && relocation.symbol.is_some())
         };
         if (function.continues_anywhere && !function.tail_jumps.is_empty())
             || !function.continues_through.iter().all(is_import)

@@ -267,6 +267,10 @@ impl ChoosesSites for Probing {
         }
     }
 
+    fn files_read(&self) -> Vec<Arc<ModuleFile>> {
+        self.prepared.files.iter().map(|file| file.module.clone()).collect()
+    }
+
     fn wants_symbols(&self, elf: &binary::Elf) -> bool {
         let policy = &self.prepared.policy;
         self.names_addresses

@@ -18,6 +18,8 @@ pub(super) struct Filtering {
     names: FxHashSet<(String, String)>,
     files: FxHashSet<String>,
     tids: Vec<i32>,
+    /// The ids of those that have a function which `-F` names.
+    pub modules_with_roots: FxHashSet<usize>,
 }
 
 /// One thread's events on their way through the filter.
@@ -42,6 +44,7 @@ impl Filtering {
     pub fn role(&mut self, name: FunctionName<'_>, module: &ModuleFile, entry: Option<ModuleAddress>) -> Role {
         let source = entry.filter(|_| self.filter.needs_sources()).and_then(|entry| module.debug.definition(entry));
         let role = self.filter.role(name, source.as_ref().map(|source| &*source.file));
+        self.modules_with_roots.extend(role.starts.then_some(module.id));
         self.files.extend(source.map(|source| source.file));
         self.names.insert((name.shown.into(), name.parameters.into()));
         role
@@ -53,6 +56,10 @@ impl Filtering {
         self.is_kept.push(false);
     }
 
+    pub fn opens_scope(&self, number: u32) -> bool {
+        self.roles.get(number as usize).is_some_and(|role| role.starts || role.stops)
+    }
+
     pub fn add_thread(&mut self, tid: i32) -> Option<Sifting> {
         let number = self.tids.len() as u32;
         (!self.filter.is_empty()).then(|| {
@@ -62,18 +69,33 @@ impl Filtering {
     }
 
     /// Gives what is kept, and how many events that is.
-    pub fn sift(&mut self, chunk: &Chunk, thread: &mut Sifting) -> (Chunk, u64) {
+    pub fn sift(&mut self, chunk: Chunk, events: u64, thread: &mut Sifting) -> (Chunk, u64) {
+        // Under `-F`, a thread reports little else than what is kept.
+        let mut calls = 0;
+        let on_call = |function: u32| (self.is_kept[function as usize], calls) = (true, calls + 1);
+        if let Some(opened) = Decoder::new(&chunk).ok().and_then(|it| thread.sieve.add_whole(it, &self.roles, on_call))
+        {
+            thread.encoder.pass_over(opened);
+            thread.calls += calls;
+            return (chunk, events);
+        }
         let mut events = 0;
-        let mut keep = |time_ns, event: Event<'_>| {
-            if let Event::Enter(function) | Event::Replace(function) = event {
-                (self.is_kept[function as usize], thread.calls) = (true, thread.calls + 1);
-            }
-            events += 1;
-            thread.encoder.push(time_ns, event);
-        };
+        let mut keep = inlined(
+            #[inline(always)]
+            |time_ns, event| {
+                if let Event::Enter(function) | Event::Replace(function) = event {
+                    (self.is_kept[function as usize], thread.calls) = (true, thread.calls + 1);
+                }
+                events += 1;
+                thread.encoder.push(time_ns, event);
+            },
+        );
         // informer's own chunks are sound.
-        _ = Decoder::new(chunk).and_then(|calls| {
-            calls.for_each(|time_ns, event| thread.sieve.add(time_ns, event, &self.roles, &mut keep))
+        _ = Decoder::new(&chunk).and_then(|calls| {
+            calls.for_each(
+                #[inline(always)]
+                |time_ns, event| thread.sieve.add(time_ns, event, &self.roles, &mut keep),
+            )
         });
         (thread.encoder.take_chunk(), events)
     }
@@ -89,4 +111,9 @@ impl Filtering {
     pub fn misses(&self) -> Vec<String> {
         self.filter.misses(&self.names(), &self.files.iter().map(String::as_str).collect::<Vec<_>>(), &self.tids)
     }
+}
+
+/// Only a closure that is an argument can take an attribute.
+fn inlined<F: FnMut(u64, Event<'_>)>(closure: F) -> F {
+    closure
 }

@@ -16,13 +16,16 @@ pub(super) struct Hooks<'a> {
     hooked_names: FxHashSet<&'a str>,
 }
 
+pub(super) fn may_be_called_in(module: &ModuleFile) -> bool {
+    module.elf.may_import(HOOKS[0]) || module.symbol(HOOKS[0]).is_some()
+}
+
 impl<'a> Hooks<'a> {
     pub fn find(module: &'a ModuleFile, analysis: &Analysis<'_>) -> Self {
         let mut hooks = Self::default();
         let mut callees = Vec::new();
         for (which, name) in (0..).zip(HOOKS) {
-            let slots =
-                module.elf.dynamic.relocations.iter().filter(|relocation| relocation.symbol.as_deref() == Some(name));
+            let slots = module.elf.relocations().iter().filter(|relocation| relocation.symbol.as_deref() == Some(name));
             callees.extend(slots.map(|relocation| (Callee::Slot(relocation.slot), which)));
             hooks.definitions.extend(module.symbol(name).map(|symbol| symbol.address));
             callees.extend(module.symbol(name).map(|symbol| (Callee::Direct(symbol.address), which)));

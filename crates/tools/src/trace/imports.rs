@@ -35,7 +35,7 @@ pub(super) struct LibraryCall<'a> {
 impl<'a> Imports<'a> {
     pub fn of(module: &'a ModuleFile) -> Self {
         let own: FxHashSet<_> = module.elf.symbols.iter().filter(|it| it.exported).map(|it| &*it.name).collect();
-        let bindings = module.elf.dynamic.relocations.iter().filter(|it| it.is_binding());
+        let bindings = module.elf.relocations().iter().filter(|it| it.is_binding());
         let named = bindings.filter_map(|relocation| Some((relocation.slot, relocation.symbol.as_deref()?)));
         Self { module, by_slot: named.filter(|(_, symbol)| !own.contains(symbol)).collect() }
     }

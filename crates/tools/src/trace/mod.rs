@@ -2,11 +2,14 @@
 
 mod catalog;
 mod filtering;
+mod followed;
 mod hooks;
 mod imports;
 mod logs;
 mod midway;
+mod modules;
 mod reach;
+mod scopes;
 mod sites;
 mod stacks;
 mod stdio;
@@ -22,7 +25,6 @@ use std::sync::Arc;
 use abi::ring;
 use abi::trace::{Settings, State};
 use binary::Elf;
-use binary::arch::{Native, Platform};
 use engine::clock::Clock;
 use engine::session::{Error, Outcome, Run};
 use engine::{
@@ -38,43 +40,15 @@ use text::{Wildcard, os_text};
 
 use self::catalog::Catalog;
 use self::filtering::Filtering;
+use self::followed::Followed;
 use self::logs::Logs;
+use self::modules::TracedModules;
 use self::sites::Wanted;
 use self::stream::{SpaceState, Stream};
+use self::traced::Limit;
 use self::values::Values;
 pub use self::values::{Choice, LONGEST_STRING};
 use crate::recorder::{self, Destination};
-
-/// The C and C++ runtime libraries, by the start of their names up to the version.
-const RUNTIME_LIBRARIES: [&str; 27] = [
-    Native::LOADERS[0],
-    Native::LOADERS[1],
-    "ld",
-    "libc",
-    "libm",
-    "libmvec",
-    "libdl",
-    "libpthread",
-    "librt",
-    "libutil",
-    "libanl",
-    "libresolv",
-    "libnss_files",
-    "libnss_dns",
-    "libnss_compat",
-    "libc_malloc_debug",
-    "libgcc_s",
-    "libstdc++",
-    "libc++",
-    "libc++abi",
-    "libunwind",
-    "libatomic",
-    "libasan",
-    "liblsan",
-    "libtsan",
-    "libubsan",
-    "libclang_rt",
-];
 
 /// How much of one ring is read before the others and the supervisor get a turn.
 const BYTES_A_TURN: usize = ring::SIZE / 4;
@@ -107,12 +81,16 @@ pub struct Totals {
 /// This must come before any other thread starts.
 pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(Outcome, Totals), Error> {
     let Options { modules, debug_folders, filter, arguments, string_length, library_calls, logs } = options;
-    let wanted = Wanted { arguments: !arguments.is_empty(), library_calls, logs: !logs.is_empty() };
-    let logs = Logs::new(logs)?;
+    // A library call that `-F` names is known by a site in its caller, which opens no scope.
+    let scopes = !filter.only.is_empty() && !library_calls;
+    let wanted = Wanted { arguments: !arguments.is_empty(), library_calls, logs: !logs.is_empty(), scopes };
+    let (logs, modules) = (Logs::new(logs)?, TracedModules::new(modules));
+    let followed =
+        if scopes { Followed::survey(&run.subject, &filter, &modules, &debug_folders) } else { Followed::default() };
     let trace = |recorder, clock| Trace {
         clock,
-        is_matched: vec![false; modules.len()],
         modules,
+        followed,
         debug_folders,
         wanted,
         values: Values::new(arguments, string_length),
@@ -120,7 +98,6 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
         catalog: Catalog::new(Filtering::new(filter), recorder),
         streams: FxHashMap::default(),
         spaces: FxHashMap::default(),
-        seen: Vec::new(),
         totals: Totals::default(),
     };
     let conclude = |trace: Trace| (trace.totals(), trace.misses());
@@ -132,8 +109,8 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
 
 struct Trace {
     clock: Clock,
-    modules: Vec<Wildcard>,
-    is_matched: Vec<bool>,
+    modules: TracedModules,
+    followed: Followed,
     debug_folders: Vec<PathBuf>,
     wanted: Wanted,
     values: Values,
@@ -141,13 +118,7 @@ struct Trace {
     catalog: Catalog,
     streams: FxHashMap<Pid, Box<Stream>>,
     spaces: FxHashMap<SpaceId, SpaceState>,
-    /// The names of all modules, to suggest.
-    seen: Vec<String>,
     totals: Totals,
-}
-
-fn is_runtime_library(name: &str) -> bool {
-    RUNTIME_LIBRARIES.contains(&name.split('.').next().unwrap_or_default())
 }
 
 impl Trace {
@@ -157,41 +128,10 @@ impl Trace {
 
     /// What to say of the options that came to nothing.
     fn misses(&self) -> Vec<String> {
-        let unmatched = self.modules.iter().zip(&self.is_matched).filter(|(_, is_matched)| !**is_matched);
-        let modules = unmatched
-            .map(|(pattern, _)| format!("--module {pattern} matches none of the modules: {}.", self.seen.join(", ")));
         let filtering = &self.catalog.filtering;
         let others =
             [filtering.misses(), self.values.notices(&filtering.names()), self.logs.misses(self.catalog.outputs_seen)];
-        modules.chain(others.concat()).collect()
-    }
-
-    /// Whether this is a program that links no traced library.
-    fn is_alone(&self, elf: &Elf) -> bool {
-        let is_program = elf.dynamic.soname.is_none() && elf.has_interpreter;
-        is_program && self.modules.is_empty() && elf.dynamic.needed.iter().all(|name| is_runtime_library(name))
-    }
-
-    fn matching_patterns(&self, elf: &Elf) -> Vec<usize> {
-        let names = [Some(os_text(&elf.path)), Some(elf.name()), elf.dynamic.soname.clone()];
-        let is_match = |pattern: &Wildcard| names.iter().flatten().any(|name| pattern.matches(name));
-        (0..self.modules.len()).filter(|&place| is_match(&self.modules[place])).collect()
-    }
-
-    fn is_chosen(&self, elf: &Elf) -> bool {
-        if !self.modules.is_empty() {
-            return !self.matching_patterns(elf).is_empty();
-        }
-        // musl's library has no soname. No program has one.
-        let name = elf.dynamic.soname.clone().or_else(|| Some(elf.name()).filter(|name| name.contains(".so")));
-        let is_gconv = elf.path.parent().is_some_and(|folder| folder.ends_with("gconv"));
-        !is_gconv && !name.is_some_and(|name| is_runtime_library(&name))
-    }
-
-    fn note_module(&mut self, module: &ModuleFile) -> bool {
-        self.matching_patterns(&module.elf).into_iter().for_each(|pattern| self.is_matched[pattern] = true);
-        self.seen.push(module.elf.name());
-        self.is_chosen(&module.elf)
+        self.modules.misses().chain(others.concat()).collect()
     }
 
     fn record_coverage(&mut self, module: &ModuleFile, coverage: recording::Module) {
@@ -207,9 +147,12 @@ impl Trace {
         planner: &mut Planner<'_>,
         out: &mut dyn Sink,
     ) {
-        let is_alone = self.is_alone(&module.elf);
+        let limit = match self.followed.functions_in(module) {
+            Some(followed) => Limit::Followed(followed),
+            None => Limit::CallGraph { is_alone: self.modules.is_alone(&module.elf) },
+        };
         let coverage =
-            traced::place(module, analysis, planner, (&mut self.catalog, &mut self.values), self.wanted, is_alone, out);
+            traced::place(module, analysis, planner, (&mut self.catalog, &mut self.values), self.wanted, limit, out);
         let code: u64 = module.functions().code.iter().map(|range| range.end - range.start).sum();
         let unexplained = analysis.unexplained_bytes;
         if unexplained > 4096 && unexplained > code / 10 {
@@ -226,7 +169,7 @@ impl Trace {
     }
 
     fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str) {
-        if self.note_module(module) {
+        if self.modules.note(&module.elf) {
             let functions = module.functions().list.iter().filter(|function| !function.is_part);
             let skip = |function: &binary::Function| Shortfall {
                 is_filtered_out: false,
@@ -249,11 +192,19 @@ impl ChoosesSites for Trace {
     }
 
     fn wants_symbols(&self, elf: &Elf) -> bool {
-        self.is_chosen(elf)
+        self.modules.has(elf)
     }
 
     fn interest(&mut self, module: &ModuleFile) -> Interest {
-        if self.is_chosen(&module.elf) { Interest::AskedFor } else { Interest::Supporting }
+        if self.modules.has(&module.elf) { Interest::AskedFor } else { Interest::Supporting }
+    }
+
+    fn files_read(&self) -> Vec<Arc<ModuleFile>> {
+        self.followed.files().cloned().collect()
+    }
+
+    fn focus(&mut self, module: &ModuleFile) -> Option<Vec<ModuleAddress>> {
+        self.followed.functions_in(module).map(|followed| followed.keys().copied().collect())
     }
 
     fn choose(
@@ -263,7 +214,7 @@ impl ChoosesSites for Trace {
         planner: &mut Planner<'_>,
         out: &mut dyn Sink,
     ) {
-        if self.note_module(module) {
+        if self.modules.note(&module.elf) {
             self.place_in_traced(module, analysis, planner, out);
         } else {
             sites::place_in_untraced(module, analysis, planner, self.wanted, out);
@@ -285,7 +236,7 @@ impl ChoosesSites for Trace {
 
     fn switched_off(&mut self, module: &Arc<ModuleFile>, function: ModuleAddress) -> bool {
         let Some(id) = self.catalog.traced_at(module, function) else { return false };
-        self.read_all(ring::SIZE);
+        self.read_all(ring::LARGE_SIZE);
         let holds = |space: &&SpaceState| space.modules.iter().any(|other| other.file.id == module.id);
         let modules = self.spaces.values().find(holds).map(|space| space.modules.clone()).unwrap_or_default();
         for id in self.catalog.with_inlined(id) {
@@ -309,32 +260,41 @@ impl Tool for Trace {
                 self.values.begin(region);
             }
             Event::ModuleRefused { module, reason } => self.refused(module, reason),
-            Event::ModuleLoaded { space, .. } => self.spaces.entry(space).or_default().modules = spaces.modules(space),
+            Event::ModuleLoaded { space, .. } => {
+                let modules = &mut self.spaces.entry(space).or_default().modules;
+                *modules = spaces.modules(space);
+                self.followed.check_company(modules, &self.catalog.filtering.modules_with_roots, out);
+            }
             Event::ModuleUnloaded { space, .. } => {
-                self.read_all(ring::SIZE);
+                self.read_all(ring::LARGE_SIZE);
                 let state = self.spaces.entry(space).or_default();
                 state.modules = spaces.modules(space);
                 state.hooked.clear();
             }
             Event::SpaceForked { parent, child } => {
-                self.read_all(ring::SIZE);
+                self.read_all(ring::LARGE_SIZE);
                 let copy = self.spaces.get(&parent).cloned().unwrap_or_default();
                 self.spaces.insert(child, copy);
             }
             Event::SpaceEnded(space) => _ = self.spaces.remove(&space),
             Event::ThreadStarted(thread) => self.thread_started(thread),
             Event::StackKnown { tid, stack } => {
-                self.streams.get_mut(&tid).into_iter().for_each(|stream| stream.start(stack.0, self.clock.now_ns()));
+                let stream = self.streams.get_mut(&tid);
+                stream.into_iter().for_each(|stream| stream.start(stack.0, &self.catalog, self.clock.now_ns()));
             }
             Event::ThreadFound(snapshot) => self.thread_found(snapshot, out),
             Event::SignalCaught { tid, signal } => {
                 let now_ns = self.clock.now_ns();
-                self.catch_up(tid).into_iter().for_each(|stream| stream.signal_caught(signal, now_ns));
+                let Some(stream) = self.catch_up(tid) else { return };
+                stream.signal_caught(signal, now_ns);
+                if let Some(space) = stream.is_in_scope().then_some(stream.space) {
+                    self.followed.check_handler(&spaces.modules(space), out);
+                }
             }
             Event::ThreadEnded { tid, end } => self.thread_ended(tid, end, out),
             Event::Flush { after_reading_all } => {
                 if after_reading_all {
-                    self.read_all(ring::SIZE);
+                    self.read_all(ring::LARGE_SIZE);
                 }
                 self.streams.values_mut().for_each(|stream| stream.flush(&mut self.catalog));
             }

@@ -9,14 +9,16 @@ use model::{Gap, GapKind};
 use patch::{Analysis, Skip};
 use text::os_text;
 
-use super::{logs, stdio};
+use super::{logs, scopes, stdio};
 
-/// What is recorded besides calls and standard output.
+/// What is recorded besides calls and standard output, and where.
 #[derive(Clone, Copy)]
 pub(super) struct Wanted {
     pub arguments: bool,
     pub library_calls: bool,
     pub logs: bool,
+    /// Calls are recorded only within scopes.
+    pub scopes: bool,
 }
 
 impl Wanted {
@@ -108,5 +110,8 @@ pub(super) fn place_in_untraced(
             .flat_map(|function| &function.returns)
             .map(|&exit| Site::always(exit, awaited, argument)),
     );
+    if wanted.scopes {
+        scopes::confine(module, &mut sites);
+    }
     note_missed_output(module, &sites, planner.place(&sites), out);
 }

@@ -62,7 +62,7 @@ fn streams(module: &ModuleFile) -> Option<(Libc, [Option<ModuleAddress>; 2])> {
 }
 
 fn pointer_at(elf: &Elf, slot: ModuleAddress) -> Option<ModuleAddress> {
-    let relocation = elf.dynamic.relocations.iter().find(|relocation| relocation.slot == slot);
+    let relocation = elf.relocations().iter().find(|relocation| relocation.slot == slot);
     let stored = || Some(u64::from_le_bytes(*elf.bytes_from(slot)?.first_chunk()?));
     relocation.map(|relocation| relocation.addend as u64).or_else(stored).map(ModuleAddress)
 }

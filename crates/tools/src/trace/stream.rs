@@ -13,6 +13,7 @@ use rustc_hash::FxHashMap;
 
 use super::catalog::{Catalog, Id};
 use super::filtering::Sifting;
+use super::scopes;
 use super::stacks::{Frame, Origin, Stack, Suspended, Tracker};
 use super::values::Snapshot;
 
@@ -73,15 +74,29 @@ impl Stream {
         }
     }
 
-    pub fn start(&mut self, stack: u64, now_ns: u64) {
-        // One of the parent's frames may have jumped to `fork`.
-        self.tracker.start(stack, self.parent.take(), now_ns).for_each(|stack| self.block.await_return(stack));
+    pub fn start(&mut self, stack: u64, catalog: &Catalog, now_ns: u64) {
+        self.tracker.start(stack, self.parent.take(), now_ns);
+        self.announce_frames(catalog);
     }
 
     /// For a thread that informer has attached to, with the frames that were open by then.
-    pub fn resume(&mut self, frames: Vec<Frame>, now_ns: u64) {
-        frames.iter().for_each(|frame| self.block.await_return(frame.stack));
+    pub fn resume(&mut self, frames: Vec<Frame>, catalog: &Catalog, now_ns: u64) {
         self.tracker.resume(frames, now_ns);
+        self.announce_frames(catalog);
+    }
+
+    /// Does for each open frame what its entry would have. One of a parent's may have jumped to `fork`.
+    fn announce_frames(&self, catalog: &Catalog) {
+        for frame in self.tracker.stack.frames() {
+            self.block.await_return(frame.stack);
+            if catalog.filtering.opens_scope(frame.number) {
+                scopes::open(&self.block, frame.stack);
+            }
+        }
+    }
+
+    pub fn is_in_scope(&self) -> bool {
+        scopes::is_open(&self.block) && !self.tracker.stack.frames().is_empty()
     }
 
     pub fn stack(&self) -> &Stack {
@@ -135,10 +150,15 @@ impl Stream {
     ) -> (usize, Progress) {
         let (mut place, mut next_stretch) = (0, 0);
         loop {
-            if place >= next_stretch && place < units.len() && self.snapshot.bytes.is_empty() {
+            let is_under_call = !self.tracker.stack.frames().is_empty();
+            if place >= next_stretch && place < units.len() && is_under_call && self.snapshot.bytes.is_empty() {
                 let (read, calls) = match catalog.has_captures {
-                    true => self.tracker.follow_plain::<true>(&units[place..], clock, until_ns, catalog),
-                    false => self.tracker.follow_plain::<false>(&units[place..], clock, until_ns, catalog),
+                    true => {
+                        self.tracker.follow_plain::<true>(&units[place..], clock, until_ns, catalog, &mut self.values)
+                    }
+                    false => {
+                        self.tracker.follow_plain::<false>(&units[place..], clock, until_ns, catalog, &mut self.values)
+                    }
                 };
                 (place, self.calls) = (place + read, self.calls + calls);
                 next_stretch = if read < SHORT_STRETCH { place + 16 * SHORT_STRETCH } else { place };
@@ -183,7 +203,10 @@ impl Stream {
         let bias =
             || space.modules.iter().find(|module| module.file.id == catalog.module_of(id).id).map(|module| module.bias);
         let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
-        if plan.and_then(|plan| plan.arguments(&self.snapshot, bias, &mut self.values)).is_some() {
+        if plan
+            .and_then(|plan| plan.arguments(self.snapshot.recipe, &self.snapshot.bytes, bias, &mut self.values))
+            .is_some()
+        {
             self.tracker.emit(time, Event::Arguments(&self.values));
         }
     }
@@ -192,7 +215,8 @@ impl Stream {
     fn leave_with_result(&mut self, stack: u64, time: u64, space: &mut SpaceState, catalog: &Catalog) {
         self.tracker.leave(stack, time, &mut space.suspended, |tracker, id| {
             let plan = catalog.capture(id).and_then(|capture| capture.result.as_ref());
-            if plan.and_then(|plan| plan.result(&self.snapshot, &mut self.values)).is_some() {
+            if plan.and_then(|plan| plan.result(self.snapshot.recipe, &self.snapshot.bytes, &mut self.values)).is_some()
+            {
                 tracker.emit(time, Event::Result(&self.values));
             }
         });
@@ -219,11 +243,9 @@ impl Stream {
                 }
             }
             SNAPSHOT => {
-                let (size, rest) =
-                    rest.split_first_chunk().map_or((0, rest), |(size, rest)| (u64::from_le_bytes(*size), rest));
                 self.snapshot.clear();
                 self.snapshot.recipe = value as u32;
-                self.snapshot.bytes.extend_from_slice(rest.get(..size as usize).unwrap_or(rest));
+                self.snapshot.bytes.extend_from_slice(Snapshot::body(rest));
                 return Some(8 + self.snapshot.bytes.len());
             }
             OUTPUT => {
@@ -275,8 +297,11 @@ impl Stream {
             return;
         }
         let (chunk, events) = (self.tracker.encoder.take_chunk(), std::mem::take(&mut self.tracker.events));
-        let sifted = self.sifting.as_mut().map(|sifting| catalog.filtering.sift(&chunk, sifting));
-        if let (chunk, events @ 1..) = sifted.unwrap_or((chunk, events)) {
+        let (chunk, events) = match &mut self.sifting {
+            Some(sifting) => catalog.filtering.sift(chunk, events, sifting),
+            None => (chunk, events),
+        };
+        if events > 0 {
             catalog.recorder.events(chunk, events);
         }
     }
@@ -286,6 +311,7 @@ impl Stream {
         self.tracker.emit(now_ns, end);
         self.tracker.pop_to(0, Leave::Unfinished, now_ns);
         self.flush(catalog);
+        log::debug!("a thread has reported {} calls", self.calls);
         (self.sifting.map_or(self.calls, |sifting| sifting.calls), self.garbled + self.tracker.encoder.refused())
     }
 }

@@ -25,14 +25,14 @@ impl Trace {
             // The fiber that it resumes may have been suspended by another thread.
             let others = self.streams.iter().filter(|(_, other)| other.space == stream.space && other.backlog() > 0);
             for other in others.map(|(&tid, _)| tid).collect::<Vec<_>>() {
-                self.read(other, ring::SIZE, time_ns);
+                self.read(other, ring::LARGE_SIZE, time_ns);
             }
         }
         self.streams.insert(tid, stream);
     }
 
     pub(super) fn catch_up(&mut self, tid: Pid) -> Option<&mut Stream> {
-        self.read(tid, ring::SIZE, u64::MAX);
+        self.read(tid, ring::LARGE_SIZE, u64::MAX);
         self.streams.get_mut(&tid).map(|stream| &mut **stream)
     }
 
@@ -79,7 +79,7 @@ impl Trace {
             Some(Frame { stack: call.stack, id, number, origin })
         };
         let frames: Vec<_> = calls.iter().rev().filter_map(frame).collect();
-        stream.resume(frames, self.clock.now_ns());
+        stream.resume(frames, &self.catalog, self.clock.now_ns());
     }
 
     pub(super) fn thread_ended(&mut self, tid: Pid, end: ThreadEnd, out: &mut dyn Sink) {

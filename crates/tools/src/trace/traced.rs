@@ -16,9 +16,11 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use text::FunctionName;
 
 use super::catalog::{Catalog, Id, Tails};
+use super::followed::Depths;
 use super::hooks::Hooks;
 use super::imports::{Imports, LibraryCall};
 use super::reach::{CallGraph, Reach};
+use super::scopes;
 use super::sites::{self, Wanted};
 use super::values::libc::Effect;
 use super::values::{Capture, Values};
@@ -49,6 +51,7 @@ struct Traced<'a> {
     first_id: Id,
     hooks: Hooks<'a>,
     /// By function, or empty.
+    roles: &'a [Role],
     captures: Vec<Option<Rc<Capture>>>,
     library_calls: Vec<Vec<LibraryCall<'a>>>,
     imports: FxHashMap<&'a str, Import>,
@@ -62,18 +65,26 @@ struct Chosen<'a> {
     library_calls: Vec<(usize, &'a str)>,
 }
 
-/// `is_alone`: no other module is traced.
+/// How the functions that a filter can never keep are told from the rest.
+#[derive(Clone, Copy)]
+pub(super) enum Limit<'a> {
+    /// By this module's calls. `is_alone`: no other module is traced.
+    CallGraph { is_alone: bool },
+    /// They are known, and the analysis may have little else.
+    Followed(&'a Depths),
+}
+
 pub(super) fn place(
     module: &Arc<ModuleFile>,
     analysis: &Analysis<'_>,
     planner: &mut Planner<'_>,
     (catalog, values): (&mut Catalog, &mut Values),
     wanted: Wanted,
-    is_alone: bool,
+    limit: Limit<'_>,
     out: &mut dyn Sink,
 ) -> recording::Module {
     let functions = &analysis.functions;
-    let Some(first_id) = catalog.room_for(functions.len() + module.elf.dynamic.relocations.len()) else {
+    let Some(first_id) = catalog.room_for(functions.len() + module.elf.relocations().len()) else {
         sites::place_in_untraced(module, analysis, planner, wanted, out);
         let reason = "the tree has loaded more than 16 million functions";
         let skipped = functions.iter().map(|function| shortfall(module, function, reason.into())).collect();
@@ -96,7 +107,12 @@ pub(super) fn place(
     (first_id..).zip(&captures).for_each(|(id, capture)| catalog.set_capture(id, capture.clone()));
     let hooks = Hooks::find(module, analysis);
     let (library_calls, imports) = Default::default();
-    let mut traced = Traced { module, analysis, wanted, first_id, hooks, captures, library_calls, imports };
+    let mut traced =
+        Traced { module, analysis, wanted, first_id, hooks, roles: &roles, captures, library_calls, imports };
+    let is_alone = match limit {
+        Limit::CallGraph { is_alone } => is_alone,
+        Limit::Followed(followed) => return traced.place_followed(followed, planner, catalog, out),
+    };
 
     let imports = (is_narrowed || wanted.library_calls).then(|| Imports::of(module));
     if let Some(imports) = imports.as_ref().filter(|_| wanted.library_calls) {
@@ -136,6 +152,29 @@ fn shortfall(module: &ModuleFile, function: &Function, reason: String) -> Shortf
 }
 
 impl<'a> Traced<'a> {
+    fn place_followed(
+        &self,
+        followed: &Depths,
+        planner: &mut Planner<'_>,
+        catalog: &mut Catalog,
+        out: &mut dyn Sink,
+    ) -> recording::Module {
+        let is_followed = |function: &Function| followed.get(&function.entry).is_some_and(|&depth_left| depth_left > 0);
+        let reach =
+            Reach { needs_sites: self.analysis.functions.iter().map(is_followed).collect(), shows_callees: Vec::new() };
+        let chosen = self.choose(&reach);
+        let outcomes = planner.place(&chosen.sites);
+        sites::note_missed_output(self.module, &chosen.sites, outcomes, out);
+        self.note_in(catalog, &reach);
+        let mut coverage = self.coverage(chosen, outcomes);
+        // To name them all would take longer than the rest of the start.
+        coverage.skipped.retain(|function| !function.is_filtered_out);
+        coverage.functions = reach.needs_sites.iter().filter(|&&needs_sites| needs_sites).count() as u64 + 1;
+        let name = format!("the rest of {}", self.module.elf.name());
+        coverage.skipped.push(Shortfall { name, reason: RULED_OUT.into(), is_filtered_out: true });
+        coverage
+    }
+
     fn add_imports(&mut self, module: &Arc<ModuleFile>, catalog: &mut Catalog, values: &mut Values) {
         for call in self.library_calls.iter().flatten() {
             self.imports.entry(call.symbol).or_insert_with(|| {
@@ -189,6 +228,9 @@ impl<'a> Traced<'a> {
                 Method::Hooks(start..sites.len())
             } else {
                 let at_entry = |site| Site { trigger: Trigger::Entry, ..site };
+                if wanted.scopes && (self.roles[place].starts || self.roles[place].stops) {
+                    sites.push(Site::at_entry(function.entry, EntryPoint::OpenScope, 0));
+                }
                 sites.extend(
                     hook_sites.chain(arguments_site(function.entry, capture, EntryPoint::Arguments).map(at_entry)),
                 );
@@ -209,6 +251,9 @@ impl<'a> Traced<'a> {
                 self.add_library_call(call, &mut chosen);
             }
             chosen.methods.push(method);
+        }
+        if wanted.scopes {
+            scopes::confine(module, &mut chosen.sites);
         }
         chosen
     }

@@ -26,7 +26,7 @@ impl Idioms for X86_64 {
         match decoded.op0_kind() {
             _ if decoded.is_invalid() => JumpKind::Unknown,
             OpKind::Register => value_kind(module, jump, decoded.op0_register()),
-            _ => load_kind(&decoded),
+            _ => JumpKind::Pointer,
         }
     }
 
@@ -147,11 +147,10 @@ fn value_kind(module: Disassembly<'_>, user: Index, register: Register) -> JumpK
             mnemonic => mnemonic == Mnemonic::Cdqe,
         })
     };
-    let sum = |left, right| if is_offset(left) || is_offset(right) { JumpKind::Table } else { JumpKind::Computed };
+    let sum = |left, right| if is_offset(left) || is_offset(right) { JumpKind::Offsets } else { JumpKind::Computed };
     match (writer.mnemonic(), writer.op1_kind()) {
         (Mnemonic::INVALID, _) => JumpKind::Unknown,
         (Mnemonic::Mov, OpKind::Register) => value_kind(module, index, writer.op1_register()),
-        (Mnemonic::Mov, OpKind::Memory) => load_kind(&writer),
         (Mnemonic::Lea, _) if writer.is_ip_rel_memory_operand() => JumpKind::Pointer,
         (Mnemonic::Add, OpKind::Register) => sum(register, writer.op1_register()),
         (Mnemonic::Lea, _) if writer.memory_displacement64() == 0 && writer.memory_index_scale() == 1 => {
@@ -162,8 +161,4 @@ fn value_kind(module: Disassembly<'_>, user: Index, register: Register) -> JumpK
         }
         _ => JumpKind::Pointer,
     }
-}
-
-fn load_kind(load: &Instruction) -> JumpKind {
-    if load.memory_index_scale() == 8 { JumpKind::Table } else { JumpKind::Pointer }
 }

@@ -80,7 +80,11 @@ impl SavedRegisters for Registers {
 /// The routines in assembly. `entry_points` gives them their operands, and the paths count from that file.
 macro_rules! assembly {
     () => {
-        concat!(include_str!("arch/x86_64.s"), "\n", include_str!("arch/x86_64_values.s"))
+        concat!(
+            include_str!("arch/x86_64.s"),
+            include_str!("arch/x86_64_values.s"),
+            include_str!("arch/x86_64_scopes.s")
+        )
     };
 }
 pub(crate) use assembly;

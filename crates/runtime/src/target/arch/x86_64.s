@@ -232,7 +232,6 @@ RUST_ROUTINE modules_changed, {modules_changed}
 RUST_ROUTINE after_system_call, {after_system_call}
 RUST_ROUTINE trace_after_write, {after_write}
 RUST_ROUTINE trace_after_print, {after_print}
-RUST_ROUTINE heap_enter, {heap_enter}
 
 1:  pop rcx
     ret
@@ -394,6 +393,7 @@ read_kernel_clock:
     ret
 .endm
 
+POLLED_ROUTINE heap_enter
 POLLED_ROUTINE heap_malloc
 POLLED_ROUTINE heap_free
 POLLED_ROUTINE heap_leave
@@ -517,7 +517,7 @@ released_signals:
     pop rax
     ret
 
-# x86_64_values.s goes on here.
+# x86_64_values.s and x86_64_scopes.s go on here.
 .subsection 2
 stepped_end:
 
@@ -555,12 +555,12 @@ load_if_open:
 loaded_if_open:
     ret
 
-# The common cases of `heap_enter` and `heap_leave`. They change the flags, which no call or return keeps.
+# The routines of `heap`, with the common cases in assembly. They change the flags, which no call or return keeps.
 
 # Opens an outermost call that is not awaited.
 .macro OPEN_CALL
     cmp qword ptr gs:[{CALL_STACK}], 0
-    jne heap_enter_nested
+    jne heap_enter_polled
     lea rcx, [rsp + 8 + {FRAME}]
     mov gs:[{CALL_STACK}], rcx
     mov rcx, [rcx]
@@ -583,7 +583,7 @@ call_rust_without_flags:
     pop rax
     jmp poll
 
-heap_enter_nested:
+heap_enter_polled:
     GO_ON_IN_RUST {heap_enter}
 
 # A function whose first argument is the size.

@@ -103,7 +103,7 @@ impl<'a> Unwinder<'a> {
             }
             let rule = self.rule_at(frame.instruction);
             gathered -= 1;
-            self.stack.frames[gathered % MOST_FRAMES] = Frame { pointers: frame, rule };
+            self.stack.frames[gathered % MOST_FRAMES] = Frame::new(frame, rule);
             if gathered < candidates {
                 candidates = 0;
             }
@@ -117,16 +117,36 @@ impl<'a> Unwinder<'a> {
                     }
                     gathered -= 1;
                     let pointers = Pointers { instruction: CUT_SHORT, stack: u64::MAX, frame: 0 };
-                    self.stack.frames[gathered % MOST_FRAMES] = Frame { pointers, rule };
+                    self.stack.frames[gathered % MOST_FRAMES] = Frame::new(pointers, rule);
                     break 0;
                 }
             }
         };
         self.stack.depth = kept + capacity - gathered;
         for (to, from) in (kept..).zip(gathered..capacity) {
-            self.stack.frames[to % MOST_FRAMES] = *self.old(from);
+            self.stack.frames[to % MOST_FRAMES] = self.linked(*self.old(from), to);
         }
         kept
+    }
+
+    /// Notes what `first_plain_change` must check of a frame that is to have this place.
+    #[inline(always)]
+    fn linked(&self, Frame { pointers, rule, .. }: Frame, place: usize) -> Frame {
+        let Some(caller) = place.checked_sub(1).map(|place| self.old(place)) else {
+            return Frame { is_plain: true, ..Frame::new(pointers, rule) };
+        };
+        let (slot, size) = (rule.frame_pointer_slot(), caller.pointers.stack.wrapping_sub(pointers.stack));
+        Frame {
+            pointers,
+            rule,
+            is_plain: caller.is_plain & rule.is_simple() & (slot.max(8) <= size) & (size as i64 > 0),
+            needs_frame_pointer: rule.is(Base::FramePointer) | (caller.needs_frame_pointer & (slot == 0)),
+            saver: core::hint::select_unpredictable(
+                caller.needs_frame_pointer & (slot != 0),
+                place as u32,
+                caller.saver,
+            ),
+        }
     }
 
     /// Whether the function runs in a signal handler which has interrupted the call that was entered with the stack
@@ -155,8 +175,13 @@ impl<'a> Unwinder<'a> {
     /// The innermost frame of the last stack, from `innermost` outwards, whose caller may be another one now.
     #[inline(always)]
     fn first_change(&mut self, innermost: usize, mut frame_pointer: u64) -> Option<usize> {
+        let in_reach = |frame: &Frame| frame.pointers.stack.wrapping_sub(self.memory.start) <= self.memory.readable;
+        if self.old(innermost).is_plain && in_reach(self.old(innermost)) && in_reach(self.old(0)) {
+            // SAFETY: both ends of the frames are in the readable part of the stack.
+            return unsafe { first_plain_change(&self.stack.frames[..innermost % MOST_FRAMES + 1], frame_pointer) };
+        }
         for index in (1..innermost + 1).rev() {
-            let (Frame { pointers, rule }, caller) = (*self.old(index), self.old(index - 1).pointers);
+            let (Frame { pointers, rule, .. }, caller) = (*self.old(index), self.old(index - 1).pointers);
             if !rule.is(Base::StackPointer) {
                 if rule.is(Base::Unknown) {
                     return None;
@@ -200,6 +225,32 @@ impl<'a> Unwinder<'a> {
         }
         self.stack.cache[slot].1
     }
+}
+
+/// As `Unwinder::first_change`, with one load for most frames. It may name a frame further out.
+///
+/// # Safety
+/// The last frame is plain, and the stack is readable from there to the first.
+#[inline(always)]
+unsafe fn first_plain_change(frames: &[Frame], frame_pointer: u64) -> Option<usize> {
+    // SAFETY: a plain frame's slots lie between its stack pointer and its caller's.
+    let below = |frame: &Frame, bytes: u64| unsafe { ((frame.pointers.stack - bytes) as *const u64).read_unaligned() };
+    let (innermost, callers) = frames.split_last()?;
+    if innermost.needs_frame_pointer && innermost.pointers.frame != frame_pointer {
+        return Some(callers.len());
+    }
+    let has_changed = |caller: &Frame| below(caller, Native::RETURN_ADDRESS_SLOT) != caller.pointers.instruction;
+    if let Some(caller) = callers.iter().rposition(has_changed) {
+        return Some(caller + 1);
+    }
+    let mut place = innermost.saver as usize;
+    while let Some([caller, saver]) = frames.get(place.wrapping_sub(1)..place + 1) {
+        if below(caller, saver.rule.frame_pointer_slot()) != caller.pointers.frame {
+            return Some(place);
+        }
+        place = caller.saver as usize;
+    }
+    None
 }
 
 /// If a program needs more than the frame's pointers, the walk is made again from the site, with every register.
@@ -268,11 +319,12 @@ fn extend_down(thread: Thread<'_>, stack: &mut Stack, top: u64, address: u64) {
 #[cold]
 fn look_up(thread: Thread<'_>, mut place: u64, address: u64) -> (Table<'_>, Rule) {
     let region = thread.block.region.load(Relaxed) as *const u64;
-    let modules = core::iter::from_fn(|| {
+    let mut modules = core::iter::from_fn(|| {
         // SAFETY: informer writes a module before any list leads to it, and never changes it.
         let listed = (place != 0).then(|| unsafe { &*region.add(place as usize).cast::<ListedModule>() })?;
         place = listed.next;
         Some(listed.module)
     });
-    tables::rule_at(thread.block, modules, address)
+    let module = modules.find(|module| module.holds(address));
+    tables::rule_at(thread.block, module.map(|it| tables::with_table_for(thread, it, address)).into_iter(), address)
 }

@@ -60,6 +60,13 @@ pub(super) struct Stack {
     top: u64,
 }
 
+impl Stack {
+    /// Outermost first.
+    pub fn frames(&self) -> &[Frame] {
+        &self.frames
+    }
+}
+
 /// The stacks that no thread is on, by the stack pointer at which each was left.
 #[derive(Clone, Default)]
 pub(super) struct Suspended(BTreeMap<u64, Stack>);
@@ -92,12 +99,11 @@ impl Tracker {
         Self { stack: Stack::default(), encoder: Encoder::new(thread), events: 0, leaving: None, is_signalled: false }
     }
 
-    /// Keeps the parent's frames if the thread starts among them, as after `fork`. Gives their stack pointers.
-    pub fn start(&mut self, stack: u64, parent: Option<Stack>, time: u64) -> impl Iterator<Item = u64> {
+    /// Keeps the parent's frames if the thread starts among them, as after `fork`.
+    pub fn start(&mut self, stack: u64, parent: Option<Stack>, time: u64) {
         let is_inherited = |it: &Stack| it.frames.last().is_some_and(|frame| frame.stack.wrapping_sub(stack) < FAR);
         self.stack = parent.filter(is_inherited).unwrap_or(Stack { top: stack + NEAR, ..Stack::default() });
         self.reopen(time);
-        self.stack.frames.iter().map(|frame| frame.stack)
     }
 
     /// Takes over frames that were entered unseen, outermost first.

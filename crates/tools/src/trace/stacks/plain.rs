@@ -3,17 +3,25 @@
 //! It gives the same events as `Tracker::enter` and `Tracker::leave`, but keeps its state in registers.
 
 use abi::ring::{UNIT, Unit};
-use abi::trace::{FIRST_ENTRY, RETURN, WORD};
+use abi::trace::{FIRST_ENTRY, RETURN, SNAPSHOT, WORD};
 use engine::clock::Clock;
 
 use super::{FAR, Frame, LONGEST_CHAIN, Origin, Tracker};
 use crate::trace::catalog::{Catalog, Id};
+use crate::trace::values::Snapshot;
 
 /// How much deeper the stack may get in one stretch.
 const HEADROOM: usize = 24;
 
 fn word_of(unit: &[u8; UNIT]) -> [u8; 8] {
     unit.as_chunks().0[0]
+}
+
+/// The recipe and the bytes of a snapshot, if the units start with one.
+#[inline(always)]
+fn snapshot_at(units: &[[u8; UNIT]]) -> Option<(u32, &[u8])> {
+    let (unit, rest) = units.split_first().map(|(unit, rest)| (Unit::from_bytes(unit), rest))?;
+    (unit.kind() == SNAPSHOT).then(|| (unit.value() as u32, Snapshot::body(rest.as_flattened())))
 }
 
 /// The size of each argument, if they are just these many registers.
@@ -32,6 +40,7 @@ impl Tracker {
         clock: Clock,
         until_ns: u64,
         catalog: &Catalog,
+        decoded: &mut Vec<u8>,
     ) -> (usize, u64) {
         let is_plain = !self.is_signalled && self.stack.handlers.is_empty();
         let Some(&innermost) = self.stack.frames.last().filter(|_| is_plain) else { return (0, 0) };
@@ -43,7 +52,9 @@ impl Tracker {
             loop {
                 let is_word = |unit: &&[u8; UNIT]| HAS_VALUES && Unit::from_bytes(unit).kind() == WORD;
                 let words = &units[read..][..units[read..].iter().take_while(is_word).count()];
-                let Some(unit) = units.get(read + words.len()).map(Unit::from_bytes) else { break };
+                let snapshot = (HAS_VALUES && words.is_empty()).then(|| snapshot_at(&units[read..])).flatten();
+                let ahead = snapshot.map_or(words.len(), |(_, bytes)| 1 + (8 + bytes.len()).div_ceil(UNIT));
+                let Some(unit) = units.get(read + ahead).map(Unit::from_bytes) else { break };
                 let (kind, stack, time) = (unit.kind(), unit.value(), clock.ns_at(unit.ticks()));
                 if time > until_ns {
                     break;
@@ -60,31 +71,40 @@ impl Tracker {
                     let (Some(number), Some(sizes), Some(frame)) = (number_of(id), sizes, frames.get_mut(depth)) else {
                         break;
                     };
-                    if !nests || !burst.enter(time, number) {
+                    let is_ready = snapshot.is_none_or(|(recipe, bytes)| {
+                        let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
+                        plan.and_then(|plan| plan.arguments(recipe, bytes, || None, decoded)).is_some()
+                            && burst.has_room_for(decoded)
+                    });
+                    if !nests || !is_ready || !burst.enter(time, number) {
                         break;
                     }
-                    if !words.is_empty() {
+                    if snapshot.is_some() {
+                        burst.decoded_arguments(decoded);
+                    } else if !words.is_empty() {
                         burst.arguments(words.iter().map(word_of), sizes);
-                        values += 1;
                     }
+                    values += u64::from(ahead > 0);
                     *frame = Frame { stack, id, number, origin };
-                    (read, calls, depth, top) = (read + words.len() + 1, calls + 1, depth + 1, stack);
+                    (read, calls, depth, top) = (read + ahead + 1, calls + 1, depth + 1, stack);
                 } else {
                     let Some([caller, callee]) = frames.get(depth.wrapping_sub(2)..depth) else { break };
-                    let result =
-                        words.first().and_then(|word| Some((word, catalog.capture(callee.id)?.result.as_ref()?)));
-                    let is_taken = match result.map(|(word, plan)| (word, plan.register_sizes.as_deref())) {
+                    let plan = (ahead > 0).then(|| catalog.capture(callee.id)?.result.as_ref()).flatten();
+                    let is_taken = match (plan.map(|plan| (plan, plan.register_sizes.as_deref())), words, snapshot) {
                         _ if kind != RETURN || stack != top => false,
-                        None => burst.returned(time),
-                        Some((word, Some(&[size]))) => burst.returned_with(time, word_of(word), size),
-                        Some(_) => false,
+                        (None, ..) => burst.returned(time),
+                        (Some((_, Some(&[size]))), [word, ..], _) => burst.returned_with(time, word_of(word), size),
+                        (Some((plan, _)), _, Some((recipe, bytes))) => {
+                            plan.result(recipe, bytes, decoded).is_some() && burst.returned_with_decoded(time, decoded)
+                        }
+                        _ => false,
                     };
                     if !is_taken {
                         break;
                     }
                     // One return ends a whole chain of tail calls.
-                    read += if caller.stack == stack { 0 } else { words.len() + 1 };
-                    (values, depth, top) = (values + u64::from(result.is_some()), depth - 1, caller.stack);
+                    read += if caller.stack == stack { 0 } else { ahead + 1 };
+                    (values, depth, top) = (values + u64::from(plan.is_some()), depth - 1, caller.stack);
                 }
             }
         });

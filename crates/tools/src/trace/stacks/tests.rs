@@ -4,10 +4,11 @@ use std::path::Path;
 use std::sync::Arc;
 
 use abi::ring::{UNIT, Unit};
-use abi::trace::{FIRST_ENTRY, RETURN, WORD};
+use abi::trace::{FIRST_ENTRY, RETURN, SNAPSHOT, Settings, WORD};
+use abi::values::Text;
 use binary::Elf;
-use engine::ModuleFile;
 use engine::clock::Clock;
+use engine::{ModuleFile, Needs, Shared};
 use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
@@ -15,8 +16,9 @@ use super::{FAR, Frame, Origin, Suspended, Tracker};
 use crate::trace::catalog::{Catalog, Id, Tails};
 use crate::trace::values::{Snapshot, Values};
 
-/// The first three have values. The last gets no number until it is called.
-const FUNCTIONS: [&str; 6] = ["labs", "toupper", "kill", "first", "second", "late"];
+/// The first four have values. The last gets no number until it is called.
+const FUNCTIONS: [&str; 7] = ["labs", "toupper", "kill", "getenv", "first", "second", "late"];
+const WITH_STRINGS: Id = 3;
 const TOP: u64 = 1 << 40;
 
 #[derive(Clone, Copy, Debug)]
@@ -50,15 +52,25 @@ fn catalog() -> Catalog {
     let debug = debuginfo::DebugInfo::new(elf.clone(), None, &Default::default());
     let module = Arc::new(ModuleFile::new(0, elf, debug));
     let (mut catalog, mut values) = (Catalog::default(), Values::new(Vec::new(), 8));
+    values.begin(Shared::new(&Needs { region_size: size_of::<Settings>(), ..Needs::default() }).unwrap().region);
     for name in FUNCTIONS {
         let id = catalog.add_import(&module, name);
         catalog.set_capture(id, values.of_import(name, name));
-        catalog.set_tails(id, Tails { direct: vec![0, 3, id], ..Tails::default() });
+        catalog.set_tails(id, Tails { direct: vec![0, 3, 4, id], ..Tails::default() });
         if name != "late" {
             catalog.number(id, &Default::default());
         }
     }
     catalog
+}
+
+/// A snapshot of some registers and a string.
+fn with_text(recipe: u32, registers: usize, length: usize) -> Vec<[u8; UNIT]> {
+    let text = Text { is_readable: true, length: length as u32, ..Text::default() };
+    let body = [vec![7; 8 * registers], text.to_word().to_le_bytes().into(), vec![b'x'; text.size()]].concat();
+    let mut record = [&Unit::new(SNAPSHOT, recipe.into(), 0).to_bytes()[..], &body.len().to_le_bytes(), &body].concat();
+    record.resize(record.len().next_multiple_of(UNIT), 0);
+    record.as_chunks().0.into()
 }
 
 /// What a thread that takes these steps writes into its ring.
@@ -83,6 +95,14 @@ fn units(steps: &[Step], catalog: &Catalog, mut ticks: u64) -> Vec<[u8; UNIT]> {
         }
         let arguments = |id| Some(catalog.capture(id)?.arguments.as_ref()?.words);
         let words = kind.checked_sub(FIRST_ENTRY).map_or((kind == RETURN).into(), |id| arguments(id).unwrap_or(0));
+        let strings = catalog.capture(WITH_STRINGS).unwrap();
+        let snapshot = match kind {
+            RETURN if place % 3 == 0 => Some((strings.result.as_ref().unwrap().recipe, 4)),
+            _ if kind == FIRST_ENTRY + WITH_STRINGS => Some((strings.arguments.as_ref().unwrap().recipe, 1)),
+            _ => None,
+        };
+        units.extend(snapshot.into_iter().flat_map(|(recipe, registers)| with_text(recipe, registers, place % 150)));
+        let words = if snapshot.is_some() { 0 } else { words };
         let words = (0..u64::from(words)).map(|word| Unit::new(WORD, 0x1234_5678 * (place as u64 + word), 0));
         ticks += place as u64 % 300;
         units.extend(words.chain((kind != 0).then(|| Unit::new(kind, stack, ticks))).map(Unit::to_bytes));
@@ -94,10 +114,10 @@ fn units(steps: &[Step], catalog: &Catalog, mut ticks: u64) -> Vec<[u8; UNIT]> {
 fn follow(units: &[[u8; UNIT]], is_quick: bool, clock: Clock) -> (Vec<u8>, u64, Vec<(u64, Id)>, usize) {
     let (mut catalog, mut tracker, mut suspended) = (catalog(), Tracker::new(0), Suspended::default());
     let (mut snapshot, mut values, mut place, mut quick) = (Snapshot::default(), Vec::new(), 0, 0);
-    tracker.start(TOP, None, 0).count();
+    tracker.start(TOP, None, 0);
     loop {
         if is_quick && snapshot.bytes.is_empty() {
-            let (read, _) = tracker.follow_plain::<true>(&units[place..], clock, u64::MAX, &catalog);
+            let (read, _) = tracker.follow_plain::<true>(&units[place..], clock, u64::MAX, &catalog, &mut values);
             (place, quick) = (place + read, quick + read);
         }
         let Some(bytes) = units.get(place) else { break };
@@ -106,18 +126,23 @@ fn follow(units: &[[u8; UNIT]], is_quick: bool, clock: Clock) -> (Vec<u8>, u64, 
         if unit.kind() == WORD {
             snapshot.bytes.extend_from_slice(&bytes[..8]);
             continue;
+        } else if unit.kind() == SNAPSHOT {
+            snapshot =
+                Snapshot { recipe: unit.value() as u32, bytes: Snapshot::body(units[place..].as_flattened()).into() };
+            place += (8 + snapshot.bytes.len()).div_ceil(UNIT);
+            continue;
         } else if let Some(id) = unit.kind().checked_sub(FIRST_ENTRY) {
             let number = catalog.number(id, &Default::default()).unwrap();
             let frame = Frame { stack: unit.value(), id, number, origin: Origin::site(unit.detail()) };
             tracker.enter(frame, time, &mut suspended, |caller, callee| catalog.may_jump(caller, callee));
             let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
-            if plan.and_then(|plan| plan.arguments(&snapshot, || None, &mut values)).is_some() {
+            if plan.and_then(|plan| plan.arguments(snapshot.recipe, &snapshot.bytes, || None, &mut values)).is_some() {
                 tracker.emit(time, recording::calls::Event::Arguments(&values));
             }
         } else {
             tracker.leave(unit.value(), time, &mut suspended, |tracker, id| {
                 let plan = catalog.capture(id).and_then(|capture| capture.result.as_ref());
-                if plan.and_then(|plan| plan.result(&snapshot, &mut values)).is_some() {
+                if plan.and_then(|plan| plan.result(snapshot.recipe, &snapshot.bytes, &mut values)).is_some() {
                     tracker.emit(time, recording::calls::Event::Result(&values));
                 }
             });
@@ -137,7 +162,7 @@ proptest! {
         let mut clock = Clock::start();
         clock.refresh();
         let catalog = catalog();
-        prop_assert!((0..3).all(|id| catalog.capture(id).is_some()));
+        prop_assert!((0..4).all(|id| catalog.capture(id).is_some()));
         let units = units(&steps, &catalog, clock.ticks());
         let (quick, careful) = (follow(&units, true, clock), follow(&units, false, clock));
         prop_assert_eq!((&quick.0, quick.1, &quick.2), (&careful.0, careful.1, &careful.2));

@@ -29,7 +29,7 @@ pub(super) struct Described<'a> {
 
 impl<'a> Described<'a> {
     pub fn new(module: &'a ModuleFile, analysis: &'a Analysis<'a>) -> Option<Self> {
-        let imports = module.elf.dynamic.relocations.iter().filter_map(|relocation| relocation.symbol.as_deref());
+        let imports = module.elf.relocations().iter().filter_map(|relocation| relocation.symbol.as_deref());
         Some(Self {
             dwarf: module.debug.dwarf()?,
             types: Types::default(),

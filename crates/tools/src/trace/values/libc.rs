@@ -38,8 +38,12 @@ pub(super) fn declared(symbol: &str) -> Option<&'static Declared> {
     find(symbol).map(|known| &known.0)
 }
 
+pub(in crate::trace) fn known_effect(symbol: &str) -> Option<Effect> {
+    find(symbol).map(|known| known.1)
+}
+
 pub(in crate::trace) fn effect(symbol: &str) -> Effect {
-    find(symbol).map_or(Effect::CallsBack, |known| known.1)
+    known_effect(symbol).unwrap_or(Effect::CallsBack)
 }
 
 #[cfg(test)]

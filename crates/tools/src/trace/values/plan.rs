@@ -64,6 +64,13 @@ pub(in crate::trace) struct Snapshot {
 }
 
 impl Snapshot {
+    /// The bytes of a `SNAPSHOT` record, from those after its unit. With their size, they take 8 more.
+    #[inline(always)]
+    pub fn body(rest: &[u8]) -> &[u8] {
+        let (size, rest) = rest.split_first_chunk().map_or((0, rest), |(size, rest)| (u64::from_le_bytes(*size), rest));
+        rest.get(..size as usize).unwrap_or(rest)
+    }
+
     pub fn clear(&mut self) {
         self.recipe = 0;
         self.bytes.clear();
@@ -244,6 +251,7 @@ fn take_word(bytes: &mut &[u8]) -> Option<u64> {
     Some(u64::from_le_bytes(*bytes.split_off(..8)?.first_chunk()?))
 }
 
+#[inline(always)]
 fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<Followed<'a>> {
     let text = Text::from_word(take_word(bytes)?);
     let bytes = bytes.split_off(..text.size())?.get(text.lead.into()..)?.get(..text.length as usize)?;
@@ -256,17 +264,23 @@ fn take_text<'a>(bytes: &mut &'a [u8]) -> Option<Followed<'a>> {
 impl Plan {
     /// `None` if the snapshot is not of this call, as after events were dropped. `bias` is that of the module.
     #[inline]
-    pub fn arguments(&self, snapshot: &Snapshot, bias: impl Fn() -> Option<Bias>, out: &mut Vec<u8>) -> Option<()> {
-        let is_own = snapshot.recipe == self.recipe && (self.recipe != 0 || snapshot.bytes.len() == self.fixed_size);
-        is_own.then(|| self.decode(&snapshot.bytes, true, bias, out))?
+    pub fn arguments(
+        &self,
+        recipe: u32,
+        snapshot: &[u8],
+        bias: impl Fn() -> Option<Bias>,
+        out: &mut Vec<u8>,
+    ) -> Option<()> {
+        let is_own = recipe == self.recipe && (self.recipe != 0 || snapshot.len() == self.fixed_size);
+        is_own.then(|| self.decode(snapshot, true, bias, out))?
     }
 
     /// After a tail call the snapshot may follow another function's recipe, and then only its registers serve.
     #[inline]
-    pub fn result(&self, snapshot: &Snapshot, out: &mut Vec<u8>) -> Option<()> {
-        let is_own = snapshot.recipe == self.recipe;
-        let shared = snapshot.bytes.get(..8 * RESULT_WORDS.len()).filter(|_| !is_own);
-        self.decode(shared.unwrap_or(&snapshot.bytes), is_own, || None, out)
+    pub fn result(&self, recipe: u32, snapshot: &[u8], out: &mut Vec<u8>) -> Option<()> {
+        let is_own = recipe == self.recipe;
+        let shared = snapshot.get(..8 * RESULT_WORDS.len()).filter(|_| !is_own);
+        self.decode(shared.unwrap_or(snapshot), is_own, || None, out)
     }
 
     #[inline(always)]

@@ -1,8 +1,8 @@
 //! Finds a program's libraries before it runs.
 //!
 //! The program's own loader is asked which ones it links, as `ldd` does, so every rule of its search holds. What is
-//! opened later can only be guessed at: the guess serves to compile the routines, and `files::Wish` to place them in
-//! the file that is really loaded.
+//! opened later can only be guessed at: `probe` compiles its routines by the guess, and places them in the file that is
+//! really loaded.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::File;
@@ -20,18 +20,27 @@ use object::{Endianness, ReadCache, ReadRef, elf};
 const LONGEST_STRING: u64 = 1 << 16;
 
 /// `libc`, `c` and `libc.so.6` all name `libc.so.6`.
-pub(super) fn is_library_named(file: &str, name: &str) -> bool {
+pub(crate) fn is_library_named(file: &str, name: &str) -> bool {
     let rest = [file, file.trim_start_matches("lib")].into_iter().find_map(|file| file.strip_prefix(name));
     let is_suffix =
         |rest: &str| rest.is_empty() || rest.starts_with(".so") || (name.contains(".so") && rest.starts_with('.'));
     file.contains(".so") && rest.is_some_and(is_suffix)
 }
 
-pub(super) fn is_elf(path: &Path) -> bool {
+pub(crate) fn is_elf(path: &Path) -> bool {
     let mut start = [0; 5];
     path.is_file()
         && File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
         && start == *b"\x7fELF\x02"
+}
+
+/// The file that a shell would run.
+pub(crate) fn executable(name: &Path) -> Option<PathBuf> {
+    if name.components().count() > 1 {
+        return Some(name.into());
+    }
+    let can_run = |path: &PathBuf| path.metadata().is_ok_and(|file| file.is_file() && file.mode() & 0o111 != 0);
+    std::env::split_paths(&std::env::var_os("PATH")?).map(|folder| folder.join(name)).find(can_run)
 }
 
 fn has_name(path: &Path, name: &str) -> bool {
@@ -104,11 +113,11 @@ fn listed_paths(list: &[u8]) -> Vec<PathBuf> {
 /// The program in whose libraries probes are looked for.
 #[derive(Clone)]
 pub struct Program {
-    pub(super) path: Option<PathBuf>,
+    pub(crate) path: Option<PathBuf>,
     /// Its `LD_LIBRARY_PATH`.
-    pub(super) library_path: Option<OsString>,
+    pub(crate) library_path: Option<OsString>,
     /// It is about to be run, so there is no harm in running the loader that it names.
-    pub(super) is_to_run: bool,
+    pub(crate) is_to_run: bool,
     linked: Arc<OnceLock<Vec<PathBuf>>>,
 }
 
@@ -120,12 +129,12 @@ impl Default for Program {
 }
 
 impl Program {
-    pub(super) fn new(path: Option<PathBuf>, library_path: Option<OsString>, is_to_run: bool) -> Self {
+    pub(crate) fn new(path: Option<PathBuf>, library_path: Option<OsString>, is_to_run: bool) -> Self {
         Self { path, library_path, is_to_run, linked: Arc::default() }
     }
 
     /// The libraries that are loaded with it. The first call starts a child, so it must come before the session.
-    pub(super) fn linked(&self) -> &[PathBuf] {
+    pub(crate) fn linked(&self) -> &[PathBuf] {
         let libraries = |path| self.ask_loader(path).unwrap_or_else(|| self.guess_linked(path));
         self.linked.get_or_init(|| self.path.as_deref().map(libraries).unwrap_or_default())
     }
@@ -145,10 +154,14 @@ impl Program {
             command.env_remove(variable);
         }
         command.envs(self.library_path.iter().map(|list| ("LD_LIBRARY_PATH", list)));
-        let (mut child, mut list) = (command.spawn().ok()?, Vec::new());
-        let read = child.stdout.take().map(|mut output| output.read_to_end(&mut list));
-        // There is no status if informer was started with SIGCHLD ignored.
-        let has_failed = child.wait().is_ok_and(|status| !status.success()) || !matches!(read, Some(Ok(1..)));
+        let mut list = Vec::new();
+        let has_failed = supervise::without_counting(|| {
+            let mut child = command.spawn()?;
+            let read = child.stdout.take().map(|mut output| output.read_to_end(&mut list));
+            // There is no status if informer was started with SIGCHLD ignored.
+            Ok(child.wait().is_ok_and(|status| !status.success()) || !matches!(read, Some(Ok(1..))))
+        });
+        let has_failed = has_failed.ok()?;
         (!has_failed).then(|| listed_paths(&list).into_iter().filter(|path| is_elf(path)).collect())
     }
 
@@ -166,13 +179,13 @@ impl Program {
     }
 
     /// One of the libraries that are loaded with it. A preloaded one may stand in for another by its soname.
-    pub(super) fn linked_library(&self, name: &str) -> Option<PathBuf> {
+    pub(crate) fn linked_library(&self, name: &str) -> Option<PathBuf> {
         let has_soname = |path| Linkage::of(path).soname.is_some_and(|soname| is_library_named(&soname, name));
         self.linked().iter().find(|path| has_name(path, name) || has_soname(path)).cloned()
     }
 
     /// A library that it or one of its libraries may open.
-    pub(super) fn other_library(&self, name: &str) -> Option<PathBuf> {
+    pub(crate) fn other_library(&self, name: &str) -> Option<PathBuf> {
         let mut openers =
             self.path.iter().chain(self.linked()).map(|path| Linkage::of(path)).chain([Linkage::default()]);
         openers.find_map(|opener| self.search(name, &opener))
