@@ -22,6 +22,7 @@ pub fn trials() -> Vec<Trial> {
         a_stopped_process_stays_stopped,
         informer_may_be_killed_at_any_moment,
         a_blocked_output_drops_events_and_counts_them,
+        a_ring_takes_only_the_memory_of_its_backlog,
         ctrl_z_does_not_freeze_the_process,
     ]
 }
@@ -161,6 +162,19 @@ fn a_blocked_output_drops_events_and_counts_them(scratch: &Scratch) {
     let report = scratch.report();
     let [calls, lost] = [&function(&report, "request")["calls"], &report["lost_events"]].map(|it| it.as_u64().unwrap());
     assert!(calls < REQUESTS && (calls + lost / 2).abs_diff(REQUESTS) < 1000, "{calls} calls, {lost} lost");
+}
+
+fn a_ring_takes_only_the_memory_of_its_backlog(scratch: &Scratch) {
+    let mut service = Service::start(scratch, "");
+    let informer = Informer::attach(scratch, "trace", service.pid());
+    // 32 MB of events in all. informer reads the ring up to each fork.
+    for _ in 0..20 {
+        ["request 50000", "worker 0"].into_iter().for_each(|command| service.ask(command));
+    }
+    let shared_kb: u64 = status(service.pid(), "RssShmem").parse().unwrap();
+    assert!((100..8000).contains(&shared_kb), "{shared_kb} kB");
+    informer.detach();
+    assert_eq!(function(&scratch.report(), "request")["calls"], 1_000_000);
 }
 
 fn ctrl_z_does_not_freeze_the_process(scratch: &Scratch) {

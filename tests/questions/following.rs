@@ -12,6 +12,10 @@ pub fn trials() -> Vec<Trial> {
         only_what_can_run_is_decoded,
         a_thread_reports_only_the_calls_in_scope,
         a_long_run_is_filtered_alike,
+        a_call_ends_however_the_code_below_the_depth_ends_it,
+        a_cold_part_takes_no_level,
+        only_a_fork_starts_among_its_parents_frames,
+        frames_outside_a_scope_keep_their_stack,
         what_the_survey_cannot_see_is_a_gap,
     ]
 }
@@ -88,10 +92,77 @@ fn what_the_survey_cannot_see_is_a_gap(scratch: &Scratch) {
     let ran = scratch.observe("trace -F closed", "./program ./plugin.so");
     assert_holds(&ran.err, "plugin.so was not loaded at the start");
     assert_eq!(scratch.report()["complete"], false);
-    for (filter, argument) in
-        [("-F closed", "signal"), ("-F chooses", "./plugin.so"), ("-F closed -D 1", "./plugin.so")]
+    assert_holds(&scratch.observe("trace -F closed -D 1", "./program ./plugin.so").err, "may be missing");
+    for (filter, argument) in [("-F closed", "signal"), ("-F closed -N spins", "signal"), ("-F chooses", "./plugin.so")]
     {
         let ran = scratch.observe(&format!("trace {filter}"), &format!("./program {argument}"));
         assert!(!ran.err.contains("may be missing") && !tree(scratch, "").is_empty(), "{filter}: {}", ran.err);
     }
+}
+
+/// Makes a program large, and defines `FUNCTION` and `sink`.
+const BULK: &str = r#"
+    #define FUNCTION __attribute__((noipa))
+    #define FILLER(name, count) ".type " name ", @function\n" name ": .cfi_startproc\n.fill " count ", 3, 0xc0ff48\n" \
+        "ret\n.cfi_endproc\n.size " name ", . - " name "\n"
+    __asm__(".text\n" FILLER("before", "100") FILLER("bulk", "800000") FILLER("after", "100"));
+    static volatile int sink;
+"#;
+
+fn a_call_ends_however_the_code_below_the_depth_ends_it(scratch: &Scratch) {
+    let program = r#"
+        #include <unistd.h>
+        alignas(16) static char pool[1 << 20];
+        static size_t used;
+        extern "C" FUNCTION void *malloc(size_t size) { return pool + (used += (size + 15) & ~15ul) - ((size + 15) & ~15ul); }
+        extern "C" FUNCTION void free(void *) { sink++; }
+        FUNCTION void thrower() { throw 1; }
+        FUNCTION void throws() { thrower(); sink++; }
+        FUNCTION void deletes(int *block) { delete block; }
+        int main() { deletes(new int); write(1, "between\n", 8); try { throws(); } catch (int) {} write(1, "after\n", 6); }"#;
+    scratch.write("ends.cpp", [BULK, program].concat());
+    scratch.build("g++ -O2 -g -w -static-libgcc ends.cpp -o program");
+    assert_agree(scratch, "", "./program", &["-F throws -D 1", "-F deletes -D 1"]);
+}
+
+fn a_cold_part_takes_no_level(scratch: &Scratch) {
+    let program = "
+        __attribute__((cold, noipa)) void complain(void) { sink += 2; }
+        FUNCTION void root(int n) { if (n == 3) { complain(); complain(); sink = 5; } sink++; }
+        int main(void) { root(1); root(3); }";
+    scratch.write("cold.c", [BULK, program].concat());
+    scratch.build("gcc -O2 -fno-asynchronous-unwind-tables cold.c -o program && nm program | grep -q root.cold");
+    assert_agree(scratch, "", "./program", &["-F root -D 2"]);
+}
+
+fn frames_outside_a_scope_keep_their_stack(scratch: &Scratch) {
+    scratch.fetch("tests/questions/programs/scopes.cpp");
+    scratch.build("g++ -O2 -g scopes.cpp -o program");
+    for way in ["fork", "fiber", "signal"] {
+        assert_agree(scratch, "", &format!("./program {way}"), &["-F root"]);
+    }
+}
+
+/// A thread's stack, or that of `posix_spawn`, is mapped just below that of the thread which starts it.
+fn only_a_fork_starts_among_its_parents_frames(scratch: &Scratch) {
+    scratch.write(
+        "nested.c",
+        r#"#include <pthread.h>
+        #include <spawn.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        void *inner(void *unused) { return unused; }
+        void *outer(void *unused) {
+            pthread_t thread;
+            pthread_create(&thread, 0, inner, 0), pthread_join(thread, 0);
+            posix_spawn(0, "/bin/true", 0, 0, (char *[]){"true", 0}, 0), wait(0);
+            if (!fork()) _exit(0);
+            return wait(0), unused;
+        }
+        int main(void) { pthread_t thread; pthread_create(&thread, 0, outer, 0), pthread_join(thread, 0); }"#,
+    );
+    scratch.build("gcc -g nested.c -o program");
+    scratch.observe("trace --module program", "./program");
+    let replayed = scratch.succeed("informer replay");
+    assert_eq!(replayed.matches("resumed").count(), 1, "{replayed}");
 }

@@ -21,7 +21,7 @@ fn the_log_is_by_module_and_off_unless_asked_for(scratch: &Scratch) {
     assert_holds(&all, "DEBUG engine::session");
     assert_holds(&all, "sites placed");
     let one = log(scratch, "INFORMER_LOG=engine::modules=trace", "/bin/echo");
-    assert!(one.contains("sites placed") && one.lines().all(|line| line.contains(" engine::modules]")), "{one}");
+    assert!(one.contains("sites placed") && one.lines().all(|line| line.contains(" engine::modules")), "{one}");
 }
 
 fn the_targets_text_stays_text_in_the_log(scratch: &Scratch) {

@@ -6,7 +6,7 @@
 //! once a thread        Block | awaited returns | the tool's area | ring      shared, found through a register
 //! ```
 
-use core::sync::atomic::{AtomicI64, AtomicU32, AtomicU64};
+use core::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64};
 
 use crate::arch::{Abi, Native};
 
@@ -153,7 +153,7 @@ pub struct Block {
     /// How many `timings` were ever written.
     pub timed: AtomicU32,
     _own_cache_line: u64,
-    /// The same up to which informer has read.
+    /// How many bytes of the ring informer has read in all.
     pub consumed: AtomicU64,
     _rest_of_line: [u64; 7],
     /// The latest timings: the ticks that a site took, and above them the argument of its meter.
@@ -162,6 +162,9 @@ pub struct Block {
     /// which takes the records that nobody will read.
     pub ring_start: AtomicU64,
     pub ring_size: AtomicU64,
+    /// How many segments the thread has opened in all, and by the low bits of that count which each of the latest was.
+    pub opened: AtomicU64,
+    pub segments: [AtomicU16; crate::ring::MOST_SEGMENTS],
     /// The clock at the first and the last event that was dropped.
     pub dropped_between: [AtomicU64; 2],
     /// The ticks that the thread has waited for room in its ring.

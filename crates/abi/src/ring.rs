@@ -1,7 +1,7 @@
 //! A thread's ring of events: one writer, one reader, no lock.
 //!
 //! A record is a `Unit` and perhaps more bytes, and never crosses a segment. The thread looks for room only as it
-//! opens a segment, and always leaves one free, so equal offsets mean an empty ring.
+//! opens a segment. It takes the lowest that is free, so a ring takes up only as much memory as its longest backlog.
 
 use core::mem::offset_of;
 
@@ -12,6 +12,7 @@ pub const LARGE_SIZE: usize = 16 * SIZE;
 pub const SMALL_SIZE: usize = 4 * SEGMENT;
 /// A routine tests for its end by the low 16 bits of the cursor, which needs no flags.
 pub const SEGMENT: usize = 1 << 16;
+pub const MOST_SEGMENTS: usize = LARGE_SIZE / SEGMENT;
 pub const UNIT: usize = size_of::<Unit>();
 
 /// The kinds that every ring may hold. A tool numbers its own from `FIRST_TOOL_KIND`.

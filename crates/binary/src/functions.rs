@@ -1,5 +1,6 @@
 //! Merges symbols and unwind entries into one list of functions.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use model::ModuleAddress;
@@ -95,9 +96,23 @@ impl Functions {
             part.follows.filter(|&owner| part.is_part || (part.symbol.is_none() && owner > part.range.start))
         };
         let mut parts: Vec<_> = list.iter().enumerate().filter_map(|(place, it)| Some((owner(it)?, place))).collect();
+        parts.extend(parts_by_name(&list));
         parts.sort_unstable();
         Ok(Self { list, code, landing_pads: unwind.landing_pads, parts })
     }
+}
+
+/// For those without an unwind entry. Functions in several source files may have the name.
+fn parts_by_name(list: &[Function]) -> Vec<(ModuleAddress, usize)> {
+    let mut parts: HashMap<&str, Vec<usize>> = HashMap::new();
+    for (place, part) in list.iter().enumerate().filter(|(_, it)| it.is_part && it.follows.is_none()) {
+        if let Some((owner, _)) = part.symbol.as_deref().and_then(|name| name.split_once(".cold")) {
+            parts.entry(owner).or_default().push(place);
+        }
+    }
+    let named =
+        list.iter().filter_map(|function| Some((function.range.start, parts.get(function.symbol.as_deref()?)?)));
+    named.flat_map(|(owner, places)| places.iter().map(move |&place| (owner, place))).collect()
 }
 
 /// Under `-fsanitize=kcfi`, callers read a function's type from the bytes before it. Those have a function's symbol, no

@@ -6,7 +6,7 @@ use std::io;
 use std::ops::Range;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::{Acquire, Relaxed, SeqCst};
+use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use abi::layout::{self, Control, PAGE, Request};
@@ -90,7 +90,7 @@ pub(crate) struct Shapes {
     usual: Shape,
     /// For a process whose address space is limited.
     small: Shape,
-    /// For a program's first threads. Each comes to use all of its ring, so thousands cannot have large ones.
+    /// For a program's first threads. Each may come to use all of its ring, so thousands cannot have large ones.
     first: Shape,
 }
 
@@ -151,27 +151,27 @@ impl Block {
         unsafe { AtomicU8::from_ptr(self.at(layout::AWAITED + usize::from(stack as u16))) }.store(1, Relaxed);
     }
 
-    /// Turns an offset from the block's start into one in the ring.
-    fn in_ring(&self, offset: u64) -> usize {
-        (offset as usize).wrapping_sub(self.shape.ring_start()) & (self.shape.ring_size - UNIT)
+    /// The offset from the block's start of the segment that was opened after `earlier` others.
+    fn segment(&self, earlier: u64) -> usize {
+        let segment = self.header().segments[earlier as usize % ring::MOST_SEGMENTS].load(Relaxed);
+        self.shape.ring_start() + ((usize::from(segment) * ring::SEGMENT) & (self.shape.ring_size - 1))
     }
 
     /// Whole records that are yet to be read, up to the end of their segment.
     pub fn unread(&self) -> &[[u8; UNIT]] {
-        let (start, cursor) =
-            (self.in_ring(self.header().consumed.load(Relaxed)), self.in_ring(self.header().cursor.load(Acquire)));
-        let segment_end = (start + 1).next_multiple_of(ring::SEGMENT);
-        let end = if cursor >= start { cursor.min(segment_end) } else { segment_end };
+        let (backlog, consumed) = (self.backlog(), self.header().consumed.load(Relaxed));
+        let within = consumed as usize & (ring::SEGMENT - UNIT);
+        let (start, length) =
+            (self.segment(consumed / ring::SEGMENT as u64) + within, backlog.min(ring::SEGMENT - within));
         // SAFETY: the range is within the ring, and the thread does not write there until it is consumed. A target
         // that scribbles on it anyway changes only plain bytes, and every length read from them is checked.
-        unsafe { std::slice::from_raw_parts(self.at(self.shape.ring_start() + start).cast(), (end - start) / UNIT) }
+        unsafe { std::slice::from_raw_parts(self.at(start).cast(), length / UNIT) }
     }
 
     /// Frees that many units of `unread`.
     pub fn consume(&self, units: usize) {
         let header = self.header();
-        let consumed = self.in_ring(header.consumed.load(Relaxed).wrapping_add((units * UNIT) as u64));
-        header.consumed.store((self.shape.ring_start() + consumed) as u64, SeqCst);
+        header.consumed.fetch_add((units * UNIT) as u64, SeqCst);
         // Waking the thread for each segment would cost more than reading it.
         if header.waiting.load(SeqCst) != 0 && self.backlog() <= self.shape.ring_size / 2 {
             header.waiting.store(0, SeqCst);
@@ -201,8 +201,13 @@ impl Block {
 
     /// Bytes that are yet to be read.
     pub fn backlog(&self) -> usize {
-        let unread = self.header().cursor.load(SeqCst).wrapping_sub(self.header().consumed.load(Relaxed));
-        unread as usize & (self.shape.ring_size - 1)
+        let (header, size) = (self.header(), ring::SEGMENT as u64);
+        let opened = header.opened.load(SeqCst);
+        // A cursor that has gone on to a segment which is not counted yet has left this one full.
+        let end = self.segment(opened.wrapping_sub(1)) as u64 + size;
+        let room = Some(end.wrapping_sub(header.cursor.load(SeqCst))).filter(|&room| room < size).unwrap_or(0);
+        let unread = opened.wrapping_mul(size).wrapping_sub(room).wrapping_sub(header.consumed.load(Relaxed)) as usize;
+        if unread <= self.shape.ring_size { unread } else { 0 }
     }
 
     /// Readies it for a new thread.
@@ -210,7 +215,7 @@ impl Block {
         let (header, start) = (self.header(), self.shape.ring_start() as u64);
         let whole = words(&self.extent, self.offset..self.offset + size_of::<layout::Block>());
         whole.iter().for_each(|word| word.store(0, Relaxed));
-        [&header.cursor, &header.consumed, &header.ring_start].iter().for_each(|offset| offset.store(start, Relaxed));
+        [&header.cursor, &header.ring_start].iter().for_each(|offset| offset.store(start, Relaxed));
         header.ring_size.store(self.shape.ring_size as u64, Relaxed);
     }
 

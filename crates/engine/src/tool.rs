@@ -198,8 +198,8 @@ pub struct NewThread {
     pub tracee: Tracee,
     pub space: SpaceId,
     pub block: Rc<Block>,
-    /// The thread that started it, which is stopped. `None` after an exec.
-    pub parent: Option<Pid>,
+    /// The thread that started it, which is stopped, and its stack pointer. `None` after an exec.
+    pub parent: Option<(Pid, TargetAddress)>,
     /// It was running before informer attached, and so was the rest of its space.
     pub is_midway: bool,
     /// The name of the executable.

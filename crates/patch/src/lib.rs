@@ -23,15 +23,16 @@ mod removal;
 mod restartable;
 mod results;
 mod site;
+mod suspects;
 mod sweep;
 mod transfers;
 
 pub use analysis::{Analysis, Callee, Function, StackSwitch, Summary, SystemCall, plan};
 pub use code::{Code, LastSelection, Region, RestartableSequence};
-pub use from_elf::kernel_suspects;
 pub use parallel::side_by_side;
 pub use plan::{Edit, Origin, Placement, Plan};
 pub use removal::Clearing;
 pub use results::Results;
 pub use site::{Site, Skip, Trigger};
+pub use suspects::{kernel_suspects, stack_switch_suspects};
 pub use transfers::Transfers;

@@ -22,7 +22,7 @@ impl Engine {
         &mut self,
         tracee: Tracee,
         id: SpaceId,
-        parent: Option<Pid>,
+        parent: Option<(Pid, TargetAddress)>,
         is_midway: bool,
         out: &mut dyn Sink,
     ) -> io::Result<()> {
@@ -68,7 +68,8 @@ impl Engine {
             self.tell(Event::SpaceForked { parent: parent_space, child: id }, out);
             self.note_shortfall(id, child.pid, out);
         }
-        if let Err(error) = self.add_thread(child, id, Some(parent.tid), false, out) {
+        let stack = parent.registers().map(|registers| registers.stack()).unwrap_or_default();
+        if let Err(error) = self.add_thread(child, id, Some((parent.tid, stack)), false, out) {
             self.give_up_on_space(id, child, &format!("informer has no memory for one more thread: {error}"), out);
             self.end_space_if_empty(id, out);
         }

@@ -67,6 +67,8 @@ pub(crate) trait Decode {
         part: Range<usize>,
         function_start: impl Fn(usize) -> Option<usize>,
     ) -> Vec<usize>;
+    /// The same for a move into the stack pointer that may switch stacks.
+    fn stack_load_suspects(section: &[u8], part: Range<usize>) -> Vec<usize>;
     /// Visits whatever in `from` may be an instruction that names an address which is `wanted`, but for short branches, or
     /// that takes any address.
     /// It does not decode, so most of those that it finds in other instructions' bytes are false.

@@ -3,7 +3,7 @@
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use abi::layout::{Block, Process};
-use abi::ring::{self, SEGMENT, UNIT, Unit, kind};
+use abi::ring::{self, MOST_SEGMENTS, SEGMENT, UNIT, Unit, kind};
 
 use super::arch::Registers;
 use super::kernel;
@@ -63,17 +63,17 @@ impl<'a> Thread<'a> {
         (Draft { block: self.block, end: Some(cursor + size) }, self.ring(cursor + UNIT))
     }
 
-    /// Gives the offset of the first free unit in the segment that starts at `boundary`, or counts a dropped event.
+    /// Ends a segment at `boundary`. Gives the offset of the first free unit in the next, or counts a dropped event.
     #[cold]
     fn open_segment(self, boundary: usize) -> Option<usize> {
-        let (first, end) = self.ring_bounds();
-        let (start, size) = (if (first..end).contains(&boundary) { boundary } else { first }, end - first);
-        self.block.cursor.store(start as u64, SeqCst);
-        let used = || start.wrapping_sub(self.block.consumed.load(SeqCst) as usize) & (size - 1);
-        if used() >= size.min(ring::SIZE) / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
+        let ((first, end), opened) = (self.ring_bounds(), self.block.opened.load(Relaxed) as usize);
+        let size = end - first;
+        self.block.cursor.store(boundary as u64, SeqCst);
+        let unread = || opened.wrapping_sub(self.block.consumed.load(SeqCst) as usize / SEGMENT);
+        if unread() >= size.min(ring::SIZE) / SEGMENT / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
             self.ring_doorbell();
         }
-        let is_full = || used() + SEGMENT >= size && self.is_attended();
+        let is_full = || unread() == size / SEGMENT && self.is_attended();
         if is_full() && self.control().never_wait.load(Relaxed) != 0 {
             let (dropped, now) = (self.block.dropped.load(Relaxed), kernel::ticks());
             self.block.dropped_between[usize::from(dropped > 0)..].iter().for_each(|bound| bound.store(now, Relaxed));
@@ -89,9 +89,23 @@ impl<'a> Thread<'a> {
             }
             self.block.waited.fetch_add(kernel::ticks().saturating_sub(since), Relaxed);
         }
+        let segment = self.lowest_free_segment(opened, unread());
+        let start = first + ((segment * SEGMENT) & (size - 1));
         self.put(start, Unit::new(kind::OPENED, 0, 0));
+        self.block.segments[opened % MOST_SEGMENTS].store(segment as u16, Relaxed);
         self.block.cursor.store((start + UNIT) as u64, Release);
+        self.block.opened.store(opened as u64 + 1, Release);
         Some(start + UNIT)
+    }
+
+    fn lowest_free_segment(self, opened: usize, unread: usize) -> usize {
+        let mut taken = [0u64; MOST_SEGMENTS / 64];
+        for earlier in 0..unread.min(MOST_SEGMENTS) {
+            let segment = self.block.segments[opened.wrapping_sub(earlier + 1) % MOST_SEGMENTS].load(Relaxed);
+            taken[usize::from(segment / 64) % taken.len()] |= 1 << (segment % 64);
+        }
+        let free = taken.iter().enumerate().find(|(_, word)| **word != u64::MAX);
+        free.map_or(0, |(place, word)| 64 * place + word.trailing_ones() as usize)
     }
 
     fn ring_bounds(self) -> (usize, usize) {

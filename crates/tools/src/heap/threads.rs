@@ -40,7 +40,7 @@ impl Heap {
         let frames = (size_of_val(block.area()) - offset_of!(State, stack.frames)) / size_of::<Frame>();
         let (sample, top) = (self.accounting.sample.unwrap_or(0), offset_of!(State, settings.stack_top));
         // A forked child goes on with its parent's stack.
-        let parent = parent.filter(|_| tracee.is_leader()).and_then(|parent| self.threads.get(&parent));
+        let parent = parent.filter(|_| tracee.is_leader()).and_then(|(parent, _)| self.threads.get(&parent));
         for (offset, value) in [
             (offset_of!(State, settings.modules), space.module_list),
             (offset_of!(State, settings.is_threaded), (space.running > 1).into()),

@@ -56,6 +56,10 @@ impl Filtering {
         self.is_kept.push(false);
     }
 
+    pub fn is_root(&self, number: u32) -> bool {
+        self.roles.get(number as usize).is_some_and(|role| role.starts)
+    }
+
     pub fn opens_scope(&self, number: u32) -> bool {
         self.roles.get(number as usize).is_some_and(|role| role.starts || role.stops)
     }

@@ -287,8 +287,10 @@ impl Tool for Trace {
                 let now_ns = self.clock.now_ns();
                 let Some(stream) = self.catch_up(tid) else { return };
                 stream.signal_caught(signal, now_ns);
-                if let Some(space) = stream.is_in_scope().then_some(stream.space) {
-                    self.followed.check_handler(&spaces.modules(space), out);
+                if let Some(stream) =
+                    self.streams.get(&tid).filter(|it| self.wanted.scopes && it.is_under_root(&self.catalog))
+                {
+                    self.followed.check_handler(&spaces.modules(stream.space), out);
                 }
             }
             Event::ThreadEnded { tid, end } => self.thread_ended(tid, end, out),

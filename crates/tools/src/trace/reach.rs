@@ -10,9 +10,18 @@ use recording::filter::{Filter, Role};
 use super::imports::Imports;
 use super::values::libc::{self, Effect};
 
-/// Imports through which a program comes to run code at any moment, or in a stream's own functions.
-const HOOK_SETTERS: [&str; 8] =
-    ["signal", "sigaction", "sigset", "bsd_signal", "sysv_signal", "__sysv_signal", "syscall", "fopencookie"];
+/// Imports through which a program comes to run code at any moment, in a stream's own functions, or in place of an import.
+const HOOK_SETTERS: [&str; 9] = [
+    "gotcha_wrap",
+    "signal",
+    "sigaction",
+    "sigset",
+    "bsd_signal",
+    "sysv_signal",
+    "__sysv_signal",
+    "syscall",
+    "fopencookie",
+];
 
 struct Node {
     callees: Vec<usize>,

@@ -48,7 +48,3 @@ pub(super) fn open(block: &Block, stack: u64) {
         count.fetch_add(1, Relaxed);
     }
 }
-
-pub(super) fn is_open(block: &Block) -> bool {
-    block.area()[offset_of!(State, open_scopes) / 8].load(Relaxed) != 0
-}

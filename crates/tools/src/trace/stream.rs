@@ -42,8 +42,8 @@ pub(super) struct Stream {
     pub space: SpaceId,
     block: Rc<Block>,
     tracker: Tracker,
-    /// The frames of the thread that made this one, until it starts. It may end or be let go before that.
-    parent: Option<Stack>,
+    /// The frames and the stack pointer of the thread that made this one, until it starts. It may end or be let go before that.
+    parent: Option<(Stack, u64)>,
     /// The last `HOOK_ARGUMENT`.
     hook: Unit,
     /// For the next entry or return, and room for its values.
@@ -57,7 +57,13 @@ pub(super) struct Stream {
 }
 
 impl Stream {
-    pub fn new(thread: u32, space: SpaceId, block: Rc<Block>, parent: Option<Stack>, sifting: Option<Sifting>) -> Self {
+    pub fn new(
+        thread: u32,
+        space: SpaceId,
+        block: Rc<Block>,
+        parent: Option<(Stack, u64)>,
+        sifting: Option<Sifting>,
+    ) -> Self {
         let tracker = Tracker::new(thread);
         Self {
             space,
@@ -95,8 +101,9 @@ impl Stream {
         }
     }
 
-    pub fn is_in_scope(&self) -> bool {
-        scopes::is_open(&self.block) && !self.tracker.stack.frames().is_empty()
+    /// Whether it is under a function that `-F` names.
+    pub fn is_under_root(&self, catalog: &Catalog) -> bool {
+        self.tracker.stack.frames().iter().any(|frame| catalog.filtering.is_root(frame.number))
     }
 
     pub fn stack(&self) -> &Stack {

@@ -57,7 +57,8 @@ impl Trace {
             tid,
             program: thread.program.to_string(),
         }));
-        let inherited = thread.parent.and_then(|parent| self.catch_up(parent)).map(|parent| parent.stack().clone());
+        let inherited =
+            thread.parent.and_then(|(parent, stack)| Some((self.catch_up(parent)?.stack().clone(), stack.0)));
         let sifting = self.catalog.filtering.add_thread(tid);
         self.streams
             .insert(tid, Box::new(Stream::new(self.totals.threads, thread.space, thread.block, inherited, sifting)));

@@ -81,6 +81,10 @@ impl Decode for X86_64 {
         search::kernel_suspects(section, part, function_start)
     }
 
+    fn stack_load_suspects(section: &[u8], part: Range<usize>) -> Vec<usize> {
+        search::stack_load_suspects(section, part)
+    }
+
     fn references(
         code: &Code<'_>,
         from: Range<ModuleAddress>,

@@ -15,6 +15,9 @@ const ESCAPE: u8 = 0x0f;
 const RUN_UP: usize = 160;
 const SHORT_RUN_UP: usize = 28;
 const GS_PREFIX: u8 = 0x65;
+/// As instructions number them.
+const RSP: u8 = 4;
+const RBP: u8 = 5;
 
 /// Visits each offset in `part` for which `marks` sets a lane. It is given 16 bytes, and the 16 that start one later.
 #[inline(always)]
@@ -98,6 +101,31 @@ pub(super) fn kernel_suspects(
             suspects.push(at);
         }
     });
+    suspects
+}
+
+pub(super) fn stack_load_suspects(section: &[u8], part: Range<usize>) -> Vec<usize> {
+    let mut suspects = Vec::new();
+    let is_move = |next| is(next, 0xfd, 0x89) | is(next, 0xff, 0x87) | is(next, 0xff, 0x94);
+    for_each_marked(
+        section,
+        part,
+        |first, next| is(first, 0xf8, 0x48) & is_move(next),
+        |at| {
+            let [prefix, opcode, operands, index, ..] = section[at..] else { return };
+            let (register, other) = (operands >> 3 & 7 | prefix << 1 & 8, operands & 7 | prefix << 3 & 8);
+            let (is_direct, base) = (operands >= 0xc0, if operands & 7 == 4 { index & 7 | other & 8 } else { other });
+            // One from the frame pointer, or from within the frame, only ends a function.
+            let is_in_frame = !is_direct && (base == RSP || (base == RBP && operands >= 0x40));
+            let is_load = match opcode {
+                0x89 => is_direct && other == RSP && register != RBP,
+                0x8b => register == RSP && !is_in_frame && !(is_direct && other == RBP),
+                0x87 => register == RSP || (is_direct && other == RSP),
+                _ => prefix & 1 == 0,
+            };
+            suspects.extend(is_load.then_some(at));
+        },
+    );
     suspects
 }
 

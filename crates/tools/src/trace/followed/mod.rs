@@ -25,7 +25,7 @@ use crate::libraries::{Program, executable};
 const REMEDY: &str = "To see them, record without -F, and give it to `report` or `replay` instead.";
 
 /// By their entries, the functions that can run, each with the most levels of calls that are kept from there down.
-/// One with none is only jumped to, and so ends a traced call.
+/// One with none is only jumped to, or switches stacks there, and so may end a traced call.
 pub(super) type Depths = FxHashMap<ModuleAddress, u32>;
 
 #[derive(Default)]
@@ -79,7 +79,7 @@ impl Followed {
 
     fn first_in_part<'a>(&self, modules: &'a ModuleMap) -> Option<&'a ModuleFile> {
         let mut files = modules.iter().map(|module| &*module.file).take_while(|_| !self.depths.is_empty());
-        files.find(|file| !self.is_shallow && self.functions_in(file).is_some())
+        files.find(|file| self.functions_in(file).is_some())
     }
 
     /// A file that the survey has not seen may lead to code that has no sites.
@@ -103,7 +103,10 @@ impl Followed {
 
     /// A signal's handler is about to run under a function that `-F` names.
     pub fn check_handler(&mut self, modules: &ModuleMap, out: &mut dyn Sink) {
-        if self.first_in_part(modules).is_some() && !std::mem::replace(&mut self.has_missed_handler, true) {
+        if !self.is_shallow
+            && self.first_in_part(modules).is_some()
+            && !std::mem::replace(&mut self.has_missed_handler, true)
+        {
             let reason = format!(
                 "A signal's handler ran under a function that -F names. Its calls may be missing, and then count as \
                  that function's own time.\n  {REMEDY}"

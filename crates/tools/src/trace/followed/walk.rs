@@ -20,6 +20,8 @@ use crate::trace::values::libc::{self, Effect};
 const ALLOCATORS: [&str; 5] = ["malloc", "calloc", "realloc", "memalign", "free"];
 /// With it, printing may call anything.
 const OWN_STREAMS: &str = "fopencookie";
+/// With it, a call by name may lead anywhere.
+const REBINDER: &str = "gotcha_wrap";
 
 pub(super) struct Walk<'a> {
     files: &'a [Arc<ModuleFile>],
@@ -43,7 +45,7 @@ impl<'a> Walk<'a> {
 
     /// `None` if anything may run.
     pub fn run(mut self) -> Option<(Vec<Depths>, FxHashSet<String>)> {
-        self.find_roots()?;
+        self.find_roots().filter(|()| !self.files.iter().any(|file| file.elf.may_import(REBINDER)))?;
         let mut depths = vec![Depths::default(); self.files.len()];
         while let Some((depth_left, place, entry)) = self.pending.pop() {
             if depths[place].contains_key(&entry) {
@@ -59,8 +61,18 @@ impl<'a> Walk<'a> {
                 log::debug!("{} may lead anywhere", self.files[place].function_name(entry));
                 return None;
             }
-            let calls = transfers.calls.into_iter().filter(|_| below > 0);
-            calls.chain(transfers.jumps).try_for_each(|callee| self.add(place, callee, below))?;
+            for callee in transfers.calls.into_iter().filter(|_| below > 0) {
+                self.add(place, callee, below)?;
+            }
+            for callee in transfers.jumps {
+                self.add(place, callee, if self.enters_function(place, callee) { below } else { depth_left })?;
+            }
+        }
+        // An exception or a `longjmp` from below the depth can end a traced call too.
+        for (file, depths) in self.files.iter().zip(&mut depths).filter(|(file, _)| is_large(&file.elf)) {
+            patch::stack_switch_suspects(&file.elf)
+                .into_iter()
+                .for_each(|address| _ = depths.entry(address).or_default());
         }
         Some((depths, self.imports))
     }
@@ -94,6 +106,12 @@ impl<'a> Walk<'a> {
         Some(self.opened.entry(place).or_insert_with(|| (Code::of(&file.elf, functions), names_in_slots(&file.elf))))
     }
 
+    /// A jump into a part, or into the middle of a function, takes no level.
+    fn enters_function(&self, place: usize, callee: Callee) -> bool {
+        let Callee::Direct(address) = callee else { return true };
+        self.files[place].function_holding(address).is_none_or(|it| it.range.start == address && !it.is_part)
+    }
+
     fn add(&mut self, place: usize, callee: Callee, depth_left: u32) -> Option<()> {
         match callee {
             Callee::Direct(address) => self.add_at(place, address, depth_left),
@@ -112,8 +130,9 @@ impl<'a> Walk<'a> {
     /// Any of the files that define the name may be the one that the loader has chosen.
     fn add_named(&mut self, name: &'a str, depth_left: u32) -> Option<()> {
         self.imports.insert(name.into());
-        let effect =
-            if depth_left == 0 || ALLOCATORS.contains(&name) { Some(Effect::None) } else { libc::known_effect(name) };
+        let effect = if ALLOCATORS.contains(&name) { Some(Effect::None) } else { libc::known_effect(name) };
+        // Below the depth only jumps matter, and those of a function that calls back can be followed.
+        let effect = effect.filter(|&effect| depth_left > 0 || effect != Effect::CallsBack);
         let definitions = self.definitions(name);
         if effect == Some(Effect::CallsBack) {
             return None;

@@ -17,6 +17,8 @@ use super::catalog::Id;
 const FAR: u64 = 64 << 20;
 /// A context is resumed at most this far above where it was left.
 const NEAR: u64 = 512;
+/// A handler's calls are taken to be at most this far apart.
+const SIGNAL_STACK: u64 = 32 << 10;
 /// A chain of tail calls nests this deep before its repeats share a frame.
 const LONGEST_CHAIN: usize = 16;
 
@@ -58,6 +60,8 @@ pub(super) struct Stack {
     handlers: Vec<usize>,
     /// The highest stack pointer that belongs to it.
     top: u64,
+    /// A thread began on it, so it has frames even when none is traced.
+    is_first: bool,
 }
 
 impl Stack {
@@ -92,17 +96,26 @@ pub(super) struct Tracker {
     pub leaving: Option<u64>,
     /// The next entry may be that of a handler, on any stack.
     pub is_signalled: bool,
+    /// Where a handler's first traced call was, if that was on a stack of its own.
+    signal_stack: Option<u64>,
 }
 
 impl Tracker {
     pub fn new(thread: u32) -> Self {
-        Self { stack: Stack::default(), encoder: Encoder::new(thread), events: 0, leaving: None, is_signalled: false }
+        Self {
+            stack: Stack::default(),
+            encoder: Encoder::new(thread),
+            events: 0,
+            leaving: None,
+            is_signalled: false,
+            signal_stack: None,
+        }
     }
 
-    /// Keeps the parent's frames if the thread starts among them, as after `fork`.
-    pub fn start(&mut self, stack: u64, parent: Option<Stack>, time: u64) {
-        let is_inherited = |it: &Stack| it.frames.last().is_some_and(|frame| frame.stack.wrapping_sub(stack) < FAR);
-        self.stack = parent.filter(is_inherited).unwrap_or(Stack { top: stack + NEAR, ..Stack::default() });
+    /// Keeps the parent's frames if the thread starts at its stack pointer, as after `fork`.
+    pub fn start(&mut self, stack: u64, parent: Option<(Stack, u64)>, time: u64) {
+        let inherited = parent.filter(|&(_, pointer)| pointer.abs_diff(stack) <= NEAR).map(|(frames, _)| frames);
+        self.stack = inherited.unwrap_or(Stack { top: stack + NEAR, is_first: true, ..Stack::default() });
         self.reopen(time);
     }
 
@@ -167,7 +180,12 @@ impl Tracker {
         may_jump: impl Fn(Id, Id) -> bool,
     ) {
         let (frame, innermost) = (Frame { stack, id, number, origin }, self.stack.frames.last().copied());
-        if std::mem::take(&mut self.is_signalled) && innermost.is_none_or(|caller| caller.stack != frame.stack) {
+        let is_far = self.stack.top.wrapping_sub(stack) > self.depth_in_bytes() + FAR;
+        // A handler that is not traced itself may make several calls that are.
+        let is_handler_again = is_far && self.signal_stack.is_some_and(|known| known.abs_diff(stack) < SIGNAL_STACK);
+        let is_handler = std::mem::take(&mut self.is_signalled) || (is_handler_again && self.stack.handlers.is_empty());
+        if is_handler && innermost.is_none_or(|caller| caller.stack != frame.stack) {
+            self.signal_stack = is_far.then_some(stack).or(self.signal_stack);
             // Even a handler's stack that is lower is apart: a jump out of it may go either way.
             self.stack.handlers.push(self.stack.frames.len());
             return self.push(frame, time);
@@ -180,7 +198,7 @@ impl Tracker {
                 return self.tail_call(frame, time);
             }
             _ => {
-                if self.stack.top.wrapping_sub(frame.stack) > self.depth_in_bytes() + FAR {
+                if is_far {
                     self.switch(self.lowest(), frame.stack, suspended.holding(frame.stack), true, time, suspended);
                 }
                 self.pop_below(frame.stack + 1, Leave::Inferred, time);
@@ -328,7 +346,7 @@ impl Tracker {
         (0..left.frames.len()).for_each(|_| self.emit(time, Event::Leave(Leave::Suspended)));
         self.emit(time, Event::Switch { inferred });
         self.reopen(time);
-        if !left.frames.is_empty() {
+        if !left.frames.is_empty() || left.is_first {
             suspended.0.insert(from, left);
         }
     }
