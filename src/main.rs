@@ -27,6 +27,7 @@ struct CommandLine {
 #[expect(clippy::large_enum_variant, reason = "there is only one")]
 enum Command {
     Trace(commands::trace::Arguments),
+    Profile(commands::profile::Arguments),
     Replay(commands::replay::Arguments),
     Report(commands::report::Arguments),
     Time(commands::time::Arguments),
@@ -64,6 +65,7 @@ fn main() -> ExitCode {
     };
     let result = match command {
         Command::Trace(arguments) => commands::trace::run(arguments),
+        Command::Profile(arguments) => commands::profile::run(arguments),
         Command::Replay(arguments) => commands::replay::run(arguments),
         Command::Report(arguments) => commands::report::run(arguments),
         Command::Time(arguments) => commands::time::run(arguments),
@@ -82,7 +84,7 @@ fn main() -> ExitCode {
             Some(Error::Launch(LaunchError::NotFound { .. })) => (NOT_FOUND, ""),
             Some(Error::Launch(LaunchError::CannotRun { .. })) => (CANNOT_RUN, ""),
             Some(Error::Attach(AttachError::Sandboxed(_) | AttachError::Unpatchable { .. })) => {
-                (failure, "\n  `informer time -p` injects nothing, and works on any program.")
+                (failure, "\n  `informer profile -p` and `informer time -p` inject nothing, and work on any program.")
             }
             _ => (failure, ""),
         };

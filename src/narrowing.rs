@@ -1,4 +1,4 @@
-//! The options that narrow a trace down, when it is recorded or read, and that name its functions.
+//! The options that narrow a trace or a profile down, when it is recorded or read, and that name its functions.
 
 use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
@@ -119,16 +119,20 @@ impl Narrowing {
         }
         let survey = Contents::survey(&file)?;
         ensure!(
-            filter.is_empty() || survey.source() == Source::Calls,
-            "this recording is not a trace, so it has no calls for {} to filter",
+            filter.is_empty() || survey.source() == Source::Calls || survey.has_samples(),
+            "this recording is not a trace or a profile, so it has no calls for {} to filter",
             filter.options().join(" ")
+        );
+        ensure!(
+            filter.least_ns.is_none() || !survey.has_samples(),
+            "samples do not tell how long one call took, so -t cannot filter them\n  Record with `informer trace` for that."
         );
         let naming = Naming::find(&survey, &self.symbols)?;
         file.rewind()?;
         if filter.is_empty() && naming.is_empty() {
             return Ok(file);
         }
-        Ok(temporary(|out| narrow::copy(&file, &filter, naming, out))?)
+        Ok(temporary(|out| narrow::copy(&file, survey, &filter, naming, out))?)
     }
 }
 

@@ -3,12 +3,15 @@
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use engine::session::{Outcome, Run};
 use model::Exit;
 use output::{Inputs, Kind};
+use query::Contents;
+use query::profile::Profile;
 use text::command_line;
 use tools::recorder::{Destination, Listener};
 
@@ -69,6 +72,28 @@ impl Recording {
         } else {
             format!("informer {verb} {}", self.name())
         }
+    }
+}
+
+/// The records of a recording of stacks, gathered on their way, since it may go to a pipe or to /dev/null.
+#[derive(Default)]
+pub struct Gathered(Arc<Mutex<Contents>>);
+
+impl Gathered {
+    pub fn listener(&self) -> Listener {
+        let contents = self.0.clone();
+        Box::new(move |chunk| {
+            let mut contents = contents.lock().unwrap_or_else(PoisonError::into_inner);
+            if let Err(flaw) = contents.add_records(chunk) {
+                contents.flaw = Some(flaw);
+            }
+        })
+    }
+
+    pub fn finish(self) -> Profile {
+        let mut contents = std::mem::take(&mut *self.0.lock().unwrap_or_else(PoisonError::into_inner));
+        contents.complete();
+        Profile::of(contents)
     }
 }
 

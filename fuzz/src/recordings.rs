@@ -20,8 +20,8 @@ use text::Palette;
 
 /// Where a file has the version of its format.
 const VERSION: Range<usize> = 12..16;
-const FORMATS: [Format; 6] =
-    [Format::Html, Format::Perfetto, Format::Pprof, Format::Folded, Format::Callgrind, Format::Dot];
+const FORMATS: [Format; 7] =
+    [Format::Html, Format::Perfetto, Format::Pprof, Format::Folded, Format::Callgrind, Format::Dot, Format::Firefox];
 
 pub fn show(input: &[u8]) {
     let Ok(profile) = Profile::read(input, true) else { return };
@@ -29,8 +29,14 @@ pub fn show(input: &[u8]) {
     _ = write_views(&profile, &mut shown);
     _ = replay::write(Cursor::new(input), None, replay::Options::default(), &mut shown);
     assert!(!shown.contains(&0x1b), "an escape reached the terminal");
-    if let Ok(naming) = Naming::find(&Contents::default(), &[]) {
-        _ = narrow::copy(input, &Filter { depth: Some(2), least_ns: Some(100), ..Filter::default() }, naming, sink());
+    if let (Ok(naming), Ok(survey)) = (Naming::find(&Contents::default(), &[]), Contents::survey(Cursor::new(input))) {
+        _ = narrow::copy(
+            input,
+            survey,
+            &Filter { depth: Some(2), least_ns: Some(100), ..Filter::default() },
+            naming,
+            sink(),
+        );
     }
     let mut file = tempfile::NamedTempFile::new().expect("a temporary file");
     file.write_all(input).expect("room for a temporary file");
@@ -54,7 +60,11 @@ pub fn show(input: &[u8]) {
 fn write_views(profile: &Profile, out: &mut Vec<u8>) -> std::io::Result<()> {
     let (contents, palette) = (&profile.contents, Palette::default());
     let (measure, neighbours) = (&contents.start.measures.list[0], &["m*".parse().expect("a pattern")]);
-    json::one::write(profile, json::one::Options { order: Order::Total, measure, with_tree: true, neighbours }, out)?;
+    json::one::write(
+        profile,
+        json::one::Options { order: Order::Total, measure, with_callees: false, with_tree: true, neighbours },
+        out,
+    )?;
     out.extend(query::crash::tell(&contents.crashes, None).into_iter().chain(contents.caveats()).flat_map(Vec::from));
     let views = [&processes::SUMMARY[..], &[processes::View::Tree, processes::View::Chain]].concat();
     processes::write(&Processes::of(contents, None), &views, processes::Options::default(), out)?;
@@ -62,8 +72,8 @@ fn write_views(profile: &Profile, out: &mut Vec<u8>) -> std::io::Result<()> {
         Source::Processes => return Ok(()),
         Source::Calls => calls::write_functions(profile, Order::P99, usize::MAX, palette, out)?,
         Source::Stacks => {
-            let views = [View::usual(contents), &[View::TopDown, View::BottomUp]].concat();
-            stacks::write(profile, &views, stacks::Options { measure, rows: None, palette }, out)?;
+            let views = [View::usual(contents), &[View::Summary, View::TopDown, View::BottomUp]].concat();
+            stacks::write(profile, &views, stacks::Options { measure, with_callees: false, rows: None, palette }, out)?;
         }
     }
     Rows::new(profile, measure, palette).write_tree(100, out)?;

@@ -45,6 +45,8 @@ enum To {
     Html,
     /// A timeline for Perfetto
     Perfetto,
+    /// A profile's samples for the Firefox Profiler
+    Firefox,
     /// A profile for pprof
     Pprof,
     /// Stacks for flamegraph.pl, inferno or speedscope
@@ -61,6 +63,7 @@ impl To {
         match self {
             Self::Html => (Format::Html, "informer.html", "open it in a browser"),
             Self::Perfetto => (Format::Perfetto, "informer.pftrace", "open it in Perfetto's viewer"),
+            Self::Firefox => (Format::Firefox, "informer.firefox.json", "load it in the Firefox Profiler"),
             Self::Pprof => (Format::Pprof, "informer.pb.gz", "`go tool pprof {}`"),
             Self::Folded => (Format::Folded, "-", "`flamegraph.pl {} > flames.svg`"),
             Self::Callgrind => (Format::Callgrind, "callgrind.out.informer", "`kcachegrind {}`"),

@@ -5,13 +5,11 @@ mod call_log;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
-use std::sync::{Arc, Mutex, PoisonError};
 
 use anyhow::{Result, anyhow, ensure};
 use model::Exit;
 use query::Contents;
 use query::leaks::Verdict;
-use query::profile::Profile;
 use recording::filter::Pattern;
 use report::stacks::{self, View};
 use text::{counted, escape_message, size};
@@ -19,7 +17,7 @@ use tools::heap::{CallLog, Choice, Options, Pool, Suppressions};
 
 use self::call_log::Printer;
 use crate::aim::spelled;
-use crate::recorded::{Recording, exit_as, say_caveats};
+use crate::recorded::{Gathered, Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
 
 /// As LeakSanitizer's.
@@ -107,31 +105,24 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     );
     let call_log = log.then(|| Box::new(Printer::new(run.is_attached())) as Box<dyn CallLog>);
 
-    let contents = Arc::new(Mutex::new(Contents::default()));
-    let gathered = contents.clone();
-    let destination = recording.destination(
-        counting,
-        Some(Box::new(move |chunk| {
-            let mut contents = gathered.lock().unwrap_or_else(PoisonError::into_inner);
-            if let Err(flaw) = contents.add_records(chunk) {
-                contents.flaw = Some(flaw);
-            }
-        })),
-    );
+    let gathered = Gathered::default();
+    let destination = recording.destination(counting, Some(gathered.listener()));
     let chosen = judged.clone();
     let options = Options { sample, pools, suppressions, choice: Choice { judged, excused }, call_log, debug_folders };
     let outcome = tools::heap::record(&run, destination, options)?;
-    let mut contents = std::mem::take(&mut *contents.lock().unwrap_or_else(PoisonError::into_inner));
-    contents.complete();
-    let profile = Profile::of(contents);
+    let profile = gathered.finish();
     let contents = &profile.contents;
 
     say_caveats(&outcome);
     let verdict = Verdict::of(contents);
     let has_leaked = fail_on_leak && verdict.lost().blocks > 0;
     let views = if has_leaked { &[View::Summary, View::Lost][..] } else { &[View::Summary] };
-    let options =
-        stacks::Options { measure: &contents.start.measures.list[0], rows: None, palette: palette(&io::stderr()) };
+    let options = stacks::Options {
+        measure: &contents.start.measures.list[0],
+        with_callees: true,
+        rows: None,
+        palette: palette(&io::stderr()),
+    };
     let mut summary = Vec::new();
     stacks::write(&profile, views, options, &mut summary)?;
     say(&format!(

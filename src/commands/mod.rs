@@ -7,6 +7,7 @@ pub mod gotcha;
 pub mod heap;
 pub mod manual;
 pub mod probe;
+pub mod profile;
 pub mod replay;
 pub mod report;
 pub mod symbolize;

@@ -88,6 +88,8 @@ labels! {
         Free = "heap_free",
         /// At an exit of an allocator's function. With the argument 1, the result is the next function's first argument.
         AllocatorLeave = "heap_leave",
+        /// Adds 1 to the word of the thread's area whose place is the argument.
+        Count = "count",
         /// Calls the tool's own code, at the offset in its library that is the argument.
         CallLibrary = "call_library",
         /// Waits until informer has looked at the process's modules again.

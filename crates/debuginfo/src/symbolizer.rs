@@ -2,7 +2,7 @@
 
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use binary::{Elf, Symbol, SymbolKind};
+use binary::{Elf, GoFrame, GoTable, Symbol, SymbolKind};
 use model::{CodeAddress, Gap, GapKind, ModuleAddress};
 use rustc_hash::FxHashMap;
 
@@ -23,6 +23,16 @@ pub struct Frame {
     pub linked_name: Option<String>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The line of `file` at which the function is defined.
+    pub defined: Option<u32>,
+}
+
+impl Frame {
+    /// As a recording has it. `None` if it has no name, and `nameless` gives none.
+    pub fn recorded(self, nameless: impl FnOnce() -> Option<String>) -> Option<model::Frame> {
+        let Self { name, parameters, file, line, defined, .. } = self;
+        Some(model::Frame { name: name.or_else(nameless)?, parameters, file, line, defined })
+    }
 }
 
 /// The symbolizer. Threads share one for each module, and it reads nothing until it is asked.
@@ -33,6 +43,7 @@ pub struct DebugInfo {
     dwarf: OnceLock<Option<Dwarf>>,
     code_symbols: OnceLock<CodeSymbols>,
     overloads: OnceLock<Overloads>,
+    go: OnceLock<Option<GoTable>>,
     names: Mutex<Names>,
 }
 
@@ -52,8 +63,8 @@ impl DebugInfo {
 
     /// With the debug file that is given, or none. What its DWARF refers to is still looked for.
     pub fn new(elf: Arc<Elf>, file: Option<Elf>, store: &Store) -> Self {
-        let (dwarf, code_symbols, overloads, names) = Default::default();
-        Self { search: Arc::new(Search::new(&elf, store)), elf, file, dwarf, code_symbols, overloads, names }
+        let (dwarf, code_symbols, overloads, go, names) = Default::default();
+        Self { search: Arc::new(Search::new(&elf, store)), elf, file, dwarf, code_symbols, overloads, go, names }
     }
 
     pub fn elf(&self) -> &Elf {
@@ -120,9 +131,25 @@ impl DebugInfo {
         self.dwarf()?.definition(entry)
     }
 
+    fn go_frames(&self, address: ModuleAddress) -> Option<Vec<Frame>> {
+        let function = self.go.get_or_init(|| GoTable::find(&self.elf)).as_ref()?.function(&self.elf, address)?;
+        let frame = |GoFrame { name, file, line, defined }| Frame {
+            linked_name: Some(String::clone(&name)),
+            name: Some(name),
+            file,
+            line,
+            defined,
+            ..Frame::default()
+        };
+        Some(function.frames(address).into_iter().map(frame).collect::<Vec<_>>()).filter(|frames| !frames.is_empty())
+    }
+
     /// Innermost first, and never empty. All but the last are inlined. A return address is named for its call.
     pub fn frames(&self, address: CodeAddress<ModuleAddress>) -> Vec<Frame> {
         let address = address.map(|address| self.elf.code_address(address)).for_lookup();
+        if let Some(frames) = self.go_frames(address) {
+            return frames;
+        }
         let calls = self.dwarf().map_or_else(|| vec![Call::default()], |dwarf| dwarf.calls(address));
         // A symbol is the name that the other tools show, and DWARF has only the last word of some C++ names.
         let symbol = self.symbol_holding(address).map(|(_, aliases)| {
@@ -136,7 +163,7 @@ impl DebugInfo {
             marks.fold(&**symbol, |name, mark| name.split(mark).next().unwrap_or(name))
         });
         let (outermost, mut names) = (calls.len(), self.names.lock().unwrap_or_else(PoisonError::into_inner));
-        let frame = |(depth, Call { name: described, unlinked, file, line })| {
+        let frame = |(depth, Call { name: described, unlinked, file, line, definition })| {
             let symbol = symbol.filter(|_| depth == outermost);
             let declared = unlinked.filter(|_| symbol.is_none()).and_then(|key| {
                 names.declared.entry(key).or_insert_with(|| names::declared(self.dwarf()?.entry(key)?)).clone()
@@ -149,7 +176,8 @@ impl DebugInfo {
             };
             let (name, parameters) = declared.or_else(|| symbol.or(described.as_deref()).map(linked)).unzip();
             let (parameters, linked_name) = (parameters.unwrap_or_default(), described.or(symbol.map(Into::into)));
-            Frame { name, parameters, linked_name, file, line }
+            let defined = definition.filter(|it| Some(&it.file) == file.as_ref()).map(|it| it.line);
+            Frame { name, parameters, linked_name, file, line, defined }
         };
         (1..).zip(calls).map(frame).collect()
     }

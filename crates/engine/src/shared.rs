@@ -145,6 +145,12 @@ impl Block {
         words(&self.extent, self.offset + area.start..self.offset + area.end)
     }
 
+    /// Visits each of the area's first words that is not 0, with its place.
+    pub fn for_each_used_word(&self, words: usize, mut visit: impl FnMut(usize, u64)) {
+        let values = self.area().iter().take(words).map(|word| word.load(Relaxed)).enumerate();
+        values.filter(|&(_, value)| value != 0).for_each(|(place, value)| visit(place, value));
+    }
+
     /// Has untraced code report its next return at this stack pointer.
     pub fn await_return(&self, stack: u64) {
         // SAFETY: the table has a byte for each 16-bit index.

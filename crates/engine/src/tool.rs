@@ -14,6 +14,7 @@ use crate::module_file::ModuleFile;
 use crate::module_map::{LoadedModule, SpaceId, Spaces};
 use crate::needs::Needs;
 use crate::planner::Planner;
+use crate::sample::TakesSamples;
 use crate::shared::{Block, Region};
 use crate::sink::Sink;
 
@@ -21,6 +22,11 @@ use crate::sink::Sink;
 pub trait Tool: Any {
     /// With `None`, nothing is put into the target, and no event tells of its modules, spaces or threads.
     fn sites(&mut self) -> Option<&mut dyn ChoosesSites>;
+
+    /// With `Some`, every thread's stack is sampled.
+    fn samples(&mut self) -> Option<&mut dyn TakesSamples> {
+        None
+    }
 
     /// The thread that an event is about is stopped, and its ring is the tool's to read.
     fn on(&mut self, event: Event<'_>, spaces: &Spaces, out: &mut dyn Sink);

@@ -4,6 +4,7 @@
 
 mod address;
 mod gap;
+mod libraries;
 mod process;
 mod signals;
 mod stack;
@@ -12,6 +13,7 @@ pub use address::{
     Address, Bias, CodeAddress, FileOffset, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress,
 };
 pub use gap::{Gap, GapKind};
+pub use libraries::is_runtime_library;
 pub use process::{CRASH_SIGNALS, Exit, Image, Process};
 pub use signals::signal_name;
 pub use stack::{Crash, Frame, Place};

@@ -20,6 +20,15 @@ pub struct Frame {
     pub parameters: String,
     pub file: Option<String>,
     pub line: Option<u32>,
+    /// The line of `file` at which the function is defined.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub defined: Option<u32>,
+}
+
+impl Frame {
+    pub fn named(name: impl Into<String>) -> Self {
+        Self { name: name.into(), ..Self::default() }
+    }
 }
 
 /// Where a thread stood when a signal of its own making killed its process.

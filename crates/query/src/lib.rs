@@ -28,10 +28,12 @@ pub mod outline;
 pub mod paths;
 pub mod processes;
 pub mod profile;
+pub mod samples;
 mod sink;
 pub mod tree;
 pub mod walk;
+mod whose;
 
-pub use contents::{Contents, Heap, Line, Stacks};
+pub use contents::{Contents, Heap, Line, Samples, Stacks};
 pub use error::Error;
 pub use sink::Sink;

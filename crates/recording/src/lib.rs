@@ -19,6 +19,8 @@ mod measures;
 mod migration;
 mod reader;
 mod records;
+pub mod samples;
+mod stack_table;
 pub mod values;
 mod writer;
 
@@ -28,4 +30,5 @@ pub use header::FORMAT_VERSION;
 pub use measures::{Adds, Measure, Measures, Source, Unit};
 pub use reader::{Position, Reader};
 pub use records::*;
+pub use stack_table::StackTable;
 pub use writer::{ChunkWriter, Written};

@@ -66,12 +66,18 @@ pub struct Measure {
     /// It cannot be estimated from samples.
     #[serde(default)]
     pub needs_every_event: bool,
+    /// It is exact among estimates, and known only for whole functions, and of those only where it is not 0.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub is_counted_apart: bool,
     /// The key of the weight that may or may not belong to it. It is known only where that is 0.
     pub undecided: Option<String>,
     /// The page has one flame graph for each group.
     pub group: Option<String>,
     /// What to say of a sum over several recordings.
     pub merged_note: Option<String>,
+    /// The key of the weight that has the variance of its estimate, in millionths of its unit's square.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub variance: Option<String>,
 }
 
 impl Measure {
@@ -94,9 +100,11 @@ impl Measure {
             is_headline: true,
             needs_end: false,
             needs_every_event: false,
+            is_counted_apart: false,
             undecided: None,
             group: None,
             merged_note: None,
+            variance: None,
         }
     }
 }
@@ -116,6 +124,9 @@ impl Measures {
     pub const TIME: usize = 0;
     pub const CALLS: usize = 1;
     pub const INFERRED_ENDS: usize = 2;
+    /// Two of the keys of `of_samples`.
+    pub const WAIT_KEY: &str = "wait_ns";
+    pub const READY_KEY: &str = "ready_ns";
 
     /// For a tool that writes places, stacks and weights.
     pub fn of_stacks(list: impl IntoIterator<Item = Measure>) -> Self {
@@ -134,6 +145,33 @@ impl Measures {
         };
         let calls = Measure { adds: Adds::Own, ..Measure::new("calls", "calls", "calls", Unit::Count) };
         Self { source: Source::Calls, details: vec!["inferred_ends".into()], ..Self::of_stacks([time, calls]) }
+    }
+
+    /// For one that writes samples of time. With `has_calls`, it also writes the `Weights` of a stack for each function.
+    pub fn of_samples(has_calls: bool) -> Self {
+        let sampled = |name, key, title, unit| Measure {
+            too_low: vec![GapKind::Interval, GapKind::Process, GapKind::Thread],
+            is_compared: false,
+            ..Measure::new(name, key, title, unit)
+        };
+        let cpu = Measure {
+            adds: Adds::Both { own_key: "self_ns".into() },
+            is_compared: true,
+            variance: Some("cpu_variance".into()),
+            ..sampled("cpu", "total_ns", "CPU time", Unit::Nanoseconds)
+        };
+        let wait = sampled("wait", Self::WAIT_KEY, "time blocked", Unit::Nanoseconds);
+        let ready = sampled("ready", Self::READY_KEY, "time waiting for a core", Unit::Nanoseconds);
+        let samples = Measure {
+            adds: Adds::Both { own_key: "samples".into() },
+            is_headline: false,
+            ..sampled("samples", "total_samples", "samples", Unit::Count)
+        };
+        let mut calls =
+            Measure { adds: Adds::Own, is_counted_apart: true, ..Measure::new("calls", "calls", "calls", Unit::Count) };
+        calls.too_low.retain(|&kind| kind != GapKind::Function);
+        let list = [cpu, wait, ready, samples].into_iter().chain(has_calls.then_some(calls));
+        Self { details: vec!["cpu_variance".into()], ..Self::of_stacks(list) }
     }
 
     /// For one that puts nothing into the target. Every recording has these too.

@@ -30,6 +30,14 @@ pub enum Record {
     Stacks(Vec<Stack>),
     /// Each has the number of a stack, and a weight for each of the measures' keys. A stack's last weights count.
     Weights(Vec<(u32, Vec<u64>)>),
+    /// Their weights add to those of their stacks.
+    Samples(Vec<crate::samples::Sample>),
+    /// They are numbered from 0.
+    Waits(Vec<crate::samples::Wait>),
+    /// The place with this number has got its name only now.
+    Renamed(u32, Place),
+    /// What the thread with this number calls itself.
+    ThreadName(u32, String),
     /// The weights are estimates.
     Sampled(Sampling),
     Heap(crate::heap::Record),

@@ -258,6 +258,15 @@ impl Tracee {
         linked_path(format!("/proc/{}/cwd", self.tid).as_ref())
     }
 
+    /// How long ago its process started.
+    pub fn age_of_process(self) -> Option<std::time::Duration> {
+        const START_TIME: usize = 22;
+        let ticks_a_second = nix::unistd::sysconf(nix::unistd::SysconfVar::CLK_TCK).ok()??;
+        let start: f64 = Self { tid: self.pid, ..self }.statistic(START_TIME)?;
+        let now = std::time::Duration::from(nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?);
+        Some(now.saturating_sub(std::time::Duration::from_secs_f64(start / ticks_a_second as f64)))
+    }
+
     /// A field of `stat` after the name, by its number in proc(5).
     pub(crate) fn statistic<T: std::str::FromStr>(self, field: usize) -> Option<T> {
         field_of(&read_piece(format!("/proc/{}/task/{}/stat", self.pid, self.tid)).ok()?, field)

@@ -202,7 +202,7 @@ impl Supervisor {
 
     /// Lets it use a spare core to answer sooner. No other thread of informer's may need that core.
     pub fn allow_polling(&mut self) {
-        self.polling = Some(polling::Polling::new());
+        self.polling.get_or_insert_with(polling::Polling::new).follows_streaks = true;
     }
 
     /// Why ptrace was refused. The command then runs untraced, and its only event is its end.

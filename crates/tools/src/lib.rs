@@ -4,9 +4,12 @@
 
 pub mod cluster;
 pub mod heap;
+mod interpreters;
 mod libraries;
 pub mod probe;
+pub mod profile;
 pub mod recorder;
 pub mod symbolize;
 pub mod time;
 pub mod trace;
+mod traced_modules;

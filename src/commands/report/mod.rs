@@ -9,8 +9,8 @@ use std::process::ExitCode;
 use anyhow::{Result, anyhow, ensure};
 use query::merge::Ranks;
 use query::profile::{Order, Profile};
-use recording::Source;
 use recording::filter::Pattern;
+use recording::{Adds, Source};
 use report::call_tree::Rows;
 use report::stacks::{self, View};
 use report::{calls, json};
@@ -58,7 +58,10 @@ struct Views {
     /// Show the callers and callees of the functions that match
     #[arg(long = "callers", visible_aliases = ["callees", "function"], value_name = "GLOB", conflicts_with = "paths")]
     neighbours: Vec<Pattern>,
-    /// What to show of a recording of stacks, such as a heap's; --sort takes any of its measures [default: all but the
+    /// Show the source of a profile's functions that match, with the time beside each line
+    #[arg(long = "annotate", value_name = "GLOB", conflicts_with_all = ["paths", "neighbours", "of_stacks", "json"])]
+    sources: Vec<Pattern>,
+    /// What to show of a profile or a heap's recording; --sort takes any of its measures [default: all but the
     /// trees]
     #[arg(long = "show", value_name = "VIEW", value_delimiter = ',')]
     of_stacks: Vec<Shown>,
@@ -68,6 +71,9 @@ struct Views {
 enum Shown {
     Summary,
     Functions,
+    Lines,
+    Waits,
+    Threads,
     Stacks,
     Leaks,
     TopDown,
@@ -81,6 +87,9 @@ impl From<Shown> for View {
         match shown {
             Shown::Summary => Self::Summary,
             Shown::Functions => Self::Functions,
+            Shown::Lines => Self::Lines,
+            Shown::Waits => Self::Waits,
+            Shown::Threads => Self::Threads,
             Shown::Stacks => Self::Stacks,
             Shown::Leaks => Self::Leaks,
             Shown::TopDown => Self::TopDown,
@@ -93,7 +102,8 @@ impl From<Shown> for View {
 
 #[derive(clap::Args)]
 struct Table {
-    /// The column to sort by, such as total, self, calls, median, p99, longest or name for a trace
+    /// The column to sort by, such as total, self, calls, median, p99, longest or name for a trace, and self, total, wait
+    /// or ready for a profile
     #[arg(long, value_name = "COLUMN")]
     sort: Option<String>,
     /// Show only the first rows of each table
@@ -126,7 +136,12 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             profile.contents.source() != Source::Processes || (!views.paths && views.neighbours.is_empty()),
             "this recording has only processes, and no calls or stacks\n  --tree shows who started whom."
         );
+        ensure!(
+            views.sources.is_empty() || profile.contents.has_samples(),
+            "this recording has no time by line\n  Record with `informer profile`."
+        );
         profile.contents.note_misses("--callers", &views.neighbours);
+        profile.contents.note_misses("--annotate", &views.sources);
         Ok(page(|out| write(&profile, &arguments, out))?.map(|()| profile.contents))
     })
 }
@@ -140,18 +155,32 @@ fn write(profile: &Profile, arguments: &Arguments, out: &mut dyn Write) -> Resul
         _ if is_of_processes => (None, None),
         Source::Calls => (table.column(COLUMNS_OF_CALLS)?, None),
         _ if arguments.json && processes.is_asked_for() => (None, None),
-        _ => (None, table.column(measures.iter().map(|measure| (&*measure.name, measure)))?),
+        _ if contents.has_samples() => {
+            let others = measures[1..].iter().map(|it| (&*it.name, (it, it.adds == Adds::WithCallees)));
+            (
+                None,
+                table.column(
+                    [("self cpu share", (&measures[0], false)), ("total", (&measures[0], true))]
+                        .into_iter()
+                        .chain(others),
+                )?,
+            )
+        }
+        _ => (None, table.column(measures.iter().map(|measure| (&*measure.name, (measure, true))))?),
     };
-    let (order, measure) = (order.unwrap_or(Order::Total), measure.unwrap_or(&measures[0]));
+    let (order, (measure, with_callees)) = (order.unwrap_or(Order::Total), measure.unwrap_or((&measures[0], false)));
     if arguments.json {
-        let options = json::one::Options { order, measure, with_tree: views.paths, neighbours: &views.neighbours };
+        let options =
+            json::one::Options { order, measure, with_callees, with_tree: views.paths, neighbours: &views.neighbours };
         return Ok(json::one::write(profile, options, out)?);
     }
     for crash in query::crash::tell(&contents.crashes, contents.start.cwd.as_deref()) {
         writeln!(out, "{crash}\n")?;
     }
     let (limit, palette) = (table.top.unwrap_or(usize::MAX), table.palette());
+    let of_stacks = stacks::Options { measure, with_callees, rows: table.top, palette };
     match source {
+        _ if !views.sources.is_empty() => stacks::write_sources(profile, &views.sources, of_stacks, out),
         _ if is_of_processes => return processes.write(contents, table, out),
         _ if views.paths => Rows::new(profile, measure, palette).write_tree(limit, out),
         _ if is_of_functions => Rows::new(profile, measure, palette).write_neighbours(&views.neighbours, limit, out),
@@ -159,7 +188,7 @@ fn write(profile: &Profile, arguments: &Arguments, out: &mut dyn Write) -> Resul
         _ => {
             let chosen: Vec<_> = views.of_stacks.iter().map(|&shown| shown.into()).collect();
             let views = if chosen.is_empty() { View::usual(contents) } else { &chosen };
-            stacks::write(profile, views, stacks::Options { measure, rows: table.top, palette }, out)
+            stacks::write(profile, views, of_stacks, out)
         }
     }?;
     if source == Source::Calls {
@@ -171,7 +200,11 @@ fn write(profile: &Profile, arguments: &Arguments, out: &mut dyn Write) -> Resul
 fn merge(arguments: &Arguments) -> Result<ExitCode> {
     let Arguments { json, table, views, recordings, narrowing, processes } = arguments;
     ensure!(
-        !views.paths && views.neighbours.is_empty() && views.of_stacks.is_empty() && !processes.names_a_view(),
+        !views.paths
+            && views.neighbours.is_empty()
+            && views.of_stacks.is_empty()
+            && views.sources.is_empty()
+            && !processes.names_a_view(),
         "this view takes one recording\n  `informer export --to html` has the trees of several."
     );
     let progress = Progress::over(recordings.len());

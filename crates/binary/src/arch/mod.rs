@@ -11,8 +11,6 @@ pub trait Platform {
     const ELF_MACHINE: u16;
     /// The types of relocation that fill a slot of the global offset table.
     const BINDINGS: &[u32];
-    /// The loaders of glibc and musl, by the start of their names up to the version.
-    const LOADERS: [&str; 2];
     /// How the names of Valgrind's tools end.
     const VALGRIND_SUFFIX: &str;
 }

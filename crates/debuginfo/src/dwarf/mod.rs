@@ -46,6 +46,7 @@ pub(crate) struct Call {
     pub unlinked: Option<Key>,
     pub file: Option<String>,
     pub line: Option<u32>,
+    pub definition: Option<SourceLine>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -148,13 +149,10 @@ impl Dwarf {
 
     pub(crate) fn definition(&self, entry: ModuleAddress) -> Option<SourceLine> {
         let function = self.function_holding(entry).filter(|function| function.part_at(entry).is_some());
-        let declared = function.and_then(|function| {
-            // An entry leaves out the file or the line that it shares with the entry that it refers to.
-            let file = function.lineage().find_map(|entry| entry.file(gimli::DW_AT_decl_file))?;
-            Some((file, function.lineage().find_map(|entry| entry.line(gimli::DW_AT_decl_line))))
-        });
-        let (file, line) = declared.filter(|(_, line)| line.is_some()).or_else(|| self.line_at(entry))?;
-        Some(SourceLine { file: file.into(), line: line? })
+        function.as_ref().and_then(declaration).or_else(|| {
+            let (file, line) = self.line_at(entry)?;
+            Some(SourceLine { file: file.into(), line: line? })
+        })
     }
 
     /// The functions at `address`, innermost first, each with the line that it has reached. It is never empty.
@@ -172,6 +170,7 @@ impl Dwarf {
                         name: linked.or_else(|| entry.name()),
                         file: file.map(Into::into),
                         line,
+                        definition: declaration(&entry),
                     }))
                 };
                 if let Some(call) = scope.call.get_or_init(read) {
@@ -180,6 +179,7 @@ impl Dwarf {
                         unlinked: call.unlinked,
                         file: file.map(Into::into),
                         line,
+                        definition: call.definition.clone(),
                     });
                     (file, line) = (call.file.as_deref(), call.line);
                 }
@@ -279,4 +279,11 @@ impl Dwarf {
             _ => Some(unit),
         }
     }
+}
+
+fn declaration(function: &Entry<'_>) -> Option<SourceLine> {
+    // An entry leaves out the file or the line that it shares with the entry that it refers to.
+    let file = function.lineage().find_map(|entry| entry.file(gimli::DW_AT_decl_file))?;
+    let line = function.lineage().find_map(|entry| entry.line(gimli::DW_AT_decl_line))?;
+    Some(SourceLine { file: file.into(), line })
 }

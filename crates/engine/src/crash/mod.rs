@@ -5,21 +5,22 @@
 //! thread whose handler passed its fault on to the whole process comes before the one that happened to receive it.
 //! Names can take seconds to read, so a thread of informer's own finds them while the tree runs on.
 
-mod files;
 mod naming;
-mod stack;
 
 use std::io;
 use std::path::PathBuf;
 
 use model::{Address, CRASH_SIGNALS, Crash, TargetAddress};
 use rustc_hash::FxHashMap;
-use supervise::arch::{Machine, Native, RegisterSet};
-use supervise::{Pid, Signal, Tracee};
+use supervise::arch::{Machine, Native, RegisterSet, Registers};
+use supervise::{Memory, Pid, Signal, Tracee};
 
-use self::files::Files;
 use self::naming::{Namer, Unnamed};
-use self::stack::{InProgram, Position};
+use crate::outside::{CodeMap, Files, Frame, InProgram, Position, Reader, Walk};
+use crate::unwind::{self, End};
+
+/// A stack that has overflowed has many thousands.
+const MOST_FRAMES: usize = 256;
 
 struct Signalled {
     pid: Pid,
@@ -75,7 +76,7 @@ impl Crashes {
             return;
         }
         registers.set_instruction(position.0.back(received.map_or(0, |noted| noted.past_breakpoint)));
-        let (frames, is_whole) = stack::unwind(thread, &registers, &mut self.files, in_program);
+        let (frames, is_whole) = self.unwind(thread, &registers, in_program);
         let is_on_stack = |at: Position| frames.iter().any(|frame| frame.positions.contains(&at));
         let fault_address = access.filter(|&(at, _)| at == position || is_on_stack(at)).map(|(_, address)| address.0);
         let is_better = match self.dying.get(&thread.pid) {
@@ -86,6 +87,23 @@ impl Crashes {
             let crash = Crash { pid: thread.pid, tid: thread.tid, time_ns, signal, fault_address, places: Vec::new() };
             self.dying.insert(thread.pid, Unnamed { crash, frames, is_whole });
         }
+    }
+
+    /// Innermost first, and whether they reach the stack's end.
+    fn unwind(&mut self, thread: Tracee, registers: &Registers, in_program: InProgram<'_>) -> (Vec<Frame>, bool) {
+        let Ok(memory) = Memory::of(thread) else {
+            let (address, position) = (registers.instruction().into(), (registers.instruction().0, registers.stack()));
+            return (vec![Frame { positions: [position; 2], address, file: None, is_signal: false }], false);
+        };
+        // A program that crashes once tends to crash again, so the files of the latest crash are kept.
+        self.files.forget_unused();
+        let (memory, code) = (&Reader::new(&memory, registers.stack(), 0), &mut CodeMap::default());
+        let most_frames = if registers.is_64_bit() { MOST_FRAMES } else { 1 };
+        let walk = Walk { thread, code, files: &mut self.files, memory, in_program, most_frames, may_guess: false };
+        let stack = walk.from(unwind::Frame::innermost(registers.by_dwarf_number()));
+        log::debug!("the stack of thread {} ends after {} frames: {:?}", thread.tid, stack.frames.len(), stack.end);
+        // Where a program has crashed, a return address of 0 is more likely damage than a fiber's start.
+        (stack.frames, stack.end == End::Outermost && registers.is_64_bit())
     }
 
     /// At a thread's end. It fails if there is a crash and informer cannot start the thread that names it.

@@ -6,10 +6,7 @@ use std::sync::mpsc;
 use model::{Crash, Place};
 use text::os_text;
 
-use super::stack::Frame;
-use crate::unwind::Code;
-
-const SIGNAL_FRAME: &str = "<signal handler called>";
+use crate::outside::Frame;
 
 /// A crash whose places are yet to be filled in from its frames.
 pub(super) struct Unnamed {
@@ -58,20 +55,13 @@ fn name(Unnamed { crash, frames, is_whole }: Unnamed) -> Crash {
 }
 
 fn place(frame: &Frame) -> Place {
-    let only = |name: String| vec![model::Frame { name, ..model::Frame::default() }];
-    let Some((code, address)) = &frame.code else {
+    let Some((file, address)) = frame.in_file() else {
         let address = frame.positions[0].0;
-        return Place { module: None, address: address.0, frames: only(address.to_string()) };
-    };
-    let named = |debuginfo::Frame { name, parameters, file, line, .. }| model::Frame {
-        name: name.unwrap_or_else(|| format!("{}+{}", code.elf().name(), address.shown())),
-        parameters,
-        file,
-        line,
+        return Place { module: None, address: address.0, frames: vec![model::Frame::named(address.to_string())] };
     };
     let frames = match frame.is_signal {
-        true => only(SIGNAL_FRAME.into()),
-        false => code.debug().frames(*address).into_iter().map(named).collect(),
+        true => vec![model::Frame::named(Frame::SIGNAL)],
+        false => file.frames(address, address.shown()),
     };
-    Place { module: Some(os_text(&code.elf().path)), address: address.shown().0, frames }
+    Place { module: Some(os_text(&file.elf.path)), address: address.shown().0, frames }
 }

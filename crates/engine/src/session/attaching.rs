@@ -122,6 +122,7 @@ impl Session<'_> {
             self.processes.let_go(pid, "it could not be attached to");
             return Err(error);
         }
+        threads.into_iter().for_each(|thread| self.begin_sampling(thread));
         // What it forked before it stood still is traced, but has no sites.
         while let Some(child) = self.unequipped.pop() {
             match self.give_sites(child) {
@@ -172,6 +173,7 @@ impl Session<'_> {
     /// As `detach`, for the processes without sites too. Gives them all.
     pub(super) fn release_all(&mut self) -> Vec<Pid> {
         let mut released = self.supervisor.processes();
+        self.end_sampling();
         self.detach();
         for pid in self.supervisor.processes() {
             self.supervisor.release(pid);

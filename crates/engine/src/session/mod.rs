@@ -5,6 +5,7 @@ mod crashes;
 mod programs;
 mod repatching;
 mod run;
+mod sampling;
 mod tracers;
 
 use std::any::Any;
@@ -24,6 +25,7 @@ use crate::crash::Crashes;
 use crate::messages::Messages;
 use crate::module_map::Spaces;
 use crate::processes::{Processes, exit_of};
+use crate::sampler::Sampler;
 use crate::sink::{Finding, Findings, Sink, Store, StoreState, Totals};
 use crate::sites::Engine;
 use crate::tool::{self, Pace, Tool};
@@ -81,6 +83,7 @@ struct Session<'a> {
     processes: Processes,
     tracers: Tracers,
     crashes: Crashes,
+    sampler: Option<Sampler>,
     /// The processes whose end is the end of the session, and how the last one ended.
     roots: Vec<Pid>,
     exit: Option<Exit>,
@@ -105,6 +108,7 @@ impl<'a> Session<'a> {
     ) -> Result<Self, Error> {
         log::info!("informer {}, with the clock {:?}", env!("CARGO_PKG_VERSION"), Source::chosen());
         let needs = tool.sites().map(|sites| sites.needs());
+        let sampler = tool.samples().map(|tool| Sampler::new(tool, clock));
         let (mut engine, tool) = match needs {
             Some(_) => (Some(Engine::new(tool, run.limits(), clock, &mut findings)?), None),
             None => (None, Some(tool)),
@@ -118,7 +122,7 @@ impl<'a> Session<'a> {
             supervisor.claim_signal(libc::SIGUSR1);
         }
         if engine.is_none() && !run.is_attached() {
-            supervisor.allow_polling();
+            sampler.is_none().then(|| supervisor.allow_polling());
             supervise::close_inherited_pipes();
         }
         let mut session = Self {
@@ -133,6 +137,7 @@ impl<'a> Session<'a> {
             processes: Processes::default(),
             tracers: Tracers::default(),
             crashes: Crashes::new(needs.unwrap_or_default().debug_folders),
+            sampler,
             roots: Vec::new(),
             exit: None,
             ended_ns: None,
@@ -182,6 +187,7 @@ impl<'a> Session<'a> {
             };
             let left = deadline.map_or(tick, |deadline| deadline.saturating_duration_since(Instant::now()));
             let timeout = if is_busy { Duration::ZERO } else { tick.min(left) };
+            let timeout = self.take_samples().map_or(timeout, |pause| pause.min(timeout));
             for round in 0..EVENTS_A_ROUND {
                 match if round == 0 { self.supervisor.next(timeout) } else { self.supervisor.next_ready() } {
                     Some(Event::Asked(request)) => self.user_requests.push_back(request),
@@ -306,6 +312,14 @@ impl<'a> Session<'a> {
     }
 
     fn handle(&mut self, event: Event) {
+        self.show_sampler(event);
+        self.follow_event(event);
+        if let Event::Started(thread) | Event::Executed { thread, .. } = event {
+            self.begin_sampling(thread);
+        }
+    }
+
+    fn follow_event(&mut self, event: Event) {
         let now_ns = self.clock.now_ns();
         match event {
             Event::Spawned { parent, child } => {
@@ -318,7 +332,12 @@ impl<'a> Session<'a> {
                 self.processes.spawned(None, child, now_ns);
                 self.engine.iter_mut().for_each(|engine| engine.disown(child, &mut self.findings));
             }
-            Event::Started(child) if child.is_leader() && self.engine.is_none() && self.unequipped.is_empty() => {
+            Event::Started(child)
+                if child.is_leader()
+                    && self.engine.is_none()
+                    && self.sampler.is_none()
+                    && self.unequipped.is_empty() =>
+            {
                 self.supervisor.resume();
                 child.open_ahead();
             }
@@ -384,6 +403,7 @@ impl<'a> Session<'a> {
     fn finish(mut self) -> (Outcome, Option<Box<dyn Tool>>) {
         let until_ns = self.ended_early_ns.or(self.ended_ns.filter(|_| !self.run.wait));
         let until_ns = until_ns.unwrap_or_else(|| self.clock.now_ns());
+        self.end_sampling();
         if self.run.is_attached() {
             self.detach();
         } else {
@@ -391,6 +411,9 @@ impl<'a> Session<'a> {
         }
         self.engine.iter().for_each(Engine::keep_modules_for_good);
         self.finish_engine();
+        if self.sampler.take().is_some() {
+            self.tell(tool::Event::Flush { after_reading_all: true });
+        }
         let (processes, totals) = (self.processes.count(), self.totals());
         self.supervisor.finish();
         self.gather_gaps();

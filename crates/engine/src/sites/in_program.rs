@@ -1,6 +1,8 @@
 //! Tells which of the program's instructions a thread in a stub or in the runtime stands for.
 
-use model::TargetAddress;
+use model::{ModuleAddress, TargetAddress};
+use patch::arch::{Inspect, Native};
+use rustc_hash::FxHashMap;
 use supervise::{Memory, Pid};
 
 use super::Engine;
@@ -8,8 +10,11 @@ use super::Engine;
 /// More than any routine takes of the stack.
 const DEEPEST_ROUTINE: u64 = 16 << 10;
 
+/// What `Plan::stands_for` has said, by module and offset. It goes through all sites, and samples ask it often.
+pub(super) type Origins = FxHashMap<(usize, u64), Option<(ModuleAddress, u64)>>;
+
 impl Engine {
-    /// The instruction and the stack pointer. `None` if the thread is in the program, or at a stub's jump back to it.
+    /// The instruction and the stack pointer. `None` if the thread is in the program.
     pub fn position_in_program(
         &self,
         tid: Pid,
@@ -20,11 +25,19 @@ impl Engine {
         let from_stub = |instruction: TargetAddress, stack: TargetAddress| {
             let module = space.modules.iter().find(|module| module.is_in_stubs(instruction))?;
             let offset = instruction - module.stubs.as_ref()?.start;
-            let (address, depth) = module.plan()?.stands_for(offset as u32)?;
+            let (mut known, plan) = (self.stub_origins.borrow_mut(), module.plan()?);
+            let (address, depth) =
+                (*known.entry((module.module.file.id, offset)).or_insert_with(|| plan.stands_for(offset as u32)))?;
             Some((module.bias.to_target(address), stack + depth))
         };
         if !space.runtime.contains(instruction) {
-            return from_stub(instruction, stack);
+            let jumped = || {
+                let mut code = [0; 8];
+                space.modules.iter().find(|module| module.is_in_stubs(instruction))?;
+                Some(instruction + Native::jump_distance(memory.read_some(instruction, &mut code).ok()?)?)
+            };
+            return from_stub(instruction, stack)
+                .or_else(|| jumped().map(|to| from_stub(to, stack).unwrap_or((to, stack))));
         }
         // The runtime has no unwind table. The first address of a stub above it is where its routine returns to.
         let mut slots = (0..DEEPEST_ROUTINE).step_by(8).map(|offset| stack + offset);

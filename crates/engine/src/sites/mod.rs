@@ -13,6 +13,7 @@ mod shadow_stack;
 mod signals;
 mod threads;
 
+use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -91,6 +92,7 @@ pub struct Engine {
     /// For programs to be set up, and by the threads that have ended for answers.
     waited_for_informer: Duration,
     queue_order: QueueOrder,
+    stub_origins: RefCell<in_program::Origins>,
 }
 
 impl Engine {
@@ -111,6 +113,7 @@ impl Engine {
             is_leaving: false,
             plain_reads: needs.plain_reads,
             next_drain: None,
+            stub_origins: RefCell::default(),
             image: Image::new(&needs.library, needs.library_room)?,
             clock,
             modules: Modules::new(&needs, limits.overhead.is_some(), limits.uses_cache, limits.progress),

@@ -16,11 +16,17 @@ pub use abi::unwind::End;
 use binary::Elf;
 
 pub use self::shared::SharedTables;
-pub use self::walk::Frame;
+pub use self::table::KnownEnds;
+pub use self::walk::{Frame, Step};
 
 /// A file whose code can be unwound.
 pub trait Code {
     fn elf(&self) -> &Elf;
     /// A walk asks for it only where the file itself has no rule.
     fn debug_file(&self) -> Option<&Elf>;
+
+    /// For a file that is walked through often.
+    fn known_ends(&self) -> Option<&KnownEnds> {
+        None
+    }
 }

@@ -1,6 +1,7 @@
 //! Makes a module's `abi::unwind::Table`, from its call-frame information and what is known of code that has none.
 
 use std::ops::Range;
+use std::sync::OnceLock;
 
 use abi::unwind::{Rule, Table};
 use binary::{Elf, FrameRow, Symbol, SymbolKind};
@@ -26,8 +27,13 @@ pub(super) fn make(code: &dyn Code, only: Option<ModuleAddress>) -> Vec<u64> {
     let debug_file = if only.is_none() || described.is_empty() { code.debug_file() } else { None };
     // A search of the symbols is slow, and can change only an address that has no row or is the last of one.
     let is_inside_row = |at| described.iter().any(|(range, _)| at - builder.origin + 1 < range.end.into());
-    let ends = if only.is_some_and(is_inside_row) { Ends::default() } else { Ends::of(elf, debug_file) };
-    builder.finish(described, &ends, restorers(elf, only.map_or(elf.extent(), |at| at..at + 1)))
+    let fresh = KnownEnds::default();
+    let ends = match only.is_some_and(is_inside_row) {
+        true => &Ends::default(),
+        false => code.known_ends().unwrap_or(&fresh).0[usize::from(debug_file.is_some())]
+            .get_or_init(|| Ends::of(elf, debug_file)),
+    };
+    builder.finish(described, ends, restorers(elf, only.map_or(elf.extent(), |at| at..at + 1)))
 }
 
 /// A table that is right for some code of a file that has `Elf::size_of_indexed_frames`.
@@ -40,6 +46,10 @@ pub(super) fn make_for(elf: &Elf, code: Range<ModuleAddress>, ends: &Ends) -> Ve
     described.retain(|(range, _)| range.start < wanted.end && wanted.start < range.end);
     builder.finish(described, ends, restorers(elf, code))
 }
+
+/// Without the symbols of the debug file, and with them.
+#[derive(Default)]
+pub struct KnownEnds([OnceLock<Ends>; 2]);
 
 /// Where a stack ends, although the call-frame information does not say so.
 #[derive(Default)]

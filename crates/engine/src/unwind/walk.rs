@@ -1,10 +1,50 @@
 //! Walks the stack of a thread that informer has stopped, or a copy of that stack.
 
+use std::sync::Arc;
+
 use abi::arch::{Abi, Native};
-use abi::unwind::{End, Registers, Rule, Table};
+use abi::unwind::{Base, End, Registers, Rule, Table};
 use model::{Address, CodeAddress, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress};
 
 use super::{Code, table};
+
+/// A frame pointer and a return address.
+const FRAME_RECORD: u64 = 16;
+
+/// How to get from a frame at one instruction to its caller's.
+#[derive(Clone)]
+pub struct Step {
+    rule: Rule,
+    /// Only for a rule that is a program.
+    table: Option<Arc<[u64]>>,
+}
+
+impl Step {
+    /// For code that is known not to have touched the stack.
+    pub const AT_ENTRY: Self = Self { rule: Rule::AT_ENTRY, table: None };
+    pub const OUTERMOST: Self = Self { rule: Rule::OUTERMOST, table: None };
+
+    pub fn at(code: &dyn Code, address: ModuleAddress) -> Self {
+        let words = table::make(code, Some(address));
+        let rule = Table(&words).rule_at(address - code.elf().extent().start);
+        Self { rule, table: rule.is(Base::Program).then(|| words.into()) }
+    }
+
+    /// For code whose frame pointer points at its caller's, which lies just below the return address.
+    pub fn by_frame_pointer() -> Self {
+        Self::of(Base::FramePointer, FRAME_RECORD, FRAME_RECORD)
+    }
+
+    /// For code that has moved the stack pointer this far, and keeps its caller's frame pointer as `by_frame_pointer`.
+    pub fn by_frame_size(size: u64) -> Self {
+        Self::of(Base::StackPointer, size + Native::RETURN_ADDRESS_SLOT, if size > 0 { FRAME_RECORD } else { 0 })
+    }
+
+    fn of(base: Base, offset: u64, frame_pointer_slot: u64) -> Self {
+        let slots = std::array::from_fn(|place| if place == 0 { frame_pointer_slot } else { 0 });
+        Self { rule: Rule::new(base, offset, slots).unwrap_or(Rule::UNKNOWN), table: None }
+    }
+}
 
 /// The registers of one function on a stack.
 ///
@@ -17,6 +57,23 @@ impl Frame {
     /// For a thread's registers, by their DWARF numbers.
     pub fn innermost(registers: [u64; Native::REGISTERS]) -> Self {
         Self(Registers::of_thread(registers))
+    }
+
+    /// For a thread of which nothing else is known.
+    pub fn innermost_at(instruction: TargetAddress, stack: TargetAddress) -> Self {
+        let mut frame = Self(Registers::default());
+        frame.0.is_interrupted = true;
+        frame.move_to(instruction, stack);
+        frame
+    }
+
+    pub fn frame_pointer(&self) -> Option<TargetAddress> {
+        self.0.get(Native::FRAME_POINTER).ok().map(TargetAddress)
+    }
+
+    pub fn with_frame_pointer(mut self, address: TargetAddress) -> Self {
+        self.0.set(Native::FRAME_POINTER, Some(address.0));
+        self
     }
 
     pub fn address(&self) -> CodeAddress<TargetAddress> {
@@ -55,18 +112,12 @@ impl Frame {
         modules: impl FnOnce(TargetAddress) -> Option<(&'a dyn Code, ModuleAddress)>,
     ) -> Result<Self, End> {
         let (code, address) = modules(self.address().for_lookup()).ok_or(End::NoRule)?;
-        let words = table::make(code, Some(address));
-        self.step(Table(&words), Table(&words).rule_at(address - code.elf().extent().start), memory)
+        self.step(&Step::at(code, address), memory)
     }
 
-    /// The caller of code that is known not to have touched the stack.
-    pub fn caller_at_entry(&self, memory: impl Fn(TargetAddress) -> Option<u64>) -> Result<Self, End> {
-        self.step(Table::default(), Rule::AT_ENTRY, memory)
-    }
-
-    fn step(&self, table: Table<'_>, rule: Rule, memory: impl Fn(TargetAddress) -> Option<u64>) -> Result<Self, End> {
-        let mut registers = self.0;
-        table.step(rule, &mut registers, |address| memory(TargetAddress(address))).map(|()| Self(registers))
+    pub fn step(&self, step: &Step, memory: impl Fn(TargetAddress) -> Option<u64>) -> Result<Self, End> {
+        let (mut registers, table) = (self.0, Table(step.table.as_deref().unwrap_or_default()));
+        table.step(step.rule, &mut registers, |address| memory(TargetAddress(address))).map(|()| Self(registers))
     }
 
     /// This frame and its callers, up to `most` in all, and why there are no more.

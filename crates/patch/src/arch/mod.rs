@@ -215,6 +215,12 @@ pub trait Inspect {
     fn variable_read(elf: &Elf, at: ModuleAddress) -> Option<ModuleAddress>;
     /// Where the direct call goes that returns to this address.
     fn called_before(elf: &Elf, address: ReturnAddress<ModuleAddress>) -> Option<ModuleAddress>;
+    /// Whether these bytes may end in a call.
+    fn ends_in_call(code: &[u8]) -> bool;
+    /// How far the jump leads that these bytes start with, if they do.
+    fn jump_distance(code: &[u8]) -> Option<u64>;
+    /// How far below its frame pointer the start of a function puts the stack pointer, at least.
+    fn bytes_below_frame_pointer(function: &[u8]) -> u64;
     /// A function's calls and jumps through a register that, on every path, was loaded from one slot, each with that
     /// slot. Without a procedure linkage table, compilers do that to call an import in a loop.
     fn calls_through_registers(

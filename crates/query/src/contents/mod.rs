@@ -2,6 +2,7 @@
 
 mod heap;
 mod implied;
+mod samples;
 mod stacks;
 
 use std::io::{Read, Seek};
@@ -10,12 +11,13 @@ use model::{Crash, Gap, GapKind, Process};
 use recording::filter::Pattern;
 use recording::values::Signature;
 use recording::{
-    Chunk, ChunkKind, End, Function, Measure, Module, Position, Reader, Record, Sampling, Source, Start, Thread,
+    Chunk, ChunkKind, End, Function, Measure, Module, Position, Reader, Record, Sampling, Source, Start, Thread, Unit,
 };
 use rustc_hash::FxHashMap;
 use text::{FunctionName, escape_message};
 
 pub use self::heap::Heap;
+pub use self::samples::Samples;
 pub use self::stacks::{Line, Stacks};
 use crate::error::Error;
 use crate::gaps::{self, Bound};
@@ -35,6 +37,7 @@ pub struct Contents {
     pub processes: Vec<Process>,
     pub stacks: Stacks,
     pub sampling: Option<Sampling>,
+    pub samples: Samples,
     pub heap: Heap,
     pub switched_off: Vec<recording::SwitchedOff>,
     /// All of them, also those that other records or the state of the file imply, once the recording has ended.
@@ -106,6 +109,13 @@ impl Contents {
                 Record::Places(places) => self.stacks.places.extend(places),
                 Record::Stacks(stacks) => self.stacks.add(stacks)?,
                 Record::Weights(weights) => self.stacks.weigh(weights, self.start.measures.width())?,
+                Record::Samples(samples) => {
+                    let (threads, width) = (self.threads.len(), self.start.measures.width());
+                    samples.iter().try_for_each(|sample| self.samples.add(sample, &mut self.stacks, threads, width))?
+                }
+                Record::Waits(waits) => self.samples.add_waits(waits, &self.stacks)?,
+                Record::Renamed(number, place) => self.stacks.rename(number, place)?,
+                Record::ThreadName(thread, name) => _ = self.samples.thread_names.insert(thread, name),
                 Record::Sampled(sampling) => self.sampling = Some(sampling),
                 Record::Heap(record) => self.heap.add(record, &self.stacks)?,
                 Record::SwitchedOff(record) if self.switched_off.iter().any(|it| it.function == record.function) => {}
@@ -139,6 +149,17 @@ impl Contents {
 
     pub fn source(&self) -> Source {
         self.start.measures.source
+    }
+
+    /// Whether its weights come from samples of time, each with its thread and its moment.
+    pub fn has_samples(&self) -> bool {
+        self.source() == Source::Stacks && self.sampling.is_some_and(|sampling| sampling.unit == Unit::Nanoseconds)
+    }
+
+    /// What a thread calls itself, or else its program's name.
+    pub fn thread_name(&self, number: u32) -> &str {
+        let program = || self.threads.get(number as usize).map(|thread| &thread.program);
+        self.samples.thread_names.get(&number).or_else(program).map_or("", String::as_str)
     }
 
     /// Whether the recording covers the whole run. One that is still being made does not.
@@ -180,6 +201,7 @@ impl Contents {
         (!measure.needs_end || self.has_ended())
             && (!measure.needs_every_event || self.sampling.is_none())
             && !self.is_undecided(measure, weights)
+            && (!measure.is_counted_apart || weights.get(measure.index).is_some_and(|&count| count > 0))
     }
 
     /// A traced function that never had a site is named under the table of functions, and no figure of another is off.

@@ -82,6 +82,26 @@ impl Stacks {
         Ok(())
     }
 
+    pub(super) fn add_weights(&mut self, stack: u32, weights: &[u64], width: usize) -> Result<(), Error> {
+        self.check(Some(stack), None)?;
+        self.weights.resize(self.list.len(), Box::default());
+        let sums = &mut self.weights[stack as usize];
+        if sums.is_empty() {
+            *sums = vec![0; width].into();
+        }
+        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum = sum.saturating_add(*weight));
+        Ok(())
+    }
+
+    pub(super) fn rename(&mut self, number: u32, place: Place) -> Result<(), Error> {
+        self.check(None, Some(number)).map(|()| self.places[number as usize] = place)
+    }
+
+    /// Those that have any, with them.
+    pub fn weighed(&self) -> impl Iterator<Item = (u32, &[u64])> {
+        (0..).zip(self.weights.iter().map(|weights| &**weights)).filter(|(_, weights)| !weights.is_empty())
+    }
+
     pub(super) fn has_weights(&self) -> bool {
         !self.weights.is_empty()
     }
@@ -93,8 +113,7 @@ impl Stacks {
 
     /// The stacks for which `figure` is not 0, the largest first.
     pub fn largest(&self, figure: impl Fn(&[u64]) -> u64) -> Vec<(u32, &[u64])> {
-        let stacks = (0..).zip(self.weights.iter().map(|weights| &**weights));
-        let mut stacks: Vec<_> = stacks.filter(|(_, weights)| !weights.is_empty() && figure(weights) > 0).collect();
+        let mut stacks: Vec<_> = self.weighed().filter(|(_, weights)| figure(weights) > 0).collect();
         stacks.sort_by_cached_key(|(_, weights)| std::cmp::Reverse(figure(weights)));
         stacks
     }

@@ -34,8 +34,14 @@ pub(crate) fn stacks(contents: &Contents, frames: &mut Frames) -> Tree {
     stacks_by(contents, |line| {
         let ((file, number), module) = (line.source(), line.module.unwrap_or_default().into());
         let parameters = line.frame.map(|frame| frame.parameters.clone()).unwrap_or_default();
-        let function =
-            frames.function(Frame { module, parameters, file: file.map(String::from), ..Frame::named(line.name()) });
+        let defined = line.frame.and_then(|frame| frame.defined);
+        let function = frames.function(Frame {
+            module,
+            parameters,
+            file: file.map(String::from),
+            line: defined,
+            ..Frame::named(line.name())
+        });
         frames.line_in(function, file, number)
     })
 }

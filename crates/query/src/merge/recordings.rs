@@ -5,7 +5,8 @@ use std::io::{Read, Seek};
 use std::path::{Path, PathBuf};
 
 use model::Gap;
-use recording::{Chunk, Measure, Measures, Reader, Sampling, Source};
+use recording::samples::Sample;
+use recording::{Chunk, Measure, Measures, Reader, Record, Sampling, Source};
 use rustc_hash::{FxHashMap, FxHashSet};
 use text::{count, escape};
 
@@ -109,6 +110,32 @@ impl<'a> Recordings<'a> {
             self.learn_weights(index, &contents)?;
         }
         Ok(contents)
+    }
+
+    /// Reads the samples of a recording whose `contents` are known, up to where it is sound.
+    pub fn read_samples(
+        &self,
+        index: usize,
+        contents: &Contents,
+        mut visit: impl FnMut(Sample) -> Result<(), Error>,
+    ) -> Result<(), Error> {
+        let run = &self.runs[index];
+        let input = (self.opener)(&run.path, run.file()?).map_err(Error::Refused)?;
+        let mut reader = Reader::new(input).map_err(|cause| unreadable(&run.path, cause))?;
+        // The file may have grown since.
+        let is_known = |sample: &Sample| {
+            (sample.thread as usize) < contents.threads.len()
+                && (sample.stack as usize) < contents.stacks.list.len()
+                && sample.wait.is_none_or(|wait| (wait as usize) < contents.samples.waits.len())
+        };
+        while let Ok(Some(chunk)) = reader.next_records() {
+            for record in chunk.records().map_while(Result::ok) {
+                if let Record::Samples(samples) = record {
+                    samples.into_iter().filter(is_known).try_for_each(&mut visit)?;
+                }
+            }
+        }
+        Ok(())
     }
 
     fn learn_weights(&mut self, index: usize, contents: &Contents) -> Result<(), Error> {

@@ -3,6 +3,7 @@
 //! Every view and export then reads the copy as it would any recording.
 
 mod naming;
+mod samples;
 
 use std::io::{Read, Write};
 
@@ -10,8 +11,11 @@ use recording::calls::{Decoder, Encoder, Event};
 use recording::filter::{Filter, Role, Sieve};
 use recording::{Chunk, ChunkKind, ChunkWriter, Flaw, Reader, Record};
 use rustc_hash::FxHashMap;
+use text::FunctionName;
 
 pub use self::naming::{Naming, Refused};
+use self::samples::SampleSieve;
+use crate::contents::Contents;
 use crate::error::Error;
 
 struct Copy<'a, W> {
@@ -23,13 +27,25 @@ struct Copy<'a, W> {
     tids: Vec<i32>,
     sieves: FxHashMap<u32, (Sieve, Encoder, usize)>,
     has_calls: bool,
+    samples: Option<SampleSieve<'a>>,
 }
 
-pub fn copy(input: impl Read, filter: &Filter, naming: Naming, output: impl Write) -> Result<(), Error> {
+/// `survey` is that of the input.
+pub fn copy(
+    input: impl Read,
+    survey: Contents,
+    filter: &Filter,
+    mut naming: Naming,
+    output: impl Write,
+) -> Result<(), Error> {
     let mut reader = Reader::new(input)?;
     let (functions, roles, tids, sieves) = Default::default();
     let writer = ChunkWriter::new(output)?;
-    let mut copy = Copy { writer, filter, naming, functions, roles, tids, sieves, has_calls: false };
+    let samples = (survey.has_samples() && !filter.is_empty()).then(|| {
+        let places = naming.rename_all(survey.modules, survey.stacks.places);
+        SampleSieve::new(filter, places, survey.stacks.list)
+    });
+    let mut copy = Copy { writer, filter, naming, functions, roles, tids, sieves, has_calls: false, samples };
     let flaw = match copy.all_chunks(&mut reader) {
         Ok(()) => None,
         Err(Error::Recording(recording::Error::Cut(at))) => Some(Flaw::Cut(at)),
@@ -50,6 +66,9 @@ impl<W: Write> Copy<'_, W> {
                 ChunkKind::Records => {
                     let mut records = chunk.records().collect::<Result<Vec<_>, _>>()?;
                     records.iter_mut().for_each(|record| self.note(record));
+                    if let Some(sieve) = &mut self.samples {
+                        records = records.into_iter().flat_map(|record| sieve.pass(record, &self.tids)).collect();
+                    }
                     has_end |= matches!(records.last(), Some(Record::End(_)));
                     self.write(&Chunk::of_records(&records))?;
                 }
@@ -105,9 +124,13 @@ impl<W: Write> Copy<'_, W> {
                 self.write(&encoder.take_chunk())?;
             }
         }
-        let names: Vec<_> = self.functions.iter().map(recording::Function::full_name).collect();
-        let files: Vec<_> = self.functions.iter().filter_map(|function| function.file.as_deref()).collect();
-        let misses = self.filter.misses(&names, &files, &self.tids).into_iter().filter(|_| self.has_calls);
+        let frames = || self.samples.iter().flat_map(|sieve| &sieve.places).flat_map(|place| &place.frames);
+        let names = frames().map(|frame| FunctionName::new(&frame.name, &frame.parameters));
+        let names: Vec<_> = self.functions.iter().map(recording::Function::full_name).chain(names).collect();
+        let files = self.functions.iter().map(|function| &function.file).chain(frames().map(|frame| &frame.file));
+        let files: Vec<_> = files.filter_map(Option::as_deref).collect();
+        let misses = self.filter.misses(&names, &files, &self.tids).into_iter();
+        let misses = misses.filter(|_| self.has_calls || self.samples.is_some());
         let notices = self.naming.notices().into_iter().chain(misses).map(Record::Notice);
         let records: Vec<_> =
             notices.chain([Record::Filter(self.filter.options())]).chain(flaw.map(Record::Flaw)).collect();

@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 
 use debuginfo::{DebugInfo, Store, debuginfod};
-use model::{Frame, Gap, InstructionPointer, ModuleAddress, Place, ReturnAddress};
+use model::{Gap, InstructionPointer, ModuleAddress, Place, ReturnAddress};
 use recording::{Function, Module, Record};
 use rustc_hash::{FxHashMap, FxHashSet};
 use text::escape_message;
@@ -94,6 +94,13 @@ impl Naming {
         }
     }
 
+    /// For the places of a whole recording at once.
+    pub(super) fn rename_all(&mut self, mut modules: Vec<Module>, mut places: Vec<Place>) -> Vec<Place> {
+        modules.iter_mut().for_each(|module| self.rename_module(module));
+        places.iter_mut().for_each(|place| _ = self.rename_place(place, true));
+        places
+    }
+
     fn symbolizer(&self, path: &str) -> Option<&DebugInfo> {
         self.by_build_id.get(self.build_ids.get(path)?.as_ref()?)
     }
@@ -129,9 +136,7 @@ impl Naming {
         let address =
             if is_return_address { ReturnAddress(address).into() } else { InstructionPointer(address).into() };
         let frames = self.symbolizer(place.module.as_deref()?)?.frames(address).into_iter();
-        let frames = frames.map(|frame| {
-            Some(Frame { name: frame.name?, parameters: frame.parameters, file: frame.file, line: frame.line })
-        });
+        let frames = frames.map(|frame| frame.recorded(|| None));
         if place.frames.iter().all(|frame| frame.file.is_none()) {
             place.frames = frames.collect::<Option<_>>()?;
         }

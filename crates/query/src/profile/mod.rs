@@ -12,6 +12,7 @@ use rustc_hash::{FxHashMap, FxHashSet};
 
 pub use self::calls::{Called, Coverage, Order};
 pub use self::paths::{Neighbour, Neighbours};
+use crate::columns::Column;
 use crate::contents::{Contents, Line};
 use crate::error::Error;
 use crate::gaps::Bound;
@@ -78,6 +79,13 @@ impl Profile {
         rows.sort_by_cached_key(|&(it, row)| {
             (Reverse((row.figure(measure), row.own[measure.index], volume(row))), &it.name)
         });
+        rows
+    }
+
+    /// The same by one column, and among equals by the columns of time.
+    pub fn ranking_by(&self, column: &Column) -> Vec<(&Frame, &Row)> {
+        let mut rows: Vec<_> = self.functions().collect();
+        rows.sort_by_cached_key(|&(it, row)| (Reverse((row.get(column), row.total.to_vec())), &it.name));
         rows
     }
 

@@ -26,7 +26,8 @@ impl Profile {
     pub fn paths(&self, measure: &Measure, limit: usize) -> (impl Iterator<Item = (usize, &Frame, Row)>, usize) {
         let (tree, sums) = (&self.tree, self.tree.sums());
         let (parent, total) = (|node: u32| tree.nodes[node as usize].parent, |node| sums.of(node)[measure.index]);
-        let mut by_parent: Vec<_> = (1..tree.nodes.len() as u32).collect();
+        let mut by_parent: Vec<_> =
+            (1..tree.nodes.len() as u32).filter(|&node| !self.contents.has_samples() || total(node) > 0).collect();
         by_parent.sort_by_key(|&node| (parent(node), total(node)));
         let (mut rows, mut pending) = (Vec::new(), vec![(0usize, ROOT)]);
         while let Some((level, node)) = pending.pop() {

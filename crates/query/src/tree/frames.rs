@@ -120,6 +120,10 @@ impl Frames {
         let next = self.frames.len() as u32;
         let function = *self.functions.entry(key).or_insert(next);
         match self.frames.get_mut(function as usize) {
+            // The first line of it that was met may be in a file that it includes.
+            Some(known) if known.line.is_none() && frame.line.is_some() => {
+                (known.file, known.line) = (frame.file, frame.line)
+            }
             // It stands for several overloads.
             Some(known) if !text::are_same_parameters(&known.parameters, &frame.parameters) => known.parameters.clear(),
             Some(_) => {}

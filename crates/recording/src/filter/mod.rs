@@ -12,6 +12,7 @@ use text::FunctionName;
 use self::{brief::Brief, nesting::Nesting};
 use crate::calls::{Decoder, Event};
 
+pub use self::nesting::Scope;
 pub use self::pattern::Pattern;
 pub use self::span::Span;
 

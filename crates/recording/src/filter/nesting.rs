@@ -6,12 +6,30 @@ use crate::calls::{Event, Leave};
 /// What holds for the calls that are made from a frame.
 #[derive(Clone, Copy)]
 #[repr(align(8))]
-struct Scope {
+pub struct Scope {
     /// The frame itself is kept.
-    is_kept: bool,
+    pub is_kept: bool,
     is_started: bool,
     is_stopped: bool,
     depth_left: u32,
+}
+
+impl Scope {
+    /// That of a thread with no frame.
+    pub fn outermost(filter: &Filter) -> Self {
+        let depth_left = filter.depth.unwrap_or(u32::MAX);
+        Self { is_kept: false, is_started: filter.only.is_empty(), is_stopped: false, depth_left }
+    }
+
+    /// That of a callee. A handler is not under a dropped function that it interrupts, since a recording may have no site there.
+    #[inline(always)]
+    pub fn enter(self, role: Role, depth: u32, is_handler: bool) -> Self {
+        let is_stopped = role.stops || (self.is_stopped && !is_handler);
+        let starts = role.starts && !is_stopped;
+        let (is_started, depth_left) = if starts { (true, depth) } else { (self.is_started, self.depth_left) };
+        let is_kept = is_started && !is_stopped && !role.is_hidden && depth_left > 0;
+        Self { is_kept, is_started, is_stopped, depth_left: depth_left - u32::from(is_kept) }
+    }
 }
 
 #[derive(Clone)]
@@ -25,9 +43,8 @@ pub(super) struct Nesting {
 
 impl Nesting {
     pub fn new(filter: &Filter) -> Self {
-        let depth = filter.depth.unwrap_or(u32::MAX);
-        let thread = Scope { is_kept: false, is_started: filter.only.is_empty(), is_stopped: false, depth_left: depth };
-        Self { depth, innermost: thread, outer: Vec::new(), is_signalled: false }
+        let innermost = Scope::outermost(filter);
+        Self { depth: innermost.depth_left, innermost, outer: Vec::new(), is_signalled: false }
     }
 
     pub fn add(&mut self, event: Event<'_>, roles: &[Role], out: &mut impl FnMut(Event<'_>)) -> Option<()> {
@@ -69,16 +86,10 @@ impl Nesting {
         Some(std::mem::replace(&mut self.innermost, self.outer.pop()?).is_kept)
     }
 
-    /// A handler is not under a dropped function that it interrupts, since a recording may have no site there.
     #[inline(always)]
     fn enter(&mut self, role: Role, is_handler: bool) -> bool {
-        let caller = self.innermost;
-        let is_stopped = role.stops || (caller.is_stopped && !is_handler);
-        let starts = role.starts && !is_stopped;
-        let (is_started, depth_left) = if starts { (true, self.depth) } else { (caller.is_started, caller.depth_left) };
-        let is_kept = is_started && !is_stopped && !role.is_hidden && depth_left > 0;
-        self.outer.push(caller);
-        self.innermost = Scope { is_kept, is_started, is_stopped, depth_left: depth_left - u32::from(is_kept) };
-        is_kept
+        self.outer.push(self.innermost);
+        self.innermost = self.innermost.enter(role, self.depth, is_handler);
+        self.innermost.is_kept
     }
 }

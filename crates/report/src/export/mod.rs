@@ -2,6 +2,7 @@
 
 mod callgrind;
 mod dot;
+mod firefox;
 mod folded;
 mod html;
 mod lines;
@@ -16,6 +17,7 @@ use query::Error;
 use query::merge::Recordings;
 use query::walk::Step;
 use recording::calls::Leave;
+use recording::samples::Wait;
 
 /// How much of a command line names an export.
 const TITLE_WIDTH: usize = 120;
@@ -32,12 +34,13 @@ pub enum Format {
     Folded,
     Callgrind,
     Dot,
+    Firefox,
 }
 
 impl Format {
     /// How often each recording is read.
     pub fn passes(self) -> usize {
-        if self == Self::Dot { 2 } else { 1 }
+        if matches!(self, Self::Dot | Self::Firefox) { 2 } else { 1 }
     }
 }
 
@@ -58,9 +61,18 @@ pub fn write(recordings: &mut Recordings, format: Format, options: Options, out:
         Format::Pprof => pprof::write(recordings, measure, out),
         Format::Folded => folded::write(recordings, measure, out),
         Format::Callgrind => callgrind::write(recordings, measure, out),
+        Format::Firefox => firefox::write(recordings, out),
         Format::Dot => dot::write(recordings, measure, options.nodes, out),
     }?;
     recordings.require(measure)
+}
+
+const WAITING_FOR_A_CORE: &str = "[waiting for a core]";
+
+/// The name of a last frame that stands for a wait.
+fn wait_remark(wait: &Wait) -> String {
+    let call = wait.call.as_ref().map(|call| format!(" in {call}")).unwrap_or_default();
+    format!("[blocked{call}{}]", wait.on.as_ref().map(|on| format!(" on {on}")).unwrap_or_default())
 }
 
 /// How a call ended, unless it returned.

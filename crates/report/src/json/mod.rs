@@ -5,6 +5,7 @@ mod heap;
 pub mod merged;
 pub mod one;
 mod processes;
+mod samples;
 
 use std::io::{self, Write};
 

@@ -15,6 +15,7 @@ use recording::{Adds, Measure, Source};
 use serde::Serialize;
 
 use super::heap::Heap;
+use super::samples::{Samples, ShareRow};
 use super::{CoverageRow, Edge, Figures, Lazy, processes};
 
 #[derive(Serialize)]
@@ -35,6 +36,8 @@ struct Report<'a, Tree, Processes> {
     #[serde(flatten)]
     weighed: Option<Weighed<'a>>,
     functions: Vec<FunctionRow<'a>>,
+    #[serde(flatten)]
+    samples: Option<Samples<'a>>,
     edges: Vec<Edge<'a>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     tree: Option<Tree>,
@@ -62,6 +65,8 @@ struct FunctionRow<'a> {
     line: Option<u32>,
     #[serde(flatten)]
     figures: Figures<'a>,
+    #[serde(flatten)]
+    share: Option<ShareRow>,
     partial: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     time_bound: Option<Bound>,
@@ -71,7 +76,18 @@ impl<'a> FunctionRow<'a> {
     fn of(function: &'a Frame, figures: Figures<'a>, bound: Bound) -> Self {
         let Frame { name, module: module_path, file, line, .. } = function;
         let (module, file, partial) = (file_name(module_path), file.as_deref(), bound != Bound::Exact);
-        Self { name, module, module_path, address: None, file, line: *line, figures, partial, time_bound: None }
+        Self {
+            name,
+            module,
+            module_path,
+            address: None,
+            file,
+            line: *line,
+            figures,
+            share: None,
+            partial,
+            time_bound: None,
+        }
     }
 
     fn of_calls(row: Called<'a>) -> Self {
@@ -111,6 +127,8 @@ pub struct Options<'a> {
     /// Of traced functions. Other lists go by the measure.
     pub order: Order,
     pub measure: &'a Measure,
+    /// Whether sampled functions are sorted with what they call.
+    pub with_callees: bool,
     pub with_tree: bool,
     /// The functions whose callers and callees are wanted.
     pub neighbours: &'a [Pattern],
@@ -129,8 +147,13 @@ pub fn write(profile: &Profile, options: Options, out: &mut dyn Write) -> io::Re
     let is_weighed = contents.source() == Source::Stacks && heap.is_none() && contents.is_weighed();
     let mut functions: Vec<_> = profile.called(options.order).into_iter().map(FunctionRow::of_calls).collect();
     if is_weighed {
-        let row = |(function, row)| FunctionRow::of(function, figures(&columns, row), function.bound(options.measure));
-        functions.extend(profile.ranking(options.measure).into_iter().map(row));
+        let (measure, is_sampled) = (options.measure, contents.has_samples());
+        let column = if options.with_callees { Column::of(measure) } else { Column::own(measure) };
+        let ranking = if is_sampled { profile.ranking_by(&column) } else { profile.ranking(measure) };
+        functions.extend(ranking.into_iter().map(|(function, row)| FunctionRow {
+            share: is_sampled.then(|| ShareRow::of(profile, &row.own)),
+            ..FunctionRow::of(function, figures(&columns, row), function.bound(measure))
+        }));
     }
     let totals = Row { own: profile.graph.totals.clone(), ..profile.graph.rows[Frames::ALL as usize].clone() };
     let tree = Lazy(|| {
@@ -171,6 +194,7 @@ pub fn write(profile: &Profile, options: Options, out: &mut dyn Write) -> io::Re
         weighed: is_weighed
             .then(|| Weighed { totals: figures(main_columns, &totals), estimated: contents.sampling.is_some() }),
         functions,
+        samples: Samples::of(profile),
         edges: match heap {
             Some(_) => Vec::new(),
             None => super::edges(&profile.graph, &profile.frames, &edge_columns, |it, row| contents.knows(it, row)),

@@ -12,7 +12,7 @@ const FUNCTIONS: usize = 25;
 
 impl Page<'_> {
     pub(super) fn functions(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (Options { measure, rows, palette }, measures) = (self.options, &self.contents.start.measures.list);
+        let (Options { measure, rows, palette, .. }, measures) = (self.options, &self.contents.start.measures.list);
         let (functions, rows) = (self.profile.ranking(measure), rows.unwrap_or(FUNCTIONS));
         let extent = if measure.adds == Adds::Own { "without what" } else { "with all that" };
         self.heading(&format!("Functions by {}, {extent} they call", measure.title), out)?;

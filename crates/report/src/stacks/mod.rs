@@ -1,8 +1,9 @@
-//! The views of a recording of weighted stacks. Those of a heap appear if it has a heap's records.
+//! The views of a recording of weighted stacks. Those of a heap, and those of samples, appear if it has their records.
 
 mod functions;
 mod heap;
 mod lists;
+mod samples;
 mod trees;
 
 use std::io::{self, Write};
@@ -13,6 +14,7 @@ use query::paths::file_name;
 use query::profile::Profile;
 use query::{Contents, Line};
 use recording::Measure;
+use recording::filter::Pattern;
 use text::{Ink, Palette, count, escape};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -28,13 +30,24 @@ pub enum View {
     BottomUp,
     Sizes,
     Timeline,
+    /// The first line of a summary of samples.
+    Totals,
+    Lines,
+    Waits,
+    Threads,
 }
 
 impl View {
     /// All that a recording has, but the trees.
     pub fn usual(contents: &Contents) -> &'static [Self] {
         let all = &[Self::Summary, Self::Functions, Self::Stacks, Self::Leaks, Self::Sizes, Self::Timeline];
-        if contents.heap.summary.is_some() { all } else { &all[..3] }
+        if contents.has_samples() {
+            &[Self::Totals, Self::Functions, Self::Lines, Self::Waits, Self::Threads]
+        } else if contents.heap.summary.is_some() {
+            all
+        } else {
+            &all[..3]
+        }
     }
 }
 
@@ -42,6 +55,8 @@ impl View {
 pub struct Options<'a> {
     /// The figure by which rows are chosen and sorted.
     pub measure: &'a Measure,
+    /// Whether sampled functions are sorted with what they call.
+    pub with_callees: bool,
     /// The most rows of a table. With none, each view has its own limit.
     pub rows: Option<usize>,
     pub palette: Palette,
@@ -55,12 +70,21 @@ pub fn write(profile: &Profile, views: &[View], options: Options, out: &mut dyn 
         Some(_) => return writeln!(out, "No allocator was found, so the heap was not measured."),
         None => return writeln!(out, "The recording ends before its first figures."),
     }
-    let page = Page { profile, contents, options };
+    let (page, is_sampled) = (Page { profile, contents, options }, contents.has_samples());
     for (index, view) in views.iter().enumerate() {
         if index > 0 {
             writeln!(out)?;
         }
         match (view, summary) {
+            (View::Summary, _) if is_sampled => page.totals_of_samples(out).and_then(|()| page.hottest(out)),
+            (View::Totals, _) if is_sampled => page.totals_of_samples(out),
+            (View::Functions, _) if is_sampled => page.sampled_functions(out),
+            (View::Lines, _) if is_sampled => page.lines(out),
+            (View::Waits, _) if is_sampled => page.waits(out),
+            (View::Threads, _) if is_sampled => page.threads(out),
+            (View::Totals | View::Lines | View::Waits | View::Threads, _) => {
+                writeln!(out, "Only a recording by `informer profile` has lines, waits and threads.")
+            }
             (View::Summary, None) => page.summary(out),
             (View::Functions, _) => page.functions(out),
             (View::Stacks, _) => page.stacks(out),
@@ -77,6 +101,11 @@ pub fn write(profile: &Profile, views: &[View], options: Options, out: &mut dyn 
     let is_tabled = views.iter().any(|view| !matches!(view, View::Summary | View::Lost));
     let shown = contents.start.measures.list.iter().map(|measure| contents.bound(measure));
     write!(out, "{}", Bound::legend(shown.filter(|_| is_tabled)))
+}
+
+/// The source of each function that matches, with the time beside each line.
+pub fn write_sources(profile: &Profile, patterns: &[Pattern], options: Options, out: &mut dyn Write) -> io::Result<()> {
+    Page { profile, contents: &profile.contents, options }.sources(patterns, out)
 }
 
 struct Page<'a> {

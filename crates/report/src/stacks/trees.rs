@@ -4,6 +4,7 @@ use std::io::{self, Write};
 
 use query::branches::{Branch, Branches, Direction};
 use query::gaps::Bound;
+use query::samples::Share;
 use text::Table;
 
 use super::Page;
@@ -32,12 +33,13 @@ impl Page<'_> {
             let is_fork = branches.len() > 1;
             branches.into_iter().rev().map(move |branch| (branch, indent + usize::from(is_fork), is_fork, depth))
         };
-        let table = Table::new([13, 6], self.options.palette);
+        let table = Table::new([13, if measure.variance.is_some() { 12 } else { 6 }], self.options.palette);
         let mut pending: Vec<_> = shown(tree.roots(), 0, 0).collect();
         while let Some((branch, indent, starts_branch, depth)) = pending.pop() {
             let margin = "│ ".repeat(indent - usize::from(starts_branch)) + if starts_branch { "├ " } else { "" };
             let text = if depth < DEEPEST { self.describe(branch.line) } else { "…".into() };
-            let share = format!("{:.1}%", 100.0 * branch.figure as f64 / total);
+            let share =
+                Share::of_figure(&self.contents.start.measures, measure, branch.figure, None, totals).to_string();
             table.row(out, [format!("{bound}{}", measure.unit.show(branch.figure)), share], margin + &text)?;
             if depth < DEEPEST {
                 pending.extend(shown(tree.after(branch), indent, depth + 1));

@@ -93,6 +93,15 @@ impl Sleepers {
         }
     }
 
+    /// As `look_at`, for a thread that someone else has just seen running.
+    pub fn saw_running(&mut self, thread: Tracee) {
+        // One that has only been woken may still be in the wait that was seen.
+        if let Some(watched) = self.threads.get_mut(&thread.tid) {
+            (watched.looked, watched.sighting) =
+                (Some(Instant::now()), watched.sighting.filter(|it| it.is_latest(thread)));
+        }
+    }
+
     pub fn look_at(&mut self, thread: Tracee) {
         let Some(watched) = self.threads.get_mut(&thread.tid) else { return };
         let state = thread.statistic::<char>(STATE);
@@ -142,6 +151,10 @@ impl Sleepers {
 }
 
 impl Sighting {
+    fn is_latest(&self, thread: Tracee) -> bool {
+        count_sleeps(thread, Schedule::of(thread.tid)) == Some(self.sleeps)
+    }
+
     fn sleep(self, thread: Tracee, timeout: Duration) -> Option<Sleep> {
         let stopped = Schedule::of(thread.tid);
         count_sleeps(thread, stopped).filter(|&sleeps| sleeps == self.sleeps + 1)?;

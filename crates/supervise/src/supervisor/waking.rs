@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 use model::{Gap, GapKind};
 
 use super::Supervisor;
+use super::polling::Polling;
 use crate::restart::{Flaw, Next};
 use crate::tracee::Order;
 use crate::{Pid, Signal, Tracee};
@@ -27,6 +28,15 @@ impl Supervisor {
     /// Asks for an `Interrupted` event. Any other stop of the thread may come in its place.
     pub fn interrupt(&mut self, thread: Tracee) {
         self.interrupt_all(&[thread]);
+    }
+
+    /// As `interrupt`, for a thread that has just been seen running, and is to stand still as briefly as can be.
+    pub fn interrupt_running(&mut self, thread: Tracee) {
+        self.sleepers.saw_running(thread);
+        self.reports.await_only(thread.tid);
+        self.polling.get_or_insert_with(Polling::new).expect_stop();
+        // It fails only for a thread that has ended.
+        _ = thread.order(Order::Interrupt, 0);
     }
 
     pub(super) fn interrupt_all(&mut self, threads: &[Tracee]) {

@@ -58,7 +58,7 @@ impl ExecCall {
 fn leave_wrappers(registers: &Registers, modules: &ModuleMap, memory: &Memory) -> Option<(u64, Vec<u64>)> {
     let read = |address| memory.read_word(address).ok();
     // The function `execve` has no frame.
-    let mut frame = Frame::innermost(registers.by_dwarf_number()).caller_at_entry(read).ok()?;
+    let mut frame = Frame::innermost(registers.by_dwarf_number()).step(&engine::unwind::Step::AT_ENTRY, read).ok()?;
     let (library, address) = modules.locate_code(frame.address())?;
     if Native::called_before(&library.elf, ReturnAddress(address.shown()))? != library.symbol("execve")?.address {
         return None;

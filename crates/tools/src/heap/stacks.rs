@@ -3,8 +3,8 @@
 use std::sync::{Arc, mpsc};
 
 use engine::{ModuleFile, ModuleMap};
-use model::{Frame, ModuleAddress, Place, ReturnAddress, TargetAddress};
-use recording::Stack;
+use model::{ModuleAddress, Place, ReturnAddress, TargetAddress};
+use recording::{Stack, StackTable};
 use rustc_hash::FxHashMap;
 use text::os_text;
 
@@ -17,8 +17,7 @@ pub(super) const UNKNOWN_PLACE: u32 = 0;
 
 pub(super) struct Stacks {
     /// Each comes after its caller's.
-    pub list: Vec<Stack>,
-    ids: FxHashMap<Stack, StackId>,
+    pub list: StackTable,
     place_ids: FxHashMap<(usize, ModuleAddress), u32>,
     /// By place: the id of its module.
     pub module_ids: Vec<Option<usize>>,
@@ -39,9 +38,8 @@ impl Stacks {
                 _ = answer.send(describe(&module, ReturnAddress(address), &suppressions));
             }
         });
-        let (ids, place_ids) = Default::default();
-        let (list, places) = (vec![Stack::default()], vec![Place::default()]);
-        Self { list, ids, place_ids, module_ids: vec![None], places, covered: vec![false], questions, answers }
+        let ((list, place_ids), places) = (Default::default(), vec![Place::default()]);
+        Self { list, place_ids, module_ids: vec![None], places, covered: vec![false], questions, answers }
     }
 
     /// The place that a return address stands for.
@@ -57,10 +55,7 @@ impl Stacks {
     }
 
     pub fn extend(&mut self, caller: StackId, place: u32) -> StackId {
-        *self.ids.entry(Stack(caller, place)).or_insert_with(|| {
-            self.list.push(Stack(caller, place));
-            self.list.len() as StackId - 1
-        })
+        self.list.extend(caller, place)
     }
 
     /// Waits until every place has its names.
@@ -92,12 +87,7 @@ fn describe(module: &ModuleFile, address: ReturnAddress<ModuleAddress>, suppress
         frame.linked_name.as_ref().is_some_and(|name| suppressions.cover_function(name))
             || frame.file.as_ref().is_some_and(|file| suppressions.cover(file))
     });
-    let nameless = || module.name_of_unnamed(address.within_call());
-    let frames = frames.into_iter().map(|it| Frame {
-        name: it.name.unwrap_or_else(nameless),
-        parameters: it.parameters,
-        file: it.file,
-        line: it.line,
-    });
+    let frames =
+        frames.into_iter().filter_map(|it| it.recorded(|| Some(module.name_of_unnamed(address.within_call()))));
     (Place { module: Some(os_text(&module.elf.path)), address: address.0.0, frames: frames.collect() }, is_covered)
 }

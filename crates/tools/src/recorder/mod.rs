@@ -16,6 +16,7 @@ use std::time::{Duration, SystemTime};
 use engine::clock::Clock;
 use engine::session::{self, Error, Outcome, Run, Subject};
 use engine::{Finding, ModuleFile, Store, StoreState, Stored, Tool, Totals};
+use model::{Gap, ModuleAddress};
 use recording::{Chunk, End, Function, Measures, Record, Start};
 use supervise::Tracee;
 use text::os_text;
@@ -84,7 +85,16 @@ impl Recorder {
 
     /// Records a function, with its source line from `module`.
     pub fn function(&self, function: Function, module: Arc<ModuleFile>) {
-        self.with_queue(|queue| queue.push(Pending::Function(function, module)));
+        self.record_later(move || {
+            let source = module.debug.definition(ModuleAddress(function.address));
+            let (file, line) = source.map(|source| (source.file, source.line)).unzip();
+            (Record::Function(Function { file, line, ..function }), module.debug.take_gaps())
+        });
+    }
+
+    /// Makes a record on the recorder's own thread, in its turn. The gaps that `make` gives are recorded too.
+    pub fn record_later(&self, make: impl FnOnce() -> (Record, Vec<Gap>) + Send + 'static) {
+        self.with_queue(|queue| queue.push(Pending::Later(Box::new(make))));
     }
 
     /// Records a chunk that holds `count` events.

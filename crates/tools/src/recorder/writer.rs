@@ -5,10 +5,10 @@ use std::io;
 use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 use std::sync::{Arc, mpsc};
 
+use engine::Stored;
 use engine::clock::Clock;
-use engine::{ModuleFile, Stored};
-use model::{Gap, ModuleAddress};
-use recording::{Chunk, ChunkWriter, End, Function, Record, Written};
+use model::Gap;
+use recording::{Chunk, ChunkWriter, End, Record, Written};
 
 use super::Destination;
 use super::file::{self, Claim};
@@ -29,8 +29,8 @@ pub(super) enum Message {
 
 pub(super) enum Pending {
     Ready(Record),
-    /// A function that still lacks its source line.
-    Function(Function, Arc<ModuleFile>),
+    /// It takes debug data to make, and reading that may bring gaps to light.
+    Later(Box<dyn FnOnce() -> (Record, Vec<Gap>) + Send>),
 }
 
 impl Message {
@@ -156,15 +156,10 @@ impl WriterThread {
         claim.take_place()
     }
 
-    /// Gives a function its line. Reading DWARF for that may bring a gap to light.
     fn complete(&mut self, record: Pending) -> impl Iterator<Item = Record> + use<> {
         let (record, gaps) = match record {
             Pending::Ready(record) => (record, Vec::new()),
-            Pending::Function(function, module) => {
-                let source = module.debug.definition(ModuleAddress(function.address));
-                let (file, line) = source.map(|source| (source.file, source.line)).unzip();
-                (Record::Function(Function { file, line, ..function }), module.debug.take_gaps())
-            }
+            Pending::Later(make) => make(),
         };
         self.gaps.extend(gaps.iter().cloned());
         gaps.into_iter().map(Record::Gap).chain([record])

@@ -7,7 +7,6 @@ mod hooks;
 mod imports;
 mod logs;
 mod midway;
-mod modules;
 mod reach;
 mod scopes;
 mod sites;
@@ -42,13 +41,13 @@ use self::catalog::Catalog;
 use self::filtering::Filtering;
 use self::followed::Followed;
 use self::logs::Logs;
-use self::modules::TracedModules;
 use self::sites::Wanted;
 use self::stream::{SpaceState, Stream};
 use self::traced::Limit;
 use self::values::Values;
 pub use self::values::{Choice, LONGEST_STRING};
 use crate::recorder::{self, Destination};
+use crate::traced_modules::TracedModules;
 
 /// How much of one ring is read before the others and the supervisor get a turn.
 const BYTES_A_TURN: usize = ring::SIZE / 4;

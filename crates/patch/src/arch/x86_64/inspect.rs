@@ -16,6 +16,8 @@ use crate::arch::{Inspect, ResultRegister, Transfer};
 
 /// A result that may be read further on than this counts as read.
 const MOST_INSTRUCTIONS: usize = 200;
+/// Without prefixes, which change nothing of its end.
+const LONGEST_CALL: usize = 7;
 /// `mov eax, SYS_rt_sigreturn; syscall` after the opcode, of which there are two. glibc and musl use the longer.
 const RESTORER_END: [u8; 6] = [0x0f, 0, 0, 0, 0x0f, 0x05];
 const RESTORER_STARTS: [&[u8]; 2] = [&[0x48, 0xc7, 0xc0], &[0xb8]];
@@ -88,6 +90,40 @@ impl Inspect for X86_64 {
     fn called_before(elf: &Elf, ReturnAddress(return_address): ReturnAddress<ModuleAddress>) -> Option<ModuleAddress> {
         let call = decode(elf, ModuleAddress(return_address.0.checked_sub(5)?));
         (call.is_call_near() && call.next_ip() == return_address.0).then(|| ModuleAddress(call.near_branch_target()))
+    }
+
+    fn ends_in_call(code: &[u8]) -> bool {
+        (2..=code.len().min(LONGEST_CALL)).any(|length| {
+            let call = Decoder::new(64, &code[code.len() - length..], DecoderOptions::NONE).decode();
+            call.mnemonic() == Mnemonic::Call && call.len() == length
+        })
+    }
+
+    fn jump_distance(code: &[u8]) -> Option<u64> {
+        let jump = Decoder::new(64, code, DecoderOptions::NONE).decode();
+        jump.is_jmp_short_or_near().then(|| jump.near_branch_target())
+    }
+
+    fn bytes_below_frame_pointer(function: &[u8]) -> u64 {
+        let instructions = Decoder::new(64, function, DecoderOptions::NONE).into_iter().take(MOST_INSTRUCTIONS);
+        let sets_frame_pointer = |it: &Instruction| {
+            (it.mnemonic(), it.op0_register(), it.op1_register()) == (Mnemonic::Mov, Register::RBP, Register::RSP)
+        };
+        let prologue = instructions.skip_while(|it| !sets_frame_pointer(it));
+        let growth = |it: Instruction| match (it.mnemonic(), it.op0_register(), it.try_immediate(1)) {
+            (Mnemonic::Push, ..) => 8,
+            (Mnemonic::Sub, Register::RSP, Ok(bytes)) => (bytes as i32).max(0) as u64,
+            (Mnemonic::Add, Register::RSP, Ok(bytes)) => (bytes as i32).min(0).unsigned_abs().into(),
+            _ => 0,
+        };
+        // The arguments that are pushed for a call are gone after it.
+        let mut has_room = false;
+        let is_prologue = |it: &Instruction| {
+            let is_argument = has_room && (it.mnemonic() == Mnemonic::Push || it.op0_register() == Register::RSP);
+            has_room |= it.mnemonic() != Mnemonic::Push && growth(*it) > 0;
+            it.flow_control() == FlowControl::Next && !is_argument
+        };
+        prologue.take_while(is_prologue).map(growth).sum()
     }
 
     fn calls_through_registers(

@@ -70,10 +70,13 @@ impl<'a> Calls<'a> {
             packets.add(Packet { interned_data, sequence_flags: schema::NEEDS_STATE, ..Packet::default() });
         }
         for known in &contents.threads[self.threads.len()..] {
-            let (pid, tid, thread_name) =
-                (self.ids.unique(known.pid), self.ids.unique(known.tid), known.program.clone());
+            let (pid, tid, thread_name) = (
+                self.ids.unique(known.pid),
+                self.ids.unique(known.tid),
+                contents.thread_name(self.threads.len() as u32).to_owned(),
+            );
             let process_name =
-                self.label.as_ref().map_or(thread_name.clone(), |label| format!("{label}: {thread_name}"));
+                self.label.as_ref().map_or(known.program.clone(), |label| format!("{label}: {}", known.program));
             let mut describe = |tid: Option<i32>, track: TrackDescriptor| {
                 let uuid = self.tracks.entry((pid, tid)).or_default();
                 *uuid = packets.track(TrackDescriptor { uuid: *uuid, ..track });
@@ -85,6 +88,12 @@ impl<'a> Calls<'a> {
             let track_uuid = describe(Some(tid), TrackDescriptor { thread, parent_uuid, ..TrackDescriptor::default() });
             self.threads.push(Thread { track_uuid, ..Thread::default() });
         }
+    }
+
+    /// By the numbers of the threads.
+    pub fn tracks_of_threads(&mut self, contents: &Contents, packets: &mut Packets) -> Vec<u64> {
+        self.describe_what_is_new(contents, packets);
+        self.threads.iter().map(|thread| thread.track_uuid).collect()
     }
 
     pub fn add(&mut self, contents: &Contents, chunk: &Chunk, packets: &mut Packets) -> Result<(), Error> {

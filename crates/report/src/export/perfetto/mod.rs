@@ -1,6 +1,7 @@
 //! Perfetto's protobuf: a slice for each call or process, and counters for live memory and busy cores.
 
 mod calls;
+mod samples;
 mod schema;
 
 use std::io::{self, Write};
@@ -88,6 +89,13 @@ pub(super) fn write(recordings: &mut Recordings, out: &mut dyn Write) -> Result<
         packets.add(Packet { sequence_flags: schema::STATE_CLEARED, ..Packet::default() });
         let mut calls = Calls::new(label.clone(), &mut ids);
         let contents = recordings.read(index, |contents, chunk| calls.add(contents, chunk, &mut packets))?;
+        if contents.has_samples() && recordings.measures.source == contents.source() {
+            let (tracks, mut sampled) = (calls.tracks_of_threads(&contents, &mut packets), samples::Slices::default());
+            recordings.read_samples(index, &contents, |it| {
+                sampled.add(&it, tracks[it.thread as usize], &contents, &mut packets)
+            })?;
+            sampled.finish(&mut packets);
+        }
         slices += calls.finish(&contents, &mut packets);
         if recordings.measures.source != Source::Calls {
             let group = packets.named_track(&label.unwrap_or_else(|| recordings.command(TITLE_WIDTH)), 0);

@@ -107,6 +107,20 @@ peeked_return_address:
     pop rcx
     ret
 
+.p2align 4, 0xcc
+count:
+    push rcx
+    TEST_GATE
+    jrcxz 2f
+    push rax
+    mov ecx, [rsp + 24]
+    mov rax, gs:[8 * rcx + {TOOL_AREA}]
+    lea rax, [rax + 1]
+    mov gs:[8 * rcx + {TOOL_AREA}], rax
+    pop rax
+2:  pop rcx
+    ret
+
 # A return in untraced code, which counts only if a traced function may have jumped there.
 .p2align 4, 0xcc
 trace_awaited_return:

@@ -19,8 +19,8 @@ use rustc_hash::{FxHashMap, FxHashSet};
 use text::os_text;
 
 use self::walk::Walk;
-use super::modules::TracedModules;
 use crate::libraries::{Program, executable};
+use crate::traced_modules::TracedModules;
 
 const REMEDY: &str = "To see them, record without -F, and give it to `report` or `replay` instead.";
 

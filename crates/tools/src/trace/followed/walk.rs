@@ -13,8 +13,8 @@ use text::FunctionName;
 
 use super::Depths;
 use crate::trace::hooks;
-use crate::trace::modules::TracedModules;
 use crate::trace::values::libc::{self, Effect};
+use crate::traced_modules::TracedModules;
 
 /// What the C library may call of a program's own, on behalf of a function that is `Effect::Busy`.
 const ALLOCATORS: [&str; 5] = ["malloc", "calloc", "realloc", "memalign", "free"];

@@ -1,49 +1,14 @@
-//! Which modules are traced.
+//! Which modules have their calls traced or counted.
 
 use binary::Elf;
-use binary::arch::{Native, Platform};
+use model::is_runtime_library;
 use text::{Wildcard, os_text};
 
-/// The C and C++ runtime libraries, by the start of their names up to the version.
-const RUNTIME_LIBRARIES: [&str; 27] = [
-    Native::LOADERS[0],
-    Native::LOADERS[1],
-    "ld",
-    "libc",
-    "libm",
-    "libmvec",
-    "libdl",
-    "libpthread",
-    "librt",
-    "libutil",
-    "libanl",
-    "libresolv",
-    "libnss_files",
-    "libnss_dns",
-    "libnss_compat",
-    "libc_malloc_debug",
-    "libgcc_s",
-    "libstdc++",
-    "libc++",
-    "libc++abi",
-    "libunwind",
-    "libatomic",
-    "libasan",
-    "liblsan",
-    "libtsan",
-    "libubsan",
-    "libclang_rt",
-];
-
-pub(super) struct TracedModules {
+pub(crate) struct TracedModules {
     /// With none, all but the runtime libraries. Each says whether it has matched.
     patterns: Vec<(Wildcard, bool)>,
     /// The names of all modules, to suggest.
     seen: Vec<String>,
-}
-
-fn is_runtime_library(name: &str) -> bool {
-    RUNTIME_LIBRARIES.contains(&name.split('.').next().unwrap_or_default())
 }
 
 fn is_match(pattern: &Wildcard, elf: &Elf) -> bool {

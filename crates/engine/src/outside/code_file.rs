@@ -1,0 +1,121 @@
+//! The files that stacks lead through.
+
+use std::fs::File;
+use std::path::Path;
+use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+
+use binary::{Elf, GoFunction, GoTable};
+use debuginfo::{DebugInfo, Store};
+use model::{CodeAddress, Frame, ModuleAddress};
+use rustc_hash::FxHashMap;
+use supervise::{Mapping, Memory, Tracee};
+
+use crate::file_version::FileVersion;
+use crate::mapped_file::locate;
+use crate::unwind::{Code, KnownEnds, Step};
+
+pub(super) const VDSO: &str = "[vdso]";
+
+/// Its debug data can take seconds to find, so that waits until it is needed.
+pub struct CodeFile {
+    /// Each that one `Files` has opened has its own.
+    pub id: usize,
+    pub elf: Arc<Elf>,
+    store: Store,
+    debug: OnceLock<DebugInfo>,
+    go: Option<GoTable>,
+    ends: KnownEnds,
+    steps: Mutex<FxHashMap<ModuleAddress, Option<Step>>>,
+}
+
+impl CodeFile {
+    pub fn debug(&self) -> &DebugInfo {
+        self.debug.get_or_init(|| DebugInfo::find(self.elf.clone(), &self.store))
+    }
+
+    /// Innermost first. A function without a name is called after the file and the address `nameless`.
+    pub fn frames(&self, address: CodeAddress<ModuleAddress>, nameless: ModuleAddress) -> Vec<Frame> {
+        let frames = self.debug().frames(address).into_iter();
+        frames.filter_map(|frame| frame.recorded(|| Some(format!("{}+{nameless}", self.elf.name())))).collect()
+    }
+
+    pub(super) fn go_function(&self, address: ModuleAddress) -> Option<GoFunction<'_>> {
+        self.go.as_ref()?.function(&self.elf, address)
+    }
+
+    /// `None` for Go's code that switches stacks.
+    pub(super) fn step_at(&self, address: ModuleAddress) -> Option<Step> {
+        let find = || match self.go_function(address) {
+            Some(function) if function.is_outermost() => Some(Step::OUTERMOST),
+            Some(function) => {
+                function.frame_size(address).filter(|_| !function.switches_stacks()).map(Step::by_frame_size)
+            }
+            None => Some(Step::at(self, address)),
+        };
+        self.steps.lock().unwrap_or_else(PoisonError::into_inner).entry(address).or_insert_with(find).clone()
+    }
+}
+
+impl Code for CodeFile {
+    fn elf(&self) -> &Elf {
+        &self.elf
+    }
+
+    fn debug_file(&self) -> Option<&Elf> {
+        self.debug().file()
+    }
+
+    fn known_ends(&self) -> Option<&KnownEnds> {
+        Some(&self.ends)
+    }
+}
+
+/// Opens each file once.
+pub(crate) struct Files {
+    store: Store,
+    opened: usize,
+    /// The key is `None` for the vDSO.
+    latest: FxHashMap<Option<FileVersion>, Arc<CodeFile>>,
+    earlier: FxHashMap<Option<FileVersion>, Arc<CodeFile>>,
+}
+
+impl Files {
+    pub fn new(store: Store) -> Self {
+        Self { store, opened: 0, latest: FxHashMap::default(), earlier: FxHashMap::default() }
+    }
+
+    /// Drops those that have not been asked for since the last call.
+    pub fn forget_unused(&mut self) {
+        self.earlier = std::mem::take(&mut self.latest);
+    }
+
+    /// `None` unless the mapping is of a sound ELF file that informer can read.
+    pub(super) fn mapped_by(&mut self, thread: Tracee, mapping: &Mapping, memory: &Memory) -> Option<Arc<CodeFile>> {
+        let file = match mapping.name == Path::new(VDSO) {
+            true => None,
+            false => {
+                let path = (mapping.file.inode != 0).then(|| locate(thread, mapping)).filter(|path| path.is_file())?;
+                Some(File::open(path).ok()?)
+            }
+        };
+        let version = file.as_ref().map(File::metadata).transpose().ok()?.as_ref().map(FileVersion::of);
+        let known = self.latest.get(&version).cloned().or_else(|| self.earlier.remove(&version));
+        let code = known.or_else(|| {
+            let elf = match file {
+                Some(file) => Elf::read(&file, mapping.path()),
+                None => {
+                    let mut data = vec![0; (mapping.range.end - mapping.range.start) as usize];
+                    memory.read(mapping.range.start, &mut data).ok()?;
+                    Elf::parse(&mapping.name, data)
+                }
+            };
+            let elf =
+                Arc::new(elf.inspect_err(|error| log::debug!("{:?} is passed over: {error}", mapping.name)).ok()?);
+            let (go, (debug, ends, steps)) = (GoTable::find(&elf), Default::default());
+            self.opened += 1;
+            Some(Arc::new(CodeFile { id: self.opened, elf, store: self.store.clone(), debug, go, ends, steps }))
+        })?;
+        self.latest.insert(version, code.clone());
+        Some(code)
+    }
+}

@@ -1,0 +1,84 @@
+//! Finds a frame's caller where no rule does, by what the stack looks like. Each candidate must return to just after a call.
+
+use model::{Address, Bias, ModuleAddress, ReturnAddress, TargetAddress};
+use patch::arch::{Inspect, Native};
+
+use super::{CodeFile, Walk};
+use crate::unwind::{End, Frame, Step};
+
+/// A frame pointer that is further above the stack pointer holds something else.
+const LARGEST_FRAME: u64 = 1 << 20;
+/// How far a frame may reach beyond what its prologue says, with arrays of variable length.
+const LONGEST_SEARCH: u64 = 128 << 10;
+/// Go's runtime calls these on a goroutine's stack, and they go on at the top of the thread's own.
+const GO_SCHEDULERS: [&str; 2] = ["runtime.mcall", "runtime.morestack"];
+
+/// An address in a file.
+type Located<'a> = (&'a CodeFile, Bias, ModuleAddress);
+
+impl Walk<'_> {
+    fn follows_call(&self, address: TargetAddress) -> bool {
+        let before = || self.memory.array::<8>(address.back(8));
+        self.code.is_code(address) && before().is_some_and(|code| Native::ends_in_call(&code))
+    }
+
+    /// For generated code, and assembly without call-frame information.
+    pub(super) fn caller_without_rule(&self, frame: Frame, located: Option<Located<'_>>) -> Result<Frame, End> {
+        let by = |step: Step| frame.step(&step, |at| self.memory.word(at));
+        let go = located.and_then(|(file, _, address)| file.go_function(address));
+        if go.as_ref().and_then(|it| it.name()).is_some_and(|name| GO_SCHEDULERS.contains(&&*name)) {
+            return Err(End::Outermost);
+        }
+        // It may have no frame yet, or only have pushed the frame pointer.
+        let has_pushed = self.memory.pointer(frame.stack()) == frame.frame_pointer();
+        let early = frame.is_interrupted().then(|| by(Step::by_frame_size(8 * u64::from(has_pushed))).ok()).flatten();
+        if let Some(caller) = early.filter(|caller| self.follows_call(caller.address().shown())) {
+            return Ok(caller);
+        }
+        let is_near = |pointer: &TargetAddress| go.is_some() || *pointer - frame.stack() < LARGEST_FRAME;
+        frame.frame_pointer().filter(|pointer| pointer.0.is_multiple_of(8) && is_near(pointer)).ok_or(End::NoRule)?;
+        // Interpreters that are generated push return addresses that follow no call. The next step checks that it is code.
+        by(Step::by_frame_pointer()).map_err(|_| End::NoRule)
+    }
+
+    /// The kernel does not tell a sleeping thread's frame pointer, and its innermost functions need not have saved it.
+    pub(super) fn caller_by_search(
+        &self,
+        frame: Frame,
+        step: &Step,
+        (file, bias, address): Located<'_>,
+    ) -> Result<Frame, End> {
+        let function = file.elf.unwind_entry_at(address).filter(|_| frame.frame_pointer().is_none());
+        let function = function.ok_or(End::LostRegister)?;
+        let code =
+            file.elf.bytes_from(function.start).and_then(|code| code.get(..(function.end - function.start) as usize));
+        let lowest = frame.stack() + Native::bytes_below_frame_pointer(code.unwrap_or_default());
+        for pointer in (0..LONGEST_SEARCH).step_by(8).map(|offset| lowest + offset) {
+            let returns_to = self.memory.pointer(pointer + 8).ok_or(End::LostRegister)?;
+            // What earlier calls of this function have left in its frame returns into the function itself.
+            let is_stale = || pointer != lowest && function.contains(&bias.to_module(returns_to));
+            let is_aligned = pointer.0.is_multiple_of(16) || pointer == lowest;
+            if is_aligned
+                && self.follows_call(returns_to)
+                && !is_stale()
+                && (pointer == lowest || self.may_call(returns_to, bias.to_target(function.start)))
+            {
+                return frame.with_frame_pointer(pointer).step(step, |at| self.memory.word(at));
+            }
+        }
+        Err(End::LostRegister)
+    }
+
+    /// It does not, if it is a direct call of another function that cannot jump on.
+    fn may_call(&self, returns_to: TargetAddress, function: TargetAddress) -> bool {
+        let Some((file, address)) = self.code.locate(returns_to) else { return true };
+        let Some(callee) = Native::called_before(&file.elf, ReturnAddress(address)) else { return true };
+        let is_linkage = file.elf.sections.iter().any(|it| it.name.starts_with(".plt") && it.range.contains(&callee));
+        match self.code.locate(function) {
+            Some((own, entry)) if own.id == file.id => {
+                callee == entry || is_linkage && own.elf.dynamic.soname.is_some()
+            }
+            _ => is_linkage,
+        }
+    }
+}

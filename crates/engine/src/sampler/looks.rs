@@ -1,0 +1,192 @@
+//! One look at one thread.
+
+use std::io;
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use model::{Gap, GapKind};
+use supervise::arch::RegisterSet;
+use supervise::{Blocked, Pid, Scheduled, Supervisor, SystemCall, Tracee};
+use text::os_text;
+
+use super::{Host, Process, Sampler, Thread};
+use crate::outside::{CodeMap, Files, Reader, Stack, Walk};
+use crate::sample::{Activity, Sample};
+use crate::sink::Sink;
+use crate::unwind::{End, Frame};
+
+/// A thread that has slept so long gets only the cheaper look, and may have to wait for that.
+const QUIET_AFTER_NS: u64 = 250_000_000;
+/// A thread that a signal has stopped gives no event, so a request is not waited for for ever.
+const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
+/// A thread that has been off its core for less than this has not been to sleep.
+const SHORTEST_SLEEP_NS: u64 = 50_000;
+const MOST_FRAMES: usize = 8192;
+const READ_AHEAD: Range<u64> = 2048..64 << 10;
+
+impl Sampler {
+    /// Says whether the thread is quiet.
+    pub(super) fn look(
+        &mut self,
+        tid: Pid,
+        supervisor: &mut Supervisor,
+        host: &mut dyn Host,
+        out: &mut dyn Sink,
+    ) -> bool {
+        let (Some(thread), now_ns) = (self.threads.get_mut(&tid), self.clock.now_ns()) else { return true };
+        if thread.asked.is_some_and(|(asked, _)| asked.elapsed() < ASK_AGAIN_AFTER) {
+            return false;
+        }
+        let (tracee, scheduled) = (thread.tracee, thread.watch.scheduled());
+        let is_unchanged = thread.blocked_ns.is_some() && thread.account.is_unchanged(scheduled);
+        let is_quiet = is_unchanged && thread.blocked_ns.is_some_and(|since| now_ns - since >= QUIET_AFTER_NS);
+        // One that has been woken counts nothing until it gets a core.
+        match if is_quiet { Ok(None) } else { thread.watch.blocked().map(Some) } {
+            Ok(Some(None)) => {
+                thread.asked = Some((Instant::now(), scheduled));
+                self.awaited = Some((tid, Instant::now()));
+                supervisor.interrupt_running(tracee);
+            }
+            Ok(Some(Some(blocked))) if !is_unchanged => self.sample_blocked(tid, blocked, scheduled, host, out),
+            Ok(_) => {
+                let mut stretch = thread.account.advance(now_ns, scheduled, false);
+                self.wait_on(tracee, &mut stretch.span_ns, stretch.slept_ns, host);
+            }
+            Err(error) => {
+                closed(tracee, &error).into_iter().for_each(|gap| out.gap(gap));
+                return true;
+            }
+        }
+        is_quiet
+    }
+
+    /// Adds to the thread's last wait, and takes that time off the start of the span.
+    pub(super) fn wait_on(&mut self, thread: Tracee, span_ns: &mut Range<u64>, wait_ns: u64, host: &mut dyn Host) {
+        let memory = self.processes.get(&thread.pid).and_then(|process| process.memory.as_ref());
+        if let Some((tool, memory)) = host.tool().zip(memory).filter(|_| wait_ns > 0) {
+            tool.still_waiting(thread, span_ns.start..span_ns.start + wait_ns, wait_ns, memory);
+            span_ns.start += wait_ns;
+        }
+    }
+
+    /// `scheduled` was read first, so the next look sees it if the thread has run since.
+    fn sample_blocked(
+        &mut self,
+        tid: Pid,
+        blocked: Blocked,
+        scheduled: Option<Scheduled>,
+        host: &mut dyn Host,
+        out: &mut dyn Sink,
+    ) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let (tracee, now_ns) = (thread.tracee, self.clock.now_ns());
+        let mut stretch = thread.account.advance(now_ns, scheduled, false);
+        let was_blocked = thread.blocked_ns.replace(now_ns).is_some();
+        let [before, wait_ns] = stretch.waits(self.rounds.period.as_nanos() as u64, was_blocked, true);
+        thread.asked = None;
+        self.wait_on(tracee, &mut stretch.span_ns, before, host);
+        let Some((thread, Process { memory: Some(memory), code, .. })) =
+            self.threads.get_mut(&tid).zip(self.processes.get_mut(&tracee.pid)).filter(|_| self.wants_waits)
+        else {
+            return;
+        };
+        let memory = &Reader::new(memory, blocked.stack, thread.read_ahead(blocked.stack.0));
+        let is_restarted = blocked.call.is_some_and(|call| call.number == libc::SYS_restart_syscall);
+        let is_taken_up = |(_, stack): &&(SystemCall, Stack)| {
+            let is_there = stack.frames.first().is_some_and(|frame| frame.positions[0].1 == blocked.stack);
+            code.is_in_vdso(blocked.instruction) || (is_restarted && is_there)
+        };
+        let (call, stack) = match thread.in_call.as_ref().filter(is_taken_up) {
+            Some((call, stack)) => (Some(*call), stack.clone()),
+            None => {
+                let frame = Frame::innermost_at(blocked.instruction, blocked.stack);
+                (blocked.call, thread.walk(frame, MOST_FRAMES, code, &mut self.files, memory, host))
+            }
+        };
+        // It may have woken, and changed its stack, during the walk.
+        let has_moved = || thread.watch.scheduled() != scheduled || thread.watch.blocked().ok() != Some(Some(blocked));
+        let earlier = thread.in_call.as_ref().map(|(_, stack)| stack).filter(|earlier| {
+            earlier.frames.first().is_some_and(|frame| frame.positions[0] == (blocked.instruction, blocked.stack))
+        });
+        let stack = earlier.filter(|_| !stack.end.is_whole() && has_moved()).cloned().unwrap_or(stack);
+        let activity = Activity::Blocked { wait_ns, call };
+        let sample = Sample { thread: tracee, span_ns: stretch.span_ns, activity, stack: &stack, memory, code };
+        host.tool().into_iter().for_each(|tool| tool.sampled(&sample, out));
+        thread.in_call = call.map(|call| (call, stack));
+    }
+
+    pub(super) fn sample_stopped(&mut self, tid: Pid, host: &mut dyn Host, out: &mut dyn Sink) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
+        let Some((_, when_asked)) = thread.asked.take() else { return };
+        // A thread that does not answer has been killed.
+        let (tracee, Ok(registers)) = (thread.tracee, thread.tracee.registers()) else { return };
+        let scheduled = thread.watch.scheduled();
+        let mut stretch = thread.account.advance(self.clock.now_ns(), scheduled, true);
+        let call = registers.system_call().map(|number| SystemCall { number, arguments: registers.arguments() });
+        let had_no_core = when_asked.zip(scheduled).is_some_and(|(then, now)| then.turns != now.turns);
+        let is_woken = had_no_core && call.is_some() && stretch.slept_ns >= SHORTEST_SLEEP_NS;
+        let [before, _] =
+            stretch.waits(self.rounds.period.as_nanos() as u64, thread.blocked_ns.take().is_some(), false);
+        self.wait_on(tracee, &mut stretch.span_ns, before, host);
+        let Some((thread, Process { memory: Some(memory), code, .. })) =
+            self.threads.get_mut(&tid).zip(self.processes.get_mut(&tracee.pid))
+        else {
+            return;
+        };
+        let activity = match is_woken {
+            true => Activity::Woken { ready_ns: std::mem::take(&mut thread.account.unclaimed.ready_ns) },
+            false => Activity::Running { used: std::mem::take(&mut thread.account.unclaimed), registers: &registers },
+        };
+        let memory = &Reader::new(memory, registers.stack(), thread.read_ahead(registers.stack().0));
+        let (frame, most) =
+            (Frame::innermost(registers.by_dwarf_number()), if registers.is_64_bit() { MOST_FRAMES } else { 1 });
+        let mut stack = thread.walk(frame, most, code, &mut self.files, memory, host);
+        stack.end = if registers.is_64_bit() { stack.end } else { End::NoRule };
+        let sample = Sample { thread: tracee, span_ns: stretch.span_ns, activity, stack: &stack, memory, code };
+        host.tool().into_iter().for_each(|tool| tool.sampled(&sample, out));
+        if let Some(call) = call.filter(|call| call.number != libc::SYS_restart_syscall) {
+            thread.in_call = Some((call, stack));
+        }
+        thread.account.resume(self.clock.now_ns());
+    }
+}
+
+impl Thread {
+    fn read_ahead(&self, stack: u64) -> usize {
+        Some(self.stack_top.wrapping_sub(stack).wrapping_add(8))
+            .filter(|&used| used < 1 << 24)
+            .unwrap_or(0)
+            .clamp(READ_AHEAD.start, READ_AHEAD.end) as usize
+    }
+
+    fn walk(
+        &mut self,
+        frame: Frame,
+        most_frames: usize,
+        code: &mut CodeMap,
+        files: &mut Files,
+        memory: &Reader<'_>,
+        host: &dyn Host,
+    ) -> Stack {
+        let thread = self.tracee;
+        let in_program = &|position, memory: &_| host.position_in_program(thread.tid, position, memory);
+        let stack = Walk { thread, code, files, memory, in_program, most_frames, may_guess: true }.from(frame);
+        if !stack.end.is_whole() {
+            let last = stack
+                .frames
+                .last()
+                .map(|frame| (frame.address.shown(), frame.in_file().map(|(it, at)| (&it.elf.path, at.shown()))));
+            log::debug!("a stack of thread {} ends at {last:?}: {:?}", thread.tid, stack.end);
+        }
+        self.stack_top = stack.frames.last().map_or(0, |frame| frame.positions[1].1.0);
+        stack
+    }
+}
+
+/// `None` if the thread has only gone.
+fn closed(thread: Tracee, error: &io::Error) -> Option<Gap> {
+    let name = thread.name().ok().filter(|_| error.kind() == io::ErrorKind::PermissionDenied)?;
+    let reason =
+        format!("{} has closed itself to debuggers, so its stacks and waits are missing from then on.", os_text(name));
+    Some(Gap::new(GapKind::Process, reason).in_process(thread.pid))
+}
