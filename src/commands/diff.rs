@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 use std::process::ExitCode;
-use std::slice;
 
 use anyhow::{Context, Result, ensure};
 use query::diff::{Diff, Limit, Options, Threshold};
@@ -16,13 +15,20 @@ use crate::terminal::{Progress, page, palette, say};
 /// 1 is for an error, as with every command that reads recordings.
 const EXCEEDED: u8 = 2;
 
-/// Rank what changed between two recordings
+/// Rank what changed between two recordings, or between several runs of each side
 #[derive(clap::Args)]
 pub struct Arguments {
     /// The earlier recording
-    old: PathBuf,
+    #[arg(required_unless_present = "old_runs", requires = "new", conflicts_with_all = ["old_runs", "new_runs"])]
+    old: Option<PathBuf>,
     /// The later recording
-    new: PathBuf,
+    new: Option<PathBuf>,
+    /// Several runs of the earlier build, from which the noise is estimated; five are good
+    #[arg(long = "old", value_name = "RECORDING", num_args = 1.., requires = "new_runs")]
+    old_runs: Vec<PathBuf>,
+    /// Several runs of the later build
+    #[arg(long = "new", value_name = "RECORDING", num_args = 1.., requires = "old_runs")]
+    new_runs: Vec<PathBuf>,
     /// Exit with status 2 if a figure has grown by more than this, such as 10%, calls=0, wall=50ms or peak=1MB; it can
     /// be repeated
     #[arg(long = "threshold", value_name = "[FIGURE=]LIMIT", value_parser = parse_threshold)]
@@ -62,9 +68,12 @@ fn parse_threshold(text: &str) -> Result<Threshold> {
 }
 
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
-    let Arguments { old, new, thresholds, measure, functions, processes, top, json, narrowing } = arguments;
-    let progress = Progress::over(2);
-    let open = |path| reading::open(slice::from_ref(path), processes, &narrowing, &progress);
+    let Arguments { old, new, old_runs, new_runs, thresholds, measure, functions, processes, top, json, narrowing } =
+        arguments;
+    let [old, new] =
+        [(old, old_runs), (new, new_runs)].map(|(one, runs)| one.into_iter().chain(runs).collect::<Vec<_>>());
+    let progress = Progress::over(old.len() + new.len());
+    let open = |paths| reading::open(paths, processes, &narrowing, &progress);
     let (mut old, mut new, options) = (open(&old)?, open(&new)?, Options { measure, functions, thresholds });
     let diff = Diff::of(&mut old, &mut new, &options)?;
     progress.clear();

@@ -5,10 +5,10 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
 
-use engine::session::Run;
+use engine::session::{Outcome, Run};
 use output::Inputs;
 use report::replay::{self, Live};
-use text::{Wildcard, count, counted, size};
+use text::{Wildcard, count, counted, duration, size};
 use tools::recorder::{Destination, Listener};
 use tools::trace::{Choice, LONGEST_STRING, Options, Totals};
 
@@ -16,6 +16,9 @@ use crate::aim::{self, Overhead};
 use crate::narrowing::Filters;
 use crate::recorded::{Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
+
+/// From this share of a program's time on, the cost of tracing distorts its times.
+const MUCH_PERCENT: u64 = 20;
 
 /// Record every call of a program, with its output in place
 #[derive(clap::Args)]
@@ -77,9 +80,9 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let run = Run { max_overhead: overhead.max_overhead, ..recording.run_sparing(inputs)? };
     let (outcome, totals) = tools::trace::record(&run, destination, options)?;
     say_caveats(&outcome);
-    let Totals { calls, functions_called, functions_found, functions_skipped, threads, .. } = totals;
+    let Totals { calls, functions_called, functions_found, functions_skipped, threads, cost_ns } = totals;
     say(&format!(
-        "{} to {} in {} of {}; {}.\n  Traced {} of {}. Wrote {} to {}.\n  Next: `{}` for the call tree, or `{}` for the times.",
+        "{} to {} in {} of {}; {}.\n  Traced {} of {}. Wrote {} to {}.{}\n  Next: `{}` for the call tree, or `{}` for the times.",
         counted(calls, "call"),
         counted(functions_called, "function"),
         counted(threads.into(), "thread"),
@@ -89,10 +92,26 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         counted(functions_found, "function"),
         size(outcome.stored.size),
         recording.name(),
+        slowdown(cost_ns, &outcome),
         recording.reader("replay"),
         recording.reader("report"),
     ));
     Ok(exit_as(outcome.exit))
+}
+
+/// A line on how much tracing has slowed the run.
+fn slowdown(cost_ns: u64, outcome: &Outcome) -> String {
+    let waited_ns: u64 = outcome.gaps.iter().filter_map(|gap| gap.waited_ns).sum();
+    let whole_ns = (outcome.cpu_time.as_nanos() as u64).max(cost_ns) + waited_ns;
+    let percent = 100 * (cost_ns + waited_ns) / whole_ns.max(1);
+    let advice = " `informer profile` gives true times at a few percent.";
+    match percent {
+        0 => "\n  Tracing took under 1% of the program's time.".into(),
+        _ => {
+            let (cost, advice) = (duration(cost_ns + waited_ns), if percent >= MUCH_PERCENT { advice } else { "" });
+            format!("\n  Tracing took about {cost}, {percent}% of the program's time.{advice}")
+        }
+    }
 }
 
 fn live_printer() -> Listener {

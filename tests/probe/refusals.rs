@@ -9,7 +9,7 @@ use crate::support::Scratch;
 const MISTAKES: &[(&str, &str)] = &[
     ("kprobe:vfs_read { }", "`kprobe:vfs_read` is not available: it runs in a kernel function"),
     ("tracepoint:sched:sched_switch { }", "it is an event in the kernel"),
-    ("profile:hz:99 { }", "performance events"),
+    ("software:faults:99 { }", "performance events"),
     ("t:syscalls:sys_enter_nothing { }", "no system call matches"),
     ("u:./x:f { override(0); }", "`override` is not available: it would change the target"),
     ("u:./x:f { signal(9); }", "`signal` is not available"),

@@ -58,8 +58,8 @@ pub struct Sample<'a> {
 pub enum Activity<'a> {
     /// It stands for all that the thread has used since it was last found running, as the kernel has counted that.
     Running { used: Used, registers: &'a Registers },
-    /// It had been woken, and had yet to get a core.
-    Woken { ready_ns: u64 },
+    /// It could run, but its place says nothing of its CPU time, as when it has yet to get a core after a sleep.
+    Ready { ready_ns: u64 },
     /// With no call, it waits for a page, or a signal has stopped it.
     Blocked { wait_ns: u64, call: Option<SystemCall> },
 }

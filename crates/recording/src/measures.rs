@@ -123,7 +123,8 @@ impl Measures {
     /// Where the weights are in `of_calls`.
     pub const TIME: usize = 0;
     pub const CALLS: usize = 1;
-    pub const INFERRED_ENDS: usize = 2;
+    pub const NET: usize = 2;
+    pub const INFERRED_ENDS: usize = 3;
     /// Two of the keys of `of_samples`.
     pub const WAIT_KEY: &str = "wait_ns";
     pub const READY_KEY: &str = "ready_ns";
@@ -144,7 +145,15 @@ impl Measures {
             ..Measure::new("time", "total_ns", "traced time", Unit::Nanoseconds)
         };
         let calls = Measure { adds: Adds::Own, ..Measure::new("calls", "calls", "calls", Unit::Count) };
-        Self { source: Source::Calls, details: vec!["inferred_ends".into()], ..Self::of_stacks([time, calls]) }
+        let net = Measure {
+            name: "net".into(),
+            key: "net_total_ns".into(),
+            title: "time less the cost of tracing".into(),
+            adds: Adds::Both { own_key: "net_self_ns".into() },
+            is_compared: false,
+            ..time.clone()
+        };
+        Self { source: Source::Calls, details: vec!["inferred_ends".into()], ..Self::of_stacks([time, calls, net]) }
     }
 
     /// For one that writes samples of time. With `has_calls`, it also writes the `Weights` of a stack for each function.
@@ -226,7 +235,7 @@ impl Measures {
         };
         let fits_source = match self.source {
             Source::Stacks => !self.list.is_empty() && self.width() <= MOST_MEASURES,
-            Source::Calls => self.is_like(&Self::of_calls()),
+            Source::Calls => true,
             Source::Processes => self.is_like(&Self::of_processes()),
         };
         fits_source && self.list.iter().all(is_plain) && self.keys().all(is_word)
@@ -254,6 +263,10 @@ impl Serialize for Measures {
 impl<'de> Deserialize<'de> for Measures {
     fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let mut measures = Self::deserialize(deserializer)?;
+        if measures.source == Source::Calls {
+            // Readers work them out from the events, so they are the reader's own.
+            measures = Self::of_calls();
+        }
         measures.list.iter_mut().enumerate().for_each(|(index, measure)| measure.index = index);
         measures.is_sound().then_some(measures).ok_or_else(|| serde::de::Error::custom("its measures make no sense"))
     }

@@ -41,6 +41,8 @@ pub enum Record {
     /// The weights are estimates.
     Sampled(Sampling),
     Heap(crate::heap::Record),
+    /// The picoseconds that informer has measured a site to take, with no program around it.
+    SiteCost(u64),
     SwitchedOff(SwitchedOff),
     Crash(Crash),
     Gap(Gap),

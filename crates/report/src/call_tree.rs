@@ -10,6 +10,8 @@ use recording::filter::Pattern;
 use recording::{Measure, Measures, Source};
 use text::{Ink, Palette, Table, escape, indentation};
 
+use crate::calls::{unsure_mark, write_correction};
+
 /// Each row has the count of events, if there is one, and a measure with and without the callees.
 pub struct Rows<'a> {
     profile: &'a Profile,
@@ -19,13 +21,14 @@ pub struct Rows<'a> {
     table: Table,
     /// Those that the rows so far have.
     marks: Vec<Bound>,
+    is_any_unsure: bool,
 }
 
 impl<'a> Rows<'a> {
     pub fn new(profile: &'a Profile, measure: &'a Measure, palette: Palette) -> Self {
         let events = profile.contents.start.measures.events().filter(|events| events.index != measure.index);
         let table = Table::new(events.map(|_| 13).into_iter().chain([10, 10]), palette);
-        Self { profile, measure, events, palette, table, marks: Vec::new() }
+        Self { profile, measure, events, palette, table, marks: Vec::new(), is_any_unsure: false }
     }
 
     /// With a limit, the largest nodes.
@@ -36,7 +39,7 @@ impl<'a> Rows<'a> {
             self.row(&row, [function, function], true, &indentation(depth).to_string(), Some(function), out)?;
         }
         self.table.rest(out, left_out, "")?;
-        write!(out, "{}", Bound::legend(self.marks))
+        self.legend(out)
     }
 
     pub fn write_neighbours(mut self, patterns: &[Pattern], limit: usize, out: &mut dyn Write) -> io::Result<()> {
@@ -51,7 +54,16 @@ impl<'a> Rows<'a> {
                 self.table.rest(out, list.len().saturating_sub(limit), "")?;
             }
         }
-        write!(out, "{}", Bound::legend(self.marks))
+        self.legend(out)
+    }
+
+    fn is_net(&self) -> bool {
+        self.has_calls() && self.measure.index == Measures::NET
+    }
+
+    fn legend(&self, out: &mut dyn Write) -> io::Result<()> {
+        write!(out, "{}", Bound::legend(self.marks.iter().copied()))?;
+        if self.is_net() { write_correction(self.profile, self.is_any_unsure, out) } else { Ok(()) }
     }
 
     fn has_calls(&self) -> bool {
@@ -75,6 +87,10 @@ impl<'a> Rows<'a> {
         out: &mut dyn Write,
     ) -> io::Result<()> {
         let (contents, shown, has_calls) = (&self.profile.contents, self.measure, self.has_calls());
+        let [own_mark, total_mark] = [&row.own, &row.total].map(|weights| {
+            if self.is_net() { unsure_mark(weights[Measures::TIME], weights[Measures::NET]) } else { "" }
+        });
+        self.is_any_unsure |= !total_mark.is_empty() || (with_own && !own_mark.is_empty());
         let mut cell = |measure: &Measure, figure| {
             let [one, other] = ends.map(|end| end.bound_of_part(measure, row.own[Measures::INFERRED_ENDS] > 0));
             self.marks.extend(Some(one.and(other)).filter(|bound| !self.marks.contains(bound)));
@@ -82,8 +98,8 @@ impl<'a> Rows<'a> {
             known.map_or("?".into(), |figure| format!("{}{figure}", one.and(other)))
         };
         let events = self.events.map(|events| cell(events, row.figure(events)));
-        let own = if with_own { cell(shown, row.own[shown.index]) } else { String::new() };
-        let cells = events.into_iter().chain([cell(shown, row.total[shown.index]), own]);
+        let own = if with_own { own_mark.to_owned() + &cell(shown, row.own[shown.index]) } else { String::new() };
+        let cells = events.into_iter().chain([total_mark.to_owned() + &cell(shown, row.total[shown.index]), own]);
         let Some(function) = function else {
             return self.table.row(out, cells, format!("{lead}no {}function", if has_calls { "traced " } else { "" }));
         };

@@ -6,8 +6,8 @@ use std::io::{self, Write};
 use query::Contents;
 use query::gaps::Bound;
 use query::paths::file_name;
-use query::profile::{Coverage, Order, Profile};
-use recording::Shortfall;
+use query::profile::{Coverage, Order, Profile, error_of_net};
+use recording::{Measures, Shortfall};
 use text::{Ink, Palette, Table, count, counted, duration, escape};
 
 /// How many functions are named for each reason. The JSON has them all.
@@ -20,16 +20,23 @@ pub fn write_functions(
     palette: Palette,
     out: &mut dyn Write,
 ) -> io::Result<()> {
-    let (contents, rows) = (&profile.contents, profile.called(order));
-    let table = Table::new([13, 9, 9, 9, 9, 9], palette);
-    table.heading(out, ["calls", "total", "self", "median", "p99", "longest"], "function")?;
+    let (contents, rows) = (&profile.contents, profile.called(order, true));
+    let table = Table::new([13, 9, 9, 6, 9, 9, 9], palette);
+    let (whole_ns, mut is_any_unsure) = (profile.graph.totals[Measures::NET].max(1), false);
+    table.heading(out, ["calls", "total", "self", "share", "median", "p99", "longest"], "function")?;
     for row in rows.iter().take(limit) {
         let [median, p99, longest] =
             row.percentiles.map_or([None; 3], |it| [it.median_ns, it.p99_ns, it.max_ns].map(Some));
         let (function, sum, typical) = (row.function, row.time_bound, row.typical_bound());
-        let times =
-            [(Some(row.total_ns), sum), (Some(row.self_ns), sum), (median, typical), (p99, typical), (longest, sum)]
-                .map(|(time, bound)| time.map_or("-".into(), |time| format!("{bound}{}", duration(time))));
+        let [total, own] =
+            [(row.total_ns, row.net_total_ns), (row.self_ns, row.net_self_ns)].map(|(clock_ns, net_ns)| {
+                is_any_unsure |= !unsure_mark(clock_ns, net_ns).is_empty();
+                format!("{}{sum}{}", unsure_mark(clock_ns, net_ns), duration(net_ns))
+            });
+        let share = format!("{:.1}%", 100.0 * row.net_self_ns as f64 / whole_ns as f64);
+        let single = [(median, typical), (p99, typical), (longest, sum)];
+        let single = single.map(|(time, bound)| time.map_or("-".into(), |time| format!("{bound}{}", duration(time))));
+        let times = [total, own, share].into_iter().chain(single);
         let module = || {
             Some(escape(file_name(&function.module)).into_owned())
                 .filter(|module| !function.name.starts_with(&format!("{module}+")))
@@ -44,9 +51,30 @@ pub fn write_functions(
     table.rest(out, rows.len().saturating_sub(limit), "")?;
     let marks = rows.iter().take(limit).flat_map(|row| [row.calls_bound, row.time_bound, row.typical_bound()]);
     write!(out, "{}", Bound::legend(marks))?;
+    write_correction(profile, is_any_unsure, out)?;
     if profile.inferred_switches > 0 {
         let switches = counted(profile.inferred_switches, "change");
         writeln!(out, "\n{switches} of stack had to be inferred, so the times around them are not exact.")?;
+    }
+    Ok(())
+}
+
+/// What stands before a time that is smaller than the error of its correction.
+pub(crate) fn unsure_mark(clock_ns: u64, net_ns: u64) -> &'static str {
+    if net_ns < error_of_net(clock_ns, net_ns) { "~" } else { "" }
+}
+
+pub(crate) fn write_correction(profile: &Profile, is_any_unsure: bool, out: &mut dyn Write) -> io::Result<()> {
+    let [clock_ns, net_ns] = [Measures::TIME, Measures::NET].map(|index| profile.graph.totals[index]);
+    if clock_ns > net_ns {
+        let (cost, clock) = (duration(clock_ns - net_ns), duration(clock_ns));
+        writeln!(out, "\nTotal and self are without the cost of tracing, which was about {cost} of {clock}.")?;
+    }
+    if is_any_unsure {
+        writeln!(
+            out,
+            "~ marks a time that is smaller than the error of that. `informer profile` needs no such correction."
+        )?;
     }
     Ok(())
 }
@@ -63,7 +91,7 @@ pub fn write_coverage(contents: &Contents, out: &mut dyn Write) -> io::Result<()
     if !contents.filters.is_empty() {
         writeln!(
             out,
-            "Filtered by {}. A dropped call's time counts as its caller's own.",
+            "Filtered by {}. A dropped call's time, and any cost of tracing it, counts as its caller's own.",
             escape(&contents.filters.join(" "))
         )?;
     }

@@ -46,8 +46,13 @@ fn file_of(chunks: &[Chunk]) -> Vec<u8> {
 
 fn json_of(profile: &Profile) -> Vec<u8> {
     let (measure, mut out) = (&profile.contents.start.measures.list[0], Vec::new());
-    let options =
-        json::one::Options { order: Order::Total, measure, with_tree: true, neighbours: &["*".parse().unwrap()] };
+    let options = json::one::Options {
+        order: Order::Total,
+        measure,
+        with_callees: false,
+        with_tree: true,
+        neighbours: &["*".parse().unwrap()],
+    };
     json::one::write(profile, options, &mut out).unwrap();
     out
 }

@@ -1,6 +1,6 @@
 //! Runs a routine without trusting it: every access is checked, and its time is added up by the verifier's prices.
 //!
-//! informer runs `begin`, `end` and `interval` this way, on the same maps that the target's machine code uses.
+//! informer runs `begin`, `end`, `interval` and `profile` this way, on the same maps that the target's machine code uses.
 
 mod helpers;
 
@@ -10,6 +10,7 @@ use rustc_hash::FxHashMap;
 
 use crate::instruction::{Atomic, FRAME, Instruction, Operand, R0, Register, Size};
 use crate::maps::{Area, Home, Layout, Memory};
+use crate::types::StackEnd;
 use crate::{FunctionId, MapId, Nanoseconds, Program, cost};
 
 /// What a routine asks of the world.
@@ -18,6 +19,20 @@ pub trait Surroundings {
     fn pid_tid(&mut self) -> u64;
     /// Takes a record that the routine has sent to `ring`.
     fn output(&mut self, ring: MapId, record: &[u8]);
+
+    /// Fills the start of `bytes` from the memory of a thread that is being sampled, and says how far.
+    fn read(&mut self, _address: u64, _bytes: &mut [u8]) -> usize {
+        0
+    }
+
+    /// The address of each of that thread's frames, and whether the last is its outermost.
+    fn stack(&mut self) -> (&[u64], bool) {
+        (&[], true)
+    }
+
+    fn processor(&mut self) -> u64 {
+        0
+    }
 }
 
 /// What a routine did that the verifier rules out.
@@ -57,6 +72,7 @@ pub struct Interpreter<'a> {
     stack: usize,
     /// The address of each reserved record, its ring and its size.
     reserved: Vec<(u64, MapId, u64)>,
+    stack_end: StackEnd,
     time: u64,
     limit: u64,
 }
@@ -85,6 +101,7 @@ impl<'a> Interpreter<'a> {
             private,
             stack,
             reserved,
+            stack_end: StackEnd::Outermost,
             time: 0,
             limit: 0,
         }

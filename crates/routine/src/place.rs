@@ -12,6 +12,8 @@ pub enum Probe {
     End,
     /// A period in nanoseconds.
     Interval(u64),
+    /// The same, in each thread's CPU time.
+    Profile(u64),
     Code {
         file: String,
         place: Code,

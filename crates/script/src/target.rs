@@ -36,5 +36,5 @@ pub trait Target {
 
 /// Whether informer runs the probe's routine in its own process.
 pub fn runs_in_informer(probe: &Probe) -> bool {
-    matches!(probe, Probe::Begin | Probe::End | Probe::Interval(_))
+    matches!(probe, Probe::Begin | Probe::End | Probe::Interval(_) | Probe::Profile(_))
 }

@@ -7,6 +7,10 @@ use std::io::{self, Read};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use nix::time::ClockId;
+use nix::unistd::{SysconfVar, sysconf};
 
 use crate::reserve::with_room;
 use crate::{Pid, Signal, Tracee};
@@ -84,6 +88,10 @@ pub(crate) const FOREIGN: &str = "/proc shows another PID namespace than informe
 pub(crate) fn field_of<T: std::str::FromStr>(line: &[u8], field: usize) -> Option<T> {
     let after_name = line.rsplit(|&byte| byte == b')').next()?;
     str::from_utf8(after_name).ok()?.split_whitespace().nth(field - 3)?.parse().ok()
+}
+
+fn duration_of_ticks(ticks: u64) -> Option<Duration> {
+    Some(Duration::from_secs(ticks) / sysconf(SysconfVar::CLK_TCK).ok()??.try_into().ok()?)
 }
 
 /// A file of `Key: value` lines.
@@ -258,13 +266,23 @@ impl Tracee {
         linked_path(format!("/proc/{}/cwd", self.tid).as_ref())
     }
 
+    /// The one that it has last run on.
+    pub fn processor(self) -> Option<u64> {
+        const PROCESSOR: usize = 39;
+        self.statistic(PROCESSOR)
+    }
+
+    /// The most CPU time that it can have spent in the kernel, which counts that in ticks.
+    pub fn most_system_time(self) -> Option<Duration> {
+        const SYSTEM_TIME: usize = 15;
+        duration_of_ticks(self.statistic::<u64>(SYSTEM_TIME)? + 1)
+    }
+
     /// How long ago its process started.
-    pub fn age_of_process(self) -> Option<std::time::Duration> {
+    pub fn age_of_process(self) -> Option<Duration> {
         const START_TIME: usize = 22;
-        let ticks_a_second = nix::unistd::sysconf(nix::unistd::SysconfVar::CLK_TCK).ok()??;
-        let start: f64 = Self { tid: self.pid, ..self }.statistic(START_TIME)?;
-        let now = std::time::Duration::from(nix::time::ClockId::CLOCK_BOOTTIME.now().ok()?);
-        Some(now.saturating_sub(std::time::Duration::from_secs_f64(start / ticks_a_second as f64)))
+        let start = duration_of_ticks(Self { tid: self.pid, ..self }.statistic(START_TIME)?)?;
+        Some(Duration::from(ClockId::CLOCK_BOOTTIME.now().ok()?).saturating_sub(start))
     }
 
     /// A field of `stat` after the name, by its number in proc(5).

@@ -10,7 +10,7 @@ use anyhow::{Result, anyhow, ensure};
 use query::merge::Ranks;
 use query::profile::{Order, Profile};
 use recording::filter::Pattern;
-use recording::{Adds, Source};
+use recording::{Adds, Measures, Source};
 use report::call_tree::Rows;
 use report::stacks::{self, View};
 use report::{calls, json};
@@ -178,6 +178,8 @@ fn write(profile: &Profile, arguments: &Arguments, out: &mut dyn Write) -> Resul
         writeln!(out, "{crash}\n")?;
     }
     let (limit, palette) = (table.top.unwrap_or(usize::MAX), table.palette());
+    let measure =
+        if source == Source::Calls && contents.site_cost.is_some() { &measures[Measures::NET] } else { measure };
     let of_stacks = stacks::Options { measure, with_callees, rows: table.top, palette };
     match source {
         _ if !views.sources.is_empty() => stacks::write_sources(profile, &views.sources, of_stacks, out),

@@ -15,6 +15,7 @@ use crate::mapped_file::locate;
 use crate::unwind::{Code, KnownEnds, Step};
 
 pub(super) const VDSO: &str = "[vdso]";
+const SLOW_TO_OPEN: u64 = 4 << 20;
 
 /// Its debug data can take seconds to find, so that waits until it is needed.
 pub struct CodeFile {
@@ -89,28 +90,36 @@ impl Files {
         self.earlier = std::mem::take(&mut self.latest);
     }
 
+    /// Opens a large program now. In the midst of a sample, that would leave the other threads unsampled for a while.
+    pub fn open_if_slow(&mut self, thread: Tracee) {
+        let file = File::open(thread.executable_link())
+            .ok()
+            .filter(|it| it.metadata().is_ok_and(|it| it.len() > SLOW_TO_OPEN));
+        if let Some((file, path)) = file.zip(thread.program_path().ok()) {
+            self.open(file.metadata().ok().as_ref().map(FileVersion::of), || Elf::read(&file, &path).ok());
+        }
+    }
+
     /// `None` unless the mapping is of a sound ELF file that informer can read.
     pub(super) fn mapped_by(&mut self, thread: Tracee, mapping: &Mapping, memory: &Memory) -> Option<Arc<CodeFile>> {
-        let file = match mapping.name == Path::new(VDSO) {
-            true => None,
-            false => {
-                let path = (mapping.file.inode != 0).then(|| locate(thread, mapping)).filter(|path| path.is_file())?;
-                Some(File::open(path).ok()?)
-            }
+        let sound = |elf: Result<Elf, _>| {
+            elf.inspect_err(|error| log::debug!("{:?} is passed over: {error}", mapping.name)).ok()
         };
-        let version = file.as_ref().map(File::metadata).transpose().ok()?.as_ref().map(FileVersion::of);
-        let known = self.latest.get(&version).cloned().or_else(|| self.earlier.remove(&version));
-        let code = known.or_else(|| {
-            let elf = match file {
-                Some(file) => Elf::read(&file, mapping.path()),
-                None => {
-                    let mut data = vec![0; (mapping.range.end - mapping.range.start) as usize];
-                    memory.read(mapping.range.start, &mut data).ok()?;
-                    Elf::parse(&mapping.name, data)
-                }
-            };
-            let elf =
-                Arc::new(elf.inspect_err(|error| log::debug!("{:?} is passed over: {error}", mapping.name)).ok()?);
+        if mapping.name == Path::new(VDSO) {
+            return self.open(None, || {
+                let mut data = vec![0; (mapping.range.end - mapping.range.start) as usize];
+                memory.read(mapping.range.start, &mut data).ok()?;
+                sound(Elf::parse(&mapping.name, data))
+            });
+        }
+        let path = (mapping.file.inode != 0).then(|| locate(thread, mapping)).filter(|path| path.is_file())?;
+        let file = File::open(path).ok()?;
+        self.open(Some(FileVersion::of(&file.metadata().ok()?)), || sound(Elf::read(&file, mapping.path())))
+    }
+
+    fn open(&mut self, version: Option<FileVersion>, read: impl FnOnce() -> Option<Elf>) -> Option<Arc<CodeFile>> {
+        let code = self.latest.get(&version).cloned().or_else(|| self.earlier.remove(&version)).or_else(|| {
+            let elf = Arc::new(read()?);
             let (go, (debug, ends, steps)) = (GoTable::find(&elf), Default::default());
             self.opened += 1;
             Some(Arc::new(CodeFile { id: self.opened, elf, store: self.store.clone(), debug, go, ends, steps }))

@@ -11,7 +11,7 @@ use text::os_text;
 
 use super::{Host, Process, Sampler, Thread};
 use crate::outside::{CodeMap, Files, Reader, Stack, Walk};
-use crate::sample::{Activity, Sample};
+use crate::sample::{Activity, Sample, Used};
 use crate::sink::Sink;
 use crate::unwind::{End, Frame};
 
@@ -21,6 +21,8 @@ const QUIET_AFTER_NS: u64 = 250_000_000;
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
 /// A thread that has been off its core for less than this has not been to sleep.
 const SHORTEST_SLEEP_NS: u64 = 50_000;
+/// About the CPU time that a stop itself takes.
+const LEAST_RUN_NS: u64 = 30_000;
 const MOST_FRAMES: usize = 8192;
 const READ_AHEAD: Range<u64> = 2048..64 << 10;
 
@@ -47,6 +49,8 @@ impl Sampler {
                 self.awaited = Some((tid, Instant::now()));
                 supervisor.interrupt_running(tracee);
             }
+            // That is a wait for informer.
+            Ok(Some(Some(_))) if !is_unchanged && supervisor.has_report(tracee) => {}
             Ok(Some(Some(blocked))) if !is_unchanged => self.sample_blocked(tid, blocked, scheduled, host, out),
             Ok(_) => {
                 let mut stretch = thread.account.advance(now_ns, scheduled, false);
@@ -124,7 +128,14 @@ impl Sampler {
         let mut stretch = thread.account.advance(self.clock.now_ns(), scheduled, true);
         let call = registers.system_call().map(|number| SystemCall { number, arguments: registers.arguments() });
         let had_no_core = when_asked.zip(scheduled).is_some_and(|(then, now)| then.turns != now.turns);
-        let is_woken = had_no_core && call.is_some() && stretch.slept_ns >= SHORTEST_SLEEP_NS;
+        // It may not have moved since its last stop, or since a sleep, which says nothing of where it spends its time.
+        let has_not_moved = thread.has_stopped
+            || thread.account.unclaimed.cpu_ns < LEAST_RUN_NS
+            || (call.is_some() && stretch.slept_ns >= SHORTEST_SLEEP_NS);
+        let cpu_ns = match had_no_core && has_not_moved {
+            true => None,
+            false => thread.skid.allow(thread.account.unclaimed.cpu_ns, call.is_some(), tracee),
+        };
         let [before, _] =
             stretch.waits(self.rounds.period.as_nanos() as u64, thread.blocked_ns.take().is_some(), false);
         self.wait_on(tracee, &mut stretch.span_ns, before, host);
@@ -133,10 +144,12 @@ impl Sampler {
         else {
             return;
         };
-        let activity = match is_woken {
-            true => Activity::Woken { ready_ns: std::mem::take(&mut thread.account.unclaimed.ready_ns) },
-            false => Activity::Running { used: std::mem::take(&mut thread.account.unclaimed), registers: &registers },
-        };
+        let ready_ns = std::mem::take(&mut thread.account.unclaimed.ready_ns);
+        thread.account.unclaimed.cpu_ns -= cpu_ns.unwrap_or(0);
+        let activity = cpu_ns.map_or(Activity::Ready { ready_ns }, |cpu_ns| Activity::Running {
+            used: Used { cpu_ns, ready_ns },
+            registers: &registers,
+        });
         let memory = &Reader::new(memory, registers.stack(), thread.read_ahead(registers.stack().0));
         let (frame, most) =
             (Frame::innermost(registers.by_dwarf_number()), if registers.is_64_bit() { MOST_FRAMES } else { 1 });

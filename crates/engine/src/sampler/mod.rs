@@ -6,6 +6,7 @@
 mod account;
 mod looks;
 mod rounds;
+mod skid;
 
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,7 @@ use supervise::{Event, Memory, Pid, Scheduled, Supervisor, SystemCall, Tracee, W
 
 use self::account::Account;
 use self::rounds::Rounds;
+use self::skid::Skid;
 use crate::clock::Clock;
 use crate::outside::{CodeMap, Files, Position, Stack};
 use crate::sample::TakesSamples;
@@ -43,6 +45,9 @@ struct Thread {
     serial: u64,
     watch: Watch,
     account: Account,
+    skid: Skid,
+    /// It has stopped for another reason since its last sample.
+    has_stopped: bool,
     /// When it was asked to stop, and what the kernel had counted by then.
     asked: Option<(Instant, Option<Scheduled>)>,
     /// Since when it is in the wait of its last sample.
@@ -72,17 +77,32 @@ impl Sampler {
         Self { clock, wants_waits: tool.wants_waits(), rounds, files, processes, threads, serial: 0, awaited: None }
     }
 
-    pub fn begin(&mut self, tracee: Tracee, host: &mut dyn Host) {
+    /// A thread that is not `new` has run before.
+    pub fn begin(&mut self, tracee: Tracee, is_new: bool, host: &mut dyn Host) {
         if self.threads.contains_key(&tracee.tid) {
             return;
         }
         let fresh = || Process { memory: Memory::of(tracee).ok(), code: CodeMap::default(), threads: 0 };
         self.processes.entry(tracee.pid).or_insert_with(fresh).threads += 1;
+        if tracee.is_leader() && !is_new {
+            self.files.open_if_slow(tracee);
+        }
         self.serial += 1;
         let (serial, watch) = (self.serial, Watch::new(tracee));
+        let skid = if is_new { Skid::default() } else { Skid::midway(tracee) };
         let account = Account::new(self.clock.now_ns(), watch.scheduled());
-        let thread =
-            Thread { tracee, serial, watch, account, asked: None, blocked_ns: None, in_call: None, stack_top: 0 };
+        let thread = Thread {
+            tracee,
+            serial,
+            watch,
+            account,
+            skid,
+            has_stopped: false,
+            asked: None,
+            blocked_ns: None,
+            in_call: None,
+            stack_top: 0,
+        };
         self.threads.insert(tracee.tid, thread);
         self.rounds.enlist((tracee.tid, serial), false);
         host.tool().into_iter().for_each(|tool| tool.thread_began(tracee));
@@ -138,8 +158,10 @@ impl Sampler {
             | Event::HandlerReturned(thread) => thread,
             Event::Started(_) | Event::Asked(_) => return,
         };
-        // Any stop uses up the request for one.
-        self.threads.entry(thread.tid).and_modify(|state| state.asked = None);
+        if let Some(state) = self.threads.get_mut(&thread.tid) {
+            // Any stop uses up the request for one.
+            (state.asked, state.has_stopped) = (None, !matches!(event, Event::Interrupted(_)));
+        }
         self.awaited.take_if(|(tid, _)| *tid == thread.tid);
     }
 

@@ -122,7 +122,7 @@ impl Session<'_> {
             self.processes.let_go(pid, "it could not be attached to");
             return Err(error);
         }
-        threads.into_iter().for_each(|thread| self.begin_sampling(thread));
+        threads.into_iter().for_each(|thread| self.begin_sampling(thread, false));
         // What it forked before it stood still is traced, but has no sites.
         while let Some(child) = self.unequipped.pop() {
             match self.give_sites(child) {

@@ -315,7 +315,7 @@ impl<'a> Session<'a> {
         self.show_sampler(event);
         self.follow_event(event);
         if let Event::Started(thread) | Event::Executed { thread, .. } = event {
-            self.begin_sampling(thread);
+            self.begin_sampling(thread, matches!(event, Event::Started(_)));
         }
     }
 
@@ -423,6 +423,18 @@ impl<'a> Session<'a> {
         let stored = store.map(|mut store| store.close(until_ns, totals)).unwrap_or_default();
         gaps.extend(stored.gaps.iter().cloned());
         let attachment = self.run.is_attached().then_some(self.attachment);
-        (Outcome { exit: self.exit, attachment, processes, stored, gaps, crashes, notices }, self.tool)
+        (
+            Outcome {
+                exit: self.exit,
+                attachment,
+                processes,
+                cpu_time: totals.cpu.user + totals.cpu.system,
+                stored,
+                gaps,
+                crashes,
+                notices,
+            },
+            self.tool,
+        )
     }
 }

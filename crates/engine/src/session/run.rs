@@ -90,6 +90,8 @@ pub struct Outcome {
     /// `None` for a command.
     pub attachment: Option<Attachment>,
     pub processes: u64,
+    /// Of the whole tree, as far as it is known.
+    pub cpu_time: Duration,
     pub stored: Stored,
     pub gaps: Vec<Gap>,
     pub crashes: Vec<Crash>,

@@ -45,9 +45,9 @@ impl Session<'_> {
         self.with_sampler(|sampler, host, _, out| sampler.before(event, host, out));
     }
 
-    pub(super) fn begin_sampling(&mut self, thread: Tracee) {
+    pub(super) fn begin_sampling(&mut self, thread: Tracee, is_new: bool) {
         if !self.supervisor.is_releasing(thread.pid) {
-            self.with_sampler(|sampler, host, _, _| sampler.begin(thread, host));
+            self.with_sampler(|sampler, host, _, _| sampler.begin(thread, is_new, host));
         }
     }
 

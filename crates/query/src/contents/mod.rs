@@ -11,7 +11,8 @@ use model::{Crash, Gap, GapKind, Process};
 use recording::filter::Pattern;
 use recording::values::Signature;
 use recording::{
-    Chunk, ChunkKind, End, Function, Measure, Module, Position, Reader, Record, Sampling, Source, Start, Thread, Unit,
+    Chunk, ChunkKind, End, Function, Measure, Measures, Module, Position, Reader, Record, Sampling, Source, Start,
+    Thread, Unit,
 };
 use rustc_hash::FxHashMap;
 use text::{FunctionName, escape_message};
@@ -39,6 +40,8 @@ pub struct Contents {
     pub sampling: Option<Sampling>,
     pub samples: Samples,
     pub heap: Heap,
+    /// In picoseconds.
+    pub site_cost: Option<u64>,
     pub switched_off: Vec<recording::SwitchedOff>,
     /// All of them, also those that other records or the state of the file imply, once the recording has ended.
     pub gaps: Vec<Gap>,
@@ -117,6 +120,7 @@ impl Contents {
                 Record::Renamed(number, place) => self.stacks.rename(number, place)?,
                 Record::ThreadName(thread, name) => _ = self.samples.thread_names.insert(thread, name),
                 Record::Sampled(sampling) => self.sampling = Some(sampling),
+                Record::SiteCost(cost) => self.site_cost = Some(cost),
                 Record::Heap(record) => self.heap.add(record, &self.stacks)?,
                 Record::SwitchedOff(record) if self.switched_off.iter().any(|it| it.function == record.function) => {}
                 Record::SwitchedOff(record) => self.switched_off.push(record),
@@ -201,6 +205,7 @@ impl Contents {
         (!measure.needs_end || self.has_ended())
             && (!measure.needs_every_event || self.sampling.is_none())
             && !self.is_undecided(measure, weights)
+            && (self.source() != Source::Calls || measure.index != Measures::NET || self.site_cost.is_some())
             && (!measure.is_counted_apart || weights.get(measure.index).is_some_and(|&count| count > 0))
     }
 

@@ -2,6 +2,7 @@
 
 use recording::Unit;
 
+use super::noise::Estimate;
 use crate::gaps::Bound;
 
 /// Each pair is of the old and the new.
@@ -15,9 +16,20 @@ pub struct Change {
     pub hidden: [u64; 2],
     /// An estimate is marked, and yet judged: whoever samples both runs has chosen that.
     pub are_estimates: [bool; 2],
+    /// The largest change that chance would make, if several runs or a sampling error tell.
+    pub noise: Option<u64>,
 }
 
 impl Change {
+    pub(super) fn between(sides: [Estimate; 2]) -> Self {
+        Self { old: sides[0].value, new: sides[1].value, noise: Estimate::noise(sides), ..Self::default() }
+    }
+
+    /// The figures differ, but by no more than chance would make them.
+    pub fn is_within_noise(self) -> bool {
+        self.size() > 0 && self.noise.is_some_and(|noise| self.size() <= noise)
+    }
+
     pub fn size(self) -> u64 {
         if self.is_known() { self.old.abs_diff(self.new) } else { 0 }
     }

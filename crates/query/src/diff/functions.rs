@@ -1,6 +1,7 @@
 //! Pairs the functions of two recordings.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::rc::Rc;
 
 use model::{Gap, GapKind};
 use recording::filter::Pattern;
@@ -9,6 +10,7 @@ use text::{FunctionName, split_parameters};
 
 use super::change::Change;
 use super::cut_stacks::CutStacks;
+use super::noise::{Estimate, Runs, place_of_variance};
 use crate::columns::Column;
 use crate::error::Error;
 use crate::gaps::{Bound, Scopes};
@@ -20,8 +22,10 @@ use crate::tree::{Frame, Frames};
 pub struct Function {
     pub name: String,
     parameters: String,
-    /// The old and the new.
-    rows: [Row; 2],
+    /// Of each old run, and of each new one.
+    rows: [Vec<Row>; 2],
+    /// By measure: where the rows have its variance.
+    variances: Rc<[Option<usize>]>,
     /// For each of those, by measure.
     bounds: [Result<Vec<Bound>, Unknown>; 2],
     /// For each of those, the most that stacks which are cut short may hide.
@@ -54,15 +58,31 @@ impl Function {
     }
 
     fn change_in(&self, measure: &Measure, with_callees: bool) -> Change {
-        let figure = |row: &Row| (if with_callees { &row.total } else { &row.own })[measure.index];
-        let ([old, new], hidden) = (self.rows.each_ref().map(figure), self.hidden.each_ref().map(figure));
+        let weight = |row: &Row, index: usize| (if with_callees { &row.total } else { &row.own })[index];
+        let estimate = |rows: &Vec<Row>| {
+            let mean = |index| rows.iter().map(|row| 1e6 * weight(row, index) as f64).sum::<f64>() / rows.len() as f64;
+            Estimate::of(
+                rows.iter().map(|row| weight(row, measure.index)).collect(),
+                self.variances[measure.index].map(mean),
+            )
+        };
+        let hidden = [0, 1].map(|side| weight(&self.hidden[side], measure.index) / self.rows[side].len() as u64);
         let bounds = self.bounds.each_ref().map(|bounds| Some(bounds.as_ref().ok()?[measure.index]));
-        Change { old, new, bounds, hidden, are_estimates: self.are_estimates }
+        Change {
+            bounds,
+            hidden,
+            are_estimates: self.are_estimates,
+            ..Change::between(self.rows.each_ref().map(estimate))
+        }
+    }
+
+    fn is_absent(&self, side: usize) -> bool {
+        self.rows[side].iter().all(Row::is_empty)
     }
 
     /// Why one side lacks the figures that the other has.
     pub(super) fn unknown_only_in(&self, side: usize) -> Option<Unknown> {
-        self.bounds[side].as_ref().err().copied().filter(|_| !self.rows[1 - side].is_empty())
+        self.bounds[side].as_ref().err().copied().filter(|_| !self.is_absent(1 - side))
     }
 }
 
@@ -90,16 +110,17 @@ pub(super) fn overloaded_on_one_side(sides: [&Recordings; 2], frames: [&Frames; 
 /// It has the functions that a gap names too, so that a pattern finds them.
 pub(super) fn match_by_name(
     sides: [&Recordings; 2],
-    figures: [(&Frames, &Graph); 2],
+    figures: [(&Frames, &Runs); 2],
     cut: [&CutStacks; 2],
 ) -> Vec<Function> {
-    let mut by_name: BTreeMap<&str, [Option<(&Row, &Frame)>; 2]> = BTreeMap::new();
-    for (side, (frames, graph)) in figures.into_iter().enumerate() {
-        for (frame, row) in graph.functions() {
-            let frame = &frames[frame as usize];
-            by_name.entry(&frame.name).or_default()[side] = Some((row, frame));
+    let mut by_name: BTreeMap<&str, [Option<&Frame>; 2]> = BTreeMap::new();
+    for (side, (frames, runs)) in figures.into_iter().enumerate() {
+        for frame in runs.graphs.iter().flat_map(Graph::functions).map(|(frame, _)| &frames[frame as usize]) {
+            by_name.entry(&frame.name).or_default()[side] = Some(frame);
         }
     }
+    let variances: Rc<[_]> =
+        sides[0].measures.list.iter().map(|it| place_of_variance(&sides[0].measures, it)).collect();
     let has_calls = sides[0].measures.source == Source::Calls;
     let gaps = sides.iter().flat_map(|side| side.gaps()).map(|(gap, _)| gap);
     let is_of_traced = |gap: &&Gap| has_calls && gap.kind == GapKind::Function;
@@ -109,7 +130,7 @@ pub(super) fn match_by_name(
 
     let scopes = sides.map(|side| Scopes::of(side.gaps().into_iter().map(|(gap, _)| gap)));
     let nameless_modules = [0, 1].map(|side| {
-        let frames = by_name.values().filter_map(|found| Some(found[side]?.1));
+        let frames = by_name.values().filter_map(|found| found[side]);
         frames.filter(|frame| is_nameless(frame)).map(|frame| file_name(&frame.module)).collect::<BTreeSet<_>>()
     });
     let unknown = |side: usize, name: &str, elsewhere: Option<&Frame>| {
@@ -127,8 +148,7 @@ pub(super) fn match_by_name(
             is_stripped.then_some(Unknown::Name)
         }
     };
-    let function = |(&name, found): (&&str, &[Option<(&Row, &Frame)>; 2])| {
-        let frames = found.map(|found| Some(found?.1));
+    let function = |(&name, frames): (&&str, &[Option<&Frame>; 2])| {
         let bounds = [0, 1].map(|side| {
             let is_absent = has_calls && frames[side].is_none();
             let bound = |measure| match frames[side] {
@@ -141,7 +161,8 @@ pub(super) fn match_by_name(
         Function {
             name: name.into(),
             parameters: frames[1].or(frames[0]).map(|frame| frame.parameters.clone()).unwrap_or_default(),
-            rows: found.map(|found| found.map(|it| it.0.clone()).unwrap_or_default()),
+            rows: [0, 1].map(|side| figures[side].1.rows(frames[side].map_or(u32::MAX, |frame| frame.function))),
+            variances: variances.clone(),
             bounds,
             hidden: [0, 1].map(|side| cut[side].hidden_from(frames[side].map(|frame| frame.function))),
             are_estimates: sides.map(|side| side.runs[0].is_estimate),
@@ -159,7 +180,7 @@ pub(super) fn choose(mut functions: Vec<Function>, patterns: &[Pattern]) -> Resu
         return Err(Error::Refused(format!("nothing in either recording is named {:?}\n  {remedy}", idle.to_string())));
     }
     functions.retain(|function| match patterns {
-        [] => !function.rows.iter().all(Row::is_empty),
+        [] => !(function.is_absent(0) && function.is_absent(1)),
         patterns => patterns.iter().any(|pattern| matches(pattern, function)),
     });
     Ok(functions)

@@ -1,9 +1,10 @@
-//! What changed between two recordings. Functions are matched by name, since addresses and lines move between builds.
+//! What changed between two recordings, or two sets of them. Functions are matched by name, since addresses and lines move between builds.
 
 mod change;
 mod cut_stacks;
 mod functions;
 mod likeness;
+mod noise;
 mod threshold;
 mod totals;
 
@@ -18,12 +19,12 @@ use text::escape;
 pub use self::change::Change;
 use self::cut_stacks::CutStacks;
 pub use self::functions::Function;
+use self::noise::Runs;
 use self::threshold::Judgement;
 pub use self::threshold::{Limit, Threshold};
 pub use self::totals::Total;
 use crate::error::Error;
-use crate::graph::Graph;
-use crate::merge::Recordings;
+use crate::merge::{Recordings, Run};
 use crate::tree::Frames;
 
 const COMMAND_WIDTH: usize = 72;
@@ -41,8 +42,8 @@ pub struct Options {
 
 pub struct Diff {
     pub measures: Measures,
-    /// The path and the command of each.
-    pub sides: [(String, String); 2],
+    /// The first path and the command of each, and how many runs it has.
+    pub sides: [(String, String, usize); 2],
     /// Those of the measures come first.
     pub totals: Vec<Total>,
     /// The measures that get a table.
@@ -66,7 +67,7 @@ impl Diff {
         old.require_like(new)?;
         let chosen = options.measure.as_deref().map(|name| old.measure(Some(name))).transpose()?;
         let gather = |side: &mut Recordings, bare_names: &BTreeSet<String>| {
-            let mut sinks = (Graph::default(), CutStacks::default());
+            let mut sinks = (Runs::default(), CutStacks::default());
             side.gather_into(Frames::by_bare_names(bare_names.clone()), &mut sinks).map(|frames| (frames, sinks))
         };
         let mut gathered = [gather(old, &BTreeSet::new())?, gather(new, &BTreeSet::new())?];
@@ -75,7 +76,7 @@ impl Diff {
             // Their rows cannot be added up, since one overload may call another.
             gathered = [gather(old, &bare_names)?, gather(new, &bare_names)?];
         }
-        let [(old_frames, (old_graph, old_cut)), (new_frames, (new_graph, new_cut))] = gathered;
+        let [(old_frames, (old_runs, old_cut)), (new_frames, (new_runs, new_cut))] = gathered;
         let sides = [&*old, &*new];
         chosen.iter().try_for_each(|measure| sides.iter().try_for_each(|side| side.require(measure)))?;
         let is_ranked = |measure: &Measure| match &chosen {
@@ -83,24 +84,28 @@ impl Diff {
             None => measure.is_compared && sides.iter().all(|side| side.is_known(measure)),
         };
         let path = |side: &Recordings| side.runs[0].path.to_string_lossy().into_owned();
-        let caveats = sides
-            .iter()
-            .flat_map(|side| side.caveats().into_iter().map(|caveat| format!("{}: {caveat}", escape(&path(side)))));
+        // Those of several runs name them already.
+        let caveats = sides.iter().zip(["old", "new"]).flat_map(|(side, name)| {
+            let label = if side.runs.len() > 1 { name.into() } else { escape(&path(side)).into_owned() };
+            side.caveats().into_iter().map(move |caveat| format!("{label}: {caveat}"))
+        });
         let (old_run, new_run) = (&old.runs[0], &new.runs[0]);
-        let in_watching = likeness::differences_in_watching(measures.source, old_run, new_run);
-        let unlike = [&likeness::work_left_out(old_run, new_run)[..], &in_watching].concat();
-        let failures = likeness::more_failures(old_run, new_run);
+        let in_any_pair = |differences: &dyn Fn(&Run, &Run) -> Vec<String>| {
+            let pairs = new.runs.iter().map(|new| (old_run, new)).chain(old.runs[1..].iter().map(|old| (old, new_run)));
+            let mut seen = BTreeSet::new();
+            pairs.flat_map(|(old, new)| differences(old, new)).filter(|it| seen.insert(it.clone())).collect::<Vec<_>>()
+        };
+        let in_watching = in_any_pair(&|old, new| likeness::differences_in_watching(measures.source, old, new));
+        let unlike = [&in_any_pair(&likeness::work_left_out)[..], &in_watching].concat();
+        let failures = in_any_pair(&|old, new| likeness::more_failures(old, new).into_iter().collect());
         let caveats = caveats
             .chain(unlike.iter().chain(&failures).map(|difference| format!("The runs are not alike: {difference}.")));
-        let functions = functions::match_by_name(
-            sides,
-            [(&old_frames, &old_graph), (&new_frames, &new_graph)],
-            [&old_cut, &new_cut],
-        );
-        let mut totals = totals::of(sides, [&old_graph, &new_graph]);
+        let functions =
+            functions::match_by_name(sides, [(&old_frames, &old_runs), (&new_frames, &new_runs)], [&old_cut, &new_cut]);
+        let mut totals = totals::of(sides, [&old_runs, &new_runs]);
         totals::mark_what_one_side_lacks(&mut totals, &functions);
         let mut diff = Self {
-            sides: sides.map(|side| (path(side), side.command(COMMAND_WIDTH))),
+            sides: sides.map(|side| (path(side), side.command(COMMAND_WIDTH), side.runs.len())),
             totals,
             ranked: measures.list.iter().filter(|measure| is_ranked(measure)).cloned().collect(),
             measures,
@@ -114,9 +119,10 @@ impl Diff {
         };
         for threshold in &options.thresholds {
             let judged = (!options.functions.is_empty()).then_some(&diff.functions[..]);
-            let Judgement { excesses, obstacles } = threshold.judge(&diff.totals, &diff.ranked, judged)?;
+            let Judgement { excesses, obstacles, unclear } = threshold.judge(&diff.totals, &diff.ranked, judged)?;
             diff.excesses.extend(excesses);
             diff.obstacles.extend(obstacles);
+            diff.caveats.extend(unclear);
         }
         // The growth may be in what was watched, and not in what was done.
         if !in_watching.is_empty() {
@@ -125,11 +131,13 @@ impl Diff {
         Ok(diff)
     }
 
+    /// By more than chance would make it.
     pub fn has_changed(&self, function: &Function, measure: &Measure) -> bool {
         let with_callees = measure.adds != Adds::Own;
+        let is_clear = |change: Change| change.size() > 0 && !change.is_within_noise();
         !function.own(measure).is_known()
-            || function.own(measure).size() > 0
-            || (with_callees && function.total(measure).size() > 0)
+            || is_clear(function.own(measure))
+            || (with_callees && is_clear(function.total(measure)))
     }
 
     /// A function's own change counts first, since its callers only inherit it. But the cause may be a caller, as it

@@ -51,6 +51,8 @@ impl Limit {
 pub(super) struct Judgement {
     pub excesses: Vec<String>,
     pub obstacles: Vec<String>,
+    /// Each growth beyond the threshold that may be chance.
+    pub unclear: Vec<String>,
 }
 
 impl Threshold {
@@ -90,6 +92,13 @@ impl Threshold {
             let mut unseen = Vec::new();
             for (place, change) in changes {
                 let recordings = match change.are_partial() {
+                    [false, false] if change.is_within_noise() && self.limit.is_exceeded_by(change) => {
+                        let ([old, new], noise) = (change.sides(unit), unit.show(change.noise.unwrap_or(0)));
+                        judgement.unclear.push(format!(
+                            "No clear change: {name}{place} went from {old} to {new}, but chance can make {noise}.\n  More runs would tell."
+                        ));
+                        continue;
+                    }
                     // What the new run is seen to have is enough, whatever more it had.
                     [false, _] if self.limit.is_exceeded_by(change.at_best()) => {
                         let ([old, new], growth) = (change.sides(unit), change.show(unit));

@@ -4,8 +4,8 @@ use recording::{Measure, Unit};
 
 use super::change::Change;
 use super::functions::{Function, Unknown};
+use super::noise::{Estimate, Runs};
 use crate::gaps::Bound;
-use crate::graph::Graph;
 use crate::merge::{Recordings, Run};
 
 pub struct Total {
@@ -19,25 +19,29 @@ pub struct Total {
     pub measure: Option<Measure>,
 }
 
-pub(super) fn of(sides: [&Recordings; 2], graphs: [&Graph; 2]) -> Vec<Total> {
+pub(super) fn of(sides: [&Recordings; 2], runs: [&Runs; 2]) -> Vec<Total> {
     let measured = sides[0].measures.list.iter().map(|measure| {
         let Measure { name, key, title, unit, index, .. } = measure.clone();
-        let [old, new] = graphs.map(|graph| graph.totals[index]);
+        // The total of sampled times is the kernel's own, and has no sampling error.
+        let estimates =
+            runs.map(|runs| Estimate::of(runs.graphs.iter().map(|graph| graph.totals[index]).collect(), None));
         let bounds = sides.map(|side| Some(side.total_bound(measure)));
         let change =
-            Change { old, new, bounds, hidden: [0; 2], are_estimates: sides.map(|side| side.runs[0].is_estimate) };
+            Change { bounds, are_estimates: sides.map(|side| side.runs[0].is_estimate), ..Change::between(estimates) };
         let change = sides.iter().all(|side| side.is_known(measure)).then_some(change);
         Total { name, key, title, unit, change, measure: Some(measure.clone()) }
     });
     let of_run = |name: &str, key: &str, title: &str, unit, figure: fn(&Run) -> Option<u64>| {
-        let [old, new] = sides.map(|side| figure(&side.runs[0]));
-        let bounds = sides.map(|side| Some(side.runs[0].process_bound));
+        let [old, new] =
+            sides.map(|side| Some(Estimate::of(side.runs.iter().map(figure).collect::<Option<_>>()?, None)));
+        let bounds =
+            sides.map(|side| Some(side.runs.iter().fold(Bound::Exact, |bound, run| bound.and(run.process_bound))));
         Total {
             name: name.into(),
             key: key.into(),
             title: title.into(),
             unit,
-            change: old.zip(new).map(|(old, new)| Change { old, new, bounds, ..Change::default() }),
+            change: old.zip(new).map(|(old, new)| Change { bounds, ..Change::between([old, new]) }),
             measure: None,
         }
     };

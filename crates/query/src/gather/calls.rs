@@ -5,6 +5,7 @@ use recording::{Chunk, Measures};
 use rustc_hash::FxHashMap;
 
 use super::durations::Durations;
+use super::net;
 use crate::contents::Contents;
 use crate::tree::{Frame, Frames, ROOT, Tree};
 use crate::walk::{Step, Walker};
@@ -31,13 +32,14 @@ pub(crate) struct CallTree {
     threads: FxHashMap<usize, Thread>,
     /// The nodes that their stacks took when the tree was last begun anew.
     carried_over: usize,
+    has_spilled: bool,
 }
 
 impl CallTree {
     pub fn new() -> Self {
         let (frame_of, durations, inferred_switches, walker, threads, carried_over) = Default::default();
         let tree = Tree::new(&Measures::of_calls());
-        Self { tree, frame_of, durations, inferred_switches, walker, threads, carried_over }
+        Self { tree, frame_of, durations, inferred_switches, walker, threads, carried_over, has_spilled: false }
     }
 
     pub fn learn_functions(&mut self, contents: &Contents, frames: &mut Frames) {
@@ -67,8 +69,15 @@ impl CallTree {
     }
 
     /// If the tree has more than `most` nodes, hands it on and begins it anew.
-    pub fn spill<E>(&mut self, most: usize, take: impl FnOnce(&Tree) -> Result<(), E>) -> Result<(), E> {
+    pub fn spill<E>(
+        &mut self,
+        contents: &Contents,
+        most: usize,
+        take: impl FnOnce(&Tree) -> Result<(), E>,
+    ) -> Result<(), E> {
         if self.tree.nodes.len() > most.max(2 * self.carried_over) {
+            net::correct(&mut self.tree, contents.site_cost, 0);
+            self.has_spilled = true;
             take(&self.tree)?;
             self.tree.begin_anew(self.threads.values_mut().flat_map(|thread| &mut thread.stack));
             self.carried_over = self.tree.nodes.len();
@@ -76,11 +85,15 @@ impl CallTree {
         Ok(())
     }
 
-    pub fn finish(&mut self, frames: &mut Frames) {
+    pub fn finish(&mut self, contents: &Contents, frames: &mut Frames) {
         let mut walker = std::mem::take(&mut self.walker);
         for (number, mut thread) in std::mem::take(&mut self.threads) {
             walker.finish(number, |time_ns, step| self.count(&mut thread, time_ns, step, frames));
         }
+        // The waits are those of all events, so they cannot be shared out among some.
+        let is_whole = !self.has_spilled && contents.filters.is_empty() && contents.site_cost.is_some();
+        let waits = contents.gaps.iter().filter(|_| is_whole).filter_map(|gap| gap.waited_ns);
+        net::correct(&mut self.tree, contents.site_cost, waits.fold(0, u64::saturating_add));
     }
 
     #[inline(always)]
@@ -90,7 +103,7 @@ impl CallTree {
                 let (below, frame) = (thread.stack.last().copied(), self.frame_of[call.function as usize]);
                 let elapsed = time_ns - std::mem::replace(&mut thread.counted_ns, time_ns);
                 if let Some(below) = below {
-                    self.tree.add_one(below, Measures::TIME, elapsed);
+                    self.tree.add_stretch(below, elapsed);
                 }
                 let node = match is_tail_call {
                     true => self.tree.tail_call(below.unwrap_or(ROOT), thread.left, frame),
@@ -103,7 +116,7 @@ impl CallTree {
                 let (node, frame) =
                     (thread.stack.pop().unwrap_or(ROOT), self.frame_of[call.function as usize] as usize);
                 thread.left = node;
-                self.tree.add_one(node, Measures::TIME, time_ns - std::mem::replace(&mut thread.counted_ns, time_ns));
+                self.tree.add_stretch(node, time_ns - std::mem::replace(&mut thread.counted_ns, time_ns));
                 if how == Leave::Inferred {
                     self.tree.add_one(node, Measures::INFERRED_ENDS, 1);
                     frames[frame].has_unseen_ends = true;

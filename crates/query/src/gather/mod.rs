@@ -2,6 +2,7 @@
 
 mod calls;
 mod durations;
+mod net;
 
 use model::Gap;
 use recording::{Measures, Stack};
@@ -9,6 +10,7 @@ use recording::{Measures, Stack};
 pub(crate) use self::calls::CallTree;
 pub(crate) use self::durations::Durations;
 pub use self::durations::Percentiles;
+pub use self::net::error_of_net;
 use crate::contents::{Contents, Line};
 use crate::gaps::{Bound, Scopes};
 use crate::processes::{Figures, Processes};

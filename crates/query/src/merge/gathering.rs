@@ -26,13 +26,13 @@ impl Recordings<'_> {
                 calls.learn_functions(contents, &mut frames);
                 let shown = sink.calls(contents, &calls.frame_of, chunk);
                 calls.add(contents, chunk, &mut frames)?;
-                calls.spill(sink.most_nodes(), |tree| sink.stacks(&frames, tree))?;
+                calls.spill(contents, sink.most_nodes(), |tree| sink.stacks(&frames, tree))?;
                 Ok(shown?)
             })?;
             if calls.inferred_switches > 0 {
                 self.note(index, "Some changes of stack were inferred, so the times around them are not exact.".into());
             }
-            calls.finish(&mut frames);
+            calls.finish(&contents, &mut frames);
             let tree = match self.measures.source {
                 Source::Calls => calls.tree,
                 Source::Stacks => gather::stacks(&contents, &mut frames),

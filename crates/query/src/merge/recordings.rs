@@ -106,7 +106,9 @@ impl<'a> Recordings<'a> {
         if !std::mem::replace(&mut run.is_read, true) {
             self.note_contents(index, &contents);
         }
-        if source == Source::Stacks {
+        if source == Source::Calls && contents.site_cost.is_none() {
+            self.unknown.insert(Measures::NET);
+        } else if source == Source::Stacks {
             self.learn_weights(index, &contents)?;
         }
         Ok(contents)

@@ -25,6 +25,9 @@ pub struct Called<'a> {
     pub calls: u64,
     pub total_ns: u64,
     pub self_ns: u64,
+    /// Those two less the cost of tracing, if the recording has that.
+    pub net_total_ns: u64,
+    pub net_self_ns: u64,
     /// Calls whose end was not seen, so that their time is an upper bound.
     pub inferred_ends: u64,
     /// Calls that were open when their thread or the recording ended.
@@ -44,7 +47,8 @@ impl Called<'_> {
 
 impl Profile {
     /// A function whose only call began before the events that are here has time and no calls.
-    pub fn called(&self, order: Order) -> Vec<Called<'_>> {
+    /// With `by_net`, the order of times is that without the cost of tracing.
+    pub fn called(&self, order: Order, by_net: bool) -> Vec<Called<'_>> {
         let measures = &self.contents.start.measures.list;
         let rows = self.functions().filter_map(|(function, row)| {
             let durations = self.durations.get(function.function as usize)?;
@@ -53,6 +57,8 @@ impl Profile {
                 calls: row.own[Measures::CALLS],
                 total_ns: row.total[Measures::TIME],
                 self_ns: row.own[Measures::TIME],
+                net_total_ns: row.total[Measures::NET],
+                net_self_ns: row.own[Measures::NET],
                 inferred_ends: row.own[Measures::INFERRED_ENDS],
                 unfinished: durations.unfinished,
                 percentiles: durations.percentiles(),
@@ -63,6 +69,8 @@ impl Profile {
         let mut rows: Vec<_> = rows.filter(|row| row.calls > 0 || row.total_ns > 0).collect();
         rows.sort_by_key(|row| {
             let figure = match order {
+                Order::Total if by_net => row.net_total_ns,
+                Order::SelfTime if by_net => row.net_self_ns,
                 Order::Total => row.total_ns,
                 Order::SelfTime => row.self_ns,
                 Order::Calls => row.calls,
@@ -71,7 +79,17 @@ impl Profile {
                 Order::Longest => row.percentiles.map_or(0, |it| it.max_ns),
                 Order::Name => 0,
             };
-            (Reverse(figure), &row.function.name)
+            (
+                Reverse((
+                    figure,
+                    if figure == 0 && by_net && matches!(order, Order::Total | Order::SelfTime) {
+                        row.total_ns
+                    } else {
+                        0
+                    },
+                )),
+                &row.function.name,
+            )
         });
         rows
     }

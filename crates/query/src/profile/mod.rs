@@ -16,8 +16,8 @@ use crate::columns::Column;
 use crate::contents::{Contents, Line};
 use crate::error::Error;
 use crate::gaps::Bound;
-pub use crate::gather::Percentiles;
 use crate::gather::{self, CallTree, Durations};
+pub use crate::gather::{Percentiles, error_of_net};
 use crate::graph::{Graph, Row};
 use crate::tree::{Detail, Frame, Frames, Tree};
 
@@ -39,7 +39,7 @@ impl Profile {
         let most = if keeps_paths { usize::MAX } else { Tree::SMALL };
         let contents = Contents::read(&mut Reader::new(input)?, |contents, chunk, _| {
             calls.add(contents, chunk, &mut frames)?;
-            calls.spill(most, |tree| {
+            calls.spill(contents, most, |tree| {
                 graph.add(&frames, tree);
                 Ok(())
             })
@@ -47,7 +47,7 @@ impl Profile {
         if contents.source() != Source::Calls {
             return Ok(Self::of(contents));
         }
-        calls.finish(&mut frames);
+        calls.finish(&contents, &mut frames);
         graph.add(&frames, &calls.tree);
         gather::mark_calls(&mut frames, &contents.start.measures, &contents.gaps);
         let CallTree { tree, durations, inferred_switches, .. } = calls;

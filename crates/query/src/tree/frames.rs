@@ -69,7 +69,7 @@ impl Frame {
     /// For only some of its calls.
     pub fn bound_of_part(&self, measure: &Measure, has_unseen_ends: bool) -> Bound {
         let of_gaps = self.bounds.get(measure.index).copied().unwrap_or_default();
-        of_gaps.and(Bound::AtMost.when(has_unseen_ends && self.has_unseen_ends && measure.index == Measures::TIME))
+        of_gaps.and(Bound::AtMost.when(has_unseen_ends && self.has_unseen_ends && measure.index != Measures::CALLS))
     }
 }
 

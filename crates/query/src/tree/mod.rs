@@ -156,6 +156,17 @@ impl Tree {
         &self.own[node as usize * self.width..][..self.width]
     }
 
+    pub(crate) fn own_mut(&mut self, node: u32) -> &mut [u64] {
+        &mut self.own[node as usize * self.width..][..self.width]
+    }
+
+    /// For a tree of calls: a stretch of the node's own time. One of no length has had no site of its own.
+    #[inline(always)]
+    pub(crate) fn add_stretch(&mut self, node: u32, time_ns: u64) {
+        self.add_one(node, Measures::TIME, time_ns);
+        self.add_one(node, Measures::NET, u64::from(time_ns > 0));
+    }
+
     pub fn add(&mut self, node: u32, weights: &[u64]) {
         add(&mut self.own[node as usize * self.width..][..self.width], weights);
     }

@@ -7,7 +7,11 @@ use query::diff::{Change, Diff, Function};
 use serde_json::{Map, Value, json};
 
 fn pair(change: Change) -> Value {
-    json!({ "old": change.bounds[0].map(|_| change.old), "new": change.bounds[1].map(|_| change.new) })
+    let mut pair = json!({ "old": change.bounds[0].map(|_| change.old), "new": change.bounds[1].map(|_| change.new) });
+    if let Some(noise) = change.noise {
+        (pair["noise"], pair["clear"]) = (noise.into(), (change.size() > noise).into());
+    }
+    pair
 }
 
 pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
@@ -31,6 +35,8 @@ pub fn write(diff: &Diff, out: &mut dyn Write) -> io::Result<()> {
     let report = json!({
         "old": diff.sides[0].0,
         "new": diff.sides[1].0,
+        "old_runs": diff.sides[0].2,
+        "new_runs": diff.sides[1].2,
         "complete": diff.is_complete,
         "estimated": diff.is_estimate,
         "gaps": gaps.collect::<Vec<_>>(),

@@ -8,7 +8,7 @@ use query::crash::CrashRow;
 use query::gaps::Bound;
 use query::graph::Row;
 use query::paths::file_name;
-use query::profile::{Called, Neighbour, Order, Profile};
+use query::profile::{Called, Neighbour, Order, Profile, error_of_net};
 use query::tree::{Frame, Frames};
 use recording::filter::Pattern;
 use recording::{Adds, Measure, Source};
@@ -90,11 +90,14 @@ impl<'a> FunctionRow<'a> {
         }
     }
 
-    fn of_calls(row: Called<'a>) -> Self {
+    fn of_calls(row: Called<'a>, has_net: bool) -> Self {
         let figures = Figures(vec![
             ("calls", Some(row.calls)),
             ("total_ns", Some(row.total_ns)),
             ("self_ns", Some(row.self_ns)),
+            ("net_total_ns", has_net.then_some(row.net_total_ns)),
+            ("net_self_ns", has_net.then_some(row.net_self_ns)),
+            ("net_self_error_ns", has_net.then(|| error_of_net(row.self_ns, row.net_self_ns))),
             ("median_ns", row.percentiles.map(|it| it.median_ns)),
             ("p99_ns", row.percentiles.map(|it| it.p99_ns)),
             ("max_ns", row.percentiles.map(|it| it.max_ns)),
@@ -145,7 +148,11 @@ pub fn write(profile: &Profile, options: Options, out: &mut dyn Write) -> io::Re
 
     let heap = Heap::of(profile);
     let is_weighed = contents.source() == Source::Stacks && heap.is_none() && contents.is_weighed();
-    let mut functions: Vec<_> = profile.called(options.order).into_iter().map(FunctionRow::of_calls).collect();
+    let mut functions: Vec<_> = profile
+        .called(options.order, false)
+        .into_iter()
+        .map(|row| FunctionRow::of_calls(row, contents.site_cost.is_some()))
+        .collect();
     if is_weighed {
         let (measure, is_sampled) = (options.measure, contents.has_samples());
         let column = if options.with_callees { Column::of(measure) } else { Column::own(measure) };

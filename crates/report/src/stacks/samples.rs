@@ -30,7 +30,8 @@ impl Page<'_> {
     }
 
     fn share(&self, measure: &Measure, weights: &[u64]) -> String {
-        Share::of(&self.contents.start.measures, measure, weights, &self.profile.graph.totals).to_string()
+        let share = Share::of(&self.contents.start.measures, measure, weights, &self.profile.graph.totals);
+        if share.value > 0.0 { share.to_string() } else { "-".into() }
     }
 
     /// A dash for none, since most cells of such a column are that.

@@ -7,6 +7,7 @@ use crate::helper::Argument;
 use crate::helper::{EEXIST, EFAULT, EINVAL, ENOENT, FULL, ONLY_NEW, ONLY_OLD};
 use crate::instruction::Size;
 use crate::maps::{Area, Region, Shape};
+use crate::types::StackEnd;
 use crate::{FunctionId, Helper, MapId, cost};
 
 impl Interpreter<'_> {
@@ -55,9 +56,20 @@ impl Interpreter<'_> {
                 }
                 calls
             }
-            Helper::Read | Helper::ReadString => self.write(first, &vec![0; size]).map(|()| EFAULT as u64)?,
+            Helper::Read | Helper::ReadString => {
+                let (bytes, result) = self.read_target(third, size, helper == Helper::ReadString);
+                self.write(first, &bytes).map(|()| result)?
+            }
             Helper::Zero => self.write(first, &vec![0; size]).map(|()| 0)?,
-            Helper::Stack => self.write(second, &vec![0; size]).map(|()| 0)?,
+            Helper::Stack => {
+                let (frames, is_whole) = self.surroundings.stack();
+                let mut bytes: Vec<_> = frames.iter().take(size / 8).flat_map(|frame| frame.to_le_bytes()).collect();
+                let end = if is_whole { StackEnd::Outermost } else { StackEnd::Broken };
+                let filled = bytes.len();
+                self.stack_end = if 8 * frames.len() > filled { StackEnd::NoRoom } else { end };
+                bytes.resize(size, 0);
+                self.write(second, &bytes).map(|()| filled as u64)?
+            }
             Helper::Copy => self.write(first, &self.read(third, bytes)?).map(|()| 0)?,
             Helper::Differ => (self.read(first, bytes)? != self.read(third, bytes)?).into(),
             Helper::Terminate => {
@@ -107,9 +119,25 @@ impl Interpreter<'_> {
             Helper::UidGid => self.area.get(offset_of!(Area, uid_gid)),
             Helper::Image => self.area.get(offset_of!(Area, image)),
             Helper::Cookie => self.cookie.into(),
-            Helper::Cpu | Helper::Address | Helper::Bias | Helper::StackEnd => 0,
+            Helper::Cpu => self.surroundings.processor(),
+            Helper::StackEnd => self.stack_end as u64,
+            Helper::Address | Helper::Bias => 0,
             Helper::Stopped => self.region.change(offset_of!(Region, stopped), |old| old | first) | first,
         })
+    }
+
+    /// Gives the helper's result too: for a string, its length with the zero.
+    fn read_target(&mut self, address: u64, size: usize, is_string: bool) -> (Vec<u8>, u64) {
+        let mut bytes = vec![0; size];
+        let read = self.surroundings.read(address, &mut bytes);
+        let zero = bytes[..read].iter().position(|&byte| byte == 0).filter(|_| is_string);
+        match zero.or(size.checked_sub(is_string.into()).filter(|_| read == size && read > 0)) {
+            Some(end) => {
+                bytes[end..].fill(0);
+                (bytes, if is_string { end as u64 + 1 } else { 0 })
+            }
+            None => (vec![0; size], EFAULT as u64),
+        }
     }
 
     /// Says whether the callback asks to stop.

@@ -48,7 +48,7 @@ pub fn usdt_parameters(operands: &[(i8, Location)]) -> Vec<Parameter> {
 
 impl Compiler<'_> {
     pub(super) fn context(&mut self, what: &str) -> Outcome<Register> {
-        if !self.in_target() {
+        if !self.in_target() && !self.is_sample() {
             return self.refuse(
                 format!("`{what}` has no meaning in begin, end or interval"),
                 "use it in a probe of the target",

@@ -114,6 +114,9 @@ impl<'a> Compiler<'a> {
                 Ok(Value::at(Type::String { size: 16, own: false }, text))
             }
             "probetype" => Ok(Value::text(provider(self.probe()).as_bytes(), true)),
+            "func" if self.is_sample() => {
+                self.register(R0, Word::INSTRUCTION_POINTER, name).and_then(|()| self.symbol_at(Type::UNSIGNED))
+            }
             "probe" | "func" => {
                 let points = self.group.1.points.iter().map(|&point| &self.points[point]);
                 let names: Vec<&str> =
@@ -134,14 +137,7 @@ impl<'a> Compiler<'a> {
                 None => self.refuse("there is no such register", format!("choose from {}", Word::USUAL_NAMES)),
             },
             "uaddr" => self.symbol_address(&arguments[0]),
-            "usym" => {
-                let kind = self.number(&arguments[0])?;
-                let address = self.hold(Value::result(kind))?;
-                let (_, symbol) = self.pack(8, &[address])?;
-                self.code.helper(Helper::Image);
-                self.code.store(self.base(), symbol, R0);
-                Ok(Value::at(Type::Symbol, symbol))
-            }
+            "usym" => self.number(&arguments[0]).and_then(|kind| self.symbol_at(kind)),
             "ustack" => self.stack(arguments),
             "uptr" => self.value(&arguments[0]),
             "str" => self.string(&arguments[0], second),
@@ -252,6 +248,15 @@ impl<'a> Compiler<'a> {
         }
         self.code.compute(Operation::Add, R0, R1);
         Ok(Value::result(Type::pointer(Type::integer(if matches!(size, 1 | 2 | 4) { size as u8 } else { 8 }, false))))
+    }
+
+    /// For the address that has just been computed.
+    fn symbol_at(&mut self, kind: Type) -> Outcome<Value> {
+        let address = self.hold(Value::result(kind))?;
+        let (_, symbol) = self.pack(8, &[address])?;
+        self.code.helper(Helper::Image);
+        self.code.store(self.base(), symbol, R0);
+        Ok(Value::at(Type::Symbol, symbol))
     }
 
     fn stack(&mut self, arguments: &'a [Expression]) -> Outcome<Value> {

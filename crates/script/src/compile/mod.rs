@@ -212,6 +212,7 @@ fn provider(probe: &Probe) -> &'static str {
     match probe {
         Probe::Begin | Probe::End => "special",
         Probe::Interval(_) => "interval",
+        Probe::Profile(_) => "profile",
         Probe::Code { on_return: false, .. } => "uprobe",
         Probe::Code { on_return: true, .. } => "uretprobe",
         Probe::Usdt { .. } => "usdt",
@@ -226,6 +227,10 @@ impl<'a> Compiler<'a> {
 
     fn point(&self) -> Option<&'a Point> {
         self.group.1.points.first().map(|&point| &self.points[point])
+    }
+
+    fn is_sample(&self) -> bool {
+        matches!(self.probe(), Probe::Profile(_))
     }
 
     fn in_target(&self) -> bool {

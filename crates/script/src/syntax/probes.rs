@@ -12,12 +12,11 @@ const KERNEL: [(&[&str], &str); 6] = [
     (&["kprobe", "k", "kretprobe", "kr", "fentry", "f", "fexit", "fr", "kfunc", "kretfunc"], "it runs in a kernel function"),
     (&["rawtracepoint", "rt"], "it is an event in the kernel"),
     (&["iter", "it"], "it walks the kernel's objects"),
-    (&["profile", "p", "software", "s", "hardware", "h"], "it needs the kernel's performance events"),
+    (&["software", "s", "hardware", "h"], "it needs the kernel's performance events"),
     (&["watchpoint", "w", "asyncwatchpoint", "aw"], "it needs the kernel's debug registers"),
     (&["self", "bench", "test"], "it belongs to bpftrace's own process"),
 ];
-const OFFERED: &str =
-    "informer has uprobe, uretprobe, usdt, tracepoint:syscalls, tracepoint:raw_syscalls, begin, end and interval";
+const OFFERED: &str = "informer has uprobe, uretprobe, usdt, tracepoint:syscalls, tracepoint:raw_syscalls, profile, begin, end and interval";
 
 /// Splits at colons that are outside quotes and not doubled, as they are in C++ names, and fills in `$1`.
 fn parts(text: &str, positional: &[String]) -> Vec<String> {
@@ -52,7 +51,7 @@ pub(super) fn parse(text: &str, origin: Origin, positional: &[String]) -> Outcom
     let probe = match parts[..] {
         ["begin" | "BEGIN"] => Probe::Begin,
         ["end" | "END"] => Probe::End,
-        ["interval" | "i", ref period @ ..] => {
+        [kind @ ("interval" | "i" | "profile" | "p"), ref period @ ..] => {
             let nanoseconds = match *period {
                 [period] => number(period),
                 ["hz", rate] => number(rate).and_then(|rate| 1_000_000_000u64.checked_div(rate)),
@@ -62,9 +61,9 @@ pub(super) fn parse(text: &str, origin: Origin, positional: &[String]) -> Outcom
                 _ => None,
             };
             let Some(period @ 1..) = nanoseconds else {
-                return malformed("write it like interval:1s, interval:ms:100 or interval:hz:10");
+                return malformed(&format!("write it like {kind}:1s, {kind}:ms:100 or {kind}:hz:10"));
             };
-            Probe::Interval(period)
+            if kind.starts_with('i') { Probe::Interval(period) } else { Probe::Profile(period) }
         }
         [kind @ ("uprobe" | "u" | "uretprobe" | "ur"), ref place @ ..] => {
             let (file, place) = match *place {

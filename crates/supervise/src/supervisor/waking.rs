@@ -7,7 +7,7 @@ use model::{Gap, GapKind};
 use super::Supervisor;
 use super::polling::Polling;
 use crate::restart::{Flaw, Next};
-use crate::tracee::Order;
+use crate::tracee::{self, Order};
 use crate::{Pid, Signal, Tracee};
 
 /// Within this time of its stop, a thread may still be looking for more signals.
@@ -37,6 +37,11 @@ impl Supervisor {
         self.polling.get_or_insert_with(Polling::new).expect_stop();
         // It fails only for a thread that has ended.
         _ = thread.order(Order::Interrupt, 0);
+    }
+
+    /// Whether a thread has stopped, and waits for informer to notice.
+    pub fn has_report(&mut self, thread: Tracee) -> bool {
+        tracee::report(Some(thread.tid), false).inspect(|_| self.reports.expect(thread.tid)).is_some()
     }
 
     pub(super) fn interrupt_all(&mut self, threads: &[Tracee]) {

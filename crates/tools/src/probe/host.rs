@@ -1,4 +1,4 @@
-//! informer's side of the routines: it reads their ring, adds up their tallies, and runs `begin`, `end` and `interval`.
+//! informer's side of the routines: it reads their ring, adds up their tallies, and runs those that are not in the target.
 
 use std::cell::RefCell;
 use std::io::Read;
@@ -18,6 +18,7 @@ use rustc_hash::FxHashMap;
 use script::output::{Name, Printer, Style, Tally, World};
 use supervise::Pid;
 
+use super::sampled::Sampled;
 use super::system::{self, Calibration};
 use super::writer::Writer;
 use super::{Output, Prepared};
@@ -26,6 +27,9 @@ use super::{Output, Prepared};
 const RECORDS_A_ROUND: usize = 4096;
 /// A record that stays unfinished this long after a thread has died is taken to be that thread's.
 const ABANDONED_AFTER: Duration = Duration::from_secs(1);
+
+/// A thread stands still while they run.
+const MOST_RUNS_A_SAMPLE: u64 = 1000;
 
 pub(super) struct Names {
     /// Each module that a process has had. Routines name one by its index.
@@ -120,6 +124,8 @@ pub(super) struct Host {
     stuck_since: Option<Instant>,
     /// Each interval's point, its period and when it is next due.
     intervals: Vec<(usize, Duration, Instant)>,
+    /// The same for `profile`, with the CPU time that has not yet made a period.
+    profiles: Vec<(usize, u64, u64)>,
     stage: Stage,
 }
 
@@ -137,6 +143,7 @@ struct Immediate<'a> {
     clock: &'a Calibration,
     region: Memory<'a>,
     threads: &'a Threads,
+    sampled: Option<&'a Sampled<'a>>,
 }
 
 impl Surroundings for Immediate<'_> {
@@ -145,7 +152,21 @@ impl Surroundings for Immediate<'_> {
     }
 
     fn pid_tid(&mut self) -> u64 {
-        u64::from(std::process::id()) << 32 | u64::from(std::process::id())
+        let [pid, tid] =
+            self.sampled.map_or([std::process::id(); 2], |it| [it.thread.pid as u32, it.thread.tid as u32]);
+        u64::from(pid) << 32 | u64::from(tid)
+    }
+
+    fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize {
+        self.sampled.map_or(0, |sampled| sampled.read(address, bytes))
+    }
+
+    fn stack(&mut self) -> (&[u64], bool) {
+        self.sampled.map_or((&[], true), |sampled| (&sampled.frames, sampled.is_whole))
+    }
+
+    fn processor(&mut self) -> u64 {
+        self.sampled.and_then(|sampled| sampled.thread.processor()).unwrap_or(0)
     }
 
     fn output(&mut self, ring: MapId, record: &[u8]) {
@@ -172,6 +193,7 @@ impl Host {
             last_death: 0,
             stuck_since: None,
             intervals: Vec::new(),
+            profiles: prepared.profiles().map(|(point, period)| (point, period, period / 2)).collect(),
             stage: Stage::Waiting,
         }
     }
@@ -247,10 +269,33 @@ impl Host {
         let prepared = self.prepared.clone();
         (0..prepared.points.len())
             .filter(|&point| prepared.requests[prepared.points[point].described.request].probe == *probe)
-            .for_each(|point| self.run(point));
+            .for_each(|point| self.run(point, None));
     }
 
-    fn run(&mut self, point: usize) {
+    /// `image` is that of the thread's process, and `cpu_ns` the time that the sample stands for.
+    pub fn run_profiles(&mut self, sampled: &Sampled<'_>, image: usize, cpu_ns: u64) {
+        let mut due = Vec::new();
+        for (point, period, left) in &mut self.profiles {
+            *left += cpu_ns;
+            due.extend(std::iter::repeat_n(*point, (*left / *period).min(MOST_RUNS_A_SAMPLE) as usize));
+            *left %= *period;
+        }
+        if due.is_empty() || self.stage != Stage::Running || self.outlet.writer.borrow_mut().is_behind() {
+            return;
+        }
+        let (region, prepared) = (self.region.clone(), self.prepared.clone());
+        let area = own_area(&prepared, Memory(region.words()));
+        area.set(offset_of!(Area, image), image as u64);
+        super::spaces::describe_thread(area, sampled.thread.tid, &prepared.verified);
+        for point in due {
+            if !self.is_stopped() {
+                self.run(point, Some(sampled));
+            }
+        }
+        super::spaces::describe_thread(area, std::process::id() as Pid, &prepared.verified);
+    }
+
+    fn run(&mut self, point: usize, sampled: Option<&Sampled<'_>>) {
         self.collect();
         let (verified, run, region) = (&self.prepared.verified, self.prepared.runs[point], Memory(self.region.words()));
         let mut surroundings = Immediate {
@@ -259,6 +304,7 @@ impl Host {
             clock: &self.clock,
             region,
             threads: &self.threads,
+            sampled,
         };
         let interpreter = Interpreter::new(
             verified.program(),
@@ -267,9 +313,12 @@ impl Host {
             own_area(&self.prepared, region),
             &mut surroundings,
         );
-        if let Err(violation) =
-            interpreter.run(run.routine, run.cookie, &[0; Word::COUNT], verified.worst_time(run.routine))
-        {
+        if let Err(violation) = interpreter.run(
+            run.routine,
+            run.cookie,
+            &sampled.map_or([0; Word::COUNT], |it| it.context),
+            verified.worst_time(run.routine),
+        ) {
             self.printer
                 .gap(Gap::new(GapKind::Events, format!("a routine was stopped, though it was verified: {violation}")));
         }
@@ -328,7 +377,7 @@ impl Host {
         for index in 0..self.intervals.len() {
             let (point, period, due) = self.intervals[index];
             if due <= Instant::now() && !self.is_stopped() && !is_behind {
-                self.run(point);
+                self.run(point, None);
                 self.intervals[index].2 = (due + period).max(Instant::now());
             }
         }

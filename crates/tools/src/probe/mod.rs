@@ -8,6 +8,7 @@ mod files;
 mod host;
 mod points;
 mod prepare;
+mod sampled;
 mod sites;
 mod spaces;
 mod stamp;
@@ -148,7 +149,11 @@ pub fn run(prepared: Prepared, watched: Option<Options>, run: &Run, output: Outp
 /// Runs a script that has only `begin`, `end` and `interval`, until it ends or informer is asked to. Gives
 /// the status of its `exit`. This must come before any other thread starts.
 pub fn run_alone(prepared: Prepared, output: Output) -> Result<u8, Error> {
-    if !prepared.points.iter().all(|point| script::runs_in_informer(&prepared.requests[point.described.request].probe))
+    if prepared.profiles().next().is_some()
+        || !prepared
+            .points
+            .iter()
+            .all(|point| script::runs_in_informer(&prepared.requests[point.described.request].probe))
     {
         return Err(Error::NoCommand);
     }

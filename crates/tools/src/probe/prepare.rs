@@ -184,6 +184,13 @@ fn has_missing_probes(requests: &[Request], points: &[Point]) -> bool {
 }
 
 impl Prepared {
+    /// The point of each `profile` probe, with its period.
+    pub(super) fn profiles(&self) -> impl Iterator<Item = (usize, u64)> + use<'_> {
+        let probes = self.points.iter().map(|point| &self.requests[point.described.request].probe).enumerate();
+        probes
+            .filter_map(|(point, probe)| if let &Probe::Profile(period) = probe { Some((point, period)) } else { None })
+    }
+
     pub fn new(options: &Options) -> Result<Self, Error> {
         let input = if let Input::File(path) = &options.input { Some(readable(path)) } else { None };
         let stamps = RefCell::new(input.into_iter().chain(options.policy.as_deref()).map(Stamp::of).collect());

@@ -65,7 +65,7 @@ impl Space {
     }
 
     /// In the order of loading, so that a new module moves no range. Too many become one for each module, and then one.
-    fn private(&self) -> Vec<Range<u64>> {
+    pub fn private(&self) -> Vec<Range<u64>> {
         let span = |ranges: &[Range<u64>]| {
             ranges.iter().cloned().reduce(|all, next| all.start.min(next.start)..all.end.max(next.end))
         };
@@ -88,6 +88,7 @@ pub(super) fn describe_thread(area: Memory, tid: Pid, verified: &Verified) {
     area.set(offset_of!(Area, random), RandomState::new().hash_one(tid));
     if verified.uses(Helper::Name) {
         let name = std::fs::read(format!("/proc/{tid}/comm")).unwrap_or_default();
+        area.write(offset_of!(Area, name), &[0; 16]);
         area.write(offset_of!(Area, name), &name[..name.len().saturating_sub(1).min(15)]);
     }
     if verified.uses(Helper::UidGid) {

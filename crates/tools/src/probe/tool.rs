@@ -3,6 +3,7 @@
 mod following;
 mod matching;
 mod placing;
+mod sampling;
 
 use std::any::Any;
 use std::io;
@@ -319,6 +320,11 @@ impl Tool for Probing {
         Some(self)
     }
 
+    fn samples(&mut self) -> Option<&mut dyn engine::TakesSamples> {
+        let has_profiles = self.prepared.profiles().next().is_some();
+        has_profiles.then_some(self)
+    }
+
     fn on(&mut self, event: Event<'_>, _: &Spaces, out: &mut dyn Sink) {
         match event {
             Event::RegionMade(region) => {
@@ -364,7 +370,13 @@ impl Tool for Probing {
 
     fn successor(&mut self) -> Option<Box<dyn Tool>> {
         let version = self.watch.as_ref().filter(|_| !self.is_done())?.versions.try_iter().last()?;
-        let with_library = |prepared| Ok((Self::library(&prepared).map_err(|error| error.to_string())?, prepared));
+        let with_library = |prepared: Prepared| {
+            let [old, new] = [&*self.prepared, &prepared].map(|it| it.profiles().map(|(_, period)| period).min());
+            if new.is_some_and(|new| old.is_none_or(|old| new < old)) {
+                return Err("it samples more often than informer was started to\nStart informer again for that.".into());
+            }
+            Ok((Self::library(&prepared).map_err(|error| error.to_string())?, prepared))
+        };
         match version.map_err(|error| error.to_string()).and_then(with_library) {
             Ok((library, prepared)) => {
                 prepared.notices.iter().for_each(|notice: &String| self.messages.say(os_text(notice)));

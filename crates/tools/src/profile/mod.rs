@@ -182,7 +182,7 @@ impl TakesSamples for Profile {
                     self.last_of_program.insert(process.program.clone(), stack);
                 }
             }
-            Activity::Woken { ready_ns } => {
+            Activity::Ready { ready_ns } => {
                 self.rows.add_running(thread.number, span_ns, stack, Used { cpu_ns: 0, ready_ns }, false)
             }
             Activity::Blocked { wait_ns, call } => {

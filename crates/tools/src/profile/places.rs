@@ -125,7 +125,8 @@ impl Places {
         if let Some(&number) = self.numbers.get(&key) {
             return number;
         }
-        if self.files.insert(file.id) {
+        let is_new_file = self.files.insert(file.id);
+        if is_new_file {
             let (path, build_id) = (os_text(&file.elf.path), file.elf.build_id.as_ref().map(hex::encode));
             self.recorder.record(Record::Module(Module { path, build_id, ..Module::default() }));
         }
@@ -133,6 +134,8 @@ impl Places {
         self.recorder.record_later(move || {
             (Record::Places(vec![describe(&file, address.for_lookup())]), file.debug().take_gaps())
         });
+        // Its debug data is then read while the program runs, and not after a short one has ended.
+        is_new_file.then(|| self.recorder.hand_over());
         let number = self.next();
         *self.numbers.entry(key).or_insert(number)
     }

@@ -97,6 +97,11 @@ impl Recorder {
         self.with_queue(|queue| queue.push(Pending::Later(Box::new(make))));
     }
 
+    /// Passes on the records so far now, and not at the next flush.
+    pub fn hand_over(&self) {
+        self.with_queue(Queue::flush);
+    }
+
     /// Records a chunk that holds `count` events.
     pub fn events(&self, chunk: Chunk, count: u64) {
         self.with_queue(|queue| queue.events(chunk, count));
@@ -117,7 +122,7 @@ impl Store for Recorder {
     }
 
     fn flush(&mut self) {
-        self.with_queue(Queue::flush);
+        self.hand_over();
     }
 
     fn state(&self) -> StoreState {

@@ -27,6 +27,7 @@ pub(super) enum Message {
     End(u64, End),
 }
 
+#[expect(clippy::large_enum_variant, reason = "most are ready")]
 pub(super) enum Pending {
     Ready(Record),
     /// It takes debug data to make, and reading that may bring gaps to light.

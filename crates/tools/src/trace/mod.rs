@@ -9,6 +9,7 @@ mod logs;
 mod midway;
 mod reach;
 mod scopes;
+mod site_cost;
 mod sites;
 mod stacks;
 mod stdio;
@@ -33,11 +34,11 @@ use model::{Gap, GapKind, ModuleAddress, TargetAddress};
 use patch::Analysis;
 use recording::filter::Filter;
 use recording::{Record, Shortfall};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 use supervise::{Memory, Pid};
 use text::{Wildcard, os_text};
 
-use self::catalog::Catalog;
+use self::catalog::{Catalog, Id};
 use self::filtering::Filtering;
 use self::followed::Followed;
 use self::logs::Logs;
@@ -75,6 +76,8 @@ pub struct Totals {
     pub functions_found: u64,
     pub functions_skipped: u64,
     pub threads: u32,
+    /// About what the sites have cost the program, without its waits for room.
+    pub cost_ns: u64,
 }
 
 /// This must come before any other thread starts.
@@ -98,6 +101,8 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
         streams: FxHashMap::default(),
         spaces: FxHashMap::default(),
         totals: Totals::default(),
+        site_cost_ps: site_cost::measure(),
+        off: FxHashSet::default(),
     };
     let conclude = |trace: Trace| (trace.totals(), trace.misses());
     let (mut outcome, (totals, misses)) =
@@ -118,6 +123,9 @@ struct Trace {
     streams: FxHashMap<Pid, Box<Stream>>,
     spaces: FxHashMap<SpaceId, SpaceState>,
     totals: Totals,
+    site_cost_ps: u64,
+    /// The functions that `--max-overhead` has switched off.
+    off: FxHashSet<Id>,
 }
 
 impl Trace {
@@ -239,6 +247,7 @@ impl ChoosesSites for Trace {
         let holds = |space: &&SpaceState| space.modules.iter().any(|other| other.file.id == module.id);
         let modules = self.spaces.values().find(holds).map(|space| space.modules.clone()).unwrap_or_default();
         for id in self.catalog.with_inlined(id) {
+            self.off.insert(id);
             let (number, time_ns) = (self.catalog.number(id, &modules), self.clock.now_ns());
             let record = number.map(|function| Record::SwitchedOff(recording::SwitchedOff { function, time_ns }));
             record.into_iter().for_each(|record| self.catalog.recorder.record(record));
@@ -274,6 +283,13 @@ impl Tool for Trace {
                 self.read_all(ring::LARGE_SIZE);
                 let copy = self.spaces.get(&parent).cloned().unwrap_or_default();
                 self.spaces.insert(child, copy);
+            }
+            Event::SitesRemoved(space) => {
+                self.read_all(ring::LARGE_SIZE);
+                let (is_off, now_ns) = (|id| self.off.contains(&id), self.clock.now_ns());
+                self.spaces.entry(space).or_default().forget_frames(is_off);
+                let streams = self.streams.values_mut().filter(|stream| stream.space == space);
+                streams.for_each(|stream| stream.close_frames(is_off, now_ns));
             }
             Event::SpaceEnded(space) => _ = self.spaces.remove(&space),
             Event::ThreadStarted(thread) => self.thread_started(thread),

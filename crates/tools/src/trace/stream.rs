@@ -32,6 +32,13 @@ pub(super) struct SpaceState {
     suspended: Suspended,
 }
 
+impl SpaceState {
+    /// On the stacks that no thread is on.
+    pub fn forget_frames(&mut self, is_off: impl Fn(Id) -> bool) {
+        self.suspended.forget(is_off);
+    }
+}
+
 pub(super) enum Progress {
     Done,
     /// The other threads must first be read up to this time.
@@ -51,7 +58,8 @@ pub(super) struct Stream {
     values: Vec<u8>,
     sifting: Option<Sifting>,
     others_are_read: bool,
-    calls: u64,
+    /// Those that its sites have reported, whether or not a filter keeps them.
+    pub calls: u64,
     /// Units that make no sense, since the program has written over its ring.
     garbled: u64,
 }
@@ -104,6 +112,11 @@ impl Stream {
     /// Whether it is under a function that `-F` names.
     pub fn is_under_root(&self, catalog: &Catalog) -> bool {
         self.tracker.stack.frames().iter().any(|frame| catalog.filtering.is_root(frame.number))
+    }
+
+    /// For functions that have lost their sites, so that no later time counts as theirs.
+    pub fn close_frames(&mut self, is_off: impl Fn(Id) -> bool, now_ns: u64) {
+        self.tracker.close(is_off, now_ns);
     }
 
     pub fn stack(&self) -> &Stack {

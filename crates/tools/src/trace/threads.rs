@@ -46,6 +46,7 @@ impl Trace {
     pub(super) fn thread_started(&mut self, thread: NewThread) {
         let (pid, tid) = (thread.tracee.pid, thread.tracee.tid);
         if self.totals.threads == 0 {
+            self.catalog.recorder.record(Record::SiteCost(self.site_cost_ps));
             let filter = Some(self.catalog.filtering.filter.options()).filter(|options| !options.is_empty());
             self.logs
                 .records()
@@ -87,6 +88,7 @@ impl Trace {
         self.catch_up(tid);
         if let Some(stream) = self.streams.remove(&tid) {
             let signal = if let ThreadEnd::Died(Ending::Killed(signal)) = end { signal } else { 0 };
+            self.totals.cost_ns += 2 * stream.calls * self.site_cost_ps / 1000;
             let (calls, garbled) = stream.finish(Event::End { signal }, &mut self.catalog, self.clock.now_ns());
             self.totals.calls += calls;
             if garbled > 0 {

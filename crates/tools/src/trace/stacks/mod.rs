@@ -69,6 +69,15 @@ impl Stack {
     pub fn frames(&self) -> &[Frame] {
         &self.frames
     }
+
+    fn forget(&mut self, is_gone: impl Fn(Id) -> bool) {
+        for first in &mut self.handlers {
+            *first = self.frames[..*first].iter().filter(|frame| !is_gone(frame.id)).count();
+        }
+        self.frames.retain(|frame| !is_gone(frame.id));
+        self.handlers.dedup();
+        self.handlers.retain(|&first| first < self.frames.len());
+    }
 }
 
 /// The stacks that no thread is on, by the stack pointer at which each was left.
@@ -76,6 +85,10 @@ impl Stack {
 pub(super) struct Suspended(BTreeMap<u64, Stack>);
 
 impl Suspended {
+    pub fn forget(&mut self, is_gone: impl Fn(Id) -> bool) {
+        self.0.values_mut().for_each(|stack| stack.forget(&is_gone));
+    }
+
     /// The stack that was left just below `stack`.
     pub fn near(&self, stack: u64) -> Option<u64> {
         self.holding(stack).filter(|left| stack - left <= NEAR)
@@ -149,6 +162,15 @@ impl Tracker {
         while self.stack.frames.len() > depth {
             self.pop(how, time);
         }
+    }
+
+    /// Ends the frames of some functions wherever they are on the stack. Those above them go on.
+    pub fn close(&mut self, is_gone: impl Fn(Id) -> bool, time: u64) {
+        let Some(lowest) = self.stack.frames.iter().position(|frame| is_gone(frame.id)) else { return };
+        (lowest..self.stack.frames.len()).for_each(|_| self.emit(time, Event::Leave(Leave::Suspended)));
+        self.stack.forget(is_gone);
+        (lowest..self.stack.frames.len())
+            .for_each(|depth| self.emit(time, Event::Reopen(self.stack.frames[depth].number)));
     }
 
     /// Closes the frames that were entered below `stack`.

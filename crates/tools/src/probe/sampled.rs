@@ -1,0 +1,43 @@
+//! What a routine of a `profile` probe sees of the thread that stands still for it.
+
+use std::ops::Range;
+
+use abi::arch::{Abi, ContextWord, Native, Word};
+use engine::Sample;
+use model::TargetAddress;
+use supervise::Tracee;
+use supervise::arch::{RegisterSet, Registers};
+
+pub(super) struct Sampled<'a> {
+    pub thread: Tracee,
+    pub context: [u64; Word::COUNT],
+    pub frames: Vec<u64>,
+    pub is_whole: bool,
+    memory: &'a supervise::Memory,
+    /// What the policy hides.
+    private: Vec<Range<u64>>,
+}
+
+impl<'a> Sampled<'a> {
+    pub fn new(sample: &Sample<'a>, registers: &Registers, private: Vec<Range<u64>>) -> Self {
+        let frames: Vec<_> = sample.stack.frames.iter().map(|frame| frame.address.shown().0).collect();
+        let mut context = [0; Word::COUNT];
+        for (&place, value) in Native::IN_PT_REGS.iter().zip(registers.by_dwarf_number()) {
+            context[usize::from(place)] = value;
+        }
+        // The thread may be in a stub of another probe.
+        if let Some((instruction, stack)) = sample.stack.frames.first().map(|frame| frame.positions[1]) {
+            (context[Word::INSTRUCTION_POINTER.index()], context[Word::STACK_POINTER.index()]) =
+                (instruction.0, stack.0);
+        }
+        let (thread, memory) = (sample.thread, sample.memory.uncached());
+        Self { thread, context, frames, is_whole: sample.stack.end.is_whole(), memory, private }
+    }
+
+    /// Says how many bytes it has filled.
+    pub fn read(&self, address: u64, bytes: &mut [u8]) -> usize {
+        let ahead = self.private.iter().filter(|range| range.end > address);
+        let allowed = ahead.map(|range| range.start.saturating_sub(address) as usize).fold(bytes.len(), usize::min);
+        self.memory.read_some(TargetAddress(address), &mut bytes[..allowed]).map_or(0, <[u8]>::len)
+    }
+}
