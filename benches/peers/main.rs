@@ -5,6 +5,7 @@ mod export;
 mod heap;
 mod measure;
 mod probe;
+mod profile;
 mod questions;
 mod start;
 mod time;
@@ -15,10 +16,12 @@ use measure::Bench;
 
 type Group = fn(&mut Bench) -> anyhow::Result<()>;
 
-const GROUPS: [(&str, Group); 10] = [
+const GROUPS: [(&str, Group); 12] = [
     ("start", start::run),
     ("scale", start::scale),
     ("trace", trace::run),
+    ("profile", profile::run),
+    ("gate", profile::gate),
     ("time", time::run),
     ("heap", heap::run),
     ("wrap", wrap::run),

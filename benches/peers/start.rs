@@ -22,6 +22,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     let rounds =
         bench.rounds(EMPTY_IT, [&format!("{FIRST} trace -- {CLANG}"), &format!("$INFORMER trace -- {CLANG}")])?;
     rounds.row("trace clang, second time over first", |[first, second]| second / first, AtMost(0.125));
+    let few = format!("{FIRST} trace -F '*::Driver::PrintVersion' -D 1 -- {CLANG}");
+    let rounds = bench.rounds(EMPTY_IT, [&format!("{FIRST} trace -- {CLANG}"), &few])?;
+    rounds.row("trace of one function of clang, over that of all", |[all, one]| one / all, AtMost(0.2));
 
     let probe = |place: &str| format!("probe -e 'uprobe:{place} {{ @ = count(); }}'");
     let in_library = probe("libclang-cpp:\"clang::driver::Driver::PrintVersion\"");

@@ -7,7 +7,8 @@ use serde_json::{Value, json};
 
 use crate::readers::{self, Read};
 use crate::samples::{
-    AWKWARD, AWKWARD_SPELLED, assert_has, build, column, items, named, record, record_awkward, sum, summed,
+    AWKWARD, AWKWARD_SPELLED, assert_has, build, column, items, named, record, record_awkward, record_samples, sum,
+    summed,
 };
 use crate::support::Scratch;
 
@@ -16,6 +17,7 @@ pub fn trials() -> Vec<Trial> {
         profiles_of_a_trace,
         profiles_of_the_heap,
         profiles_of_processes,
+        every_format_of_samples,
         timeline_of_a_trace,
         timelines_of_the_heap_and_of_processes,
         small_call_graph_is_whole,
@@ -86,6 +88,40 @@ fn profiles_of_processes(scratch: &Scratch) {
     let runs = summed([("dash", 1), ("sample", 3), ("env", 1), ("cat", 1), ("sleep", 1)]);
     profiles(scratch, "runs", "count").into_iter().for_each(|read| assert_eq!(read.own, runs));
     assert_eq!(column(items(&readers::dot(scratch, "")["objects"]), "count"), runs);
+}
+
+fn every_format_of_samples(scratch: &Scratch) {
+    let report = record_samples(scratch);
+    let of = |key| column(items(&report["functions"]), key);
+    for read in profiles(scratch, "cpu", "ns") {
+        assert_eq!((read.own, read.total), (of("self_ns"), of("total_ns")));
+    }
+    assert_eq!(readers::folded(scratch, "-m wait").total, of("wait_ns"));
+    assert_eq!(column(items(&readers::dot(scratch, "")["objects"]), "total")["hog"], of("total_ns")["hog"]);
+
+    let slices = column(items(&readers::perfetto(scratch, "")["slices"]), "wall_ns");
+    assert!(slices["hog"] > 250_000_000 && slices["[blocked in futex on big_lock]"] > 250_000_000, "{slices:?}");
+
+    let firefox = crate::samples::json(scratch, "informer export --to firefox -o -");
+    let keeper = named(&firefox["threads"], "keeper");
+    let step =
+        |table: &str, column: &str, place: &Value| keeper[table][column][place.as_u64().unwrap() as usize].clone();
+    let name =
+        |stack: &Value| step("funcTable", "name", &step("frameTable", "func", &step("stackTable", "frame", stack)));
+    let is_in_hog = |stack: &Value| {
+        let callers = std::iter::successors(Some(stack.clone()), |it| {
+            Some(step("stackTable", "prefix", it)).filter(Value::is_u64)
+        });
+        callers.map(|stack| name(&stack)).any(|name| keeper["stringArray"][name.as_u64().unwrap() as usize] == "hog")
+    };
+    let samples = items(&keeper["samples"]["stack"]).zip(items(&keeper["samples"]["weight"]));
+    let in_hog: f64 = samples.filter(|(stack, _)| is_in_hog(stack)).filter_map(|(_, weight)| weight.as_f64()).sum();
+    let hog = named(&report["functions"], "hog");
+    let expected: f64 = ["total_ns", "wait_ns", "ready_ns"].iter().map(|key| hog[key].as_f64().unwrap() / 1e6).sum();
+    assert!((in_hog - expected).abs() < 4.0, "{in_hog} samples for {hog}");
+
+    record(scratch, "trace");
+    assert_has(&scratch.run("informer export --to firefox").err, "Record with `informer profile`");
 }
 
 fn timeline_of_a_trace(scratch: &Scratch) {

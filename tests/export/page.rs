@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         trace_by_keyboard,
         trace_by_pointer,
         heap,
+        samples,
         processes,
         a_new_tool,
         ranks,
@@ -133,6 +134,16 @@ fn heap(scratch: &Scratch) {
         assert_has(&browser.text(".caveats"), "The heap figures are estimates");
         browser.press("4");
         assert_eq!(browser.text(".switch"), "leaked mapped");
+    });
+}
+
+fn samples(scratch: &Scratch) {
+    let totals = &crate::samples::record_samples(scratch)["totals"];
+    with_page(scratch, "", |browser| {
+        assert_has(&browser.text(".caption"), &text::duration(totals["total_ns"].as_u64().unwrap()));
+        assert_has(&browser.text(".caveats"), "The profile figures are estimates");
+        browser.search("hog");
+        assert_has(&browser.text(SELECTED), "hog");
     });
 }
 

@@ -28,6 +28,14 @@ pub fn record(scratch: &Scratch, tool: &str) -> Value {
     scratch.report()
 }
 
+/// The same for a profile, which needs a program that takes some time.
+pub fn record_samples(scratch: &Scratch) -> Value {
+    scratch.fetch("tests/profile/programs/service.c");
+    scratch.build("cc -O2 -g -pthread service.c -o service");
+    scratch.succeed("informer profile -- ./service wait");
+    scratch.report()
+}
+
 /// The same, of a program that is named `AWKWARD` without its slashes, and has that for a function's name, an argument
 /// and a line of output.
 pub fn record_awkward(scratch: &Scratch, tool: &str) -> Value {

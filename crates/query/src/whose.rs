@@ -13,6 +13,9 @@ const STANDARD_NAMES: [&str; 19] = [
     "std::", "core::", "alloc::", "<std::", "<core::", "<alloc::", "__", "_IO_", "pthread_", "clock_nanosleep",
     "runtime.", "runtime/", "syscall.", "internal/", "sync.", "os.", "time.", "net.", "<signal handler",
 ];
+/// Those of the C library that are most often waited in.
+const WAITING_FUNCTIONS: &str = "read write poll ppoll select epoll_wait accept connect recv recvfrom recvmsg send nanosleep \
+    usleep sleep pause wait waitpid wait4 sem_wait fread fgets syscall";
 
 impl Line<'_> {
     pub fn is_users(&self) -> bool {
@@ -23,6 +26,7 @@ impl Line<'_> {
             || module.starts_with("[vdso")
             || is_pythons
             || file.is_some_and(|file| STANDARD_SOURCES.iter().any(|part| file.contains(part)))
+            || (file.is_none() && WAITING_FUNCTIONS.split(' ').any(|name| name == self.name()))
             || (!is_script && STANDARD_NAMES.iter().any(|start| self.name().starts_with(start))))
     }
 }
@@ -30,6 +34,10 @@ impl Line<'_> {
 impl Contents {
     /// The innermost line of a stack that is the user's, or else the innermost.
     pub fn users_line(&self, stack: u32) -> Option<Line<'_>> {
-        self.stacks.lines(stack).find(Line::is_users).or_else(|| self.stacks.lines(stack).next())
+        let mut users = self.stacks.lines(stack).filter(Line::is_users);
+        let Some(first) = users.next() else { return self.stacks.lines(stack).next() };
+        // In a static program, the C library's functions are those without lines.
+        let mut in_same_file = std::iter::once(first).chain(users.take_while(|line| line.module == first.module));
+        in_same_file.find(|line| line.source().1.is_some()).or(Some(first))
     }
 }

@@ -97,8 +97,12 @@ fn edges_among(neighbours: &Value, side: &str) -> Edges {
 fn report_of(file: &NamedTempFile, with_tree: bool) -> Value {
     let (profile, mut out) = (Profile::read(file.reopen().unwrap(), with_tree).unwrap(), Vec::new());
     let (measure, neighbours) = (&profile.contents.start.measures.list[0], &["*".parse().unwrap()]);
-    json::one::write(&profile, json::one::Options { order: Order::Name, measure, with_tree, neighbours }, &mut out)
-        .unwrap();
+    json::one::write(
+        &profile,
+        json::one::Options { order: Order::Name, measure, with_callees: false, with_tree, neighbours },
+        &mut out,
+    )
+    .unwrap();
     serde_json::from_slice(&out).unwrap()
 }
 

@@ -60,7 +60,7 @@ struct Views {
     neighbours: Vec<Pattern>,
     /// Show the source of a profile's functions that match, with the time beside each line
     #[arg(long = "annotate", value_name = "GLOB", conflicts_with_all = ["paths", "neighbours", "of_stacks", "json"])]
-    sources: Vec<Pattern>,
+    annotated: Vec<Pattern>,
     /// What to show of a profile or a heap's recording; --sort takes any of its measures [default: all but the
     /// trees]
     #[arg(long = "show", value_name = "VIEW", value_delimiter = ',')]
@@ -137,11 +137,11 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             "this recording has only processes, and no calls or stacks\n  --tree shows who started whom."
         );
         ensure!(
-            views.sources.is_empty() || profile.contents.has_samples(),
+            views.annotated.is_empty() || profile.contents.has_samples(),
             "this recording has no time by line\n  Record with `informer profile`."
         );
         profile.contents.note_misses("--callers", &views.neighbours);
-        profile.contents.note_misses("--annotate", &views.sources);
+        profile.contents.note_misses("--annotate", &views.annotated);
         Ok(page(|out| write(&profile, &arguments, out))?.map(|()| profile.contents))
     })
 }
@@ -182,7 +182,7 @@ fn write(profile: &Profile, arguments: &Arguments, out: &mut dyn Write) -> Resul
         if source == Source::Calls && contents.site_cost.is_some() { &measures[Measures::NET] } else { measure };
     let of_stacks = stacks::Options { measure, with_callees, rows: table.top, palette };
     match source {
-        _ if !views.sources.is_empty() => stacks::write_sources(profile, &views.sources, of_stacks, out),
+        _ if !views.annotated.is_empty() => stacks::write_sources(profile, &views.annotated, of_stacks, out),
         _ if is_of_processes => return processes.write(contents, table, out),
         _ if views.paths => Rows::new(profile, measure, palette).write_tree(limit, out),
         _ if is_of_functions => Rows::new(profile, measure, palette).write_neighbours(&views.neighbours, limit, out),
@@ -205,7 +205,7 @@ fn merge(arguments: &Arguments) -> Result<ExitCode> {
         !views.paths
             && views.neighbours.is_empty()
             && views.of_stacks.is_empty()
-            && views.sources.is_empty()
+            && views.annotated.is_empty()
             && !processes.names_a_view(),
         "this view takes one recording\n  `informer export --to html` has the trees of several."
     );

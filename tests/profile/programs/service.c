@@ -7,6 +7,7 @@
 #include <poll.h>
 #include <pthread.h>
 #include <sched.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -26,10 +27,23 @@ static long milliseconds(clockid_t clock) {
     return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+static __thread volatile int is_time_up;
+
+static void end_time(int signal) { is_time_up = signal; }
+
 /* By the thread's own clock, so that a busy machine changes no share. */
+static void start_time(long length) {
+    struct sigevent event = {.sigev_notify = SIGEV_THREAD_ID, .sigev_signo = SIGALRM, ._sigev_un._tid = gettid()};
+    timer_t timer;
+    is_time_up = 0;
+    signal(SIGALRM, end_time);
+    CHECK(!timer_create(CLOCK_THREAD_CPUTIME_ID, &event, &timer));
+    timer_settime(timer, 0, &(struct itimerspec){.it_value.tv_nsec = length * 1000000}, NULL);
+}
+
 __attribute__((always_inline)) static inline void spin(long length) {
-    for (long end = milliseconds(CLOCK_THREAD_CPUTIME_ID) + length; milliseconds(CLOCK_THREAD_CPUTIME_ID) < end;)
-        for (int step = 0; step < 100000; step++) sink++; /* the hot line */
+    start_time(length);
+    while (!is_time_up) sink++; /* the hot line */
 }
 
 FUNCTION void heavy(void) { spin(300); }

@@ -61,7 +61,7 @@ fn place(frame: &Frame) -> Place {
     };
     let frames = match frame.is_signal {
         true => vec![model::Frame::named(Frame::SIGNAL)],
-        false => file.frames(address, address.shown()),
+        false => file.frames(address, || address.shown()),
     };
     Place { module: Some(os_text(&file.elf.path)), address: address.shown().0, frames }
 }

@@ -1,10 +1,11 @@
 //! The files that stacks lead through.
 
 use std::fs::File;
+use std::ops::Range;
 use std::path::Path;
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use binary::{Elf, GoFunction, GoTable};
+use binary::{Elf, Functions, GoFunction, GoTable};
 use debuginfo::{DebugInfo, Store};
 use model::{CodeAddress, Frame, ModuleAddress};
 use rustc_hash::FxHashMap;
@@ -26,6 +27,9 @@ pub struct CodeFile {
     debug: OnceLock<DebugInfo>,
     go: Option<GoTable>,
     ends: KnownEnds,
+    /// Both are for a file whose call-frame information has no index, as in a static program.
+    table: OnceLock<Option<Arc<[u64]>>>,
+    functions: OnceLock<Functions>,
     steps: Mutex<FxHashMap<ModuleAddress, Option<Step>>>,
 }
 
@@ -34,10 +38,19 @@ impl CodeFile {
         self.debug.get_or_init(|| DebugInfo::find(self.elf.clone(), &self.store))
     }
 
-    /// Innermost first. A function without a name is called after the file and the address `nameless`.
-    pub fn frames(&self, address: CodeAddress<ModuleAddress>, nameless: ModuleAddress) -> Vec<Frame> {
+    /// Innermost first. A function without a name is called after the file and the address that `nameless` gives.
+    pub fn frames(&self, address: CodeAddress<ModuleAddress>, nameless: impl Fn() -> ModuleAddress) -> Vec<Frame> {
         let frames = self.debug().frames(address).into_iter();
-        frames.filter_map(|frame| frame.recorded(|| Some(format!("{}+{nameless}", self.elf.name())))).collect()
+        frames.filter_map(|frame| frame.recorded(|| Some(format!("{}+{}", self.elf.name(), nameless())))).collect()
+    }
+
+    /// The code of the function that holds an address.
+    pub fn function_at(&self, address: ModuleAddress) -> Option<Range<ModuleAddress>> {
+        self.elf.unwind_entry_at(address).or_else(|| {
+            let list = &self.functions.get_or_init(|| Functions::find(&self.elf, None).unwrap_or_default()).list;
+            let function = list.get(list.partition_point(|function| function.range.end <= address))?;
+            Some(function.range.clone()).filter(|range| range.contains(&address))
+        })
     }
 
     pub(super) fn go_function(&self, address: ModuleAddress) -> Option<GoFunction<'_>> {
@@ -51,7 +64,13 @@ impl CodeFile {
             Some(function) => {
                 function.frame_size(address).filter(|_| !function.switches_stacks()).map(Step::by_frame_size)
             }
-            None => Some(Step::at(self, address)),
+            None => match self
+                .table
+                .get_or_init(|| self.elf.size_of_indexed_frames(None).is_none().then(|| Step::table_of(self)))
+            {
+                Some(table) => Some(Step::in_table(table, self, address)),
+                None => Some(Step::at(self, address)),
+            },
         };
         self.steps.lock().unwrap_or_else(PoisonError::into_inner).entry(address).or_insert_with(find).clone()
     }
@@ -120,9 +139,19 @@ impl Files {
     fn open(&mut self, version: Option<FileVersion>, read: impl FnOnce() -> Option<Elf>) -> Option<Arc<CodeFile>> {
         let code = self.latest.get(&version).cloned().or_else(|| self.earlier.remove(&version)).or_else(|| {
             let elf = Arc::new(read()?);
-            let (go, (debug, ends, steps)) = (GoTable::find(&elf), Default::default());
+            let (go, (debug, ends, table, functions, steps)) = (GoTable::find(&elf), Default::default());
             self.opened += 1;
-            Some(Arc::new(CodeFile { id: self.opened, elf, store: self.store.clone(), debug, go, ends, steps }))
+            Some(Arc::new(CodeFile {
+                id: self.opened,
+                elf,
+                store: self.store.clone(),
+                debug,
+                go,
+                ends,
+                table,
+                functions,
+                steps,
+            }))
         })?;
         self.latest.insert(version, code.clone());
         Some(code)

@@ -48,7 +48,7 @@ impl Walk<'_> {
         step: &Step,
         (file, bias, address): Located<'_>,
     ) -> Result<Frame, End> {
-        let function = file.elf.unwind_entry_at(address).filter(|_| frame.frame_pointer().is_none());
+        let function = frame.frame_pointer().is_none().then(|| file.function_at(address)).flatten();
         let function = function.ok_or(End::LostRegister)?;
         let code =
             file.elf.bytes_from(function.start).and_then(|code| code.get(..(function.end - function.start) as usize));

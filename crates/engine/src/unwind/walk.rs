@@ -25,9 +25,17 @@ impl Step {
     pub const OUTERMOST: Self = Self { rule: Rule::OUTERMOST, table: None };
 
     pub fn at(code: &dyn Code, address: ModuleAddress) -> Self {
-        let words = table::make(code, Some(address));
-        let rule = Table(&words).rule_at(address - code.elf().extent().start);
-        Self { rule, table: rule.is(Base::Program).then(|| words.into()) }
+        Self::in_table(&table::make(code, Some(address)).into(), code, address)
+    }
+
+    /// For `in_table`, where a file has no index that would make `at` quick.
+    pub fn table_of(code: &dyn Code) -> Arc<[u64]> {
+        table::make(code, None).into()
+    }
+
+    pub fn in_table(words: &Arc<[u64]>, code: &dyn Code, address: ModuleAddress) -> Self {
+        let rule = Table(words).rule_at(address - code.elf().extent().start);
+        Self { rule, table: rule.is(Base::Program).then(|| words.clone()) }
     }
 
     /// For code whose frame pointer points at its caller's, which lies just below the return address.

@@ -90,9 +90,9 @@ impl CallTree {
         for (number, mut thread) in std::mem::take(&mut self.threads) {
             walker.finish(number, |time_ns, step| self.count(&mut thread, time_ns, step, frames));
         }
-        // The waits are those of all events, so they cannot be shared out among some.
+        // The waits for room are those of all events, so they cannot be shared out among some. One thread's is for a library.
         let is_whole = !self.has_spilled && contents.filters.is_empty() && contents.site_cost.is_some();
-        let waits = contents.gaps.iter().filter(|_| is_whole).filter_map(|gap| gap.waited_ns);
+        let waits = contents.gaps.iter().filter(|gap| is_whole && gap.tid.is_none()).filter_map(|gap| gap.waited_ns);
         net::correct(&mut self.tree, contents.site_cost, waits.fold(0, u64::saturating_add));
     }
 
