@@ -92,7 +92,7 @@ fn a_slip_does_not_pass(scratch: &Scratch) {
     for (options, message) in [
         ("old timed", "\"old\" was made by `trace`, but \"timed\" was made by `time`"),
         ("old new --threshold 1MB", "1.00 MB is no limit for time or calls"),
-        ("old new --threshold peak=1%", "Choose one of: time, calls, wall, rss, processes."),
+        ("old new --threshold peak=1%", "Choose one of: time, calls, net, wall, rss, processes."),
         ("old new --threshold 0.5", "give a limit such as 10%"),
         ("old new --threshold nan%", "give a limit such as 10%"),
         ("old new --threshold 1% --function lek", "nothing in either recording is named \"lek\""),

@@ -22,7 +22,7 @@ fn a_failure_loses_nothing(scratch: &Scratch) {
         ("--to html -o earlier sample.c", "it is not an informer recording"),
         ("--to html -o earlier bin", "cannot read \"bin\""),
         ("--to html -o earlier informer.data sampled", "Name recordings of one tool"),
-        ("--to dot -o earlier -m peak", "has no measure \"peak\"\n  Choose one of: time, calls."),
+        ("--to dot -o earlier -m peak", "has no measure \"peak\"\n  Choose one of: time, calls, net."),
         ("--to folded -o earlier -m lost sampled", "the bytes lost are not known"),
         ("--to html -o absent/page", "cannot write \"absent/page\""),
         ("--to perfetto -o /dev/full", "No space left on device"),

@@ -162,8 +162,6 @@ pub enum Event<'a> {
         tid: Pid,
         signal: i32,
     },
-    /// The sites of the functions that were switched off are out of a space, whose threads all stand still.
-    SitesRemoved(SpaceId),
     /// It has left its space's map, though the rings may still hold events from it.
     ModuleUnloaded {
         space: SpaceId,

@@ -30,6 +30,11 @@ pub trait Surroundings {
         (&[], true)
     }
 
+    /// The start of the function that it is in.
+    fn function(&mut self) -> u64 {
+        0
+    }
+
     fn processor(&mut self) -> u64 {
         0
     }

@@ -278,7 +278,8 @@ static long make(const char *name) {
 }
 
 int main(int count, char **words) {
-    pid_t self = getpid(), pest = count > 2 ? -1 : fork();
+    /* `threads` has its children's signals. Another sender's may be taken by the wrong thread, which is a gap. */
+    pid_t self = getpid(), pest = count > 2 || !strcmp(words[1], "threads") ? -1 : fork();
     if (pest == 0) {
         while (getppid() == self) usleep(20000), kill(self, SIGWINCH);
         return 0;

@@ -168,6 +168,5 @@ impl Engine {
         if let (Err(error), Some(thread)) = (silence(), threads.iter().find(|thread| thread.registers().is_ok())) {
             self.give_up_on(thread.tid, &error.to_string(), out);
         }
-        self.tell(crate::tool::Event::SitesRemoved(id), out);
     }
 }

@@ -121,7 +121,8 @@ impl Interpreter<'_> {
             Helper::Cookie => self.cookie.into(),
             Helper::Cpu => self.surroundings.processor(),
             Helper::StackEnd => self.stack_end as u64,
-            Helper::Address | Helper::Bias => 0,
+            Helper::Address => self.surroundings.function(),
+            Helper::Bias => 0,
             Helper::Stopped => self.region.change(offset_of!(Region, stopped), |old| old | first) | first,
         })
     }

@@ -115,7 +115,8 @@ impl<'a> Compiler<'a> {
             }
             "probetype" => Ok(Value::text(provider(self.probe()).as_bytes(), true)),
             "func" if self.is_sample() => {
-                self.register(R0, Word::INSTRUCTION_POINTER, name).and_then(|()| self.symbol_at(Type::UNSIGNED))
+                self.code.helper(Helper::Address);
+                self.symbol_at(Type::UNSIGNED)
             }
             "probe" | "func" => {
                 let points = self.group.1.points.iter().map(|&point| &self.points[point]);

@@ -165,6 +165,10 @@ impl Surroundings for Immediate<'_> {
         self.sampled.map_or((&[], true), |sampled| (&sampled.frames, sampled.is_whole))
     }
 
+    fn function(&mut self) -> u64 {
+        self.sampled.map_or(0, |sampled| sampled.function)
+    }
+
     fn processor(&mut self) -> u64 {
         self.sampled.and_then(|sampled| sampled.thread.processor()).unwrap_or(0)
     }

@@ -1,10 +1,12 @@
 //! What a routine of a `profile` probe sees of the thread that stands still for it.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use abi::arch::{Abi, ContextWord, Native, Word};
 use engine::Sample;
-use model::TargetAddress;
+use engine::outside::CodeFile;
+use model::{Bias, TargetAddress};
 use supervise::Tracee;
 use supervise::arch::{RegisterSet, Registers};
 
@@ -13,6 +15,8 @@ pub(super) struct Sampled<'a> {
     pub context: [u64; Word::COUNT],
     pub frames: Vec<u64>,
     pub is_whole: bool,
+    /// The start of the innermost function, so that all its samples share one key of a map.
+    pub function: u64,
     memory: &'a supervise::Memory,
     /// What the policy hides.
     private: Vec<Range<u64>>,
@@ -30,8 +34,14 @@ impl<'a> Sampled<'a> {
             (context[Word::INSTRUCTION_POINTER.index()], context[Word::STACK_POINTER.index()]) =
                 (instruction.0, stack.0);
         }
+        let function = sample.stack.frames.first().map_or(0, |frame| {
+            let start = |(file, bias): &(Arc<CodeFile>, Bias)| {
+                Some(bias.to_target(file.function_at(bias.to_module(frame.address.shown()))?.start))
+            };
+            frame.file.as_ref().and_then(start).unwrap_or(frame.address.shown()).0
+        });
         let (thread, memory) = (sample.thread, sample.memory.uncached());
-        Self { thread, context, frames, is_whole: sample.stack.end.is_whole(), memory, private }
+        Self { thread, context, frames, is_whole: sample.stack.end.is_whole(), function, memory, private }
     }
 
     /// Says how many bytes it has filled.

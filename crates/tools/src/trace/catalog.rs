@@ -148,7 +148,7 @@ impl Catalog {
         move |id| numbers.get(id as usize).copied().filter(|&number| number < IGNORED)
     }
 
-    /// `None` for an id that no site has, and for an import that a traced module defines. `modules` are those of the
+    /// `None` for an id that no site has or that is ignored, and for an import that a traced module defines. `modules` are those of the
     /// process that makes the call.
     #[inline(always)]
     pub fn number(&mut self, id: Id, modules: &ModuleMap) -> Option<u32> {
@@ -157,6 +157,11 @@ impl Catalog {
             IGNORED => None,
             number => Some(number),
         }
+    }
+
+    /// Its later calls are left out.
+    pub fn ignore(&mut self, id: Id) {
+        self.numbers[id as usize] = IGNORED;
     }
 
     #[cold]

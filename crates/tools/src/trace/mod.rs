@@ -34,11 +34,11 @@ use model::{Gap, GapKind, ModuleAddress, TargetAddress};
 use patch::Analysis;
 use recording::filter::Filter;
 use recording::{Record, Shortfall};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 use supervise::{Memory, Pid};
 use text::{Wildcard, os_text};
 
-use self::catalog::{Catalog, Id};
+use self::catalog::Catalog;
 use self::filtering::Filtering;
 use self::followed::Followed;
 use self::logs::Logs;
@@ -102,7 +102,6 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<(
         spaces: FxHashMap::default(),
         totals: Totals::default(),
         site_cost_ps: site_cost::measure(),
-        off: FxHashSet::default(),
     };
     let conclude = |trace: Trace| (trace.totals(), trace.misses());
     let (mut outcome, (totals, misses)) =
@@ -124,8 +123,6 @@ struct Trace {
     spaces: FxHashMap<SpaceId, SpaceState>,
     totals: Totals,
     site_cost_ps: u64,
-    /// The functions that `--max-overhead` has switched off.
-    off: FxHashSet<Id>,
 }
 
 impl Trace {
@@ -247,10 +244,13 @@ impl ChoosesSites for Trace {
         let holds = |space: &&SpaceState| space.modules.iter().any(|other| other.file.id == module.id);
         let modules = self.spaces.values().find(holds).map(|space| space.modules.clone()).unwrap_or_default();
         for id in self.catalog.with_inlined(id) {
-            self.off.insert(id);
             let (number, time_ns) = (self.catalog.number(id, &modules), self.clock.now_ns());
             let record = number.map(|function| Record::SwitchedOff(recording::SwitchedOff { function, time_ns }));
             record.into_iter().for_each(|record| self.catalog.recorder.record(record));
+            // A call whose end is never seen would get the time of whatever follows.
+            self.catalog.ignore(id);
+            self.spaces.values_mut().for_each(|space| space.forget_frames(|other| other == id));
+            self.streams.values_mut().for_each(|stream| stream.close_frames(|other| other == id, time_ns));
         }
         true
     }
@@ -283,13 +283,6 @@ impl Tool for Trace {
                 self.read_all(ring::LARGE_SIZE);
                 let copy = self.spaces.get(&parent).cloned().unwrap_or_default();
                 self.spaces.insert(child, copy);
-            }
-            Event::SitesRemoved(space) => {
-                self.read_all(ring::LARGE_SIZE);
-                let (is_off, now_ns) = (|id| self.off.contains(&id), self.clock.now_ns());
-                self.spaces.entry(space).or_default().forget_frames(is_off);
-                let streams = self.streams.values_mut().filter(|stream| stream.space == space);
-                streams.for_each(|stream| stream.close_frames(is_off, now_ns));
             }
             Event::SpaceEnded(space) => _ = self.spaces.remove(&space),
             Event::ThreadStarted(thread) => self.thread_started(thread),
