@@ -11,6 +11,8 @@ pub fn trials() -> Vec<Trial> {
         cpu_time_goes_to_functions_inlined_calls_and_lines,
         each_wait_has_its_cause,
         a_sleeping_thread_is_unwound_without_its_frame_pointer,
+        calls_that_have_ended_are_no_callers_of_a_sleeping_thread,
+        new_threads_and_children_have_whole_stacks_and_their_shares,
         a_wait_for_a_core_is_shown_as_that,
         sleeping_threads_leave_a_busy_one_its_samples,
         counts_are_exact_in_threads_and_children,
@@ -86,6 +88,32 @@ fn a_sleeping_thread_is_unwound_without_its_frame_pointer(scratch: &Scratch) {
                 && find(&report, "functions", "[stack cut short]").is_none_or(|it| milliseconds(it, "wait_ns") < 20.0)
         );
     }
+}
+
+fn calls_that_have_ended_are_no_callers_of_a_sleeping_thread(scratch: &Scratch) {
+    scratch.fetch("tests/profile/programs/stale_callers.c");
+    for options in ["-O0 -DSIZE=size", "-O2 -DSIZE=size", "-O0 -DSIZE=8192", "-O2 -fno-omit-frame-pointer -DSIZE=65536"]
+    {
+        scratch.build(&format!("gcc -g -fstack-clash-protection {options} stale_callers.c -o stale"));
+        scratch.observe("profile", "./stale");
+        let stacks = scratch.succeed("informer export --to folded -m wait");
+        let sleeping: Vec<_> = stacks.lines().filter(|stack| stack.contains("usleep")).collect();
+        let is_true = |stack: &&str| stack.starts_with("_start;") && stack.contains(";main;real;leaf;");
+        assert!(!sleeping.is_empty() && sleeping.iter().all(is_true), "{options}: {stacks}");
+    }
+}
+
+fn new_threads_and_children_have_whole_stacks_and_their_shares(scratch: &Scratch) {
+    scratch.fetch("tests/profile/programs/short_threads.c");
+    scratch.build("gcc -g -O2 -pthread short_threads.c -o short");
+    scratch.observe("profile", "./short");
+    let report = scratch.report();
+    let (all, unsampled) = (&report["totals"], find(&report, "functions", "[between samples]"));
+    let is_sparse = rows(&report, "gaps").iter().any(|gap| gap["kind"] == "detail");
+    let unsampled = unsampled.map_or(0.0, |row| milliseconds(row, "total_ns"));
+    assert!(is_sparse || unsampled < 0.3 * milliseconds(all, "total_ns"), "{unsampled} ms of {all}");
+    assert!(rows(&report, "gaps").iter().all(|gap| gap["kind"] != "stack"), "{}", report["gaps"]);
+    assert!(milliseconds(wait(&report, "start_child", "vfork"), "wait_ns") > 50.0);
 }
 
 fn a_wait_for_a_core_is_shown_as_that(scratch: &Scratch) {

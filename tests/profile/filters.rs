@@ -6,7 +6,12 @@ use crate::support::Scratch;
 use crate::{assert_holds, assert_near, build, find, json, milliseconds, profile, row, rows, total};
 
 pub fn trials() -> Vec<Trial> {
-    crate::trials![functions_are_filtered_as_in_a_trace, spans_and_threads_add_up, recordings_merge]
+    crate::trials![
+        functions_are_filtered_as_in_a_trace,
+        spans_and_threads_add_up,
+        recordings_merge,
+        counts_pass_only_filters_of_sources
+    ]
 }
 
 fn functions_are_filtered_as_in_a_trace(scratch: &Scratch) {
@@ -45,6 +50,22 @@ fn recordings_merge(scratch: &Scratch) {
     scratch.succeed(
         "informer profile -o one -- ./service compute && informer profile --rate 500 -o two -- ./service compute",
     );
-    assert_near(total(&json(scratch, "informer report --json one two"), "heavy"), 600.0);
-    assert_holds(&scratch.succeed("informer report one two"), "heavy");
+    scratch.succeed("informer profile -o three -- ./service wait");
+    let all = json(scratch, "informer report --json one two three");
+    assert_near(total(&all, "heavy"), 600.0);
+    assert_near(milliseconds(&all["lines"][0], "self_ns"), 1100.0);
+    assert_eq!((&all["functions"][0]["name"], rows(&all, "threads").len() >= 4), (&"spin".into(), true));
+    assert!(all["functions"][0]["share"].as_f64() > Some(0.8));
+    assert_eq!(row(&all, "waits", "contend")["holders"][0]["name"], "spin");
+    assert_holds(&scratch.succeed("informer report one two three"), "futex on big_lock");
+    assert_holds(&scratch.succeed("informer report --annotate spin one two"), "the hot line");
+    assert_holds(&scratch.run("informer diff --old one one --new two three").err, "are the same run");
+    assert_holds(&scratch.run("informer diff --old one three --new two").err, "ran different commands");
+}
+
+fn counts_pass_only_filters_of_sources(scratch: &Scratch) {
+    build(scratch, "-O2");
+    profile(scratch, "--counts", "count");
+    assert_eq!(row(&json(scratch, "informer report --json -L service.c"), "functions", "tiny")["calls"], 4_000_000);
+    assert_holds(&scratch.run("informer report -N light").err, "The counts of calls are left out");
 }

@@ -18,6 +18,7 @@ fn write(scratch: &Scratch, name: &str, samples: [u64; 2]) {
         tool: "profile".into(),
         measures: Measures::of_samples(false),
         command: vec!["made-up".into()],
+        host: Some(name.into()),
         ..Start::default()
     };
     let place = |name| Place { module: Some("/made-up".into()), address: 1, frames: vec![Frame::named(name)] };

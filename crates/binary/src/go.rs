@@ -182,8 +182,11 @@ impl GoFunction<'_> {
             let offset = number(self.table.part(self.elf, Part::Units)?, 4 * place as usize)?;
             text(self.table.part(self.elf, Part::Files)?, offset)
         };
-        let line = self.field(6).and_then(|table| self.value(table, address)?.try_into().ok());
-        GoFrame { name, file: file(), line, defined: defined.filter(|_| self.table.has_first_lines) }
+        GoFrame { name, file: file(), line: self.line(address), defined }
+    }
+
+    fn line(&self, address: ModuleAddress) -> Option<u32> {
+        self.value(self.field(6)?, address)?.try_into().ok()
     }
 
     /// The innermost inlined call at an address, and an address of the line that makes it.
@@ -197,7 +200,7 @@ impl GoFunction<'_> {
         let call = self.elf.bytes_from(self.table.function_data? + tree.into())?.get(size * place..)?;
         let name = text(self.table.part(self.elf, Part::Names)?, number(call, name_at)?)?;
         let caller = Some(self.range.start + number(call, name_at + 4)?.into()).filter(|it| self.range.contains(it))?;
-        Some((self.frame(name, number(call, 12), address), caller))
+        Some((self.frame(name, number(call, 12).filter(|_| self.table.has_first_lines), address), caller))
     }
 
     /// Innermost first. All but the last are inlined.
@@ -207,7 +210,8 @@ impl GoFunction<'_> {
             frames.push(frame);
             address = caller;
         }
-        frames.extend(self.name().map(|name| self.frame(name, self.field(9), address)));
+        let defined = if self.table.has_first_lines { self.field(9) } else { self.line(self.range.start) };
+        frames.extend(self.name().map(|name| self.frame(name, defined, address)));
         frames
     }
 }

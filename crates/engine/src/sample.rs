@@ -56,8 +56,9 @@ pub struct Sample<'a> {
 
 #[derive(Clone, Copy)]
 pub enum Activity<'a> {
-    /// It stands for all that the thread has used since it was last found running, as the kernel has counted that.
-    Running { used: Used, registers: &'a Registers },
+    /// `used` is what the kernel has counted since the thread was last found running. If it has slept or begun since the
+    /// last look, that depends on how far it has got, and the sample should stand for `worth_ns` of CPU time instead.
+    Running { used: Used, worth_ns: u64, registers: &'a Registers },
     /// It could run, but its place says nothing of its CPU time, as when it has yet to get a core after a sleep.
     Ready { ready_ns: u64 },
     /// With no call, it waits for a page, or a signal has stopped it.

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 /// A call instruction. One without a module stands for the callers that could not be found.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Place {
     pub module: Option<String>,
     /// The return address, or the instruction itself in a place that has made no call, as the module's file counts.
@@ -12,7 +12,7 @@ pub struct Place {
     pub frames: Vec<Frame>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Frame {
     pub name: String,
     /// The list of a C++ function, even if its name has none.

@@ -10,6 +10,8 @@ use query::merge::Ranks;
 use recording::{Measure, Measures, Source, Unit};
 use text::{Ink, Palette, Table, counted, escape};
 
+use crate::stacks::{self, Options, View};
+
 const COMMAND_WIDTH: usize = 72;
 /// Without `--top`, a larger job shows only this many of its slowest ranks.
 const RANKS: usize = 16;
@@ -24,7 +26,11 @@ fn known(value: Option<u64>, bound: Bound, unit: Unit) -> String {
 pub fn write(job: &Ranks, top: Option<usize>, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
     write_headline(job, out)?;
     write_ranks(job, top.unwrap_or(0).max(RANKS), palette, out)?;
-    write_functions(job, top.unwrap_or(usize::MAX), palette, out)
+    write_functions(job, top.unwrap_or(usize::MAX), palette, out)?;
+    let Some(profile) = &job.samples else { return Ok(()) };
+    let options = Options { measure: &job.recordings.measures.list[0], with_callees: false, rows: top, palette };
+    writeln!(out)?;
+    stacks::write(profile, &[View::Lines, View::Waits], options, out)
 }
 
 fn write_headline(job: &Ranks, out: &mut dyn Write) -> io::Result<()> {
@@ -65,7 +71,7 @@ fn write_ranks(job: &Ranks, rows: usize, palette: Palette, out: &mut dyn Write) 
 fn write_functions(job: &Ranks, limit: usize, palette: Palette, out: &mut dyn Write) -> io::Result<()> {
     let (measures, noun, shown) = (&job.recordings.measures, job.recordings.noun(), job.order.0);
     let (columns, column) = (&job.tally.columns, &job.tally.columns[shown]);
-    // A recording without a count of events gives the sum of the column itjob.
+    // A recording without a count of events gives the sum of the column itself.
     let summed = measures.events().and_then(|events| columns.iter().position(|it| it.key == events.key));
     let (summed, sum_measure) = summed.map_or((shown, &column.measure), |place| (place, &columns[place].measure));
     let extent = if column.with_callees { "with" } else { "without" };

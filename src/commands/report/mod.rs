@@ -6,7 +6,8 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use anyhow::{Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
+use query::Contents;
 use query::merge::Ranks;
 use query::profile::{Order, Profile};
 use recording::filter::Pattern;
@@ -19,7 +20,7 @@ use text::Palette;
 use crate::narrowing::Narrowing;
 use crate::reading;
 use crate::recorded::DEFAULT_RECORDING;
-use crate::terminal::{Progress, page, palette};
+use crate::terminal::{Progress, page, palette, say};
 
 const COLUMNS_OF_CALLS: [(&str, Order); 7] = [
     ("total", Order::Total),
@@ -65,6 +66,13 @@ struct Views {
     /// trees]
     #[arg(long = "show", value_name = "VIEW", value_delimiter = ',')]
     of_stacks: Vec<Shown>,
+}
+
+impl Views {
+    fn note_misses(&self, contents: &mut Contents) {
+        contents.note_misses("--callers", &self.neighbours);
+        contents.note_misses("--annotate", &self.annotated);
+    }
 }
 
 #[derive(Clone, Copy, clap::ValueEnum)]
@@ -140,8 +148,7 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
             views.annotated.is_empty() || profile.contents.has_samples(),
             "this recording has no time by line\n  Record with `informer profile`."
         );
-        profile.contents.note_misses("--callers", &views.neighbours);
-        profile.contents.note_misses("--annotate", &views.annotated);
+        views.note_misses(&mut profile.contents);
         Ok(page(|out| write(&profile, &arguments, out))?.map(|()| profile.contents))
     })
 }
@@ -201,21 +208,25 @@ fn write(profile: &Profile, arguments: &Arguments, out: &mut dyn Write) -> Resul
 
 fn merge(arguments: &Arguments) -> Result<ExitCode> {
     let Arguments { json, table, views, recordings, narrowing, processes } = arguments;
-    ensure!(
-        !views.paths
-            && views.neighbours.is_empty()
-            && views.of_stacks.is_empty()
-            && views.annotated.is_empty()
-            && !processes.names_a_view(),
-        "this view takes one recording\n  `informer export --to html` has the trees of several."
-    );
+    let refusal =
+        "this view takes one recording, or several profiles\n  `informer export --to html` has the trees of several.";
+    let is_of_one =
+        views.paths || !views.neighbours.is_empty() || !views.of_stacks.is_empty() || !views.annotated.is_empty();
+    ensure!(!processes.names_a_view(), refusal);
     let progress = Progress::over(recordings.len());
     let mut recordings = reading::open(recordings, processes.is_asked_for(), narrowing, &progress)?;
-    let job = Ranks::read(&mut recordings, table.sort.as_deref(), *json)?;
+    ensure!(!is_of_one || recordings.measures.source == Source::Stacks, refusal);
+    let mut job = Ranks::read(&mut recordings, table.sort.as_deref().filter(|_| !is_of_one), *json)?;
     progress.clear();
-    page(|out| match json {
-        true => Ok(json::merged::write(&job, out)?),
-        false => Ok(report::ranks::write(&job, table.top, table.palette(), out)?),
-    })?;
+    if is_of_one {
+        let mut profile = job.samples.take().context(refusal)?;
+        views.note_misses(&mut profile.contents);
+        page(|out| write(&profile, arguments, out))?;
+        profile.contents.notices.iter().for_each(|notice| say(&text::escape_message(notice)));
+    } else if *json {
+        page(|out| Ok(json::merged::write(&job, out)?))?;
+    } else {
+        page(|out| Ok(report::ranks::write(&job, table.top, table.palette(), out)?))?;
+    }
     Ok(reading::conclude(&recordings.caveats(), recordings.is_damaged()))
 }

@@ -213,6 +213,11 @@ impl Elf {
         self.sections.iter().find(|section| section.name == name)
     }
 
+    /// Whether an address is in the procedure linkage table.
+    pub fn is_linkage(&self, address: ModuleAddress) -> bool {
+        self.sections.iter().any(|section| section.name.starts_with(".plt") && section.range.contains(&address))
+    }
+
     pub fn symbol(&self, name: &str) -> Option<&Symbol> {
         self.symbols.iter().find(|symbol| symbol.name == name)
     }

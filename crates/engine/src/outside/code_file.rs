@@ -11,6 +11,7 @@ use model::{CodeAddress, Frame, ModuleAddress};
 use rustc_hash::FxHashMap;
 use supervise::{Mapping, Memory, Tracee};
 
+use super::reach::Reach;
 use crate::file_version::FileVersion;
 use crate::mapped_file::locate;
 use crate::unwind::{Code, KnownEnds, Step};
@@ -31,6 +32,7 @@ pub struct CodeFile {
     table: OnceLock<Option<Arc<[u64]>>>,
     functions: OnceLock<Functions>,
     steps: Mutex<FxHashMap<ModuleAddress, Option<Step>>>,
+    reaches: Mutex<FxHashMap<ModuleAddress, Arc<Reach>>>,
 }
 
 impl CodeFile {
@@ -51,6 +53,11 @@ impl CodeFile {
             let function = list.get(list.partition_point(|function| function.range.end <= address))?;
             Some(function.range.clone()).filter(|range| range.contains(&address))
         })
+    }
+
+    pub(super) fn reach_by_jumps(&self, callee: ModuleAddress) -> Arc<Reach> {
+        let find = || Arc::new(Reach::of(&self.elf, callee, |address| self.function_at(address)));
+        self.reaches.lock().unwrap_or_else(PoisonError::into_inner).entry(callee).or_insert_with(find).clone()
     }
 
     pub(super) fn go_function(&self, address: ModuleAddress) -> Option<GoFunction<'_>> {
@@ -139,7 +146,7 @@ impl Files {
     fn open(&mut self, version: Option<FileVersion>, read: impl FnOnce() -> Option<Elf>) -> Option<Arc<CodeFile>> {
         let code = self.latest.get(&version).cloned().or_else(|| self.earlier.remove(&version)).or_else(|| {
             let elf = Arc::new(read()?);
-            let (go, (debug, ends, table, functions, steps)) = (GoTable::find(&elf), Default::default());
+            let (go, (debug, ends, table, functions, steps, reaches)) = (GoTable::find(&elf), Default::default());
             self.opened += 1;
             Some(Arc::new(CodeFile {
                 id: self.opened,
@@ -151,6 +158,7 @@ impl Files {
                 table,
                 functions,
                 steps,
+                reaches,
             }))
         })?;
         self.latest.insert(version, code.clone());

@@ -3,6 +3,7 @@
 mod code_file;
 mod code_map;
 mod guess;
+mod reach;
 mod reader;
 
 use std::sync::Arc;

@@ -28,11 +28,18 @@ pub(super) struct Stretch {
     pub span_ns: Range<u64>,
     /// What the thread has spent neither on a core nor waiting for one.
     pub slept_ns: u64,
+    used: Used,
 }
 
 impl Stretch {
     pub fn length_ns(&self) -> u64 {
         self.span_ns.end - self.span_ns.start
+    }
+
+    /// The part of `time_ns` for which the thread would be on a core, if it were awake throughout.
+    pub fn on_core(&self, time_ns: u64) -> u64 {
+        let Used { cpu_ns, ready_ns } = self.used;
+        (time_ns as f64 * (1.0 - ready_ns.saturating_sub(WAKING_NS) as f64 / (cpu_ns + ready_ns).max(1) as f64)) as u64
     }
 
     /// The parts for the wait that the thread was in at its start, and for the one at its end. If a look has come much
@@ -73,7 +80,7 @@ impl Account {
         self.unclaimed.cpu_ns += cpu_ns;
         self.unclaimed.ready_ns += ready_ns.saturating_sub(if self.was_stopped { WAKING_NS } else { 0 });
         (self.looked_ns, self.scheduled, self.was_stopped) = (span_ns.end, scheduled.or(self.scheduled), false);
-        Stretch { span_ns, slept_ns: length_ns.saturating_sub(cpu_ns + ready_ns) }
+        Stretch { span_ns, slept_ns: length_ns.saturating_sub(cpu_ns + ready_ns), used: Used { cpu_ns, ready_ns } }
     }
 
     /// informer has held the thread since the last look.
@@ -101,7 +108,7 @@ mod tests {
 
     #[test]
     fn a_late_look_shares_out_only_the_time_that_was_slept() {
-        let stretch = |length_ns, slept_ns| Stretch { span_ns: 0..length_ns, slept_ns };
+        let stretch = |length_ns, slept_ns| Stretch { span_ns: 0..length_ns, slept_ns, used: Used::default() };
         assert_eq!(stretch(12, 3).waits(10, true, true), [0, 12]);
         assert_eq!(stretch(12, 3).waits(10, true, false), [0, 0]);
         assert_eq!(stretch(100, 70).waits(10, true, true), [60, 10]);

@@ -104,6 +104,7 @@ impl Sampler {
             Some((call, stack)) => (Some(*call), stack.clone()),
             None => {
                 let frame = Frame::innermost_at(blocked.instruction, blocked.stack);
+                let frame = blocked.call.map_or(frame, |call| frame.with_arguments_of_call(call.arguments));
                 (blocked.call, thread.walk(frame, MOST_FRAMES, code, &mut self.files, memory, host))
             }
         };
@@ -136,8 +137,11 @@ impl Sampler {
             true => None,
             false => thread.skid.allow(thread.account.unclaimed.cpu_ns, call.is_some(), tracee),
         };
-        let [before, _] =
-            stretch.waits(self.rounds.period.as_nanos() as u64, thread.blocked_ns.take().is_some(), false);
+        let (period_ns, was_blocked) = (self.rounds.period.as_nanos() as u64, thread.blocked_ns.take().is_some());
+        let [before, _] = stretch.waits(period_ns, was_blocked, false);
+        let has_paused = was_blocked || stretch.slept_ns >= SHORTEST_SLEEP_NS || !thread.is_sampled;
+        let worth_ns = if has_paused { stretch.on_core(period_ns) } else { cpu_ns.unwrap_or(0) };
+        thread.is_sampled = true;
         self.wait_on(tracee, &mut stretch.span_ns, before, host);
         let Some((thread, Process { memory: Some(memory), code, .. })) =
             self.threads.get_mut(&tid).zip(self.processes.get_mut(&tracee.pid))
@@ -148,6 +152,7 @@ impl Sampler {
         thread.account.unclaimed.cpu_ns -= cpu_ns.unwrap_or(0);
         let activity = cpu_ns.map_or(Activity::Ready { ready_ns }, |cpu_ns| Activity::Running {
             used: Used { cpu_ns, ready_ns },
+            worth_ns,
             registers: &registers,
         });
         let memory = &Reader::new(memory, registers.stack(), thread.read_ahead(registers.stack().0));

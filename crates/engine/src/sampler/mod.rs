@@ -48,6 +48,8 @@ struct Thread {
     skid: Skid,
     /// It has stopped for another reason since its last sample.
     has_stopped: bool,
+    /// It has been stopped for a sample.
+    is_sampled: bool,
     /// When it was asked to stop, and what the kernel had counted by then.
     asked: Option<(Instant, Option<Scheduled>)>,
     /// Since when it is in the wait of its last sample.
@@ -98,6 +100,7 @@ impl Sampler {
             account,
             skid,
             has_stopped: false,
+            is_sampled: false,
             asked: None,
             blocked_ns: None,
             in_call: None,

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use abi::arch::{Abi, Native};
+use abi::arch::{Abi, ContextWord, Native, Word};
 use abi::unwind::{Base, End, Registers, Rule, Table};
 use model::{Address, CodeAddress, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress};
 
@@ -48,6 +48,10 @@ impl Step {
         Self::of(Base::StackPointer, size + Native::RETURN_ADDRESS_SLOT, if size > 0 { FRAME_RECORD } else { 0 })
     }
 
+    pub fn is_outermost(&self) -> bool {
+        self.rule.is(Base::Outermost)
+    }
+
     fn of(base: Base, offset: u64, frame_pointer_slot: u64) -> Self {
         let slots = std::array::from_fn(|place| if place == 0 { frame_pointer_slot } else { 0 });
         Self { rule: Rule::new(base, offset, slots).unwrap_or(Rule::UNKNOWN), table: None }
@@ -73,6 +77,15 @@ impl Frame {
         frame.0.is_interrupted = true;
         frame.move_to(instruction, stack);
         frame
+    }
+
+    /// A system call leaves its arguments in their registers. `vfork` keeps its return address in one.
+    pub fn with_arguments_of_call(mut self, arguments: [u64; 6]) -> Self {
+        for (word, value) in Word::SYSTEM_CALL_ARGUMENTS.into_iter().zip(arguments) {
+            let register = Native::IN_PT_REGS.iter().position(|&index| usize::from(index) == word.index());
+            register.into_iter().for_each(|register| self.0.set(register, Some(value)));
+        }
+        self
     }
 
     pub fn frame_pointer(&self) -> Option<TargetAddress> {

@@ -215,6 +215,8 @@ pub trait Inspect {
     fn variable_read(elf: &Elf, at: ModuleAddress) -> Option<ModuleAddress>;
     /// Where the direct call goes that returns to this address.
     fn called_before(elf: &Elf, address: ReturnAddress<ModuleAddress>) -> Option<ModuleAddress>;
+    /// Where a function's jumps lead outside it. `None` stands for one through a pointer, which may be a `switch`.
+    fn jumps_out_of(elf: &Elf, function: Range<ModuleAddress>) -> Vec<Option<ModuleAddress>>;
     /// Whether these bytes may end in a call.
     fn ends_in_call(code: &[u8]) -> bool;
     /// How far the jump leads that these bytes start with, if they do.

@@ -2,6 +2,7 @@
 
 mod heap;
 mod implied;
+mod joined;
 mod samples;
 mod stacks;
 
@@ -18,6 +19,7 @@ use rustc_hash::FxHashMap;
 use text::{FunctionName, escape_message};
 
 pub use self::heap::Heap;
+pub(crate) use self::joined::Joined;
 pub use self::samples::Samples;
 pub use self::stacks::{Line, Stacks};
 use crate::error::Error;

@@ -83,14 +83,16 @@ impl Stacks {
     }
 
     pub(super) fn add_weights(&mut self, stack: u32, weights: &[u64], width: usize) -> Result<(), Error> {
-        self.check(Some(stack), None)?;
+        self.check(Some(stack), None).map(|()| self.add_to(stack, weights, width))
+    }
+
+    pub(super) fn add_to(&mut self, stack: u32, weights: &[u64], width: usize) {
         self.weights.resize(self.list.len(), Box::default());
         let sums = &mut self.weights[stack as usize];
         if sums.is_empty() {
             *sums = vec![0; width].into();
         }
         sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum = sum.saturating_add(*weight));
-        Ok(())
     }
 
     pub(super) fn rename(&mut self, number: u32, place: Place) -> Result<(), Error> {

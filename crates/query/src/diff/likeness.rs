@@ -4,10 +4,26 @@ use model::Exit;
 use recording::Source;
 use text::{count, counted, escape};
 
+use crate::error::Error;
 use crate::merge::Run;
 
 /// The one option that bears on the figures of processes.
 const LET_GO: &str = "--let-go ";
+
+/// One run that counted twice would hide the noise.
+pub(super) fn require_distinct(side: &[Run]) -> Result<(), Error> {
+    let mut pairs = side.iter().enumerate().flat_map(|(place, one)| side[..place].iter().map(move |it| (it, one)));
+    pairs.find(|(one, other)| one.start == other.start).map_or(Ok(()), |(one, other)| {
+        let (one, other) = (&one.path, &other.path);
+        Err(Error::Refused(format!("{one:?} and {other:?} are the same run\n  Name each run of a side once.")))
+    })
+}
+
+/// A whole message. The difference between such runs passes for noise.
+pub(super) fn other_command(side: &[Run]) -> Option<String> {
+    let other = side.iter().find(|run| run.start.command != side[0].start.command)?;
+    Some(format!("{:?} and {:?} count as one side, but ran different commands.", side[0].path, other.path))
+}
 
 /// The reasons for which figures could differ, either way, between runs that do the same.
 pub(super) fn differences_in_watching(source: Source, old: &Run, new: &Run) -> Vec<String> {

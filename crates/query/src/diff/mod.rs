@@ -65,6 +65,7 @@ impl Diff {
     pub fn of(old: &mut Recordings, new: &mut Recordings, options: &Options) -> Result<Self, Error> {
         let measures = old.measures.clone();
         old.require_like(new)?;
+        [&*old, &*new].into_iter().try_for_each(|side| likeness::require_distinct(&side.runs))?;
         let chosen = options.measure.as_deref().map(|name| old.measure(Some(name))).transpose()?;
         let gather = |side: &mut Recordings, bare_names: &BTreeSet<String>| {
             let mut sinks = (Runs::default(), CutStacks::default());
@@ -100,6 +101,7 @@ impl Diff {
         let failures = in_any_pair(&|old, new| likeness::more_failures(old, new).into_iter().collect());
         let caveats = caveats
             .chain(unlike.iter().chain(&failures).map(|difference| format!("The runs are not alike: {difference}.")));
+        let caveats = caveats.chain(sides.iter().filter_map(|side| likeness::other_command(&side.runs)));
         let functions =
             functions::match_by_name(sides, [(&old_frames, &old_runs), (&new_frames, &new_runs)], [&old_cut, &new_cut]);
         let mut totals = totals::of(sides, [&old_runs, &new_runs]);

@@ -12,8 +12,9 @@ use crate::tree::Tree;
 const MANY_EVENTS: u64 = 20_000;
 /// In units of the measurement.
 const NEAR: std::ops::RangeInclusive<f64> = 0.7..=1.7;
-/// How far the correction may be off, as a part of itself.
-const ERROR: f64 = 0.15;
+/// How far the correction may be off, as a part of itself. The processor goes on with the program while it reads the clock,
+/// so much of a short function's work can hide in that time.
+const ERROR: f64 = 0.75;
 
 /// The error of a time that was `clock_ns` before the correction.
 pub fn error_of_net(clock_ns: u64, net_ns: u64) -> u64 {

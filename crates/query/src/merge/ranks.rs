@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 use std::io;
 
 use model::Process;
-use recording::Module;
+use recording::{Measures, Module, Source};
 
 use super::recordings::Recordings;
 use super::tally::{Spread, Tally};
-use crate::contents::Contents;
+use crate::columns::Column;
+use crate::contents::{Contents, Joined};
 use crate::error::{Error, choose};
 use crate::graph::Graph;
+use crate::profile::Profile;
 use crate::sink::Sink;
 use crate::tree::{Detail, Frame, Frames, Tree};
 
@@ -27,6 +29,7 @@ pub struct RankDetails {
 struct Gathering {
     tally: Tally,
     particulars: Option<RankDetails>,
+    samples: Option<Joined>,
 }
 
 impl Sink for Gathering {
@@ -42,6 +45,7 @@ impl Sink for Gathering {
             }
             processes.extend(contents.processes.iter().map(|process| (self.tally.shares.len(), process.clone())));
         }
+        self.samples.iter_mut().filter(|_| contents.has_samples()).for_each(|samples| samples.add(contents));
         self.tally.recording_ended(contents);
     }
 }
@@ -52,6 +56,8 @@ pub struct Ranks<'a> {
     pub frames: Frames,
     pub tally: Tally,
     pub particulars: RankDetails,
+    /// All their samples as one recording's, if they have any.
+    pub samples: Option<Profile>,
     /// The column that is shown, and whether the rows go by name.
     pub order: (usize, bool),
 }
@@ -62,12 +68,20 @@ impl<'a> Ranks<'a> {
         let tally = Tally::new(&recordings.measures);
         let orders = tally.columns.iter().enumerate().map(|(place, column)| (column.name.clone(), (place, false)));
         let orders: Vec<_> = orders.chain([("name".into(), (0, true))]).collect();
-        let &(_, order) = choose(&orders, |order| &order.0, sort, "column")?;
-        let mut gathering = Gathering { tally, particulars: for_json.then(RankDetails::default) };
+        let &(_, mut order) = choose(&orders, |order| &order.0, sort, "column")?;
+        let samples = (recordings.measures.source == Source::Stacks).then(Joined::default);
+        let mut gathering = Gathering { tally, particulars: for_json.then(RankDetails::default), samples };
         let frames = recordings.gather(Detail::Functions, &mut gathering)?;
-        let Gathering { tally, particulars } = gathering;
+        let Gathering { tally, particulars, samples } = gathering;
+        let samples = samples.and_then(Joined::finish).map(Profile::of);
+        // As for one recording: a profile goes by self time, and a trace by its times without the cost of tracing.
+        let is_usual = |column: &Column| match recordings.measures.source {
+            Source::Calls => column.measure.index == Measures::NET && recordings.is_known(&column.measure),
+            _ => samples.is_some() && !column.with_callees,
+        };
+        order.0 = tally.columns.iter().position(is_usual).filter(|_| sort.is_none()).unwrap_or(order.0);
         recordings.require(&tally.columns[order.0].measure)?;
-        Ok(Self { recordings, frames, tally, particulars: particulars.unwrap_or_default(), order })
+        Ok(Self { recordings, frames, tally, particulars: particulars.unwrap_or_default(), samples, order })
     }
 
     pub fn rows(&self) -> Vec<(&Frame, &[Spread])> {

@@ -18,19 +18,27 @@ pub(super) struct SampleSieve<'a> {
     place_copies: FxHashMap<(u32, Vec<bool>), u32>,
     new_places: Vec<Place>,
     table: StackTable,
+    has_dropped_counts: bool,
 }
 
 impl<'a> SampleSieve<'a> {
     pub fn new(filter: &'a Filter, places: Vec<Place>, stacks: Vec<Stack>) -> Self {
         let (copies, place_copies, new_places, table) = Default::default();
-        Self { filter, places, stacks, copies, place_copies, new_places, table }
+        Self { filter, places, stacks, copies, place_copies, new_places, table, has_dropped_counts: false }
     }
 
     /// What stands for a record in the copy. `tids` are those of the threads so far.
     pub fn pass(&mut self, record: Record, tids: &[i32]) -> Vec<Record> {
         let record = match record {
-            // Counts of calls have neither a time nor callers.
-            Record::Places(_) | Record::Stacks(_) | Record::Renamed(..) | Record::Weights(_) => return Vec::new(),
+            Record::Places(_) | Record::Stacks(_) | Record::Renamed(..) => return Vec::new(),
+            Record::Weights(counts) if self.filter.goes_by_source_alone() => {
+                let copy = |(stack, weights)| Some((self.stack(stack, true)?, weights));
+                Record::Weights(counts.into_iter().filter_map(copy).collect())
+            }
+            Record::Weights(_) if std::mem::replace(&mut self.has_dropped_counts, true) => return Vec::new(),
+            Record::Weights(_) => Record::Notice(
+                "The counts of calls are left out: they have no callers, threads or times to filter by.".into(),
+            ),
             Record::Samples(samples) => {
                 Record::Samples(samples.into_iter().filter_map(|it| self.sample(it, tids)).collect())
             }

@@ -51,9 +51,8 @@ impl Share {
             let all = 1e6 * measures.weight(key, whole) as f64;
             let within = variance.map_or(value * all, |variance| 1e6 * variance as f64);
             let variance = (1.0 - value).powi(2) * within + value.powi(2) * (all - within).max(0.0);
-            // With every sample on one side, the formula would claim certainty: the rule of three does not.
-            let samples = total.powi(2) / all.max(1.0);
-            let least = if value == 0.0 || value == 1.0 { (3.0 / samples.max(3.0)).min(1.0) } else { 0.0 };
+            // With nearly every sample on one side, the formula would claim certainty: the rule of three does not.
+            let least = (3.0 * all / total.powi(2).max(1.0)).min(1.0);
             (STANDARD_ERRORS * variance.sqrt() / total.max(1.0)).max(least)
         });
         Self { value, error }

@@ -54,6 +54,10 @@ impl Filter {
         !self.sources.is_empty() || !self.not_sources.is_empty()
     }
 
+    pub fn goes_by_source_alone(&self) -> bool {
+        self.options().len() == self.sources.len() + self.not_sources.len()
+    }
+
     pub fn needs_parameters(&self) -> bool {
         self.only.iter().chain(&self.not).any(Pattern::has_parameters)
     }

@@ -8,17 +8,21 @@ use query::merge::{Ranks, Run, Spread};
 use query::paths::file_name;
 use query::tree::{Frame, Weights};
 use recording::{Measure, Measures, Source};
+use rustc_hash::FxHashMap;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+use super::samples::{Samples, ShareRow};
 use super::{CoverageRow, Lazy, processes};
 
 #[derive(Serialize)]
-struct Report<Functions, Heap, Programs, Processes> {
+struct Report<'a, Functions, Heap, Programs, Processes> {
     #[serde(flatten)]
     whole: Value,
     ranks: Vec<Value>,
     functions: Functions,
+    #[serde(flatten)]
+    samples: Option<Samples<'a>>,
     edges: Value,
     coverage: Value,
     heap: Option<Heap>,
@@ -35,6 +39,14 @@ struct Heap<Functions> {
 }
 
 #[derive(Serialize)]
+struct Shared {
+    #[serde(flatten)]
+    row: Value,
+    #[serde(flatten)]
+    share: Option<ShareRow>,
+}
+
+#[derive(Serialize)]
 struct InRecording<Row> {
     recording: usize,
     #[serde(flatten)]
@@ -44,9 +56,14 @@ struct InRecording<Row> {
 pub fn write(job: &Ranks, out: &mut dyn Write) -> io::Result<()> {
     let (runs, measures, rows) = (&job.recordings.runs, &job.recordings.measures, &job.rows());
     let (of_heap, of_programs) = (runs.iter().all(|run| run.has_heap), measures.source == Source::Processes);
-    let rows_if = |is_wanted: bool| {
-        Lazy(move || rows.iter().filter(move |_| is_wanted).map(|(frame, spreads)| row(job, frame, spreads)))
+    let sampled = job.samples.iter().flat_map(|it| it.functions().map(move |(function, row)| (it, function, row)));
+    let shares: FxHashMap<_, _> =
+        sampled.map(|(all, it, row)| ((&it.name, &it.module), ShareRow::of(all, &row.own))).collect();
+    let with_share = |(frame, spreads): &(&Frame, &[Spread])| Shared {
+        row: row(job, frame, spreads),
+        share: shares.get(&(&frame.name, &frame.module)).copied(),
     };
+    let rows_if = |is_wanted: bool| Lazy(move || rows.iter().filter(move |_| is_wanted).map(with_share));
     let (is_estimate, edge_columns) = (runs.iter().any(|run| run.is_estimate), super::edge_columns(measures));
     let slowest = job.tally.slowest();
     let processes = job.particulars.processes.iter();
@@ -73,6 +90,7 @@ pub fn write(job: &Ranks, out: &mut dyn Write) -> io::Result<()> {
         }),
         ranks: runs.iter().enumerate().map(|(place, run)| rank(job, place, run)).collect(),
         functions: rows_if(!of_heap && !of_programs),
+        samples: job.samples.as_ref().and_then(Samples::of),
         edges: match of_heap || of_programs {
             true => json!([]),
             false => {

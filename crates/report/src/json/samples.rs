@@ -16,7 +16,7 @@ pub(super) struct Samples<'a> {
     threads: Vec<ThreadRow<'a>>,
 }
 
-#[derive(Serialize)]
+#[derive(Clone, Copy, Serialize)]
 pub(super) struct ShareRow {
     share: f64,
     share_error: Option<f64>,

@@ -25,6 +25,11 @@ impl Page<'_> {
         &self.contents.start.measures.list[0]
     }
 
+    /// Counts of calls have no lines and no threads.
+    fn sampled_measure(&self) -> &Measure {
+        if self.options.measure.is_counted_apart { self.cpu() } else { self.options.measure }
+    }
+
     fn column(&self) -> Column {
         if self.options.with_callees { Column::of(self.options.measure) } else { Column::own(self.options.measure) }
     }
@@ -167,12 +172,17 @@ impl Page<'_> {
     }
 
     pub(super) fn lines(&self, out: &mut dyn Write) -> io::Result<()> {
-        let (measure, rows) = (self.options.measure, self.options.rows.unwrap_or(ROWS));
+        let (measure, rows) = (self.sampled_measure(), self.options.rows.unwrap_or(ROWS));
         let (lines, table) =
             (samples::lines(self.contents, measure), Table::new([SHARE_WIDTH, TIME_WIDTH], self.options.palette));
         self.heading(&format!("Lines by {}, without what they call", measure.title), out)?;
         if lines.is_empty() {
-            return writeln!(out, "  none; a program has lines if it is built with -g");
+            let has_time = self.profile.graph.totals[measure.index] > 0;
+            return writeln!(
+                out,
+                "  none{}",
+                if has_time { "; a program has lines if it is built with -g" } else { "" }
+            );
         }
         for (line, weights) in lines.iter().take(rows) {
             table.row(
@@ -194,8 +204,8 @@ impl Page<'_> {
 
     pub(super) fn threads(&self, out: &mut dyn Write) -> io::Result<()> {
         let (threads, rows) =
-            (samples::threads(self.contents, self.options.measure), self.options.rows.unwrap_or(ROWS));
-        self.heading(&format!("Threads by {}", self.options.measure.title), out)?;
+            (samples::threads(self.contents, self.sampled_measure()), self.options.rows.unwrap_or(ROWS));
+        self.heading(&format!("Threads by {}", self.sampled_measure().title), out)?;
         let table =
             Table::new([SHARE_WIDTH, TIME_WIDTH, TIME_WIDTH, TIME_WIDTH, TIME_WIDTH, TIME_WIDTH], self.options.palette);
         self.titles(&table, ["cpu", "wait", "ready", "--thread", "pid", "tid"], "name", out)?;

@@ -115,6 +115,8 @@ impl<'a> Compiler<'a> {
             }
             "probetype" => Ok(Value::text(provider(self.probe()).as_bytes(), true)),
             "func" if self.is_sample() => {
+                let context = self.context("func")?;
+                self.code.set(R1, context);
                 self.code.helper(Helper::Address);
                 self.symbol_at(Type::UNSIGNED)
             }

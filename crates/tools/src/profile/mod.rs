@@ -1,10 +1,12 @@
 //! `profile`: where each thread's time goes, on a core or blocked, from samples of its stack.
 
 mod counts;
+mod doubts;
 mod generated;
 mod locks;
 mod places;
 mod rows;
+mod shares;
 mod waits;
 
 use std::ops::Range;
@@ -13,7 +15,6 @@ use std::time::Duration;
 
 use engine::session::{Error, Outcome, Run};
 use engine::{Activity, ChoosesSites, Event, Pace, Sample, Sink, Spaces, TakesSamples, Tool, Used};
-use model::{Gap, GapKind};
 use recording::samples::Wait;
 use recording::{Measures, Record, Sampling, Unit};
 use rustc_hash::FxHashMap;
@@ -21,15 +22,14 @@ use supervise::{Memory, Pid, Tracee};
 use text::{Wildcard, os_text};
 
 use self::counts::Counts;
+use self::doubts::Doubts;
 use self::generated::Generated;
 use self::locks::Locks;
 use self::places::Places;
 use self::rows::{Rows, Waiting};
+use self::shares::{Pool, Portion, Reserve, Unsampled};
 use crate::interpreters::Interpreters;
 use crate::recorder::{self, Destination, Recorder};
-
-/// A few stacks are cut short in any run, as by a thread that woke while it was looked at. More than this share is a gap.
-const NOTABLY_CUT: f64 = 0.001;
 
 pub struct Options {
     /// Samples a second of each running thread.
@@ -57,8 +57,8 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
             processes: FxHashMap::default(),
             threads: FxHashMap::default(),
             threads_begun: 0,
-            last_of_program: FxHashMap::default(),
-            stacks_seen: [0; 2],
+            pools: FxHashMap::default(),
+            doubts: Doubts::default(),
         }
     };
     let conclude = |profile: Profile| profile.counts.iter().flat_map(Counts::misses).collect::<Vec<_>>();
@@ -78,10 +78,9 @@ struct Profile {
     processes: FxHashMap<Pid, Process>,
     threads: FxHashMap<Pid, Thread>,
     threads_begun: u32,
-    /// By the path of an executable: the stack of the last sample of a first thread that ran it.
-    last_of_program: FxHashMap<String, u32>,
-    /// All, and those that are cut short.
-    stacks_seen: [u64; 2],
+    /// By the path of an executable.
+    pools: FxHashMap<String, Pool>,
+    doubts: Doubts,
 }
 
 struct Process {
@@ -97,9 +96,22 @@ struct Thread {
     number: u32,
     own_id: Pid,
     name: String,
-    /// The stack at which it was last found running.
-    last_running: Option<u32>,
+    reserve: Reserve,
     waiting: Option<Waiting>,
+}
+
+impl Profile {
+    fn settle_pools(&mut self, is_last: bool) {
+        for (program, mut pool) in self.pools.extract_if(|_, pool| is_last || pool.is_ripe()) {
+            for (Unsampled { thread, span_ns, used }, mut portions) in pool.settle() {
+                let cpu_ns = used.cpu_ns - portions.iter().map(|portion| portion.cpu_ns).sum::<u64>();
+                if cpu_ns > 0 || portions.is_empty() {
+                    portions.push(Portion { stack: self.places.unsampled(&program), cpu_ns, worth_ns: cpu_ns });
+                }
+                self.rows.add_rest(thread, span_ns, portions, used.ready_ns);
+            }
+        }
+    }
 }
 
 impl Tool for Profile {
@@ -114,17 +126,13 @@ impl Tool for Profile {
     fn on(&mut self, event: Event<'_>, _: &Spaces, out: &mut dyn Sink) {
         let is_last = matches!(event, Event::Flush { after_reading_all: true } | Event::Concluded);
         if is_last || (matches!(event, Event::Flush { .. }) && self.rows.is_due()) {
+            self.settle_pools(is_last);
             let counts = self.counts.iter_mut().flat_map(|counts| counts.take_changed(&mut self.places, is_last));
             let counts = counts.collect();
             self.rows.write(&mut self.places, counts);
         }
-        let [all, cut] = self.stacks_seen;
-        if is_last && cut > 1 && cut as f64 > all as f64 * NOTABLY_CUT {
-            let reason = format!(
-                "{:.1}% of the stacks are cut short, by code with no unwind table or frame pointer, so callers' totals are too low.",
-                100.0 * cut as f64 / all as f64
-            );
-            out.gap(Gap::new(GapKind::Stack, reason));
+        if is_last {
+            std::mem::take(&mut self.doubts).gaps(self.interval).into_iter().for_each(|gap| out.gap(gap));
         }
         self.counts.iter_mut().for_each(|counts| counts.on(&event));
     }
@@ -159,8 +167,10 @@ impl TakesSamples for Profile {
         let (own_id, name) = (own_id(tid), thread.name().map(os_text).unwrap_or_default());
         process.threads.insert(own_id, tid);
         self.recorder.record(Record::Thread(recording::Thread { pid, tid, program: name.clone() }));
-        self.threads
-            .insert(tid, Thread { number: self.threads_begun, own_id, name, last_running: None, waiting: None });
+        self.threads.insert(
+            tid,
+            Thread { number: self.threads_begun, own_id, name, reserve: Reserve::default(), waiting: None },
+        );
         self.threads_begun += 1;
     }
 
@@ -169,21 +179,24 @@ impl TakesSamples for Profile {
         let Some((thread, process)) = self.threads.get_mut(&tid).zip(self.processes.get_mut(&pid)) else { return };
         let frames = self.interpreters.weave(sample, out);
         let stack = self.places.stack_of(&frames, sample, &mut process.generated);
-        self.stacks_seen[0] += 1;
-        self.stacks_seen[1] += u64::from(!sample.stack.end.is_whole());
+        self.doubts.note_stack(sample.stack.end);
         process.locks.note_place(thread.own_id, stack, sample.memory.uncached());
         self.rows.close(thread.number, thread.waiting.take());
         let span_ns = sample.span_ns.clone();
         match sample.activity {
-            Activity::Running { used, .. } => {
-                self.rows.add_running(thread.number, span_ns, stack, used, true);
-                thread.last_running = Some(stack);
-                if sample.thread.is_leader() {
-                    self.last_of_program.insert(process.program.clone(), stack);
+            Activity::Running { used, worth_ns, .. } => {
+                let cpu_ns = Reserve::unseen_ns(used.cpu_ns, worth_ns);
+                if cpu_ns > 0 {
+                    let portion = Portion { stack: self.places.unsampled(&process.program), cpu_ns, worth_ns };
+                    self.rows.add_running(thread.number, span_ns.start..span_ns.start, portion, 0, false);
                 }
+                let portion = thread.reserve.take(stack, used.cpu_ns - cpu_ns, worth_ns);
+                self.rows.add_running(thread.number, span_ns, portion, used.ready_ns, true);
+                (self.doubts.samples, self.doubts.cpu_ns) = (self.doubts.samples + 1, self.doubts.cpu_ns + used.cpu_ns);
             }
             Activity::Ready { ready_ns } => {
-                self.rows.add_running(thread.number, span_ns, stack, Used { cpu_ns: 0, ready_ns }, false)
+                let portion = Portion { stack, cpu_ns: 0, worth_ns: 0 };
+                self.rows.add_running(thread.number, span_ns, portion, ready_ns, false)
             }
             Activity::Blocked { wait_ns, call } => {
                 let (wait, mutex) = call
@@ -206,10 +219,12 @@ impl TakesSamples for Profile {
     fn thread_finished(&mut self, tracee @ Tracee { pid, tid }: Tracee, span_ns: Range<u64>, rest: Used) {
         let Some((thread, process)) = self.threads.remove(&tid).zip(self.processes.get_mut(&pid)) else { return };
         self.rows.close(thread.number, thread.waiting);
-        // Most runs of a short program get no sample, and those that do stand for them.
-        let of_program = || self.last_of_program.get(&process.program).copied().filter(|_| tracee.is_leader());
-        let stack = thread.last_running.or_else(of_program).unwrap_or_else(|| self.places.unsampled(&process.program));
-        self.rows.add_running(thread.number, span_ns, stack, rest, false);
+        self.doubts.cpu_ns += rest.cpu_ns;
+        let pool = self.pools.entry(process.program.clone()).or_default();
+        match thread.reserve.close(rest.cpu_ns, pool) {
+            none if none.is_empty() => pool.unsampled.push(Unsampled { thread: thread.number, span_ns, used: rest }),
+            portions => self.rows.add_rest(thread.number, span_ns, portions, rest.ready_ns),
+        }
         // After an exec, the name is the next program's.
         let is_same_program = || tracee.program_path().is_ok_and(|path| os_text(path) == process.program);
         let name = tracee.name().map(os_text).ok().filter(|name| *name != thread.name && is_same_program());

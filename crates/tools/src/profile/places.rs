@@ -146,9 +146,8 @@ fn place_named(module: Option<&str>, name: &str) -> Place {
 }
 
 fn describe(file: &CodeFile, address: ModuleAddress) -> Place {
-    let is_linkage = file.elf.sections.iter().any(|it| it.name.starts_with(".plt") && it.range.contains(&address));
     let function = || file.function_at(address).map_or(address, |function| function.start);
-    let frames = match is_linkage {
+    let frames = match file.elf.is_linkage(address) {
         true => vec![model::Frame::named(LINKAGE_TABLE)],
         false => file.frames(InstructionPointer(address).into(), function),
     };

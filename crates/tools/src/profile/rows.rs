@@ -3,13 +3,13 @@
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use engine::Used;
 use model::TargetAddress;
 use recording::samples::{Sample, Wait};
 use recording::{Measures, Record};
 use rustc_hash::FxHashMap;
 
 use super::places::Places;
+use super::shares::Portion;
 use crate::recorder::Recorder;
 
 /// Fewer, larger chunks compress better. This much is lost if informer is killed.
@@ -62,13 +62,21 @@ impl Rows {
         }));
     }
 
-    /// Without `is_sample`, the thread was not seen to run there.
-    pub fn add_running(&mut self, thread: u32, span_ns: Range<u64>, stack: u32, used: Used, is_sample: bool) {
+    /// Without `is_sample`, the thread was not seen to run there just now.
+    pub fn add_running(&mut self, thread: u32, span_ns: Range<u64>, portion: Portion, ready_ns: u64, is_sample: bool) {
         // In the order of `Measures::of_samples`.
-        let mut weights = vec![used.cpu_ns, 0, used.ready_ns, is_sample.into()];
+        let mut weights = vec![portion.cpu_ns, 0, ready_ns, is_sample.into()];
         weights.resize(self.measures.list.len(), 0);
-        weights.push((used.cpu_ns / 1000).saturating_pow(2));
-        self.add(thread, span_ns, stack, None, weights);
+        weights.push((portion.cpu_ns / 1000).saturating_mul(portion.worth_ns / 1000));
+        self.add(thread, span_ns, portion.stack, None, weights);
+    }
+
+    /// The first portion takes the span, and the wait for a core.
+    pub fn add_rest(&mut self, thread: u32, mut span_ns: Range<u64>, portions: Vec<Portion>, mut ready_ns: u64) {
+        for portion in portions {
+            self.add_running(thread, span_ns.clone(), portion, std::mem::take(&mut ready_ns), false);
+            span_ns.start = span_ns.end;
+        }
     }
 
     pub fn close(&mut self, thread: u32, waiting: Option<Waiting>) {

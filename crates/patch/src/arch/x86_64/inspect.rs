@@ -92,6 +92,19 @@ impl Inspect for X86_64 {
         (call.is_call_near() && call.next_ip() == return_address.0).then(|| ModuleAddress(call.near_branch_target()))
     }
 
+    fn jumps_out_of(elf: &Elf, function: Range<ModuleAddress>) -> Vec<Option<ModuleAddress>> {
+        let code = elf.bytes_from(function.start).unwrap_or_default();
+        let instructions = Decoder::with_ip(64, code, function.start.0, DecoderOptions::NONE).into_iter();
+        let target = |it: Instruction| match it.flow_control() {
+            FlowControl::IndirectBranch => Some(None),
+            FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
+                Some(ModuleAddress(it.near_branch_target())).filter(|target| !function.contains(target)).map(Some)
+            }
+            _ => None,
+        };
+        instructions.take_while(|it| it.ip() < function.end.0).filter_map(target).collect()
+    }
+
     fn ends_in_call(code: &[u8]) -> bool {
         (2..=code.len().min(LONGEST_CALL)).any(|length| {
             let call = Decoder::new(64, &code[code.len() - length..], DecoderOptions::NONE).decode();

@@ -21,7 +21,7 @@ impl TakesSamples for Probing {
     }
 
     fn sampled(&mut self, sample: &Sample<'_>, _: &mut dyn Sink) {
-        let (Activity::Running { used, registers }, Some(host)) = (sample.activity, &mut self.host) else { return };
+        let (Activity::Running { used, registers, .. }, Some(host)) = (sample.activity, &mut self.host) else { return };
         let space = self.space_of_thread.get(&sample.thread.tid).and_then(|space| self.spaces.get(space));
         // A process without sites has its gap, and nothing says where its private data is.
         if let Some(space) = space {
