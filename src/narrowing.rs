@@ -1,7 +1,7 @@
-//! The options that narrow a trace or a profile down, when it is recorded or read, and that name its functions.
+//! The options that narrow a recording down, when it is recorded or read, and that name its functions.
 
 use std::fs::File;
-use std::io::{self, BufWriter, Seek, Write};
+use std::io::{self, BufWriter, Read, Seek, Write};
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
@@ -99,7 +99,7 @@ impl Narrowing {
         for folder in &self.symbols {
             folder.metadata().map_err(|error| anyhow!("cannot use --symbols {folder:?}: {error}"))?;
         }
-        self.narrow(file).map_err(|error| match error.downcast() {
+        self.narrow(file, output::is_being_written(path)).map_err(|error| match error.downcast() {
             Ok(query::Error::Recording(cause)) => anyhow!("cannot read {path:?}: {cause}"),
             Ok(query::Error::Output(cause)) => anyhow!(
                 "cannot make a temporary copy of {path:?}: {cause}\n  Set TMPDIR to a folder with room for the recording."
@@ -109,19 +109,30 @@ impl Narrowing {
         })
     }
 
-    fn narrow(&self, mut file: File) -> Result<File> {
+    fn narrow(&self, mut file: File, is_unfinished: bool) -> Result<File> {
         let filter = self.filters.filter();
-        if filter.is_empty() && self.symbols.is_empty() && !debuginfo::debuginfod::is_configured() {
+        if filter.is_empty() && self.symbols.is_empty() && !is_unfinished && !debuginfo::debuginfod::is_configured() {
             return Ok(file);
         }
-        if file.rewind().is_err() {
-            file = temporary(|out| Ok(io::copy(&mut file, out).map(drop)?))?;
+        // It is read more than once, and must be the same each time.
+        if file.rewind().is_err() || is_unfinished {
+            let length = file.metadata().ok().filter(|_| is_unfinished).map_or(u64::MAX, |about| about.len());
+            file = temporary(|out| Ok(io::copy(&mut Read::by_ref(&mut file).take(length), out).map(drop)?))?;
         }
         let survey = Contents::survey(&file)?;
+        let is_heap = survey.heap.summary.is_some();
         ensure!(
-            filter.is_empty() || survey.source() == Source::Calls || survey.has_samples(),
-            "this recording is not a trace or a profile, so it has no calls for {} to filter",
+            filter.is_empty() || survey.source() == Source::Calls || survey.has_samples() || is_heap,
+            "this recording has no calls, samples or allocations for {} to filter",
             filter.options().join(" ")
+        );
+        ensure!(
+            !is_heap || (filter.least_ns.is_none() && filter.threads.is_empty() && filter.tids.is_empty()),
+            "a heap is summed up over all threads and calls, so -t, --thread and --tid cannot filter it\n  Use -F, -N or --time."
+        );
+        ensure!(
+            !is_heap || filter.span_ns.is_none() || survey.heap.history.is_known(),
+            "this recording has no steps in time for --time to choose from\n  Record it again with this informer."
         );
         ensure!(
             filter.least_ns.is_none() || !survey.has_samples(),
@@ -129,10 +140,10 @@ impl Narrowing {
         );
         let naming = Naming::find(&survey, &self.symbols)?;
         file.rewind()?;
-        if filter.is_empty() && naming.is_empty() {
+        if filter.is_empty() && naming.is_empty() && !is_unfinished {
             return Ok(file);
         }
-        Ok(temporary(|out| narrow::copy(&file, survey, &filter, naming, out))?)
+        Ok(temporary(|out| narrow::copy(&file, survey, &filter, naming, is_unfinished, out))?)
     }
 }
 

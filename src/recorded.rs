@@ -81,12 +81,18 @@ pub struct Gathered(Arc<Mutex<Contents>>);
 
 impl Gathered {
     pub fn listener(&self) -> Listener {
+        self.watching_listener(|_| {})
+    }
+
+    /// `watch` sees them after each chunk.
+    pub fn watching_listener(&self, mut watch: impl FnMut(&mut Contents) + Send + 'static) -> Listener {
         let contents = self.0.clone();
         Box::new(move |chunk| {
             let mut contents = contents.lock().unwrap_or_else(PoisonError::into_inner);
             if let Err(flaw) = contents.add_records(chunk) {
                 contents.flaw = Some(flaw);
             }
+            watch(&mut contents);
         })
     }
 

@@ -68,8 +68,9 @@ pub fn run(bench: &mut Bench) -> Result<()> {
         bench.row(&format!("percent cut short in {name}"), 100.0 * cut.0 / cut.1, AtMost(0.1), &detail);
     }
     for (name, command) in [("ten times words.lua", "./lua_host ten_times.lua"), ("clang", clang)] {
-        bench
-            .shell(&format!("$INFORMER profile -- {command} && perf record -q -F 1000 --call-graph dwarf {command}"))?;
+        bench.shell(&format!(
+            "$INFORMER profile -- {command} && perf record -q -o perf.data -F 1000 --call-graph dwarf {command}"
+        ))?;
         let size = |name| Ok::<_, anyhow::Error>(bench.folder().join(name).metadata()?.len() as f64);
         let (ours, theirs) = (size("informer.data")?, size("perf.data")?);
         bench.row(&format!("recording of {name}, in perf's"), ours / theirs, AtMost(0.01), &format!("{ours} bytes"));
@@ -159,8 +160,8 @@ fn sampled_shares(bench: &Bench, command: &str) -> Result<Shares> {
 
 /// Time in the kernel counts for the instruction that has led there, as it does in a profile.
 fn perf_shares(bench: &Bench, command: &str) -> Result<Shares> {
-    bench.shell(&format!("perf record -q -F 1000 -e cpu-clock -g {command}"))?;
-    let text = bench.shell("perf script -F ip,dso --no-inline")?;
+    bench.shell(&format!("perf record -q -o perf.data -F 1000 -e cpu-clock -g {command}"))?;
+    let text = bench.shell("perf script -i perf.data -F ip,dso --no-inline")?;
     let place = |sample: &str| {
         let (offset, path) =
             sample.lines().find(|line| !line.contains("[kernel") && line.contains('('))?.trim().split_once(" (")?;

@@ -20,8 +20,16 @@ use text::Palette;
 
 /// Where a file has the version of its format.
 const VERSION: Range<usize> = 12..16;
-const FORMATS: [Format; 7] =
-    [Format::Html, Format::Perfetto, Format::Pprof, Format::Folded, Format::Callgrind, Format::Dot, Format::Firefox];
+const FORMATS: [Format; 8] = [
+    Format::Html,
+    Format::Perfetto,
+    Format::Pprof,
+    Format::Folded,
+    Format::Callgrind,
+    Format::Dot,
+    Format::Firefox,
+    Format::Massif,
+];
 
 pub fn show(input: &[u8]) {
     let Ok(profile) = Profile::read(input, true) else { return };
@@ -33,8 +41,14 @@ pub fn show(input: &[u8]) {
         _ = narrow::copy(
             input,
             survey,
-            &Filter { depth: Some(2), least_ns: Some(100), ..Filter::default() },
+            &Filter {
+                depth: Some(2),
+                least_ns: Some(100),
+                span_ns: (input.len() % 2 == 1).then_some(1 << 20..=1 << 28),
+                ..Filter::default()
+            },
             naming,
+            false,
             sink(),
         );
     }
@@ -72,7 +86,8 @@ fn write_views(profile: &Profile, out: &mut Vec<u8>) -> std::io::Result<()> {
         Source::Processes => return Ok(()),
         Source::Calls => calls::write_functions(profile, Order::P99, usize::MAX, palette, out)?,
         Source::Stacks => {
-            let views = [View::usual(contents), &[View::Summary, View::TopDown, View::BottomUp]].concat();
+            let views =
+                [&View::usual(contents)[..], &[View::Summary, View::TopDown, View::BottomUp, View::Gains]].concat();
             stacks::write(profile, &views, stacks::Options { measure, with_callees: false, rows: None, palette }, out)?;
         }
     }

@@ -1,5 +1,5 @@
 #!/bin/bash
-# Prints the version and the path of each CPython that `profile` is tested on: Debian's, pyenv's, and for the versions
+# Prints the version and the path of each CPython that `profile` and `heap` are tested on: Debian's, pyenv's, and for the versions
 # that neither has, conda-forge's if micromamba is installed. The tests of any other version show as ignored.
 set -euo pipefail
 

@@ -47,6 +47,8 @@ enum To {
     Perfetto,
     /// A profile's samples for the Firefox Profiler
     Firefox,
+    /// A heap over time for ms_print or massif-visualizer
+    Massif,
     /// A profile for pprof
     Pprof,
     /// Stacks for flamegraph.pl, inferno or speedscope
@@ -64,6 +66,7 @@ impl To {
             Self::Html => (Format::Html, "informer.html", "open it in a browser"),
             Self::Perfetto => (Format::Perfetto, "informer.pftrace", "open it in Perfetto's viewer"),
             Self::Firefox => (Format::Firefox, "informer.firefox.json", "load it in the Firefox Profiler"),
+            Self::Massif => (Format::Massif, "massif.out.informer", "`ms_print {}`"),
             Self::Pprof => (Format::Pprof, "informer.pb.gz", "`go tool pprof {}`"),
             Self::Folded => (Format::Folded, "-", "`flamegraph.pl {} > flames.svg`"),
             Self::Callgrind => (Format::Callgrind, "callgrind.out.informer", "`kcachegrind {}`"),

@@ -1,6 +1,7 @@
 //! `informer heap`
 
 mod call_log;
+mod watching;
 
 use std::io;
 use std::path::{Path, PathBuf};
@@ -16,6 +17,7 @@ use text::{counted, escape_message, size};
 use tools::heap::{CallLog, Choice, Options, Pool, Suppressions};
 
 use self::call_log::Printer;
+use self::watching::Watcher;
 use crate::aim::spelled;
 use crate::recorded::{Gathered, Recording, exit_as, say_caveats};
 use crate::terminal::{palette, say};
@@ -24,12 +26,15 @@ use crate::terminal::{palette, say};
 const LEAKED: u8 = 23;
 const LARGEST_SAMPLE: u64 = 1 << 40;
 
-/// Record who allocates, what is alive at the peak, and what leaks
+/// Record who allocates, what grows, what is alive at the peak, and what leaks
 #[derive(clap::Args)]
 pub struct Arguments {
     /// Record one allocation for about every SIZE bytes, such as 512K, and give estimates
     #[arg(long, value_name = "SIZE", value_parser = parse_sample, conflicts_with_all = ["fail_on_leak", "suppressions", "judged", "excused"])]
     sample: Option<u64>,
+    /// Show a table of what is live and what grows while the program runs. SIGUSR1 scans for lost memory at any time
+    #[arg(long, conflicts_with = "log")]
+    live: bool,
     /// Print each call of the allocator to standard error
     #[arg(long)]
     log: bool,
@@ -49,7 +54,7 @@ pub struct Arguments {
     #[arg(long, value_name = "FILE")]
     suppressions: Option<PathBuf>,
     /// How many frames of a stack a suppression may match, as LeakSanitizer's malloc_context_size
-    #[arg(long, value_name = "N", default_value_t = Suppressions::USUAL_DEPTH, requires = "suppressions")]
+    #[arg(long, value_name = "N", default_value_t = Suppressions::USUAL_DEPTH)]
     #[arg(value_parser = clap::value_parser!(u32).range(2..))]
     suppression_depth: u32,
     /// Look for separate debug files here, as in /usr/lib/debug
@@ -82,6 +87,7 @@ fn read_suppressions(path: &Path, depth: u32) -> Result<Suppressions> {
 pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let Arguments {
         sample,
+        live,
         log,
         pools,
         fail_on_leak,
@@ -94,8 +100,8 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     } = arguments;
     ensure!(pools.len() <= Pool::MOST, "at most {} pools can be named", Pool::MOST);
     let inputs = output::Inputs::default().files("the suppressions file", &suppressions);
-    let suppressions =
-        suppressions.map(|path| read_suppressions(&path, suppression_depth)).transpose()?.unwrap_or_default();
+    let suppressions = suppressions.map(|path| read_suppressions(&path, suppression_depth)).transpose()?;
+    let suppressions = suppressions.unwrap_or_else(|| Suppressions::none(suppression_depth));
     let (pool_names, pools): (Vec<_>, _) = pools.into_iter().unzip();
     let counting = [spelled("--sample", sample), spelled("--pool", pool_names)].concat();
     let run = recording.run_sparing(inputs)?;
@@ -105,8 +111,9 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     );
     let call_log = log.then(|| Box::new(Printer::new(run.is_attached())) as Box<dyn CallLog>);
 
-    let gathered = Gathered::default();
-    let destination = recording.destination(counting, Some(gathered.listener()));
+    let (gathered, mut watcher) = (Gathered::default(), Watcher::new(live));
+    let destination =
+        recording.destination(counting, Some(gathered.watching_listener(move |contents| watcher.see(contents))));
     let chosen = judged.clone();
     let options = Options { sample, pools, suppressions, choice: Choice { judged, excused }, call_log, debug_folders };
     let outcome = tools::heap::record(&run, destination, options)?;

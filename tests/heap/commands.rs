@@ -2,6 +2,7 @@
 
 use libtest_mimic::Trial;
 
+use crate::assert_in_order;
 use crate::cases::build;
 use crate::support::{Scratch, wait_until};
 
@@ -16,13 +17,6 @@ pub fn trials() -> Vec<Trial> {
         refuses_bad_options,
         program_outlives_informer,
     ]
-}
-
-#[track_caller]
-fn assert_in_order(text: &str, parts: &[&str]) {
-    parts
-        .iter()
-        .fold(text, |rest, part| rest.split_once(part).unwrap_or_else(|| panic!("no {part:?} in turn in:\n{text}")).1);
 }
 
 fn agrees_with_memcheck(scratch: &Scratch) {

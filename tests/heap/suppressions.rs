@@ -3,9 +3,10 @@
 use libtest_mimic::Trial;
 
 use crate::support::Scratch;
+use crate::{assert_in_order, heap_of};
 
 pub fn trials() -> Vec<Trial> {
-    crate::trials![suppresses_what_leak_sanitizer_does]
+    crate::trials![suppresses_what_leak_sanitizer_does, heeds_what_the_program_tells_leak_sanitizer]
 }
 
 /// Each with the sum of the leaks that it hides.
@@ -61,4 +62,26 @@ fn suppresses_what_leak_sanitizer_does(scratch: &Scratch) {
     scratch.write("known", "leak:far_above\nleak:<unknown module>");
     scratch.succeed("informer heap --suppressions known --suppression-depth 31 -- ./plain");
     assert_eq!(scratch.report()["heap"]["suppressed_bytes"], 256 + 1024);
+}
+
+fn heeds_what_the_program_tells_leak_sanitizer(scratch: &Scratch) {
+    scratch.fetch("tests/heap/programs/sanitizer.c");
+    scratch.write("known", "leak:from_file\nleak:stale\n");
+    scratch.build("cc -g -O1 -fsanitize=leak -DSANITIZED sanitizer.c -o sanitized");
+    assert_in_order(&scratch.run("LSAN_OPTIONS=suppressions=known ./sanitized").err, &["2560 byte(s) leaked in 2"]);
+    for options in ["-O0", "-O2 -DLITERAL", "-O2 -fno-pie -no-pie -DLITERAL", "-O2 -fPIC -rdynamic"] {
+        scratch.build(&format!("cc -g {options} sanitizer.c -o plain"));
+        let summary = scratch.observe("heap --suppressions known", "./plain").err;
+        assert_in_order(
+            &summary,
+            &["suppressed leak:from_file, leak:built_in", "unused     leak:stale, leak:never_matches"],
+        );
+        let heap = heap_of(scratch, "");
+        assert_eq!([&heap["lost_bytes"], &heap["suppressed_bytes"]], [2560, 16 + 32 + 64 + 128 + 256], "{options}");
+        let listed = scratch.succeed("informer report --show suppressions");
+        assert_in_order(
+            &listed,
+            &["32 B", "1 block  leak:from_file", "leak:built_in  the program's own", "unused", "leak:stale"],
+        );
+    }
 }

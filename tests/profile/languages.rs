@@ -1,27 +1,17 @@
 //! Python, Go and generated code.
 
-use std::process::Command;
-
 use libtest_mimic::Trial;
 use serde_json::{Value, json};
 
-use crate::support::{Scratch, trial};
+use crate::support::{Scratch, for_each_python};
 use crate::{assert_holds, assert_near, find, hot_line, milliseconds, row, total};
 
 const TOO_OLD: &str = "3.8";
 
 pub fn trials() -> Vec<Trial> {
-    let found = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/needs/pythons.sh")).output().unwrap();
-    let found = String::from_utf8(found.stdout).unwrap();
-    let pythons = [TOO_OLD, "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"].map(|version| {
-        let path = found.lines().find_map(|line| line.strip_prefix(version)?.strip_prefix(' ')).map(String::from);
-        let is_missing = path.is_none();
-        trial(format!("languages::python_{version}"), move |scratch| python(scratch, version, &path.unwrap()))
-            .with_ignored_flag(is_missing)
-    });
     let mut trials =
         crate::trials![go_needs_no_symbols, generated_code_is_named_however_it_is_announced, node_has_its_functions];
-    trials.extend(pythons);
+    trials.extend(for_each_python("languages::python", python));
     trials
 }
 

@@ -31,6 +31,18 @@ macro_rules! trials {
     };
 }
 
+/// A trial for each version of CPython, which gets the version and a path. It shows as ignored if there is none. 3.8 is too old.
+pub fn for_each_python(name: &str, test: fn(&Scratch, &str, &str)) -> [Trial; 7] {
+    let found = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/needs/pythons.sh")).output().unwrap();
+    let found = String::from_utf8(found.stdout).unwrap();
+    ["3.8", "3.9", "3.10", "3.11", "3.12", "3.13", "3.14"].map(|version| {
+        let path = found.lines().find_map(|line| line.strip_prefix(version)?.strip_prefix(' ')).map(String::from);
+        let is_missing = path.is_none();
+        trial(format!("{name}_{version}"), move |scratch| test(scratch, version, &path.unwrap()))
+            .with_ignored_flag(is_missing)
+    })
+}
+
 pub fn is_root() -> bool {
     // SAFETY: it only asks.
     unsafe { libc::geteuid() == 0 }

@@ -86,6 +86,11 @@ labels! {
         Malloc = "heap_malloc",
         /// The same for `free`.
         Free = "heap_free",
+        /// The same two for functions that take a context first.
+        MallocInContext = "heap_malloc_in_context",
+        FreeInContext = "heap_free_in_context",
+        /// After a comparison, which then comes out as unequal.
+        MakeUnequal = "make_unequal",
         /// At an exit of an allocator's function. With the argument 1, the result is the next function's first argument.
         AllocatorLeave = "heap_leave",
         /// Adds 1 to the word of the thread's area whose place is the argument.

@@ -5,11 +5,14 @@
 //! an area       State
 //! ```
 
+use crate::python::Layout;
 use crate::ring::kind::FIRST_TOOL_KIND;
 use crate::unwind::{Module, Pointers, Rule};
 
 /// As many as the smallest frames that fill a stack of 8 MiB.
 pub const MOST_FRAMES: usize = 1 << 19;
+/// Of a deeper script, the outer frames are left out.
+pub const MOST_SCRIPT_FRAMES: usize = 1 << 11;
 /// In place of the outermost return address: the stack goes on, but cannot be followed.
 pub const CUT_SHORT: u64 = 1;
 
@@ -20,7 +23,7 @@ pub mod record {
 
     /// More words are return addresses, outermost first, which follow the `Tail::kept` of the stack before.
     pub const ACQUIRED: u32 = FIRST_TOOL_KIND;
-    /// The first word is the return address.
+    /// The first word is the return address. With `Settings::release_stacks`, it has a stack as `ACQUIRED` does.
     pub const RELEASED: u32 = ACQUIRED + 1;
     /// The last release was that of a `realloc` that has failed.
     pub const RESTORED: u32 = ACQUIRED + 2;
@@ -46,6 +49,20 @@ pub mod record {
     /// A control of jemalloc has succeeded. The first word is the number that it has set, plus 1, or else 0.
     /// More words are `NAME_WORDS` of its name and `MIB_WORDS` of its numbers, with zeros for what the call lacks.
     pub const CONTROLLED: u32 = ACQUIRED + 13;
+    /// The address is the first argument of a call that only tells informer something, and the first word the second.
+    pub const NOTED: u32 = ACQUIRED + 14;
+    /// The script's frames for the stacks that follow. More words are `ScriptFrame`s, as `ACQUIRED` has return addresses.
+    pub const SCRIPT_FRAMES: u32 = ACQUIRED + 15;
+    /// More words go into the thread's copy of a code object's parts, from the word on that the address counts.
+    pub const SCRIPT_BYTES: u32 = ACQUIRED + 16;
+    /// That copy is of the code object at the address, and the first word is its first line. More words are the length and
+    /// the width of its name, its file and its table of lines. Each of those starts at a whole word of the copy.
+    pub const SCRIPT_CODE: u32 = ACQUIRED + 17;
+
+    /// These concern only their own thread, so they go without the cost of the clock.
+    pub fn has_no_time(kind: u32) -> bool {
+        kind >= SCRIPT_FRAMES
+    }
 
     pub const NAME_WORDS: usize = 3;
     pub const MIB_WORDS: usize = 3;
@@ -87,6 +104,7 @@ pub enum Action {
     SystemCall,
     /// An exception is on its way, so the open calls will not return.
     Throw,
+    /// `exit`, or with a `count` of 1 a call that is only `record::NOTED`.
     Exit,
     /// As `Blocks`, but the block is released even if the call fails: `reallocf`.
     Surrenders,
@@ -249,7 +267,7 @@ pub struct Call {
     pub arguments: [u64; 6],
 }
 
-/// What informer tells a thread. It may change `modules` and `is_threaded` while the thread runs.
+/// What informer tells a thread. It may change all but `sample` and `logs` while the thread runs.
 #[repr(C)]
 pub struct Settings {
     /// The place in the region of the process's newest `ListedModule`, in words, or 0.
@@ -259,6 +277,9 @@ pub struct Settings {
     /// The mean bytes between samples, or 0 to record everything.
     pub sample: u64,
     pub logs: u64,
+    pub release_stacks: u64,
+    /// The address of `_PyRuntime`, or 0. `Script::layout` is set before it.
+    pub interpreter: u64,
 }
 
 #[repr(C)]
@@ -266,7 +287,31 @@ pub struct State {
     pub settings: Settings,
     pub calls: Calls,
     pub aside: Aside,
+    pub script: Script,
     pub stack: Stack,
+}
+
+/// What a thread knows of the Python that it runs.
+#[repr(C)]
+pub struct Script {
+    pub layout: Layout,
+    /// Its `PyThreadState` when it last ran a script, or 0.
+    pub state: u64,
+    pub depth: usize,
+    /// The frames that informer knows, outermost first.
+    pub frames: [ScriptFrame; MOST_SCRIPT_FRAMES],
+    /// The next ones, innermost first.
+    pub gathered: [ScriptFrame; MOST_SCRIPT_FRAMES],
+    /// The addresses and fingerprints of code objects that informer has a copy of.
+    pub described: [(u64, u64); 1 << 11],
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
+pub struct ScriptFrame {
+    pub code: u64,
+    /// Twice the offset of its instruction, plus 1 for the outermost frame that a call of the loop runs.
+    pub place: i64,
 }
 
 /// A signal handler or a hook makes calls of its own while an allocator's are open. Those are set aside meanwhile.

@@ -11,6 +11,7 @@ pub mod heap;
 pub mod kernel;
 pub mod layout;
 pub mod probe;
+pub mod python;
 pub mod readable;
 pub mod ring;
 pub mod system_call;

@@ -18,6 +18,6 @@ pub struct Needs {
     pub debug_folders: Vec<PathBuf>,
     /// Whether the library calls `Landmark::ReadPlainly`.
     pub plain_reads: bool,
-    /// Whether to stop processes for `Event::LastLook`.
+    /// Whether to stop processes for `Event::Look`.
     pub last_look: bool,
 }

@@ -171,12 +171,13 @@ pub enum Event<'a> {
     Flush {
         after_reading_all: bool,
     },
-    /// These are all the threads of a space, and they stand still. It may be the last time that its memory can be
-    /// read: one of them is about to execute another program, which may fail, or informer is about to let go.
+    /// These are all the threads of a space, and they stand still. Unless the user has asked for it with SIGUSR1, it
+    /// may be the last time that its memory can be read: one of them is about to execute another program, which may fail, or informer is about to let go.
     /// The one that executes has the registers of its system call. Another may be in a stub or in the runtime, with
     /// some of its registers on its stack. It comes only with `Needs::last_look`.
-    LastLook {
+    Look {
         space: SpaceId,
+        is_asked_for: bool,
         threads: &'a [(Tracee, Registers)],
         memory: &'a Memory,
     },

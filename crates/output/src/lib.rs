@@ -18,6 +18,7 @@ mod stream;
 pub use draft::{Draft, Readers};
 pub use earlier::fate_of_earlier;
 pub use inputs::Inputs;
+pub use lock::is_being_written;
 pub use name::{Kind, Refusal, reserve};
 pub use signals::{clean_up_on_signals, fail_at_size_limit, uninterrupted};
 pub use stream::Stream;

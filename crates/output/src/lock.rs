@@ -40,7 +40,8 @@ pub(crate) fn take(path: &Path) -> bool {
     false
 }
 
-pub(crate) fn is_being_written(path: &Path) -> bool {
+/// By an informer.
+pub fn is_being_written(path: &Path) -> bool {
     open_to_look(path).is_ok_and(|file| matches!(file.try_lock_shared(), Err(TryLockError::WouldBlock)))
 }
 

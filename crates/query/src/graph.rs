@@ -92,7 +92,8 @@ impl Graph {
 
     pub(crate) fn add(&mut self, frames: &Frames, tree: &Tree) {
         self.rows.resize(frames.len(), Row::default());
-        // The edges on the stack that is being walked, and how often each function is on it.
+        // The edges on the stack that is being walked, each with the frame that is charged there, and how often each
+        // function is on it.
         let (sums, mut stack, mut open) = (tree.sums(), Vec::new(), vec![0u32; frames.len()]);
         tree.walk(|visit| match visit {
             Visit::Enter(ROOT) => self.rows[Frames::ALL as usize].own.add(tree.own(ROOT)),
@@ -101,7 +102,9 @@ impl Graph {
                 let (function, own, sum) = (frames[frame as usize].function, tree.own(node), sums.of(node));
                 let place = self.place(caller, function);
                 let edge = &mut self.edges[place];
-                self.rows[frame as usize].own.add(own);
+                let is_more_own = |&outer: &u32| frames[outer as usize].ownership > frames[frame as usize].ownership;
+                let charged = stack.last().map(|&(_, charged)| charged).filter(is_more_own).unwrap_or(frame);
+                self.rows[charged as usize].own.add(own);
                 edge.row.own.add(own);
                 if edge.open == 0 {
                     edge.row.total.add(sum);
@@ -112,10 +115,10 @@ impl Graph {
                 }
                 edge.open += 1;
                 open[function as usize] += 1;
-                stack.push(place);
+                stack.push((place, charged));
             }
             Visit::Leave(_) => {
-                let Some(edge) = stack.pop().map(|place| &mut self.edges[place]) else { return };
+                let Some(edge) = stack.pop().map(|(place, _)| &mut self.edges[place]) else { return };
                 edge.open -= 1;
                 open[edge.callee as usize] -= 1;
             }

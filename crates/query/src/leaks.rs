@@ -160,7 +160,10 @@ impl<'a> Verdict<'a> {
     fn sum_losses(&mut self, contents: &Contents) {
         let heap = &contents.heap;
         let decides = |standing: &Standing| matches!(standing, Standing::Own | Standing::Excused);
-        let of_place = |place: &Place| place.module.as_ref().map(|path| heap.standing(path)).filter(decides);
+        // A script's place has no address, and a leak under it is the interpreter's or an extension's.
+        let of_place = |place: &Place| {
+            place.module.as_ref().filter(|_| place.address != 0).map(|path| heap.standing(path)).filter(decides)
+        };
         let of_places: Vec<_> = contents.stacks.places.iter().map(of_place).collect();
         // The innermost frame decides, since an excused library may call the user's code back.
         let mut of_stacks = vec![None];

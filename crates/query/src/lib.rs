@@ -21,6 +21,8 @@ mod error;
 pub mod gaps;
 mod gather;
 pub mod graph;
+pub mod growth;
+pub mod holders;
 pub mod leaks;
 pub mod merge;
 pub mod narrow;
@@ -34,6 +36,6 @@ pub mod tree;
 pub mod walk;
 mod whose;
 
-pub use contents::{Contents, Heap, Line, Samples, Stacks};
+pub use contents::{Contents, Heap, History, Line, Samples, Stacks};
 pub use error::Error;
 pub use sink::Sink;

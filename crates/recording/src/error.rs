@@ -16,6 +16,8 @@ pub enum Error {
     Newer(u32),
     #[error("it is cut short at byte {0}")]
     Cut(u64),
+    #[error("informer is still writing it")]
+    Unfinished,
     #[error("it is damaged: the chunk at byte {0} fails its checksum")]
     Damaged(u64),
     #[error("it is damaged, or from a newer informer: {0}")]

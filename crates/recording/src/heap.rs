@@ -1,11 +1,13 @@
-//! What is known of a heap besides the weights of its stacks: sizes, bad frees, and whose leaks are judged.
+//! What is known of a heap besides the weights of its stacks: its history, sizes, bad frees, and what scans have found.
 //!
-//! The summary is written again when it has changed, and the last one counts.
+//! The summary and the scans are written again when they have changed, and the last ones count.
 
 use std::ops::AddAssign;
 use std::path::Path;
 
 use serde::{Deserialize, Serialize};
+
+use crate::history::{Resident, Span, Step};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,6 +17,69 @@ pub enum Record {
     Standings(Vec<(String, Standing)>),
     /// What is new of a program. It adds to the earlier records with that path.
     Program(Program),
+    Step(Step),
+    /// It comes before the first step.
+    Span(Span),
+    Resident(Resident),
+    Scans(Scans),
+}
+
+/// Of each process, the last scan counts.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Scans {
+    /// When the user last asked for one. From then on, the weights have the leaks of the processes that still run.
+    pub asked_ns: Option<u64>,
+    /// The largest.
+    pub holdings: Vec<Holding>,
+    pub suppressions: Vec<Suppression>,
+}
+
+/// Blocks of one stack that are reached by one way.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Holding {
+    pub stack: u32,
+    pub root: Root,
+    /// From the root on.
+    pub through: Vec<Link>,
+    pub blocks: u64,
+    pub bytes: u64,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Root {
+    /// Its name, or else its module and address.
+    Variable(String),
+    /// By the id of the thread.
+    Stack(i32),
+    Register,
+    ThreadLocal,
+    /// Memory that the program has mapped, or has named as a root.
+    Mapping,
+    /// Memory from before an attach.
+    Older,
+    /// An object of an interpreter's, which may keep its objects in ways that no scan follows.
+    Interpreter,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Link {
+    /// One or more blocks of this stack.
+    Blocks(u32),
+    /// Blocks from before an attach.
+    Older,
+    /// The way is too long to keep.
+    Others,
+}
+
+/// A pattern, and the leaks that it has matched. What those point to is suppressed too, and not counted here.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Suppression {
+    pub pattern: String,
+    /// It is from the program's `__lsan_default_suppressions`.
+    pub is_built_in: bool,
+    pub matched: Lost,
 }
 
 /// Whose a file of code is, which decides whether its leaks are judged.

@@ -14,6 +14,7 @@ mod error;
 pub mod filter;
 mod header;
 pub mod heap;
+pub mod history;
 mod leb128;
 mod measures;
 mod migration;

@@ -71,6 +71,9 @@ pub struct Measure {
     pub is_counted_apart: bool,
     /// The key of the weight that may or may not belong to it. It is known only where that is 0.
     pub undecided: Option<String>,
+    /// The key of a measure that says the same of a whole run. Unless asked for, this one is shown only where that is not known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stands_in_for: Option<String>,
     /// The page has one flame graph for each group.
     pub group: Option<String>,
     /// What to say of a sum over several recordings.
@@ -102,6 +105,7 @@ impl Measure {
             needs_every_event: false,
             is_counted_apart: false,
             undecided: None,
+            stands_in_for: None,
             group: None,
             merged_note: None,
             variance: None,
@@ -128,6 +132,9 @@ impl Measures {
     /// Two of the keys of `of_samples`.
     pub const WAIT_KEY: &str = "wait_ns";
     pub const READY_KEY: &str = "ready_ns";
+    /// Readers work these two out from a heap's steps: how far a stack's live bytes have risen, or fallen.
+    pub const GAINED_KEY: &str = "gained_bytes";
+    pub const SHRUNK_KEY: &str = "shrunk_bytes";
 
     /// For a tool that writes places, stacks and weights.
     pub fn of_stacks(list: impl IntoIterator<Item = Measure>) -> Self {
@@ -217,6 +224,11 @@ impl Measures {
     /// The weight with this key, or 0 if there is none.
     pub fn weight(&self, key: &str, weights: &[u64]) -> u64 {
         self.keys().zip(weights).find(|&(known, _)| known == key).map_or(0, |(_, &weight)| weight)
+    }
+
+    /// The measure that another stands in for.
+    pub fn principal_of(&self, stand_in: &Measure) -> Option<&Measure> {
+        self.list.iter().find(|measure| Some(&measure.key) == stand_in.stands_in_for.as_ref())
     }
 
     /// The count of calls, allocations or the like.

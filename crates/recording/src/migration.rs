@@ -9,9 +9,9 @@ use crate::measures::Measures;
 
 /// As `heap` declared them when format 3 was new.
 const HEAP_MEASURES: &str = include_str!("migration/heap_measures.json");
-/// The fields of a stack's figures, in the order of those measures.
-const HEAP_FIGURES: &str = "peak_bytes allocations bytes temporary leaked_bytes lost_bytes mapped_bytes leaked_blocks \
-    lost_blocks suppressed_bytes unscanned_bytes";
+/// The fields of a stack's figures, in the order of those measures. What a whole run has gained is what it has leaked.
+const HEAP_FIGURES: &str = "peak_bytes allocations bytes temporary leaked_bytes lost_bytes mapped_bytes leaked_bytes \
+    leaked_blocks lost_blocks suppressed_bytes unscanned_bytes shrunk_bytes";
 
 /// Format 1 had no gaps, and said in a notice what it gave up on. These are what a notice begins with, what follows
 /// the name in it, its kind, and whether the name is a module's path.
@@ -175,9 +175,9 @@ mod tests {
     fn a_heap_s_figures_become_weights() {
         let measures: Measures = serde_json::from_str(HEAP_MEASURES).unwrap();
         let keys: Vec<_> = measures.keys().map(|key| key.trim_end_matches("_allocations")).collect();
-        assert_eq!(keys.join(" "), HEAP_FIGURES);
+        assert_eq!(keys.join(" ").replace("gained", "leaked"), HEAP_FIGURES);
         let figures = json!({ "heap": { "figures": [[3, { "bytes": 9, "lost_blocks": 1 }]] } });
-        assert_eq!(migrated(2, figures), [Record::Weights(vec![(3, vec![0, 0, 9, 0, 0, 0, 0, 0, 1, 0, 0])])]);
+        assert_eq!(migrated(2, figures), [Record::Weights(vec![(3, vec![0, 0, 9, 0, 0, 0, 0, 0, 0, 1, 0, 0, 0])])]);
         let mut summary = json!(crate::heap::Summary::default());
         summary["sample_bytes"] = 512.into();
         let sampled = Record::Sampled(Sampling { every: 512, unit: crate::measures::Unit::Bytes });

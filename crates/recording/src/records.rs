@@ -57,6 +57,7 @@ pub enum Record {
 #[serde(rename_all = "snake_case")]
 pub enum Flaw {
     Cut(u64),
+    Unfinished,
     Damaged(u64),
     Malformed(String),
 }
@@ -65,6 +66,7 @@ impl From<Flaw> for Error {
     fn from(flaw: Flaw) -> Self {
         match flaw {
             Flaw::Cut(at) => Self::Cut(at),
+            Flaw::Unfinished => Self::Unfinished,
             Flaw::Damaged(at) => Self::Damaged(at),
             Flaw::Malformed(cause) => Self::Malformed(cause),
         }

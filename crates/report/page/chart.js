@@ -8,19 +8,30 @@ import { onTheme, styled } from "./theme.js";
 
 const LEGEND_HEIGHT = 30;
 
+/** @typedef {{ times: number[], series: [(number | null)[], uPlot.Series][] }} Lines */
+
+/** The last step is repeated, which gives it its width. @type {(chart: Chart, title: string, unit: Unit) => Lines} */
+export function linesOf(chart, title, unit) {
+  /** @type {Lines["series"]} */
+  const series = chart.lines.map(([which, values], place) => [
+    [...values, values.at(-1) ?? 0],
+    lineOf(which ? `${title}, ${which}` : title, unit, place),
+  ]);
+  return { times: series[0][0].map((_, step) => step * chart.step_ns), series };
+}
+
 export class TimeChart {
   /** @type {(from: number, to: number) => void} */
   onZoom = () => {};
+  /** Also when the keys have changed it. @type {(from: number, to: number) => void} */
+  onRange = () => {};
   #plot;
   #extent;
 
   /** Without `hasAxes`, it lines up with a timeline below it.
-   * @param {Chart} chart @param {string} title @param {Unit} unit @param {boolean} hasAxes */
-  constructor(chart, title, unit, hasAxes) {
+   * @param {Lines} lines @param {string} title @param {Unit} unit @param {boolean} hasAxes */
+  constructor({ times, series }, title, unit, hasAxes) {
     this.element = element("div", { className: "chart", role: hasAxes ? "application" : "img", ariaLabel: title });
-    // The last step is repeated, which gives it its width.
-    const lines = chart.lines.map(([, values]) => [...values, values.at(-1) ?? 0]);
-    const times = lines[0].map((_, step) => step * chart.step_ns);
     this.#extent = times[times.length - 1];
     const axis = {
       stroke: () => styled("faint"),
@@ -35,7 +46,10 @@ export class TimeChart {
       padding: [12, hasAxes ? 32 : MARGIN, 0, hasAxes ? 8 : MARGIN],
       scales: { x: { time: false }, y: { range: (_, __, most) => [0, Math.max(most ?? 0, 1) * 1.04] } },
       cursor: { y: false, points: { show: false } },
-      hooks: { setSelect: [(plot) => this.#onDrag(plot)] },
+      hooks: {
+        setSelect: [(plot) => this.#onDrag(plot)],
+        setScale: [({ scales }, key) => key === "x" && this.onRange(scales.x.min ?? 0, scales.x.max ?? Infinity)],
+      },
       axes: [
         {
           ...axis,
@@ -53,15 +67,16 @@ export class TimeChart {
       ],
       series: [
         { label: "At", value: (_, time) => (time === null ? "–" : duration(time)) },
-        ...chart.lines.map(([which], place) => lineOf(which ? `${title}, ${which}` : title, unit, place)),
+        ...series.map(([, line]) => line),
       ],
     };
-    this.#plot = new uPlot(options, [times, ...lines], this.element);
+    this.#plot = new uPlot(options, [times, ...series.map(([values]) => values)], this.element);
     if (hasAxes) this.#steerByKeys();
     onTheme(() => this.#plot.redraw());
     new ResizeObserver(() => {
       const { clientWidth: width, clientHeight: height } = this.element;
-      if (width > 0) this.#plot.setSize({ width, height: height - LEGEND_HEIGHT });
+      const legend = LEGEND_HEIGHT * Math.ceil(series.length / 4);
+      if (width > 0) this.#plot.setSize({ width, height: height - legend });
     }).observe(this.element);
   }
 
@@ -90,9 +105,10 @@ export class TimeChart {
       if (step)
         plot.setCursor({ left: Math.max(0, Math.min((plot.cursor.left ?? 0) + (step * width) / 100, width)), top: 1 });
       if (!factor) return;
-      const span = Math.min(Math.max((max - min) * factor, plot.data[0][1]), this.#extent);
+      const [first, second] = [plot.data[0][0], plot.data[0][1]];
+      const span = Math.min(Math.max((max - min) * factor, second - first), this.#extent - first);
       const centre = (min + max) / 2 + (({ a: -1, d: 1 }[key] ?? 0) * span) / 5;
-      const from = Math.max(0, Math.min(centre - span / 2, this.#extent - span));
+      const from = Math.max(first, Math.min(centre - span / 2, this.#extent - span));
       this.setRange(from, from + span);
     };
   }

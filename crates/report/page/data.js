@@ -43,6 +43,8 @@
  * @property {boolean} has_failed
  *
  * @typedef {{ step_ns: number, lines: [string, number[]][] }} Chart
+ * @typedef {{ name: string, place: string, live: number[] }} Holder A function, and its live bytes at each time.
+ * @typedef {{ times_ns: number[], functions: Holder[], resident: (number | null)[] }} Growth
  * @typedef {{ bars: [number, Bar][], cores: Chart, left_out: string[] }} Lanes
  *
  * @typedef {object} Page
@@ -63,6 +65,7 @@
  * @property {Calls | null} calls
  * @property {Lanes | null} processes
  * @property {Chart | null} memory
+ * @property {Growth | null} growth
  */
 
 /** @type {Page} */

@@ -12,6 +12,7 @@ const powerOf = (value) => [1, 2, 3].filter((power) => value >= 0.9995 * 1000 **
 /** @type {(value: number, unit: Unit) => string} */
 export function show(value, unit) {
   if (unit === "count") return THOUSANDS.format(value);
+  if (value < 0) return `-${show(-value, unit)}`;
   const power = powerOf(value);
   const figure = value / 1000 ** power;
   const decimals = power === 0 ? 0 : Number(figure < 9.995) + Number(figure < 99.95);

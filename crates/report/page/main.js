@@ -4,6 +4,7 @@
 import { page } from "./data.js";
 import { block, button, element, faint, isShortcut, keyHints, leftOut } from "./dom.js";
 import { flameView } from "./flame.js";
+import { growthView } from "./growth.js";
 import { commandTable, memoryView, processView } from "./overviews.js";
 import { searchField, searchFor } from "./search.js";
 import { tableOf } from "./table.js";
@@ -42,14 +43,14 @@ function tableTab(title, table, notes = []) {
 }
 
 function tabsOfPage() {
-  const { calls, memory, processes, ranks } = page;
+  const { calls, growth, memory, processes, ranks } = page;
   const isOfPrograms = page.functions.noun === "program";
   /** @type {Tab | null} */
   const lanes = processes && ["Processes", () => processView(processes)];
   /** @type {(Tab | null)[]} */
   const all = [
     calls && ["Timeline", () => timelineView(calls)],
-    memory && ["Memory", () => memoryView(memory, findInFlames)],
+    memory && ["Memory", () => (growth ? growthView(growth, findInFlames) : memoryView(memory, findInFlames))],
     isOfPrograms ? lanes : null,
     ...flameTabs,
     [isOfPrograms ? "Tree" : "Call tree", treeView],

@@ -3,7 +3,7 @@
 /** @import { Chart, Lanes, Table } from "./data.js" */
 /** @import { Box } from "./painter.js" */
 import { Boxes } from "./boxes.js";
-import { TimeChart } from "./chart.js";
+import { linesOf, TimeChart } from "./chart.js";
 import { page } from "./data.js";
 import { block, keyHints, leftOut } from "./dom.js";
 import { duration, mark, moment, show } from "./format.js";
@@ -27,7 +27,7 @@ function allocatingFunctions() {
 
 /** @type {(memory: Chart, onChoose: (name: string) => void) => HTMLElement} */
 export function memoryView(memory, onChoose) {
-  const chart = new TimeChart(memory, "Most bytes live", "bytes", true);
+  const chart = new TimeChart(linesOf(memory, "Most bytes live", "bytes"), "Most bytes live", "bytes", true);
   const hints = keyHints([
     ["drag, W S", "zoom"],
     ["A D", "move"],
@@ -66,7 +66,8 @@ export function processView({ bars, cores, left_out }) {
       return [name, look === "heading" ? "" : `${times} · peak ${peak} · process ${pid}`];
     },
   });
-  const chart = new TimeChart(cores, "Busy cores (an estimate)", "count", false);
+  const title = "Busy cores (an estimate)";
+  const chart = new TimeChart(linesOf(cores, title, "count"), title, "count", false);
   chart.element.classList.add("strip");
   chart.element.ondblclick = () => boxes.setRange(0, extent);
   chart.onZoom = (from, to) => boxes.setRange(from, to);

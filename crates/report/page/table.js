@@ -7,12 +7,17 @@ import { mark, show } from "./format.js";
 import { List, nameCell } from "./list.js";
 import { matches, onSearch } from "./search.js";
 
-/** @type {(table: Table, onChoose?: (name: string) => void) => HTMLElement} */
-export function tableOf(table, onChoose) {
-  const all = table.rows.map(([who, remark, figures, bounds]) => {
+/** @param {Table} table */
+function namedRows(table) {
+  return table.rows.map(([who, remark, figures, bounds]) => {
     const [name, place] = typeof who === "number" ? [page.names[who], page.places[who]] : [who, ""];
     return { name, remark: [place, remark].filter(Boolean).join(" · "), figures, bounds };
   });
+}
+
+/** A `change` event makes it read its rows again. @type {(table: Table, onChoose?: (name: string) => void) => HTMLElement} */
+export function tableOf(table, onChoose) {
+  let all = namedRows(table);
   const byName = table.columns.length;
   const compareNames = new Intl.Collator("en", { numeric: true }).compare;
   let [sorted, isReversed, shown, largest] = [0, false, all, 1];
@@ -34,7 +39,7 @@ export function tableOf(table, onChoose) {
       const cells = figures.map((figure, column) => {
         const text = figure === null ? "?" : mark(bounds?.[column]) + show(figure, table.columns[column][1]);
         return column === sorted
-          ? gauge(text, (figure ?? 0) / largest)
+          ? gauge(text, Math.max(figure ?? 0, 0) / largest)
           : block(figure ? "figure" : "figure faint", text);
       });
       return [...cells, nameCell(name, remark)];
@@ -55,6 +60,10 @@ export function tableOf(table, onChoose) {
     list.reset(shown.length);
   }
 
+  list.element.addEventListener("change", () => {
+    all = namedRows(table);
+    arrange();
+  });
   onSearch(arrange);
   arrange();
   return list.element;

@@ -131,6 +131,21 @@ impl Tracee {
         Ok(mappings)
     }
 
+    /// Each with the sum in bytes of these lines of `smaps`, such as `Rss:`. The kernel goes through all pages for it.
+    pub fn mappings_with_sizes(self, labels: &[&str]) -> io::Result<Vec<(Mapping, u64)>> {
+        let mut mappings: Vec<(Mapping, u64)> = Vec::new();
+        for line in self.lines_of("smaps")? {
+            let line = line?;
+            let figure = labels.iter().find_map(|label| line.strip_prefix(label.as_bytes())?.strip_suffix(b"kB"));
+            let kibibytes = figure.and_then(|figure| str::from_utf8(figure).ok()?.trim().parse::<u64>().ok());
+            match kibibytes.zip(mappings.last_mut()) {
+                Some((kibibytes, (_, size))) => *size += 1024 * kibibytes,
+                None => mappings.extend(Mapping::parse(&line).map(|mapping| (mapping, 0))),
+            }
+        }
+        Ok(mappings)
+    }
+
     fn lines_of(self, file: &str) -> io::Result<impl Iterator<Item = io::Result<Vec<u8>>>> {
         let file = with_room(|| File::open(format!("/proc/{}/{file}", self.tid)))?;
         Ok(BufReader::new(file).split(b'\n'))

@@ -16,6 +16,10 @@ pub fn size(bytes: u64) -> String {
     scaled(bytes, ["B", "kB", "MB", "GB"])
 }
 
+pub fn signed_size(bytes: i64) -> String {
+    format!("{}{}", ["-", "", "+"][(bytes.signum() + 1) as usize], size(bytes.unsigned_abs()))
+}
+
 /// With commas between the thousands.
 pub fn count(number: u64) -> String {
     match number {

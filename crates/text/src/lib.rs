@@ -17,7 +17,7 @@ pub use colour::{Ink, Palette};
 pub use escape::{
     escape, escape_invalid, escape_json, escape_message, hex_escape, hex_escape_buffer, hex_escape_lines, os_text,
 };
-pub use figures::{count, counted, duration, size};
+pub use figures::{count, counted, duration, signed_size, size};
 pub use function_pattern::{FunctionName, FunctionPattern, are_same_parameters, split_parameters, with_parameters};
 pub use input::{decode, parse_duration};
 pub use shorten::{command_line, shortened};

@@ -66,6 +66,9 @@ struct Views {
     /// trees]
     #[arg(long = "show", value_name = "VIEW", value_delimiter = ',')]
     of_stacks: Vec<Shown>,
+    /// Charge a heap's allocations to the allocator's callers, and not to the innermost frames of your own code
+    #[arg(long)]
+    all_frames: bool,
 }
 
 impl Views {
@@ -88,6 +91,10 @@ enum Shown {
     BottomUp,
     Sizes,
     Timeline,
+    Growth,
+    Holders,
+    Resident,
+    Suppressions,
 }
 
 impl From<Shown> for View {
@@ -104,6 +111,10 @@ impl From<Shown> for View {
             Shown::BottomUp => Self::BottomUp,
             Shown::Sizes => Self::Sizes,
             Shown::Timeline => Self::Timeline,
+            Shown::Growth => Self::Growth,
+            Shown::Holders => Self::Holders,
+            Shown::Resident => Self::Resident,
+            Shown::Suppressions => Self::Suppressions,
         }
     }
 }
@@ -140,6 +151,10 @@ pub fn run(arguments: Arguments) -> Result<ExitCode> {
     let [recording] = &recordings[..] else { return merge(&arguments) };
     reading::show(recording, narrowing, |file| {
         let mut profile = Profile::read(file, views.paths).map_err(reading::plain)?;
+        if views.all_frames && profile.contents.heap.summary.is_some() {
+            profile.contents.heap.charges_innermost_frames = true;
+            profile = Profile::of(profile.contents);
+        }
         ensure!(
             profile.contents.source() != Source::Processes || (!views.paths && views.neighbours.is_empty()),
             "this recording has only processes, and no calls or stacks\n  --tree shows who started whom."
@@ -196,8 +211,8 @@ fn write(profile: &Profile, arguments: &Arguments, out: &mut dyn Write) -> Resul
         Source::Calls => calls::write_functions(profile, order, limit, palette, out),
         _ => {
             let chosen: Vec<_> = views.of_stacks.iter().map(|&shown| shown.into()).collect();
-            let views = if chosen.is_empty() { View::usual(contents) } else { &chosen };
-            stacks::write(profile, views, of_stacks, out)
+            let views = if chosen.is_empty() { View::usual(contents) } else { chosen };
+            stacks::write(profile, &views, of_stacks, out)
         }
     }?;
     if source == Source::Calls {

@@ -118,7 +118,7 @@ impl<'a> Session<'a> {
             Subject::Command(command) => Supervisor::launch(command, signals)?,
             _ => Supervisor::for_attaching(signals),
         };
-        if findings.store.as_ref().is_some_and(|store| store.dumps_on_request()) {
+        if findings.store.iter().any(|it| it.dumps_on_request()) || engine.iter().any(Engine::wants_last_look) {
             supervisor.claim_signal(libc::SIGUSR1);
         }
         if engine.is_none() && !run.is_attached() {
@@ -256,12 +256,14 @@ impl<'a> Session<'a> {
                 UserRequest::Suspend(signal) => self.stop_for_a_while(signal),
                 UserRequest::Claimed => {
                     self.record_crashes(true);
+                    self.look_at_all();
                     self.tell(tool::Event::Flush { after_reading_all: true });
                     let gaps = self.open_gaps().into_iter().map(Finding::Gap);
                     let (open, totals) =
                         (self.processes.running().map(Finding::Process).chain(gaps).collect(), self.totals());
-                    if let Some(store) = &mut self.findings.store {
-                        store.dump(open, totals);
+                    match &mut self.findings.store {
+                        Some(store) if store.dumps_on_request() => store.dump(open, totals),
+                        store => store.iter_mut().for_each(|store| store.flush()),
                     }
                 }
             }

@@ -168,6 +168,19 @@ impl Session<'_> {
         }
     }
 
+    /// The same for every space, because the user has asked.
+    pub(super) fn look_at_all(&mut self) {
+        for space in self.engine.iter().filter(|it| it.wants_last_look()).flat_map(Engine::spaces).collect::<Vec<_>>() {
+            let start = Instant::now();
+            match self.freeze_space(space).zip(self.engine.as_mut()) {
+                Some((threads, engine)) => engine.look(space, &threads, true, &mut self.findings),
+                None => self.messages.say("A process is not scanned, since one of its threads does not stop.".into()),
+            }
+            self.supervisor.thaw();
+            self.waited += start.elapsed();
+        }
+    }
+
     /// Takes out the sites that cost more than `--max-overhead` allows.
     pub(super) fn hold_overhead(&mut self) {
         for space in self.engine.as_mut().map(|engine| engine.govern(&mut self.findings)).unwrap_or_default() {

@@ -1,4 +1,4 @@
-//! Shows a tool a space's memory before it is lost to an exec, or to informer's letting go.
+//! Shows a tool a space's memory before it is lost to an exec, or to informer's letting go, and when the user asks.
 
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -27,18 +27,18 @@ impl Engine {
         let Some((id, block)) = self.threads.get(&tid).map(|thread| (thread.space, thread.block.clone())) else {
             return;
         };
-        threads.into_iter().for_each(|threads| self.look(id, threads, out));
+        threads.into_iter().for_each(|threads| self.look(id, threads, false, out));
         block.answer();
     }
 
     /// The last thing that the tool learns of a frozen space.
     pub fn look_and_close(&mut self, id: SpaceId, threads: &[Tracee], out: &mut dyn Sink) -> std::io::Result<()> {
-        self.look(id, threads, out);
+        self.look(id, threads, false, out);
         self.spaces.get_mut(&id).map_or(Ok(()), |space| space.close())
     }
 
     /// With its gate closed, the tool has missed what a space has done since, and would misread it.
-    fn look(&mut self, id: SpaceId, threads: &[Tracee], out: &mut dyn Sink) {
+    pub fn look(&mut self, id: SpaceId, threads: &[Tracee], is_asked_for: bool, out: &mut dyn Sink) {
         let space = self.spaces.get(&id).filter(|space| !space.is_closed && self.wants_last_look());
         let Some(memory) = space.and_then(|space| space.memory.clone()) else { return };
         let with_registers = |&thread: &Tracee| {
@@ -53,7 +53,7 @@ impl Engine {
         };
         // If one thread has been killed, so have all.
         if let Some(threads) = threads.iter().map(with_registers).collect::<Option<Vec<_>>>() {
-            self.tell(Event::LastLook { space: id, threads: &threads, memory: &memory }, out);
+            self.tell(Event::Look { space: id, is_asked_for, threads: &threads, memory: &memory }, out);
         }
     }
 }

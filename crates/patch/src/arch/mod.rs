@@ -208,6 +208,8 @@ pub trait Inspect {
     fn restorers(code: &[u8], start: ModuleAddress) -> impl Iterator<Item = Range<ModuleAddress>>;
     /// The addresses that the function at `start` computes from its own.
     fn addresses_taken(code: &[u8], start: ModuleAddress) -> impl Iterator<Item = ModuleAddress>;
+    /// Where the instructions of some code start.
+    fn instructions(elf: &Elf, code: Range<ModuleAddress>) -> impl Iterator<Item = ModuleAddress>;
     /// What an instruction may read, write or take the address of.
     fn addresses_named(elf: &Elf, at: ModuleAddress) -> Vec<ModuleAddress>;
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer>;
@@ -230,6 +232,11 @@ pub trait Inspect {
         addresses: impl Iterator<Item = ModuleAddress>,
         is_import: impl Fn(ModuleAddress) -> bool,
     ) -> Vec<(ModuleAddress, ModuleAddress)>;
+    /// Addresses within the instructions that may have one of `addresses` as a constant.
+    fn places_naming(elf: &Elf, addresses: &[ModuleAddress]) -> Vec<ModuleAddress>;
+    /// The instruction after each comparison of a pointer with one of `callees`, in the function with these parts. With each,
+    /// whether the pointer is just called if it is unequal. That is what a compiler puts before an inlined copy.
+    fn guards(elf: &Elf, parts: &[Range<ModuleAddress>], callees: &[ModuleAddress]) -> Vec<(ModuleAddress, bool)>;
     /// Whether any of these instructions may write the register.
     fn may_write_result(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>, result: ResultRegister) -> bool;
     /// Whether the code from `start` on may read the register before it overwrites it. `has_result` says whether the

@@ -1,13 +1,18 @@
 //! What a recording says of a heap besides the weights of its stacks, if anything.
 
-use recording::heap::{Program, Record, Standing, Summary};
+use recording::heap::{Link, Program, Record, Scans, Standing, Summary};
 use rustc_hash::FxHashMap;
 
+use super::history::History;
 use super::stacks::Stacks;
 
 #[derive(Default)]
 pub struct Heap {
     pub summary: Option<Summary>,
+    pub history: History,
+    pub scans: Scans,
+    /// Otherwise an allocation is charged to the user's code that has led to it.
+    pub charges_innermost_frames: bool,
     /// Both by path.
     pub(crate) standings: FxHashMap<String, Standing>,
     pub(crate) programs: FxHashMap<String, Program>,
@@ -26,6 +31,22 @@ impl Heap {
                 let program = self.programs.entry(path).or_default();
                 program.modules.extend(modules);
                 program.lost.extend(lost);
+            }
+            Record::Step(step) => {
+                let named = step.changes.iter().map(|change| change.stack).chain(step.exits.iter().map(|it| it.0));
+                stacks.check(named.chain(step.turnover.iter().map(|it| it.0)).max(), None)?;
+                self.history.add_step(step);
+            }
+            Record::Span(span) => {
+                stacks.check(span.live.iter().map(|&(stack, _)| stack).max(), None)?;
+                self.history.set_span(span);
+            }
+            Record::Resident(resident) => self.history.add_resident(resident),
+            Record::Scans(scans) => {
+                let links = scans.holdings.iter().flat_map(|holding| &holding.through);
+                let links = links.filter_map(|link| if let Link::Blocks(stack) = link { Some(*stack) } else { None });
+                stacks.check(links.chain(scans.holdings.iter().map(|holding| holding.stack)).max(), None)?;
+                self.scans = scans;
             }
         }
         Ok(())

@@ -11,6 +11,7 @@ pub(super) fn gap_of_flaw(flaw: &recording::Error) -> Gap {
             "The recording ends early: {flaw}. informer was killed, the disk was full or the copy is partial.\n  \
              The figures cover only what comes before."
         ),
+        recording::Error::Unfinished => "informer is still recording, so this is the run so far.".into(),
         _ => format!("The figures cover only the first part of the recording, since {flaw}."),
     };
     Gap::new(GapKind::Interval, reason)

@@ -1,6 +1,7 @@
 //! Everything in a recording but the events themselves, gathered chunk by chunk.
 
 mod heap;
+mod history;
 mod implied;
 mod joined;
 mod samples;
@@ -19,6 +20,7 @@ use rustc_hash::FxHashMap;
 use text::{FunctionName, escape_message};
 
 pub use self::heap::Heap;
+pub use self::history::{History, Point, Sums};
 pub(crate) use self::joined::Joined;
 pub use self::samples::Samples;
 pub use self::stacks::{Line, Stacks};
@@ -141,10 +143,37 @@ impl Contents {
     pub fn complete(&mut self) {
         self.processes.sort_by_key(|process| process.number);
         self.stacks.tell_overloads_apart();
+        self.weigh_growth();
         self.add_implied_gaps();
         // Calls of a function without a site count for its caller, and a function without one is no row of a table.
         let lowering = self.gaps.iter().filter(|gap| self.source() != Source::Calls || gap.hides_part_of_run());
         self.bounds = self.start.measures.list.iter().map(|measure| Bound::of(measure, lowering.clone())).collect();
+    }
+
+    /// The exits of a heap's history that do not count, since the run has ended with them.
+    pub(crate) fn last_exits(&self) -> impl Iterator<Item = (u64, u32, i64)> {
+        self.heap.history.last_exits().filter(|_| self.end.is_some())
+    }
+
+    /// Works out the weights of a heap's growth from its steps so far.
+    pub fn weigh_growth(&mut self) {
+        let (measures, history) = (&self.start.measures, &self.heap.history);
+        let places = [Measures::GAINED_KEY, Measures::SHRUNK_KEY].map(|key| measures.keys().position(|it| it == key));
+        let [Some(gained), Some(shrunk)] = places else { return };
+        let mut growth: FxHashMap<_, _> = history.sums.iter().map(|(&stack, sums)| (stack, sums.growth)).collect();
+        self.last_exits()
+            .for_each(|(_, stack, bytes)| _ = growth.entry(stack).and_modify(|it| *it = it.saturating_add(bytes)));
+        for (stack, growth) in growth {
+            let weights = self.stacks.weights_mut(stack, measures.width());
+            (weights[gained], weights[shrunk]) = (growth.max(0) as u64, growth.min(0).unsigned_abs());
+        }
+    }
+
+    /// What is live at the end of a heap's span, less what was at its start.
+    pub fn growth(&self, weights: &[u64]) -> i64 {
+        let [gained, shrunk] =
+            [Measures::GAINED_KEY, Measures::SHRUNK_KEY].map(|key| self.start.measures.weight(key, weights));
+        gained.wrapping_sub(shrunk) as i64
     }
 
     fn add_implied_gaps(&mut self) {
@@ -176,7 +205,23 @@ impl Contents {
 
     /// A cut recording is not that.
     pub fn is_damaged(&self) -> bool {
-        self.flaw.as_ref().is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_)))
+        self.flaw.as_ref().is_some_and(|flaw| !matches!(flaw, recording::Error::Cut(_) | recording::Error::Unfinished))
+    }
+
+    pub fn is_unfinished(&self) -> bool {
+        matches!(self.flaw, Some(recording::Error::Unfinished)) || (self.flaw.is_none() && self.end.is_none())
+    }
+
+    /// Whether it is known what was left at the end, or else at the last scan that the user has asked for.
+    pub fn knows_remains(&self) -> bool {
+        let is_to_the_end = self.heap.history.span.as_ref().is_none_or(|span| span.is_last && span.start_ns == 0);
+        is_to_the_end && (self.has_ended() || self.heap.scans.asked_ns.is_some())
+    }
+
+    /// A measure is left out of tables if it is not known for lack of an end, or would only repeat another.
+    pub fn shows(&self, measure: &Measure) -> bool {
+        let has_end = |measure: &Measure| !measure.needs_end || self.knows_remains();
+        has_end(measure) && !self.start.measures.principal_of(measure).is_some_and(has_end)
     }
 
     /// Otherwise what was left at the end is not known.
@@ -204,7 +249,7 @@ impl Contents {
 
     /// Whether a measure is known among these weights.
     pub fn knows(&self, measure: &Measure, weights: &[u64]) -> bool {
-        (!measure.needs_end || self.has_ended())
+        (!measure.needs_end || self.knows_remains())
             && (!measure.needs_every_event || self.sampling.is_none())
             && !self.is_undecided(measure, weights)
             && (self.source() != Source::Calls || measure.index != Measures::NET || self.site_cost.is_some())

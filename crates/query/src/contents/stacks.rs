@@ -87,12 +87,17 @@ impl Stacks {
     }
 
     pub(super) fn add_to(&mut self, stack: u32, weights: &[u64], width: usize) {
+        let sums = self.weights_mut(stack, width).iter_mut();
+        sums.zip(weights).for_each(|(sum, weight)| *sum = sum.saturating_add(*weight));
+    }
+
+    pub(super) fn weights_mut(&mut self, stack: u32, width: usize) -> &mut [u64] {
         self.weights.resize(self.list.len(), Box::default());
-        let sums = &mut self.weights[stack as usize];
-        if sums.is_empty() {
-            *sums = vec![0; width].into();
+        let weights = &mut self.weights[stack as usize];
+        if weights.is_empty() {
+            *weights = vec![0; width].into();
         }
-        sums.iter_mut().zip(weights).for_each(|(sum, weight)| *sum = sum.saturating_add(*weight));
+        weights
     }
 
     pub(super) fn rename(&mut self, number: u32, place: Place) -> Result<(), Error> {

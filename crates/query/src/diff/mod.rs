@@ -82,7 +82,11 @@ impl Diff {
         chosen.iter().try_for_each(|measure| sides.iter().try_for_each(|side| side.require(measure)))?;
         let is_ranked = |measure: &Measure| match &chosen {
             Some(chosen) => chosen.index == measure.index,
-            None => measure.is_compared && sides.iter().all(|side| side.is_known(measure)),
+            None => {
+                measure.is_compared
+                    && !sides.iter().all(|it| it.repeats(measure))
+                    && sides.iter().all(|it| it.is_known(measure))
+            }
         };
         let path = |side: &Recordings| side.runs[0].path.to_string_lossy().into_owned();
         // Those of several runs name them already.

@@ -14,7 +14,7 @@ pub use self::net::error_of_net;
 use crate::contents::{Contents, Line};
 use crate::gaps::{Bound, Scopes};
 use crate::processes::{Figures, Processes};
-use crate::tree::{Detail, Frame, Frames, ROOT, Tree};
+use crate::tree::{Detail, Frame, Frames, Ownership, ROOT, Tree};
 
 /// The recorded stacks. `frame_of` numbers each line of their places.
 pub(crate) fn stacks_by<'a>(contents: &'a Contents, mut frame_of: impl FnMut(Line<'a>) -> u32) -> Tree {
@@ -42,6 +42,7 @@ pub(crate) fn stacks(contents: &Contents, frames: &mut Frames) -> Tree {
             parameters,
             file: file.map(String::from),
             line: defined,
+            ownership: if frames.tells_owners { contents.ownership(line) } else { Ownership::Standard },
             ..Frame::named(line.name())
         });
         frames.line_in(function, file, number)

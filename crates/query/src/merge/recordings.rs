@@ -151,6 +151,7 @@ impl<'a> Recordings<'a> {
         (0..contents.stacks.list.len() as u32).for_each(|stack| totals.add(contents.stacks.weights(stack)));
         let unknown = measures.iter().filter(|measure| !contents.knows(measure, &totals));
         self.unknown.extend(unknown.clone().map(|measure| measure.index));
+        let unknown = unknown.filter(|measure| contents.heap.history.span.is_none() || !measure.needs_end);
         if let titles @ [_, ..] = &unknown.map(|measure| &*measure.title).collect::<Vec<_>>()[..] {
             self.note(index, format!("Not known: {}.", titles.join(", ")));
         }
@@ -177,9 +178,19 @@ impl<'a> Recordings<'a> {
         !self.unknown.contains(&measure.index)
     }
 
+    /// Whether it would only repeat another measure.
+    pub fn repeats(&self, measure: &Measure) -> bool {
+        self.measures.principal_of(measure).is_some_and(|principal| self.is_known(principal))
+    }
+
     /// Those that are known, with `first` before the others.
     pub fn known_measures(&self, first: &Measure) -> Vec<&Measure> {
-        let mut measures: Vec<_> = self.measures.list.iter().filter(|measure| self.is_known(measure)).collect();
+        let mut measures: Vec<_> = self
+            .measures
+            .list
+            .iter()
+            .filter(|it| self.is_known(it) && (!self.repeats(it) || it.index == first.index))
+            .collect();
         measures.sort_by_key(|measure| measure.index != first.index);
         measures
     }

@@ -2,8 +2,10 @@
 //!
 //! Every view and export then reads the copy as it would any recording.
 
+mod heap;
 mod naming;
 mod samples;
+mod stacks;
 
 use std::io::{Read, Write};
 
@@ -13,8 +15,10 @@ use recording::{Chunk, ChunkKind, ChunkWriter, Flaw, Reader, Record};
 use rustc_hash::FxHashMap;
 use text::FunctionName;
 
+use self::heap::HeapSieve;
 pub use self::naming::{Naming, Refused};
 use self::samples::SampleSieve;
+use self::stacks::StackSieve;
 use crate::contents::Contents;
 use crate::error::Error;
 
@@ -27,27 +31,45 @@ struct Copy<'a, W> {
     tids: Vec<i32>,
     sieves: FxHashMap<u32, (Sieve, Encoder, usize)>,
     has_calls: bool,
-    samples: Option<SampleSieve<'a>>,
+    /// For a recording of stacks. It has samples unless it has a heap.
+    stacks: Option<StackSieve<'a>>,
+    samples: SampleSieve,
+    heap: Option<HeapSieve>,
 }
 
-/// `survey` is that of the input.
+/// `survey` is that of the input. With `is_unfinished`, an informer is still writing that.
 pub fn copy(
     input: impl Read,
     survey: Contents,
     filter: &Filter,
     mut naming: Naming,
+    is_unfinished: bool,
     output: impl Write,
 ) -> Result<(), Error> {
     let mut reader = Reader::new(input)?;
     let (functions, roles, tids, sieves) = Default::default();
     let writer = ChunkWriter::new(output)?;
-    let samples = (survey.has_samples() && !filter.is_empty()).then(|| {
+    let heap = (survey.heap.summary.is_some() && !filter.is_empty()).then(|| HeapSieve::new(&survey));
+    let stacks = (heap.is_some() || (survey.has_samples() && !filter.is_empty())).then(|| {
         let places = naming.rename_all(survey.modules, survey.stacks.places);
-        SampleSieve::new(filter, places, survey.stacks.list)
+        StackSieve::new(filter, places, survey.stacks.list)
     });
-    let mut copy = Copy { writer, filter, naming, functions, roles, tids, sieves, has_calls: false, samples };
+    let mut copy = Copy {
+        writer,
+        filter,
+        naming,
+        functions,
+        roles,
+        tids,
+        sieves,
+        has_calls: false,
+        stacks,
+        samples: SampleSieve::default(),
+        heap,
+    };
     let flaw = match copy.all_chunks(&mut reader) {
         Ok(()) => None,
+        Err(Error::Recording(recording::Error::Cut(_))) if is_unfinished => Some(Flaw::Unfinished),
         Err(Error::Recording(recording::Error::Cut(at))) => Some(Flaw::Cut(at)),
         Err(Error::Recording(recording::Error::Damaged(at))) => Some(Flaw::Damaged(at)),
         Err(Error::Recording(recording::Error::Malformed(cause))) => Some(Flaw::Malformed(cause)),
@@ -66,8 +88,12 @@ impl<W: Write> Copy<'_, W> {
                 ChunkKind::Records => {
                     let mut records = chunk.records().collect::<Result<Vec<_>, _>>()?;
                     records.iter_mut().for_each(|record| self.note(record));
-                    if let Some(sieve) = &mut self.samples {
-                        records = records.into_iter().flat_map(|record| sieve.pass(record, &self.tids)).collect();
+                    if let Some(stacks) = &mut self.stacks {
+                        let pass = |record| match &mut self.heap {
+                            Some(heap) => heap.pass(record, stacks),
+                            None => self.samples.pass(record, stacks, &self.tids),
+                        };
+                        records = records.into_iter().flat_map(pass).collect();
                     }
                     has_end |= matches!(records.last(), Some(Record::End(_)));
                     self.write(&Chunk::of_records(&records))?;
@@ -124,13 +150,17 @@ impl<W: Write> Copy<'_, W> {
                 self.write(&encoder.take_chunk())?;
             }
         }
-        let frames = || self.samples.iter().flat_map(|sieve| &sieve.places).flat_map(|place| &place.frames);
+        if let Some((heap, stacks)) = self.heap.take().zip(self.stacks.as_mut()) {
+            let records = heap.finish(stacks);
+            self.write(&Chunk::of_records(&records))?;
+        }
+        let frames = || self.stacks.iter().flat_map(|sieve| &sieve.places).flat_map(|place| &place.frames);
         let names = frames().map(|frame| FunctionName::new(&frame.name, &frame.parameters));
         let names: Vec<_> = self.functions.iter().map(recording::Function::full_name).chain(names).collect();
         let files = self.functions.iter().map(|function| &function.file).chain(frames().map(|frame| &frame.file));
         let files: Vec<_> = files.filter_map(Option::as_deref).collect();
         let misses = self.filter.misses(&names, &files, &self.tids).into_iter();
-        let misses = misses.filter(|_| self.has_calls || self.samples.is_some());
+        let misses = misses.filter(|_| self.has_calls || self.stacks.is_some());
         let notices = self.naming.notices().into_iter().chain(misses).map(Record::Notice);
         let records: Vec<_> =
             notices.chain([Record::Filter(self.filter.options())]).chain(flaw.map(Record::Flaw)).collect();

@@ -57,6 +57,7 @@ impl Profile {
     /// For a recording without chunks of calls.
     pub fn of(contents: Contents) -> Self {
         let (mut frames, mut graph) = (Frames::new(Detail::Functions), Graph::default());
+        frames.tells_owners = true;
         let tree = gather::stacks(&contents, &mut frames);
         graph.add(&frames, &tree);
         let mut by_module = FxHashMap::default();

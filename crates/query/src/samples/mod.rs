@@ -78,9 +78,9 @@ pub struct ThreadRow<'a> {
 }
 
 /// What tells two lines apart.
-type LineKey<'a> = (&'a str, Option<&'a str>, (Option<&'a str>, Option<u32>));
+pub(crate) type LineKey<'a> = (&'a str, Option<&'a str>, (Option<&'a str>, Option<u32>));
 
-fn key(line: Line<'_>) -> LineKey<'_> {
+pub(crate) fn key(line: Line<'_>) -> LineKey<'_> {
     (line.name(), line.module, line.source())
 }
 

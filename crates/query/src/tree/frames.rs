@@ -19,6 +19,17 @@ pub enum Detail {
     Lines,
 }
 
+/// How far a frame is the user's own code. An allocation is charged to the innermost of those that are most so.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Ownership {
+    /// That of a runtime or a standard library. So is every frame where that makes no difference.
+    #[default]
+    Standard,
+    Installed,
+    Own,
+    OwnWithLines,
+}
+
 #[derive(Clone, Default)]
 pub struct Frame {
     pub name: String,
@@ -33,6 +44,7 @@ pub struct Frame {
     pub function: u32,
     /// The end of some call of it was not seen.
     pub has_unseen_ends: bool,
+    pub ownership: Ownership,
     /// How gaps put its figure of each measure off, once all recordings are read.
     pub bounds: Vec<Bound>,
 }
@@ -75,6 +87,8 @@ impl Frame {
 
 pub struct Frames {
     pub(crate) detail: Detail,
+    /// A heap's frames get their `ownership`. A function's own figures then no longer add up with those of its callees.
+    pub(crate) tells_owners: bool,
     /// The overloads of these count as one function.
     bare_names: BTreeSet<String>,
     frames: Vec<Frame>,
@@ -96,6 +110,7 @@ impl Frames {
         let frames = (0..).zip(marks).map(|(function, name)| Frame { function, ..Frame::named(name) }).collect();
         Self {
             detail,
+            tells_owners: false,
             bare_names: BTreeSet::new(),
             frames,
             functions: FxHashMap::default(),
@@ -104,7 +119,7 @@ impl Frames {
     }
 
     pub(crate) fn by_bare_names(bare_names: BTreeSet<String>) -> Self {
-        Self { bare_names, ..Self::new(Detail::Names) }
+        Self { bare_names, tells_owners: true, ..Self::new(Detail::Names) }
     }
 
     pub fn function(&mut self, mut frame: Frame) -> u32 {

@@ -8,7 +8,7 @@ use std::convert::Infallible;
 use recording::Measures;
 use rustc_hash::FxHashMap;
 
-pub use self::frames::{Detail, Frame, Frames};
+pub use self::frames::{Detail, Frame, Frames, Ownership};
 pub use self::weights::Weights;
 use self::weights::add;
 

@@ -54,6 +54,10 @@ impl Filter {
         !self.sources.is_empty() || !self.not_sources.is_empty()
     }
 
+    pub fn goes_by_time_alone(&self) -> bool {
+        self.options().len() == usize::from(self.span_ns.is_some())
+    }
+
     pub fn goes_by_source_alone(&self) -> bool {
         self.options().len() == self.sources.len() + self.not_sources.len()
     }

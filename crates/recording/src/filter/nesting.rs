@@ -10,7 +10,8 @@ pub struct Scope {
     /// The frame itself is kept.
     pub is_kept: bool,
     is_started: bool,
-    is_stopped: bool,
+    /// It is under a function that is dropped with all that it calls.
+    pub is_stopped: bool,
     depth_left: u32,
 }
 

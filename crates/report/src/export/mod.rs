@@ -6,6 +6,7 @@ mod firefox;
 mod folded;
 mod html;
 mod lines;
+mod massif;
 mod perfetto;
 mod pprof;
 mod spelled_out;
@@ -35,6 +36,7 @@ pub enum Format {
     Callgrind,
     Dot,
     Firefox,
+    Massif,
 }
 
 impl Format {
@@ -62,6 +64,7 @@ pub fn write(recordings: &mut Recordings, format: Format, options: Options, out:
         Format::Folded => folded::write(recordings, measure, out),
         Format::Callgrind => callgrind::write(recordings, measure, out),
         Format::Firefox => firefox::write(recordings, out),
+        Format::Massif => massif::write(recordings, out),
         Format::Dot => dot::write(recordings, measure, options.nodes, out),
     }?;
     recordings.require(measure)

@@ -8,7 +8,8 @@ use recording::Stack;
 use rustc_hash::FxHashSet;
 use serde::Serialize;
 
-use super::Figures;
+use super::growth::OverTime;
+use super::{Figures, Located};
 
 /// The weights that the object has, and each of its functions and stacks.
 const KEYS: [&str; 10] = [
@@ -27,7 +28,7 @@ const KEYS: [&str; 10] = [
 #[derive(Serialize)]
 pub(super) struct Heap<'a> {
     #[serde(flatten)]
-    totals: Figures<'static>,
+    totals: Row,
     estimated: bool,
     sample_bytes: Option<u64>,
     allocators: &'a [String],
@@ -40,7 +41,10 @@ pub(super) struct Heap<'a> {
     bad_frees: Vec<BadFree<'a>>,
     sizes: Vec<Size>,
     timeline: Vec<Step>,
+    #[serde(flatten)]
+    over_time: OverTime<'a>,
     functions: Vec<Function<'a>>,
+    lines: Vec<LineRow<'a>>,
     places: &'a [Place],
     stacks: Vec<StackRow>,
 }
@@ -50,7 +54,22 @@ struct Function<'a> {
     name: &'a str,
     module: Option<&'a str>,
     #[serde(flatten)]
-    figures: Figures<'static>,
+    figures: Row,
+}
+
+#[derive(Serialize)]
+struct LineRow<'a> {
+    #[serde(flatten)]
+    at: Located<'a>,
+    #[serde(flatten)]
+    figures: Row,
+}
+
+#[derive(Serialize)]
+struct Row {
+    #[serde(flatten)]
+    weights: Figures<'static>,
+    growth_bytes: Option<i64>,
 }
 
 #[derive(Serialize)]
@@ -65,7 +84,7 @@ struct StackRow {
     caller: Option<u32>,
     place: Option<u32>,
     #[serde(flatten)]
-    figures: Option<Figures<'static>>,
+    figures: Option<Row>,
 }
 
 #[derive(Serialize)]
@@ -96,15 +115,16 @@ impl<'a> Heap<'a> {
         let (has_ended, is_exact) = (contents.has_ended(), contents.sampling.is_none());
         let places = KEYS.map(|key| (key, measures.keys().position(|known| known == key)));
         let row = |weights: &[u64]| {
-            let is_known =
-                |&place: &usize| measures.list.get(place).map_or(has_ended, |it| contents.knows(it, weights));
-            Figures(
-                places.map(|(key, place)| (key, place.filter(is_known).and_then(|at| weights.get(at).copied()))).into(),
-            )
+            let is_known = |&place: &usize| {
+                measures.list.get(place).map_or(contents.knows_remains(), |it| contents.knows(it, weights))
+            };
+            let figures = places.map(|(key, at)| (key, at.filter(is_known).and_then(|at| weights.get(at).copied())));
+            let has_growth = !weights.is_empty() && (contents.heap.history.is_known() || has_ended);
+            Row { weights: Figures(figures.into()), growth_bytes: has_growth.then(|| contents.growth(weights)) }
         };
         let frees = |is_double: bool| {
             let of_kind = summary.bad_frees.iter().filter(|bad| bad.allocated_by.is_some() == is_double);
-            is_exact.then(|| of_kind.map(|bad| bad.count).fold(0, u64::saturating_add))
+            (is_exact && contents.filters.is_empty()).then(|| of_kind.map(|bad| bad.count).fold(0, u64::saturating_add))
         };
         let bad_frees = summary.bad_frees.iter().map(|bad| BadFree {
             kind: if bad.allocated_by.is_some() { "double" } else { "unknown" },
@@ -127,9 +147,13 @@ impl<'a> Heap<'a> {
         let sizes = (0..u64::BITS)
             .zip(&summary.sizes)
             .map(|(power, &allocations)| Size { up_to_bytes: 1 << power, allocations });
-        let step = |(index, &peak_bytes)| Step { start_ns: summary.timeline_step_ns.saturating_mul(index), peak_bytes };
+        let step = |(index, &peak_bytes)| Step {
+            start_ns: summary.timeline_step_ns.saturating_mul(index).saturating_add(contents.heap.history.start_ns()),
+            peak_bytes,
+        };
+        let lines = query::growth::lines(contents, &measures.list[0]).into_iter();
         let verdict = Verdict::of(contents);
-        let is_scanned = has_ended && is_exact && !verdict.programs.is_empty();
+        let is_scanned = has_ended && contents.knows_remains() && is_exact && !verdict.programs.is_empty();
         let unknown = contents.gaps.iter().filter(|gap| gap.kind == GapKind::LeakScan || gap.hides_part_of_run());
         let unknown: FxHashSet<_> = unknown.filter_map(|gap| gap.module.as_deref()).collect();
         let programs = verdict.programs.iter().map(|(&path, &(judged, lost))| Program {
@@ -151,7 +175,9 @@ impl<'a> Heap<'a> {
             bad_frees: bad_frees.collect(),
             sizes: sizes.collect(),
             timeline: (0..).zip(&summary.timeline).map(step).collect(),
+            over_time: OverTime::of(contents),
             functions: functions.collect(),
+            lines: lines.map(|(line, weights)| LineRow { at: line.into(), figures: row(&weights) }).collect(),
             places: &recorded.places,
             stacks: stacks.collect(),
         })

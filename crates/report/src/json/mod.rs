@@ -1,6 +1,7 @@
 //! `--json`. Users' scripts rely on these names, so fields are only ever added.
 
 pub mod diff;
+mod growth;
 mod heap;
 pub mod merged;
 pub mod one;
@@ -9,6 +10,7 @@ mod samples;
 
 use std::io::{self, Write};
 
+use query::Line;
 use query::columns::Column;
 use query::graph::{Graph, Row};
 use query::paths::file_name;
@@ -28,6 +30,19 @@ struct Lazy<Make>(Make);
 impl<Make: Fn() -> Items, Items: Iterator<Item: Serialize>> Serialize for Lazy<Make> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_seq(self.0())
+    }
+}
+
+#[derive(Serialize)]
+struct Located<'a> {
+    name: &'a str,
+    file: Option<&'a str>,
+    line: Option<u32>,
+}
+
+impl<'a> From<Line<'a>> for Located<'a> {
+    fn from(line: Line<'a>) -> Self {
+        Self { name: line.name(), file: line.source().0, line: line.source().1 }
     }
 }
 

@@ -1,10 +1,12 @@
 //! What `report --json` has only for a recording of samples.
 
+use query::Contents;
 use query::profile::Profile;
 use query::samples::{self, Share};
-use query::{Contents, Line};
 use recording::Measures;
 use serde::Serialize;
+
+use super::Located;
 
 #[derive(Serialize)]
 pub(super) struct Samples<'a> {
@@ -28,19 +30,6 @@ impl ShareRow {
         let measures = &profile.contents.start.measures;
         let Share { value, error } = Share::of(measures, &measures.list[0], weights, &profile.graph.totals);
         Self { share: value, share_error: error }
-    }
-}
-
-#[derive(Serialize)]
-struct Located<'a> {
-    name: &'a str,
-    file: Option<&'a str>,
-    line: Option<u32>,
-}
-
-impl<'a> From<Line<'a>> for Located<'a> {
-    fn from(line: Line<'a>) -> Self {
-        Self { name: line.name(), file: line.source().0, line: line.source().1 }
     }
 }
 

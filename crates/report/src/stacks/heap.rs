@@ -4,14 +4,16 @@ use std::cmp::Reverse;
 use std::io::{self, Write};
 
 use query::gaps::Bound;
+use query::growth;
 use query::leaks::{Scope, Verdict};
 use query::paths::file_name;
-use recording::heap::{Lost, Summary};
-use text::{Ink, Table, count, counted, duration, escape, shortened, size};
+use recording::heap::{Lost, Summary, Suppression};
+use text::{Ink, Table, count, counted, duration, escape, size};
 
 use super::Page;
 
 const HOLDERS: usize = 3;
+const NAME_WIDTH: usize = 100;
 const PROGRAMS: usize = 6;
 const BAR_WIDTH: u64 = 40;
 const TIMELINE_ROWS: usize = 20;
@@ -58,16 +60,29 @@ impl Page<'_> {
             None => writeln!(out, ", {}{temporary} of them temporary", self.mark("temporary_allocations")),
         }?;
         writeln!(out, "  peak       {about}{} after {}", self.bytes("peak_bytes", totals), duration(summary.peak_ns))?;
-        let holders = self.profile.functions().map(|(function, row)| (self.weight("peak_bytes", &row.own), function));
-        let mut holders: Vec<_> = holders.filter(|&(held, _)| held > 0).collect();
-        holders.sort_by_key(|&(held, _)| Reverse(held));
-        let table = Table::new([13], self.options.palette);
-        for &(held, function) in holders.iter().take(HOLDERS) {
-            let label = format!("held by {}", shortened(&escape(&function.name), 100));
-            table.row(out, [format!("{}{}", self.mark("peak_bytes"), size(held))], label)?;
+        let (table, peak) = (Table::new([13], self.options.palette), &self.contents.start.measures.list[0]);
+        for (line, weights) in growth::lines(self.contents, peak).iter().take(HOLDERS).filter(|it| it.1[peak.index] > 0)
+        {
+            table.row(
+                out,
+                [self.show(peak, weights)],
+                format_args!("held by {}", self.describe_within(*line, NAME_WIDTH)),
+            )?;
         }
-        writeln!(out, "  leaked     {about}{}", self.leaked(totals))?;
-        self.judged(out)?;
+        self.growers(out)?;
+        self.most_resident(out)?;
+        if self.contents.knows_remains() {
+            let scan = self.contents.heap.scans.asked_ns.filter(|_| !self.contents.has_ended());
+            let scan = scan.map(|time_ns| format!(", at the scan after {}", duration(time_ns))).unwrap_or_default();
+            writeln!(out, "  leaked     {about}{}{scan}", self.leaked(totals))?;
+            self.contents.has_ended().then(|| self.judged(out)).transpose()?;
+        }
+        let suppressions = &self.contents.heap.scans.suppressions;
+        for (label, is_used) in [("suppressed", true), ("unused    ", false)] {
+            let patterns = suppressions.iter().filter(|it| (it.matched.blocks > 0) == is_used);
+            let patterns: Vec<_> = patterns.map(|suppression| format!("leak:{}", suppression.pattern)).collect();
+            (!patterns.is_empty()).then(|| writeln!(out, "  {label} {}", self.some_of(patterns))).transpose()?;
+        }
         if self.weight("mapped_bytes", totals) > 0 {
             let mapped = self.bytes("mapped_bytes", totals);
             writeln!(out, "  mapped     {mapped} of anonymous memory at the end, besides the allocator's")?;
@@ -79,17 +94,51 @@ impl Page<'_> {
         self.bad_frees(summary, out)
     }
 
+    /// There is at least one.
+    fn some_of(&self, names: Vec<String>) -> String {
+        let rows = self.options.rows.unwrap_or(PROGRAMS).clamp(1, names.len());
+        let more = if names.len() > rows { format!(" and {} more", names.len() - rows) } else { String::new() };
+        format!("{}{more}", escape(&names[..rows].join(", ")))
+    }
+
+    pub(super) fn suppressions(&self, out: &mut dyn Write) -> io::Result<()> {
+        self.heading("Suppressions, with the leaks that each has matched", out)?;
+        let mut suppressions: Vec<_> = self.contents.heap.scans.suppressions.iter().collect();
+        suppressions.sort_by_key(|suppression| Reverse((suppression.matched.bytes, suppression.matched.blocks)));
+        let table = Table::new([13, 16], self.options.palette);
+        for Suppression { pattern, is_built_in, matched } in &suppressions {
+            let figures = [size(matched.bytes), counted(matched.blocks, "block")];
+            let origin = self.options.palette.paint(Ink::Faint, if *is_built_in { "  the program's own" } else { "" });
+            let figures = if matched.blocks > 0 { figures } else { ["unused".into(), String::new()] };
+            table.row(out, figures, format_args!("leak:{}{origin}", escape(pattern)))?;
+        }
+        if suppressions.is_empty() { writeln!(out, "  none") } else { Ok(()) }
+    }
+
+    pub(super) fn scan(&self, out: &mut dyn Write) -> io::Result<()> {
+        let time = duration(self.contents.heap.scans.asked_ns.unwrap_or(0));
+        writeln!(out, "Scan after {time}: {}", self.leaked(&self.profile.graph.totals))?;
+        let Some(lost) = self.contents.start.measures.list.iter().find(|it| it.key == "lost_bytes") else {
+            return Ok(());
+        };
+        let table = Table::new([13], self.options.palette);
+        for (line, weights) in growth::lines(self.contents, lost).iter().take(HOLDERS).filter(|it| it.1[lost.index] > 0)
+        {
+            table.row(
+                out,
+                [self.show(lost, weights)],
+                format_args!("lost by {}", self.describe_within(*line, NAME_WIDTH)),
+            )?;
+        }
+        self.growers(out)
+    }
+
     /// Whose leaks count for `--fail-on-leak`, and who else has lost memory.
     fn judged(&self, out: &mut dyn Write) -> io::Result<()> {
         let verdict = Verdict::of(self.contents);
         if self.contents.sampling.is_some() || verdict.programs.is_empty() {
             return Ok(());
         }
-        let list = |names: Vec<String>| {
-            let rows = self.options.rows.unwrap_or(PROGRAMS).clamp(1, names.len());
-            let more = if names.len() > rows { format!(" and {} more", names.len() - rows) } else { String::new() };
-            format!("{}{more}", escape(&names[..rows].join(", ")))
-        };
         let mut programs: Vec<_> = verdict.programs.iter().collect();
         programs.sort_by_key(|(_, (_, lost))| Reverse((lost.bytes, lost.blocks)));
         let (mut judged, mut others) = (Vec::new(), Vec::new());
@@ -109,9 +158,9 @@ impl Page<'_> {
         };
         match judged.is_empty() {
             true => writeln!(out, "  judged     no program; --judge chooses some"),
-            false => writeln!(out, "  judged     {}: {lost}", list(judged)),
+            false => writeln!(out, "  judged     {}: {lost}", self.some_of(judged)),
         }?;
-        if others.is_empty() { Ok(()) } else { writeln!(out, "  not judged {}", list(others)) }
+        if others.is_empty() { Ok(()) } else { writeln!(out, "  not judged {}", self.some_of(others)) }
     }
 
     fn bad_frees(&self, summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
@@ -130,6 +179,9 @@ impl Page<'_> {
 
     pub(super) fn leaks(&self, out: &mut dyn Write) -> io::Result<()> {
         self.heading("Leaks, the lost ones first", out)?;
+        if !self.contents.knows_remains() {
+            return writeln!(out, "  They are known only at the end of a whole run, or at a scan.");
+        }
         let mut stacks = self.contents.stacks.largest(|weights| self.weight("leaked_bytes", weights));
         stacks.sort_by_cached_key(|(_, weights)| Reverse(self.weight("lost_bytes", weights)));
         self.list(&stacks, |weights| self.leaked(weights), out)
@@ -144,6 +196,9 @@ impl Page<'_> {
 
     pub(super) fn sizes(&self, summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
         self.heading("Allocations by size", out)?;
+        if summary.sizes.is_empty() && !self.contents.filters.is_empty() {
+            return writeln!(out, "  They are known only without filters.");
+        }
         let largest = summary.sizes.iter().copied().max().unwrap_or(0);
         let table = Table::new([7, 17, 13], self.options.palette);
         for (power, &allocations) in (0..u64::BITS).zip(&summary.sizes).filter(|(_, count)| **count > 0) {
@@ -160,6 +215,7 @@ impl Page<'_> {
         let table = Table::new([6, 8, 9], self.options.palette);
         for (row, steps) in steps.chunks(steps_a_row).enumerate() {
             let start_ns = summary.timeline_step_ns.saturating_mul((row * steps_a_row) as u64);
+            let start_ns = start_ns.saturating_add(self.contents.heap.history.start_ns());
             let live = steps.iter().copied().max().unwrap_or(0);
             let shown = format!("{}{}", self.mark("peak_bytes"), size(live));
             table.row(out, ["from".into(), duration(start_ns), shown], bar(live, largest))?;

@@ -2,14 +2,18 @@
 
 use std::io::{self, Write};
 
+use query::Line;
 use query::columns::event_noun;
-use text::counted;
+use query::tree::Ownership;
+use text::{Ink, counted};
 
 use super::Page;
 
 const STACKS: usize = 5;
 /// Of a deeper stack, only this many frames at each end are shown.
 const FRAMES_AT_EACH_END: usize = 32;
+/// From so many on, the innermost frames of a standard library are folded into the one that the user's code has called.
+const FEW_FRAMES: usize = 3;
 
 impl Page<'_> {
     /// Each stack comes with what its title is made from.
@@ -25,7 +29,14 @@ impl Page<'_> {
         }
         for &(stack, figures) in stacks.iter().take(rows) {
             writeln!(out, "  {}", title(figures))?;
-            let lines: Vec<_> = self.contents.stacks.lines(stack).collect();
+            let mut lines: Vec<_> = self.contents.stacks.lines(stack).collect();
+            let is_standard = |line: &&Line<'_>| self.contents.ownership(**line) == Ownership::Standard;
+            let standard = lines.iter().take_while(is_standard).count();
+            if (FEW_FRAMES..lines.len()).contains(&standard) {
+                let note = format!("… {} of the standard library", counted(standard as u64 - 1, "frame"));
+                writeln!(out, "      {}", self.options.palette.paint(Ink::Faint, note))?;
+                lines.drain(..standard - 1);
+            }
             let hidden = FRAMES_AT_EACH_END..lines.len().saturating_sub(FRAMES_AT_EACH_END);
             for (depth, &line) in lines.iter().enumerate() {
                 if !hidden.contains(&depth) {

@@ -1,6 +1,7 @@
 //! The views of a recording of weighted stacks. Those of a heap, and those of samples, appear if it has their records.
 
 mod functions;
+pub(crate) mod growth;
 mod heap;
 mod lists;
 mod samples;
@@ -10,12 +11,15 @@ use std::io::{self, Write};
 
 use query::branches::Direction;
 use query::gaps::Bound;
+use query::growth::{Growth, Trend};
 use query::paths::file_name;
 use query::profile::Profile;
 use query::{Contents, Line};
 use recording::Measure;
 use recording::filter::Pattern;
-use text::{Ink, Palette, count, escape};
+use text::{Ink, Palette, count, escape, shortened};
+
+use self::growth::is_of_a_service;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum View {
@@ -30,6 +34,14 @@ pub enum View {
     BottomUp,
     Sizes,
     Timeline,
+    Growth,
+    /// The table of `heap --live`.
+    Gains,
+    Holders,
+    Resident,
+    Suppressions,
+    /// What a scan that the user has asked for has found.
+    Scan,
     /// The first line of a summary of samples.
     Totals,
     Lines,
@@ -39,15 +51,28 @@ pub enum View {
 
 impl View {
     /// All that a recording has, but the trees.
-    pub fn usual(contents: &Contents) -> &'static [Self] {
-        let all = &[Self::Summary, Self::Functions, Self::Stacks, Self::Leaks, Self::Sizes, Self::Timeline];
+    pub fn usual(contents: &Contents) -> Vec<Self> {
+        let heap = &contents.heap;
         if contents.has_samples() {
-            &[Self::Totals, Self::Functions, Self::Lines, Self::Waits, Self::Threads]
-        } else if contents.heap.summary.is_some() {
-            all
-        } else {
-            &all[..3]
+            return vec![Self::Totals, Self::Functions, Self::Lines, Self::Waits, Self::Threads];
         }
+        let Some(summary) = &heap.summary else { return vec![Self::Summary, Self::Functions, Self::Stacks] };
+        let grows =
+            |growth: Growth| is_of_a_service(contents) || growth.stacks.iter().any(|it| it.trend == Trend::Steady);
+        let views = [
+            (Self::Summary, true),
+            (Self::Growth, Growth::of(contents).is_some_and(grows)),
+            (Self::Lines, true),
+            (Self::Functions, true),
+            (Self::Stacks, true),
+            (Self::Leaks, contents.knows_remains()),
+            (Self::Holders, !heap.scans.holdings.is_empty() || contents.is_unfinished()),
+            (Self::Suppressions, !heap.scans.suppressions.is_empty()),
+            (Self::Sizes, !summary.sizes.is_empty()),
+            (Self::Timeline, true),
+            (Self::Resident, !heap.history.residents.is_empty()),
+        ];
+        views.into_iter().filter_map(|(view, is_shown)| is_shown.then_some(view)).collect()
     }
 }
 
@@ -82,8 +107,12 @@ pub fn write(profile: &Profile, views: &[View], options: Options, out: &mut dyn 
             (View::Lines, _) if is_sampled => page.lines(out),
             (View::Waits, _) if is_sampled => page.waits(out),
             (View::Threads, _) if is_sampled => page.threads(out),
+            (View::Lines, Some(_)) => page.charged_lines(out),
             (View::Totals | View::Lines | View::Waits | View::Threads, _) => {
-                writeln!(out, "Only a recording by `informer profile` has lines, waits and threads.")
+                writeln!(
+                    out,
+                    "Only a recording by `informer profile` has waits and threads, and lines only that or a heap's."
+                )
             }
             (View::Summary, None) => page.summary(out),
             (View::Functions, _) => page.functions(out),
@@ -95,11 +124,18 @@ pub fn write(profile: &Profile, views: &[View], options: Options, out: &mut dyn 
             (View::Lost, Some(_)) => page.lost(out),
             (View::Sizes, Some(summary)) => page.sizes(summary, out),
             (View::Timeline, Some(summary)) => page.timeline(summary, out),
-            (_, None) => writeln!(out, "This recording has no leaks, sizes or timeline."),
+            (View::Growth, Some(_)) => page.growth(out),
+            (View::Gains, Some(_)) => page.gains(out),
+            (View::Holders, Some(_)) => page.holders(out),
+            (View::Resident, Some(_)) => page.resident(out),
+            (View::Suppressions, Some(_)) => page.suppressions(out),
+            (View::Scan, Some(_)) => page.scan(out),
+            (_, None) => writeln!(out, "Only a recording by `informer heap` has that view."),
         }?;
     }
-    let is_tabled = views.iter().any(|view| !matches!(view, View::Summary | View::Lost));
-    let shown = contents.start.measures.list.iter().map(|measure| contents.bound(measure));
+    let is_tabled = views.iter().any(|view| !matches!(view, View::Summary | View::Lost | View::Gains | View::Scan));
+    let shown =
+        contents.start.measures.list.iter().filter(|it| contents.shows(it)).map(|measure| contents.bound(measure));
     write!(out, "{}", Bound::legend(shown.filter(|_| is_tabled)))
 }
 
@@ -125,7 +161,11 @@ impl Page<'_> {
     /// A figure after its mark, if gaps put it off by `bound`.
     fn marked(&self, measure: &Measure, weights: &[u64], bound: Bound) -> String {
         let (figure, is_undecided) = (self.weight(&measure.key, weights), self.contents.is_undecided(measure, weights));
-        match (measure.needs_every_event && self.contents.sampling.is_some()) || (is_undecided && figure == 0) {
+        let lacks_end = measure.needs_end && !self.contents.knows_remains();
+        match lacks_end
+            || (measure.needs_every_event && self.contents.sampling.is_some())
+            || (is_undecided && figure == 0)
+        {
             true => "?".into(),
             false => format!("{}{}", bound.and(Bound::AtLeast.when(is_undecided)), measure.unit.show(figure)),
         }
@@ -141,7 +181,12 @@ impl Page<'_> {
 
     /// The function, and its source line or else its module.
     fn describe(&self, line: Line<'_>) -> String {
-        let ((file, number), name) = (line.source(), escape(line.name()));
+        self.describe_within(line, usize::MAX)
+    }
+
+    fn describe_within(&self, line: Line<'_>, width: usize) -> String {
+        let ((file, number), name) = (line.source(), shortened(line.name(), width));
+        let name = escape(&name);
         let module = || line.module.map(|module| escape(file_name(module)).into());
         let Some(place) = self.contents.source_line(file, number).or_else(module) else { return name.into() };
         let note = format!("{place}{}", if line.is_inlined { " (inlined)" } else { "" });

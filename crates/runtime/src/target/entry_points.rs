@@ -59,6 +59,7 @@ global_asm!(
     FILTER_MASK = const FILTER_SLOTS - 1,
     SAMPLE = const layout::TOOL_AREA + offset_of!(State, settings.sample),
     IS_THREADED = const layout::TOOL_AREA + offset_of!(State, settings.is_threaded),
+    RELEASE_STACKS = const layout::TOOL_AREA + offset_of!(State, settings.release_stacks),
     RELEASED = const abi::heap::record::RELEASED,
     GAP = const layout::TOOL_AREA + offset_of!(State, calls.gap),
     CALL_STACK = const layout::TOOL_AREA + offset_of!(State, calls.innermost.stack),

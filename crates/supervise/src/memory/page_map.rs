@@ -9,8 +9,8 @@ use std::os::unix::fs::FileExt;
 
 use linux_raw_sys::general::{PAGE_IS_PRESENT, PAGE_IS_SWAPPED, pm_scan_arg};
 
-use super::{Mapping, page_size};
-use crate::{Tracee, proc};
+use super::page_size;
+use crate::Tracee;
 
 /// Of Linux 6.7.
 const PAGEMAP_SCAN: libc::Ioctl = libc::_IOWR::<pm_scan_arg>(b'f' as u32, 16);
@@ -44,6 +44,12 @@ impl PageMap {
         let runs = runs.into_iter().map(|run| run.start.max(rest.start)..run.end.min(rest.end)).collect();
         rest.start = end.min(rest.end);
         runs
+    }
+
+    /// How much of a range is in memory or in swap.
+    pub fn touched_bytes(&self, mut range: Range<u64>) -> u64 {
+        let runs = std::iter::from_fn(|| (!range.is_empty()).then(|| self.take_touched(&mut range)));
+        runs.flatten().map(|run| run.end.saturating_sub(run.start)).sum()
     }
 
     /// Gives the runs of touched pages, and how far it has looked. It skips what has no page tables.
@@ -94,18 +100,8 @@ impl PageMap {
 /// If the list cannot be read, none is known to be empty.
 fn empty_mappings(thread: Tracee) -> Vec<Range<u64>> {
     const SIZES: [&str; 4] = ["Rss:", "Swap:", "Shared_Hugetlb:", "Private_Hugetlb:"];
-    let text = proc::read(format!("/proc/{}/smaps", thread.tid)).unwrap_or_default();
-    let mut mappings = Vec::new();
-    for line in text.split(|&byte| byte == b'\n') {
-        if let Some(mapping) = Mapping::parse(line) {
-            mappings.push((mapping.range.start.0..mapping.range.end.0, true));
-        } else if let Some((_, is_empty)) = mappings.last_mut()
-            && SIZES.iter().any(|size| line.starts_with(size.as_bytes()))
-        {
-            *is_empty &= line.ends_with(b" 0 kB");
-        }
-    }
-    mappings.into_iter().filter_map(|(range, is_empty)| is_empty.then_some(range)).collect()
+    let empty = thread.mappings_with_sizes(&SIZES).unwrap_or_default().into_iter().filter(|(_, size)| *size == 0);
+    empty.map(|(mapping, _)| mapping.range.start.0..mapping.range.end.0).collect()
 }
 
 #[cfg(test)]

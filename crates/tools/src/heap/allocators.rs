@@ -6,13 +6,15 @@ use abi::entry_points::EntryPoint;
 use abi::heap::{Action, Shape};
 use binary::SymbolKind;
 use engine::{ModuleFile, ModuleMap, Planner, Sink, Site};
-use model::{Gap, GapKind, ReturnAddress, TargetAddress};
+use model::{Gap, GapKind, ModuleAddress, ReturnAddress, TargetAddress};
 use patch::Analysis;
 use rustc_hash::{FxHashMap, FxHashSet};
 use text::{FunctionPattern, Wildcard, os_text};
 
 use super::exits::{self, Exit};
 use super::known::{Kind, Known, Tells, blocks};
+use super::pymalloc;
+use crate::interpreters::python::Python;
 
 /// A pool's own pair of functions: `ALLOCATE[:N],RELEASE[:N]`, where N says which argument is the size or the block.
 #[derive(Clone, Debug)]
@@ -98,18 +100,24 @@ impl Allocators {
         if let Some((name, shape, is_found)) = named {
             *is_found = true;
             let arguments = shape.size().max(shape.released());
-            return Some((name.to_string(), Kind { shape: *shape, arguments, tells: None }));
+            return Some((name.to_string(), Kind::new(*shape, arguments)));
         }
         let (name, kind) = self.known.find(symbol)?;
-        (self.scans || kind.tells != Some(Tells::UsableSize)).then(|| (name.into(), kind))
+        let only_helps_scans =
+            kind.tells.is_some() && (kind.tells == Some(Tells::UsableSize) || !is_measured(kind.shape));
+        (self.scans || !only_helps_scans).then(|| (name.into(), kind))
     }
 
-    /// The module's allocator functions, by their places in the analysis.
-    fn find(&mut self, module: &ModuleFile, analysis: &Analysis<'_>) -> Vec<(usize, Shape)> {
+    /// The module's allocator functions, by their places in the analysis. `pythons` has those of its tables, in order.
+    fn find(&mut self, module: &ModuleFile, analysis: &Analysis<'_>, pythons: &[ModuleAddress]) -> Vec<(usize, Shape)> {
         let mut found = Vec::new();
+        for (&entry, (name, shape, arguments)) in pythons.iter().zip(pymalloc::FUNCTIONS.into_iter().cycle()) {
+            let kind = Kind { is_interpreters: true, ..Kind::new(shape, arguments) };
+            found.extend(analysis.function_at(entry).map(|place| (place, name.into(), kind, name)));
+        }
         for symbol in module.symbols().filter(|symbol| symbol.kind == SymbolKind::Function) {
             if let Some((name, kind)) = self.recognise(&symbol.name) {
-                found.extend(analysis.function_at(symbol.address).map(|place| (place, name, kind, &symbol.name)));
+                found.extend(analysis.function_at(symbol.address).map(|place| (place, name, kind, &*symbol.name)));
             }
         }
         found.sort_by_key(|(place, name, kind, symbol)| (*place, kind.shape.family() == 0, name.len(), *symbol));
@@ -117,7 +125,10 @@ impl Allocators {
         let library = module.elf.dynamic.soname.clone().or_else(|| (!is_executable).then(|| module.elf.name()));
         let functions = found.chunk_by(|one, other| one.0 == other.0).map(|aliases| {
             let (place, name, kind, _) = aliases[0].clone();
-            let mut symbols: Vec<_> = aliases.iter().map(|alias| alias.3.clone()).collect();
+            // A linker may have folded empty functions into one, whose calls then say nothing.
+            let is_clear = aliases.iter().all(|alias| is_measured(alias.2.shape) || alias.2.tells == kind.tells);
+            let kind = Kind { tells: kind.tells.filter(|_| is_clear), ..kind };
+            let mut symbols: Vec<_> = aliases.iter().map(|alias| alias.3.to_owned()).collect();
             symbols.dedup();
             let number = self.number(library.clone().unwrap_or_default(), Signature { name, symbols, kind });
             (place, kind.shape.named(0, number))
@@ -141,15 +152,24 @@ impl Allocators {
     pub fn place_sites(
         &mut self,
         module: &ModuleFile,
+        python: Option<&Python>,
         analysis: &Analysis<'_>,
         planner: &mut Planner<'_>,
         out: &mut dyn Sink,
     ) {
         // What glibc's loader takes before there is a heap is no part of one.
-        if module.elf.is_glibc_loader() || !self.are_in(module) {
+        if module.elf.is_glibc_loader() || !(self.are_in(module) || python.is_some()) {
             return;
         }
-        let found = self.find(module, analysis);
+        let pythons = python.and_then(|python| pymalloc::tables(module, python)).map_or(Vec::new(), |it| it.concat());
+        let gap = |kind, reason: &str| {
+            let reason = format!("{reason} in {}.\n  Set PYTHONMALLOC=malloc to see all objects.", module.elf.name());
+            Gap::new(kind, reason).in_module(os_text(&module.elf.path))
+        };
+        if python.is_some() && pythons.is_empty() {
+            out.gap(gap(GapKind::Detail, "Python's own allocator was not found"));
+        }
+        let found = self.find(module, analysis, &pythons);
         if found.is_empty() {
             return;
         }
@@ -157,6 +177,8 @@ impl Allocators {
             let entry_point = match (shape.action(), shape.released(), shape.size(), shape.count(), shape.arena()) {
                 (Action::Blocks, 0, 1, 0, 0) if !self.logs => EntryPoint::Malloc,
                 (Action::Blocks, 1, 0, 0, 0) if !self.logs => EntryPoint::Free,
+                (Action::Blocks, 0, 2, 0, 0) if !self.logs => EntryPoint::MallocInContext,
+                (Action::Blocks, 2, 0, 0, 0) if !self.logs => EntryPoint::FreeInContext,
                 _ => EntryPoint::AllocatorEnter,
             };
             let address = analysis.functions[place].entry;
@@ -180,8 +202,14 @@ impl Allocators {
             };
             sites.push(Site::always(address, entry_point, argument));
         }
+        let (guards, unguarded) =
+            if pythons.is_empty() { (Vec::new(), 0) } else { pymalloc::guard_sites(module, &pythons) };
+        sites.extend(&guards);
         // An exit that takes no site shows when it is used, as a call that was not seen to return.
         let outcomes = planner.place(&sites);
+        if unguarded > pymalloc::OWN_COMPARISONS || outcomes[sites.len() - guards.len()..].iter().any(Result::is_err) {
+            out.gap(gap(GapKind::Function, "Some inlined copies of Python's own allocator cannot be seen"));
+        }
         let is_sited =
             |place: &usize| found.iter().zip(outcomes).any(|(one, outcome)| one.0 == *place && outcome.is_ok());
         for (&(place, shape), outcome) in found.iter().zip(outcomes) {

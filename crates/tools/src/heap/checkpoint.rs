@@ -11,11 +11,8 @@ use super::stacks::StackId;
 use crate::recorder::Recorder;
 
 const INTERVAL_NS: u64 = 800_000_000;
-/// The interval doubles each time that this many figures have been written, which is about 100 MB. So a run of weeks
-/// does not fill the disk.
-const FIGURES_A_DOUBLING: usize = 10_000_000;
-/// A summary takes about as much room as this many figures.
-const SUMMARY_WEIGHT: usize = 100;
+/// In a long run the interval is so many steps, so that the figures take no more room than the steps do.
+const STEPS_AN_INTERVAL: u64 = 4;
 const ITEMS_A_RECORD: usize = 256;
 
 /// What is in the recording.
@@ -24,7 +21,6 @@ pub(super) struct Checkpoint {
     stacks: usize,
     figures: FxHashMap<StackId, Figures>,
     summary: Option<Summary>,
-    written: usize,
     next_ns: u64,
 }
 
@@ -35,7 +31,7 @@ fn write<T: Clone>(recorder: &Recorder, items: &[T], record: fn(Vec<T>) -> Recor
 
 impl Checkpoint {
     pub fn new() -> Self {
-        Self { places: 0, stacks: 1, figures: FxHashMap::default(), summary: None, written: 0, next_ns: INTERVAL_NS }
+        Self { places: 0, stacks: 1, figures: FxHashMap::default(), summary: None, next_ns: INTERVAL_NS }
     }
 
     pub fn is_due(&self, now_ns: u64) -> bool {
@@ -44,7 +40,7 @@ impl Checkpoint {
 
     /// Writes what has changed since the last time.
     pub fn write(&mut self, accounting: &mut Accounting, recorder: &Recorder, clock: &Clock) {
-        let Accounting { stacks, ledger, allocators, programs, .. } = accounting;
+        let Accounting { stacks, ledger, allocators, programs, findings, .. } = accounting;
         if let Some(every) = ledger.sample.filter(|_| self.summary.is_none()) {
             recorder.record(Record::Sampled(Sampling { every, unit: Unit::Bytes }));
         }
@@ -55,16 +51,17 @@ impl Checkpoint {
         let weights = |rows: Vec<(_, Figures)>| {
             Record::Weights(rows.into_iter().map(|(stack, it)| (stack, it.weights())).collect())
         };
-        self.written += write(recorder, &changed, weights);
+        write(recorder, &changed, weights);
+        ledger.take_steps().into_iter().for_each(|step| recorder.record(Record::Heap(heap::Record::Step(step))));
         programs.take_records().for_each(|record| recorder.record(Record::Heap(record)));
 
         let mut paths: Vec<_> = allocators.modules.values().cloned().collect();
         paths.sort();
         let summary = ledger.summary(paths);
         if self.summary.as_ref() != Some(&summary) {
-            self.written += SUMMARY_WEIGHT;
             recorder.record(Record::Heap(heap::Record::Summary(self.summary.insert(summary).clone())));
         }
-        self.next_ns = clock.now_ns() + (INTERVAL_NS << (self.written / FIGURES_A_DOUBLING).min(16));
+        findings.take_news().into_iter().for_each(|scans| recorder.record(Record::Heap(heap::Record::Scans(scans))));
+        self.next_ns = clock.now_ns() + INTERVAL_NS.max(STEPS_AN_INTERVAL * ledger.history.length_ns);
     }
 }

@@ -18,8 +18,9 @@ use supervise::Pid;
 use super::allocators::empties_thread_cache;
 use super::arenas::{Arena, Effect};
 use super::known::Tells;
-use super::space::{ALLOCATOR, FAMILY_SHIFT, Held, Path, Space};
-use super::stacks::{EMPTY, UNKNOWN_PLACE};
+use super::scripts::{News, Script};
+use super::space::{ALLOCATOR, FAMILY_SHIFT, Fate, Held, OLDER, Path, Space};
+use super::stacks::{EMPTY, StackId, UNKNOWN_PLACE};
 use super::{Accounting, Heap, LoggedCall};
 
 /// More than a processor may reorder a reading of the clock.
@@ -36,6 +37,9 @@ pub(super) struct Thread {
     pub exit_stack: Option<u64>,
     /// The last stack and each of its callers', outermost first.
     stack: Vec<Path>,
+    script: Script,
+    /// How often it has called `__lsan_disable`, less `__lsan_enable`.
+    unjudged: u32,
     last_acquired: u64,
     /// What the open `realloc` has released, with its key.
     pub released: Option<(u64, Held)>,
@@ -80,7 +84,7 @@ impl<'a> Reader<'a> {
                     return Some(Event {
                         kind,
                         address: unit.value(),
-                        time_ns: clock.ns_at(unit.ticks()),
+                        time_ns: if record::has_no_time(kind) { 0 } else { clock.ns_at(unit.ticks()) },
                         word,
                         tail,
                         more,
@@ -133,6 +137,8 @@ impl Heap {
             }
         }
         readers.iter_mut().for_each(Reader::finish);
+        self.accounting.ledger.advance_to(until_ns);
+        self.accounting.ledger.settled_ns = now_ns;
         self.ended.retain(|thread| thread.block.backlog() > 0 && self.spaces.contains_key(&thread.space));
     }
 }
@@ -160,6 +166,8 @@ impl Thread {
             is_exiting: false,
             exit_stack,
             stack: Vec::new(),
+            script: Script::default(),
+            unjudged: 0,
             last_acquired: 0,
             released,
             unmapped,
@@ -185,19 +193,27 @@ impl Thread {
         if event.tail.shape().is_nested() {
             return Held::new(event.word, EMPTY, ALLOCATOR, allocator);
         }
+        Held::new(event.word, self.stack_of(event, space, accounting), space.number, allocator)
+    }
+
+    #[inline(always)]
+    fn stack_of(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) -> StackId {
         self.stack.truncate(event.tail.kept());
         let mut path = self.stack.last().copied().unwrap_or_default();
         self.stack.extend(event.more.iter().map(|return_address| {
             path = space.extend_path(path, u64::from_ne_bytes(*return_address), &mut accounting.stacks);
             path
         }));
-        Held::new(event.word, path.stack, space.number, allocator)
+        accounting.scripts.weave(path.stack, &self.script, &mut accounting.stacks)
     }
 
     #[inline(always)]
     fn acquired(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) {
         let shape = event.tail.shape();
-        let (key, block) = (key(event.address, shape.family()), self.held(event, space, accounting));
+        let (key, mut block) = (key(event.address, shape.family()), self.held(event, space, accounting));
+        if self.unjudged > 0 {
+            block.fate = Fate::Ignored;
+        }
         // A pool that is reset hands an address out again without a release.
         if let Some(former) = space.blocks.insert(key, block) {
             self.forget(key, former, false, space, accounting);
@@ -205,6 +221,9 @@ impl Thread {
         if block.owner == space.number {
             accounting.ledger.allocated(block.stack, block.size, event.time_ns);
             self.last_acquired = key;
+            if space.older_freed_ns.is_some() && space.takes_older_place(key) {
+                accounting.ledger.history.turnover.entry(block.stack).or_default().reuses += 1;
+            }
             if self.next_arena != 0 || self.left_arena.0 == key {
                 self.add_to_arena(key, shape.released() != 0, space);
             }
@@ -239,7 +258,10 @@ impl Thread {
     fn released(&mut self, event: &Event<'_>, space: &mut Space, accounting: &mut Accounting) {
         let shape = event.tail.shape();
         let mut key = key(event.address, shape.family());
-        let block = space.blocks.remove(&key).or_else(|| self.released_unknown(&mut key, event, space, accounting));
+        let has_stack = event.tail.kept() + event.tail.words() > 0;
+        let stack = if has_stack { self.stack_of(event, space, accounting) } else { EMPTY };
+        let block = space.blocks.remove(&key);
+        let block = block.or_else(|| self.released_unknown(&mut key, stack, event, space, accounting));
         if shape.size() != 0 && !shape.is_nested() {
             self.released = block.map(|block| (key, block));
         }
@@ -253,6 +275,7 @@ impl Thread {
     fn released_unknown(
         &self,
         found: &mut u64,
+        stack: StackId,
         event: &Event<'_>,
         space: &mut Space,
         accounting: &mut Accounting,
@@ -269,10 +292,17 @@ impl Thread {
         }
         let is_sure = !space.has_unseen_blocks()
             || (freed_before.is_some() && !space.has_dropped_events && space.missed.is_empty());
-        if accounting.sample.is_none()
-            && is_sure
-            && !empties_thread_cache(&space.modules, ReturnAddress(TargetAddress(event.word)))
+        if accounting.sample.is_some() {
+            return None;
+        } else if space.is_midway && !is_sure {
+            accounting.ledger.history.turnover.entry(stack).or_default().frees += 1;
+            space.remember_freed(*found, OLDER);
+            space.older_freed_ns = Some(event.time_ns);
+        } else if is_sure
+            && accounting.allocators.signatures.get(shape.name()).is_some_and(|it| it.kind.is_interpreters)
         {
+            space.unknown_object_frees += 1;
+        } else if is_sure && !empties_thread_cache(&space.modules, ReturnAddress(TargetAddress(event.word))) {
             let place = accounting
                 .stacks
                 .place_at(&space.modules, ReturnAddress(TargetAddress(event.word)))
@@ -310,7 +340,12 @@ impl Thread {
             record::CALLED => _ = self.log_call(event, space, accounting),
             record::GRANTED => _ = space.blocks.entry(event.address).and_modify(|block| block.grant(event.word)),
             record::IN_ARENA => self.next_arena = event.word,
-            record::TOLD => self.told(event, space, accounting),
+            record::TOLD | record::NOTED => self.told(event, space, accounting),
+            kind if record::has_no_time(kind) => {
+                let (&Event { address, word, tail, more, .. }, Some(it)) = (event, &space.interpreter) else { return };
+                let (news, Accounting { scripts, stacks, .. }) = (News { kind, address, word, tail, more }, accounting);
+                self.script.learn(news, self.tid, &it.python, scripts, stacks);
+            }
             record::CONTROLLED => {
                 let is_look_up = event.tail.shape().action() == Action::ControlLookUp;
                 match space.arenas.controlled(event.word, event.more, is_look_up) {
@@ -339,6 +374,11 @@ impl Thread {
                     (self.usual_arena, self.next_arena) = (0, 0);
                 }
             }
+            Some(Tells::IgnoresBlock) => space.ignore_block_at(argument),
+            Some(Tells::StopsJudging) => self.unjudged = self.unjudged.saturating_add(1),
+            Some(Tells::ResumesJudging) => self.unjudged = self.unjudged.saturating_sub(1),
+            Some(Tells::NamesRegion) => space.regions.name(argument, result),
+            Some(Tells::GivesUpRegion) => space.regions.give_up(argument, result, space.has_mapped(argument)),
             None => {}
         }
     }

@@ -71,7 +71,7 @@ const FUNCTIONS: &[(Shape, usize, &str)] = &[
 ];
 const PREFIXES: [&str; 5] = ["__libc_", "je_", "_rjem_", "mi_", "tc_"];
 
-/// What a function whose shape is `Action::Tells` does.
+/// What a function that only tells informer something does.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Tells {
     /// It returns how much of a block may be used.
@@ -83,10 +83,17 @@ pub(super) enum Tells {
     DeletesHeap,
     /// The thread's plain calls take from that heap from now on.
     ChoosesHeap,
+    /// The rest are LeakSanitizer's, and have no result.
+    IgnoresBlock,
+    StopsJudging,
+    ResumesJudging,
+    NamesRegion,
+    GivesUpRegion,
 }
 
 const TELLS: Shape = only(Action::Tells);
-const TELLERS: [(Tells, Shape, &str); 6] = [
+const NOTES: Shape = Shape::new(Action::Exit, 0, 0, 1);
+const TELLERS: [(Tells, Shape, &str); 11] = [
     (Tells::UsableSize, TELLS, "malloc_usable_size sallocx mi_usable_size mi_malloc_size tc_malloc_size"),
     // tcmalloc's functions end by a jump to this method.
     (Tells::UsableSize, Shape::new(Action::Tells, 0, 0, 2), "_ZN22TCMallocImplementation16GetAllocatedSizeEPKv"),
@@ -94,6 +101,11 @@ const TELLERS: [(Tells, Shape, &str); 6] = [
     (Tells::DestroysHeap, TELLS, "mi_heap_destroy"),
     (Tells::DeletesHeap, TELLS, "mi_heap_delete"),
     (Tells::ChoosesHeap, TELLS, "mi_heap_set_default"),
+    (Tells::IgnoresBlock, NOTES, "__lsan_ignore_object"),
+    (Tells::StopsJudging, NOTES, "__lsan_disable"),
+    (Tells::ResumesJudging, NOTES, "__lsan_enable"),
+    (Tells::NamesRegion, NOTES, "__lsan_register_root_region"),
+    (Tells::GivesUpRegion, NOTES, "__lsan_unregister_root_region"),
 ];
 
 /// The global operators, by the start of their linked names, and the parameters that may follow. Others place objects.
@@ -111,15 +123,22 @@ pub(super) struct Kind {
     /// How many `--log` shows.
     pub arguments: usize,
     pub tells: Option<Tells>,
+    /// Its blocks are an interpreter's objects.
+    pub is_interpreters: bool,
+}
+
+impl Kind {
+    pub fn new(shape: Shape, arguments: usize) -> Self {
+        Self { shape, arguments, tells: None, is_interpreters: false }
+    }
 }
 
 pub(super) struct Known(FxHashMap<&'static str, Kind>);
 
 impl Known {
     pub fn new() -> Self {
-        let functions =
-            FUNCTIONS.iter().map(|&(shape, arguments, names)| (Kind { shape, arguments, tells: None }, names));
-        let tellers = TELLERS.map(|(tells, shape, names)| (Kind { shape, arguments: 0, tells: Some(tells) }, names));
+        let functions = FUNCTIONS.iter().map(|&(shape, arguments, names)| (Kind::new(shape, arguments), names));
+        let tellers = TELLERS.map(|(tells, shape, names)| (Kind { tells: Some(tells), ..Kind::new(shape, 0) }, names));
         Self(
             functions.chain(tellers).flat_map(|(kind, names)| names.split(' ').map(move |name| (name, kind))).collect(),
         )
@@ -131,7 +150,7 @@ impl Known {
             if let Some(rest) = symbol.strip_prefix(start) {
                 let rest =
                     OPERATOR_PARAMETERS.iter().fold(rest, |rest, known| rest.strip_prefix(known).unwrap_or(rest));
-                return rest.is_empty().then_some((name, Kind { shape, arguments: 1, tells: None }));
+                return rest.is_empty().then_some((name, Kind::new(shape, 1)));
             }
         }
         // rustc mangles the names of its allocator's entry points into a crate of its own.

@@ -4,7 +4,7 @@ use std::mem::offset_of;
 use std::sync::atomic::Ordering::SeqCst;
 
 use abi::heap::State;
-use engine::{LoadedModule, ModuleMap, Sink};
+use engine::{ModuleMap, Sink};
 use model::{Frame, Gap, GapKind};
 use recording::Stack;
 use recording::heap::Lost;
@@ -15,20 +15,19 @@ use text::os_text;
 
 use super::events::Thread;
 use super::exec_call::ExecCall;
+use super::findings::Found;
+use super::ledger::Remains;
 use super::roots::Roots;
-use super::scan::Scan;
-use super::space::{ALLOCATOR, FAMILY_SHIFT, Fate, Held, Look, Space};
+use super::scan::{Scan, Scanned};
+use super::space::{ALLOCATOR, FAMILY_SHIFT, Fate, Look, Space};
 use super::stacks::Stacks;
-use super::suppressions::UNKNOWN_MODULE;
-use super::{Accounting, field, link_map};
+use super::suppressor::Suppressor;
+use super::{Accounting, field, sanitizer};
 
 /// Allocators also map memory as they start, outside any call. These are their libraries, and their own functions.
 const ALLOCATOR_LIBRARIES: [&str; 3] = ["libjemalloc", "libmimalloc", "libtcmalloc"];
 const ALLOCATOR_INTERNALS: [&str; 8] =
     ["je_", "_rjem_", "os_pages_map", "mi_unix_mmap", "_mi_", "unix_mmap", "tcmalloc::", "MmapSysAllocator::"];
-
-/// tcmalloc loses a block of its own here, in every program.
-const TCMALLOC_SET_UP: &str = "MallocExtension::";
 
 impl Thread {
     pub fn is_in_allocator(&self) -> bool {
@@ -56,89 +55,77 @@ impl Thread {
 
 impl Accounting {
     /// Gives each block of the space its fate.
-    pub(super) fn look(&mut self, space: &mut Space, roots: &Roots, thread: Tracee, memory: &Memory) {
+    pub(super) fn look(
+        &mut self,
+        space: &mut Space,
+        roots: &Roots,
+        thread: Tracee,
+        memory: &Memory,
+        is_asked_for: bool,
+    ) {
+        space.found = Found::default();
         if self.sample.is_some() || space.own_blocks().next().is_none() {
             return space.look = Look::Whole;
         } else if space.has_dropped_events {
             return space.look = Look::Failed("events were dropped, so freed blocks would seem lost".into());
         }
-        disown_allocator_mappings(space, &mut self.stacks);
+        disown_allocator_mappings(space, &mut self.stacks, true);
         let signatures = &self.allocators.signatures;
         let gives_pages: Vec<_> = signatures.iter().map(|signature| signature.name.ends_with("pvalloc")).collect();
-        for block in space.blocks.values_mut() {
-            block.fate = Fate::Unscanned;
-            if gives_pages.get(usize::from(block.allocator)) == Some(&true) {
-                block.grant(block.size.checked_next_multiple_of(supervise::page_size()).unwrap_or(0));
-            }
+        for block in space.blocks.values_mut().filter(|it| gives_pages.get(usize::from(it.allocator)) == Some(&true)) {
+            block.grant(block.size.checked_next_multiple_of(supervise::page_size()).unwrap_or(0));
         }
         let allocators = space.modules.iter().filter(|it| self.allocators.modules.contains_key(&it.file.id));
         let with_arenas =
             allocators.filter(|it| it.file.symbol("__libc_mallopt").or(it.file.symbol("mallopt")).is_some());
         let allocator_data = with_arenas.map(|module| module.extent.start.0..module.extent.end.0).collect();
-        let scan = Scan { space, roots, thread, memory, allocator_data };
-        match scan.unreachable(self.suppressor(space, memory)) {
-            Ok(found) => {
-                found
-                    .into_iter()
-                    .for_each(|(key, fate)| _ = space.blocks.entry(key).and_modify(|held| held.fate = fate));
-                space.look = if space.has_unseen_blocks() { Look::InPart } else { Look::Whole };
-            }
-            Err(error) => space.look = Look::Failed(error.to_string()),
-        }
-    }
-
-    /// Says of a block whether LeakSanitizer would leave it out.
-    fn suppressor<'a>(&'a mut self, space: &'a Space, memory: &Memory) -> impl FnMut(&Held) -> bool + use<'a> {
-        let Self { suppressions, stacks, allocators, .. } = self;
-        let names = if suppressions.is_empty() { Default::default() } else { link_map::names(space, memory) };
-        let is_named = space.modules.iter().map(|LoadedModule { file: module, bias, .. }| {
-            let name = names.get(bias).cloned().unwrap_or_else(|| os_text(&module.elf.path));
-            (module.id, suppressions.cover(&name))
+        let built_in = sanitizer::default_suppressions(space, memory).map(|text| {
+            let text = text.map_err(|module| format!("informer cannot tell what it returns in {module}"))?;
+            self.suppressions.with_built_in(&text)
         });
-        let is_named: FxHashMap<_, _> = is_named.collect();
-        let loader = space.modules.iter().find(|it| it.file.elf.is_glibc_loader()).map(|loader| loader.file.id);
-        let mut answers = FxHashMap::default();
-        move |block| {
-            *answers.entry((block.stack, block.allocator)).or_insert_with(|| {
-                let places = std::iter::successors(stacks.split(block.stack), |&(_, caller)| stacks.split(caller));
-                let places: Vec<_> = places.take(suppressions.depth.max(2) - 1).map(|(place, _)| place).collect();
-                // The loader keeps pointers, such as those to thread-local storage, where no scan finds them.
-                let is_excused = |&place: &u32| {
-                    let is_tcmallocs = |frame: &Frame| frame.name.starts_with(TCMALLOC_SET_UP);
-                    (loader.is_some() && stacks.module_ids[place as usize] == loader)
-                        || stacks.places()[place as usize].frames.iter().any(is_tcmallocs)
-                };
-                if places.iter().take(1).any(is_excused) {
-                    return true;
-                } else if suppressions.is_empty() || block.owner == ALLOCATOR {
-                    return false;
-                }
-                let signature = allocators.signatures.get(usize::from(block.allocator));
-                let mut symbols = signature.into_iter().flat_map(|signature| &signature.symbols);
-                let is_covered = |place: u32| match stacks.module_ids[place as usize].map(|id| is_named.get(&id)) {
-                    Some(Some(&is_named)) => is_named || stacks.is_covered(place),
-                    Some(None) => suppressions.cover(UNKNOWN_MODULE),
-                    None => false,
-                };
-                symbols.any(|symbol| suppressions.cover_allocator(symbol)) || places.into_iter().any(is_covered)
-            })
-        }
+        let suppressions = built_in.and_then(|it| it.map_err(|cause| space.unread_suppressions = Some(cause)).ok());
+        let suppressions = suppressions.unwrap_or_else(|| self.suppressions.clone());
+        let mut suppressor = Suppressor::new(suppressions, &mut self.stacks, signatures, space, memory);
+        let are_objects = signatures.iter().map(|signature| signature.kind.is_interpreters).collect();
+        let scan = Scan { space, roots, thread, memory, allocator_data, are_objects, is_asked_for };
+        let Scanned { fates, holdings } = scan.run(|block| suppressor.suppresses(block));
+        space.found = Found { holdings, suppressions: suppressor.list };
+        space.look = match fates {
+            Ok(fates) => {
+                space.blocks.values_mut().for_each(|block| block.fate.set(Fate::Unscanned));
+                fates
+                    .into_iter()
+                    .for_each(|(key, fate)| _ = space.blocks.entry(key).and_modify(|it| it.fate.set(fate)));
+                if space.has_unseen_blocks() { Look::InPart } else { Look::Whole }
+            }
+            Err(error) => Look::Failed(error.to_string()),
+        };
     }
 
-    pub(super) fn close_space(&mut self, mut space: Space, now_ns: u64, out: &mut dyn Sink) {
-        disown_allocator_mappings(&mut space, &mut self.stacks);
-        self.ledger.advance_to(now_ns);
+    /// After a look that the user has asked for.
+    pub(super) fn book_so_far(&mut self, space: &Space, now_ns: u64) {
+        let mut remains = Remains::default();
+        for (_, block) in space.own_blocks() {
+            self.ledger.add_leak(&mut remains, block.stack, block.size, space.look.verdict(block.fate));
+        }
+        self.ledger.remains_so_far.insert(space.number, remains);
+        let mappings = space.mappings.values().filter(|mapping| mapping.owner == space.number);
+        mappings.for_each(|mapping| self.ledger.left_mapped(mapping.stack, mapping.size, Some(space.number)));
+        self.findings.add_so_far(space.number, space.found.clone(), now_ns);
+    }
+
+    pub(super) fn close_space(&mut self, mut space: Space, out: &mut dyn Sink) {
+        disown_allocator_mappings(&mut space, &mut self.stacks, true);
+        let found = std::mem::take(&mut space.found);
         let look = if space.is_look_last { &space.look } else { &Look::None };
+        let is_whole =
+            matches!(look, Look::Whole | Look::InPart) || !self.ledger.remains_so_far.contains_key(&space.number);
+        self.findings.add_last(space.number, (space.is_look_last && is_whole).then_some(found));
+        self.ledger.remains_so_far.remove(&space.number);
         let (mut lost, mut is_scanned) = (FxHashMap::<_, Lost>::default(), true);
         for (key, block) in space.own_blocks() {
-            let fate = match (look, block.fate) {
-                _ if self.sample.is_some() => Fate::Unscanned,
-                (Look::None | Look::Failed(_), _) => Fate::Unscanned,
-                // That includes what a thread has allocated in the moment between the look and its end.
-                (Look::Whole, Fate::Unscanned) => Fate::Reachable,
-                (_, fate) => fate,
-            };
-            self.ledger.leaked(block.stack, block.size, fate);
+            let fate = if self.sample.is_some() { Fate::Unscanned } else { look.verdict(block.fate) };
+            self.ledger.leaked(block.stack, block.size, fate, space.is_let_go);
             self.count_sample(key, -1);
             is_scanned &= fate != Fate::Unscanned;
             if fate == Fate::Lost {
@@ -146,7 +133,7 @@ impl Accounting {
             }
         }
         let mappings = space.mappings.values().filter(|mapping| mapping.owner == space.number);
-        mappings.for_each(|mapping| self.ledger.left_mapped(mapping.stack, mapping.size));
+        mappings.for_each(|mapping| self.ledger.left_mapped(mapping.stack, mapping.size, None));
         self.programs.add_lost(&space.program, lost);
 
         let name = space.program.rsplit('/').next().unwrap_or_default();
@@ -158,6 +145,13 @@ impl Accounting {
                 _ => "it ended, or informer let go of it, before it could be scanned",
             };
             out.gap(gap(GapKind::LeakScan, format!("It is not known whether some leaks of {name} are lost: {cause}.")));
+        }
+        if let Some(cause) = &space.unread_suppressions {
+            out.gap(gap(GapKind::Detail, format!("__lsan_default_suppressions is passed over, since {cause}.")));
+        }
+        if space.unknown_object_frees > 0 {
+            let reason = format!("Python's allocator in {name} has given out some objects that informer did not see.");
+            out.gap(gap(GapKind::Events, reason).of_events(space.unknown_object_frees));
         }
         if !space.has_had_allocator && has_started(&space) {
             let reason = format!(
@@ -194,10 +188,12 @@ fn has_started(space: &Space) -> bool {
     !space.modules.is_empty() && !is_loader_alone && (has_library || !needs_library)
 }
 
-fn disown_allocator_mappings(space: &mut Space, stacks: &mut Stacks) {
+/// Unless it `may_wait`, it passes over those whose callers have no names yet.
+pub(super) fn disown_allocator_mappings(space: &mut Space, stacks: &mut Stacks, may_wait: bool) {
     for mapping in space.mappings.values_mut().filter(|mapping| mapping.owner != ALLOCATOR) {
         let Stack(_, place) = stacks.list[mapping.stack as usize];
-        let place = &stacks.places()[place as usize];
+        let places = if may_wait { stacks.places() } else { stacks.places_so_far() };
+        let Some(place) = places.get(place as usize) else { continue };
         let file = place.module.as_deref().and_then(|path| path.rsplit('/').next()).unwrap_or_default();
         let is_internal = |frame: &Frame| ALLOCATOR_INTERNALS.iter().any(|start| frame.name.starts_with(start));
         if ALLOCATOR_LIBRARIES.iter().any(|start| file.starts_with(start)) || place.frames.iter().any(is_internal) {

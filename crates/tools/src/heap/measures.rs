@@ -22,11 +22,11 @@ pub(super) struct Figures {
 }
 
 impl Figures {
-    /// In the order of `measures`.
+    /// In the order of `measures`. Readers work out the growth from the steps.
     pub fn weights(self) -> Vec<u64> {
         let Self { peak_bytes, allocations, bytes, temporary, leaked_bytes, lost_bytes, mapped_bytes, .. } = self;
-        let details = [self.leaked_blocks, self.lost_blocks, self.suppressed_bytes, self.unscanned_bytes];
-        [&[peak_bytes, allocations, bytes, temporary, leaked_bytes, lost_bytes, mapped_bytes][..], &details].concat()
+        let details = [self.leaked_blocks, self.lost_blocks, self.suppressed_bytes, self.unscanned_bytes, 0];
+        [&[peak_bytes, allocations, bytes, temporary, leaked_bytes, lost_bytes, mapped_bytes, 0][..], &details].concat()
     }
 }
 
@@ -68,7 +68,12 @@ pub fn measures() -> Measures {
             ..left("lost", "lost_bytes", "bytes lost")
         },
         left("mapped", "mapped_bytes", "bytes still mapped"),
+        major(Measure {
+            either_way: holes(),
+            stands_in_for: Some("leaked_bytes".into()),
+            ..minor("Growth", "growth", Measures::GAINED_KEY, "bytes gained", Unit::Bytes)
+        }),
     ];
-    let details = ["leaked_blocks", "lost_blocks", "suppressed_bytes", "unscanned_bytes"].map(String::from).into();
-    Measures { details, ..Measures::of_stacks(list) }
+    let details = ["leaked_blocks", "lost_blocks", "suppressed_bytes", "unscanned_bytes", Measures::SHRUNK_KEY];
+    Measures { details: details.map(String::from).into(), ..Measures::of_stacks(list) }
 }

@@ -7,21 +7,31 @@ mod checkpoint;
 mod events;
 mod exec_call;
 mod exits;
+mod findings;
+mod history;
 mod known;
 mod leaks;
 mod ledger;
 mod link_map;
+mod marker;
 mod measures;
 mod programs;
+mod pymalloc;
 mod python_packages;
+mod resident;
 mod roots;
+mod sanitizer;
 mod scan;
+mod scripts;
 mod space;
 mod stacks;
 mod standing;
 mod suppressions;
+mod suppressor;
 mod tables;
 mod threads;
+mod variables;
+mod ways;
 
 use std::mem::offset_of;
 use std::path::PathBuf;
@@ -33,7 +43,9 @@ use abi::heap::State;
 use abi::ring;
 use engine::clock::Clock;
 use engine::session::{Error, Outcome, Run};
-use engine::{Block, ChoosesSites, Event, Interest, ModuleFile, Needs, Pace, Planner, Sink, SpaceId, Spaces, Tool};
+use engine::{
+    Block, ChoosesSites, Event, Interest, LoadedModule, ModuleFile, Needs, Pace, Planner, Sink, SpaceId, Spaces, Tool,
+};
 use model::Frame;
 use patch::Analysis;
 use rustc_hash::FxHashMap;
@@ -44,9 +56,12 @@ use self::allocators::Allocators;
 pub use self::allocators::Pool;
 use self::checkpoint::Checkpoint;
 use self::events::Thread;
+use self::findings::Findings;
 use self::ledger::Ledger;
 pub use self::measures::measures;
 use self::programs::Programs;
+use self::resident::Gauge;
+use self::scripts::{Interpreter, Scripts};
 use self::space::Space;
 use self::stacks::Stacks;
 pub use self::standing::Choice;
@@ -95,7 +110,10 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
                 sample,
                 allocators,
                 tables: None,
-                stacks: Stacks::new(suppressions.clone()),
+                // A suppression may name the interpreter's own functions.
+                stacks: Stacks::new(suppressions.is_empty()),
+                scripts: Scripts::default(),
+                findings: Findings::new(suppressions.list()),
                 ledger: Ledger::new(sample),
                 programs: Programs::new(choice),
                 suppressions,
@@ -106,8 +124,10 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
             threads: FxHashMap::default(),
             ended: Vec::new(),
             spaces: FxHashMap::default(),
+            suppressing: FxHashMap::default(),
             random: Native::ticks(),
             checkpoint: Checkpoint::new(),
+            gauge: Gauge::default(),
             is_written: false,
         }
     };
@@ -127,6 +147,8 @@ struct Accounting {
     /// `None` until the tool begins.
     tables: Option<Tables>,
     stacks: Stacks,
+    scripts: Scripts,
+    findings: Findings,
     ledger: Ledger,
     programs: Programs,
     suppressions: Suppressions,
@@ -143,8 +165,11 @@ struct Heap {
     /// Those whose rings are yet to be read to their ends.
     ended: Vec<Thread>,
     spaces: FxHashMap<SpaceId, Space>,
+    /// By the ids of modules, whether each has suppressions of its own.
+    suppressing: FxHashMap<usize, bool>,
     random: u64,
     checkpoint: Checkpoint,
+    gauge: Gauge,
     /// No thread has run since the last checkpoint.
     is_written: bool,
 }
@@ -154,7 +179,55 @@ fn field(block: &Block, offset: usize) -> &AtomicU64 {
     &block.area()[offset / 8]
 }
 
+fn tell_of_interpreter(block: &Block, interpreter: Option<&Interpreter>) {
+    let words = interpreter.into_iter().flat_map(|interpreter| interpreter.python.layout.words());
+    (offset_of!(State, script.layout)..)
+        .step_by(8)
+        .zip(words)
+        .for_each(|(at, word)| field(block, at).store(word, SeqCst));
+    let runtime = interpreter.map_or(0, |it| it.bias.to_target(it.python.runtime).0);
+    field(block, offset_of!(State, settings.interpreter)).store(runtime, SeqCst);
+}
+
 impl Heap {
+    fn module_loaded(&mut self, id: SpaceId, module: &LoadedModule, out: &mut dyn Sink) {
+        let (Some(space), file) = (self.spaces.get_mut(&id), &module.file) else { return };
+        space.has_had_allocator |= self.accounting.allocators.modules.contains_key(&file.id);
+        self.accounting.programs.add_module(&space.program, file);
+        let is_suppressing =
+            self.suppressing.entry(file.id).or_insert_with(|| sanitizer::has_default_suppressions(file));
+        space.suppressing_modules.extend(is_suppressing.then_some(file.id));
+        if let Some(python) = self.accounting.scripts.recognise(file, out).filter(|_| space.interpreter.is_none()) {
+            self.set_interpreter(id, Some(Interpreter { python, bias: module.bias, extent: module.extent.clone() }));
+        }
+    }
+
+    fn set_interpreter(&mut self, id: SpaceId, interpreter: Option<Interpreter>) {
+        let threads = self.threads.values().filter(|thread| thread.space == id);
+        threads.for_each(|thread| tell_of_interpreter(&thread.block, interpreter.as_ref()));
+        self.spaces.entry(id).and_modify(|space| space.interpreter = interpreter);
+    }
+
+    /// With `is_asked_for`, the recording is brought up to date even if that is not due.
+    fn flush(&mut self, is_asked_for: bool) {
+        let now_ns = self.clock.now_ns();
+        self.accounting.call_log.iter_mut().for_each(|call_log| call_log.flush());
+        if self.is_attached {
+            self.choose_release_stacks();
+        }
+        if !self.threads.is_empty() && (is_asked_for || self.gauge.is_due(now_ns)) {
+            self.catch_up(&[]);
+            let (outlines, ledger) = (self.outlines(), &self.accounting.ledger);
+            self.gauge.measure_soon(outlines, ledger.live, now_ns, ledger.history.length_ns, &self.recorder);
+            self.recorder.hand_over();
+        }
+        if !self.is_written && (is_asked_for || self.threads.is_empty() || self.checkpoint.is_due(now_ns)) {
+            (!self.threads.is_empty()).then(|| self.catch_up(&[]));
+            self.checkpoint.write(&mut self.accounting, &self.recorder, &self.clock);
+            self.is_written = self.threads.is_empty();
+        }
+    }
+
     fn tell_threads(&self, space: SpaceId, offset: usize, value: u64) {
         let threads = self.threads.values().filter(|thread| thread.space == space);
         threads.for_each(|thread| field(&thread.block, offset).store(value, SeqCst));
@@ -188,7 +261,7 @@ impl ChoosesSites for Heap {
     }
 
     fn interest(&mut self, module: &ModuleFile) -> Interest {
-        Interest::asked_for_if(self.accounting.allocators.are_in(module))
+        Interest::asked_for_if(self.accounting.allocators.are_in(module) || Scripts::may_be_in(module))
     }
 
     fn choose(
@@ -199,7 +272,8 @@ impl ChoosesSites for Heap {
         out: &mut dyn Sink,
     ) {
         self.add_file(module);
-        self.accounting.allocators.place_sites(module, analysis, planner, out);
+        let python = self.accounting.scripts.recognise(module, out);
+        self.accounting.allocators.place_sites(module, python.as_deref(), analysis, planner, out);
     }
 }
 
@@ -214,14 +288,19 @@ impl Tool for Heap {
             Event::Asked(request) => self.accounting.tables.iter_mut().for_each(|tables| tables.shared.answer(request)),
             Event::ModuleRefused { module, .. } => self.add_file(module),
             Event::ModuleLoaded { space: id, module } => {
-                if let Some(space) = self.spaces.get_mut(&id) {
-                    space.has_had_allocator |= self.accounting.allocators.modules.contains_key(&module.file.id);
-                    self.accounting.programs.add_module(&space.program, &module.file);
-                }
+                self.module_loaded(id, module, out);
                 self.publish_modules(id, spaces);
             }
-            Event::ModuleUnloaded { space: id, .. } => {
+            Event::ModuleUnloaded { space: id, module } => {
                 self.catch_up(&[]);
+                if self
+                    .spaces
+                    .get(&id)
+                    .and_then(|it| it.interpreter.as_ref())
+                    .is_some_and(|it| it.extent == module.extent)
+                {
+                    self.set_interpreter(id, None);
+                }
                 self.spaces.get_mut(&id).into_iter().for_each(Space::forget_addresses);
                 self.publish_modules(id, spaces);
             }
@@ -231,24 +310,15 @@ impl Tool for Heap {
                 self.spaces.extend(copy.map(|copy| (child, copy)));
             }
             Event::SpaceEnded(id) => {
-                self.spaces
-                    .remove(&id)
-                    .into_iter()
-                    .for_each(|space| self.accounting.close_space(space, self.clock.now_ns(), out));
+                self.spaces.remove(&id).into_iter().for_each(|space| self.accounting.close_space(space, out));
             }
             Event::ThreadStarted(thread) => self.thread_started(thread, out),
             Event::StackKnown { tid, stack } => self.stack_known(tid, stack),
             Event::SignalCaught { tid, .. } => self.signal_caught(tid),
-            Event::LastLook { space, threads, memory } => self.last_look(space, threads, memory),
+            Event::Look { space, is_asked_for, threads, memory } => self.look(space, threads, memory, is_asked_for),
             Event::ThreadExiting { thread, memory } => self.thread_exiting(thread, memory),
             Event::ThreadEnded { tid, end } => self.thread_ended(tid, end),
-            Event::Flush { .. } => {
-                self.accounting.call_log.iter_mut().for_each(|call_log| call_log.flush());
-                if !self.is_written && (self.threads.is_empty() || self.checkpoint.is_due(self.clock.now_ns())) {
-                    self.checkpoint.write(&mut self.accounting, &self.recorder, &self.clock);
-                    self.is_written = self.threads.is_empty();
-                }
-            }
+            Event::Flush { after_reading_all } => self.flush(after_reading_all),
             _ => {}
         }
     }

@@ -1,12 +1,12 @@
 //! Where a leak scan starts: the threads' registers, and the parts of mappings that are in use.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
 use model::TargetAddress;
 use supervise::arch::{Machine, Native, RegisterSet, Registers};
-use supervise::{Mapping, Memory, Tracee};
+use supervise::{Mapping, Memory, Pid, Tracee};
 
 use super::exec_call::ExecCall;
 
@@ -16,6 +16,8 @@ const LARGEST_PROTECTED: u64 = 4 << 30;
 const SAVED_BY_EXIT: u64 = 64;
 /// More than a C library keeps above the thread pointer.
 const THREAD_CONTROL_BLOCK: u64 = 2560;
+/// Below the thread pointer, this much is taken for thread-local variables. It only names roots.
+const THREAD_LOCALS: u64 = 1024;
 /// More of a stack than an allocator uses to resize a block.
 const RESIZING_STACK: usize = 8192;
 /// More than an allocator keeps before a block.
@@ -25,8 +27,8 @@ const BLOCK_HEADER: u64 = 64;
 #[derive(Clone, Default)]
 pub(super) struct Roots {
     registers: Vec<u64>,
-    /// The lowest live address of each stack.
-    stacks: BTreeSet<u64>,
+    /// The lowest live address of each stack, and its thread.
+    stacks: BTreeMap<u64, Pid>,
     thread_pointers: BTreeSet<u64>,
     /// Memory that may be the allocator's, and yet holds the program's data.
     pub in_transit: Vec<Range<u64>>,
@@ -47,7 +49,7 @@ impl Roots {
             (Some(libc::SYS_execveat), _) => (stack, registers.live_at_call(4)),
             _ => (stack.saturating_sub(Native::RED_ZONE), registers.by_dwarf_number().to_vec()),
         };
-        self.stacks.insert(live_from);
+        self.stacks.insert(live_from, thread.tid);
         self.registers.extend(words);
         // No vector register outlives a call, and a thread that has no registers has been killed.
         if registers.system_call().is_none()
@@ -70,7 +72,17 @@ impl Roots {
 
     /// Each may point into a block.
     pub fn words(&self) -> impl Iterator<Item = u64> {
-        self.registers.iter().chain(&self.thread_pointers).chain(&self.stacks).copied()
+        self.registers.iter().chain(&self.thread_pointers).chain(self.stacks.keys()).copied()
+    }
+
+    /// The thread whose stack a `live_part` is.
+    pub fn thread_on(&self, part: Range<u64>) -> Option<Pid> {
+        self.stacks.get(&part.start).copied()
+    }
+
+    pub fn thread_locals_in(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
+        let pointers = self.thread_pointers.range(range.clone());
+        pointers.map(move |&pointer| pointer.saturating_sub(THREAD_LOCALS).max(range.start)..pointer)
     }
 
     /// The part of a mapping that may hold roots. `below` is the mapping before it.
@@ -89,7 +101,7 @@ impl Roots {
             let end = self.thread_pointers.range(whole.clone()).next().map(|pointer| pointer + THREAD_CONTROL_BLOCK);
             whole.start..end.unwrap_or(0).min(whole.end)
         } else if mapping.name == Path::new("[stack]") || (is_guarded && mapping.file.inode == 0) {
-            self.stacks.range(whole.clone()).next().copied().unwrap_or(whole.start)..whole.end
+            self.stacks.range(whole.clone()).next().map_or(whole.start, |(&lowest, _)| lowest)..whole.end
         } else {
             whole
         }

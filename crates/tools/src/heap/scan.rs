@@ -1,7 +1,7 @@
-//! Finds the blocks that nothing reaches, in a process that stands still.
+//! Finds the blocks that nothing reaches, and who holds the others, in a process that stands still.
 //!
 //! The roots are the threads' registers and all writable memory but the allocator's, informer's and the dead parts of
-//! stacks. Any aligned word that points into a block keeps it.
+//! stacks. A block belongs to the first root that reaches it, so those that say most go first.
 
 use std::io;
 use std::ops::Range;
@@ -9,22 +9,20 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use engine::LoadedModule;
-use model::TargetAddress;
-use supervise::{Mapping, Memory, PageMap, Tracee};
+use model::{TargetAddress, is_runtime_library};
+use recording::heap::{Holding, Root};
+use supervise::{Mapping, Memory, Tracee};
 
+use super::marker::Marker;
 use super::roots::Roots;
-use super::space::{ALLOCATOR, FAMILY_SHIFT, Fate, Held, Space};
+use super::space::{ALLOCATOR, Fate, Held, Space};
+use super::variables::Variables;
 
-/// Memory is kept in pieces that are each readable whole or not at all.
-const PAGE: u64 = abi::layout::SMALLEST_PAGE as u64;
-const CACHED_PAGES: usize = 2048;
-/// A range this long is first looked up in the page map, so that memory which was never touched is not read.
-const WORTH_A_LOOKUP: u64 = 16 * PAGE;
-/// A process that informer has attached to is not held still for longer than it takes to read this many pages.
-const MOST_PAGES_WHEN_ATTACHED: u64 = 1 << 14;
-const MOST_BLOCKS_WHEN_ATTACHED: usize = 1 << 19;
-/// Nor for longer than this, which an older kernel may need to tell the touched pages of a huge mapping.
+/// Unless the user has asked for the scan, a process that informer has attached to is not held still for longer than this,
+/// or at all if it would take about that long just to sort its blocks.
 const LONGEST_WHEN_ATTACHED: Duration = Duration::from_secs(2);
+const MOST_BLOCKS_WHEN_ATTACHED: usize = 1 << 22;
+const TOO_LARGE: &str = "it is too large to be held still for a scan; SIGUSR1 to informer scans it all the same";
 
 pub(super) struct Scan<'a> {
     pub space: &'a Space,
@@ -33,88 +31,162 @@ pub(super) struct Scan<'a> {
     pub memory: &'a Memory,
     /// Where the modules with glibc's kind of allocator are loaded.
     pub allocator_data: Vec<Range<u64>>,
+    /// By `Held::allocator`, whether its blocks are an interpreter's objects.
+    pub are_objects: Vec<bool>,
+    pub is_asked_for: bool,
 }
 
-struct Block {
+pub(super) struct Scanned {
+    /// By the keys of blocks. Without blocks that were not seen, it lacks those that are reachable.
+    pub fates: io::Result<Vec<(u64, Fate)>>,
+    /// As far as it has got.
+    pub holdings: Vec<Holding>,
+}
+
+/// A kind of root, in the order in which they are followed.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Rank {
+    Variables,
+    ThreadLocals,
+    Stacks,
+    RuntimeVariables,
+    Mappings,
+}
+
+struct Source<'a> {
+    rank: Rank,
     range: Range<u64>,
-    key: u64,
-    /// The block that it lies in, as a pool's may.
-    container: Option<usize>,
-    fate: Fate,
+    /// With `Err`, the module's variables name it.
+    root: Result<Root, &'a LoadedModule>,
 }
 
-struct Marker<'a> {
-    /// Sorted by address.
-    blocks: Vec<Block>,
-    extent: Range<u64>,
-    /// What a block becomes when it is reached.
-    verdict: Fate,
-    pending: Vec<usize>,
-    memory: &'a Memory,
-    page_map: Option<PageMap>,
-    pages: Vec<(u64, Vec<u8>)>,
-    /// How many more may be read.
-    pages_left: u64,
-    deadline: Option<Instant>,
-}
-
-impl Scan<'_> {
-    /// The keys of the blocks that are lost or suppressed.
-    pub fn unreachable(&self, mut is_suppressed: impl FnMut(&Held) -> bool) -> io::Result<Vec<(u64, Fate)>> {
-        let too_large = || io::Error::other("it is too large to be held still for a scan");
-        if self.space.is_midway && self.space.blocks.len() > MOST_BLOCKS_WHEN_ATTACHED {
-            return Err(too_large());
+impl<'a> Scan<'a> {
+    pub fn run(&self, is_suppressed: impl FnMut(&Held) -> bool) -> Scanned {
+        let is_hurried = self.space.is_midway && !self.is_asked_for;
+        if is_hurried && self.space.blocks.len() > MOST_BLOCKS_WHEN_ATTACHED {
+            return Scanned { fates: Err(io::Error::other(TOO_LARGE)), holdings: Vec::new() };
         }
-        let mappings = self.thread.mappings()?;
-        let mut marker = Marker::new(self.space, self.thread, self.memory);
-        self.reach_from_roots(&mappings, &mut marker);
-        marker.follow();
+        let deadline = is_hurried.then(|| Instant::now() + LONGEST_WHEN_ATTACHED);
+        let mut marker = Marker::new(self.space, self.thread, self.memory, deadline);
+        Scanned { fates: self.mark(&mut marker, is_suppressed), holdings: marker.holdings() }
+    }
 
+    fn mark(
+        &self,
+        marker: &mut Marker<'a>,
+        mut is_suppressed: impl FnMut(&Held) -> bool,
+    ) -> io::Result<Vec<(u64, Fate)>> {
+        let mappings = self.thread.mappings()?;
+        self.reach_from_roots(&mappings, marker);
+        let is_object = |block: &Held| self.are_objects.get(usize::from(block.allocator)) == Some(&true);
+        self.mark_unreached(marker, Root::Interpreter, is_object);
         // As with LeakSanitizer, what a suppressed block holds is suppressed too.
         marker.verdict = Fate::Suppressed;
-        for index in 0..marker.blocks.len() {
-            if marker.blocks[index].fate == Fate::Lost && is_suppressed(&self.space.blocks[&marker.blocks[index].key]) {
-                marker.mark(index);
-            }
-        }
-        marker.follow();
-        if marker.pages_left == 0 {
-            return Err(too_large());
+        self.mark_unreached(marker, Root::Register, |block| block.fate == Fate::Ignored);
+        self.mark_unreached(marker, Root::Register, &mut is_suppressed);
+        if marker.has_given_up {
+            return Err(io::Error::other(TOO_LARGE));
         }
         // If the process was killed meanwhile, its memory has read as nothing, and every block seems lost.
         let first = mappings.iter().find(|mapping| mapping.writable && !mapping.shared);
         let is_there = first.is_some_and(|mapping| self.memory.read_word(mapping.range.start).is_ok());
         is_there.then_some(()).ok_or_else(|| io::Error::other("its memory was gone"))?;
-        let unreached = marker.blocks.iter().filter(|block| block.fate != Fate::Reachable);
-        Ok(unreached.map(|block| (block.key, block.fate)).collect())
+        let told = marker.blocks.iter().filter(|it| it.fate != Fate::Reachable || self.space.has_unseen_blocks());
+        Ok(told.map(|block| (block.key, block.fate)).collect())
     }
 
-    fn reach_from_roots(&self, mappings: &[Mapping], marker: &mut Marker<'_>) {
-        let Self { space, roots, .. } = *self;
+    fn mark_unreached(&self, marker: &mut Marker<'a>, root: Root, mut is_chosen: impl FnMut(&Held) -> bool) {
+        marker.start_from(root);
+        for index in 0..if marker.has_given_up { 0 } else { marker.blocks.len() } {
+            if marker.blocks[index].fate == Fate::Lost && is_chosen(&self.space.blocks[&marker.blocks[index].key]) {
+                marker.mark(index);
+            }
+        }
+        marker.follow();
+    }
+
+    fn reach_from_roots(&self, mappings: &[Mapping], marker: &mut Marker<'a>) {
+        let space = self.space;
         // A block that was not seen may be anywhere in the allocator's memory, and hold the only pointer to another.
         let is_heap_a_root = space.has_unseen_blocks();
-        let blocks = || marker.blocks.iter().map(|block| block.range.clone());
         let allocators = space.mappings.iter().filter(|(_, held)| held.owner == ALLOCATOR && !is_heap_a_root);
-        let excluded = joined(allocators.map(|(&start, held)| start..start.saturating_add(held.size)).chain(blocks()));
-        let in_transit = joined(roots.in_transit.iter().cloned());
-        let only_blocks = if in_transit.is_empty() { Vec::new() } else { joined(blocks()) };
+        let allocators = allocators.map(|(&start, held)| start..start.saturating_add(held.size));
+        let excluded = joined(allocators.chain(marker.ranges()).chain(space.regions.given_up()));
+        let mut sources = self.sources(mappings);
+        sources.sort_by_key(|source| source.rank);
+        if is_heap_a_root {
+            let older = sources.iter().filter(|source| source.root.as_ref().is_ok_and(|root| *root == Root::Older));
+            marker.follow_older_blocks_in(joined(older.map(|source| source.range.clone())));
+        }
+        for rank in [Rank::Variables, Rank::ThreadLocals, Rank::Stacks, Rank::RuntimeVariables, Rank::Mappings] {
+            if rank == Rank::Mappings {
+                self.reach_from_the_rest(mappings, marker);
+                marker.follow_older_blocks_in(Vec::new());
+                // Freed memory is among that, with what it last held.
+                marker.verdict = if is_heap_a_root { Fate::Unscanned } else { Fate::Reachable };
+            }
+            for Source { range, root, .. } in sources.iter().filter(|source| source.rank == rank) {
+                match root {
+                    Ok(root) => marker.start_from(root.clone()),
+                    Err(module) => marker.start_from_variables(Variables::of(module)),
+                }
+                let is_allocators = self.allocator_data.iter().any(|it| it.start < range.end && range.start < it.end);
+                marker.scan_around(range.clone(), &excluded, is_allocators);
+            }
+            marker.follow();
+        }
+    }
 
-        roots.words().for_each(|word| marker.reach(word, false));
+    /// The registers, the regions that the program has named, and the blocks that threads are moving.
+    fn reach_from_the_rest(&self, mappings: &[Mapping], marker: &mut Marker<'a>) {
+        marker.start_from(Root::Mapping);
+        self.space.regions.named().for_each(|range| {
+            let within = |mapping: &Mapping| range.start.max(mapping.range.start.0)..range.end.min(mapping.range.end.0);
+            mappings.iter().for_each(|mapping| marker.scan_around(within(mapping), &[], false));
+        });
+        marker.start_from(Root::Register);
+        self.roots.words().for_each(|word| marker.reach(word, 0, false));
+        let in_transit = joined(self.roots.in_transit.iter().cloned());
+        let only_blocks = if in_transit.is_empty() { Vec::new() } else { joined(marker.ranges()) };
+        for Mapping { range: whole, .. } in mappings.iter().filter(|it| it.writable && it.file.inode == 0) {
+            for range in &in_transit {
+                marker.scan_around(range.start.max(whole.start.0)..range.end.min(whole.end.0), &only_blocks, false);
+            }
+        }
+        marker.follow();
+    }
+
+    fn sources(&self, mappings: &[Mapping]) -> Vec<Source<'a>> {
+        let (Self { space, roots, .. }, mut sources) = (self, Vec::new());
         for (index, mapping) in mappings.iter().enumerate() {
             if mapping.file.inode != 0 && !mapping.writable && !is_data_of_a_module(space, mapping) {
                 continue;
             }
-            let whole = mapping.range.start.0..mapping.range.end.0;
-            let live = match is_heap_a_root && mapping.name == Path::new("[heap]") {
-                true => whole.clone(),
+            let mut range = match space.has_unseen_blocks() && mapping.name == Path::new("[heap]") {
+                true => mapping.range.start.0..mapping.range.end.0,
                 false => roots.live_part(mapping, mappings.get(index.wrapping_sub(1))),
             };
-            let is_allocators = self.allocator_data.iter().any(|data| data.start < live.end && live.start < data.end);
-            marker.scan_around(live, &excluded, is_allocators);
-            for range in in_transit.iter().filter(|_| mapping.writable && mapping.file.inode == 0) {
-                marker.scan_around(range.start.max(whole.start)..range.end.min(whole.end), &only_blocks, false);
+            if range.is_empty() {
+                continue;
             }
+            // The kernel joins a module's last pages with any anonymous memory that follows.
+            if let Some(module) = space.modules.module_at(TargetAddress(range.start)) {
+                let rank =
+                    if is_runtime_library(&module.file.elf.name()) { Rank::RuntimeVariables } else { Rank::Variables };
+                let end = module.extent.end.0.next_multiple_of(8).min(range.end);
+                sources.push(Source { rank, range: range.start..end, root: Err(module) });
+                range.start = end;
+            }
+            let locals = roots.thread_locals_in(range.clone());
+            sources.extend(locals.map(|range| Source { rank: Rank::ThreadLocals, range, root: Ok(Root::ThreadLocal) }));
+            let (rank, root) = match roots.thread_on(range.clone()) {
+                Some(tid) => (Rank::Stacks, Root::Stack(tid)),
+                None if space.has_unseen_blocks() && mapping.file.inode == 0 => (Rank::Mappings, Root::Older),
+                None => (Rank::Mappings, Root::Mapping),
+            };
+            sources.push(Source { rank, range, root: Ok(root) });
         }
+        sources
     }
 }
 
@@ -140,112 +212,4 @@ fn is_data_of_a_module(space: &Space, mapping: &Mapping) -> bool {
             .map(|segment| bias.to_target(segment.address));
         starts.any(|start| mapping.range.contains(&start))
     })
-}
-
-impl<'a> Marker<'a> {
-    fn new(space: &Space, thread: Tracee, memory: &'a Memory) -> Self {
-        let blocks = space.blocks.iter().map(|(&key, held)| {
-            let start = key % (1 << FAMILY_SHIFT);
-            let range = start..start.saturating_add(held.usable_size().max(1));
-            Block { range, key, container: None, fate: Fate::Lost }
-        });
-        let mut blocks: Vec<_> = blocks.collect();
-        blocks.sort_unstable_by_key(|block| (block.range.start, std::cmp::Reverse(block.range.end)));
-        for index in 1..blocks.len() {
-            let mut earlier = std::iter::successors(Some(index - 1), |&other| blocks[other].container);
-            blocks[index].container = earlier.find(|&other| blocks[other].range.end > blocks[index].range.start);
-        }
-        let end = blocks.iter().map(|block| block.range.end).max().unwrap_or(0);
-        Self {
-            extent: blocks.first().map_or(0, |block| block.range.start)..end,
-            blocks,
-            verdict: Fate::Reachable,
-            pending: Vec::new(),
-            memory,
-            // Without it, all pages are read.
-            page_map: PageMap::of(thread).ok(),
-            pages: vec![(u64::MAX, Vec::new()); CACHED_PAGES],
-            pages_left: if space.is_midway { MOST_PAGES_WHEN_ATTACHED } else { u64::MAX },
-            deadline: space.is_midway.then(|| Instant::now() + LONGEST_WHEN_ATTACHED),
-        }
-    }
-
-    fn mark(&mut self, index: usize) {
-        if self.blocks[index].fate == Fate::Lost {
-            self.blocks[index].fate = self.verdict;
-            self.pending.push(index);
-        }
-    }
-
-    #[inline]
-    fn reach(&mut self, word: u64, is_from_allocator: bool) {
-        if !self.extent.contains(&word) {
-            return;
-        }
-        let mut candidate = self.blocks.partition_point(|block| block.range.start <= word).checked_sub(1);
-        while let Some(index) = candidate {
-            let range = &self.blocks[index].range;
-            // glibc's lists point to the header of a free chunk, which is also the last word of the block before it.
-            let is_header = is_from_allocator && word > range.start && word.is_multiple_of(16) && word + 8 >= range.end;
-            if range.contains(&word) && !is_header {
-                self.mark(index);
-            }
-            candidate = self.blocks[index].container;
-        }
-    }
-
-    fn follow(&mut self) {
-        while let Some(index) = self.pending.pop() {
-            self.scan(self.blocks[index].range.clone(), false);
-        }
-    }
-
-    /// `holes` are as `joined` gives them.
-    fn scan_around(&mut self, mut range: Range<u64>, holes: &[Range<u64>], is_allocators: bool) {
-        let (first, end) = (holes.partition_point(|hole| hole.end <= range.start), range.end);
-        for hole in holes[first..].iter().take_while(|hole| hole.start < end) {
-            self.scan(range.start..hole.start, is_allocators);
-            range.start = hole.end;
-        }
-        self.scan(range, is_allocators);
-    }
-
-    fn scan(&mut self, range: Range<u64>, is_allocators: bool) {
-        let mut rest = range.start.next_multiple_of(8)..range.end;
-        if rest.end.saturating_sub(rest.start) < WORTH_A_LOOKUP {
-            return self.scan_all(rest, is_allocators);
-        }
-        while !rest.is_empty() && self.pages_left > 0 {
-            let Some(page_map) = &self.page_map else { return self.scan_all(rest, is_allocators) };
-            page_map.take_touched(&mut rest).into_iter().for_each(|run| self.scan_all(run, is_allocators));
-            if self.deadline.is_some_and(|deadline| Instant::now() > deadline) {
-                self.pages_left = 0;
-            }
-        }
-    }
-
-    fn scan_all(&mut self, Range { start, end }: Range<u64>, is_allocators: bool) {
-        for page in start / PAGE..if start < end { end.div_ceil(PAGE) } else { 0 } {
-            if self.pages_left == 0 {
-                return;
-            }
-            let offsets = start.saturating_sub(page * PAGE)..(end - page * PAGE).min(PAGE);
-            self.scan_page(page, offsets.start as usize..offsets.end as usize, is_allocators);
-        }
-    }
-
-    fn scan_page(&mut self, page: u64, offsets: Range<usize>, is_allocators: bool) {
-        let slot = page as usize % CACHED_PAGES;
-        let (cached, mut bytes) = std::mem::take(&mut self.pages[slot]);
-        if cached != page {
-            bytes.resize(PAGE as usize, 0);
-            self.pages_left = self.pages_left.saturating_sub(1);
-            // Such a page is a device's, or past the end of its file.
-            if self.memory.read(TargetAddress(page * PAGE), &mut bytes).is_err() {
-                bytes.fill(0);
-            }
-        }
-        bytes[offsets].as_chunks().0.iter().for_each(|word| self.reach(u64::from_ne_bytes(*word), is_allocators));
-        self.pages[slot] = (page, bytes);
-    }
 }

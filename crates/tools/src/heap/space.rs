@@ -11,16 +11,24 @@ use supervise::Pid;
 
 use super::addresses::AddressMap;
 use super::arenas::Arenas;
+use super::findings::Found;
 use super::roots::Roots;
+use super::sanitizer::Regions;
+use super::scripts::Interpreter;
 use super::stacks::{EMPTY, StackId, Stacks, UNKNOWN_PLACE};
 
 /// A block's key is its address, with its family above.
 pub(super) const FAMILY_SHIFT: u32 = 48;
 /// How many freed blocks are remembered, to tell a double free from an unknown one.
 const REMEMBERED: usize = 1 << 12;
+/// Most pointers into a block are this close to its start.
+const NEAR_START: u64 = 1024;
 const RECENT_STACKS: usize = 1 << 13;
 /// The owner of what an allocator holds for its own ends. No space has this number.
 pub(super) const ALLOCATOR: u32 = 0;
+
+/// In place of the stack of a block from before the attach.
+pub(super) const OLDER: StackId = StackId::MAX;
 
 /// A stack, with a hash of its return addresses.
 #[derive(Clone, Copy, Default)]
@@ -36,6 +44,18 @@ pub(super) enum Fate {
     Lost,
     Suppressed,
     Unscanned,
+    /// The program has told LeakSanitizer to leave it out. No scan changes that.
+    Ignored,
+}
+
+impl Fate {
+    pub fn set(&mut self, found: Self) {
+        *self = if *self == Self::Ignored { Self::Ignored } else { found };
+    }
+
+    pub fn as_recorded(self) -> Self {
+        if self == Self::Ignored { Self::Suppressed } else { self }
+    }
 }
 
 /// A block or a mapping.
@@ -81,6 +101,19 @@ pub(super) enum Look {
     Whole,
 }
 
+impl Look {
+    /// The fate of a block that has this one from any scan so far.
+    pub fn verdict(&self, fate: Fate) -> Fate {
+        match (self, fate) {
+            // What was lost stays so.
+            (Self::None | Self::Failed(_), Fate::Reachable) => Fate::Unscanned,
+            // That includes what a thread has allocated in the moment between the look and its end.
+            (Self::Whole, Fate::Unscanned) => Fate::Reachable,
+            _ => fate,
+        }
+    }
+}
+
 #[derive(Default)]
 pub(super) struct Space {
     pub number: u32,
@@ -105,6 +138,17 @@ pub(super) struct Space {
     pub running: usize,
     pub roots: Roots,
     pub look: Look,
+    pub found: Found,
+    pub regions: Regions,
+    /// The ids of those with `__lsan_default_suppressions`, and why that could not be read.
+    pub suppressing_modules: Vec<usize>,
+    pub unread_suppressions: Option<String>,
+    pub interpreter: Option<Interpreter>,
+    pub unknown_object_frees: u64,
+    /// It runs on unobserved.
+    pub is_let_go: bool,
+    /// When it last freed a block from before the attach, for as long as its threads tell the stacks of their releases.
+    pub older_freed_ns: Option<u64>,
     /// The program has not run on since `look`.
     pub is_look_last: bool,
     /// It has blocks whose allocation informer has not seen, and which are its parent's.
@@ -139,6 +183,10 @@ impl Space {
             arenas: self.arenas.clone(),
             blocks: self.blocks.clone(),
             mappings: self.mappings.clone(),
+            regions: self.regions.clone(),
+            suppressing_modules: self.suppressing_modules.clone(),
+            interpreter: self.interpreter.clone(),
+            older_freed_ns: self.older_freed_ns,
             ..Self::new(number, self.program.clone())
         }
     }
@@ -181,10 +229,29 @@ impl Space {
             self.has_cut_stacks = true;
             Some(UNKNOWN_PLACE)
         } else {
-            stacks.place_at(&self.modules, ReturnAddress(TargetAddress(return_address)))
+            match self.interpreter.as_ref().filter(|it| it.extent.contains(&TargetAddress(return_address))) {
+                Some(interpreter) => match self.place_in(interpreter, caller, return_address, stacks) {
+                    None => return *self.stacks.entry((caller, return_address)).or_insert(caller),
+                    place => place,
+                },
+                None => stacks.place_at(&self.modules, ReturnAddress(TargetAddress(return_address))),
+            }
         };
         let Some(place) = place else { return caller };
         *self.stacks.entry((caller, return_address)).or_insert(stacks.extend(caller, place))
+    }
+
+    /// `None` for a frame that counts for the script's function above it.
+    fn place_in(&self, interpreter: &Interpreter, caller: StackId, address: u64, stacks: &mut Stacks) -> Option<u32> {
+        let (Interpreter { python, bias, .. }, address) = (interpreter, ReturnAddress(TargetAddress(address)));
+        if python.is_in_loop(bias.to_module(address.within_call())) {
+            let whole_loop = ReturnAddress(bias.to_target(python.pieces[0].start) + 1);
+            let place = stacks.place_at(&self.modules, if stacks.folds_interpreters { whole_loop } else { address })?;
+            stacks.mark_as_loop(place);
+            return Some(place);
+        }
+        let is_folded = stacks.folds_interpreters && stacks.places_of(caller).any(|place| stacks.is_loop(place));
+        if is_folded { None } else { stacks.place_at(&self.modules, address) }
     }
 
     #[inline]
@@ -197,12 +264,37 @@ impl Space {
 
     /// The stack that had allocated a block that was freed a short while ago.
     pub fn recently_freed(&self, key: u64) -> Option<StackId> {
-        self.freed.get((key >> 4) as usize % REMEMBERED).filter(|freed| freed.0 == key).map(|freed| freed.1)
+        self.freed
+            .get((key >> 4) as usize % REMEMBERED)
+            .filter(|freed| freed.0 == key && freed.1 != OLDER)
+            .map(|freed| freed.1)
+    }
+
+    /// Says whether a block from before the attach had this key a short while ago, and forgets that.
+    pub fn takes_older_place(&mut self, key: u64) -> bool {
+        let freed = self.freed.get_mut((key >> 4) as usize % REMEMBERED).filter(|freed| **freed == (key, OLDER));
+        freed.map(|freed| freed.0 = 0).is_some()
+    }
+
+    /// The address may be anywhere in the block.
+    pub fn ignore_block_at(&mut self, address: u64) {
+        let holds = |(key, block): (&u64, &Held)| (address.wrapping_sub(*key) < block.size).then_some(*key);
+        let near =
+            (0..NEAR_START).step_by(8).filter_map(|back| self.blocks.get_key_value(&(address & !7).wrapping_sub(back)));
+        let key = self.blocks.contains_key(&address).then_some(address);
+        let key = key.or_else(|| near.take(1).chain(&self.blocks).find_map(holds));
+        key.into_iter().for_each(|key| _ = self.blocks.entry(key).and_modify(|block| block.fate = Fate::Ignored));
+    }
+
+    pub fn has_mapped(&self, address: u64) -> bool {
+        let before = self.mappings.range(..=address).next_back();
+        before.is_some_and(|(start, mapping)| mapping.owner != ALLOCATOR && address - start < mapping.size)
     }
 
     /// Takes whole pages away, and gives the first mapping that was among them.
     pub fn unmap(&mut self, start: u64, length: u64) -> Option<Held> {
         let end = start.saturating_add(length.checked_next_multiple_of(supervise::page_size())?);
+        self.regions.forget(start, length);
         let touched = self.mappings.range(..end).rev().take_while(|&(&at, held)| at.saturating_add(held.size) > start);
         let touched: Vec<_> = touched.map(|(&at, &held)| (at, held)).collect();
         for &(at, held) in &touched {

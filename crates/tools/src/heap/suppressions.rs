@@ -1,14 +1,24 @@
 //! Leaks that are known and accepted. The format and the matching are LeakSanitizer's, quirks included.
 
+use recording::heap::{Lost, Suppression};
+
 /// LeakSanitizer's name for the module of code that has been unloaded.
 pub(super) const UNKNOWN_MODULE: &str = "<unknown module>";
 
 /// The patterns of `leak:PATTERN` lines.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct Suppressions {
     patterns: Vec<String>,
+    /// The patterns from this place on are the program's own.
+    first_built_in: usize,
     /// How many frames of a stack are looked at, the allocator's among them.
     pub(super) depth: usize,
+}
+
+impl Default for Suppressions {
+    fn default() -> Self {
+        Self::none(Self::USUAL_DEPTH)
+    }
 }
 
 impl Suppressions {
@@ -25,34 +35,52 @@ impl Suppressions {
             Some(pattern) => Ok(pattern.into()),
             None => Err(format!("line {number} is not of the form leak:PATTERN")),
         });
-        Ok(Self { patterns: patterns.collect::<Result<_, _>>()?, depth: depth as usize })
+        let patterns: Vec<_> = patterns.collect::<Result<_, _>>()?;
+        Ok(Self { first_built_in: patterns.len(), patterns, depth: depth as usize })
+    }
+
+    pub fn none(depth: u32) -> Self {
+        Self { patterns: Vec::new(), first_built_in: 0, depth: depth as usize }
+    }
+
+    /// These, and then those of a program's own text.
+    pub(super) fn with_built_in(&self, text: &[u8]) -> Result<Self, String> {
+        let patterns = [self.patterns.clone(), Self::parse(text, 0)?.patterns].concat();
+        Ok(Self { patterns, ..*self })
+    }
+
+    /// In the order of their numbers, with no matches yet.
+    pub(super) fn list(&self) -> Vec<Suppression> {
+        let unused = |(number, pattern): (usize, &String)| Suppression {
+            pattern: pattern.clone(),
+            is_built_in: number >= self.first_built_in,
+            matched: Lost::default(),
+        };
+        self.patterns.iter().enumerate().map(unused).collect()
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.patterns.is_empty()
     }
 
-    /// For a source file or a module.
-    pub(super) fn cover(&self, name: &str) -> bool {
-        self.patterns.iter().any(|pattern| matches(pattern, name))
+    /// The number of the first pattern that matches a source file or a module.
+    pub(super) fn cover(&self, name: &str) -> Option<usize> {
+        self.patterns.iter().position(|pattern| matches(pattern, name))
     }
 
     /// A C++ name is matched with its parameters. A Rust name is also matched as informer shows it.
-    pub(super) fn cover_function(&self, linked_name: &str) -> bool {
-        if self.is_empty() {
-            return false;
-        }
+    pub(super) fn cover_function(&self, linked_name: &str) -> Option<usize> {
         let whole = debuginfo::signature(linked_name);
         let has_hash = |name: &String| name.rsplit_once("::h").is_some_and(|(_, hash)| hash.len() == 16);
         let is_rust = linked_name.starts_with("_R") || whole.as_ref().is_some_and(has_hash);
         self.cover(whole.as_deref().unwrap_or(linked_name))
-            || (is_rust && self.cover(&debuginfo::demangle(linked_name)))
+            .or_else(|| is_rust.then(|| self.cover(&debuginfo::demangle(linked_name)))?)
     }
 
     /// LeakSanitizer's own function is the top frame there. Up to GCC 13 and LLVM 16 its name has a prefix.
-    pub(super) fn cover_allocator(&self, linked_name: &str) -> bool {
-        let is_intercepted = !linked_name.starts_with('_') && self.cover(&format!("__interceptor_{linked_name}"));
-        is_intercepted || (!linked_name.starts_with("__libc_") && self.cover_function(linked_name))
+    pub(super) fn cover_allocator(&self, linked_name: &str) -> Option<usize> {
+        let intercepted = self.cover(&format!("__interceptor_{linked_name}")).filter(|_| !linked_name.starts_with('_'));
+        intercepted.or_else(|| self.cover_function(linked_name).filter(|_| !linked_name.starts_with("__libc_")))
     }
 }
 

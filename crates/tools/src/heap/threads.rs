@@ -7,16 +7,21 @@ use abi::heap::{Frame, MOST_FRAMES, State, next_gap, record};
 use abi::ring::Unit;
 use engine::{NewThread, Sink, SpaceId, ThreadEnd};
 use model::TargetAddress;
+use recording::history::SHORTEST_STEP_NS;
+use rustc_hash::FxHashMap;
 use supervise::arch::Registers;
 use supervise::{Memory, Pid, Tracee};
 
 use super::events::Thread;
+use super::leaks::disown_allocator_mappings;
+use super::resident::{Gauge, Outline};
 use super::space::Space;
-use super::{Heap, field};
+use super::{Heap, field, tell_of_interpreter};
 
 /// A thread that is inside a routine when informer lets go may still finish a call, with this many events.
 const LATE_EVENTS: u64 = 4;
 const MANY_THREADS: usize = 64;
+const QUIET_NS: u64 = 5_000_000_000;
 
 impl Heap {
     pub(super) fn thread_started(&mut self, thread: NewThread, out: &mut dyn Sink) {
@@ -27,7 +32,8 @@ impl Heap {
             Space::new(id as u32, self.accounting.programs.add_file(supervise::without_deleted(&executable)))
         });
         if is_midway {
-            space.is_midway = true;
+            (space.is_midway, space.older_freed_ns) =
+                (true, self.accounting.sample.is_none().then(|| self.clock.now_ns()));
             out.notice(
                 "Blocks from before the attach are left out. Leaked means allocated since, and not freed by the end."
                     .into(),
@@ -46,6 +52,7 @@ impl Heap {
             (offset_of!(State, settings.is_threaded), (space.running > 1).into()),
             (offset_of!(State, settings.sample), sample),
             (offset_of!(State, settings.logs), self.accounting.call_log.is_some().into()),
+            (offset_of!(State, settings.release_stacks), space.older_freed_ns.is_some().into()),
             (offset_of!(State, calls.gap), next_gap(&mut self.random, sample)),
             (offset_of!(State, calls.random), self.random.rotate_left(29)),
             (offset_of!(State, stack.capacity), frames.min(MOST_FRAMES) as u64),
@@ -53,11 +60,39 @@ impl Heap {
         ] {
             field(&block, offset).store(value, SeqCst);
         }
+        tell_of_interpreter(&block, space.interpreter.as_ref());
         if space.running == 2 {
             self.tell_threads(id, offset_of!(State, settings.is_threaded), 1);
         }
         self.threads.insert(tracee.tid, Thread::new(tracee.tid, id, block));
         self.is_written = false;
+    }
+
+    pub(super) fn outlines(&mut self) -> Vec<Outline> {
+        let mut threads = FxHashMap::<SpaceId, (Pid, Vec<u64>)>::default();
+        for thread in self.threads.values() {
+            let (tid, tops) = threads.entry(thread.space).or_insert((thread.tid, Vec::new()));
+            *tid = if thread.is_exiting { *tid } else { thread.tid };
+            tops.push(field(&thread.block, offset_of!(State, settings.stack_top)).load(SeqCst));
+        }
+        let outline = |(id, (tid, tops))| {
+            let space = self.spaces.get_mut(&id)?;
+            disown_allocator_mappings(space, &mut self.accounting.stacks, false);
+            Some(Outline::of(space, Tracee { pid: space.pid, tid }, tops))
+        };
+        threads.into_iter().filter_map(outline).collect()
+    }
+
+    /// The stack of a release is needed only for blocks from before an attach, so it is asked for only while those go.
+    pub(super) fn choose_release_stacks(&mut self) {
+        let now_ns = self.clock.now_ns();
+        for space in self.spaces.values_mut() {
+            space.older_freed_ns.take_if(|freed_ns| now_ns.saturating_sub(*freed_ns) > QUIET_NS);
+        }
+        for thread in self.threads.values() {
+            let is_wanted = self.spaces.get(&thread.space).is_some_and(|space| space.older_freed_ns.is_some());
+            field(&thread.block, offset_of!(State, settings.release_stacks)).store(is_wanted.into(), SeqCst);
+        }
     }
 
     pub(super) fn stack_known(&mut self, tid: Pid, stack: TargetAddress) {
@@ -74,7 +109,7 @@ impl Heap {
         }
     }
 
-    pub(super) fn last_look(&mut self, id: SpaceId, stopped: &[(Tracee, Registers)], memory: &Memory) {
+    pub(super) fn look(&mut self, id: SpaceId, stopped: &[(Tracee, Registers)], memory: &Memory, is_asked_for: bool) {
         self.catch_up(&stopped.iter().map(|(tracee, _)| tracee.tid).collect::<Vec<_>>());
         let Some((space, &(first, _))) = self.spaces.get_mut(&id).zip(stopped.first()) else { return };
         let mut roots = space.roots.clone();
@@ -84,7 +119,24 @@ impl Heap {
                 thread.events_since_look = 0;
             }
         }
-        self.accounting.look(space, &roots, first, memory);
+        let start_ns = self.clock.now_ns();
+        self.accounting.look(space, &roots, first, memory, is_asked_for);
+        if is_asked_for {
+            self.accounting.book_so_far(space, start_ns);
+        }
+        if is_asked_for || self.is_attached {
+            self.note_pause(start_ns);
+        }
+    }
+
+    /// Nothing can have grown since then, which says nothing of the program.
+    fn note_pause(&mut self, start_ns: u64) {
+        let end_ns = self.clock.now_ns();
+        self.accounting
+            .ledger
+            .history
+            .pauses
+            .extend((end_ns - start_ns >= SHORTEST_STEP_NS).then_some((start_ns, end_ns)));
     }
 
     /// Whether a thread's last events can wait for the next look at all rings. A look at the end of each of many threads
@@ -114,8 +166,15 @@ impl Heap {
         }
         if space.running == 0 {
             let roots = std::mem::take(&mut space.roots);
-            self.accounting.look(space, &roots, tracee, memory);
+            let start_ns = self.clock.now_ns();
+            self.accounting.look(space, &roots, tracee, memory, true);
             space.is_look_last = true;
+            if self.spaces.len() == 1 {
+                let (outline, live) = (self.outlines().pop(), self.accounting.ledger.live);
+                let outline = outline.map(|outline| outline.seen_through(tracee));
+                outline.into_iter().for_each(|it| Gauge::measure_now(it, live, start_ns, &self.recorder));
+                self.note_pause(start_ns);
+            }
         }
     }
 
@@ -126,7 +185,7 @@ impl Heap {
         self.catch_up(&[tid]);
         let Some(thread) = self.threads.remove(&tid).filter(|thread| !thread.is_exiting) else { return };
         let Some(space) = self.spaces.get_mut(&thread.space) else { return };
-        space.running -= 1;
+        (space.running, space.is_let_go) = (space.running - 1, end == ThreadEnd::LetGo);
         // An exec may fail, and the program go on. A child of `vfork` takes no look at all.
         space.is_look_last = match end {
             ThreadEnd::Executed => space.running == 0 && thread.events_since_look == 0,

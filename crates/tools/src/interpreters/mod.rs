@@ -1,9 +1,9 @@
-//! Puts an interpreter's own functions in their places among the native frames of a sample.
+//! Puts an interpreter's own functions in their places among the native frames of a stack.
 //!
 //! An interpreter runs scripts in one native function, its *loop*. Each frame of the loop stands for a group of the
 //! script's frames. What the interpreter's other functions do below a script's function counts as that function's own.
 
-mod python;
+pub(crate) mod python;
 
 use std::rc::Rc;
 
@@ -35,7 +35,7 @@ impl ScriptFunction {
 }
 
 /// A function, and the line that it has reached.
-type ScriptFrame = (Rc<ScriptFunction>, Option<u32>);
+pub(crate) type ScriptFrame = (Rc<ScriptFunction>, Option<u32>);
 
 pub(crate) enum Woven<'a> {
     Native(&'a Frame),
@@ -52,12 +52,27 @@ trait Interpreter {
 
 /// The error says why an interpreter's frames cannot be read.
 fn recognise(file: &CodeFile) -> Option<Result<Box<dyn Interpreter>, String>> {
-    python::Python::of(file).map(|python| Ok(Box::new(python?) as _))
+    let parts_of = |entry| {
+        let functions = binary::Functions::find(&file.elf, None).unwrap_or_default();
+        functions.parts_of(entry).map(|part| part.range.clone()).collect()
+    };
+    python::Python::of(&file.elf, parts_of).map(|python| Ok(Box::new(python::Sampled::new(python?)) as _))
+}
+
+/// Gives a group of frames to each of the outermost `loops`, and says how many inner loops get none. Groups and their frames
+/// have the innermost first, and there is at least one group and one loop.
+pub(crate) fn align<T: Clone>(groups: &mut Vec<Vec<T>>, loops: usize, is_whole: bool) -> usize {
+    // The innermost loop may have yet to link its frame, and a stack that is cut short lacks its outer loops.
+    let extra = groups.len().saturating_sub(loops);
+    let merged = if is_whole { 0..extra + 1 } else { groups.len() - extra - 1..groups.len() };
+    let group = groups[merged.clone()].concat();
+    groups.splice(merged, [group]);
+    loops - groups.len()
 }
 
 /// One for each name and place in the source, whichever processes run it.
 #[derive(Default)]
-struct Functions(FxHashMap<(String, String, u32), Rc<ScriptFunction>>);
+pub(crate) struct Functions(FxHashMap<(String, String, u32), Rc<ScriptFunction>>);
 
 impl Functions {
     /// `full_name` is asked only for a function that is new.
@@ -100,12 +115,7 @@ impl Interpreters {
         else {
             return frames.iter().map(Woven::Native).collect();
         };
-        // The innermost loop may have yet to link its frame, and a stack that is cut short lacks its outer loops.
-        let (idle, is_whole) = (loops.len().saturating_sub(groups.len()), sample.stack.end.is_whole());
-        let extra = groups.len().saturating_sub(loops.len());
-        let merged = if is_whole { 0..extra + 1 } else { groups.len() - extra - 1..groups.len() };
-        let group = groups[merged.clone()].concat();
-        groups.splice(merged, [group]);
+        let idle = align(&mut groups, loops.len(), sample.stack.end.is_whole());
         let (mut groups, loops) = (loops[idle..].iter().zip(groups).peekable(), &loops);
         let mut woven = Vec::new();
         for (depth, frame) in frames.iter().enumerate() {

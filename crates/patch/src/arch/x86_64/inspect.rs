@@ -1,6 +1,5 @@
 //! Answers the tools' questions about single instructions, and about the values in registers.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
 
 use binary::Elf;
@@ -9,9 +8,10 @@ use iced_x86::{
     OpKind, Register,
 };
 use model::{ModuleAddress, ReturnAddress};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashSet;
 
-use super::X86_64;
+use super::values::{decode, decode_all, held_before, is_write, successors};
+use super::{X86_64, guards};
 use crate::arch::{Inspect, ResultRegister, Transfer};
 
 /// A result that may be read further on than this counts as read.
@@ -21,19 +21,6 @@ const LONGEST_CALL: usize = 7;
 /// `mov eax, SYS_rt_sigreturn; syscall` after the opcode, of which there are two. glibc and musl use the longer.
 const RESTORER_END: [u8; 6] = [0x0f, 0, 0, 0, 0x0f, 0x05];
 const RESTORER_STARTS: [&[u8]; 2] = [&[0x48, 0xc7, 0xc0], &[0xb8]];
-const KEPT_BY_CALLS: [Register; 6] =
-    [Register::RBX, Register::RBP, Register::R12, Register::R13, Register::R14, Register::R15];
-
-fn decode(elf: &Elf, address: ModuleAddress) -> Instruction {
-    Decoder::with_ip(64, elf.bytes_from(address).unwrap_or_default(), address.0, DecoderOptions::NONE).decode()
-}
-
-fn is_write(access: OpAccess) -> bool {
-    matches!(access, OpAccess::Write | OpAccess::CondWrite | OpAccess::ReadWrite | OpAccess::ReadCondWrite)
-}
-
-/// The slot whose word each register is known to hold.
-type Held = BTreeMap<Register, ModuleAddress>;
 
 impl Inspect for X86_64 {
     const LONGEST_RESTORER: u64 = 9;
@@ -53,6 +40,10 @@ impl Inspect for X86_64 {
             }
             _ => None,
         })
+    }
+
+    fn instructions(elf: &Elf, code: Range<ModuleAddress>) -> impl Iterator<Item = ModuleAddress> {
+        decode_all(elf, code).map(|instruction| ModuleAddress(instruction.ip()))
     }
 
     fn addresses_named(elf: &Elf, at: ModuleAddress) -> Vec<ModuleAddress> {
@@ -93,8 +84,6 @@ impl Inspect for X86_64 {
     }
 
     fn jumps_out_of(elf: &Elf, function: Range<ModuleAddress>) -> Vec<Option<ModuleAddress>> {
-        let code = elf.bytes_from(function.start).unwrap_or_default();
-        let instructions = Decoder::with_ip(64, code, function.start.0, DecoderOptions::NONE).into_iter();
         let target = |it: Instruction| match it.flow_control() {
             FlowControl::IndirectBranch => Some(None),
             FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch => {
@@ -102,7 +91,7 @@ impl Inspect for X86_64 {
             }
             _ => None,
         };
-        instructions.take_while(|it| it.ip() < function.end.0).filter_map(target).collect()
+        decode_all(elf, function.clone()).filter_map(target).collect()
     }
 
     fn ends_in_call(code: &[u8]) -> bool {
@@ -156,43 +145,17 @@ impl Inspect for X86_64 {
         if !code.iter().any(goes_through_register) || !code.iter().any(|instruction| loaded(instruction).is_some()) {
             return Vec::new();
         }
-        let places: FxHashMap<u64, usize> = code.iter().enumerate().map(|(place, it)| (it.ip(), place)).collect();
-        let followers = |place: usize| successors(&code[place]).filter_map(|address| places.get(&address).copied());
-        let followed: FxHashSet<usize> = (0..code.len()).flat_map(followers).collect();
-        // What nothing is seen to lead to is the case of a `switch`, or else a landing pad.
-        let cases: Vec<_> = (1..code.len()).filter(|place| !followed.contains(place)).collect();
-
-        let (mut before, mut pending) = (vec![None::<Held>; code.len()], vec![(0, Held::new())]);
-        let (mut factory, mut unreached) = (InstructionInfoFactory::new(), cases.iter());
-        while let Some((place, mut held)) =
-            pending.pop().or_else(|| unreached.find(|&&case| before[case].is_none()).map(|&case| (case, Held::new())))
-        {
-            if let Some(known) = &before[place] {
-                held.retain(|register, slot| known.get(register) == Some(slot));
-                if held.len() == known.len() {
-                    continue;
-                }
-            }
-            before[place] = Some(held.clone());
-            let instruction = &code[place];
-            let is_copy = instruction.mnemonic() == Mnemonic::Mov && instruction.op0_register().is_gpr64();
-            let new =
-                loaded(instruction).or_else(|| held.get(&instruction.op1_register()).copied().filter(|_| is_copy));
-            for used in factory.info(instruction).used_registers().iter().filter(|used| is_write(used.access())) {
-                held.remove(&used.register().full_register());
-            }
-            if matches!(instruction.mnemonic(), Mnemonic::Call | Mnemonic::Syscall) {
-                held.retain(|register, _| KEPT_BY_CALLS.contains(register));
-            }
-            held.extend(new.map(|slot| (instruction.op0_register(), slot)));
-            let dispatches = instruction.flow_control() == FlowControl::IndirectBranch
-                && !instruction.is_ip_rel_memory_operand()
-                && !held.contains_key(&instruction.op0_register());
-            let next = followers(place).chain(cases.iter().copied().filter(|_| dispatches));
-            pending.extend(next.map(|next| (next, held.clone())));
-        }
+        let before = held_before(&code, loaded);
         let calls = code.iter().zip(before).filter(|(instruction, _)| goes_through_register(instruction));
         calls.filter_map(|(call, held)| Some((ModuleAddress(call.ip()), *held?.get(&call.op0_register())?))).collect()
+    }
+
+    fn guards(elf: &Elf, parts: &[Range<ModuleAddress>], callees: &[ModuleAddress]) -> Vec<(ModuleAddress, bool)> {
+        guards::find(elf, parts, callees)
+    }
+
+    fn places_naming(elf: &Elf, addresses: &[ModuleAddress]) -> Vec<ModuleAddress> {
+        guards::places_naming(elf, addresses)
     }
 
     fn may_write_result(elf: &Elf, mut addresses: impl Iterator<Item = ModuleAddress>, result: ResultRegister) -> bool {
@@ -248,13 +211,4 @@ fn register_for(result: ResultRegister) -> Register {
         ResultRegister::Vector { is_second: false } => Register::XMM0.full_register(),
         ResultRegister::Vector { is_second: true } => Register::XMM1.full_register(),
     }
-}
-
-/// Where control is seen to go next within a function.
-fn successors(instruction: &Instruction) -> impl Iterator<Item = u64> + use<> {
-    use FlowControl::*;
-    let flow = instruction.flow_control();
-    let next = matches!(flow, Next | Call | IndirectCall | ConditionalBranch).then(|| instruction.next_ip());
-    next.into_iter()
-        .chain(matches!(flow, UnconditionalBranch | ConditionalBranch).then(|| instruction.near_branch_target()))
 }

@@ -3,11 +3,13 @@
 mod cover;
 mod decode;
 mod emit;
+mod guards;
 mod idioms;
 mod inspect;
 mod newer;
 mod search;
 mod step;
+mod values;
 
 use model::TargetAddress;
 

@@ -11,7 +11,7 @@ macro_rules! files {
 const STYLES: [&str; 2] = files!["uplot/uPlot.min.css", "page.css"];
 const LIBRARY: [&str; 2] = files!["uplot/LICENSE", "uplot/uPlot.iife.min.js"];
 /// Each after those that it imports.
-const MODULES: [&str; 17] = files![
+const MODULES: [&str; 18] = files![
     "data.js",
     "format.js",
     "dom.js",
@@ -27,6 +27,7 @@ const MODULES: [&str; 17] = files![
     "flame.js",
     "tree.js",
     "timeline.js",
+    "growth.js",
     "overviews.js",
     "main.js"
 ];

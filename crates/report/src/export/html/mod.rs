@@ -4,6 +4,7 @@
 
 mod charts;
 mod document;
+mod growth;
 mod log;
 mod longest;
 mod tables;
@@ -23,6 +24,7 @@ use serde::Serialize;
 use text::{count, counted, duration, escape, shortened};
 
 use self::charts::{Chart, Series};
+use self::growth::Growth;
 use self::tables::Table;
 use self::timeline::{Drawn, Timeline};
 use super::spelled_out::depth_note;
@@ -44,6 +46,8 @@ struct Gathering {
     bars: Vec<(usize, Bar)>,
     cores: Vec<Series>,
     memory: Vec<Series>,
+    /// If there is only one recording.
+    growth: Option<Growth>,
 }
 
 impl Gathering {
@@ -78,6 +82,7 @@ impl Sink for Gathering {
         let (values, step_ns) = processes.busy_cores(CORE_STEPS);
         self.cores.push(Series { values, step_ns });
         if let Some(summary) = contents.heap.summary.as_ref().filter(|_| self.tree.measures.source == Source::Stacks) {
+            self.growth = self.memory.is_empty().then(|| Growth::of(contents)).flatten();
             let values = summary.timeline.iter().map(|&bytes| bytes as f64).collect();
             self.memory.push(Series { values, step_ns: summary.timeline_step_ns as f64 });
         }
@@ -106,6 +111,7 @@ struct Page<'a> {
     calls: Option<Drawn>,
     processes: Option<Lanes>,
     memory: Option<Chart>,
+    growth: Option<Growth>,
 }
 
 #[derive(Serialize)]
@@ -152,9 +158,9 @@ struct Lanes {
 }
 
 pub(super) fn write(recordings: &mut Recordings, first: &Measure, out: &mut dyn Write) -> Result<(), Error> {
-    let (pruned_below, is_cut, timeline, bars, cores, memory) = Default::default();
+    let (pruned_below, is_cut, timeline, bars, cores, memory, growth) = Default::default();
     let (tally, tree) = (Tally::new(&recordings.measures), Tree::new(&recordings.measures));
-    let mut gathering = Gathering { tally, tree, pruned_below, is_cut, timeline, bars, cores, memory };
+    let mut gathering = Gathering { tally, tree, pruned_below, is_cut, timeline, bars, cores, memory, growth };
     let frames = recordings.gather(Detail::Functions, &mut gathering)?;
     gathering.prune(MOST_NODES);
     let delays = delays(recordings);
@@ -179,6 +185,7 @@ pub(super) fn write(recordings: &mut Recordings, first: &Measure, out: &mut dyn 
         calls: (source == Source::Calls).then(|| gathering.timeline.finish()),
         processes: lanes(recordings, gathering.bars, Chart::of(&gathering.cores, &delays)),
         memory: (!gathering.memory.is_empty()).then(|| Chart::of(&gathering.memory, &delays)),
+        growth: gathering.growth,
         events: recordings.measures.events().filter(|events| recordings.is_known(events)).map(|events| Events {
             name: &events.name,
             noun: event_noun(events),

@@ -410,6 +410,9 @@ read_kernel_clock:
 POLLED_ROUTINE heap_enter
 POLLED_ROUTINE heap_malloc
 POLLED_ROUTINE heap_free
+POLLED_ROUTINE heap_malloc_in_context
+POLLED_ROUTINE heap_free_in_context
+POLLED_ROUTINE make_unequal
 POLLED_ROUTINE heap_leave
 
 # Its caller has passed the gate, and needs the room whatever has happened since.
@@ -600,42 +603,54 @@ call_rust_without_flags:
 heap_enter_polled:
     GO_ON_IN_RUST {heap_enter}
 
-# A function whose first argument is the size.
+make_unequal_polled:
+    test rsp, rsp
+    jmp poll
+
+# For a function that has the size in this register.
+.macro MALLOC name, size
 .p2align 4, 0xcc
-heap_malloc_polled:
+\name:
     OPEN_CALL
-    mov gs:[{CALL_SIZE}], rdi
+    mov gs:[{CALL_SIZE}], \size
     mov qword ptr gs:[{CALL_RELEASED}], 0
     stc
-    sbb gs:[{GAP}], rdi
+    sbb gs:[{GAP}], \size
     jnc poll
     mov dword ptr gs:[{CALL_AWAITED}], 1
     jmp poll
+.endm
 
-# A function that only releases its first argument.
+MALLOC heap_malloc_polled, rdi
+MALLOC heap_malloc_in_context_polled, rsi
+
+# For a function that only releases the block in this register.
+.macro FREE name, block
 .p2align 4, 0xcc
-heap_free_polled:
+\name:
     OPEN_CALL
-    mov gs:[{CALL_RELEASED}], rdi
-    test rdi, rdi
+    mov gs:[{CALL_RELEASED}], \block
+    test \block, \block
     jz poll
     cmp qword ptr gs:[{SAMPLE}], 0
     je 1f
-    mov ecx, edi
+    mov rcx, \block
     shr ecx, 4
     and ecx, {FILTER_MASK}
     shl ecx, 3
     add rcx, gs:[{REGION}]
     cmp qword ptr [rcx], 0
     je poll
-1:  mov ecx, gs:[{CURSOR}]
+1:  cmp qword ptr gs:[{RELEASE_STACKS}], 0
+    jne 3f
+    mov ecx, gs:[{CURSOR}]
     dec ecx
     cmp cx, -2 * {UNIT}
     jae 3f          # The record needs a new segment.
     inc ecx
     push rax
     push rdx
-    mov gs:[rcx], rdi
+    mov gs:[rcx], \block
     cmp qword ptr gs:[{IS_THREADED}], 0
     je 2f
     lfence
@@ -651,6 +666,10 @@ heap_free_polled:
     pop rax
     jmp poll
 3:  GO_ON_IN_RUST {heap_release}
+.endm
+
+FREE heap_free_polled, rdi
+FREE heap_free_in_context_polled, rsi
 
 # A return that may end the innermost open call.
 .p2align 4, 0xcc

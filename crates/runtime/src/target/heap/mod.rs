@@ -5,12 +5,15 @@
 
 mod arenas;
 mod nesting;
+mod script;
 mod stack;
 
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::Relaxed;
 
-use abi::heap::{Action, Aside, Call, Calls, Settings, Shape, Stack, State, Tail, awaited, filter_slot, record};
+use abi::heap::{
+    Action, Aside, Call, Calls, Script, Settings, Shape, Stack, State, Tail, awaited, filter_slot, record,
+};
 use abi::kernel::{MAP_ANONYMOUS, MREMAP_DONTUNMAP};
 use abi::layout::{self, Block, Process};
 use abi::ring::Unit;
@@ -31,6 +34,7 @@ struct Recorder<'a> {
     settings: Settings,
     calls: &'a mut Calls,
     aside: &'a mut Aside,
+    script: &'a mut Script,
     stack: &'a mut Stack,
 }
 
@@ -40,9 +44,9 @@ pub extern "C" fn enter(registers: &Registers, block: &Block, process: &Process)
 
 /// For `heap_free`, which has opened the call.
 pub extern "C" fn release(registers: &Registers, block: &Block, process: &Process) {
-    let recorder = Recorder::new(Thread { block, process });
-    let call = &recorder.calls.innermost;
-    recorder.write(record::RELEASED, registers.call_arguments()[0], call.return_address, call.shape);
+    let mut recorder = Recorder::new(Thread { block, process });
+    let Call { released, shape, .. } = recorder.calls.innermost;
+    recorder.released(released, shape, registers);
 }
 
 /// The site's argument is not 0 at a jump to a function that returns its first argument.
@@ -59,7 +63,7 @@ impl<'a> Recorder<'a> {
         unsafe {
             let settings = (&raw const (*state).settings).read_volatile();
             let (calls, aside, stack) = (&mut (*state).calls, &mut (*state).aside, &mut (*state).stack);
-            Self { thread, settings, calls, aside, stack }
+            Self { thread, settings, calls, aside, script: &mut (*state).script, stack }
         }
     }
 
@@ -67,6 +71,7 @@ impl<'a> Recorder<'a> {
         let (mut shape, mut arguments) = (Shape(registers.argument as u32), registers.call_arguments());
         let (stack, return_address) = (registers.stack_pointer(), registers.return_address());
         match shape.action() {
+            Action::Exit if shape.count() != 0 => return self.write(record::NOTED, arguments[0], arguments[1], shape),
             Action::Exit => {
                 self.relate(registers, shape);
                 return self.write(record::EXITING, stack, 0, shape);
@@ -114,7 +119,7 @@ impl<'a> Recorder<'a> {
             _ => {
                 self.pass_on_held_block(0);
                 if self.settings.sample == 0 || self.filter(released).load(Relaxed) != 0 {
-                    self.write(record::RELEASED, released, return_address, shape);
+                    self.released(released, shape, registers);
                 }
             }
         }
@@ -134,6 +139,20 @@ impl<'a> Recorder<'a> {
             self.calls.outer_count += 1;
         }
         self.calls.innermost = call;
+    }
+
+    /// At the entry of the function.
+    #[inline(always)]
+    fn released(&mut self, block: u64, shape: Shape, registers: &Registers) {
+        match self.settings.release_stacks != 0 && !shape.is_nested() {
+            true => self.released_with_stack(block, shape, registers),
+            false => self.write(record::RELEASED, block, registers.return_address(), shape),
+        }
+    }
+
+    #[inline(never)]
+    fn released_with_stack(&mut self, block: u64, shape: Shape, registers: &Registers) {
+        self.write_with_stack(record::RELEASED, block, registers.return_address(), shape, registers);
     }
 
     /// The outermost call has used up the gap.
@@ -273,6 +292,9 @@ impl<'a> Recorder<'a> {
 
     #[inline(always)]
     fn write_with_stack(&mut self, kind: u32, address: u64, size: u64, shape: Shape, registers: &Registers) {
+        if self.settings.interpreter != 0 {
+            self.write_script_frames();
+        }
         let mut kept = Unwinder::new(self.thread, &self.settings, self.stack, registers).unwind();
         loop {
             let left = self.stack.depth - kept;
@@ -300,7 +322,18 @@ impl<'a> Recorder<'a> {
     #[inline(always)]
     fn put(&self, kind: u32, address: u64, word: u64, tail: Tail, more: impl Fn(usize) -> u64) -> bool {
         let ticks = if self.settings.is_threaded != 0 { kernel::ordered_ticks() } else { kernel::ticks() };
-        let (draft, body) = self.thread.reserve(Unit::new(kind, address, ticks), 8 * (2 + tail.words()));
+        self.put_unit(Unit::new(kind, address, ticks), word, tail, more)
+    }
+
+    /// For a record that `record::has_no_time`.
+    #[inline(always)]
+    fn put_in_turn(&self, kind: u32, address: u64, word: u64, tail: Tail, more: impl Fn(usize) -> u64) -> bool {
+        self.put_unit(Unit::new(kind, address, 0), word, tail, more)
+    }
+
+    #[inline(always)]
+    fn put_unit(&self, unit: Unit, word: u64, tail: Tail, more: impl Fn(usize) -> u64) -> bool {
+        let (draft, body) = self.thread.reserve(unit, 8 * (2 + tail.words()));
         let body = body.cast::<u64>();
         // SAFETY: the draft has room for these words.
         unsafe {

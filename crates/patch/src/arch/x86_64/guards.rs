@@ -1,0 +1,82 @@
+//! Finds where a compiler has inlined the usual target of a call through a pointer, behind a test of that pointer.
+
+use std::ops::Range;
+
+use binary::Elf;
+use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, OpKind, Register};
+use model::ModuleAddress;
+
+use super::values::{Held, decode, decode_all, held_before, successors};
+
+const LEA: u8 = 0x8d;
+/// From the test, the call through the pointer comes within so many instructions.
+const FURTHEST_CALL: usize = 48;
+
+pub(super) fn places_naming(elf: &Elf, addresses: &[ModuleAddress]) -> Vec<ModuleAddress> {
+    let mut places = Vec::new();
+    for section in elf.code_ranges() {
+        let bytes = elf.bytes_from(section.start).unwrap_or_default();
+        let bytes = &bytes[..bytes.len().min((section.end - section.start) as usize)];
+        let takes_one = |&at: &usize| {
+            let distance = bytes.get(at + 2..).and_then(<[u8]>::first_chunk).map(|&it| i32::from_le_bytes(it));
+            distance.is_some_and(|it| addresses.contains(&(section.start + (at as i64 + 6 + i64::from(it)) as u64)))
+        };
+        let mut offsets: Vec<_> = memchr::memchr_iter(LEA, bytes).filter(takes_one).collect();
+        for address in addresses.iter().filter(|_| !elf.position_independent) {
+            offsets.extend(memchr::memmem::find_iter(bytes, &(address.0 as u32).to_le_bytes()));
+        }
+        places.extend(offsets.into_iter().map(|at| section.start + at as u64));
+    }
+    places
+}
+
+pub(super) fn find(elf: &Elf, parts: &[Range<ModuleAddress>], callees: &[ModuleAddress]) -> Vec<(ModuleAddress, bool)> {
+    // Padding would pass for a case of a `switch`, and lead into the code after it.
+    let mut is_reached = true;
+    let is_code = |it: &Instruction| {
+        let is_padding = !is_reached && it.mnemonic() == Mnemonic::Nop;
+        is_reached = !is_padding && successors(it).any(|next| next == it.next_ip());
+        !is_padding
+    };
+    let code: Vec<_> = parts.iter().flat_map(|part| decode_all(elf, part.clone())).filter(is_code).collect();
+    let callee = |address: u64| Some(ModuleAddress(address)).filter(|address| callees.contains(address));
+    let constant = |it: &Instruction| it.try_immediate(1).ok().filter(|_| !elf.position_independent).and_then(callee);
+    let loaded = |it: &Instruction| match it.mnemonic() {
+        Mnemonic::Lea if it.is_ip_rel_memory_operand() => callee(it.ip_rel_memory_address()),
+        Mnemonic::Mov if it.op0_kind() == OpKind::Register => constant(it),
+        _ => None,
+    };
+    let guard = |(it, held): (&Instruction, Option<Held>)| {
+        let held = held.filter(|_| it.mnemonic() == Mnemonic::Cmp)?;
+        let pointer = match (held.contains_key(&it.op0_register()), held.contains_key(&it.op1_register())) {
+            (true, _) => it.op1_register(),
+            (false, is_second) => (is_second || constant(it).is_some()).then(|| it.op0_register())?,
+        };
+        Some((ModuleAddress(it.next_ip()), calls_if_unequal(elf, it.next_ip(), pointer)))
+    };
+    code.iter().zip(held_before(&code, loaded)).filter_map(guard).collect()
+}
+
+/// `pointer` is `Register::None` for one in memory.
+fn calls_if_unequal(elf: &Elf, mut address: u64, pointer: Register) -> bool {
+    let (mut copies, mut has_branched) = (vec![pointer], false);
+    for _ in 0..FURTHEST_CALL {
+        let it = decode(elf, ModuleAddress(address));
+        address = match (it.flow_control(), it.condition_code()) {
+            (FlowControl::IndirectCall | FlowControl::IndirectBranch, _) => {
+                return has_branched && copies.contains(&it.op0_register());
+            }
+            (FlowControl::ConditionalBranch, condition @ (ConditionCode::e | ConditionCode::ne)) if !has_branched => {
+                has_branched = true;
+                if condition == ConditionCode::e { it.next_ip() } else { it.near_branch_target() }
+            }
+            (FlowControl::Next, _) if !has_branched && it.rflags_read() | it.rflags_modified() != 0 => return false,
+            (FlowControl::Next | FlowControl::UnconditionalBranch, _) => successors(&it).next().unwrap_or(0),
+            _ => return false,
+        };
+        if it.mnemonic() == Mnemonic::Mov && it.try_immediate(1).is_err() && copies.contains(&it.op1_register()) {
+            copies.push(it.op0_register());
+        }
+    }
+    false
+}

@@ -1,0 +1,138 @@
+//! Splits the processes' resident memory into the heap, the allocator's free space, mappings, stacks and files.
+//!
+//! The kernel goes through every page to tell that, so the recorder's thread asks it, and only as often as is cheap.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
+
+use engine::ModuleMap;
+use recording::Record;
+use recording::history::Resident;
+use supervise::{PageMap, Tracee};
+
+use super::space::{ALLOCATOR, Space};
+use crate::recorder::Recorder;
+
+/// The pause after a measurement, in units of the time that it took.
+const PAUSE: u64 = 100;
+/// What glibc keeps before a block that has a mapping to itself.
+const HEADER: u64 = 16;
+
+/// What is known of one space's memory.
+pub(super) struct Outline {
+    thread: Tracee,
+    modules: ModuleMap,
+    /// Each is just above a stack.
+    stack_tops: Vec<u64>,
+    /// The program's own.
+    mappings: Vec<Range<u64>>,
+    /// Those with a mapping to themselves, which may be far from all in memory.
+    large_blocks: Vec<Range<u64>>,
+}
+
+impl Outline {
+    pub fn of(space: &Space, thread: Tracee, mut stack_tops: Vec<u64>) -> Self {
+        let (mut mappings, mut large_blocks) = (Vec::new(), Vec::new());
+        for (&start, mapping) in &space.mappings {
+            if mapping.owner != ALLOCATOR {
+                mappings.push(start..start.saturating_add(mapping.size));
+            } else if let Some(block) = space.blocks.get(&(start + HEADER)).filter(|it| it.owner == space.number) {
+                large_blocks.push(start + HEADER..(start + HEADER).saturating_add(block.size));
+            }
+        }
+        stack_tops.sort_unstable();
+        Self { thread, modules: space.modules.clone(), stack_tops, mappings, large_blocks }
+    }
+
+    /// For when the others have gone.
+    pub fn seen_through(self, thread: Tracee) -> Self {
+        Self { thread, ..self }
+    }
+
+    fn has_stack_top(&self, range: &Range<u64>) -> bool {
+        self.stack_tops
+            .get(self.stack_tops.partition_point(|&top| top <= range.start))
+            .is_some_and(|&top| top <= range.end)
+    }
+
+    /// All of the allocator's memory goes into `free`. A process that has just ended adds nothing.
+    fn add_to(&self, sums: &mut Resident) -> Option<()> {
+        let (mappings, page_map) = (self.thread.mappings_with_sizes(&["Rss:"]).ok()?, PageMap::of(self.thread).ok()?);
+        for (mapping, mut left) in mappings.into_iter().filter(|(it, size)| *size > 0 && !it.is_shared_with_informer())
+        {
+            let whole = mapping.range.start.0..mapping.range.end.0;
+            // The kernel joins anonymous mappings that adjoin.
+            let mut take = |sum: &mut u64, part: &Range<u64>| {
+                let part = part.start.max(whole.start)..part.end.min(whole.end);
+                let bytes = if part == whole { left } else { page_map.touched_bytes(part).min(left) };
+                (*sum, left) = (*sum + bytes, left - bytes);
+            };
+            let is_anonymous = mapping.file.inode == 0 || mapping.path() == Path::new("/dev/zero");
+            if mapping.name == Path::new("[stack]") {
+                take(&mut sums.stacks, &whole);
+            } else if !is_anonymous || mapping.name.to_string_lossy().starts_with("[v") {
+                take(&mut sums.files, &whole);
+            } else {
+                if let Some(module) = self.modules.module_at(mapping.range.start) {
+                    take(&mut sums.files, &(whole.start..module.extent.end.0.next_multiple_of(supervise::page_size())));
+                }
+                let own = &self.mappings[self.mappings.partition_point(|it| it.end <= whole.start)..];
+                let own = &own[..own.partition_point(|it| it.start < whole.end)];
+                for part in own {
+                    take(if self.has_stack_top(part) { &mut sums.stacks } else { &mut sums.mappings }, part);
+                }
+                if own.is_empty() && self.has_stack_top(&whole) {
+                    take(&mut sums.stacks, &whole);
+                } else if mapping.executable {
+                    take(&mut sums.mappings, &whole);
+                }
+            }
+            sums.free += left;
+        }
+        let untouched =
+            |block: &Range<u64>| (block.end - block.start).saturating_sub(page_map.touched_bytes(block.clone()));
+        sums.untouched += self.large_blocks.iter().map(untouched).sum::<u64>();
+        Some(())
+    }
+}
+
+/// `live` is the size of all their blocks.
+fn measure(outlines: &[Outline], live: u64, time_ns: u64) -> Record {
+    let mut sums = Resident { time_ns, ..Resident::default() };
+    outlines.iter().for_each(|outline| _ = outline.add_to(&mut sums));
+    sums.heap = live.saturating_sub(sums.untouched).min(sums.free);
+    (sums.free, sums.untouched) = (sums.free - sums.heap, live - sums.heap);
+    Record::Heap(recording::heap::Record::Resident(sums))
+}
+
+#[derive(Default)]
+pub(super) struct Gauge {
+    /// `u64::MAX` while a measurement is under way.
+    due_ns: Arc<AtomicU64>,
+}
+
+impl Gauge {
+    pub fn is_due(&self, now_ns: u64) -> bool {
+        now_ns >= self.due_ns.load(Relaxed)
+    }
+
+    /// The next one is due no sooner than `pause_ns` later.
+    pub fn measure_soon(&self, outlines: Vec<Outline>, live: u64, now_ns: u64, pause_ns: u64, recorder: &Recorder) {
+        let due_ns = self.due_ns.clone();
+        due_ns.store(u64::MAX, Relaxed);
+        recorder.record_later(move || {
+            let (start, record) = (Instant::now(), measure(&outlines, live, now_ns));
+            due_ns.store(now_ns + pause_ns.max(PAUSE * start.elapsed().as_nanos() as u64), Relaxed);
+            (record, Vec::new())
+        });
+    }
+
+    /// For the last space, which is about to go.
+    pub fn measure_now(outline: Outline, live: u64, now_ns: u64, recorder: &Recorder) {
+        recorder.record(measure(&[outline], live, now_ns));
+    }
+}
