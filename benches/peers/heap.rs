@@ -1,4 +1,4 @@
-//! What profiling the heap costs, beside heaptrack.
+//! What profiling the heap costs, beside heaptrack and memray.
 
 use anyhow::Result;
 
@@ -24,6 +24,13 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     bench.row("recording of records.py, in MB", megabytes, Target::AtMost(5.0), "");
     let rounds = bench.rounds(":", [r#""$INFORMER" report"#, "heaptrack_print peer.*"])?;
     rounds.row("report, in runs of heaptrack_print", |[ours, peer]| ours / peer, Target::AtMost(1.0));
+
+    let memray = bench.shell(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/needs/memray.sh"))?;
+    let peer = RECORDS.replacen(' ', " -m memray run -qf -o memray.bin --native --trace-python-allocators ", 1);
+    let lines =
+        [RECORDS.into(), format!(r#""$INFORMER" heap -- {RECORDS}"#), format!("PYTHONPATH={} {peer}", memray.trim())];
+    let rounds = bench.rounds(":", lines.each_ref().map(String::as_str))?;
+    rounds.row("time added to records.py with its allocator, in memray's", added_share, Target::AtMost(0.5));
 
     bench.shell(r#"cc -O2 -g -pthread -fno-builtin -fno-optimize-sibling-calls "$WORKLOADS/allocs.c" -o allocs"#)?;
     let peak = |pairs| bench.peak_megabytes(&format!(r#""$INFORMER" heap -- ./allocs {pairs}"#));

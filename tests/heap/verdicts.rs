@@ -205,7 +205,7 @@ fn does_not_pass_on_what_it_has_not_seen(scratch: &Scratch) {
     scratch.build("cc -static -s -pthread leaker.c -o stripped");
     install(scratch, "stripped");
     assert!(assert_status(scratch, "-- sh -c './leaker; ./stripped lose'", 125).contains("No allocator"));
-    assert!(scratch.succeed("informer report --show functions").contains(" ≥"));
+    assert!(scratch.succeed("informer report --show functions --all-frames").contains(" ≥"));
     assert!(scratch.report()["heap"]["judged_lost_bytes"].is_null());
     assert_status(scratch, "--no-judge stripped -- sh -c './leaker; ./stripped lose'", 0);
     assert_status(scratch, "-- sh -c './leaker keep; tools/bin/stripped lose; ldd ./leaker'", 0);

@@ -89,8 +89,6 @@ labels! {
         /// The same two for functions that take a context first.
         MallocInContext = "heap_malloc_in_context",
         FreeInContext = "heap_free_in_context",
-        /// After a comparison, which then comes out as unequal.
-        MakeUnequal = "make_unequal",
         /// At an exit of an allocator's function. With the argument 1, the result is the next function's first argument.
         AllocatorLeave = "heap_leave",
         /// Adds 1 to the word of the thread's area whose place is the argument.
@@ -126,8 +124,6 @@ labels! {
         PeekedReturnAddress = "peeked_return_address",
         CopyBytes = "copy_bytes",
         CopiedBytes = "copied_bytes",
-        PeekWord = "peek_word",
-        PeekFailed = "peek_failed",
         /// What the tool's library calls for `ustack`.
         WalkStack = "walk_stack",
         /// What it calls before it asks the kernel for a read. It needs `Needs::plain_reads`.

@@ -65,9 +65,17 @@ impl<'a> Planner<'a> {
 
     /// Gives the outcome of each site. A later call takes the place of an earlier one.
     pub fn place(&mut self, sites: &[Site]) -> &[Result<(), Skip>] {
+        self.place_making_unequal(sites, &[])
+    }
+
+    /// Also makes the comparison before each of these addresses come out as unequal, even if informer dies. Their outcomes
+    /// follow those of the sites.
+    pub fn place_making_unequal(&mut self, sites: &[Site], addresses: &[ModuleAddress]) -> &[Result<(), Skip>] {
+        let (trigger, routine) = (Trigger::FallThrough, patch::Site::MAKE_UNEQUAL);
+        let unequal = addresses.iter().map(|&address| patch::Site { address, trigger, routine, argument: 0 });
         let image = self.image;
         let mut all: Vec<_> = self.own_sites.iter().map(|site| site.linked(image)).collect();
-        let sites = sites.iter().map(|site| site.linked(image));
+        let sites = sites.iter().map(|site| site.linked(image)).chain(unequal);
         let Some(meters) = &mut self.meters else {
             all.extend(sites);
             return &self.plan.insert(self.analysed.plan(&all)).outcomes[self.own_sites.len()..];

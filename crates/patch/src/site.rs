@@ -24,6 +24,11 @@ pub struct Site {
     pub argument: u32,
 }
 
+impl Site {
+    /// In place of a routine, just after a comparison: that then comes out as unequal, and nothing is called.
+    pub const MAKE_UNEQUAL: u32 = u32::MAX;
+}
+
 /// Why a site stays unpatched. `report` shows this to the user.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Skip {

@@ -20,6 +20,24 @@ const STANDARD_NAMES: [&str; 19] = [
 const WAITING_FUNCTIONS: &str = "read write poll ppoll select epoll_wait accept connect recv recvfrom recvmsg send nanosleep \
     usleep sleep pause wait waitpid wait4 sem_wait fread fgets syscall";
 
+/// Parts of the names of functions that only pass an allocation on.
+const ALLOCATING: [&str; 5] = ["malloc", "calloc", "realloc", "zalloc", "strdup"];
+/// In the user's own code, a name must start with one of these and one of those.
+const WRAPPER_PREFIXES: [&str; 3] = ["x", "z", "ztry"];
+
+/// For the name of a file such as `python3.13t` or `libpython3.11.so.1.0`.
+fn is_python(name: &str) -> bool {
+    let version = name.strip_prefix("lib").unwrap_or(name).strip_prefix("python");
+    version.is_some_and(|rest| rest.trim_end_matches(|it: char| it.is_ascii_digit() || ".dtso".contains(it)).is_empty())
+}
+
+fn wraps_allocator(name: &str, is_own: bool) -> bool {
+    let starts =
+        |prefix: &&str| name.strip_prefix(prefix).is_some_and(|rest| ALLOCATING.iter().any(|it| rest.starts_with(it)));
+    let has_part = || ALLOCATING.iter().any(|part| name.to_ascii_lowercase().contains(part));
+    if is_own { WRAPPER_PREFIXES.iter().any(starts) } else { has_part() }
+}
+
 impl Line<'_> {
     pub(crate) fn is_of_script(&self) -> bool {
         self.module.is_some() && self.source().0 == self.module
@@ -27,10 +45,12 @@ impl Line<'_> {
 
     pub fn is_users(&self) -> bool {
         let ((file, _), Some(module)) = (self.source(), self.module) else { return false };
-        let is_pythons = module.contains("/lib/python3") && !module.contains("-packages/");
+        let is_pythons =
+            (module.contains("/lib/python3") && !module.contains("-packages/")) || is_python(file_name(module));
         !(is_runtime_library(file_name(module))
             || module.starts_with("[vdso")
             || is_pythons
+            || self.name() == "_start"
             || file.is_some_and(|file| STANDARD_SOURCES.iter().any(|part| file.contains(part)))
             || (file.is_none() && WAITING_FUNCTIONS.split(' ').any(|name| name == self.name()))
             || (!self.is_of_script() && STANDARD_NAMES.iter().any(|start| self.name().starts_with(start))))
@@ -48,6 +68,7 @@ impl Contents {
             .filter(|_| self.heap.summary.is_some() && !self.heap.charges_innermost_frames && line.is_users())
         {
             None => Ownership::Standard,
+            Some(module) if !line.is_of_script() && wraps_allocator(line.name(), is_own(module)) => Ownership::Standard,
             Some(module) if !is_own(module) => Ownership::Installed,
             Some(_) if line.source().1.is_none() => Ownership::Own,
             Some(_) => Ownership::OwnWithLines,

@@ -65,7 +65,12 @@ export function growthView(growth, onChoose) {
     value: (_, value) => (value === null ? "–" : show(value, "bytes")),
   };
   const lines = { times: growth.times_ns, series: [...bandsOf(growth), [growth.resident, resident]] };
-  const chart = new TimeChart(/** @type {import("./chart.js").Lines} */ (lines), "Live bytes by function", "bytes", true);
+  const chart = new TimeChart(
+    /** @type {import("./chart.js").Lines} */ (lines),
+    "Live bytes by function",
+    "bytes",
+    true,
+  );
   chart.element.classList.add("stacked");
   const title = element("p", { className: "span", ariaLive: "polite" });
   /** @type {Table} */

@@ -21,6 +21,9 @@ pub trait Abi {
     /// How far the stack pointer of a routine is below that of its site, and that of code in a tool's library.
     const STUB_FRAME: usize;
     const LIBRARY_FRAME: usize;
+    /// The runtime's code for a read that may fault. informer answers a fault by going on so many bytes into it.
+    const PEEK: [u8; 8];
+    const PEEK_FAILED: u64;
     /// A line for each system call, with its arguments as the kernel's tracepoints name them. `routine` reads it.
     const SYSTEM_CALL_TABLE: &str;
     /// How many general registers there are, and how many a stack frame has: those and the instruction pointer.

@@ -9,6 +9,7 @@ use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
+use abi::arch::Abi;
 use abi::entry_points::Landmark;
 use model::TargetAddress;
 use patch::arch::{Cpu, Emulate, Isa, Native, Step};
@@ -238,10 +239,13 @@ impl Stopped<'_> {
         let guarded = [
             (Landmark::PeekReturnAddress, Landmark::PeekedReturnAddress),
             (Landmark::CopyBytes, Landmark::CopiedBytes),
-            (Landmark::PeekWord, Landmark::PeekFailed),
         ];
         if let Some((_, after)) = guarded.into_iter().find(|&(read, _)| self.address_of(read) == address) {
             self.registers.set_instruction(self.address_of(after));
+            return Fate::Suppress;
+        }
+        if self.memory.read_word(address).is_ok_and(|code| code.to_ne_bytes() == abi::arch::Native::PEEK) {
+            self.registers.set_instruction(address + abi::arch::Native::PEEK_FAILED);
             return Fate::Suppress;
         }
         if self.memory.read(address, &mut code).is_ok() && code == READ_CLOCK {

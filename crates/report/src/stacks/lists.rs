@@ -33,7 +33,7 @@ impl Page<'_> {
             let is_standard = |line: &&Line<'_>| self.contents.ownership(**line) == Ownership::Standard;
             let standard = lines.iter().take_while(is_standard).count();
             if (FEW_FRAMES..lines.len()).contains(&standard) {
-                let note = format!("… {} of the standard library", counted(standard as u64 - 1, "frame"));
+                let note = format!("… {} of libraries", counted(standard as u64 - 1, "frame"));
                 writeln!(out, "      {}", self.options.palette.paint(Ink::Faint, note))?;
                 lines.drain(..standard - 1);
             }

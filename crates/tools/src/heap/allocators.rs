@@ -202,12 +202,10 @@ impl Allocators {
             };
             sites.push(Site::always(address, entry_point, argument));
         }
-        let (guards, unguarded) =
-            if pythons.is_empty() { (Vec::new(), 0) } else { pymalloc::guard_sites(module, &pythons) };
-        sites.extend(&guards);
+        let (guards, unguarded) = if pythons.is_empty() { (Vec::new(), 0) } else { pymalloc::guards(module, &pythons) };
         // An exit that takes no site shows when it is used, as a call that was not seen to return.
-        let outcomes = planner.place(&sites);
-        if unguarded > pymalloc::OWN_COMPARISONS || outcomes[sites.len() - guards.len()..].iter().any(Result::is_err) {
+        let outcomes = planner.place_making_unequal(&sites, &guards);
+        if unguarded > pymalloc::OWN_COMPARISONS || outcomes[sites.len()..].iter().any(Result::is_err) {
             out.gap(gap(GapKind::Function, "Some inlined copies of Python's own allocator cannot be seen"));
         }
         let is_sited =

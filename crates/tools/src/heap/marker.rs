@@ -206,19 +206,19 @@ impl<'a> Marker<'a> {
     fn scan_older(&mut self, start: u64, way: Way) {
         let next = self.blocks.get(self.blocks.partition_point(|block| block.range.start <= start));
         let limit = next.map_or(u64::MAX, |block| block.range.start);
-        if self.is_done() || !self.note_as_read(start) {
-            return;
-        }
         let size = self.size_by_header(start);
         let (mut end, mut address) = (start + size.unwrap_or(OLDER_BLOCK), start);
         self.way = way;
-        while address < end.min(limit) && !self.is_done() && (address == start || self.note_as_read(address)) {
-            let word = self.word(address);
-            self.reach(word, address, false);
+        while address < end.min(limit) && !self.is_done() {
+            let (is_new, word) = (self.note_as_read(address), self.word(address));
+            is_new.then(|| self.reach(word, address, false));
             address += 8;
-            if size.is_none() && address >= start + OLDER_BLOCK {
+            // The guess for a neighbour may have taken in this block's first words.
+            if address >= start + OLDER_BLOCK {
                 end = match word {
-                    0 => end.max(start + OLDER_BLOCK + 8),
+                    _ if !is_new && address >= start + 2 * OLDER_BLOCK => address,
+                    _ if size.is_some() => end,
+                    0 => end.max(start + LONGEST_ZEROS),
                     _ if self.is_older_memory(word) => address + LONGEST_ZEROS,
                     _ => address,
                 };

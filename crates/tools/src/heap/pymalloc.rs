@@ -5,9 +5,8 @@
 
 use std::collections::BTreeSet;
 
-use abi::entry_points::EntryPoint;
 use abi::heap::Shape;
-use engine::{ModuleFile, Site};
+use engine::ModuleFile;
 use model::ModuleAddress;
 use patch::arch::{Inspect, Native};
 use rustc_hash::FxHashMap;
@@ -57,8 +56,8 @@ pub(super) fn tables(module: &ModuleFile, python: &Python) -> Option<[Table; 2]>
     Some([read_by("PyObject_Malloc")?, read_by("PyMem_Malloc")?])
 }
 
-/// Also says how many comparisons get no site.
-pub(super) fn guard_sites(module: &ModuleFile, callees: &[ModuleAddress]) -> (Vec<Site>, usize) {
+/// The instruction after each comparison that leads to an inlined copy, and how many other comparisons there are.
+pub(super) fn guards(module: &ModuleFile, callees: &[ModuleAddress]) -> (Vec<ModuleAddress>, usize) {
     let functions = module.functions();
     let owners: FxHashMap<_, _> =
         functions.parts.iter().map(|&(owner, at)| (functions.list[at].range.start, owner)).collect();
@@ -70,6 +69,5 @@ pub(super) fn guard_sites(module: &ModuleFile, callees: &[ModuleAddress]) -> (Ve
     };
     let (guards, others): (BTreeSet<_>, _) = entries.into_iter().flat_map(guards_in).partition(|guard| guard.1);
     log::debug!("Python's allocator is inlined in {} places, and compared at {others:x?}", guards.len());
-    let sites = guards.into_iter().map(|(after, _)| Site::on_fall_through(after, EntryPoint::MakeUnequal, 0));
-    (sites.collect(), others.len())
+    (guards.into_iter().map(|(after, _)| after).collect(), others.len())
 }

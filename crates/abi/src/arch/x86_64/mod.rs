@@ -15,6 +15,9 @@ impl Abi for X86_64 {
     const STUB_FRAME: usize = 144;
     /// The site's rcx is above the return address.
     const LIBRARY_FRAME: usize = Self::STUB_FRAME + 16;
+    /// `mov rax, [rdi]`, and a `nop` whose last two bytes are `xor edx, edx`.
+    const PEEK: [u8; 8] = [0x48, 0x8b, 0x07, 0x0f, 0x1f, 0x44, 0x31, 0xd2];
+    const PEEK_FAILED: u64 = 6;
     const SYSTEM_CALL_TABLE: &str = include_str!("syscalls.txt");
     const GENERAL_REGISTERS: usize = 16;
     const REGISTERS: usize = 17;

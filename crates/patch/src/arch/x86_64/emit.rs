@@ -42,7 +42,15 @@ impl Emit for X86_64 {
         if u64::from(out.position()) % PAGE == PAGE - 1 {
             out.put(&[NOP]);
         }
-        let (start, slot) = (out.position(), out.slot_of(site.routine));
+        let start = out.position();
+        if site.routine == Site::MAKE_UNEQUAL {
+            // `test rsp, rsp`, and a jump over the rest of the room that any site has.
+            let rest = Self::SKIP_SITE[1] - 3;
+            out.put(&[0x48, 0x85, 0xe4, SHORT, rest]);
+            out.put(&vec![NOP; rest.into()]);
+            return start;
+        }
+        let slot = out.slot_of(site.routine);
         out.put(&SKIP_RED_ZONE);
         out.put(&[0x68]); // push imm32
         out.put(&site.argument.to_le_bytes());

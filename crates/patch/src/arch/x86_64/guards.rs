@@ -10,7 +10,7 @@ use super::values::{Held, decode, decode_all, held_before, successors};
 
 const LEA: u8 = 0x8d;
 /// From the test, the call through the pointer comes within so many instructions.
-const FURTHEST_CALL: usize = 48;
+const FURTHEST_CALL: usize = 64;
 
 pub(super) fn places_naming(elf: &Elf, addresses: &[ModuleAddress]) -> Vec<ModuleAddress> {
     let mut places = Vec::new();
@@ -58,22 +58,26 @@ pub(super) fn find(elf: &Elf, parts: &[Range<ModuleAddress>], callees: &[ModuleA
 }
 
 /// `pointer` is `Register::None` for one in memory.
-fn calls_if_unequal(elf: &Elf, mut address: u64, pointer: Register) -> bool {
-    let (mut copies, mut has_branched) = (vec![pointer], false);
+fn calls_if_unequal(elf: &Elf, after: u64, pointer: Register) -> bool {
+    let (mut pending, mut copies) = (vec![(after, false)], vec![pointer]);
     for _ in 0..FURTHEST_CALL {
+        let Some((address, has_branched)) = pending.pop() else { break };
         let it = decode(elf, ModuleAddress(address));
-        address = match (it.flow_control(), it.condition_code()) {
-            (FlowControl::IndirectCall | FlowControl::IndirectBranch, _) => {
-                return has_branched && copies.contains(&it.op0_register());
+        match (it.flow_control(), it.condition_code()) {
+            (FlowControl::IndirectCall | FlowControl::IndirectBranch, _) if copies.contains(&it.op0_register()) => {
+                return has_branched;
             }
-            (FlowControl::ConditionalBranch, condition @ (ConditionCode::e | ConditionCode::ne)) if !has_branched => {
-                has_branched = true;
-                if condition == ConditionCode::e { it.next_ip() } else { it.near_branch_target() }
+            (FlowControl::ConditionalBranch, ConditionCode::e) if !has_branched => pending.push((it.next_ip(), true)),
+            (FlowControl::ConditionalBranch, ConditionCode::ne) if !has_branched => {
+                pending.push((it.near_branch_target(), true))
             }
-            (FlowControl::Next, _) if !has_branched && it.rflags_read() | it.rflags_modified() != 0 => return false,
-            (FlowControl::Next | FlowControl::UnconditionalBranch, _) => successors(&it).next().unwrap_or(0),
-            _ => return false,
-        };
+            _ if !has_branched && it.rflags_read() | it.rflags_modified() != 0 => return false,
+            // As to check a stack protector.
+            (FlowControl::Next | FlowControl::UnconditionalBranch | FlowControl::ConditionalBranch, _) => {
+                pending.extend(successors(&it).map(|next| (next, has_branched)))
+            }
+            _ => {}
+        }
         if it.mnemonic() == Mnemonic::Mov && it.try_immediate(1).is_err() && copies.contains(&it.op1_register()) {
             copies.push(it.op0_register());
         }

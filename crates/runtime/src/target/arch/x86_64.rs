@@ -121,8 +121,11 @@ impl Machine for X86_64 {
     #[inline(always)]
     fn peek(address: u64) -> Option<u64> {
         let (word, is_read): (u64, u64);
-        // SAFETY: the routine only reads, and changes only these registers.
-        unsafe { asm!("call peek_word", in("rdi") address, out("rax") word, out("rdx") is_read, options(readonly)) };
+        // SAFETY: the code only reads, and changes only these registers.
+        unsafe {
+            asm!(".quad {}", const u64::from_le_bytes(arch::Native::PEEK), in("rdi") address, out("rax") word,
+            inout("rdx") 1u64 => is_read, options(readonly, nostack));
+        }
         (is_read != 0).then_some(word)
     }
 

@@ -412,7 +412,6 @@ POLLED_ROUTINE heap_malloc
 POLLED_ROUTINE heap_free
 POLLED_ROUTINE heap_malloc_in_context
 POLLED_ROUTINE heap_free_in_context
-POLLED_ROUTINE make_unequal
 POLLED_ROUTINE heap_leave
 
 # Its caller has passed the gate, and needs the room whatever has happened since.
@@ -602,10 +601,6 @@ call_rust_without_flags:
 
 heap_enter_polled:
     GO_ON_IN_RUST {heap_enter}
-
-make_unequal_polled:
-    test rsp, rsp
-    jmp poll
 
 # For a function that has the size in this register.
 .macro MALLOC name, size

@@ -210,15 +210,4 @@ call_with_state:
     RESTORE rbp, 6
     jmp poll
 
-# Reads the word at rdi into rax. informer answers a fault by going on at `peek_failed`, which leaves 0 in rdx.
-.globl peek_word
-.hidden peek_word
-peek_word:
-    mov rax, [rdi]
-    mov edx, 1
-    ret
-peek_failed:
-    mov edx, 0
-    ret
-
 .text

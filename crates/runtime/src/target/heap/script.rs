@@ -61,10 +61,9 @@ impl Recorder<'_> {
             let is_wanted = address != 0 && depth < MOST_SCRIPT_FRAMES;
             let Some(frame) = is_wanted.then(|| layout.frame(address, read)).flatten() else { break };
             if let Some((code, offset)) = frame.place {
-                script.gathered[depth] = ScriptFrame { code, place: offset << 1 };
+                script.gathered[depth] = ScriptFrame { code, place: offset << 1 | i64::from(frame.ends_group) };
                 depth += 1;
-            }
-            if let Some(outermost) = script.gathered.get_mut(depth.wrapping_sub(1)) {
+            } else if let Some(outermost) = script.gathered.get_mut(depth.wrapping_sub(1)) {
                 outermost.place |= i64::from(frame.ends_group);
             }
             address = frame.previous;
