@@ -46,7 +46,7 @@ fn heap_leaves_out_older_blocks(scratch: &Scratch) {
     assert!(!ran.err.contains("unknown"), "{}", ran.err);
     let heap = &scratch.report()["heap"];
     assert_eq!(["allocations", "peak_bytes", "leaked_bytes"].map(|key| heap[key].as_u64().unwrap()), [30, 3000, 2000]);
-    assert!(heap["lost_bytes"].is_null());
+    assert_eq!(heap["lost_bytes"], 0, "a variable holds every block that is left");
     let main = heap["functions"].as_array().unwrap().iter().find(|function| function["name"] == "main");
     assert_eq!(main.unwrap()["bytes"], 3000);
 }

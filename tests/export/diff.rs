@@ -51,7 +51,8 @@ fn ranks_memory_and_processes(scratch: &Scratch) {
     record_both(scratch, "heap");
     let shown = scratch.succeed("informer diff new old");
     assert_eq!(table(&shown, "own bytes leaked")[0], "50.0 kB 5.00 kB -45.0 kB -90.0% -45.0 kB leak");
-    assert_eq!(table(&shown, "own bytes leaked").iter().filter(|row| *row == "0 B 0 B 0 -45.0 kB main").count(), 1);
+    assert_eq!(table(&shown, "own bytes leaked").iter().position(|row| row.ends_with(" B 0 -45.0 kB main")), Some(1));
+    assert!(!shown.contains("bytes gained"), "it would repeat what has leaked: {shown}");
     assert_eq!(table(&shown, "own allocations")[0], "101 11 -90 -89.1% -90 churn");
 
     scratch.succeed("informer time -o old -- sh -c 'ls; env; :' && informer time -o new -- sh -c 'ls; ls; ls; id; :'");

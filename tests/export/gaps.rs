@@ -245,7 +245,8 @@ fn heap(allocations: [u64; 2], gap: Option<Gap>) -> Sample {
         frames: vec![Frame { name: name.into(), ..Frame::default() }],
     };
     let cut = Place { module: None, address: 0, frames: Vec::new() };
-    let [whole, under_cut] = allocations.map(|allocations| [vec![0, allocations], vec![0; 9]].concat());
+    let rest = vec![0; tools::heap::measures().width() - 2];
+    let [whole, under_cut] = allocations.map(|allocations| [&[0, allocations][..], &rest].concat());
     let records = [
         Record::Places(NAMES.map(place).into_iter().chain([cut]).collect()),
         Record::Stacks(vec![Stack(0, 0), Stack(1, 1), Stack(0, 3), Stack(3, 2)]),

@@ -16,6 +16,7 @@ pub fn trials() -> Vec<Trial> {
         trace_by_keyboard,
         trace_by_pointer,
         heap,
+        a_drag_lists_what_grew,
         samples,
         processes,
         a_new_tool,
@@ -134,6 +135,28 @@ fn heap(scratch: &Scratch) {
         assert_has(&browser.text(".caveats"), "The heap figures are estimates");
         browser.press("4");
         assert_eq!(browser.text(".switch"), "leaked mapped");
+    });
+}
+
+fn a_drag_lists_what_grew(scratch: &Scratch) {
+    scratch.fetch("tests/heap/programs/phases.c");
+    scratch.build("cc -g -O1 -fno-builtin phases.c -o phases");
+    scratch.succeed("informer heap -- ./phases");
+    let heap = &scratch.report()["heap"];
+    let [peak, end] = ["peak_ns", "to_ns"].map(|key| heap[key].as_f64().unwrap());
+    with_page(scratch, "", |browser| {
+        assert!(!browser.text("dl").contains("growth"));
+        assert_has(&browser.text(".rows"), "60.0 kB 0 B 60.0 kB 100 kB fill_tables");
+        let plot = browser.evaluate("document.querySelector('.stacked .u-over').getBoundingClientRect().toJSON()");
+        let [left, top, width] = ["left", "top", "width"].map(|key| plot[key].as_f64().unwrap());
+        // From the pause after the peak, over the release of some tables.
+        let (from, to) = ((peak + 70e6) / end, 0.95);
+        for (kind, part) in [("mouseMoved", from), ("mousePressed", from), ("mouseMoved", to), ("mouseReleased", to)] {
+            let (x, y) = (left + width * part, top + 20.0);
+            browser.mouse(json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": 1 }));
+        }
+        assert_has(&browser.text(".rows"), "−40.0 kB 100 kB 60.0 kB 100 kB fill_tables");
+        assert_has(&browser.text(".rows"), "0 B 60.0 kB 60.0 kB 60.0 kB add_rows");
     });
 }
 

@@ -58,6 +58,8 @@ fn a_span_has_just_its_own_figures(scratch: &Scratch) {
     assert!(folded.ends_with(";main;second;add_rows 60000\n") && folded.lines().count() == 1, "{folded}");
     let diff = scratch.succeed(&format!("informer diff --json --time {} informer.data informer.data", spans[1].0));
     assert_eq!(serde_json::from_str::<Value>(&diff).unwrap()["totals"]["gained_bytes"]["new"], 60_000);
+    let merged = heap_of(scratch, &format!("--time {} $(cp informer.data twin; echo twin informer.data)", spans[2].0));
+    assert_eq!([&merged["growth_bytes"], &row(&merged, "functions", "fill_tables")["growth_bytes"]], [-80_000; 2]);
 }
 
 fn filters_leave_allocations_out(scratch: &Scratch) {

@@ -122,5 +122,6 @@ fn a_recording_of_format_3_opens_and_compares_with_older_ones(scratch: &Scratch)
     assert_eq!([&trace["tool"], &heap["tool"], &time["tool"]], ["trace", "heap", "time"]);
     assert_eq!(calls(&trace, "price"), 1000);
     assert_eq!([&heap["heap"]["allocations"], &heap["heap"]["lost_bytes"]], [1002, 64_000]);
+    assert_eq!([&heap["heap"]["growth_bytes"], &heap["heap"]["holders"][0]["bytes"]], [68_096, 4096]);
     assert_eq!(time["processes"][0]["exit"], 0);
 }

@@ -226,6 +226,11 @@ impl Measures {
         self.keys().zip(weights).find(|&(known, _)| known == key).map_or(0, |(_, &weight)| weight)
     }
 
+    /// What a heap's live bytes have risen by. It is negative if they have fallen.
+    pub fn growth(&self, weights: &[u64]) -> i64 {
+        self.weight(Self::GAINED_KEY, weights).wrapping_sub(self.weight(Self::SHRUNK_KEY, weights)) as i64
+    }
+
     /// The measure that another stands in for.
     pub fn principal_of(&self, stand_in: &Measure) -> Option<&Measure> {
         self.list.iter().find(|measure| Some(&measure.key) == stand_in.stands_in_for.as_ref())

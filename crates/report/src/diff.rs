@@ -36,7 +36,7 @@ pub fn write(diff: &Diff, rows: usize, palette: Palette, out: &mut dyn Write) ->
     let table = Table::new(WIDTHS.into_iter().take(4), palette);
     writeln!(out)?;
     table.heading(out, TITLES, "the whole run")?;
-    for total in &diff.totals {
+    for total in diff.totals.iter().filter(|total| !total.repeats) {
         let label =
             total.title.clone() + &total.change.map(|change| noise(change, total.unit, palette)).unwrap_or_default();
         let unknown = || ["?", "?", "?", ""].map(Cell::from);

@@ -169,13 +169,6 @@ impl Contents {
         }
     }
 
-    /// What is live at the end of a heap's span, less what was at its start.
-    pub fn growth(&self, weights: &[u64]) -> i64 {
-        let [gained, shrunk] =
-            [Measures::GAINED_KEY, Measures::SHRUNK_KEY].map(|key| self.start.measures.weight(key, weights));
-        gained.wrapping_sub(shrunk) as i64
-    }
-
     fn add_implied_gaps(&mut self) {
         if !std::mem::replace(&mut self.has_implied_gaps, true) {
             self.gaps.extend(self.implied_gaps());

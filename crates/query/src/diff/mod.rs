@@ -153,9 +153,10 @@ impl Diff {
         let largest = functions.iter().map(|function| function.own(measure).size()).max().unwrap_or(0);
         let with_callees = measure.adds != Adds::Own;
         functions.sort_by_key(|function| {
-            let (own, total) = (function.own(measure).size(), function.total(measure));
+            let (own, total) = (function.own(measure), function.total(measure));
+            let (has_own, own) = (own.old.max(own.new) > 0, own.size());
             let is_trifle = with_callees && own < largest / TRIFLE_PART;
-            (Reverse((if is_trifle { 0 } else { own }, total.size())), total.old.max(total.new))
+            (Reverse((if is_trifle { 0 } else { own }, total.size())), total.old.max(total.new), !has_own)
         });
         functions
     }

@@ -17,6 +17,8 @@ pub struct Total {
     pub change: Option<Change>,
     /// `None` if it is not divided among functions.
     pub measure: Option<Measure>,
+    /// Another total says the same.
+    pub repeats: bool,
 }
 
 pub(super) fn of(sides: [&Recordings; 2], runs: [&Runs; 2]) -> Vec<Total> {
@@ -29,7 +31,8 @@ pub(super) fn of(sides: [&Recordings; 2], runs: [&Runs; 2]) -> Vec<Total> {
         let change =
             Change { bounds, are_estimates: sides.map(|side| side.runs[0].is_estimate), ..Change::between(estimates) };
         let change = sides.iter().all(|side| side.is_known(measure)).then_some(change);
-        Total { name, key, title, unit, change, measure: Some(measure.clone()) }
+        let repeats = sides.iter().all(|side| side.repeats(measure));
+        Total { name, key, title, unit, change, measure: Some(measure.clone()), repeats }
     });
     let of_run = |name: &str, key: &str, title: &str, unit, figure: fn(&Run) -> Option<u64>| {
         let [old, new] =
@@ -43,6 +46,7 @@ pub(super) fn of(sides: [&Recordings; 2], runs: [&Runs; 2]) -> Vec<Total> {
             unit,
             change: old.zip(new).map(|(old, new)| Change { bounds, ..Change::between([old, new]) }),
             measure: None,
+            repeats: false,
         }
     };
     let whole = [

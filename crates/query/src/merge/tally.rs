@@ -49,6 +49,8 @@ pub struct Tally {
     pub columns: Vec<Column>,
     /// By frame, and then by column.
     spreads: Vec<Vec<Spread>>,
+    /// By frame: what a heap has gained under it, less what it has given back.
+    growths: Vec<i64>,
     pub shares: Vec<Share>,
     pub has_mpi: bool,
     /// Of the recording that is being read.
@@ -63,8 +65,8 @@ fn is_mpi(frame: &Frame) -> bool {
 
 impl Tally {
     pub fn new(measures: &Measures) -> Self {
-        let (spreads, shares, has_mpi, graph, mpi_times) = Default::default();
-        Self { columns: Column::all(measures), spreads, shares, has_mpi, graph, mpi_times }
+        let (spreads, growths, shares, has_mpi, graph, mpi_times) = Default::default();
+        Self { columns: Column::all(measures), spreads, growths, shares, has_mpi, graph, mpi_times }
     }
 
     /// The functions that have any figure, from the largest sum in a column down, or without one by name.
@@ -98,6 +100,10 @@ impl Tally {
 
     pub fn spread(&self, frame: &Frame, column: &Column) -> Option<&Spread> {
         self.spreads.get(frame.function as usize)?.get(self.columns.iter().position(|each| each.name == column.name)?)
+    }
+
+    pub fn growth(&self, frame: &Frame) -> i64 {
+        self.growths.get(frame.function as usize).copied().unwrap_or(0)
     }
 
     pub fn least_mean_most(&self, spread: &Spread) -> [u64; 3] {
@@ -135,6 +141,10 @@ impl Sink for Tally {
         for (spreads, row) in self.spreads.iter_mut().zip(&graph.rows) {
             let cells = spreads.iter_mut().zip(&self.columns);
             cells.for_each(|(spread, column)| spread.add(self.shares.len(), row.get(column)));
+        }
+        self.growths.resize(graph.rows.len(), 0);
+        for (growth, row) in self.growths.iter_mut().zip(&graph.rows) {
+            *growth = growth.saturating_add(contents.start.measures.growth(&row.total));
         }
         let mut times = Weights::default();
         // A stack that begins in the library is one of its own threads, or a constructor.

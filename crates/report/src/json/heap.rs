@@ -120,7 +120,7 @@ impl<'a> Heap<'a> {
             };
             let figures = places.map(|(key, at)| (key, at.filter(is_known).and_then(|at| weights.get(at).copied())));
             let has_growth = !weights.is_empty() && (contents.heap.history.is_known() || has_ended);
-            Row { weights: Figures(figures.into()), growth_bytes: has_growth.then(|| contents.growth(weights)) }
+            Row { weights: Figures(figures.into()), growth_bytes: has_growth.then(|| measures.growth(weights)) }
         };
         let frees = |is_double: bool| {
             let of_kind = summary.bad_frees.iter().filter(|bad| bad.allocated_by.is_some() == is_double);

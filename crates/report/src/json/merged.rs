@@ -128,7 +128,14 @@ fn if_known(job: &Ranks, measure: &Measure, value: impl Serialize) -> Value {
 
 fn totals(job: &Ranks, totals: &Weights) -> Map<String, Value> {
     let measures = job.recordings.measures.list.iter();
-    measures.map(|measure| (measure.key.clone(), if_known(job, measure, totals[measure.index]))).collect()
+    let figures = measures.map(|measure| (measure.key.clone(), if_known(job, measure, totals[measure.index])));
+    figures.chain(growth(job, job.recordings.measures.growth(totals))).collect()
+}
+
+/// Only a heap has this field.
+fn growth(job: &Ranks, bytes: i64) -> Option<(String, Value)> {
+    let gained = job.recordings.measures.list.iter().find(|measure| measure.key == Measures::GAINED_KEY)?;
+    Some(("growth_bytes".into(), if_known(job, gained, bytes)))
 }
 
 fn rank(job: &Ranks, place: usize, run: &Run) -> Value {
@@ -159,6 +166,9 @@ fn row(job: &Ranks, frame: &Frame, spreads: &[Spread]) -> Value {
     if job.recordings.measures.source == Source::Calls {
         let [calls, time] = [Measures::CALLS, Measures::TIME].map(|it| frame.bound(&job.recordings.measures.list[it]));
         (row["partial"], row["time_bound"]) = (json!(calls != Bound::Exact), json!(time));
+    }
+    if let Some((key, bytes)) = growth(job, job.tally.growth(frame)) {
+        row[key] = bytes;
     }
     for (column, spread) in job.tally.columns.iter().zip(spreads) {
         let across = json!({

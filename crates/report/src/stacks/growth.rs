@@ -151,10 +151,10 @@ impl Page<'_> {
         let (mut sites, totals) = (growth.sites(self.contents), &self.profile.graph.totals);
         sites.sort_by_key(|site| site.trend != Trend::Steady || site.growth < NOTABLE);
         let resident = self.contents.heap.history.residents.last().map(|it| format!(", {} resident", size(it.total())));
-        let (live, time) = (size(self.contents.growth(totals).unsigned_abs()), duration(growth.end_ns));
+        let (live, time) = (size(self.contents.start.measures.growth(totals).unsigned_abs()), duration(growth.end_ns));
         writeln!(
             out,
-            "After {time}: {live} live{}; {} allocated",
+            "After {time}: {live} live{}; allocated {}",
             resident.unwrap_or_default(),
             self.allocated(totals)
         )?;

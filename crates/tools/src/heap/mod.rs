@@ -18,6 +18,7 @@ mod measures;
 mod programs;
 mod pymalloc;
 mod python_packages;
+mod regions;
 mod resident;
 mod roots;
 mod sanitizer;

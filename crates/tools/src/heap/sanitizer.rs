@@ -1,7 +1,4 @@
-//! What a program tells LeakSanitizer, where it has that interface's functions of its own.
-
-use std::collections::BTreeSet;
-use std::ops::Range;
+//! Reads the suppressions that a program has built in for LeakSanitizer.
 
 use model::TargetAddress;
 use patch::arch::{Inspect, Native};
@@ -12,41 +9,6 @@ use super::space::Space;
 const DEFAULT_SUPPRESSIONS: &str = "__lsan_default_suppressions";
 const LONGEST_FUNCTION: u64 = 256;
 const LONGEST_TEXT: usize = 1 << 20;
-
-/// The root regions of one space.
-#[derive(Clone, Default)]
-pub(super) struct Regions {
-    /// Both by start and end.
-    named: BTreeSet<(u64, u64)>,
-    /// Unlike the program's other mappings, these hold nothing.
-    given_up: BTreeSet<(u64, u64)>,
-}
-
-impl Regions {
-    pub fn name(&mut self, start: u64, length: u64) {
-        self.forget(start, length);
-        self.named.insert((start, start.saturating_add(length)));
-    }
-
-    /// `is_mapped` says that the region is in a mapping of the program's own.
-    pub fn give_up(&mut self, start: u64, length: u64, is_mapped: bool) {
-        let region = (start, start.saturating_add(length));
-        self.given_up.extend((self.named.remove(&region) && is_mapped).then_some(region));
-    }
-
-    /// The memory is put to another use.
-    pub fn forget(&mut self, start: u64, length: u64) {
-        self.given_up.retain(|&(low, high)| high <= start || start.saturating_add(length) <= low);
-    }
-
-    pub fn named(&self) -> impl Iterator<Item = Range<u64>> {
-        self.named.iter().map(|&(start, end)| start..end)
-    }
-
-    pub fn given_up(&self) -> impl Iterator<Item = Range<u64>> {
-        self.given_up.iter().map(|&(start, end)| start..end)
-    }
-}
 
 /// The text that the program's function would return. To call it could change the program, so this looks at the addresses
 /// in its code: one is that of the text, or of a variable that points to it. The error is the name of the module.

@@ -12,8 +12,8 @@ use supervise::Pid;
 use super::addresses::AddressMap;
 use super::arenas::Arenas;
 use super::findings::Found;
+use super::regions::Regions;
 use super::roots::Roots;
-use super::sanitizer::Regions;
 use super::scripts::Interpreter;
 use super::stacks::{EMPTY, StackId, Stacks, UNKNOWN_PLACE};
 

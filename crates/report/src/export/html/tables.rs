@@ -36,7 +36,7 @@ enum Name {
 }
 
 fn headline_measures<'a>(recordings: &'a Recordings) -> impl Iterator<Item = &'a Measure> {
-    recordings.measures.list.iter().filter(|measure| measure.is_headline && recordings.is_known(measure))
+    recordings.measures.list.iter().filter(|it| it.is_headline && recordings.is_known(it) && !recordings.repeats(it))
 }
 
 /// Each is a title and a figure.
