@@ -26,4 +26,5 @@ sorted([1], key=Parser().größe)
 for number in range(50):
     # Each of these code objects may get the address of the last.
     exec(compile(f"kept[{3000 + number}] = b'y' * (10000 + number)", f"made{number}.py", "exec"))
+assert len(str(number * 1000)) == 5  # A profile-guided 3.10 has an inlined allocator here.
 os._exit(0)

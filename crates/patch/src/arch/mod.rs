@@ -200,6 +200,13 @@ pub enum ResultRegister {
     Vector { is_second: bool },
 }
 
+/// A variable, and the function that it points to as the program starts.
+#[derive(Clone, Copy)]
+pub struct FunctionPointer {
+    pub variable: ModuleAddress,
+    pub target: ModuleAddress,
+}
+
 /// Answers questions about a module's instructions, so that no tool needs a decoder.
 pub trait Inspect {
     const LONGEST_RESTORER: u64;
@@ -234,9 +241,9 @@ pub trait Inspect {
     ) -> Vec<(ModuleAddress, ModuleAddress)>;
     /// Addresses within the instructions that may have one of `addresses` as a constant.
     fn places_naming(elf: &Elf, addresses: &[ModuleAddress]) -> Vec<ModuleAddress>;
-    /// The instruction after each comparison of a pointer with one of `callees`, in the function with these parts. With each,
-    /// whether the pointer is just called if it is unequal. That is what a compiler puts before an inlined copy.
-    fn guards(elf: &Elf, parts: &[Range<ModuleAddress>], callees: &[ModuleAddress]) -> Vec<(ModuleAddress, bool)>;
+    /// The instruction after each comparison of one of `pointers` with its usual target, in the function with these parts. With
+    /// each, whether the pointer is just called if it is unequal. That is what a compiler puts before an inlined copy.
+    fn guards(elf: &Elf, parts: &[Range<ModuleAddress>], pointers: &[FunctionPointer]) -> Vec<(ModuleAddress, bool)>;
     /// Whether any of these instructions may write the register.
     fn may_write_result(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>, result: ResultRegister) -> bool;
     /// Whether the code from `start` on may read the register before it overwrites it. `has_result` says whether the

@@ -6,8 +6,9 @@ use abi::entry_points::EntryPoint;
 use abi::heap::{Action, Shape};
 use binary::SymbolKind;
 use engine::{ModuleFile, ModuleMap, Planner, Sink, Site};
-use model::{Gap, GapKind, ModuleAddress, ReturnAddress, TargetAddress};
+use model::{Gap, GapKind, ReturnAddress, TargetAddress};
 use patch::Analysis;
+use patch::arch::FunctionPointer;
 use rustc_hash::{FxHashMap, FxHashSet};
 use text::{FunctionPattern, Wildcard, os_text};
 
@@ -109,9 +110,16 @@ impl Allocators {
     }
 
     /// The module's allocator functions, by their places in the analysis. `pythons` has those of its tables, in order.
-    fn find(&mut self, module: &ModuleFile, analysis: &Analysis<'_>, pythons: &[ModuleAddress]) -> Vec<(usize, Shape)> {
+    fn find(
+        &mut self,
+        module: &ModuleFile,
+        analysis: &Analysis<'_>,
+        pythons: &[FunctionPointer],
+    ) -> Vec<(usize, Shape)> {
         let mut found = Vec::new();
-        for (&entry, (name, shape, arguments)) in pythons.iter().zip(pymalloc::FUNCTIONS.into_iter().cycle()) {
+        for (&FunctionPointer { target: entry, .. }, (name, shape, arguments)) in
+            pythons.iter().zip(pymalloc::FUNCTIONS.into_iter().cycle())
+        {
             let kind = Kind { is_interpreters: true, ..Kind::new(shape, arguments) };
             found.extend(analysis.function_at(entry).map(|place| (place, name.into(), kind, name)));
         }

@@ -76,7 +76,10 @@ fn first_hooks(module: &ModuleFile, analysis: &Analysis<'_>, function: &Function
         let word = || module.elf.bytes_from(*variable)?.first_chunk().map(|word| u64::from_le_bytes(*word));
         bound_to(module, *variable).1.or_else(|| word().map(ModuleAddress))
     };
-    let variables = analysis.instructions(function).filter_map(|at| Native::variable_read(&module.elf, at));
+    // The analysis would decode its whole module to list the function's instructions.
+    let parts = module.function_holding(function.entry).into_iter().chain(module.functions().parts_of(function.entry));
+    let code = parts.flat_map(|part| Native::instructions(&module.elf, part.range.clone()));
+    let variables = code.filter_map(|at| Native::variable_read(&module.elf, at));
     let values: Vec<_> = variables.filter_map(|variable| initial_value(&variable)).collect();
     // An exported variable is reached through the global offset table.
     let indirect: Vec<_> = values.iter().filter_map(initial_value).collect();

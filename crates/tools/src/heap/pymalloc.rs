@@ -8,7 +8,7 @@ use std::collections::BTreeSet;
 use abi::heap::Shape;
 use engine::ModuleFile;
 use model::ModuleAddress;
-use patch::arch::{Inspect, Native};
+use patch::arch::{FunctionPointer, Inspect, Native};
 use rustc_hash::FxHashMap;
 
 use super::known::blocks;
@@ -27,7 +27,7 @@ const RUNTIME_START: u64 = 4096;
 /// Python itself asks which allocator it has in no more places than this.
 pub(super) const OWN_COMPARISONS: usize = 3;
 
-type Table = [ModuleAddress; 4];
+type Table = [FunctionPointer; 4];
 
 /// Those for objects and for other memory, which may be the same.
 pub(super) fn tables(module: &ModuleFile, python: &Python) -> Option<[Table; 2]> {
@@ -39,9 +39,10 @@ pub(super) fn tables(module: &ModuleFile, python: &Python) -> Option<[Table; 2]>
         relocated.get(&at).copied().or_else(stored)
     };
     let table_at = |at: ModuleAddress| {
-        let table: Table = [8, 16, 24, 32].map(|offset| ModuleAddress(word(at + offset).unwrap_or(0)));
-        let is_function = |&entry: &_| module.function_holding(entry).is_some_and(|it| it.range.start == entry);
-        (word(at) == Some(0) && table.iter().all(is_function)).then_some(table)
+        let pointer = |variable| FunctionPointer { variable, target: ModuleAddress(word(variable).unwrap_or(0)) };
+        let table: Table = [8, 16, 24, 32].map(|offset| pointer(at + offset));
+        let is_function = |entry| module.function_holding(entry).is_some_and(|it| it.range.start == entry);
+        (word(at) == Some(0) && table.iter().all(|it| is_function(it.target))).then_some(table)
     };
     if python.layout.minor >= 12 {
         // The table for raw memory comes first.
@@ -57,15 +58,15 @@ pub(super) fn tables(module: &ModuleFile, python: &Python) -> Option<[Table; 2]>
 }
 
 /// The instruction after each comparison that leads to an inlined copy, and how many other comparisons there are.
-pub(super) fn guards(module: &ModuleFile, callees: &[ModuleAddress]) -> (Vec<ModuleAddress>, usize) {
-    let functions = module.functions();
+pub(super) fn guards(module: &ModuleFile, pointers: &[FunctionPointer]) -> (Vec<ModuleAddress>, usize) {
+    let (functions, callees) = (module.functions(), pointers.iter().map(|it| it.target).collect::<Vec<_>>());
     let owners: FxHashMap<_, _> =
         functions.parts.iter().map(|&(owner, at)| (functions.list[at].range.start, owner)).collect();
-    let holding = Native::places_naming(&module.elf, callees).into_iter().filter_map(|at| module.function_holding(at));
+    let holding = Native::places_naming(&module.elf, &callees).into_iter().filter_map(|at| module.function_holding(at));
     let entries: BTreeSet<_> = holding.map(|it| *owners.get(&it.range.start).unwrap_or(&it.range.start)).collect();
     let guards_in = |entry| {
         let parts = module.function_holding(entry).into_iter().chain(functions.parts_of(entry));
-        Native::guards(&module.elf, &parts.map(|part| part.range.clone()).collect::<Vec<_>>(), callees)
+        Native::guards(&module.elf, &parts.map(|part| part.range.clone()).collect::<Vec<_>>(), pointers)
     };
     let (guards, others): (BTreeSet<_>, _) = entries.into_iter().flat_map(guards_in).partition(|guard| guard.1);
     log::debug!("Python's allocator is inlined in {} places, and compared at {others:x?}", guards.len());

@@ -7,6 +7,7 @@ use iced_x86::{ConditionCode, FlowControl, Instruction, Mnemonic, OpKind, Regist
 use model::ModuleAddress;
 
 use super::values::{Held, decode, decode_all, held_before, successors};
+use crate::arch::FunctionPointer;
 
 const LEA: u8 = 0x8d;
 /// From the test, the call through the pointer comes within so many instructions.
@@ -30,7 +31,11 @@ pub(super) fn places_naming(elf: &Elf, addresses: &[ModuleAddress]) -> Vec<Modul
     places
 }
 
-pub(super) fn find(elf: &Elf, parts: &[Range<ModuleAddress>], callees: &[ModuleAddress]) -> Vec<(ModuleAddress, bool)> {
+pub(super) fn find(
+    elf: &Elf,
+    parts: &[Range<ModuleAddress>],
+    pointers: &[FunctionPointer],
+) -> Vec<(ModuleAddress, bool)> {
     // Padding would pass for a case of a `switch`, and lead into the code after it.
     let mut is_reached = true;
     let is_code = |it: &Instruction| {
@@ -39,20 +44,25 @@ pub(super) fn find(elf: &Elf, parts: &[Range<ModuleAddress>], callees: &[ModuleA
         !is_padding
     };
     let code: Vec<_> = parts.iter().flat_map(|part| decode_all(elf, part.clone())).filter(is_code).collect();
-    let callee = |address: u64| Some(ModuleAddress(address)).filter(|address| callees.contains(address));
+    let callee = |address: u64| pointers.iter().map(|it| it.target).find(|target| target.0 == address);
+    let variable = |address: u64| pointers.iter().map(|it| it.variable).find(|variable| variable.0 == address);
     let constant = |it: &Instruction| it.try_immediate(1).ok().filter(|_| !elf.position_independent).and_then(callee);
-    let loaded = |it: &Instruction| match it.mnemonic() {
-        Mnemonic::Lea if it.is_ip_rel_memory_operand() => callee(it.ip_rel_memory_address()),
-        Mnemonic::Mov if it.op0_kind() == OpKind::Register => constant(it),
+    let loaded = |it: &Instruction| match (it.mnemonic(), it.op0_kind(), it.is_ip_rel_memory_operand()) {
+        (Mnemonic::Lea, _, true) => callee(it.ip_rel_memory_address()),
+        (Mnemonic::Mov, OpKind::Register, true) => variable(it.ip_rel_memory_address()),
+        (Mnemonic::Mov, OpKind::Register, false) => constant(it),
         _ => None,
     };
     let guard = |(it, held): (&Instruction, Option<Held>)| {
-        let held = held.filter(|_| it.mnemonic() == Mnemonic::Cmp)?;
-        let pointer = match (held.contains_key(&it.op0_register()), held.contains_key(&it.op1_register())) {
-            (true, _) => it.op1_register(),
-            (false, is_second) => (is_second || constant(it).is_some()).then(|| it.op0_register())?,
-        };
-        Some((ModuleAddress(it.next_ip()), calls_if_unequal(elf, it.next_ip(), pointer)))
+        let (held, after) = (held.filter(|_| it.mnemonic() == Mnemonic::Cmp)?, ModuleAddress(it.next_ip()));
+        let (first, second) = (it.op0_register(), it.op1_register());
+        let has_callee = |register| held.get(&register).is_some_and(|value| callee(value.0).is_some());
+        if has_callee(first) || has_callee(second) || constant(it).is_some() {
+            return Some((after, calls_if_unequal(elf, after.0, if has_callee(first) { second } else { first })));
+        }
+        // In a long function, the target may have come by a way that is not followed.
+        let is_called = |pointer| held.contains_key(&pointer) && calls_if_unequal(elf, after.0, pointer);
+        (it.try_immediate(1).is_err() && (is_called(first) || is_called(second))).then_some((after, true))
     };
     code.iter().zip(held_before(&code, loaded)).filter_map(guard).collect()
 }

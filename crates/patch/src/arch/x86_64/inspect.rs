@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::values::{decode, decode_all, held_before, is_write, successors};
 use super::{X86_64, guards};
-use crate::arch::{Inspect, ResultRegister, Transfer};
+use crate::arch::{FunctionPointer, Inspect, ResultRegister, Transfer};
 
 /// A result that may be read further on than this counts as read.
 const MOST_INSTRUCTIONS: usize = 200;
@@ -150,8 +150,8 @@ impl Inspect for X86_64 {
         calls.filter_map(|(call, held)| Some((ModuleAddress(call.ip()), *held?.get(&call.op0_register())?))).collect()
     }
 
-    fn guards(elf: &Elf, parts: &[Range<ModuleAddress>], callees: &[ModuleAddress]) -> Vec<(ModuleAddress, bool)> {
-        guards::find(elf, parts, callees)
+    fn guards(elf: &Elf, parts: &[Range<ModuleAddress>], pointers: &[FunctionPointer]) -> Vec<(ModuleAddress, bool)> {
+        guards::find(elf, parts, pointers)
     }
 
     fn places_naming(elf: &Elf, addresses: &[ModuleAddress]) -> Vec<ModuleAddress> {
