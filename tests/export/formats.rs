@@ -115,7 +115,8 @@ fn every_format_of_samples(scratch: &Scratch) {
         callers.map(|stack| name(&stack)).any(|name| keeper["stringArray"][name.as_u64().unwrap() as usize] == "hog")
     };
     let samples = items(&keeper["samples"]["stack"]).zip(items(&keeper["samples"]["weight"]));
-    let in_hog: f64 = samples.filter(|(stack, _)| is_in_hog(stack)).filter_map(|(_, weight)| weight.as_f64()).sum();
+    let in_hog: f64 =
+        samples.filter(|(stack, _)| stack.is_u64() && is_in_hog(stack)).filter_map(|(_, weight)| weight.as_f64()).sum();
     let hog = named(&report["functions"], "hog");
     let expected: f64 = ["total_ns", "wait_ns", "ready_ns"].iter().map(|key| hog[key].as_f64().unwrap() / 1e6).sum();
     assert!((in_hog - expected).abs() < 4.0, "{in_hog} samples for {hog}");

@@ -155,7 +155,7 @@ fn a_drag_lists_what_grew(scratch: &Scratch) {
             let (x, y) = (left + width * part, top + 20.0);
             browser.mouse(json!({ "type": kind, "x": x, "y": y, "button": "left", "clickCount": 1 }));
         }
-        assert_has(&browser.text(".rows"), "−40.0 kB 100 kB 60.0 kB 100 kB fill_tables");
+        assert_has(&browser.text(".rows"), "-40.0 kB 100 kB 60.0 kB 100 kB fill_tables");
         assert_has(&browser.text(".rows"), "0 B 60.0 kB 60.0 kB 60.0 kB add_rows");
     });
 }

@@ -2,6 +2,7 @@
 
 mod cases;
 mod commands;
+mod growth;
 mod python;
 mod services;
 mod spans;
@@ -18,6 +19,7 @@ fn main() {
     let trials = [
         cases::trials(),
         commands::trials(),
+        growth::trials(),
         python::trials(),
         services::trials(),
         spans::trials(),

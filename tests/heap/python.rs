@@ -9,7 +9,11 @@ use crate::support::{Scratch, for_each_python};
 use crate::{assert_in_order, heap_of};
 
 pub fn trials() -> Vec<Trial> {
-    let mut trials = crate::trials![lines_and_bytes_agree_with_memray, an_interpreter_loses_nothing_of_its_own];
+    let mut trials = crate::trials![
+        lines_and_bytes_agree_with_memray,
+        an_interpreter_loses_nothing_of_its_own,
+        a_stack_that_is_too_deep_says_so
+    ];
     trials.extend(for_each_python("python::objects_count_for_their_lines", objects_count_for_their_lines));
     trials
 }
@@ -74,4 +78,16 @@ fn an_interpreter_loses_nothing_of_its_own(scratch: &Scratch) {
     let ran = scratch.observe("heap --fail-on-leak", &format!("/usr/bin/python3 -c '{script}'"));
     // The interpreter still takes its allocator for its own.
     assert_in_order(&ran.err, &["Small block threshold", "judged     python3", "nothing lost"]);
+}
+
+fn a_stack_that_is_too_deep_says_so(scratch: &Scratch) {
+    let script = "import sys\nsys.setrecursionlimit(9000)\ndef down(n): return down(n - 1) if n else bytearray(6_000_000)\nkept = down(3000)";
+    scratch.write("deep.py", script);
+    assert_in_order(
+        &scratch.observe("heap", "/usr/bin/python3 deep.py").err,
+        &["Some stacks are cut short", "held by down"],
+    );
+    let stacks = scratch.succeed("informer export --to folded -m peak");
+    let deepest = stacks.lines().find(|line| line.contains("down 600")).unwrap();
+    assert!(!deepest.contains("main") && deepest.matches(";down").count() > 2000, "{}", &deepest[..200]);
 }

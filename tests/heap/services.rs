@@ -23,12 +23,12 @@ fn build(scratch: &Scratch) {
 }
 
 /// A hundred requests take at least 50 ms.
-fn serve(scratch: &Scratch, hundreds: usize) {
+pub fn serve(scratch: &Scratch, hundreds: usize) {
     let before = scratch.read("served").len();
     wait_until("it has served", || scratch.read("served").len() > before + hundreds);
 }
 
-fn send(child: &Child, signal: i32) {
+pub fn send(child: &Child, signal: i32) {
     // SAFETY: the process is the test's own child.
     assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
 }
@@ -134,11 +134,14 @@ fn the_table_keeps_below_the_programs_output(scratch: &Scratch) {
 fn allocations_are_charged_to_the_users_code(scratch: &Scratch) {
     scratch.fetch("examples/server.cpp");
     scratch.write("rows.rs", "#[inline(never)]\nfn load() -> Vec<String> {\n    (0..9000).map(|row| row.to_string()).collect()\n}\nfn main() { assert_eq!(load().len(), 9000); }");
-    scratch.build("c++ -g -O2 server.cpp -o fast && c++ -g server.cpp -o plain && rustc -g -O rows.rs");
+    scratch.write("map.rs", "#[inline(never)]\nfn index() -> std::collections::HashMap<u64, u64> {\n    (0..9000).zip(0..).collect()\n}\nfn main() { assert_eq!(index().len(), 9000); }");
+    scratch
+        .build("rustc -g map.rs && c++ -g -O2 server.cpp -o fast && c++ -g server.cpp -o plain && rustc -g -O rows.rs");
     for (command, first) in [
         ("./fast 50", "cache_page  server.cpp:22"),
         ("./plain 50", "cache_page  server.cpp:22"),
         ("./rows", "rows::load  rows.rs:3"),
+        ("./map", "map::index  map.rs:3"),
     ] {
         assert_in_order(&scratch.observe("heap", command).err, &[&format!("held by {first}")]);
         let tables = scratch.succeed("informer report --show lines,functions");

@@ -6,7 +6,11 @@ use crate::support::Scratch;
 use crate::{assert_in_order, heap_of};
 
 pub fn trials() -> Vec<Trial> {
-    crate::trials![suppresses_what_leak_sanitizer_does, heeds_what_the_program_tells_leak_sanitizer]
+    crate::trials![
+        suppresses_what_leak_sanitizer_does,
+        heeds_what_the_program_tells_leak_sanitizer,
+        follows_a_fork_and_does_not_guess_between_texts
+    ]
 }
 
 /// Each with the sum of the leaks that it hides.
@@ -84,4 +88,24 @@ fn heeds_what_the_program_tells_leak_sanitizer(scratch: &Scratch) {
             &["32 B", "1 block  leak:from_file", "leak:built_in  the program's own", "unused", "leak:stale"],
         );
     }
+}
+
+fn follows_a_fork_and_does_not_guess_between_texts(scratch: &Scratch) {
+    scratch.write(
+        "forks.c",
+        r#"#include <stdlib.h>
+        #include <sys/wait.h>
+        #include <unistd.h>
+        void __lsan_disable(void) {}
+        const char *__lsan_default_suppressions(void) { return getenv("STRICT") ? "leak:other" : "leak:main"; }
+        void *volatile sink;
+        int main(void) {
+            __lsan_disable();
+            if (fork()) return wait(0) < 0;
+            sink = malloc(100), sink = 0;
+        }"#,
+    );
+    scratch.build("cc -g forks.c -o forks");
+    assert_in_order(&scratch.observe("heap", "./forks").err, &["__lsan_default_suppressions is passed over"]);
+    assert_eq!(heap_of(scratch, "")["suppressed_bytes"], 100);
 }

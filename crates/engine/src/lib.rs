@@ -43,4 +43,5 @@ pub use planner::{Planner, Site};
 pub use sample::{Activity, Sample, TakesSamples, Used};
 pub use shared::{Block, Region, Shared};
 pub use sink::{Finding, Sink, Store, StoreState, Stored, Totals};
+pub use space::journal::injected_ranges;
 pub use tool::{ChoosesSites, Event, Interest, NewThread, Pace, ThreadEnd, Tool};

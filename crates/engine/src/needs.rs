@@ -20,4 +20,6 @@ pub struct Needs {
     pub plain_reads: bool,
     /// Whether to stop processes for `Event::Look`.
     pub last_look: bool,
+    /// The answer to a user who asks for a look all the same. Without one, that signal is the program's.
+    pub why_no_look: Option<&'static str>,
 }

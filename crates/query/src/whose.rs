@@ -9,11 +9,13 @@ use crate::paths::file_name;
 use crate::tree::Ownership;
 
 /// Parts of the paths of source files that came with a compiler or an interpreter.
-const STANDARD_SOURCES: [&str; 5] = ["/include/c++/", "/usr/include/", "/rustc/", "/lib/rustlib/", "<frozen "];
+const STANDARD_SOURCES: [&str; 6] =
+    ["/include/c++/", "/usr/include/", "/rustc/", "/rust/deps/", "/lib/rustlib/", "<frozen "];
 /// The starts of names. Those of C serve a program that is linked statically.
 #[rustfmt::skip]
-const STANDARD_NAMES: [&str; 19] = [
-    "std::", "core::", "alloc::", "<std::", "<core::", "<alloc::", "__", "_IO_", "pthread_", "clock_nanosleep",
+const STANDARD_NAMES: [&str; 21] = [
+    "std::", "core::", "alloc::", "<std::", "<core::", "<alloc::", "hashbrown::", "<hashbrown::",
+    "__", "_IO_", "pthread_", "clock_nanosleep",
     "runtime.", "runtime/", "syscall.", "internal/", "sync.", "os.", "time.", "net.", "<signal handler",
 ];
 /// Those of the C library that are most often waited in.

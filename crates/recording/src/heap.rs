@@ -7,7 +7,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use crate::history::{Resident, Span, Step};
+use crate::history::{Exit, Resident, Span, Step};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -20,6 +20,9 @@ pub enum Record {
     Step(Step),
     /// It comes before the first step.
     Span(Span),
+    /// The exits that have ended the run. What they took still counts as live at its end, or else every command would end
+    /// with nothing.
+    LastExits(Vec<Exit>),
     Resident(Resident),
     Scans(Scans),
 }

@@ -45,6 +45,15 @@ pub struct Change {
     pub live_blocks: i64,
 }
 
+/// The bytes of one stack that have gone with a process.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Exit {
+    /// It lies in the step that has them in its `exits`.
+    pub time_ns: u64,
+    pub stack: u32,
+    pub bytes: u64,
+}
+
 /// What a stack has had to do with blocks from before an attach.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Turnover {

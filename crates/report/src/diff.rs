@@ -35,7 +35,7 @@ pub fn write(diff: &Diff, rows: usize, palette: Palette, out: &mut dyn Write) ->
     }
     let table = Table::new(WIDTHS.into_iter().take(4), palette);
     writeln!(out)?;
-    table.heading(out, TITLES, "the whole run")?;
+    table.heading(out, TITLES, "in all")?;
     for total in diff.totals.iter().filter(|total| !total.repeats) {
         let label =
             total.title.clone() + &total.change.map(|change| noise(change, total.unit, palette)).unwrap_or_default();

@@ -83,6 +83,7 @@ struct Session<'a> {
     processes: Processes,
     tracers: Tracers,
     crashes: Crashes,
+    why_no_look: Option<&'static str>,
     sampler: Option<Sampler>,
     /// The processes whose end is the end of the session, and how the last one ended.
     roots: Vec<Pid>,
@@ -118,7 +119,8 @@ impl<'a> Session<'a> {
             Subject::Command(command) => Supervisor::launch(command, signals)?,
             _ => Supervisor::for_attaching(signals),
         };
-        if findings.store.iter().any(|it| it.dumps_on_request()) || engine.iter().any(Engine::wants_last_look) {
+        let needs = needs.unwrap_or_default();
+        if findings.store.iter().any(|it| it.dumps_on_request()) || needs.last_look || needs.why_no_look.is_some() {
             supervisor.claim_signal(libc::SIGUSR1);
         }
         if engine.is_none() && !run.is_attached() {
@@ -136,7 +138,8 @@ impl<'a> Session<'a> {
             waited: Duration::ZERO,
             processes: Processes::default(),
             tracers: Tracers::default(),
-            crashes: Crashes::new(needs.unwrap_or_default().debug_folders),
+            crashes: Crashes::new(needs.debug_folders),
+            why_no_look: needs.why_no_look,
             sampler,
             roots: Vec::new(),
             exit: None,

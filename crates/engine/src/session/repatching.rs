@@ -170,6 +170,7 @@ impl Session<'_> {
 
     /// The same for every space, because the user has asked.
     pub(super) fn look_at_all(&mut self) {
+        self.why_no_look.into_iter().for_each(|cause| self.messages.say(cause.into()));
         for space in self.engine.iter().filter(|it| it.wants_last_look()).flat_map(Engine::spaces).collect::<Vec<_>>() {
             let start = Instant::now();
             match self.freeze_space(space).zip(self.engine.as_mut()) {

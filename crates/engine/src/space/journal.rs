@@ -46,6 +46,17 @@ impl Entry {
     }
 }
 
+/// All that informer has mapped into a process, in the order of addresses.
+pub fn injected_ranges(mappings: &[Mapping], memory: &Memory) -> Vec<Range<u64>> {
+    let of_journal = |journal: Journal| {
+        journal.entries(memory).into_iter().flatten().map(|entry| entry.range).chain(journal.extent(memory))
+    };
+    let ranges = Journal::find(mappings, memory).into_iter().flat_map(of_journal);
+    let mut ranges: Vec<_> = ranges.map(|range| range.start.0..range.end.0).collect();
+    ranges.sort_unstable_by_key(|range| range.start);
+    ranges
+}
+
 impl Journal {
     /// With the `Process` page.
     pub const SIZE: u64 = (JOURNAL_BELOW + PAGE) as u64;

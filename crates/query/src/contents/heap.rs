@@ -41,6 +41,10 @@ impl Heap {
                 stacks.check(span.live.iter().map(|&(stack, _)| stack).max(), None)?;
                 self.history.set_span(span);
             }
+            Record::LastExits(exits) => {
+                stacks.check(exits.iter().map(|exit| exit.stack).max(), None)?;
+                self.history.last_exits = exits;
+            }
             Record::Resident(resident) => self.history.add_resident(resident),
             Record::Scans(scans) => {
                 let links = scans.holdings.iter().flat_map(|holding| &holding.through);

@@ -1,16 +1,11 @@
 //! A heap's steps, boiled down so that their size follows the number of stacks and not the length of the run.
 
-use std::collections::VecDeque;
-
-use recording::history::{Resident, SHORTEST_STEP_NS, Span, Step, Turnover, coarser};
+use recording::history::{Exit, Resident, SHORTEST_STEP_NS, Span, Step, Turnover, coarser};
 use rustc_hash::FxHashMap;
 
 const MOST_POINTS: u64 = 500;
 const MOST_PAUSES: usize = 1000;
 const MOST_RESIDENTS: usize = 1000;
-/// What a process holds as it ends within this much of the end of the run counts as live at that end. Otherwise every
-/// command would end with nothing.
-const LAST_MOMENTS_NS: u64 = 1_000_000_000;
 
 /// The end of a step.
 pub struct Point {
@@ -40,8 +35,7 @@ pub struct History {
     /// No two points lie between two multiples of this.
     spacing_ns: u64,
     pub sums: FxHashMap<u32, Sums>,
-    /// Each with the end of its step.
-    last_exits: VecDeque<(u64, Vec<(u32, u64)>)>,
+    pub(super) last_exits: Vec<Exit>,
     /// Of neighbours that had no room, the largest is kept.
     pub residents: Vec<Resident>,
     residents_spacing_ns: u64,
@@ -97,8 +91,6 @@ impl History {
             add(&mut sums.allocated, change.bytes);
         }
         turnover.into_iter().for_each(|(stack, more)| self.sums.entry(stack).or_default().turnover.add(more));
-        self.last_exits.extend((!exits.is_empty()).then_some((time_ns, exits)));
-        while self.last_exits.pop_front_if(|(exit_ns, _)| time_ns - *exit_ns > LAST_MOMENTS_NS).is_some() {}
 
         self.spacing_ns = self.spacing_ns.max(SHORTEST_STEP_NS);
         while time_ns.saturating_sub(self.start_ns()) / self.spacing_ns > MOST_POINTS {
@@ -138,7 +130,8 @@ impl History {
 
     /// The exits that do not count at the end of a run, each with its time, its stack and its bytes.
     pub(super) fn last_exits(&self) -> impl Iterator<Item = (u64, u32, i64)> {
-        let exits = self.last_exits.iter().filter(|_| self.span.as_ref().is_none_or(|span| span.is_last));
-        exits.flat_map(|(time_ns, exits)| exits.iter().map(|&(stack, bytes)| (*time_ns, stack, bytes as i64)))
+        let is_within =
+            |exit: &&Exit| self.span.as_ref().is_none_or(|span| span.is_last && exit.time_ns > span.start_ns);
+        self.last_exits.iter().filter(is_within).map(|exit| (exit.time_ns, exit.stack, exit.bytes as i64))
     }
 }

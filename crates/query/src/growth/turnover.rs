@@ -1,7 +1,7 @@
 //! Finds the stacks whose new blocks only take the place of those from before an attach, as a full cache's do.
 //!
 //! Nothing is known of an older block but where it was freed. So those frees are matched, by their number, with the gains of
-//! the stacks that have most callers in common with them.
+//! the stacks that have most callers in common with them. Resident memory tells whether the sizes match too.
 
 use std::cmp::Reverse;
 
@@ -14,6 +14,8 @@ use crate::contents::Contents;
 const ALIKE: f64 = 0.7;
 /// Fewer blocks than this may match by chance.
 const FEW: u64 = 4;
+/// Allocators take and give back memory in pieces, so a smaller difference in resident memory says nothing.
+const SLACK_BYTES: f64 = 256e3;
 
 /// A function under its callers, with all that is still unmatched under it.
 #[derive(Default)]
@@ -71,5 +73,25 @@ pub(super) fn replacing(contents: &Contents, growers: &[Grower]) -> FxHashSet<u3
             parent.gainers.append(&mut gainers);
         }
     }
+    drop_unfounded(&mut replacing, contents, growers);
     replacing
+}
+
+/// Older blocks count as the allocator's `free` memory, which so falls as new ones take their place. It does not if the new
+/// ones are far larger. The largest of `growers` comes first.
+fn drop_unfounded(replacing: &mut FxHashSet<u32>, contents: &Contents, growers: &[Grower]) {
+    let history = &contents.heap.history;
+    let Some((first, last)) = history.residents.first().zip(history.residents.last()) else { return };
+    let length = |from_ns, to_ns| history.running_ns(to_ns).saturating_sub(history.running_ns(from_ns)) as f64;
+    let measured_part = length(first.time_ns, last.time_ns) / length(history.start_ns(), history.end_ns()).max(1.0);
+    let most = 2.0 * first.free.saturating_sub(last.free) as f64 + SLACK_BYTES;
+    let claimants: Vec<_> = growers.iter().filter(|grower| replacing.contains(&grower.stack)).collect();
+    let mut claimed: f64 = claimants.iter().map(|grower| grower.growth as f64).sum();
+    for grower in claimants {
+        let sums = history.sums[&grower.stack];
+        if claimed * measured_part > most && (sums.turnover.reuses as f64) < ALIKE * sums.blocks as f64 {
+            replacing.remove(&grower.stack);
+            claimed -= grower.growth as f64;
+        }
+    }
 }

@@ -56,6 +56,10 @@ impl HeapSieve {
                 let lost = lost.into_iter().filter_map(|(stack, lost)| Some((stacks.unless_dropped(stack)?, lost)));
                 vec![heap::Record::Program(Program { path, modules, lost: lost.collect() })]
             }
+            Record::Heap(heap::Record::LastExits(mut exits)) => {
+                exits.retain_mut(|exit| stacks.unless_dropped(exit.stack).map(|copy| exit.stack = copy).is_some());
+                vec![heap::Record::LastExits(exits)]
+            }
             Record::Heap(heap::Record::Scans(scans)) => vec![heap::Record::Scans(Self::scans(scans, stacks))],
             other => return vec![other],
         };
@@ -191,6 +195,9 @@ fn timeline(totals: &[(u64, i64)], span: &Span) -> (Vec<u64>, u64) {
 
 fn notice(span: &Span, has_the_peak: bool) -> String {
     let [start, end] = [span.start_ns, span.end_ns].map(|time_ns| time_ns as f64 / 1e9);
+    if span.start_ns == span.end_ns && span.is_last {
+        return format!("--time has nothing in it, since the recording ends at {end:.3} s.");
+    }
     let peak = if has_the_peak { "" } else { " The peak is the most at the end of any of them." };
     format!("The figures are those of the steps from {start:.3} s to {end:.3} s.{peak}")
 }

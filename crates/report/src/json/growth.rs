@@ -70,7 +70,7 @@ struct SuppressionRow<'a> {
 }
 
 impl<'a> From<Holder<'a>> for HolderRow<'a> {
-    fn from(Holder { line, root, through, blocks, bytes, stacks }: Holder<'a>) -> Self {
+    fn from(Holder { line, root, through, blocks, bytes, stacks, .. }: Holder<'a>) -> Self {
         let root_kind = match root {
             Root::Variable(_) => "variable",
             Root::Stack(_) => "stack",

@@ -42,8 +42,8 @@ impl Page<'_> {
     pub(super) fn charged_lines(&self, out: &mut dyn Write) -> io::Result<()> {
         let (Options { measure, rows, palette, .. }, measures) = (self.options, self.shown_measures());
         let (lines, rows) = (query::growth::lines(self.contents, measure), rows.unwrap_or(LINES));
-        let whose = if self.contents.heap.charges_innermost_frames { "the allocator's callers" } else { "your code" };
-        self.heading(&format!("Lines of {whose}, by {}", measure.title), out)?;
+        let whose = if self.contents.heap.charges_innermost_frames { "call the allocator" } else { "allocate" };
+        self.heading(&format!("Lines that {whose}, by {}", measure.title), out)?;
         let titles = || measures.iter().map(|measure| &*measure.name);
         let table = Table::new(titles().map(|title| title.len().max(11)), palette);
         writeln!(out, "{}", palette.paint(Ink::Faint, table.line(titles(), "function")))?;

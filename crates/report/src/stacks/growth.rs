@@ -20,6 +20,8 @@ const NAME_WIDTH: usize = 100;
 /// The summary names so many callers of a line that grows, and passes over one that has gained less than this.
 const CALLERS: usize = 6;
 const NOTABLE: i64 = 4096;
+/// Less than one in so many of its bytes say nothing of a growth.
+const TELLING_PART: u64 = 10;
 const RESIDENT_ROWS: usize = 12;
 
 fn in_words(trend: Trend) -> &'static str {
@@ -84,6 +86,18 @@ impl Page<'_> {
         stops.join(" → ")
     }
 
+    /// What has become of the blocks that a stack has gained, if a scan has told of enough of them.
+    fn whereabouts(&self, stack: u32, growth: i64, holders: &[Holder<'_>]) -> Option<String> {
+        let lost = self.contents.start.measures.weight("lost_bytes", self.contents.stacks.weights(stack));
+        let holders = holders.iter().rev().map(|holder| (holder.bytes_of(stack), holder));
+        let most = holders.max_by_key(|(bytes, _)| *bytes).filter(|(bytes, _)| *bytes > lost);
+        let (bytes, words) = match most {
+            Some((bytes, holder)) => (bytes, format!("held through {}", self.way(holder))),
+            None => (lost, format!("{} lost", size(lost))),
+        };
+        (bytes > growth.max(0) as u64 / TELLING_PART).then_some(words)
+    }
+
     /// The lines of the summary.
     pub(super) fn growers(&self, out: &mut dyn Write) -> io::Result<()> {
         let Some(growth) = Growth::of(self.contents) else { return Ok(()) };
@@ -116,8 +130,9 @@ impl Page<'_> {
             if !callers.is_empty() {
                 table.row(out, [""], format_args!("  under {}", callers.join(" ← ")))?;
             }
-            if let Some(holder) = holders.iter().find(|holder| holder.stacks.contains(&site.stack)) {
-                table.row(out, [""], format_args!("  held through {}", self.way(holder)))?;
+            let of_stack = growth.stacks.iter().find(|it| it.stack == site.stack).map_or(0, |it| it.growth);
+            if let Some(whereabouts) = self.whereabouts(site.stack, of_stack, &holders) {
+                table.row(out, [""], format_args!("  {whereabouts}"))?;
             }
         }
         Ok(())
@@ -134,8 +149,7 @@ impl Page<'_> {
             (holders(self.contents), growth.stacks.iter().map(|it| (it.stack, it)).collect::<Vec<_>>());
         let title = |&Grower { stack, trend, growth: bytes, allocated }: &Grower| {
             let rate = (trend == Trend::Steady).then(|| format!(" at {}/s", size(growth.rate(bytes).unsigned_abs())));
-            let holder = holders.iter().find(|holder| holder.stacks.contains(&stack));
-            let holder = holder.map(|holder| format!("; held through {}", self.way(holder))).unwrap_or_default();
+            let holder = self.whereabouts(stack, bytes, &holders).map(|it| format!("; {it}")).unwrap_or_default();
             let trend = self
                 .options
                 .palette

@@ -89,7 +89,7 @@ impl Page<'_> {
         }
         if let cut @ 1.. = self.weight("allocations", self.profile.cut_short()) {
             let cut = counted(cut, "allocation");
-            writeln!(out, "  cut short  the stacks of {about}{cut}, at code without usable unwind tables")?;
+            writeln!(out, "  cut short  the stacks of {about}{cut}, too deep or without usable unwind tables")?;
         }
         self.bad_frees(summary, out)
     }
@@ -209,7 +209,8 @@ impl Page<'_> {
     }
 
     pub(super) fn timeline(&self, summary: &Summary, out: &mut dyn Write) -> io::Result<()> {
-        self.heading("Most bytes live, over time", out)?;
+        let when = if self.contents.filters.is_empty() { "" } else { " at the end of a step" };
+        self.heading(&format!("Most bytes live{when}, over time"), out)?;
         let (steps, rows) = (&summary.timeline, self.options.rows.unwrap_or(TIMELINE_ROWS).max(1));
         let (steps_a_row, largest) = (steps.len().div_ceil(rows).max(1), steps.iter().copied().max().unwrap_or(0));
         let table = Table::new([6, 8, 9], self.options.palette);

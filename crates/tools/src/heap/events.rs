@@ -39,7 +39,7 @@ pub(super) struct Thread {
     stack: Vec<Path>,
     script: Script,
     /// How often it has called `__lsan_disable`, less `__lsan_enable`.
-    unjudged: u32,
+    pub unjudged: u32,
     last_acquired: u64,
     /// What the open `realloc` has released, with its key.
     pub released: Option<(u64, Held)>,
@@ -345,6 +345,7 @@ impl Thread {
                 let (&Event { address, word, tail, more, .. }, Some(it)) = (event, &space.interpreter) else { return };
                 let (news, Accounting { scripts, stacks, .. }) = (News { kind, address, word, tail, more }, accounting);
                 self.script.learn(news, self.tid, &it.python, scripts, stacks);
+                space.has_cut_stacks |= self.script.has_been_cut;
             }
             record::CONTROLLED => {
                 let is_look_up = event.tail.shape().action() == Action::ControlLookUp;

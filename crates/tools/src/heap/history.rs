@@ -1,14 +1,19 @@
 //! Cuts the run into steps, and gives each what has changed in it.
 
-use recording::history::{Change, SHORTEST_STEP_NS, Step, Turnover, coarser};
+use std::collections::VecDeque;
+
+use recording::history::{Change, Exit, SHORTEST_STEP_NS, Step, Turnover, coarser};
 use rustc_hash::FxHashMap;
 
+use super::space::Ending;
 use super::stacks::StackId;
 
 /// Steps get longer once the run is so many of them old, or so many changes have had their present length. Either keeps the
 /// steps of a day to some tens of megabytes.
 const MOST_STEPS: u64 = 3000;
 const MOST_CHANGES: usize = 600_000;
+/// Processes that exit within this much of the last one end the run together.
+const LAST_MOMENTS_NS: u64 = 1_000_000_000;
 
 pub(super) struct History {
     pub length_ns: u64,
@@ -20,7 +25,11 @@ pub(super) struct History {
     booked: Vec<Change>,
     /// The stacks that have changed in the open step.
     pub changed: Vec<StackId>,
-    pub exits: FxHashMap<StackId, u64>,
+    exits: FxHashMap<StackId, u64>,
+    /// What the space that is ending has left, by stack.
+    pub leaving: FxHashMap<StackId, u64>,
+    /// Those that may turn out to have ended the run, each with its exact time.
+    last_exits: VecDeque<(u64, Vec<Exit>)>,
     pub turnover: FxHashMap<StackId, Turnover>,
     pub pauses: Vec<(u64, u64)>,
     /// Those that are yet to be written.
@@ -29,7 +38,7 @@ pub(super) struct History {
 
 impl Default for History {
     fn default() -> Self {
-        let (booked, changed, exits, turnover, pauses, steps) = Default::default();
+        let (booked, changed, exits, leaving, last_exits, turnover, pauses, steps) = Default::default();
         let (length_ns, end_ns) = (SHORTEST_STEP_NS, SHORTEST_STEP_NS);
         Self {
             length_ns,
@@ -39,6 +48,8 @@ impl Default for History {
             booked,
             changed,
             exits,
+            leaving,
+            last_exits,
             turnover,
             pauses,
             steps,
@@ -53,6 +64,30 @@ fn sorted<T>(map: &mut FxHashMap<StackId, T>) -> Vec<(StackId, T)> {
 }
 
 impl History {
+    /// A new program or process shows that no exit so far has ended the run.
+    pub fn start_space(&mut self) {
+        self.last_exits.clear();
+    }
+
+    pub fn end_space(&mut self, ending: Ending, now_ns: u64) {
+        let left = sorted(&mut self.leaving);
+        if ending == Ending::LetGo {
+            return self.last_exits.clear();
+        }
+        left.iter().for_each(|&(stack, bytes)| *self.exits.entry(stack).or_default() += bytes);
+        if ending == Ending::Exited {
+            let exits = left.into_iter().map(|(stack, bytes)| Exit { time_ns: self.start_ns + 1, stack, bytes });
+            self.last_exits.push_back((now_ns, exits.collect()));
+            while self.last_exits.pop_front_if(|(at_ns, _)| now_ns.saturating_sub(*at_ns) > LAST_MOMENTS_NS).is_some() {
+            }
+        }
+    }
+
+    /// For when no space is left.
+    pub fn last_exits(&self) -> Vec<Exit> {
+        self.last_exits.iter().flat_map(|(_, exits)| exits).copied().collect()
+    }
+
     /// Those since the last call. An empty one at the end tells readers how far the run has got.
     pub fn take_steps(&mut self) -> Vec<Step> {
         let (end_ns, pauses) = (self.start_ns, std::mem::take(&mut self.pauses));

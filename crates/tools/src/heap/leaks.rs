@@ -125,13 +125,14 @@ impl Accounting {
         let (mut lost, mut is_scanned) = (FxHashMap::<_, Lost>::default(), true);
         for (key, block) in space.own_blocks() {
             let fate = if self.sample.is_some() { Fate::Unscanned } else { look.verdict(block.fate) };
-            self.ledger.leaked(block.stack, block.size, fate, space.is_let_go);
+            self.ledger.leaked(block.stack, block.size, fate);
             self.count_sample(key, -1);
             is_scanned &= fate != Fate::Unscanned;
             if fate == Fate::Lost {
                 *lost.entry(block.stack).or_default() += Lost { blocks: 1, bytes: block.size };
             }
         }
+        self.ledger.history.end_space(space.ending, self.ledger.settled_ns);
         let mappings = space.mappings.values().filter(|mapping| mapping.owner == space.number);
         mappings.for_each(|mapping| self.ledger.left_mapped(mapping.stack, mapping.size, None));
         self.programs.add_lost(&space.program, lost);

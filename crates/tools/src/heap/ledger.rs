@@ -77,7 +77,7 @@ impl Ledger {
     /// How many allocations and bytes a recorded one stands for. Its chance is that of `size + 1` bytes, so that an
     /// empty block has one too.
     #[inline]
-    fn weight(&self, size: u64) -> (f64, u64) {
+    pub fn weight(&self, size: u64) -> (f64, u64) {
         let Some(mean) = self.sample else { return (1.0, size) };
         let count = -1.0 / (-(size as f64 + 1.0) / mean as f64).exp_m1();
         (count, (count * size as f64).round() as u64)
@@ -175,17 +175,15 @@ impl Ledger {
         self.live = self.live.wrapping_sub(bytes);
     }
 
-    /// The block's space has ended, or with `runs_on` informer has let go of it.
-    pub fn leaked(&mut self, stack: StackId, size: u64, fate: Fate, runs_on: bool) {
+    /// The block's space is ending.
+    pub fn leaked(&mut self, stack: StackId, size: u64, fate: Fate) {
         self.freed(stack, size, false);
         let (bytes, mut remains) = (self.weight(size).1, std::mem::take(&mut self.remains));
         self.add_leak(&mut remains, stack, size, fate);
         self.remains = remains;
         let unseen = self.out_of_sight.entry(stack).or_default();
         *unseen = (unseen.0.wrapping_add(bytes), unseen.1.wrapping_add(1));
-        if !runs_on {
-            *self.history.exits.entry(stack).or_default() += bytes;
-        }
+        *self.history.leaving.entry(stack).or_default() += bytes;
     }
 
     pub fn add_leak(&self, remains: &mut Remains, stack: StackId, size: u64, fate: Fate) {

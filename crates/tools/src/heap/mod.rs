@@ -49,6 +49,7 @@ use engine::{
 };
 use model::Frame;
 use patch::Analysis;
+use recording::Record;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
 use supervise::arch::{Machine, Native};
@@ -226,6 +227,10 @@ impl Heap {
             (!self.threads.is_empty()).then(|| self.catch_up(&[]));
             self.checkpoint.write(&mut self.accounting, &self.recorder, &self.clock);
             self.is_written = self.threads.is_empty();
+            if self.spaces.is_empty() {
+                let exits = self.accounting.ledger.history.last_exits();
+                self.recorder.record(Record::Heap(recording::heap::Record::LastExits(exits)));
+            }
         }
     }
 
@@ -257,6 +262,7 @@ impl ChoosesSites for Heap {
             small_area_size: Some(offset_of!(State, stack.frames) + FEW_FRAMES * size_of::<abi::heap::Frame>()),
             debug_folders: self.debug_folders.clone(),
             last_look: self.accounting.sample.is_none(),
+            why_no_look: self.accounting.sample.map(|_| "A scan needs every block. Record without --sample for one."),
             ..Needs::default()
         }
     }
@@ -307,6 +313,7 @@ impl Tool for Heap {
             }
             Event::SpaceForked { parent, child } => {
                 self.catch_up(&[]);
+                self.accounting.ledger.history.start_space();
                 let copy = self.spaces.get(&parent).map(|parent| parent.forked(child as u32));
                 self.spaces.extend(copy.map(|copy| (child, copy)));
             }

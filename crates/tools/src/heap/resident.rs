@@ -7,20 +7,21 @@ use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use engine::ModuleMap;
 use recording::Record;
 use recording::history::Resident;
-use supervise::{PageMap, Tracee};
+use supervise::{Memory, PageMap, Tracee};
 
-use super::space::{ALLOCATOR, Space};
+use super::ledger::Ledger;
+use super::space::{ALLOCATOR, FAMILY_SHIFT, Space};
 use crate::recorder::Recorder;
 
 /// The pause after a measurement, in units of the time that it took.
 const PAUSE: u64 = 100;
-/// What glibc keeps before a block that has a mapping to itself.
-const HEADER: u64 = 16;
+/// A smaller block is taken to be resident, since the allocator has written beside it.
+const LARGE: u64 = 8192;
 
 /// What is known of one space's memory.
 pub(super) struct Outline {
@@ -30,22 +31,27 @@ pub(super) struct Outline {
     stack_tops: Vec<u64>,
     /// The program's own.
     mappings: Vec<Range<u64>>,
-    /// Those with a mapping to themselves, which may be far from all in memory.
     large_blocks: Vec<Range<u64>>,
+    /// The size of the blocks that have come through a fork. The ledger has them only once.
+    inherited: u64,
+    /// How long it took to make this.
+    cost: Duration,
 }
 
 impl Outline {
-    pub fn of(space: &Space, thread: Tracee, mut stack_tops: Vec<u64>) -> Self {
-        let (mut mappings, mut large_blocks) = (Vec::new(), Vec::new());
-        for (&start, mapping) in &space.mappings {
-            if mapping.owner != ALLOCATOR {
-                mappings.push(start..start.saturating_add(mapping.size));
-            } else if let Some(block) = space.blocks.get(&(start + HEADER)).filter(|it| it.owner == space.number) {
-                large_blocks.push(start + HEADER..(start + HEADER).saturating_add(block.size));
-            }
+    pub fn of(space: &Space, ledger: &Ledger, thread: Tracee, mut stack_tops: Vec<u64>) -> Self {
+        let (start, mut large_blocks, mut inherited) = (Instant::now(), Vec::new(), 0u64);
+        for (key, block) in space.blocks.iter().filter(|(_, block)| block.owner != ALLOCATOR) {
+            let address = key % (1 << FAMILY_SHIFT);
+            large_blocks.extend((block.size >= LARGE).then(|| address..address.saturating_add(block.size)));
+            inherited =
+                inherited.saturating_add(if block.owner == space.number { 0 } else { ledger.weight(block.size).1 });
         }
+        let own = space.mappings.iter().filter(|(_, mapping)| mapping.owner != ALLOCATOR);
+        let mappings = own.map(|(&start, mapping)| start..start.saturating_add(mapping.size)).collect();
         stack_tops.sort_unstable();
-        Self { thread, modules: space.modules.clone(), stack_tops, mappings, large_blocks }
+        let modules = space.modules.clone();
+        Self { thread, modules, stack_tops, mappings, large_blocks, inherited, cost: start.elapsed() }
     }
 
     /// For when the others have gone.
@@ -59,11 +65,13 @@ impl Outline {
             .is_some_and(|&top| top <= range.end)
     }
 
-    /// All of the allocator's memory goes into `free`. A process that has just ended adds nothing.
+    /// All of the allocator's memory goes into `free`, and the inherited blocks into `heap`. A process that has just ended adds nothing.
     fn add_to(&self, sums: &mut Resident) -> Option<()> {
         let (mappings, page_map) = (self.thread.mappings_with_sizes(&["Rss:"]).ok()?, PageMap::of(self.thread).ok()?);
-        for (mapping, mut left) in mappings.into_iter().filter(|(it, size)| *size > 0 && !it.is_shared_with_informer())
-        {
+        let (mappings, sizes): (Vec<_>, Vec<_>) = mappings.into_iter().unzip();
+        let informers = engine::injected_ranges(&mappings, &Memory::of(self.thread).ok()?);
+        let mappings = mappings.into_iter().zip(sizes);
+        for (mapping, mut left) in mappings.filter(|(it, size)| *size > 0 && !it.is_shared_with_informer()) {
             let whole = mapping.range.start.0..mapping.range.end.0;
             // The kernel joins anonymous mappings that adjoin.
             let mut take = |sum: &mut u64, part: &Range<u64>| {
@@ -77,6 +85,8 @@ impl Outline {
             } else if !is_anonymous || mapping.name.to_string_lossy().starts_with("[v") {
                 take(&mut sums.files, &whole);
             } else {
+                let later = &informers[informers.partition_point(|it| it.end <= whole.start)..];
+                later.iter().take_while(|it| it.start < whole.end).for_each(|part| take(&mut 0, part));
                 if let Some(module) = self.modules.module_at(mapping.range.start) {
                     take(&mut sums.files, &(whole.start..module.extent.end.0.next_multiple_of(supervise::page_size())));
                 }
@@ -95,6 +105,7 @@ impl Outline {
         }
         let untouched =
             |block: &Range<u64>| (block.end - block.start).saturating_sub(page_map.touched_bytes(block.clone()));
+        sums.heap = sums.heap.saturating_add(self.inherited);
         sums.untouched += self.large_blocks.iter().map(untouched).sum::<u64>();
         Some(())
     }
@@ -102,8 +113,9 @@ impl Outline {
 
 /// `live` is the size of all their blocks.
 fn measure(outlines: &[Outline], live: u64, time_ns: u64) -> Record {
-    let mut sums = Resident { time_ns, ..Resident::default() };
+    let mut sums = Resident { time_ns, heap: live, ..Resident::default() };
     outlines.iter().for_each(|outline| _ = outline.add_to(&mut sums));
+    let live = sums.heap;
     sums.heap = live.saturating_sub(sums.untouched).min(sums.free);
     (sums.free, sums.untouched) = (sums.free - sums.heap, live - sums.heap);
     Record::Heap(recording::heap::Record::Resident(sums))
@@ -126,7 +138,8 @@ impl Gauge {
         due_ns.store(u64::MAX, Relaxed);
         recorder.record_later(move || {
             let (start, record) = (Instant::now(), measure(&outlines, live, now_ns));
-            due_ns.store(now_ns + pause_ns.max(PAUSE * start.elapsed().as_nanos() as u64), Relaxed);
+            let cost = start.elapsed() + outlines.iter().map(|outline| outline.cost).sum();
+            due_ns.store(now_ns + pause_ns.max(PAUSE * cost.as_nanos() as u64), Relaxed);
             (record, Vec::new())
         });
     }

@@ -29,7 +29,13 @@ pub(super) fn default_suppressions(space: &Space, memory: &Memory) -> Option<Res
     let has_patterns = |text: &&Vec<u8>| memchr::memmem::find(text, b"leak:").is_some();
     // A function that names nothing returns null.
     let is_empty = named.is_empty() || texts.iter().any(|text| text.is_empty() || text.starts_with(b"#"));
-    Some(texts.iter().find(has_patterns).cloned().or(is_empty.then(Vec::new)).ok_or_else(|| module.file.elf.name()))
+    let mut candidates = texts.iter().filter(has_patterns);
+    let text = match candidates.next() {
+        // With several, the function chooses as it runs.
+        Some(text) => candidates.all(|other| other == text).then(|| text.clone()),
+        None => is_empty.then(Vec::new),
+    };
+    Some(text.ok_or_else(|| module.file.elf.name()))
 }
 
 pub(super) fn has_default_suppressions(module: &engine::ModuleFile) -> bool {

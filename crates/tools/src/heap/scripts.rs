@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::rc::Rc;
 
-use abi::heap::{Tail, record};
+use abi::heap::{CUT_SHORT, Tail, record};
 use engine::{ModuleFile, Sink};
 use model::{Bias, Gap, GapKind, TargetAddress};
 use recording::{Stack, StackTable};
@@ -21,6 +21,8 @@ const LARGEST_COPY: usize = 1 << 22;
 const STARTS_GROUP: u32 = 1;
 /// For a frame that is not shown.
 const NO_PLACE: u32 = UNKNOWN_PLACE;
+/// A link that stands for the outer frames of a script that is too deep.
+const LEFT_OUT: u32 = u32::MAX;
 
 /// The interpreter of one space.
 #[derive(Clone)]
@@ -46,6 +48,7 @@ pub(super) struct Scripts {
 pub(super) struct Script {
     /// The present chain and each of its callers', outermost first.
     chains: Vec<u32>,
+    pub has_been_cut: bool,
     copy: Vec<[u8; 8]>,
     /// By address, each with the places of the offsets that have been seen.
     code: FxHashMap<u64, (Code, FxHashMap<i64, u32>)>,
@@ -74,14 +77,24 @@ impl Scripts {
 
     #[inline(never)]
     fn weave_anew(&mut self, native: StackId, chain: u32, stacks: &mut Stacks) -> StackId {
-        let (mut groups, mut group, mut link) = (Vec::new(), Vec::new(), chain);
+        let (mut groups, mut group, mut link, mut is_cut) = (Vec::new(), Vec::new(), chain, false);
         while link != 0 {
             let Stack(caller, frame) = self.chains[link as usize];
+            if frame == LEFT_OUT {
+                groups.push(group);
+                is_cut = true;
+                break;
+            }
             group.extend(Some(frame >> 1).filter(|&place| place != NO_PLACE));
             groups.extend((frame & STARTS_GROUP != 0 || caller == 0).then(|| std::mem::take(&mut group)));
             link = caller;
         }
-        let places: Vec<_> = stacks.places_of(native).collect();
+        let mut places: Vec<_> = stacks.places_of(native).collect();
+        let last_loop = (0..places.len()).filter(|&at| stacks.is_loop(places[at])).nth(groups.len().saturating_sub(1));
+        if is_cut {
+            places.truncate(last_loop.map_or(places.len(), |at| at + 1));
+            places.extend((places.last() != Some(&UNKNOWN_PLACE)).then_some(UNKNOWN_PLACE));
+        }
         let loops = places.iter().filter(|place| stacks.is_loop(**place)).count();
         let mut woven = native;
         if loops > 0 {
@@ -117,7 +130,11 @@ impl Script {
                 self.chains.truncate(news.tail.kept());
                 for &[code, place] in news.more.as_chunks().0 {
                     let (code, place) = (u64::from_ne_bytes(code), i64::from_ne_bytes(place));
-                    let frame = self.place_of(code, place >> 1, stacks) << 1 | (place & 1) as u32;
+                    let frame = match code {
+                        CUT_SHORT => LEFT_OUT,
+                        _ => self.place_of(code, place >> 1, stacks) << 1 | (place & 1) as u32,
+                    };
+                    self.has_been_cut |= frame == LEFT_OUT;
                     self.chains.push(scripts.chains.extend(self.chains.last().copied().unwrap_or(0), frame));
                 }
             }

@@ -114,6 +114,16 @@ impl Look {
     }
 }
 
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Ending {
+    #[default]
+    Exited,
+    /// Another program has taken its place.
+    Executed,
+    /// It runs on unobserved.
+    LetGo,
+}
+
 #[derive(Default)]
 pub(super) struct Space {
     pub number: u32,
@@ -145,8 +155,7 @@ pub(super) struct Space {
     pub unread_suppressions: Option<String>,
     pub interpreter: Option<Interpreter>,
     pub unknown_object_frees: u64,
-    /// It runs on unobserved.
-    pub is_let_go: bool,
+    pub ending: Ending,
     /// When it last freed a block from before the attach, for as long as its threads tell the stacks of their releases.
     pub older_freed_ns: Option<u64>,
     /// The program has not run on since `look`.

@@ -15,7 +15,7 @@ use supervise::{Memory, Pid, Tracee};
 use super::events::Thread;
 use super::leaks::disown_allocator_mappings;
 use super::resident::{Gauge, Outline};
-use super::space::Space;
+use super::space::{Ending, Space};
 use super::{Heap, field, tell_of_interpreter};
 
 /// A thread that is inside a routine when informer lets go may still finish a call, with this many events.
@@ -27,6 +27,7 @@ impl Heap {
     pub(super) fn thread_started(&mut self, thread: NewThread, out: &mut dyn Sink) {
         let NewThread { tracee, space: id, block, parent, is_midway, program } = thread;
         let space = self.spaces.entry(id).or_insert_with(|| {
+            self.accounting.ledger.history.start_space();
             // The link is gone if the process has just been killed.
             let executable = tracee.executable().unwrap_or_else(|_| (*program).into());
             Space::new(id as u32, self.accounting.programs.add_file(supervise::without_deleted(&executable)))
@@ -60,11 +61,12 @@ impl Heap {
         ] {
             field(&block, offset).store(value, SeqCst);
         }
+        let unjudged = parent.map_or(0, |parent| parent.unjudged);
         tell_of_interpreter(&block, space.interpreter.as_ref());
         if space.running == 2 {
             self.tell_threads(id, offset_of!(State, settings.is_threaded), 1);
         }
-        self.threads.insert(tracee.tid, Thread::new(tracee.tid, id, block));
+        self.threads.entry(tracee.tid).insert_entry(Thread::new(tracee.tid, id, block)).get_mut().unjudged = unjudged;
         self.is_written = false;
     }
 
@@ -78,7 +80,7 @@ impl Heap {
         let outline = |(id, (tid, tops))| {
             let space = self.spaces.get_mut(&id)?;
             disown_allocator_mappings(space, &mut self.accounting.stacks, false);
-            Some(Outline::of(space, Tracee { pid: space.pid, tid }, tops))
+            Some(Outline::of(space, &self.accounting.ledger, Tracee { pid: space.pid, tid }, tops))
         };
         threads.into_iter().filter_map(outline).collect()
     }
@@ -185,7 +187,12 @@ impl Heap {
         self.catch_up(&[tid]);
         let Some(thread) = self.threads.remove(&tid).filter(|thread| !thread.is_exiting) else { return };
         let Some(space) = self.spaces.get_mut(&thread.space) else { return };
-        (space.running, space.is_let_go) = (space.running - 1, end == ThreadEnd::LetGo);
+        space.running -= 1;
+        space.ending = match end {
+            ThreadEnd::Executed if space.running == 0 => Ending::Executed,
+            ThreadEnd::LetGo => Ending::LetGo,
+            _ => Ending::Exited,
+        };
         // An exec may fail, and the program go on. A child of `vfork` takes no look at all.
         space.is_look_last = match end {
             ThreadEnd::Executed => space.running == 0 && thread.events_since_look == 0,

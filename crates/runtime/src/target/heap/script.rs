@@ -2,7 +2,7 @@
 //!
 //! A code object may be gone by the time that informer reads the ring, so the ring gets a copy of what names it.
 
-use abi::heap::{MOST_SCRIPT_FRAMES, ScriptFrame, Shape, Tail, record};
+use abi::heap::{CUT_SHORT, MOST_SCRIPT_FRAMES, ScriptFrame, Shape, Tail, record};
 use abi::python::Extent;
 
 use super::super::arch::{Machine, Native};
@@ -46,7 +46,7 @@ impl Recorder<'_> {
         }
     }
 
-    /// Gives the number of frames.
+    /// Gives the number of frames. If it leaves any out, the last has the code `CUT_SHORT`.
     #[inline(always)]
     fn gather(&mut self) -> usize {
         let (script, read) = (&mut *self.script, &Native::peek);
@@ -58,7 +58,7 @@ impl Recorder<'_> {
         let (mut depth, mut address);
         (depth, (script.state, address)) = (0, found.unwrap_or((0, 0)));
         for _ in 0..2 * MOST_SCRIPT_FRAMES {
-            let is_wanted = address != 0 && depth < MOST_SCRIPT_FRAMES;
+            let is_wanted = address != 0 && depth < MOST_SCRIPT_FRAMES - 1;
             let Some(frame) = is_wanted.then(|| layout.frame(address, read)).flatten() else { break };
             if let Some((code, offset)) = frame.place {
                 script.gathered[depth] = ScriptFrame { code, place: offset << 1 | i64::from(frame.ends_group) };
@@ -67,6 +67,9 @@ impl Recorder<'_> {
                 outermost.place |= i64::from(frame.ends_group);
             }
             address = frame.previous;
+        }
+        if let Some(outermost) = script.gathered.get_mut(depth).filter(|_| address != 0) {
+            (*outermost, depth) = (ScriptFrame { code: CUT_SHORT, place: 0 }, depth + 1);
         }
         depth
     }
