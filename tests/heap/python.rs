@@ -88,6 +88,6 @@ fn a_stack_that_is_too_deep_says_so(scratch: &Scratch) {
         &["Some stacks are cut short", "held by down"],
     );
     let stacks = scratch.succeed("informer export --to folded -m peak");
-    let deepest = stacks.lines().find(|line| line.contains("down 600")).unwrap();
-    assert!(!deepest.contains("main") && deepest.matches(";down").count() > 2000, "{}", &deepest[..200]);
+    let deepest = stacks.lines().find(|line| line.contains("[deeper frames];down 6")).unwrap();
+    assert!(deepest.starts_with("[stack cut short];down;"), "{}", &deepest[..200]);
 }

@@ -52,12 +52,14 @@ impl<'a> Body<'a> {
 
     fn write(&mut self, frames: &'a Frames, graph: &Graph, out: &mut dyn Write) -> io::Result<()> {
         let mut calls: BTreeMap<u32, Vec<_>> = BTreeMap::new();
-        graph.edges.iter().for_each(|edge| calls.entry(edge.caller).or_default().push(edge));
+        for edge in &graph.edges {
+            calls.entry(edge.caller).or_default().push(edge);
+            // Readers learn a function's module only from its own entry, so a callee needs one even if it has no cost.
+            calls.entry(edge.callee).or_default();
+        }
         for ((number, frame), row) in (0..).zip(frames.iter()).zip(&graph.rows) {
-            let (mut calls, line) = (calls.remove(&number).unwrap_or_default(), frame.line.unwrap_or(0));
-            if calls.is_empty() && row.own.is_zero() {
-                continue;
-            }
+            let (calls, line) = (calls.remove(&number), frame.line.unwrap_or(0));
+            let Some(mut calls) = calls.or_else(|| (!row.own.is_zero()).then(Vec::new)) else { continue };
             writeln!(out)?;
             self.modules.write("ob", &frame.module, out)?;
             self.files.write("fl", self.file_of(frame), out)?;
