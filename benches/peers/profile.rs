@@ -15,6 +15,7 @@ const ORDERS: &str = r#"sqlite3 :memory: ".read $WORKLOADS/orders.sql""#;
 const RECORDS: &str = r#"/usr/bin/python3 "$WORKLOADS/records.py""#;
 const WORDS: &str = "./lua_host words.lua";
 const TRIALS: u32 = 20;
+const AGREEMENT_ROUNDS: u32 = 8;
 
 fn build(bench: &Bench) -> Result<()> {
     let line = "cc -O2 -g -I/usr/include/lua5.4 $WORKLOADS/lua_host.c -l:liblua5.4.a -lm -ldl -o lua_host
@@ -27,18 +28,29 @@ fn build(bench: &Bench) -> Result<()> {
 
 pub fn run(bench: &mut Bench) -> Result<()> {
     build(bench)?;
-    for (name, command) in
-        [("words.lua", WORDS), ("orders.sql", ORDERS), ("tiny_calls.cpp", "./tiny_calls"), ("words.rs", "./words")]
-    {
-        let several = format!("sh -c 'for run in 1 2 3 4 5 6 7 8; do {command}; done'");
-        let (ours, theirs) = (sampled_shares(bench, &several)?, perf_shares(bench, &several)?);
-        let detail = format!("perf against itself: {:.3}", agreement(&theirs, &perf_shares(bench, &several)?));
+    // Each is run so often as to take a second or two.
+    let programs = [
+        ("words.lua", WORDS, 8),
+        ("orders.sql", ORDERS, 3),
+        ("tiny_calls.cpp", "./tiny_calls", 1),
+        ("words.rs", "./words", 1),
+    ];
+    for (name, command, runs) in programs {
+        let several = format!("sh -c 'for run in $(seq {runs}); do {command}; done'");
+        // What a miss of the cache costs drifts with the machine's other load, so the tools take turns.
+        let round =
+            |_| Ok([sampled_shares(bench, &several)?, perf_shares(bench, &several)?, perf_shares(bench, &several)?]);
+        let rounds = (0..AGREEMENT_ROUNDS).map(round).collect::<Result<Vec<_>>>()?;
+        let [ours, theirs, again] = [0, 1, 2]
+            .map(|tool| shares(rounds.iter().flat_map(|round| &round[tool]).map(|(name, share)| (&**name, *share))));
+        let detail = format!("perf against itself: {:.3}", agreement(&theirs, &again));
         bench.row(&format!("agreement with perf on {name}"), agreement(&ours, &theirs), AtLeast(0.9), &detail);
     }
     for (name, command) in [("words.lua", WORDS), ("ten times that", "./lua_host ten_times.lua")] {
         let lines =
             ["", "$INFORMER profile --", "$INFORMER profile --counts --"].map(|tool| format!("{tool} {command}"));
-        let rounds = bench.rounds(":", lines.each_ref().map(String::as_str))?;
+        let lines = lines.each_ref().map(String::as_str);
+        let rounds = if command == WORDS { bench.many_rounds(lines)? } else { bench.rounds(":", lines)? };
         rounds.row(&format!("slow-down on {name}"), |[plain, ours, _]| ours / plain - 1.0, AtMost(0.05));
         rounds.row("the same with --counts", |[plain, _, ours]| ours / plain - 1.0, AtMost(0.25));
     }
