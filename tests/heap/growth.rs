@@ -24,7 +24,9 @@ fn build(scratch: &Scratch) {
 
 fn processes_that_have_come_and_gone_are_no_growth(scratch: &Scratch) {
     build(scratch);
-    for command in ["./keeper", "./keeper executes", "sh -c 'for i in 1 2 3 4 5 6; do ./keeper; done; true'"] {
+    let outlived = "sh -c 'sleep 3 >/dev/null 2>&1 & exec ./keeper'";
+    for command in ["./keeper", "./keeper executes", outlived, "sh -c 'for i in 1 2 3 4 5 6; do ./keeper; done; true'"]
+    {
         scratch.observe("heap", command);
         for filter in ["", "-F filled", "--time 0s.."] {
             assert_eq!(row(&heap_of(scratch, filter), "functions", "filled")["growth_bytes"], 1_000_000, "{command}");
@@ -72,6 +74,7 @@ fn untouched_and_inherited_blocks_are_not_free_space(scratch: &Scratch) {
     // Huge pages make all of it resident.
     assert!((29.0..35.0).contains(&free) && untouched < 50.1 && mapped == 0.0, "{free} {untouched} {mapped}");
 
+    scratch.succeed("rm informer.data");
     let mut informer = scratch.spawn("exec informer heap -- ./keeper forks 2>messages");
     let both = || {
         largest_resident(scratch, ["resident_bytes", "heap_bytes", "free_bytes"])

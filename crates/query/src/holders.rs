@@ -8,6 +8,9 @@ use rustc_hash::FxHashMap;
 use crate::contents::{Contents, Line};
 use crate::samples::key;
 
+/// Less than one in so many of its bytes say nothing of a growth.
+const TELLING_PART: u64 = 10;
+
 /// Blocks on the way.
 #[derive(Clone, Copy)]
 pub enum Stop<'a> {
@@ -32,10 +35,29 @@ pub struct Holder<'a> {
 }
 
 impl Holder<'_> {
-    pub fn bytes_of(&self, stack: u32) -> u64 {
+    fn bytes_of(&self, stack: u32) -> u64 {
         let own = self.stacks.iter().zip(&self.bytes_by_stack).filter(|(known, _)| **known == stack);
         own.map(|(_, bytes)| *bytes).fold(0, u64::saturating_add)
     }
+}
+
+pub enum Whereabouts<'a> {
+    Held(&'a Holder<'a>),
+    /// So many bytes.
+    Lost(u64),
+}
+
+/// What has become of most that a stack has gained, if a scan has told of enough of it.
+pub fn whereabouts<'a>(
+    contents: &Contents,
+    holders: &'a [Holder<'a>],
+    stack: u32,
+    growth: i64,
+) -> Option<Whereabouts<'a>> {
+    let lost = contents.start.measures.weight("lost_bytes", contents.stacks.weights(stack));
+    let held = holders.iter().rev().map(|holder| (holder.bytes_of(stack), Whereabouts::Held(holder)));
+    let (bytes, most) = held.chain([(lost, Whereabouts::Lost(lost))]).max_by_key(|(bytes, _)| *bytes)?;
+    (bytes > growth.max(0) as u64 / TELLING_PART).then_some(most)
 }
 
 /// The largest comes first.

@@ -84,7 +84,9 @@ fn drop_unfounded(replacing: &mut FxHashSet<u32>, contents: &Contents, growers: 
     let Some((first, last)) = history.residents.first().zip(history.residents.last()) else { return };
     let length = |from_ns, to_ns| history.running_ns(to_ns).saturating_sub(history.running_ns(from_ns)) as f64;
     let measured_part = length(first.time_ns, last.time_ns) / length(history.start_ns(), history.end_ns()).max(1.0);
-    let most = 2.0 * first.free.saturating_sub(last.free) as f64 + SLACK_BYTES;
+    // A child that is forked for a while brings its own.
+    let least_free = history.residents.iter().map(|resident| resident.free).min().unwrap_or(0);
+    let most = 2.0 * first.free.saturating_sub(least_free) as f64 + SLACK_BYTES;
     let claimants: Vec<_> = growers.iter().filter(|grower| replacing.contains(&grower.stack)).collect();
     let mut claimed: f64 = claimants.iter().map(|grower| grower.growth as f64).sum();
     for grower in claimants {

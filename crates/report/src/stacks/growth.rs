@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use model::GapKind;
 use query::gaps::Bound;
 use query::growth::{Grower, Growth, Site, Trend};
-use query::holders::{Holder, Stop, holders};
+use query::holders::{Holder, Stop, Whereabouts, holders, whereabouts};
 use query::{Contents, Line};
 use recording::Measures;
 use recording::heap::Root;
@@ -20,8 +20,6 @@ const NAME_WIDTH: usize = 100;
 /// The summary names so many callers of a line that grows, and passes over one that has gained less than this.
 const CALLERS: usize = 6;
 const NOTABLE: i64 = 4096;
-/// Less than one in so many of its bytes say nothing of a growth.
-const TELLING_PART: u64 = 10;
 const RESIDENT_ROWS: usize = 12;
 
 fn in_words(trend: Trend) -> &'static str {
@@ -86,16 +84,11 @@ impl Page<'_> {
         stops.join(" → ")
     }
 
-    /// What has become of the blocks that a stack has gained, if a scan has told of enough of them.
     fn whereabouts(&self, stack: u32, growth: i64, holders: &[Holder<'_>]) -> Option<String> {
-        let lost = self.contents.start.measures.weight("lost_bytes", self.contents.stacks.weights(stack));
-        let holders = holders.iter().rev().map(|holder| (holder.bytes_of(stack), holder));
-        let most = holders.max_by_key(|(bytes, _)| *bytes).filter(|(bytes, _)| *bytes > lost);
-        let (bytes, words) = match most {
-            Some((bytes, holder)) => (bytes, format!("held through {}", self.way(holder))),
-            None => (lost, format!("{} lost", size(lost))),
-        };
-        (bytes > growth.max(0) as u64 / TELLING_PART).then_some(words)
+        Some(match whereabouts(self.contents, holders, stack, growth)? {
+            Whereabouts::Held(holder) => format!("held through {}", self.way(holder)),
+            Whereabouts::Lost(bytes) => format!("{} lost", size(bytes)),
+        })
     }
 
     /// The lines of the summary.

@@ -30,6 +30,8 @@ pub(super) struct History {
     pub leaving: FxHashMap<StackId, u64>,
     /// Those that may turn out to have ended the run, each with its exact time.
     last_exits: VecDeque<(u64, Vec<Exit>)>,
+    /// That of the command ends the run, whatever outlives it.
+    command_exit: Vec<Exit>,
     pub turnover: FxHashMap<StackId, Turnover>,
     pub pauses: Vec<(u64, u64)>,
     /// Those that are yet to be written.
@@ -38,7 +40,7 @@ pub(super) struct History {
 
 impl Default for History {
     fn default() -> Self {
-        let (booked, changed, exits, leaving, last_exits, turnover, pauses, steps) = Default::default();
+        let (booked, changed, exits, leaving, last_exits, command_exit, turnover, pauses, steps) = Default::default();
         let (length_ns, end_ns) = (SHORTEST_STEP_NS, SHORTEST_STEP_NS);
         Self {
             length_ns,
@@ -50,6 +52,7 @@ impl Default for History {
             exits,
             leaving,
             last_exits,
+            command_exit,
             turnover,
             pauses,
             steps,
@@ -69,7 +72,7 @@ impl History {
         self.last_exits.clear();
     }
 
-    pub fn end_space(&mut self, ending: Ending, now_ns: u64) {
+    pub fn end_space(&mut self, ending: Ending, is_command: bool, now_ns: u64) {
         let left = sorted(&mut self.leaving);
         if ending == Ending::LetGo {
             return self.last_exits.clear();
@@ -77,7 +80,10 @@ impl History {
         left.iter().for_each(|&(stack, bytes)| *self.exits.entry(stack).or_default() += bytes);
         if ending == Ending::Exited {
             let exits = left.into_iter().map(|(stack, bytes)| Exit { time_ns: self.start_ns + 1, stack, bytes });
-            self.last_exits.push_back((now_ns, exits.collect()));
+            match is_command {
+                true => self.command_exit = exits.collect(),
+                false => self.last_exits.push_back((now_ns, exits.collect())),
+            }
             while self.last_exits.pop_front_if(|(at_ns, _)| now_ns.saturating_sub(*at_ns) > LAST_MOMENTS_NS).is_some() {
             }
         }
@@ -85,7 +91,7 @@ impl History {
 
     /// For when no space is left.
     pub fn last_exits(&self) -> Vec<Exit> {
-        self.last_exits.iter().flat_map(|(_, exits)| exits).copied().collect()
+        self.last_exits.iter().flat_map(|(_, exits)| exits).chain(&self.command_exit).copied().collect()
     }
 
     /// Those since the last call. An empty one at the end tells readers how far the run has got.

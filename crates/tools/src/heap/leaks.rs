@@ -132,7 +132,8 @@ impl Accounting {
                 *lost.entry(block.stack).or_default() += Lost { blocks: 1, bytes: block.size };
             }
         }
-        self.ledger.history.end_space(space.ending, self.ledger.settled_ns);
+        let is_command = self.first_pid == Some(space.pid) && !space.is_midway;
+        self.ledger.history.end_space(space.ending, is_command, self.ledger.settled_ns);
         let mappings = space.mappings.values().filter(|mapping| mapping.owner == space.number);
         mappings.for_each(|mapping| self.ledger.left_mapped(mapping.stack, mapping.size, None));
         self.programs.add_lost(&space.program, lost);

@@ -45,7 +45,7 @@ pub(super) struct Ledger {
     pub history: History,
     /// Every event before this has been applied.
     pub settled_ns: u64,
-    pub live: u64,
+    live: u64,
     peak: u64,
     peak_number: u64,
     peak_ns: u64,

@@ -120,6 +120,7 @@ pub fn record(run: &Run, destination: Destination, options: Options) -> Result<O
                 programs: Programs::new(choice),
                 suppressions,
                 call_log,
+                first_pid: None,
             },
             debug_folders,
             is_attached: run.is_attached(),
@@ -155,6 +156,7 @@ struct Accounting {
     programs: Programs,
     suppressions: Suppressions,
     call_log: Option<Box<dyn CallLog>>,
+    first_pid: Option<Pid>,
 }
 
 struct Heap {
@@ -219,8 +221,8 @@ impl Heap {
         }
         if !self.threads.is_empty() && (is_asked_for || self.gauge.is_due(now_ns)) {
             self.catch_up(&[]);
-            let (outlines, ledger) = (self.outlines(), &self.accounting.ledger);
-            self.gauge.measure_soon(outlines, ledger.live, now_ns, ledger.history.length_ns, &self.recorder);
+            let outlines = self.outlines();
+            self.gauge.measure_soon(outlines, now_ns, self.accounting.ledger.history.length_ns, &self.recorder);
             self.recorder.hand_over();
         }
         if !self.is_written && (is_asked_for || self.threads.is_empty() || self.checkpoint.is_due(now_ns)) {

@@ -31,27 +31,27 @@ pub(super) struct Outline {
     stack_tops: Vec<u64>,
     /// The program's own.
     mappings: Vec<Range<u64>>,
-    large_blocks: Vec<Range<u64>>,
-    /// The size of the blocks that have come through a fork. The ledger has them only once.
-    inherited: u64,
+    /// The size of its blocks, with those that have come through a fork.
+    live: u64,
+    /// Each with how many it stands for.
+    large_blocks: Vec<(Range<u64>, f64)>,
     /// How long it took to make this.
     cost: Duration,
 }
 
 impl Outline {
     pub fn of(space: &Space, ledger: &Ledger, thread: Tracee, mut stack_tops: Vec<u64>) -> Self {
-        let (start, mut large_blocks, mut inherited) = (Instant::now(), Vec::new(), 0u64);
+        let (start, mut large_blocks, mut live) = (Instant::now(), Vec::new(), 0u64);
         for (key, block) in space.blocks.iter().filter(|(_, block)| block.owner != ALLOCATOR) {
-            let address = key % (1 << FAMILY_SHIFT);
-            large_blocks.extend((block.size >= LARGE).then(|| address..address.saturating_add(block.size)));
-            inherited =
-                inherited.saturating_add(if block.owner == space.number { 0 } else { ledger.weight(block.size).1 });
+            let (address, (count, bytes)) = (key % (1 << FAMILY_SHIFT), ledger.weight(block.size));
+            large_blocks.extend((block.size >= LARGE).then(|| (address..address.saturating_add(block.size), count)));
+            live = live.saturating_add(bytes);
         }
         let own = space.mappings.iter().filter(|(_, mapping)| mapping.owner != ALLOCATOR);
         let mappings = own.map(|(&start, mapping)| start..start.saturating_add(mapping.size)).collect();
         stack_tops.sort_unstable();
         let modules = space.modules.clone();
-        Self { thread, modules, stack_tops, mappings, large_blocks, inherited, cost: start.elapsed() }
+        Self { thread, modules, stack_tops, mappings, live, large_blocks, cost: start.elapsed() }
     }
 
     /// For when the others have gone.
@@ -65,7 +65,7 @@ impl Outline {
             .is_some_and(|&top| top <= range.end)
     }
 
-    /// All of the allocator's memory goes into `free`, and the inherited blocks into `heap`. A process that has just ended adds nothing.
+    /// All of the allocator's memory goes into `free`, and all blocks into `heap`. A process that has just ended adds nothing.
     fn add_to(&self, sums: &mut Resident) -> Option<()> {
         let (mappings, page_map) = (self.thread.mappings_with_sizes(&["Rss:"]).ok()?, PageMap::of(self.thread).ok()?);
         let (mappings, sizes): (Vec<_>, Vec<_>) = mappings.into_iter().unzip();
@@ -103,17 +103,17 @@ impl Outline {
             }
             sums.free += left;
         }
-        let untouched =
-            |block: &Range<u64>| (block.end - block.start).saturating_sub(page_map.touched_bytes(block.clone()));
-        sums.heap = sums.heap.saturating_add(self.inherited);
-        sums.untouched += self.large_blocks.iter().map(untouched).sum::<u64>();
+        let untouched = |(block, count): &(Range<u64>, f64)| {
+            (block.end - block.start).saturating_sub(page_map.touched_bytes(block.clone())) as f64 * count
+        };
+        sums.heap = sums.heap.saturating_add(self.live);
+        sums.untouched = sums.untouched.saturating_add(self.large_blocks.iter().map(untouched).sum::<f64>() as u64);
         Some(())
     }
 }
 
-/// `live` is the size of all their blocks.
-fn measure(outlines: &[Outline], live: u64, time_ns: u64) -> Record {
-    let mut sums = Resident { time_ns, heap: live, ..Resident::default() };
+fn measure(outlines: &[Outline], time_ns: u64) -> Record {
+    let mut sums = Resident { time_ns, ..Resident::default() };
     outlines.iter().for_each(|outline| _ = outline.add_to(&mut sums));
     let live = sums.heap;
     sums.heap = live.saturating_sub(sums.untouched).min(sums.free);
@@ -133,11 +133,11 @@ impl Gauge {
     }
 
     /// The next one is due no sooner than `pause_ns` later.
-    pub fn measure_soon(&self, outlines: Vec<Outline>, live: u64, now_ns: u64, pause_ns: u64, recorder: &Recorder) {
+    pub fn measure_soon(&self, outlines: Vec<Outline>, now_ns: u64, pause_ns: u64, recorder: &Recorder) {
         let due_ns = self.due_ns.clone();
         due_ns.store(u64::MAX, Relaxed);
         recorder.record_later(move || {
-            let (start, record) = (Instant::now(), measure(&outlines, live, now_ns));
+            let (start, record) = (Instant::now(), measure(&outlines, now_ns));
             let cost = start.elapsed() + outlines.iter().map(|outline| outline.cost).sum();
             due_ns.store(now_ns + pause_ns.max(PAUSE * cost.as_nanos() as u64), Relaxed);
             (record, Vec::new())
@@ -145,7 +145,7 @@ impl Gauge {
     }
 
     /// For the last space, which is about to go.
-    pub fn measure_now(outline: Outline, live: u64, now_ns: u64, recorder: &Recorder) {
-        recorder.record(measure(&[outline], live, now_ns));
+    pub fn measure_now(outline: Outline, now_ns: u64, recorder: &Recorder) {
+        recorder.record(measure(&[outline], now_ns));
     }
 }

@@ -40,6 +40,10 @@ impl Heap {
                     .into(),
             );
         }
+        if is_midway && self.accounting.sample.is_some() {
+            out.notice("With --sample, a full cache that replaces older blocks looks like steady growth.".into());
+        }
+        self.accounting.first_pid.get_or_insert(tracee.pid);
         if space.running == 0 {
             space.pid = tracee.pid;
         }
@@ -126,9 +130,17 @@ impl Heap {
         if is_asked_for {
             self.accounting.book_so_far(space, start_ns);
         }
+        if self.is_attached && self.spaces.len() == 1 {
+            self.measure_last_space(first, start_ns);
+        }
         if is_asked_for || self.is_attached {
             self.note_pause(start_ns);
         }
+    }
+
+    fn measure_last_space(&mut self, thread: Tracee, now_ns: u64) {
+        let outline = self.outlines().pop().map(|outline| outline.seen_through(thread));
+        outline.into_iter().for_each(|outline| Gauge::measure_now(outline, now_ns, &self.recorder));
     }
 
     /// Nothing can have grown since then, which says nothing of the program.
@@ -172,9 +184,7 @@ impl Heap {
             self.accounting.look(space, &roots, tracee, memory, true);
             space.is_look_last = true;
             if self.spaces.len() == 1 {
-                let (outline, live) = (self.outlines().pop(), self.accounting.ledger.live);
-                let outline = outline.map(|outline| outline.seen_through(tracee));
-                outline.into_iter().for_each(|it| Gauge::measure_now(it, live, start_ns, &self.recorder));
+                self.measure_last_space(tracee, start_ns);
                 self.note_pause(start_ns);
             }
         }
