@@ -8,8 +8,8 @@ mod nesting;
 mod script;
 mod stack;
 
-use core::sync::atomic::AtomicU64;
-use core::sync::atomic::Ordering::Relaxed;
+use core::sync::atomic::Ordering::{Relaxed, SeqCst};
+use core::sync::atomic::{AtomicU64, compiler_fence};
 
 use abi::heap::{
     Action, Aside, Call, Calls, Script, Settings, Shape, Stack, State, Tail, awaited, filter_slot, record,
@@ -111,6 +111,22 @@ impl<'a> Recorder<'a> {
             self.note_arena(shape, argument);
         }
 
+        if !is_nested {
+            if shape.size() != 0 {
+                self.calls.gap = self.calls.gap.wrapping_sub(size.saturating_add(1));
+            } else if matches!(shape.action(), Action::Blocks | Action::Unmap) {
+                // Only `close` brings back what is set aside.
+                call.is_awaited = (self.aside.count != 0).into();
+            }
+            self.calls.innermost = call;
+        } else if stack != self.calls.innermost.stack && self.calls.outer_count != self.calls.outer.len() {
+            // After a tail jump both have one result, so that is no call of its own.
+            self.calls.outer[self.calls.outer_count] = core::mem::replace(&mut self.calls.innermost, call);
+            self.calls.outer_count += 1;
+        }
+
+        // A scan may stop the thread anywhere. It looks into a block that `realloc` has released only while the call is open.
+        compiler_fence(SeqCst);
         match shape.action() {
             // The kernel refuses an address that is not that of a page.
             Action::Unmap | Action::Remap if !arguments[0].is_multiple_of(layout::SMALLEST_PAGE as u64) => {}
@@ -123,22 +139,9 @@ impl<'a> Recorder<'a> {
                 }
             }
         }
-        if !is_nested {
-            if shape.size() != 0 {
-                self.calls.gap = self.calls.gap.wrapping_sub(size.saturating_add(1));
-            } else if matches!(shape.action(), Action::Blocks | Action::Unmap) {
-                self.log(&call, 0);
-                // Only `close` brings back what is set aside.
-                call.is_awaited = (self.aside.count != 0).into();
-            }
-        } else if stack == self.calls.innermost.stack || self.calls.outer_count == self.calls.outer.len() {
-            // After a tail jump both have one result.
-            return;
-        } else {
-            self.calls.outer[self.calls.outer_count] = self.calls.innermost;
-            self.calls.outer_count += 1;
+        if shape.size() == 0 && matches!(shape.action(), Action::Blocks | Action::Unmap) {
+            self.log(&call, 0);
         }
-        self.calls.innermost = call;
     }
 
     /// At the entry of the function.
@@ -173,6 +176,7 @@ impl<'a> Recorder<'a> {
             shape if shape.size() != 0 => self.returned(registers, result),
             _ => {}
         }
+        compiler_fence(SeqCst);
         self.close();
     }
 
