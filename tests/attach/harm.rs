@@ -11,7 +11,7 @@ use crate::running::{
 use crate::support::{Scratch, wait_until};
 
 const EVERY_INSTRUCTION: &str = "probe -e 'uprobe:./service:tiny+*, uprobe:./service:busy+* { @[tid] = count(); }'";
-const TOOLS: [&str; 4] = ["trace", "heap", EVERY_INSTRUCTION, "time"];
+const TOOLS: [&str; 5] = ["trace", "heap", EVERY_INSTRUCTION, "time", "profile"];
 
 pub fn trials() -> Vec<Trial> {
     crate::trials![

@@ -124,6 +124,8 @@ pub struct Supervisor {
     threads: FxHashMap<Pid, Thread>,
     releasing: FxHashSet<Pid>,
     freezing: FxHashSet<Pid>,
+    /// Those in both sets whose threads are to go together, each with the moment at which informer stops waiting for that.
+    gathering: FxHashMap<Pid, Instant>,
     /// Children that stopped before their parent reported them.
     early: FxHashMap<Pid, (Instant, Report)>,
     replayed: VecDeque<(Pid, Report)>,
@@ -169,6 +171,7 @@ impl Supervisor {
             threads: FxHashMap::default(),
             releasing: FxHashSet::default(),
             freezing: FxHashSet::default(),
+            gathering: FxHashMap::default(),
             early: FxHashMap::default(),
             replayed: VecDeque::new(),
             reports: reports::Reports::default(),
@@ -241,6 +244,7 @@ impl Supervisor {
     fn await_event(&mut self, timeout: Duration, mut may_wait: bool) -> Option<Event> {
         loop {
             self.resume();
+            self.let_gathered_go();
             if let Some(thread) = self.released.pop() {
                 return Some(Event::Released(thread));
             }
@@ -281,11 +285,14 @@ impl Supervisor {
 
     fn carry_on(&mut self, thread: Tracee, stop: Stop) {
         // The end of a remainder looks cut until the thread has been through one more stop.
-        let must_stop_again = self.releasing.contains(&thread.pid) && matches!(stop, Stop::SystemCall);
+        let is_awaited = self.gathering.contains_key(&thread.pid)
+            && self.threads.get(&thread.tid).is_some_and(|state| !state.is_exiting);
+        let is_due = self.releasing.contains(&thread.pid) && !is_awaited;
+        let must_stop_again = is_due && matches!(stop, Stop::SystemCall);
         if must_stop_again {
             self.interrupt(thread);
         }
-        let is_leaving = self.releasing.contains(&thread.pid) && !must_stop_again;
+        let is_leaving = is_due && !must_stop_again;
         if matches!(stop, Stop::Dead) || !self.threads.contains_key(&thread.tid) {
             tracee::report(Some(thread.tid), true);
             return;
@@ -346,11 +353,13 @@ impl Supervisor {
         }
     }
 
-    /// Lets go of each thread of a process at its next stop.
+    /// Lets go of a process as soon as its threads have stopped.
     pub fn release(&mut self, pid: Pid) {
         log::debug!("letting go of process {pid}");
         self.releasing.extend(self.holds(pid).then_some(pid));
-        self.interrupt_all(&self.running_threads(pid));
+        let running = self.running_threads(pid);
+        self.gather(&running);
+        self.interrupt_all(&running);
     }
 
     /// Releases some processes, and keeps the thread of this event stopped until it can trace them itself.
@@ -369,8 +378,9 @@ impl Supervisor {
         self.resume();
         let left: Vec<_> = self.threads().collect();
         self.releasing.extend(left.iter().map(|thread| thread.pid));
-        self.interrupt_all(&left);
         self.thaw();
+        self.gather(&left);
+        self.interrupt_all(&left);
         let mut last_release = Instant::now();
         // One that waits for a disk or for its `vfork` child does not stop, and has no call to be mended.
         while self.has_releases_left() && last_release.elapsed() < 10 * SETTLING {

@@ -1,12 +1,16 @@
 //! Takes hold of a running process, and keeps all of its threads still while its code changes.
 
 use std::io;
+use std::time::{Duration, Instant};
 
 use super::{Stop, Supervisor, Thread};
 use crate::restart::Next;
 use crate::running::{self, AttachError};
 use crate::tracee::{self, Order};
 use crate::{Pid, Status, Tracee, launch};
+
+/// A thread that waits for a disk or for its `vfork` child does not stop, and holds the others up for no longer than this.
+const GATHERING: Duration = Duration::from_millis(50);
 
 impl Supervisor {
     /// Traces the threads of a process that are not traced yet, without stopping any, and gives them.
@@ -89,9 +93,34 @@ impl Supervisor {
     pub fn thaw(&mut self) {
         self.resume();
         self.freezing.clear();
-        let parked = self.threads.iter().filter(|(_, state)| state.parked.is_some());
-        for thread in parked.map(|(&tid, state)| Tracee { pid: state.pid, tid }).collect::<Vec<_>>() {
-            self.nudge(thread);
+        self.gathering.clear();
+        self.nudge_all(|_| true);
+    }
+
+    fn nudge_all(&mut self, is_chosen: impl Fn(Pid) -> bool) {
+        let parked = self.threads.iter().filter(|(_, state)| state.parked.is_some() && is_chosen(state.pid));
+        let mut parked: Vec<_> = parked.map(|(&tid, state)| Tracee { pid: state.pid, tid }).collect();
+        // Of threads that are let go, those whose calls a signal can cut go last.
+        parked.sort_unstable_by_key(|thread| (self.sleepers.is_fragile(thread.tid), thread.tid));
+        parked.into_iter().for_each(|thread| self.nudge(thread));
+    }
+
+    /// Has these threads wait for their siblings before they are let go. The kernel keeps an ignored signal if it is meant for
+    /// a traced thread, and may then wake one that has gone already, whose call nobody would mend.
+    pub(super) fn gather(&mut self, threads: &[Tracee]) {
+        for thread in threads.iter().filter(|it| self.threads.get(&it.tid).is_some_and(|state| state.has_siblings)) {
+            self.freezing.insert(thread.pid);
+            self.gathering.entry(thread.pid).or_insert_with(|| Instant::now() + GATHERING);
+        }
+    }
+
+    pub(super) fn let_gathered_go(&mut self) {
+        let is_ready =
+            |(&pid, &until): (&Pid, &Instant)| (Instant::now() >= until || self.frozen(pid).is_some()).then_some(pid);
+        for pid in self.gathering.iter().filter_map(is_ready).collect::<Vec<_>>() {
+            self.gathering.remove(&pid);
+            self.freezing.remove(&pid);
+            self.nudge_all(|other| other == pid);
         }
     }
 
