@@ -3,7 +3,7 @@
 use libtest_mimic::Trial;
 use serde_json::Value;
 
-use crate::services::{send, serve};
+use crate::services::{record_attached, send, serve};
 use crate::support::{Scratch, wait_until};
 use crate::{assert_in_order, heap_of, row};
 
@@ -37,15 +37,7 @@ fn processes_that_have_come_and_gone_are_no_growth(scratch: &Scratch) {
 
 fn a_grower_beside_small_old_blocks_replaces_nothing(scratch: &Scratch) {
     build(scratch);
-    let mut service = scratch.spawn("exec ./keeper serve");
-    serve(scratch, 1);
-    let mut informer = scratch.spawn(&format!("exec informer heap -p {} 2>messages", service.id()));
-    wait_until("it has attached", || scratch.read("messages").contains("Attached"));
-    serve(scratch, 20);
-    send(&informer, libc::SIGINT);
-    assert!(informer.wait().unwrap().success());
-    scratch.write("stop", "");
-    assert!(service.wait().unwrap().success());
+    record_attached(scratch, "./keeper serve", |_| {});
     assert_eq!(row(&heap_of(scratch, ""), "growth", "remember")["trend"], "steady");
 }
 

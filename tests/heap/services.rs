@@ -33,6 +33,20 @@ pub fn send(child: &Child, signal: i32) {
     assert_eq!(unsafe { libc::kill(child.id() as i32, signal) }, 0);
 }
 
+/// Starts a service, attaches for 2,000 requests and `then`, and ends both.
+pub fn record_attached(scratch: &Scratch, command: &str, then: impl FnOnce(&Child)) {
+    let mut service = scratch.spawn(&format!("exec {command}"));
+    serve(scratch, 1);
+    let mut informer = scratch.spawn(&format!("exec informer heap -p {} 2>messages", service.id()));
+    wait_until("it has attached", || scratch.read("messages").contains("Attached"));
+    serve(scratch, 20);
+    then(&informer);
+    send(&informer, libc::SIGINT);
+    assert!(informer.wait().unwrap().success());
+    scratch.write("stop", "");
+    assert!(service.wait().unwrap().success());
+}
+
 /// Has the service lose 6,000 bytes, and informer scan it.
 fn lose_and_scan(scratch: &Scratch, informer: &Child) -> Value {
     scratch.write("lose", "");
@@ -94,16 +108,9 @@ fn a_run_is_read_and_scanned_while_it_goes_on(scratch: &Scratch) {
 
 fn after_an_attach_a_full_cache_is_no_grower(scratch: &Scratch) {
     build(scratch);
-    let mut service = scratch.spawn("exec ./service");
-    serve(scratch, 1);
-    let mut informer = scratch.spawn(&format!("exec informer heap -p {} 2>messages", service.id()));
-    wait_until("it has attached", || scratch.read("messages").contains("Attached"));
-    serve(scratch, 20);
-    assert_rows_are_held_through_sessions(&lose_and_scan(scratch, &informer));
-    send(&informer, libc::SIGINT);
-    assert!(informer.wait().unwrap().success());
-    scratch.write("stop", "");
-    assert!(service.wait().unwrap().success());
+    record_attached(scratch, "./service", |informer| {
+        assert_rows_are_held_through_sessions(&lose_and_scan(scratch, informer))
+    });
 
     let heap = heap_of(scratch, "");
     assert_eq!(

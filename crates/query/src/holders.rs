@@ -28,15 +28,13 @@ pub struct Holder<'a> {
     pub through: Vec<Stop<'a>>,
     pub blocks: u64,
     pub bytes: u64,
-    /// The largest comes first.
-    pub stacks: Vec<u32>,
-    /// For each of those.
-    bytes_by_stack: Vec<u64>,
+    /// Each with its bytes. The largest comes first.
+    pub stacks: Vec<(u32, u64)>,
 }
 
 impl Holder<'_> {
     fn bytes_of(&self, stack: u32) -> u64 {
-        let own = self.stacks.iter().zip(&self.bytes_by_stack).filter(|(known, _)| **known == stack);
+        let own = self.stacks.iter().filter(|(known, _)| *known == stack);
         own.map(|(_, bytes)| *bytes).fold(0, u64::saturating_add)
     }
 }
@@ -81,15 +79,13 @@ pub fn holders(contents: &Contents) -> Vec<Holder<'_>> {
         }
         through.pop();
         let way: Vec<_> = through.iter().map(key_of).collect();
-        let (stacks, bytes_by_stack) = Default::default();
-        let fresh = || Holder { line, root: &holding.root, through, blocks: 0, bytes: 0, stacks, bytes_by_stack };
+        let fresh = || Holder { line, root: &holding.root, through, blocks: 0, bytes: 0, stacks: Vec::new() };
         let holder = holders.entry((line.map(key), &holding.root, way)).or_insert_with(fresh);
         (holder.blocks, holder.bytes) =
             (holder.blocks.saturating_add(holding.blocks), holder.bytes.saturating_add(holding.bytes));
-        holder.stacks.push(holding.stack);
-        holder.bytes_by_stack.push(holding.bytes);
+        holder.stacks.push((holding.stack, holding.bytes));
     }
     let mut holders: Vec<_> = holders.into_values().collect();
-    holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.stacks[0], holder.root, holder.through.len()));
+    holders.sort_by_key(|holder| (Reverse(holder.bytes), holder.stacks[0].0, holder.root, holder.through.len()));
     holders
 }

@@ -284,10 +284,10 @@ impl Supervisor {
     }
 
     fn carry_on(&mut self, thread: Tracee, stop: Stop) {
-        // The end of a remainder looks cut until the thread has been through one more stop.
         let is_awaited = self.gathering.contains_key(&thread.pid)
             && self.threads.get(&thread.tid).is_some_and(|state| !state.is_exiting);
         let is_due = self.releasing.contains(&thread.pid) && !is_awaited;
+        // The end of a remainder looks cut until the thread has been through one more stop.
         let must_stop_again = is_due && matches!(stop, Stop::SystemCall);
         if must_stop_again {
             self.interrupt(thread);

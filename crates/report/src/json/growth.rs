@@ -70,7 +70,8 @@ struct SuppressionRow<'a> {
 }
 
 impl<'a> From<Holder<'a>> for HolderRow<'a> {
-    fn from(Holder { line, root, through, blocks, bytes, stacks, .. }: Holder<'a>) -> Self {
+    fn from(Holder { line, root, through, blocks, bytes, stacks }: Holder<'a>) -> Self {
+        let stacks = stacks.into_iter().map(|(stack, _)| stack).collect();
         let root_kind = match root {
             Root::Variable(_) => "variable",
             Root::Stack(_) => "stack",

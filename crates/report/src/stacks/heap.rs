@@ -7,6 +7,7 @@ use query::gaps::Bound;
 use query::growth;
 use query::leaks::{Scope, Verdict};
 use query::paths::file_name;
+use recording::Measure;
 use recording::heap::{Lost, Summary, Suppression};
 use text::{Ink, Table, count, counted, duration, escape, size};
 
@@ -60,15 +61,7 @@ impl Page<'_> {
             None => writeln!(out, ", {}{temporary} of them temporary", self.mark("temporary_allocations")),
         }?;
         writeln!(out, "  peak       {about}{} after {}", self.bytes("peak_bytes", totals), duration(summary.peak_ns))?;
-        let (table, peak) = (Table::new([13], self.options.palette), &self.contents.start.measures.list[0]);
-        for (line, weights) in growth::lines(self.contents, peak).iter().take(HOLDERS).filter(|it| it.1[peak.index] > 0)
-        {
-            table.row(
-                out,
-                [self.show(peak, weights)],
-                format_args!("held by {}", self.describe_within(*line, NAME_WIDTH)),
-            )?;
-        }
+        self.largest_lines(&self.contents.start.measures.list[0], "held", out)?;
         self.growers(out)?;
         self.most_resident(out)?;
         if self.contents.knows_remains() {
@@ -121,16 +114,17 @@ impl Page<'_> {
         let Some(lost) = self.contents.start.measures.list.iter().find(|it| it.key == "lost_bytes") else {
             return Ok(());
         };
-        let table = Table::new([13], self.options.palette);
-        for (line, weights) in growth::lines(self.contents, lost).iter().take(HOLDERS).filter(|it| it.1[lost.index] > 0)
-        {
-            table.row(
-                out,
-                [self.show(lost, weights)],
-                format_args!("lost by {}", self.describe_within(*line, NAME_WIDTH)),
-            )?;
-        }
+        self.largest_lines(lost, "lost", out)?;
         self.growers(out)
+    }
+
+    fn largest_lines(&self, measure: &Measure, verb: &str, out: &mut dyn Write) -> io::Result<()> {
+        let (table, lines) = (Table::new([13], self.options.palette), growth::lines(self.contents, measure));
+        for (line, weights) in lines.iter().take(HOLDERS).filter(|(_, weights)| weights[measure.index] > 0) {
+            let label = format_args!("{verb} by {}", self.describe_within(*line, NAME_WIDTH));
+            table.row(out, [self.show(measure, weights)], label)?;
+        }
+        Ok(())
     }
 
     /// Whose leaks count for `--fail-on-leak`, and who else has lost memory.

@@ -144,7 +144,7 @@ impl Gauge {
         });
     }
 
-    /// For the last space, which is about to go.
+    /// For the last space, which is about to go or stands still.
     pub fn measure_now(outline: Outline, now_ns: u64, recorder: &Recorder) {
         recorder.record(measure(&[outline], now_ns));
     }

@@ -90,8 +90,9 @@ impl Scripts {
             link = caller;
         }
         let mut places: Vec<_> = stacks.places_of(native).collect();
-        let last_loop = (0..places.len()).filter(|&at| stacks.is_loop(places[at])).nth(groups.len().saturating_sub(1));
         if is_cut {
+            let last_loop =
+                (0..places.len()).filter(|&at| stacks.is_loop(places[at])).nth(groups.len().saturating_sub(1));
             places.truncate(last_loop.map_or(places.len(), |at| at + 1));
             places.extend((places.last() != Some(&UNKNOWN_PLACE)).then_some(UNKNOWN_PLACE));
         }
