@@ -69,6 +69,8 @@ pub(crate) fn helper(helper: Helper, map: Option<&Map>, bytes: u64) -> u64 {
         Helper::Output | Helper::PerfOutput | Helper::Reserve => 3 * LOCKED + 2 * words,
         Helper::Clock | Helper::Cpu => 30,
         Helper::UidGid => 2 * SYSTEM_CALL,
+        Helper::Parent | Helper::ThreadPointer => SYSTEM_CALL,
+        Helper::Vector => 24,
         Helper::Name => SYSTEM_CALL + 2 * words,
         // A frame needs a search of the modules and of one table, a step, and may need some pages of the stack.
         Helper::Stack => (bytes / 8) * (700 + abi::probe::PAGES_A_FRAME * (READ + 600)) + words,

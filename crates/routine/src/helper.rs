@@ -62,6 +62,12 @@ pub enum Helper {
     Stopped,
     /// Why the last `Stack` went no further, as a `StackEnd`.
     StackEnd,
+    /// The id of the process's parent, or 0 if the thread may make no system call.
+    Parent,
+    /// What the thread finds its thread-local variables by, or 0 if that cannot be asked.
+    ThreadPointer,
+    /// `(number)`: the low word of one of the first 16 vector registers. Adding 16 gives its second word.
+    Vector,
 }
 
 /// What the verifier demands of an argument.
@@ -106,7 +112,7 @@ impl Helper {
             Self::Read | Self::ReadString => &[Output(1), Number, Address],
             Self::CompareStrings => &[Input(1), Number, ConstantText],
             Self::Clock | Self::Random | Self::Cpu | Self::PidTid | Self::UidGid | Self::Image | Self::Cookie => &[],
-            Self::StackEnd => &[],
+            Self::StackEnd | Self::Parent | Self::ThreadPointer => &[],
             Self::Name | Self::Zero => &[Output(1), Number],
             Self::Output => &[Ring, Input(2), Number],
             Self::PerfOutput => &[Context, Ring, Number, Input(4), Number],
@@ -117,7 +123,7 @@ impl Helper {
             Self::Copy => &[Output(1), Number, Input(1)],
             Self::Differ => &[Input(1), Number, Input(1)],
             Self::Terminate => &[Changed(1), Number],
-            Self::Bias | Self::Stopped => &[Number],
+            Self::Bias | Self::Stopped | Self::Vector => &[Number],
         }
     }
 

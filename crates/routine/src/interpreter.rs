@@ -38,6 +38,14 @@ pub trait Surroundings {
     fn processor(&mut self) -> u64 {
         0
     }
+
+    fn parent(&mut self) -> u64 {
+        0
+    }
+
+    fn thread_pointer(&mut self) -> u64 {
+        0
+    }
 }
 
 /// What a routine did that the verifier rules out.

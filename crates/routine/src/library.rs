@@ -32,6 +32,8 @@ pub struct Block {
     pub tails: usize,
     /// Whether the processor's counter is not to be trusted.
     pub asks_kernel_for_time: bool,
+    /// Whether a thread needs a system call to learn its thread pointer.
+    pub asks_kernel_for_thread_pointer: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]

@@ -122,7 +122,9 @@ impl Interpreter<'_> {
             Helper::Cpu => self.surroundings.processor(),
             Helper::StackEnd => self.stack_end as u64,
             Helper::Address => self.surroundings.function(),
-            Helper::Bias => 0,
+            Helper::Parent => self.surroundings.parent(),
+            Helper::ThreadPointer => self.surroundings.thread_pointer(),
+            Helper::Bias | Helper::Vector => 0,
             Helper::Stopped => self.region.change(offset_of!(Region, stopped), |old| old | first) | first,
         })
     }

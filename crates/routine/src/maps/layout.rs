@@ -67,6 +67,7 @@ pub struct Area {
     /// A tracepoint's context.
     pub(crate) event: [u64; 8],
     pub(crate) vectors: [u64; 6],
+    pub(crate) vector_registers: [[u64; 2]; 16],
     pub(crate) call_count: u64,
     /// The numbers of the system calls that are open.
     pub(crate) calls: [u64; PENDING_CALLS],

@@ -8,8 +8,17 @@ use routine::arch::{Backend, Native};
 use routine::library::{Block, Library, Position, Run, Site, Step};
 use routine::maps::Memory;
 
-const BLOCK: Block =
-    Block { own_address: 0, region: 8, pid: 16, tid: 20, area: 64, frame: 16, tails: 0, asks_kernel_for_time: false };
+const BLOCK: Block = Block {
+    own_address: 0,
+    region: 8,
+    pid: 16,
+    tid: 20,
+    area: 64,
+    frame: 16,
+    tails: 0,
+    asks_kernel_for_time: false,
+    asks_kernel_for_thread_pointer: true,
+};
 const ARCH_SET_GS: libc::c_long = 0x1001;
 
 pub fn zeroed(bytes: usize) -> Vec<AtomicU64> {

@@ -37,6 +37,8 @@ pub trait Machine: Kernel {
     fn ticks() -> u64;
     /// Whether the counter keeps one rate at every speed and in every sleep state of the processor.
     fn is_counter_invariant() -> bool;
+    /// Whether a thread can read its thread pointer with an instruction.
+    fn is_thread_pointer_readable() -> bool;
     /// Whether a program can have a shadow stack here, on which each return must match a call.
     fn offers_shadow_stack() -> bool;
     fn has_shadow_stack(thread: libc::pid_t) -> bool;

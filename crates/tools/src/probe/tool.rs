@@ -27,6 +27,7 @@ use routine::library::{Block, Library, Position, Site, Step, TAIL_SIZE};
 use routine::place::Probe;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
+use supervise::arch::Machine;
 use text::os_text;
 
 use self::following::change_semaphores;
@@ -134,6 +135,7 @@ fn block(prepared: &Prepared) -> Block {
         frame: layout::LIBRARY_FRAME,
         tails: if defers { MANY_TAILS } else { usize::from(may_defer) * FEW_TAILS },
         asks_kernel_for_time: !system::is_counter_trusted(),
+        asks_kernel_for_thread_pointer: !supervise::arch::Native::is_thread_pointer_readable(),
     }
 }
 

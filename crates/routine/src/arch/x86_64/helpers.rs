@@ -12,6 +12,9 @@ use crate::{Helper, MapId};
 
 const GETUID: u32 = 102;
 const GETGID: u32 = 104;
+const GETPPID: u32 = 110;
+const ARCH_PRCTL: u32 = 158;
+const ARCH_GET_FS: u32 = 0x1003;
 const PRCTL: u32 = 157;
 const PR_GET_NAME: u32 = 16;
 const CLOCK_GETTIME: u32 = 228;
@@ -96,6 +99,27 @@ impl Linker<'_> {
                     mov(edi, PR_GET_NAME); mov(rsi, rdx); mov(eax, PRCTL); syscall();
                     bind(next); mov(rdi, r8); mov(rsi, r9); call(copy); bind(done); xor(eax, eax);
                 }
+            }
+            Helper::Parent => {
+                a.xor(eax, eax)?;
+                block.jump_if_filtered(a, done)?;
+                asm! { a; mov(eax, GETPPID); syscall(); bind(done); }
+            }
+            // A load through the segment would fault in a thread that has not set it yet.
+            Helper::ThreadPointer if block.asks_kernel_for_thread_pointer => {
+                block.address(a, rsi, Home::Thread, offset_of!(Area, vectors))?;
+                a.mov(qword_ptr(rsi), 0)?;
+                block.jump_if_filtered(a, done)?;
+                asm! { a; mov(edi, ARCH_GET_FS); mov(eax, ARCH_PRCTL); syscall(); bind(done); mov(rax, ptr(rsi)); }
+            }
+            Helper::ThreadPointer => a.rdfsbase(rax)?,
+            Helper::Vector => {
+                #[rustfmt::skip]
+                let registers =
+                    [xmm0, xmm1, xmm2, xmm3, xmm4, xmm5, xmm6, xmm7, xmm8, xmm9, xmm10, xmm11, xmm12, xmm13, xmm14, xmm15];
+                block.address(a, rsi, Home::Thread, offset_of!(Area, vector_registers))?;
+                (0..).step_by(16).zip(registers).try_for_each(|(at, register)| a.movups(ptr(rsi + at), register))?;
+                asm! { a; mov(eax, edi); shr(eax, 1); and(eax, 8); and(edi, 15); shl(edi, 4); add(eax, edi); mov(rax, ptr(rsi + rax)); }
             }
             Helper::Address => a.mov(rax, ptr(rdi + Word::Ip.offset()))?,
             Helper::Cookie => a.mov(rax, block.area_word(offset_of!(Area, cookie)))?,

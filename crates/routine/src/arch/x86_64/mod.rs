@@ -1,6 +1,6 @@
 //! Turns verified routines into x86-64 code.
 //!
-//! The code uses only general registers and no string instruction, so vector state and the direction flag need no
+//! The code changes only general registers and uses no string instruction, so vector state and the direction flag need no
 //! saving. It finds everything through the GS base, and is position-independent.
 
 /// Appends instructions to an assembler, returning any error.

@@ -55,6 +55,12 @@ impl Machine for X86_64 {
         unsafe { _rdtsc() }
     }
 
+    fn is_thread_pointer_readable() -> bool {
+        const HWCAP2_FSGSBASE: u64 = 2;
+        // SAFETY: it only reads the auxiliary vector.
+        unsafe { libc::getauxval(libc::AT_HWCAP2) & HWCAP2_FSGSBASE != 0 }
+    }
+
     fn is_counter_invariant() -> bool {
         const POWER_MANAGEMENT: u32 = 0x8000_0007;
         __cpuid(0x8000_0000).eax >= POWER_MANAGEMENT && __cpuid(POWER_MANAGEMENT).edx >> 8 & 1 == 1
