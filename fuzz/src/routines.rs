@@ -10,7 +10,7 @@ use routine::maps::Memory;
 use routine::place::Location;
 use routine::types::{Records, Type};
 use routine::{Diagnostic, MapId, Nanoseconds, Program, Source};
-use script::output::{Name, Outputs, Printer, Style, World};
+use script::output::{Name, Naming, Outputs, Printer, Style, World};
 use script::{Inputs, Parameter, Point, Script, Target};
 
 const BLOCK: Block =
@@ -112,8 +112,20 @@ impl Surroundings for Mock {
 }
 
 impl World for Mock {
-    fn name(&self, _: u64, _: u64, _: bool) -> Option<Name> {
+    fn name(&self, _: u64, _: u64, _: bool, _: Naming) -> Option<Name> {
         None
+    }
+
+    fn build_id(&self, _: u64, _: u64) -> Option<(Vec<u8>, u64)> {
+        None
+    }
+
+    fn demangled(&self, linked: &str) -> String {
+        linked.into()
+    }
+
+    fn date(&self, format: &str, _: u64) -> String {
+        format.into()
     }
 
     fn time(&self, format: &str, _: Option<u64>) -> String {

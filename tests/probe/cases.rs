@@ -1,7 +1,7 @@
 //! The tests that are files.
 //!
 //! A script in `language/` runs with `HERE` as `begin`, in the interpreter, and as a uprobe, in machine code. What
-//! follows `/* text` or `/* json` is all that it must print, and what follows `/* warns` is part of its one warning.
+//! follows `/* text` or `/* json` is all that it must print, and what follows each `/* warns` is part of a warning.
 //!
 //! A C file in `programs/` or `objects/` opens with a comment of directives:
 //!
@@ -53,14 +53,15 @@ fn script(scratch: &Scratch, file: &Path) {
         .filter_map(|style| Some((style, text.split_once(&format!("/* {style}\n"))?.1.split_once("*/")?.0)))
         .collect();
     assert!(!expectations.is_empty());
-    let warning = text.split_once("/* warns ").and_then(|(_, rest)| Some(rest.split_once(" */")?.0));
+    let warnings: Vec<_> = text.split("/* warns ").skip(1).filter_map(|rest| Some(rest.split_once(" */")?.0)).collect();
     for (style, expected) in expectations {
         for probe in ["begin", "uprobe:./idle:main"] {
             let ran =
                 scratch.probe(&["-q", "-f", style, "-e", &text.replace("HERE", probe), "-7", "word"], &["./idle"]);
             assert_eq!(lines(&ran.out), lines(expected), "as {probe}");
-            assert_eq!(ran.err.lines().count(), usize::from(warning.is_some()), "as {probe}: {}", ran.err);
-            assert_holds(&ran.err, warning.unwrap_or_default());
+            let is_expected = |line: &str| warnings.iter().any(|warning| line.contains(warning));
+            assert!(ran.err.lines().all(is_expected), "as {probe}: {}", ran.err);
+            warnings.iter().for_each(|warning| assert_holds(&ran.err, warning));
         }
     }
 }

@@ -11,13 +11,13 @@ const THROWER: &str = "#include <mutex>\n#include <stdexcept>\nstd::mutex guard;
 /// The example with its parameters, the command, and a part of what is printed.
 #[rustfmt::skip]
 const RUNS: [(&str, &[&str], &str); 13] = [
-    ("syscall_times.bt", &["sh", "-c", "echo a; echo b"], "@nanoseconds[write]: count 2, average "),
+    ("syscall_times.bt", &["sh", "-c", "echo a; echo b"], "@nanoseconds[write]: { .count = 2, .average "),
     ("opened_files.bt", &["cat", "absent"], "cat              absent: No such file or directory\n"),
     ("write_sizes.bt", &["sh", "-c", "echo hello"], "@bytes[1]:\n[4, 8)                 1 |"),
     ("programs_run.bt", &["sh", "-c", "/bin/echo a b; true"], "sh runs: /bin/echo a b\n"),
     ("sqlite_latency.bt", &["sqlite3", ":memory:", "select 6 * 7"], "@microseconds[select 6 * 7]: "),
     ("bash_lines.bt", &["sh", "-c", "echo 'echo typed' | bash --norc -i 2>/dev/null"], " echo typed\n"),
-    ("lock_waits.bt", &["./thrower"], "@nanoseconds[guard, main]: count 3, average "),
+    ("lock_waits.bt", &["./thrower"], "@nanoseconds[guard, main]: { .count = 3, .average "),
     ("malloc_stacks.bt", &["sqlite3", ":memory:", "select 1"], "        sqlite3Malloc+"),
     ("environment_reads.bt", &["ls", "/dev/null"], "@reads[QUOTING_STYLE]: 1\n"),
     ("exceptions.bt", &["./thrower"], "@thrown[St11range_error, \n        __cxa_throw+0\n        main"),

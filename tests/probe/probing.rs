@@ -18,7 +18,7 @@ impl Scratch {
     }
 
     pub fn execute(&self, words: &[&str]) -> Ran {
-        self.run(&format!("unset LD_LIBRARY_PATH; LC_ALL=C exec {}", quoted(words)))
+        self.run(&format!("unset LD_LIBRARY_PATH; LC_ALL=C TZ=UTC exec {}", quoted(words)))
     }
 
     /// Runs a command under `informer probe`, where it must behave as it does alone. The output is the routines'.

@@ -11,6 +11,7 @@ mod functions;
 mod go;
 mod imports;
 mod statics;
+mod thread_locals;
 mod unwind;
 mod usdt;
 
@@ -20,4 +21,5 @@ pub use functions::{Function, Functions};
 pub use go::{GoFrame, GoFunction, GoTable};
 pub use imports::Imports;
 pub use statics::{Statics, statics};
+pub use thread_locals::ThreadSymbol;
 pub use usdt::Usdt;

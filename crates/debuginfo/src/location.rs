@@ -13,6 +13,8 @@ pub enum Storage {
     Memory(u8),
     /// The module's own memory, from this address on.
     Static(ModuleAddress),
+    /// The thread's block of the module's thread-local variables, from this offset on.
+    ThreadLocal(u64),
     Constant(u64),
     /// A constant pointer into the module.
     Address(ModuleAddress),

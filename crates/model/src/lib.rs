@@ -8,6 +8,7 @@ mod libraries;
 mod process;
 mod signals;
 mod stack;
+mod thread_local;
 
 pub use address::{
     Address, Bias, CodeAddress, FileOffset, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress,
@@ -17,3 +18,4 @@ pub use libraries::is_runtime_library;
 pub use process::{CRASH_SIGNALS, Exit, Image, Process};
 pub use signals::signal_name;
 pub use stack::{Crash, Frame, Place};
+pub use thread_local::{Anchor, BlockTable, ThreadLocal};

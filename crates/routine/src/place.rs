@@ -1,6 +1,7 @@
 //! What scripts and objects alike say of where a routine runs and where its arguments are.
 
 use abi::arch::Word;
+use model::ThreadLocal;
 
 use crate::Origin;
 use crate::system_calls::system_calls;
@@ -64,6 +65,9 @@ pub enum Location {
         offset: i64,
         in_file: bool,
     },
+    /// The vector register of this number.
+    Vector(u8),
+    ThreadLocal(ThreadLocal),
     /// With the reason.
     Unknown(String),
 }

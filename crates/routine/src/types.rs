@@ -26,8 +26,8 @@ pub enum Type {
     },
     /// A word that holds the length, and room for this many bytes.
     Buffer(u32),
-    /// Each element starts at a word, and a number fills one.
-    Tuple(Arc<[Type]>),
+    /// Each element starts at a word, and a number fills one. With names, it is what scripts call a record.
+    Tuple(Arc<[Element]>),
     /// The image in 32 bits and a `StackEnd` in 32, and then this many addresses.
     Stack(StackMode, u32),
     /// The image and an address.
@@ -38,7 +38,15 @@ pub enum Type {
     Inet,
     Mac,
     Username,
-    ErrorText,
+    /// A string of this size, which is demangled as it is printed.
+    Mangled(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Element {
+    /// Empty in a plain tuple.
+    pub name: String,
+    pub kind: Type,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -46,6 +54,7 @@ pub enum StackMode {
     Bpftrace,
     Perf,
     Raw,
+    BuildId,
 }
 
 /// Why a walk of the stack went no further.
@@ -119,6 +128,15 @@ impl Type {
         Self::Pointer(Arc::new(to))
     }
 
+    pub fn tuple(kinds: impl IntoIterator<Item = Self>) -> Self {
+        Self::Tuple(kinds.into_iter().map(|kind| Element { name: String::new(), kind }).collect())
+    }
+
+    /// Whether it is a tuple whose elements have names.
+    pub fn has_named_elements(&self) -> bool {
+        matches!(self, Self::Tuple(elements) if elements.iter().any(|element| !element.name.is_empty()))
+    }
+
     /// The size and signedness of whatever can be computed with.
     pub fn number(&self) -> Option<(u8, bool)> {
         match self {
@@ -146,12 +164,14 @@ impl Records {
             Type::Bool => 1,
             Type::Integer { size, .. } | Type::Float(size) => (*size).into(),
             Type::Enum(enumeration) => enumeration.size.into(),
-            Type::Pointer(_) | Type::Timestamp(_) | Type::Username | Type::ErrorText => 8,
+            Type::Pointer(_) | Type::Timestamp(_) | Type::Username => 8,
             Type::Array(element, length) => self.size(element).saturating_mul(*length),
-            Type::Chars(size) | Type::String { size, .. } => *size,
+            Type::Chars(size) | Type::Mangled(size) | Type::String { size, .. } => *size,
             Type::Record(id) => self[*id].size,
             Type::Buffer(size) => size.saturating_add(8),
-            Type::Tuple(elements) => elements.iter().fold(0, |size, element| size.saturating_add(self.room(element))),
+            Type::Tuple(elements) => {
+                elements.iter().fold(0, |size, element| size.saturating_add(self.room(&element.kind)))
+            }
             Type::Stack(_, frames) => frames.saturating_add(1).saturating_mul(8),
             Type::Symbol => 16,
             Type::Inet => 24,
@@ -193,10 +213,14 @@ impl Records {
             Type::Array(element, length) => format!("{}[{length}]", self.name(element)),
             Type::Chars(length) => format!("char[{length}]"),
             Type::Record(id) => self[*id].name.clone(),
-            Type::String { .. } | Type::Username | Type::ErrorText => "string".into(),
+            Type::Mangled(_) => "demangled name".into(),
+            Type::String { .. } | Type::Username => "string".into(),
             Type::Buffer(_) => "buffer".into(),
             Type::Tuple(elements) => {
-                format!("({})", elements.iter().map(|element| self.name(element)).collect::<Vec<_>>().join(", "))
+                let spelled = |Element { name, kind }: &Element| {
+                    format!("{name}{}{}", if name.is_empty() { "" } else { " = " }, self.name(kind))
+                };
+                format!("({})", elements.iter().map(spelled).collect::<Vec<_>>().join(", "))
             }
             Type::Stack(..) => "ustack".into(),
             Type::Symbol => "usym_t".into(),

@@ -18,6 +18,9 @@ pub struct Inputs {
     /// Settings that win over the script's `config`.
     pub settings: Vec<(String, String)>,
     pub processors: u32,
+    /// Whether informer starts the program.
+    pub has_command: bool,
+    pub warnings: crate::Warnings,
     /// The most bytes that the output ring may take, unless its size is set.
     pub ring_room: Option<usize>,
 }

@@ -15,7 +15,7 @@ mod syntax;
 mod target;
 
 pub use compile::{Compiled, SharedState, system_call_parameters, usdt_parameters};
-pub use config::{Config, Missing};
+pub use config::{Config, Missing, Warnings};
 pub use inputs::{FindHeader, Inputs, MAX_SIZE};
 pub use script::Script;
-pub use target::{Parameter, Point, Target, runs_in_informer};
+pub use target::{ERRNO_BIAS, Parameter, Point, Returned, Target, runs_in_informer};

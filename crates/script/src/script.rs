@@ -35,6 +35,6 @@ impl Script {
     pub(crate) fn ring_size(&self) -> u32 {
         const USUAL: usize = 32 << 20;
         let fitting = 1 << self.inputs.ring_room.unwrap_or(USUAL).clamp(4096, USUAL).ilog2();
-        self.config.ring_pages.map_or(fitting, |pages| pages << 12)
+        Some(self.config.number("perf_rb_pages") << 12).filter(|&size| size != 0).unwrap_or(fitting)
     }
 }

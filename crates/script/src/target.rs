@@ -23,6 +23,19 @@ pub struct Parameter {
     pub location: Location,
 }
 
+/// What a function gives back.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Returned {
+    Unknown,
+    /// Of this size, in the first vector register.
+    Float(u8),
+    Other,
+}
+
+/// In place of this file's load bias, a thread's area tells where `errno` is. An odd number is twice its offset from
+/// the thread pointer, plus one. An even one is the address of a word that holds the offset, or zero if it is not known.
+pub const ERRNO_BIAS: usize = routine::maps::FILES - 1;
+
 /// What the probed files say of themselves.
 pub trait Target {
     /// The parameters of the function at a point, by its index. The error says why they are not known.
@@ -32,6 +45,13 @@ pub trait Target {
     fn named_types(&self, point: Option<usize>, name: &str, records: &mut Records) -> Vec<Type>;
     /// The address and the size of what a name means at each of these points, which are in one file.
     fn symbol(&self, points: &[usize], name: &str) -> Result<Vec<(u64, u64)>, String>;
+    /// The place and the size of the thread-local variable of this name in a point's file, if it has one.
+    fn thread_local(&self, _point: usize, _name: &str) -> Option<(Location, u64)> {
+        None
+    }
+    fn returned(&self, _point: usize) -> Returned {
+        Returned::Unknown
+    }
 }
 
 /// Whether informer runs the probe's routine in its own process.

@@ -9,7 +9,7 @@
  * prints: @[1]: 4
  * prints: @[2]: 9
  * probe: u:./arguments:serve { print(args.ratio); }
- * refused: it is in a vector register
+ * prints: 0.5
  * probe: u:./arguments:serve { print(args.request->length); }
  * refused: `struct request` has no field `length`
  * probe: u:./arguments:arguments.c:28 { }

@@ -7,7 +7,7 @@
  * warns: 1 stacks are truncated at a frame that cannot be unwound
  * probe: uprobe:./cut_stacks:bottom { print(len(ustack)); }
  * prints: 127
- * warns: stdin:1:40: WARNING: ustack is truncated
+ * warns: stdin:1:40-46: WARNING: ustack is truncated
  * probe: uprobe:./cut_stacks:bottom { print(ustack(1)); }
  * prints: bottom+0
  * probe: u:./cut_stacks:main, u:./cut_stacks:in_thread, u:./cut_stacks:constructor { @whole = sum(len(ustack) > 1); }

@@ -1,16 +1,16 @@
 /* What goes wrong as a routine runs is told with its place, and counted.
  * compile: cc -g -Wall -Wextra -Werror mishaps.c -o mishaps
  * probe: uprobe:./mishaps:look { @ = sum(60 / arg1 + 7 % arg1); }
- * prints: @: 119
- * warns: stdin:1:33: WARNING: division by zero
- * warns: stdin:1:45: WARNING: division by zero
+ * prints: @: 114
+ * warns: stdin:1:33-42: WARNING: Divide or modulo by 0
+ * warns: stdin:1:45-53: WARNING: Divide or modulo by 0
  * probe: uprobe:./mishaps:look { @n++; } end { @n = 5 / (@n - 4); }
- * prints: @n: 0
- * warns: stdin:1:44: WARNING: division by zero
+ * prints: @n: 1
+ * warns: stdin:1:44-56: WARNING: Divide or modulo by 0
  * probe: uprobe:./mishaps:look { @ = sum(args.box->slots[arg1]); }
  * prints: @: 7703
- * warns: stdin:1:33: WARNING: array index out of bounds
- * warns: stdin:1:33: 2 times, array index out of bounds
+ * warns: stdin:1:33-54: WARNING: array index out of bounds
+ * warns: stdin:1:33-54: 2 times, array index out of bounds
  * probe: uprobe:./mishaps:look { $copy = *args.box; @ = sum($copy.slots[arg1 - 1]); }
  * prints: @: 3
  * warns: 2 times, array index out of bounds: the value is taken as 0
@@ -20,7 +20,7 @@
  * prints: @none[]: 2
  * probe: uprobe:./mishaps:look { @ = sum(*(int32 *)arg1); }
  * prints: @: 0
- * warns: stdin:1:33: 4 times, the target's memory cannot be read there
+ * warns: stdin:1:33-47: 4 times, the target's memory cannot be read there
  * probe: config = { max_strlen = 2 } uprobe:./mishaps:look /arg1 == 3/ { print(buf(arg0, arg1)); }
  * prints: \x01\x00
  * warns: WARNING: buf() is cut at max_strlen bytes

@@ -13,7 +13,7 @@
  * probe: config = { max_strlen = 6 } u:./reads:spin_once { @ = count(); } u:./reads:take /@n++ == 0/ { @s = str(arg0); }
  * prints: @: 1
  * prints: @n: 8
- * prints: @s: reada..
+ * prints: @s: readab..
  * probe: uprobe:./reads:main { printf("%rh\n", buf(uaddr("public_text"), 9)); }
  * prints: 00 00 00 00 00 00 00 00 00
  * warns: 1 reads failed

@@ -1,16 +1,16 @@
 /* Return probes on functions that throw, recurse, and end in others by tail jumps.
  * compile: c++ -O2 -Wall -Wextra -Werror returns.cpp -o returns
  * probe: uretprobe:./returns:maths::halve { @[func] = stats(retval); }
- * prints: @[maths::halve]: count 10, average 3, total 30
+ * prints: @[maths::halve]: { .count = 10, .average = 3, .total = 30 }
  * probe: uretprobe:./returns:forward { @ = stats(retval); }
- * prints: @: count 5, average 4, total 20
+ * prints: @: { .count = 5, .average = 4, .total = 20 }
  * warns: 5 calls of functions that make tail calls were not seen to return
  * probe: uretprobe:./returns:parse, uretprobe:./returns:dispatch { @[func] = sum(retval); }
  * prints: @[dispatch]: 12
  * prints: @[parse]: 77
  * probe: uretprobe:./returns:increment, uretprobe:./returns:double_first { @[func] = stats(retval); }
- * prints: @[increment]: count 1, average 6, total 6
- * prints: @[double_first]: count 1, average 11, total 11
+ * prints: @[increment]: { .count = 1, .average = 6, .total = 6 }
+ * prints: @[double_first]: { .count = 1, .average = 11, .total = 11 }
  * probe: uretprobe:./returns:is_* { @[func, (bool)(uint8)retval] = count(); }
  * prints: @[is_odd, true]: 50000
  * prints: @[is_even, true]: 50001

@@ -2,6 +2,8 @@
 
 mod x86_64;
 
+use model::BlockTable;
+
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
 
@@ -13,4 +15,13 @@ pub trait Platform {
     const BINDINGS: &[u32];
     /// How the names of Valgrind's tools end.
     const VALGRIND_SUFFIX: &str;
+    /// The types of relocation that give an offset from the thread pointer, a module's number, and a descriptor.
+    const THREAD_RELOCATIONS: [u32; 3];
+    const GLIBC_BLOCKS: BlockTable;
+    const MUSL_BLOCKS: BlockTable;
+
+    /// The offset from the thread pointer of the executable's thread-local block, by its segment.
+    fn executable_block(address: u64, size: u64, alignment: u64) -> i64;
+    /// If a function only adds a constant to the thread pointer, that constant.
+    fn thread_offset_returned(code: &[u8]) -> Option<i64>;
 }

@@ -187,6 +187,7 @@ impl Site<'_> {
                     _ => None,
                 }
             }
+            [UnsignedConstant { value }, Operation::TLS] => one(Storage::ThreadLocal(*value), size),
             [only] => one(Storage::Static(address(only)?), size),
             [only, StackValue] if size == 8 && address(only).is_some() => one(Storage::Address(address(only)?), 8),
             [RegisterOffset { register: number, offset: 0, .. }, steps @ .., StackValue] => {

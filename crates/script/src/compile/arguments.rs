@@ -11,10 +11,12 @@ use routine::types::{Field, Record, Type};
 
 use super::Compiler;
 use super::values::Value;
-use crate::Parameter;
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
+use crate::{Parameter, Returned};
 
+/// How many floating-point arguments are passed in registers.
+const FLOAT_ARGUMENTS: u8 = 8;
 /// Stands for the six arguments of any system call, as one array.
 const ALL_ARGUMENTS: Location = Location::Constant(-1);
 
@@ -84,6 +86,11 @@ impl Compiler<'_> {
                 return self.register(R0, word, what).map(|()| self.narrow(kind));
             }
             Location::Register(word) => vec![word],
+            Location::Vector(number) => return self.vector(number, kind),
+            Location::ThreadLocal(variable) => {
+                self.thread_local(what, variable, self.records.size(kind).into())?;
+                return self.in_target_at_result(kind, None);
+            }
             Location::Pieces(ref pieces) => {
                 return self.pieced(
                     what,
@@ -130,6 +137,7 @@ impl Compiler<'_> {
         for Piece { start, size, location, skipped } in needed {
             let kind = match location {
                 Location::Memory { .. } => Type::Array(Arc::new(Type::integer(1, false)), *size),
+                Location::Vector(_) => Type::Array(Arc::new(Type::UNSIGNED), 2),
                 _ => Type::UNSIGNED,
             };
             let value = self.located(what, &kind, location).and_then(|value| self.own(value))?;
@@ -203,9 +211,21 @@ impl Compiler<'_> {
         }
     }
 
+    /// `fargN`
+    pub(super) fn float_argument(&mut self, what: &str, index: u8) -> Outcome<Value> {
+        if !matches!(self.probe(), Probe::Code { on_return: false, .. }) || index >= FLOAT_ARGUMENTS {
+            return self.refuse(format!("there is no `{what}` here"), "a uprobe has farg0 to farg7");
+        }
+        self.vector(index, &Type::Float(8))
+    }
+
     pub(super) fn returned(&mut self) -> Outcome<Value> {
         if !matches!(self.probe(), Probe::Code { on_return: true, .. }) {
             return self.refuse("`retval` belongs to a uretprobe", "use one, or args.ret in a sys_exit tracepoint");
+        } else if let Returned::Float(size) = self.group.1.returned
+            && self.group.1.returns_only_floats
+        {
+            return self.vector(0, &Type::Float(size));
         }
         self.located("retval", &Type::UNSIGNED, &Location::Register(Word::RESULT))
     }

@@ -5,12 +5,11 @@ use std::sync::Arc;
 
 use abi::arch::{ContextWord, Word};
 use routine::instruction::{Condition, Instruction, Operation, R0, R1, R2, R3, Size};
-use routine::maps::{Home, Map};
+use routine::place::Location;
 use routine::system_calls::system_calls;
-use routine::types::{StackEnd, Type};
+use routine::types::{StackEnd, StackMode, Type};
 use routine::{Helper, Origin};
 
-use super::expressions::parameter;
 use super::values::{Place, Value};
 use super::{Compiler, provider};
 use crate::config;
@@ -23,33 +22,35 @@ const MAX_FRAMES: i64 = 127;
 /// Each function, with its least and its most arguments.
 #[rustfmt::skip]
 const FUNCTIONS: &[(&str, usize, usize)] = &[
-    ("args", 0, 0), ("bswap", 1, 1), ("buf", 1, 2), ("cat", 1, 64), ("clear", 1, 1), ("comm", 0, 0), ("cpid", 0, 0),
-    ("cpu", 0, 0), ("delete", 1, 64), ("elapsed", 0, 0), ("errorf", 1, 64), ("exit", 0, 1), ("fail", 1, 64),
-    ("false", 0, 0), ("find", 3, 3), ("func", 0, 0), ("getopt", 1, 3), ("gid", 0, 0), ("has_cpid", 0, 0),
-    ("has_key", 2, 2), ("is_array", 1, 1), ("is_integer", 1, 1), ("is_literal", 1, 1), ("is_ptr", 1, 1),
-    ("is_str", 1, 1), ("is_unsigned_integer", 1, 1), ("join", 1, 2), ("len", 1, 1), ("macaddr", 1, 1), ("ncpus", 0, 0),
-    ("nsecs", 0, 1), ("ntop", 1, 2), ("pid", 0, 1), ("print", 1, 3), ("printf", 1, 64), ("probe", 0, 0),
-    ("probetype", 0, 0), ("pton", 1, 1), ("rand", 0, 0), ("reg", 1, 1), ("retval", 0, 0), ("str", 1, 2),
+    ("__bytes", 2, 2), ("__errno_location", 0, 0), ("__joined", 3, 3), ("__text", 1, 1), ("arch", 0, 0), ("args", 0, 0),
+    ("bswap", 1, 1), ("buf", 1, 2), ("cat", 1, 128), ("clear", 1, 1), ("comm", 0, 0), ("config", 0, 0),
+    ("container_of", 3, 3), ("cpid", 0, 0), ("cpu", 0, 0), ("delete", 1, 64), ("demangle", 1, 1),
+    ("dw_ustack", 0, 2), ("elapsed", 0, 0),
+    ("errorf", 1, 128), ("exit", 0, 1), ("fail", 1, 128), ("false", 0, 0), ("find", 3, 3), ("func", 0, 0),
+    ("getopt", 1, 3), ("gid", 0, 0), ("has_cpid", 0, 0), ("has_key", 2, 2), ("is_array", 1, 1), ("is_integer", 1, 1),
+    ("is_literal", 1, 1), ("is_ptr", 1, 1), ("is_scalar", 1, 1), ("is_str", 1, 1), ("is_unsigned_integer", 1, 1),
+    ("join", 1, 2), ("len", 1, 1), ("macaddr", 1, 1), ("ncpus", 0, 0), ("nsecs", 0, 1), ("ntop", 1, 2), ("pid", 0, 1),
+    ("ppid", 0, 1), ("print", 1, 3), ("printf", 1, 128), ("probe", 0, 0), ("probetype", 0, 0), ("pton", 1, 1),
+    ("rand", 0, 0), ("reg", 1, 1), ("retval", 0, 0), ("safe_mode", 0, 0), ("signal_name", 1, 1), ("str", 1, 2),
     ("strerror", 1, 1), ("strftime", 2, 2), ("syscall_name", 1, 1), ("tid", 0, 1), ("time", 0, 1), ("true", 0, 0),
-    ("uaddr", 1, 1), ("uid", 0, 0), ("uptr", 1, 1), ("usermode", 0, 0), ("username", 0, 0), ("ustack", 0, 2),
-    ("usym", 1, 1), ("warnf", 1, 64), ("zero", 1, 1),
+    ("typeinfo", 1, 1), ("uaddr", 1, 1), ("uid", 0, 0), ("uptr", 1, 1), ("usermode", 0, 0), ("username", 0, 0),
+    ("ustack", 0, 2), ("usym", 1, 1), ("warnf", 1, 128), ("zero", 1, 1),
 ];
-
 /// bpftrace's other functions, with why they are refused and what to do.
 #[rustfmt::skip]
-const REFUSED: [(&[&str], &str, &str); 4] = [
+const REFUSED: [(&[&str], &str, &str); 3] = [
     (&["override", "signal", "signal_thread", "write_user", "unwatch"], "it would change the target", "a routine only observes"),
     (&["system"], "it runs a command, which could change the target", "print a line, and act on it outside informer"),
     (
         &[
             "cgroup", "cgroup_path", "cgroupid", "ctx", "curtask", "jiffies", "kaddr", "kfunc_allowed", "kfunc_exist", "kptr",
-            "kstack", "ksym", "numaid", "path", "pcomm", "percpu_kaddr", "ppid", "skboutput", "socket_cookie", "stack",
+            "kstack", "ksym", "leader_comm", "numaid", "path", "pcomm", "percpu_kaddr", "skboutput", "socket_cookie",
+            "stack",
         ],
         "it needs the kernel's memory",
         "routines run in the target; ustack, usym, uaddr and reg look at that",
     ),
-    (&["tseries", "globmatch", "memcmp"], "informer does not have it", "docs/language.md lists the functions"),
-];
+    ];
 
 impl<'a> Compiler<'a> {
     pub(super) fn arity(&self, name: &str, arguments: &[Expression], least: usize, most: usize) -> Outcome<()> {
@@ -64,17 +65,22 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn call(&mut self, name: &str, arguments: &'a [Expression], origin: Origin) -> Outcome<Value> {
-        let macros = &self.script.tree.macros;
+        let tree = &self.script.tree;
+        if let Some(definition) = tree.find_macro(name, arguments) {
+            return self.expand(name, definition, arguments, origin);
+        }
+        // This spelling reaches a builtin that a macro hides.
+        let name = name.strip_prefix("__builtin_").unwrap_or(name);
         let numbered = |prefix| {
             name.strip_prefix(prefix).and_then(|digits| digits.parse::<u8>().ok()).filter(|_| arguments.is_empty())
         };
-        if let Some(definition) = macros.get(&(name.into(), arguments.len())) {
-            self.expand(name, definition, arguments, origin)
-        } else if let Some(&(_, least, most)) = FUNCTIONS.iter().find(|function| function.0 == name) {
+        if let Some(&(_, least, most)) = FUNCTIONS.iter().find(|function| function.0 == name) {
             self.arity(name, arguments, least, most)?;
             self.function(name, arguments)
         } else if let Some(index) = numbered("arg").or(numbered("sarg")) {
             self.argument(name, index.into(), name.starts_with('s'))
+        } else if let Some(index) = numbered("farg") {
+            self.float_argument(name, index)
         } else if let Some(constant) = self.definitions.constants.get(name) {
             Ok(constant.clone())
         } else if let Some(call) = system_calls()
@@ -86,8 +92,8 @@ impl<'a> Compiler<'a> {
             self.refuse(format!("`{name}` is not available: {why}"), *help)
         } else if Self::is_summary(name) {
             self.refuse(format!("{name}() gathers values in a map"), format!("assign it to one: `@name = {name}(...)`"))
-        } else if let Some((_, count)) = macros.keys().find(|(known, _)| known == name) {
-            self.arity(name, arguments, *count, *count).map(|()| Value::NOTHING)
+        } else if let Some(namesakes) = tree.macros.get(name) {
+            self.refuse_call(name, namesakes)
         } else {
             self.refuse(
                 format!("`{name}` is not defined"),
@@ -99,22 +105,40 @@ impl<'a> Compiler<'a> {
     fn function(&mut self, name: &str, arguments: &'a [Expression]) -> Outcome<Value> {
         let (first, second) = (arguments.first(), arguments.get(1));
         match name {
-            "true" | "false" | "usermode" | "has_cpid" => Ok(Value::truth(name != "false")),
+            "true" | "false" | "safe_mode" => Ok(Value::truth(name != "false")),
+            "usermode" => Ok(Value::literal(1, false)),
+            "arch" => Ok(Value::text(std::env::consts::ARCH.as_bytes(), true)),
+            "config" => self.settings(),
+            "has_cpid" => Ok(Value::truth(self.script.inputs.has_command)),
+            "cpid" => Ok(self.command()),
+            "ppid" => match first.filter(|task| !matches!(&task.form, Form::Name(name) if name == "curtask")) {
+                Some(_) => {
+                    self.refuse("ppid() of another task needs the kernel's memory", "write ppid for the probed process")
+                }
+                None => self.parent(),
+            },
+            "__errno_location" => self.errno_address(),
+            "pid" | "tid"
+                if first.is_some_and(|it| !matches!(&it.form, Form::Name(it) if it == "curr_ns" || it == "init")) =>
+            {
+                self.refuse("there is no such namespace", "choose from curr_ns and init")
+            }
             "args" => self.all_parameters(),
             "retval" => self.returned(),
             "pid" | "tid" => self.half(Helper::PidTid, name == "pid"),
             "uid" | "gid" => self.half(Helper::UidGid, name == "gid"),
             "cpu" | "rand" => self.half(if name == "cpu" { Helper::Cpu } else { Helper::Random }, false),
-            "username" => self.half(Helper::UidGid, false).and_then(|uid| self.word(uid, Type::Username)),
+            "username" => self.half(Helper::UidGid, false).and_then(|uid| self.cast(uid, &Type::Username)),
             "ncpus" => Ok(Value::literal(self.script.inputs.processors.into(), false)),
-            "nsecs" | "elapsed" | "cpid" => self.clock(name, first),
+            "nsecs" => self.nanoseconds(first),
+            "elapsed" => Ok(self.elapsed()),
             "comm" => {
                 let text = self.allocate(16)?;
                 self.fill(Helper::Name, text, 16);
                 Ok(Value::at(Type::String { size: 16, own: false }, text))
             }
             "probetype" => Ok(Value::text(provider(self.probe()).as_bytes(), true)),
-            "func" if self.is_sample() => {
+            "func" if self.is_sample() || !self.script.config.is_on("cpp_demangle") => {
                 let context = self.context("func")?;
                 self.code.set(R1, context);
                 self.code.helper(Helper::Address);
@@ -130,11 +154,7 @@ impl<'a> Compiler<'a> {
                 self.code.helper(Helper::Cookie);
                 self.choose_name(&names)
             }
-            "syscall_name" => {
-                let mut names = vec![""; system_calls().last().map_or(0, |call| call.number as usize + 1)];
-                system_calls().iter().for_each(|call| names[call.number as usize] = call.usual_name);
-                self.number(&arguments[0]).and_then(|_| self.choose_name(&names))
-            }
+            "syscall_name" | "signal_name" | "strerror" => self.name_of_number(name, &arguments[0]),
             "reg" => match Word::named(&self.constant_text(&arguments[0])?) {
                 Some(word) => self.register(R0, word, "reg").map(|()| Value::result(Type::UNSIGNED)),
                 None => self.refuse("there is no such register", format!("choose from {}", Word::USUAL_NAMES)),
@@ -142,14 +162,24 @@ impl<'a> Compiler<'a> {
             "uaddr" => self.symbol_address(&arguments[0]),
             "usym" => self.number(&arguments[0]).and_then(|kind| self.symbol_at(kind)),
             "ustack" => self.stack(arguments),
-            "uptr" => self.value(&arguments[0]),
+            "dw_ustack" => self.use_unstable(name).and_then(|()| self.stack(arguments)),
+            "uptr" => self.value(&arguments[0]).and_then(|value| match (value.kind.number(), &value.place) {
+                (None, Place::Frame(_) | Place::Text(_) | Place::Constants(_) | Place::Nowhere) => {
+                    self.mismatch("an address", &value)
+                }
+                _ => Ok(value),
+            }),
+            "container_of" => self.container(arguments),
+            "demangle" => {
+                let text = self.text(&arguments[0])?;
+                Ok(Value::at(Type::Mangled(self.records.size(&text.kind)), self.in_frame(&text.kind, &text)?))
+            }
+            "__text" => self.text(&arguments[0]),
+            "__joined" => self.joined(arguments),
+            "__bytes" => self.bytes(&arguments[0], &arguments[1]),
             "str" => self.string(&arguments[0], second),
             "buf" => self.buffer(&arguments[0], second),
-            "strerror" => self.owned(&arguments[0]).and_then(|number| self.word(number, Type::ErrorText)),
-            "strftime" => {
-                let format = self.constant_text(&arguments[0])?;
-                self.owned(&arguments[1]).and_then(|time| self.word(time, Type::Timestamp(format.into())))
-            }
+            "strftime" => self.timestamp(&arguments[0], &arguments[1]),
             "bswap" => {
                 let kind = self.number(&arguments[0])?;
                 let size = kind.number().and_then(|(size, _)| Size::of(size.into())).unwrap_or(Size::Double);
@@ -157,7 +187,7 @@ impl<'a> Compiler<'a> {
                 Ok(Value::result(Type::integer(size.bytes() as u8, false)))
             }
             "ntop" | "macaddr" | "pton" => self.network_address(name, arguments),
-            "getopt" => self.option(&arguments[0], second),
+            "getopt" => self.option(arguments),
             "len" => self.length(&arguments[0]),
             "delete"
                 if second.is_some_and(|second| {
@@ -174,17 +204,7 @@ impl<'a> Compiler<'a> {
             "join" => self.join(&arguments[0], second),
             "time" => self.time(first),
             "exit" => self.exit(first),
-            _ => {
-                let Value { kind, place } = self.unevaluated(&arguments[0])?;
-                Ok(Value::truth(match name {
-                    "is_array" => matches!(kind, Type::Array(..)),
-                    "is_integer" => matches!(kind, Type::Integer { .. }),
-                    "is_unsigned_integer" => matches!(kind, Type::Integer { signed: false, .. }),
-                    "is_ptr" => matches!(kind, Type::Pointer(_)),
-                    "is_str" => matches!(kind, Type::String { .. } | Type::Chars(_)),
-                    _ => matches!(place, Place::Constant(_) | Place::Text(_)),
-                }))
-            }
+            _ => self.inspect(name, &arguments[0]),
         }
     }
 
@@ -196,34 +216,23 @@ impl<'a> Compiler<'a> {
         Ok(self.narrow(&Type::integer(4, false)))
     }
 
-    /// A number that informer turns into text as a `kind`.
-    fn word(&mut self, number: Value, kind: Type) -> Outcome<Value> {
-        Ok(Value::at(kind, self.in_frame(&Type::UNSIGNED, &number)?))
-    }
-
-    /// `nsecs`, and the two builtins that need what informer puts in the session's cell.
-    fn clock(&mut self, name: &str, mode: Option<&Expression>) -> Outcome<Value> {
-        if mode.is_some_and(|mode| !matches!(&mode.form, Form::Name(mode) if mode == "monotonic" || mode == "boot")) {
-            return self.refuse("this clock is not available", "use nsecs(monotonic) or nsecs(boot)");
-        }
-        if name == "cpid" {
-            self.code.set(R0, 0)
-        } else {
-            self.code.helper(Helper::Clock)
-        }
-        if name != "nsecs" {
-            let map = self.made.outputs.session.unwrap_or_else(|| self.add_map(Map::cell("session", Home::Shared, 16)));
-            self.made.outputs.session = Some(map);
-            self.code.push(Instruction::MapValue { to: R1, map, offset: if name == "cpid" { 8 } else { 0 } });
-            self.code.load(R1, R1, 0);
-            self.code.compute(if name == "cpid" { Operation::Add } else { Operation::Subtract }, R0, R1);
-        }
-        Ok(Value::result(Type::UNSIGNED))
-    }
-
     fn symbol_address(&mut self, name: &'a Expression) -> Outcome<Value> {
         let name = self.constant_text(name)?;
         self.context("uaddr")?;
+        let pointer =
+            |size| Type::pointer(Type::integer(if matches!(size, 1 | 2 | 4) { size as u8 } else { 8 }, false));
+        match self.group.1.points.first().and_then(|&point| self.target.thread_local(point, &name)) {
+            Some((Location::ThreadLocal(variable), size)) => {
+                return self.thread_local(&name, variable, size).map(|()| Value::result(pointer(size)));
+            }
+            Some((Location::Unknown(why), _)) => {
+                return self.refuse(
+                    format!("`{name}` cannot be found: {why}"),
+                    "read it through a pointer that the program passes",
+                );
+            }
+            _ => {}
+        }
         // Without its file, as under `informer check`, a routine is judged as if the symbol were there.
         let found = match self.point().and_then(|point| point.file) {
             _ if matches!(self.probe(), routine::place::Probe::SystemCall { .. }) => {
@@ -250,7 +259,7 @@ impl<'a> Compiler<'a> {
             self.code.load(R1, self.base(), address);
         }
         self.code.compute(Operation::Add, R0, R1);
-        Ok(Value::result(Type::pointer(Type::integer(if matches!(size, 1 | 2 | 4) { size as u8 } else { 8 }, false))))
+        Ok(Value::result(pointer(size)))
     }
 
     /// For the address that has just been computed.
@@ -263,7 +272,8 @@ impl<'a> Compiler<'a> {
     }
 
     fn stack(&mut self, arguments: &'a [Expression]) -> Outcome<Value> {
-        let (mut mode, mut frames) = (self.script.config.stack_mode, None);
+        let usual = config::stack_mode(self.script.config.text("stack_mode"));
+        let (mut mode, mut frames) = (usual.unwrap_or(StackMode::Bpftrace), None);
         for argument in arguments {
             match if let Form::Name(name) = &argument.form { config::stack_mode(name) } else { None } {
                 Some(named) => mode = named,
@@ -276,7 +286,12 @@ impl<'a> Compiler<'a> {
                 .refuse(format!("ustack takes from 1 to {MAX_FRAMES} frames"), "leave out the limit for the most");
         }
         let kind = Type::Stack(mode, frames as u32);
-        let (stack, context) = (self.temporary(&kind)?, self.context("ustack")?);
+        let stack = self.temporary(&kind)?;
+        // No thread of the target is there, so the stack has no frames.
+        let Ok(context) = self.context("ustack") else {
+            self.zero(stack, self.records.room(&kind));
+            return Ok(Value::at(kind, stack));
+        };
         self.code.set(R1, context);
         self.address(R2, stack + 8);
         self.code.set(R3, 8 * frames as i32);
@@ -315,29 +330,6 @@ impl<'a> Compiler<'a> {
         self.code.set(R0, frames as i32);
         self.code.bind(done);
         Ok(Value::result(Type::SIGNED))
-    }
-
-    fn option(&mut self, name: &'a Expression, default: Option<&'a Expression>) -> Outcome<Value> {
-        let (name, default) =
-            (self.constant_text(name)?, default.map_or(Ok(Value::truth(false)), |default| self.value(default))?);
-        let given = self
-            .script
-            .inputs
-            .named
-            .iter()
-            .map(|option| option.split_once('=').unwrap_or((option, "true")))
-            .rfind(|option| option.0 == name);
-        self.made.options.insert(name.clone());
-        match (given.map(|option| option.1), &default.kind) {
-            (None, _) => Ok(default),
-            (Some(text), Type::String { .. }) => Ok(Value::text(text.as_bytes(), true)),
-            (Some(text @ ("true" | "1" | "false" | "0")), Type::Bool) => Ok(Value::truth(matches!(text, "true" | "1"))),
-            (Some(text), Type::Integer { .. }) if parameter(text).kind.number().is_some() => Ok(parameter(text)),
-            (Some(text), kind) => self.refuse(
-                format!("the option {name} takes {}, and is given `{text}`", self.records.name(kind)),
-                "correct the command line",
-            ),
-        }
     }
 
     fn network_address(&mut self, name: &str, arguments: &'a [Expression]) -> Outcome<Value> {

@@ -22,12 +22,65 @@ pub(super) enum Loop {
     For,
 }
 
+/// Whether an expression is commonly written for what it does, though it also has a value.
+fn has_effect(expression: &Expression) -> bool {
+    match &expression.form {
+        Form::Call(name, _) => name == "delete",
+        Form::Block(_, last) => last.as_deref().is_none_or(has_effect),
+        Form::If(_, chosen, _) => has_effect(chosen),
+        form => matches!(form, Form::Assign { .. }),
+    }
+}
+
 impl<'a> Compiler<'a> {
     pub(super) fn statement(&mut self, statement: &'a Expression) {
         let top = self.top;
         let outcome = self.value(statement);
-        self.note(outcome);
+        let mut last = statement;
+        while let Form::Block(_, Some(value)) = &last.form {
+            last = value;
+        }
+        if self.note(outcome).is_some_and(|value| value.kind != Type::Void) && !has_effect(last) {
+            self.caution(last.origin, "Return value discarded. Write `_ = …` if that is meant.");
+        }
         self.top = top.max(self.floor);
+    }
+
+    pub(super) fn block(&mut self, statements: &'a [Expression], value: Option<&'a Expression>) -> Outcome<Value> {
+        let leaves = |statement: &Expression| match &statement.form {
+            Form::Call(name, _) | Form::Name(name) => name == "exit",
+            form => matches!(form, Form::Return(_) | Form::Break | Form::Continue),
+        };
+        if let Some(unreachable) = statements.iter().chain(value).skip_while(|statement| !leaves(statement)).nth(1) {
+            self.caution(unreachable.origin, "Unreachable statement.");
+        }
+        statements.iter().for_each(|statement| self.statement(statement));
+        value.map_or(Ok(Value::NOTHING), |value| self.value(value))
+    }
+
+    /// `value ?: otherwise`
+    pub(super) fn unless_false(&mut self, value: &'a Expression, otherwise: &'a Expression) -> Outcome<Value> {
+        let (first, store_first) = (self.held(value)?, self.code.label());
+        let truth = self.cast(first.clone(), &Type::Bool)?;
+        self.load(R0, &truth)?;
+        self.code.branch(R0, Condition::NotEqual, 0, store_first);
+        let second = self.owned(otherwise)?;
+        self.merge(&first, store_first, &second)
+    }
+
+    /// Joins the branch in hand, which gives `second`, with one that has jumped to `store_first`.
+    fn merge(&mut self, first: &Value, store_first: Label, second: &Value) -> Outcome<Value> {
+        let Some(kind) = unify(&first.kind, &second.kind) else {
+            let (first, second) = (self.records.name(&first.kind), self.records.name(&second.kind));
+            return self.refuse(format!("one branch gives {first}, and the other {second}"), "make both of one type");
+        };
+        let (result, end) = (self.temporary(&kind)?, self.code.label());
+        self.store(result, &kind, second)?;
+        self.code.jump(end);
+        self.code.bind(store_first);
+        self.store(result, &kind, first)?;
+        self.code.bind(end);
+        Ok(Value::at(kind, result))
     }
 
     pub(super) fn choose(
@@ -36,7 +89,7 @@ impl<'a> Compiler<'a> {
         chosen: &'a Expression,
         otherwise: Option<&'a Expression>,
     ) -> Outcome<Value> {
-        let (untrue, store_chosen, end) = (self.code.label(), self.code.label(), self.code.label());
+        let (untrue, store_chosen) = (self.code.label(), self.code.label());
         let tested = self.test(condition, false, untrue);
         let otherwise = match (self.note(tested).flatten(), otherwise) {
             (Some(true), _) => return self.value(chosen),
@@ -58,26 +111,19 @@ impl<'a> Compiler<'a> {
         self.code.jump(store_chosen);
         self.code.bind(untrue);
         let second = branch(self, otherwise);
-        let Some(kind) = unify(&first.kind, &second.kind).filter(|kind| *kind != Type::Void) else {
+        let are_statements = matches!(chosen.form, Form::Block(..)) && unify(&first.kind, &second.kind).is_none();
+        if are_statements || first.kind == Type::Void || second.kind == Type::Void {
             self.code.bind(store_chosen);
-            if matches!(chosen.form, Form::Block(..)) || first.kind == Type::Void || second.kind == Type::Void {
-                return Ok(Value::NOTHING);
-            }
-            let (first, second) = (self.records.name(&first.kind), self.records.name(&second.kind));
-            return self.refuse(format!("one branch gives {first}, and the other {second}"), "make both of one type");
-        };
-        let result = self.temporary(&kind)?;
-        self.store(result, &kind, &second)?;
-        self.code.jump(end);
-        self.code.bind(store_chosen);
-        self.store(result, &kind, &first)?;
-        self.code.bind(end);
-        Ok(Value::at(kind, result))
+            return Ok(Value::NOTHING);
+        }
+        self.merge(&first, store_chosen, &second)
     }
 
     pub(super) fn control(&mut self, statement: &'a Expression) -> Outcome<()> {
         match &statement.form {
             Form::While(condition, body) => {
+                let keyword = Origin { end: statement.origin.end.min(statement.origin.start + 5), ..statement.origin };
+                self.caution(keyword, "While loops are deprecated. Write `for ($i : START..END)`.");
                 let (again, end) = (self.code.label(), self.code.label());
                 self.code.bind(again);
                 let tested = self.jump_if(condition, false, end);
@@ -104,7 +150,7 @@ impl<'a> Compiler<'a> {
                 self.scoped(|this| this.over_map(variable, over, body, statement.origin))?
             }
             Form::Return(value) => {
-                value.iter().for_each(|value| self.statement(value));
+                value.as_deref().map(|value| self.integer(value)).transpose()?;
                 self.return_now();
             }
             form => match (self.loops.last().copied(), matches!(form, Form::Break)) {
@@ -132,7 +178,7 @@ impl<'a> Compiler<'a> {
         body: &'a Expression,
         origin: Origin,
     ) -> Outcome<()> {
-        let (start, end) = (self.held(start)?, self.held(end)?);
+        let (start, end) = (self.integer(start)?, self.integer(end)?);
         let signed = is_signed(&start.kind) && is_signed(&end.kind);
         let (variable, _) = self.declare_unset(name, &Type::integer(8, signed), origin)?;
         let after = self.code.label();
@@ -167,7 +213,7 @@ impl<'a> Compiler<'a> {
         let Some(key) = placed.key.clone() else {
             return self.refuse(format!("{map} has no keys to loop over"), "use its value directly");
         };
-        let pair = Type::Tuple([key.clone(), self.reading(&placed.summary)?].into());
+        let pair = Type::tuple([key.clone(), self.reading(&placed.summary)?]);
         let (variable, kind) = self.declare_unset(name, &pair, origin)?;
         self.code.push(Instruction::Map { to: R1, map: placed.map });
         self.repeat(Helper::ForEach, R4, body, |this| {
@@ -176,7 +222,7 @@ impl<'a> Compiler<'a> {
             let copy = this.temporary(&key)?;
             this.copy((R9, copy), (R7, 0), this.records.room(&key));
             let value = this.value_at(R6, 0, &placed.summary).and_then(|value| this.hold(value))?;
-            let pair = this.tuple(&[Value::at(key, copy), value])?;
+            let pair = this.tuple(vec![Value::at(key, copy), value])?;
             this.store(variable, &kind, &pair)
         })
     }

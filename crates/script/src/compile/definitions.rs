@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use routine::Builder;
+use routine::instruction::Size;
 use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
 use rustc_hash::FxHashMap;
 
 use super::Compiler;
 use super::values::{Value, foreign};
 use crate::refusal::Outcome;
-use crate::syntax::{Expression, MAX_DEPTH, Member, TypeName};
+use crate::syntax::{Attributes, Expression, Form, MAX_DEPTH, Member, TypeName};
 
 #[derive(Default)]
 pub(super) struct Definitions {
@@ -19,6 +20,8 @@ pub(super) struct Definitions {
     /// The enumerators.
     pub constants: FxHashMap<String, Value>,
     alignments: FxHashMap<RecordId, u32>,
+    /// Those of typedefs, which may differ from their types'.
+    named_alignments: FxHashMap<String, u32>,
     /// The type of `args` in each group.
     pub arguments: FxHashMap<usize, RecordId>,
 }
@@ -58,10 +61,17 @@ impl<'a> Compiler<'a> {
         }
         for definition in &tree.definitions {
             self.code.origin = definition.origin;
-            match (self.resolve(&definition.kind), &definition.name) {
-                (Ok(kind), Some(name)) => drop(self.definitions.types.insert(name.clone(), kind)),
+            let resolved = self
+                .resolve(&definition.kind)
+                .and_then(|kind| Ok((kind, self.asked_alignment(&definition.attributes)?)));
+            match (resolved, &definition.name) {
+                (Ok((kind, asked)), Some(name)) => {
+                    let alignment = asked.unwrap_or_else(|| self.written_alignment(&definition.kind, &kind));
+                    self.definitions.named_alignments.insert(name.clone(), alignment);
+                    self.definitions.types.insert(name.clone(), kind);
+                }
                 // What a header cannot define matters only if the script uses it.
-                (Err(error), _) if definition.origin.source == 0 => return Err(error),
+                (Err(error), _) if !tree.headers.contains(&definition.origin.source) => return Err(error),
                 _ => {}
             }
         }
@@ -73,15 +83,17 @@ impl<'a> Compiler<'a> {
         let scratch = Builder::new("", self.code.origin);
         let (code, loops, top) =
             (std::mem::replace(&mut self.code, scratch), std::mem::take(&mut self.loops), self.top);
+        let cautions = self.made.outputs.cautions.len();
         let value = self.value(expression);
+        self.made.outputs.cautions.truncate(cautions);
         (self.code, self.loops, self.top) = (code, loops, top.max(self.floor));
         value
     }
 
     pub(super) fn resolve(&mut self, name: &'a TypeName) -> Outcome<Type> {
         let kind = match name {
-            TypeName::Named(name) => self.named(name)?,
-            TypeName::Of(expression) => self.unevaluated(expression)?.kind,
+            TypeName::Named(name) => self.with_argument(name, Self::type_of).unwrap_or_else(|| self.named(name))?,
+            TypeName::Of(expression) => self.type_of(expression)?,
             TypeName::Pointer(to) => Type::pointer(self.resolve(to)?),
             TypeName::Array(element, length) => {
                 let length = length.as_ref().map_or(Ok(0), |length| self.constant(length))?;
@@ -93,8 +105,8 @@ impl<'a> Compiler<'a> {
                     element => Type::Array(Arc::new(foreign(&self.resolve(element)?)), length),
                 }
             }
-            TypeName::Record { name, members, packed } => self.lay_out(name, members, *packed)?,
-            TypeName::Enum { name, variants } => self.enumerate(name, variants)?,
+            TypeName::Record { name, members, attributes } => self.lay_out(name, members, attributes)?,
+            TypeName::Enum { name, variants, packed } => self.enumerate(name, variants, *packed)?,
         };
         if depth(&kind) > MAX_DEPTH {
             return self.refuse(format!("this type nests more than {MAX_DEPTH} deep"), "simplify it");
@@ -102,7 +114,7 @@ impl<'a> Compiler<'a> {
         Ok(kind)
     }
 
-    fn named(&mut self, name: &str) -> Outcome<Type> {
+    pub(super) fn named(&mut self, name: &str) -> Outcome<Type> {
         let integer = || {
             Some(Type::integer(
                 [1, 2, 4, 8].into_iter().find(|size| name.trim_start_matches('u') == format!("int{}", size * 8))?,
@@ -115,6 +127,7 @@ impl<'a> Compiler<'a> {
             "char" => Some(Type::CHAR),
             "float" => Some(Type::Float(4)),
             "double" => Some(Type::Float(8)),
+            "username_t" => Some(Type::Username),
             "string" => Some(Type::String { size: 1, own: true }),
             _ => integer().or_else(|| self.definitions.types.get(name).cloned()),
         };
@@ -162,10 +175,11 @@ impl<'a> Compiler<'a> {
         Ok(Some(kind))
     }
 
-    fn alignment(&self, kind: &Type) -> u32 {
+    pub(super) fn alignment(&self, kind: &Type) -> u32 {
         match kind {
             Type::Array(element, _) => self.alignment(element),
-            Type::Chars(_) | Type::Void => 1,
+            Type::Chars(_) | Type::String { .. } | Type::Buffer(_) | Type::Mac | Type::Void => 1,
+            Type::Tuple(elements) => elements.iter().map(|element| self.alignment(&element.kind)).max().unwrap_or(1),
             Type::Record(id) => self
                 .definitions
                 .alignments
@@ -176,15 +190,43 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn lay_out(&mut self, name: &str, members: &'a [Member], packed: bool) -> Outcome<Type> {
-        let (mut fields, mut next_bit, mut end_bit, mut strictest) = (Vec::new(), 0u64, 0, 1);
+    /// That of `kind`, as `name` spells it.
+    fn written_alignment(&self, mut name: &TypeName, kind: &Type) -> u32 {
+        while let TypeName::Array(element, _) = name {
+            name = element;
+        }
+        let named = if let TypeName::Named(name) = name { self.definitions.named_alignments.get(name) } else { None };
+        named.copied().unwrap_or_else(|| self.alignment(kind))
+    }
+
+    fn asked_alignment(&mut self, attributes: &'a Attributes) -> Outcome<Option<u32>> {
+        let mut strictest = None;
+        for asked in &attributes.alignments {
+            let alignment = match &asked.form {
+                Form::Type(name) => self.resolve(name).map(|kind| self.written_alignment(name, &kind))?.into(),
+                _ => self.constant(asked)?,
+            };
+            if alignment.count_ones() != 1 || !(1..=1 << 28).contains(&alignment) {
+                return self.refuse(format!("{alignment} is not an alignment"), "give a power of two");
+            }
+            strictest = strictest.max(Some(alignment as u32));
+        }
+        Ok(strictest)
+    }
+
+    fn lay_out(&mut self, name: &str, members: &'a [Member], attributes: &'a Attributes) -> Outcome<Type> {
+        let (mut fields, mut next_bit, mut end_bit) = (Vec::new(), 0u64, 0);
+        let mut strictest = self.asked_alignment(attributes)?.unwrap_or(1);
         for member in members {
             let kind = self.resolve(&member.kind)?;
             if let Type::Record(id) = kind {
                 self.complete(id)?;
             }
-            let (size, alignment) =
-                (8 * u64::from(self.records.size(&kind)), if packed { 1 } else { self.alignment(&kind) });
+            let (packed, asked) =
+                (attributes.packed || member.attributes.packed, self.asked_alignment(&member.attributes)?);
+            let alignment =
+                if packed { 1 } else { self.written_alignment(&member.kind, &kind) }.max(asked.unwrap_or(1));
+            let size = 8 * u64::from(self.records.size(&kind));
             let width = member.width.as_ref().map(|width| self.constant(width)).transpose()?.map(|width| width as u64);
             if width.is_some_and(|width| kind.number().is_none() || width > size)
                 || matches!(kind, Type::String { .. } | Type::Tuple(_))
@@ -196,7 +238,7 @@ impl<'a> Compiler<'a> {
             }
             let start = match width {
                 _ if name.starts_with("union ") => 0,
-                Some(width @ 1..) if packed || next_bit % size + width <= size => next_bit,
+                Some(width @ 1..) if asked.is_none() && (packed || next_bit % size + width <= size) => next_bit,
                 _ => next_bit.next_multiple_of(8 * u64::from(alignment)),
             };
             next_bit = start + width.unwrap_or(size);
@@ -222,7 +264,7 @@ impl<'a> Compiler<'a> {
         Ok(Type::Record(id))
     }
 
-    fn enumerate(&mut self, name: &str, written: &'a [(String, Option<Expression>)]) -> Outcome<Type> {
+    fn enumerate(&mut self, name: &str, written: &'a [(String, Option<Expression>)], packed: bool) -> Outcome<Type> {
         let (mut variants, mut next) = (Vec::new(), 0i64);
         for (variant, value) in written {
             let value = value.as_ref().map_or(Ok(next), |value| self.constant(value))?;
@@ -231,14 +273,9 @@ impl<'a> Compiler<'a> {
             next = value.wrapping_add(1);
         }
         let signed = variants.iter().any(|variant| variant.1 < 0);
-        let size = if variants
-            .iter()
-            .all(|variant| if signed { i32::try_from(variant.1).is_ok() } else { u32::try_from(variant.1).is_ok() })
-        {
-            4
-        } else {
-            8
-        };
+        let holds_all = |size: &Size| variants.iter().all(|it| size.extend(it.1 as u64, signed) == it.1 as u64);
+        let mut sizes = [Size::Byte, Size::Half, Size::Word].into_iter().skip(if packed { 0 } else { 2 });
+        let size = sizes.find(holds_all).map_or(8, |size| size.bytes() as u8);
         let kind =
             Type::Enum(Arc::new(Enumeration { name: name.trim_start_matches("enum ").into(), size, signed, variants }));
         if let Type::Enum(enumeration) = &kind

@@ -39,7 +39,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn complain(&mut self, message: &str) -> Outcome<Value> {
-        let (origin, format) = (self.code.origin, Format::parse(message).unwrap_or_default());
+        let (origin, format) = (self.expansion(), Format::parse(message).unwrap_or_default());
         self.send(&[], |kinds| Event::Complain("WARNING", origin, format, kinds))
     }
 
@@ -50,7 +50,7 @@ impl<'a> Compiler<'a> {
             crate::refusal::refuse(
                 arguments[0].origin,
                 why,
-                "use %d, %u, %x, %o, %c, %p, %s or %r, and %% for a percent sign",
+                "use %d, %u, %x, %o, %c, %p, %f, %s or %r, and %% for a percent sign",
             )
         })?;
         let (wanted, given) = (format.conversions().len(), arguments.len() - 1);
@@ -64,11 +64,23 @@ impl<'a> Compiler<'a> {
         for (conversion, argument) in format.conversions().zip(&arguments[1..]) {
             let value = match (conversion, &argument.form) {
                 (Conversion::Text, Form::Parameter(Some(_))) => self.string(argument, None)?,
+                (Conversion::Float, _) => {
+                    self.float(argument, None).and_then(|it| self.own(it)).and_then(|it| self.hold(it))?
+                }
                 _ => self.held(argument)?,
             };
             self.at(argument, |this| match (conversion, &value.kind) {
                 (Conversion::Number, kind) if kind.number().is_none() => this.mismatch("a number", &value),
-                (Conversion::Text, Type::Integer { .. } | Type::Pointer(_)) => this.mismatch("a string", &value),
+                (Conversion::Float, kind) if !matches!(kind, Type::Float(_)) => {
+                    this.mismatch("a floating-point number", &value)
+                }
+                (Conversion::Text, Type::Integer { size: 8, .. } | Type::Pointer(_)) if !value.is_constant() => {
+                    this.caution(
+                        argument.origin,
+                        "%s prints this as a number; read a string from an address with str()",
+                    );
+                    Ok(())
+                }
                 (Conversion::Buffer, kind) if !matches!(kind, Type::Buffer(_)) => {
                     this.mismatch("a buffer from buf()", &value)
                 }
@@ -76,7 +88,7 @@ impl<'a> Compiler<'a> {
             })?;
             values.push(value);
         }
-        let origin = self.code.origin;
+        let origin = self.expansion();
         match function {
             "printf" => self.send(&values, |kinds| Event::Printf(format, kinds)),
             "cat" => self.send(&values, |kinds| Event::Cat(format, kinds)),
@@ -86,6 +98,12 @@ impl<'a> Compiler<'a> {
                     Place::Text(text) => Err(String::from_utf8_lossy(text).into()),
                     _ => Err("?".into()),
                 };
+                if !values.iter().all(Value::is_constant) {
+                    return self.refuse(
+                        "fail() takes only constants",
+                        "use errorf() for what is known only as the routine runs",
+                    );
+                }
                 self.refuse(format.of_constants(values.iter().map(constant)), "the script asks for this error")
             }
             _ => self.send(&values, |kinds| {
@@ -104,8 +122,7 @@ impl<'a> Compiler<'a> {
         let placed = self.place(&name)?;
         let mut settings = Vec::new();
         for setting in &arguments[1..] {
-            let kind = self.number(setting)?;
-            settings.push(self.hold(Value::result(kind))?);
+            settings.push(self.integer(setting)?);
         }
         if let (None, Summary::Plain(_), true) = (&placed.key, &placed.summary, settings.is_empty()) {
             // One plain value is sent as it is now, since it may change before informer could read it.
@@ -125,8 +142,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn exit(&mut self, status: Option<&'a Expression>) -> Outcome<Value> {
-        let status =
-            status.map(|status| self.number(status).and_then(|kind| self.hold(Value::result(kind)))).transpose()?;
+        let status = status.map(|status| self.integer(status)).transpose()?;
         self.send(status.as_slice(), |_| Event::Exit)?;
         self.code.set(R1, 1);
         self.code.helper(Helper::Stopped);
@@ -137,7 +153,7 @@ impl<'a> Compiler<'a> {
     pub(super) fn join(&mut self, list: &'a Expression, separator: Option<&'a Expression>) -> Outcome<Value> {
         let separator = separator.map_or(Ok(" ".into()), |separator| self.constant_text(separator))?;
         self.number(list)?;
-        let (list, size) = (self.keep(R0)?, self.script.config.max_strlen.min(4096) + 1);
+        let (list, size) = (self.keep(R0)?, self.script.config.max_strlen().min(4096) + 1);
         let (kind, room, done) = (Type::String { size, own: false }, size.next_multiple_of(8), self.code.label());
         let record = self.allocate(16 + JOINED * room)?;
         self.zero(record, 16 + JOINED * room);

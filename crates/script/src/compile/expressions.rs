@@ -1,11 +1,13 @@
 //! Expressions and operators.
 
 use routine::Label;
-use routine::instruction::{Condition, Operand, Operation, R0, R1, Size};
+use routine::instruction::{Condition, Operand, Operation, R0, R1};
 use routine::types::Type;
 
+use super::meanings::Meaning;
 use super::values::{Place, Value};
 use super::{Compiler, MAX_WORK};
+use crate::output::Mishap;
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form, MAX_DEPTH, number};
 
@@ -79,6 +81,15 @@ impl<'a> Compiler<'a> {
         self.owned(expression).and_then(|value| self.hold(value))
     }
 
+    /// An integer, held.
+    pub(super) fn integer(&mut self, expression: &'a Expression) -> Outcome<Value> {
+        let value = self.held(expression)?;
+        self.at(expression, |this| match value.kind {
+            Type::Integer { .. } | Type::Enum(_) | Type::Bool => Ok(value),
+            _ => this.mismatch("an integer", &value),
+        })
+    }
+
     /// Leaves a number in r0, and gives its type.
     pub(super) fn number(&mut self, expression: &'a Expression) -> Outcome<Type> {
         self.at(expression, |this| {
@@ -120,47 +131,48 @@ impl<'a> Compiler<'a> {
             }
             Form::Unary(operator, operand) => self.unary(operator, operand),
             Form::Binary(operator, left, right) => {
-                let left = self.value(left).and_then(|left| self.hold(left))?;
-                let right = self.value(right)?;
-                self.arithmetic(operator, left, right)
+                let mut values = [self.value(left).and_then(|left| self.hold(left))?, self.value(right)?];
+                if !matches!(*operator, "<<" | ">>" | "-") {
+                    let [first, second] = &mut values;
+                    self.reconcile_signs([(left, first), (right, second)]);
+                }
+                let (are_truths, [left, right]) = (values.iter().all(|value| value.kind == Type::Bool), values);
+                let result = self.arithmetic(operator, left, right)?;
+                if are_truths { self.cast(result, &Type::Bool) } else { Ok(result) }
             }
             Form::Assign { target, operator, value, gives_old } => self.assign(target, *operator, value, *gives_old),
             Form::Let(name, kind, value) => self.declare(name, kind.as_ref(), value.as_deref(), expression.origin),
-            Form::Cast(kind, value) => {
-                let (kind, value) = (self.resolve(kind)?, self.value(value)?);
-                self.cast(value, &kind)
-            }
+            Form::Cast(kind, value) => self.written_cast(kind, value),
+            Form::Type(_) => self.refuse("expected a value, and found a type", "only macros and sizeof take types"),
+            Form::Comptime(inner) => match self.value(inner)? {
+                value if value.is_constant() => Ok(value),
+                _ => self.refuse("this is not known as the script is compiled", "remove `comptime`"),
+            },
+            Form::Discard(value) => self.value(value).map(|_| Value::NOTHING),
             Form::SizeOf(kind) => {
                 let kind = self.resolve(kind)?;
                 if let Type::Record(id) = kind {
                     self.complete(id)?;
                 }
-                Ok(Value::literal(self.records.size(&kind).into(), false))
+                Ok(Value::literal(self.size_of(&kind).into(), false))
             }
-            Form::OffsetOf(kind, path) => self.offset_of(kind, path),
+            Form::OffsetOf(kind, path) => self.resolve(kind).and_then(|kind| self.offset_of(kind, path)),
             Form::Field(record, name) => self.field(record, name),
             Form::Index(array, index) => self.index(array, index),
             Form::Tuple(elements) => {
                 let values = elements.iter().map(|element| self.held(element)).collect::<Outcome<Vec<_>>>()?;
-                self.tuple(&values)
+                self.tuple(values)
             }
-            Form::Block(statements, value) => self.scoped(|this| {
-                statements.iter().for_each(|statement| this.statement(statement));
-                value.as_ref().map_or(Ok(Value::NOTHING), |value| this.value(value))
-            }),
+            Form::Record(fields) => {
+                let fields =
+                    fields.iter().map(|(name, value)| Ok((name.clone(), self.held(value)?))).collect::<Outcome<_>>()?;
+                self.record(fields)
+            }
+            Form::Block(statements, value) => self.scoped(|this| this.block(statements, value.as_deref())),
             Form::If(condition, chosen, otherwise) => self.choose(condition, chosen, otherwise.as_deref()),
+            Form::Else(value, otherwise) => self.unless_false(value, otherwise),
             _ => self.control(expression).map(|()| Value::NOTHING),
         }
-    }
-
-    pub(super) fn tuple(&mut self, values: &[Value]) -> Outcome<Value> {
-        fn count(kind: &Type) -> usize {
-            if let Type::Tuple(elements) = kind { 1 + elements.iter().map(count).sum::<usize>() } else { 1 }
-        }
-        if values.iter().map(|value| count(&value.kind)).sum::<usize>() > MAX_DEPTH as usize {
-            return self.refuse(format!("this tuple has more than {MAX_DEPTH} parts"), "make it smaller");
-        }
-        self.pack(0, values).map(|(kinds, start)| Value::at(Type::Tuple(kinds.into()), start))
     }
 
     fn assign(
@@ -177,14 +189,16 @@ impl<'a> Compiler<'a> {
             (Form::Map(name, key), Some(operator)) => {
                 self.change_map(&self.map_name(name), key.as_deref(), operator, value, gives_old)
             }
-            (Form::Variable(name), None) => self
-                .owned(value)
-                .and_then(|value| self.assign_variable(name, value, target.origin))
-                .map(|()| Value::NOTHING),
+            (Form::Variable(name), None) => {
+                let given = self.owned(value)?;
+                let meaning = self.meaning(value, &given);
+                self.assign_variable(name, given, meaning, target.origin).map(|()| Value::NOTHING)
+            }
             (Form::Variable(name), Some(operator)) => {
                 let (old, by) = (self.held(target)?, self.value(value)?);
                 let new = self.arithmetic(operator, old.clone(), by)?;
-                self.assign_variable(name, new, target.origin)?;
+                let meaning = if operator == "-" { Meaning::Difference } else { Meaning::Plain };
+                self.assign_variable(name, new, meaning, target.origin)?;
                 if gives_old { Ok(old) } else { self.variable(name) }
             }
             (Form::Unary("*", _) | Form::Field(..) | Form::Index(..), _) => self.refuse(
@@ -197,12 +211,21 @@ impl<'a> Compiler<'a> {
 
     fn unary(&mut self, operator: &str, operand: &'a Expression) -> Outcome<Value> {
         if operator == "&" {
-            return self.refuse("the address of a value is not available", "add offsetof() to the pointer");
+            return self.address_of(operand);
         }
         let value = self.value(operand)?;
         match operator {
             "*" => self.element(value, Value::literal(0, false)),
-            "~" => self.hold(value).and_then(|value| self.arithmetic("^", value, Value::literal(u64::MAX, true))),
+            _ if matches!(value.kind, Type::Pointer(_)) => self.mismatch("an integer", &value),
+            "~" => {
+                let kind = match (self.meaning(operand, &value), &value.kind) {
+                    (Meaning::Typed, Type::Integer { .. }) | (_, Type::Bool) => Some(value.kind.clone()),
+                    _ => value.is_constant().then_some(Type::UNSIGNED),
+                };
+                let ones = Value::literal(if value.kind == Type::Bool { 1 } else { u64::MAX }, true);
+                let inverse = self.hold(value).and_then(|value| self.arithmetic("^", value, ones))?;
+                kind.map_or(Ok(inverse.clone()), |kind| self.cast(inverse, &kind))
+            }
             _ => Ok(match self.arithmetic(operator, Value::literal(0, false), value)? {
                 Value { place: Place::Constant(number), .. } => Value::literal(number, true),
                 value => Value { kind: Type::SIGNED, ..value },
@@ -221,7 +244,8 @@ impl<'a> Compiler<'a> {
 
     pub(super) fn arithmetic(&mut self, operator: &str, left: Value, right: Value) -> Outcome<Value> {
         let (left, mut right) = (self.decayed(left), self.decayed(right));
-        let signed = is_signed(&left.kind) && (is_signed(&right.kind) || matches!(operator, "<<" | ">>"));
+        let is_shift = matches!(operator, "<<" | ">>");
+        let signed = operator == "-" || (is_signed(&left.kind) && (is_signed(&right.kind) || is_shift));
         let operation = match operator {
             "+" => Operation::Add,
             "-" => Operation::Subtract,
@@ -244,6 +268,7 @@ impl<'a> Compiler<'a> {
             "|" => Operation::Or,
             "^" => Operation::Xor,
             "<<" => Operation::ShiftLeft,
+            _ if signed && left.is_constant() && right.is_constant() => Operation::SignedShiftRight,
             _ => Operation::ShiftRight,
         };
         let mut kind = Type::integer(8, signed);
@@ -252,67 +277,40 @@ impl<'a> Compiler<'a> {
                 return self.refuse("this divides by zero", "check the divisor");
             }
             (Type::Pointer(_), "-", Type::Pointer(_)) => kind = Type::SIGNED,
-            (Type::Pointer(to), "+" | "-", _) => {
+            (Type::Pointer(to), "+" | "-", other) if !matches!(other, Type::Pointer(_)) => {
                 let size = Value::literal(self.records.size(to).max(1).into(), false);
                 (kind, right) = (left.kind.clone(), self.arithmetic("*", size, right)?);
             }
-            (_, "+", Type::Pointer(_)) => return self.hold(right).and_then(|right| self.arithmetic("+", right, left)),
+            (other, "+", Type::Pointer(_)) if !matches!(other, Type::Pointer(_)) => {
+                return self.hold(right).and_then(|right| self.arithmetic("+", right, left));
+            }
+            (Type::Pointer(_), ..) | (.., Type::Pointer(_)) => {
+                return self.refuse(format!("`{operator}` cannot be used so on a pointer"), "cast it to uint64 first");
+            }
             _ => {}
         }
         if let (Place::Constant(a), Place::Constant(b)) = (&left.place, &right.place) {
             let number = operation.apply(true, *a, *b);
-            return Ok(if kind == Type::SIGNED { Value::literal(number, true) } else { Value::constant(kind, number) });
+            // Literals grow into a uint64 rather than overflow.
+            let overflows = (*a | *b) as i64 >= 0 && (number as i64) < 0 && operator != "-";
+            return Ok(if kind == Type::SIGNED {
+                Value::literal(number, !overflows)
+            } else {
+                Value::constant(kind, number)
+            });
         }
         let operand = self.operands(&left, &right)?;
-        self.code.compute(operation, R0, operand);
-        Ok(Value::result(kind))
-    }
-
-    pub(super) fn cast(&mut self, value: Value, to: &Type) -> Outcome<Value> {
-        let value = if to.number().is_some() && !matches!(to, Type::Pointer(_)) {
-            self.own(value)?
-        } else {
-            self.decayed(value)
-        };
-        let (size, wanted) = (self.records.size(&value.kind), self.records.size(to));
-        match (&value.kind, &value.place, to) {
-            (Type::String { .. }, _, Type::Bool) => {
-                self.compare_bytes(value, Value::text(b"", true)).and_then(|differs| self.cast(differs, to))
-            }
-            (_, Place::Constant(number), Type::Bool) => Ok(Value::truth(*number != 0)),
-            (_, _, Type::Bool) => {
-                let done = self.code.label();
-                self.load(R0, &value)?;
-                self.code.branch(R0, Condition::Equal, 0, done);
-                self.code.set(R0, 1);
-                self.code.bind(done);
-                Ok(Value::result(Type::Bool))
-            }
-            (Type::Array(..), &Place::Frame(offset), _) if size == wanted && to.number().is_some() => {
-                self.member((self.base(), offset), to, None)
-            }
-            (_, _, Type::Array(element, length)) if value.kind.number().is_some() => {
-                let whole = if let Place::Constant(_) = value.place { 8 } else { size };
-                let length = if *length == 0 { whole / self.records.size(element).max(1) } else { *length };
-                if self.records.size(element).saturating_mul(length) > 8 {
-                    return self.refuse("this array is larger than the number", "cast to an array of at most 8 bytes");
-                }
-                Ok(Value::at(Type::Array(element.clone(), length), self.in_frame(&Type::UNSIGNED, &value)?))
-            }
-            (Type::String { .. } | Type::Chars(_), _, Type::String { .. }) => self.own(value),
-            (_, place, _) => {
-                match (to.number().and_then(|(size, signed)| Some((Size::of(size.into())?, signed))), place) {
-                    (Some((size, signed)), Place::Constant(number)) => {
-                        Ok(Value::constant(to.clone(), size.extend(*number, signed)))
-                    }
-                    (Some(_), _) => self.load(R0, &value).map(|()| self.narrow(to)),
-                    (None, _) => self.refuse(
-                        format!("nothing can be cast to {}", self.records.name(to)),
-                        "cast to a pointer, and follow that with `*` or `->`",
-                    ),
-                }
-            }
+        let [sound, done] = [(); 2].map(|()| self.code.label());
+        if matches!(operator, "/" | "%") && !right.is_constant() {
+            self.code.branch(R1, Condition::NotEqual, 0, sound);
+            self.warn(Mishap::ScriptDivisionByZero);
+            self.code.set(R0, 1);
+            self.code.jump(done);
         }
+        self.code.bind(sound);
+        self.code.compute(operation, R0, operand);
+        self.code.bind(done);
+        Ok(Value::result(kind))
     }
 
     fn truth(&mut self, expression: &'a Expression) -> Outcome<Value> {
@@ -352,7 +350,19 @@ impl<'a> Compiler<'a> {
                     return Ok(outcome);
                 }
                 Form::Binary(operator, left, right) if comparison(operator, false).is_some() => {
-                    (*operator, this.held(left)?, this.owned(right)?)
+                    let (mut first, mut second) = (this.held(left)?, this.owned(right)?);
+                    this.reconcile_signs([(left, &mut first), (right, &mut second)]);
+                    if let (Type::Pointer(one), Type::Pointer(other)) = (&first.kind, &second.kind)
+                        && let names @ [one, other] = &[one, other].map(|kind| this.records.name(kind))
+                        && one != other
+                        && !names.contains(&"void".into())
+                    {
+                        this.caution(
+                            condition.origin,
+                            format!("comparison of distinct pointer types: {one} and {other}"),
+                        );
+                    }
+                    (*operator, first, second)
                 }
                 _ => match this.owned(condition).and_then(|value| this.hold(value))? {
                     text @ Value { kind: Type::String { .. }, .. } => ("!=", text, Value::text(b"", true)),

@@ -6,9 +6,11 @@ use routine::types::Type;
 use routine::{Helper, MapId};
 
 use super::emptying::Seen;
+use super::meanings::{Holder, Meaning};
 use super::values::{Value, unify};
 use super::{Compiler, Placed};
-use crate::output::{Storage, Summary, View};
+use crate::Warnings;
+use crate::output::{Merge, Mishap, Storage, Summary, View};
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 
@@ -27,6 +29,8 @@ pub(super) struct MapFacts {
     /// By `clear` or `zero`.
     pub emptied: bool,
     has_deletions: bool,
+    /// It is assigned something other than another map's summary.
+    has_plain_assignment: bool,
 }
 
 impl<'a> Compiler<'a> {
@@ -50,6 +54,9 @@ impl<'a> Compiler<'a> {
             (Statistics { signed }, Statistics { signed: also }) => Some(Statistics { signed: signed | also }),
             (&Extreme { least, signed }, &Extreme { least: same, signed: also }) if least == same => {
                 Some(Extreme { least, signed: signed | also })
+            }
+            (Series(old), Series(new)) if *old == crate::output::Series { signed: old.signed, ..*new } => {
+                Some(Series(crate::output::Series { signed: old.signed | new.signed, ..*new }))
             }
             _ => (old == new).then(|| new.clone()),
         };
@@ -96,15 +103,21 @@ impl<'a> Compiler<'a> {
             return self.refuse(format!("{name} is never assigned"), "check the spelling, or assign it somewhere");
         };
         let key = facts.key.filter(|key| *key != Type::Void);
-        let (shape, capacity) =
-            self.script.tree.declared_maps.get(name).copied().unwrap_or((Shape::HASH, self.script.config.max_map_keys));
+        let (declared, usual) = (self.script.tree.declared_maps.get(name), self.script.config.number("max_map_keys"));
+        let (shape, capacity) = declared.map_or((Shape::HASH, usual), |it| (it.shape, it.capacity));
+        let is_extreme = match summary {
+            Summary::Series(series) => matches!(series.merge, Merge::Least | Merge::Greatest),
+            _ => matches!(summary, Summary::Extreme { .. }),
+        };
+        let is_series = matches!(summary, Summary::Series(_));
         let (is_plain, size) = (matches!(summary, Summary::Plain(_)), summary.size(&self.records).max(8));
         // A thread's share of a min or a max cannot be taken back out of it.
         let cached = !is_plain
             && facts.updated_in_target
             && !facts.read_in_target
             && shape == Shape::HASH
-            && !((facts.emptied || facts.has_deletions) && matches!(summary, Summary::Extreme { .. }));
+            && !((facts.emptied || facts.has_deletions) && is_extreme)
+            && !(is_series && size > CACHE_BYTES / if key.is_some() { 16 } else { 1 });
         let (map, cache) = match key.as_ref().map(|key| self.records.room(key)) {
             Some(key) => {
                 let cached_keys = capacity.min(CACHE_BYTES / key.saturating_add(size)).max(16);
@@ -124,7 +137,7 @@ impl<'a> Compiler<'a> {
             None => (self.add_map(map), None, self.made.outputs.views.len()),
         };
         let cache = inherited_cache.or_else(|| Some(self.add_map(cache?)));
-        let accumulates = !(is_plain && facts.replaced_in_target);
+        let accumulates = !(is_series || (is_plain && facts.replaced_in_target));
         let placed = Placed { map, cache, view, key, summary: summary.clone(), accumulates };
         let (views, described) =
             (&mut self.made.outputs.views, View { name: name.into(), map, storage, summary, cache, accumulates });
@@ -134,6 +147,13 @@ impl<'a> Compiler<'a> {
         }
         self.made.placed.insert(name.into(), placed.clone());
         Ok(placed)
+    }
+
+    pub(super) fn check_declared_maps(&mut self) {
+        let mut unused: Vec<_> =
+            self.script.tree.declared_maps.iter().filter(|it| !self.known.maps.contains_key(it.0)).collect();
+        unused.sort_by_key(|(name, _)| *name);
+        unused.into_iter().for_each(|(name, declared)| self.caution(declared.origin, format!("Unused map: {name}")));
     }
 
     /// A routine in the target sees only what is shared, so a map that it reads has no caches.
@@ -223,6 +243,9 @@ impl<'a> Compiler<'a> {
         let value = self.value_at(R0, 0, &placed.summary)?;
         self.code.jump(done);
         self.code.bind(absent);
+        if self.script.inputs.warnings == Warnings::All {
+            self.warn(Mishap::AbsentKey);
+        }
         match value.place {
             super::values::Place::Frame(copy) => self.zero(copy, self.records.room(&value.kind)),
             _ => self.code.set(R0, 0),
@@ -232,14 +255,33 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn assign_map(&mut self, name: &str, key: Option<&'a Expression>, value: &'a Expression) -> Outcome<()> {
+        if let Form::Block(statements, Some(last)) = &value.form
+            && matches!(&last.form, Form::Call(function, _) if Self::is_summary(function))
+        {
+            return self.scoped(|this| this.block(statements, None).and_then(|_| this.assign_map(name, key, last)));
+        }
         if let Form::Call(function, arguments) = &value.form
             && Self::is_summary(function)
-            && !self.script.tree.macros.contains_key(&(function.clone(), arguments.len()))
+            && self.script.tree.find_macro(function, arguments).is_none()
         {
             return self.summarise(name, key, function, arguments, value);
         }
         // The value's type is learnt even if the key's cannot be yet.
-        let value = self.held(value)?;
+        let (written, value) = (value, self.held(value)?);
+        let summary = |this: &Self, name: &str| this.known.maps.get(name).and_then(|facts| facts.summary.clone());
+        let source =
+            if let Form::Map(source, _) = &written.form { summary(self, &self.map_name(source)) } else { None };
+        match source {
+            None | Some(Summary::Plain(_)) => self.learn_map(name, |facts| facts.has_plain_assignment = true),
+            Some(_) if self.known.maps.get(name).is_some_and(|facts| facts.has_plain_assignment) => {}
+            Some(source) => {
+                let message = format!("{} cannot be assigned from one map to another", self.summary_name(&source));
+                return self.refuse(message, "cast it to an integer, as in `(int64)@name`");
+            }
+        }
+        let known = if let Some(Summary::Plain(kind)) = summary(self, name) { Some(kind) } else { None };
+        let meaning = self.meaning(written, &value);
+        self.learn_meaning(Holder::Map(name.into()), known.as_ref(), meaning, &value);
         self.learn_summary(name, Summary::Plain(value.kind.clone()))?;
         let key = self.key_of(name, key)?;
         self.write_key(name, &key, &value)
@@ -277,7 +319,8 @@ impl<'a> Compiler<'a> {
         by: &'a Expression,
         gives_old: bool,
     ) -> Outcome<Value> {
-        let by = self.held(by)?;
+        let by = self.integer(by)?;
+        self.learn_map(name, |facts| facts.has_plain_assignment = true);
         let known = self.known.maps.get(name).and_then(|facts| facts.summary.clone());
         let is_pointer = matches!(known, Some(Summary::Plain(Type::Pointer(_))));
         let signed = operator == "-" || super::expressions::is_signed(&by.kind);
@@ -362,8 +405,8 @@ impl<'a> Compiler<'a> {
                 return self.refuse("find() puts the value in a variable", "write find(@map, KEY, $value)");
             };
             let value = self.value_at(R0, 0, &placed.summary).and_then(|value| self.hold(value))?;
-            self.variable(variable)?;
-            self.assign_variable(variable, value, result.origin)?;
+            self.variable_for_writing(variable)?;
+            self.assign_variable(variable, value, Meaning::Plain, result.origin)?;
         }
         self.code.set(R0, 1);
         self.code.jump(done);

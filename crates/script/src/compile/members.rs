@@ -7,7 +7,7 @@ use super::Compiler;
 use super::values::{Place, Value};
 use crate::output::Mishap;
 use crate::refusal::Outcome;
-use crate::syntax::{Expression, TypeName};
+use crate::syntax::Expression;
 
 /// A bit-field's first bit and width.
 type Bits = Option<(u8, u8)>;
@@ -59,8 +59,8 @@ impl<'a> Compiler<'a> {
         )
     }
 
-    pub(super) fn offset_of(&mut self, kind: &'a TypeName, path: &[String]) -> Outcome<Value> {
-        let (mut kind, mut offset) = (self.resolve(kind)?, 0);
+    pub(super) fn offset_of(&mut self, mut kind: Type, path: &[String]) -> Outcome<Value> {
+        let mut offset = 0;
         for name in path {
             let field = self.find_field(&kind, name)?;
             (kind, offset) = (field.kind, offset + u64::from(field.offset));
@@ -75,6 +75,9 @@ impl<'a> Compiler<'a> {
         let mut record = self.value(record)?;
         while let Type::Pointer(_) = record.kind {
             record = self.element(record, Value::literal(0, false))?;
+        }
+        if let Type::Tuple(elements) = record.kind.clone() {
+            return self.own(record).and_then(|record| self.field_of_record(&record, &elements, name));
         }
         let field = self.find_field(&record.kind, name)?;
         let offset = field.offset.min(i32::MAX as u32 / 2) as i32;
@@ -138,26 +141,34 @@ impl<'a> Compiler<'a> {
     pub(super) fn index(&mut self, array: &'a Expression, index: &'a Expression) -> Outcome<Value> {
         // The prelude's functions count on zeros past the end of a string.
         let is_checked = array.origin.source != self.script.tree.prelude;
-        let array = self.value(array).and_then(|array| self.hold(array))?;
-        let (Type::Tuple(elements), Place::Frame(start)) = (&array.kind, &array.place) else {
-            if let Type::Integer { .. } = array.kind {
-                return self
-                    .refuse("a number has no elements", "cast it to a pointer first, as in `((int32 *)arg0)[1]`");
+        let mut array = self.value(array).and_then(|array| self.hold(array))?;
+        if matches!(&array.kind, Type::Pointer(to) if matches!(**to, Type::Tuple(_))) {
+            array = self.element(array, Value::literal(0, false))?;
+        }
+        match &array.kind {
+            Type::Tuple(_) if !array.kind.has_named_elements() => {
+                let (parts, index) = (self.own(array).map(|tuple| self.parts(&tuple))?, self.constant(index)?);
+                let missing = || self.refuse(format!("the tuple has {} elements", parts.len()), "they count from 0");
+                parts.get(index as usize).cloned().map_or_else(missing, Ok)
             }
-            let mut index = self.value(index)?;
-            if is_checked {
-                index = self.check_index(&array, index)?;
+            Type::Integer { .. } => {
+                self.refuse("a number has no elements", "cast it to a pointer first, as in `((int32 *)arg0)[1]`")
             }
-            return self.element(array, index);
-        };
-        let index = self.constant(index)? as usize;
-        let Some(element) = elements.get(index) else {
-            return self.refuse(format!("the tuple has {} elements", elements.len()), "they count from 0");
-        };
-        Ok(Value::at(
-            element.clone(),
-            start + elements[..index].iter().map(|before| self.records.room(before) as i32).sum::<i32>(),
-        ))
+            Type::Pointer(to) if **to == Type::Void => {
+                self.refuse("a pointer to void has no elements", "cast it to another pointer first")
+            }
+            _ if is_checked => {
+                let index = self.integer(index).and_then(|index| self.check_index(&array, index))?;
+                self.element(array, index)
+            }
+            _ => {
+                // The bytes of a buffer follow its length.
+                if let (&Type::Buffer(size), &Place::Frame(start)) = (&array.kind, &array.place) {
+                    array = Value::at(Type::Array(Type::integer(1, false).into(), size), start + 8);
+                }
+                self.value(index).and_then(|index| self.element(array, index))
+            }
+        }
     }
 
     /// An array in the target is read all the same, since a struct may end in one that is longer than it is declared.
@@ -187,9 +198,11 @@ impl<'a> Compiler<'a> {
             Type::Pointer(_) | Type::Integer { .. } => (Type::SIGNED, 0),
             _ => return self.mismatch("an array or a pointer", &array),
         };
-        if matches!(index.place, Place::Constant(index) if length != 0 && index >= length.into())
-            && !matches!(array.kind, Type::String { .. })
+        if let (Place::Text(text), &Place::Constant(index)) = (&array.place, &index.place)
+            && index < length.into()
         {
+            return Ok(Value::constant(Type::CHAR, text.get(index as usize).map_or(0, |&byte| byte as i8 as u64)));
+        } else if matches!(index.place, Place::Constant(index) if length != 0 && index >= length.into()) {
             return self
                 .refuse(format!("this index is outside the array, which has {length} elements"), "they count from 0");
         }

@@ -3,23 +3,36 @@
 //! A map or a variable takes the widest type that is ever put into it, so the walk is repeated until it learns nothing
 //! new. Only the last walk's code and errors count.
 
+mod addresses;
 mod arguments;
 mod builtins;
+mod casts;
+mod clocks;
 mod control;
 mod definitions;
 mod emptying;
 mod events;
 mod expressions;
+mod floats;
+mod introspection;
+mod macros;
 mod maps;
+mod meanings;
 mod members;
+mod names;
+mod options;
+mod series;
 mod shared_state;
 mod strings;
 mod summaries;
+mod thread_locals;
+mod tuples;
 mod values;
 mod variables;
 mod warnings;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use routine::instruction::{Condition, FRAME, Instruction, Operation, R0, R1, R8, Size};
 use routine::library::Run;
@@ -27,17 +40,18 @@ use routine::maps::{Home, Map};
 use routine::place::{Location, Probe};
 use routine::types::{Records, Type};
 use routine::{Builder, Context, Diagnostic, FunctionId, Helper, MapId, Origin, Program, Routine};
-use rustc_hash::{FxHashMap, FxHashSet};
+use rustc_hash::FxHashMap;
 
 pub use self::arguments::{system_call_parameters, usdt_parameters};
 use self::definitions::Definitions;
 use self::maps::MapFacts;
+use self::meanings::{Holder, Meaning};
 pub use self::shared_state::SharedState;
 use self::variables::{Scope, VariableKey};
-use crate::output::{Channel, Event, Outputs, Summary};
+use crate::output::{Channel, Event, Naming, Outputs, Summary};
 use crate::refusal::{Outcome, refuse};
 use crate::syntax::Clause;
-use crate::{Parameter, Point, Script, Target, runs_in_informer};
+use crate::{Parameter, Point, Returned, Script, Target, runs_in_informer};
 
 const MAX_WALKS: usize = 64;
 /// How many nodes of the tree all walks together may visit, with macros expanded and loops unrolled.
@@ -54,6 +68,9 @@ struct Group {
     request: usize,
     points: Vec<usize>,
     parameters: Result<Vec<Parameter>, String>,
+    returned: Returned,
+    /// Every function that its clause probes returns a floating-point number.
+    returns_only_floats: bool,
 }
 
 /// What the walks have learnt.
@@ -65,6 +82,13 @@ struct Knowledge {
     hoisted: Vec<(usize, String, VariableKey)>,
     /// For each group, the maps that it empties.
     emptied: BTreeSet<(usize, String)>,
+    /// The variables whose addresses are taken, in the order of their places in the frame.
+    addressed: Vec<VariableKey>,
+    /// One of those has a new type, so pointers to it have the wrong one.
+    has_stale_pointers: bool,
+    /// The most bytes that a routine with such variables reads through a pointer.
+    longest_read: u32,
+    meanings: FxHashMap<Holder, Meaning>,
     grew: bool,
 }
 
@@ -88,7 +112,7 @@ struct Product {
     events: Vec<Event>,
     ring: Option<MapId>,
     warnings: Option<MapId>,
-    options: FxHashSet<String>,
+    options: BTreeMap<String, options::Declared>,
     error: Option<Diagnostic>,
 }
 
@@ -112,6 +136,10 @@ struct Compiler<'a> {
     loops: Vec<control::Loop>,
     /// The slot in the frame of each map that it empties.
     sightings: FxHashMap<String, i32>,
+    /// The offset of each variable whose address is taken, and the part of the frame that they fill.
+    addressed: (FxHashMap<VariableKey, i32>, Range<i32>),
+    /// The variables that are declared and not yet assigned.
+    unassigned: Vec<(VariableKey, String)>,
     /// How many bodies of `for` loops enclose the code in hand, and whether one has a `return`.
     callbacks: u32,
     returns_from_callback: bool,
@@ -149,21 +177,28 @@ impl Script {
 fn compile(script: &Script, points: &[Point], target: &dyn Target, mut earlier: SharedState) -> Outcome<Compiled> {
     let mut records = std::mem::take(&mut earlier.records);
     let groups = group(script, points, target, &mut records);
-    let no_group = Group { request: 0, points: Vec::new(), parameters: Ok(Vec::new()) };
-    let (definitions, scopes, loops, sightings) = Default::default();
+    let no_group = Group {
+        request: 0,
+        points: Vec::new(),
+        parameters: Ok(Vec::new()),
+        returned: Returned::Unknown,
+        returns_only_floats: false,
+    };
+    let (definitions, scopes, loops, sightings, addressed, unassigned) = Default::default();
     let (known, made) =
         (Knowledge { maps: std::mem::take(&mut earlier.facts), ..Knowledge::default() }, earlier.made.clone());
     #[rustfmt::skip]
     let mut compiler = Compiler {
         script, points, target, records, definitions, earlier, known, made, work: 0, group: (0, &no_group), sightings,
         code: Builder::new("", Origin::UNKNOWN), scopes, scope: 0, loops, callbacks: 0, returns_from_callback: false,
-        uses_context: false, top: 0, floor: 0, frame: 0, depth: 0,
+        uses_context: false, top: 0, floor: 0, frame: 0, depth: 0, addressed, unassigned,
     };
     compiler.define_types()?;
     for walks in 1.. {
         compiler.made = compiler.earlier.made.clone();
         compiler.add_map(Map { read_only: true, initial: vec![0; 8], ..Map::cell("constants", Home::Shared, 8) });
         groups.iter().enumerate().for_each(|group| compiler.routine(group));
+        compiler.forget_stale_pointers();
         if compiler.work > MAX_WORK || !(std::mem::take(&mut compiler.known.grew) || compiler.assume_numbers()) {
             break;
         } else if walks == MAX_WALKS {
@@ -178,6 +213,7 @@ fn compile(script: &Script, points: &[Point], target: &dyn Target, mut earlier: 
     for (routine, group) in groups.iter().enumerate() {
         (0..).zip(&group.points).for_each(|(cookie, &point)| runs[point] = Run { routine, cookie });
     }
+    compiler.check_declared_maps();
     compiler.finish(runs)
 }
 
@@ -196,14 +232,26 @@ fn group(script: &Script, points: &[Point], target: &dyn Target, records: &mut R
         let needs_file = mentions("uaddr")
             || mentions("args")
             || point.operands.iter().any(|(_, place)| matches!(place, Location::Memory { in_file: true, .. }));
-        let key =
-            (clause, provider(probe), point.file.filter(|_| needs_file), point.operands.clone(), parameters.clone());
+        let asks_for_result = matches!(probe, Probe::Code { on_return: true, .. }) && mentions("retval");
+        let returned = if asks_for_result { target.returned(index) } else { Returned::Unknown };
+        let file = point.file.filter(|_| needs_file);
+        let key = (clause, provider(probe), file, point.operands.clone(), parameters.clone(), returned);
         let number = *numbers.entry(key).or_insert(groups.len());
         if number == groups.len() {
-            groups.push(Group { request: point.request, points: Vec::new(), parameters });
+            groups.push(Group {
+                request: point.request,
+                points: Vec::new(),
+                parameters,
+                returned,
+                returns_only_floats: false,
+            });
         }
         groups[number].points.push(index);
     }
+    let clause = |group: &Group| script.tree.owners[group.request];
+    let mixed: BTreeSet<_> =
+        groups.iter().filter(|it| !matches!(it.returned, Returned::Float(_))).map(clause).collect();
+    groups.iter_mut().for_each(|group| group.returns_only_floats = !mixed.contains(&clause(group)));
     groups
 }
 
@@ -274,6 +322,8 @@ impl<'a> Compiler<'a> {
             self.code.helper(Helper::Stopped);
             self.code.branch(R0, Condition::NotEqual, 0, end);
         }
+        let declared = self.declare_addressed();
+        self.note(declared);
         self.declare_hoisted();
         let declared = self.declare_sightings();
         self.note(declared);
@@ -282,6 +332,7 @@ impl<'a> Compiler<'a> {
             self.note(tested);
         }
         self.statement(body);
+        self.caution_of_unassigned();
         self.code.bind(end);
         self.leave(0);
         let keep = Instruction::Compute { operation: Operation::Move, wide: true, to: R8, with: R1.into() };
@@ -308,22 +359,17 @@ impl<'a> Compiler<'a> {
     }
 
     fn finish(self, runs: Vec<Run>) -> Outcome<Compiled> {
+        self.made.error.clone().map_or_else(|| self.check_options(), Err)?;
         let pool = self.constants();
-        let Product { mut program, mut outputs, placed, events, ring, options, error, .. } = self.made;
-        error.map_or(Ok(()), Err)?;
-        let mut given = self.script.inputs.named.iter().map(|option| option.split('=').next().unwrap_or_default());
-        if let Some(unknown) = given.find(|name| !options.contains(*name)) {
-            return refuse(
-                Origin::UNKNOWN,
-                format!("the script has no getopt(\"{unknown}\")"),
-                "check the option's name",
-            );
-        }
+        let Product { mut program, mut outputs, placed, events, ring, options, .. } = self.made;
         let constants = &mut program.maps[pool.0];
         constants.value_size = constants.initial.len() as u32;
         let config = &self.script.config;
-        outputs.truncation = Some((config.max_strlen + 1, config.trailer.clone()));
-        outputs.skips_maps_at_end = !config.print_maps_on_exit;
+        outputs.truncation = Some((config.max_strlen() + 1, config.text("str_trunc_trailer").into()));
+        outputs.skips_maps_at_end = !config.is_on("print_maps_on_exit");
+        outputs.naming =
+            Naming { is_mangled: !config.is_on("cpp_demangle"), has_source: config.is_on("show_debug_info") };
+        outputs.wanted_warnings = self.script.inputs.warnings;
         let made = Product {
             program: Program { maps: program.maps.clone(), ..Program::default() },
             outputs: outputs.clone(),

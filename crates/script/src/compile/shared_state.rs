@@ -24,7 +24,7 @@ fn is_of_a_file(kind: &Type) -> bool {
     match kind {
         Type::Record(_) | Type::Enum(_) => true,
         Type::Pointer(inner) | Type::Array(inner, _) => is_of_a_file(inner),
-        Type::Tuple(elements) => elements.iter().any(is_of_a_file),
+        Type::Tuple(elements) => elements.iter().any(|element| is_of_a_file(&element.kind)),
         _ => false,
     }
 }

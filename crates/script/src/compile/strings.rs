@@ -35,7 +35,7 @@ impl<'a> Compiler<'a> {
 
     /// The most that a held length can be.
     fn most(&self, length: Option<&Value>) -> Outcome<u32> {
-        let limit = self.script.config.max_strlen;
+        let limit = self.script.config.max_strlen();
         match length.map(|length| &length.place) {
             Some(&Place::Constant(length)) if (length as i64) < 0 => {
                 self.refuse("this length is negative", "give zero or more")
@@ -72,8 +72,7 @@ impl<'a> Compiler<'a> {
                 self.clamp(R2, &length, most)?;
                 self.code.compute(Operation::Add, R2, 1);
                 self.load(R3, address)?;
-                self.address(R1, text);
-                self.code.helper(Helper::ReadString);
+                self.read_through_pointer(Helper::ReadString, text, most + 1);
             }
         }
         // A null pointer is the usual way to give no string.
@@ -83,6 +82,79 @@ impl<'a> Compiler<'a> {
         self.check_read();
         self.code.bind(null);
         Ok(Value::at(kind, text))
+    }
+
+    /// How many characters fit in `length` bytes, with the zero that ends them.
+    fn characters(&mut self, length: Value) -> Outcome<Value> {
+        let limit = self.script.config.max_strlen();
+        match length.place {
+            Place::Constant(0) => return Ok(length),
+            Place::Constant(length) if length as i64 > limit.into() => self.caution(
+                self.code.origin,
+                format!("the length {length} is too long, and is cut to max_strlen ({limit})"),
+            ),
+            _ => {}
+        }
+        self.arithmetic("-", length, Value::literal(1, false)).and_then(|length| self.hold(length))
+    }
+
+    /// The string that a string, an array of characters or a pointer to one holds.
+    pub(super) fn text(&mut self, source: &'a Expression) -> Outcome<Value> {
+        if let Form::Name(name) = &source.form
+            && let Some(given) = self.with_argument(name, Self::text)
+        {
+            return given;
+        }
+        let value = self.unevaluated(source)?;
+        match &value.kind {
+            Type::String { .. } | Type::Chars(_) => {}
+            Type::Array(element, _) | Type::Pointer(element) if matches!(**element, Type::Integer { size: 1, .. }) => {}
+            _ if matches!(source.form, Form::Parameter(Some(_))) => {}
+            _ => return self.at(source, |this| this.mismatch("a string", &value)),
+        }
+        self.string(source, None)
+    }
+
+    /// `__joined(LEFT, LENGTH OF LEFT, RIGHT)`
+    pub(super) fn joined(&mut self, arguments: &'a [Expression]) -> Outcome<Value> {
+        let (left, length, right) =
+            (self.held(&arguments[0])?, self.integer(&arguments[1])?, self.held(&arguments[2])?);
+        let (&Type::String { size, own }, &Type::String { size: more, own: also }) = (&left.kind, &right.kind) else {
+            return self.mismatch("a string", &left);
+        };
+        let kind = Type::String { size: size + more - 1, own: own && also };
+        let (result, right) = (self.temporary(&kind)?, self.in_frame(&right.kind, &right)?);
+        self.store(result, &kind, &left)?;
+        self.clamp(R6, &length, size - 1)?;
+        self.code.compute(Operation::Add, R6, self.base());
+        self.copy((R6, result), (self.base(), right), more);
+        Ok(Value::at(kind, result))
+    }
+
+    /// `__bytes(VALUE, COUNT)`: a buffer with the value's first bytes, as C would lay them out.
+    pub(super) fn bytes(&mut self, value: &'a Expression, count: &'a Expression) -> Outcome<Value> {
+        let (value, count) = (self.held(value)?, self.integer(count)?);
+        if matches!((&value.kind, &count.place), (Type::Pointer(_), Place::Constant(9..))) {
+            return self.refuse("memcmp() compares the pointers themselves", "follow each with `*`, or compare buf()s");
+        }
+        let size = self.size_of(&value.kind);
+        let kind = Type::Array(Type::CHAR.into(), size);
+        let copy = self.temporary(&kind)?;
+        self.zero(copy, self.records.room(&kind));
+        self.store_as_c(copy, &value)?;
+        self.buffer_of(Value::at(kind, copy), count)
+    }
+
+    fn store_as_c(&mut self, offset: i32, value: &Value) -> Outcome<()> {
+        if let Type::Tuple(elements) = &value.kind {
+            let mut parts = self.lay_out_as_c(elements).0.into_iter().zip(self.parts(value));
+            return parts.try_for_each(|(at, part)| self.store_as_c(offset + at as i32, &part));
+        }
+        let from = self.in_frame(&value.kind, value)?;
+        let (skipped, size) =
+            if let Type::Buffer(size) = value.kind { (8, size) } else { (0, self.size_of(&value.kind)) };
+        self.copy((self.base(), offset), (self.base(), from + skipped), size);
+        Ok(())
     }
 
     pub(super) fn string(&mut self, source: &'a Expression, length: Option<&'a Expression>) -> Outcome<Value> {
@@ -96,7 +168,13 @@ impl<'a> Compiler<'a> {
             }
             _ => self.value(source).and_then(|source| self.hold(source))?,
         };
-        let length = length.map(|length| self.held(length)).transpose()?;
+        let length = match length.map(|length| self.integer(length)).transpose()? {
+            // Only of a constant string does a constant length count the characters.
+            Some(length) if !(source.is_constant() && source.kind.number().is_none() && length.is_constant()) => {
+                Some(self.characters(length)?)
+            }
+            length => length,
+        };
         let source = match (&source.kind, &source.place) {
             (Type::Chars(_), _) => self.own(source)?,
             (&Type::Array(ref element, count), place) if self.records.size(element) == 1 => {
@@ -128,16 +206,25 @@ impl<'a> Compiler<'a> {
         let source = self.value(source).and_then(|source| self.hold(source))?;
         let size = self.records.size(&source.kind);
         let length = match length {
-            Some(length) => self.held(length)?,
+            Some(length) => self.integer(length)?,
             None if source.kind.number().is_none() => Value::literal(size.into(), false),
             None => return self.refuse("buf() needs a length for an address", "write buf(ADDRESS, LENGTH)"),
         };
+        self.buffer_of(source, length)
+    }
+
+    /// Both values are held.
+    fn buffer_of(&mut self, source: Value, length: Value) -> Outcome<Value> {
+        let size = self.records.size(&source.kind);
+        if matches!(source.kind, Type::Tuple(_) | Type::Void | Type::Bool) {
+            return self.mismatch("an address, a string or an array", &source);
+        }
         let is_own = source.kind.number().is_none() && !matches!(source.place, Place::Target(_));
         let most = self.most(Some(&length))?.min(if is_own { size } else { u32::MAX });
         let (kind, from) = (Type::Buffer(most), is_own.then(|| self.in_frame(&source.kind, &source)).transpose()?);
         let buffer = self.temporary(&kind)?;
         self.zero(buffer, self.records.room(&kind));
-        if most == self.script.config.max_strlen {
+        if most == self.script.config.max_strlen() {
             self.load(R0, &length)?;
             self.warn_unless(R0, Condition::LessOrEqual, most as i32, Mishap::LongBuffer);
         }
@@ -148,10 +235,12 @@ impl<'a> Compiler<'a> {
             (None, &Place::Target(slot)) => self.code.load(R3, self.base(), slot),
             (None, _) => self.load(R3, &source)?,
         }
-        self.address(R1, buffer + 8);
         self.code.set(R2, R6);
-        self.code.helper(if is_own { Helper::Copy } else { Helper::Read });
-        if !is_own {
+        if is_own {
+            self.address(R1, buffer + 8);
+            self.code.helper(Helper::Copy);
+        } else {
+            self.read_through_pointer(Helper::Read, buffer + 8, most);
             self.check_read();
         }
         Ok(Value::at(kind, buffer))
@@ -166,6 +255,9 @@ impl<'a> Compiler<'a> {
                 Type::String { size: *size.min(other), own: false }
             }
             _ => match unify(&left.kind, &right.kind) {
+                Some(_) if left.is_constant() && right.is_constant() => {
+                    return Ok(Value::truth(!self.are_equal(&left, &right)));
+                }
                 Some(kind) => kind,
                 None if matches!(left.kind, Type::String { .. }) => return self.mismatch("a string", &right),
                 None => return self.mismatch(&self.records.name(&left.kind), &right),
@@ -184,11 +276,12 @@ impl<'a> Compiler<'a> {
         Ok(Value::result(Type::UNSIGNED))
     }
 
-    /// The name at the index in r0, or an empty one if there is none.
-    pub(super) fn choose_name(&mut self, names: &[&str]) -> Outcome<Value> {
+    /// The name at the index in r0, or else the last one.
+    pub(super) fn choose_name(&mut self, names: &[impl AsRef<str>]) -> Outcome<Value> {
+        let names: Vec<&str> = names.iter().map(AsRef::as_ref).collect();
         let kind = Type::String { size: names.iter().map(|name| name.len() as u32).max().unwrap_or(0) + 1, own: false };
         let (room, copy) = (self.records.room(&kind), self.temporary(&kind)?);
-        let mut table = vec![0; (names.len() + 1) * room as usize];
+        let mut table = vec![0; names.len() * room as usize];
         table
             .chunks_mut(room as usize)
             .zip(names)

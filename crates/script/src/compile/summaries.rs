@@ -18,7 +18,7 @@ const EXTREME_ATTEMPTS: i32 = 16;
 
 impl<'a> Compiler<'a> {
     pub(super) fn is_summary(function: &str) -> bool {
-        matches!(function, "count" | "sum" | "avg" | "min" | "max" | "stats" | "hist" | "lhist")
+        matches!(function, "count" | "sum" | "avg" | "min" | "max" | "stats" | "hist" | "lhist" | "tseries")
     }
 
     pub(super) fn summary_name(&self, summary: &Summary) -> String {
@@ -31,12 +31,17 @@ impl<'a> Compiler<'a> {
             Summary::Extreme { least, .. } => if *least { "min()" } else { "max()" }.into(),
             Summary::Histogram { bits } => format!("hist(n, {bits})"),
             Summary::Linear { min, max, step } => format!("lhist(n, {min}, {max}, {step})"),
+            Summary::Series(series) => {
+                format!("tseries(n, {}, {}) of the {:?}", series.interval, series.intervals, series.merge)
+                    .to_lowercase()
+            }
         }
     }
 
     /// Gives the summary, and the value that is added to it, held.
     fn summary(&mut self, function: &str, arguments: &'a [Expression]) -> Outcome<(Summary, Value)> {
         let (least, most) = match function {
+            "tseries" => return self.series(arguments),
             "count" => (0, 0),
             "hist" => (1, 2),
             "lhist" => (4, 4),
@@ -46,13 +51,12 @@ impl<'a> Compiler<'a> {
         let Some((value, settings)) = arguments.split_first() else {
             return Ok((Summary::Count, Value::literal(0, false)));
         };
-        let value = self.held(value)?;
+        let value = self.integer(value)?;
         let (signed, settings) = (
             is_signed(&value.kind),
             settings.iter().map(|setting| self.constant(setting)).collect::<Outcome<Vec<_>>>()?,
         );
         let summary = match (function, &settings[..]) {
-            _ if value.kind.number().is_none() => return self.mismatch("a number", &value),
             ("sum", _) => Summary::Sum { signed },
             ("avg", _) => Summary::Average { signed },
             ("stats", _) => Summary::Statistics { signed },
@@ -90,6 +94,9 @@ impl<'a> Compiler<'a> {
         let in_target = self.in_target();
         self.learn_map(name, |facts| facts.updated_in_target |= in_target);
         let key = self.key_of(name, key)?;
+        if function == "tseries" {
+            return self.add_to_series(name, &key, value);
+        }
         let placed = self.place(name)?;
         self.saw(name, Seen::Nothing);
         let (operand, cache) = (self.operand(&placed.summary, value)?, placed.cache.filter(|_| in_target));

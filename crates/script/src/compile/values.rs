@@ -8,9 +8,10 @@ use std::sync::Arc;
 
 use routine::Helper;
 use routine::instruction::{FRAME, Instruction, Operation, R0, R1, R2, R3, R9, Register, Size};
-use routine::types::Type;
+use routine::types::{Element, Type};
 
 use super::Compiler;
+use super::tuples::counterpart;
 use crate::refusal::Outcome;
 
 /// Up to this many bytes are moved without a helper.
@@ -22,6 +23,8 @@ pub(super) enum Place {
     Nowhere,
     Constant(u64),
     Text(Rc<[u8]>),
+    /// The elements of a tuple.
+    Constants(Rc<[Value]>),
     /// A number in r0, extended to 64 bits.
     Result,
     /// At this offset in the frame. A number there is a whole word.
@@ -59,6 +62,10 @@ impl Value {
         Self::constant(Type::integer(size.map_or(8, |size| size.bytes() as u8), signed), number)
     }
 
+    pub fn is_constant(&self) -> bool {
+        matches!(self.place, Place::Constant(_) | Place::Text(_) | Place::Constants(_))
+    }
+
     pub fn truth(truth: bool) -> Self {
         Self::constant(Type::Bool, truth.into())
     }
@@ -83,9 +90,15 @@ pub(super) fn unify(left: &Type, right: &Type) -> Option<Type> {
         (Type::Stack(mode, frames), Type::Stack(other_mode, other)) if mode == other_mode => {
             Type::Stack(*mode, *frames.max(other))
         }
-        (Type::Tuple(left), Type::Tuple(right)) if left.len() == right.len() => Type::Tuple(
-            left.iter().zip(right.iter()).map(|(left, right)| unify(left, right)).collect::<Option<Arc<_>>>()?,
-        ),
+        (Type::Tuple(left), Type::Tuple(right)) if left.len() == right.len() => {
+            let element = |(index, it): (usize, &Element)| {
+                Some(Element {
+                    name: it.name.clone(),
+                    kind: unify(&it.kind, &right[counterpart(right, index, it)?].kind)?,
+                })
+            };
+            Type::Tuple(left.iter().enumerate().map(element).collect::<Option<_>>()?)
+        }
         _ => {
             let (left, right) = (left.number()?, right.number()?);
             let signed = left.1 || right.1;
@@ -100,7 +113,9 @@ pub(super) fn foreign(kind: &Type) -> Type {
     match kind {
         Type::String { size, .. } => Type::String { size: *size, own: false },
         Type::Array(element, length) => Type::Array(Arc::new(foreign(element)), *length),
-        Type::Tuple(elements) => Type::Tuple(elements.iter().map(foreign).collect()),
+        Type::Tuple(elements) => {
+            Type::Tuple(elements.iter().map(|it| Element { name: it.name.clone(), kind: foreign(&it.kind) }).collect())
+        }
         _ => kind.clone(),
     }
 }
@@ -140,7 +155,8 @@ impl Compiler<'_> {
     pub(super) fn mismatch<T>(&self, wanted: &str, value: &Value) -> Outcome<T> {
         let help = match value.kind {
             Type::Void => "this gives no value",
-            Type::Float(_) => "floating-point numbers can be printed, and nothing else",
+            Type::Float(_) => "print it with %f, or cast it to an integer type",
+            _ if wanted == "a floating-point number" => "use args.NAME, farg0 and so on, or follow a pointer to one",
             Type::Pointer(_) | Type::Integer { .. } if wanted == "a string" => {
                 "read a string from an address with str()"
             }
@@ -191,8 +207,11 @@ impl Compiler<'_> {
         if !size.is_multiple_of(8) {
             self.code.store(self.base(), offset + (size / 8 * 8) as i32, 0);
         }
-        self.address(R1, offset);
         self.code.set(R2, size as i32);
+        if let Helper::Read | Helper::ReadString = helper {
+            return self.read_through_pointer(helper, offset, size);
+        }
+        self.address(R1, offset);
         self.code.helper(helper);
     }
 
@@ -242,11 +261,11 @@ impl Compiler<'_> {
                 self.code.store(base, offset, R0);
                 8
             }
-            (&Place::Frame(from), Type::Tuple(elements), Type::Tuple(wider)) if elements != wider => {
-                let (mut from, mut to) = (from, offset);
-                for (element, wider) in elements.iter().zip(wider.iter()) {
-                    self.store(to, wider, &Value::at(element.clone(), from))?;
-                    (from, to) = (from + self.records.room(element) as i32, to + self.records.room(wider) as i32);
+            (_, _, Type::Tuple(elements)) if value.is_constant() || value.kind != *kind => {
+                let mut to = offset;
+                for (element, part) in elements.iter().zip(self.parts_as(value, elements)?) {
+                    self.store(to, &element.kind, &part)?;
+                    to += self.records.room(&element.kind) as i32;
                 }
                 room
             }

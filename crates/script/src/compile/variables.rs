@@ -8,11 +8,10 @@ use routine::types::Type;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
 use super::Compiler;
+use super::meanings::{Holder, Meaning};
 use super::values::{Place, Value, unify};
 use crate::refusal::Outcome;
-use crate::syntax::{Expression, Form, Macro, TypeName};
-
-const MAX_MACRO_DEPTH: usize = 64;
+use crate::syntax::{Expression, TypeName};
 
 /// Names a variable from one walk to the next: its group, the calls of macros that lead to it, and its declaration.
 pub(super) type VariableKey = (usize, u64, Origin);
@@ -23,19 +22,39 @@ pub(super) struct Variable {
     offset: i32,
     /// Its type was written out, so values are converted to it.
     declared: bool,
+    /// It is there from the start of the routine, and any block may declare another of its name.
+    is_hoisted: bool,
+    /// An assignment has introduced it.
+    is_implicit: bool,
+}
+
+impl Variable {
+    fn new(key: VariableKey) -> Self {
+        Self { key, offset: 0, declared: false, is_hoisted: false, is_implicit: false }
+    }
+}
+
+/// Types that a declaration may name, and whose sizes the values tell.
+const OPEN_TYPES: [&str; 7] = ["buffer", "inet", "macaddr_t", "timestamp", "ustack", "ustack_t", "usym_t"];
+
+/// An array of `char` becomes a string as it is assigned.
+fn as_variable(kind: Type) -> Type {
+    if let Type::Chars(length) = kind { Type::String { size: length + 1, own: false } } else { kind }
 }
 
 /// A clause, or one call of a macro.
 #[derive(Default)]
 pub(super) struct Scope<'a> {
-    variables: FxHashMap<String, Variable>,
+    pub variables: FxHashMap<String, Variable>,
     /// Each declaration of the open blocks, and the variable that it hides.
     opened: Vec<(String, Option<Variable>)>,
     closed: FxHashMap<String, VariableKey>,
-    maps: Vec<(&'a str, String)>,
-    expressions: Vec<(&'a str, &'a Expression)>,
-    caller: usize,
-    path: u64,
+    pub maps: Vec<(&'a str, String)>,
+    pub expressions: Vec<(&'a str, &'a Expression)>,
+    pub caller: usize,
+    pub path: u64,
+    /// Where the macro is called.
+    pub call: Option<Origin>,
 }
 
 impl<'a> Compiler<'a> {
@@ -49,7 +68,7 @@ impl<'a> Compiler<'a> {
                 Some(hidden) => scope.variables.insert(name.clone(), hidden),
                 None => scope.variables.remove(&name),
             };
-            scope.closed.extend(gone.map(|gone| (name, gone.key)));
+            scope.closed.extend(gone.filter(|gone| gone.is_implicit).map(|gone| (name, gone.key)));
         }
         self.floor = floor;
         result
@@ -59,30 +78,44 @@ impl<'a> Compiler<'a> {
         (self.group.0, self.scopes[self.scope].path, origin)
     }
 
-    fn kind_of(&self, variable: &Variable) -> Type {
-        self.known.variables.get(&variable.key).cloned().unwrap_or(Type::integer(1, false))
+    /// Names room that the compiler needs at the expression in hand.
+    pub(super) fn key_of_unnamed(&self, purpose: &str) -> VariableKey {
+        (self.group.0, FxBuildHasher.hash_one(purpose), self.code.origin)
     }
 
-    fn introduce(&mut self, name: &str, key: VariableKey, declared: bool) -> Outcome<Variable> {
-        let mut variable = Variable { key, offset: 0, declared };
-        variable.offset = self.temporary(&self.kind_of(&variable))?;
+    pub(super) fn key_of_variable(&self, name: &str) -> Option<VariableKey> {
+        self.scopes[self.scope].variables.get(name).map(|variable| variable.key)
+    }
+
+    pub(super) fn kind_of(&self, key: VariableKey) -> Type {
+        self.known.variables.get(&key).cloned().unwrap_or(Type::integer(1, false))
+    }
+
+    fn introduce(&mut self, name: &str, mut variable: Variable) -> Outcome<Variable> {
+        if self.scopes[self.scope].variables.get(name).is_some_and(|known| !known.is_hoisted) {
+            return self.refuse(format!("{name} is already declared"), "give this one another name");
+        }
+        variable.offset = match self.addressed.0.get(&variable.key) {
+            Some(&offset) => offset,
+            None => self.temporary(&self.kind_of(variable.key))?,
+        };
         self.floor = self.top;
         let scope = &mut self.scopes[self.scope];
         scope.opened.push((name.into(), scope.variables.insert(name.into(), variable.clone())));
         Ok(variable)
     }
 
-    fn introduce_zeroed(&mut self, name: &str, key: VariableKey, declared: bool) -> Outcome<Variable> {
-        let variable = self.introduce(name, key, declared)?;
-        self.zero(variable.offset, self.records.room(&self.kind_of(&variable)));
-        Ok(variable)
+    fn introduce_zeroed(&mut self, name: &str, variable: Variable) -> Outcome<()> {
+        let Variable { key, offset, .. } = self.introduce(name, variable)?;
+        self.zero(offset, self.records.room(&self.kind_of(key)));
+        Ok(())
     }
 
     pub(super) fn declare_hoisted(&mut self) {
         for (_, name, key) in
             self.known.hoisted.iter().filter(|hoisted| hoisted.0 == self.group.0).cloned().collect::<Vec<_>>()
         {
-            let introduced = self.introduce_zeroed(&name, key, false);
+            let introduced = self.introduce_zeroed(&name, Variable { is_hoisted: true, ..Variable::new(key) });
             self.note(introduced);
         }
     }
@@ -97,7 +130,10 @@ impl<'a> Compiler<'a> {
                 "use another variable, or cast the value",
             );
         };
-        self.known.grew |= self.known.variables.insert(key, wider.clone()) != Some(wider);
+        let before = self.known.variables.insert(key, wider.clone());
+        self.known.has_stale_pointers |=
+            before.as_ref().is_some_and(|it| *it != wider) && self.known.addressed.contains(&key);
+        self.known.grew |= before != Some(wider);
         Ok(())
     }
 
@@ -108,119 +144,124 @@ impl<'a> Compiler<'a> {
         value: Option<&'a Expression>,
         origin: Origin,
     ) -> Outcome<Value> {
-        let (key, value) = (self.key(origin), value.map(|value| self.held(value)).transpose()?);
-        let written = written.map(|written| self.resolve(written)).transpose()?;
-        if let Some(kind) = written.as_ref().or(value.as_ref().map(|value| &value.kind)) {
+        let (key, given) = (self.key(origin), value.map(|value| self.held(value)).transpose()?);
+        let written = written.filter(|it| !matches!(it, TypeName::Named(name) if OPEN_TYPES.contains(&&**name)));
+        let written = written.map(|written| self.resolve(written).map(as_variable)).transpose()?;
+        if written == Some(Type::Void) {
+            return self.refuse("a variable cannot be void", "give it another type");
+        } else if let Some(kind) = written.as_ref().or(given.as_ref().map(|value| &value.kind)) {
             self.learn(name, key, kind)?;
         }
-        let declared = written.is_some_and(|kind| kind.number().is_some());
-        match value {
-            Some(value) => self.introduce(name, key, declared).and_then(|variable| self.put(name, &variable, value))?,
-            None => _ = self.introduce_zeroed(name, key, declared)?,
+        let declared =
+            written.is_some_and(|kind| kind.number().is_some() || matches!(kind, Type::String { size: 2.., .. }));
+        if declared {
+            self.known.meanings.insert(Holder::Variable(key), Meaning::Typed);
+        }
+        let variable = Variable { declared, ..Variable::new(key) };
+        match value.zip(given) {
+            Some((value, given)) => {
+                let (meaning, variable) = (self.meaning(value, &given), self.introduce(name, variable)?);
+                self.put(name, &variable, given, meaning)?;
+            }
+            None => {
+                self.introduce_zeroed(name, variable)?;
+                self.unassigned.push((key, name.into()));
+            }
         }
         Ok(Value::NOTHING)
     }
 
     /// Declares a loop's variable, and gives its offset.
     pub(super) fn declare_unset(&mut self, name: &str, kind: &Type, origin: Origin) -> Outcome<(i32, Type)> {
-        self.learn(name, self.key(origin), kind)?;
-        self.introduce(name, self.key(origin), false).map(|variable| (variable.offset, self.kind_of(&variable)))
+        let key = self.key(origin);
+        self.learn(name, key, kind)?;
+        self.introduce(name, Variable::new(key)).map(|variable| (variable.offset, self.kind_of(key)))
     }
 
     /// `value` is owned.
-    pub(super) fn assign_variable(&mut self, name: &str, value: Value, origin: Origin) -> Outcome<()> {
+    pub(super) fn assign_variable(
+        &mut self,
+        name: &str,
+        value: Value,
+        meaning: Meaning,
+        origin: Origin,
+    ) -> Outcome<()> {
         let variable = match self.scopes[self.scope].variables.get(name) {
             Some(variable) => variable.clone(),
-            None => self
-                .learn(name, self.key(origin), &value.kind)
-                .and_then(|()| self.introduce(name, self.key(origin), false))?,
+            None => {
+                self.learn(name, self.key(origin), &value.kind)?;
+                self.introduce(name, Variable { is_implicit: true, ..Variable::new(self.key(origin)) })?
+            }
         };
-        self.put(name, &variable, value)
+        self.put(name, &variable, value, meaning)
     }
 
-    fn put(&mut self, name: &str, variable: &Variable, mut value: Value) -> Outcome<()> {
+    fn put(&mut self, name: &str, variable: &Variable, mut value: Value, meaning: Meaning) -> Outcome<()> {
+        let known = self.kind_of(variable.key);
+        self.unassigned.retain(|(key, _)| *key != variable.key);
         if variable.declared {
-            value = self.cast(value, &self.kind_of(variable))?;
+            value = self.as_declared(name, &known, value, meaning)?;
+        } else {
+            self.learn_meaning(Holder::Variable(variable.key), Some(&known), meaning, &value);
         }
         self.learn(name, variable.key, &value.kind)?;
-        self.store(variable.offset, &self.kind_of(variable), &value)
+        self.store(variable.offset, &self.kind_of(variable.key), &value)
+    }
+
+    fn as_declared(&mut self, name: &str, declared: &Type, value: Value, meaning: Meaning) -> Outcome<Value> {
+        let (old, new) = (self.records.name(declared), self.records.name(&value.kind));
+        let is_text = |kind: &Type| matches!(kind, Type::String { .. });
+        if is_text(declared) != is_text(&value.kind) || (!is_text(declared) && value.kind.number().is_none()) {
+            return self.refuse(format!("{name} holds {old}, and cannot take {new}"), "cast the value");
+        }
+        let converted = self.cast(value.clone(), declared)?;
+        if let (Place::Constant(before), Place::Constant(after)) = (&value.place, &converted.place) {
+            if before != after || (*declared == Type::UNSIGNED && value.kind != Type::UNSIGNED && (*after as i64) < 0) {
+                return self.refuse(format!("this number does not fit {name}, which holds {old}"), "cast it");
+            }
+        } else if meaning == Meaning::Typed
+            && unify(declared, &value.kind).as_ref() != Some(declared)
+            && !is_text(declared)
+        {
+            self.caution(self.code.origin, format!("this {new} is cast to {old}; write the cast to accept that"));
+        }
+        Ok(converted)
+    }
+
+    pub(super) fn find_variable(&mut self, name: &str) -> Outcome<Variable> {
+        let scope = &self.scopes[self.scope];
+        if let Some(variable) = scope.variables.get(name) {
+            return Ok(variable.clone());
+        } else if let Some(&key) = scope.closed.get(name).filter(|_| self.scope == 0) {
+            self.known.hoisted.push((self.group.0, name.into(), key));
+            self.known.grew = true;
+        }
+        self.refuse(format!("{name} is not defined here"), format!("assign it first, or declare it with `let {name};`"))
+    }
+
+    /// A variable that is there, and that counts as assigned from now on.
+    pub(super) fn variable_for_writing(&mut self, name: &str) -> Outcome<VariableKey> {
+        let key = self.find_variable(name)?.key;
+        self.unassigned.retain(|(other, _)| *other != key);
+        Ok(key)
     }
 
     pub(super) fn variable(&mut self, name: &str) -> Outcome<Value> {
-        let scope = &self.scopes[self.scope];
-        let Some(variable) = scope.variables.get(name) else {
-            if let Some(&key) = scope.closed.get(name).filter(|_| self.scope == 0) {
-                self.known.hoisted.push((self.group.0, name.into(), key));
-                self.known.grew = true;
-            }
-            return self.refuse(
-                format!("{name} is not defined here"),
-                format!("assign it first, or declare it with `let {name};`"),
-            );
-        };
-        let value = Value::at(self.kind_of(variable), variable.offset);
+        let variable = self.find_variable(name)?;
+        if self.unassigned.iter().any(|(key, _)| *key == variable.key) {
+            self.caution(self.code.origin, format!("Variable used before it was assigned: {name}"));
+        }
+        let value = Value::at(self.kind_of(variable.key), variable.offset);
         if value.kind.number().is_none() {
             return Ok(value);
         }
         self.load(R0, &value).map(|()| Value { place: Place::Result, ..value })
     }
 
-    /// The script's name for a map that a macro may know by another.
-    pub(super) fn map_name(&self, name: &str) -> String {
-        self.scopes[self.scope].maps.iter().find(|(inner, _)| *inner == name).map_or(name, |(_, outer)| outer).into()
-    }
-
-    /// If `name` is a macro's parameter, runs `inside` on the argument, in the scope where that was written.
-    pub(super) fn with_argument<T>(
-        &mut self,
-        name: &str,
-        inside: impl FnOnce(&mut Self, &'a Expression) -> T,
-    ) -> Option<T> {
-        let scope = &self.scopes[self.scope];
-        let (argument, caller) = (scope.expressions.iter().find(|(parameter, _)| *parameter == name)?.1, scope.caller);
-        let own = std::mem::replace(&mut self.scope, caller);
-        let result = inside(self, argument);
-        self.scope = own;
-        Some(result)
-    }
-
-    pub(super) fn expand(
-        &mut self,
-        name: &str,
-        definition: &'a Macro,
-        arguments: &'a [Expression],
-        origin: Origin,
-    ) -> Outcome<Value> {
-        if self.scopes.len() > MAX_MACRO_DEPTH {
-            return self.refuse(
-                format!("the macro `{name}` recurses, or macros nest more than {MAX_MACRO_DEPTH} deep"),
-                "use a bounded loop instead",
-            );
+    /// Ends a routine.
+    pub(super) fn caution_of_unassigned(&mut self) {
+        for (key, name) in std::mem::take(&mut self.unassigned) {
+            self.caution(key.2, format!("Variable {name} was never assigned to."));
         }
-        let path = FxBuildHasher.hash_one((self.scopes[self.scope].path, origin));
-        let mut scope = Scope { caller: self.scope, path, ..Scope::default() };
-        for (parameter, argument) in definition.parameters.iter().zip(arguments) {
-            match (parameter.as_bytes()[0], &argument.form) {
-                (b'@', Form::Map(map, None)) => scope.maps.push((parameter, self.map_name(map))),
-                (b'$', Form::Variable(variable)) => {
-                    self.variable(variable)?;
-                    scope.variables.insert(parameter.clone(), self.scopes[self.scope].variables[variable].clone());
-                }
-                (sigil @ (b'@' | b'$'), _) => {
-                    let wanted = if sigil == b'@' { "a map" } else { "a variable" };
-                    return self.refuse(
-                        format!("`{name}` takes {wanted} for {parameter}"),
-                        "pass one, or take the sigil off the parameter",
-                    );
-                }
-                _ => scope.expressions.push((parameter, argument)),
-            }
-        }
-        self.scopes.push(scope);
-        let caller = std::mem::replace(&mut self.scope, self.scopes.len() - 1);
-        let value = self.value(&definition.body);
-        self.scopes.pop();
-        self.scope = caller;
-        value
     }
 }

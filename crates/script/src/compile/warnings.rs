@@ -1,13 +1,35 @@
-//! Code that counts what goes wrong as a routine runs, for informer to warn of.
+//! Warnings: of what is doubtful as it is written, and code that counts what goes wrong as a routine runs.
 
-use routine::Helper;
 use routine::instruction::{Atomic, Condition, Instruction, Operand, Operation, R0, R1, Register};
 use routine::maps::{Home, Map};
+use routine::{Helper, Origin};
 
 use super::Compiler;
 use crate::output::{Mishap, Warning};
+use crate::refusal::Outcome;
 
 impl Compiler<'_> {
+    /// Warns of the code at `origin`, unless it is the prelude's.
+    pub(super) fn caution(&mut self, origin: Origin, text: impl Into<String>) {
+        let caution = (origin, text.into());
+        if origin.source != self.script.tree.prelude && !self.made.outputs.cautions.contains(&caution) {
+            self.made.outputs.cautions.push(caution);
+        }
+    }
+
+    /// Does what the setting `unstable_FEATURE` asks for.
+    pub(super) fn use_unstable(&mut self, feature: &str) -> Outcome<()> {
+        let remedy = format!("write `config = {{ unstable_{feature} = enable }}`");
+        match self.script.config.text(&format!("unstable_{feature}")) {
+            "error" => return self.refuse(format!("{feature} is an unstable feature, and is not enabled"), remedy),
+            "warn" => {
+                self.caution(Origin::UNKNOWN, format!("{feature} is an unstable feature; to accept that, {remedy}"))
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
     /// Counts a mishap at the expression in hand. Changes r0 and r1.
     pub(super) fn warn(&mut self, mishap: Mishap) {
         let map = self.made.warnings.unwrap_or_else(|| self.add_map(Map::cell("warnings", Home::Shared, 0)));

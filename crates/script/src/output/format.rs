@@ -17,6 +17,7 @@ pub struct Format {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Conversion {
     Number,
+    Float,
     Text,
     Buffer,
 }
@@ -62,7 +63,7 @@ impl Format {
                 "h" => 16,
                 _ => 64,
             };
-            let known = ["rx", "rh", "r", "d", "i", "u", "o", "x", "X", "p", "c", "s"];
+            let known = ["rx", "rh", "r", "d", "i", "u", "o", "x", "X", "p", "c", "s", "f", "F", "e", "E", "g", "G"];
             let Some(letters) = known.into_iter().find(|letters| text.starts_with(letters)) else {
                 let shown: String = after.chars().take(after.len() - text.len() + 1).collect();
                 return Err(format!("`%{}` is not a conversion", shown.escape_default()));
@@ -80,6 +81,7 @@ impl Format {
         self.parts.iter().map(|(_, specification)| match specification.letters {
             "s" => Conversion::Text,
             "r" | "rx" | "rh" => Conversion::Buffer,
+            "f" | "F" | "e" | "E" | "g" | "G" => Conversion::Float,
             _ => Conversion::Number,
         })
     }
@@ -115,6 +117,7 @@ impl Specification {
             ("r", Value::Buffer(bytes), _) => hex_escape_buffer(bytes),
             ("rx", Value::Buffer(bytes), _) => joined(bytes, "", |byte| format!("\\x{byte:02x}")),
             ("rh", Value::Buffer(bytes), _) => joined(bytes, " ", |byte| format!("{byte:02x}")),
+            ("f" | "F" | "e" | "E" | "g" | "G", Value::Float(bits, _), _) => self.float(f64::from_bits(*bits)),
             ("c", _, Some(number)) => hex_escape_lines(&[number as u8]),
             ("p", _, Some(0)) => "(nil)".into(),
             ("p", _, Some(number)) => format!("{:#x}", number as u64),
@@ -137,19 +140,53 @@ impl Specification {
             "o" => (marked("0"), format!("{unsigned:o}")),
             "x" => (marked("0x"), format!("{unsigned:x}")),
             "X" => (marked("0X"), format!("{unsigned:X}")),
-            _ if signed < 0 => ("-", signed.unsigned_abs().to_string()),
-            _ => (
-                if has('+') {
-                    "+"
-                } else if has(' ') {
-                    " "
-                } else {
-                    ""
-                },
-                signed.to_string(),
-            ),
+            _ => (self.sign(signed < 0), signed.unsigned_abs().to_string()),
         };
-        let filled = if has('0') && !has('-') { self.width.saturating_sub(prefix.len()) } else { 0 };
-        format!("{prefix}{digits:0>width$}", width = self.precision.unwrap_or(filled))
+        format!("{prefix}{digits:0>width$}", width = self.precision.unwrap_or(self.zero_filled(prefix)))
+    }
+
+    fn sign(&self, is_negative: bool) -> &'static str {
+        let asked = ["+", " "].into_iter().find(|flag| self.flags.contains(flag));
+        if is_negative { "-" } else { asked.unwrap_or_default() }
+    }
+
+    /// The width that the digits after `prefix` are brought to with zeros.
+    fn zero_filled(&self, prefix: &str) -> usize {
+        if self.flags.contains('0') && !self.flags.contains('-') { self.width.saturating_sub(prefix.len()) } else { 0 }
+    }
+
+    fn float(&self, number: f64) -> String {
+        let (sign, size) = (self.sign(number.is_sign_negative()), number.abs());
+        let text = match size {
+            _ if size.is_nan() => format!("{sign}nan"),
+            f64::INFINITY => format!("{sign}inf"),
+            _ => format!("{sign}{:0>width$}", self.float_digits(size), width = self.zero_filled(sign)),
+        };
+        if self.letters.starts_with(char::is_uppercase) { text.to_uppercase() } else { text }
+    }
+
+    fn float_digits(&self, size: f64) -> String {
+        let scientific = |decimals: usize| {
+            let text = format!("{size:.decimals$e}");
+            let (digits, exponent) = text.split_once('e').unwrap_or_default();
+            (digits.to_owned(), Some(exponent.parse::<i32>().unwrap_or(0)))
+        };
+        let (precision, is_general) = (self.precision.unwrap_or(6), matches!(self.letters, "g" | "G"));
+        let (mut digits, exponent) = match self.letters {
+            "f" | "F" => (format!("{size:.precision$}"), None),
+            "e" | "E" => scientific(precision),
+            _ => match (precision.max(1) as i32 - 1, scientific(precision.max(1) - 1)) {
+                (decimals, (_, Some(exponent))) if (-4..=decimals).contains(&exponent) => {
+                    (format!("{size:.*}", (decimals - exponent) as usize), None)
+                }
+                (_, parts) => parts,
+            },
+        };
+        match (self.flags.contains('#'), digits.contains('.')) {
+            (true, false) => digits.push('.'),
+            (false, true) if is_general => digits = digits.trim_end_matches('0').trim_end_matches('.').into(),
+            _ => {}
+        }
+        digits + &exponent.map_or(String::new(), |exponent| format!("e{exponent:+03}"))
     }
 }

@@ -4,6 +4,8 @@ mod emptying;
 mod format;
 mod histogram;
 mod printer;
+mod series;
+mod stack;
 mod succession;
 mod summary;
 mod value;
@@ -11,10 +13,13 @@ mod warnings;
 
 use routine::object::{Content, Object};
 use routine::types::{Records, Type};
-use routine::{MapId, Origin};
+use routine::{MapId, Origin, Source};
+
+use crate::Warnings;
 
 pub use format::{Conversion, Format};
 pub use printer::{Printer, Style, gap_as_json};
+pub use series::{Merge, Series};
 pub use succession::fits;
 pub use summary::{Summary, Tally};
 pub use warnings::{Mishap, Warning};
@@ -30,14 +35,53 @@ pub struct Outputs {
     /// A cell of each thread that is not zero while the thread holds the address of a value that may be cleared.
     pub updating: Option<MapId>,
     pub warnings: Vec<Warning>,
-    /// A cell in which informer puts the time at which it started, and the command's PID.
+    /// What is doubtful in the script, as it is written.
+    pub cautions: Vec<(Origin, String)>,
+    pub wanted_warnings: Warnings,
+    /// A cell in which informer puts the [`Session`].
     pub session: Option<MapId>,
     /// A string that fills this many bytes was cut short, and is printed with the trailer.
     pub truncation: Option<(u32, String)>,
     pub skips_maps_at_end: bool,
+    pub naming: Naming,
+}
+
+/// How addresses are named.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Naming {
+    pub is_mangled: bool,
+    /// With source lines and inlined functions.
+    pub has_source: bool,
+}
+
+/// What routines are told of the run.
+#[derive(Clone, Copy, Debug, Default)]
+#[repr(C)]
+pub struct Session {
+    /// In nanoseconds since boot.
+    pub start: u64,
+    pub command: u64,
+    /// What turns the time since boot into that of each other clock.
+    pub to_monotonic: u64,
+    pub to_atomic: u64,
+    pub to_calendar: u64,
+}
+
+impl Session {
+    pub fn words(self) -> [u64; 5] {
+        [self.start, self.command, self.to_monotonic, self.to_atomic, self.to_calendar]
+    }
 }
 
 impl Outputs {
+    /// The warnings of the compiler, one to a line.
+    pub fn caution_lines(&self, sources: &[Source]) -> Vec<String> {
+        let line = |(origin, text): &(Origin, String)| {
+            format!("{}WARNING: {}", warnings::place_of(*origin, sources).unwrap_or_default(), text::hex_escape(text))
+        };
+        self.cautions.iter().filter(|_| self.wanted_warnings != Warnings::None).map(line).collect()
+    }
+
     /// An object's maps and variables are printed as a script's maps are.
     pub fn of_object(object: &Object) -> Self {
         let mut outputs = Self { records: object.records.clone(), ..Self::default() };
@@ -98,8 +142,8 @@ pub enum Channel {
 #[derive(Clone, Debug)]
 pub enum Event {
     Printf(Format, Vec<Type>),
-    /// `warnf` or `errorf`, by the word that heads the message.
-    Complain(&'static str, Origin, Format, Vec<Type>),
+    /// `warnf` or `errorf`, by the word that heads the message, with its place and those of the macros that lead to it.
+    Complain(&'static str, Vec<Origin>, Format, Vec<Type>),
     Cat(Format, Vec<Type>),
     Print(Type),
     /// With how many of its last entries to print, and a divisor.
@@ -112,6 +156,8 @@ pub enum Event {
     Time(String),
     /// With a count, and that many strings of this type.
     Join(String, Type),
+    /// With the time, the value and the key of an update of a time series that its thread has no room for.
+    Sample(usize),
     /// With the status.
     Exit,
 }
@@ -121,12 +167,22 @@ pub struct Name {
     pub function: String,
     pub offset: u64,
     pub module: String,
+    /// `FILE:LINE`
+    pub line: Option<String>,
+    /// The functions that are inlined there, the innermost first, each with its line.
+    pub inlined: Vec<(String, Option<String>)>,
 }
 
 /// What printing needs to know of the system.
 pub trait World {
     /// If `returns_there`, the address may lie just past the function that it belongs to.
-    fn name(&self, image: u64, address: u64, returns_there: bool) -> Option<Name>;
+    fn name(&self, image: u64, address: u64, returns_there: bool, naming: Naming) -> Option<Name>;
+    /// The build id of the file that is mapped at an address, and the address's offset in that file.
+    fn build_id(&self, image: u64, address: u64) -> Option<(Vec<u8>, u64)>;
+    /// The name of a symbol or of a C++ type, as its source has it.
+    fn demangled(&self, linked: &str) -> String;
+    /// Formats a time in nanoseconds since 1970.
+    fn date(&self, format: &str, nanoseconds: u64) -> String;
     /// Formats a time in nanoseconds since boot, or the present.
     fn time(&self, format: &str, nanoseconds: Option<u64>) -> String;
     fn user(&self, uid: u32) -> String;

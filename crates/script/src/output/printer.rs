@@ -8,15 +8,17 @@ use std::sync::Arc;
 use model::{Gap, GapKind};
 use routine::maps::{Home, Memory, Shape};
 use routine::object::printk;
-use routine::{MapId, Verified};
-use text::hex_escape;
+use routine::types::Type;
+use routine::{MapId, Origin, Verified};
+use text::{hex_escape, hex_escape_buffer};
 
 pub use self::gaps::gap_as_json;
 use super::emptying::{Emptying, Entries, Subject};
 use super::histogram::Histogram;
+use super::series::Plot;
 use super::succession::{self, Version};
 use super::value::{Decoder, Value, joined, part, quoted, until_zero, word};
-use super::warnings::{Warnings, place_of};
+use super::warnings::{Warnings, excerpt, place_of};
 use super::{Channel, Conversion, Event, Format, Outputs, Storage, Summary, View, World};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,8 +59,12 @@ struct ViewState {
 /// A map's entry, ready to print.
 enum Shown {
     Value(Value),
-    Statistics([i128; 3]),
     Histogram(Histogram),
+    Series(Plot),
+}
+
+fn statistics(figures: [i128; 3]) -> Value {
+    Value::Record(["count", "average", "total"].map(String::from).into_iter().zip(figures.map(Value::Number)).collect())
 }
 
 fn event_of<'a>(outputs: &'a Outputs, ring: MapId, record: &[u8]) -> Option<&'a Event> {
@@ -82,7 +88,7 @@ impl Printer {
         let (text, complaints, views, warnings) = Default::default();
         let mut printer = Self {
             verified: verified.clone(),
-            outputs: outputs.clone(),
+            outputs: Arc::default(),
             style,
             text,
             complaints,
@@ -99,6 +105,9 @@ impl Printer {
     pub fn join(&mut self, verified: Arc<Verified>, outputs: Arc<Outputs>) {
         self.views.resize_with(outputs.views.len(), ViewState::default);
         self.warnings.watch(&verified, &outputs);
+        let told = self.outputs.caution_lines(&self.verified.program().sources);
+        self.complaints
+            .extend(outputs.caution_lines(&verified.program().sources).into_iter().filter(|it| !told.contains(it)));
         (self.verified, self.outputs) = (verified, outputs);
     }
 
@@ -178,7 +187,8 @@ impl Printer {
         match outputs.channels.iter().find(|(map, _)| *map == ring).map(|(_, channel)| channel) {
             Some(Channel::Structs(name, kinds)) => {
                 let kind = kinds.iter().find(|kind| self.outputs.records.size(kind) as usize == record.len());
-                let value = kind.map_or_else(|| Value::Buffer(record.into()), |kind| decoder.value(kind, record));
+                let value =
+                    kind.map_or_else(|| Value::Text(hex_escape_buffer(record)), |kind| decoder.value(kind, record));
                 self.emit(
                     "map",
                     || format!("{}: {value}\n", hex_escape(name)),
@@ -212,11 +222,20 @@ impl Printer {
         let decoder = self.decoder(&outputs, world);
         match event {
             Event::Printf(format, kinds) => self.message("printf", &format.apply(&decoder.values(kinds, data))),
-            Event::Complain(level, origin, format, kinds) => {
+            Event::Complain("WARNING", ..) if outputs.wanted_warnings == crate::Warnings::None => {}
+            Event::Complain(level, origins, format, kinds) => {
                 // It goes to the terminal as text, whatever the style of the output.
-                let text = format.apply(&Decoder { json: false, ..decoder }.values(kinds, data));
-                let place = place_of(*origin, &self.verified).unwrap_or_default();
-                self.complaints.push(format!("{place}{level}: {}", text.trim_end()));
+                let [message, text] =
+                    [decoder.json, false].map(|json| format.apply(&Decoder { json, ..decoder }.values(kinds, data)));
+                let sources = &self.verified.program().sources;
+                let head = |origin: &Origin| format!("{}{level}:", place_of(*origin, sources).unwrap_or_default());
+                let mut lines = format!("{} {}", head(&origins[0]), text.trim_end());
+                lines.extend(
+                    origins[1..]
+                        .iter()
+                        .map(|call| format!("\n{} expanded from{}", head(call), excerpt(*call, sources))),
+                );
+                self.complain(if *level == "ERROR" { "errorf" } else { "warnf" }, origins[0], &message, lines);
             }
             Event::Cat(format, kinds) => self.cat(&format.apply(&decoder.values(kinds, data)), &decoder),
             Event::Print(kind) => {
@@ -224,7 +243,9 @@ impl Printer {
                 self.emit("value", || format!("{value}\n"), || value.json());
             }
             Event::PrintMap(view) => {
-                self.map(*view, word(data, 0) as usize, word(data, 1).max(1), region, world);
+                if !self.map(*view, word(data, 0) as usize, word(data, 1).max(1), region, world) {
+                    self.unset_cell(&outputs.views[*view]);
+                }
                 self.tell_lost_updates(*view, region);
             }
             Event::PrintCell(index) => {
@@ -245,6 +266,14 @@ impl Printer {
                 let line = joined(parts, separator, |part| part.to_string());
                 self.emit("join", || format!("{line}\n"), || quoted(&line));
             }
+            Event::Sample(index) => {
+                let view = &outputs.views[*index];
+                let Subject { table, map, .. } = subject(&self.verified, view, region);
+                let key = matches!(view.storage, Storage::Keyed(_)).then(|| part(data, 16, map.key_size as usize));
+                if let Summary::Series(series) = view.summary {
+                    series.add(table, region, key, series.sample(word(data, 0), word(data, 1)));
+                }
+            }
             Event::Exit => self.exit = self.exit.or(Some(word(data, 0) as u8)),
         }
     }
@@ -255,7 +284,12 @@ impl Printer {
                 self.message("cat", &decoder.text(&bytes, false));
                 has_more.then(|| format!("cat() has cut {path:?} at max_cat_bytes"))
             }
-            Err(cause) => Some(format!("cat() cannot read {path:?}: {cause}")),
+            Err(cause) => {
+                let cause = cause.split(" (os error").next().unwrap_or_default();
+                let reason = hex_escape(&format!("failed to open file '{path}' ({cause})"));
+                self.keep_gap(&Gap::new(GapKind::Detail, reason.clone()));
+                return self.complaints.push(format!("ERROR: {reason}"));
+            }
         };
         shortfall.into_iter().for_each(|reason| self.gap(Gap::new(GapKind::Detail, hex_escape(&reason))));
     }
@@ -318,14 +352,29 @@ impl Printer {
         }
     }
 
-    /// Prints the last `top` entries, or all if that is zero.
-    fn map(&mut self, index: usize, top: usize, divisor: u64, region: Memory, world: &dyn World) {
+    /// A number without keys reads as zero until it is set, and is printed so too.
+    fn unset_cell(&mut self, view: &View) {
+        let value = match view.summary {
+            _ if !matches!(view.storage, Storage::Cell) => return,
+            Summary::Plain(_) | Summary::Histogram { .. } | Summary::Linear { .. } | Summary::Series(_) => return,
+            Summary::Statistics { .. } => statistics([0; 3]),
+            _ => Value::Number(0),
+        };
+        self.rows(view, &[(0, Value::Tuple(Vec::new()), Shown::Value(value))]);
+    }
+
+    /// Prints the last `top` entries, or all if that is zero. Says whether there were any.
+    fn map(&mut self, index: usize, top: usize, divisor: u64, region: Memory, world: &dyn World) -> bool {
         let outputs = self.outputs.clone();
         let (view, decoder) = (&outputs.views[index], self.decoder(&outputs, world));
         let divided = |value: Value| {
             if let Value::Number(number) = value { Value::Number(number / i128::from(divisor)) } else { value }
         };
         let plain = |key, value: Value| (value.number().unwrap_or(0), key, Shown::Value(divided(value)));
+        let is_shared = self.verified.program().maps[view.map.0].home == Home::Shared;
+        let entries = if is_shared { self.entries(index, region) } else { Vec::new() };
+        // All keys of a time series are drawn up to the same interval.
+        let latest = entries.iter().map(|(_, bytes)| view.summary.figure(bytes)).max().unwrap_or(0);
         let row = |(key, bytes): &(Vec<u8>, Vec<u8>)| {
             let key = if let Storage::Keyed(kind) = &view.storage {
                 decoder.value(kind, key)
@@ -337,8 +386,9 @@ impl Printer {
                 Summary::Plain(kind) => return plain(key, decoder.value(kind, bytes)),
                 Summary::Statistics { signed } => {
                     let total = Summary::Sum { signed: *signed }.figure(bytes);
-                    Shown::Statistics([word(bytes, 0).into(), figure / i128::from(divisor), total])
+                    Shown::Value(statistics([word(bytes, 0).into(), figure / i128::from(divisor), total]))
                 }
+                Summary::Series(series) => Shown::Series(series.plot(bytes, latest as u64, world)),
                 Summary::Histogram { .. } | Summary::Linear { .. } => {
                     let counts: Vec<u64> =
                         (1..=view.summary.buckets() as usize).map(|index| word(bytes, index)).collect();
@@ -348,20 +398,15 @@ impl Printer {
             };
             (figure, key, shown)
         };
-        let mut rows: Vec<_> = match self.verified.program().maps[view.map.0].home {
-            Home::Shared => {
-                self.views[index].printed = self.entries(index, region);
-                self.views[index].printed.iter().map(row).collect()
-            }
-            Home::Thread => {
-                self.views[index].retired.clone().into_iter().map(|(key, value)| plain(key, value)).collect()
-            }
-        };
+        let retired = self.views[index].retired.iter().map(|(key, value)| plain(key.clone(), value.clone()));
+        let mut rows: Vec<_> = entries.iter().map(row).chain(retired).collect();
+        self.views[index].printed = entries;
         rows.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
         let rows = &rows[if top == 0 { 0 } else { rows.len().saturating_sub(top) }..];
         if !rows.is_empty() {
             self.rows(view, rows);
         }
+        !rows.is_empty()
     }
 
     fn rows(&mut self, view: &View, rows: &[(i128, Value, Shown)]) {
@@ -370,9 +415,7 @@ impl Printer {
             let head = if keyed { format!("{name}[{}]:", key.as_key(", ")) } else { format!("{name}:") };
             match shown {
                 Shown::Value(value) => format!("{head} {value}\n"),
-                Shown::Statistics([count, average, total]) => {
-                    format!("{head} count {count}, average {average}, total {total}\n")
-                }
+                Shown::Series(plot) => format!("{head}\n{}\n", plot.text()),
                 Shown::Histogram(histogram) => {
                     format!("{head}\n{}\n", histogram.text(matches!(view.summary, Summary::Linear { .. })))
                 }
@@ -381,16 +424,21 @@ impl Printer {
         let json = |(_, key, shown): &(i128, Value, Shown)| {
             let value = match shown {
                 Shown::Value(value) => value.json(),
-                Shown::Statistics([count, average, total]) => {
-                    format!("{{\"count\": {count}, \"average\": {average}, \"total\": {total}}}")
-                }
+                Shown::Series(plot) => plot.json(),
                 Shown::Histogram(histogram) => histogram.json(),
             };
-            if keyed { format!("{}: {value}", quoted(&key.as_key(","))) } else { value }
+            let key = match (key, &view.storage) {
+                (Value::Record(fields), Storage::Keyed(Type::Tuple(_))) => {
+                    format!("{{{}}}", joined(fields, ",", |(name, value)| format!(".{name}={value}")))
+                }
+                _ => key.as_key(","),
+            };
+            if keyed { format!("{}: {value}", quoted(&key)) } else { value }
         };
         let kind = match view.summary {
             Summary::Average { .. } | Summary::Statistics { .. } => "stats",
             Summary::Histogram { .. } | Summary::Linear { .. } => "hist",
+            Summary::Series(_) => "tseries",
             _ => "map",
         };
         let (open, close) = if keyed { ("{", "}") } else { ("", "") };

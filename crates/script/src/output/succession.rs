@@ -27,7 +27,7 @@ pub fn fits(old: &Type, old_records: &Records, new: &Type, new_records: &Records
         }
         (Type::Array(old, old_length), Type::Array(new, new_length)) => old_length == new_length && fits(old, new),
         (Type::Tuple(old), Type::Tuple(new)) => {
-            old.len() == new.len() && old.iter().zip(&**new).all(|(a, b)| fits(a, b))
+            old.len() == new.len() && old.iter().zip(&**new).all(|(a, b)| a.name == b.name && fits(&a.kind, &b.kind))
         }
         (Type::Record(old), Type::Record(new)) => {
             let (old, new) = (&old_records[*old], &new_records[*new]);
@@ -48,7 +48,7 @@ fn widen(mut bytes: &[u8], old: &Type, old_records: &Records, new: &Type, new_re
                 let room = (old_records.room(old) as usize).min(bytes.len());
                 widen(bytes.split_off(..room).unwrap_or_default(), old, old_records, new, new_records)
             };
-            olds.iter().zip(&**news).flat_map(element).collect()
+            olds.iter().zip(&**news).map(|(old, new)| (&old.kind, &new.kind)).flat_map(element).collect()
         }
         _ => bytes.to_vec(),
     };

@@ -5,7 +5,7 @@ use routine::types::{Records, Type};
 use rustc_hash::FxHashMap;
 
 use super::value::word;
-use super::{Outputs, Storage};
+use super::{Outputs, Series, Storage};
 
 /// All but `Plain` are words, of which the first counts the updates.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -39,6 +39,7 @@ pub enum Summary {
         max: i64,
         step: i64,
     },
+    Series(Series),
 }
 
 impl Summary {
@@ -46,6 +47,7 @@ impl Summary {
         match self {
             Self::Plain(kind) => records.room(kind),
             Self::Count => 8,
+            Self::Series(series) => series.size(),
             Self::Histogram { .. } | Self::Linear { .. } => 8 + 8 * self.buckets(),
             _ => 16,
         }
@@ -72,6 +74,7 @@ impl Summary {
             Self::Average { signed } | Self::Statistics { signed } => {
                 reading(second, signed) / i128::from(count.max(1))
             }
+            Self::Series(series) => series.latest(bytes).into(),
             Self::Extreme { .. } if count | second == 0 => 0,
             Self::Extreme { least, signed } => reading(second ^ Self::mask(least, signed), signed),
             _ => count.into(),
@@ -94,6 +97,17 @@ impl Tally {
             let Some(cache) = view.cache else { continue };
             let (size, total) = (view.summary.size(&outputs.records) as usize, layout.table(view.map, region));
             for (key, value) in layout.table(cache, area).entries() {
+                if let Summary::Series(series) = view.summary {
+                    for sample in series.news(area, value, &mut self.added) {
+                        series.add(
+                            total,
+                            region,
+                            Some(&*key).filter(|_| matches!(view.storage, Storage::Keyed(_))),
+                            sample,
+                        );
+                    }
+                    continue;
+                }
                 let change = |offset| {
                     let now = area.get(value + offset);
                     let before = if now == 0 {

@@ -3,10 +3,10 @@
 use std::fmt::{self, Write};
 use std::net::{Ipv4Addr, Ipv6Addr};
 
-use routine::types::{MAX_NESTING, StackEnd, StackMode, Type};
+use routine::types::{MAX_NESTING, Type};
 use text::{escape_json, hex_escape, hex_escape_buffer, hex_escape_lines};
 
-use super::{Outputs, World};
+use super::{Naming, Outputs, World};
 
 /// As a JSON string.
 pub(super) fn quoted(text: &str) -> String {
@@ -19,7 +19,8 @@ pub(super) enum Value {
     Number(i128),
     /// A number that text shows by a name or in another base.
     Named(i128, String),
-    Float(String),
+    /// The bits of the `f64`, and the shortest text that reads back as the same number.
+    Float(u64, String),
     Text(String),
     Buffer(Vec<u8>),
     Array(Vec<Value>),
@@ -54,14 +55,14 @@ impl Decoder<'_> {
     }
 
     /// Values that lie one after another, each at a word.
-    pub fn values(&self, kinds: &[Type], bytes: &[u8]) -> Vec<Value> {
+    pub fn values<'k>(&self, kinds: impl IntoIterator<Item = &'k Type>, bytes: &[u8]) -> Vec<Value> {
         let mut start = 0;
         let value = |kind| {
             let room = self.outputs.records.room(kind) as usize;
             start += room;
             self.value(kind, part(bytes, start - room, room))
         };
-        kinds.iter().map(value).collect()
+        kinds.into_iter().map(value).collect()
     }
 
     pub fn text(&self, bytes: &[u8], own: bool) -> String {
@@ -83,8 +84,11 @@ impl Decoder<'_> {
             Type::Bool | Type::Integer { .. } | Type::Enum(_) | Type::Pointer(_) => {
                 number(kind, first, 8 * records.size(kind))
             }
-            Type::Float(4) => Value::Float(f32::from_bits(first as u32).to_string()),
-            Type::Float(_) => Value::Float(f64::from_bits(first).to_string()),
+            Type::Float(4) => {
+                let number = f32::from_bits(first as u32);
+                Value::Float(f64::from(number).to_bits(), shortest(number, number.into()))
+            }
+            Type::Float(_) => Value::Float(first, shortest(f64::from_bits(first), f64::from_bits(first))),
             Type::Array(element, length) => {
                 let (size, length) = (records.size(element) as usize, *length.min(budget) as usize);
                 Value::Array(
@@ -96,7 +100,7 @@ impl Decoder<'_> {
             Type::Chars(_) => Value::Text(self.text(until_zero(bytes), false)),
             Type::String { size, own } => match (until_zero(bytes), &self.outputs.truncation) {
                 (text, Some((limit, trailer))) if size == limit && !own && text.len() + 1 >= *limit as usize => {
-                    Value::Text(self.text(&text[..*limit as usize - 2], false) + trailer)
+                    Value::Text(self.text(&text[..*limit as usize - 1], false) + trailer)
                 }
                 (text, _) => Value::Text(self.text(text, *own)),
             },
@@ -120,20 +124,21 @@ impl Decoder<'_> {
                 data.resize(first.min((*room).into()) as usize, 0);
                 Value::Buffer(data)
             }
-            Type::Tuple(elements) => Value::Tuple(self.values(elements, bytes)),
-            Type::Stack(mode, frames) => {
-                let addresses =
-                    (1..=*frames as usize).map(|index| word(bytes, index)).take_while(|&address| address != 0);
-                let (image, end) = (u64::from(first as u32), first >> 32);
-                let lines = addresses.enumerate().map(|(index, address)| self.frame(*mode, image, address, index > 0));
-                Value::Text(
-                    lines.chain(cut(*mode, end, *frames)).fold("\n".to_owned(), |text, line| text + &line + "\n"),
-                )
+            Type::Tuple(elements) => {
+                let values = self.values(elements.iter().map(|element| &element.kind), bytes);
+                if !kind.has_named_elements() {
+                    return Value::Tuple(values);
+                }
+                Value::Record(elements.iter().map(|element| hex_escape(&element.name)).zip(values).collect())
             }
-            Type::Symbol => Value::Text(match self.world.name(first, word(bytes, 1), false) {
-                Some(name) => hex_escape(&name.function),
-                None => format!("{:#x}", word(bytes, 1)),
-            }),
+            Type::Stack(mode, frames) => Value::Text(self.stack(*mode, *frames, bytes)),
+            Type::Symbol => Value::Text(
+                match self.world.name(first, word(bytes, 1), false, Naming { has_source: false, ..self.outputs.naming })
+                {
+                    Some(name) => hex_escape(&name.function),
+                    None => format!("{:#x}", word(bytes, 1)),
+                },
+            ),
             Type::Timestamp(format) => Value::Text(self.world.time(format, Some(first))),
             Type::Inet => Value::Text(match first {
                 2 => Ipv4Addr::from((word(bytes, 1) as u32).to_le_bytes()).to_string(),
@@ -144,45 +149,16 @@ impl Decoder<'_> {
             Type::Mac => Value::Text(
                 first.to_le_bytes()[..6].iter().map(|byte| format!("{byte:02X}")).collect::<Vec<_>>().join(":"),
             ),
+            Type::Mangled(_) => Value::Text(
+                self.text(self.world.demangled(&String::from_utf8_lossy(until_zero(bytes))).as_bytes(), false),
+            ),
             Type::Username => Value::Text(hex_escape(&self.world.user(first as u32))),
-            Type::ErrorText => {
-                let text = std::io::Error::from_raw_os_error(first as i32).to_string();
-                Value::Text(text.split(" (os error").next().unwrap_or_default().into())
-            }
         }
     }
-
-    fn frame(&self, mode: StackMode, image: u64, address: u64, returns_there: bool) -> String {
-        let name = (mode != StackMode::Raw).then(|| self.world.name(image, address, returns_there)).flatten();
-        let named = |name: &super::Name| format!("{}+{}", hex_escape(&name.function), name.offset);
-        let place = name.as_ref().map_or_else(|| format!("{address:#x}"), named);
-        let line = match mode {
-            StackMode::Bpftrace => place,
-            StackMode::Perf => {
-                format!("{address:x} {place} ({})", name.map_or("[unknown]".into(), |name| hex_escape(&name.module)))
-            }
-            StackMode::Raw => format!("{address:x}"),
-        };
-        indentation(mode).to_owned() + &line
-    }
 }
 
-fn indentation(mode: StackMode) -> &'static str {
-    match mode {
-        StackMode::Bpftrace => "        ",
-        StackMode::Perf => "\t",
-        StackMode::Raw => "",
-    }
-}
-
-/// The last line of a stack that goes on beyond its frames.
-fn cut(mode: StackMode, end: u64, frames: u32) -> Option<String> {
-    let why = match end {
-        _ if end == StackEnd::Broken as u64 => "the next frame cannot be unwound".into(),
-        _ if end == StackEnd::NoRoom as u64 => format!("more than {frames} frames"),
-        _ => return None,
-    };
-    Some(format!("{}[truncated: {why}]", indentation(mode)))
+fn shortest(number: impl fmt::Display + fmt::LowerExp, size: f64) -> String {
+    if size == 0.0 || (1e-7..1e21).contains(&size.abs()) { number.to_string() } else { format!("{number:e}") }
 }
 
 fn number(kind: &Type, word: u64, bits: u32) -> Value {
@@ -241,9 +217,9 @@ impl Value {
                 format!("\"{number}\"")
             }
             Self::Number(number) | Self::Named(number, _) => number.to_string(),
-            Self::Float(text) if text.parse().is_ok_and(f64::is_finite) => text.clone(),
-            Self::Float(text) | Self::Text(text) => quoted(text),
-            Self::Buffer(bytes) => quoted(&hex_escape_buffer(bytes)),
+            Self::Float(_, text) if text.parse().is_ok_and(f64::is_finite) => text.clone(),
+            Self::Float(_, text) | Self::Text(text) => quoted(text),
+            Self::Buffer(bytes) => format!("[{}]", joined(bytes, ",", |&byte| (byte as i8).to_string())),
             Self::Array(values) | Self::Tuple(values) => format!("[{}]", joined(values, ",", Self::json)),
             Self::Record(fields) => {
                 format!("{{{}}}", joined(fields, ", ", |(name, value)| format!("{}: {}", quoted(name), value.json())))
@@ -257,7 +233,7 @@ impl fmt::Display for Value {
         match self {
             Self::Bool(truth) => write!(out, "{truth}"),
             Self::Number(number) => write!(out, "{number}"),
-            Self::Named(_, text) | Self::Float(text) | Self::Text(text) => out.write_str(text),
+            Self::Named(_, text) | Self::Float(_, text) | Self::Text(text) => out.write_str(text),
             Self::Buffer(bytes) => out.write_str(&hex_escape_buffer(bytes)),
             Self::Array(values) => write!(out, "[{}]", joined(values, ",", Self::to_string)),
             Self::Tuple(values) => write!(out, "({})", joined(values, ", ", Self::to_string)),

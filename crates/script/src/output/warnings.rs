@@ -3,7 +3,7 @@
 
 use model::{Gap, GapKind};
 use routine::maps::Memory;
-use routine::{MapId, Origin, Verified};
+use routine::{MapId, Origin, Source, Verified};
 use rustc_hash::FxHashSet;
 use text::hex_escape;
 
@@ -11,7 +11,14 @@ use super::Outputs;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mishap {
+    /// As eBPF defines it.
     DivisionByZero,
+    /// As the language does.
+    ScriptDivisionByZero,
+    AbsentKey,
+    NoParent,
+    NoThreadLocal,
+    NoCommand,
     /// Of an array in the target.
     IndexOutside,
     OwnIndexOutside,
@@ -22,9 +29,22 @@ pub enum Mishap {
 }
 
 impl Mishap {
+    /// The first warning, which starts as bpftrace's does.
+    pub(super) fn announcement(self) -> String {
+        match self {
+            Self::ScriptDivisionByZero => format!("Divide or modulo by 0 detected ({})", self.words()),
+            _ => self.words().into(),
+        }
+    }
+
     fn words(self) -> &'static str {
         match self {
             Self::DivisionByZero => "division by zero: the quotient is taken as 0, and the remainder as the dividend",
+            Self::ScriptDivisionByZero => "division by zero: the result is taken as 1",
+            Self::AbsentKey => "the map has no element with this key",
+            Self::NoParent => "the parent's id cannot be asked for: it is taken as 0",
+            Self::NoThreadLocal => "the thread's own variable cannot be found: its address is taken as 0",
+            Self::NoCommand => "cpid is 0, since informer has started no command",
             Self::IndexOutside => "array index out of bounds: the value is whatever lies outside the array",
             Self::OwnIndexOutside => "array index out of bounds: the value is taken as 0",
             Self::FailedRead => "the target's memory cannot be read there: the value is taken as 0, or as empty",
@@ -32,6 +52,11 @@ impl Mishap {
             Self::LongList => "join() leaves out the rest of a longer list",
             Self::DeepStack => "ustack is truncated: the stack has more frames than it can hold",
         }
+    }
+
+    /// Whether the script gets a value that is not the true one.
+    fn spoils_figures(self) -> bool {
+        !matches!(self, Self::AbsentKey | Self::NoCommand)
     }
 }
 
@@ -46,6 +71,7 @@ pub struct Warning {
 
 struct Counter {
     offset: usize,
+    origin: Origin,
     place: String,
     mishap: Mishap,
     is_told: bool,
@@ -54,43 +80,66 @@ struct Counter {
 #[derive(Default)]
 pub(super) struct Warnings(Vec<Counter>);
 
-/// `FILE:LINE:COLUMN: `, if that is known.
-pub(super) fn place_of(origin: Origin, verified: &Verified) -> Option<String> {
-    let (file, line, column) = origin.locate(&verified.program().sources)?;
-    Some(format!("{}:{line}:{column}: ", hex_escape(file)))
+/// `FILE:LINE:COLUMN-COLUMN: ` or `FILE:LINE-LINE: `, if that is known.
+pub(super) fn place_of(origin: Origin, sources: &[Source]) -> Option<String> {
+    let (file, line, column) = origin.locate(sources)?;
+    let (_, last_line, end) = Origin { start: origin.end, ..origin }.locate(sources)?;
+    let range = if line == last_line { format!("{line}:{column}-{end}") } else { format!("{line}-{last_line}") };
+    Some(format!("{}:{range}: ", hex_escape(file)))
+}
+
+/// Two more lines: the one that `origin` starts on, and marks under it.
+pub(super) fn excerpt(origin: Origin, sources: &[Source]) -> String {
+    let split =
+        sources.get(origin.source as usize).and_then(|source| source.text.split_at_checked(origin.start as usize));
+    let Some((before, after)) = split else { return String::new() };
+    let (before, after) = (before.rsplit('\n').next().unwrap_or_default(), after.lines().next().unwrap_or_default());
+    let marked = after.get(..(origin.end - origin.start) as usize).unwrap_or(after);
+    let [before, after, marked] = [before, after, marked].map(|text| hex_escape(&text.replace('\t', " ")));
+    format!("\n{before}{after}\n{}{}", " ".repeat(before.chars().count()), "~".repeat(marked.chars().count()))
 }
 
 impl Warnings {
     /// Adds the counters that are new.
     pub fn watch(&mut self, verified: &Verified, outputs: &Outputs) {
-        let layout = verified.layout();
+        let (layout, sources) = (verified.layout(), &verified.program().sources);
         let written = outputs.warnings.iter().map(|warning| {
             let offset = layout.first_value(warning.map) + warning.offset as usize;
-            (offset, place_of(warning.origin, verified).unwrap_or_default(), warning.mishap)
+            (offset, warning.origin, place_of(warning.origin, sources).unwrap_or_default(), warning.mishap)
         });
         let divisions = layout.divisions.iter().map(|(&(function, at), &offset)| {
             let function = &verified.program().functions[function.0];
-            let place = function.origin(at).and_then(|origin| place_of(origin, verified));
+            let origin = function.origin(at).unwrap_or(Origin::UNKNOWN);
             let numbered = || format!("`{}`, instruction {at}: ", hex_escape(&function.name));
-            (offset, place.unwrap_or_else(numbered), Mishap::DivisionByZero)
+            (offset, origin, place_of(origin, sources).unwrap_or_else(numbered), Mishap::DivisionByZero)
         });
         let mut known: FxHashSet<usize> = self.0.iter().map(|counter| counter.offset).collect();
         let new = written.chain(divisions).filter(|(offset, ..)| known.insert(*offset));
-        self.0.extend(new.map(|(offset, place, mishap)| Counter { offset, place, mishap, is_told: false }));
+        self.0.extend(new.map(|(offset, origin, place, mishap)| Counter {
+            offset,
+            origin,
+            place,
+            mishap,
+            is_told: false,
+        }));
     }
 
-    /// A line for each place that has had its first mishap since the last call.
-    pub fn news(&mut self, region: Memory) -> impl Iterator<Item = String> {
+    /// Each place that has had its first mishap since the last call, with a line that says so.
+    pub fn news(&mut self, region: Memory) -> impl Iterator<Item = (Origin, String, Mishap)> {
         self.0.iter_mut().filter(move |counter| !counter.is_told && region.get(counter.offset) != 0).map(|counter| {
             counter.is_told = true;
-            format!("{}WARNING: {}", counter.place, counter.mishap.words())
+            (counter.origin, format!("{}WARNING: {}", counter.place, counter.mishap.announcement()), counter.mishap)
         })
     }
 
     /// A gap for each place that has had any, and how many.
     pub fn totals(&self, region: Memory) -> Vec<(Gap, u64)> {
-        let counted =
-            self.0.iter().map(|counter| (counter, region.get(counter.offset))).filter(|(_, count)| *count != 0);
+        let counted = self
+            .0
+            .iter()
+            .filter(|counter| counter.mishap.spoils_figures())
+            .map(|counter| (counter, region.get(counter.offset)))
+            .filter(|(_, count)| *count != 0);
         let gap = |(Counter { place, mishap, .. }, count): (&Counter, u64)| {
             let kind = if *mishap == Mishap::DeepStack { GapKind::Stack } else { GapKind::Detail };
             let times = if count == 1 { "once".into() } else { format!("{count} times") };

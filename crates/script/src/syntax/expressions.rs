@@ -1,6 +1,7 @@
 //! Statements and expressions.
 
 use routine::Origin;
+use rustc_hash::FxHashSet;
 
 use super::lexer::Kind;
 use super::parser::Parser;
@@ -87,9 +88,12 @@ impl Parser<'_> {
                     ),
                 }
             }
+            "import" => {
+                return refuse(start, "`import` cannot be inside a block", "put it at the top of the script");
+            }
             "_" if self.spelling(1) == "=" => {
                 self.at += 2;
-                return self.expression();
+                Form::Discard(self.part(Self::expression)?)
             }
             _ => return self.assignment(),
         };
@@ -144,6 +148,10 @@ impl Parser<'_> {
             if !parser.accept("?") {
                 return Ok(condition);
             }
+            if parser.accept(":") {
+                let otherwise = parser.part(Self::expression)?;
+                return Ok(parser.node(start, Form::Else(Box::new(condition), otherwise)));
+            }
             let chosen = parser.part(Self::expression)?;
             parser.expect(":")?;
             let otherwise = parser.part(Self::expression)?;
@@ -168,6 +176,13 @@ impl Parser<'_> {
         Ok(left)
     }
 
+    /// At a parenthesis. A name that only the target or a macro's caller defines is a type if an operand follows it.
+    fn is_cast(&self) -> bool {
+        let is_name = self.spelling(1).starts_with(|first: char| first.is_alphabetic() || first == '_');
+        let is_operand = matches!(self.peek(3), Kind::Word(_) | Kind::Number(_) | Kind::Text(_) | Kind::Mark("("));
+        (self.is_type(1) && self.spelling(2) != "=") || (is_name && self.spelling(2) == ")" && is_operand)
+    }
+
     fn unary(&mut self) -> Outcome<Expression> {
         let start = self.origin();
         let form = match *self.peek(0) {
@@ -179,7 +194,7 @@ impl Parser<'_> {
                 }
                 Form::Unary(mark, Box::new(operand))
             }
-            Kind::Mark("(") if self.is_type(1) => {
+            Kind::Mark("(") if self.is_cast() => {
                 self.at += 1;
                 let kind = self.type_name()?;
                 self.expect(")")?;
@@ -220,6 +235,7 @@ impl Parser<'_> {
         let start = self.origin();
         let form = match self.peek(0).clone() {
             Kind::Mark("{") => return self.block(),
+            Kind::Mark("(") if self.spelling(2) == "=" => self.record()?,
             Kind::Mark("(") => {
                 self.at += 1;
                 let mut elements = self.list(")", Self::expression)?;
@@ -242,27 +258,56 @@ impl Parser<'_> {
             }
             Kind::Word(word) => {
                 self.at += 1;
-                self.after_word(word)?
+                self.after_word(word, start)?
             }
             _ => return self.unexpected("a value"),
         };
         Ok(self.node(start, form))
     }
 
-    fn after_word(&mut self, word: String) -> Outcome<Form> {
+    fn record(&mut self) -> Outcome<Form> {
+        self.expect("(")?;
+        let mut names = FxHashSet::default();
+        let field = |parser: &mut Self| {
+            let (origin, name) = (parser.origin(), parser.word(None, "a field's name")?);
+            if !names.insert(name.clone()) {
+                return refuse(origin, format!("this record has two fields named `{name}`"), "rename one");
+            }
+            parser.expect("=")?;
+            Ok((name, parser.expression()?))
+        };
+        self.list(")", field).map(Form::Record)
+    }
+
+    fn argument(&mut self) -> Outcome<Expression> {
         let start = self.origin();
+        let is_call = self.spelling(1) == "(" && self.spelling(0) != "typeof";
+        if !self.is_type(0) || is_call || self.parameters.iter().any(|name| name == self.spelling(0)) {
+            return self.expression();
+        }
+        self.type_name().map(|kind| self.node(start, Form::Type(kind)))
+    }
+
+    /// `word` has just been taken, at `origin`.
+    fn after_word(&mut self, word: String, origin: Origin) -> Outcome<Form> {
+        let start = self.origin();
+        if word.starts_with('@') {
+            self.maps.push((word.clone(), origin));
+        }
         Ok(match &*word {
             "$#" => Form::Parameter(None),
-            _ if word.starts_with('$') => {
-                word[1..].parse().map_or(Form::Variable(word), |number| Form::Parameter(Some(number)))
-            }
+            _ if word.starts_with('$') => match word[1..].parse() {
+                Ok(0) => return refuse(origin, "there is no parameter $0", "they count from $1"),
+                Ok(number) => Form::Parameter(Some(number)),
+                Err(_) => Form::Variable(word),
+            },
             _ if word.starts_with('@') && self.accept("[") => {
                 let mut parts = self.list("]", Self::expression)?;
                 let key = if parts.len() == 1 { parts.remove(0) } else { self.node(start, Form::Tuple(parts)) };
                 Form::Map(word, Some(Box::new(key)))
             }
             _ if word.starts_with('@') => Form::Map(word, None),
-            "comptime" => self.nested(Self::unary)?.form,
+            "comptime" => Form::Comptime(Box::new(self.nested(Self::unary)?)),
             "if" => {
                 let (condition, chosen) = (self.part(Self::expression)?, self.part(Self::block)?);
                 let otherwise = |parser: &mut Self| {
@@ -280,11 +325,11 @@ impl Parser<'_> {
                 if word == "sizeof" { Form::SizeOf(kind) } else { Form::OffsetOf(kind, path) }
             }
             _ => {
-                self.names.insert(word.clone());
+                self.names.insert(word.trim_start_matches("__builtin_").trim_start_matches("dw_").into());
                 if !self.accept("(") {
                     return Ok(Form::Name(word));
                 }
-                Form::Call(word, self.list(")", Self::expression)?)
+                Form::Call(word, self.list(")", Self::argument)?)
             }
         })
     }

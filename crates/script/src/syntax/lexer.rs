@@ -39,6 +39,12 @@ fn length_while(text: &str, test: impl Fn(char) -> bool) -> usize {
     text.find(|letter| !test(letter)).unwrap_or(text.len())
 }
 
+/// At the start of an item. A probe has a colon, unless a parameter stands for a part of it.
+fn is_probe(text: &str) -> bool {
+    let (head, rest) = text.split_at(length_while(text, |letter| is_word(letter) || "$*".contains(letter)));
+    !head.is_empty() && (rest.starts_with(':') || head.contains('$'))
+}
+
 /// Reads decimal, octal, hexadecimal and scientific numbers, with C's suffixes or a unit of time.
 pub(crate) fn number(text: &str) -> Option<u64> {
     const SECOND: u64 = 1_000_000_000;
@@ -116,10 +122,11 @@ pub(super) fn tokens(text: &str, start: Origin, has_probes: bool) -> Outcome<Vec
                     );
                 }
             },
-            _ if word > 0 && starts_item && rest[word..].starts_with(':') => {
-                let mut in_quotes = false;
+            _ if starts_item && is_probe(rest) => {
+                let (mut in_quotes, mut is_escaped) = (false, false);
                 let ends = |letter: char| {
-                    in_quotes ^= letter == '"';
+                    in_quotes ^= letter == '"' && !is_escaped;
+                    is_escaped = letter == '\\' && !is_escaped;
                     letter == '\n' || (!in_quotes && (letter.is_whitespace() || letter == ',' || letter == '{'))
                 };
                 let length = rest.find(ends).unwrap_or(rest.len());

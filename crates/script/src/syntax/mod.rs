@@ -2,6 +2,7 @@
 
 mod declarations;
 mod expressions;
+mod imports;
 mod lexer;
 mod parser;
 mod preprocessor;
@@ -23,16 +24,36 @@ pub(crate) struct Tree {
     pub clauses: Vec<Clause>,
     /// The clause of each request.
     pub owners: Vec<usize>,
-    /// By name and number of parameters.
-    pub macros: FxHashMap<(String, usize), Macro>,
+    /// A call means the first of its name that takes its arguments.
+    pub macros: FxHashMap<String, Vec<Macro>>,
     pub definitions: Vec<Definition>,
-    pub declared_maps: FxHashMap<String, (Shape, u32)>,
+    pub declared_maps: FxHashMap<String, DeclaredMap>,
     /// The maps that something assigns, or may assign.
     pub assigned_maps: FxHashSet<String>,
     /// The names that appear in the script's own macros.
     pub macro_names: FxHashSet<String>,
     /// The source that holds `prelude.bt`.
     pub prelude: u32,
+    /// The sources that are C headers.
+    pub headers: FxHashSet<u32>,
+}
+
+impl Tree {
+    pub fn find_macro(&self, name: &str, arguments: &[Expression]) -> Option<&Macro> {
+        let sigil = |argument: &Expression| match argument.form {
+            Form::Map(_, None) => "@",
+            Form::Variable(_) => "$",
+            _ => "",
+        };
+        self.macros.get(name)?.iter().find(|known| known.takes(arguments.iter().map(sigil)))
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct DeclaredMap {
+    pub shape: Shape,
+    pub capacity: u32,
+    pub origin: Origin,
 }
 
 #[derive(Debug)]
@@ -48,6 +69,18 @@ pub(crate) struct Macro {
     /// Each with its `$` or `@`, if it has one.
     pub parameters: Vec<String>,
     pub body: Expression,
+    /// A map that it uses and is not given.
+    pub stray_map: Option<(String, Origin)>,
+}
+
+impl Macro {
+    /// Each argument is told by how it starts.
+    fn takes<'a>(&self, arguments: impl ExactSizeIterator<Item = &'a str>) -> bool {
+        let suits = |(parameter, argument): (&String, &str)| {
+            !parameter.starts_with(['$', '@']) || argument.starts_with(&parameter[..1])
+        };
+        self.parameters.len() == arguments.len() && self.parameters.iter().zip(arguments).all(suits)
+    }
 }
 
 /// A C declaration outside any probe. With a name, it is a typedef.
@@ -55,7 +88,15 @@ pub(crate) struct Macro {
 pub(crate) struct Definition {
     pub name: Option<String>,
     pub kind: TypeName,
+    pub attributes: Attributes,
     pub origin: Origin,
+}
+
+/// What changes how a type or a member is laid out.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct Attributes {
+    pub packed: bool,
+    pub alignments: Vec<Expression>,
 }
 
 #[derive(Clone, Debug)]
@@ -67,11 +108,12 @@ pub(crate) enum TypeName {
     Record {
         name: String,
         members: Vec<Member>,
-        packed: bool,
+        attributes: Attributes,
     },
     Enum {
         name: String,
         variants: Vec<(String, Option<Expression>)>,
+        packed: bool,
     },
     Of(Box<Expression>),
 }
@@ -81,6 +123,7 @@ pub(crate) struct Member {
     pub name: String,
     pub kind: TypeName,
     pub width: Option<Expression>,
+    pub attributes: Attributes,
 }
 
 #[derive(Clone, Debug)]
@@ -113,12 +156,21 @@ pub(crate) enum Form {
     },
     Let(String, Option<TypeName>, Option<Part>),
     If(Part, Part, Option<Part>),
+    /// `value ?: otherwise`
+    Else(Part, Part),
     Cast(TypeName, Part),
     SizeOf(TypeName),
     OffsetOf(TypeName, Vec<String>),
     Field(Part, String),
     Index(Part, Part),
     Tuple(Vec<Expression>),
+    Record(Vec<(String, Expression)>),
+    /// The argument of a macro or a builtin.
+    Type(TypeName),
+    /// It must be known as the script is compiled.
+    Comptime(Part),
+    /// `_ = value`
+    Discard(Part),
     /// Statements, and the value.
     Block(Vec<Expression>, Option<Part>),
     While(Part, Part),

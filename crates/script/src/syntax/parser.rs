@@ -7,7 +7,7 @@ use rustc_hash::FxHashSet;
 
 use super::lexer::{Kind, Token};
 use super::preprocessor::Preprocessor;
-use super::{Clause, MAX_DEPTH, Macro, Tree, probes};
+use super::{Attributes, Clause, DeclaredMap, MAX_DEPTH, Macro, Tree, imports, probes};
 use crate::refusal::{Outcome, refuse};
 use crate::{Config, FindHeader, Inputs};
 
@@ -22,6 +22,11 @@ pub(super) struct Parser<'a> {
     pub typedefs: FxHashSet<String>,
     /// The names that the clause in hand mentions.
     pub names: FxHashSet<String>,
+    /// The maps that the macro in hand mentions, and its parameters.
+    pub maps: Vec<(String, Origin)>,
+    pub parameters: Vec<String>,
+    /// Those of the declaration in hand.
+    pub attributes: Attributes,
     inputs: &'a Inputs,
     requests: Vec<Request>,
     config: Config,
@@ -37,11 +42,26 @@ pub(crate) fn parse(
     sources.push(Source { name: "prelude".into(), text: include_str!("../prelude.bt").into(), first_line: 1 });
     let (mut preprocessor, mut tokens) = (Preprocessor::new(sources, header), Vec::new());
     preprocessor.file(prelude, 0, &mut tokens)?;
-    preprocessor.file(0, 0, &mut tokens)?;
+    imports::script(&mut preprocessor, header, 0, &mut tokens)?;
     tokens.push(Token { kind: Kind::End, origin: Origin { source: 0, start: end, end } });
-    let tree = Tree { prelude: prelude as u32, ..Tree::default() };
-    let (typedefs, names, requests, config) = Default::default();
-    let mut parser = Parser { tokens, at: 0, depth: 0, tree, typedefs, names, inputs, requests, config };
+    let headers = (prelude + 1..sources.len()).filter(|&source| !imports::is_script(&sources[source]));
+    let tree =
+        Tree { prelude: prelude as u32, headers: headers.map(|source| source as u32).collect(), ..Tree::default() };
+    let (typedefs, names, maps, parameters, attributes, requests, config) = Default::default();
+    let mut parser = Parser {
+        tokens,
+        at: 0,
+        depth: 0,
+        tree,
+        typedefs,
+        names,
+        maps,
+        parameters,
+        attributes,
+        inputs,
+        requests,
+        config,
+    };
     while *parser.peek(0) != Kind::End {
         parser.item()?;
     }
@@ -158,17 +178,21 @@ impl Parser<'_> {
 
     fn item(&mut self) -> Outcome<()> {
         let origin = self.origin();
-        let in_header = origin.source > self.tree.prelude;
+        let in_header = self.tree.headers.contains(&origin.source);
         match self.spelling(0) {
             ";" => self.at += 1,
             _ if in_header => self.header_item(),
             "struct" | "union" | "enum" | "typedef" => self.definition()?,
+            "config" if origin.source != 0 => {
+                return refuse(origin, "an imported script cannot have a `config` block", "move it to the main script");
+            }
+            "config" if self.tree.clauses.iter().any(|clause| clause.body.origin.source == 0) => {
+                return refuse(origin, "the `config` block comes after a probe", "move it to the top of the script");
+            }
             "config" => self.config()?,
             "let" => self.map_declaration()?,
             "macro" => self.macro_definition()?,
-            word @ ("import" | "fn") => {
-                return refuse(origin, format!("`{word}` is not supported"), "put the code in a macro in this script");
-            }
+            "fn" => return refuse(origin, "`fn` is not supported", "write a macro"),
             _ => self.clause()?,
         }
         Ok(())
@@ -229,21 +253,37 @@ impl Parser<'_> {
                 );
             }
         };
-        self.tree.declared_maps.insert(name, (shape, capacity as u32));
+        let declared = DeclaredMap { shape, capacity: capacity as u32, origin };
+        if self.tree.declared_maps.insert(name.clone(), declared).is_some() {
+            return refuse(origin, format!("{name} is declared twice"), "remove one declaration");
+        }
         self.expect(")")
     }
 
     fn macro_definition(&mut self) -> Outcome<()> {
         self.expect("macro")?;
-        let name = self.word(None, "the macro's name")?;
+        let (origin, name) = (self.origin(), self.word(None, "the macro's name")?);
         self.expect("(")?;
         let parameters = self.list(")", |parser| {
             parser.word(parser.spelling(0).chars().next().filter(|first| "$@".contains(*first)), "a parameter")
         })?;
+        if let Some(twice) = (1..parameters.len()).find(|&index| parameters[..index].contains(&parameters[index])) {
+            return refuse(origin, format!("`{name}` has two parameters named {}", parameters[twice]), "rename one");
+        }
+        (self.maps, self.parameters) = (Vec::new(), parameters);
         let body = self.block()?;
-        let is_prelude = body.origin.source == self.tree.prelude;
+        let (parameters, prelude) = (std::mem::take(&mut self.parameters), self.tree.prelude);
+        let stray_map = self.maps.drain(..).find(|(map, _)| !parameters.contains(map));
+        let is_prelude = origin.source == prelude;
         self.tree.macro_names.extend(self.names.drain().filter(|_| !is_prelude));
-        self.tree.macros.insert((name, parameters.len()), Macro { parameters, body });
+        // The script's own macros come before the prelude's.
+        let namesakes = self.tree.macros.entry(name.clone()).or_default();
+        let place = namesakes.iter().take_while(|known| is_prelude || known.body.origin.source != prelude).count();
+        if namesakes[..place].iter().any(|known| known.takes(parameters.iter().map(String::as_str))) {
+            let help = "rename it, or put the one that takes variables or maps first";
+            return refuse(origin, format!("the macro `{name}` is already defined for such arguments"), help);
+        }
+        namesakes.insert(place, Macro { parameters, body, stray_map });
         Ok(())
     }
 

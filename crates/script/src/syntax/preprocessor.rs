@@ -39,7 +39,8 @@ impl<'a> Preprocessor<'a> {
                 "split it, or use wildcards and macros",
             );
         }
-        let all = tokens(&self.sources[source].text, Origin { source: source as u32, start: 0, end: 0 }, source == 0)?;
+        let is_script = source == 0 || super::imports::is_script(&self.sources[source]);
+        let all = tokens(&self.sources[source].text, Origin { source: source as u32, start: 0, end: 0 }, is_script)?;
         // For each open condition: whether this branch is taken, whether any was, and where it starts.
         let mut conditions: Vec<(bool, bool, Origin)> = Vec::new();
         for run in all.split_inclusive(|token| matches!(token.kind, Kind::Directive(_))) {

@@ -5,6 +5,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use abi::arch::{ContextWord, Word};
+use binary::Elf;
 use debuginfo::Dwarf;
 use debuginfo::calls::{Callee, Signature, Variable, variables_at};
 use debuginfo::location::{self, Source, Storage};
@@ -15,7 +16,7 @@ use patch::Analysis;
 use routine::place::{Location, Piece};
 use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
-use script::Parameter;
+use script::{Parameter, Returned};
 
 /// Pointers and arrays that nest deeper are taken for a loop.
 const MOST_LAYERS: usize = 64;
@@ -53,24 +54,35 @@ impl Debug {
             (&self.module.debug, analysis.function_holding(address).map(|it| &analysis.functions[it]));
         let variables = match function {
             Some(function) if function.entry == address => {
-                let symbol = self.module.symbol_at(address).unwrap_or_default();
-                let callee = Callee {
-                    entry: address,
-                    symbol,
-                    is_local: self.local_symbols.contains(&address),
-                    is_address_taken: analysis.is_pointed_at(function),
-                };
-                let signature = Signature::of(&callee, debug, &self.types).map(|signature| signature.parameters);
+                let signature = self.signature(analysis, address).map(|signature| signature.parameters);
                 signature.or_else(|| self.dwarf().function_holding(address).map(|_| Vec::new()))?
             }
             _ => variables_at(address, function.map_or(address, |it| it.entry), debug, &self.types)?,
         };
         let parameter = |Variable { name, kind, location }| Parameter {
             name,
-            location: located(&location, &kind),
+            location: located(&location, &kind, &self.module.elf),
             kind: self.convert(kind, records),
         };
         Some(variables.into_iter().filter(|variable| !variable.name.is_empty()).map(parameter).collect())
+    }
+
+    /// Of the function that holds an address.
+    fn signature(&self, analysis: &Analysis, address: ModuleAddress) -> Option<Signature> {
+        let function = &analysis.functions[analysis.function_holding(address)?];
+        let callee = Callee {
+            entry: function.entry,
+            symbol: self.module.symbol_at(function.entry).unwrap_or_default(),
+            is_local: self.local_symbols.contains(&function.entry),
+            is_address_taken: analysis.is_pointed_at(function),
+        };
+        Signature::of(&callee, &self.module.debug, &self.types)
+    }
+
+    pub fn returned(&self, analysis: &Analysis, address: ModuleAddress) -> Option<Returned> {
+        let Some(result) = self.signature(analysis, address)?.result else { return Some(Returned::Other) };
+        let is_float = matches!(result.kind.kind, Kind::Float) && matches!(result.kind.size, 4 | 8);
+        Some(if is_float { Returned::Float(result.kind.size as u8) } else { Returned::Other })
     }
 
     pub fn named_types(&self, name: &str, address: Option<ModuleAddress>, records: &mut Records) -> Vec<Type> {
@@ -90,11 +102,11 @@ impl Debug {
     }
 }
 
-fn located(location: &location::Location, kind: &types::Type) -> Location {
+fn located(location: &location::Location, kind: &types::Type, elf: &Elf) -> Location {
     let optimised_out = || Location::Unknown("it is optimised out".into());
     let piece = |&location::Piece { start, size, source: Source { storage, offset } }: &_| {
         let skipped = if storage.is_register() { offset } else { 0 };
-        Piece { start, size, location: source(storage.at(offset - skipped)), skipped: skipped as u8 }
+        Piece { start, size, location: source(storage.at(offset - skipped), elf), skipped: skipped as u8 }
     };
     match location {
         location::Location::Direct(pieces) => {
@@ -109,17 +121,19 @@ fn located(location: &location::Location, kind: &types::Type) -> Location {
             all.extend(kind.parts_outside(pieces).into_iter().map(missing));
             Location::Pieces(all)
         }
-        &location::Location::Indirect(address) => Location::Behind(Box::new(source(address))),
+        &location::Location::Indirect(address) => Location::Behind(Box::new(source(address, elf))),
         location::Location::OptimisedOut => optimised_out(),
         location::Location::Unknown => Location::Unknown("nothing tells for certain where it is".into()),
     }
 }
 
-fn source(Source { storage, offset }: Source) -> Location {
+fn source(Source { storage, offset }: Source, elf: &Elf) -> Location {
     let word = |number: u8| Word::numbered(number.into());
     let location = match storage {
         Storage::General(number) => word(number).filter(|_| offset == 0).map(Location::Register),
-        Storage::Vector(_) | Storage::Extended => Some(Location::Unknown("it is in a vector register".into())),
+        Storage::Vector(number) => (number < 16 && offset == 0).then_some(Location::Vector(number)),
+        Storage::Extended => Some(Location::Unknown("it is in a register that routines cannot read".into())),
+        Storage::ThreadLocal(start) => Some(super::thread_locals::at_offset(elf, start.wrapping_add_signed(offset))),
         Storage::Memory(base) => word(base).map(|base| Location::at(base, offset)),
         Storage::Static(address) => {
             Some(Location::Memory { base: None, index: None, offset: address.0 as i64, in_file: true })

@@ -1,25 +1,26 @@
 //! informer's side of the routines: it reads their ring, adds up their tallies, and runs those that are not in the target.
 
 use std::cell::RefCell;
-use std::io::Read;
+
 use std::mem::offset_of;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use abi::arch::{ContextWord, Word};
-use engine::{Block, LoadedModule, ModuleMap, Region};
-use model::{Gap, GapKind, ReturnAddress, TargetAddress};
+use engine::{Block, ModuleMap, Region};
+use model::{Gap, GapKind};
 use routine::MapId;
 use routine::interpreter::{Interpreter, Surroundings};
 use routine::maps::{self, Area, Memory, RingReader};
 use routine::place::Probe;
 use rustc_hash::FxHashMap;
-use script::output::{Name, Printer, Style, Tally, World};
+use script::output::{Printer, Session, Style, Tally};
 use supervise::Pid;
 
+use super::names::Names;
 use super::sampled::Sampled;
-use super::system::{self, Calibration};
+use super::system::Calibration;
 use super::writer::Writer;
 use super::{Output, Prepared};
 
@@ -30,48 +31,6 @@ const ABANDONED_AFTER: Duration = Duration::from_secs(1);
 
 /// A thread stands still while they run.
 const MOST_RUNS_A_SAMPLE: u64 = 1000;
-
-pub(super) struct Names {
-    /// Each module that a process has had. Routines name one by its index.
-    pub images: Vec<ModuleMap>,
-    max_cat_bytes: u32,
-}
-
-impl World for Names {
-    fn name(&self, image: u64, address: u64, returns_there: bool) -> Option<Name> {
-        let address = TargetAddress(address);
-        let inside = if returns_there { ReturnAddress(address).within_call() } else { address };
-        let LoadedModule { file: module, bias, .. } = self.images.get(image as usize)?.module_at(inside)?;
-        let inside = bias.to_module(inside);
-        let (function, start) = match module.function_holding(inside) {
-            Some(function) => (module.function_name(function.range.start), function.range.start),
-            None => module
-                .symbols()
-                .find(|symbol| inside - symbol.address < symbol.size)
-                .map(|symbol| (module.debug.name(&symbol.name), symbol.address))?,
-        };
-        Some(Name {
-            function,
-            offset: address - bias.to_target(start),
-            module: module.elf.path.to_string_lossy().into(),
-        })
-    }
-
-    fn time(&self, format: &str, nanoseconds: Option<u64>) -> String {
-        system::format_time(format, nanoseconds)
-    }
-
-    fn user(&self, uid: u32) -> String {
-        system::user_name(uid)
-    }
-
-    fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String> {
-        let (mut bytes, most) = (Vec::new(), self.max_cat_bytes as usize);
-        let read = std::fs::File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
-        bytes.truncate(most);
-        read.map(|length| (bytes, length > most)).map_err(|error| error.to_string())
-    }
-}
 
 /// Where the text of each version of the routines goes.
 #[derive(Clone)]
@@ -169,6 +128,14 @@ impl Surroundings for Immediate<'_> {
         self.sampled.map_or(0, |sampled| sampled.function)
     }
 
+    fn thread_pointer(&mut self) -> u64 {
+        self.sampled.map_or(0, |sampled| sampled.thread_pointer)
+    }
+
+    fn parent(&mut self) -> u64 {
+        self.sampled.map_or(std::os::unix::process::parent_id().into(), Sampled::parent)
+    }
+
     fn processor(&mut self) -> u64 {
         self.sampled.and_then(|sampled| sampled.thread.processor()).unwrap_or(0)
     }
@@ -216,8 +183,9 @@ impl Host {
         let region = Memory(self.region.words());
         if let Some((map, (start, command))) = self.latest.outputs.session.zip(self.began) {
             let cell = self.latest.verified.layout().table(map, region).cell();
-            region.set(cell, start);
-            region.set(cell + 8, command as u64);
+            let [to_monotonic, to_atomic, to_calendar] = self.clock.offsets;
+            let session = Session { start, command: command as u64, to_monotonic, to_atomic, to_calendar };
+            (cell..).step_by(8).zip(session.words()).for_each(|(at, word)| region.set(at, word));
         }
     }
 
@@ -376,6 +344,9 @@ impl Host {
             return false;
         }
         self.clock.refresh(Memory(self.region.words()));
+        if self.latest.outputs.session.is_some() && self.clock.compare_clocks() {
+            self.describe_session();
+        }
         let is_behind = self.outlet.writer.borrow_mut().is_behind();
         let records = if is_behind { 0 } else { self.read_ring(RECORDS_A_ROUND, false) };
         for index in 0..self.intervals.len() {

@@ -137,6 +137,8 @@ fn surveyed<T>(
         settings: settings.filter(|(name, _)| script::Config::is_variable(name)).collect(),
         processors: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
         ring_room: system::spare_address_space(),
+        has_command: true,
+        warnings: script::Warnings::Usual,
     };
     let front = match object {
         Some(bytes) => routine::object::load(&bytes, &mut sources).map(|object| Front::Object(object.into())),
@@ -144,7 +146,7 @@ fn surveyed<T>(
     };
     let survey = |front: Front| {
         let (requests, missing) = match &front {
-            Front::Script(script, _) => (script.requests.clone(), script.config.missing_probes),
+            Front::Script(script, _) => (script.requests.clone(), script.config.missing_probes()),
             Front::Object(object) => {
                 (object.requests.iter().map(|(request, _)| request.clone()).collect(), Missing::Error)
             }
@@ -231,7 +233,7 @@ impl Prepared {
                     None => script.compile(&points, &survey)?,
                 };
                 *shared = Some(compiled.shared.into());
-                (compiled.program, compiled.outputs, compiled.runs, script.config.max_cat_bytes)
+                (compiled.program, compiled.outputs, compiled.runs, script.config.max_cat_bytes())
             }
             Front::Object(object) => {
                 let mut runs = Vec::new();
@@ -317,6 +319,10 @@ impl Prepared {
             |script: &Script| script.mentions("ustack") || (helper == Helper::Image && script.mentions("usym"));
         self.verified.uses(helper)
             || matches!(&self.front, Front::Script(script, _) if is_written(script) && self.has_missing_probes())
+    }
+
+    pub(super) fn may_read_errno(&self) -> bool {
+        matches!(&self.front, Front::Script(script, _) if script.mentions("errno") || script.mentions("__errno_location"))
     }
 
     /// The files that it was made from, and those that it probes.

@@ -17,6 +17,7 @@ pub(super) struct Sampled<'a> {
     pub is_whole: bool,
     /// The start of the innermost function, so that all its samples share one key of a map.
     pub function: u64,
+    pub thread_pointer: u64,
     memory: &'a supervise::Memory,
     /// What the policy hides.
     private: Vec<Range<u64>>,
@@ -41,7 +42,25 @@ impl<'a> Sampled<'a> {
             frame.file.as_ref().and_then(start).unwrap_or(frame.address.shown()).0
         });
         let (thread, memory) = (sample.thread, sample.memory.uncached());
-        Self { thread, context, frames, is_whole: sample.stack.end.is_whole(), function, memory, private }
+        Self {
+            thread,
+            context,
+            frames,
+            is_whole: sample.stack.end.is_whole(),
+            function,
+            thread_pointer: registers.thread_pointer().0,
+            memory,
+            private,
+        }
+    }
+
+    /// The id of the process's parent, or 0.
+    pub fn parent(&self) -> u64 {
+        let status = std::fs::read(format!("/proc/{}/status", self.thread.tid)).unwrap_or_default();
+        String::from_utf8_lossy(&status)
+            .lines()
+            .find_map(|line| line.strip_prefix("PPid:")?.trim().parse().ok())
+            .unwrap_or(0)
     }
 
     /// Says how many bytes it has filled.

@@ -24,6 +24,8 @@ pub(super) struct Mapped {
     /// With its unwind table, if routines walk the stack.
     pub unwound: Option<Module>,
     pub private: Vec<Range<u64>>,
+    /// What tells routines where `errno` is, if they ask and this is the C library.
+    pub errno: Option<u64>,
 }
 
 #[derive(Clone, Default)]
@@ -49,6 +51,8 @@ impl Space {
         for (file, module) in self.modules.iter().filter_map(|module| Some((module.file?, module))) {
             area.set(offset_of!(Area, biases) + 8 * file, module.bias.0);
         }
+        let errno = self.modules.iter().find_map(|module| module.errno);
+        area.set(offset_of!(Area, biases) + 8 * script::ERRNO_BIAS, errno.unwrap_or(0));
         let unwound = self.modules.iter().filter_map(|module| module.unwound).take(MODULES);
         for (index, word) in unwound.clone().flat_map(|module| module.words()).enumerate() {
             area.set(offset_of!(Area, walk.modules) + 8 * index, word);

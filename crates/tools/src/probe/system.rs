@@ -36,16 +36,39 @@ fn sample() -> (u64, u64) {
     (0..5).map(read).min().map_or((0, 0), |(spread, before, time)| (before + spread / 2, time))
 }
 
+fn offsets() -> [u64; 3] {
+    [libc::CLOCK_MONOTONIC, libc::CLOCK_TAI, libc::CLOCK_REALTIME].map(|clock| {
+        let read = |_| {
+            let (before, time, after) = (since_boot(), now(clock), since_boot());
+            (after - before, time.wrapping_sub(before.midpoint(after)))
+        };
+        (0..3).map(read).min().map_or(0, |(_, offset)| offset)
+    })
+}
+
 /// Keeps the routines' clock, which reads the time-stamp counter, in step with the kernel's.
 pub(super) struct Calibration {
     first: (u64, u64),
     current: Clock,
+    /// How far the monotonic clock, atomic time and the calendar are ahead of the time since boot.
+    pub offsets: [u64; 3],
 }
 
 impl Calibration {
     pub fn start() -> Self {
         let first = sample();
-        Self { first, current: Clock { ticks: first.0, nanoseconds: first.1, rate: 0 } }
+        Self { first, current: Clock { ticks: first.0, nanoseconds: first.1, rate: 0 }, offsets: offsets() }
+    }
+
+    /// Says whether a clock has been set, or the machine suspended. Less than that would only add jitter.
+    pub fn compare_clocks(&mut self) -> bool {
+        let offsets = offsets();
+        let has_moved =
+            offsets.iter().zip(self.offsets).any(|(now, then)| (now.wrapping_sub(then) as i64).abs() > 1_000_000);
+        if has_moved {
+            self.offsets = offsets;
+        }
+        has_moved
     }
 
     /// The time that a routine would read now.
@@ -78,10 +101,14 @@ impl Calibration {
     }
 }
 
-/// `strftime(3)` in local time, with `%f` for microseconds.
 pub(super) fn format_time(format: &str, nanoseconds_since_boot: Option<u64>) -> String {
     let present = now(libc::CLOCK_REALTIME);
     let time = nanoseconds_since_boot.map_or(present, |then| present.wrapping_sub(since_boot()).wrapping_add(then));
+    format_date(format, time)
+}
+
+/// `strftime(3)` in local time, with `%f` for microseconds. `time` is in nanoseconds since 1970.
+pub(super) fn format_date(format: &str, time: u64) -> String {
     let parts: Vec<String> =
         format.split("%%").map(|part| part.replace("%f", &format!("{:06}", time % SECOND / 1000))).collect();
     let (format, seconds) = (CString::new(parts.join("%%")).unwrap_or_default(), (time / SECOND) as libc::time_t);

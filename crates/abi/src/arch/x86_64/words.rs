@@ -29,7 +29,7 @@ impl ContextWord for Word {
     }
 
     fn named(name: &str) -> Option<Self> {
-        let short = name.strip_prefix(['r', 'e']);
+        let short = if name == "pc" { Some("ip") } else { name.strip_prefix(['r', 'e']) };
         Self::NAMES.iter().find(|(_, known)| *known == name || Some(*known) == short).map(|(word, _)| *word)
     }
 }

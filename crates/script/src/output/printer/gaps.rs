@@ -3,11 +3,14 @@
 use std::mem::offset_of;
 
 use model::{Gap, GapKind};
+use routine::Origin;
 use routine::maps::{Home, Memory, Region, Shape};
 use text::{escape_json, hex_escape};
 
 use super::{Printer, Style};
-use crate::output::Channel;
+use crate::Warnings;
+use crate::output::value::quoted;
+use crate::output::{Channel, Mishap};
 
 /// The counters of the region that spoil figures: the kind of gap, what happened, and what came of it.
 const SHORTFALLS: [(usize, GapKind, &str, &str); 4] = [
@@ -43,10 +46,21 @@ pub fn gap_as_json(gap: &Gap) -> String {
 }
 
 impl Printer {
-    fn keep_gap(&mut self, gap: &Gap) {
+    pub(super) fn keep_gap(&mut self, gap: &Gap) {
         if self.style == Style::Json {
             self.text += &gap_as_json(gap);
         }
+    }
+
+    /// Puts `line` on the terminal, and in JSON also gives the message a line of this `kind`.
+    pub(super) fn complain(&mut self, kind: &str, origin: Origin, message: &str, line: String) {
+        if self.style == Style::Json
+            && let Some((file, line, column)) = origin.locate(&self.verified.program().sources)
+        {
+            let place = format!("\"filename\": {}, \"line\": {line}, \"col\": {column}", quoted(file));
+            self.text += &format!("{{\"type\": \"{kind}\", \"msg\": {}, {place}}}\n", quoted(message));
+        }
+        self.complaints.push(line);
     }
 
     /// The reason must be escaped.
@@ -69,7 +83,15 @@ impl Printer {
             self.reported_events += lost;
             self.count("lost_events", "events", lost, format!("Lost {lost} events\n"));
         }
-        self.complaints.extend(self.warnings.news(region));
+        let is_wanted = self.outputs.wanted_warnings != Warnings::None;
+        for (origin, line, mishap) in self.warnings.news(region).filter(|_| is_wanted).collect::<Vec<_>>() {
+            match mishap {
+                Mishap::ScriptDivisionByZero | Mishap::IndexOutside | Mishap::OwnIndexOutside => {
+                    self.complain("runtime_error", origin, &mishap.announcement(), line)
+                }
+                _ => self.complaints.push(line),
+            }
+        }
     }
 
     /// Says how many updates a map has lost since it was last printed.
@@ -84,6 +106,9 @@ impl Printer {
         state.reported_losses += new;
         let remedy = match self.outputs.channels.first() {
             Some((_, Channel::Events(_))) => {
+                if new != 0 && new == lost && self.outputs.wanted_warnings != Warnings::None {
+                    self.complaints.push(format!("WARNING: Map full; can't update element of {name}"));
+                }
                 format!("Declare it larger: `let {name} = hash({});`.", u64::from(map.capacity) * 16)
             }
             _ => "Raise its max_entries.".into(),

@@ -51,7 +51,7 @@ impl Prepared {
         let (files, analyses) = (slice::from_ref(&file), slice::from_ref(analysis));
         let mut survey = Survey { files, analyses, first_bias: bias, points: Vec::new(), notices: Vec::new() };
         let ignores_missing =
-            matches!(&self.front, Front::Script(it, _) if it.config.missing_probes == Missing::Ignore);
+            matches!(&self.front, Front::Script(it, _) if it.config.missing_probes() == Missing::Ignore);
         let (mut named, mut gaps) = (vec![Named::new(); self.requests.len()], Vec::new());
         for &(index, file_pattern) in &late_module.file_patterns {
             let (request, missing) = (

@@ -6,7 +6,7 @@ use patch::Analysis;
 use routine::Diagnostic;
 use routine::place::{self, Location, Probe, Request};
 use routine::types::{Records, Type};
-use script::{Missing, Parameter, Target};
+use script::{Missing, Parameter, Returned, Target};
 
 use crate::probe::Options;
 use crate::probe::files::{self, FilePattern, Found, ProbedFile};
@@ -165,6 +165,16 @@ impl Target for Survey<'_> {
         own.filter(|own| !own.is_empty()).unwrap_or_else(|| {
             self.files.iter().filter_map(ProbedFile::debug).flat_map(|it| it.named_types(name, None, records)).collect()
         })
+    }
+
+    fn thread_local(&self, point: usize, name: &str) -> Option<(Location, u64)> {
+        crate::probe::thread_locals::named(&self.files[self.place_of(&self.points[point])?.0].module, name)
+    }
+
+    fn returned(&self, point: usize) -> Returned {
+        let place = self.place_of(&self.points[point]);
+        let known = place.and_then(|(file, at)| self.files[file].debug()?.returned(&self.analyses[file], at.address));
+        known.unwrap_or(Returned::Unknown)
     }
 
     fn symbol(&self, points: &[usize], name: &str) -> Result<Vec<(u64, u64)>, String> {

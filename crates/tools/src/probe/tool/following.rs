@@ -68,6 +68,11 @@ impl Probing {
             file: known.file,
             unwound: unwound.flatten(),
             private: private.iter().map(moved).collect(),
+            errno: self
+                .prepared
+                .may_read_errno()
+                .then(|| crate::probe::thread_locals::errno_word(&module.elf, bias))
+                .flatten(),
         }
     }
 

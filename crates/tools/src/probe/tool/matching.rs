@@ -7,7 +7,7 @@ use engine::{ModuleFile, Planner, Sink};
 use model::{Gap, GapKind};
 use patch::Analysis;
 use routine::arch::{Backend, Native};
-use routine::maps::FILES;
+
 use rustc_hash::FxHashMap;
 use text::os_text;
 
@@ -112,7 +112,7 @@ impl Probing {
         let elf = &module.elf;
         let is_program = !elf.position_independent || (elf.has_interpreter && elf.dynamic.soname.is_none());
         let bias = self.bias_of_programs.filter(|_| is_program).unwrap_or(self.files);
-        if bias == FILES {
+        if bias == script::ERRNO_BIAS {
             return Err(TOO_MANY.into());
         }
         let file_patterns =

@@ -8,7 +8,7 @@ use abi::system_call::THREAD_CONTROL;
 use engine::{ModuleFile, Planner, Sink, Site};
 use model::{Gap, GapKind, ModuleAddress};
 use patch::{Analysis, Trigger};
-use routine::maps::{self, FILES, LISTED_SITES, Memory};
+use routine::maps::{self, LISTED_SITES, Memory};
 use routine::{Nanoseconds, Origin};
 use text::os_text;
 
@@ -120,7 +120,7 @@ impl Probing {
             return Ok(self.library.entries[general as usize]);
         };
         let known = self.modules.entry(module.id).or_default();
-        if self.listed == LISTED_SITES || (known.file.is_none() && self.files == FILES) {
+        if self.listed == LISTED_SITES || (known.file.is_none() && self.files == script::ERRNO_BIAS) {
             return Err("too many system calls need their own address");
         }
         let file = *known.file.get_or_insert(self.files);

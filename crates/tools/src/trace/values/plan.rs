@@ -199,7 +199,7 @@ impl Planning {
             Storage::Memory(_) => {
                 self.append(step(Operation::Stack, 0, (offset - Native::FRAME_ADDRESS) as usize, size as usize), size)
             }
-            Storage::Static(_) | Storage::Constant(_) | Storage::Address(_) => return None,
+            Storage::Static(_) | Storage::ThreadLocal(_) | Storage::Constant(_) | Storage::Address(_) => return None,
         };
         self.copied.push((storage.at(offset), at));
         Some(at + skipped as usize)

@@ -51,7 +51,7 @@ fn can_be_recorded(piece: &Piece) -> bool {
     match storage {
         Storage::Memory(base) => base == Native::STACK_POINTER && (Native::FRAME_ADDRESS..1 << 16).contains(&offset),
         Storage::Vector(number) => number < 16 && piece.source.advanced(piece.size).offset <= 16,
-        Storage::Static(_) => false,
+        Storage::Static(_) | Storage::ThreadLocal(_) => false,
         _ => true,
     }
 }

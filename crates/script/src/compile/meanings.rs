@@ -1,0 +1,97 @@
+//! What a script has said of a number, beyond its type.
+//!
+//! Arithmetic gives an `int64` wherever that holds the result, so the type alone does not tell whether the script
+//! means a number to be signed. Nor does it tell which clock a time is from. Both are read off the expression, and
+//! remembered for the variable or the map that it is assigned to.
+
+use routine::types::Type;
+
+use super::Compiler;
+use super::values::{Place, Value};
+use super::variables::VariableKey;
+use crate::syntax::{Expression, Form};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Meaning {
+    Plain,
+    /// Its type is spelt out in the script or in the target.
+    Typed,
+    /// The result of a subtraction, which may be negative whatever its operands are.
+    Difference,
+    MonotonicTime,
+    AtomicTime,
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) enum Holder {
+    Variable(VariableKey),
+    Map(String),
+}
+
+fn is_negative(value: &Value) -> bool {
+    matches!(value.place, Place::Constant(number) if (number as i64) < 0) && value.kind != Type::UNSIGNED
+}
+
+impl<'a> Compiler<'a> {
+    /// `value` is what the expression gives.
+    pub(super) fn meaning(&mut self, expression: &'a Expression, value: &Value) -> Meaning {
+        let holder = match &expression.form {
+            _ if is_negative(value) => return Meaning::Typed,
+            Form::Cast(..) | Form::Field(..) | Form::Unary("*", _) => return Meaning::Typed,
+            Form::Binary("-", ..) | Form::Unary("-", _) if !matches!(value.place, Place::Constant(_)) => {
+                return Meaning::Difference;
+            }
+            Form::Call(name, arguments) if name == "nsecs" => {
+                return match arguments.first().map(|clock| &clock.form) {
+                    Some(Form::Name(clock)) if clock == "monotonic" => Meaning::MonotonicTime,
+                    Some(Form::Name(clock)) if clock.ends_with("tai") => Meaning::AtomicTime,
+                    _ => Meaning::Plain,
+                };
+            }
+            Form::Name(name) if name == "pid" || name == "tid" => return Meaning::Typed,
+            Form::Name(name) => {
+                return self.with_argument(name, |this, given| this.meaning(given, value)).unwrap_or(Meaning::Plain);
+            }
+            Form::Variable(name) => self.key_of_variable(name).map(Holder::Variable),
+            Form::Map(name, _) => Some(Holder::Map(self.map_name(name))),
+            _ => None,
+        };
+        holder.and_then(|holder| self.known.meanings.get(&holder).copied()).unwrap_or(Meaning::Plain)
+    }
+
+    /// Notes an assignment to something that holds a `known` so far.
+    pub(super) fn learn_meaning(&mut self, holder: Holder, known: Option<&Type>, meaning: Meaning, value: &Value) {
+        let was_typed = self.known.meanings.get(&holder) == Some(&Meaning::Typed);
+        let is_signed = |kind: &Type| matches!(kind, Type::Integer { signed: true, .. });
+        let was_signed = was_typed && known.is_some_and(is_signed);
+        if (value.kind == Type::UNSIGNED && was_signed)
+            || (known == Some(&Type::UNSIGNED) && meaning == Meaning::Typed && is_signed(&value.kind))
+        {
+            self.caution(self.code.origin, "integers of different signs are assigned: a uint64 is cast to an int64");
+        }
+        if meaning != Meaning::Plain {
+            self.known.meanings.entry(holder).or_insert(meaning);
+        }
+    }
+
+    /// A `uint64` that meets a number that is meant to be signed is taken as signed too.
+    pub(super) fn reconcile_signs(&mut self, [left, right]: [(&'a Expression, &mut Value); 2]) {
+        let [unsigned, signed] = if left.1.kind == Type::UNSIGNED { [left, right] } else { [right, left] };
+        let is_positive = matches!(signed.1.place, Place::Constant(number) if number as i64 >= 0);
+        if unsigned.1.kind != Type::UNSIGNED
+            || !matches!(signed.1.kind, Type::Integer { signed: true, .. })
+            || is_positive
+        {
+            return;
+        }
+        match self.meaning(signed.0, signed.1) {
+            Meaning::Typed => self.caution(
+                unsigned.0.origin,
+                "integers of different signs: this uint64 is cast to an int64; write the cast to accept that",
+            ),
+            Meaning::Difference => {}
+            _ => return,
+        }
+        unsigned.1.kind = Type::SIGNED;
+    }
+}
