@@ -91,7 +91,7 @@ impl<'a> Compiler<'a> {
         } else if let Some((_, why, help)) = REFUSED.iter().find(|(names, ..)| names.contains(&name)) {
             self.refuse(format!("`{name}` is not available: {why}"), *help)
         } else if Self::is_summary(name) {
-            self.refuse(format!("{name}() gathers values in a map"), format!("assign it to one: `@name = {name}(...)`"))
+            self.summarise(name, arguments).map(|()| Value::NOTHING)
         } else if let Some(namesakes) = tree.macros.get(name) {
             self.refuse_call(name, namesakes)
         } else {
@@ -138,6 +138,7 @@ impl<'a> Compiler<'a> {
                 Ok(Value::at(Type::String { size: 16, own: false }, text))
             }
             "probetype" => Ok(Value::text(provider(self.probe()).as_bytes(), true)),
+            "func" if !self.is_sample() && !self.in_target() => self.context(name).map(|_| Value::NOTHING),
             "func" if self.is_sample() || !self.script.config.is_on("cpp_demangle") => {
                 let context = self.context("func")?;
                 self.code.set(R1, context);

@@ -9,7 +9,7 @@ use routine::types::Type;
 
 use super::Compiler;
 use super::meanings::Meaning;
-use super::values::{Place, Value};
+use super::values::Value;
 use crate::output::{Mishap, Session};
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
@@ -66,7 +66,7 @@ impl<'a> Compiler<'a> {
     /// `strftime`
     pub(super) fn timestamp(&mut self, format: &'a Expression, time: &'a Expression) -> Outcome<Value> {
         let (format, mut value) = (self.constant_text(format)?, self.integer(time)?);
-        if matches!(value.place, Place::Constant(number) if (number as i64) < 0) && value.kind != Type::UNSIGNED {
+        if value.exact().is_some_and(i128::is_negative) {
             return self.refuse("this time is negative", "give nanoseconds since boot");
         }
         match self.meaning(time, &value) {

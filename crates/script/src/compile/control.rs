@@ -34,8 +34,9 @@ fn has_effect(expression: &Expression) -> bool {
 
 impl<'a> Compiler<'a> {
     pub(super) fn statement(&mut self, statement: &'a Expression) {
-        let top = self.top;
+        let (top, destination) = (self.top, self.destination.take());
         let outcome = self.value(statement);
+        self.destination = destination;
         let mut last = statement;
         while let Form::Block(_, Some(value)) = &last.form {
             last = value;
@@ -148,6 +149,9 @@ impl<'a> Compiler<'a> {
             }
             Form::For { variable, over, end: None, body } => {
                 self.scoped(|this| this.over_map(variable, over, body, statement.origin))?
+            }
+            Form::Return(_) if self.scope != 0 => {
+                return self.refuse("a macro cannot `return`", "let it give a value, and test that in the probe");
             }
             Form::Return(value) => {
                 value.as_deref().map(|value| self.integer(value)).transpose()?;

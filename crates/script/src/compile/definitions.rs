@@ -5,11 +5,11 @@ use std::sync::Arc;
 use routine::Builder;
 use routine::instruction::Size;
 use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::Compiler;
 use super::values::{Value, foreign};
-use crate::refusal::Outcome;
+use crate::refusal::{Outcome, refuse};
 use crate::syntax::{Attributes, Expression, Form, MAX_DEPTH, Member, TypeName};
 
 #[derive(Default)]
@@ -52,9 +52,13 @@ impl<'a> Compiler<'a> {
         let tree = &self.script.tree;
         self.scopes.push(Default::default());
         self.add_map(routine::maps::Map::cell("constants", routine::maps::Home::Shared, 8));
+        let mut own = FxHashSet::default();
         // A struct may point at one that is defined later.
         for definition in &tree.definitions {
             if let TypeName::Record { name, .. } = &definition.kind {
+                if definition.origin.source == 0 && !own.insert(name) {
+                    return refuse(definition.origin, format!("`{name}` is defined twice"), "remove one definition");
+                }
                 let id = self.records.add(Record { name: name.clone(), ..Record::default() });
                 self.definitions.types.insert(name.clone(), Type::Record(id));
             }

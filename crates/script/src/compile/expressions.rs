@@ -118,7 +118,14 @@ impl<'a> Compiler<'a> {
             Form::Text(text) => Ok(Value::text(text, true)),
             Form::Parameter(None) => Ok(Value::literal(positional.len() as u64, false)),
             Form::Parameter(Some(index)) => {
-                Ok(parameter(positional.get(index.wrapping_sub(1)).map_or("0", String::as_str)))
+                let given = positional.get(index - 1);
+                if given.is_none() {
+                    self.caution(
+                        expression.origin,
+                        format!("Positional parameter ${index} is not provided, and is taken as 0"),
+                    );
+                }
+                Ok(parameter(given.map_or("0", String::as_str)))
             }
             Form::Variable(name) => self.variable(name),
             Form::Map(name, key) => self.read_map(&self.map_name(name), key.as_deref()),
@@ -135,6 +142,9 @@ impl<'a> Compiler<'a> {
                 if !matches!(*operator, "<<" | ">>" | "-") {
                     let [first, second] = &mut values;
                     self.reconcile_signs([(left, first), (right, second)]);
+                }
+                if ![left, right].iter().any(|operand| matches!(operand.form, Form::Cast(..))) {
+                    self.check_literals(operator, values[0].exact(), values[1].exact())?;
                 }
                 let (are_truths, [left, right]) = (values.iter().all(|value| value.kind == Type::Bool), values);
                 let result = self.arithmetic(operator, left, right)?;
@@ -217,6 +227,9 @@ impl<'a> Compiler<'a> {
         match operator {
             "*" => self.element(value, Value::literal(0, false)),
             _ if matches!(value.kind, Type::Pointer(_)) => self.mismatch("an integer", &value),
+            "-" if value.exact().is_some_and(|number| number > 1 << 63) => {
+                self.check_literals(operator, Some(0), value.exact()).map(|()| value)
+            }
             "~" => {
                 let kind = match (self.meaning(operand, &value), &value.kind) {
                     (Meaning::Typed, Type::Integer { .. }) | (_, Type::Bool) => Some(value.kind.clone()),
@@ -231,6 +244,22 @@ impl<'a> Compiler<'a> {
                 value => Value { kind: Type::SIGNED, ..value },
             }),
         }
+    }
+
+    /// Refuses arithmetic on constants whose result no integer type holds.
+    fn check_literals(&self, operator: &str, left: Option<i128>, right: Option<i128>) -> Outcome<()> {
+        let (Some(left), Some(right)) = (left, right) else { return Ok(()) };
+        let result = match operator {
+            "+" => left + right,
+            "-" => left - right,
+            "*" => left.saturating_mul(right),
+            "<<" | ">>" if !(0..64).contains(&right) => i128::MAX,
+            _ => 0,
+        };
+        if !(i64::MIN.into()..=u64::MAX.into()).contains(&result) {
+            return self.refuse("this overflows 64 bits", "cast an operand if it is meant to wrap");
+        }
+        Ok(())
     }
 
     /// Leaves `left` in r0. It must not be there beforehand.
@@ -276,7 +305,7 @@ impl<'a> Compiler<'a> {
             (_, "/" | "%", _) if matches!(right.place, Place::Constant(0)) => {
                 return self.refuse("this divides by zero", "check the divisor");
             }
-            (Type::Pointer(_), "-", Type::Pointer(_)) => kind = Type::SIGNED,
+
             (Type::Pointer(to), "+" | "-", other) if !matches!(other, Type::Pointer(_)) => {
                 let size = Value::literal(self.records.size(to).max(1).into(), false);
                 (kind, right) = (left.kind.clone(), self.arithmetic("*", size, right)?);
@@ -292,7 +321,8 @@ impl<'a> Compiler<'a> {
         if let (Place::Constant(a), Place::Constant(b)) = (&left.place, &right.place) {
             let number = operation.apply(true, *a, *b);
             // Literals grow into a uint64 rather than overflow.
-            let overflows = (*a | *b) as i64 >= 0 && (number as i64) < 0 && operator != "-";
+            let is_growth = if operator == "-" { left.exact() >= right.exact() } else { (*a | *b) as i64 >= 0 };
+            let overflows = is_growth && (number as i64) < 0;
             return Ok(if kind == Type::SIGNED {
                 Value::literal(number, !overflows)
             } else {

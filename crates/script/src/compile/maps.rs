@@ -7,6 +7,7 @@ use routine::{Helper, MapId};
 
 use super::emptying::Seen;
 use super::meanings::{Holder, Meaning};
+use super::summaries::Destination;
 use super::values::{Value, unify};
 use super::{Compiler, Placed};
 use crate::Warnings;
@@ -255,19 +256,17 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn assign_map(&mut self, name: &str, key: Option<&'a Expression>, value: &'a Expression) -> Outcome<()> {
-        if let Form::Block(statements, Some(last)) = &value.form
-            && matches!(&last.form, Form::Call(function, _) if Self::is_summary(function))
-        {
-            return self.scoped(|this| this.block(statements, None).and_then(|_| this.assign_map(name, key, last)));
-        }
-        if let Form::Call(function, arguments) = &value.form
-            && Self::is_summary(function)
-            && self.script.tree.find_macro(function, arguments).is_none()
-        {
-            return self.summarise(name, key, function, arguments, value);
+        // A function such as `count` may lie at the end of a block or a macro, and does the assigning itself.
+        let destination = Destination { map: name.into(), key, scope: self.scope, is_reached: false };
+        let outer = self.destination.replace(destination);
+        let given = self.value(value);
+        let is_summary = std::mem::replace(&mut self.destination, outer).is_some_and(|it| it.is_reached);
+        let given = given?;
+        if is_summary && given.kind == Type::Void {
+            return Ok(());
         }
         // The value's type is learnt even if the key's cannot be yet.
-        let (written, value) = (value, self.held(value)?);
+        let (written, value) = (value, self.at(value, |this| this.own(given).and_then(|given| this.hold(given)))?);
         let summary = |this: &Self, name: &str| this.known.maps.get(name).and_then(|facts| facts.summary.clone());
         let source =
             if let Form::Map(source, _) = &written.form { summary(self, &self.map_name(source)) } else { None };
@@ -393,9 +392,15 @@ impl<'a> Compiler<'a> {
         let placed = self.place_for_reading(&name)?;
         let Some(key) = self.key_slot(&placed, &key)? else {
             self.code.push(Instruction::MapValue { to: R1, map: placed.map, offset: 0 });
-            self.code.set(R2, self.made.program.maps[placed.map.0].value_size as i32);
+            let size = self.made.program.maps[placed.map.0].value_size as i32;
+            self.code.load(R6, R1, 0);
+            // Either of its first two words may be what shows that it is set.
+            self.code.load(R0, R1, (size - 8).min(8));
+            self.code.compute(Operation::Or, R6, R0);
+            self.code.set(R2, size);
             self.code.helper(Helper::Zero);
-            return Ok(Value::truth(true));
+            self.code.set(R0, R6);
+            return self.cast(Value::result(Type::UNSIGNED), &Type::Bool);
         };
         self.keyed(if function == "delete" { Helper::Delete } else { Helper::Lookup }, placed.map, key);
         let (absent, done) = (self.code.label(), self.code.label());

@@ -28,15 +28,11 @@ pub(super) enum Holder {
     Map(String),
 }
 
-fn is_negative(value: &Value) -> bool {
-    matches!(value.place, Place::Constant(number) if (number as i64) < 0) && value.kind != Type::UNSIGNED
-}
-
 impl<'a> Compiler<'a> {
     /// `value` is what the expression gives.
     pub(super) fn meaning(&mut self, expression: &'a Expression, value: &Value) -> Meaning {
         let holder = match &expression.form {
-            _ if is_negative(value) => return Meaning::Typed,
+            _ if value.exact().is_some_and(i128::is_negative) => return Meaning::Typed,
             Form::Cast(..) | Form::Field(..) | Form::Unary("*", _) => return Meaning::Typed,
             Form::Binary("-", ..) | Form::Unary("-", _) if !matches!(value.place, Place::Constant(_)) => {
                 return Meaning::Difference;
@@ -77,7 +73,7 @@ impl<'a> Compiler<'a> {
     /// A `uint64` that meets a number that is meant to be signed is taken as signed too.
     pub(super) fn reconcile_signs(&mut self, [left, right]: [(&'a Expression, &mut Value); 2]) {
         let [unsigned, signed] = if left.1.kind == Type::UNSIGNED { [left, right] } else { [right, left] };
-        let is_positive = matches!(signed.1.place, Place::Constant(number) if number as i64 >= 0);
+        let is_positive = signed.1.exact().is_some_and(|number| number >= 0);
         if unsigned.1.kind != Type::UNSIGNED
             || !matches!(signed.1.kind, Type::Integer { signed: true, .. })
             || is_positive

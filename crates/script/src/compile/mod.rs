@@ -138,6 +138,7 @@ struct Compiler<'a> {
     sightings: FxHashMap<String, i32>,
     /// The offset of each variable whose address is taken, and the part of the frame that they fill.
     addressed: (FxHashMap<VariableKey, i32>, Range<i32>),
+    destination: Option<summaries::Destination<'a>>,
     /// The variables that are declared and not yet assigned.
     unassigned: Vec<(VariableKey, String)>,
     /// How many bodies of `for` loops enclose the code in hand, and whether one has a `return`.
@@ -191,7 +192,7 @@ fn compile(script: &Script, points: &[Point], target: &dyn Target, mut earlier: 
     let mut compiler = Compiler {
         script, points, target, records, definitions, earlier, known, made, work: 0, group: (0, &no_group), sightings,
         code: Builder::new("", Origin::UNKNOWN), scopes, scope: 0, loops, callbacks: 0, returns_from_callback: false,
-        uses_context: false, top: 0, floor: 0, frame: 0, depth: 0, addressed, unassigned,
+        uses_context: false, top: 0, floor: 0, frame: 0, depth: 0, destination: None, addressed, unassigned,
     };
     compiler.define_types()?;
     for walks in 1.. {

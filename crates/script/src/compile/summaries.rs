@@ -16,6 +16,16 @@ const MAX_BUCKETS: u64 = 1000;
 /// How often a shared `min` or `max` tries again after another thread has moved it.
 const EXTREME_ATTEMPTS: i32 = 16;
 
+/// The entry of a map that the value in hand is assigned to.
+pub(super) struct Destination<'a> {
+    pub map: String,
+    pub key: Option<&'a Expression>,
+    /// The one that the key is written in.
+    pub scope: usize,
+    /// One of these functions has updated it.
+    pub is_reached: bool,
+}
+
 impl<'a> Compiler<'a> {
     pub(super) fn is_summary(function: &str) -> bool {
         matches!(function, "count" | "sum" | "avg" | "min" | "max" | "stats" | "hist" | "lhist" | "tseries")
@@ -81,19 +91,25 @@ impl<'a> Compiler<'a> {
         Ok((summary, value))
     }
 
-    pub(super) fn summarise(
-        &mut self,
-        name: &str,
-        key: Option<&'a Expression>,
-        function: &str,
-        arguments: &'a [Expression],
-        call: &Expression,
-    ) -> Outcome<()> {
-        let (summary, value) = self.at(call, |this| this.summary(function, arguments))?;
+    pub(super) fn summarise(&mut self, function: &str, arguments: &'a [Expression]) -> Outcome<()> {
+        let Some(destination) = self.destination.take() else {
+            let help = format!("assign it to one: `@name = {function}(...)`");
+            return self.refuse(format!("{function}() gathers values in a map"), help);
+        };
+        let outcome = self.summarise_into(&destination, function, arguments);
+        self.destination = Some(Destination { is_reached: true, ..destination });
+        outcome
+    }
+
+    fn summarise_into(&mut self, to: &Destination<'a>, function: &str, arguments: &'a [Expression]) -> Outcome<()> {
+        let (name, (summary, value)) = (&*to.map, self.summary(function, arguments)?);
         self.learn_summary(name, summary)?;
         let in_target = self.in_target();
         self.learn_map(name, |facts| facts.updated_in_target |= in_target);
-        let key = self.key_of(name, key)?;
+        let own = std::mem::replace(&mut self.scope, to.scope);
+        let key = self.key_of(name, to.key);
+        self.scope = own;
+        let key = key?;
         if function == "tseries" {
             return self.add_to_series(name, &key, value);
         }

@@ -54,16 +54,24 @@ impl Value {
         Self { kind, place: Place::Constant(number) }
     }
 
-    /// A literal has the smallest type that holds it, so that it fits in with any other number.
+    /// A literal has the size of the least signed type that holds it. It has a sign only if it needs one, so that it
+    /// fits in with any other number.
     pub fn literal(number: u64, signed: bool) -> Self {
         let signed = signed && (number as i64) < 0;
-        let size = [Size::Byte, Size::Half, Size::Word].into_iter().find(|size| size.extend(number, signed) == number);
+        let holds = |size: &Size| size.extend(number, true) == number && (signed || number as i64 >= 0);
+        let size = [Size::Byte, Size::Half, Size::Word].into_iter().find(holds);
         let signed = signed || (size.is_none() && (number as i64) >= 0);
         Self::constant(Type::integer(size.map_or(8, |size| size.bytes() as u8), signed), number)
     }
 
     pub fn is_constant(&self) -> bool {
         matches!(self.place, Place::Constant(_) | Place::Text(_) | Place::Constants(_))
+    }
+
+    /// The number that a constant stands for.
+    pub fn exact(&self) -> Option<i128> {
+        let Place::Constant(number) = self.place else { return None };
+        Some(if self.kind.number()?.1 { (number as i64).into() } else { number.into() })
     }
 
     pub fn truth(truth: bool) -> Self {

@@ -215,8 +215,8 @@ impl<'a> Compiler<'a> {
             return self.refuse(format!("{name} holds {old}, and cannot take {new}"), "cast the value");
         }
         let converted = self.cast(value.clone(), declared)?;
-        if let (Place::Constant(before), Place::Constant(after)) = (&value.place, &converted.place) {
-            if before != after || (*declared == Type::UNSIGNED && value.kind != Type::UNSIGNED && (*after as i64) < 0) {
+        if let (Some(before), Some(after)) = (value.exact(), converted.exact()) {
+            if before != after && *declared != Type::Bool {
                 return self.refuse(format!("this number does not fit {name}, which holds {old}"), "cast it");
             }
         } else if meaning == Meaning::Typed

@@ -119,7 +119,7 @@ impl Specification {
             ("rh", Value::Buffer(bytes), _) => joined(bytes, " ", |byte| format!("{byte:02x}")),
             ("f" | "F" | "e" | "E" | "g" | "G", Value::Float(bits, _), _) => self.float(f64::from_bits(*bits)),
             ("c", _, Some(number)) => hex_escape_lines(&[number as u8]),
-            ("p", _, Some(0)) => "(nil)".into(),
+            ("p", _, Some(0)) => "0".into(),
             ("p", _, Some(number)) => format!("{:#x}", number as u64),
             ("d" | "i" | "u" | "o" | "x" | "X", _, Some(number)) => self.number(number as u64),
             _ => {

@@ -48,7 +48,7 @@ fn import(
     out: &mut Vec<Token>,
 ) -> Outcome<()> {
     let Some(finder) = find.filter(|_| name != "stdlib" && !name.starts_with("stdlib/")) else { return Ok(()) };
-    if !name.ends_with(".bt") && !name.ends_with(".h") {
+    if name.ends_with(".c") || name.ends_with(".o") {
         return refuse(origin, format!("{name:?} cannot be imported"), "import a script (.bt) or a header (.h)");
     } else if preprocessor.sources.len() > MAX_SOURCES {
         return refuse(origin, "there are too many imports", "join some of the files");
