@@ -17,8 +17,10 @@ mod store;
 mod symbolizer;
 mod symbols;
 pub mod types;
+mod unlinked;
 
 pub use dwarf::{Dwarf, Entry, Key, Reader, SourceLine, constant};
 pub use names::{demangle, signature, with_parameters};
 pub use store::{Store, Stored};
 pub use symbolizer::{DebugInfo, Frame};
+pub use unlinked::address_in_object;

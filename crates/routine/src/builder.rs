@@ -66,7 +66,12 @@ impl Builder {
     }
 
     pub fn branch(&mut self, left: Register, condition: Condition, right: impl Into<Operand>, label: Label) {
-        self.push(Instruction::Branch { condition, wide: true, left, right: right.into(), target: label.0 });
+        self.test(left, condition, true, right, label);
+    }
+
+    /// A branch on all 64 bits if `wide`, and else on 32.
+    pub fn test(&mut self, left: Register, condition: Condition, wide: bool, right: impl Into<Operand>, label: Label) {
+        self.push(Instruction::Branch { condition, wide, left, right: right.into(), target: label.0 });
     }
 
     pub fn helper(&mut self, helper: Helper) {

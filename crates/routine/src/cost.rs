@@ -47,6 +47,13 @@ pub(crate) fn instruction(instruction: &Instruction) -> u64 {
     match instruction {
         Instruction::Compute { operation: Divide | SignedDivide | Remainder | SignedRemainder, .. } => 50,
         Instruction::Compute { operation: Multiply, .. } => 2,
+        Instruction::Compute {
+            operation: MultiplyHigh | SignedMultiplyHigh | LeadingZeros | TrailingZeros | Ones,
+            ..
+        } => 8,
+        Instruction::Fetch { .. } => 2 * CALL + helper(Helper::Read, None, 8) + LOCKED,
+        Instruction::Count(_) => LOCKED,
+        Instruction::Forget { .. } => 0,
         Instruction::Load { .. } | Instruction::MapValue { .. } => 3,
         Instruction::Atomic { atomic: Atomic::Update { operation: Or | And | Xor, fetch: true }, .. } => 64 * LOCKED,
         Instruction::Atomic { .. } => LOCKED,
@@ -62,20 +69,26 @@ pub(crate) fn helper(helper: Helper, map: Option<&Map>, bytes: u64) -> u64 {
     match helper {
         Helper::Lookup | Helper::Update | Helper::Delete | Helper::Entry => map.map_or(0, |map| on_map(helper, map)),
         Helper::ForEach => map.map_or(0, |map| WALK * u64::from(map.groups()) * 2),
-        Helper::Read => READ + 3 * words + bytes / 16,
+        Helper::Read | Helper::Gather => READ + 3 * words + bytes / 16,
         Helper::ReadString => READ + 4 * words + bytes / 16,
-        Helper::Copy | Helper::Zero | Helper::Differ | Helper::Terminate => BRANCH + words,
-        Helper::CompareStrings => BRANCH + 2 * bytes,
+        Helper::Copy | Helper::Zero | Helper::Fill | Helper::Differ | Helper::Terminate => BRANCH + words,
+        Helper::CompareStrings | Helper::Move => BRANCH + 2 * bytes,
         Helper::Output | Helper::PerfOutput | Helper::Reserve => 3 * LOCKED + 2 * words,
         Helper::Clock | Helper::Cpu => 30,
         Helper::UidGid => 2 * SYSTEM_CALL,
         Helper::Parent | Helper::ThreadPointer => SYSTEM_CALL,
         Helper::Vector => 24,
+        Helper::DescriptorPath => 12 * SYSTEM_CALL + 2 * words,
         Helper::Name => SYSTEM_CALL + 2 * words,
         // A frame needs a search of the modules and of one table, a step, and may need some pages of the stack.
         Helper::Stack => (bytes / 8) * (700 + abi::probe::PAGES_A_FRAME * (READ + 600)) + words,
         _ => 6,
     }
+}
+
+/// What a thread's first routine spends on its copy of a table of pointers.
+pub(crate) fn linking(maps: &[Map]) -> u64 {
+    maps.iter().filter(|map| map.is_linked()).map(|map| CALL + 4 * u64::from(map.value_size).div_ceil(8)).sum()
 }
 
 fn on_map(helper: Helper, map: &Map) -> u64 {

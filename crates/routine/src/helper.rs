@@ -12,7 +12,7 @@ pub(crate) const EINVAL: i32 = -22;
 pub(crate) const ONLY_NEW: i32 = 1;
 pub(crate) const ONLY_OLD: i32 = 2;
 
-/// The first group behaves as the kernel's helpers do. The rest serve the script compiler.
+/// The first group behaves as the kernel's helpers do. The rest serve the script compiler and the lifter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Helper {
     Lookup,
@@ -68,6 +68,14 @@ pub enum Helper {
     ThreadPointer,
     /// `(number)`: the low word of one of the first 16 vector registers. Adding 16 gives its second word.
     Vector,
+    /// `(to, size, descriptor)`: the path of an open file, and zeros after it. Gives its length, or a negative errno.
+    DescriptorPath,
+    /// `(to, size, from)`: `Copy` for bytes that may overlap. Gives 0.
+    Move,
+    /// `(to, size, from)`: the verifier makes it a `Move` if the source is the routine's own, and else a `Read`.
+    Gather,
+    /// `(to, size, word)`: repeats the word's bytes.
+    Fill,
 }
 
 /// What the verifier demands of an argument.
@@ -109,7 +117,7 @@ impl Helper {
             Self::Length => &[WritableHash],
             Self::ForEach => &[Table, Callback, Anything, Number],
             Self::Repeat => &[Number, Callback, Anything, Number],
-            Self::Read | Self::ReadString => &[Output(1), Number, Address],
+            Self::Read | Self::ReadString | Self::Gather => &[Output(1), Number, Address],
             Self::CompareStrings => &[Input(1), Number, ConstantText],
             Self::Clock | Self::Random | Self::Cpu | Self::PidTid | Self::UidGid | Self::Image | Self::Cookie => &[],
             Self::StackEnd | Self::Parent | Self::ThreadPointer => &[],
@@ -120,7 +128,9 @@ impl Helper {
             Self::Submit | Self::Discard => &[Record],
             Self::Stack => &[Context, Output(2), Number],
             Self::Address => &[Context],
-            Self::Copy => &[Output(1), Number, Input(1)],
+            Self::Copy | Self::Move => &[Output(1), Number, Input(1)],
+            Self::Fill => &[Output(1), Number, Anything],
+            Self::DescriptorPath => &[Output(1), Number, Number],
             Self::Differ => &[Input(1), Number, Input(1)],
             Self::Terminate => &[Changed(1), Number],
             Self::Bias | Self::Stopped | Self::Vector => &[Number],

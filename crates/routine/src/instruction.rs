@@ -1,4 +1,4 @@
-//! eBPF instructions (RFC 9669): their decoded form and their arithmetic.
+//! The instructions of routines, and their arithmetic: eBPF's (RFC 9669), and a few more that lifted machine code needs.
 
 use crate::Helper;
 
@@ -8,7 +8,7 @@ pub struct FunctionId(pub usize);
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct MapId(pub usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Register(pub(crate) u8);
 
 pub const R0: Register = Register(0);
@@ -51,7 +51,7 @@ impl From<i32> for Operand {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Size {
     Byte = 1,
     Half = 2,
@@ -84,7 +84,7 @@ impl Size {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operation {
     Add,
     Subtract,
@@ -106,6 +106,13 @@ pub enum Operation {
     Truncate(Size),
     /// Keeps the low bytes of the destination, in reverse order.
     Swap(Size),
+    /// The upper half of the product.
+    MultiplyHigh,
+    SignedMultiplyHigh,
+    /// These count bits of the destination.
+    LeadingZeros,
+    TrailingZeros,
+    Ones,
 }
 
 impl Operation {
@@ -136,6 +143,11 @@ impl Operation {
             Self::MoveSigned(from) => from.extend(b, true),
             Self::Truncate(to) => to.extend(a, false),
             Self::Swap(to) => a.swap_bytes() >> (64 - to.bits()),
+            Self::MultiplyHigh => ((u128::from(a) * u128::from(b)) >> size.bits()) as u64,
+            Self::SignedMultiplyHigh => ((i128::from(signed_a) * i128::from(signed_b)) >> size.bits()) as u64,
+            Self::LeadingZeros => (a.leading_zeros() + size.bits() - 64).into(),
+            Self::TrailingZeros => a.trailing_zeros().min(size.bits()).into(),
+            Self::Ones => a.count_ones().into(),
         };
         size.extend(result, false)
     }
@@ -145,7 +157,7 @@ impl Operation {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Condition {
     Equal,
     NotEqual,
@@ -200,7 +212,7 @@ impl Condition {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Atomic {
     /// Adds, ands, ors or xors into memory. With `fetch`, the source register gets the old value.
     Update {
@@ -273,7 +285,38 @@ pub enum Instruction {
     Helper(Helper),
     /// Lets a register be passed though it may be unset, as `bpf_printk` allows for arguments that it will not show.
     Optional(Register),
+    /// A load through any pointer. The verifier makes it a `Load` if it is from the routine's own memory. Otherwise it
+    /// reads the target, and a bad address gives zero and counts as a [`Fault::Read`].
+    Fetch {
+        size: Size,
+        to: Register,
+        base: Register,
+        offset: i32,
+    },
+    Count(Fault),
+    /// Tells the verifier that it need not track these bytes of the frame any more.
+    Forget {
+        offset: i32,
+        size: u32,
+    },
+    /// The routine is refused if this can be reached.
+    Unreachable(&'static Objection),
     Exit,
+}
+
+/// What goes wrong as a routine runs. Each place has a counter in the region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Fault {
+    Division,
+    Read,
+    /// It has panicked or trapped, and so has returned early.
+    Abandoned,
+}
+
+#[derive(Debug, PartialEq, Eq, Hash)]
+pub struct Objection {
+    pub message: &'static str,
+    pub help: &'static str,
 }
 
 /// The eight bytes of an encoded instruction.
@@ -405,6 +448,14 @@ impl Encoded {
 }
 
 impl Instruction {
+    pub fn fault(&self) -> Option<Fault> {
+        match *self {
+            Self::Fetch { .. } => Some(Fault::Read),
+            Self::Count(fault) => Some(fault),
+            _ => self.may_divide_by_zero().then_some(Fault::Division),
+        }
+    }
+
     pub(crate) fn may_divide_by_zero(&self) -> bool {
         use Operation::*;
         let Self::Compute { operation: Divide | SignedDivide | Remainder | SignedRemainder, with, .. } = self else {

@@ -155,6 +155,18 @@ impl<'a> Interpreter<'a> {
                 Instruction::Branch { condition, wide, left, right, target } => {
                     if condition.holds(wide, get(&registers, left)?, get(&registers, right)?) { target } else { at + 1 }
                 }
+                Instruction::Unreachable(objection) => return Err(objection.message.into()),
+                Instruction::Count(_) => {
+                    self.region.add(self.layout.counters[&(id, at)], 1);
+                    at + 1
+                }
+                Instruction::Fetch { size, to, base, offset } => {
+                    let address = get(&registers, base)?.wrapping_add_signed(offset.into());
+                    let (bytes, result) = self.read_target(address, size.bytes() as usize, false);
+                    self.region.add(self.layout.counters[&(id, at)], (result != 0).into());
+                    registers[to.index()] = Some(little_endian(&bytes));
+                    at + 1
+                }
                 other => {
                     self.count_division_by_zero((id, at), other, &registers)?;
                     self.step(&mut registers, other).map(|()| at + 1)?
@@ -176,7 +188,7 @@ impl<'a> Interpreter<'a> {
             && instruction.may_divide_by_zero()
             && Size::of_width(wide).extend(get(registers, with)?, false) == 0
         {
-            self.region.add(self.layout.divisions[&place], 1);
+            self.region.add(self.layout.counters[&place], 1);
         }
         Ok(())
     }
@@ -229,7 +241,8 @@ impl<'a> Interpreter<'a> {
                 registers[1..6].fill(None);
                 (R0, self.helper(helper, arguments)?)
             }
-            Instruction::Jump { .. } | Instruction::Branch { .. } | Instruction::Exit => return Ok(()),
+            // `call` sees to the others.
+            _ => return Ok(()),
         };
         registers[to.index()] = Some(value);
         Ok(())
@@ -290,7 +303,7 @@ impl<'a> Interpreter<'a> {
     }
 
     fn load(&self, address: u64, size: Size) -> Checked<u64> {
-        Ok(self.read(address, size.bytes().into())?.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte)))
+        Ok(little_endian(&self.read(address, size.bytes().into())?))
     }
 
     fn write(&mut self, address: u64, bytes: &[u8]) -> Checked<()> {
@@ -321,6 +334,10 @@ impl<'a> Interpreter<'a> {
         let product = u128::from(state) * u128::from(state ^ crate::maps::FOLD);
         u64::from(product as u32 ^ (product >> 64) as u32)
     }
+}
+
+fn little_endian(bytes: &[u8]) -> u64 {
+    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u64::from(byte))
 }
 
 fn get(registers: &Registers, operand: impl Into<Operand>) -> Checked<u64> {

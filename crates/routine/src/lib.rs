@@ -1,6 +1,6 @@
-//! Routines: eBPF in, a verdict and machine code out. It does no I/O, and knows no script language and no printing.
+//! Routines: eBPF or a compiler's machine code in, a verdict and machine code out. It does no I/O, and knows no script language and no printing.
 //!
-//! A [`Program`] comes from [`object::load`] or from the script compiler. [`verify`] turns it into a [`Verified`]
+//! A [`Program`] comes from [`object::load`], [`native::load`] or the script compiler. [`verify`] turns it into a [`Verified`]
 //! program, which is the only thing that the emitter in [`arch`] accepts.
 #![forbid(unsafe_code)]
 
@@ -13,6 +13,8 @@ pub mod instruction;
 pub mod interpreter;
 pub mod library;
 pub mod maps;
+mod meaning;
+pub mod native;
 pub mod object;
 pub mod place;
 mod policy;

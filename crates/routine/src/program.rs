@@ -1,5 +1,7 @@
 //! A set of routines, with the functions and maps that they share.
 
+use std::sync::Arc;
+
 use abi::arch::{ContextWord, Word};
 
 use crate::instruction::{FunctionId, Instruction};
@@ -20,6 +22,8 @@ pub struct Function {
     pub code: Vec<Instruction>,
     /// Where each instruction came from.
     pub origins: Vec<Origin>,
+    /// If it was lifted, the machine instruction that each came from, as a message shows it.
+    pub quotes: Vec<Arc<str>>,
     /// Bytes of stack, a multiple of 8.
     pub frame: u32,
 }

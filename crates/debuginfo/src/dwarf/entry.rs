@@ -114,6 +114,10 @@ impl<'a> Entry<'a> {
         self.number(name)?.try_into().ok().filter(|&line| line != 0)
     }
 
+    pub fn is_struct(&self) -> bool {
+        self.tag() == gimli::DW_TAG_structure_type
+    }
+
     /// A function, or a call of one that was inlined.
     pub fn is_call(&self) -> bool {
         matches!(self.tag(), gimli::DW_TAG_subprogram | gimli::DW_TAG_inlined_subroutine)

@@ -28,7 +28,11 @@ fn section(file: &object::File, id: SectionId, is_split: bool) -> Result<Reader,
         |name: &str| wanted.is_some_and(|wanted| name == wanted || name.strip_prefix(".z") == Some(&wanted[1..]));
     let mut data = Cow::default();
     for part in file.sections().filter(|section| section.name().is_ok_and(is_wanted)) {
-        match part.uncompressed_data()? {
+        let mut bytes = part.uncompressed_data()?;
+        if file.kind() == object::ObjectKind::Relocatable && !is_split {
+            crate::unlinked::relocate(file, &part, bytes.to_mut());
+        }
+        match bytes {
             part if <[u8]>::is_empty(&data) => data = part,
             part => data.to_mut().extend(&*part),
         }

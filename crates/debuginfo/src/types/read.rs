@@ -38,7 +38,7 @@ impl Types {
         self.definition(dwarf, kind, 0)
     }
 
-    pub(crate) fn of(&self, entry: Option<Entry<'_>>) -> Rc<Type> {
+    pub fn of(&self, entry: Option<Entry<'_>>) -> Rc<Type> {
         self.nested(entry, 0)
     }
 

@@ -1,10 +1,11 @@
-//! The contract of an instruction set. A port is one folder beside this file, with a [`Backend`]. The names of its
+//! The contract of an instruction set. A port is one folder beside this file, with a [`Backend`] and a [`Lifter`]. The names of its
 //! registers and system calls are `abi`'s.
 
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 use crate::library::{Block, Library, Site};
+use crate::meaning::{Cell, Code, Decoded, Writer};
 use crate::place::Location;
 use crate::verifier::Verified;
 
@@ -28,4 +29,24 @@ pub trait Backend {
         };
         text.split_whitespace().map(argument).collect()
     }
+}
+
+/// Says what the instructions of a native object mean.
+pub trait Lifter {
+    const MACHINE: object::Architecture;
+    const CELLS: usize;
+    const STACK_POINTER: Cell;
+    /// The calling convention, as far as helpers need it.
+    const ARGUMENTS: [Cell; 5];
+    const RESULT: Cell;
+    /// One more cell that any call may change.
+    const SCRATCH: Cell;
+    /// `struct pt_regs` and the macros that read it, in C.
+    const HEADER: &str;
+
+    fn decode(code: Code, at: u64) -> Decoded;
+    /// As the assembler writes the instruction.
+    fn spelling(code: Code, at: u64) -> String;
+    /// What a return does besides leaving.
+    fn leave(writer: &Writer);
 }

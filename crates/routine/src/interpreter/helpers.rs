@@ -56,7 +56,7 @@ impl Interpreter<'_> {
                 }
                 calls
             }
-            Helper::Read | Helper::ReadString => {
+            Helper::Read | Helper::ReadString | Helper::Gather => {
                 let (bytes, result) = self.read_target(third, size, helper == Helper::ReadString);
                 self.write(first, &bytes).map(|()| result)?
             }
@@ -70,7 +70,12 @@ impl Interpreter<'_> {
                 bytes.resize(size, 0);
                 self.write(second, &bytes).map(|()| filled as u64)?
             }
-            Helper::Copy => self.write(first, &self.read(third, bytes)?).map(|()| 0)?,
+            Helper::DescriptorPath => self.write(first, &vec![0; size]).map(|()| ENOENT as u64)?,
+            Helper::Fill => {
+                let bytes: Vec<u8> = third.to_le_bytes().into_iter().cycle().take(size).collect();
+                self.write(first, &bytes).map(|()| 0)?
+            }
+            Helper::Copy | Helper::Move => self.write(first, &self.read(third, bytes)?).map(|()| 0)?,
             Helper::Differ => (self.read(first, bytes)? != self.read(third, bytes)?).into(),
             Helper::Terminate => {
                 let mut text = self.read(first, bytes)?;
@@ -130,7 +135,7 @@ impl Interpreter<'_> {
     }
 
     /// Gives the helper's result too: for a string, its length with the zero.
-    fn read_target(&mut self, address: u64, size: usize, is_string: bool) -> (Vec<u8>, u64) {
+    pub(super) fn read_target(&mut self, address: u64, size: usize, is_string: bool) -> (Vec<u8>, u64) {
         let mut bytes = vec![0; size];
         let read = self.surroundings.read(address, &mut bytes);
         let zero = bytes[..read].iter().position(|&byte| byte == 0).filter(|_| is_string);

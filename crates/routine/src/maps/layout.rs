@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::{Geometry, Home, Map, Memory, Shape, Table};
+use crate::instruction::Fault;
 use crate::{Diagnostic, FunctionId, MapId, Origin};
 
 /// How many ranges of private data and probed files a thread's area can describe.
@@ -67,6 +68,9 @@ pub struct Area {
     /// A tracepoint's context.
     pub(crate) event: [u64; 8],
     pub(crate) vectors: [u64; 6],
+    pub(crate) fetched: u64,
+    /// The block's address at the time when the thread's tables of pointers were filled in.
+    pub(crate) linked_for: u64,
     pub(crate) vector_registers: [[u64; 2]; 16],
     pub(crate) call_count: u64,
     /// The numbers of the system calls that are open.
@@ -111,8 +115,8 @@ pub enum Ground<'a> {
 pub struct Layout {
     maps: Vec<(Home, Geometry)>,
     pub(crate) ring: Ring,
-    /// For each instruction that may divide by zero, the word in the region that counts when it does.
-    pub divisions: BTreeMap<(FunctionId, usize), usize>,
+    /// For each instruction that may have a fault, the word in the region that counts when it does.
+    pub counters: BTreeMap<(FunctionId, usize), usize>,
     /// The offset in the area just past the routines' stack.
     pub(crate) stack_top: usize,
     /// Where the spare bytes start.
@@ -122,20 +126,20 @@ pub struct Layout {
     pub area_size: usize,
 }
 
-/// An instruction that may divide by zero, and its source if that is known.
-type Division = ((FunctionId, usize), Option<Origin>);
+/// An instruction that may have a fault, and its source if that is known.
+type Fallible = ((FunctionId, usize), Option<(Origin, Fault)>);
 
 impl Layout {
-    pub(crate) fn new(maps: &[Map], divisions: &[Division], stack: u32, ground: Ground) -> Result<Self, Diagnostic> {
+    pub(crate) fn new(maps: &[Map], fallible: &[Fallible], stack: u32, ground: Ground) -> Result<Self, Diagnostic> {
         let stack_end = size_of::<Area>() + stack as usize;
         let mut layout = match ground {
-            Ground::SharedWith(earlier) => Self { divisions: BTreeMap::new(), ..earlier.clone() },
+            Ground::SharedWith(earlier) => Self { counters: BTreeMap::new(), ..earlier.clone() },
             Ground::New(spare) => {
                 let stack_top = (stack_end + spare.stack).next_multiple_of(64);
                 Self {
                     maps: Vec::new(),
                     ring: Ring { start: 0, capacity: 0 },
-                    divisions: BTreeMap::new(),
+                    counters: BTreeMap::new(),
                     stack_top,
                     region_used: size_of::<Region>().next_multiple_of(64) as u64,
                     area_used: stack_top as u64,
@@ -145,7 +149,7 @@ impl Layout {
             }
         };
         maps.iter().skip(layout.maps.len()).try_for_each(|map| layout.add_map(map))?;
-        layout.add_counters(divisions);
+        layout.add_counters(fallible);
         layout.add_ring(maps);
         if let Ground::New(spare) = ground {
             layout.region_size = layout.region_used as usize + spare.region;
@@ -176,11 +180,11 @@ impl Layout {
     }
 
     /// The copies of one division, as in an unrolled loop, share a counter.
-    fn add_counters(&mut self, divisions: &[Division]) {
+    fn add_counters(&mut self, fallible: &[Fallible]) {
         let mut counters = FxHashMap::default();
-        for &(place, origin) in divisions {
+        for &(place, origin) in fallible {
             let next = self.region_used as usize + 8 * counters.len();
-            self.divisions.insert(place, *counters.entry(origin.ok_or(place)).or_insert(next));
+            self.counters.insert(place, *counters.entry(origin.ok_or(place)).or_insert(next));
         }
         self.region_used += (8 * counters.len() as u64).next_multiple_of(64);
     }
@@ -215,7 +219,9 @@ impl Layout {
 
     /// The same, but for what the `earlier` maps of a running program were given.
     pub fn initialise_after(&self, earlier: &[Map], maps: &[Map], region: Memory) {
-        for (index, (map, (_, geometry))) in maps.iter().zip(&self.maps).enumerate() {
+        for (index, (map, (_, geometry))) in
+            maps.iter().zip(&self.maps).enumerate().filter(|(_, (map, _))| !map.is_linked())
+        {
             let given = earlier.get(index).map_or(0, |map| map.initial.len());
             region.write(geometry.slots() + given, map.initial.get(given..).unwrap_or_default());
         }

@@ -9,6 +9,10 @@ mod memory;
 mod ring;
 mod table;
 
+use std::collections::BTreeMap;
+
+use crate::MapId;
+
 pub use layout::{Area, Clock, FILES, Ground, LISTED_SITES, Layout, MAX_RECORD, PRIVATE_RANGES, Region, Spare};
 pub(crate) use layout::{PENDING_CALLS, Ring};
 pub use memory::Memory;
@@ -54,8 +58,10 @@ pub struct Map {
     /// Keys, elements or, for a ring, bytes. A ring that only informer's own routines write needs none.
     pub capacity: u32,
     pub read_only: bool,
-    /// The first bytes of a shared array. The rest are zero.
+    /// The first bytes of an array that is shared or read-only. The rest are zero.
     pub initial: Vec<u8>,
+    /// For a thread's read-only array: by its offset, each word that points into another array's first value.
+    pub pointers: BTreeMap<u32, (MapId, i32)>,
 }
 
 impl Map {
@@ -67,7 +73,8 @@ impl Map {
         value_size: u32,
         capacity: u32,
     ) -> Self {
-        Self { name: name.into(), home, shape, key_size, value_size, capacity, read_only: false, initial: Vec::new() }
+        let (initial, pointers) = Default::default();
+        Self { name: name.into(), home, shape, key_size, value_size, capacity, read_only: false, initial, pointers }
     }
 
     /// An array of one value, which routines address directly.
@@ -77,6 +84,11 @@ impl Map {
 
     pub fn ring(name: impl Into<String>, bytes: u32) -> Self {
         Self::new(name, Home::Shared, Shape::Ring, 0, 0, bytes)
+    }
+
+    /// Whether each thread fills it in before its first routine runs, since addresses differ between processes.
+    pub(crate) fn is_linked(&self) -> bool {
+        self.read_only && self.home == Home::Thread
     }
 
     pub(crate) fn groups(&self) -> u32 {

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
 
+use super::data::{Description, Variable};
 use crate::types::{Enumeration, Field, MAX_NESTING, Record, RecordId, Records, Type};
 
 const MAGIC: u32 = 0xeb9f;
@@ -41,6 +42,8 @@ pub(super) struct Btf<'a> {
     /// The first is `void`.
     entries: Vec<Entry>,
     strings: &'a [u8],
+    /// The type of each variable.
+    variables: FxHashMap<&'a str, u32>,
     converted: FxHashMap<u32, RecordId>,
 }
 
@@ -82,7 +85,9 @@ impl<'a> Btf<'a> {
             let rest = (0..length).map(|_| words.next()).collect::<Option<_>>()?;
             entries.push(Entry { name, kind, flag: info >> 31 != 0, size_or_type, rest });
         }
-        Some(Self { entries, strings, converted: FxHashMap::default() })
+        let btf = Self { entries, strings, ..Self::default() };
+        let variables = btf.entries.iter().filter(|entry| entry.kind == kind::VARIABLE);
+        Some(Self { variables: variables.map(|entry| (btf.string(entry.name), entry.size_or_type)).collect(), ..btf })
     }
 
     fn string(&self, offset: u32) -> &'a str {
@@ -119,41 +124,6 @@ impl<'a> Btf<'a> {
             }
         }
         (0, &self.entries[0])
-    }
-
-    /// Each variable's name and type.
-    pub fn variables(&self) -> FxHashMap<&'a str, u32> {
-        let variables = self.entries.iter().filter(|entry| entry.kind == kind::VARIABLE);
-        variables.map(|entry| (self.string(entry.name), entry.size_or_type)).collect()
-    }
-
-    /// The structs that have names, apart from those of libbpf's headers.
-    pub fn structs(&self) -> Vec<u32> {
-        let entries = (0..).zip(&self.entries);
-        entries
-            .filter(|(_, entry)| {
-                entry.kind == kind::STRUCT && entry.name != 0 && !self.string(entry.name).starts_with("__")
-            })
-            .map(|(id, _)| id)
-            .collect()
-    }
-
-    /// What a field of a map's definition points at: `__type(name, T)` is a `T *`.
-    pub fn map_type(&self, definition: u32, name: &str) -> Option<u32> {
-        let definition = Some(self.plain(definition).1).filter(|entry| entry.kind == kind::STRUCT)?;
-        let [_, field, _] = definition.rest.as_chunks().0.iter().find(|field| self.string(field[0]) == name)?;
-        Some(self.plain(*field).1).filter(|entry| entry.kind == kind::POINTER).map(|pointer| pointer.size_or_type)
-    }
-
-    /// `__uint(name, N)` is an `int (*)[N]`.
-    pub fn map_number(&self, definition: u32, name: &str) -> Option<u32> {
-        Some(self.plain(self.map_type(definition, name)?).1)
-            .filter(|entry| entry.kind == kind::ARRAY)
-            .map(|array| array.rest[2])
-    }
-
-    pub fn convert(&mut self, id: u32, records: &mut Records) -> Type {
-        self.nested(id, records, 0)
     }
 
     fn nested(&mut self, id: u32, records: &mut Records, depth: usize) -> Type {
@@ -200,5 +170,27 @@ impl<'a> Btf<'a> {
             }
             _ => Type::Void,
         }
+    }
+}
+
+impl Description for Btf<'_> {
+    fn variable(&mut self, variable: Variable, records: &mut Records) -> Option<(String, Type)> {
+        Some((variable.symbol.into(), self.nested(*self.variables.get(variable.symbol)?, records, 0)))
+    }
+
+    fn map_field(&mut self, map: Variable, name: &str, records: &mut Records) -> Option<Type> {
+        let definition =
+            Some(self.plain(*self.variables.get(map.symbol)?).1).filter(|entry| entry.kind == kind::STRUCT)?;
+        let [_, field, _] = definition.rest.as_chunks().0.iter().find(|field| self.string(field[0]) == name)?;
+        let pointer = Some(self.plain(*field).1).filter(|entry| entry.kind == kind::POINTER)?;
+        Some(self.nested(pointer.size_or_type, records, 0))
+    }
+
+    /// Those that have names, apart from those of libbpf's headers.
+    fn structs(&mut self, records: &mut Records) -> Vec<Type> {
+        let is_own =
+            |entry: &Entry| entry.kind == kind::STRUCT && entry.name != 0 && !self.string(entry.name).starts_with("__");
+        let ids: Vec<u32> = (0..).zip(&self.entries).filter(|(_, entry)| is_own(entry)).map(|(id, _)| id).collect();
+        ids.into_iter().map(|id| self.nested(id, records, 0)).collect()
     }
 }

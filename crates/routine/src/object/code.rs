@@ -9,11 +9,10 @@ use rustc_hash::FxHashMap;
 
 use super::btf::Line;
 use super::data::{self, Data};
-use super::{Content, Elf, Loaded, Object, damaged, printk, probes};
+use super::{Elf, Loaded, Object, damaged, holds_routines, printk};
 use crate::instruction::{Encoded, Instruction, R3, R4, R5, Register};
 use crate::maps::{Home, Map};
-use crate::place::Request;
-use crate::{Diagnostic, Function, FunctionId, Helper, MapId, Origin, Routine, Source};
+use crate::{Diagnostic, Function, FunctionId, Helper, Origin, Source};
 
 /// What LLVM allows one function.
 const FRAME: u32 = 512;
@@ -74,16 +73,9 @@ pub(super) fn load(
     for (place, (name, _)) in linker.symbols.clone() {
         let section =
             elf.section_by_index(SectionIndex(place.0)).and_then(|section| section.name()).map_err(damaged)?;
-        if !section.starts_with(".text") {
-            let origin = linker.origin(place);
-            let (context, probes) =
-                probes(section).map_err(|(message, help)| Diagnostic::new(origin, message, help))?;
-            let (function, routine) = (linker.function_at(place)?, linker.object.program.routines.len());
-            linker.object.program.routines.push(Routine { name: name.into(), function, context });
-            linker
-                .object
-                .requests
-                .extend(probes.into_iter().map(|probe| (Request { probe, text: section.into(), origin }, routine)));
+        if holds_routines(section) {
+            let (function, origin) = (linker.function_at(place)?, linker.origin(place));
+            linker.object.add_routine(name, section, function, origin)?;
         }
     }
     while let Some(place) = linker.undecoded.pop() {
@@ -97,16 +89,11 @@ impl Linker<'_> {
         self.origins.range((place.0, 0)..=place).next_back().map_or(Origin::UNKNOWN, |(_, &origin)| origin)
     }
 
-    fn add(&mut self, function: Function) -> FunctionId {
-        self.object.program.functions.push(function);
-        FunctionId(self.object.program.functions.len() - 1)
-    }
-
     fn function_at(&mut self, place: Place) -> Loaded<FunctionId> {
         if !self.symbols.contains_key(&place) {
             return Err(damaged("a call leads to no function"));
         } else if !self.numbers.contains_key(&place) {
-            let id = self.add(Function::default());
+            let id = self.object.add_function(Function::default());
             self.numbers.insert(place, id);
             self.undecoded.push(place);
         }
@@ -224,13 +211,6 @@ impl Linker<'_> {
     }
 
     fn printk(&mut self) -> [FunctionId; 2] {
-        if let Some(functions) = self.printk {
-            return functions;
-        }
-        let ring: MapId = data::add(self.object, Map::ring("printk", data::DEFAULT_RING));
-        self.object.contents.push(("printk".into(), ring, Content::Printk));
-        let scan = self.add(printk::scan());
-        let functions = [false, true].map(|listed| self.add(printk::print(ring, scan, listed)));
-        *self.printk.insert(functions)
+        *self.printk.get_or_insert_with(|| printk::add(self.object))
     }
 }

@@ -1,37 +1,66 @@
 //! An object's maps and global variables.
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use object::{Object as _, ObjectSection, ObjectSymbol, SectionIndex, SectionKind, SymbolKind};
 use rustc_hash::FxHashMap;
 
-use super::btf::Btf;
 use super::{Content, Elf, Loaded, Object, damaged, refuse};
 use crate::MapId;
 use crate::maps::{Home, Map, Shape};
-use crate::types::Type;
+use crate::types::{Records, Type};
 
-pub(super) const USDT_SPECIFICATIONS: &str = "__bpf_usdt_specs";
+pub(crate) const USDT_SPECIFICATIONS: &str = "__bpf_usdt_specs";
 /// For a perf event array, whose size libbpf leaves to its caller.
-pub(super) const DEFAULT_RING: u32 = 8 << 20;
+pub(crate) const DEFAULT_RING: u32 = 8 << 20;
+
+/// One of an object's variables.
+#[derive(Clone, Copy)]
+pub struct Variable<'a> {
+    pub symbol: &'a str,
+    pub section: usize,
+    pub offset: u64,
+}
+
+/// What an object's debug data says of its types.
+pub trait Description {
+    /// Its name in the source, and its type.
+    fn variable(&mut self, variable: Variable, records: &mut Records) -> Option<(String, Type)>;
+    /// What a field of a map's definition points at: `__type(name, T)` is a `T *`.
+    fn map_field(&mut self, map: Variable, name: &str, records: &mut Records) -> Option<Type>;
+    /// The structs that a record of output may be.
+    fn structs(&mut self, records: &mut Records) -> Vec<Type>;
+}
 
 /// What relocations can lead to.
 #[derive(Default)]
-pub(super) struct Data {
+pub(crate) struct Data {
     /// By the section and offset of the definition.
     pub maps: FxHashMap<(SectionIndex, u64), MapId>,
     pub sections: FxHashMap<SectionIndex, MapId>,
 }
 
-pub(super) fn add(object: &mut Object, map: Map) -> MapId {
+pub(crate) fn add(object: &mut Object, map: Map) -> MapId {
     object.program.maps.push(map);
     MapId(object.program.maps.len() - 1)
 }
 
-pub(super) fn load(elf: &Elf, mut btf: Option<&mut Btf>, object: &mut Object) -> Loaded<Data> {
+/// A symbol's section and its offset there. A common one, which the linker would place, counts as a section of its own.
+pub(crate) fn section_of(symbol: &object::Symbol) -> Option<(SectionIndex, u64)> {
+    let own = || (SectionIndex(usize::MAX - symbol.index().0), 0);
+    if symbol.is_common() { Some(own()) } else { symbol.section_index().map(|section| (section, symbol.address())) }
+}
+
+/// The sections that `is_taken` holds for are left to the caller.
+pub(crate) fn load(
+    elf: &Elf,
+    description: &mut dyn Description,
+    object: &mut Object,
+    is_taken: fn(&object::Section) -> bool,
+) -> Loaded<Data> {
     let mut data = Data::default();
-    let variables = btf.as_ref().map(|btf| btf.variables()).unwrap_or_default();
-    for section in elf.sections().filter(|section| section.size() != 0) {
+    for section in elf.sections().filter(|section| section.size() != 0 && !is_taken(section)) {
         let name = section.name().map_err(damaged)?;
         let read_only = matches!(section.kind(), SectionKind::ReadOnlyData | SectionKind::ReadOnlyString);
         if name == "maps" {
@@ -51,22 +80,32 @@ pub(super) fn load(elf: &Elf, mut btf: Option<&mut Btf>, object: &mut Object) ->
             data.sections.insert(section.index(), add(object, map));
         }
     }
-    for symbol in elf.symbols().filter(|symbol| symbol.kind() == SymbolKind::Data) {
-        let Some(section) = symbol.section_index().and_then(|index| elf.section_by_index(index).ok()) else { continue };
-        let (name, section_name) = (symbol.name().map_err(damaged)?, section.name().map_err(damaged)?);
-        let described = btf.as_deref_mut().zip(variables.get(name).copied());
-        if section_name == ".maps" {
-            let Some((btf, definition)) = described else {
-                return refuse(format!("the map `{name}` has no type information"), "compile with -g");
-            };
-            data.maps.insert((section.index(), symbol.address()), define_map(name, btf, definition, object)?);
-        } else if let Some(&map) = data.sections.get(&section.index())
+    // The assembler's labels have no type and no size.
+    let is_variable =
+        |symbol: &object::Symbol| matches!(symbol.kind(), SymbolKind::Data | SymbolKind::Label | SymbolKind::Unknown);
+    let starts: BTreeSet<_> =
+        elf.symbols().filter(is_variable).filter_map(|it| section_of(&it)).map(|it| (it.0.0, it.1)).collect();
+    for symbol in elf.symbols().filter(is_variable) {
+        let Some((index, offset)) = section_of(&symbol) else { continue };
+        let variable = Variable { symbol: symbol.name().map_err(damaged)?, section: index.0, offset };
+        let section = elf.section_by_index(index).ok();
+        let section = section.map_or(Ok(".bss"), |section| section.name()).map_err(damaged)?;
+        if symbol.is_common() {
+            let size = symbol.size().clamp(1, u32::MAX.into()) as u32;
+            data.sections.insert(index, add(object, Map::cell(variable.symbol, Home::Shared, size)));
+        }
+        if section == ".maps" {
+            data.maps.insert((index, offset), define_map(variable, description, object)?);
+        } else if let Some(&map) = data.sections.get(&index)
             && !object.program.maps[map.0].read_only
-            && [".data", ".bss"].iter().any(|prefix| section_name.starts_with(prefix))
+            && [".data", ".bss"].iter().any(|prefix| section.starts_with(prefix))
         {
-            let size = symbol.size().min(section.size()) as u32;
-            let kind = described.map_or_else(|| untyped(size), |(btf, id)| btf.convert(id, &mut object.records));
-            object.contents.push((name.into(), map, Content::Variable(symbol.address() as u32, kind)));
+            let next = starts.range((index.0, offset.saturating_add(1))..=(index.0, u64::MAX)).next();
+            let room = u64::from(object.program.maps[map.0].value_size).saturating_sub(offset);
+            let size = if symbol.size() == 0 { next.map_or(room, |next| next.1 - offset) } else { symbol.size() };
+            let described = description.variable(variable, &mut object.records);
+            let (name, kind) = described.unwrap_or((variable.symbol.into(), untyped(size.min(room) as u32)));
+            object.contents.extend((room != 0).then_some((name, map, Content::Variable(offset as u32, kind))));
         }
     }
     Ok(data)
@@ -80,16 +119,22 @@ fn untyped(size: u32) -> Type {
     }
 }
 
-fn define_map(name: &str, btf: &mut Btf, definition: u32, object: &mut Object) -> Loaded<MapId> {
+fn define_map(map: Variable, description: &mut dyn Description, object: &mut Object) -> Loaded<MapId> {
     let records = &mut object.records;
-    let [key, value] = [("key", "key_size"), ("value", "value_size")].map(|(typed, sized)| {
-        let kind = btf.map_type(definition, typed).map(|id| btf.convert(id, records));
-        kind.or(btf.map_number(definition, sized).map(untyped))
+    let Some((name, _)) = description.variable(map, records) else {
+        return refuse(format!("the map `{}` has no type information", map.symbol), "compile with -g");
+    };
+    let name = name.as_str();
+    // `__uint(name, N)` is an `int (*)[N]`.
+    let [number, capacity, key_size, value_size] = ["type", "max_entries", "key_size", "value_size"].map(|field| {
+        if let Some(Type::Array(_, number)) = description.map_field(map, field, records) { Some(number) } else { None }
     });
+    let [key, value] = [("key", key_size), ("value", value_size)]
+        .map(|(field, size)| description.map_field(map, field, records).or(size.map(untyped)));
     let [key_size, value_size] = [&key, &value].map(|kind| kind.as_ref().map_or(0, |kind| records.size(kind)));
-    let capacity = btf.map_number(definition, "max_entries").unwrap_or(0);
+    let capacity = capacity.unwrap_or(0);
     // The numbers are those of the kernel's `enum bpf_map_type`. What it keeps for each CPU is kept for each thread.
-    let (home, shape) = match btf.map_number(definition, "type").unwrap_or(0) {
+    let (home, shape) = match number.unwrap_or(0) {
         1 => (Home::Shared, Shape::HASH),
         2 => (Home::Shared, Shape::Array),
         5 => (Home::Thread, Shape::HASH),
@@ -98,7 +143,7 @@ fn define_map(name: &str, btf: &mut Btf, definition: u32, object: &mut Object) -
         10 => (Home::Thread, Shape::EVICTING_HASH),
         number @ (4 | 27) => {
             let mut kinds: Vec<Type> = value.filter(|_| number == 27).into_iter().collect();
-            let structs: Vec<Type> = btf.structs().into_iter().map(|id| btf.convert(id, records)).collect();
+            let structs = description.structs(records);
             let is_unique = |kind: &&Type| {
                 structs.iter().filter(|other| records.size(other) == records.size(kind)).take(2).count() == 1
             };

@@ -2,8 +2,10 @@
 //!
 //! They send a record of the arguments, the format, and the text of each argument that the format shows with `%s`.
 
+use super::{Content, Object, data};
 use crate::instruction::Condition::*;
 use crate::instruction::{FRAME, Instruction, Operation, R0, R1, R2, R3, R4, R5, R6, R7, R8, R9, Size};
+use crate::maps::Map;
 use crate::{Builder, Function, FunctionId, Helper, MapId, Origin};
 
 pub const ARGUMENTS: usize = 12;
@@ -17,8 +19,16 @@ const fn record_size(strings: usize) -> i32 {
     (STRINGS + strings * STRING_SIZE) as i32
 }
 
+/// Gives the functions that stand for `bpf_trace_printk` and `bpf_trace_vprintk`.
+pub(crate) fn add(object: &mut Object) -> [FunctionId; 2] {
+    let ring = data::add(object, Map::ring("printk", data::DEFAULT_RING));
+    object.contents.push(("printk".into(), ring, Content::Printk));
+    let scan = object.add_function(scan());
+    [false, true].map(|listed| object.add_function(print(ring, scan, listed)))
+}
+
 /// `bpf_trace_printk(format, size, a, b, c)` or, if `listed`, `bpf_trace_vprintk(format, size, list, list_size)`.
-pub(super) fn print(ring: MapId, scan: FunctionId, listed: bool) -> Function {
+fn print(ring: MapId, scan: FunctionId, listed: bool) -> Function {
     let count = if listed { ARGUMENTS } else { 3 };
     // The frame holds the scan's three words, and then the record.
     let (size, mut code) = (record_size(count), Builder::new("bpf_printk", Origin::UNKNOWN));
@@ -67,7 +77,7 @@ pub(super) fn print(ring: MapId, scan: FunctionId, listed: bool) -> Function {
 
 /// Takes one character of the format. Its three words say whether it is in a conversion, how many it has seen, and
 /// which of them are `%s`.
-pub(super) fn scan() -> Function {
+fn scan() -> Function {
     let mut code = Builder::new("bpf_printk", Origin::UNKNOWN);
     let (percent, number, next, end) = (code.label(), code.label(), code.label(), code.label());
     code.compute(Operation::Add, R1, R2);

@@ -3,7 +3,9 @@
 use super::range::Range;
 use super::state::{Object, State, Tie, Value};
 use super::walk::{Verdict, Walk};
-use crate::instruction::{Atomic, Operand, Operation, R0, Register, Size};
+use crate::Helper;
+use crate::instruction::{Atomic, Instruction, Operand, Operation, R0, R2, R3, Register, Size};
+use crate::maps::Map;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Access {
@@ -18,6 +20,32 @@ pub(super) struct Touched {
     pub end: i32,
     /// Whether the access always starts at `start`.
     pub fixed: bool,
+}
+
+/// What a load through `pointer` may give of a read-only array. A table's entries are often indices themselves.
+fn constant(map: &Map, touched: &Touched, pointer: Value, size: Size) -> Value {
+    const MOST_ENTRIES: usize = 256;
+    let any = Value::number(Range::ANY.extend(size, false));
+    let mut pointers = map.pointers.range((touched.start as u32).saturating_sub(7)..touched.end as u32);
+    match pointers.next() {
+        Some((&at, &(to, offset))) if touched.fixed && size == Size::Double && at == touched.start as u32 => {
+            let offset = Range::exactly(offset as u64);
+            return Value::Pointer { object: Object::Cell(to), offset, id: 0, nullable: false };
+        }
+        Some(_) => return any,
+        None => {}
+    }
+    let Value::Pointer { offset, .. } = pointer else { return any };
+    let starts = (touched.start..=touched.end - size.bytes() as i32).step_by(offset.stride().min(1 << 30) as usize);
+    let byte = |at: i32| u64::from(map.initial.get(at as usize).copied().unwrap_or(0));
+    let entry = |start: i32| {
+        Range::exactly((start..start + size.bytes() as i32).rev().fold(0, |word, at| word << 8 | byte(at)))
+    };
+    if starts.size_hint().0 > MOST_ENTRIES {
+        any
+    } else {
+        starts.map(entry).reduce(Range::join).map_or(any, Value::number)
+    }
 }
 
 impl Walk<'_> {
@@ -83,8 +111,33 @@ impl Walk<'_> {
         Ok(touched)
     }
 
+    /// Settles whether a `Fetch` or a `Gather` reads the routine's own memory. Other instructions stay as they are.
+    pub fn as_read_here(&mut self, state: &State, instruction: Instruction) -> Verdict<Instruction> {
+        let (source, by, size, own, remote) = match instruction {
+            Instruction::Fetch { size, to, base, offset } => {
+                let own = Instruction::Load { size, signed: false, to, base, offset };
+                (base, offset, size.bytes().into(), own, instruction)
+            }
+            Instruction::Helper(Helper::Gather) => {
+                let most = self.read(state, R2)?.range().unsigned().1;
+                (R3, 0, most, Instruction::Helper(Helper::Move), Instruction::Helper(Helper::Read))
+            }
+            _ => return Ok(instruction),
+        };
+        let source = self.read(state, source)?;
+        let may_be_own = matches!(source, Value::Pointer { .. }) && !self.findings.remote.contains(&self.at);
+        if may_be_own && self.touch(state, source, by, size, Access::Read).is_ok() {
+            return Ok(own);
+        }
+        self.findings.remote.insert(self.at);
+        // It may be a pointer to the context that has not been followed.
+        self.facts.context = u64::MAX >> (64 - self.context.words().len());
+        Ok(remote)
+    }
+
     pub fn load(&mut self, state: &mut State, base: Register, by: i32, size: Size, signed: bool) -> Verdict<Value> {
-        let touched = self.touch(state, self.read(state, base)?, by, size.bytes().into(), Access::Read)?;
+        let pointer = self.read(state, base)?;
+        let touched = self.touch(state, pointer, by, size.bytes().into(), Access::Read)?;
         let value = match touched.object {
             Object::Frame { .. } if touched.fixed => match state.stack.load(touched.start, size) {
                 // The register and the stack now hold one number, so a test of either narrows both.
@@ -95,11 +148,8 @@ impl Walk<'_> {
                 }
                 value => value,
             },
-            Object::Cell(map) if touched.fixed && self.program.maps[map.0].read_only => {
-                let byte = |at: i32| self.program.maps[map.0].initial.get(at as usize).copied().unwrap_or(0);
-                Value::number(Range::exactly(
-                    (touched.start..touched.end).rev().fold(0, |word, at| word << 8 | u64::from(byte(at))),
-                ))
+            Object::Cell(map) if self.program.maps[map.0].read_only => {
+                constant(&self.program.maps[map.0], &touched, pointer, size)
             }
             _ => Value::number(Range::ANY.extend(size, false)),
         };

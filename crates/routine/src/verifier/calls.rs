@@ -55,7 +55,7 @@ impl Walk<'_> {
             }
         }
         self.facts.helpers.insert(helper);
-        self.calls.entry(self.at).or_default().insert((given.map, given.callback));
+        self.findings.calls.entry(self.at).or_default().insert((given.map, given.callback));
         let map = given.map.map(|map| &self.program.maps[map.0]);
         state.time = state.time.saturating_add(cost::helper(helper, map, given.bytes));
         state.registers[..6].fill(Value::Unset);
@@ -202,14 +202,15 @@ impl Walk<'_> {
                 self.facts.context |= Word::INSTRUCTION_POINTER.bit();
                 Value::ANY
             }
-            (Helper::ReadString, ..) => between(LAST_ERROR, given.bytes),
+            (Helper::ReadString | Helper::DescriptorPath, ..) => between(LAST_ERROR, given.bytes),
             (
                 Helper::Read | Helper::Update | Helper::Delete | Helper::Output | Helper::PerfOutput | Helper::Name,
                 ..,
             ) => between(LAST_ERROR, 0),
             (Helper::Random | Helper::Cookie, ..) => between(0, u32::MAX.into()),
             (Helper::Cpu, ..) => between(0, 4095),
-            (Helper::Copy | Helper::Zero | Helper::Terminate, ..) => Value::Unset,
+            (Helper::Move, ..) => between(0, 0),
+            (Helper::Copy | Helper::Zero | Helper::Fill | Helper::Terminate, ..) => Value::Unset,
             _ => Value::ANY,
         })
     }

@@ -6,6 +6,8 @@ use crate::instruction::{Atomic, FRAME, Instruction, Operand, Register};
 use crate::{Diagnostic, Function};
 
 const MAX_LOOP_NESTING: usize = 32;
+/// How many instructions before a loop its count may be computed.
+const PREAMBLE: usize = 48;
 
 pub(super) struct Flow {
     /// Whether a branch leads to the instruction, so that paths may meet there.
@@ -14,13 +16,15 @@ pub(super) struct Flow {
     pub rank: Vec<u32>,
     /// For the head of a loop, the place that follows its body.
     pub again: Vec<u32>,
+    /// Whether the instruction is in no loop, and shortly before one.
+    pub precedes_loop: Vec<bool>,
     /// A bit for each register that may be read before it is next written.
     pub live: Vec<u16>,
 }
 
 fn successors(code: &[Instruction], at: usize) -> impl Iterator<Item = usize> + use<> {
     let (next, target) = match code[at] {
-        Instruction::Exit => (None, None),
+        Instruction::Exit | Instruction::Unreachable(_) => (None, None),
         Instruction::Jump { target } => (None, Some(target)),
         Instruction::Branch { target, .. } => (Some(at + 1), Some(target)),
         _ => (Some(at + 1), None),
@@ -41,14 +45,16 @@ fn registers(instruction: &Instruction) -> (u16, u16) {
         | Instruction::MapValue { to, .. }
         | Instruction::Optional(to)
         | Instruction::Function { to, .. } => (0, bit(to)),
-        Instruction::Load { to, base, .. } => (bit(base), bit(to)),
+        Instruction::Load { to, base, .. } | Instruction::Fetch { to, base, .. } => (bit(base), bit(to)),
         Instruction::Store { base, value, .. } => (bit(base) | of(value), 0),
         Instruction::Atomic { atomic, base, value, .. } => match atomic {
             Atomic::CompareExchange => (bit(base) | bit(value) | 1, 1),
             Atomic::Update { fetch: false, .. } => (bit(base) | bit(value), 0),
             _ => (bit(base) | bit(value), bit(value)),
         },
-        Instruction::Jump { .. } => (0, 0),
+        Instruction::Jump { .. } | Instruction::Count(_) | Instruction::Forget { .. } | Instruction::Unreachable(_) => {
+            (0, 0)
+        }
         Instruction::Branch { left, right, .. } => (bit(left) | of(right), 0),
         Instruction::Call(_) => (0b11_1110, 0b11_1111),
         Instruction::Helper(helper) => (((1 << helper.arguments().len()) - 1) << 1, 0b11_1111),
@@ -82,7 +88,8 @@ impl Flow {
             }
         }
         let (rank, again) = (vec![0; code.len()], vec![0; code.len()]);
-        let mut flow = Self { meeting, rank, again, live: liveness(code, &predecessors) };
+        let mut flow =
+            Self { meeting, rank, again, precedes_loop: vec![false; code.len()], live: liveness(code, &predecessors) };
         let mut order = Order { code, predecessors, scope: vec![0; code.len()], last_scope: 0, last_rank: 0 };
         match order.arrange(&mut flow, &[0], 0, 0) {
             Ok(()) => Ok(flow),
@@ -140,6 +147,7 @@ impl Order<'_> {
                 work.extend(successors(self.code, at).map(|next| (next, false)));
             }
         }
+        let mut preamble = Vec::<usize>::new();
         for &head in finished.iter().rev() {
             if self.scope[head] != visited {
                 continue;
@@ -164,6 +172,11 @@ impl Order<'_> {
                 self.arrange(flow, &successors(self.code, head).collect::<Vec<_>>(), body, depth + 1)?;
             }
             flow.again[head] = self.next_rank();
+            if loops {
+                preamble.drain(..).rev().take(PREAMBLE).for_each(|at| flow.precedes_loop[at] = true);
+            } else if depth == 0 {
+                preamble.push(head);
+            }
         }
         Ok(())
     }

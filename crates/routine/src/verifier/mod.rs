@@ -3,6 +3,9 @@
 //! The verifier runs a routine on sets of values. Paths that meet are joined, so branches cost no more than their
 //! length. A loop is followed round until no path goes round again, which is the proof that it ends. A callback's
 //! count is known beforehand, so its body is followed only until the sets stop growing.
+//!
+//! Lifted code does not say whose memory it reads. Each such read counts as the routine's own until some path shows
+//! otherwise. From then on it reads the target on every path, so the routines are followed again.
 
 mod access;
 mod calls;
@@ -14,19 +17,21 @@ mod walk;
 
 use std::collections::BTreeSet;
 
-use rustc_hash::FxHashMap;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 use self::flow::Flow;
-use self::walk::Walk;
+use self::walk::{Care, Walk};
 use crate::instruction::Instruction;
 use crate::maps::{Ground, Home, Layout, Shape, Spare};
-use crate::{Diagnostic, Function, FunctionId, Helper, MapId, Nanoseconds, Origin, Program, cost};
+use crate::{Diagnostic, Function, FunctionId, Helper, MapId, Nanoseconds, Origin, Program, Routine, cost};
 
 const MAX_INSTRUCTIONS: usize = 1_000_000;
 const MAX_CALL_DEPTH: usize = 8;
 const MAX_STACK: u32 = 1 << 20;
 /// How many instructions the verifier follows in a program.
 const MAX_STEPS: u64 = 1_000_000;
+/// How often the routines are followed again because more of their reads have turned out to be of the target.
+const MAX_ROUNDS: usize = 32;
 /// The most times that `bpf_loop` or a `for` over a range goes round.
 pub const MAX_REPEATS: u64 = 1 << 23;
 
@@ -50,6 +55,15 @@ pub(crate) struct RoutineFacts {
 /// The maps and callbacks that each call of a helper may be given.
 pub(crate) type Calls = FxHashMap<(FunctionId, usize), BTreeSet<(Option<MapId>, Option<FunctionId>)>>;
 
+/// What the walks over a program find out about its instructions.
+#[derive(Default)]
+struct Findings {
+    calls: Calls,
+    /// Each `Fetch` and `Gather` that may read the target.
+    remote: FxHashSet<(FunctionId, usize)>,
+    steps: u64,
+}
+
 impl Verified {
     pub fn program(&self) -> &Program {
         &self.program
@@ -71,10 +85,12 @@ impl Verified {
 }
 
 fn refusal(function: &Function, at: usize, message: &str, help: &str) -> Diagnostic {
-    match function.origin(at) {
-        Some(origin) => Diagnostic::new(origin, message, help),
-        _ => Diagnostic::new(Origin::UNKNOWN, format!("{message} (`{}`, instruction {at})", function.name), help),
-    }
+    let message = match (function.quotes.get(at), function.origin(at)) {
+        (Some(quote), _) => format!("{message}: {quote}"),
+        (None, Some(_)) => message.into(),
+        (None, None) => format!("{message} (`{}`, instruction {at})", function.name),
+    };
+    Diagnostic::new(function.origin(at).unwrap_or(Origin::UNKNOWN), message, help)
 }
 
 pub fn verify(program: &Program) -> Result<Verified, Diagnostic> {
@@ -89,19 +105,49 @@ pub fn verify_on(program: &Program, ground: Ground) -> Result<Verified, Diagnost
     for routine in &program.routines {
         stack = stack.max(stack_need(program, routine.function, &mut Vec::new(), &mut needs)?.bytes);
     }
-    let divisions = program.functions.iter().enumerate().flat_map(|(id, function)| {
-        let places = (0..function.code.len()).filter(|&at| function.code[at].may_divide_by_zero());
-        places.map(move |at| ((FunctionId(id), at), function.origin(at)))
+    let fallible = program.functions.iter().enumerate().flat_map(|(id, function)| {
+        let faults = function.code.iter().enumerate().filter_map(|(at, it)| Some((at, it.fault()?)));
+        faults.map(move |(at, fault)| ((FunctionId(id), at), function.origin(at).zip(Some(fault))))
     });
-    let layout = Layout::new(&program.maps, &divisions.collect::<Vec<_>>(), stack, ground)?;
-    let (mut routines, mut calls, mut steps) = (Vec::new(), Calls::default(), 0);
-    for routine in &program.routines {
-        let mut attempt =
-            |paths| Walk::new(program, &flows, routine.context, paths, &mut calls, &mut steps).run(routine.function);
-        // Joining loses the connection between two tests of one condition, so a refusal gets a closer look.
-        routines.push(attempt(1).or_else(|refusal| attempt(64).map_err(|_| refusal))?);
+    let mut layout = Layout::new(&program.maps, &fallible.collect::<Vec<_>>(), stack, ground)?;
+    let mut remote = FxHashSet::default();
+    for _ in 0..MAX_ROUNDS {
+        let (known, mut findings) = (remote.len(), Findings { remote, ..Findings::default() });
+        let follow = |routine: &Routine| {
+            let mut attempt = |care| {
+                let (remote, steps) = (findings.remote.clone(), findings.steps);
+                let facts = Walk::new(program, &flows, routine.context, care, &mut findings).run(routine.function);
+                facts.inspect_err(|_| (findings.remote, findings.steps) = (remote, steps))
+            };
+            attempt(Care::Usual)
+                .or_else(|refusal| attempt(Care::EachCount).or_else(|_| attempt(Care::EachPath)).map_err(|_| refusal))
+        };
+        let routines = program.routines.iter().map(follow).collect::<Result<Vec<_>, _>>()?;
+        if findings.remote.len() == known {
+            let program = settle_reads(program.clone(), &findings.remote);
+            layout.counters.retain(|&(function, at), _| program.functions[function.0].code[at].fault().is_some());
+            return Ok(Verified { program, layout, routines, calls: findings.calls });
+        }
+        remote = findings.remote;
     }
-    Ok(Verified { program: program.clone(), layout, routines, calls })
+    Err(Diagnostic::new(Origin::UNKNOWN, "it cannot be settled which reads are of the target", "simplify the routines"))
+}
+
+/// Makes each read say whose memory it is of.
+fn settle_reads(mut program: Program, remote: &FxHashSet<(FunctionId, usize)>) -> Program {
+    for (id, function) in program.functions.iter_mut().enumerate() {
+        for (at, instruction) in function.code.iter_mut().enumerate() {
+            *instruction = match (*instruction, remote.contains(&(FunctionId(id), at))) {
+                (Instruction::Fetch { size, to, base, offset }, false) => {
+                    Instruction::Load { size, signed: false, to, base, offset }
+                }
+                (Instruction::Helper(Helper::Gather), true) => Instruction::Helper(Helper::Read),
+                (Instruction::Helper(Helper::Gather), false) => Instruction::Helper(Helper::Move),
+                (other, _) => other,
+            };
+        }
+    }
+    program
 }
 
 /// Checks sizes, and that every map and function that is named exists.
@@ -119,7 +165,12 @@ fn check_references(program: &Program) -> Result<(), Diagnostic> {
             Shape::Hash { width, .. } => map.key_size > 0 && map.capacity > 0 && (1..=16).contains(&width),
             Shape::Ring => map.home == Home::Shared,
         };
-        let is_data = map.shape == Shape::Array && map.home == Home::Shared;
+        let is_data = map.shape == Shape::Array && (map.home == Home::Shared || (map.read_only && map.capacity == 1));
+        let is_pointer = |(&at, &(to, _)): (&u32, &(MapId, i32))| {
+            let is_inside = map.is_linked() && at.is_multiple_of(8) && u64::from(at) + 8 <= map.value_size.into();
+            is_inside && program.maps.get(to.0).is_some_and(|to| to.shape == Shape::Array)
+        };
+        let sound = sound && map.pointers.iter().all(is_pointer);
         let room = if is_data { u64::from(map.value_size).next_multiple_of(8) * u64::from(map.capacity) } else { 0 };
         if !sound || map.initial.len() as u64 > room || (map.read_only && !is_data) {
             let help = "give it max_entries, a key and a value; an array's key has 4 bytes";

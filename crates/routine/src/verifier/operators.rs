@@ -8,7 +8,6 @@ use crate::instruction::{Condition, Operand, Operation, Register, Size};
 impl Walk<'_> {
     pub fn compute(&self, operation: Operation, wide: bool, left: Value, right: Value) -> Verdict<Value> {
         use Operation::*;
-        let is = |number| right.range().constant() == Some(number);
         let range = left.range().apply(operation, wide, right.range());
         Ok(match (operation, left, right) {
             (Add | Subtract, Value::Pointer { nullable: true, .. }, _)
@@ -39,34 +38,30 @@ impl Walk<'_> {
             ) if id != 0 && id == other => {
                 Value::number(Range::exactly(Subtract.apply(wide, delta as u64, start as u64)))
             }
-            (
-                Add | Subtract,
-                Value::Number { range: before, id, delta, tie: Tie::Equal },
-                Value::Number { range: by, .. },
-            ) if id != 0 => {
-                match by.constant().filter(|_| wide || before.apply(operation, true, by).fits(Size::Word, false)) {
-                    Some(by) => Value::Number {
-                        range,
-                        id,
-                        delta: operation.apply(true, delta as u64, by) as i64,
-                        tie: Tie::Equal,
-                    },
-                    None => Value::number(range),
-                }
-            }
-            (_, Value::Number { id: id @ 1.., delta, tie, .. }, _) => {
-                let tie = match (operation, tie) {
-                    (ShiftRight | SignedShiftRight, Tie::Shifted) if wide && is(32) => Tie::LowHalf,
-                    (_, Tie::Shifted | Tie::Masked(_)) => return Ok(Value::number(range)),
-                    (ShiftLeft, _) if wide && is(32) => Tie::Shifted,
-                    (And, _) if is(u32::MAX.into()) => Tie::LowHalf,
-                    (Truncate(Size::Word), _) => Tie::LowHalf,
-                    (And, Tie::Equal) if right.range().constant().is_some() => {
-                        Tie::Masked(And.apply(wide, u64::MAX, right.range().unsigned().0))
+            (Truncate(size), Value::Number { range, .. }, _) if range.fits(size, false) && wide => left,
+            (_, Value::Number { range: before, id: id @ 1.., delta, tie }, _) => {
+                let narrower = |size: Size| tie.size().map(|own| Tie::Low(own.min(size)));
+                let (tie, step) = match (operation, right.range().constant()) {
+                    (Add | Subtract, Some(by))
+                        if wide || before.apply(operation, true, right.range()).fits(Size::Word, false) =>
+                    {
+                        (tie.size().map(|_| tie), by)
                     }
-                    _ => return Ok(Value::number(range)),
+                    (Add | Subtract, Some(by)) => (narrower(Size::Word), by),
+                    (ShiftRight | SignedShiftRight, Some(32)) if wide && tie == Tie::Shifted => {
+                        (Some(Tie::Low(Size::Word)), 0)
+                    }
+                    (ShiftLeft, Some(32)) if wide && tie.size() >= Some(Size::Word) => (Some(Tie::Shifted), 0),
+                    (And, Some(0xffff_ffff)) => (narrower(Size::Word), 0),
+                    (Truncate(size) | MoveSigned(size), _) if size != Size::Double => (narrower(size), 0),
+                    (And, Some(mask)) => {
+                        let mask = And.apply(wide, u64::MAX, mask);
+                        (tie.size().filter(|size| size.extend(mask, false) == mask).map(|_| Tie::Masked(mask)), 0)
+                    }
+                    _ => (None, 0),
                 };
-                Value::Number { range, id, delta, tie }
+                let delta = delta.wrapping_add(if operation == Subtract { step.wrapping_neg() } else { step } as i64);
+                tie.map_or(Value::number(range), |tie| Value::Number { range, id, delta, tie })
             }
             _ => Value::number(range),
         })
@@ -135,6 +130,13 @@ fn assume(condition: Condition, wide: bool, left: Value, right: Value) -> Option
     let is_near = |offset: Range| offset.fits(Size::Half, true);
     let is_zero = |range: Range| wide && range.constant() == Some(0) && matches!(condition, Equal | NotEqual);
     match (left, right) {
+        (Value::Number { id: id @ 1.., delta, tie, .. }, Value::Number { id: other, delta: theirs, tie: also, .. })
+            if id == other
+                && tie.size().min(also.size()) >= Some(Size::of_width(wide))
+                && matches!(condition, Equal | NotEqual) =>
+        {
+            condition.holds(wide, delta as u64, theirs as u64).then_some((left, right))
+        }
         (Value::Number { range: a, .. }, Value::Number { range: b, .. }) => {
             a.assume(condition, wide, b).map(|(a, b)| (with(left, a), with(right, b)))
         }
@@ -165,6 +167,42 @@ fn assume(condition: Condition, wide: bool, left: Value, right: Value) -> Option
     }
 }
 
+/// What a tested number shows of another that follows from the same unknown, plus `distance`.
+fn implied((tested, known): (Tie, Range), distance: i64, (tie, range): (Tie, Range)) -> Option<Range> {
+    let with = |range: Range, operation, number: u64| range.apply(operation, true, Range::exactly(number));
+    let (size, known) = match (tested, known.constant()) {
+        (Tie::Masked(_), _) if tie == tested && distance == 0 => return Some(known),
+        (Tie::Masked(mask), Some(bits)) => {
+            (tie.size()?, with(with(Range::ANY, Operation::And, !mask), Operation::Or, bits))
+        }
+        _ => (tested.size()?.min(tie.size()?), known),
+    };
+    let (moved, (least, most)) =
+        (with(known, Operation::Add, distance as u64), range.extend(Size::Word, true).signed());
+    match size {
+        Size::Double => Some(moved),
+        Size::Word => Some(moved.low_half()),
+        // Its low bytes say which number it is, if its bounds are that close together.
+        _ => (most.abs_diff(least) >> size.bits() == 0).then(|| {
+            with(with(moved, Operation::Subtract, least as u64).extend(size, false), Operation::Add, least as u64)
+                .low_half()
+        }),
+    }
+}
+
+/// One state for each value that a register may hold, if those are few.
+pub(super) fn cases(state: &State, register: Register, most: u64) -> Option<Vec<State>> {
+    let value @ Value::Number { range, .. } = state.registers[register.index()] else { return None };
+    let (low, high) = range.unsigned();
+    let case = |number: u64| {
+        let (exact, _) = assume(Condition::Equal, true, value, Value::number(Range::exactly(number)))?;
+        let mut state = State { case: number, ..state.clone() };
+        narrow(&mut state, register.into(), value, exact);
+        Some(state)
+    };
+    (2..=most).contains(&(high - low)).then(|| (low..=high).filter_map(case).collect())
+}
+
 /// Puts what a test has shown of one operand into it, and into its copies.
 fn narrow(state: &mut State, operand: Operand, old: Value, new: Value) {
     let Operand::Register(register) = operand else { return };
@@ -174,19 +212,9 @@ fn narrow(state: &mut State, operand: Operand, old: Value, new: Value) {
     state.registers[register.index()] = new;
     match (old, new) {
         (Value::Number { id: tested @ 1.., delta: base, tie: first, .. }, Value::Number { range: known, .. }) => {
-            let known =
-                match (first, known.constant()) {
-                    (Tie::Equal, _) => known,
-                    (Tie::LowHalf, _) => known.low_half(),
-                    (Tie::Masked(mask), Some(bits)) => Range::ANY
-                        .apply(Operation::And, true, Range::exactly(!mask))
-                        .apply(Operation::Or, true, Range::exactly(bits)),
-                    _ => return,
-                };
             state.rewrite(|value| match *value {
-                Value::Number { range, id, delta, tie: tie @ (Tie::Equal | Tie::LowHalf) } if id == tested => {
-                    let implied = known.apply(Operation::Add, true, Range::exactly(delta.wrapping_sub(base) as u64));
-                    let implied = if tie == Tie::Equal { implied } else { implied.low_half() };
+                Value::Number { range, id, delta, tie } if id == tested => {
+                    let implied = implied((first, known), delta.wrapping_sub(base), (tie, range))?;
                     Some(Value::Number { range: range.meet(implied)?, id, delta, tie })
                 }
                 _ => None,

@@ -58,6 +58,19 @@ impl<const BITS: u32> Bounds<BITS> {
         self.unsigned.0 > self.unsigned.1 || self.signed.0 > self.signed.1
     }
 
+    /// Moves each end inwards to a number that has the low bits that are known. A pointer that steps through an array
+    /// then rules out one more place for the array's end in each round.
+    fn rounded(self, bits: Bits) -> Option<Self> {
+        let mask = (1i128 << bits.unknown.trailing_zeros().min(BITS - 1)) - 1;
+        let ones = i128::from(bits.ones);
+        let [unsigned, signed] =
+            self.spans().map(|(low, high)| (low + ((ones - low) & mask), high - ((high - ones) & mask)));
+        (unsigned.0 <= unsigned.1 && signed.0 <= signed.1).then_some(Self {
+            unsigned: (unsigned.0 as u64, unsigned.1 as u64),
+            signed: (signed.0 as i64, signed.1 as i64),
+        })
+    }
+
     /// Lets each reading narrow the other.
     fn reconciled(self) -> Option<Self> {
         let bounds = if self.is_empty() { self } else { self.meet(self.cut()) };
@@ -100,6 +113,16 @@ impl<const BITS: u32> Bounds<BITS> {
             Operation::Remainder if b.0 > 0 => Self::wrapping((0, a.1.min(b.1 - 1))),
             Operation::Divide | Operation::Remainder => Self::wrapping((0, a.1)),
             Operation::And => Self::wrapping((0, a.1.min(b.1))),
+            Operation::MultiplyHigh => {
+                let high = |left: i128, right: i128| operation.apply(BITS == 64, left as u64, right as u64).into();
+                Self::wrapping((high(a.0, b.0), high(a.1, b.1)))
+            }
+            Operation::LeadingZeros => {
+                let zeros = |number: i128| operation.apply(BITS == 64, number as u64, 0).into();
+                Self::wrapping((zeros(a.1), zeros(a.0)))
+            }
+            Operation::TrailingZeros if a.0 > 0 => Self::wrapping((0, a.1.ilog2().into())),
+            Operation::TrailingZeros | Operation::Ones => Self::wrapping((0, BITS.into())),
             _ => Self::ANY,
         }
     }
@@ -229,6 +252,12 @@ impl Range {
         self.bits.possible().is_multiple_of(power_of_two.into())
     }
 
+    /// A power of two that divides the distance from the least of the numbers to each of the others.
+    pub fn stride(&self) -> u64 {
+        let stride = 1 << self.bits.unknown.trailing_zeros().min(63);
+        if (self.signed().0 as u64 ^ self.bits.ones).is_multiple_of(stride) { stride } else { 1 }
+    }
+
     /// Whether keeping only the low bytes and extending them changes none of these numbers.
     pub fn fits(&self, size: Size, signed: bool) -> bool {
         let (low, high) = self.whole.spans()[usize::from(signed)];
@@ -295,6 +324,16 @@ impl Range {
                 } else {
                     result.whole = self.whole.apply(operation, other.whole);
                 }
+                if operation == TrailingZeros {
+                    result.whole.unsigned.1 = result.whole.unsigned.1.min(self.bits.ones.trailing_zeros().into());
+                } else if operation == And {
+                    // It has lost no more than the bits that the other side may lack.
+                    let [least, lost] = [
+                        self.extend(size, false).unsigned().0,
+                        size.extend(self.bits.possible() & !other.bits.ones, false),
+                    ];
+                    result.whole.unsigned.0 = result.whole.unsigned.0.max(least.saturating_sub(lost));
+                }
                 result.settled()
             }
         }
@@ -323,9 +362,10 @@ impl Range {
     /// Lets each kind of knowledge narrow the others.
     fn narrowed(mut self) -> Option<Self> {
         let Bits { ones, unknown } = self.bits;
-        self.whole = self.whole.meet(Bounds::wrapping((ones.into(), (ones | unknown).into()))).reconciled()?;
+        self.whole = self.whole.meet(Bounds::wrapping((ones.into(), (ones | unknown).into())));
+        self.whole = self.whole.rounded(self.bits)?.reconciled()?;
         let low_bits = Bounds::wrapping(((ones as u32).into(), ((ones | unknown) as u32).into()));
-        self.low = self.low.meet(low_bits).meet(self.whole.cut()).reconciled()?;
+        self.low = self.low.meet(low_bits).meet(self.whole.cut()).rounded(self.bits)?.reconciled()?;
         let (first, last) = self.whole.unsigned;
         if first >> 32 == last >> 32 {
             let (top, (low, high)) = (i128::from(first >> 32 << 32), self.low.spans()[0]);
@@ -367,6 +407,7 @@ mod tests {
         use Operation::*;
         let mut all = vec![Add, Subtract, Multiply, Divide, SignedDivide, Remainder, SignedRemainder, Or, And, Xor];
         all.extend([ShiftLeft, ShiftRight, SignedShiftRight, Negate, Move]);
+        all.extend([MultiplyHigh, SignedMultiplyHigh, LeadingZeros, TrailingZeros, Ones]);
         all.extend(
             [Size::Byte, Size::Half, Size::Word].into_iter().flat_map(|to| [MoveSigned(to), Truncate(to), Swap(to)]),
         );

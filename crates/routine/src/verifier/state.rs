@@ -34,12 +34,23 @@ pub(super) enum Object {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Tie {
     Equal,
-    /// Its low half is the same. Compilers test a 32-bit copy of a number, and then use another.
-    LowHalf,
-    /// Its high half is that low half, on the way to such a copy.
+    /// Its low bytes are the same. Compilers test a narrow copy of a number, and then use another.
+    Low(Size),
+    /// Its high half is the low half, on the way to such a copy.
     Shifted,
     /// It has only these bits. Compilers test for a small number by masking off its low bits.
     Masked(u64),
+}
+
+impl Tie {
+    /// How many of its low bytes are the same.
+    pub fn size(self) -> Option<Size> {
+        match self {
+            Self::Equal => Some(Size::Double),
+            Self::Low(size) => Some(size),
+            Self::Shifted | Self::Masked(_) => None,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -202,6 +213,8 @@ pub(super) struct State {
     pub stack: Stack,
     /// The records that are reserved and not yet submitted.
     pub held: Vec<Id>,
+    /// The value that a loop's count was last taken to have. States that differ in it are kept apart.
+    pub case: u64,
     /// The longest time in which any path reaches this state.
     pub time: u64,
 }
@@ -226,7 +239,7 @@ impl State {
 
     /// Whether the two can be joined without losing track of a pointer.
     pub fn is_like(&self, other: &Self) -> bool {
-        self.held == other.held
+        (&self.held, self.case) == (&other.held, other.case)
             && self.values().zip(other.values()).all(|(mine, theirs)| mine.is_like(theirs))
             && self.stack.pointers_are_in(&other.stack)
             && other.stack.pointers_are_in(&self.stack)

@@ -5,9 +5,11 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::flow::Flow;
+use super::operators::cases;
 use super::range::Range;
 use super::state::{Id, Object, Stack, State, Value};
-use super::{Calls, MAX_STEPS, RoutineFacts};
+use super::{Findings, MAX_STEPS, RoutineFacts};
+use crate::instruction::Operation::{And, Multiply, ShiftLeft, ShiftRight};
 use crate::instruction::{FRAME, Instruction, Operand, Operation, R0, R1, Register, Size};
 use crate::{Context, Diagnostic, FunctionId, Program, cost};
 
@@ -16,6 +18,20 @@ const MAX_SHAPES: usize = 64;
 
 /// How often a loop goes round before it must have a test that could end it. One that shifts has ended by then.
 const PATIENCE: u32 = 256;
+
+/// The widest range of a loop's count whose values are followed one by one.
+const MAX_CASES: u64 = 64;
+
+/// How closely a routine is followed.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Care {
+    Usual,
+    /// A compiler divides an unrolled loop's count between two loops, or scales it by an element's size. Only an exact
+    /// count shows that the parts fit together, so each that it may have gets a state of its own.
+    EachCount,
+    /// Joining loses the connection between two tests of one condition, so up to 64 paths stay apart.
+    EachPath,
+}
 
 /// How a loop stood when it last went round.
 #[derive(Default)]
@@ -31,10 +47,8 @@ pub(super) struct Walk<'a> {
     pub program: &'a Program,
     flows: &'a [Flow],
     pub context: Context,
-    /// How many states of one shape are kept apart at one instruction.
-    paths: usize,
-    pub calls: &'a mut Calls,
-    steps: &'a mut u64,
+    care: Care,
+    pub findings: &'a mut Findings,
     pub facts: RoutineFacts,
     last_id: Id,
     /// How many branches have had an outcome that was known, or operands of modest range.
@@ -52,18 +66,16 @@ impl<'a> Walk<'a> {
         program: &'a Program,
         flows: &'a [Flow],
         context: Context,
-        paths: usize,
-        calls: &'a mut Calls,
-        steps: &'a mut u64,
+        care: Care,
+        findings: &'a mut Findings,
     ) -> Self {
         let (facts, at) = (RoutineFacts::default(), (FunctionId(0), 0));
         Self {
             program,
             flows,
             context,
-            paths,
-            calls,
-            steps,
+            care,
+            findings,
             facts,
             last_id: 0,
             bounded_tests: 0,
@@ -76,9 +88,10 @@ impl<'a> Walk<'a> {
     pub fn run(mut self, function: FunctionId) -> Verdict<RoutineFacts> {
         let mut registers = [Value::Unset; Register::COUNT];
         registers[R1.index()] = Value::start_of(Object::Context);
-        let start = State { registers, saved: Vec::new(), stack: Stack::default(), held: Vec::new(), time: 0 };
+        let start = State { registers, saved: Vec::new(), stack: Stack::default(), held: Vec::new(), case: 0, time: 0 };
         let ends = self.function(function, start)?;
-        self.facts.worst = ends.iter().map(|end| end.time).max().unwrap_or(0);
+        let longest = ends.iter().map(|end| end.time).max().unwrap_or(0);
+        self.facts.worst = longest.saturating_add(cost::linking(&self.program.maps));
         Ok(self.facts)
     }
 
@@ -92,8 +105,8 @@ impl<'a> Walk<'a> {
     }
 
     fn spend(&mut self, steps: u64) -> Verdict<()> {
-        *self.steps += steps;
-        if *self.steps <= MAX_STEPS {
+        self.findings.steps += steps;
+        if self.findings.steps <= MAX_STEPS {
             return Ok(());
         }
         match self.open_loop {
@@ -139,6 +152,16 @@ impl<'a> Walk<'a> {
                     self.at = (id, at);
                     self.spend(1 + state.weight() / 64)?;
                     let instruction = function.code[at];
+                    if let Instruction::Compute { operation: And | ShiftLeft | ShiftRight | Multiply, to, .. } =
+                        instruction
+                        && self.care == Care::EachCount
+                        && flow.precedes_loop[at]
+                        && let Some(cases) = cases(&state, to, MAX_CASES)
+                    {
+                        running.extend(cases.into_iter().map(|state| (at, state)));
+                        break Vec::new();
+                    }
+                    let instruction = self.as_read_here(&state, instruction)?;
                     state.time = state.time.saturating_add(cost::instruction(&instruction));
                     match instruction {
                         Instruction::Jump { target } => break vec![(target, state)],
@@ -210,13 +233,15 @@ impl<'a> Walk<'a> {
 
     fn merge(&mut self, states: &mut Vec<State>, state: State) -> Verdict<()> {
         self.spend(states.len() as u64 * (1 + state.weight() / 8))?;
+        let paths = if self.care == Care::EachPath { 64 } else { 1 };
+        let room = MAX_SHAPES + if self.care == Care::Usual { 1 } else { 64 };
         let like = || states.iter().rposition(|other| other.is_like(&state));
-        let mut partner = if states.len() < self.paths {
+        let mut partner = if states.len() < paths {
             states.iter().position(|other| other.repeats(&state) && other.is_like(&state))
         } else {
             like()
         };
-        if partner.is_none() && states.len() >= MAX_SHAPES + self.paths {
+        if partner.is_none() && states.len() >= room {
             partner = states.iter().rposition(|other| other.held == state.held);
             if partner.is_none() {
                 return self.refuse(
@@ -262,6 +287,16 @@ impl<'a> Walk<'a> {
                 value if wide || value.range().fits(Size::Word, false) => (to, value),
                 value => (to, self.compute(Operation::Truncate(Size::Word), true, value, Value::ANY)?),
             },
+            Instruction::Compute { operation: Operation::MoveSigned(size), wide, to, with }
+                if self.read(state, with)?.range().fits(size, true)
+                    && (wide || self.read(state, with)?.range().fits(Size::Word, false)) =>
+            {
+                (to, self.share(state, with)?)
+            }
+            Instruction::Compute { operation: operation @ Operation::MoveSigned(_), to, with, wide } => {
+                let value = self.share(state, with)?;
+                (to, self.compute(operation, wide, value, value)?)
+            }
             Instruction::Compute { operation, wide, to, with } => {
                 let left = if operation.reads_destination() { self.read(state, to)? } else { Value::ANY };
                 (to, self.compute(operation, wide, left, self.read(state, with)?)?)
@@ -285,7 +320,21 @@ impl<'a> Walk<'a> {
                 return self.atomic(state, atomic, wide, base, offset, value);
             }
             Instruction::Helper(helper) => return self.helper(state, helper),
-            Instruction::Jump { .. } | Instruction::Branch { .. } | Instruction::Call(_) | Instruction::Exit => {
+            Instruction::Fetch { size, to, base, .. } => {
+                (to, self.read(state, base).map(|_| Value::number(Range::ANY.extend(size, false)))?)
+            }
+            Instruction::Forget { offset, size } => {
+                let start = i64::from(offset) - i64::from(self.depth - self.program.functions[self.at.0.0].frame);
+                let [start, end] = [start, start + i64::from(size)].map(|at| at.clamp(i32::MIN.into(), 0) as i32);
+                state.stack.clobber(start, end);
+                return Ok(());
+            }
+            Instruction::Unreachable(objection) => return self.refuse(objection.message, objection.help),
+            Instruction::Count(_)
+            | Instruction::Jump { .. }
+            | Instruction::Branch { .. }
+            | Instruction::Call(_)
+            | Instruction::Exit => {
                 return Ok(());
             }
         };

@@ -1,6 +1,7 @@
 //! Seeded comparisons of the verifier, the checking interpreter, the machine code and rbpf.
 
 mod elf;
+mod lifted;
 mod maps;
 mod native;
 mod random_code;

@@ -2,6 +2,7 @@
 //! a full ring, and a hot one floods nothing.
 
 use model::{Gap, GapKind};
+use routine::instruction::Fault;
 use routine::maps::Memory;
 use routine::{MapId, Origin, Source, Verified};
 use rustc_hash::FxHashSet;
@@ -19,6 +20,7 @@ pub enum Mishap {
     NoParent,
     NoThreadLocal,
     NoCommand,
+    Abandoned,
     /// Of an array in the target.
     IndexOutside,
     OwnIndexOutside,
@@ -39,6 +41,7 @@ impl Mishap {
 
     fn words(self) -> &'static str {
         match self {
+            Self::Abandoned => "the routine has panicked or trapped, and has left the rest of its work undone",
             Self::DivisionByZero => "division by zero: the quotient is taken as 0, and the remainder as the dividend",
             Self::ScriptDivisionByZero => "division by zero: the result is taken as 1",
             Self::AbsentKey => "the map has no element with this key",
@@ -107,11 +110,18 @@ impl Warnings {
             let offset = layout.first_value(warning.map) + warning.offset as usize;
             (offset, warning.origin, place_of(warning.origin, sources).unwrap_or_default(), warning.mishap)
         });
-        let divisions = layout.divisions.iter().map(|(&(function, at), &offset)| {
+        let divisions = layout.counters.iter().map(|(&(function, at), &offset)| {
             let function = &verified.program().functions[function.0];
             let origin = function.origin(at).unwrap_or(Origin::UNKNOWN);
-            let numbered = || format!("`{}`, instruction {at}: ", hex_escape(&function.name));
-            (offset, origin, place_of(origin, sources).unwrap_or_else(numbered), Mishap::DivisionByZero)
+            let numbered = || format!("`{}`, instruction {at}", function.name);
+            let quoted =
+                || format!("{}: ", hex_escape(&function.quotes.get(at).map_or_else(numbered, |it| it.to_string())));
+            let mishap = match function.code[at].fault() {
+                Some(Fault::Read) => Mishap::FailedRead,
+                Some(Fault::Abandoned) => Mishap::Abandoned,
+                _ => Mishap::DivisionByZero,
+            };
+            (offset, origin, place_of(origin, sources).unwrap_or_else(quoted), mishap)
         });
         let mut known: FxHashSet<usize> = self.0.iter().map(|counter| counter.offset).collect();
         let new = written.chain(divisions).filter(|(offset, ..)| known.insert(*offset));

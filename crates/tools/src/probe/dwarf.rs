@@ -89,6 +89,10 @@ impl Debug {
         self.types.named(self.dwarf(), name, address).into_iter().map(|kind| self.convert(kind, records)).collect()
     }
 
+    pub fn type_of(&self, entry: debuginfo::Entry, records: &mut Records) -> Type {
+        self.convert(self.types.of(Some(entry)), records)
+    }
+
     fn convert(&self, kind: Rc<types::Type>, records: &mut Records) -> Type {
         let mut conversion = Conversion { debug: self, records, unfilled: Vec::new() };
         let kind = conversion.kind(kind, 0);

@@ -7,6 +7,7 @@ mod dwarf;
 mod files;
 mod host;
 mod names;
+mod objects;
 mod points;
 mod prepare;
 mod sampled;

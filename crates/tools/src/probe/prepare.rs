@@ -141,7 +141,7 @@ fn surveyed<T>(
         warnings: script::Warnings::Usual,
     };
     let front = match object {
-        Some(bytes) => routine::object::load(&bytes, &mut sources).map(|object| Front::Object(object.into())),
+        Some(bytes) => super::objects::load(bytes, &mut sources).map(|object| Front::Object(object.into())),
         None => Script::parse(&mut sources, inputs, Some(&header)).map(|script| Front::Script(script.into(), None)),
     };
     let survey = |front: Front| {

@@ -8,7 +8,7 @@ use iced_x86::code_asm::*;
 
 use super::{Block, Callee, Emitted, Labels, Linker};
 use crate::instruction::{Atomic, Condition, FRAME, Instruction, Operand, Operation, R0, R1, Register, Size};
-use crate::maps::{Area, Home};
+use crate::maps::{Area, Home, Map};
 use crate::{Context, FunctionId, Helper};
 
 /// r0 to r10. rcx, r10 and r11 are scratch, and r12 belongs to the helpers that save it.
@@ -52,6 +52,12 @@ fn simple_registers(code: &[Instruction]) -> Option<BTreeSet<usize>> {
         let (first, second) = match *instruction {
             Instruction::Compute { operation: Divide | SignedDivide | Remainder | SignedRemainder, .. }
             | Instruction::Compute {
+                operation: MultiplyHigh | SignedMultiplyHigh | LeadingZeros | TrailingZeros | Ones,
+                ..
+            }
+            | Instruction::Fetch { .. }
+            | Instruction::Count(_)
+            | Instruction::Compute {
                 operation: ShiftLeft | ShiftRight | SignedShiftRight,
                 with: Operand::Register(_),
                 ..
@@ -78,6 +84,7 @@ fn written(instruction: &Instruction) -> Option<Register> {
         | Instruction::MapValue { to, .. }
         | Instruction::Function { to, .. }
         | Instruction::Load { to, .. }
+        | Instruction::Fetch { to, .. }
         | Instruction::Atomic { value: to, .. } => Some(to),
         _ => None,
     }
@@ -99,6 +106,7 @@ impl<'a> Linker<'a> {
     pub(super) fn entry(&mut self, a: &mut CodeAssembler, routine: usize) -> Emitted {
         let (function, _) = self.code_of(routine);
         keeping(a, &CHANGED, |a| {
+            self.link(a)?;
             self.prepare(a, routine, true, true)?;
             self.saving(a, function)
         })?;
@@ -110,10 +118,14 @@ impl<'a> Linker<'a> {
         (program.routines[routine].function, &program.functions[program.routines[routine].function.0].code)
     }
 
+    fn in_place(&self, code: &[Instruction]) -> Option<BTreeSet<usize>> {
+        simple_registers(code).filter(|_| !self.verified.program().maps.iter().any(Map::is_linked))
+    }
+
     /// Writes a short routine in place, saving only the registers that it uses, and calls a longer one.
     pub(super) fn run(&mut self, a: &mut CodeAssembler, routine: usize) -> Emitted {
         let (id, code) = self.code_of(routine);
-        let Some(used) = simple_registers(code) else {
+        let Some(used) = self.in_place(code) else {
             let entry = self.label(a, Callee::Routine(routine));
             return a.call(entry);
         };
@@ -127,7 +139,7 @@ impl<'a> Linker<'a> {
     /// Whether `run` leaves the flags alone, as it does for a plain counter.
     pub(super) fn keeps_flags(&self, routine: usize) -> bool {
         let (_, code) = self.code_of(routine);
-        simple_registers(code).is_some()
+        self.in_place(code).is_some()
             && code.iter().all(|instruction| match instruction {
                 Instruction::Compute { operation, wide, .. } => {
                     *operation == Operation::Move || (*operation == Operation::Add && *wide)
@@ -186,7 +198,7 @@ impl<'a> Linker<'a> {
             labels[at].map_or(Ok(()), |label| a.bind(label))?;
             match *instruction {
                 Instruction::Compute { operation, wide, to, with } if instruction.may_divide_by_zero() => {
-                    let counter = (self.block, self.verified.layout().divisions[&(id, at)]);
+                    let counter = (self.block, self.verified.layout().counters[&(id, at)]);
                     divide(a, operation, wide, to, with, Some(counter))?
                 }
                 Instruction::Compute { operation, wide, to, with } => compute(a, operation, wide, to, with)?,
@@ -213,7 +225,14 @@ impl<'a> Linker<'a> {
                     asm! { a; sub(rbp, frame); call(callee); add(rbp, frame); }
                 }
                 Instruction::Helper(helper) => self.call_helper(a, helper, (id, at), frame)?,
-                Instruction::Optional(_) => {}
+                Instruction::Fetch { size, to, base, offset } => {
+                    let (peek, [read]) = (self.label(a, Callee::Peek), a.labels());
+                    asm! { a; lea(rcx, ptr(QUAD[base.index()] + offset)); mov(r10d, size.bytes()); call(peek); jns(read); }
+                    self.block.count(a, self.verified.layout().counters[&(id, at)])?;
+                    asm! { a; bind(read); mov(QUAD[to.index()], self.block.area_word(offset_of!(Area, fetched))); }
+                }
+                Instruction::Count(_) => self.block.count(a, self.verified.layout().counters[&(id, at)])?,
+                Instruction::Optional(_) | Instruction::Forget { .. } | Instruction::Unreachable(_) => {}
                 Instruction::Exit if at + 1 == function.code.len() => {}
                 Instruction::Exit => a.jmp(end)?,
             }
@@ -275,6 +294,8 @@ fn compute(a: &mut CodeAssembler, operation: Operation, wide: bool, to: Register
         (Multiply, Operand::Immediate(by)) if wide => a.imul_3(quad, quad, by),
         (Multiply, Operand::Immediate(by)) => a.imul_3(word, word, by),
         (Divide | SignedDivide | Remainder | SignedRemainder, _) => divide(a, operation, wide, to, with, None),
+        (MultiplyHigh | SignedMultiplyHigh, _) => multiply_high(a, operation == SignedMultiplyHigh, wide, to, with),
+        (LeadingZeros | TrailingZeros | Ones, _) => count_bits(a, operation, wide, to),
         (ShiftLeft, _) => shift!(shl),
         (ShiftRight, _) => shift!(shr),
         (SignedShiftRight, _) => shift!(sar),
@@ -321,6 +342,44 @@ fn compute(a: &mut CodeAssembler, operation: Operation, wide: bool, to: Register
     }
 }
 
+fn multiply_high(a: &mut CodeAssembler, signed: bool, wide: bool, to: Register, by: Operand) -> Emitted {
+    match by {
+        Operand::Register(by) => a.mov(rcx, QUAD[by.index()])?,
+        Operand::Immediate(by) => a.mov(rcx, i64::from(by))?,
+    }
+    asm! { a; mov(r10, rax); mov(r11, rdx); mov(rax, QUAD[to.index()]); }
+    match (signed, wide) {
+        (true, true) => a.imul(rcx),
+        (true, false) => a.imul(ecx),
+        (false, true) => a.mul(rcx),
+        (false, false) => a.mul(ecx),
+    }?;
+    asm! { a; mov(rcx, rdx); mov(rax, r10); mov(rdx, r11); mov(QUAD[to.index()], rcx); }
+    Ok(())
+}
+
+/// Uses only instructions that every x86-64 processor has.
+fn count_bits(a: &mut CodeAssembler, operation: Operation, wide: bool, to: Register) -> Emitted {
+    let (quad, word, bits) = (QUAD[to.index()], WORD[to.index()], Size::of_width(wide).bits() as i32);
+    if !wide {
+        a.mov(word, word)?;
+    }
+    match operation {
+        Operation::LeadingZeros => {
+            asm! { a; mov(ecx, -1); bsr(quad, quad); cmovz(word, ecx); neg(word); add(word, bits - 1); }
+        }
+        Operation::TrailingZeros => asm! { a; mov(ecx, bits); bsf(quad, quad); cmovz(word, ecx); },
+        _ => {
+            // Adds up neighbouring fields of 1, 2 and 4 bits, and then all the bytes.
+            for (width, mask) in [(1, u64::MAX / 3), (2, u64::MAX / 5), (4, u64::MAX / 17)] {
+                asm! { a; mov(r10, mask); mov(rcx, quad); shr(rcx, width); and(rcx, r10); and(quad, r10); add(quad, rcx); }
+            }
+            asm! { a; mov(r10, u64::MAX / 255); imul_2(quad, r10); shr(quad, 56); }
+        }
+    }
+    Ok(())
+}
+
 /// Divides in 64 bits, apart from the divisors for which the processor would trap. `zeros` is the word in the
 /// region that counts divisions by zero.
 fn divide(
@@ -351,9 +410,7 @@ fn divide(
         asm! { a; div(rcx); jmp(done); }
     }
     a.bind(zero)?;
-    if let Some((block, counter)) = zeros {
-        asm! { a; mov(rcx, Block::word(block.region)); lock().inc(qword_ptr(rcx + counter as i64)); }
-    }
+    zeros.map_or(Ok(()), |(block, counter)| block.count(a, counter))?;
     asm! { a; xchg(rax, rdx); bind(done); mov(rcx, if quotient { rax } else { rdx }); mov(rax, r10); mov(rdx, r11); }
     if wide { a.mov(QUAD[to.index()], rcx) } else { a.mov(WORD[to.index()], ecx) }
 }

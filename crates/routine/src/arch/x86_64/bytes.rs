@@ -4,6 +4,7 @@ use std::mem::offset_of;
 
 use iced_x86::code_asm::*;
 
+use super::body::keeping;
 use super::{Block, Callee, Emitted, Labels, Linker};
 use crate::Helper;
 use crate::helper::EFAULT;
@@ -38,6 +39,14 @@ pub(super) fn zero(a: &mut CodeAssembler) -> Emitted {
     a.ret()
 }
 
+pub(super) fn fill(a: &mut CodeAssembler) -> Emitted {
+    sweep(a, |a, at, whole| match whole {
+        true => a.mov(ptr(rdi + rcx + at), rdx),
+        false => a.mov(ptr(rdi + rcx + at), dl).and_then(|()| a.shr(rdx, 8)),
+    })?;
+    a.ret()
+}
+
 pub(super) fn differ(a: &mut CodeAssembler) -> Emitted {
     let [different] = a.labels();
     sweep(a, |a, at, whole| {
@@ -64,6 +73,26 @@ pub(super) fn compare_strings(a: &mut CodeAssembler) -> Emitted {
 }
 
 impl Linker<'_> {
+    pub(super) fn move_bytes(&mut self, a: &mut CodeAssembler) -> Emitted {
+        let (copy, [backwards, done]) = (self.general(a, Helper::Copy), a.labels());
+        asm! { a;
+            mov(rax, rdi); sub(rax, rdx); cmp(rax, rsi); jb(backwards); call(copy); jmp(done);
+            bind(backwards); mov(al, ptr(rdx + rsi - 1)); mov(ptr(rdi + rsi - 1), al); dec(rsi); jnz(backwards);
+            bind(done); xor(eax, eax); ret();
+        }
+        Ok(())
+    }
+
+    pub(super) fn peek(&mut self, a: &mut CodeAssembler) -> Emitted {
+        let read = self.general(a, Helper::Read);
+        keeping(a, &[rax, rdi, rsi, rdx, r8, r9], |a| {
+            self.block.address(a, rdi, Home::Thread, offset_of!(Area, fetched))?;
+            asm! { a; mov(qword_ptr(rdi), 0); mov(esi, r10d); mov(rdx, rcx); call(read); test(rax, rax); }
+            Ok(())
+        })?;
+        a.ret()
+    }
+
     /// Gives the string's length.
     pub(super) fn terminate(&mut self, a: &mut CodeAssembler) -> Emitted {
         let (zero, [word, byte, found]) = (self.general(a, Helper::Zero), a.labels());

@@ -6,12 +6,13 @@ use abi::arch::{ContextWord, Word};
 use iced_x86::code_asm::*;
 
 use super::{Block, Callee, Emitted, Labels, Linker, bytes};
-use crate::helper::EAGAIN;
+use crate::helper::{EAGAIN, ENOENT};
 use crate::maps::{Area, BUSY, Clock, DISCARDED, DONE, FILES, FOLD, Home, MIX, Region};
 use crate::{Helper, MapId};
 
 const GETUID: u32 = 102;
 const GETGID: u32 = 104;
+const READLINK: u32 = 89;
 const GETPPID: u32 = 110;
 const ARCH_PRCTL: u32 = 158;
 const ARCH_GET_FS: u32 = 0x1003;
@@ -34,8 +35,11 @@ impl Linker<'_> {
             Helper::Lookup | Helper::Entry | Helper::Update | Helper::Delete | Helper::Length | Helper::ForEach => {
                 return self.table_helper(a, helper, map);
             }
-            Helper::Read | Helper::ReadString => return self.read(a, helper == Helper::ReadString),
+            Helper::Read | Helper::ReadString | Helper::Gather => return self.read(a, helper == Helper::ReadString),
             Helper::Copy => return bytes::copy(a),
+            Helper::DescriptorPath => return self.descriptor_path(a),
+            Helper::Move => return self.move_bytes(a),
+            Helper::Fill => return bytes::fill(a),
             Helper::Zero => return bytes::zero(a),
             Helper::Differ => return bytes::differ(a),
             Helper::CompareStrings => return bytes::compare_strings(a),
@@ -134,6 +138,25 @@ impl Linker<'_> {
             },
         }
         a.ret()
+    }
+
+    /// Writes the link's name backwards from the middle of the area's scratch words: the digits, and then the folder.
+    fn descriptor_path(&mut self, a: &mut CodeAssembler) -> Emitted {
+        const FOLDER: &[u8; 24] = b"////proc/thread-self/fd/";
+        let (zero, [digit, done]) = (self.general(a, Helper::Zero), a.labels());
+        asm! { a; call(zero); mov(rax, i64::from(ENOENT)); sub(rsi, 1); jbe(done); }
+        self.block.jump_if_filtered(a, done)?;
+        self.block.address(a, r8, Home::Thread, offset_of!(Area, vectors) + 40)?;
+        asm! { a;
+            mov(byte_ptr(r8), 0); mov(eax, edx); mov(ecx, 10);
+            bind(digit); xor(edx, edx); div(ecx); add(edx, i32::from(b'0')); dec(r8); mov(ptr(r8), dl); test(eax, eax); jnz(digit);
+            sub(r8, FOLDER.len() as i32);
+        }
+        for (at, word) in (0..).step_by(8).zip(FOLDER.as_chunks().0) {
+            asm! { a; mov(rax, u64::from_le_bytes(*word)); mov(ptr(r8 + at), rax); }
+        }
+        asm! { a; mov(rdx, rsi); mov(rsi, rdi); mov(rdi, r8); mov(eax, READLINK); syscall(); bind(done); ret(); }
+        Ok(())
     }
 
     /// Takes rsi bytes of the ring. Keeps rsi and r9.

@@ -11,6 +11,8 @@ macro_rules! asm {
 mod body;
 mod bytes;
 mod helpers;
+mod lift;
+mod pointers;
 mod site;
 mod table;
 mod tails;
@@ -59,6 +61,12 @@ impl Block {
         Ok(())
     }
 
+    /// Adds one to a word of the region. Changes rcx.
+    fn count(&self, a: &mut CodeAssembler, offset: usize) -> Emitted {
+        asm! { a; mov(rcx, Self::word(self.region)); lock().inc(qword_ptr(rcx + offset as i64)); }
+        Ok(())
+    }
+
     /// Changes rcx.
     fn jump_if_filtered(&self, a: &mut CodeAssembler, label: CodeLabel) -> Emitted {
         asm! { a; mov(rcx, self.area_word(offset_of!(Area, filter_flag))); cmp(byte_ptr(rcx), 0); jne(label); }
@@ -94,6 +102,10 @@ enum Callee {
     Fetch {
         is_text: bool,
     },
+    /// Reads r10 bytes at rcx into the area's `fetched`, and sets the sign flag if it cannot. Keeps eBPF's registers.
+    Peek,
+    /// Fills in the thread's tables of pointers.
+    Link,
     /// Finds or adds a key.
     Insert(MapId),
 }
@@ -130,6 +142,8 @@ impl<'a> Linker<'a> {
                 Callee::Helper(helper, map) => self.helper(a, helper, map)?,
                 Callee::Routine(routine) => self.entry(a, routine)?,
                 Callee::Fetch { is_text } => self.fetch(a, is_text)?,
+                Callee::Peek => self.peek(a)?,
+                Callee::Link => self.fill_tables(a)?,
                 Callee::Insert(map) => self.insert(a, map)?,
             }
         }

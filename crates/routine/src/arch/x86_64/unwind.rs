@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use abi::probe::end;
 use iced_x86::code_asm::*;
 
-use super::{Block, Callee, Emitted, Labels, Linker};
+use super::{Callee, Emitted, Labels, Linker};
 use crate::Helper;
 use crate::maps::{Area, Home, Region};
 
@@ -20,9 +20,9 @@ impl Linker<'_> {
         asm! { a;
             mov(why, end::BROKEN as i32); mov(rax, entry); test(rax, rax); jz(walked); lea(r8, ptr(fetch)); call(rax);
             bind(walked); cmp(why, end::BROKEN as i32); jne(done);
-            mov(rcx, Block::word(block.region)); lock().inc(qword_ptr(rcx + offset_of!(Region, broken_stacks) as i64));
-            bind(done); ret();
         }
+        block.count(a, offset_of!(Region, broken_stacks))?;
+        asm! { a; bind(done); ret(); }
         Ok(())
     }
 }
