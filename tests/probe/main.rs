@@ -7,6 +7,7 @@ mod examples;
 mod files;
 mod gaps;
 mod large;
+mod native;
 mod oracles;
 mod probing;
 mod reads;
@@ -18,6 +19,7 @@ fn main() {
     let trials = [
         cases::trials(),
         large::trials(),
+        native::trials(),
         reads::trials(),
         refusals::trials(),
         behaviour::trials(),

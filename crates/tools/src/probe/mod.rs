@@ -33,6 +33,7 @@ use engine::{Needs, Shared};
 use script::output::gap_as_json;
 use supervise::Tracee;
 
+pub use self::objects::load as load_object;
 pub use self::prepare::{Prepared, list};
 use self::system::EndRequests;
 use self::watch::Watch;

@@ -18,7 +18,8 @@ use super::dwarf::Debug;
 /// No line is looked for further into a source file.
 const LONGEST_SOURCE: u64 = 16 << 20;
 
-pub(super) fn load(bytes: Vec<u8>, sources: &mut Vec<Source>) -> Loaded<Object> {
+/// If it fails, `sources` has the lines that the error may point at.
+pub fn load(bytes: Vec<u8>, sources: &mut Vec<Source>) -> Loaded<Object> {
     if !native::is_native(&bytes) {
         return routine::object::load(&bytes, sources);
     }

@@ -1,0 +1,156 @@
+//! Routines from the machine's ordinary compilers. `crates/routine` compares the lifter with the processor.
+
+use libtest_mimic::Trial;
+
+use crate::probing::assert_holds;
+use crate::support::{Scratch, trial};
+
+const EVERYTHING: &str = "\
+@events: { .price = 3, .name = tea }
+medium of tea at 3
+@events: { .price = 5, .name = coffee }
+large of coffee at 5
+@by_count: [0,1,1,1,0,0,0,0,0,0]
+@by_name[tea]: 2
+@by_name[coffee]: 13
+@first_letters: 102
+@looped: 60
+@marked: [-9,5]
+@own_ticks[0]: 80000
+@parts: 36
+@previous: 3
+@returned: 170
+@teas: 1
+@ticks: 80000
+@walked: 15
+@written: 5
+";
+
+fn prepare(scratch: &Scratch) {
+    ["orders.c", "order.h", "everything.c", "tally.rs"]
+        .iter()
+        .for_each(|it| scratch.fetch(format!("tests/probe/native/{it}")));
+    scratch.build("gcc -O2 -pthread orders.c -o orders");
+    scratch.succeed("informer probe --header > informer.h");
+}
+
+fn without_blank_lines(text: &str) -> String {
+    text.lines().filter(|line| !line.is_empty()).map(|line| format!("{line}\n")).collect()
+}
+
+fn everything(scratch: &Scratch, compiler: &str) {
+    prepare(scratch);
+    scratch.write("policy.toml", "private = ['secret']");
+    scratch.build(&format!("{compiler} -g -Wall -Wextra -Werror -Wno-unused-parameter -c everything.c"));
+    let ran = scratch.probe(&["-q", "--policy", "policy.toml", "everything.o"], &["./orders"]);
+    assert_eq!(without_blank_lines(&ran.out), EVERYTHING, "{}", ran.err);
+    // The private byte and the bad address have both given zero.
+    assert_holds(&ran.err, "everything.c:49:5: 2 times, the target's memory cannot be read there");
+    assert_holds(&ran.err, "1 reads failed: the policy keeps that data private");
+}
+
+fn rust(scratch: &Scratch) {
+    prepare(scratch);
+    for level in ["0", "1", "3", "z"] {
+        scratch.build(&format!(
+            "rustc --edition 2024 --crate-type lib --emit obj -g -C opt-level={level} -C panic=abort tally.rs"
+        ));
+        let ran = scratch.probe(&["-q", "tally.o"], &["./orders"]);
+        assert_eq!(without_blank_lines(&ran.out), "@BY_COUNT: [0,0,4,0]\n@CALLS: 3\n", "{level}");
+        assert_holds(&ran.err, "tally.rs:28:9: WARNING: the routine has panicked or trapped");
+    }
+}
+
+fn assembly(scratch: &Scratch) {
+    prepare(scratch);
+    let source = ".section uprobe/./orders:place\n lock incq calls(%rip)\n mov 104(%rdi), %eax\n add %eax, total(%rip)\n ret\n\
+                  .data\n total: .long 1000\n .comm calls, 8\n";
+    scratch.write("plain.s", source);
+    scratch.build("as plain.s -o plain.o");
+    assert_eq!(without_blank_lines(&scratch.probe(&["-q", "plain.o"], &["./orders"]).out), "@calls: 3\n@total: 1016\n");
+}
+
+/// Each is the body of a routine, and what its refusal says.
+#[rustfmt::skip]
+const REFUSED: &[(&str, &str)] = &[
+    ("*(long *)regs->rdi = 1;", "writes through a pointer that is not the routine's own: `mov"),
+    ("regs->rax = 1;", "writes to the context, which is read-only"),
+    ("if (regs->rdi <= 4) row[regs->rdi] = 1;", "this can reach bytes 0 to 39 of"),
+    ("char text[16]; memcpy(text, row, regs->rdi); row[0] = text[3];", "outside the stack frame"),
+    ("memset((void *)regs->rdi, 0, 200);", "not the routine's own"),
+    ("static const long fixed = 1; long *place = (long *)&fixed; barrier_var(place); *place = 2;", "which is read-only"),
+    ("((void (*)(void))regs->rdi)();", "may lead out of the routine's own code"),
+    ("__asm__ volatile(\"jmp 1f + 1; 1: mov $0xc3c3c3c3, %%eax\" ::: \"rax\");", "middle of an instruction: `jmp"),
+    ("__asm__ volatile(\"jmp . + 9999\");", "leads out of the routine's own code"),
+    ("__asm__ volatile(\"push %0; ret\" :: \"r\"(regs->rdi));", "returns to an address that the routine has chosen"),
+    ("static void *const to[] = {&&a, &&b}; goto *to[regs->rdi]; a: row[0]++; b: row[1]++;", "outside its table"),
+    ("__asm__ volatile(\"syscall\");", "makes a system call: `syscall` at routine+0x"),
+    ("__asm__ volatile(\"int $0x80\");", "makes a system call"),
+    ("__asm__ volatile(\"wrgsbase %rax\");", "routines do not have this instruction"),
+    ("extern int getpid(void); row[0] = getpid();", "`getpid` is an unknown import"),
+    ("extern long environ; row[0] = environ;", "`environ` is an unknown import"),
+    ("for (const char *volatile at = (char *)regs->rdi; *at; at++) row[0]++;", "nothing bounds this loop"),
+    ("row[0] = strlen((char *)regs->rdi);", "nothing bounds this loop"),
+    ("if (regs->rdi) { routine(regs); row[0] *= 3; routine(regs); row[1]--; }", "this call recurses"),
+    ("volatile char text[regs->rdi]; text[0] = 1; row[0] = text[0];", "the stack has no fixed size"),
+    ("row[0] = regs->rdi * 1.5;", "compile with -mgeneral-regs-only"),
+    ("static __thread long own; row[0] = ++own;", "thread-local variable"),
+];
+
+fn refusals(scratch: &Scratch) {
+    scratch.succeed("informer probe --header > informer.h");
+    for (compiler, (body, message)) in
+        ["gcc -O0", "clang -O2"].into_iter().flat_map(|it| REFUSED.iter().map(move |case| (it, case)))
+    {
+        let head = "#include <string.h>\n#include \"informer.h\"\nlong row[4];\nSEC(\"uprobe\") void routine(struct pt_regs *regs)";
+        scratch.write("bad.c", format!("{head} {{ {body} }}\n"));
+        scratch.build(&format!("{compiler} -w -g -c bad.c"));
+        let ran = scratch.execute(&["informer", "check", "bad.o"]);
+        assert_eq!(ran.status, 1, "{compiler}: {body}");
+        [message, "bad.c:4:1", "void routine("].iter().for_each(|part| assert_holds(&ran.err, part));
+    }
+    scratch.succeed("echo 'int main(void) { return 0; }' > idle.c && cc idle.c -o idle && cc -c idle.c && gcc -flto -c idle.c -o slim.o");
+    for (file, message) in [("idle", "compile with -c"), ("idle.o", "has no routine"), ("slim.o", "without -flto")] {
+        assert_holds(&scratch.execute(&["informer", "check", file]).err, message);
+    }
+}
+
+fn budgets(scratch: &Scratch) {
+    prepare(scratch);
+    scratch.build("cc -O2 -g -c everything.c");
+    scratch.write("policy.toml", "[budgets]\nplace = '1us'\ntick = '1us'");
+    let ran = scratch.execute(&["informer", "check", "--policy", "policy.toml", "everything.o"]);
+    assert_holds(&ran.err, "a site in `place` could take");
+}
+
+/// Damage may be harmless or refused, and must cause no panic.
+fn damage(scratch: &Scratch) {
+    prepare(scratch);
+    scratch.build("cc -O2 -g -c everything.c");
+    let object = std::fs::read(scratch.path("everything.o")).unwrap();
+    let judge = |bytes: Vec<u8>| {
+        let mut sources = Vec::new();
+        let verdict =
+            tools::probe::load_object(bytes, &mut sources).and_then(|object| routine::verify(&object.program));
+        verdict.map_err(|refusal| refusal.render(&sources, false)).is_ok()
+    };
+    let damaged = (0..object.len()).step_by(41).map(|at| {
+        let mut copy = object.clone();
+        copy[at] ^= [0xff, 0x80, 1][at % 3];
+        copy
+    });
+    assert!(judge(object.clone()) && !judge(object[..object.len() / 2].into()));
+    assert!(damaged.map(judge).filter(|is_accepted| !is_accepted).count() > 10);
+}
+
+pub fn trials() -> Vec<Trial> {
+    let hardened = "-O2 -fno-pic -fstack-protector-all -D_FORTIFY_SOURCE=2 -fcf-protection";
+    let compilers = ["gcc", "clang"]
+        .into_iter()
+        .flat_map(|it| ["-O0", "-O1", "-O3", "-Os -fPIC", hardened].map(|flags| format!("{it} {flags}")));
+    let built = |compiler: String| {
+        trial(format!("native::everything::{compiler}"), move |scratch| everything(scratch, &compiler))
+    };
+    let cpp = "g++ -O2 -x c++".into();
+    compilers.chain([cpp]).map(built).chain(crate::trials![rust, assembly, refusals, budgets, damage]).collect()
+}
