@@ -31,7 +31,7 @@ fn prepare(scratch: &Scratch) {
         .iter()
         .for_each(|it| scratch.fetch(format!("tests/probe/native/{it}")));
     scratch.build("gcc -O2 -pthread orders.c -o orders");
-    scratch.succeed("informer probe --header > informer.h");
+    scratch.write("informer.h", &*routine::native::HEADER);
 }
 
 fn without_blank_lines(text: &str) -> String {
@@ -45,7 +45,7 @@ fn everything(scratch: &Scratch, compiler: &str) {
     let ran = scratch.probe(&["-q", "--policy", "policy.toml", "everything.o"], &["./orders"]);
     assert_eq!(without_blank_lines(&ran.out), EVERYTHING, "{}", ran.err);
     // The private byte and the bad address have both given zero.
-    assert_holds(&ran.err, "everything.c:49:5: 2 times, the target's memory cannot be read there");
+    assert_holds(&ran.err, "everything.c:48:5-57: 2 times, the target's memory cannot be read there");
     assert_holds(&ran.err, "1 reads failed: the policy keeps that data private");
 }
 
@@ -57,7 +57,7 @@ fn rust(scratch: &Scratch) {
         ));
         let ran = scratch.probe(&["-q", "tally.o"], &["./orders"]);
         assert_eq!(without_blank_lines(&ran.out), "@BY_COUNT: [0,0,4,0]\n@CALLS: 3\n", "{level}");
-        assert_holds(&ran.err, "tally.rs:28:9: WARNING: the routine has panicked or trapped");
+        assert_holds(&ran.err, "tally.rs:27:9-101: WARNING: the routine has panicked or trapped");
     }
 }
 
@@ -90,7 +90,7 @@ const REFUSED: &[(&str, &str)] = &[
     ("extern int getpid(void); row[0] = getpid();", "`getpid` is an unknown import"),
     ("extern long environ; row[0] = environ;", "`environ` is an unknown import"),
     ("for (const char *volatile at = (char *)regs->rdi; *at; at++) row[0]++;", "nothing bounds this loop"),
-    ("row[0] = strlen((char *)regs->rdi);", "nothing bounds this loop"),
+    ("row[0] = strlen((char *)regs->rdi);", "this loop does not end"),
     ("if (regs->rdi) { routine(regs); row[0] *= 3; routine(regs); row[1]--; }", "this call recurses"),
     ("volatile char text[regs->rdi]; text[0] = 1; row[0] = text[0];", "the stack has no fixed size"),
     ("row[0] = regs->rdi * 1.5;", "compile with -mgeneral-regs-only"),
@@ -98,7 +98,7 @@ const REFUSED: &[(&str, &str)] = &[
 ];
 
 fn refusals(scratch: &Scratch) {
-    scratch.succeed("informer probe --header > informer.h");
+    scratch.write("informer.h", &*routine::native::HEADER);
     for (compiler, (body, message)) in
         ["gcc -O0", "clang -O2"].into_iter().flat_map(|it| REFUSED.iter().map(move |case| (it, case)))
     {

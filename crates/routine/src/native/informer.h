@@ -124,8 +124,9 @@ static __inline__ __attribute__((always_inline, unused)) void informer_add(void 
 
 /* Where the arguments of each USDT probe are. informer fills this in. */
 extern char __bpf_usdt_specs[];
+enum { __USDT_CONSTANT, __USDT_REGISTER, __USDT_MEMORY };
 struct __usdt_site {
-    struct { long value; enum { __USDT_CONSTANT, __USDT_REGISTER, __USDT_MEMORY } kind; __u16 offset; __u8 is_signed, unused_bits; } arguments[12];
+    struct { long value; int kind; __u16 offset; __u8 is_signed, unused_bits; } arguments[12];
     __u64 cookie, count;
 };
 
