@@ -67,11 +67,13 @@ fn number() -> BoxedStrategy<String> {
     const LEAVES: &[&str] = &[
         "0", "7", "-1", "0xffffffffffffffff", "$n", "arg2", "pid", "nsecs", "@k[$n]", "$p->a", "(*$p).list[1]", "$pair.0",
         "len(@k)", "$n++", "--@k[1]", "strlen($t)", "$p->next->a", "(str(arg0) == $t)", "has_key(@k, 1)",
+        "*&$n", "errno", "ppid", "(int16)farg1", "nsecs(tai)", "memcmp($pair, $t, 9)", "globmatch($t, \"*[e-x]t\")",
     ];
     #[rustfmt::skip]
     const FORMS: &[&str] = &[
         "(# + #)", "(# / (# | 1))", "(# << #)", "(# < #)", "(# && #)", "(# || !#)", "(# ? # : #)", "(int8)#", "TWICE(#)", "$t[#]",
         "{ let $x = #; $x - # }", "(*$p).list[# + $n]", "bump($n, @k, #)", "(#, #).1", "strncmp($t, comm, #)", "*(uint16 *)#", "bswap(#)",
+        "(b = #, a = #).a", "(# ?: #)", "(# % (# + $n))", "((int8 *)&$t)[#]", "strlen(str((int8 *)&$t, # & 15))",
     ];
     let leaves = select(LEAVES).prop_map(String::from);
     leaves.prop_recursive(3, 12, 3, |inner| (select(FORMS), prop::collection::vec(inner, 3)).prop_map(fill)).boxed()
@@ -83,7 +85,8 @@ fn statements() -> impl Strategy<Value = String> {
         "$n = #;", "@k[#] = #;", "@k[#] += #;", "@c[#, $t] = count();", "@h = hist(#, 2);", "@l[#] = lhist(#, -5, 20, 3);",
         "@m = max(#); $n = @m;", "@a[comm] = avg(#);", "$t = str(#, # & 31);", "$t = # ? $p->name : \"longer than before\";", "delete(@k, #);",
         "printf(\"%d %s %r\", #, $t, buf(arg0, # & 63));", "print((#, $pair, *$p, ustack(2)));", "@v[$pair] = (#, $t);", "if (#) { return; }",
-        "$pair = (#, $t);", "if (#) { exit(); }",
+        "$pair = (#, $t);", "if (#) { exit(); }", "@s[#] = tseries(#, 1ms, 3, \"min\");", "@r = (x = #, y = $t);",
+        "$t = strerror(#);", "print(str_concat($t, comm));", "print(buf(&$n, # & 63));",
     ];
     #[rustfmt::skip]
     const COMPOUND: &[&str] = &[

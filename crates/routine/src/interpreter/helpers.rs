@@ -129,7 +129,8 @@ impl Interpreter<'_> {
             Helper::Address => self.surroundings.function(),
             Helper::Parent => self.surroundings.parent(),
             Helper::ThreadPointer => self.surroundings.thread_pointer(),
-            Helper::Bias | Helper::Vector => 0,
+            Helper::Bias => self.area.get(offset_of!(Area, biases) + 8 * (first as usize % crate::maps::FILES)),
+            Helper::Vector => 0,
             Helper::Stopped => self.region.change(offset_of!(Region, stopped), |old| old | first) | first,
         })
     }

@@ -24,12 +24,13 @@ impl<'a> Compiler<'a> {
             (Type::Pointer(new), Type::Pointer(old), _) if matches!(**old, Type::Tuple(_)) && new != old => {
                 return self.refuse("a pointer to a tuple cannot be cast", "follow it with `*`, and take an element");
             }
-            (Type::Integer { .. }, ..) if to == value.kind && !value.is_constant() => {
-                if operand.origin.source != self.script.tree.prelude && self.meaning(operand, &value) == Meaning::Typed
-                {
-                    let text = format!("Unnecessary cast: the value is already of type {}", self.records.name(&to));
-                    self.caution(self.code.origin, text);
-                }
+            (Type::Integer { .. }, Type::Integer { .. }, Place::Result | Place::Frame(_))
+                if to == value.kind
+                    && operand.origin.source != self.script.tree.prelude
+                    && self.meaning(operand, &value) == Meaning::Typed =>
+            {
+                let text = format!("Unnecessary cast: the value is already of type {}", self.records.name(&to));
+                self.caution(self.code.origin, text);
             }
             _ => {}
         }

@@ -20,6 +20,7 @@ use supervise::Pid;
 
 use super::names::Names;
 use super::sampled::Sampled;
+use super::spaces::Space;
 use super::system::Calibration;
 use super::writer::Writer;
 use super::{Output, Prepared};
@@ -244,8 +245,8 @@ impl Host {
             .for_each(|point| self.run(point, None));
     }
 
-    /// `image` is that of the thread's process, and `cpu_ns` the time that the sample stands for.
-    pub fn run_profiles(&mut self, sampled: &Sampled<'_>, image: usize, cpu_ns: u64) {
+    /// `space` is that of the thread's process, and `cpu_ns` the time that the sample stands for.
+    pub fn run_profiles(&mut self, sampled: &Sampled<'_>, space: &Space, cpu_ns: u64) {
         let mut due = Vec::new();
         for (point, period, left) in &mut self.profiles {
             *left += cpu_ns;
@@ -257,7 +258,8 @@ impl Host {
         }
         let (region, prepared) = (self.region.clone(), self.prepared.clone());
         let area = own_area(&prepared, Memory(region.words()));
-        area.set(offset_of!(Area, image), image as u64);
+        area.set(offset_of!(Area, image), space.image as u64);
+        space.describe_errno(area);
         super::spaces::describe_thread(area, sampled.thread.tid, &prepared.verified);
         for point in due {
             if !self.is_stopped() {

@@ -51,8 +51,7 @@ impl Space {
         for (file, module) in self.modules.iter().filter_map(|module| Some((module.file?, module))) {
             area.set(offset_of!(Area, biases) + 8 * file, module.bias.0);
         }
-        let errno = self.modules.iter().find_map(|module| module.errno);
-        area.set(offset_of!(Area, biases) + 8 * script::ERRNO_BIAS, errno.unwrap_or(0));
+        self.describe_errno(area);
         let unwound = self.modules.iter().filter_map(|module| module.unwound).take(MODULES);
         for (index, word) in unwound.clone().flat_map(|module| module.words()).enumerate() {
             area.set(offset_of!(Area, walk.modules) + 8 * index, word);
@@ -66,6 +65,11 @@ impl Space {
             area.set(offset_of!(Area, private) + 16 * index + 8, range.end);
         }
         area.set(offset_of!(Area, private_count), private.len() as u64);
+    }
+
+    pub fn describe_errno(&self, area: Memory) {
+        let errno = self.modules.iter().find_map(|module| module.errno);
+        area.set(offset_of!(Area, biases) + 8 * script::ERRNO_BIAS, errno.unwrap_or(0));
     }
 
     /// In the order of loading, so that a new module moves no range. Too many become one for each module, and then one.

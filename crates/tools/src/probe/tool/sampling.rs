@@ -25,7 +25,7 @@ impl TakesSamples for Probing {
         let space = self.space_of_thread.get(&sample.thread.tid).and_then(|space| self.spaces.get(space));
         // A process without sites has its gap, and nothing says where its private data is.
         if let Some(space) = space {
-            host.run_profiles(&Sampled::new(sample, registers, space.private()), space.image, used.cpu_ns);
+            host.run_profiles(&Sampled::new(sample, registers, space.private()), space, used.cpu_ns);
         }
     }
 }
