@@ -13,7 +13,11 @@ impl<'a> Compiler<'a> {
     /// A cast that the script spells out.
     pub(super) fn written_cast(&mut self, to: &'a TypeName, operand: &'a Expression) -> Outcome<Value> {
         let to = self.resolve(to)?;
-        let value = if let Type::Float(size) = to { self.float(operand, Some(size))? } else { self.value(operand)? };
+        let value = match to {
+            Type::Float(size) => self.float(operand, Some(size))?,
+            Type::Array(..) | Type::Chars(_) => self.value_as_bytes(operand)?,
+            _ => self.value(operand)?,
+        };
         match (&to, &value.kind, &value.place) {
             (Type::Enum(known), _, &Place::Constant(number))
                 if known.variants.iter().all(|it| it.1 != number as i64) =>

@@ -115,6 +115,20 @@ impl<'a> Compiler<'a> {
         self.string(source, None)
     }
 
+    /// An expression whose bytes are wanted. A literal is then more than the string that ends at its first zero.
+    pub(super) fn value_as_bytes(&mut self, expression: &'a Expression) -> Outcome<Value> {
+        match &expression.form {
+            Form::Name(name) => {
+                self.with_argument(name, Self::value_as_bytes).unwrap_or_else(|| self.value(expression))
+            }
+            Form::Text(bytes) if bytes.contains(&0) => {
+                self.constant_address(R0, bytes);
+                self.member((R0, 0), &Type::Array(Type::CHAR.into(), bytes.len() as u32 + 1), None)
+            }
+            _ => self.value(expression),
+        }
+    }
+
     /// `__joined(LEFT, LENGTH OF LEFT, RIGHT)`
     pub(super) fn joined(&mut self, arguments: &'a [Expression]) -> Outcome<Value> {
         let (left, length, right) =
@@ -133,7 +147,8 @@ impl<'a> Compiler<'a> {
 
     /// `__bytes(VALUE, COUNT)`: a buffer with the value's first bytes, as C would lay them out.
     pub(super) fn bytes(&mut self, value: &'a Expression, count: &'a Expression) -> Outcome<Value> {
-        let (value, count) = (self.held(value)?, self.integer(count)?);
+        let value = self.value_as_bytes(value).and_then(|value| self.own(value)).and_then(|value| self.hold(value))?;
+        let count = self.integer(count)?;
         if matches!((&value.kind, &count.place), (Type::Pointer(_), Place::Constant(9..))) {
             return self.refuse("memcmp() compares the pointers themselves", "follow each with `*`, or compare buf()s");
         }
@@ -203,7 +218,7 @@ impl<'a> Compiler<'a> {
     }
 
     pub(super) fn buffer(&mut self, source: &'a Expression, length: Option<&'a Expression>) -> Outcome<Value> {
-        let source = self.value(source).and_then(|source| self.hold(source))?;
+        let source = self.value_as_bytes(source).and_then(|source| self.hold(source))?;
         let size = self.records.size(&source.kind);
         let length = match length {
             Some(length) => self.integer(length)?,
