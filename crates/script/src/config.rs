@@ -86,6 +86,14 @@ pub(crate) fn stack_mode(name: &str) -> Option<StackMode> {
     STACK_MODES.into_iter().zip(modes).find_map(|(known, mode)| (known == name).then_some(mode))
 }
 
+pub(crate) fn truth(text: &str) -> Option<bool> {
+    match &*text.to_lowercase() {
+        "true" | "1" | "on" | "yes" => Some(true),
+        "false" | "0" | "off" | "no" => Some(false),
+        _ => None,
+    }
+}
+
 fn plain(name: &str) -> String {
     let name = name.to_lowercase();
     let name = name.trim_start_matches("bpftrace_");
@@ -146,13 +154,7 @@ impl Config {
             };
         };
         match setting {
-            Setting::Truth(truth) => {
-                *truth = match &*value.to_lowercase() {
-                    "true" | "1" | "on" | "yes" => true,
-                    "false" | "0" | "off" | "no" => false,
-                    _ => return Err("give true or false".into()),
-                }
-            }
+            Setting::Truth(is_on) => *is_on = truth(value).ok_or("give true or false")?,
             Setting::Number(number, least, most) => {
                 let given = value.parse().ok().filter(|given| (*least..=*most).contains(given));
                 *number = given.ok_or(format!("give a number from {least} to {most}"))?;

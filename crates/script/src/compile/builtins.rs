@@ -24,17 +24,17 @@ const MAX_FRAMES: i64 = 127;
 const FUNCTIONS: &[(&str, usize, usize)] = &[
     ("__bytes", 2, 2), ("__errno_location", 0, 0), ("__joined", 3, 3), ("__text", 1, 1), ("arch", 0, 0), ("args", 0, 0),
     ("bswap", 1, 1), ("buf", 1, 2), ("cat", 1, 128), ("clear", 1, 1), ("comm", 0, 0), ("config", 0, 0),
-    ("container_of", 3, 3), ("cpid", 0, 0), ("cpu", 0, 0), ("delete", 1, 64), ("demangle", 1, 1),
-    ("dw_ustack", 0, 2), ("elapsed", 0, 0),
-    ("errorf", 1, 128), ("exit", 0, 1), ("fail", 1, 128), ("false", 0, 0), ("find", 3, 3), ("func", 0, 0),
-    ("getopt", 1, 3), ("gid", 0, 0), ("has_cpid", 0, 0), ("has_key", 2, 2), ("is_array", 1, 1), ("is_integer", 1, 1),
-    ("is_literal", 1, 1), ("is_ptr", 1, 1), ("is_scalar", 1, 1), ("is_str", 1, 1), ("is_unsigned_integer", 1, 1),
-    ("join", 1, 2), ("len", 1, 1), ("macaddr", 1, 1), ("ncpus", 0, 0), ("nsecs", 0, 1), ("ntop", 1, 2), ("pid", 0, 1),
-    ("ppid", 0, 1), ("print", 1, 3), ("printf", 1, 128), ("probe", 0, 0), ("probetype", 0, 0), ("pton", 1, 1),
-    ("rand", 0, 0), ("reg", 1, 1), ("retval", 0, 0), ("safe_mode", 0, 0), ("signal_name", 1, 1), ("str", 1, 2),
-    ("strerror", 1, 1), ("strftime", 2, 2), ("syscall_name", 1, 1), ("tid", 0, 1), ("time", 0, 1), ("true", 0, 0),
-    ("typeinfo", 1, 1), ("uaddr", 1, 1), ("uid", 0, 0), ("uptr", 1, 1), ("usermode", 0, 0), ("username", 0, 0),
-    ("ustack", 0, 2), ("usym", 1, 1), ("warnf", 1, 128), ("zero", 1, 1),
+    ("container_of", 3, 3), ("cpid", 0, 0), ("cpu", 0, 0), ("delete", 1, 64), ("demangle", 1, 1), ("dw_ustack", 0, 2),
+    ("elapsed", 0, 0), ("errorf", 1, 128), ("exit", 0, 1), ("fail", 1, 128), ("false", 0, 0), ("fd_path", 1, 1),
+    ("find", 3, 3), ("func", 0, 0), ("getopt", 1, 3), ("gid", 0, 0), ("has_cpid", 0, 0), ("has_key", 2, 2),
+    ("is_array", 1, 1), ("is_integer", 1, 1), ("is_literal", 1, 1), ("is_ptr", 1, 1), ("is_scalar", 1, 1),
+    ("is_str", 1, 1), ("is_unsigned_integer", 1, 1), ("join", 1, 2), ("len", 1, 1), ("macaddr", 1, 1), ("ncpus", 0, 0),
+    ("nsecs", 0, 1), ("ntop", 1, 2), ("pid", 0, 1), ("ppid", 0, 1), ("print", 1, 3), ("printf", 1, 128),
+    ("probe", 0, 0), ("probetype", 0, 0), ("pton", 1, 1), ("rand", 0, 0), ("reg", 1, 1), ("retval", 0, 0),
+    ("safe_mode", 0, 0), ("signal_name", 1, 1), ("str", 1, 2), ("strerror", 1, 1), ("strftime", 2, 2),
+    ("syscall_name", 1, 1), ("tid", 0, 1), ("time", 0, 1), ("true", 0, 0), ("typeinfo", 1, 1), ("uaddr", 1, 1),
+    ("uid", 0, 0), ("uptr", 1, 1), ("usermode", 0, 0), ("username", 0, 0), ("ustack", 0, 2), ("usym", 1, 1),
+    ("warnf", 1, 128), ("zero", 1, 1),
 ];
 /// bpftrace's other functions, with why they are refused and what to do.
 #[rustfmt::skip]
@@ -175,6 +175,7 @@ impl<'a> Compiler<'a> {
                 let text = self.text(&arguments[0])?;
                 Ok(Value::at(Type::Mangled(self.records.size(&text.kind)), self.in_frame(&text.kind, &text)?))
             }
+            "fd_path" => self.descriptor_path(&arguments[0]),
             "__text" => self.text(&arguments[0]),
             "__joined" => self.joined(arguments),
             "__bytes" => self.bytes(&arguments[0], &arguments[1]),

@@ -261,6 +261,9 @@ impl<'a> Compiler<'a> {
         let outer = self.destination.replace(destination);
         let given = self.value(value);
         let is_summary = std::mem::replace(&mut self.destination, outer).is_some_and(|it| it.is_reached);
+        if given.is_err() && matches!(value.form, Form::Binary("+" | "-" | "*" | "/" | "%" | "<<" | ">>", ..)) {
+            self.learn_number(name);
+        }
         let given = given?;
         if is_summary && given.kind == Type::Void {
             return Ok(());
@@ -284,6 +287,11 @@ impl<'a> Compiler<'a> {
         self.learn_summary(name, Summary::Plain(value.kind.clone()))?;
         let key = self.key_of(name, key)?;
         self.write_key(name, &key, &value)
+    }
+
+    /// For a map that takes arithmetic on something whose type is not yet known, and may depend on this map's.
+    fn learn_number(&mut self, name: &str) {
+        self.learn_map(name, |facts| _ = facts.summary.get_or_insert(Summary::Plain(Type::integer(1, false))));
     }
 
     fn learn_replacement(&mut self, name: &str) {
@@ -318,7 +326,7 @@ impl<'a> Compiler<'a> {
         by: &'a Expression,
         gives_old: bool,
     ) -> Outcome<Value> {
-        let by = self.integer(by)?;
+        let by = self.integer(by).inspect_err(|_| self.learn_number(name))?;
         self.learn_map(name, |facts| facts.has_plain_assignment = true);
         let known = self.known.maps.get(name).and_then(|facts| facts.summary.clone());
         let is_pointer = matches!(known, Some(Summary::Plain(Type::Pointer(_))));

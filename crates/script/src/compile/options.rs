@@ -6,6 +6,7 @@ use routine::types::Type;
 use super::Compiler;
 use super::expressions::parameter;
 use super::values::{Place, Value};
+use crate::config::truth;
 use crate::refusal::{Outcome, refuse};
 use crate::syntax::Expression;
 
@@ -46,8 +47,8 @@ impl<'a> Compiler<'a> {
             .map(|it| it.split_once('=').map_or((&**it, None), |(name, text)| (name, Some(text))));
         match (given.rfind(|option| option.0 == name).map(|option| option.1), &default.kind) {
             (None, _) => Ok(default),
-            (Some(None | Some("true" | "1")), Type::Bool) => Ok(Value::truth(true)),
-            (Some(Some("false" | "0")), Type::Bool) => Ok(Value::truth(false)),
+            (Some(None), Type::Bool) => Ok(Value::truth(true)),
+            (Some(Some(text)), Type::Bool) if truth(text).is_some() => Ok(Value::truth(truth(text) == Some(true))),
             (Some(Some(text)), Type::String { .. }) => Ok(Value::text(text.as_bytes(), true)),
             (Some(Some(text)), Type::Integer { .. }) if parameter(text).kind.number().is_some() => Ok(parameter(text)),
             (Some(text), _) => self.refuse(

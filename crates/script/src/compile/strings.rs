@@ -129,6 +129,19 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    /// `fd_path`. It is empty if the thread has no such file open.
+    pub(super) fn descriptor_path(&mut self, descriptor: &'a Expression) -> Outcome<Value> {
+        if !self.in_target() {
+            return self
+                .refuse("fd_path() needs a thread of the target", "use it in a uprobe, a usdt probe or a tracepoint");
+        }
+        let (descriptor, size) = (self.integer(descriptor)?, self.script.config.max_strlen() + 1);
+        let path = self.allocate(size)?;
+        self.load(R3, &descriptor)?;
+        self.fill(Helper::DescriptorPath, path, size);
+        Ok(Value::at(Type::String { size, own: false }, path))
+    }
+
     /// `__joined(LEFT, LENGTH OF LEFT, RIGHT)`
     pub(super) fn joined(&mut self, arguments: &'a [Expression]) -> Outcome<Value> {
         let (left, length, right) =
