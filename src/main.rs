@@ -9,6 +9,8 @@ mod reading;
 mod recorded;
 mod terminal;
 
+use std::ffi::OsString;
+use std::path::Path;
 use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
@@ -32,6 +34,7 @@ enum Command {
     Report(commands::report::Arguments),
     Time(commands::time::Arguments),
     Heap(commands::heap::Arguments),
+    Ask(commands::ask::Arguments),
     Probe(commands::probe::Arguments),
     Check(commands::check::Arguments),
     Export(commands::export::Arguments),
@@ -45,18 +48,30 @@ enum Command {
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
 
+/// Under the name `bpftrace`, as through a link, informer is `informer probe`.
+fn words() -> Vec<OsString> {
+    let mut words: Vec<_> = std::env::args_os().collect();
+    let stands_in = words.first().is_some_and(|program| Path::new(program).ends_with("bpftrace"));
+    if stands_in && words.get(1).is_none_or(|word| word != "probe") {
+        words.insert(1, "probe".into());
+    }
+    words
+}
+
 fn main() -> ExitCode {
     debug_log::start();
     // As with `env`, a command that runs a target leaves the low statuses to that target.
     let commands = CommandLine::command();
-    let asked = std::env::args_os().nth(1).and_then(|word| commands.find_subcommand(word));
+    let words = words();
+    let asked = words.get(1).and_then(|word| commands.find_subcommand(word));
     let runs_a_target = asked.is_some_and(|command| command.get_arguments().any(|it| it.get_id() == "pids"));
     let failure = if runs_a_target { commands::OWN_FAILURE } else { 1 };
     if !runs_a_target && let Err(error) = output::fail_at_size_limit() {
         terminal::say(&format!("cannot set up: {error}"));
         return ExitCode::from(failure);
     }
-    let command = match commands.try_get_matches().and_then(|matches| CommandLine::from_arg_matches(&matches)) {
+    let command = match commands.try_get_matches_from(words).and_then(|matches| CommandLine::from_arg_matches(&matches))
+    {
         Ok(line) => line.command,
         Err(error) => {
             _ = error.print();
@@ -70,6 +85,7 @@ fn main() -> ExitCode {
         Command::Report(arguments) => commands::report::run(arguments),
         Command::Time(arguments) => commands::time::run(arguments),
         Command::Heap(arguments) => commands::heap::run(arguments),
+        Command::Ask(arguments) => commands::ask::run(arguments),
         Command::Probe(arguments) => commands::probe::run(arguments),
         Command::Check(arguments) => commands::check::run(arguments),
         Command::Export(arguments) => commands::export::run(arguments),

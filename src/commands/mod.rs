@@ -1,5 +1,6 @@
 //! One module for each subcommand.
 
+pub mod ask;
 pub mod check;
 pub mod diff;
 pub mod export;

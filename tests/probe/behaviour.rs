@@ -49,9 +49,12 @@ fn a_closed_pipe_is_quiet(scratch: &Scratch) {
 
 fn listing(scratch: &Scratch) {
     scratch.build_calls();
-    assert_eq!(scratch.succeed("informer probe -lv 'uprobe:./calls:ste*'"), "uprobe:./calls:step\n    uint64 state\n");
+    assert_eq!(
+        scratch.succeed("informer probe -lv 'uprobe:./calls:ste*'"),
+        "uprobe:./calls:step\n    long unsigned int state\n"
+    );
     assert_eq!(scratch.succeed("informer probe -l 'u:./calls:step+*' | head -n 1"), "uprobe:./calls:step+0\n");
-    assert_holds(&scratch.succeed("informer probe -lv 't:syscalls:sys_enter_read'"), "    uint64 count\n");
+    assert_holds(&scratch.succeed("informer probe -lv 't:syscalls:sys_enter_read'"), "    size_t count\n");
     assert_holds(&scratch.succeed("informer probe -l 'uprobe:libc:mallo*'"), "libc.so.6:malloc\n");
     let address = scratch.succeed("nm calls | sed -n 's/ T step$//p'");
     let ran = scratch.probe(

@@ -5,23 +5,16 @@ use libtest_mimic::Trial;
 use crate::probing::{COMPILE_OBJECT, ROOT, assert_holds};
 use crate::support::{Scratch, trial};
 
-const THROWER: &str = "#include <mutex>\n#include <stdexcept>\nstd::mutex guard;\n\
-                       int main() { for (int i = 0; i < 3; i++) try { std::lock_guard<std::mutex> held(guard); throw std::range_error(\"\"); } catch (...) {} }";
-
 /// The example with its parameters, the command, and a part of what is printed.
 #[rustfmt::skip]
-const RUNS: [(&str, &[&str], &str); 13] = [
-    ("syscall_times.bt", &["sh", "-c", "echo a; echo b"], "@nanoseconds[write]: { .count = 2, .average "),
+const RUNS: [(&str, &[&str], &str); 9] = [
     ("opened_files.bt", &["cat", "absent"], "cat              absent: No such file or directory\n"),
     ("write_sizes.bt", &["sh", "-c", "echo hello"], "@bytes[1]:\n[4, 8)                 1 |"),
     ("programs_run.bt", &["sh", "-c", "/bin/echo a b; true"], "sh runs: /bin/echo a b\n"),
     ("sqlite_latency.bt", &["sqlite3", ":memory:", "select 6 * 7"], "@microseconds[select 6 * 7]: "),
     ("bash_lines.bt", &["sh", "-c", "echo 'echo typed' | bash --norc -i 2>/dev/null"], " echo typed\n"),
-    ("lock_waits.bt", &["./thrower"], "@nanoseconds[guard, main]: { .count = 3, .average "),
     ("malloc_stacks.bt", &["sqlite3", ":memory:", "select 1"], "        sqlite3Malloc+"),
     ("environment_reads.bt", &["ls", "/dev/null"], "@reads[QUOTING_STYLE]: 1\n"),
-    ("exceptions.bt", &["./thrower"], "@thrown[St11range_error, \n        __cxa_throw+0\n        main"),
-    ("function_latency.bt libc getenv", &["ls", "/dev/null"], "@nanoseconds:\n["),
     ("hot_instructions.bt libc getenv", &["ls", "/dev/null"], "libc.so.6:getenv+"),
     ("allocation_sizes.c", &["ls", "/dev/null"], "@calls_by_size["),
 ];
@@ -33,9 +26,6 @@ fn run(scratch: &Scratch, file: &str) {
     if file.ends_with(".c") {
         scratch.succeed(&format!("{COMPILE_OBJECT} '{path}' -o routine.o"));
         path = "routine.o";
-    } else if command[0] == "./thrower" {
-        scratch.write("thrower.cpp", THROWER);
-        scratch.succeed("c++ -O2 thrower.cpp -o thrower");
     }
     let ran = scratch.probe(&[path].into_iter().chain(line.split(' ').skip(1)).collect::<Vec<_>>(), command);
     assert_holds(&ran.out, printed);

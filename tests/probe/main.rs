@@ -1,11 +1,14 @@
 //! `informer probe` and `informer check`, from outside.
 
+mod ask;
 mod behaviour;
 mod cases;
+mod command_line;
 mod emptying;
 mod examples;
 mod files;
 mod gaps;
+mod headers;
 mod large;
 mod native;
 mod oracles;
@@ -23,6 +26,9 @@ fn main() {
         reads::trials(),
         refusals::trials(),
         behaviour::trials(),
+        command_line::trials(),
+        headers::trials(),
+        ask::trials(),
         oracles::trials(),
         examples::trials(),
         emptying::trials(),

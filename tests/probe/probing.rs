@@ -1,6 +1,6 @@
 //! What these tests add to a scratch folder.
 
-use crate::support::{Ran, Scratch};
+use crate::support::{Ran, Scratch, wait_until};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const COMPILE_OBJECT: &str = "clang -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter -target bpf -D__x86_64__ \
@@ -19,6 +19,17 @@ impl Scratch {
 
     pub fn execute(&self, words: &[&str]) -> Ran {
         self.run(&format!("unset LD_LIBRARY_PATH; LC_ALL=C TZ=UTC exec {}", quoted(words)))
+    }
+
+    /// Gives `test` the id of a command once that has printed `ready`, and then ends the command.
+    pub fn with_running(&self, command: &str, test: impl FnOnce(u32)) {
+        let mut child = self.spawn(&format!("exec {command} >started"));
+        let outcome = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
+            wait_until("the start", || self.read("started").contains("ready"));
+            test(child.id());
+        }));
+        _ = (child.kill(), child.wait());
+        outcome.unwrap_or_else(|panic| std::panic::resume_unwind(panic));
     }
 
     /// Runs a command under `informer probe`, where it must behave as it does alone. The output is the routines'.

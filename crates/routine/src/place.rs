@@ -30,6 +30,11 @@ pub enum Probe {
         name: Option<String>,
         on_return: bool,
     },
+    /// A tracepoint that is no system call. The script says whether that is an error.
+    Absent {
+        message: String,
+        help: &'static str,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

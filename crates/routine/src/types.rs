@@ -158,6 +158,10 @@ impl Records {
         RecordId(self.0.len() - 1)
     }
 
+    pub fn named(&self, name: &str) -> impl Iterator<Item = RecordId> {
+        (0..self.0.len()).map(RecordId).filter(move |&id| self[id].name == name)
+    }
+
     pub fn size(&self, kind: &Type) -> u32 {
         match kind {
             Type::Void => 0,

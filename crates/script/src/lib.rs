@@ -14,8 +14,8 @@ mod script;
 mod syntax;
 mod target;
 
-pub use compile::{Compiled, SharedState, system_call_parameters, usdt_parameters};
+pub use compile::{Compiled, SharedState, usdt_parameters};
 pub use config::{Config, Missing, Warnings};
-pub use inputs::{FindHeader, Inputs, MAX_SIZE};
+pub use inputs::{ABSENT_HEADER, FindHeader, Inputs, MAX_SIZE, Preprocess};
 pub use script::Script;
 pub use target::{ERRNO_BIAS, Parameter, Point, Returned, Target, runs_in_informer};

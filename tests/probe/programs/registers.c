@@ -18,7 +18,7 @@
  * refused: has no function `absent`
  * probe: config = { missing_probes = warn } u:./registers:absent, u:./registers:main { @[*uaddr("rounds")] = count(); }
  * prints: @[10]: 1
- * warns: absent is left out
+ * warns: No matches for uprobe ./registers:absent. Skipping.
  */
 #include <stdio.h>
 

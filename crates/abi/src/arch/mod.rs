@@ -26,6 +26,9 @@ pub trait Abi {
     const PEEK_FAILED: u64;
     /// A line for each system call, with its arguments as the kernel's tracepoints name them. `routine` reads it.
     const SYSTEM_CALL_TABLE: &str;
+    /// The layouts of their types, and constants such as `ENOENT`. `scripts/kernel-tables` makes all three.
+    const SYSTEM_CALL_TYPES: &str;
+    const CONSTANTS: &str;
     /// How many general registers there are, and how many a stack frame has: those and the instruction pointer.
     const GENERAL_REGISTERS: usize;
     const REGISTERS: usize;

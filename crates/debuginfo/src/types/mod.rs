@@ -3,10 +3,12 @@
 mod copying;
 mod names;
 mod read;
+mod spelling;
 
 use std::rc::Rc;
 
 pub use self::read::Types;
+pub use self::spelling::declarations_at;
 use crate::dwarf::{Entry, Key};
 use crate::location::{Piece, held};
 

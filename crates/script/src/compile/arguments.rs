@@ -7,7 +7,7 @@ use routine::Helper;
 use routine::instruction::{Operation, R0, R1, R8, Register};
 use routine::place::{Location, Piece, Probe};
 use routine::system_calls::system_calls;
-use routine::types::{Field, Record, Type};
+use routine::types::{Field, Record, Records, Type};
 
 use super::Compiler;
 use super::values::Value;
@@ -21,14 +21,17 @@ const FLOAT_ARGUMENTS: u8 = 8;
 const ALL_ARGUMENTS: Location = Location::Constant(-1);
 
 /// The fields of a tracepoint's `args`.
-pub fn system_call_parameters(name: Option<&str>, on_return: bool) -> Vec<Parameter> {
+pub(super) fn system_call_parameters(name: Option<&str>, on_return: bool, records: &mut Records) -> Vec<Parameter> {
     let parameter = |name: &str, kind, word| Parameter { name: name.into(), kind, location: Location::Register(word) };
     let number = if name.is_some() { ("__syscall_nr", Type::integer(4, true)) } else { ("id", Type::SIGNED) };
     let mut parameters = vec![parameter(number.0, number.1, Word::SYSTEM_CALL_NUMBER)];
     match system_calls().iter().find(|call| Some(call.name) == name) {
         _ if on_return => parameters.push(parameter("ret", Type::SIGNED, Word::RESULT)),
         Some(call) => parameters.extend(
-            call.arguments().zip(Word::SYSTEM_CALL_ARGUMENTS).map(|((name, kind), word)| parameter(name, kind, word)),
+            call.arguments(records)
+                .into_iter()
+                .zip(Word::SYSTEM_CALL_ARGUMENTS)
+                .map(|((name, kind), word)| parameter(name, kind, word)),
         ),
         None => parameters.push(Parameter {
             name: "args".into(),

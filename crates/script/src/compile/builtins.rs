@@ -88,6 +88,8 @@ impl<'a> Compiler<'a> {
             .find(|call| name.strip_prefix("__NR_").or(name.strip_prefix("SYS_")) == Some(call.usual_name))
         {
             Ok(Value::literal(call.number.into(), false))
+        } else if let Some(value) = routine::system_calls::constant(name) {
+            Ok(Value::literal(value as u64, true))
         } else if let Some((_, why, help)) = REFUSED.iter().find(|(names, ..)| names.contains(&name)) {
             self.refuse(format!("`{name}` is not available: {why}"), *help)
         } else if Self::is_summary(name) {

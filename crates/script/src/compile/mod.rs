@@ -42,7 +42,7 @@ use routine::types::{Records, Type};
 use routine::{Builder, Context, Diagnostic, FunctionId, Helper, MapId, Origin, Program, Routine};
 use rustc_hash::FxHashMap;
 
-pub use self::arguments::{system_call_parameters, usdt_parameters};
+pub use self::arguments::usdt_parameters;
 use self::definitions::Definitions;
 use self::maps::MapFacts;
 use self::meanings::{Holder, Meaning};
@@ -226,7 +226,9 @@ fn group(script: &Script, points: &[Point], target: &dyn Target, records: &mut R
             |name: &str| script.tree.clauses[clause].names.contains(name) || script.tree.macro_names.contains(name);
         let parameters = match probe {
             _ if !mentions("args") => Ok(Vec::new()),
-            Probe::SystemCall { name, on_return } => Ok(system_call_parameters(name.as_deref(), *on_return)),
+            Probe::SystemCall { name, on_return } => {
+                Ok(arguments::system_call_parameters(name.as_deref(), *on_return, records))
+            }
             Probe::Code { on_return: false, .. } => target.parameters(index, records),
             _ => Err("only uprobes and tracepoints have them".into()),
         };
@@ -265,7 +267,7 @@ fn provider(probe: &Probe) -> &'static str {
         Probe::Code { on_return: false, .. } => "uprobe",
         Probe::Code { on_return: true, .. } => "uretprobe",
         Probe::Usdt { .. } => "usdt",
-        Probe::SystemCall { .. } => "tracepoint",
+        Probe::SystemCall { .. } | Probe::Absent { .. } => "tracepoint",
     }
 }
 

@@ -40,7 +40,7 @@ pub(crate) fn parse(
     let end = sources.first().map_or(0, |script| script.text.trim_end().len() as u32);
     let prelude = sources.len();
     sources.push(Source { name: "prelude".into(), text: include_str!("../prelude.bt").into(), first_line: 1 });
-    let (mut preprocessor, mut tokens) = (Preprocessor::new(sources, header), Vec::new());
+    let (mut preprocessor, mut tokens) = (Preprocessor::new(sources, header, inputs), Vec::new());
     preprocessor.file(prelude, 0, &mut tokens)?;
     imports::script(&mut preprocessor, header, 0, &mut tokens)?;
     tokens.push(Token { kind: Kind::End, origin: Origin { source: 0, start: end, end } });

@@ -1,36 +1,68 @@
 //! `#define`, `#include` and conditions, on tokens.
+//!
+//! Headers go through the system's C preprocessor, all that follow one another in one run. Without one, the script's own
+//! headers and those in the folders of `-I` are read here, and the system's are passed over.
 
-use std::rc::Rc;
+mod condition;
+mod defines;
+mod headers;
 
 use routine::{Origin, Source};
-use rustc_hash::FxHashMap;
 
+use self::defines::Defines;
+use self::headers::Headers;
 use super::lexer::{Kind, Token, tokens};
 use crate::refusal::{Outcome, refuse};
-use crate::{FindHeader, MAX_SIZE};
+use crate::{FindHeader, Inputs, MAX_SIZE};
 
-const MAX_EXPANSION_DEPTH: usize = 64;
 const MAX_INCLUDE_DEPTH: usize = 16;
+const MAX_INCLUDES: usize = 256;
+/// The folders of the kernel's own headers, which few machines have.
+const KERNEL_FOLDERS: [&str; 13] = [
+    "linux/",
+    "uapi/",
+    "asm/",
+    "asm-generic/",
+    "net/",
+    "crypto/",
+    "drm/",
+    "rdma/",
+    "scsi/",
+    "sound/",
+    "trace/",
+    "kvm/",
+    "vmlinux.h",
+];
 
-struct Define {
-    parameters: Option<Vec<Kind>>,
-    body: Vec<Token>,
+/// An `#include` that is yet to be read.
+struct Include {
+    name: String,
+    /// What was found beside the script, for a name in quotes.
+    own: Option<Source>,
+    origin: Origin,
 }
 
 pub(super) struct Preprocessor<'a> {
     pub sources: &'a mut Vec<Source>,
     header: Option<&'a FindHeader<'a>>,
-    defines: FxHashMap<String, Rc<Define>>,
-    /// The defines that are being expanded, which C does not expand again.
-    expanding: Vec<String>,
-    tokens_left: usize,
+    inputs: &'a Inputs,
+    defines: Defines,
+    /// What the C preprocessor is to see: the defines and the includes so far.
+    transcript: Vec<String>,
+    /// With the index of each in `transcript`.
+    pending: Vec<(usize, Include)>,
+    headers: Headers,
+    /// The folder of the header in hand, from the script's.
+    folder: String,
 }
 
 impl<'a> Preprocessor<'a> {
-    pub fn new(sources: &'a mut Vec<Source>, header: Option<&'a FindHeader<'a>>) -> Self {
-        Self { sources, header, defines: FxHashMap::default(), expanding: Vec::new(), tokens_left: 2 * MAX_SIZE }
+    pub fn new(sources: &'a mut Vec<Source>, header: Option<&'a FindHeader<'a>>, inputs: &'a Inputs) -> Self {
+        let (transcript, pending, headers, folder) = Default::default();
+        Self { sources, header, inputs, defines: Defines::new(), transcript, pending, headers, folder }
     }
 
+    /// `depth` counts the headers that it is within.
     pub fn file(&mut self, source: usize, depth: usize, out: &mut Vec<Token>) -> Outcome<()> {
         if self.sources.iter().map(|source| source.text.len()).sum::<usize>() > MAX_SIZE {
             return refuse(
@@ -41,6 +73,21 @@ impl<'a> Preprocessor<'a> {
         }
         let is_script = source == 0 || super::imports::is_script(&self.sources[source]);
         let all = tokens(&self.sources[source].text, Origin { source: source as u32, start: 0, end: 0 }, is_script)?;
+        self.defines.reserve_macro_names(&all);
+        for name in self.inputs.includes.iter().filter(|_| source == 0) {
+            self.include(&format!("\"{name}\""), Origin::UNKNOWN, depth)?;
+        }
+        let start = out.len();
+        self.directives(&all, depth, out)?;
+        self.read_includes(depth, out)?;
+        if depth == 0 {
+            let definitions = self.headers.definitions_for(&out[start..], self.sources);
+            out.splice(start..start, definitions);
+        }
+        Ok(())
+    }
+
+    fn directives(&mut self, all: &[Token], depth: usize, out: &mut Vec<Token>) -> Outcome<()> {
         // For each open condition: whether this branch is taken, whether any was, and where it starts.
         let mut conditions: Vec<(bool, bool, Origin)> = Vec::new();
         for run in all.split_inclusive(|token| matches!(token.kind, Kind::Directive(_))) {
@@ -51,20 +98,24 @@ impl<'a> Preprocessor<'a> {
                 code => (code, None),
             };
             let active = conditions.last().is_none_or(|condition| condition.0);
-            if active {
-                self.expand(code, out)?;
+            if active && !code.is_empty() {
+                self.read_includes(depth, out)?;
+                self.defines.expand(code, out)?;
             }
             let Some((line, origin)) = directive else { continue };
             let (name, rest) =
                 line.split_at(line.find(|letter: char| !letter.is_ascii_alphabetic()).unwrap_or(line.len()));
             let subject = rest.split_whitespace().next().unwrap_or_default();
+            if name.contains("if") || name == "undef" {
+                self.read_includes(depth, out)?;
+            }
             match name {
                 "if" | "ifdef" | "ifndef" => {
                     let holds = active
                         && if name == "if" {
-                            self.holds(rest, origin)?
+                            condition::holds(rest, origin, &mut self.defines)?
                         } else {
-                            self.defines.contains_key(subject) == (name == "ifdef")
+                            self.defines.has(subject) == (name == "ifdef")
                         };
                     conditions.push((holds, holds || !active, origin));
                 }
@@ -73,15 +124,29 @@ impl<'a> Preprocessor<'a> {
                         return refuse(origin, format!("this `#{name}` has no `#if`"), "remove it");
                     };
                     if name != "endif" {
-                        let holds = !taken && (name == "else" || self.holds(rest, origin)?);
+                        let holds = !taken && (name == "else" || condition::holds(rest, origin, &mut self.defines)?);
                         conditions.push((holds, taken || holds, start));
                     }
                 }
                 _ if !active || line.starts_with('!') => {}
-                "define" => self.define(rest.trim_start(), origin)?,
-                "undef" => drop(self.defines.remove(subject)),
-                "include" => self.include(rest.trim(), origin, depth, out)?,
-                "pragma" => {}
+                "define" | "undef" => {
+                    if name == "define" {
+                        self.defines.define(rest.trim_start(), origin)?
+                    } else {
+                        self.defines.undefine(subject)
+                    }
+                    self.transcript.push(format!("#{line}\n"));
+                }
+                "include" => self.include(rest.trim(), origin, depth)?,
+                "pragma" if subject.starts_with("pack") => {
+                    return refuse(
+                        origin,
+                        "`#pragma pack` is not followed here",
+                        "give the struct `__attribute__((packed))`",
+                    );
+                }
+                "pragma" | "warning" => {}
+                "error" => return refuse(origin, rest.trim(), "this `#error` was reached"),
                 _ => return refuse(origin, format!("`#{name}` is not a directive"), "a comment starts with `//`"),
             }
         }
@@ -90,128 +155,81 @@ impl<'a> Preprocessor<'a> {
             .map_or(Ok(()), |(.., origin)| refuse(origin, "this condition never ends", "close it with `#endif`"))
     }
 
-    fn holds(&mut self, text: &str, origin: Origin) -> Outcome<bool> {
-        let text = text.trim();
-        let (negated, test) = text.strip_prefix('!').map_or((false, text), |rest| (true, rest.trim()));
-        let name = test.strip_prefix("defined").unwrap_or(test).trim_matches(['(', ')', ' ']);
-        if !name.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '_') {
-            return refuse(
-                origin,
-                "this condition is too complex",
-                "test one name or number, as in `#if defined(NAME)`",
-            );
-        }
-        let is_zero = |define: &Rc<Define>| {
-            !test.starts_with("defined") && define.body.first().is_some_and(|token| token.kind == Kind::Number(0))
+    fn include(&mut self, operand: &str, origin: Origin, depth: usize) -> Outcome<()> {
+        let within = |open, close| operand.strip_prefix(open)?.split_once(close).map(|(name, _)| name);
+        let Some(name) = within('"', '"').or(within('<', '>')).filter(|name| !name.contains(['\n', '>'])) else {
+            return refuse(origin, "this `#include` names no header", "write `#include <NAME>` or `#include \"NAME\"`");
         };
-        Ok(negated
-            ^ super::number(name)
-                .map_or_else(|| self.defines.get(name).is_some_and(|define| !is_zero(define)), |number| number != 0))
-    }
-
-    /// The system's headers are not read: the prelude and the target's DWARF stand in for them.
-    fn include(&mut self, operand: &str, origin: Origin, depth: usize, out: &mut Vec<Token>) -> Outcome<()> {
-        let (Some(name), Some(find)) = (operand.strip_prefix('"').and_then(|rest| rest.split('"').next()), self.header)
-        else {
-            return Ok(());
-        };
-        if depth == MAX_INCLUDE_DEPTH || self.sources.len() > 256 {
+        if depth == MAX_INCLUDE_DEPTH || self.sources.len() + self.pending.len() > MAX_INCLUDES {
             return refuse(origin, "there are too many headers", "guard each with `#ifndef`");
         }
-        let header = find(name).or_else(|why| refuse(origin, why, "give its path from the script's folder"))?;
+        let find = |name: String| Some((self.header.filter(|_| operand.starts_with('"'))?(&name).ok()?, name));
+        let (own, name) = match find(format!("{}{name}", self.folder)).or_else(|| find(name.into())) {
+            Some((own, name)) => (Some(own), name),
+            None => (None, name.to_owned()),
+        };
+        let line = own
+            .as_ref()
+            .map_or_else(|| headers::include_if_present(&name), |own| format!("#include \"{}\"\n", own.name));
+        let is_required = own.is_none() && operand.starts_with('"') && origin != Origin::UNKNOWN;
+        self.headers.required.extend(is_required.then(|| name.clone()));
+        self.pending.push((self.transcript.len(), Include { name, own, origin }));
+        self.transcript.push(line);
+        Ok(())
+    }
+
+    /// Takes in the headers that have been named since the last call.
+    fn read_includes(&mut self, depth: usize, out: &mut Vec<Token>) -> Outcome<()> {
+        let pending = std::mem::take(&mut self.pending);
+        let Some(origin) = pending.last().map(|(_, include)| include.origin) else { return Ok(()) };
+        self.defines.define_usual();
+        let source = headers::preamble() + &self.transcript.concat();
+        match self.inputs.preprocess.as_ref().and_then(|preprocess| preprocess(&source)) {
+            Some(Ok(text)) => {
+                let absent = self.headers.take_in(&text, &mut self.defines);
+                let has_system = !absent.contains(&headers::WITNESS);
+                let matters = |name: &String| match self.headers.required.contains(name) {
+                    false => has_system && !KERNEL_FOLDERS.iter().any(|folder| name.starts_with(folder)),
+                    true => !name.ends_with("vmlinux.h"),
+                };
+                let mut includes = pending.iter().map(|(_, include)| include);
+                includes.find(|it| absent.contains(&&*it.name) && matters(&it.name)).map_or(Ok(()), not_found)
+            }
+            Some(Err(why)) if pending.iter().all(|(_, include)| include.own.is_none()) => refuse(
+                origin,
+                format!("the C preprocessor cannot read the headers: {why}"),
+                "leave out that header, or give its folders with -I",
+            ),
+            // A header of the script's may be no C, or may include one of the kernel's.
+            Some(Err(_)) => {
+                let (own, others): (Vec<_>, _) = pending.into_iter().partition(|(_, include)| include.own.is_some());
+                own.iter().for_each(|(line, _)| self.transcript[*line].clear());
+                self.pending = others;
+                self.read_includes(depth, out)?;
+                own.into_iter().try_for_each(|(_, include)| self.read_here(include, depth, out))
+            }
+            None => pending.into_iter().try_for_each(|(_, include)| self.read_here(include, depth, out)),
+        }
+    }
+
+    fn read_here(&mut self, mut include: Include, depth: usize, out: &mut Vec<Token>) -> Outcome<()> {
+        let Some(header) = include.own.take().or_else(|| self.header?(&include.name).ok()) else {
+            let is_required = self.header.is_some() && self.headers.required.contains(&include.name);
+            return if is_required { not_found(&include) } else { Ok(()) };
+        };
         if self.sources.iter().any(|known| known.name == header.name) {
             return Ok(());
         }
         self.sources.push(header);
-        self.file(self.sources.len() - 1, depth + 1, out)
-    }
-
-    fn define(&mut self, text: &str, origin: Origin) -> Outcome<()> {
-        let all = match tokens(text, origin, false) {
-            // A header may define things that only C could use.
-            Err(_) if origin.source != 0 => return Ok(()),
-            all => all.map_err(|error| routine::Diagnostic { origin, ..error })?,
-        };
-        let [Token { kind: Kind::Word(name), .. }, rest @ ..] = &all[..] else {
-            return refuse(origin, "this `#define` has no name", "write `#define NAME VALUE`");
-        };
-        let close =
-            rest.iter().position(|token| token.kind == Kind::Mark(")")).filter(|_| text[name.len()..].starts_with('('));
-        let parameters = close.map(|close| rest[1..close].iter().step_by(2).map(|token| token.kind.clone()).collect());
-        self.defines.insert(
-            name.clone(),
-            Rc::new(Define { parameters, body: rest[close.map_or(0, |close| close + 1)..].to_vec() }),
-        );
-        Ok(())
-    }
-
-    fn expand(&mut self, mut code: &[Token], out: &mut Vec<Token>) -> Outcome<()> {
-        while let Some(token) = code.split_off_first() {
-            self.spend(1, token.origin)?;
-            let known = if let Kind::Word(name) = &token.kind { self.defines.get_key_value(name) } else { None };
-            let is_call = code.first().is_some_and(|next| next.kind == Kind::Mark("("));
-            let Some((name, define)) = known
-                .filter(|(name, define)| !self.expanding.contains(name) && (is_call || define.parameters.is_none()))
-            else {
-                out.push(token.clone());
-                continue;
-            };
-            let (name, define) = (name.clone(), define.clone());
-            let mut arguments = Vec::new();
-            for argument in
-                if define.parameters.is_some() { take_arguments(&mut code, token.origin)? } else { Vec::new() }
-            {
-                let mut expanded = Vec::new();
-                self.nested(String::new(), argument, token.origin, &mut expanded)?;
-                arguments.push(expanded);
-            }
-            let mut body = Vec::new();
-            for part in &define.body {
-                match define.parameters.iter().flatten().zip(&arguments).find(|(parameter, _)| **parameter == part.kind)
-                {
-                    Some((_, argument)) => {
-                        self.spend(argument.len(), token.origin).map(|()| body.extend_from_slice(argument))?
-                    }
-                    None => body.push(Token { origin: token.origin, ..part.clone() }),
-                }
-            }
-            self.nested(name, &body, token.origin, out)?;
-        }
-        Ok(())
-    }
-
-    fn nested(&mut self, name: String, code: &[Token], origin: Origin, out: &mut Vec<Token>) -> Outcome<()> {
-        if self.expanding.len() == MAX_EXPANSION_DEPTH {
-            return refuse(origin, format!("defines nest more than {MAX_EXPANSION_DEPTH} deep"), "simplify them");
-        }
-        self.expanding.push(name);
-        self.expand(code, out)?;
-        self.expanding.pop();
-        Ok(())
-    }
-
-    fn spend(&mut self, tokens: usize, origin: Origin) -> Outcome<()> {
-        let Some(left) = self.tokens_left.checked_sub(tokens) else {
-            return refuse(origin, "the defines expand to too much text", "simplify them");
-        };
-        self.tokens_left = left;
+        let folder = include.name.rfind('/').map_or("", |slash| &include.name[..=slash]);
+        let outer = std::mem::replace(&mut self.folder, folder.into());
+        self.file(self.sources.len() - 1, depth + 1, out)?;
+        self.folder = outer;
         Ok(())
     }
 }
 
-/// Takes a list in parentheses off the front of `code`.
-fn take_arguments<'a>(code: &mut &'a [Token], origin: Origin) -> Outcome<Vec<&'a [Token]>> {
-    let (mut arguments, mut start, mut depth) = (Vec::new(), 1, 0);
-    for (index, token) in code.iter().enumerate() {
-        depth += i32::from(token.kind == Kind::Mark("(")) - i32::from(token.kind == Kind::Mark(")"));
-        if depth == 0 || (depth == 1 && token.kind == Kind::Mark(",")) {
-            arguments.push(&code[start..index]);
-            start = index + 1;
-        }
-        if depth == 0 {
-            *code = &code[start..];
-            return Ok(arguments);
-        }
-    }
-    refuse(origin, "these arguments never end", "close them with `)`")
+fn not_found(include: &Include) -> Outcome<()> {
+    let help = "give its path from the script's folder, add its folder with -I, or install the package that has it";
+    refuse(include.origin, format!("'{}' file not found", include.name), help)
 }

@@ -18,6 +18,10 @@ const KERNEL: [(&[&str], &str); 6] = [
 ];
 const OFFERED: &str = "informer has uprobe, uretprobe, usdt, tracepoint:syscalls, tracepoint:raw_syscalls, profile, begin, end and interval";
 
+fn parameter<'a>(digits: &str, positional: &'a [String]) -> &'a str {
+    positional.get(digits.parse::<usize>().unwrap_or(0).wrapping_sub(1)).map_or("", String::as_str)
+}
+
 /// Splits at colons that are outside quotes and not doubled, as they are in C++ names, and fills in `$1`.
 fn parts(text: &str, positional: &[String]) -> Vec<String> {
     let (mut parts, mut in_quotes, mut rest) = (vec![String::new()], false, text);
@@ -26,15 +30,22 @@ fn parts(text: &str, positional: &[String]) -> Vec<String> {
         let is_name = parts.len() > 2 && !matches!(&*parts[0], "usdt" | "U");
         let (added, length) = match letter {
             '"' => ("", 1),
+            '\\' if in_quotes && rest[1..].starts_with(['"', '\\']) => (&rest[1..2], 2),
+            // A parameter in place of the kind may hold the whole probe.
+            '$' if digits > 0 && parts.len() == 1 && !positional.is_empty() => {
+                let whole = format!("{}{}", parts[0], parameter(&rest[1..=digits], positional));
+                let mut parts = self::parts(&whole, &[]);
+                let last = parts.pop().unwrap_or_default();
+                let mut others = self::parts(&format!("::{}", &rest[1 + digits..]), positional).split_off(2);
+                others[0].insert_str(0, &last);
+                return [parts, others].concat();
+            }
             ':' if is_name && rest.starts_with("::") => ("::", 2),
             ':' if !in_quotes => {
                 parts.push(String::new());
                 ("", 1)
             }
-            '$' if digits > 0 && !in_quotes => {
-                let index = rest[1..=digits].parse::<usize>().unwrap_or(0).wrapping_sub(1);
-                (positional.get(index).map_or("", String::as_str), 1 + digits)
-            }
+            '$' if digits > 0 && !in_quotes => (parameter(&rest[1..=digits], positional), 1 + digits),
             _ => rest.split_at_checked(letter.len_utf8()).map_or(("", 1), |(letter, _)| (letter, letter.len())),
         };
         in_quotes ^= letter == '"';
@@ -42,6 +53,12 @@ fn parts(text: &str, positional: &[String]) -> Vec<String> {
         rest = &rest[length..];
     }
     parts
+}
+
+/// A part that is left out may be anything.
+fn usdt(file: &str, provider: &str, name: &str) -> Probe {
+    let [file, provider, name] = [file, provider, name].map(|part| if part.is_empty() { "*" } else { part }.into());
+    Probe::Usdt { file, provider, name }
 }
 
 pub(super) fn parse(text: &str, origin: Origin, positional: &[String]) -> Outcome<Vec<Probe>> {
@@ -67,13 +84,11 @@ pub(super) fn parse(text: &str, origin: Origin, positional: &[String]) -> Outcom
         }
         [kind @ ("uprobe" | "u" | "uretprobe" | "ur"), ref place @ ..] => {
             let (file, place) = match *place {
-                [file, line] if file.contains('@') && line.parse::<u32>().is_ok() => {
+                [file, line] | [file, line, _] if file.contains('@') && line.parse::<u32>().is_ok() => {
                     let (file, source) = file.rsplit_once('@').unwrap_or_default();
                     (file, Code::Line(source.into(), line.parse().unwrap_or(0)))
                 }
-                [file, place] | [file, "cpp", place] if !file.is_empty() && !place.is_empty() => {
-                    (file, Code::parse(place))
-                }
+                [file, place] | [file, "c" | "cpp" | "rust", place] if !place.is_empty() => (file, Code::parse(place)),
                 [file, source, line] if line.parse::<u32>().is_ok() => {
                     (file, Code::Line(source.into(), line.parse().unwrap_or(0)))
                 }
@@ -93,25 +108,20 @@ pub(super) fn parse(text: &str, origin: Origin, positional: &[String]) -> Outcom
             }
             Probe::Code { file: file.into(), place, on_return }
         }
-        ["usdt" | "U", file, name] | ["usdt" | "U", file, "", name] => {
-            Probe::Usdt { file: file.into(), provider: "*".into(), name: name.into() }
-        }
-        ["usdt" | "U", file, provider, name] => {
-            Probe::Usdt { file: file.into(), provider: provider.into(), name: name.into() }
-        }
+        ["usdt" | "U", name] if !name.contains('/') => usdt("", "", name),
+        ["usdt" | "U", file, name] => usdt(file, "", name),
+        ["usdt" | "U", file, provider, name] => usdt(file, provider, name),
         ["usdt" | "U", ..] => return malformed("write usdt:FILE:PROVIDER:NAME"),
         ["tracepoint" | "t", "*"] => return Ok(Probe::tracepoints("*", "*")),
         ["tracepoint" | "t", category, event] => match Probe::tracepoints(category, event) {
-            none if none.is_empty() && category.ends_with("syscalls") => {
-                return refuse(
-                    origin,
-                    format!("no system call matches `{event}`"),
-                    "`informer probe -l 'tracepoint:*'` lists them",
-                );
-            }
-            none if none.is_empty() => {
-                return refuse(origin, format!("`{text}` is not available: it is an event in the kernel"), OFFERED);
-            }
+            none if none.is_empty() && category.ends_with("syscalls") => Probe::Absent {
+                message: format!("no system call matches `{event}`"),
+                help: "`informer probe -l 'tracepoint:*'` lists them",
+            },
+            none if none.is_empty() => Probe::Absent {
+                message: format!("`{text}` is not available: it is an event in the kernel"),
+                help: OFFERED,
+            },
             probes => return Ok(probes),
         },
         ["tracepoint" | "t", ..] => return malformed("write tracepoint:syscalls:sys_enter_NAME"),

@@ -37,9 +37,9 @@ impl ProbedFile {
         Self { identity, module, debug: OnceCell::new(), statics: OnceCell::new() }
     }
 
-    pub fn open(name: &Path, way: &Path, identity: Identity) -> Result<Self, String> {
-        let module =
-            ModuleFile::open(&resolved(name), way, &Store::default(), |_| true).map_err(|it| it.to_string())?;
+    pub fn open(name: &Path, way: &Path, identity: Identity, options: &Options) -> Result<Self, String> {
+        let store = Store::new(debug_folders(name, options));
+        let module = ModuleFile::open(&resolved(name), way, &store, |_| true).map_err(|it| it.to_string())?;
         let elf = &module.elf;
         if elf.machine != Machine::Native {
             return Err(format!("it is not {} code", Native::NAME));
@@ -58,6 +58,14 @@ impl ProbedFile {
     pub fn debug(&self) -> Option<&Debug> {
         self.debug.get_or_init(|| Debug::new(&self.module)).as_ref()
     }
+}
+
+/// Where the debug files of a probed file may be.
+pub(super) fn debug_folders(file: &Path, options: &Options) -> Vec<PathBuf> {
+    let home = resolved(file).parent().map(Path::to_owned).unwrap_or_default();
+    let mut folders: Vec<_> = options.debug_folders.iter().flat_map(|it| [home.join(it), it.clone()]).collect();
+    folders.dedup();
+    folders
 }
 
 /// A file by the name that the probe or the process gives it, and a path that opens it.
@@ -119,6 +127,7 @@ impl FilePattern {
             Wildcard::new(pattern).matches(&file) && elf.path.parent() == Some(&resolved(format!("{folder}/").as_ref()))
         };
         match name.rsplit_once('/') {
+            None if name.is_empty() => false,
             Some((folder, pattern)) => is_in(folder, pattern) || leads_to_it(name.as_ref()),
             None if name == "*" => names.any(|name| self.linked.contains(name)),
             None if self.is_any_program && Wildcard::new(name).matches(&file) => true,
@@ -127,9 +136,24 @@ impl FilePattern {
         }
     }
 
+    /// How a probe's name spells a file that was found under `path`. A process knows its files by other paths than
+    /// the script does.
+    pub fn first_spelling(&self, path: &Path) -> String {
+        let is_here = |name: &str| identity(name.as_ref()).is_some_and(|it| Some(it) == identity(path));
+        match self.name.rsplit_once('/') {
+            Some(_) if !self.is_pattern() => self.name.clone(),
+            Some((folder, _)) if !folder.contains(['*', '?']) => {
+                format!("{folder}/{}", path.file_name().unwrap_or_default().to_string_lossy())
+            }
+            None if is_here(&self.name) && executable(self.name.as_ref()).is_none() => self.name.clone(),
+            _ => path.to_string_lossy().into(),
+        }
+    }
+
     /// How a probe's name spells a file that is met during the run.
     pub fn spelling(&self, elf: &Elf) -> String {
         match (self.paths.iter().find(|(_, resolved)| *resolved == elf.path), self.name.rsplit_once('/')) {
+            (_, Some(_)) if !self.is_pattern() => self.name.clone(),
             (Some((found, _)), _) => found.to_string_lossy().into(),
             (None, _) if !self.is_pattern() => self.name.clone(),
             (None, Some((folder, _))) => format!("{folder}/{}", elf.name()),
@@ -141,6 +165,11 @@ impl FilePattern {
 /// The files that `name` stands for. What a running process has mapped comes first, since the file may have been
 /// replaced, or be in another mount namespace.
 pub(super) fn find(name: &str, options: &Options) -> Vec<Found> {
+    if name.is_empty() {
+        let way = |path: &PathBuf| options.process.map_or(path.clone(), |process| process.executable_link());
+        let program = options.program.path.iter().map(|path| Found { name: path.clone(), way: way(path) });
+        return program.filter(|found| is_elf(&found.way)).collect();
+    }
     let mapped = options.process.map(|thread| find_in_process(name, thread)).filter(|found| !found.is_empty());
     let on_disk = || find_on_disk(name, &options.program).into_iter();
     mapped.unwrap_or_else(|| on_disk().map(|path| Found { name: path.clone(), way: path }).collect())

@@ -2,6 +2,7 @@
 //!
 //! All that can be refused is settled in [`Prepared`], from files alone, before any process starts.
 
+mod command;
 mod doubts;
 mod dwarf;
 mod files;
@@ -34,14 +35,17 @@ use script::output::gap_as_json;
 use supervise::Tracee;
 
 pub use self::objects::load as load_object;
-pub use self::prepare::{Prepared, list};
+pub use self::prepare::{Prepared, list, list_matches};
 use self::system::EndRequests;
 use self::watch::Watch;
 use self::writer::Writer;
 use self::{host::Host, host::Outlet, tool::Findings, tool::Probing};
 pub use crate::libraries::Program;
 use crate::libraries::executable;
+pub use regex::bytes::Regex as NameFilter;
 pub use routine::Nanoseconds;
+pub use routine::native::HEADER;
+pub use script::Warnings;
 pub use script::output::Style;
 
 #[derive(Clone)]
@@ -49,15 +53,39 @@ pub enum Input {
     Script(String),
     /// A script or an object.
     File(PathBuf),
+    /// A script of informer's own, with its name.
+    BuiltIn(&'static str, String),
 }
 
-#[derive(Clone)]
+impl Default for Input {
+    fn default() -> Self {
+        Self::Script(String::new())
+    }
+}
+
+/// How long a command lives.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Lifetime {
+    Own,
+    /// It gets SIGTERM when the script ends.
+    OfScript,
+}
+
+#[derive(Clone, Default)]
 pub struct Options {
     pub input: Input,
     pub policy: Option<PathBuf>,
     /// `$1` and so on, and the values for `getopt`.
     pub positional: Vec<String>,
     pub named: Vec<String>,
+    /// Those of `-I` and `--include`.
+    pub header_folders: Vec<PathBuf>,
+    pub includes: Vec<String>,
+    /// Only the points whose names match it are probed.
+    pub filter: Option<NameFilter>,
+    /// Where separate debug files are. A relative one may count from a probed file's folder.
+    pub debug_folders: Vec<PathBuf>,
+    pub warnings: Warnings,
     /// The command, which `*` stands for in place of a file, with the libraries that it links.
     pub program: Program,
     /// A running process, whose own files come before those on disk.
@@ -88,6 +116,11 @@ pub trait Sink: Write + Send {
     /// The command has started, or the attach has worked, so an earlier run's text may go. It may be called again.
     fn start(&mut self) -> io::Result<()> {
         Ok(())
+    }
+
+    /// Whether it is flushed after each text, and not just at the end.
+    fn is_prompt(&self) -> bool {
+        true
     }
 }
 
@@ -132,22 +165,28 @@ fn library_path_of(process: Tracee) -> Option<OsString> {
 }
 
 /// Follows the subject with the routines. With `watched`, from which they were prepared, each new version of their
-/// files takes their place. This must come before any other thread starts.
-pub fn run(prepared: Prepared, watched: Option<Options>, run: &Run, output: Output) -> Result<Outcome, Error> {
+/// files takes their place. Also gives the status of the script's `exit`. This must come before any other thread starts.
+pub fn run(
+    prepared: Prepared,
+    watched: Option<Options>,
+    run: &Run,
+    lifetime: Lifetime,
+    output: Output,
+) -> Result<(Outcome, u8), Error> {
     let (library, style) = (Probing::library(&prepared).map_err(session::Error::from)?, output.style);
     let probing = |_| {
         let watch = watched.map(|options| Watch::start(Options { colour: false, ..options }, prepared.stamps.clone()));
         let outlet = Outlet::new(output, !run.is_attached());
-        Ok((Probing::new(Arc::new(prepared), library, outlet, watch, run.say), None))
+        Ok((Probing::new(Arc::new(prepared), library, outlet, watch, lifetime, run.say), None))
     };
-    let (mut outcome, Findings { mut writer, gaps, notices }) = session::run(run, probing, Probing::finish)?;
+    let (mut outcome, Findings { mut writer, status, gaps, notices }) = session::run(run, probing, Probing::finish)?;
     outcome.gaps.extend(gaps);
     outcome.notices.extend(notices);
     if let (Some(writer), Style::Json) = (&mut writer, style) {
         writer.write(outcome.gaps.iter().map(gap_as_json).collect());
     }
     writer.map_or(Ok(()), Writer::close).map_err(Error::Output)?;
-    Ok(outcome)
+    Ok((outcome, status))
 }
 
 /// Runs a script that has only `begin`, `end` and `interval`, until it ends or informer is asked to. Gives

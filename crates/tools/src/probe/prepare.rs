@@ -1,7 +1,9 @@
 //! From a script or an object to verified routines and their sites.
 
+mod headers;
 mod judge;
 mod late;
+mod listing;
 mod survey;
 
 use std::cell::RefCell;
@@ -13,21 +15,21 @@ use engine::ModuleFile;
 use patch::{Analysis, Code};
 use routine::library::{Calls, Run};
 use routine::maps::{Ground, Spare};
-use routine::place::{self, Probe, Request};
+use routine::place::{Probe, Request};
 use routine::system_calls::system_calls;
-use routine::types::Records;
 use routine::{Diagnostic, Helper, Nanoseconds, Origin, Policy, Source, Verified};
 use script::output::Outputs;
-use script::{Inputs, Missing, Script, SharedState, Target};
+use script::{Inputs, Missing, Script, SharedState, Warnings};
 use text::hex_escape;
 
 pub(super) use self::late::LateModule;
+pub use self::listing::{list, list_matches};
 use self::survey::{Named, Survey, open_files};
-use super::files::{FilePattern, Identity};
+use super::files::{self, FilePattern, Identity};
 use super::points::Point;
 use super::sites::{self, FileSites};
 use super::stamp::Stamp;
-use super::{Error, Input, Options, system};
+use super::{Error, Input, NameFilter, Options, system};
 
 /// What is kept for the routines of files that are met later: their constants and counters.
 const FOR_NEW_BUILDS: Spare = Spare { region: 1 << 20, area: 0, stack: 4096 };
@@ -55,6 +57,11 @@ pub struct Prepared {
     pub(super) stamps: Vec<Stamp>,
     /// What the user must know, though it is no reason to refuse.
     pub notices: Vec<String>,
+    /// The probes that are left out, since they match nothing.
+    skipped: Vec<(Origin, String)>,
+    filter: Option<NameFilter>,
+    pub(super) debug_folders: Vec<PathBuf>,
+    pub(super) is_silent: bool,
 }
 
 pub(super) struct FilePlan {
@@ -83,6 +90,16 @@ fn read(path: &Path, limit: usize) -> Result<Vec<u8>, String> {
 
 fn source(name: &Path, bytes: &[u8]) -> Source {
     Source { name: name.to_string_lossy().into(), text: text::decode(bytes), first_line: 1 }
+}
+
+/// A folder stands for a script that imports each script and header in it. `name` is how it was asked for.
+fn imports_of(folder: &Path, name: &str) -> Result<Source, String> {
+    let entries = std::fs::read_dir(folder).map_err(|error| error.to_string())?.flatten();
+    let files = entries.filter_map(|entry| entry.file_name().into_string().ok());
+    let mut files: Vec<_> = files.filter(|file| file.ends_with(".bt") || file.ends_with(".h")).collect();
+    files.sort();
+    let import = |file| format!("import \"{}\";\n", format!("{name}/{file}").replace('\\', r"\\").replace('"', "\\\""));
+    Ok(source(&folder.join("*.bt"), files.into_iter().map(import).collect::<String>().as_bytes()))
 }
 
 fn read_policy(path: &Path) -> Result<Policy, Error> {
@@ -115,6 +132,7 @@ fn surveyed<T>(
     let (mut sources, mut object, mut folder) = (Vec::new(), None, PathBuf::new());
     match &options.input {
         Input::Script(text) => sources.push(source("stdin".as_ref(), text.as_bytes())),
+        Input::BuiltIn(name, text) => sources.push(source(name.as_ref(), text.as_bytes())),
         Input::File(path) => {
             let unusable = |cause| Error::Input { path: path.clone(), cause };
             let bytes = read(readable(path), routine::object::MAX_SIZE).map_err(unusable)?;
@@ -123,22 +141,31 @@ fn surveyed<T>(
         }
     }
     let header = |name: &str| {
-        let path = folder.join(name);
+        let mut others = options.header_folders.iter().map(|folder| folder.join(name));
+        let path = Some(folder.join(name)).filter(|path| path.exists());
+        let path = path.or_else(|| others.find(|path| path.exists())).unwrap_or_else(|| folder.join(name));
         stamps.borrow_mut().push(Stamp::of(&path));
-        read(&path, script::MAX_SIZE)
-            .map(|bytes| source(&path, &bytes))
-            .map_err(|cause| format!("cannot use {path:?}: {cause}"))
+        let found = if path.is_dir() {
+            imports_of(&path, name)
+        } else {
+            read(&path, script::MAX_SIZE).map(|bytes| source(&path, &bytes))
+        };
+        found.map_err(|cause| format!("cannot use {path:?}: {cause}"))
     };
     let settings =
         std::env::vars_os().filter_map(|(name, value)| Some((name.into_string().ok()?, value.into_string().ok()?)));
+    let preprocessor = headers::Preprocessor::new(&options.header_folders);
+    let witness = preprocessor.clone();
     let inputs = Inputs {
         positional: options.positional.clone(),
         named: options.named.clone(),
         settings: settings.filter(|(name, _)| script::Config::is_variable(name)).collect(),
         processors: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
         ring_room: system::spare_address_space(),
-        has_command: true,
-        warnings: script::Warnings::Usual,
+        has_command: options.program.is_to_run || options.only_checking,
+        warnings: options.warnings,
+        includes: options.includes.clone(),
+        preprocess: Some(Box::new(move |source| preprocessor.run(source))),
     };
     let front = match object {
         Some(bytes) => super::objects::load(bytes, &mut sources).map(|object| Front::Object(object.into())),
@@ -170,14 +197,24 @@ fn surveyed<T>(
             .enumerate()
             .map(|(index, code)| Analysis::of(code).map_err(|why| unusable(index, why.to_string())))
             .collect::<Result<Vec<_>, _>>()?;
-        let mut survey =
-            Survey { files: &files, analyses: &analyses, first_bias: 0, points: Vec::new(), notices: Vec::new() };
+        let mut survey = Survey::new(&files, &analyses, 0, options.filter.clone());
         for (index, (request, named)) in requests.iter().zip(&named).enumerate() {
             survey.add(index, request, named, missing, options.only_checking)?;
         }
+        if let Some(filter) = options.filter.as_ref().filter(|_| survey.points.is_empty()) {
+            let help = "`informer probe -l` with the script lists the names";
+            return Err(Diagnostic::new(Origin::UNKNOWN, format!("no probe matches --probe-filter `{filter}`"), help));
+        }
         then(Asked { front, requests, named, file_patterns }, survey, &sources)
     };
-    front.and_then(survey).map_err(|diagnostic| Error::Refused(diagnostic.render(&sources, options.colour)))
+    let reading = witness.reading();
+    stamps.borrow_mut().extend(reading.files.iter().map(|path| Stamp::of(path)));
+    front.and_then(survey).map_err(|mut diagnostic| {
+        if let Some(excuse) = reading.excuse().filter(|_| diagnostic.message.contains("not defined")) {
+            diagnostic.help = excuse;
+        }
+        Error::Refused(diagnostic.render(&sources, options.colour))
+    })
 }
 
 /// The points are in the order of their requests.
@@ -215,7 +252,11 @@ impl Prepared {
             let region = spare.region.min(system::spare_address_space().unwrap_or(usize::MAX));
             Self::build(asked, survey, sources, Arc::new(policy), Ground::New(Spare { region, ..spare }))
         })?;
-        Ok(Self { stamps: stamps.take(), ..prepared })
+        let probed = prepared.files.iter().map(|file| &file.module.elf.path).chain(&options.program.path);
+        let mut debug_folders: Vec<_> = probed.flat_map(|file| files::debug_folders(file, options)).collect();
+        debug_folders.sort();
+        debug_folders.dedup();
+        Ok(Self { stamps: stamps.take(), debug_folders, is_silent: options.warnings == Warnings::None, ..prepared })
     }
 
     fn build(
@@ -254,7 +295,7 @@ impl Prepared {
             }
         };
         program.sources = sources.into();
-        let Survey { files, analyses, first_bias, points, notices } = survey;
+        let Survey { files, analyses, first_bias, points, notices, skipped, filter } = survey;
         let verified = routine::verify_on(&program, ground)?;
         let mut prepared = Self {
             verified: Arc::new(verified),
@@ -270,6 +311,10 @@ impl Prepared {
             max_cat_bytes,
             stamps: Vec::new(),
             notices,
+            skipped,
+            filter,
+            debug_folders: Vec::new(),
+            is_silent: false,
         };
         let mut placed = vec![Vec::new(); files.len()];
         for (index, (point, &run)) in prepared.points.iter().zip(&prepared.runs).enumerate() {
@@ -325,6 +370,18 @@ impl Prepared {
         matches!(&self.front, Front::Script(script, _) if script.mentions("errno") || script.mentions("__errno_location"))
     }
 
+    /// In bpftrace's form. A run prints the compiler's by itself.
+    pub fn warnings(&self, with_the_compilers: bool) -> Vec<String> {
+        let sources = &self.verified.program().sources;
+        let skipped = self.skipped.iter().filter(|_| !self.is_silent).map(|(origin, message)| {
+            let place = origin.locate(sources).map(|(file, line, column)| {
+                format!("{file}:{line}:{column}-{}: ", column + (origin.end - origin.start) as usize)
+            });
+            hex_escape(&format!("{}WARNING: {message}", place.unwrap_or_default()))
+        });
+        skipped.chain(with_the_compilers.then(|| self.outputs.caution_lines(sources)).into_iter().flatten()).collect()
+    }
+
     /// The files that it was made from, and those that it probes.
     pub fn inputs(&self) -> impl Iterator<Item = &Path> {
         self.stamps.iter().map(Stamp::path).chain(self.files.iter().map(|file| &*file.module.elf.path))
@@ -362,31 +419,4 @@ impl Prepared {
         times.extend(unused.map(|(index, routine)| (routine.name.clone(), self.verified.worst_time(index))));
         times
     }
-}
-
-/// The name of each point of the input, and with `verbose` its arguments.
-pub fn list(options: &Options, verbose: bool) -> Result<Vec<String>, Error> {
-    let describe = |Asked { requests, .. }, survey: Survey, _: &[Source]| {
-        let (mut records, mut lines) = (Records::default(), Vec::new());
-        for (index, Point { described, .. }) in survey.points.iter().enumerate() {
-            let probe = &requests[described.request].probe;
-            let parameters = match probe {
-                _ if !verbose => Vec::new(),
-                Probe::SystemCall { name, on_return } => script::system_call_parameters(name.as_deref(), *on_return),
-                Probe::Code { on_return: false, .. } => survey.parameters(index, &mut records).unwrap_or_default(),
-                _ => script::usdt_parameters(&described.operands),
-            };
-            let details = parameters.iter().map(|parameter| {
-                format!("\n    {} {}", hex_escape(&records.name(&parameter.kind)), hex_escape(&parameter.name))
-            });
-            let is_offset = matches!(probe, Probe::Code { place: place::Code::EveryInstruction(_), .. });
-            lines.push((if is_offset { index } else { 0 }, hex_escape(&described.name) + &details.collect::<String>()));
-        }
-        lines.sort();
-        lines.dedup();
-        Ok(lines.into_iter().map(|(_, line)| line).collect())
-    };
-    let mut options = options.clone();
-    options.program.is_to_run = false;
-    surveyed(&options, &RefCell::default(), describe)
 }

@@ -38,7 +38,7 @@ use super::prepare::FilePlan;
 use super::spaces::Space;
 use super::watch::Watch;
 use super::writer::Writer;
-use super::{Prepared, doubts, system};
+use super::{Lifetime, Prepared, command, doubts, system};
 use crate::probe::sites::Reach;
 
 /// Room in the region for unwind tables, if a routine walks the stack. The C library's takes a fifth of a MiB.
@@ -70,6 +70,8 @@ struct Known {
 /// What is left to tell once the maps are printed.
 pub(super) struct Findings {
     pub writer: Option<Writer>,
+    /// That of the script's `exit`.
+    pub status: u8,
     pub gaps: Vec<Gap>,
     pub notices: Vec<String>,
 }
@@ -91,6 +93,9 @@ pub(super) struct Probing {
     outlet: Option<Outlet>,
     host: Option<Host>,
     watch: Option<Watch>,
+    lifetime: Lifetime,
+    /// The first process to have started.
+    command: Option<Pid>,
     /// A successor takes these over.
     messages: Messages,
     /// The image that each process had under the version before, which the keys of inherited maps name.
@@ -167,7 +172,14 @@ impl Probing {
         Native::library(&prepared.verified, block(prepared), &sites).map_err(io::Error::other)
     }
 
-    pub fn new(prepared: Arc<Prepared>, library: Library, outlet: Outlet, watch: Option<Watch>, say: fn(&str)) -> Self {
+    pub fn new(
+        prepared: Arc<Prepared>,
+        library: Library,
+        outlet: Outlet,
+        watch: Option<Watch>,
+        lifetime: Lifetime,
+        say: fn(&str),
+    ) -> Self {
         let counts = prepared.files.iter().map(|file| file.sites.wanted.len());
         Self {
             prepared: prepared.clone(),
@@ -183,6 +195,8 @@ impl Probing {
                 .collect(),
             outlet: Some(outlet),
             watch,
+            lifetime,
+            command: None,
             messages: Messages::new(say),
             former_images: FxHashMap::default(),
             host: None,
@@ -203,8 +217,8 @@ impl Probing {
     /// Runs `end` and prints the maps.
     pub fn finish(mut self) -> Findings {
         let (was_done, gaps) = (self.is_done(), self.alias_gaps());
-        let writer = self.host.take().and_then(|host| host.finish().1);
-        let files = self.unmet_files.iter().map(|&file| {
+        let (status, writer) = self.host.take().map(Host::finish).unwrap_or_default();
+        let files = self.unmet_files.iter().filter(|_| !self.prepared.is_silent).map(|&file| {
             format!(
                 "No process loaded {}, so its probes never ran.",
                 os_text(&self.prepared.files[file].module.elf.path)
@@ -214,7 +228,7 @@ impl Probing {
             .unmet_private
             .iter()
             .map(|pattern| format!("No module has data named {pattern:?}, so that line of the policy hid nothing."));
-        Findings { writer, gaps, notices: files.chain(private).filter(|_| !was_done).collect() }
+        Findings { writer, status, gaps, notices: files.chain(private).filter(|_| !was_done).collect() }
     }
 
     /// The first with each reason.
@@ -234,6 +248,14 @@ impl Probing {
         self.host.as_ref().is_some_and(Host::is_done)
     }
 
+    /// Once the script has ended.
+    fn end_command(&mut self) {
+        let lives = |pid: &Pid| self.spaces.values().any(|space| space.process == *pid && !space.threads.is_empty());
+        if std::mem::replace(&mut self.lifetime, Lifetime::Own) == Lifetime::OfScript {
+            self.command.into_iter().filter(lives).for_each(command::terminate);
+        }
+    }
+
     fn refused(&mut self, module: &Arc<ModuleFile>, reason: &str, out: &mut dyn Sink) {
         self.note_met(&module.elf, &self.requests_for(&module.elf));
         // The engine tells of a module that is asked for, and this may make system calls though it is not.
@@ -248,6 +270,7 @@ impl Probing {
         let Ok(earlier) = (predecessor as Box<dyn Any>).downcast::<Self>() else { return };
         earlier.alias_gaps().into_iter().for_each(|gap| out.gap(gap));
         (self.watch, self.former_images, self.messages) = (earlier.watch, earlier.former_images, earlier.messages);
+        self.command = earlier.command;
         let left =
             self.host.as_mut().zip(earlier.host).map(|(host, earlier)| host.succeed(earlier)).unwrap_or_default();
         let ended = format!(" These maps are gone or have a new shape, and were printed: {}.", left.join(", "));
@@ -263,6 +286,7 @@ impl ChoosesSites for Probing {
             area_size,
             library: self.library.code.clone(),
             library_room: if self.file_patterns.iter().any(Option::is_some) { LIBRARY_ROOM } else { 0 },
+            debug_folders: self.prepared.debug_folders.clone(),
             plain_reads: [Helper::Read, Helper::ReadString, Helper::Stack]
                 .into_iter()
                 .any(|it| self.prepared.may_use(it)),
@@ -348,7 +372,10 @@ impl Tool for Probing {
                 self.former_images
                     .extend(ended.filter(|space| space.image != 0).map(|space| (space.process, space.image)));
             }
-            Event::ThreadStarted(thread) => self.thread_started(thread),
+            Event::ThreadStarted(thread) => {
+                self.command.get_or_insert(thread.tracee.pid);
+                self.thread_started(thread);
+            }
             Event::ThreadEnded { tid, .. } => self.thread_ended(tid),
             Event::Attached => {
                 if let Some(host) = &mut self.host {
@@ -367,7 +394,11 @@ impl Tool for Probing {
         // An interval that is due before the next tick is waited for here, in steps that keep the supervisor prompt.
         let soon = host.until_next_interval().filter(|wait| *wait < TICK && !is_busy && !host.is_done());
         soon.into_iter().for_each(|wait| std::thread::sleep(wait.min(Duration::from_micros(200))));
-        if host.is_done() { Pace::Done } else { Pace::busy_if(is_busy || soon.is_some()) }
+        if !host.is_done() {
+            return Pace::busy_if(is_busy || soon.is_some());
+        }
+        self.end_command();
+        Pace::Done
     }
 
     fn successor(&mut self) -> Option<Box<dyn Tool>> {
@@ -382,7 +413,9 @@ impl Tool for Probing {
         match version.map_err(|error| error.to_string()).and_then(with_library) {
             Ok((library, prepared)) => {
                 prepared.notices.iter().for_each(|notice: &String| self.messages.say(os_text(notice)));
-                Some(Box::new(Self::new(Arc::new(prepared), library, self.host.as_ref()?.outlet.clone(), None, |_| {})))
+                let outlet = self.host.as_ref()?.outlet.clone();
+                prepared.warnings(false).into_iter().for_each(|warning| self.messages.say(warning));
+                Some(Box::new(Self::new(Arc::new(prepared), library, outlet, None, self.lifetime, |_| {})))
             }
             Err(refusal) => {
                 let refusal = refusal.replace('\n', "\n  ");

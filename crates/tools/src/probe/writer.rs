@@ -28,20 +28,28 @@ pub(super) struct Writer {
 impl Writer {
     pub fn start(mut to: Box<dyn Sink>) -> Self {
         let ((texts, inbox), (outbox, receipts)) = (channel(), channel());
-        let write = move |text: Text| {
-            let words = match text {
-                Text::Start => return to.start(),
-                Text::Output(words) => to.write_all(words.as_bytes()).and_then(|()| to.flush()).map(|()| words)?,
-                // There is nowhere else to say that this has failed.
-                Text::Complaint(words) => {
-                    _ = io::stderr().write_all(words.as_bytes());
-                    words
-                }
-            };
-            _ = outbox.send(words.len());
-            Ok(())
+        let write_all = move || {
+            for text in inbox {
+                let length = match text {
+                    Text::Start => to.start().map(|()| 0)?,
+                    Text::Output(words) => {
+                        to.write_all(words.as_bytes())?;
+                        if to.is_prompt() {
+                            to.flush()?;
+                        }
+                        words.len()
+                    }
+                    // There is nowhere else to say that this has failed.
+                    Text::Complaint(words) => {
+                        _ = io::stderr().write_all(words.as_bytes());
+                        words.len()
+                    }
+                };
+                _ = outbox.send(length);
+            }
+            to.flush()
         };
-        Self { texts, receipts, backlog: 0, thread: std::thread::spawn(move || inbox.into_iter().try_for_each(write)) }
+        Self { texts, receipts, backlog: 0, thread: std::thread::spawn(write_all) }
     }
 
     pub fn write(&mut self, text: String) {

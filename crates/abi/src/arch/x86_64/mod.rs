@@ -19,6 +19,8 @@ impl Abi for X86_64 {
     const PEEK: [u8; 8] = [0x48, 0x8b, 0x07, 0x0f, 0x1f, 0x44, 0x31, 0xd2];
     const PEEK_FAILED: u64 = 6;
     const SYSTEM_CALL_TABLE: &str = include_str!("syscalls.txt");
+    const SYSTEM_CALL_TYPES: &str = include_str!("syscall_types.txt");
+    const CONSTANTS: &str = include_str!("constants.txt");
     const GENERAL_REGISTERS: usize = 16;
     const REGISTERS: usize = 17;
     const FRAME_POINTER: usize = 6;

@@ -49,7 +49,7 @@ impl Prepared {
         let LateModule { module, analysis, bias, .. } = *late_module;
         let (file, path) = (ProbedFile::new(module.clone(), None), os_text(&module.elf.path));
         let (files, analyses) = (slice::from_ref(&file), slice::from_ref(analysis));
-        let mut survey = Survey { files, analyses, first_bias: bias, points: Vec::new(), notices: Vec::new() };
+        let mut survey = Survey::new(files, analyses, bias, self.filter.clone());
         let ignores_missing =
             matches!(&self.front, Front::Script(it, _) if it.config.missing_probes() == Missing::Ignore);
         let (mut named, mut gaps) = (vec![Named::new(); self.requests.len()], Vec::new());

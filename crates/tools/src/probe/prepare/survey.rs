@@ -3,15 +3,16 @@
 use abi::arch::{ContextWord, Word};
 use binary::SymbolKind;
 use patch::Analysis;
-use routine::Diagnostic;
 use routine::place::{self, Location, Probe, Request};
+use routine::system_calls::kernel_type;
 use routine::types::{Records, Type};
+use routine::{Diagnostic, Origin};
 use script::{Missing, Parameter, Returned, Target};
 
-use crate::probe::Options;
 use crate::probe::files::{self, FilePattern, Found, ProbedFile};
 use crate::probe::points::{self, Miss, Point};
 use crate::probe::variables::Namesakes;
+use crate::probe::{NameFilter, Options};
 
 const MAX_POINTS: usize = 1_000_000;
 
@@ -23,6 +24,9 @@ pub(super) struct Survey<'a> {
     pub first_bias: usize,
     pub points: Vec<Point>,
     pub notices: Vec<String>,
+    /// The probes that are left out, since they match nothing.
+    pub skipped: Vec<(Origin, String)>,
+    pub filter: Option<NameFilter>,
 }
 
 /// For one request: the index of each file, and its path as the probe's name will spell it.
@@ -54,11 +58,11 @@ pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<Open
             if index == routine::maps::FILES / 2 {
                 return Err(refuse(format!("a script may probe {index} files")));
             } else if index == opened.len() {
-                opened.push(ProbedFile::open(path, way, identity).map_err(refuse)?);
+                opened.push(ProbedFile::open(path, way, identity, options).map_err(refuse)?);
             }
             file_pattern.add(path, &opened[index].module.elf);
             if known.iter().all(|known| known.0 != index) {
-                known.push((index, path.to_string_lossy().into()));
+                known.push((index, file_pattern.first_spelling(path)));
             }
         }
         named.push(known);
@@ -67,13 +71,67 @@ pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<Open
     Ok((opened, named, file_patterns))
 }
 
-impl Survey<'_> {
+/// The kind of a probe in full, and the rest as it is written.
+fn kind_and_place(request: &Request) -> (&'static str, &str) {
+    let kind = match request.probe {
+        Probe::Begin => "begin",
+        Probe::End => "end",
+        Probe::Interval(_) => "interval",
+        Probe::Profile(_) => "profile",
+        Probe::Code { on_return: false, .. } => "uprobe",
+        Probe::Code { on_return: true, .. } => "uretprobe",
+        Probe::Usdt { .. } => "usdt",
+        _ => "tracepoint",
+    };
+    (kind, request.text.split_once(':').map_or(&request.text, |(_, place)| place))
+}
+
+/// In the unit that is written, and otherwise in microseconds.
+fn period_name(nanoseconds: u64, written: &str) -> String {
+    match written.split_once(':') {
+        Some(("hz", _)) => format!("hz:{}", 1_000_000_000 / nanoseconds),
+        Some(("s", _)) => format!("s:{}", nanoseconds / 1_000_000_000),
+        Some(("ms", _)) => format!("ms:{}", nanoseconds / 1_000_000),
+        _ if nanoseconds.is_multiple_of(1000) => format!("us:{}", nanoseconds / 1000),
+        _ => written.into(),
+    }
+}
+
+impl<'a> Survey<'a> {
+    pub fn new(
+        files: &'a [ProbedFile],
+        analyses: &'a [Analysis<'a>],
+        first_bias: usize,
+        filter: Option<NameFilter>,
+    ) -> Self {
+        let (points, notices, skipped) = Default::default();
+        Self { files, analyses, first_bias, points, notices, skipped, filter }
+    }
+
     /// The index in `files` of a point's file, and its place there.
     pub fn place_of(&self, point: &Point) -> Option<(usize, points::Place)> {
         Some((point.described.file? - self.first_bias, point.place?))
     }
 
+    /// Adds the points of a request that pass the filter.
     pub fn add(
+        &mut self,
+        index: usize,
+        request: &Request,
+        named: &Named,
+        missing: Missing,
+        only_checking: bool,
+    ) -> Result<(), Diagnostic> {
+        let before = self.points.len();
+        self.add_all(index, request, named, missing, only_checking)?;
+        if let Some(filter) = self.filter.as_ref().filter(|_| !matches!(request.probe, Probe::Begin | Probe::End)) {
+            let added = self.points.split_off(before);
+            self.points.extend(added.into_iter().filter(|point| filter.is_match(point.described.name.as_bytes())));
+        }
+        Ok(())
+    }
+
+    fn add_all(
         &mut self,
         index: usize,
         request: &Request,
@@ -85,7 +143,27 @@ impl Survey<'_> {
             described: script::Point { request: index, name, function: function.into(), file: None, operands },
             place: None,
         };
+        let (kind, written) = kind_and_place(request);
+        let skipped = (request.origin, format!("No matches for {kind} {written}. Skipping."));
         let (file, function) = match &request.probe {
+            Probe::Absent { message, help } => {
+                return match missing {
+                    Missing::Error => Err(Diagnostic::new(request.origin, message, *help)),
+                    Missing::Warn => {
+                        self.skipped.push(skipped);
+                        Ok(())
+                    }
+                    Missing::Ignore => Ok(()),
+                };
+            }
+            Probe::Begin | Probe::End => {
+                self.points.push(unplaced(kind.into(), "", Vec::new()));
+                return Ok(());
+            }
+            &(Probe::Interval(period) | Probe::Profile(period)) => {
+                self.points.push(unplaced(format!("{kind}:{}", period_name(period, written)), "", Vec::new()));
+                return Ok(());
+            }
             Probe::Code {
                 file,
                 place: place::Code::Function(name) | place::Code::Offset(name, _) | place::Code::EveryInstruction(name),
@@ -99,14 +177,16 @@ impl Survey<'_> {
                 self.points.push(unplaced(name, "", Vec::new()));
                 return Ok(());
             }
-            _ => {
-                self.points.push(unplaced(request.text.clone(), "", Vec::new()));
-                return Ok(());
-            }
         };
         let (before, mut absent) = (
             self.points.len(),
-            (format!("there is no file {file:?}"), "give a path, or the name of a program or a library"),
+            match &**file {
+                "" | "*" => (
+                    "this probe names no file, and there is no program".into(),
+                    "name its file, add a command after `--`, or attach with -p",
+                ),
+                _ => (format!("there is no file {file:?}"), "give a path, or the name of a program or a library"),
+            },
         );
         for (file, path) in named {
             match points::find(
@@ -117,7 +197,9 @@ impl Survey<'_> {
                 &self.analyses[*file],
             ) {
                 Ok(points) => self.points.extend(points),
-                Err(Miss::Absent(message, help)) => absent = (message, help),
+                // The first file of `*` is the program, which is where the user looks.
+                Err(Miss::Absent(message, help)) if *file == named[0].0 => absent = (message, help),
+                Err(Miss::Absent(..)) => {}
                 Err(Miss::Unsafe(message, help)) => return Err(Diagnostic::new(request.origin, message, help)),
             }
         }
@@ -139,7 +221,7 @@ impl Survey<'_> {
                 ));
             }
             Missing::Error => return Err(Diagnostic::new(request.origin, absent.0, absent.1)),
-            Missing::Warn => self.notices.push(format!("{} is left out: {}.", request.text, absent.0)),
+            Missing::Warn => self.skipped.push(skipped),
             Missing::Ignore => {}
         }
         Ok(())
@@ -160,6 +242,12 @@ impl Target for Survey<'_> {
 
     fn named_types(&self, point: Option<usize>, name: &str, records: &mut Records) -> Vec<Type> {
         let place = point.and_then(|point| self.place_of(&self.points[point]));
+        // The C library's `struct sigaction` is not the kernel's, so those are not for a probe in a function.
+        let is_call = point.is_some_and(|point| self.points[point].described.name.starts_with("tracepoint:"));
+        let kernels = |records: &mut Records| name.contains(' ').then(|| kernel_type(name, records)).flatten();
+        if let Some(kind) = is_call.then(|| kernels(records)).flatten() {
+            return vec![kind];
+        }
         let own =
             place.and_then(|(file, at)| Some(self.files[file].debug()?.named_types(name, Some(at.address), records)));
         own.filter(|own| !own.is_empty()).unwrap_or_else(|| {

@@ -1,0 +1,174 @@
+//! `#include`, and the types of system calls. The C compiler knows the right values.
+
+use libtest_mimic::Trial;
+
+use crate::probing::assert_holds;
+use crate::support::Scratch;
+
+/// Evaluates each expression in C and in a script. `launch` comes before `informer`.
+fn assert_as_in_c(scratch: &Scratch, headers: &str, expressions: &[&str], launch: &str) {
+    let includes: String = headers.split_whitespace().map(|header| format!("#include <{header}>\n")).collect();
+    let print = |expression: &&str| format!("printf(\"%s = %ld\\n\", \"{expression}\", (long)({expression}));\n");
+    let body: String = expressions.iter().map(print).collect();
+    scratch.write("c.c", format!("#include <stddef.h>\n#include <stdio.h>\n{includes}int main(void) {{ {body} }}"));
+    scratch.write("script.bt", format!("{includes}begin {{ {body} }}"));
+    let expected = scratch.succeed("cc -D_GNU_SOURCE -Iinclude c.c -o c && ./c");
+    let line =
+        format!("informer=$(command -v informer); {launch} $informer probe -q --no-warnings -I include script.bt");
+    let printed = scratch.succeed(&line);
+    expected.lines().zip(printed.lines().chain([""])).for_each(|(expected, printed)| assert_eq!(printed, expected));
+}
+
+#[rustfmt::skip]
+const USUAL: [&str; 24] = [
+    "ENOTSOCK", "EPROTO", "EWOULDBLOCK", "AF_UNSPEC", "AF_NETLINK", "SOCK_DGRAM | SOCK_CLOEXEC", "O_DIRECTORY", "O_TMPFILE",
+    "AT_FDCWD", "SEEK_END", "SIGUSR2", "SA_RESETHAND", "MAP_ANONYMOUS", "PROT_EXEC", "S_IFMT", "S_ISDIR(040755)", "IPPROTO_TCP",
+    "ntohs(0x1234)", "htonl(1)", "EPOLLET", "CLONE_THREAD", "FUTEX_WAIT_PRIVATE", "WEXITSTATUS(0x300)", "WIFSIGNALED(9)",
+];
+const USUAL_HEADERS: &str = "errno.h fcntl.h signal.h sched.h sys/mman.h sys/stat.h sys/socket.h sys/epoll.h sys/wait.h netinet/in.h linux/futex.h";
+
+fn the_usual_constants(scratch: &Scratch) {
+    assert_as_in_c(scratch, USUAL_HEADERS, &USUAL, "");
+    assert_as_in_c(scratch, USUAL_HEADERS, &USUAL, "PATH=/absent");
+}
+
+fn constants_and_macros(scratch: &Scratch) {
+    let headers = "limits.h stdint.h signal.h netdb.h unistd.h endian.h sys/ioctl.h sys/mman.h sys/sysmacros.h sys/param.h \
+                   netinet/in.h netinet/tcp.h linux/fs.h linux/if_ether.h linux/bpf.h linux/version.h linux/audit.h";
+    #[rustfmt::skip]
+    let expressions = [
+        "INT_MIN", "UINT_MAX", "LONG_MAX", "SIZE_MAX", "UINT64_C(5) << 40", "INT32_MAX", "SIGRTMIN + 1", "SIG_IGN", "MAP_FAILED",
+        "EAI_AGAIN", "_SC_PAGESIZE", "TIOCGWINSZ", "BLKGETSIZE64", "FS_IOC_GETFLAGS", "_IOC_NR(FS_IOC_GETFLAGS)", "INADDR_NONE",
+        "INADDR_LOOPBACK", "TCP_ESTABLISHED", "ETH_P_IP", "BPF_MAP_TYPE_RINGBUF", "KERNEL_VERSION(6, 1, 300)", "be32toh(7)",
+        "major(0x10302)", "minor(0x10302)", "MAX(3, 4)", "AUDIT_UID_UNSET", "BPF_F_CTXLEN_MASK", "BYTE_ORDER == LITTLE_ENDIAN",
+    ];
+    assert_as_in_c(scratch, headers, &expressions, "");
+}
+
+/// Every struct and union that these headers define has the compiler's size.
+fn layouts(scratch: &Scratch) {
+    let headers = "dirent.h elf.h netdb.h pthread.h pwd.h signal.h termios.h time.h ucontext.h net/if.h netinet/ip.h \
+                   netinet/tcp.h sys/epoll.h sys/resource.h sys/socket.h sys/stat.h sys/un.h linux/bpf.h linux/if_ether.h \
+                   linux/io_uring.h linux/netlink.h linux/perf_event.h linux/rseq.h";
+    scratch.write("all.c", headers.split_whitespace().map(|it| format!("#include <{it}>\n")).collect::<String>());
+    let tags = scratch
+        .succeed(r"cc -D_GNU_SOURCE -E -P all.c | tr -s '\n ' ' ' | grep -oE '(struct|union) \w+ \{' | tr -d '{'");
+    let mut expressions: Vec<String> = tags.lines().map(|tag| format!("sizeof({})", tag.trim())).collect();
+    assert!(expressions.len() > 150, "{tags}");
+    #[rustfmt::skip]
+    expressions.extend([
+        "sizeof(pthread_mutex_t)", "sizeof(siginfo_t)", "sizeof(fd_set)", "sizeof(FILE)", "sizeof(Elf64_Sym)", "sizeof(dev_t)",
+        "offsetof(struct stat, st_mtime)", "offsetof(struct epoll_event, data)", "offsetof(siginfo_t, si_addr)",
+        "offsetof(pthread_mutex_t, __data.__owner)", "offsetof(union bpf_attr, log_buf)", "offsetof(struct iphdr, tos)",
+    ].map(String::from));
+    assert_as_in_c(
+        scratch,
+        &format!("{headers} stdio.h"),
+        &expressions.iter().map(String::as_str).collect::<Vec<_>>(),
+        "",
+    );
+}
+
+fn headers_in_folders(scratch: &Scratch) {
+    std::fs::create_dir_all(scratch.path("include/shop")).unwrap();
+    scratch.write(
+        "include/shop/limits.h",
+        "#define SHELVES 3\n#define ROOM(kind, ...) (kind##_SIZE + MOST(__VA_ARGS__))\n",
+    );
+    scratch.write(
+        "include/shop/shop.h",
+        "#include \"limits.h\"\n#include <errno.h>\n#define BOX_SIZE 10\n#define MOST(a, b) ((a) > (b) ? (a) : (b))\n#define LARGER MOST\n\
+         #if defined(SHELVES) && SHELVES * 2 > 5 && !defined ABSENT\nenum colour { RED = 1 << SHELVES, GREEN };\n#endif\n\
+         typedef struct { char mark; long price[SHELVES]; void (*free)(void *); } item_t;\nstatic inline int f(void) { return 1; }\n\
+         struct till { item_t last; short open; };\n",
+    );
+    let expressions = ["GREEN", "ROOM(BOX, 1, 2)", "LARGER(4, 5)", "sizeof(struct till)", "ENOENT"];
+    assert_as_in_c(scratch, "shop/shop.h", &expressions, "");
+    assert_as_in_c(scratch, "shop/shop.h", &expressions, "PATH=/absent");
+    let line = "informer probe -q -I include --include shop/shop.h --include sys/ioctl.h -e 'begin { print((SHELVES, TCGETS)); }'";
+    assert_eq!(scratch.succeed(line).trim(), "(3, 21505)");
+
+    scratch.write("include/wire.h", "#pragma pack(push, 1)\nstruct tight { char a; int b; };\n#pragma pack(pop)\nstruct loose { char a; int b; };\n");
+    assert_as_in_c(scratch, "wire.h", &["sizeof(struct tight)", "sizeof(struct loose)"], "");
+}
+
+fn headers_leave_the_language_alone(scratch: &Scratch) {
+    let script = "#include <assert.h>\n#include <errno.h>\n#include <stdbool.h>\n#include <stddef.h>\n#include <arpa/inet.h>\n#define EPERM 77\n\
+                  #ifdef ENOENT\nmacro ntohs(x) { 5 }\n#endif\nstruct pair { char a; in_port_t b; }\n\
+                  begin { assert(true, \"no\"); print(((bool)2, offsetof(struct pair, b), ntohs(1), EPERM)); }";
+    assert_eq!(scratch.execute(&["informer", "probe", "-q", "-e", script]).out.trim(), "(true, 2, 5, 77)");
+}
+
+fn absent_headers(scratch: &Scratch) {
+    let run = |header: &str, value: &str| {
+        scratch.execute(&["informer", "probe", "-q", "-e", &format!("#include {header}\nbegin {{ print({value}); }}")])
+    };
+    assert_eq!(run("<net/sock.h>", "AF_INET").out.trim(), "2");
+    assert_eq!(run("<uapi/linux/if_ether.h>", "ETH_ALEN").out.trim(), "6");
+    assert_holds(&run("<net/sock.h>", "SOCK_DEAD").err, "not on this machine: net/sock.h");
+    assert_holds(&run("<shop/absent.h>", "1").err, "'shop/absent.h' file not found");
+    assert_holds(&run("\"absent.h\"", "1").err, "'absent.h' file not found");
+    assert_holds(&run("<bits/stat.h>", "1").err, "Never include");
+}
+
+const CALLER: &str = r#"#include <poll.h>
+#include <signal.h>
+#include <sys/epoll.h>
+#include <sys/resource.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
+#include <sys/uio.h>
+#include <sys/un.h>
+#include <time.h>
+#include <unistd.h>
+int main(void) {
+    struct sockaddr_un absent = { AF_UNIX, "absent.sock" };
+    struct stat about;
+    int ends[2];
+    socketpair(AF_UNIX, SOCK_STREAM, 0, ends);
+    connect(socket(AF_UNIX, SOCK_STREAM, 0), (struct sockaddr *)&absent, sizeof absent);
+    nanosleep(&(struct timespec){ 0, 1234 }, 0);
+    struct iovec parts[] = { { "ab", 2 }, { "cde", 3 } };
+    sendmsg(ends[0], &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0);
+    poll((struct pollfd[]){ { ends[0], POLLIN }, { ends[1], POLLOUT } }, 2, 0);
+    setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
+    epoll_ctl(epoll_create1(0), EPOLL_CTL_ADD, ends[0], &(struct epoll_event){ EPOLLIN, { .u64 = 99 } });
+    sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = SIG_IGN }, 0);
+    syscall(SYS_fstat, dup2(ends[0], 1000), &about);
+    syscall(464, -1, "path", 0, "user.name", 0, 0);
+}"#;
+
+fn system_calls_have_the_kernels_types(scratch: &Scratch) {
+    scratch.write("caller.c", CALLER);
+    scratch.succeed("cc caller.c -o caller");
+    let script = r#"
+        t:syscalls:sys_enter_connect { print((args.uservaddr.sa_family, ((struct sockaddr_un *)args.uservaddr).sun_path)); @to = args.uservaddr; }
+        t:syscalls:sys_enter_bind { @to = args.umyaddr; }
+        t:syscalls:sys_enter_clock_nanosleep { print(*args.rqtp); }
+        t:syscalls:sys_enter_sendmsg { print(str(args->msg->msg_iov[1].iov_base)); }
+        t:syscalls:sys_enter_poll { print(args.ufds[1].events == POLLOUT); }
+        t:syscalls:sys_enter_prlimit64 /args.new_rlim/ { print(*args.new_rlim); }
+        t:syscalls:sys_enter_epoll_ctl { print(args.event.data); }
+        t:syscalls:sys_enter_rt_sigaction /args.sig == SIGUSR1/ { print((uint64)args.act.sa_handler); }
+        t:syscalls:sys_enter_newfstat /args.fd == 1000/ { @about = args.statbuf; }
+        t:syscalls:sys_exit_newfstat /@about/ { print(((@about.st_mode & S_IFMT) == S_IFSOCK, ((struct stat *)@about).st_nlink)); }
+        t:syscalls:sys_enter_getxattrat { print((str(args.name), syscall_name(args.__syscall_nr))); }
+        end { clear(@to); clear(@about); }"#;
+    let expected = "(1, absent.sock)\n{ .tv_sec = 0, .tv_nsec = 1234 }\ncde\ntrue\n{ .rlim_cur = 0, .rlim_max = 0 }\n99\n1\n(true, 1)\n(user.name, getxattrat)";
+    for includes in ["", "#include <signal.h>\n#include <sys/stat.h>\n#include <sys/un.h>"] {
+        assert_eq!(scratch.probe(&["-q", "-e", &format!("{includes}{script}")], &["./caller"]).out.trim(), expected);
+    }
+}
+
+pub fn trials() -> Vec<Trial> {
+    crate::trials![
+        the_usual_constants,
+        constants_and_macros,
+        layouts,
+        headers_in_folders,
+        headers_leave_the_language_alone,
+        absent_headers,
+        system_calls_have_the_kernels_types
+    ]
+}
