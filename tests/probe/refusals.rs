@@ -72,6 +72,7 @@ const MISTAKES: &[(&str, &str)] = &[
     ("begin { print((int32 *)8 - (int32 *)4); }", "`-` cannot be used so on a pointer"),
     ("begin { $a = count(); }", "count() gathers values in a map"),
     ("begin { @a = { count(); 1 }; }", "count() gathers values in a map"),
+    ("begin { unroll(101) { } }", "a count from 1 to 100"),
     ("begin { print(func); }", "`func` has no meaning in begin"),
     ("macro m() { return; } begin { m(); }", "a macro cannot `return`"),
     ("struct s { int a; } struct s { int b; } begin { }", "`struct s` is defined twice"),
@@ -106,7 +107,7 @@ fn past_the_limits(scratch: &Scratch) {
             "nests more than 256 deep",
         );
     }
-    rejects(scratch, "begin { unroll(1000) { unroll(1000) { unroll(1000) { @n++; } } } }", "too large");
+    rejects(scratch, "begin { unroll(100) { unroll(100) { unroll(100) { unroll(100) { @n++; } } } } }", "too large");
     rejects(
         scratch,
         doubling(|n| format!("macro m{n}() {{ m{0}; m{0}; }} ", n + 1)) + "macro m40() { 1 } begin { m0; }",

@@ -9,7 +9,7 @@
  * warns: stdin:1:44-56: WARNING: Divide or modulo by 0
  * probe: uprobe:./mishaps:look { @ = sum(args.box->slots[arg1]); }
  * prints: @: 7703
- * warns: stdin:1:33-54: WARNING: array index out of bounds
+ * warns: stdin:1:33-54: WARNING: Array access out of bounds
  * warns: stdin:1:33-54: 2 times, array index out of bounds
  * probe: uprobe:./mishaps:look { $copy = *args.box; @ = sum($copy.slots[arg1 - 1]); }
  * prints: @: 3

@@ -10,7 +10,7 @@ use super::{CONTEXT_SLOT, Compiler, RETURN_SLOT};
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 
-const MAX_UNROLL: i64 = 1000;
+const MAX_UNROLL: i64 = 100;
 
 #[derive(Clone, Copy)]
 pub(super) enum Loop {

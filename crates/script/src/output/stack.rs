@@ -7,9 +7,9 @@ use super::value::{Decoder, joined, word};
 
 fn indentation(mode: StackMode) -> &'static str {
     match mode {
-        StackMode::Bpftrace | StackMode::BuildId => "        ",
+        StackMode::Bpftrace => "        ",
         StackMode::Perf => "\t",
-        StackMode::Raw => "",
+        StackMode::Raw | StackMode::BuildId => "",
     }
 }
 

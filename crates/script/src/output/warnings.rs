@@ -33,10 +33,13 @@ pub enum Mishap {
 impl Mishap {
     /// The first warning, which starts as bpftrace's does.
     pub(super) fn announcement(self) -> String {
-        match self {
-            Self::ScriptDivisionByZero => format!("Divide or modulo by 0 detected ({})", self.words()),
-            _ => self.words().into(),
-        }
+        let headline = match self {
+            Self::ScriptDivisionByZero => "Divide or modulo by 0 detected",
+            Self::IndexOutside | Self::OwnIndexOutside => "Array access out of bounds",
+            Self::AbsentKey => "Can't lookup map element",
+            _ => return self.words().into(),
+        };
+        format!("{headline} ({})", self.words())
     }
 
     fn words(self) -> &'static str {
