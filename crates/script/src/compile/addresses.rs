@@ -8,9 +8,9 @@ use routine::Helper;
 use routine::instruction::{Condition, Operation, R0, R1, R2, R3, R6, R7};
 use routine::types::Type;
 
-use super::Compiler;
 use super::values::Value;
-use super::variables::VariableKey;
+use super::{Compiler, VariableKey};
+
 use crate::output::Summary;
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};

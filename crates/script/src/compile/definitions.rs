@@ -19,7 +19,8 @@ pub(super) struct Definitions {
     found: FxHashMap<String, Vec<(Option<usize>, Type)>>,
     /// The enumerators.
     pub constants: FxHashMap<String, Value>,
-    alignments: FxHashMap<RecordId, u32>,
+    /// Of each record that the script or a header defines.
+    pub alignments: FxHashMap<RecordId, u32>,
     /// Those of typedefs, which may differ from their types'.
     named_alignments: FxHashMap<String, u32>,
     /// The type of `args` in each group.

@@ -6,9 +6,9 @@
 
 use routine::types::Type;
 
-use super::Compiler;
 use super::values::{Place, Value};
-use super::variables::VariableKey;
+use super::{Compiler, VariableKey};
+
 use crate::syntax::{Expression, Form};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

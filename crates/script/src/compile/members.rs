@@ -24,7 +24,7 @@ impl<'a> Compiler<'a> {
 
     pub(super) fn complete(&self, id: RecordId) -> Outcome<()> {
         let record = &self.records[id];
-        if record.size == 0 && record.fields.is_empty() {
+        if record.size == 0 && record.fields.is_empty() && !self.definitions.alignments.contains_key(&id) {
             return self.refuse(
                 format!("`{}` is not defined", record.name),
                 "define it at the top of the script, or probe a file that was built with -g",

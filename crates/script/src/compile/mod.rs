@@ -47,7 +47,7 @@ use self::definitions::Definitions;
 use self::maps::MapFacts;
 use self::meanings::{Holder, Meaning};
 pub use self::shared_state::SharedState;
-use self::variables::{Scope, VariableKey};
+use self::variables::Scope;
 use crate::output::{Channel, Event, Naming, Outputs, Summary};
 use crate::refusal::{Outcome, refuse};
 use crate::syntax::Clause;
@@ -61,6 +61,9 @@ const MAX_WORK: u64 = 2_000_000;
 const CONTEXT_SLOT: i32 = -8;
 /// Such a body leaves a mark here if it ran a `return`.
 const RETURN_SLOT: i32 = -16;
+
+/// Names a variable from one walk to the next: its group, the calls of macros that lead to it, and its declaration.
+type VariableKey = (usize, u64, Origin);
 
 /// The points of one clause that can share a routine.
 struct Group {

@@ -8,7 +8,7 @@ use super::Compiler;
 use super::emptying::Seen;
 use super::expressions::is_signed;
 use super::values::Value;
-use crate::output::Summary;
+use crate::output::{Summary, extreme_mask};
 use crate::refusal::Outcome;
 use crate::syntax::Expression;
 
@@ -152,7 +152,7 @@ impl<'a> Compiler<'a> {
         let done = self.code.label();
         match *summary {
             Summary::Extreme { least, signed } => {
-                let encoded = self.arithmetic("^", value, Value::literal(Summary::mask(least, signed), false))?;
+                let encoded = self.arithmetic("^", value, Value::literal(extreme_mask(least, signed), false))?;
                 return self.hold(encoded);
             }
             Summary::Histogram { bits } => {
@@ -275,7 +275,7 @@ impl<'a> Compiler<'a> {
                 let unset = self.code.label();
                 self.code.compute(Operation::Or, R1, R0);
                 self.code.branch(R1, Condition::Equal, 0, unset);
-                self.code.constant(R1, Summary::mask(least, signed));
+                self.code.constant(R1, extreme_mask(least, signed));
                 self.code.compute(Operation::Xor, R0, R1);
                 self.code.bind(unset);
             }

@@ -3,17 +3,9 @@
 use routine::types::{Element, Type};
 
 use super::Compiler;
-use super::values::{Place, Value};
+use super::values::{Place, Value, counterpart};
 use crate::refusal::Outcome;
 use crate::syntax::MAX_DEPTH;
-
-/// The index among `elements` of the one that goes with another tuple's `element` at `index`.
-pub(super) fn counterpart(elements: &[Element], index: usize, element: &Element) -> Option<usize> {
-    match &*element.name {
-        "" => elements.get(index).filter(|other| other.name.is_empty()).map(|_| index),
-        name => elements.iter().position(|other| other.name == name),
-    }
-}
 
 fn count(kind: &Type) -> usize {
     if let Type::Tuple(elements) = kind { 1 + elements.iter().map(|it| count(&it.kind)).sum::<usize>() } else { 1 }

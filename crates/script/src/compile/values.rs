@@ -11,7 +11,7 @@ use routine::instruction::{FRAME, Instruction, Operation, R0, R1, R2, R3, R9, Re
 use routine::types::{Element, Type};
 
 use super::Compiler;
-use super::tuples::counterpart;
+
 use crate::refusal::Outcome;
 
 /// Up to this many bytes are moved without a helper.
@@ -81,6 +81,14 @@ impl Value {
     pub fn text(bytes: &[u8], own: bool) -> Self {
         let bytes = bytes.split(|&byte| byte == 0).next().unwrap_or_default();
         Self { kind: Type::String { size: bytes.len() as u32 + 1, own }, place: Place::Text(bytes.into()) }
+    }
+}
+
+/// The index among `elements` of the one that goes with another tuple's `element` at `index`.
+pub(super) fn counterpart(elements: &[Element], index: usize, element: &Element) -> Option<usize> {
+    match &*element.name {
+        "" => elements.get(index).filter(|other| other.name.is_empty()).map(|_| index),
+        name => elements.iter().position(|other| other.name == name),
     }
 }
 

@@ -7,14 +7,11 @@ use routine::instruction::R0;
 use routine::types::Type;
 use rustc_hash::{FxBuildHasher, FxHashMap};
 
-use super::Compiler;
 use super::meanings::{Holder, Meaning};
 use super::values::{Place, Value, unify};
+use super::{Compiler, VariableKey};
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, TypeName};
-
-/// Names a variable from one walk to the next: its group, the calls of macros that lead to it, and its declaration.
-pub(super) type VariableKey = (usize, u64, Origin);
 
 #[derive(Clone)]
 pub(super) struct Variable {

@@ -24,6 +24,11 @@ pub use succession::fits;
 pub use summary::{Summary, Tally};
 pub use warnings::{Mishap, Warning};
 
+/// Exclusive or with this makes the least or the greatest of some numbers the greatest word.
+pub(crate) fn extreme_mask(least: bool, signed: bool) -> u64 {
+    (if least { u64::MAX } else { 0 }) ^ u64::from(signed) << 63
+}
+
 /// What a program's maps and records mean.
 #[derive(Clone, Debug, Default)]
 pub struct Outputs {

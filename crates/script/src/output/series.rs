@@ -8,7 +8,7 @@ use routine::maps::{Memory, Table};
 use rustc_hash::FxHashMap;
 
 use super::value::{joined, quoted, word};
-use super::{Summary, World};
+use super::{World, extreme_mask};
 
 const WIDTH: usize = 53;
 
@@ -52,7 +52,7 @@ impl Series {
     /// What a sample is combined with by exclusive or.
     pub fn mask(&self) -> u64 {
         match self.merge {
-            Merge::Least | Merge::Greatest => Summary::mask(self.merge == Merge::Least, self.signed),
+            Merge::Least | Merge::Greatest => extreme_mask(self.merge == Merge::Least, self.signed),
             _ => 0,
         }
     }

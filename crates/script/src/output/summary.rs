@@ -5,7 +5,7 @@ use routine::types::{Records, Type};
 use rustc_hash::FxHashMap;
 
 use super::value::word;
-use super::{Outputs, Series, Storage};
+use super::{Outputs, Series, Storage, extreme_mask};
 
 /// All but `Plain` are words, of which the first counts the updates.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -61,10 +61,6 @@ impl Summary {
         }
     }
 
-    pub fn mask(least: bool, signed: bool) -> u64 {
-        (if least { u64::MAX } else { 0 }) ^ u64::from(signed) << 63
-    }
-
     /// The one number that stands for a value: what it prints as, or is sorted by.
     pub(super) fn figure(&self, bytes: &[u8]) -> i128 {
         let reading = |word: u64, signed| if signed { i128::from(word as i64) } else { word.into() };
@@ -76,7 +72,7 @@ impl Summary {
             }
             Self::Series(series) => series.latest(bytes).into(),
             Self::Extreme { .. } if count | second == 0 => 0,
-            Self::Extreme { least, signed } => reading(second ^ Self::mask(least, signed), signed),
+            Self::Extreme { least, signed } => reading(second ^ extreme_mask(least, signed), signed),
             _ => count.into(),
         }
     }

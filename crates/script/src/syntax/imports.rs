@@ -1,6 +1,6 @@
 //! `import`, which puts another file's definitions and probes ahead of the script's own.
 
-use routine::{Origin, Source};
+use routine::Origin;
 
 use super::lexer::{Kind, Token};
 use super::preprocessor::Preprocessor;
@@ -8,10 +8,6 @@ use crate::FindHeader;
 use crate::refusal::{Outcome, refuse};
 
 const MAX_SOURCES: usize = 256;
-
-pub(super) fn is_script(source: &Source) -> bool {
-    source.name.ends_with(".bt")
-}
 
 /// Adds the tokens of a script to `out`, after those of the files that it imports.
 pub(super) fn script(

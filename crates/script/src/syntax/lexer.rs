@@ -1,6 +1,6 @@
 //! Splits text into tokens.
 
-use routine::Origin;
+use routine::{Origin, Source};
 
 use crate::refusal::{Outcome, refuse};
 
@@ -30,6 +30,11 @@ const MARKS: [&str; 47] = [
     "&=", "|=", "^=", "..", "+", "-", "*", "/", "%", "&", "|", "^", "~", "!", "<", ">", "=", "?", ":", ";", ",", ".",
     "(", ")", "[", "]", "{", "}",
 ];
+
+/// Whether a file that the script names is another script, and not C.
+pub(super) fn is_script(source: &Source) -> bool {
+    source.name.ends_with(".bt")
+}
 
 fn is_word(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || letter == '_'

@@ -5,7 +5,7 @@ use routine::place::Request;
 use routine::{Origin, Source};
 use rustc_hash::FxHashSet;
 
-use super::lexer::{Kind, Token};
+use super::lexer::{Kind, Token, is_script};
 use super::preprocessor::Preprocessor;
 use super::{Attributes, Clause, DeclaredMap, MAX_DEPTH, Macro, Tree, imports, probes};
 use crate::refusal::{Outcome, refuse};
@@ -44,7 +44,7 @@ pub(crate) fn parse(
     preprocessor.file(prelude, 0, &mut tokens)?;
     imports::script(&mut preprocessor, header, 0, &mut tokens)?;
     tokens.push(Token { kind: Kind::End, origin: Origin { source: 0, start: end, end } });
-    let headers = (prelude + 1..sources.len()).filter(|&source| !imports::is_script(&sources[source]));
+    let headers = (prelude + 1..sources.len()).filter(|&source| !is_script(&sources[source]));
     let tree =
         Tree { prelude: prelude as u32, headers: headers.map(|source| source as u32).collect(), ..Tree::default() };
     let (typedefs, names, maps, parameters, attributes, requests, config) = Default::default();

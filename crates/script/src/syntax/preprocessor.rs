@@ -71,7 +71,7 @@ impl<'a> Preprocessor<'a> {
                 "split it, or use wildcards and macros",
             );
         }
-        let is_script = source == 0 || super::imports::is_script(&self.sources[source]);
+        let is_script = source == 0 || super::lexer::is_script(&self.sources[source]);
         let all = tokens(&self.sources[source].text, Origin { source: source as u32, start: 0, end: 0 }, is_script)?;
         self.defines.reserve_macro_names(&all);
         for name in self.inputs.includes.iter().filter(|_| source == 0) {
