@@ -23,12 +23,6 @@ fn squeezed(text: &str) -> String {
     text.lines().map(|line| line.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect()
 }
 
-/// All the maps of an answer in JSON, by name.
-fn maps(answer: &str) -> Value {
-    let records = answer.lines().map(|line| serde_json::from_str::<Value>(line).unwrap());
-    Value::Object(records.filter_map(|record| record["data"].as_object().cloned()).flatten().collect())
-}
-
 /// The words of the row that holds this text.
 fn row<'a>(answer: &'a str, part: &str) -> Vec<&'a str> {
     let line = answer.lines().find(|line| line.contains(part));
@@ -43,6 +37,9 @@ fn each_listed_script_runs_under_probe(scratch: &Scratch) {
         let ran =
             scratch.run(&format!("informer ask {name} --source >s.bt && informer probe -q s.bt libc getenv -- ls /"));
         assert!(ran.status == 0 && !ran.err.contains("WARNING"), "{name}: {}", ran.err);
+        let function = if list.contains(&format!("{name} FUNCTION")) { "getenv" } else { "" };
+        let json = ask(scratch, &format!("{name} {function} -f json -- ls /"));
+        assert!(json.lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["type"] != "printf"), "{json}");
     }
     for (line, part) in
         [("latency -- true", "needs a function"), ("io ls", "after `--`"), ("io --over 1s -- true", "takes no --over")]
@@ -53,13 +50,14 @@ fn each_listed_script_runs_under_probe(scratch: &Scratch) {
 
 fn latency(scratch: &Scratch) {
     build(scratch, "calls.cpp");
-    let maps = maps(&ask(scratch, "latency descend -f json -- ./program"));
-    let of = |name: &str| maps[name]["descend"].as_u64().unwrap_or_else(|| panic!("no {name} in {maps}"));
-    assert_eq!((of("@calls"), of("@returns")), (20, 20));
+    let json = ask(scratch, "latency descend -f json -- ./program");
+    let first: Value = serde_json::from_str(json.lines().next().unwrap()).unwrap();
+    let of = |name: &str| first["data"][name].as_u64().unwrap_or_else(|| panic!("no {name} in {json}"));
+    assert_eq!((of("calls"), of("returns")), (20, 20));
     // Each of the four outermost calls counts once.
     assert!(
-        of("@shortest_ns") >= 20_000_000 && (80_000_000..=4 * of("@longest_ns")).contains(&of("@total_ns")),
-        "{maps}"
+        of("shortest_ns") >= 20_000_000 && (80_000_000..=4 * of("longest_ns")).contains(&of("total_ns")),
+        "{json}"
     );
     let answer = ask(scratch, "latency fail --in ./program -- env ./program");
     assert_holds(&answer, "\n5 - - - - fail (5 not timed");
@@ -126,7 +124,7 @@ fn io_after_an_attach(scratch: &Scratch) {
     scratch.with_running("./program wait 9>inherited", |pid| {
         let script = "informer ask io --source >io.bt; echo 'begin { print(\"begun\"); }' >>io.bt";
         let mut informer = scratch.spawn(&format!("{script}; exec informer probe -q -p {pid} io.bt >answer 2>errors"));
-        wait_until("the attach", || scratch.read("answer").contains("begun"));
+        wait_until("the attach", || scratch.read("answer").contains("begun") || informer.try_wait().unwrap().is_some());
         scratch.write("go", "");
         informer.wait().unwrap();
     });

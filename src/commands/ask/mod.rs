@@ -22,8 +22,8 @@ const SCRIPTS: [(&str, &str); 7] = [
     ("errors", include_str!("errors.bt")),
     ("exceptions", include_str!("exceptions.bt")),
 ];
-/// The macros that follow each script that prints a table.
-const TABLES: &str = include_str!("tables.bt");
+/// What follows each script.
+const MACROS: &str = include_str!("macros.bt");
 
 /// Answer a common question about a program, such as which locks it waits for. With no question, list them.
 #[derive(clap::Args)]
@@ -81,7 +81,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
         print_lines(list())?;
         return Ok(ExitCode::SUCCESS);
     };
-    let text = [script, if takes_option(script, "top") { TABLES } else { "" }].concat();
+    let text = [script, MACROS].concat();
     if arguments.source {
         print_lines(text.lines().map(Into::into))?;
         return Ok(ExitCode::SUCCESS);
@@ -97,7 +97,7 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
             vec![arguments.file.unwrap_or("*".into()), function]
         }
     };
-    let mut named = Vec::from_iter(arguments.destination.is_json().then(|| "maps".to_owned()));
+    let mut named = Vec::from_iter(arguments.destination.is_json().then(|| "data".to_owned()));
     for (option, value) in
         [("over", arguments.over.map(|time| time.as_nanos())), ("top", arguments.top.map(Into::into))]
     {

@@ -16,6 +16,7 @@
 #define __libc_current_sigrtmax() 64
 #define gnu_dev_major(x) ((((uint64)(x) >> 8) & 0xfff) | (((uint64)(x) >> 32) & 0xfffff000))
 #define gnu_dev_minor(x) (((uint64)(x) & 0xff) | (((uint64)(x) >> 12) & 0xffffff00))
+#define _Pragma(text)
 #define __builtin_offsetof(kind, field) offsetof(kind, field)
 #define __builtin_constant_p(x) 0
 #define __builtin_expect(x, expected) (x)
