@@ -104,6 +104,21 @@ fn locks(scratch: &Scratch) {
     assert_eq!(stuck.matches("keeper holds it from").count(), 3, "{stuck}");
 }
 
+fn locks_of_rust(scratch: &Scratch) {
+    let source = r#"static TILL: std::sync::Mutex<()> = std::sync::Mutex::new(());
+        fn main() {
+            let held = TILL.lock();
+            let buyer = std::thread::Builder::new().name("buyer".into()).spawn(|| drop(TILL.lock())).unwrap();
+            std::thread::sleep(std::time::Duration::from_secs(1));
+            drop(held);
+            buyer.join().unwrap();
+        }"#;
+    scratch.write("till.rs", source);
+    scratch.build("rustc till.rs");
+    let answer = ask(scratch, "locks -- ./till");
+    ["s 1 till::TILL\nbuyer waits in\n", "\ntill holds it\n"].iter().for_each(|part| assert_holds(&answer, part));
+}
+
 #[track_caller]
 fn assert_files(answer: &str) {
     let counts = |file: &str| row(answer, file)[..5].join(" ");
@@ -153,6 +168,7 @@ pub fn trials() -> Vec<Trial> {
         slow,
         exceptions,
         locks,
+        locks_of_rust,
         io,
         io_after_an_attach,
         system_calls_and_errors

@@ -139,16 +139,12 @@ impl Headers {
 
     fn declare(&mut self, code: &str, words: &[&str], packing: u32) {
         let has_record = words.contains(&"{") && words.iter().any(|word| matches!(*word, "struct" | "union"));
-        let mut code = match packing {
+        let code = match packing {
             1 if has_record && !words.contains(&"enum") => code.replace('}', "} __attribute__((packed))"),
             // A script has no way to say that layout, so the type stays unknown.
             1.. if has_record => return,
             _ => code.into(),
         };
-        // The kernel's flexible arrays come with a member that takes no room.
-        while let Some((before, after)) = code.split_once("struct { } __empty_") {
-            code = format!("{before}{}", after.split_once(';').map_or("", |(_, rest)| rest));
-        }
         for name in defined_by(words) {
             self.defining.entry(name.into()).or_default().push(self.declarations.len());
         }
