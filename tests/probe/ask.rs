@@ -55,10 +55,7 @@ fn latency(scratch: &Scratch) {
     let of = |name: &str| first["data"][name].as_u64().unwrap_or_else(|| panic!("no {name} in {json}"));
     assert_eq!((of("calls"), of("returns")), (20, 20));
     // Each of the four outermost calls counts once.
-    assert!(
-        of("shortest_ns") >= 20_000_000 && (80_000_000..=4 * of("longest_ns")).contains(&of("total_ns")),
-        "{json}"
-    );
+    assert!(of("shortest_ns") >= 20_000_000 && (80_000_000..=4 * of("longest_ns")).contains(&of("total_ns")), "{json}");
     let answer = ask(scratch, "latency fail --in ./program -- env ./program");
     assert_holds(&answer, "\n5 - - - - fail (5 not timed");
 }

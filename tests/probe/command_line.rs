@@ -126,6 +126,11 @@ fn listing_by_wildcards(scratch: &Scratch) {
     assert_eq!(printed(scratch, "--list -e 'begin, i:s:1, u:./shop:main {}'"), "interval:s:\nuprobe:./shop:main");
     let arguments = "uprobe:./shop:ship\n    const struct order* order\n    weight_t weight\n    char* const* notes";
     assert_eq!(printed(scratch, "-lv u:./shop:ship"), arguments);
+    assert_holds(
+        &printed(scratch, "-lv 'struct pollfd'"),
+        "struct pollfd {\n        int32 fd;\n        int16 events;\n",
+    );
+    assert_refused(scratch, "-lv 'struct task_struct'", "no system call takes");
     assert_refused(scratch, "-l 'kprobe:*'", "kernel");
     assert_refused(scratch, "-l absent.bt", "absent.bt");
 }

@@ -89,7 +89,9 @@ fn headers_in_folders(scratch: &Scratch) {
     assert_eq!(scratch.succeed(line).trim(), "(3, 21505)");
 
     scratch.write("include/wire.h", "#pragma pack(push, 1)\nstruct tight { char a; int b; };\n#pragma pack(pop)\nstruct loose { char a; int b; };\n");
-    assert_as_in_c(scratch, "wire.h", &["sizeof(struct tight)", "sizeof(struct loose)"], "");
+    for launch in ["", "PATH=/absent"] {
+        assert_as_in_c(scratch, "wire.h", &["sizeof(struct tight)", "sizeof(struct loose)"], launch);
+    }
 }
 
 fn headers_leave_the_language_alone(scratch: &Scratch) {
@@ -97,6 +99,18 @@ fn headers_leave_the_language_alone(scratch: &Scratch) {
                   #ifdef ENOENT\nmacro ntohs(x) { 5 }\n#endif\nstruct pair { char a; in_port_t b; }\n\
                   begin { assert(true, \"no\"); print(((bool)2, offsetof(struct pair, b), ntohs(1), EPERM)); }";
     assert_eq!(scratch.execute(&["informer", "probe", "-q", "-e", script]).out.trim(), "(true, 2, 5, 77)");
+}
+
+fn defines_of_a_script(scratch: &Scratch) {
+    let script = r##"#define COUNT $# /* # of words */
+        #define SHOW(x) printf("#%s = %d\n", #x, x) // a comment
+        #define SAY(format, ...) printf(format, ## __VA_ARGS__)
+        #if defined __linux__ && (1 << 3) - 1 == 7 ? COUNTLESS + 1 : 0
+        begin { SHOW(1+2); SAY("a\n"); SAY("%d %d\n", COUNT, 5); }
+        #else
+        #error not here
+        #endif"##;
+    assert_eq!(scratch.execute(&["informer", "probe", "-q", "-e", script, "word"]).out.trim(), "#1+2 = 3\na\n1 5");
 }
 
 fn absent_headers(scratch: &Scratch) {
@@ -108,6 +122,7 @@ fn absent_headers(scratch: &Scratch) {
     assert_holds(&run("<net/sock.h>", "SOCK_DEAD").err, "not on this machine: net/sock.h");
     assert_holds(&run("<shop/absent.h>", "1").err, "'shop/absent.h' file not found");
     assert_holds(&run("\"absent.h\"", "1").err, "'absent.h' file not found");
+    assert_holds(&run("</dev/null>", "1").err, "not a plain file");
     assert_holds(&run("<bits/stat.h>", "1").err, "Never include");
 }
 
@@ -168,6 +183,7 @@ pub fn trials() -> Vec<Trial> {
         layouts,
         headers_in_folders,
         headers_leave_the_language_alone,
+        defines_of_a_script,
         absent_headers,
         system_calls_have_the_kernels_types
     ]

@@ -6,11 +6,13 @@
 mod condition;
 mod defines;
 mod headers;
+mod packing;
 
 use routine::{Origin, Source};
 
 use self::defines::Defines;
 use self::headers::Headers;
+use self::packing::Packing;
 use super::lexer::{Kind, Token, tokens};
 use crate::refusal::{Outcome, refuse};
 use crate::{FindHeader, Inputs, MAX_SIZE};
@@ -52,14 +54,15 @@ pub(super) struct Preprocessor<'a> {
     /// With the index of each in `transcript`.
     pending: Vec<(usize, Include)>,
     headers: Headers,
+    packing: Packing,
     /// The folder of the header in hand, from the script's.
     folder: String,
 }
 
 impl<'a> Preprocessor<'a> {
     pub fn new(sources: &'a mut Vec<Source>, header: Option<&'a FindHeader<'a>>, inputs: &'a Inputs) -> Self {
-        let (transcript, pending, headers, folder) = Default::default();
-        Self { sources, header, inputs, defines: Defines::new(), transcript, pending, headers, folder }
+        let (transcript, pending, headers, packing, folder) = Default::default();
+        Self { sources, header, inputs, defines: Defines::new(), transcript, pending, headers, packing, folder }
     }
 
     /// `depth` counts the headers that it is within.
@@ -100,7 +103,9 @@ impl<'a> Preprocessor<'a> {
             let active = conditions.last().is_none_or(|condition| condition.0);
             if active && !code.is_empty() {
                 self.read_includes(depth, out)?;
-                self.defines.expand(code, out)?;
+                let mut expanded = Vec::new();
+                self.defines.expand(code, &mut expanded)?;
+                out.extend(packing::apply(self.packing.limit, expanded)?);
             }
             let Some((line, origin)) = directive else { continue };
             let (name, rest) =
@@ -138,13 +143,7 @@ impl<'a> Preprocessor<'a> {
                     self.transcript.push(format!("#{line}\n"));
                 }
                 "include" => self.include(rest.trim(), origin, depth)?,
-                "pragma" if subject.starts_with("pack") => {
-                    return refuse(
-                        origin,
-                        "`#pragma pack` is not followed here",
-                        "give the struct `__attribute__((packed))`",
-                    );
-                }
+                "pragma" if subject.starts_with("pack") => self.packing.follow(&rest.trim_start()["pack".len()..]),
                 "pragma" | "warning" => {}
                 "error" => return refuse(origin, rest.trim(), "this `#error` was reached"),
                 _ => return refuse(origin, format!("`#{name}` is not a directive"), "a comment starts with `//`"),

@@ -46,37 +46,32 @@ fn name_of(definition: &str) -> &str {
     definition.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').next().unwrap_or_default()
 }
 
+fn lexed(text: &str, origin: Origin) -> Outcome<Vec<Kind>> {
+    let all = tokens(text, origin, false).map_err(|error| Diagnostic { origin, ..error })?;
+    Ok(all.into_iter().map(|token| token.kind).collect())
+}
+
+/// For a body that has `#` or `##`.
+fn lexed_around_operators(text: &str, origin: Origin) -> Outcome<Vec<Kind>> {
+    let (mut kinds, mut start) = (Vec::new(), 0);
+    for (at, _) in text.match_indices('#') {
+        // What comes before one in a string or a comment is not whole.
+        let Ok(before) = lexed(&text[start..at], origin) else { continue };
+        kinds.extend(before);
+        let operator = if kinds.pop_if(|last| *last == QUOTE).is_some() { PASTE } else { QUOTE };
+        kinds.push(operator);
+        start = at + 1;
+    }
+    kinds.extend(lexed(&text[start..], origin)?);
+    Ok(kinds)
+}
+
 impl Define {
     /// `text` follows `#define`.
     fn parse(text: &str, origin: Origin) -> Outcome<Self> {
-        let mut kinds = Vec::new();
-        let (mut in_string, mut is_escaped) = (None, false);
-        let is_operator = |letter: char| {
-            match (in_string, letter) {
-                _ if is_escaped => {}
-                (None, '"' | '\'') => in_string = Some(letter),
-                (Some(quote), _) if quote == letter => in_string = None,
-                _ => {}
-            }
-            is_escaped = !is_escaped && letter == '\\';
-            letter == '#' && in_string.is_none()
-        };
-        // `$#` is the language's.
-        let text = text[name_of(text).len()..].replace("$#", "\0");
-        for (index, piece) in text.split(is_operator).enumerate() {
-            match kinds.last_mut() {
-                Some(last) if index > 0 && *last == QUOTE => *last = PASTE,
-                _ if index > 0 => kinds.push(QUOTE),
-                _ => {}
-            }
-            let lexed = tokens(&piece.replace('\0', "$#"), origin, false).map_err(|it| Diagnostic { origin, ..it })?;
-            kinds.extend(
-                lexed.into_iter().map(|token| token.kind).filter(|it| *it != Kind::Word("__extension__".into())),
-            );
-            if piece.contains("//") && !piece.contains('"') {
-                break;
-            }
-        }
+        let text = &text[name_of(text).len()..];
+        let mut kinds = lexed(text, origin).or_else(|_| lexed_around_operators(text, origin))?;
+        kinds.retain(|kind| *kind != Kind::Word("__extension__".into()));
         let Some(close) = kinds.iter().position(|kind| *kind == Kind::Mark(")")).filter(|_| text.starts_with('('))
         else {
             return Ok(Self { parameters: None, is_variadic: false, body: kinds });
@@ -244,9 +239,8 @@ impl Defines {
             } else if let (Some(first), Some(last)) = (part.first(), body[left..].last()) {
                 let joined = spelling(&last.kind) + &spelling(&first.kind);
                 self.spend(joined.len(), origin)?;
-                let pasted = tokens(&joined, origin, false).map_err(|error| Diagnostic { origin, ..error })?;
                 body.pop();
-                part.splice(..1, pasted.into_iter().map(|token| Token { origin, ..token }));
+                part.splice(..1, lexed(&joined, origin)?.into_iter().map(|kind| Token { kind, origin }));
             } else {
                 // As in GNU C, `, ## __VA_ARGS__` loses its comma if there are none.
                 body.pop_if(|last| define.is_variadic && part.is_empty() && last.kind == Kind::Mark(","));

@@ -4,6 +4,7 @@ use routine::{Origin, Source};
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use super::defines::Defines;
+use super::packing::{self, Packing};
 use crate::ABSENT_HEADER;
 use crate::syntax::lexer::{Kind, Token, tokens};
 
@@ -24,8 +25,8 @@ pub(super) fn include_if_present(name: &str) -> String {
 pub(super) struct Headers {
     /// Those that the script names in quotes, which must be somewhere.
     pub required: Vec<String>,
-    /// The declarations of types, in their order.
-    declarations: Vec<String>,
+    /// The declarations of types, in their order, each with the `#pragma pack` that it is under.
+    declarations: Vec<(String, Option<u32>)>,
     /// Those that define a tag, a typedef or an enumerator, by that word.
     defining: FxHashMap<String, Vec<usize>>,
     given: FxHashSet<String>,
@@ -90,7 +91,7 @@ impl Headers {
     /// Replaces what earlier runs gave. Returns the names of the headers that are absent.
     pub fn take_in<'a>(&mut self, text: &'a str, defines: &mut Defines) -> Vec<&'a str> {
         (self.declarations, self.defining) = Default::default();
-        let (mut absent, mut packings, mut packing) = (Vec::new(), Vec::new(), 0);
+        let (mut absent, mut packing) = (Vec::new(), Packing::default());
         let (mut code, mut words, mut depth) = (String::new(), Vec::new(), 0usize);
         for line in text.lines() {
             if let Some(define) = line.strip_prefix("#define ") {
@@ -100,14 +101,7 @@ impl Headers {
             } else if let Some(name) = line.strip_prefix(ABSENT_HEADER) {
                 absent.push(name.trim());
             } else if let Some(arguments) = line.strip_prefix("#pragma pack") {
-                let number = pieces(arguments).find_map(|piece| piece.parse::<u32>().ok());
-                packings.extend(arguments.contains("push").then_some(packing));
-                let kept = if arguments.contains("pop") {
-                    packings.pop()
-                } else {
-                    arguments.contains("push").then_some(packing)
-                };
-                packing = number.or(kept).unwrap_or(0);
+                packing.follow(arguments);
             } else if !line.starts_with('#') {
                 // Where the last piece ended, so that operators of several marks stay whole.
                 let mut end = None;
@@ -126,7 +120,7 @@ impl Headers {
                         || matches!(words[0], "typedef" | "struct" | "union" | "enum") && !is_function(&words);
                     if depth == 0 && (word == ";" || (word == "}" && !has_types())) {
                         if has_types() {
-                            self.declare(&code, &words, packing);
+                            self.declare(&code, &words, packing.limit);
                         }
                         code.clear();
                         words.clear();
@@ -137,18 +131,11 @@ impl Headers {
         absent
     }
 
-    fn declare(&mut self, code: &str, words: &[&str], packing: u32) {
-        let has_record = words.contains(&"{") && words.iter().any(|word| matches!(*word, "struct" | "union"));
-        let code = match packing {
-            1 if has_record && !words.contains(&"enum") => code.replace('}', "} __attribute__((packed))"),
-            // A script has no way to say that layout, so the type stays unknown.
-            1.. if has_record => return,
-            _ => code.into(),
-        };
+    fn declare(&mut self, code: &str, words: &[&str], packing: Option<u32>) {
         for name in defined_by(words) {
             self.defining.entry(name.into()).or_default().push(self.declarations.len());
         }
-        self.declarations.push(code);
+        self.declarations.push((code.into(), packing));
     }
 
     /// The declarations that this code needs, if they have not been given before. They become a source.
@@ -158,13 +145,16 @@ impl Headers {
         let mut needed = std::collections::BTreeSet::new();
         while let Some(index) = pending.pop() {
             if needed.insert(index) {
-                pending.extend(pieces(&self.declarations[index]).filter_map(|word| self.defining.get(word)).flatten());
+                pending
+                    .extend(pieces(&self.declarations[index].0).filter_map(|word| self.defining.get(word)).flatten());
             }
         }
         let (mut text, mut definitions) = (String::new(), Vec::new());
-        for declaration in needed.into_iter().map(|index| &self.declarations[index]) {
+        for (declaration, packing) in needed.into_iter().map(|index| &self.declarations[index]) {
             let start = Origin { source: sources.len() as u32, start: text.len() as u32, end: 0 };
-            if let (true, Ok(lexed)) = (self.given.insert(declaration.clone()), tokens(declaration, start, false)) {
+            // One that cannot be read matters only if the script uses its type, which is then not defined.
+            let lexed = tokens(declaration, start, false).and_then(|code| packing::apply(*packing, code));
+            if let (true, Ok(lexed)) = (self.given.insert(declaration.clone()), lexed) {
                 text.extend([declaration, "\n"]);
                 definitions.extend(lexed);
             }

@@ -7,6 +7,7 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 use crate::libraries::executable;
 
+const SYSTEM_FOLDER: &str = "/usr/include";
 const COMPILERS: [&str; 3] = ["cc", "gcc", "clang"];
 
 /// What the runs have shown.
@@ -49,6 +50,12 @@ impl Preprocessor {
 
     /// The code with the defines left in, or the first error. `None` if there is no compiler.
     pub fn run(&self, source: &str) -> Option<Result<String, String>> {
+        // The compiler would read a device without end, and wait for a pipe.
+        let mut named = source.lines().filter_map(|line| line.strip_prefix("#include <")?.strip_suffix('>'));
+        let is_special = |name: &&str| Path::new(SYSTEM_FOLDER).join(name).metadata().is_ok_and(|it| !it.is_file());
+        if let Some(name) = named.find(is_special) {
+            return Some(Err(format!("{name:?} is not a plain file")));
+        }
         let mut reading = self.reading.lock().unwrap_or_else(PoisonError::into_inner);
         let compiler = COMPILERS.iter().find_map(|name| executable(name.as_ref()));
         reading.lacks_compiler = compiler.is_none();

@@ -2,10 +2,10 @@
 
 use std::cell::RefCell;
 
-use routine::Source;
 use routine::place::{Code, Probe};
-use routine::system_calls::system_calls;
-use routine::types::Records;
+use routine::system_calls::{kernel_type, system_calls};
+use routine::types::{Records, Type};
+use routine::{Diagnostic, Origin, Source};
 use script::{Parameter, Target};
 use text::{Wildcard, hex_escape};
 
@@ -71,6 +71,21 @@ fn arguments(survey: &Survey, point: usize, probe: &Probe) -> Vec<String> {
     parameters.iter().map(declare).collect()
 }
 
+/// The lines that define a struct or a union of the system calls.
+fn kernel_record(name: &str) -> Result<Vec<String>, Error> {
+    let mut records = Records::default();
+    let Some(Type::Record(id)) = kernel_type(name, &mut records) else {
+        let help = "`informer probe -lv 'tracepoint:*'` shows the types that they take";
+        let refusal = Diagnostic::new(Origin::UNKNOWN, format!("no system call takes a `{name}`"), help);
+        return Err(Error::Refused(refusal.render(&[], false)));
+    };
+    let fields = records[id].fields.iter().map(|field| {
+        let width = field.bits.map(|(_, width)| format!(": {width}")).unwrap_or_default();
+        format!("        {} {}{width};", records.name(&field.kind), field.name)
+    });
+    Ok([format!("{name} {{")].into_iter().chain(fields).chain(["};".into()]).collect())
+}
+
 /// As [`list`], for probes with commas between them. Their kinds may be wildcards too, and their files may be left out
 /// if there is a program.
 pub fn list_matches(patterns: &str, options: &Options, verbose: bool) -> Result<Vec<String>, Error> {
@@ -80,6 +95,10 @@ pub fn list_matches(patterns: &str, options: &Options, verbose: bool) -> Result<
         letter == ',' && !in_quotes
     };
     for pattern in patterns.split(is_separator).map(str::trim) {
+        if pattern.starts_with("struct ") || pattern.starts_with("union ") || pattern.starts_with("enum ") {
+            lines.extend(kernel_record(pattern)?);
+            continue;
+        }
         let (written, rest) = pattern.split_once(':').unwrap_or(("*", pattern));
         let (is_wildcard, wildcard) = (written.contains(['*', '?']), Wildcard::new(written));
         // Each function has both probes, and `*` would list it twice.
