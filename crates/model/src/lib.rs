@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod address;
 mod gap;
 mod libraries;
@@ -10,6 +11,7 @@ mod signals;
 mod stack;
 mod thread_local;
 
+pub use access::{Access, Extent, Origin};
 pub use address::{
     Address, Bias, CodeAddress, FileOffset, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress,
 };

@@ -6,6 +6,7 @@ use std::str::FromStr;
 use crate::Helper;
 use crate::instruction::{Atomic, Instruction, Operation};
 use crate::maps::{ATTEMPTS, Home, Map, PRIVATE_RANGES, Shape};
+use crate::watch::LARGEST_VALUE;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Nanoseconds(pub u64);
@@ -78,6 +79,8 @@ pub(crate) fn helper(helper: Helper, map: Option<&Map>, bytes: u64) -> u64 {
         Helper::UidGid => 2 * SYSTEM_CALL,
         Helper::Parent | Helper::ThreadPointer => SYSTEM_CALL,
         Helper::Vector => 24,
+        // The site before the instruction has read it, and compared the address.
+        Helper::OldValue => READ + SITE + 4 * words + LARGEST_VALUE as u64,
         Helper::DescriptorPath => 12 * SYSTEM_CALL + 2 * words,
         Helper::Name => SYSTEM_CALL + 2 * words,
         // A frame needs a search of the modules and of one table, a step, and may need some pages of the stack.

@@ -68,6 +68,10 @@ pub enum Helper {
     ThreadPointer,
     /// `(number)`: the low word of one of the first 16 vector registers. Adding 16 gives its second word.
     Vector,
+    /// `(detail)`: a `watch::Detail` of a watchpoint's hit.
+    Hit,
+    /// `(to, size)`: what the watched bytes were before the hit. Gives 0, or a negative errno and zeros.
+    OldValue,
     /// `(to, size, descriptor)`: the path of an open file, and zeros after it. Gives its length, or a negative errno.
     DescriptorPath,
     /// `(to, size, from)`: `Copy` for bytes that may overlap. Gives 0.
@@ -121,7 +125,7 @@ impl Helper {
             Self::CompareStrings => &[Input(1), Number, ConstantText],
             Self::Clock | Self::Random | Self::Cpu | Self::PidTid | Self::UidGid | Self::Image | Self::Cookie => &[],
             Self::StackEnd | Self::Parent | Self::ThreadPointer => &[],
-            Self::Name | Self::Zero => &[Output(1), Number],
+            Self::Name | Self::Zero | Self::OldValue => &[Output(1), Number],
             Self::Output => &[Ring, Input(2), Number],
             Self::PerfOutput => &[Context, Ring, Number, Input(4), Number],
             Self::Reserve => &[Ring, Number],
@@ -133,7 +137,7 @@ impl Helper {
             Self::DescriptorPath => &[Output(1), Number, Number],
             Self::Differ => &[Input(1), Number, Input(1)],
             Self::Terminate => &[Changed(1), Number],
-            Self::Bias | Self::Stopped | Self::Vector => &[Number],
+            Self::Bias | Self::Stopped | Self::Vector | Self::Hit => &[Number],
         }
     }
 

@@ -22,6 +22,7 @@ mod program;
 pub mod system_calls;
 pub mod types;
 mod verifier;
+pub mod watch;
 
 pub use builder::{Builder, Label};
 pub use cost::Nanoseconds;

@@ -90,17 +90,26 @@ pub enum Step {
     Continue,
     /// At a `ret` that a tail jump may lead to, with every routine that may have been put off, if they are known.
     Resume(Option<Vec<usize>>),
+    /// Before an instruction that uses memory, with a bit for each watchpoint that it could hit, and the start of its
+    /// function. The site's position is the instruction's, and below 4 GiB.
+    Access {
+        access: model::Access,
+        watches: u16,
+        function: u32,
+    },
+    /// After it, with the routine of each watchpoint.
+    Accessed(Vec<Run>),
 }
 
 impl Step {
     pub(crate) fn routines(&self) -> Vec<usize> {
         match self {
-            Self::Run(runs) | Self::Return(runs) => runs.iter().map(|run| run.routine).collect(),
+            Self::Run(runs) | Self::Return(runs) | Self::Accessed(runs) => runs.iter().map(|run| run.routine).collect(),
             Self::EnterCall { calls, .. } | Self::LeaveCall(calls) => {
                 calls.by_number.values().flatten().chain(&calls.every).map(|run| run.routine).collect()
             }
             Self::Resume(routines) => routines.clone().unwrap_or_default(),
-            Self::Defer(_) | Self::Continue => Vec::new(),
+            Self::Defer(_) | Self::Continue | Self::Access { .. } => Vec::new(),
         }
     }
 }

@@ -5,6 +5,7 @@
 //! register.
 
 pub mod arch;
+pub mod breakpoint;
 mod contexts;
 mod filler;
 mod inject;

@@ -220,6 +220,8 @@ pub trait Inspect {
     /// What an instruction may read, write or take the address of.
     fn addresses_named(elf: &Elf, at: ModuleAddress) -> Vec<ModuleAddress>;
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer>;
+    /// Each of these instructions that uses memory other than by pushing and popping.
+    fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse>;
     /// The fixed address that an instruction has as its operand in memory.
     fn variable_read(elf: &Elf, at: ModuleAddress) -> Option<ModuleAddress>;
     /// Where the direct call goes that returns to this address.
@@ -255,4 +257,12 @@ pub trait Inspect {
         has_result: impl Fn(ModuleAddress) -> bool,
         call_may_change: impl Fn(ModuleAddress) -> bool,
     ) -> bool;
+}
+
+pub struct MemoryUse {
+    pub address: ModuleAddress,
+    /// `None` if their addresses cannot be worked out beforehand, as for a vector of them.
+    pub accesses: Option<Vec<model::Access>>,
+    /// The next instruction, unless this one branches.
+    pub next: Option<ModuleAddress>,
 }

@@ -70,7 +70,8 @@ impl Interpreter<'_> {
                 bytes.resize(size, 0);
                 self.write(second, &bytes).map(|()| filled as u64)?
             }
-            Helper::DescriptorPath => self.write(first, &vec![0; size]).map(|()| ENOENT as u64)?,
+            Helper::Hit => self.area.get(offset_of!(Area, watching.details) + 8 * (first as usize % 4)),
+            Helper::DescriptorPath | Helper::OldValue => self.write(first, &vec![0; size]).map(|()| ENOENT as u64)?,
             Helper::Fill => {
                 let bytes: Vec<u8> = third.to_le_bytes().into_iter().cycle().take(size).collect();
                 self.write(first, &bytes).map(|()| 0)?

@@ -33,7 +33,9 @@ pub struct Region {
     pub lost_returns: u64,
     /// Walks of the stack that met a frame which cannot be unwound.
     pub broken_stacks: u64,
-    _rest_of_line: [u64; 4],
+    /// Hits of watchpoints whose instruction was not seen to end.
+    pub lost_hits: u64,
+    _rest_of_line: [u64; 3],
     /// Bytes of the ring that are taken, and that were ever taken.
     pub ring_used: u64,
     pub ring_head: u64,
@@ -83,6 +85,7 @@ pub struct Area {
     /// Each has a start and an end.
     pub private: [[u64; 2]; PRIVATE_RANGES],
     pub biases: [u64; FILES],
+    pub watching: crate::watch::Watching,
     pub walk: abi::probe::StackWalk,
 }
 

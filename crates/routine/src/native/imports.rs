@@ -4,6 +4,7 @@ use crate::Helper;
 use crate::arch::{Lifter, Native};
 use crate::instruction::{Operation, Size};
 use crate::meaning::{Address, Meaning, Sequel, Service, Term, Writer};
+use crate::watch::Detail;
 
 pub(super) const HELP: &str = "define it in the object; `informer probe --header` lists what else a routine may call";
 
@@ -64,6 +65,8 @@ pub(super) fn meaning(name: &str, at: Address) -> Option<Meaning> {
             writer.helper(Helper::Fill, &[first, third, second.cut(Size::Byte) * (u64::MAX / 255)]);
             first
         }
+        ("informer_old_value", _) => writer.helper(Helper::OldValue, &[first, second]),
+        ("informer_watched", _) => writer.helper(Helper::Hit, &[writer.constant(Detail::Watched as u64)]),
         ("__popcountdi2", _) => first.apply(Operation::Ones, true, 0),
         ("memcmp" | "bcmp" | "strcmp" | "strncmp" | "strlen" | "strnlen", _) => {
             return Some(scan(name, at, writer, arguments));

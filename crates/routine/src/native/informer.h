@@ -104,6 +104,10 @@ long bpf_get_stack(void *context, void *to, __u64 size, __u64 flags);
 __u64 bpf_get_func_ip(void *context);
 __u64 bpf_get_attach_cookie(void *context);
 
+/* For a watchpoint: the watched bytes, which hold the new value, and a copy of up to 256 of the old ones. */
+const void *informer_watched(void);
+long informer_old_value(void *to, __u64 size);
+
 /* Prints a line, with up to 12 numbers, pointers or strings. */
 #define bpf_printk(...) INFORMER_PRINT(__VA_ARGS__, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0, 0)
 #define INFORMER_PRINT(format, a, b, c, d, e, f, g, h, i, j, k, l, ...)                                               \

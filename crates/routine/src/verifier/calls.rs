@@ -204,7 +204,13 @@ impl Walk<'_> {
             }
             (Helper::ReadString | Helper::DescriptorPath, ..) => between(LAST_ERROR, given.bytes),
             (
-                Helper::Read | Helper::Update | Helper::Delete | Helper::Output | Helper::PerfOutput | Helper::Name,
+                Helper::Read
+                | Helper::Update
+                | Helper::Delete
+                | Helper::Output
+                | Helper::PerfOutput
+                | Helper::Name
+                | Helper::OldValue,
                 ..,
             ) => between(LAST_ERROR, 0),
             (Helper::Random | Helper::Cookie, ..) => between(0, u32::MAX.into()),

@@ -79,6 +79,14 @@ impl Verified {
         Nanoseconds(facts.worst.saturating_add(cost::SITE + u64::from(facts.context.count_ones())))
     }
 
+    pub fn reads_registers(&self, routine: usize) -> bool {
+        self.routines[routine].context != 0
+    }
+
+    pub fn helpers_of(&self, routine: usize) -> impl Iterator<Item = Helper> {
+        self.routines[routine].helpers.iter().copied()
+    }
+
     pub fn uses(&self, helper: Helper) -> bool {
         self.routines.iter().any(|facts| facts.helpers.contains(&helper))
     }

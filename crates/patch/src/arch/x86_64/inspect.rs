@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::values::{decode, decode_all, held_before, is_write, successors};
 use super::{X86_64, guards};
-use crate::arch::{FunctionPointer, Inspect, ResultRegister, Transfer};
+use crate::arch::{FunctionPointer, Inspect, MemoryUse, ResultRegister, Transfer};
 
 /// A result that may be read further on than this counts as read.
 const MOST_INSTRUCTIONS: usize = 200;
@@ -53,6 +53,11 @@ impl Inspect for X86_64 {
             _ => instruction.try_immediate(operand).ok(),
         };
         (0..instruction.op_count()).filter_map(named).map(ModuleAddress).collect()
+    }
+
+    fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse> {
+        let mut factory = InstructionInfoFactory::new();
+        addresses.filter_map(move |at| super::accesses::memory_use(&decode(elf, at), &mut factory))
     }
 
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {

@@ -1,5 +1,6 @@
 //! x86-64: decoding, the idioms of its compilers, and the code of stubs.
 
+mod accesses;
 mod cover;
 mod decode;
 mod emit;

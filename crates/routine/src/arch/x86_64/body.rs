@@ -18,7 +18,7 @@ const HALF: [AsmRegister16; 11] = [ax, di, si, dx, r9w, r8w, bx, r13w, r14w, r15
 const BYTE: [AsmRegister8; 11] = [al, dil, sil, dl, r9b, r8b, bl, r13b, r14b, r15b, bpl];
 
 /// What a routine may change, apart from rax, rcx and what its functions save.
-const CHANGED: [AsmRegister64; 8] = [rdi, rsi, rdx, r8, r9, r10, r11, rbp];
+pub(super) const CHANGED: [AsmRegister64; 8] = [rdi, rsi, rdx, r8, r9, r10, r11, rbp];
 const MAX_INLINE_INSTRUCTIONS: usize = 24;
 
 /// An instruction with a register and an operand, in either width.

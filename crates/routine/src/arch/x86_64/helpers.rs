@@ -38,6 +38,10 @@ impl Linker<'_> {
             Helper::Read | Helper::ReadString | Helper::Gather => return self.read(a, helper == Helper::ReadString),
             Helper::Copy => return bytes::copy(a),
             Helper::DescriptorPath => return self.descriptor_path(a),
+            Helper::OldValue => return self.old_value(a),
+            Helper::Hit => asm! { a;
+                and(edi, 3); mov(rax, qword_ptr(rdi * 8 + (block.area + offset_of!(Area, watching.details)) as i64).gs());
+            },
             Helper::Move => return self.move_bytes(a),
             Helper::Fill => return bytes::fill(a),
             Helper::Zero => return bytes::zero(a),

@@ -18,6 +18,7 @@ mod table;
 mod tails;
 mod unwind;
 mod usdt;
+mod watch;
 
 use std::collections::BTreeMap;
 use std::mem::offset_of;
@@ -106,6 +107,8 @@ enum Callee {
     Peek,
     /// Fills in the thread's tables of pointers.
     Link,
+    /// Notes a hit of this watchpoint, by an access from rax to rcx that may be masked. Changes no register.
+    Hit(usize, bool),
     /// Finds or adds a key.
     Insert(MapId),
 }
@@ -143,6 +146,7 @@ impl<'a> Linker<'a> {
                 Callee::Routine(routine) => self.entry(a, routine)?,
                 Callee::Fetch { is_text } => self.fetch(a, is_text)?,
                 Callee::Peek => self.peek(a)?,
+                Callee::Hit(watch, is_masked) => self.note_hit(a, watch, is_masked)?,
                 Callee::Link => self.fill_tables(a)?,
                 Callee::Insert(map) => self.insert(a, map)?,
             }

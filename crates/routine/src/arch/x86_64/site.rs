@@ -10,7 +10,7 @@ use iced_x86::code_asm::*;
 use rustc_hash::FxHashMap;
 
 use super::tails::{self, Tails};
-use super::{Block, Callee, Emitted, Labels, Linker};
+use super::{Block, Callee, Emitted, Labels, Linker, watch};
 use crate::library::{Calls, Library, Position, Run, Site, Step};
 use crate::maps::{Area, LISTED_SITES, PENDING_CALLS, Region};
 use crate::{Helper, Verified};
@@ -42,6 +42,8 @@ pub(super) fn library(verified: &Verified, block: Block, sites: &[Site]) -> Emit
     for (index, site) in sites.iter().enumerate() {
         if matches!(site.step, Step::EnterCall { .. }) && linker.words(&site.step) & Word::Ip.bit() != 0 {
             add_listing(&mut library, index);
+        } else if let (&Step::Access { function, .. }, Position::Known { address, .. }) = (&site.step, site.position) {
+            watch::add_entry(&mut library, index, address, function);
         }
     }
     Ok(library)
@@ -78,8 +80,12 @@ impl Linker<'_> {
     /// The site without what its code does not depend on, so that sites can share code.
     fn essence(&self, site: &Site) -> Site {
         let mut site = site.clone();
-        if self.words(&site.step) & Word::Ip.bit() == 0 {
-            site.position = Position::Anywhere;
+        let needs_address = self.words(&site.step) & Word::Ip.bit() != 0;
+        match (&mut site.step, &mut site.position) {
+            (Step::Access { function, .. }, Position::Known { address, .. }) => (*function, *address) = (0, 0),
+            (Step::Accessed(_), Position::Known { address, .. }) => *address = 0,
+            (_, position) if !needs_address => *position = Position::Anywhere,
+            _ => {}
         }
         if let Step::Run(runs) | Step::Return(runs) = &mut site.step {
             runs.iter_mut().filter(|run| !self.needs_cookie(run.routine)).for_each(|run| run.cookie = 0);
@@ -93,6 +99,12 @@ impl Linker<'_> {
 
     fn site(&mut self, a: &mut CodeAssembler, site: &Site, tails: Tails) -> Emitted {
         use abi::arch::x86_64::words::Word::*;
+        let file = if let Position::Known { file, .. } = site.position { file } else { 0 };
+        match site.step {
+            Step::Access { access, watches, .. } => return self.access(a, file, access, watches),
+            Step::Accessed(_) => self.return_unless_hit(a)?,
+            _ => {}
+        }
         let words = self.words(&site.step);
         let wanted = |word: Word| words & word.bit() != 0;
         #[rustfmt::skip]
@@ -143,7 +155,7 @@ impl Linker<'_> {
             }
             a.mov(self.context(Ip), rax)?;
         }
-        self.step(a, &site.step, tails, own_stack)?;
+        self.step(a, &site.step, file, tails, own_stack)?;
         if saves_flags {
             asm! { a; pop(rax); add(al, 0x7f); sahf(); }
         }
@@ -151,12 +163,21 @@ impl Linker<'_> {
         Ok(())
     }
 
-    fn step(&mut self, a: &mut CodeAssembler, step: &Step, tails: Tails, own_stack: AsmMemoryOperand) -> Emitted {
+    fn step(
+        &mut self,
+        a: &mut CodeAssembler,
+        step: &Step,
+        file: usize,
+        tails: Tails,
+        own_stack: AsmMemoryOperand,
+    ) -> Emitted {
         let (block, [done]) = (self.block, a.labels());
         let open_calls = block.area_word(offset_of!(Area, call_count));
         let open_call = qword_ptr(rcx * 8 + (block.area + offset_of!(Area, calls)) as i64).gs();
         match step {
             Step::Run(runs) | Step::Return(runs) => self.runs(a, runs)?,
+            Step::Access { .. } => {}
+            Step::Accessed(runs) => self.accessed(a, file, runs, own_stack)?,
             Step::EnterCall { calls, awaited } => {
                 asm! { a; movsxd(rax, dword_ptr(rsp + 8)); mov(self.context(Word::OriginalAx), rax); }
                 if *awaited {
@@ -199,7 +220,7 @@ impl Linker<'_> {
         a.bind(done)
     }
 
-    fn runs(&mut self, a: &mut CodeAssembler, runs: &[Run]) -> Emitted {
+    pub(super) fn runs(&mut self, a: &mut CodeAssembler, runs: &[Run]) -> Emitted {
         for run in runs {
             if self.needs_cookie(run.routine) {
                 a.mov(self.block.area_word(offset_of!(Area, cookie)), run.cookie as i32)?;

@@ -1,0 +1,33 @@
+//! An instruction's use of memory, which a watchpoint must look at.
+
+/// What an address is counted from, before registers are added.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Origin {
+    Zero,
+    /// The load bias of the instruction's module.
+    Module,
+    ThreadPointer,
+}
+
+/// How much of an access takes place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Extent {
+    Whole,
+    /// It is made once for each element of a string, whose count is in a register.
+    Repeated,
+    /// A mask may leave out any of its bytes.
+    Masked,
+}
+
+/// Of `size` bytes at `origin + base + index * scale + offset`. Registers go by their DWARF numbers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Access {
+    pub origin: Origin,
+    pub base: Option<u8>,
+    pub index: Option<(u8, u8)>,
+    pub offset: i64,
+    pub size: u32,
+    pub extent: Extent,
+    pub reads: bool,
+    pub writes: bool,
+}
