@@ -19,8 +19,8 @@ mod symbols;
 pub mod types;
 mod unlinked;
 
-pub use dwarf::{Dwarf, Entry, Key, Reader, SourceLine, constant};
+pub use dwarf::{Dwarf, Entry, InlinedCall, Key, Reader, SourceLine, constant};
 pub use names::{demangle, signature, with_parameters};
 pub use store::{Store, Stored};
-pub use symbolizer::{DebugInfo, Frame};
+pub use symbolizer::{DebugInfo, Frame, InlinedFunction};
 pub use unlinked::address_in_object;

@@ -7,7 +7,7 @@ use model::{CodeAddress, Gap, GapKind, ModuleAddress};
 use rustc_hash::FxHashMap;
 
 use crate::debuginfod;
-use crate::dwarf::{Call, Dwarf, Key, SourceLine};
+use crate::dwarf::{Call, Dwarf, InlinedCall, Key, SourceLine};
 use crate::names::{self, Overloads};
 use crate::search::Search;
 use crate::store::Store;
@@ -33,6 +33,15 @@ impl Frame {
         let Self { name, parameters, file, line, defined, .. } = self;
         Some(model::Frame { name: name.or_else(nameless)?, parameters, file, line, defined })
     }
+}
+
+/// A function, with the calls of it that one unit has inlined.
+#[derive(Clone, Debug)]
+pub struct InlinedFunction {
+    pub name: String,
+    pub parameters: String,
+    pub definition: Option<SourceLine>,
+    pub calls: Vec<InlinedCall>,
 }
 
 /// The symbolizer. Threads share one for each module, and it reads nothing until it is asked.
@@ -142,6 +151,23 @@ impl DebugInfo {
             ..Frame::default()
         };
         Some(function.frames(address).into_iter().map(frame).collect::<Vec<_>>()).filter(|frames| !frames.is_empty())
+    }
+
+    /// `may_match` is a quick test of a linked name. `matches` gets that, the name in the source and its parameters.
+    pub fn inlined(&self, may_match: impl Fn(&str) -> bool, matches: impl Fn(&str, &str, &str) -> bool) -> Vec<InlinedFunction> {
+        let Some(dwarf) = self.dwarf() else { return Vec::new() };
+        let mut functions = Vec::new();
+        for (linked, calls) in dwarf.inlined_calls(may_match) {
+            let Some(first) = calls.first() else { continue };
+            let declared = first.lineage().last().filter(|_| first.linkage_name().is_none()).and_then(names::declared);
+            let (name, parameters) = declared.unwrap_or_else(|| (self.name(linked), self.parameters(linked)));
+            if matches(linked, &name, &parameters) {
+                functions.push(InlinedFunction { name, parameters, definition: first.definition(), calls: dwarf.locate_calls(&calls) });
+            }
+        }
+        functions.retain(|function| !function.calls.is_empty());
+        functions.sort_by_key(|function| function.calls[0].entries[0]);
+        functions
     }
 
     /// Innermost first, and never empty. All but the last are inlined. A return address is named for its call.

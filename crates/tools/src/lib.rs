@@ -4,6 +4,7 @@
 
 pub mod cluster;
 pub mod heap;
+mod inlined;
 mod interpreters;
 mod libraries;
 pub mod probe;

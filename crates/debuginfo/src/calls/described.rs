@@ -6,6 +6,7 @@ use binary::Elf;
 use gimli::{AttributeValue, Operation, Reader as _};
 use model::ModuleAddress;
 
+use super::formula::Formula;
 use crate::arch::{Architecture, Native, Prologue};
 use crate::dwarf::{Entry, Reader, constant};
 use crate::location::{Location, Piece, Source, Storage};
@@ -25,7 +26,7 @@ pub(super) enum Moment {
     /// A location in the frame does not hold yet, and stands for whatever the prologue is going to copy there.
     Entry(OnceCell<Prologue>),
     /// With the canonical frame address as a register and an offset, if it is known.
-    Inside(Option<(u8, i64)>),
+    Inside { frame: Option<(u8, i64)>, starts_call: bool },
 }
 
 fn general(register: gimli::Register) -> Option<u8> {
@@ -72,11 +73,19 @@ pub(super) fn has_one_location(variable: Entry<'_>) -> bool {
 }
 
 impl Site<'_> {
+    fn expression(&self, variable: Entry<'_>) -> Option<gimli::Expression<Reader>> {
+        let is_arrival = matches!(self.moment, Moment::Entry(_) | Moment::Inside { starts_call: true, .. });
+        let on_arrival = is_arrival.then(|| variable.location_on_arrival(self.address));
+        on_arrival.flatten().or_else(|| variable.expression(gimli::DW_AT_location, self.address))
+    }
+
+    pub fn formula(&self, variable: Entry<'_>, size: u8) -> Option<Formula> {
+        let frame = self.frame_base().map(|(base, offset, _)| (base, offset));
+        Formula::of(&variable.operations(self.expression(variable)?)?, size, frame)
+    }
+
     pub fn locate(&self, variable: Entry<'_>, size: u32) -> Location {
-        let on_arrival = matches!(self.moment, Moment::Entry(_)).then(|| variable.location_on_arrival(self.address));
-        let Some(expression) =
-            on_arrival.flatten().or_else(|| variable.expression(gimli::DW_AT_location, self.address))
-        else {
+        let Some(expression) = self.expression(variable) else {
             let Some(value) = variable.lineage().find_map(|it| it.own(gimli::DW_AT_const_value)) else {
                 return self.address_described_later(variable).map_or(Location::OptimisedOut, Location::Indirect);
             };
@@ -218,13 +227,13 @@ impl Site<'_> {
             ([Operation::CallFrameCFA], Moment::Entry(_)) => {
                 return Some((Native::STACK_POINTER, Native::FRAME_ADDRESS, false));
             }
-            ([Operation::CallFrameCFA], Moment::Inside(frame)) => return frame.map(|it| (it.0, it.1, false)),
+            ([Operation::CallFrameCFA], Moment::Inside { frame, .. }) => return frame.map(|it| (it.0, it.1, false)),
             ([Operation::Register { register }], _) => (general(*register)?, 0),
             ([Operation::RegisterOffset { register, offset, .. }], _) => (general(*register)?, *offset),
             _ => return None,
         };
         // A frame pointer is not yet set up, or is already given back, where the unwind rule does not use it.
-        let is_unset = matches!(self.moment, Moment::Inside(Some((base, _))) if base != register && register != Native::STACK_POINTER);
+        let is_unset = matches!(self.moment, Moment::Inside { frame: Some((base, _)), .. } if base != register && register != Native::STACK_POINTER);
         (!is_unset).then_some((register, offset, true))
     }
 

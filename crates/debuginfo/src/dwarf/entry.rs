@@ -23,8 +23,8 @@ pub struct Key {
 #[derive(Clone, Copy)]
 pub struct Entry<'a> {
     pub dwarf: &'a Dwarf,
-    unit: &'a Unit,
-    offset: UnitOffset,
+    pub(super) unit: &'a Unit,
+    pub(super) offset: UnitOffset,
 }
 
 pub fn constant(value: AttributeValue<Reader>) -> Option<i64> {

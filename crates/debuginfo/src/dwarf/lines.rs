@@ -16,6 +16,7 @@ pub(super) struct Row {
     pub file: u32,
     /// 0 for code that belongs to no line.
     pub line: u32,
+    pub column: u32,
     is_statement: bool,
 }
 
@@ -38,7 +39,8 @@ impl Lines {
                 sequences.extend(start.map(|start| (start..address, rows)));
             } else {
                 let line = row.line().map_or(0, |line| line.get() as u32);
-                rows.push(Row { address, file: row.file_index() as u32, line, is_statement: row.is_stmt() });
+                let column = if let gimli::ColumnType::Column(column) = row.column() { column.get() as u32 } else { 0 };
+                rows.push(Row { address, file: row.file_index() as u32, line, column, is_statement: row.is_stmt() });
             }
         }
         Self { by_address: sequences.iter().map(|(range, _)| range.clone()).zip(0..).collect(), sequences }

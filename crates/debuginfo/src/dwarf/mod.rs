@@ -10,6 +10,7 @@
 
 mod entry;
 mod file;
+mod inlined;
 mod lines;
 mod unit;
 
@@ -25,6 +26,7 @@ use model::ModuleAddress;
 use rustc_hash::FxHashSet;
 
 pub use self::entry::{Entry, Key, constant};
+pub use self::inlined::InlinedCall;
 use self::file::{File, Package};
 use self::unit::Unit;
 use crate::ranges::Ranges;
@@ -72,6 +74,7 @@ pub struct Dwarf {
     /// The places of the units that `.debug_aranges` lists, and of the others, which take longer to find.
     listed: OnceLock<(Ranges<usize>, FxHashSet<usize>)>,
     unlisted: OnceLock<Ranges<usize>>,
+    inlined: OnceLock<inlined::Index>,
 }
 
 impl Dwarf {
@@ -93,6 +96,7 @@ impl Dwarf {
             lowest_code: ModuleAddress((!has_code_at_zero).into()),
             listed: OnceLock::new(),
             unlisted: OnceLock::new(),
+            inlined: OnceLock::new(),
         })
     }
 

@@ -220,6 +220,8 @@ pub trait Inspect {
     /// What an instruction may read, write or take the address of.
     fn addresses_named(elf: &Elf, at: ModuleAddress) -> Vec<ModuleAddress>;
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer>;
+    /// The instructions that are seen to follow one: the next, unless it jumps, and then a direct branch's target.
+    fn successors(elf: &Elf, address: ModuleAddress) -> Vec<ModuleAddress>;
     /// Each of these instructions that uses memory other than by pushing and popping.
     fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse>;
     /// The fixed address that an instruction has as its operand in memory.

@@ -38,6 +38,10 @@ impl fmt::Display for Pattern {
 }
 
 impl Pattern {
+    pub fn of_functions(&self) -> &FunctionPattern {
+        &self.function
+    }
+
     /// A piece that gcc has split off a function goes with that function.
     pub fn matches_function<'a>(&self, function: impl Into<FunctionName<'a>>) -> bool {
         let function = function.into();

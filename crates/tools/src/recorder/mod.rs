@@ -83,12 +83,13 @@ impl Recorder {
         self.record(Record::Module(recording::Module { path: os_text(&module.elf.path), build_id, ..coverage }));
     }
 
-    /// Records a function, with its source line from `module`.
+    /// Records a function, with its source line from `module` unless it has one.
     pub fn function(&self, function: Function, module: Arc<ModuleFile>) {
         self.record_later(move || {
             let source = module.debug.definition(ModuleAddress(function.address));
             let (file, line) = source.map(|source| (source.file, source.line)).unzip();
-            (Record::Function(Function { file, line, ..function }), module.debug.take_gaps())
+            let function = if function.file.is_some() { function } else { Function { file, line, ..function } };
+            (Record::Function(function), module.debug.take_gaps())
         });
     }
 

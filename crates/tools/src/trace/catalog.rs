@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use abi::ring::Unit;
 use abi::trace::FIRST_ENTRY;
+use debuginfo::InlinedFunction;
 use engine::{LoadedModule, ModuleFile, ModuleMap};
 use model::ModuleAddress;
 use recording::Record;
@@ -27,6 +28,13 @@ pub(super) struct Tails {
     pub direct: Vec<Id>,
     pub imports: bool,
     pub anywhere: bool,
+}
+
+/// What an id stands for that is no function, but one side of an inlined call.
+#[derive(Clone, Copy)]
+pub(super) enum Mark {
+    Start { function: Id, host: Id },
+    End { start: Id },
 }
 
 struct Entry {
@@ -57,6 +65,9 @@ pub(super) struct Catalog {
     others: FxHashMap<(usize, ModuleAddress), Id>,
     /// Each after its host.
     inlined: FxHashSet<(Id, Id)>,
+    marks: FxHashMap<Id, Mark>,
+    /// The functions that exist only inlined.
+    bodiless: FxHashMap<Id, InlinedFunction>,
 }
 
 impl Catalog {
@@ -77,6 +88,42 @@ impl Catalog {
     /// A function that `module` calls by this name in some other.
     pub fn add_import(&mut self, module: &Arc<ModuleFile>, symbol: &str) -> Id {
         self.add(module, ModuleAddress(0), Some(symbol.into()))
+    }
+
+    /// A function that has inlined calls. It has its id already if another unit or a symbol has it too.
+    pub fn add_inlined(&mut self, module: &Arc<ModuleFile>, function: &InlinedFunction) -> Id {
+        let is_it = |name: &str, parameters: &str, definition: Option<_>| {
+            (name, parameters) == (&function.name, &function.parameters) && definition == function.definition
+        };
+        let word = function.name.rsplit("::").next().and_then(|last| last.split(['<', '(', '.']).next()).unwrap_or_default();
+        let has_body = |symbol: &&binary::Symbol| {
+            let debug = &module.debug;
+            symbol.name.contains(word) && is_it(&debug.name(&symbol.name), &debug.parameters(&symbol.name), debug.definition(symbol.address))
+        };
+        let own = module.symbols().filter(has_body).find_map(|symbol| self.traced_at(module, symbol.address));
+        let mut known = self.bodiless.iter().filter(|(id, _)| self.entries[**id as usize].module.id == module.id);
+        let known = known.find(|(_, it)| is_it(&it.name, &it.parameters, it.definition.clone())).map(|it| *it.0);
+        own.or(known).unwrap_or_else(|| {
+            let id = self.add(module, function.calls[0].entries[0], None);
+            self.bodiless.insert(id, function.clone());
+            id
+        })
+    }
+
+    pub fn add_mark(&mut self, module: &Arc<ModuleFile>, mark: Mark) -> Id {
+        let id = self.add(module, ModuleAddress(0), None);
+        // The call may end with its host's tail call.
+        self.entries[id as usize].tails.anywhere = true;
+        self.ignore(id);
+        self.marks.insert(id, mark);
+        if let Mark::Start { function, host } = mark {
+            self.note_inlined(function, host);
+        }
+        id
+    }
+
+    pub fn mark(&self, id: Id) -> Option<Mark> {
+        self.marks.get(&id).copied()
     }
 
     fn add(&mut self, module: &Arc<ModuleFile>, address: ModuleAddress, import: Option<String>) -> Id {
@@ -176,7 +223,11 @@ impl Catalog {
         };
         let symbol = import.as_deref().or(module.symbol_at(address));
         let parameters = symbol.map(|symbol| module.debug.parameters(symbol)).unwrap_or_default();
-        let number = &mut self.numbers[id as usize];
+        let (name, parameters, source) = match self.bodiless.get(&id).cloned() {
+            Some(inlined) => (inlined.name, inlined.parameters, inlined.definition),
+            None => (name, parameters, None),
+        };
+        let (number, (file, line)) = (&mut self.numbers[id as usize], source.map(|it| (it.file, it.line)).unzip());
         if let Some(symbol) = import {
             let is_traced = self.traced.contains_key(&module.id) && address.0 != 0;
             *number = *self.imported.entry((module.id, symbol.clone())).or_insert(if is_traced {
@@ -192,7 +243,7 @@ impl Catalog {
         self.recorded += 1;
         let path = os_text(&module.elf.path);
         let function =
-            recording::Function { name, parameters, module: path, address: address.0, file: None, line: None };
+            recording::Function { name, parameters, module: path, address: address.0, file, line };
         let role = self
             .filtering
             .goes_by_function()

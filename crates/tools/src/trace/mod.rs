@@ -5,6 +5,7 @@ mod filtering;
 mod followed;
 mod hooks;
 mod imports;
+mod inlined;
 mod logs;
 mod midway;
 mod reach;

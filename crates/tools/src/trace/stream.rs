@@ -11,7 +11,7 @@ use model::TargetAddress;
 use recording::calls::{Event, Leave};
 use rustc_hash::FxHashMap;
 
-use super::catalog::{Catalog, Id};
+use super::catalog::{Catalog, Id, Mark};
 use super::filtering::Sifting;
 use super::scopes;
 use super::stacks::{Frame, Origin, Stack, Suspended, Tracker};
@@ -198,6 +198,8 @@ impl Stream {
                     if !self.snapshot.bytes.is_empty() {
                         self.add_arguments(id, time, space, catalog);
                     }
+                } else {
+                    self.pass_mark(id, value, time, space, catalog);
                 }
                 self.snapshot.clear();
             } else if kind == RETURN && self.snapshot.bytes.is_empty() {
@@ -289,6 +291,19 @@ impl Stream {
             _ => self.garbled += 1,
         }
         Some(0)
+    }
+
+    #[inline(never)]
+    fn pass_mark(&mut self, id: Id, stack: u64, time: u64, space: &mut SpaceState, catalog: &mut Catalog) {
+        match catalog.mark(id) {
+            Some(Mark::Start { function, host }) => {
+                let Some(number) = catalog.number(function, &space.modules) else { return };
+                self.calls += 1;
+                self.tracker.enter_inlined(Frame { stack, id, number, origin: Origin::hook(host) }, host, time, &mut space.suspended);
+            }
+            Some(Mark::End { start }) => self.tracker.leave_inlined(start, stack, time),
+            None => {}
+        }
     }
 
     fn hook_called(&mut self, stack: u64, time: u64, space: &mut SpaceState, catalog: &mut Catalog) -> Option<()> {

@@ -19,6 +19,7 @@ use super::catalog::{Catalog, Id, Tails};
 use super::followed::Depths;
 use super::hooks::Hooks;
 use super::imports::{Imports, LibraryCall};
+use super::inlined::Inlined;
 use super::reach::{CallGraph, Reach};
 use super::scopes;
 use super::sites::{self, Wanted};
@@ -50,6 +51,7 @@ struct Traced<'a> {
     wanted: Wanted,
     first_id: Id,
     hooks: Hooks<'a>,
+    inlined: Inlined,
     /// By function, or empty.
     roles: &'a [Role],
     captures: Vec<Option<Rc<Capture>>>,
@@ -61,6 +63,8 @@ struct Traced<'a> {
 struct Chosen<'a> {
     sites: Vec<Site>,
     methods: Vec<Method>,
+    /// The place of the first site of an inlined call.
+    first_inlined: usize,
     /// The place among the sites of each library call's, with its symbol.
     library_calls: Vec<(usize, &'a str)>,
 }
@@ -106,9 +110,11 @@ pub(super) fn place(
     let captures = values.of_module(module, analysis, &names);
     (first_id..).zip(&captures).for_each(|(id, capture)| catalog.set_capture(id, capture.clone()));
     let hooks = Hooks::find(module, analysis);
+    // Hooks tell of the inlined calls themselves.
+    let inlined = if hooks.calls.is_empty() { Inlined::new(module, analysis, first_id, catalog, out) } else { Inlined::default() };
     let (library_calls, imports) = Default::default();
     let mut traced =
-        Traced { module, analysis, wanted, first_id, hooks, roles: &roles, captures, library_calls, imports };
+        Traced { module, analysis, wanted, first_id, hooks, inlined, roles: &roles, captures, library_calls, imports };
     let is_alone = match limit {
         Limit::CallGraph { is_alone } => is_alone,
         Limit::Followed(followed) => return traced.place_followed(followed, planner, catalog, out),
@@ -119,8 +125,9 @@ pub(super) fn place(
         traced.library_calls = functions.iter().map(|function| imports.calls(analysis, function)).collect();
         traced.add_imports(module, catalog, values);
     }
-    // Hooks tell of inlined functions, which the code's calls do not show.
-    let graph = imports.as_ref().filter(|_| is_narrowed && traced.hooks.calls.is_empty()).map(|imports| {
+    // The code's calls do not show inlined functions.
+    let has_inlined = !traced.hooks.calls.is_empty() || !traced.inlined.sites.is_empty();
+    let graph = imports.as_ref().filter(|_| is_narrowed && !has_inlined).map(|imports| {
         let least = if wanted.library_calls { Effect::Busy } else { Effect::None };
         let is_under_import = traced.imports.values().any(|import| import.role.starts);
         CallGraph::of(module, analysis, imports, is_alone && !is_under_import && !imports.has("dlopen"), least)
@@ -228,7 +235,7 @@ impl<'a> Traced<'a> {
                 Method::Hooks(start..sites.len())
             } else {
                 let at_entry = |site| Site { trigger: Trigger::Entry, ..site };
-                if wanted.scopes && (self.roles[place].starts || self.roles[place].stops) {
+                if wanted.scopes && (self.roles[place].starts || self.roles[place].stops || self.inlined.hosts.binary_search(&place).is_ok()) {
                     sites.push(Site::at_entry(function.entry, EntryPoint::OpenScope, 0));
                 }
                 sites.extend(
@@ -252,6 +259,8 @@ impl<'a> Traced<'a> {
             }
             chosen.methods.push(method);
         }
+        chosen.first_inlined = chosen.sites.len();
+        chosen.sites.extend(&self.inlined.sites);
         if wanted.scopes {
             scopes::confine(module, &mut chosen.sites);
         }
@@ -330,6 +339,7 @@ impl<'a> Traced<'a> {
                 }
             }
         }
+        coverage.partial.extend(self.inlined.shortfalls(&outcomes[chosen.first_inlined..]));
         for (place, symbol) in chosen.library_calls {
             if let Err(skip) = outcomes[place] {
                 let name = format!("{} as called at {}", debuginfo::demangle(symbol), chosen.sites[place].address);

@@ -55,6 +55,10 @@ impl Inspect for X86_64 {
         (0..instruction.op_count()).filter_map(named).map(ModuleAddress).collect()
     }
 
+    fn successors(elf: &Elf, address: ModuleAddress) -> Vec<ModuleAddress> {
+        successors(&decode(elf, address)).map(ModuleAddress).collect()
+    }
+
     fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse> {
         let mut factory = InstructionInfoFactory::new();
         addresses.filter_map(move |at| super::accesses::memory_use(&decode(elf, at), &mut factory))

@@ -306,6 +306,32 @@ impl Tracker {
         self.push(frame, time);
     }
 
+    /// The innermost frames that the code with this stack pointer is in: a function, and the calls inlined in it.
+    fn sharing(&self, stack: u64) -> impl Iterator<Item = (usize, &Frame)> {
+        let frames = self.stack.frames.iter().enumerate().rev().skip_while(move |(_, frame)| frame.stack < stack);
+        let shared = frames.clone().next().map(|(_, frame)| frame.stack);
+        frames.take_while(move |(_, frame)| Some(frame.stack) == shared)
+    }
+
+    /// An inlined call takes its host's place on the stack, so it ends with the host's return or tail call at the latest.
+    pub fn enter_inlined(&mut self, frame: Frame, host: Id, time: u64, suspended: &mut Suspended) {
+        let Some((own, &Frame { stack, origin, .. })) = self.sharing(frame.stack).find(|it| it.1.id == host) else {
+            self.leave_inlined(frame.id, frame.stack, time);
+            return self.enter(frame, time, suspended, |_, _| false);
+        };
+        self.pop_below(stack, Leave::Inferred, time);
+        // A loop may lead straight from the end of one call to the start of the next.
+        let earlier = self.sharing(stack).filter(|(depth, other)| *depth > own && other.number == frame.number).last();
+        self.pop_to(earlier.map_or(usize::MAX, |it| it.0), Leave::Returned, time);
+        self.push(Frame { stack, origin, ..frame }, time);
+    }
+
+    /// Other paths may lead to the site as well.
+    pub fn leave_inlined(&mut self, id: Id, stack: u64, time: u64) {
+        let open = self.sharing(stack).find(|it| it.1.id == id).map(|it| it.0);
+        self.pop_to(open.unwrap_or(usize::MAX), Leave::Returned, time);
+    }
+
     pub fn leave_hook(&mut self, id: Id, time: u64) {
         if let Some(depth) = self.stack.frames.iter().rposition(|frame| frame.id == id && frame.origin.is_hook()) {
             self.pop_to(depth + 1, Leave::Inferred, time);

@@ -1,0 +1,92 @@
+//! Where the sites go for a call that the compiler has inlined, which has no instruction of its own to start or end it.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use binary::SymbolKind;
+use debuginfo::{InlinedCall, InlinedFunction};
+use engine::ModuleFile;
+use model::{Gap, GapKind, ModuleAddress};
+use patch::arch::{Inspect, Native};
+use patch::{Analysis, Trigger};
+use text::{FunctionName, FunctionPattern, os_text};
+
+/// The inlined calls of the functions that a pattern names. `symbols` says whether each symbol that it matches is
+/// exported.
+///
+/// A wildcard means the functions that exist in the file, unless there is none: in C++, most others are a few
+/// instructions of the standard library. And a library's exported function means the calls of it that its users make,
+/// whether or not its debug package is installed.
+pub(crate) fn functions(module: &ModuleFile, pattern: &FunctionPattern, symbols: &[bool]) -> Vec<InlinedFunction> {
+    let is_interface = module.debug.file().is_some() && symbols.iter().all(|&is_exported| is_exported);
+    if !symbols.is_empty() && (pattern.is_glob() || is_interface) {
+        return Vec::new();
+    }
+    let matches = |linked: &str, name: &str, parameters: &str| pattern.matches(linked) || pattern.matches(FunctionName::new(name, parameters));
+    module.debug.inlined(|linked| pattern.may_match(linked), matches)
+}
+
+/// The same, for a tool that has not looked for the symbols.
+pub(crate) fn functions_named(module: &ModuleFile, pattern: &FunctionPattern) -> Vec<InlinedFunction> {
+    let code = module.symbols().filter(|symbol| symbol.kind != SymbolKind::Data && pattern.may_match(&symbol.name));
+    let is_named = |linked: &str| pattern.matches(FunctionName::new(&module.debug.name(linked), &module.debug.parameters(linked)));
+    let named: Vec<_> = code.filter(|symbol| is_named(&symbol.name)).collect();
+    let is_exported = |address: ModuleAddress| named.iter().any(|it| it.address == address && it.exported);
+    functions(module, pattern, &named.iter().map(|symbol| is_exported(symbol.address)).collect::<Vec<_>>())
+}
+
+/// The ways through the function that a call was inlined into.
+pub(crate) struct Host {
+    entry: ModuleAddress,
+    next: BTreeMap<ModuleAddress, Vec<ModuleAddress>>,
+    before: BTreeMap<ModuleAddress, Vec<ModuleAddress>>,
+}
+
+fn is_in(call: &InlinedCall, address: &ModuleAddress) -> bool {
+    call.code.iter().any(|code| code.contains(address))
+}
+
+impl Host {
+    /// By its place among the analysis's functions.
+    pub fn new(module: &ModuleFile, analysis: &Analysis, place: usize) -> Self {
+        let function = &analysis.functions[place];
+        let next: BTreeMap<_, _> = analysis.instructions(function).map(|at| (at, Native::successors(&module.elf, at))).collect();
+        let mut before: BTreeMap<_, Vec<_>> = BTreeMap::new();
+        next.iter().for_each(|(&from, all)| all.iter().for_each(|&to| before.entry(to).or_default().push(from)));
+        Self { entry: function.entry, next, before }
+    }
+
+    /// Says also whether that is sure to count each call once. A loop of the callee's own may jump to its first
+    /// instruction, and so may the caller.
+    pub fn trigger(&self, call: &InlinedCall, entry: ModuleAddress) -> (Trigger, bool) {
+        let previous = self.next.range(..entry).next_back().map(|it| it.0);
+        let branches = self.before.get(&entry).into_iter().flatten().filter(|&from| Some(from) != previous);
+        let (own, foreign): (Vec<_>, Vec<_>) = branches.partition(|&from| is_in(call, from) && *from >= entry);
+        match (own.is_empty(), foreign.is_empty()) {
+            (true, _) => (Trigger::Always, !call.is_doubtful),
+            (false, true) => (if entry == self.entry { Trigger::Entry } else { Trigger::FallThrough }, !call.is_doubtful),
+            (false, false) => (Trigger::Always, false),
+        }
+    }
+
+    /// The first instructions from which none of the call's own can be reached without starting it anew. The compiler
+    /// mixes the two functions' instructions, so a call is not over just because the next one is the caller's.
+    pub fn exits(&self, call: &InlinedCall) -> BTreeSet<ModuleAddress> {
+        let mut within: BTreeSet<_> = self.next.keys().copied().filter(|address| is_in(call, address)).collect();
+        let mut work: Vec<_> = within.iter().copied().collect();
+        while let Some(address) = work.pop() {
+            let earlier = self.before.get(&address).into_iter().flatten().filter(|_| !call.entries.contains(&address));
+            work.extend(earlier.filter(|&&earlier| within.insert(earlier)));
+        }
+        let after = within.iter().flat_map(|address| &self.next[address]).chain(&call.entries);
+        after.copied().filter(|address| !within.contains(address) && self.next.contains_key(address)).collect()
+    }
+}
+
+pub(crate) fn doubt(module: &ModuleFile, function: &str, calls: usize) -> Gap {
+    let path = os_text(&module.elf.path);
+    let reason = format!(
+        "The count of `{}` may be off: in {path}, the debug data does not tell for certain where {calls} of its inlined copies start.",
+        os_text(function)
+    );
+    Gap::new(GapKind::Function, reason).in_module(path).in_function(function)
+}
