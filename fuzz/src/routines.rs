@@ -29,6 +29,7 @@ pub fn script(input: &[u8]) {
             function: "function".into(),
             file: Some(0),
             operands: vec![(-4, Location::Constant(1))],
+            is_inlined: false,
         };
         let mut compiled =
             script.compile(&(0..script.requests.len()).map(point).collect::<Vec<_>>(), &Mock::default())?;

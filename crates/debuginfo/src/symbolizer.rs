@@ -154,7 +154,11 @@ impl DebugInfo {
     }
 
     /// `may_match` is a quick test of a linked name. `matches` gets that, the name in the source and its parameters.
-    pub fn inlined(&self, may_match: impl Fn(&str) -> bool, matches: impl Fn(&str, &str, &str) -> bool) -> Vec<InlinedFunction> {
+    pub fn inlined(
+        &self,
+        may_match: impl Fn(&str) -> bool,
+        matches: impl Fn(&str, &str, &str) -> bool,
+    ) -> Vec<InlinedFunction> {
         let Some(dwarf) = self.dwarf() else { return Vec::new() };
         let mut functions = Vec::new();
         for (linked, calls) in dwarf.inlined_calls(may_match) {
@@ -162,7 +166,12 @@ impl DebugInfo {
             let declared = first.lineage().last().filter(|_| first.linkage_name().is_none()).and_then(names::declared);
             let (name, parameters) = declared.unwrap_or_else(|| (self.name(linked), self.parameters(linked)));
             if matches(linked, &name, &parameters) {
-                functions.push(InlinedFunction { name, parameters, definition: first.definition(), calls: dwarf.locate_calls(&calls) });
+                functions.push(InlinedFunction {
+                    name,
+                    parameters,
+                    definition: first.definition(),
+                    calls: dwarf.locate_calls(&calls),
+                });
             }
         }
         functions.retain(|function| !function.calls.is_empty());

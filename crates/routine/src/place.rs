@@ -4,7 +4,9 @@ use abi::arch::Word;
 use model::ThreadLocal;
 
 use crate::Origin;
+use crate::instruction::Operation;
 use crate::system_calls::system_calls;
+use crate::watch::{Detail, Mode};
 
 /// A probe as it is written. Names may hold the wildcards `*` and `?`.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -25,6 +27,10 @@ pub enum Probe {
         provider: String,
         name: String,
     },
+    Watch {
+        watched: Watched,
+        mode: Mode,
+    },
     /// With no name, every call, as in `raw_syscalls`.
     SystemCall {
         name: Option<String>,
@@ -44,6 +50,19 @@ pub enum Code {
     EveryInstruction(String),
     Address(u64),
     Line(String, u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Watched {
+    /// In each process.
+    Bytes {
+        address: u64,
+        length: u64,
+    },
+    Variable {
+        file: String,
+        name: String,
+    },
 }
 
 /// A probe, and where it was written.
@@ -73,6 +92,18 @@ pub enum Location {
     /// The vector register of this number.
     Vector(u8),
     ThreadLocal(ThreadLocal),
+    /// Not a place, but the word that is computed from two others.
+    Computed(Operation, Box<[Location; 2]>),
+    /// The same: this address of the file, as it is loaded.
+    InFile(u64),
+    /// The same: a word that is extended from so many bytes at an address.
+    Loaded(u8, Box<Location>),
+    /// The same, for a watchpoint.
+    OfHit(Detail),
+    /// The copy of the watched bytes that is made before a hit.
+    BeforeHit,
+    /// It is taken as 0, with a warning, since the probe's other places may have it.
+    Lacking,
     /// With the reason.
     Unknown(String),
 }
@@ -112,6 +143,34 @@ impl Code {
 }
 
 impl Probe {
+    /// The file as it is written, if it names one.
+    pub fn file(&self) -> Option<&str> {
+        match self {
+            Self::Code { file, .. } | Self::Usdt { file, .. } => Some(file),
+            Self::Watch { watched: Watched::Variable { file, .. }, .. } => Some(file),
+            _ => None,
+        }
+    }
+
+    /// From what follows `watchpoint:`. The error says what to write.
+    pub fn watchpoint(parts: &[&str]) -> Result<Self, &'static str> {
+        let (&[place, size_or_name, mode] | &["", place, size_or_name, mode]) = parts else {
+            return Err("write watchpoint:ADDRESS:LENGTH:MODE or watchpoint:FILE:VARIABLE:MODE");
+        };
+        let mode = Mode::parse(mode).ok_or("the mode is w for writes, r for reads, rw for both, or x for execution")?;
+        let watched = match (Code::parse(place), Code::parse(size_or_name)) {
+            (Code::Address(address), Code::Address(length @ 1..)) if address.checked_add(length).is_some() => {
+                Watched::Bytes { address, length }
+            }
+            (Code::Address(_), _) | (_, Code::Address(_)) => {
+                return Err("give an address and a length of at least 1, or a file and the name of a variable");
+            }
+            (_, code) if mode.executes => return Ok(Self::Code { file: place.into(), place: code, on_return: false }),
+            _ => Watched::Variable { file: place.into(), name: size_or_name.into() },
+        };
+        Ok(Self::Watch { watched, mode })
+    }
+
     /// The probes for `tracepoint:CATEGORY:EVENT`, where either may be a pattern. None if it is not a system call.
     pub fn tracepoints(category: &str, event: &str) -> Vec<Self> {
         let (category, event) = (text::Wildcard::new(category), text::Wildcard::new(event));

@@ -22,6 +22,13 @@ impl Mode {
     }
 }
 
+impl std::fmt::Display for Mode {
+    fn fmt(&self, out: &mut std::fmt::Formatter) -> std::fmt::Result {
+        let letters = [(self.reads, "r"), (self.writes, "w"), (self.executes, "x")];
+        letters.iter().filter(|letter| letter.0).try_for_each(|letter| out.write_str(letter.1))
+    }
+}
+
 /// What `Helper::Hit` can tell.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Detail {

@@ -14,7 +14,7 @@ mod script;
 mod syntax;
 mod target;
 
-pub use compile::{Compiled, SharedState, usdt_parameters};
+pub use compile::{Compiled, SharedState, usdt_parameters, watchpoint_parameters};
 pub use config::{Config, Missing, Warnings};
 pub use inputs::{ABSENT_HEADER, FindHeader, Inputs, MAX_SIZE, Preprocess};
 pub use script::Script;

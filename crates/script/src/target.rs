@@ -14,6 +14,8 @@ pub struct Point {
     pub file: Option<usize>,
     /// For a USDT probe: each argument's size, negative if it is signed, and its place.
     pub operands: Vec<(i8, Location)>,
+    /// It starts an inlined call, whose arguments are not where the calling convention would have them.
+    pub is_inlined: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
@@ -47,6 +49,10 @@ pub trait Target {
     fn symbol(&self, points: &[usize], name: &str) -> Result<Vec<(u64, u64)>, String>;
     /// The place and the size of the thread-local variable of this name in a point's file, if it has one.
     fn thread_local(&self, _point: usize, _name: &str) -> Option<(Location, u64)> {
+        None
+    }
+    /// The type of the variable that a watchpoint names, if that is known, and its size.
+    fn watched(&self, _point: usize, _records: &mut Records) -> Option<(Option<Type>, u64)> {
         None
     }
     fn returned(&self, _point: usize) -> Returned {

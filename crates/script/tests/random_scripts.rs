@@ -101,8 +101,14 @@ fn statements() -> impl Strategy<Value = String> {
 fn try_script(text: String) -> Result<bool, String> {
     let mut sources = vec![Source { name: "test".into(), text, first_line: 1 }];
     let compiled = Script::parse(&mut sources, Inputs::default(), None).and_then(|script| {
-        let point =
-            |request| Point { request, name: "probe".into(), function: "g".into(), file: None, operands: Vec::new() };
+        let point = |request| Point {
+            request,
+            name: "probe".into(),
+            function: "g".into(),
+            file: None,
+            operands: Vec::new(),
+            is_inlined: false,
+        };
         script.compile(&(0..script.requests.len()).map(point).collect::<Vec<_>>(), &Nothing)
     });
     let Ok(compiled) = compiled.map_err(|error| error.render(&sources, false)) else { return Ok(false) };

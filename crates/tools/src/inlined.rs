@@ -21,14 +21,17 @@ pub(crate) fn functions(module: &ModuleFile, pattern: &FunctionPattern, symbols:
     if !symbols.is_empty() && (pattern.is_glob() || is_interface) {
         return Vec::new();
     }
-    let matches = |linked: &str, name: &str, parameters: &str| pattern.matches(linked) || pattern.matches(FunctionName::new(name, parameters));
+    let matches = |linked: &str, name: &str, parameters: &str| {
+        pattern.matches(linked) || pattern.matches(FunctionName::new(name, parameters))
+    };
     module.debug.inlined(|linked| pattern.may_match(linked), matches)
 }
 
 /// The same, for a tool that has not looked for the symbols.
 pub(crate) fn functions_named(module: &ModuleFile, pattern: &FunctionPattern) -> Vec<InlinedFunction> {
     let code = module.symbols().filter(|symbol| symbol.kind != SymbolKind::Data && pattern.may_match(&symbol.name));
-    let is_named = |linked: &str| pattern.matches(FunctionName::new(&module.debug.name(linked), &module.debug.parameters(linked)));
+    let is_named =
+        |linked: &str| pattern.matches(FunctionName::new(&module.debug.name(linked), &module.debug.parameters(linked)));
     let named: Vec<_> = code.filter(|symbol| is_named(&symbol.name)).collect();
     let is_exported = |address: ModuleAddress| named.iter().any(|it| it.address == address && it.exported);
     functions(module, pattern, &named.iter().map(|symbol| is_exported(symbol.address)).collect::<Vec<_>>())
@@ -49,7 +52,8 @@ impl Host {
     /// By its place among the analysis's functions.
     pub fn new(module: &ModuleFile, analysis: &Analysis, place: usize) -> Self {
         let function = &analysis.functions[place];
-        let next: BTreeMap<_, _> = analysis.instructions(function).map(|at| (at, Native::successors(&module.elf, at))).collect();
+        let next: BTreeMap<_, _> =
+            analysis.instructions(function).map(|at| (at, Native::successors(&module.elf, at))).collect();
         let mut before: BTreeMap<_, Vec<_>> = BTreeMap::new();
         next.iter().for_each(|(&from, all)| all.iter().for_each(|&to| before.entry(to).or_default().push(from)));
         Self { entry: function.entry, next, before }
@@ -60,10 +64,12 @@ impl Host {
     pub fn trigger(&self, call: &InlinedCall, entry: ModuleAddress) -> (Trigger, bool) {
         let previous = self.next.range(..entry).next_back().map(|it| it.0);
         let branches = self.before.get(&entry).into_iter().flatten().filter(|&from| Some(from) != previous);
-        let (own, foreign): (Vec<_>, Vec<_>) = branches.partition(|&from| is_in(call, from) && *from >= entry);
+        let (own, foreign): (Vec<&ModuleAddress>, _) = branches.partition(|&from| is_in(call, from) && *from >= entry);
         match (own.is_empty(), foreign.is_empty()) {
             (true, _) => (Trigger::Always, !call.is_doubtful),
-            (false, true) => (if entry == self.entry { Trigger::Entry } else { Trigger::FallThrough }, !call.is_doubtful),
+            (false, true) => {
+                (if entry == self.entry { Trigger::Entry } else { Trigger::FallThrough }, !call.is_doubtful)
+            }
             (false, false) => (Trigger::Always, false),
         }
     }

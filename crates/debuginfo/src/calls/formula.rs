@@ -49,7 +49,8 @@ impl Formula {
             [steps @ .., Operation::StackValue] => (steps, true),
             steps => (steps, false),
         };
-        let (mut stack, beside): (Vec<Self>, _) = (Vec::new(), |base, offset: i64| Self::Register(base).with(Add, Self::Constant(offset as u64)));
+        let (mut stack, beside): (Vec<Self>, _) =
+            (Vec::new(), |base, offset: i64| Self::Register(base).with(Add, Self::Constant(offset as u64)));
         for step in Some(steps).filter(|steps| steps.len() <= MOST_OPERATIONS)? {
             let mut binary = |operator| stack.pop().zip(stack.pop()).map(|(right, left)| left.with(operator, right));
             let next = match *step {
@@ -70,13 +71,19 @@ impl Formula {
                 Operation::UnsignedConstant { value } => Self::Constant(value),
                 Operation::SignedConstant { value } => Self::Constant(value as u64),
                 Operation::Address { address } => Self::Address(ModuleAddress(address)),
-                Operation::FrameOffset { offset } => frame.map(|(base, start)| beside(base, start.wrapping_add(offset)))?,
+                Operation::FrameOffset { offset } => {
+                    frame.map(|(base, start)| beside(base, start.wrapping_add(offset)))?
+                }
                 Operation::RegisterOffset { register, offset, base_type } if base_type.0 == 0 => {
                     let (Storage::General(base), _) = Native::register(register.0)? else { return None };
                     beside(base, offset)
                 }
-                Operation::Deref { size, space: false, base_type } if base_type.0 == 0 => Self::Load(size, Box::new(stack.pop()?)),
-                Operation::Pick { index } => stack.iter().rev().nth(index.into()).filter(|it| it.size() < MOST_OPERATIONS)?.clone(),
+                Operation::Deref { size, space: false, base_type } if base_type.0 == 0 => {
+                    Self::Load(size, Box::new(stack.pop()?))
+                }
+                Operation::Pick { index } => {
+                    stack.iter().rev().nth(index.into()).filter(|it| it.size() < MOST_OPERATIONS)?.clone()
+                }
                 Operation::Swap => stack.remove(stack.len().checked_sub(2)?),
                 _ => return None,
             };

@@ -48,15 +48,21 @@ pub fn variables_at(
 }
 
 fn site_within<'a>(function: Entry<'a>, address: ModuleAddress, debug: &'a DebugInfo, is_start: bool) -> Site<'a> {
-    let frame = debug.elf().cfa_at(debug.file(), address).and_then(|(register, offset)| match Native::register(register.0)? {
-        (Storage::General(number), _) => Some((number, offset)),
-        _ => None,
-    });
+    let frame =
+        debug.elf().cfa_at(debug.file(), address).and_then(|(register, offset)| match Native::register(register.0)? {
+            (Storage::General(number), _) => Some((number, offset)),
+            _ => None,
+        });
     Site { elf: debug.elf(), function, address, moment: Moment::Inside { frame, starts_call: is_start } }
 }
 
 /// The arguments of an inlined call at one of its starts, in order. One whose location is not known may have a formula.
-pub fn inlined_arguments(call: Key, address: ModuleAddress, debug: &DebugInfo, types: &Types) -> Option<Vec<(Variable, Option<Formula>)>> {
+pub fn inlined_arguments(
+    call: Key,
+    address: ModuleAddress,
+    debug: &DebugInfo,
+    types: &Types,
+) -> Option<Vec<(Variable, Option<Formula>)>> {
     let (dwarf, is_parameter) = (debug.dwarf()?, |it: &Entry<'_>| it.tag() == gimli::DW_TAG_formal_parameter);
     let (call, site) = (dwarf.entry(call)?, site_within(dwarf.function_holding(address)?, address, debug, true));
     let (given, function) = (call.children(), call.follow(gimli::DW_AT_abstract_origin)?);
@@ -64,7 +70,9 @@ pub fn inlined_arguments(call: Key, address: ModuleAddress, debug: &DebugInfo, t
         let own = given.iter().find(|it| it.lineage().any(|origin| origin.key() == declared.key()));
         let kind = types.of(declared.kind());
         let location = own.map_or(Location::OptimisedOut, |&own| site.locate(own, kind.size));
-        let formula = own.filter(|_| matches!(location, Location::Unknown) && kind.size <= 8).and_then(|&own| site.formula(own, kind.size as u8));
+        let formula = own
+            .filter(|_| matches!(location, Location::Unknown) && kind.size <= 8)
+            .and_then(|&own| site.formula(own, kind.size as u8));
         (Variable { name: declared.name().unwrap_or_default(), kind, location }, formula)
     };
     Some(function.children().into_iter().filter(is_parameter).map(argument).collect())

@@ -65,7 +65,10 @@ impl Dwarf {
                 let mut calls: FxHashMap<Key, Vec<Key>> = FxHashMap::default();
                 for (offset, ..) in root.unit.below(root.offset).filter(|it| it.2 == gimli::DW_TAG_inlined_subroutine) {
                     let call = Entry::new(self, root.unit, offset);
-                    call.lineage().last().into_iter().for_each(|function| calls.entry(function.key()).or_default().push(call.key()));
+                    call.lineage()
+                        .last()
+                        .into_iter()
+                        .for_each(|function| calls.entry(function.key()).or_default().push(call.key()));
                 }
                 let name = |call: &Key| self.entry(*call).and_then(|call| call.linkage_name().or_else(|| call.name()));
                 calls.into_values().filter_map(|calls| Some((name(&calls[0])?, calls))).collect::<Vec<_>>()
@@ -75,7 +78,10 @@ impl Dwarf {
     }
 
     /// For each function whose name `may_match`, its calls, unit by unit.
-    pub(crate) fn inlined_calls(&self, may_match: impl Fn(&str) -> bool) -> impl Iterator<Item = (&str, Vec<Entry<'_>>)> {
+    pub(crate) fn inlined_calls(
+        &self,
+        may_match: impl Fn(&str) -> bool,
+    ) -> impl Iterator<Item = (&str, Vec<Entry<'_>>)> {
         let wanted = self.inlined_index().iter().filter(move |(name, _)| may_match(name));
         wanted.map(|(name, calls)| (&**name, calls.iter().filter_map(|&key| self.entry(key)).collect()))
     }
@@ -91,13 +97,16 @@ impl Dwarf {
         let mut calls: Vec<_> = entries.iter().filter_map(located).collect();
         let mut unclaimed: Vec<ModuleAddress> = calls.iter().map(|it| it.0.entries[0]).collect();
         let host = |address| self.function_holding(address).map(|function| function.key());
-        for mark in entries.iter().find(|call| call.marked_entry().is_some()).into_iter().flat_map(|call| self.marks(call)) {
+        for mark in
+            entries.iter().find(|call| call.marked_entry().is_some()).into_iter().flat_map(|call| self.marks(call))
+        {
             if let Some(known) = unclaimed.iter().position(|&entry| entry == mark) {
                 unclaimed.swap_remove(known);
                 continue;
             }
             let distance = |call: &InlinedCall| {
-                let from = |code: &Range<ModuleAddress>| if code.contains(&mark) { 0 } else { code.start.0.abs_diff(mark.0) };
+                let from =
+                    |code: &Range<ModuleAddress>| if code.contains(&mark) { 0 } else { code.start.0.abs_diff(mark.0) };
                 call.code.iter().map(from).chain([call.entries[0].0.abs_diff(mark.0)]).min()
             };
             let beside = calls.iter_mut().filter(|it| host(it.0.entries[0]) == host(mark));
@@ -108,20 +117,26 @@ impl Dwarf {
 
     /// At each start of an inlined call, gcc's table of lines has a statement at the function's heading.
     fn marks(&self, call: &Entry<'_>) -> Vec<ModuleAddress> {
-        let Some(((file, line, column @ 1..), unit)) = call.declared_at().zip(self.skeleton_of(call.unit)) else { return Vec::new() };
+        let Some(((file, line, column @ 1..), unit)) = call.declared_at().zip(self.skeleton_of(call.unit)) else {
+            return Vec::new();
+        };
         let function = call.lineage().last().map(|it| it.key());
         let is_own_start = |address| {
             let holder = self.function_holding(address).filter(|holder| holder.part_at(address).is_some());
             holder.is_some_and(|holder| holder.lineage().last().map(|it| it.key()) == function)
         };
         let rows = unit.lines(self.lowest_code).statements().filter(|row| (row.line, row.column) == (line, column));
-        rows.filter(|row| unit.file_path(row.file.into()) == Some(file) && !is_own_start(row.address)).map(|row| row.address).collect()
+        rows.filter(|row| unit.file_path(row.file.into()) == Some(file) && !is_own_start(row.address))
+            .map(|row| row.address)
+            .collect()
     }
 
     /// Whether a later piece starts at the same place in the source as the first, as duplicated code does.
     fn repeats_its_start(&self, code: &[Range<ModuleAddress>]) -> bool {
         let position = |address: ModuleAddress| {
-            let row = self.units_holding(address).find_map(|place| self.main.unit(place)?.lines(self.lowest_code).row_at(address))?;
+            let row = self
+                .units_holding(address)
+                .find_map(|place| self.main.unit(place)?.lines(self.lowest_code).row_at(address))?;
             Some((row.file, row.line, row.column))
         };
         let Some((first, later)) = code.split_first() else { return false };

@@ -26,8 +26,8 @@ use model::ModuleAddress;
 use rustc_hash::FxHashSet;
 
 pub use self::entry::{Entry, Key, constant};
-pub use self::inlined::InlinedCall;
 use self::file::{File, Package};
+pub use self::inlined::InlinedCall;
 use self::unit::Unit;
 use crate::ranges::Ranges;
 use crate::search::Search;
@@ -112,6 +112,12 @@ impl Dwarf {
         let files = [FileId::Main, FileId::Supplementary].into_iter().chain(splits);
         let files = files.chain(packaged.map(FileId::PackagedType)).filter_map(|id| self.file(id));
         files.flat_map(File::units).map(|unit| Entry::root_of(self, unit))
+    }
+
+    /// The variable that starts at an address. This reads every unit before its own.
+    pub fn variable_at(&self, address: ModuleAddress) -> Option<Entry<'_>> {
+        let mut entries = self.roots().flat_map(|root| root.descendants());
+        entries.find(|entry| entry.tag() == gimli::DW_TAG_variable && entry.static_address() == Some(address))
     }
 
     pub fn function_holding(&self, address: ModuleAddress) -> Option<Entry<'_>> {

@@ -265,6 +265,7 @@ pub struct MemoryUse {
     pub address: ModuleAddress,
     /// `None` if their addresses cannot be worked out beforehand, as for a vector of them.
     pub accesses: Option<Vec<model::Access>>,
+    pub writes: bool,
     /// The next instruction, unless this one branches.
     pub next: Option<ModuleAddress>,
 }

@@ -109,6 +109,12 @@ fn probes(section: &str) -> Result<(Context, Vec<Probe>), (String, &'static str)
             Context::Registers,
             vec![Probe::Usdt { file: (*file).into(), provider: (*provider).into(), name: (*name).into() }],
         )),
+        ("watchpoint", _) => {
+            // A C++ name has colons of its own.
+            let (rest, mode) = place.rsplit_once(':').unwrap_or_default();
+            let parts: Vec<_> = rest.splitn(2, ':').chain([mode]).collect();
+            Probe::watchpoint(&parts).map_or_else(malformed, |probe| Ok((Context::Registers, vec![probe])))
+        }
         ("usdt", _) => malformed("write SEC(\"usdt/PATH:PROVIDER:NAME\")"),
         _ => {
             let event = place.split_once('/').filter(|_| matches!(kind, "tracepoint" | "tp"));
@@ -119,7 +125,7 @@ fn probes(section: &str) -> Result<(Context, Vec<Probe>), (String, &'static str)
                 )),
                 _ => Err((
                     format!("`{section}` is not a probe in the target: it needs the kernel"),
-                    "informer runs uprobe, uretprobe, usdt, tracepoint/syscalls and tracepoint/raw_syscalls",
+                    "informer runs uprobe, uretprobe, usdt, watchpoint, tracepoint/syscalls and tracepoint/raw_syscalls",
                 )),
             }
         }

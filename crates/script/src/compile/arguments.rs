@@ -8,9 +8,11 @@ use routine::instruction::{Operation, R0, R1, R8, Register};
 use routine::place::{Location, Piece, Probe};
 use routine::system_calls::system_calls;
 use routine::types::{Field, Record, Records, Type};
+use routine::watch::{Detail, LARGEST_VALUE};
 
 use super::Compiler;
 use super::values::Value;
+use crate::output::Mishap;
 use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 use crate::{Parameter, Returned};
@@ -40,6 +42,25 @@ pub(super) fn system_call_parameters(name: Option<&str>, on_return: bool, record
         }),
     }
     parameters
+}
+
+/// The fields of a watchpoint's `args`. Without a type, the watched bytes are a number or an array.
+pub fn watchpoint_parameters(kind: Option<Type>, size: u64) -> Vec<Parameter> {
+    let kind = kind.unwrap_or_else(|| match size {
+        1 | 2 | 4 | 8 => Type::integer(size as u8, false),
+        _ => Type::Array(Arc::new(Type::integer(1, false)), size.min(u32::MAX.into()) as u32),
+    });
+    let old = match size > LARGEST_VALUE as u64 {
+        true => Location::Unknown(format!("it has {size} bytes, and only {LARGEST_VALUE} are kept")),
+        false => Location::BeforeHit,
+    };
+    let parameters = [
+        ("old", kind.clone(), old),
+        ("new", kind, Location::Behind(Box::new(Location::OfHit(Detail::Watched)))),
+        ("address", Type::UNSIGNED, Location::OfHit(Detail::Address)),
+        ("size", Type::UNSIGNED, Location::OfHit(Detail::Size)),
+    ];
+    parameters.map(|(name, kind, location)| Parameter { name: name.into(), kind, location }).into()
 }
 
 /// `arg0` and so on, from the size and place of each operand of a USDT probe.
@@ -73,6 +94,35 @@ impl Compiler<'_> {
         self.code.helper(Helper::Bias);
     }
 
+    pub(super) fn detail_of_hit(&mut self, detail: Detail) {
+        self.code.set(R1, detail as i32);
+        self.code.helper(Helper::Hit);
+    }
+
+    /// Leaves a word in r0.
+    fn word(&mut self, what: &str, location: &Location) -> Outcome<()> {
+        match *location {
+            Location::Computed(operation, ref operands) => {
+                let right = self.word(what, &operands[1]).and_then(|()| self.keep(R0))?;
+                self.word(what, &operands[0])?;
+                self.code.load(R1, self.base(), right);
+                self.code.compute(operation, R0, R1);
+            }
+            Location::InFile(address) => {
+                self.bias();
+                self.code.constant(R1, address);
+                self.code.compute(Operation::Add, R0, R1);
+            }
+            Location::Loaded(size, ref address) => {
+                self.word(what, address)?;
+                self.in_target_at_result(&Type::integer(size, false), None).and_then(|value| self.load(R0, &value))?;
+            }
+            Location::OfHit(detail) => self.detail_of_hit(detail),
+            _ => self.located(what, &Type::UNSIGNED, location).and_then(|value| self.load(R0, &value))?,
+        }
+        Ok(())
+    }
+
     fn located(&mut self, what: &str, kind: &Type, location: &Location) -> Outcome<Value> {
         let words = match *location {
             Location::Unknown(ref why) => {
@@ -89,6 +139,22 @@ impl Compiler<'_> {
                 return self.register(R0, word, what).map(|()| self.narrow(kind));
             }
             Location::Register(word) => vec![word],
+            Location::Computed(..) | Location::InFile(_) | Location::Loaded(..) | Location::OfHit(_) => {
+                let copy = self.word(what, location).and_then(|()| self.keep(R0))?;
+                return self.member((self.base(), copy), kind, None);
+            }
+            Location::BeforeHit | Location::Lacking => {
+                let size = self.records.size(kind).max(1);
+                let copy = self.allocate(size)?;
+                if *location == Location::Lacking {
+                    self.zero(copy, size.next_multiple_of(8));
+                    self.warn(Mishap::LackingArgument);
+                } else {
+                    self.fill(Helper::OldValue, copy, size);
+                    self.check_read();
+                }
+                return self.member((self.base(), copy), kind, None);
+            }
             Location::Vector(number) => return self.vector(number, kind),
             Location::ThreadLocal(variable) => {
                 self.thread_local(what, variable, self.records.size(kind).into())?;
@@ -102,8 +168,7 @@ impl Compiler<'_> {
                 );
             }
             Location::Behind(ref address) => {
-                let address = self.located(what, &Type::UNSIGNED, address)?;
-                self.load(R0, &address)?;
+                self.word(what, address)?;
                 return self.in_target_at_result(kind, None);
             }
             Location::Memory { base, index, offset, in_file } => {
@@ -139,7 +204,7 @@ impl Compiler<'_> {
         self.zero(whole, room.next_multiple_of(8));
         for Piece { start, size, location, skipped } in needed {
             let kind = match location {
-                Location::Memory { .. } => Type::Array(Arc::new(Type::integer(1, false)), *size),
+                Location::Memory { .. } | Location::Lacking => Type::Array(Arc::new(Type::integer(1, false)), *size),
                 Location::Vector(_) => Type::Array(Arc::new(Type::UNSIGNED), 2),
                 _ => Type::UNSIGNED,
             };
@@ -182,6 +247,8 @@ impl Compiler<'_> {
     pub(super) fn argument(&mut self, what: &str, index: usize, on_stack: bool) -> Outcome<Value> {
         let index = index + if on_stack { Word::ARGUMENTS.len() } else { 0 };
         match self.probe() {
+            Probe::Code { .. } if self.is_inlined() => self.inlined_argument(what, index),
+            Probe::Watch { .. } => self.refuse(format!("a watchpoint has no `{what}`"), "use args.old and args.new"),
             Probe::Code { on_return: false, .. } => {
                 let on_stack = || {
                     Location::at(
@@ -214,10 +281,35 @@ impl Compiler<'_> {
         }
     }
 
+    fn is_inlined(&self) -> bool {
+        self.point().is_some_and(|point| point.is_inlined)
+    }
+
+    /// Of the floating-point parameters of an inlined call, or of the others: the one that would be in this register.
+    fn nth_parameter(&mut self, what: &str, index: usize, is_float: bool) -> Outcome<Value> {
+        let parameters = self.parameters()?;
+        // Nothing tells which registers a struct would take.
+        let plain = parameters.iter().take_while(|it| it.kind.number().is_some() || matches!(it.kind, Type::Float(_)));
+        match plain.filter(|it| matches!(it.kind, Type::Float(_)) == is_float).nth(index) {
+            Some(parameter) => self.located(what, &parameter.kind, &parameter.location),
+            None => self.located(what, &if is_float { Type::Float(8) } else { Type::SIGNED }, &Location::Lacking),
+        }
+    }
+
+    /// As a real call would have it, whose caller extends a narrow number to 32 bits.
+    fn inlined_argument(&mut self, what: &str, index: usize) -> Outcome<Value> {
+        let value = self.nth_parameter(what, index, false)?;
+        self.load(R0, &value)?;
+        self.narrow(&Type::integer(self.records.size(&value.kind).max(4) as u8, false));
+        Ok(Value::result(Type::SIGNED))
+    }
+
     /// `fargN`
     pub(super) fn float_argument(&mut self, what: &str, index: u8) -> Outcome<Value> {
         if !matches!(self.probe(), Probe::Code { on_return: false, .. }) || index >= FLOAT_ARGUMENTS {
             return self.refuse(format!("there is no `{what}` here"), "a uprobe has farg0 to farg7");
+        } else if self.is_inlined() {
+            return self.nth_parameter(what, index.into(), true).and_then(|value| self.cast(value, &Type::Float(8)));
         }
         self.vector(index, &Type::Float(8))
     }

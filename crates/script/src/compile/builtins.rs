@@ -141,6 +141,10 @@ impl<'a> Compiler<'a> {
             }
             "probetype" => Ok(Value::text(provider(self.probe()).as_bytes(), true)),
             "func" if !self.is_sample() && !self.in_target() => self.context(name).map(|_| Value::NOTHING),
+            "func" if matches!(self.probe(), routine::place::Probe::Watch { .. }) => {
+                self.detail_of_hit(routine::watch::Detail::Function);
+                self.symbol_at(Type::UNSIGNED)
+            }
             "func" if self.is_sample() || !self.script.config.is_on("cpp_demangle") => {
                 let context = self.context("func")?;
                 self.code.set(R1, context);

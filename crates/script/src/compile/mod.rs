@@ -37,12 +37,12 @@ use std::ops::Range;
 use routine::instruction::{Condition, FRAME, Instruction, Operation, R0, R1, R8, Size};
 use routine::library::Run;
 use routine::maps::{Home, Map};
-use routine::place::{Location, Probe};
+use routine::place::{Location, Probe, Watched};
 use routine::types::{Records, Type};
 use routine::{Builder, Context, Diagnostic, FunctionId, Helper, MapId, Origin, Program, Routine};
 use rustc_hash::FxHashMap;
 
-pub use self::arguments::usdt_parameters;
+pub use self::arguments::{usdt_parameters, watchpoint_parameters};
 use self::definitions::Definitions;
 use self::maps::MapFacts;
 use self::meanings::{Holder, Meaning};
@@ -227,21 +227,30 @@ fn group(script: &Script, points: &[Point], target: &dyn Target, records: &mut R
         let (clause, probe) = (script.tree.owners[point.request], &script.requests[point.request].probe);
         let mentions =
             |name: &str| script.tree.clauses[clause].names.contains(name) || script.tree.macro_names.contains(name);
+        let mut names = script.tree.clauses[clause].names.iter().chain(&script.tree.macro_names);
+        let has_own_arguments = point.is_inlined && names.any(|name| name.contains("arg"));
         let parameters = match probe {
-            _ if !mentions("args") => Ok(Vec::new()),
+            _ if !mentions("args") && !has_own_arguments => Ok(Vec::new()),
+            Probe::Watch { watched: Watched::Bytes { length, .. }, .. } => Ok(watchpoint_parameters(None, *length)),
+            Probe::Watch { .. } => {
+                let (kind, size) = target.watched(index, records).unwrap_or((None, 8));
+                Ok(watchpoint_parameters(kind, size))
+            }
             Probe::SystemCall { name, on_return } => {
                 Ok(arguments::system_call_parameters(name.as_deref(), *on_return, records))
             }
             Probe::Code { on_return: false, .. } => target.parameters(index, records),
-            _ => Err("only uprobes and tracepoints have them".into()),
+            _ => Err("only uprobes, watchpoints and tracepoints have them".into()),
         };
         let needs_file = mentions("uaddr")
             || mentions("args")
+            || has_own_arguments
             || point.operands.iter().any(|(_, place)| matches!(place, Location::Memory { in_file: true, .. }));
         let asks_for_result = matches!(probe, Probe::Code { on_return: true, .. }) && mentions("retval");
         let returned = if asks_for_result { target.returned(index) } else { Returned::Unknown };
         let file = point.file.filter(|_| needs_file);
-        let key = (clause, provider(probe), file, point.operands.clone(), parameters.clone(), returned);
+        let key =
+            (clause, provider(probe), file, point.operands.clone(), parameters.clone(), returned, has_own_arguments);
         let number = *numbers.entry(key).or_insert(groups.len());
         if number == groups.len() {
             groups.push(Group {
@@ -270,6 +279,7 @@ fn provider(probe: &Probe) -> &'static str {
         Probe::Code { on_return: false, .. } => "uprobe",
         Probe::Code { on_return: true, .. } => "uretprobe",
         Probe::Usdt { .. } => "usdt",
+        Probe::Watch { .. } => "watchpoint",
         Probe::SystemCall { .. } | Probe::Absent { .. } => "tracepoint",
     }
 }

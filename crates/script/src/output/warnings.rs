@@ -20,6 +20,7 @@ pub enum Mishap {
     NoParent,
     NoThreadLocal,
     NoCommand,
+    LackingArgument,
     Abandoned,
     /// Of an array in the target.
     IndexOutside,
@@ -50,6 +51,7 @@ impl Mishap {
             Self::AbsentKey => "the map has no element with this key",
             Self::NoParent => "the parent's id cannot be asked for: it is taken as 0",
             Self::NoThreadLocal => "the thread's own variable cannot be found: its address is taken as 0",
+            Self::LackingArgument => "the compiler has not kept this argument of an inlined call: it is taken as 0",
             Self::NoCommand => "cpid is 0, since informer has started no command",
             Self::IndexOutside => "array index out of bounds: the value is whatever lies outside the array",
             Self::OwnIndexOutside => "array index out of bounds: the value is taken as 0",

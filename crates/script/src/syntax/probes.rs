@@ -8,15 +8,14 @@ use crate::refusal::{Outcome, refuse};
 
 /// bpftrace's other providers, with their short names.
 #[rustfmt::skip]
-const KERNEL: [(&[&str], &str); 6] = [
+const KERNEL: [(&[&str], &str); 5] = [
     (&["kprobe", "k", "kretprobe", "kr", "fentry", "f", "fexit", "fr", "kfunc", "kretfunc"], "it runs in a kernel function"),
     (&["rawtracepoint", "rt"], "it is an event in the kernel"),
     (&["iter", "it"], "it walks the kernel's objects"),
     (&["software", "s", "hardware", "h"], "it needs the kernel's performance events"),
-    (&["watchpoint", "w", "asyncwatchpoint", "aw"], "it needs the kernel's debug registers"),
     (&["self", "bench", "test"], "it belongs to bpftrace's own process"),
 ];
-const OFFERED: &str = "informer has uprobe, uretprobe, usdt, tracepoint:syscalls, tracepoint:raw_syscalls, profile, begin, end and interval";
+const OFFERED: &str = "informer has uprobe, uretprobe, usdt, watchpoint, tracepoint:syscalls, tracepoint:raw_syscalls, profile, begin, end and interval";
 
 fn parameter<'a>(digits: &str, positional: &'a [String]) -> &'a str {
     positional.get(digits.parse::<usize>().unwrap_or(0).wrapping_sub(1)).map_or("", String::as_str)
@@ -112,6 +111,10 @@ pub(super) fn parse(text: &str, origin: Origin, positional: &[String]) -> Outcom
         ["usdt" | "U", file, name] => usdt(file, "", name),
         ["usdt" | "U", file, provider, name] => usdt(file, provider, name),
         ["usdt" | "U", ..] => return malformed("write usdt:FILE:PROVIDER:NAME"),
+        ["watchpoint" | "w", ref parts @ ..] => match Probe::watchpoint(parts) {
+            Ok(probe) => probe,
+            Err(help) => return malformed(help),
+        },
         ["tracepoint" | "t", "*"] => return Ok(Probe::tracepoints("*", "*")),
         ["tracepoint" | "t", category, event] => match Probe::tracepoints(category, event) {
             none if none.is_empty() && category.ends_with("syscalls") => Probe::Absent {

@@ -7,12 +7,13 @@ use std::sync::Arc;
 use abi::arch::{ContextWord, Word};
 use binary::Elf;
 use debuginfo::Dwarf;
-use debuginfo::calls::{Callee, Signature, Variable, variables_at};
+use debuginfo::calls::{Callee, Formula, Operator, Signature, Variable, inlined_arguments, variables_at};
 use debuginfo::location::{self, Source, Storage};
 use debuginfo::types::{self, Form, Kind, Member, TypeId, Types};
 use engine::ModuleFile;
 use model::ModuleAddress;
 use patch::Analysis;
+use routine::instruction::Operation;
 use routine::place::{Location, Piece};
 use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -65,6 +66,29 @@ impl Debug {
             kind: self.convert(kind, records),
         };
         Some(variables.into_iter().filter(|variable| !variable.name.is_empty()).map(parameter).collect())
+    }
+
+    /// At one start of an inlined call.
+    pub fn inlined_parameters(
+        &self,
+        call: debuginfo::Key,
+        address: ModuleAddress,
+        records: &mut Records,
+    ) -> Option<Vec<Parameter>> {
+        let known = |location| if let Location::Unknown(_) = location { Location::Lacking } else { location };
+        let parameter = |(Variable { name, kind, location }, formula): (_, Option<Formula>)| {
+            let mut location =
+                formula.as_ref().and_then(computed).unwrap_or_else(|| located(&location, &kind, &self.module.elf));
+            if let Location::Pieces(pieces) = &mut location {
+                pieces.iter_mut().for_each(|piece| piece.location = known(piece.location.clone()));
+            }
+            Parameter { name, location: known(location), kind: self.convert(kind, records) }
+        };
+        Some(inlined_arguments(call, address, &self.module.debug, &self.types)?.into_iter().map(parameter).collect())
+    }
+
+    pub fn type_of_variable(&self, address: ModuleAddress, records: &mut Records) -> Option<Type> {
+        Some(self.type_of(self.dwarf().variable_at(address)?.kind()?, records))
     }
 
     /// Of the function that holds an address.
@@ -129,6 +153,32 @@ fn located(location: &location::Location, kind: &types::Type, elf: &Elf) -> Loca
         location::Location::OptimisedOut => optimised_out(),
         location::Location::Unknown => Location::Unknown("nothing tells for certain where it is".into()),
     }
+}
+
+fn computed(formula: &Formula) -> Option<Location> {
+    Some(match formula {
+        &Formula::Register(number) => Location::Register(Word::numbered(number.into())?),
+        &Formula::Constant(number) => Location::Constant(number as i64),
+        Formula::Address(address) => Location::InFile(address.0),
+        Formula::Load(size @ (1 | 2 | 4 | 8), address) => Location::Loaded(*size, Box::new(computed(address)?)),
+        Formula::Load(..) => return None,
+        Formula::Binary(operator, operands) => {
+            let operation = match operator {
+                Operator::Add => Operation::Add,
+                Operator::Subtract => Operation::Subtract,
+                Operator::Multiply => Operation::Multiply,
+                Operator::SignedDivide => Operation::SignedDivide,
+                Operator::Remainder => Operation::Remainder,
+                Operator::And => Operation::And,
+                Operator::Or => Operation::Or,
+                Operator::Xor => Operation::Xor,
+                Operator::ShiftLeft => Operation::ShiftLeft,
+                Operator::ShiftRight => Operation::ShiftRight,
+                Operator::SignedShiftRight => Operation::SignedShiftRight,
+            };
+            Location::Computed(operation, Box::new([computed(&operands[0])?, computed(&operands[1])?]))
+        }
+    })
 }
 
 fn source(Source { storage, offset }: Source, elf: &Elf) -> Location {

@@ -12,8 +12,10 @@ use engine::{Block, ModuleMap, Region};
 use model::{Gap, GapKind};
 use routine::MapId;
 use routine::interpreter::{Interpreter, Surroundings};
+use routine::library::Run;
 use routine::maps::{self, Area, Memory, RingReader};
 use routine::place::Probe;
+use routine::watch::Detail;
 use rustc_hash::FxHashMap;
 use script::output::{Printer, Session, Style, Tally};
 use supervise::Pid;
@@ -96,6 +98,16 @@ enum Stage {
     Ended,
 }
 
+/// What is known of a hardware breakpoint's hit.
+pub(super) struct Moment {
+    pub process: Pid,
+    pub thread: Pid,
+    /// Since boot.
+    pub nanoseconds: u64,
+    pub function: u64,
+    pub watch: usize,
+}
+
 /// Carries out what a routine of informer's own sends, at once.
 struct Immediate<'a> {
     printer: &'a mut Printer,
@@ -104,16 +116,18 @@ struct Immediate<'a> {
     region: Memory<'a>,
     threads: &'a Threads,
     sampled: Option<&'a Sampled<'a>>,
+    moment: Option<&'a Moment>,
 }
 
 impl Surroundings for Immediate<'_> {
     fn clock(&mut self) -> u64 {
-        self.clock.now()
+        self.moment.map_or_else(|| self.clock.now(), |moment| moment.nanoseconds)
     }
 
     fn pid_tid(&mut self) -> u64 {
-        let [pid, tid] =
-            self.sampled.map_or([std::process::id(); 2], |it| [it.thread.pid as u32, it.thread.tid as u32]);
+        let ids =
+            self.sampled.map(|it| [it.thread.pid, it.thread.tid]).or(self.moment.map(|it| [it.process, it.thread]));
+        let [pid, tid] = ids.map_or([std::process::id(); 2], |ids| ids.map(|id| id as u32));
         u64::from(pid) << 32 | u64::from(tid)
     }
 
@@ -269,9 +283,25 @@ impl Host {
         super::spaces::describe_thread(area, std::process::id() as Pid, &prepared.verified);
     }
 
+    /// It runs on the thread's own area, as it would in the target, where no routine is running.
+    pub fn run_hit(&mut self, run: Run, moment: &Moment) {
+        let block = self.threads.get(&moment.thread).map(|(block, _)| block.clone());
+        let Some(block) = block.filter(|_| self.stage == Stage::Running && !self.is_stopped()) else { return };
+        let (area, detail) = (Memory(block.area()), |it| offset_of!(Area, watching.details) + 8 * it as usize);
+        area.set(detail(Detail::Watched), area.get(offset_of!(Area, watching.ranges) + 16 * moment.watch));
+        area.set(detail(Detail::Function), moment.function);
+        self.interpret(run, area, None, Some(moment));
+    }
+
     fn run(&mut self, point: usize, sampled: Option<&Sampled<'_>>) {
         self.collect();
-        let (verified, run, region) = (&self.prepared.verified, self.prepared.runs[point], Memory(self.region.words()));
+        let region = self.region.clone();
+        self.interpret(self.prepared.runs[point], own_area(&self.prepared, Memory(region.words())), sampled, None);
+        self.printer.tell_news(Memory(region.words()));
+    }
+
+    fn interpret(&mut self, run: Run, area: Memory, sampled: Option<&Sampled<'_>>, moment: Option<&Moment>) {
+        let (verified, region) = (&self.prepared.verified, Memory(self.region.words()));
         let mut surroundings = Immediate {
             printer: &mut self.printer,
             names: &self.names,
@@ -279,14 +309,9 @@ impl Host {
             region,
             threads: &self.threads,
             sampled,
+            moment,
         };
-        let interpreter = Interpreter::new(
-            verified.program(),
-            verified.layout(),
-            region,
-            own_area(&self.prepared, region),
-            &mut surroundings,
-        );
+        let interpreter = Interpreter::new(verified.program(), verified.layout(), region, area, &mut surroundings);
         if let Err(violation) = interpreter.run(
             run.routine,
             run.cookie,
@@ -296,7 +321,6 @@ impl Host {
             self.printer
                 .gap(Gap::new(GapKind::Events, format!("a routine was stopped, though it was verified: {violation}")));
         }
-        self.printer.tell_news(region);
     }
 
     /// Brings the maps up to date.

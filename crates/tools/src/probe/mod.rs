@@ -2,6 +2,7 @@
 //!
 //! All that can be refused is settled in [`Prepared`], from files alone, before any process starts.
 
+mod breakpoints;
 mod command;
 mod doubts;
 mod dwarf;
@@ -20,6 +21,7 @@ mod thread_locals;
 mod tool;
 mod variables;
 mod watch;
+mod watchpoints;
 mod writer;
 
 use std::ffi::{OsStr, OsString};

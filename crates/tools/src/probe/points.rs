@@ -1,15 +1,18 @@
 //! Finds the places in a file that a probe stands for.
 
+use std::collections::BTreeMap;
+
 use binary::SymbolKind;
 use engine::ModuleFile;
 use model::ModuleAddress;
-use patch::Analysis;
+use patch::{Analysis, Trigger};
 use routine::arch::{Backend, Native};
-use routine::place::{Code, Probe};
+use routine::place::{Code, Probe, Watched};
 use text::{FunctionName, FunctionPattern, Wildcard, split_parameters};
 
 use super::files::ProbedFile;
 use super::variables::Namesakes;
+use crate::inlined::{self, Host};
 
 pub(super) struct Point {
     pub described: script::Point,
@@ -20,8 +23,10 @@ pub(super) struct Point {
 #[derive(Clone, Copy)]
 pub(super) struct Place {
     pub address: ModuleAddress,
-    /// It stands for the function that starts there, and so not for a jump back to that first instruction.
-    pub is_function: bool,
+    /// For a function that starts there, it leaves out a jump back to that first instruction.
+    pub trigger: Trigger,
+    /// The inlined call that starts there, and whether each start of it is sure to count once.
+    pub inlined: Option<(debuginfo::Key, bool)>,
     pub semaphore: Option<ModuleAddress>,
 }
 
@@ -32,7 +37,8 @@ pub(super) enum Miss {
     Unsafe(String, &'static str),
 }
 
-const LIST: &str = "`informer probe -l 'uprobe:FILE:*'` lists the functions; an inlined or stripped one has no name";
+const LIST: &str =
+    "`informer probe -l 'uprobe:FILE:*'` lists the functions; a stripped one has no name, and an inlined one needs -g";
 
 pub(super) fn is_pattern(name: &str) -> bool {
     FunctionPattern::new(name, Wildcard::new).is_glob()
@@ -120,12 +126,70 @@ fn functions(
     }
 }
 
+pub(super) fn inlined_functions(module: &ModuleFile, pattern: &str) -> Vec<debuginfo::InlinedFunction> {
+    let code = matching(module, pattern).into_iter().filter(|(symbol, _)| symbol.kind != SymbolKind::Data);
+    let code: Vec<_> = code.map(|(symbol, _)| symbol).collect();
+    let is_exported = |symbol: &&binary::Symbol| code.iter().any(|it| it.address == symbol.address && it.exported);
+    // A wildcard may match a great many, of which it is only asked whether there are any.
+    let exported: Vec<_> =
+        code.iter().take(if is_pattern(pattern) { 1 } else { usize::MAX }).map(is_exported).collect();
+    inlined::functions(module, &FunctionPattern::new(pattern, Wildcard::new), &exported)
+}
+
+/// The start of each inlined call, with its function's name.
+fn inlined_starts(module: &ModuleFile, analysis: &Analysis, pattern: &str) -> Vec<(Place, String)> {
+    let (mut hosts, mut starts) = (BTreeMap::new(), Vec::new());
+    for function in inlined_functions(module, pattern) {
+        for (call, &address) in function.calls.iter().flat_map(|call| call.entries.iter().map(move |it| (call, it))) {
+            let host = analysis
+                .function_holding(address)
+                .map(|place| &*hosts.entry(place).or_insert_with(|| Host::new(module, analysis, place)));
+            let (trigger, is_certain) = host.map_or((Trigger::Always, false), |host| host.trigger(call, address));
+            let place = Place { address, trigger, inlined: Some((call.key, is_certain)), semaphore: None };
+            starts.push((place, function.name.clone()));
+        }
+    }
+    starts
+}
+
+/// The address and name of each variable that matches, once.
+fn variables(module: &ModuleFile, pattern: &str, path: &str) -> Result<Vec<(ModuleAddress, String)>, Miss> {
+    let symbols = best_first(matching_data(module, pattern));
+    let data = symbols.iter().filter(|(symbol, _)| symbol.kind == SymbolKind::Data && symbol.size != 0);
+    let found: BTreeMap<_, _> = data.rev().map(|(symbol, name)| (symbol.address, name.clone())).collect();
+    match found.is_empty() {
+        false => Ok(found.into_iter().collect()),
+        true if super::thread_locals::named(module, pattern).is_some() => Err(Miss::Unsafe(
+            format!("each thread has its own `{pattern}`"),
+            "watch one thread's by its address, or read it in a uprobe",
+        )),
+        true if symbols.iter().any(|(symbol, _)| symbol.kind != SymbolKind::Data) && !is_pattern(pattern) => {
+            Err(Miss::Unsafe(format!("`{pattern}` is a function"), "use a uprobe, or the mode x"))
+        }
+        true => Err(Miss::Absent(
+            format!("{path} has no variable `{pattern}`"),
+            "`informer probe -l 'watchpoint:FILE:*:w'` lists the variables; a stripped one has no name",
+        )),
+    }
+}
+
+/// The symbols of this name, or else a function's static variables, which have a suffix or a prefix.
+fn matching_data<'a>(module: &'a ModuleFile, pattern: &str) -> Vec<(&'a binary::Symbol, String)> {
+    let mut all = spellings_of_variable(pattern).into_iter().map(|pattern| matching(module, &pattern));
+    all.find(|symbols| !symbols.is_empty()).unwrap_or_default()
+}
+
+pub(super) fn spellings_of_variable(pattern: &str) -> [String; 4] {
+    [pattern.into(), format!("{pattern}.*"), format!("*.{pattern}"), format!("*::{pattern}")]
+}
+
 /// Where these probes may go in a module, if that is known without its analysis.
 pub(super) fn focus<'a>(module: &ModuleFile, probes: impl Iterator<Item = &'a Probe>) -> Option<Vec<ModuleAddress>> {
     let places = |probe: &Probe| match probe {
         Probe::Code { place: Code::Function(pattern) | Code::Offset(pattern, 0), .. } => {
             let symbols = matching(module, pattern).into_iter().filter(|(symbol, _)| symbol.kind != SymbolKind::Data);
-            Some(symbols.map(|(symbol, _)| symbol.address).collect())
+            let calls = inlined_functions(module, pattern).into_iter().flat_map(|function| function.calls);
+            Some(symbols.map(|(symbol, _)| symbol.address).chain(calls.flat_map(|call| call.entries)).collect())
         }
         Probe::Code { place: Code::Line(source, line), .. } => {
             module.debug.dwarf()?.addresses_of_line(source, *line).ok()
@@ -154,8 +218,10 @@ pub(super) fn find(
                 .map(|function| file.module.function_name(analysis.functions[function].entry))
         };
         let function = function.map(|name| file.module.debug.name(name)).or_else(holder).unwrap_or_default();
-        let described = script::Point { request, name, function, file: Some(index), operands: Vec::new() };
-        Point { described, place: Some(Place { address, is_function, semaphore: None }) }
+        let described =
+            script::Point { request, name, function, file: Some(index), operands: Vec::new(), is_inlined: false };
+        let trigger = if is_function { Trigger::Entry } else { Trigger::Always };
+        Point { described, place: Some(Place { address, trigger, inlined: None, semaphore: None }) }
     };
     let (code, on_return) = match probe {
         Probe::Code { place, on_return, .. } => (place, *on_return),
@@ -182,13 +248,32 @@ pub(super) fn find(
             );
             return if points.is_empty() { Err(absent) } else { Ok(points) };
         }
+        Probe::Watch { watched: Watched::Variable { name, .. }, mode } => {
+            let point = |(address, name)| point(format!("watchpoint:{path}:{name}:{mode}"), address, false, None);
+            return Ok(variables(&file.module, name, path)?.into_iter().map(point).collect());
+        }
         _ => return Ok(Vec::new()),
     };
     let prefix = format!("{}:{path}", if on_return { "uretprobe" } else { "uprobe" });
     let mut points = Vec::new();
     match code {
         Code::Function(pattern) => {
-            let functions = functions(file, analysis, pattern, path)?;
+            let starts = inlined_starts(&file.module, analysis, pattern);
+            let functions = match functions(file, analysis, pattern, path) {
+                Err(Miss::Absent(..)) if !starts.is_empty() && on_return => {
+                    let message = format!("`{pattern}` is inlined everywhere in {path}, so it never returns");
+                    return Err(Miss::Absent(
+                        message,
+                        "time it with `informer trace -F`, or build it with -fno-inline",
+                    ));
+                }
+                Err(Miss::Absent(..)) if !starts.is_empty() => Vec::new(),
+                found => found?,
+            };
+            for (place, name) in starts.into_iter().filter(|_| !on_return) {
+                let described = point(format!("{prefix}:{name}"), place.address, false, Some(&name)).described;
+                points.push(Point { described: script::Point { is_inlined: true, ..described }, place: Some(place) });
+            }
             points.extend(functions.iter().map(|(entry, name)| {
                 point(format!("{prefix}:{name}"), *entry, analysis.function_at(*entry).is_some(), Some(name))
             }));

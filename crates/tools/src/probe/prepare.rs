@@ -1,5 +1,6 @@
 //! From a script or an object to verified routines and their sites.
 
+mod copies;
 mod headers;
 mod judge;
 mod late;
@@ -29,6 +30,7 @@ use super::files::{self, FilePattern, Identity};
 use super::points::Point;
 use super::sites::{self, FileSites};
 use super::stamp::Stamp;
+use super::watchpoints::Watchpoints;
 use super::{Error, Input, NameFilter, Options, system};
 
 /// What is kept for the routines of files that are met later: their constants and counters.
@@ -52,6 +54,7 @@ pub struct Prepared {
     pub(super) files: Vec<FilePlan>,
     /// Before and after a system call.
     pub(super) calls: [Calls; 2],
+    pub(super) watchpoints: Watchpoints,
     pub(super) max_cat_bytes: u32,
     /// The files that it was made from, as they were just before they were read.
     pub(super) stamps: Vec<Stamp>,
@@ -250,7 +253,9 @@ impl Prepared {
                 _ => Spare::default(),
             };
             let region = spare.region.min(system::spare_address_space().unwrap_or(usize::MAX));
-            Self::build(asked, survey, sources, Arc::new(policy), Ground::New(Spare { region, ..spare }))
+            let prepared =
+                Self::build(asked, survey, sources, Arc::new(policy), Ground::New(Spare { region, ..spare }))?;
+            Ok(Self { watchpoints: Watchpoints::new(&prepared, options.only_checking)?, ..prepared })
         })?;
         let probed = prepared.files.iter().map(|file| &file.module.elf.path).chain(&options.program.path);
         let mut debug_folders: Vec<_> = probed.flat_map(|file| files::debug_folders(file, options)).collect();
@@ -308,6 +313,7 @@ impl Prepared {
             runs,
             files: Vec::new(),
             calls: Default::default(),
+            watchpoints: Watchpoints::default(),
             max_cat_bytes,
             stamps: Vec::new(),
             notices,
@@ -319,6 +325,7 @@ impl Prepared {
         let mut placed = vec![Vec::new(); files.len()];
         for (index, (point, &run)) in prepared.points.iter().zip(&prepared.runs).enumerate() {
             match (&prepared.requests[point.described.request].probe, point.described.file.zip(point.place)) {
+                (Probe::Watch { .. }, _) => {}
                 (probe, Some((file, place))) => placed[file - first_bias].push((
                     index,
                     place,
@@ -335,10 +342,11 @@ impl Prepared {
             }
         }
         prepared.judge_unplaced()?;
-        for (index, ((file, analysis), placed)) in files.iter().zip(analyses).zip(placed).enumerate() {
-            let mut sites = sites::choose(&file.module, analysis, &placed);
+        for (index, ((file, analysis), mut placed)) in files.iter().zip(analyses).zip(placed).enumerate() {
             let names_it = |request: &usize| named[*request].iter().any(|(file, _)| *file == index);
             let requests: Vec<usize> = (0..named.len()).filter(names_it).collect();
+            let gaps = prepared.settle_copies(&requests, &file.module, &mut placed);
+            let mut sites = FileSites { gaps, ..sites::choose(&file.module, analysis, &placed) };
             prepared.judge(&file.module, analysis, &mut sites)?;
             prepared.doubt(&requests, &file.module, analysis, &mut sites);
             let (identity, module) = (file.identity, file.module.clone());
@@ -366,8 +374,12 @@ impl Prepared {
             || matches!(&self.front, Front::Script(script, _) if is_written(script) && self.has_missing_probes())
     }
 
+    pub(super) fn mentions(&self, name: &str) -> bool {
+        matches!(&self.front, Front::Script(script, _) if script.mentions(name))
+    }
+
     pub(super) fn may_read_errno(&self) -> bool {
-        matches!(&self.front, Front::Script(script, _) if script.mentions("errno") || script.mentions("__errno_location"))
+        self.mentions("errno") || self.mentions("__errno_location")
     }
 
     /// In bpftrace's form. A run prints the compiler's by itself.

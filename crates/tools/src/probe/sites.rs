@@ -70,9 +70,7 @@ pub(super) fn choose(module: &ModuleFile, analysis: &Analysis, points: &[(usize,
     let mut sites = FileSites::default();
     let mut gathered: BTreeMap<_, (Vec<Run>, Vec<usize>)> = BTreeMap::new();
     for &(point, place, on_return, run) in points {
-        let (runs, points) = gathered
-            .entry((on_return, place.address, if place.is_function { Trigger::Entry } else { Trigger::Always }))
-            .or_default();
+        let (runs, points) = gathered.entry((on_return, place.address, place.trigger)).or_default();
         runs.push(run);
         points.push(point);
         sites.semaphores.extend(place.semaphore);

@@ -13,6 +13,8 @@ use routine::{Helper, Verified};
 use rustc_hash::FxHashSet;
 use supervise::Pid;
 
+use super::watchpoints::Watchpoint;
+
 /// A module in one process.
 #[derive(Clone)]
 pub(super) struct Mapped {
@@ -26,6 +28,8 @@ pub(super) struct Mapped {
     pub private: Vec<Range<u64>>,
     /// What tells routines where `errno` is, if they ask and this is the C library.
     pub errno: Option<u64>,
+    /// For each watchpoint: its variable, if that is here, and whether it is a program's copy of a library's.
+    pub watched: Vec<Option<(Range<u64>, bool)>>,
 }
 
 #[derive(Clone, Default)]
@@ -44,7 +48,15 @@ pub(super) struct Space {
 
 impl Space {
     /// Other threads may be running, so each count is written after what it counts.
-    pub fn describe(&self, area: Memory) {
+    pub fn describe(&self, area: Memory, watchpoints: &[Watchpoint]) {
+        for (watch, range) in self.watched(watchpoints).into_iter().enumerate() {
+            // On the way from or to an empty range, it must not cover anything else.
+            let words = [(0, range.start), (8, range.end)];
+            let words = if range.is_empty() { [words[1], words[0]] } else { words };
+            words
+                .into_iter()
+                .for_each(|(at, word)| area.set(offset_of!(Area, watching.ranges) + 16 * watch + at, word));
+        }
         area.set(offset_of!(Area, image), self.image as u64);
         area.set(offset_of!(Area, filter_flag), self.filter_flag);
         area.set(offset_of!(Area, read_plainly), self.read_plainly);
@@ -65,6 +77,16 @@ impl Space {
             area.set(offset_of!(Area, private) + 16 * index + 8, range.end);
         }
         area.set(offset_of!(Area, private_count), private.len() as u64);
+    }
+
+    /// The bytes of each watchpoint, which are none until its file is loaded.
+    pub fn watched(&self, watchpoints: &[Watchpoint]) -> Vec<Range<u64>> {
+        let range = |(watch, watchpoint): (usize, &Watchpoint)| {
+            let found = self.modules.iter().filter_map(|module| module.watched.get(watch)?.clone());
+            let variable = found.min_by_key(|(_, is_copy)| !is_copy).map_or(0..0, |(range, _)| range);
+            if watchpoint.file.is_some() { variable } else { watchpoint.range.clone() }
+        };
+        watchpoints.iter().enumerate().map(range).collect()
     }
 
     pub fn describe_errno(&self, area: Memory) {

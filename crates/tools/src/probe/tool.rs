@@ -1,6 +1,8 @@
 //! Puts the prepared sites into each module as the engine meets it.
 
+mod accesses;
 mod following;
+mod hits;
 mod matching;
 mod placing;
 mod sampling;
@@ -31,7 +33,8 @@ use supervise::arch::Machine;
 use text::os_text;
 
 use self::following::change_semaphores;
-use self::matching::{LIBRARY_ROOM, ModuleProbes};
+use self::matching::ModuleProbes;
+use super::breakpoints::Breakpoints;
 use super::files::FilePattern;
 use super::host::{Host, Outlet};
 use super::prepare::FilePlan;
@@ -85,6 +88,10 @@ pub(super) struct Probing {
     file_patterns: Vec<Option<FilePattern>>,
     /// Where the next addition to the library goes.
     library_end: usize,
+    /// What has been added for the module in hand, which ends there.
+    addition: Vec<u8>,
+    breakpoints: Breakpoints,
+    lost_hits: u64,
     bias_of_programs: Option<usize>,
     reach: Reach,
     names_addresses: bool,
@@ -186,6 +193,9 @@ impl Probing {
             file_patterns: prepared.file_patterns.clone(),
             library_end: library.code.len(),
             library,
+            addition: Vec::new(),
+            breakpoints: Breakpoints::default(),
+            lost_hits: 0,
             bias_of_programs: None,
             reach: prepared.files.iter().map(|file| file.sites.reach).max().unwrap_or_default(),
             names_addresses: prepared.may_use(Helper::Image),
@@ -208,7 +218,10 @@ impl Probing {
             tables: None,
             landmarks: [0; 2],
             unmet_files: (0..prepared.files.len())
-                .filter(|&file| !prepared.files[file].sites.wanted.is_empty())
+                .filter(|&file| {
+                    !prepared.files[file].sites.wanted.is_empty()
+                        || prepared.watchpoints.all.iter().any(|it| it.file == Some(file))
+                })
                 .collect(),
             unmet_private: prepared.policy.private().to_vec(),
         }
@@ -216,7 +229,8 @@ impl Probing {
 
     /// Runs `end` and prints the maps.
     pub fn finish(mut self) -> Findings {
-        let (was_done, gaps) = (self.is_done(), self.alias_gaps());
+        self.end_breakpoints();
+        let (was_done, gaps) = (self.is_done(), self.last_gaps());
         let (status, writer) = self.host.take().map(Host::finish).unwrap_or_default();
         let files = self.unmet_files.iter().filter(|_| !self.prepared.is_silent).map(|&file| {
             format!(
@@ -231,12 +245,13 @@ impl Probing {
         Findings { writer, status, gaps, notices: files.chain(private).filter(|_| !was_done).collect() }
     }
 
-    /// The first with each reason.
-    fn alias_gaps(&self) -> Vec<Gap> {
+    /// Those that only the end of the run tells. Of the aliases, the first with each reason.
+    fn last_gaps(&self) -> Vec<Gap> {
         let plans = self.loaded.iter().filter_map(|module| self.plan_of(module.id));
         let mut gaps: Vec<_> =
             plans.flat_map(|plan| doubts::alias_gaps(&plan.module, &plan.sites.aliases, &self.loaded)).collect();
         gaps.dedup_by(|later, earlier| later.reason == earlier.reason);
+        gaps.extend(self.gaps_of_breakpoints());
         gaps
     }
 
@@ -268,7 +283,7 @@ impl Probing {
 
     fn succeed(&mut self, predecessor: Box<dyn Tool>, out: &mut dyn Sink) {
         let Ok(earlier) = (predecessor as Box<dyn Any>).downcast::<Self>() else { return };
-        earlier.alias_gaps().into_iter().for_each(|gap| out.gap(gap));
+        earlier.last_gaps().into_iter().for_each(|gap| out.gap(gap));
         (self.watch, self.former_images, self.messages) = (earlier.watch, earlier.former_images, earlier.messages);
         self.command = earlier.command;
         let left =
@@ -285,9 +300,9 @@ impl ChoosesSites for Probing {
             region_size: region_size(&self.prepared),
             area_size,
             library: self.library.code.clone(),
-            library_room: if self.file_patterns.iter().any(Option::is_some) { LIBRARY_ROOM } else { 0 },
+            library_room: self.library_room(),
             debug_folders: self.prepared.debug_folders.clone(),
-            plain_reads: [Helper::Read, Helper::ReadString, Helper::Stack]
+            plain_reads: [Helper::Read, Helper::ReadString, Helper::Stack, Helper::OldValue]
                 .into_iter()
                 .any(|it| self.prepared.may_use(it)),
             ..Needs::default()
@@ -307,12 +322,17 @@ impl ChoosesSites for Probing {
     }
 
     fn interest(&mut self, module: &ModuleFile) -> Interest {
-        Interest::asked_for_if(self.reach != Reach::OwnFile || !self.requests_for(&module.elf).is_empty())
+        Interest::asked_for_if(
+            self.reach != Reach::OwnFile
+                || self.prepared.watchpoints.need_sites()
+                || !self.requests_for(&module.elf).is_empty(),
+        )
     }
 
     fn focus(&mut self, module: &ModuleFile) -> Option<Vec<ModuleAddress>> {
         let plan = &self.prepared.files[self.prepared_file(&module.elf)?];
-        plan.focus.clone().filter(|_| self.reach == Reach::OwnFile && plan.requests == self.requests_for(&module.elf))
+        let is_local = self.reach == Reach::OwnFile && !self.prepared.watchpoints.need_sites();
+        plan.focus.clone().filter(|_| is_local && plan.requests == self.requests_for(&module.elf))
     }
 
     fn choose(
@@ -383,20 +403,25 @@ impl Tool for Probing {
                     host.begin(0);
                 }
             }
-            Event::Concluded => self.host.iter_mut().for_each(Host::end),
+            Event::Concluded => {
+                self.end_breakpoints();
+                self.host.iter_mut().for_each(Host::end);
+            }
             _ => {}
         }
     }
 
     fn drain(&mut self, _: &mut dyn Sink) -> Pace {
+        let has_hits = self.run_hits();
         let Some(host) = &mut self.host else { return Pace::Idle };
-        let is_busy = host.drain();
+        let is_busy = host.drain() || has_hits;
         // An interval that is due before the next tick is waited for here, in steps that keep the supervisor prompt.
         let soon = host.until_next_interval().filter(|wait| *wait < TICK && !is_busy && !host.is_done());
         soon.into_iter().for_each(|wait| std::thread::sleep(wait.min(Duration::from_micros(200))));
         if !host.is_done() {
             return Pace::busy_if(is_busy || soon.is_some());
         }
+        self.end_breakpoints();
         self.end_command();
         Pace::Done
     }

@@ -95,10 +95,12 @@ impl Catalog {
         let is_it = |name: &str, parameters: &str, definition: Option<_>| {
             (name, parameters) == (&function.name, &function.parameters) && definition == function.definition
         };
-        let word = function.name.rsplit("::").next().and_then(|last| last.split(['<', '(', '.']).next()).unwrap_or_default();
+        let word =
+            function.name.rsplit("::").next().and_then(|last| last.split(['<', '(', '.']).next()).unwrap_or_default();
         let has_body = |symbol: &&binary::Symbol| {
             let debug = &module.debug;
-            symbol.name.contains(word) && is_it(&debug.name(&symbol.name), &debug.parameters(&symbol.name), debug.definition(symbol.address))
+            symbol.name.contains(word)
+                && is_it(&debug.name(&symbol.name), &debug.parameters(&symbol.name), debug.definition(symbol.address))
         };
         let own = module.symbols().filter(has_body).find_map(|symbol| self.traced_at(module, symbol.address));
         let mut known = self.bodiless.iter().filter(|(id, _)| self.entries[**id as usize].module.id == module.id);
@@ -242,8 +244,7 @@ impl Catalog {
         *number = self.recorded;
         self.recorded += 1;
         let path = os_text(&module.elf.path);
-        let function =
-            recording::Function { name, parameters, module: path, address: address.0, file, line };
+        let function = recording::Function { name, parameters, module: path, address: address.0, file, line };
         let role = self
             .filtering
             .goes_by_function()

@@ -15,7 +15,8 @@ use super::catalog::{Catalog, Id, Mark};
 use crate::inlined::{self, Host};
 
 pub(super) fn functions(module: &ModuleFile, filter: &Filter) -> Vec<InlinedFunction> {
-    let mut functions: Vec<_> = filter.only.iter().flat_map(|it| inlined::functions_named(module, it.of_functions())).collect();
+    let mut functions: Vec<_> =
+        filter.only.iter().flat_map(|it| inlined::functions_named(module, it.of_functions())).collect();
     functions.sort_by_key(|function| function.calls[0].key);
     functions.dedup_by_key(|function| function.calls[0].key);
     functions
@@ -33,7 +34,13 @@ pub(super) struct Inlined {
 
 impl Inlined {
     /// `first_id` is that of the analysis's first function.
-    pub fn new(module: &Arc<ModuleFile>, analysis: &Analysis, first_id: Id, catalog: &mut Catalog, out: &mut dyn Sink) -> Self {
+    pub fn new(
+        module: &Arc<ModuleFile>,
+        analysis: &Analysis,
+        first_id: Id,
+        catalog: &mut Catalog,
+        out: &mut dyn Sink,
+    ) -> Self {
         let (mut hosts, mut sites, mut doubts) = (BTreeMap::new(), Vec::new(), BTreeMap::<String, usize>::new());
         for function in functions(module, &catalog.filtering.filter) {
             let (name, id) = (function.name.clone(), catalog.add_inlined(module, &function));
@@ -47,15 +54,23 @@ impl Inlined {
                 let host = hosts.entry(place).or_insert_with(|| Host::new(module, analysis, place));
                 let start = catalog.add_mark(module, Mark::Start { function: id, host: first_id + place as Id });
                 let end = catalog.add_mark(module, Mark::End { start });
-                let (triggers, exits) = (call.entries.iter().map(|&entry| (entry, host.trigger(call, entry))), host.exits(call));
-                let site = |address, trigger, mark| Site { address, trigger, entry_point: EntryPoint::Event, argument: FIRST_ENTRY + mark };
+                let (triggers, exits) =
+                    (call.entries.iter().map(|&entry| (entry, host.trigger(call, entry))), host.exits(call));
+                let site = |address, trigger, mark| Site {
+                    address,
+                    trigger,
+                    entry_point: EntryPoint::Event,
+                    argument: FIRST_ENTRY + mark,
+                };
                 for (entry, (trigger, is_certain)) in triggers {
                     *doubts.entry(name.clone()).or_default() += usize::from(!is_certain);
                     sites.push((1, site(entry, trigger, start), name.clone()));
                 }
                 // Of a call that has no code, the end comes after the start at one address.
                 let order = |exit| if call.entries.contains(&exit) { 2 } else { 0 };
-                sites.extend(exits.into_iter().map(|exit| (order(exit), site(exit, Trigger::Always, end), name.clone())));
+                sites.extend(
+                    exits.into_iter().map(|exit| (order(exit), site(exit, Trigger::Always, end), name.clone())),
+                );
             }
         }
         doubts.iter().filter(|it| *it.1 != 0).for_each(|(name, &calls)| out.gap(inlined::doubt(module, name, calls)));

@@ -299,7 +299,12 @@ impl Stream {
             Some(Mark::Start { function, host }) => {
                 let Some(number) = catalog.number(function, &space.modules) else { return };
                 self.calls += 1;
-                self.tracker.enter_inlined(Frame { stack, id, number, origin: Origin::hook(host) }, host, time, &mut space.suspended);
+                self.tracker.enter_inlined(
+                    Frame { stack, id, number, origin: Origin::hook(host) },
+                    host,
+                    time,
+                    &mut space.suspended,
+                );
             }
             Some(Mark::End { start }) => self.tracker.leave_inlined(start, stack, time),
             None => {}

@@ -111,7 +111,11 @@ pub(super) fn place(
     (first_id..).zip(&captures).for_each(|(id, capture)| catalog.set_capture(id, capture.clone()));
     let hooks = Hooks::find(module, analysis);
     // Hooks tell of the inlined calls themselves.
-    let inlined = if hooks.calls.is_empty() { Inlined::new(module, analysis, first_id, catalog, out) } else { Inlined::default() };
+    let inlined = if hooks.calls.is_empty() {
+        Inlined::new(module, analysis, first_id, catalog, out)
+    } else {
+        Inlined::default()
+    };
     let (library_calls, imports) = Default::default();
     let mut traced =
         Traced { module, analysis, wanted, first_id, hooks, inlined, roles: &roles, captures, library_calls, imports };
@@ -235,7 +239,11 @@ impl<'a> Traced<'a> {
                 Method::Hooks(start..sites.len())
             } else {
                 let at_entry = |site| Site { trigger: Trigger::Entry, ..site };
-                if wanted.scopes && (self.roles[place].starts || self.roles[place].stops || self.inlined.hosts.binary_search(&place).is_ok()) {
+                if wanted.scopes
+                    && (self.roles[place].starts
+                        || self.roles[place].stops
+                        || self.inlined.hosts.binary_search(&place).is_ok())
+                {
                     sites.push(Site::at_entry(function.entry, EntryPoint::OpenScope, 0));
                 }
                 sites.extend(

@@ -21,12 +21,13 @@ pub(super) fn memory_use(instruction: &Instruction, factory: &mut InstructionInf
             && (used.memory_size().size() != 0 || instruction.is_string_instruction())
     };
     let used = factory.info(instruction).used_memory().iter().filter(is_explicit);
-    let accesses: Option<Vec<_>> =
-        used.filter(|used| used.access() != OpAccess::NoMemAccess).map(|used| access(instruction, used)).collect();
+    let used = used.filter(|used| used.access() != OpAccess::NoMemAccess);
+    let accesses: Option<Vec<_>> = used.clone().map(|used| access(instruction, used)).collect();
     let next = (instruction.flow_control() == FlowControl::Next).then_some(ModuleAddress(instruction.next_ip()));
     accesses.as_ref().is_none_or(|all| !all.is_empty()).then_some(MemoryUse {
         address: ModuleAddress(instruction.ip()),
         accesses,
+        writes: used.into_iter().any(writes),
         next,
     })
 }
@@ -67,6 +68,10 @@ fn access(instruction: &Instruction, used: &UsedMemory) -> Option<Access> {
         size: instruction.memory_size().size() as u32,
         extent,
         reads: !matches!(used.access(), OpAccess::Write | OpAccess::CondWrite),
-        writes: !matches!(used.access(), OpAccess::Read | OpAccess::CondRead),
+        writes: writes(used),
     })
+}
+
+fn writes(used: &UsedMemory) -> bool {
+    !matches!(used.access(), OpAccess::Read | OpAccess::CondRead)
 }

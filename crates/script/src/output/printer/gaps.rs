@@ -13,7 +13,7 @@ use crate::output::value::quoted;
 use crate::output::{Channel, Mishap};
 
 /// The counters of the region that spoil figures: the kind of gap, what happened, and what came of it.
-const SHORTFALLS: [(usize, GapKind, &str, &str); 4] = [
+const SHORTFALLS: [(usize, GapKind, &str, &str); 5] = [
     (
         offset_of!(Region, private_reads),
         GapKind::Detail,
@@ -31,6 +31,12 @@ const SHORTFALLS: [(usize, GapKind, &str, &str); 4] = [
         GapKind::Events,
         "calls of functions that make tail calls were not seen to return",
         "An exception, a longjmp, an exit or a change of stack left them, or they ended in code that could not be patched.",
+    ),
+    (
+        offset_of!(Region, lost_hits),
+        GapKind::Events,
+        "hits of watchpoints are not counted",
+        "The instruction faulted, or a signal handler made another hit before the routine had run.",
     ),
     (
         offset_of!(Region, broken_stacks),

@@ -24,7 +24,7 @@ impl Prepared {
         Nanoseconds(self.verified.worst_time(run.routine).0.saturating_add(if is_call { CHOICE_OF_CALL } else { 0 }))
     }
 
-    fn sum(&self, runs: &[Run]) -> u64 {
+    pub(in crate::probe) fn sum(&self, runs: &[Run]) -> u64 {
         runs.iter().fold(0, |sum, run| sum.saturating_add(self.verified.worst_time(run.routine).0))
     }
 
@@ -102,6 +102,7 @@ impl Prepared {
                 let is_named = match &request.probe {
                     // The function's other returns still count, and the user is told of this one.
                     _ if matches!(wanted.step, Step::Return(_)) && skip != Skip::Frozen => false,
+                    _ if point.is_inlined => false,
                     Probe::Code { place: Code::Function(name) | Code::Offset(name, _), .. } => {
                         !points::is_pattern(name)
                     }

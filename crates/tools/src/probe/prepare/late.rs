@@ -8,6 +8,7 @@ use model::{Gap, GapKind};
 use patch::Analysis;
 use routine::Diagnostic;
 use routine::maps::Ground;
+use routine::place::Probe;
 use script::Missing;
 use text::os_text;
 
@@ -58,6 +59,15 @@ impl Prepared {
                 &self.requests[index],
                 if ignores_missing || file_pattern.is_pattern() { Missing::Ignore } else { Missing::Error },
             );
+            // The run's watchpoints are settled at its start.
+            if let Probe::Watch { .. } = request.probe {
+                let reason = format!(
+                    "{} is left out in the {path} that was loaded, which is another file than informer read.",
+                    request.text
+                );
+                gaps.extend((!file_pattern.is_pattern()).then(|| Gap::new(GapKind::Module, reason).in_module(&path)));
+                continue;
+            }
             named[index].push((0, file_pattern.spelling(&module.elf)));
             if let Err(refusal) = survey.add(index, request, &named[index], missing, false) {
                 let reason =

@@ -62,6 +62,10 @@ fn arguments(survey: &Survey, point: usize, probe: &Probe) -> Vec<String> {
             let declarations = survey.place_of(&survey.points[point]).and_then(in_source);
             (survey.parameters(point, &mut records).unwrap_or_default(), declarations.unwrap_or_default())
         }
+        Probe::Watch { .. } => {
+            let (kind, size) = survey.watched(point, &mut records).unwrap_or((None, 8));
+            (script::watchpoint_parameters(kind, size), Vec::new())
+        }
         _ => (script::usdt_parameters(&survey.points[point].described.operands), Vec::new()),
     };
     let declare = |Parameter { name, kind, .. }: &Parameter| {

@@ -3,7 +3,7 @@
 use abi::arch::{ContextWord, Word};
 use binary::SymbolKind;
 use patch::Analysis;
-use routine::place::{self, Location, Probe, Request};
+use routine::place::{self, Location, Probe, Request, Watched};
 use routine::system_calls::kernel_type;
 use routine::types::{Records, Type};
 use routine::{Diagnostic, Origin};
@@ -12,6 +12,7 @@ use script::{Missing, Parameter, Returned, Target};
 use crate::probe::files::{self, FilePattern, Found, ProbedFile};
 use crate::probe::points::{self, Miss, Point};
 use crate::probe::variables::Namesakes;
+use crate::probe::watchpoints::variable_at;
 use crate::probe::{NameFilter, Options};
 
 const MAX_POINTS: usize = 1_000_000;
@@ -39,7 +40,7 @@ pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<Open
     let (mut opened, mut named, mut file_patterns): Opened = Default::default();
     let mut found = rustc_hash::FxHashMap::default();
     for request in requests {
-        let (Probe::Code { file: name, .. } | Probe::Usdt { file: name, .. }) = &request.probe else {
+        let Some(name) = request.probe.file() else {
             named.push(Named::new());
             file_patterns.push(None);
             continue;
@@ -81,6 +82,7 @@ fn kind_and_place(request: &Request) -> (&'static str, &str) {
         Probe::Code { on_return: false, .. } => "uprobe",
         Probe::Code { on_return: true, .. } => "uretprobe",
         Probe::Usdt { .. } => "usdt",
+        Probe::Watch { .. } => "watchpoint",
         _ => "tracepoint",
     };
     (kind, request.text.split_once(':').map_or(&request.text, |(_, place)| place))
@@ -140,7 +142,14 @@ impl<'a> Survey<'a> {
         only_checking: bool,
     ) -> Result<(), Diagnostic> {
         let unplaced = |name: String, function: &str, operands| Point {
-            described: script::Point { request: index, name, function: function.into(), file: None, operands },
+            described: script::Point {
+                request: index,
+                name,
+                function: function.into(),
+                file: None,
+                operands,
+                is_inlined: false,
+            },
             place: None,
         };
         let (kind, written) = kind_and_place(request);
@@ -170,6 +179,11 @@ impl<'a> Survey<'a> {
                 ..
             } => (file, &**name),
             Probe::Code { file, .. } | Probe::Usdt { file, .. } => (file, ""),
+            Probe::Watch { watched: Watched::Variable { file, .. }, .. } => (file, ""),
+            Probe::Watch { watched: Watched::Bytes { address, length }, mode } => {
+                self.points.push(unplaced(format!("{kind}:{address:#x}:{length}:{mode}"), "", Vec::new()));
+                return Ok(());
+            }
             Probe::SystemCall { name, on_return } => {
                 let (category, suffix) =
                     name.as_ref().map_or(("raw_syscalls", String::new()), |name| ("syscalls", format!("_{name}")));
@@ -237,7 +251,18 @@ impl Target for Survey<'_> {
             format!("its {what} has no DWARF; build it with -g{}", reasons.collect::<String>())
         };
         let debug = self.files[file].debug().ok_or_else(|| lacks("file"))?;
-        debug.parameters(&self.analyses[file], place.address, records).ok_or_else(|| lacks("function"))
+        let parameters = match place.inlined {
+            Some((call, _)) => debug.inlined_parameters(call, place.address, records),
+            None => debug.parameters(&self.analyses[file], place.address, records),
+        };
+        parameters.ok_or_else(|| lacks("function"))
+    }
+
+    fn watched(&self, point: usize, records: &mut Records) -> Option<(Option<Type>, u64)> {
+        let (file, place) = self.place_of(&self.points[point])?;
+        let size = variable_at(&self.files[file].module, place.address)?.size;
+        let kind = self.files[file].debug().and_then(|debug| debug.type_of_variable(place.address, records));
+        Some((kind.filter(|kind| u64::from(records.size(kind)) == size), size))
     }
 
     fn named_types(&self, point: Option<usize>, name: &str, records: &mut Records) -> Vec<Type> {

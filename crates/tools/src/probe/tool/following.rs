@@ -34,6 +34,7 @@ pub(super) fn change_semaphores(
 impl Probing {
     fn map(&mut self, loaded: &LoadedModule, out: &mut dyn Sink) -> Mapped {
         let (module, bias) = (&loaded.file, loaded.bias);
+        let file = self.prepared_file(&module.elf);
         let known = self.modules.entry(module.id).or_default();
         if known.private.is_none() {
             self.loaded.push(module.clone());
@@ -47,10 +48,7 @@ impl Probing {
         let private = known.private.get_or_insert_with(|| {
             let mut ranges = Vec::new();
             for pattern in self.prepared.policy.private() {
-                // A C function's static variable has a suffix or a prefix.
-                let symbols =
-                    [pattern.clone(), format!("{pattern}.*"), format!("*.{pattern}"), format!("*::{pattern}")]
-                        .map(|pattern| points::matching(module, &pattern));
+                let symbols = points::spellings_of_variable(pattern).map(|pattern| points::matching(module, &pattern));
                 for (symbol, _) in symbols.iter().flatten().filter(|(symbol, _)| symbol.kind != SymbolKind::Resolver) {
                     self.unmet_private.retain(|unmet| unmet != pattern);
                     ranges.push(symbol.address..symbol.address + symbol.size.max(1));
@@ -61,7 +59,12 @@ impl Probing {
             ranges
         });
         let moved = |range: &Range<ModuleAddress>| bias.to_target(range.start).0..bias.to_target(range.end).0;
+        let watched = self.prepared.watchpoints.all.iter().map(|watchpoint| {
+            let (range, is_copy) = watchpoint.within(module, file)?;
+            Some((moved(&(ModuleAddress(range.start)..ModuleAddress(range.end))), is_copy))
+        });
         Mapped {
+            watched: watched.collect(),
             id: module.id,
             bias,
             extent: moved(&module.elf.extent()),
@@ -76,18 +79,25 @@ impl Probing {
         }
     }
 
-    pub(super) fn describe(&self, space: SpaceId) {
-        let (Some(space), Some(host)) = (self.spaces.get(&space), &self.host) else { return };
-        space
-            .threads
-            .iter()
-            .filter_map(|tid| host.threads.get(tid))
-            .for_each(|(block, _)| space.describe(Memory(block.area())));
+    pub(super) fn describe(&mut self, space: SpaceId) {
+        let threads: Vec<_> =
+            self.spaces.get(&space).into_iter().flat_map(|space| space.threads.iter().copied()).collect();
+        threads.into_iter().for_each(|thread| self.describe_to(thread, space));
     }
 
-    pub(super) fn module_loaded(&mut self, space: SpaceId, module: &LoadedModule, out: &mut dyn Sink) {
+    fn describe_to(&mut self, thread: Pid, space: SpaceId) {
+        let block = self.host.as_ref().and_then(|host| host.threads.get(&thread));
+        let (Some(space), Some((block, _))) = (self.spaces.get(&space), block) else { return };
+        let watchpoints = &self.prepared.watchpoints;
+        space.describe(Memory(block.area()), &watchpoints.all);
+        if watchpoints.is_by_processor && !self.is_done() {
+            self.breakpoints.set(thread, &watchpoints.all, &space.watched(&watchpoints.all));
+        }
+    }
+
+    pub(super) fn module_loaded(&mut self, id: SpaceId, module: &LoadedModule, out: &mut dyn Sink) {
         let mapped = self.map(module, out);
-        let space = self.spaces.entry(space).or_default();
+        let space = self.spaces.entry(id).or_default();
         space.modules.push(mapped);
         if let Some(images) = self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.names_addresses) {
             if !std::mem::replace(&mut space.owns_image, true) {
@@ -96,9 +106,13 @@ impl Probing {
             }
             images[space.image].add(module.clone());
         }
+        if !self.prepared.watchpoints.all.is_empty() {
+            self.describe(id);
+        }
     }
 
     pub(super) fn module_unloaded(&mut self, space: SpaceId, module: &LoadedModule) {
+        self.run_hits();
         // It keeps its place, since other threads may be reading those that follow.
         let modules = self.spaces.get_mut(&space).map(|space| &mut space.modules);
         for gone in
@@ -107,6 +121,7 @@ impl Probing {
             (gone.extent, gone.file) = (0..0, None);
             gone.unwound = gone.unwound.map(|_| Default::default());
             gone.private.fill(0..0);
+            gone.watched.clear();
         }
         if let Some(modules) = self.spaces.get_mut(&space).map(|space| &mut space.modules) {
             while modules.pop_if(|mapped| mapped.extent.is_empty()).is_some() {}
@@ -124,6 +139,8 @@ impl Probing {
     }
 
     pub(super) fn thread_ended(&mut self, tid: Pid) {
+        self.breakpoints.clear(tid);
+        self.run_hits();
         let space = self.space_of_thread.remove(&tid).and_then(|space| self.spaces.get_mut(&space));
         space.into_iter().for_each(|space| _ = space.threads.remove(&tid));
         self.host.iter_mut().for_each(|host| host.thread_ended(tid));
@@ -142,8 +159,8 @@ impl Probing {
         }
         space.threads.insert(thread.tracee.tid);
         self.space_of_thread.insert(thread.tracee.tid, thread.space);
-        space.describe(Memory(thread.block.area()));
         spaces::describe_thread(Memory(thread.block.area()), thread.tracee.tid, &self.prepared.verified);
         host.threads.insert(thread.tracee.tid, (thread.block, Tally::default()));
+        self.describe_to(thread.tracee.tid, thread.space);
     }
 }

@@ -3,20 +3,20 @@
 use std::sync::Arc;
 
 use binary::Elf;
-use engine::{ModuleFile, Planner, Sink};
+use engine::{ModuleFile, Sink};
 use model::{Gap, GapKind};
 use patch::Analysis;
 use routine::arch::{Backend, Native};
-
+use routine::library::Library;
 use rustc_hash::FxHashMap;
 use text::os_text;
 
 use super::{Probing, block, particular_sites};
 use crate::probe::prepare::{FilePlan, LateModule};
-use crate::probe::{Prepared, files};
+use crate::probe::{Prepared, files, system, watchpoints};
 
-/// Address space after the library, for the code of the routines that are prepared during the run.
-pub(super) const LIBRARY_ROOM: usize = 4 << 20;
+const ROOM_FOR_NEW_FILES: usize = 4 << 20;
+const ROOM_FOR_WATCHPOINTS: usize = 256 << 20;
 
 /// A module's sites, and where their code is.
 pub(super) struct ModuleProbes {
@@ -76,7 +76,6 @@ impl Probing {
         &mut self,
         module: &Arc<ModuleFile>,
         analysis: &Analysis,
-        planner: &mut Planner,
         out: &mut dyn Sink,
     ) -> Option<ModuleProbes> {
         let requests = Some(self.requests_for(&module.elf)).filter(|requests| !requests.is_empty())?;
@@ -96,21 +95,19 @@ impl Probing {
                 format!("The {path} that was loaded is not the file that informer read, and takes no probes: {why}.");
             out.gap(Gap::new(GapKind::Module, reason).in_module(path));
         };
-        self.prepare_late(module, analysis, planner, &requests).map_err(refuse).ok()
+        self.prepare_late(module, analysis, &requests).map_err(refuse).ok()
     }
 
     fn prepare_late(
         &mut self,
         module: &Arc<ModuleFile>,
         analysis: &Analysis,
-        planner: &mut Planner,
         requests: &[usize],
     ) -> Result<ModuleProbes, String> {
         const TOO_MANY: &str = "there have been too many new files; start informer again";
-        let host = self.host.as_mut().ok_or("the run has not begun")?;
+        let host = self.host.as_ref().ok_or("the run has not begun")?;
         // No process has two programs, so those share the place of their bias.
-        let elf = &module.elf;
-        let is_program = !elf.position_independent || (elf.has_interpreter && elf.dynamic.soname.is_none());
+        let is_program = watchpoints::is_program(&module.elf);
         let bias = self.bias_of_programs.filter(|_| is_program).unwrap_or(self.files);
         if bias == script::ERRNO_BIAS {
             return Err(TOO_MANY.into());
@@ -121,16 +118,29 @@ impl Probing {
         let late = Arc::new(late.map_err(|refusal| format!("{}; {}", refusal.message, refusal.help))?);
         let sites: Vec<_> = particular_sites(&late).collect();
         let library = Native::library(&late.verified, block(&self.prepared), &sites)?;
-        let start = self.library_end.next_multiple_of(64);
-        if start + library.code.len() > self.library.code.len() + LIBRARY_ROOM {
-            return Err(TOO_MANY.into());
-        }
-        (self.library_end, self.files) = (start + library.code.len(), self.files.max(bias + 1));
+        let entries = self.add_to_library(library).ok_or(TOO_MANY)?;
+        self.files = self.files.max(bias + 1);
         self.bias_of_programs = self.bias_of_programs.or(is_program.then_some(bias));
         self.reach = self.reach.max(late.files[0].sites.reach);
-        host.join(late.clone());
-        let entries = library.entries.iter().map(|entry| start as u32 + entry).collect();
-        planner.add_to_library(start as u32, library.code);
+        self.host.iter_mut().for_each(|host| host.join(late.clone()));
         Ok(ModuleProbes { prepared: late, file: 0, entries })
+    }
+
+    /// Adds code for the module in hand, if there is room. Gives its entries, as offsets from the library's start.
+    pub(super) fn add_to_library(&mut self, library: Library) -> Option<Vec<u32>> {
+        let start = self.library_end.next_multiple_of(64);
+        let end =
+            Some(start + library.code.len()).filter(|&end| end <= self.library.code.len() + self.library_room())?;
+        self.addition.resize(self.addition.len() + start - self.library_end, 0);
+        self.addition.extend(library.code);
+        self.library_end = end;
+        Some(library.entries.iter().map(|entry| start as u32 + entry).collect())
+    }
+
+    /// Address space after the library, for the code that is written during the run.
+    pub(super) fn library_room(&self) -> usize {
+        let for_files = if self.file_patterns.iter().any(Option::is_some) { ROOM_FOR_NEW_FILES } else { 0 };
+        let for_watchpoints = if self.prepared.watchpoints.need_sites() { ROOM_FOR_WATCHPOINTS } else { 0 };
+        for_files + for_watchpoints.min(system::spare_address_space().unwrap_or(usize::MAX))
     }
 }

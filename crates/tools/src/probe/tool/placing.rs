@@ -30,7 +30,7 @@ impl Probing {
         // Each site, with what goes uncounted without it.
         let (mut sites, mut missed, mut endings): (Vec<(Site, Option<&str>)>, Vec<String>, _) =
             (Vec::new(), Vec::new(), Vec::new());
-        let module_probes = self.match_probes(module, analysis, planner, out);
+        let module_probes = self.match_probes(module, analysis, out);
         if let Some(module_probes) = &module_probes {
             let plan = module_probes.plan();
             self.modules.entry(module.id).or_default().file = Some(plan.bias);
@@ -97,6 +97,19 @@ impl Probing {
                 Err(why) => missed.push(format!("a system call at {}: {why}", call.address)),
             }
         }
+        if prepared.watchpoints.need_sites() {
+            let is_allowed = |function| is_allowed(function, prepared.watchpoints.time);
+            match self.sites_for_watchpoints(module, analysis, is_allowed, &mut missed) {
+                Ok(more) => sites.extend(more.into_iter().map(|site| (site, Some("a watchpoint")))),
+                Err(why) => {
+                    let reason = format!("Watchpoints do not see what {path} does: {why}.");
+                    out.gap(Gap::new(GapKind::Module, reason).in_module(&path));
+                }
+            }
+        }
+        if !self.addition.is_empty() {
+            planner.add_to_library((self.library_end - self.addition.len()) as u32, std::mem::take(&mut self.addition));
+        }
         let outcomes = planner.place(&sites.iter().map(|(site, _)| *site).collect::<Vec<_>>());
         missed.extend(sites.iter().zip(outcomes).filter_map(|((site, name), outcome)| {
             Some(format!("{} at {}: {}", os_text((*name)?), site.address, outcome.err()?))
@@ -119,15 +132,21 @@ impl Probing {
         let (Some(entry), Some(host)) = (self.library.listed(general as usize, self.listed), &self.host) else {
             return Ok(self.library.entries[general as usize]);
         };
-        let known = self.modules.entry(module.id).or_default();
-        if self.listed == LISTED_SITES || (known.file.is_none() && self.files == script::ERRNO_BIAS) {
-            return Err("too many system calls need their own address");
-        }
-        let file = *known.file.get_or_insert(self.files);
-        let (region, place) = (Memory(host.region.words()), offset_of!(maps::Region, listed_sites) + 16 * self.listed);
+        let region = host.region.clone();
+        let file = self.bias_for(module).filter(|_| self.listed < LISTED_SITES);
+        let file = file.ok_or("too many system calls need their own address")?;
+        let (region, place) = (Memory(region.words()), offset_of!(maps::Region, listed_sites) + 16 * self.listed);
         region.set(place, file as u64);
         region.set(place + 8, address.0);
-        (self.files, self.listed) = (self.files.max(file + 1), self.listed + 1);
+        self.listed += 1;
         Ok(entry)
+    }
+
+    /// The index of a module's bias in a thread's area, unless all are taken.
+    pub(super) fn bias_for(&mut self, module: &ModuleFile) -> Option<usize> {
+        let known = self.modules.entry(module.id).or_default();
+        known.file = known.file.or(Some(self.files).filter(|&file| file < script::ERRNO_BIAS));
+        self.files = self.files.max(known.file? + 1);
+        known.file
     }
 }

@@ -54,8 +54,10 @@ impl Followed {
         let open = |(name, way): &(PathBuf, PathBuf)| ModuleFile::open(name, way, &store, |elf| traced.has(elf)).ok();
         let files: Vec<_> = side_by_side(&paths, open).into_iter().flatten().map(Arc::new).collect();
         // The walk goes by symbols, so it would miss what runs under an inlined call.
-        let has_inlined = files.iter().any(|file| traced.has(&file.elf) && !super::inlined::functions(file, filter).is_empty());
-        let (depths, imports) = (!has_inlined).then(|| Walk::new(&files, filter, traced).run()).flatten().unwrap_or_default();
+        let has_inlined =
+            files.iter().any(|file| traced.has(&file.elf) && !super::inlined::functions(file, filter).is_empty());
+        let (depths, imports) =
+            (!has_inlined).then(|| Walk::new(&files, filter, traced).run()).flatten().unwrap_or_default();
         log::debug!("{} functions can run under the filter", depths.iter().map(Depths::len).sum::<usize>());
         Self {
             files,
