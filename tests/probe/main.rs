@@ -9,6 +9,7 @@ mod examples;
 mod files;
 mod gaps;
 mod headers;
+mod inlined;
 mod large;
 mod native;
 mod oracles;
@@ -17,10 +18,13 @@ mod reads;
 mod refusals;
 #[path = "../support/mod.rs"]
 mod support;
+mod watchpoints;
 
 fn main() {
     let trials = [
         cases::trials(),
+        inlined::trials(),
+        watchpoints::trials(),
         large::trials(),
         native::trials(),
         reads::trials(),

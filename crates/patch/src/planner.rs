@@ -36,6 +36,11 @@ pub(crate) fn plan(code: &Code<'_>, flow: &ControlFlow, sites: &[Site]) -> Plan 
             }
         }
     }
+    for &(index, place) in located.iter().filter(|&&(_, place)| sites[place].trigger == Trigger::After) {
+        if layout.is(index, state::GUARDED) {
+            outcomes[place] = Err(Skip::Immovable);
+        }
+    }
     located.retain(|&(_, place)| outcomes[place].is_ok());
     Plan { outcomes, ..emit(code, &layout, &jumps, sites, &located) }
 }
@@ -73,13 +78,14 @@ fn emit(code: &Code<'_>, layout: &Layout<'_>, jumps: &Jumps, sites: &[Site], mut
 
 fn emit_with_sites(out: &mut Emitter<'_>, index: Index, sites: &[Site], placed: &[(Index, usize)]) {
     let (layout, address, instruction) = (out.layout, out.listing.address(index), out.listing[index]);
-    let labels = [Trigger::FallThrough, Trigger::Entry, Trigger::Always].map(|trigger| {
+    let call_routines = |out: &mut Emitter<'_>, trigger| {
         let label = out.position();
         for &(_, place) in placed.iter().filter(|&&(_, place)| sites[place].trigger == trigger) {
             out.plan.runs.calls[place] = Some((Native::call_routine(out, &sites[place]), instruction.offset));
         }
         label
-    });
+    };
+    let labels = [Trigger::FallThrough, Trigger::Entry, Trigger::Always].map(|trigger| call_routines(out, trigger));
     out.labels.insert(index, labels);
     if layout.is(index, state::GUARDED) {
         return Native::jump_to_module(out, address);
@@ -89,6 +95,7 @@ fn emit_with_sites(out: &mut Emitter<'_>, index: Index, sites: &[Site], placed: 
     let (sites, operation) = (labels[Trigger::Always as usize], out.position());
     out.plan.origins.push(Origin { address, sites, copy, operation, pushed });
     Native::copy(out, index);
+    call_routines(out, Trigger::After);
     let continues = out.listing.after(index).is_some_and(|next| layout.is(next, state::MOVED | state::GUARDED));
     if instruction.falls_through() && continues {
         out.link(instruction.offset, instruction.end(), layout.is(index + 1, state::HAS_LANDING));

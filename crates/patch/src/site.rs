@@ -11,6 +11,8 @@ pub enum Trigger {
     /// From outside the function that starts here, or by a call.
     Entry,
     Always,
+    /// Every way, but once the instruction has run. It must be one that goes on to the next.
+    After,
 }
 
 /// A place where a routine is called, just before the instruction at `address` runs.

@@ -42,6 +42,7 @@ pub(crate) struct Host {
     entry: ModuleAddress,
     next: BTreeMap<ModuleAddress, Vec<ModuleAddress>>,
     before: BTreeMap<ModuleAddress, Vec<ModuleAddress>>,
+    fillers: BTreeSet<ModuleAddress>,
 }
 
 fn is_in(call: &InlinedCall, address: &ModuleAddress) -> bool {
@@ -56,7 +57,41 @@ impl Host {
             analysis.instructions(function).map(|at| (at, Native::successors(&module.elf, at))).collect();
         let mut before: BTreeMap<_, Vec<_>> = BTreeMap::new();
         next.iter().for_each(|(&from, all)| all.iter().for_each(|&to| before.entry(to).or_default().push(from)));
-        Self { entry: function.entry, next, before }
+        let fillers = next.keys().copied().filter(|&address| Native::is_filler(&module.elf, address)).collect();
+        Self { entry: function.entry, next, before, fillers }
+    }
+
+    /// What can be reached from some instructions, without going on from those that `stops` accepts.
+    fn reached(&self, from: &[ModuleAddress], stops: impl Fn(&ModuleAddress) -> bool) -> BTreeSet<ModuleAddress> {
+        let (mut reached, mut work) = (BTreeSet::from_iter(from.iter().copied()), from.to_vec());
+        while let Some(address) = work.pop() {
+            let later = self.next.get(&address).into_iter().flatten().filter(|_| !stops(&address));
+            work.extend(later.filter(|&&later| reached.insert(later)));
+        }
+        reached
+    }
+
+    /// Where the compiler has not marked a call's start, as clang does not, it is the first instruction to run.
+    pub fn with_start_found(&self, mut call: InlinedCall) -> InlinedCall {
+        if call.is_marked {
+            return call;
+        }
+        let is_own = |address: &ModuleAddress| is_in(&call, address) && !self.fillers.contains(address);
+        let firsts = |from| self.reached(&[from], is_own).into_iter().filter(is_own).collect::<Vec<_>>();
+        // The way to it may lead through a jump table.
+        let starts = Some(firsts(self.entry)).filter(|it| !it.is_empty()).unwrap_or_else(|| firsts(call.entries[0]));
+        let Some(&start) = starts.first() else { return call };
+        // An instruction that was hoisted out of the caller's loop runs once for many calls.
+        let after = self.reached(&self.next[&start], |&address| address == start);
+        let left = after.iter().filter(|&it| is_own(it) && *it != start).flat_map(|own| &self.next[own]);
+        let left: Vec<_> = left.copied().filter(|it| !is_in(&call, it) && !self.fillers.contains(it)).collect();
+        let is_in_cycle = |&foreign: &ModuleAddress| {
+            let onward = self.reached(self.next.get(&foreign).map_or(&[], |next| next), |&address| address == start);
+            onward.contains(&foreign) && onward.iter().any(|it| is_own(it) && *it != start)
+        };
+        call.is_doubtful |= starts.len() > 1 || left.iter().any(is_in_cycle);
+        call.entries = vec![start];
+        call
     }
 
     /// Says also whether that is sure to count each call once. A loop of the callee's own may jump to its first

@@ -15,6 +15,8 @@ pub struct InlinedCall {
     /// Where it starts. A compiler that duplicates code, as in unrolling a loop, gives one call several starts.
     pub entries: Vec<ModuleAddress>,
     pub code: Vec<Range<ModuleAddress>>,
+    /// The compiler has said where it starts. Otherwise that is taken to be its lowest address.
+    pub is_marked: bool,
     /// It may have further starts, which nothing tells of.
     pub is_doubtful: bool,
 }
@@ -92,7 +94,10 @@ impl Dwarf {
             let (marked, code) = (call.marked_entry(), call.code());
             let entry = marked.or(code.first().map(|first| first.start)).filter(|&it| it >= self.lowest_code)?;
             let is_doubtful = marked.is_none() && self.repeats_its_start(&code);
-            Some((InlinedCall { key: call.key(), entries: vec![entry], code, is_doubtful }, call.is_second_part()))
+            Some((
+                InlinedCall { key: call.key(), entries: vec![entry], code, is_marked: marked.is_some(), is_doubtful },
+                call.is_second_part(),
+            ))
         };
         let mut calls: Vec<_> = entries.iter().filter_map(located).collect();
         let mut unclaimed: Vec<ModuleAddress> = calls.iter().map(|it| it.0.entries[0]).collect();

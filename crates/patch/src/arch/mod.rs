@@ -222,6 +222,8 @@ pub trait Inspect {
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer>;
     /// The instructions that are seen to follow one: the next, unless it jumps, and then a direct branch's target.
     fn successors(elf: &Elf, address: ModuleAddress) -> Vec<ModuleAddress>;
+    /// Whether an instruction does nothing, as those do that align a loop.
+    fn is_filler(elf: &Elf, address: ModuleAddress) -> bool;
     /// Each of these instructions that uses memory other than by pushing and popping.
     fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse>;
     /// The fixed address that an instruction has as its operand in memory.
@@ -266,6 +268,7 @@ pub struct MemoryUse {
     /// `None` if their addresses cannot be worked out beforehand, as for a vector of them.
     pub accesses: Option<Vec<model::Access>>,
     pub writes: bool,
-    /// The next instruction, unless this one branches.
-    pub next: Option<ModuleAddress>,
+    /// The place for a site that finds the registers as the instruction does, and for one that finds its work done.
+    pub before: ModuleAddress,
+    pub after: (ModuleAddress, crate::Trigger),
 }

@@ -140,13 +140,17 @@ pub(super) fn inlined_functions(module: &ModuleFile, pattern: &str) -> Vec<debug
 fn inlined_starts(module: &ModuleFile, analysis: &Analysis, pattern: &str) -> Vec<(Place, String)> {
     let (mut hosts, mut starts) = (BTreeMap::new(), Vec::new());
     for function in inlined_functions(module, pattern) {
-        for (call, &address) in function.calls.iter().flat_map(|call| call.entries.iter().map(move |it| (call, it))) {
-            let host = analysis
-                .function_holding(address)
-                .map(|place| &*hosts.entry(place).or_insert_with(|| Host::new(module, analysis, place)));
-            let (trigger, is_certain) = host.map_or((Trigger::Always, false), |host| host.trigger(call, address));
-            let place = Place { address, trigger, inlined: Some((call.key, is_certain)), semaphore: None };
-            starts.push((place, function.name.clone()));
+        for call in function.calls {
+            let host = analysis.function_holding(call.entries[0]);
+            let host = host.map(|place| &*hosts.entry(place).or_insert_with(|| Host::new(module, analysis, place)));
+            let call = host.map_or(call.clone(), |host| host.with_start_found(call));
+            starts.extend(call.entries.iter().map(|&address| {
+                let (trigger, is_certain) = host.map_or((Trigger::Always, false), |host| host.trigger(&call, address));
+                (
+                    Place { address, trigger, inlined: Some((call.key, is_certain)), semaphore: None },
+                    function.name.clone(),
+                )
+            }));
         }
     }
     starts

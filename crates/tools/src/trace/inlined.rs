@@ -52,6 +52,7 @@ impl Inlined {
                     continue;
                 };
                 let host = hosts.entry(place).or_insert_with(|| Host::new(module, analysis, place));
+                let call = &host.with_start_found(call.clone());
                 let start = catalog.add_mark(module, Mark::Start { function: id, host: first_id + place as Id });
                 let end = catalog.add_mark(module, Mark::End { start });
                 let (triggers, exits) =

@@ -1,16 +1,26 @@
 //! Which bytes of memory an instruction reads and writes.
 
+use binary::Elf;
 use iced_x86::{
     CodeSize, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, UsedMemory,
 };
 use model::{Access, Extent, ModuleAddress, Origin};
 
+use crate::Trigger;
 use crate::arch::MemoryUse;
+
+/// `cmpl $0, %fs:0x18; je .+3`, with which glibc 2.36 jumps past a lock prefix if there is only one thread. The
+/// instruction that has two starts cannot be moved.
+const SKIP_OF_LOCK: [u8; 11] = [0x64, 0x83, 0x3c, 0x25, 0x18, 0, 0, 0, 0, 0x74, 1];
 
 /// The DWARF number of each register, in the order of their encodings.
 const DWARF_NUMBERS: [u8; 16] = [0, 2, 1, 3, 7, 6, 4, 5, 8, 9, 10, 11, 12, 13, 14, 15];
 
-pub(super) fn memory_use(instruction: &Instruction, factory: &mut InstructionInfoFactory) -> Option<MemoryUse> {
+pub(super) fn memory_use(
+    elf: &Elf,
+    instruction: &Instruction,
+    factory: &mut InstructionInfoFactory,
+) -> Option<MemoryUse> {
     let is_explicit = |used: &&UsedMemory| {
         let is_operand = instruction.op_kinds().any(|kind| kind == OpKind::Memory)
             && (instruction.is_ip_rel_memory_operand() && used.base() == Register::None
@@ -23,12 +33,23 @@ pub(super) fn memory_use(instruction: &Instruction, factory: &mut InstructionInf
     let used = factory.info(instruction).used_memory().iter().filter(is_explicit);
     let used = used.filter(|used| used.access() != OpAccess::NoMemAccess);
     let accesses: Option<Vec<_>> = used.clone().map(|used| access(instruction, used)).collect();
-    let next = (instruction.flow_control() == FlowControl::Next).then_some(ModuleAddress(instruction.next_ip()));
+    let (address, writes) = (ModuleAddress(instruction.ip()), used.into_iter().any(writes));
+    let skip = ModuleAddress(address.0.wrapping_sub(SKIP_OF_LOCK.len() as u64));
+    let (before, after) =
+        if instruction.has_lock_prefix() && elf.bytes_from(skip).is_some_and(|code| code.starts_with(&SKIP_OF_LOCK)) {
+            (skip, (ModuleAddress(instruction.next_ip()), Trigger::FallThrough))
+        } else {
+            // A branch or a push only reads its operand, and afterwards the stack would not be this instruction's.
+            let must_wait =
+                instruction.flow_control() == FlowControl::Next && (writes || !instruction.is_stack_instruction());
+            (address, (address, if must_wait { Trigger::After } else { Trigger::Always }))
+        };
     accesses.as_ref().is_none_or(|all| !all.is_empty()).then_some(MemoryUse {
-        address: ModuleAddress(instruction.ip()),
+        address,
         accesses,
-        writes: used.into_iter().any(writes),
-        next,
+        writes,
+        before,
+        after,
     })
 }
 

@@ -59,9 +59,13 @@ impl Inspect for X86_64 {
         successors(&decode(elf, address)).map(ModuleAddress).collect()
     }
 
+    fn is_filler(elf: &Elf, address: ModuleAddress) -> bool {
+        decode(elf, address).mnemonic() == iced_x86::Mnemonic::Nop
+    }
+
     fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse> {
         let mut factory = InstructionInfoFactory::new();
-        addresses.filter_map(move |at| super::accesses::memory_use(&decode(elf, at), &mut factory))
+        addresses.filter_map(move |at| super::accesses::memory_use(elf, &decode(elf, at), &mut factory))
     }
 
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {

@@ -74,13 +74,10 @@ impl Probing {
                 };
                 let before = code.len();
                 for (access, watches) in accesses.iter().map(|it| (*it, watches_of(it))).filter(|it| it.1 != 0) {
-                    sites.push((used.address, Trigger::Always, code.len()));
+                    sites.push((used.before, Trigger::Always, code.len()));
                     code.push(coded(used.address, Step::Access { access, watches, function: function.entry.0 as u32 }));
                 }
-                // A branch only reads, so its routine can run at once.
-                let after =
-                    used.next.map_or((used.address, Trigger::Always, 0), |next| (next, Trigger::FallThrough, 0));
-                sites.extend((code.len() > before).then_some(after));
+                sites.extend((code.len() > before).then_some((used.after.0, used.after.1, 0)));
             }
         }
         let library = Native::library(&prepared.verified, block(&prepared), &code)?;

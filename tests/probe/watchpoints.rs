@@ -1,0 +1,140 @@
+//! What watchpoints promise beyond their figures, which `programs/watchpoints.c` has.
+
+use libtest_mimic::Trial;
+
+use crate::probing::assert_holds;
+use crate::support::{Scratch, wait_until};
+
+const COUNTS: &str = "w:./ticker:ticks:w { @ = count(); }";
+const READS: &str = "w:./ticker:ticks:w { @ = sum(args.new - args.old); }";
+
+/// `./ticker N` ticks so often. Without N it ticks in two threads until there is a file `stop`.
+fn build_ticker(scratch: &Scratch) {
+    let source = r#"
+        #include <pthread.h>
+        #include <stdio.h>
+        #include <stdlib.h>
+        #include <unistd.h>
+        volatile long ticks, other;
+        __attribute__((noipa)) void tick(volatile long *counter) { ++*counter; }
+        static void *wait_for_stop(void *counter) {
+            while (access("stop", F_OK)) tick(counter), usleep(200);
+            return NULL;
+        }
+        int main(int count, char **words) {
+            if (count > 1) {
+                for (long left = atol(words[1]); left > 0; left--) tick(&ticks);
+                return 0;
+            }
+            pthread_t thread;
+            pthread_create(&thread, NULL, wait_for_stop, (void *)&ticks);
+            puts("ready"), fflush(stdout);
+            wait_for_stop((void *)&other), pthread_join(thread, NULL);
+            puts("done");
+        }"#;
+    scratch.write("ticker.c", source);
+    scratch.build("cc -O2 -g -no-pie -pthread ticker.c -o ticker");
+}
+
+/// A wrapper under whose seccomp filter `perf_event_open` fails, as in most containers.
+fn build_without_perf(scratch: &Scratch) {
+    let source = r"
+        #include <errno.h>
+        #include <linux/filter.h>
+        #include <linux/seccomp.h>
+        #include <sys/prctl.h>
+        #include <sys/syscall.h>
+        #include <unistd.h>
+        int main(int count, char **words) {
+            struct sock_filter filter[] = {
+                BPF_STMT(BPF_LD | BPF_W | BPF_ABS, 0),
+                BPF_JUMP(BPF_JMP | BPF_JEQ | BPF_K, SYS_perf_event_open, 0, 1),
+                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ERRNO | EPERM),
+                BPF_STMT(BPF_RET | BPF_K, SECCOMP_RET_ALLOW)};
+            prctl(PR_SET_NO_NEW_PRIVS, 1, 0, 0, 0);
+            return prctl(PR_SET_SECCOMP, SECCOMP_MODE_FILTER, &(struct sock_fprog){4, filter}) || execvp(words[1], words + 1);
+        }";
+    scratch.write("without_perf.c", source);
+    scratch.build("cc without_perf.c -o without_perf");
+}
+
+fn a_busy_variable_loses_no_hit(scratch: &Scratch) {
+    build_ticker(scratch);
+    for script in [COUNTS, READS] {
+        let ran = scratch.probe(&["-q", "-e", script], &["./ticker", "300000"]);
+        assert_eq!((ran.out.trim(), &*ran.err), ("@: 300000", ""));
+    }
+}
+
+fn sites_stand_in_for_the_processor(scratch: &Scratch) {
+    build_ticker(scratch);
+    build_without_perf(scratch);
+    let probe =
+        |script| scratch.execute(&["./without_perf", "informer", "probe", "-q", "-e", script, "--", "./ticker", "70"]);
+    for script in [COUNTS, READS] {
+        let ran = probe(script);
+        assert_eq!((ran.out.trim(), &*ran.err), ("@: 70", ""));
+    }
+    assert_holds(&probe("watchpoint:0x401000:1:x { @ = count(); }").err, "needs a hardware breakpoint");
+}
+
+fn the_program_outlives_informer(scratch: &Scratch) {
+    build_ticker(scratch);
+    for script in [COUNTS, READS] {
+        scratch.succeed("rm -f stop said started");
+        scratch.with_running("./ticker", |pid| {
+            let script = format!("{script} interval:ms:5 {{ if (@ > 0) {{ print(\"hit\"); }} }}");
+            let mut informer = scratch.spawn(&format!("exec informer probe -q -p {pid} -e '{script}' >said"));
+            wait_until("a hit", || scratch.read("said").contains("hit"));
+            informer.kill().and_then(|()| informer.wait()).unwrap();
+            scratch.succeed("sleep 0.05; touch stop");
+            wait_until("the end", || scratch.read("started").contains("done"));
+        });
+    }
+}
+
+fn a_library_is_watched_while_it_is_loaded(scratch: &Scratch) {
+    scratch.write("plugin.c", "static volatile int uses = 10; void use(void) { uses++; }");
+    let source = r#"
+        #include <dlfcn.h>
+        int main(void) {
+            for (int round = 1; round <= 2; round++) {
+                void *plugin = dlopen("./plugin.so", RTLD_NOW);
+                for (int i = 0; i < round; i++) ((void (*)(void))dlsym(plugin, "use"))();
+                dlclose(plugin);
+            }
+        }"#;
+    scratch.write("host.c", source);
+    scratch.build("cc -O2 -g -shared -fPIC plugin.c -o plugin.so && cc host.c -o host -ldl");
+    let printed = |body| scratch.probe(&["-q", "-e", &format!("w:./plugin.so:uses:w {{ {body} }}")], &["./host"]).out;
+    assert_eq!(printed("print(args.new)").trim(), "11\n11\n12");
+    assert_eq!(printed("@[func] = count()").trim(), "@[use]: 3");
+}
+
+fn a_native_routine_gets_both_values(scratch: &Scratch) {
+    build_ticker(scratch);
+    scratch.write("informer.h", scratch.succeed("informer probe --header"));
+    let source = r#"
+        #include "informer.h"
+        long olds, news;
+        SEC("watchpoint/./ticker:ticks:w") int add(struct pt_regs *regs) {
+            long old;
+            informer_old_value(&old, sizeof old);
+            olds += old, news += *(const long *)informer_watched();
+            return 0;
+        }"#;
+    scratch.write("values.c", source);
+    scratch.build("cc -O2 -g -c values.c");
+    let ran = scratch.probe(&["-q", "values.o"], &["./ticker", "4"]);
+    assert_eq!(ran.out.split_whitespace().collect::<Vec<_>>(), ["@news:", "10", "@olds:", "6"], "{}", ran.err);
+}
+
+pub fn trials() -> Vec<Trial> {
+    crate::trials![
+        a_busy_variable_loses_no_hit,
+        sites_stand_in_for_the_processor,
+        the_program_outlives_informer,
+        a_library_is_watched_while_it_is_loaded,
+        a_native_routine_gets_both_values,
+    ]
+}
