@@ -129,6 +129,20 @@ fn a_native_routine_gets_both_values(scratch: &Scratch) {
     assert_eq!(ran.out.split_whitespace().collect::<Vec<_>>(), ["@news:", "10", "@olds:", "6"], "{}", ran.err);
 }
 
+fn code_that_takes_no_site_is_told_once_it_runs(scratch: &Scratch) {
+    let source = r#"
+        char left[8], right[8];
+        __attribute__((noipa)) void compare(char *a, char *b, long n) { __asm__ volatile("repe cmpsb" : "+S"(a), "+D"(b), "+c"(n)); }
+        int main(int count, char **words) { for (int i = 1; i < count; i++) compare(left, right, 8); }"#;
+    scratch.write("compares.c", source);
+    scratch.build("cc -O2 compares.c -o compares");
+    let errors = |command| scratch.probe(&["-q", "-e", "w:./compares:left:r { @ = count(); }"], command).err;
+    assert_eq!(errors(&["./compares"]), "");
+    let told = errors(&["./compares", "a", "b"]);
+    assert_holds(&told, "may have missed hits in 2 calls");
+    assert_holds(&told, "compare in compares: an address is not known beforehand");
+}
+
 pub fn trials() -> Vec<Trial> {
     crate::trials![
         a_busy_variable_loses_no_hit,
@@ -136,5 +150,6 @@ pub fn trials() -> Vec<Trial> {
         the_program_outlives_informer,
         a_library_is_watched_while_it_is_loaded,
         a_native_routine_gets_both_values,
+        code_that_takes_no_site_is_told_once_it_runs,
     ]
 }

@@ -35,7 +35,9 @@ pub struct Region {
     pub broken_stacks: u64,
     /// Hits of watchpoints whose instruction was not seen to end.
     pub lost_hits: u64,
-    _rest_of_line: [u64; 3],
+    /// Calls of functions that have an instruction which watchpoints cannot see.
+    pub unwatched_calls: u64,
+    _rest_of_line: [u64; 2],
     /// Bytes of the ring that are taken, and that were ever taken.
     pub ring_used: u64,
     pub ring_head: u64,

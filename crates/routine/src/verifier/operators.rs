@@ -6,6 +6,19 @@ use super::walk::{Verdict, Walk};
 use crate::instruction::{Condition, Operand, Operation, Register, Size};
 
 impl Walk<'_> {
+    /// One state for each value that a register may hold, if those are few.
+    pub fn cases(state: &State, register: Register, most: u64) -> Option<Vec<State>> {
+        let value @ Value::Number { range, .. } = state.registers[register.index()] else { return None };
+        let (low, high) = range.unsigned();
+        let case = |number: u64| {
+            let (exact, _) = assume(Condition::Equal, true, value, Value::number(Range::exactly(number)))?;
+            let mut state = State { case: number, ..state.clone() };
+            narrow(&mut state, register.into(), value, exact);
+            Some(state)
+        };
+        (2..=most).contains(&(high - low)).then(|| (low..=high).filter_map(case).collect())
+    }
+
     pub fn compute(&self, operation: Operation, wide: bool, left: Value, right: Value) -> Verdict<Value> {
         use Operation::*;
         let range = left.range().apply(operation, wide, right.range());
@@ -188,19 +201,6 @@ fn implied((tested, known): (Tie, Range), distance: i64, (tie, range): (Tie, Ran
                 .low_half()
         }),
     }
-}
-
-/// One state for each value that a register may hold, if those are few.
-pub(super) fn cases(state: &State, register: Register, most: u64) -> Option<Vec<State>> {
-    let value @ Value::Number { range, .. } = state.registers[register.index()] else { return None };
-    let (low, high) = range.unsigned();
-    let case = |number: u64| {
-        let (exact, _) = assume(Condition::Equal, true, value, Value::number(Range::exactly(number)))?;
-        let mut state = State { case: number, ..state.clone() };
-        narrow(&mut state, register.into(), value, exact);
-        Some(state)
-    };
-    (2..=most).contains(&(high - low)).then(|| (low..=high).filter_map(case).collect())
 }
 
 /// Puts what a test has shown of one operand into it, and into its copies.

@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use rustc_hash::FxHashMap;
 
 use super::flow::Flow;
-use super::operators::cases;
 use super::range::Range;
 use super::state::{Id, Object, Stack, State, Value};
 use super::{Findings, MAX_STEPS, RoutineFacts};
@@ -156,7 +155,7 @@ impl<'a> Walk<'a> {
                         instruction
                         && self.care == Care::EachCount
                         && flow.precedes_loop[at]
-                        && let Some(cases) = cases(&state, to, MAX_CASES)
+                        && let Some(cases) = Self::cases(&state, to, MAX_CASES)
                     {
                         running.extend(cases.into_iter().map(|state| (at, state)));
                         break Vec::new();

@@ -92,6 +92,8 @@ pub(super) struct Probing {
     addition: Vec<u8>,
     breakpoints: Breakpoints,
     lost_hits: u64,
+    /// The functions that watchpoints do not see all of.
+    unwatched: Vec<String>,
     bias_of_programs: Option<usize>,
     reach: Reach,
     names_addresses: bool,
@@ -196,6 +198,7 @@ impl Probing {
             addition: Vec::new(),
             breakpoints: Breakpoints::default(),
             lost_hits: 0,
+            unwatched: Vec::new(),
             bias_of_programs: None,
             reach: prepared.files.iter().map(|file| file.sites.reach).max().unwrap_or_default(),
             names_addresses: prepared.may_use(Helper::Image),
@@ -251,7 +254,7 @@ impl Probing {
         let mut gaps: Vec<_> =
             plans.flat_map(|plan| doubts::alias_gaps(&plan.module, &plan.sites.aliases, &self.loaded)).collect();
         gaps.dedup_by(|later, earlier| later.reason == earlier.reason);
-        gaps.extend(self.gaps_of_breakpoints());
+        gaps.extend(self.gaps_of_breakpoints().chain(self.gap_of_unwatched()));
         gaps
     }
 

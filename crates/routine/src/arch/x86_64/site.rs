@@ -177,6 +177,7 @@ impl Linker<'_> {
         match step {
             Step::Run(runs) | Step::Return(runs) => self.runs(a, runs)?,
             Step::Access { .. } => {}
+            Step::Unwatched => block.count(a, offset_of!(Region, unwatched_calls))?,
             Step::Accessed(runs) => self.accessed(a, file, runs, own_stack)?,
             Step::EnterCall { calls, awaited } => {
                 asm! { a; movsxd(rax, dword_ptr(rsp + 8)); mov(self.context(Word::OriginalAx), rax); }

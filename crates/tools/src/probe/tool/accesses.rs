@@ -1,17 +1,22 @@
 //! The sites of watchpoints: one before each instruction that could hit one, and one after it.
 
+use std::collections::{BTreeMap, BTreeSet};
+use std::mem::offset_of;
 use std::ops::Range;
 
 use abi::arch::{ContextWord, Word};
 use abi::entry_points::EntryPoint;
-use engine::{ModuleFile, Site};
-use model::{Access, Extent, ModuleAddress, Origin};
+use engine::{ModuleFile, Planner, Site};
+use model::{Access, Extent, Gap, GapKind, ModuleAddress, Origin};
 use patch::arch::Inspect;
-use patch::{Analysis, Trigger};
+use patch::{Analysis, Skip, Trigger};
 use routine::arch::{Backend, Native};
 use routine::library::{self, Position, Step};
+use routine::maps::{Memory, Region};
+use text::os_text;
 
 use super::{Probing, block};
+use crate::probe::doubts::some_of;
 use crate::probe::watchpoints::Watchpoint;
 
 /// `own` is where the instruction's module has the watchpoint's variable, if it does.
@@ -28,15 +33,83 @@ fn may_hit(access: &Access, watchpoint: &Watchpoint, own: Option<&Range<u64>>) -
     is_in_reach && (access.reads && watchpoint.mode.reads || access.writes && watchpoint.mode.writes)
 }
 
+/// A module's sites for watchpoints.
+pub(super) struct WatchSites {
+    /// Each with the place of its function in the analysis.
+    sites: Vec<(Site, usize)>,
+    /// The functions that have an instruction with no sites, each with the reason.
+    unwatched: BTreeMap<usize, String>,
+    /// The library's entry for the start of such a function.
+    tripwire: u32,
+}
+
+/// Those functions, and the others that may jump into them.
+fn ways_into(analysis: &Analysis, mut functions: BTreeSet<usize>) -> BTreeSet<usize> {
+    loop {
+        let leads_in = |place: &usize| analysis.functions[*place].continues_in.iter().any(|it| functions.contains(it));
+        let more: Vec<_> =
+            (0..analysis.functions.len()).filter(|it| !functions.contains(it)).filter(leads_in).collect();
+        if more.is_empty() {
+            return functions;
+        }
+        functions.extend(more);
+    }
+}
+
+impl WatchSites {
+    /// Places them after `others`, and gives the outcomes of those.
+    ///
+    /// Most code that takes no sites never runs, such as a `memcpy` for other processors. So its calls are counted,
+    /// and `doubts` gets its name. `missed` gets what cannot even have that.
+    pub fn place(
+        mut self,
+        others: &[Site],
+        (module, analysis): (&ModuleFile, &Analysis),
+        planner: &mut Planner,
+        doubts: &mut Vec<String>,
+        missed: &mut Vec<String>,
+    ) -> Vec<Result<(), Skip>> {
+        let mut all: Vec<_> = others.iter().copied().chain(self.sites.iter().map(|site| site.0)).collect();
+        let failures = |outcomes: &[Result<(), Skip>]| {
+            let own = self.sites.iter().zip(&outcomes[others.len()..]);
+            own.filter_map(|((_, function), outcome)| Some((*function, outcome.err()?.to_string()))).collect::<Vec<_>>()
+        };
+        let describe = |function: usize, why: &str| {
+            format!(
+                "{} in {}: {why}",
+                os_text(&module.function_name(analysis.functions[function].entry)),
+                os_text(&module.elf.name())
+            )
+        };
+        let mut outcomes = planner.place(&all).to_vec();
+        self.unwatched.extend(failures(&outcomes));
+        if !self.unwatched.is_empty() {
+            let (ways, first) = (ways_into(analysis, self.unwatched.keys().copied().collect()), all.len());
+            all.extend(
+                ways.iter()
+                    .map(|&it| Site::always(analysis.functions[it].entry, EntryPoint::CallLibrary, self.tripwire)),
+            );
+            outcomes = planner.place(&all).to_vec();
+            let unguarded =
+                ways.iter().zip(&outcomes[first..]).filter_map(|(&it, outcome)| Some((it, outcome.err()?.to_string())));
+            let newly_failed = failures(&outcomes).into_iter().filter(|(function, _)| !ways.contains(function));
+            let failed: BTreeMap<_, _> = unguarded.chain(newly_failed).collect();
+            missed.extend(failed.iter().map(|(&function, why)| format!("a watchpoint in {}", describe(function, why))));
+            doubts.extend(self.unwatched.iter().map(|(&function, why)| describe(function, why)));
+        }
+        outcomes.truncate(others.len());
+        outcomes
+    }
+}
+
 impl Probing {
-    /// `missed` gets the instructions that are left out, each with the reason.
+    /// `is_allowed` says whether the policy lets the function at an address be patched.
     pub(super) fn sites_for_watchpoints(
         &mut self,
         module: &ModuleFile,
         analysis: &Analysis,
         is_allowed: impl Fn(ModuleAddress) -> bool,
-        missed: &mut Vec<String>,
-    ) -> Result<Vec<Site>, String> {
+    ) -> Result<WatchSites, String> {
         let (prepared, probed) = (self.prepared.clone(), self.prepared_file(&module.elf));
         let file = self.bias_for(module).ok_or("there are too many modules")?;
         if module.elf.extent().end.0 > u32::MAX.into() {
@@ -48,46 +121,46 @@ impl Probing {
             let hit = (0..watchpoints.len()).filter(|&it| may_hit(access, &watchpoints[it], own[it].as_ref()));
             hit.fold(0, |watches, watch| watches | 1 << watch)
         };
-        let coded = |address: ModuleAddress, step| library::Site {
-            position: Position::Known { file, address: address.0 },
-            step,
-        };
-        // The first serves every site after an instruction.
-        let mut code = vec![coded(ModuleAddress(0), Step::Accessed(watchpoints.iter().map(|it| it.run).collect()))];
-        let mut sites = Vec::new();
-        for function in &analysis.functions {
-            if !is_allowed(function.entry) {
-                missed.push(format!(
-                    "a watchpoint in {}: the policy does not allow it",
-                    text::os_text(&module.function_name(function.entry))
-                ));
-                continue;
+        let coded = |address: u64, step| library::Site { position: Position::Known { file, address }, step };
+        let (after, tripwire) = (0, 1);
+        let mut code =
+            vec![coded(0, Step::Accessed(watchpoints.iter().map(|it| it.run).collect())), coded(0, Step::Unwatched)];
+        let (mut sites, mut unwatched) = (Vec::new(), BTreeMap::new());
+        for (place, function) in analysis.functions.iter().enumerate().filter(|(_, it)| is_allowed(it.entry)) {
+            if function.is_cut_short {
+                unwatched.insert(place, Skip::Undecodable.to_string());
             }
             for used in patch::arch::Native::memory_uses(&module.elf, analysis.instructions(function)) {
-                let Some(accesses) = used.accesses else {
-                    let matters = used.writes || watchpoints.iter().any(|it| it.mode.reads);
-                    missed.extend(
-                        matters
-                            .then(|| format!("a watchpoint at {}: the address is not known beforehand", used.address)),
-                    );
-                    continue;
-                };
-                let before = code.len();
-                for (access, watches) in accesses.iter().map(|it| (*it, watches_of(it))).filter(|it| it.1 != 0) {
-                    sites.push((used.before, Trigger::Always, code.len()));
-                    code.push(coded(used.address, Step::Access { access, watches, function: function.entry.0 as u32 }));
+                if used.accesses.is_none() && (used.writes || watchpoints.iter().any(|it| it.mode.reads)) {
+                    unwatched.insert(place, "an address is not known beforehand".into());
                 }
-                sites.extend((code.len() > before).then_some((used.after.0, used.after.1, 0)));
+                let before = code.len();
+                for (access, watches) in
+                    used.accesses.iter().flatten().map(|it| (*it, watches_of(it))).filter(|it| it.1 != 0)
+                {
+                    sites.push(((used.before, Trigger::Always), code.len(), place));
+                    code.push(coded(
+                        used.address.0,
+                        Step::Access { access, watches, function: function.entry.0 as u32 },
+                    ));
+                }
+                sites.extend((code.len() > before).then_some((used.after, after, place)));
             }
         }
         let library = Native::library(&prepared.verified, block(&prepared), &code)?;
         let entries = self.add_to_library(library).ok_or("there is too much code to watch")?;
-        let site = |(address, trigger, code): (_, _, usize)| Site {
-            address,
-            trigger,
-            entry_point: EntryPoint::CallLibrary,
-            argument: entries[code],
+        let site = |((address, trigger), code, place): (_, usize, _)| {
+            (Site { address, trigger, entry_point: EntryPoint::CallLibrary, argument: entries[code] }, place)
         };
-        Ok(sites.into_iter().map(site).collect())
+        Ok(WatchSites { sites: sites.into_iter().map(site).collect(), unwatched, tripwire: entries[tripwire] })
+    }
+
+    pub(super) fn gap_of_unwatched(&self) -> Option<Gap> {
+        let calls = Memory(self.host.as_ref()?.region.words()).get(offset_of!(Region, unwatched_calls));
+        let reason = format!(
+            "Watchpoints may have missed hits in {calls} calls of these functions, which have instructions that take no site:\n  {}",
+            some_of(self.unwatched.iter().cloned(), "\n  ")
+        );
+        (calls != 0).then(|| Gap::new(GapKind::Function, reason))
     }
 }

@@ -97,20 +97,27 @@ impl Probing {
                 Err(why) => missed.push(format!("a system call at {}: {why}", call.address)),
             }
         }
+        let mut watch_sites = None;
         if prepared.watchpoints.need_sites() {
             let is_allowed = |function| is_allowed(function, prepared.watchpoints.time);
-            match self.sites_for_watchpoints(module, analysis, is_allowed, &mut missed) {
-                Ok(more) => sites.extend(more.into_iter().map(|site| (site, Some("a watchpoint")))),
-                Err(why) => {
-                    let reason = format!("Watchpoints do not see what {path} does: {why}.");
-                    out.gap(Gap::new(GapKind::Module, reason).in_module(&path));
-                }
-            }
+            let forbidden = analysis.functions.iter().filter(|function| !is_allowed(function.entry));
+            missed.extend(forbidden.map(|it| {
+                format!("a watchpoint in {}: the policy does not allow it", os_text(&module.function_name(it.entry)))
+            }));
+            let refuse = |why| {
+                let reason = format!("Watchpoints do not see what {path} does: {why}.");
+                out.gap(Gap::new(GapKind::Module, reason).in_module(&path));
+            };
+            watch_sites = self.sites_for_watchpoints(module, analysis, is_allowed).map_err(refuse).ok();
         }
         if !self.addition.is_empty() {
             planner.add_to_library((self.library_end - self.addition.len()) as u32, std::mem::take(&mut self.addition));
         }
-        let outcomes = planner.place(&sites.iter().map(|(site, _)| *site).collect::<Vec<_>>());
+        let others: Vec<_> = sites.iter().map(|(site, _)| *site).collect();
+        let outcomes = match watch_sites {
+            Some(more) => more.place(&others, (module, analysis), planner, &mut self.unwatched, &mut missed),
+            None => planner.place(&others).to_vec(),
+        };
         missed.extend(sites.iter().zip(outcomes).filter_map(|((site, name), outcome)| {
             Some(format!("{} at {}: {}", os_text((*name)?), site.address, outcome.err()?))
         }));
