@@ -1,4 +1,4 @@
-//! `informer probe` beside bpftrace, which needs root.
+//! `informer probe` beside bpftrace, which needs root, and its watchpoints beside gdb's.
 
 use anyhow::{Result, ensure};
 
@@ -34,6 +34,56 @@ fn compare(bench: &Bench, script: &str, program: &str, (hits, pair): (u64, u64),
     Ok(())
 }
 
+fn native_counter(bench: &Bench, hits: u64) -> Result<()> {
+    bench.shell(
+        "$INFORMER probe --header > informer.h && cc -O2 -g -I. -c $WORKLOADS/counter.c -o native.o
+        clang -O2 -g -target bpf -I. -c $WORKLOADS/counter.c -o ebpf.o",
+    )?;
+    let plain = format!("./calls {hits}");
+    let probed = |kind| format!("$INFORMER probe -o {kind}.txt {kind}.o -- {plain}");
+    let rounds = bench.rounds(":", [&plain, &probed("native"), &probed("ebpf")])?;
+    ["native.txt", "ebpf.txt"].iter().try_for_each(|file| require_total(bench, file, hits))?;
+    let ns_a_hit = |[plain, native, ebpf]: [f64; 3]| [native, ebpf].map(|time| (time - plain) * 1e9 / hits as f64);
+    rounds.row(
+        "a native counter over one in eBPF",
+        |times| ns_a_hit(times)[0] / ns_a_hit(times)[1],
+        Target::AtMost(1.5),
+    );
+    println!("    ns a hit: {:.1?}", ns_a_hit(rounds.medians()));
+    Ok(())
+}
+
+/// gdb's start-up is taken off, and informer's is not.
+fn watchpoints(bench: &Bench) -> Result<()> {
+    const GDB_HITS: u64 = 20_000;
+    bench.shell(
+        "cc -O2 -g $WORKLOADS/stores.c -o stores && cp $WORKLOADS/watch.gdb .
+        echo 'watchpoint:./stores:watched:w { @n = count(); }' > count_hits.bt
+        echo 'watchpoint:./stores:watched:w { @stacks[ustack] = count(); @n = sum(args.new - args.old); } end { clear(@stacks); }' > stacks.bt",
+    )?;
+    let gdb = |hits, file| format!("gdb -batch -nx -x watch.gdb --args ./stores {hits} 0 > {file}");
+    for (script, hits) in [("count_hits.bt", 500_000), ("stacks.bt", 10_000_000)] {
+        let own = format!("$INFORMER probe -o own.txt {script} -- ./stores {hits} 0");
+        let rounds = bench.rounds(":", [&own, &gdb(GDB_HITS, "peer.txt"), &gdb(1, "idle.txt")])?;
+        require_total(bench, "own.txt", hits)?;
+        require_total(bench, "peer.txt", GDB_HITS)?;
+        let ns_a_hit = |[own, peer, idle]: [f64; 3]| [own * 1e9 / hits as f64, (peer - idle) * 1e9 / GDB_HITS as f64];
+        let ratio = |times| ns_a_hit(times)[0] / ns_a_hit(times)[1];
+        rounds.row(&format!("{script}: a watchpoint's hit over gdb's"), ratio, Target::AtMost(0.1));
+        println!("    ns a hit: {:.0?}", ns_a_hit(rounds.medians()));
+    }
+    const OTHERS: u64 = 200_000_000;
+    let watched = |others| format!("$INFORMER probe -o own.txt stacks.bt -- ./stores 1 {others}");
+    let rounds = bench.rounds(":", [&format!("./stores 1 {OTHERS}"), &watched(OTHERS), &watched(0)])?;
+    let [plain, watched, idle] = rounds.medians();
+    println!(
+        "    through sites: {:.1} ns for each other store, and {:.0} ms to start",
+        (watched - idle - plain) * 1e9 / OTHERS as f64,
+        idle * 1e3
+    );
+    Ok(())
+}
+
 pub fn run(bench: &mut Bench) -> Result<()> {
     const HITS: u64 = 100_000_000;
     // Without optimisation a function starts with a push, which the kernel emulates and need not single-step.
@@ -54,5 +104,6 @@ pub fn run(bench: &mut Bench) -> Result<()> {
     }
     let rounds = bench.rounds(":", ["$INFORMER probe count.bt -- ./calls 1", "bpftrace count.bt -c './calls 1'"])?;
     rounds.row("a whole run with one hit, over bpftrace's", |[own, peer]| own / peer, Target::AtMost(1.0));
-    Ok(())
+    native_counter(bench, HITS)?;
+    watchpoints(bench)
 }

@@ -19,7 +19,7 @@ fuzz_target!(|input: &[u8]| match TARGET.as_str() {
     "dwarf" => _ = modules::dwarf(input),
     "recording" => recordings::show(input),
     "script" => routines::script(input),
-    "object" => routines::object(input),
+    "object" | "native" => routines::object(input),
     _ => panic!("set FUZZ_TARGET, or run scripts/fuzz"),
 });
 

@@ -1,4 +1,4 @@
-//! Scripts and eBPF objects, through the verifier, the emitter, the interpreter and the printer.
+//! Scripts and objects, through the verifier, the emitter, the interpreter and the printer.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -13,8 +13,17 @@ use routine::{Diagnostic, MapId, Nanoseconds, Program, Source};
 use script::output::{Name, Naming, Outputs, Printer, Style, World};
 use script::{Inputs, Parameter, Point, Script, Target};
 
-const BLOCK: Block =
-    Block { own_address: 0, region: 8, pid: 16, tid: 20, area: 64, frame: 16, tails: 0, asks_kernel_for_time: false };
+const BLOCK: Block = Block {
+    own_address: 0,
+    region: 8,
+    pid: 16,
+    tid: 20,
+    area: 64,
+    frame: 16,
+    tails: 0,
+    asks_kernel_for_time: false,
+    asks_kernel_for_thread_pointer: false,
+};
 /// Larger and slower programs are sound, but running them would waste the fuzzer's time.
 const MOST_MEMORY: usize = 16 << 20;
 const LONGEST_RUN: Nanoseconds = Nanoseconds(1_000_000);
@@ -41,7 +50,7 @@ pub fn script(input: &[u8]) {
 
 pub fn object(input: &[u8]) {
     let mut sources = Vec::new();
-    let object = routine::object::load(input, &mut sources);
+    let object = tools::probe::load_object(input.into(), &mut sources);
     let outcome = object.and_then(|object| run(&object.program, Outputs::of_object(&object)));
     _ = outcome.map_err(|refusal| refusal.render(&sources, false));
 }

@@ -50,7 +50,7 @@ pub struct Routines {
     /// Give no warnings; gaps in the figures are still told
     #[arg(long)]
     no_warnings: bool,
-    /// A script or an eBPF object, unless -e is given, and then the script's $1, $2 and so on
+    /// A script or an object (native or eBPF), unless -e is given, and then the script's $1, $2 and so on
     #[arg(value_name = "FILE | PARAMETER", allow_negative_numbers = true)]
     pub words: Vec<String>,
 }

@@ -14,7 +14,7 @@ const LEAVES: [&str; 2] = ["model", "text"];
 
 /// Each other crate, and those that it may use. All of those come later in the list.
 const ALLOWED: [(&str, &[&str]); 18] = [
-    ("fuzz", &["engine", "patch", "script", "routine", "report", "query", "recording", "debuginfo", "binary"]),
+    ("fuzz", &["tools", "engine", "patch", "script", "routine", "report", "query", "recording", "debuginfo", "binary"]),
     (
         "informer",
         &[

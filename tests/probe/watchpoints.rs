@@ -131,16 +131,27 @@ fn a_native_routine_gets_both_values(scratch: &Scratch) {
 
 fn code_that_takes_no_site_is_told_once_it_runs(scratch: &Scratch) {
     let source = r#"
-        char left[8], right[8];
-        __attribute__((noipa)) void compare(char *a, char *b, long n) { __asm__ volatile("repe cmpsb" : "+S"(a), "+D"(b), "+c"(n)); }
-        int main(int count, char **words) { for (int i = 1; i < count; i++) compare(left, right, 8); }"#;
-    scratch.write("compares.c", source);
-    scratch.build("cc -O2 compares.c -o compares");
-    let errors = |command| scratch.probe(&["-q", "-e", "w:./compares:left:r { @ = count(); }"], command).err;
-    assert_eq!(errors(&["./compares"]), "");
-    let told = errors(&["./compares", "a", "b"]);
-    assert_holds(&told, "may have missed hits in 2 calls");
-    assert_holds(&told, "compare in compares: an address is not known beforehand");
+        char letter;
+        __attribute__((noipa)) void narrow(char *place) { __asm__ volatile("addr32 stosb" : "+D"(place)); }
+        int main(int count, char **words) { if (count > 1) narrow(&letter); }"#;
+    scratch.write("narrow.c", source);
+    scratch.build("cc -O2 -no-pie narrow.c -o narrow");
+    let errors = |command| scratch.probe(&["-q", "-e", "w:./narrow:letter:w { @ = args.new; }"], command).err;
+    assert_eq!(errors(&["./narrow"]), "");
+    assert_holds(
+        &errors(&["./narrow", "now"]),
+        "takes no site:\n  narrow in narrow: an address is not known beforehand\n",
+    );
+}
+
+/// Some loads in the loader's `strcmp` may take no site, so there may be a gap.
+fn reads_are_told_from_writes(scratch: &Scratch) {
+    scratch.fetch("tests/probe/programs/watchpoints.c");
+    scratch.build("cc -O2 -g -pthread watchpoints.c -o watchpoints");
+    let printed = |script| scratch.probe(&["-q", "-e", script], &["./watchpoints"]).out;
+    assert_eq!(printed("w:./watchpoints:level:r { @[func] = count(); }").trim(), "@[main]: 1\n@[raise_level]: 1");
+    assert_eq!(printed("w:./watchpoints:shared:rw { @ = count(); }").trim(), "@: 10000");
+    assert_eq!(printed("w:./watchpoints:shared:rw { @ = sum(args.size); }").trim(), "@: 80000");
 }
 
 pub fn trials() -> Vec<Trial> {
@@ -150,6 +161,7 @@ pub fn trials() -> Vec<Trial> {
         the_program_outlives_informer,
         a_library_is_watched_while_it_is_loaded,
         a_native_routine_gets_both_values,
+        reads_are_told_from_writes,
         code_that_takes_no_site_is_told_once_it_runs,
     ]
 }

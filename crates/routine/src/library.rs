@@ -99,8 +99,8 @@ pub enum Step {
     },
     /// After it, with the routine of each watchpoint.
     Accessed(Vec<Run>),
-    /// At the start of a function that has an instruction which lacks those two.
-    Unwatched,
+    /// At the start of a function that has an instruction which lacks those two. It sets this bit in the region.
+    Unwatched(u8),
 }
 
 impl Step {
@@ -111,7 +111,7 @@ impl Step {
                 calls.by_number.values().flatten().chain(&calls.every).map(|run| run.routine).collect()
             }
             Self::Resume(routines) => routines.clone().unwrap_or_default(),
-            Self::Defer(_) | Self::Continue | Self::Access { .. } | Self::Unwatched => Vec::new(),
+            Self::Defer(_) | Self::Continue | Self::Access { .. } | Self::Unwatched(_) => Vec::new(),
         }
     }
 }

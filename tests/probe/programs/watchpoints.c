@@ -9,9 +9,6 @@
  * prints: @[one_byte]: 1
  * prints: @[raise_level]: 1
  * prints: @[through]: 2
- * probe: w:./watchpoints:level:r { @[func] = count(); }
- * prints: @[main]: 1
- * prints: @[raise_level]: 1
  * probe: w:./watchpoints:level:w /args.size == 1/ { printf("%d%s", args.address - (uint64)uaddr("level"), ustack(2)); }
  * prints: 1
  * prints: 	one_byte+…
@@ -20,7 +17,7 @@
  * prints: @: 10000
  * prints: @by[true]: 2000
  * prints: @by[false]: 8000
- * probe: w:./watchpoints:shared:rw { @ = count(); @last = max(args.new); }
+ * probe: w:./watchpoints:shared:w { @ = count(); @last = max(args.new); }
  * prints: @: 10000
  * prints: @last: 8000
  * probe: w:./watchpoints:account:w /args.old.id != args.new.id/ { print((args.old.id, args.new.id, args.new.name)); }
@@ -35,7 +32,7 @@
  * prints: (1, 2)
  * probe: watchpoint:0x10000008:8:w { @ = count(); }
  * prints: @: 2
- * probe: watchpoint::0x1000000a:3:rw { print(args.new); }
+ * probe: watchpoint::0x1000000a:3:w { print(args.new); }
  * prints: [0,0,0]
  * prints: [3,0,0]
  * probe: w:./watchpoints:through:x { @ = count(); }

@@ -35,8 +35,8 @@ pub struct Region {
     pub broken_stacks: u64,
     /// Hits of watchpoints whose instruction was not seen to end.
     pub lost_hits: u64,
-    /// Calls of functions that have an instruction which watchpoints cannot see.
-    pub unwatched_calls: u64,
+    /// The bits of `Step::Unwatched` that have run.
+    pub unwatched: u64,
     _rest_of_line: [u64; 2],
     /// Bytes of the ring that are taken, and that were ever taken.
     pub ring_used: u64,

@@ -177,7 +177,10 @@ impl Linker<'_> {
         match step {
             Step::Run(runs) | Step::Return(runs) => self.runs(a, runs)?,
             Step::Access { .. } => {}
-            Step::Unwatched => block.count(a, offset_of!(Region, unwatched_calls))?,
+            &Step::Unwatched(bit) => {
+                let (bits, bit) = (qword_ptr(rcx + offset_of!(Region, unwatched) as i64), u32::from(bit));
+                asm! { a; mov(rcx, Block::word(block.region)); bt(bits, bit); jc(done); lock().bts(bits, bit); }
+            }
             Step::Accessed(runs) => self.accessed(a, file, runs, own_stack)?,
             Step::EnterCall { calls, awaited } => {
                 asm! { a; movsxd(rax, dword_ptr(rsp + 8)); mov(self.context(Word::OriginalAx), rax); }

@@ -33,18 +33,22 @@ fn may_hit(access: &Access, watchpoint: &Watchpoint, own: Option<&Range<u64>>) -
     is_in_reach && (access.reads && watchpoint.mode.reads || access.writes && watchpoint.mode.writes)
 }
 
+/// More functions than this share a bit, and are then named together.
+const TRIPWIRES: usize = u64::BITS as usize;
+
 /// A module's sites for watchpoints.
 pub(super) struct WatchSites {
     /// Each with the place of its function in the analysis.
     sites: Vec<(Site, usize)>,
     /// The functions that have an instruction with no sites, each with the reason.
     unwatched: BTreeMap<usize, String>,
-    /// The library's entry for the start of such a function.
-    tripwire: u32,
+    /// For each bit of the region's `unwatched`, the library's entry that sets it.
+    tripwires: Vec<u32>,
 }
 
-/// Those functions, and the others that may jump into them.
-fn ways_into(analysis: &Analysis, mut functions: BTreeSet<usize>) -> BTreeSet<usize> {
+/// A function, and the others that may jump into it.
+fn ways_into(analysis: &Analysis, function: usize) -> BTreeSet<usize> {
+    let mut functions = BTreeSet::from([function]);
     loop {
         let leads_in = |place: &usize| analysis.functions[*place].continues_in.iter().any(|it| functions.contains(it));
         let more: Vec<_> =
@@ -59,8 +63,8 @@ fn ways_into(analysis: &Analysis, mut functions: BTreeSet<usize>) -> BTreeSet<us
 impl WatchSites {
     /// Places them after `others`, and gives the outcomes of those.
     ///
-    /// Most code that takes no sites never runs, such as a `memcpy` for other processors. So its calls are counted,
-    /// and `doubts` gets its name. `missed` gets what cannot even have that.
+    /// Most code that takes no sites never runs, such as a `memcpy` for other processors. So it only notes
+    /// that it has, and `doubts` gets its name. `missed` gets what cannot even have that.
     pub fn place(
         mut self,
         others: &[Site],
@@ -84,15 +88,22 @@ impl WatchSites {
         let mut outcomes = planner.place(&all).to_vec();
         self.unwatched.extend(failures(&outcomes));
         if !self.unwatched.is_empty() {
-            let (ways, first) = (ways_into(analysis, self.unwatched.keys().copied().collect()), all.len());
-            all.extend(
-                ways.iter()
-                    .map(|&it| Site::always(analysis.functions[it].entry, EntryPoint::CallLibrary, self.tripwire)),
-            );
+            let (mut ways, first) = (Vec::new(), all.len());
+            for (bit, &function) in (doubts.len()..).zip(self.unwatched.keys()) {
+                for way in ways_into(analysis, function) {
+                    ways.push(way);
+                    all.push(Site::always(
+                        analysis.functions[way].entry,
+                        EntryPoint::CallLibrary,
+                        self.tripwires[bit % TRIPWIRES],
+                    ));
+                }
+            }
             outcomes = planner.place(&all).to_vec();
             let unguarded =
                 ways.iter().zip(&outcomes[first..]).filter_map(|(&it, outcome)| Some((it, outcome.err()?.to_string())));
-            let newly_failed = failures(&outcomes).into_iter().filter(|(function, _)| !ways.contains(function));
+            let newly_failed =
+                failures(&outcomes).into_iter().filter(|(function, _)| !self.unwatched.contains_key(function));
             let failed: BTreeMap<_, _> = unguarded.chain(newly_failed).collect();
             missed.extend(failed.iter().map(|(&function, why)| format!("a watchpoint in {}", describe(function, why))));
             doubts.extend(self.unwatched.iter().map(|(&function, why)| describe(function, why)));
@@ -122,9 +133,9 @@ impl Probing {
             hit.fold(0, |watches, watch| watches | 1 << watch)
         };
         let coded = |address: u64, step| library::Site { position: Position::Known { file, address }, step };
-        let (after, tripwire) = (0, 1);
-        let mut code =
-            vec![coded(0, Step::Accessed(watchpoints.iter().map(|it| it.run).collect())), coded(0, Step::Unwatched)];
+        let mut code: Vec<_> = (0..TRIPWIRES).map(|bit| coded(0, Step::Unwatched(bit as u8))).collect();
+        let after = code.len();
+        code.push(coded(0, Step::Accessed(watchpoints.iter().map(|it| it.run).collect())));
         let (mut sites, mut unwatched) = (Vec::new(), BTreeMap::new());
         for (place, function) in analysis.functions.iter().enumerate().filter(|(_, it)| is_allowed(it.entry)) {
             if function.is_cut_short {
@@ -152,15 +163,20 @@ impl Probing {
         let site = |((address, trigger), code, place): (_, usize, _)| {
             (Site { address, trigger, entry_point: EntryPoint::CallLibrary, argument: entries[code] }, place)
         };
-        Ok(WatchSites { sites: sites.into_iter().map(site).collect(), unwatched, tripwire: entries[tripwire] })
+        Ok(WatchSites {
+            sites: sites.into_iter().map(site).collect(),
+            unwatched,
+            tripwires: entries[..TRIPWIRES].into(),
+        })
     }
 
     pub(super) fn gap_of_unwatched(&self) -> Option<Gap> {
-        let calls = Memory(self.host.as_ref()?.region.words()).get(offset_of!(Region, unwatched_calls));
+        let bits = Memory(self.host.as_ref()?.region.words()).get(offset_of!(Region, unwatched));
+        let ran = self.unwatched.iter().enumerate().filter(|(bit, _)| bits >> (bit % TRIPWIRES) & 1 != 0);
+        let lines = some_of(ran.map(|(_, line)| line.clone()).collect::<Vec<_>>().into_iter(), "\n  ");
         let reason = format!(
-            "Watchpoints may have missed hits in {calls} calls of these functions, which have instructions that take no site:\n  {}",
-            some_of(self.unwatched.iter().cloned(), "\n  ")
+            "Watchpoints may have missed hits in these functions, where an instruction takes no site:\n  {lines}"
         );
-        (calls != 0).then(|| Gap::new(GapKind::Function, reason))
+        (bits != 0).then(|| Gap::new(GapKind::Function, reason))
     }
 }
