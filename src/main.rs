@@ -26,7 +26,6 @@ struct CommandLine {
 }
 
 #[derive(Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is only one")]
 enum Command {
     Trace(commands::trace::Arguments),
     Profile(commands::profile::Arguments),

@@ -97,8 +97,9 @@ fn headers_in_folders(scratch: &Scratch) {
 fn headers_leave_the_language_alone(scratch: &Scratch) {
     let script = "#include <assert.h>\n#include <errno.h>\n#include <stdbool.h>\n#include <stddef.h>\n#include <arpa/inet.h>\n#define EPERM 77\n\
                   #ifdef ENOENT\nmacro ntohs(x) { 5 }\n#endif\nstruct pair { char a; in_port_t b; }\n\
-                  begin { assert(true, \"no\"); print(((bool)2, offsetof(struct pair, b), ntohs(1), EPERM)); }";
-    assert_eq!(scratch.execute(&["informer", "probe", "-q", "-e", script]).out.trim(), "(true, 2, 5, 77)");
+                  begin { assert(true, \"no\"); let $port: uint16 = 1; print(((bool)2, offsetof(struct pair, b), ntohs(1), EPERM, htons($port))); }";
+    let ran = scratch.execute(&["informer", "probe", "-q", "-e", script]);
+    assert_eq!((ran.out.trim(), &*ran.err), ("(true, 2, 5, 77, 256)", ""));
 }
 
 fn defines_of_a_script(scratch: &Scratch) {

@@ -31,6 +31,11 @@ impl<'a> Compiler<'a> {
             (Type::Integer { .. }, Type::Integer { .. }, Place::Result | Place::Frame(_))
                 if to == value.kind
                     && operand.origin.source != self.script.tree.prelude
+                    && !self
+                        .script
+                        .tree
+                        .casts_of_defines
+                        .contains(&(self.code.origin.source, self.code.origin.start))
                     && self.meaning(operand, &value) == Meaning::Typed =>
             {
                 let text = format!("Unnecessary cast: the value is already of type {}", self.records.name(&to));

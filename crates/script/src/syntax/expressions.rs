@@ -197,6 +197,8 @@ impl Parser<'_> {
             Kind::Mark("(") if self.is_cast() => {
                 self.at += 1;
                 let kind = self.type_name()?;
+                // All the tokens of a define's body have the place where it is used.
+                self.tree.casts_of_defines.extend((self.origin() == start).then_some((start.source, start.start)));
                 self.expect(")")?;
                 Form::Cast(kind, Box::new(self.nested(Self::unary)?))
             }

@@ -32,6 +32,8 @@ pub(crate) struct Tree {
     pub assigned_maps: FxHashSet<String>,
     /// The names that appear in the script's own macros.
     pub macro_names: FxHashSet<String>,
+    /// The source and the start of each cast that a `#define` makes, which is written for any operand.
+    pub casts_of_defines: FxHashSet<(u32, u32)>,
     /// The source that holds `prelude.bt`.
     pub prelude: u32,
     /// The sources that are C headers.

@@ -1,7 +1,7 @@
 //! `#define`, `#include` and conditions, on tokens.
 //!
-//! Headers go through the system's C preprocessor, all that follow one another in one run. Without one, the script's own
-//! headers and those in the folders of `-I` are read here, and the system's are passed over.
+//! Headers go through the system's C preprocessor, all that follow one another in one run. Without one, the script's
+//! own headers and those in the folders of `-I` are read here, and the system's are passed over.
 
 mod condition;
 mod defines;

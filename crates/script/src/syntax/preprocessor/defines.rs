@@ -15,8 +15,8 @@ const MAX_EXPANSION_DEPTH: usize = 64;
 /// Words of the language that headers define for C.
 #[rustfmt::skip]
 const OWN_WORDS: [&str; 20] = [
-    "bool", "true", "false", "NULL", "offsetof", "typeof", "min", "max", "print", "printf", "time", "exit", "len", "count",
-    "linux", "unix", "stdin", "stdout", "stderr", "bswap",
+    "bool", "true", "false", "NULL", "offsetof", "typeof", "min", "max", "print", "printf", "time", "exit", "len",
+    "count", "linux", "unix", "stdin", "stdout", "stderr", "bswap",
 ];
 /// The lexer knows neither of these, so they cannot come from a script's code.
 const PASTE: Kind = Kind::Mark("##");
