@@ -378,6 +378,10 @@ impl Prepared {
         matches!(&self.front, Front::Script(script, _) if script.mentions(name))
     }
 
+    pub(super) fn may_read_thread_locals(&self) -> bool {
+        self.verified.uses(Helper::ThreadPointer) && (self.mentions("uaddr") || self.mentions("args"))
+    }
+
     pub(super) fn may_read_errno(&self) -> bool {
         self.mentions("errno") || self.mentions("__errno_location")
     }

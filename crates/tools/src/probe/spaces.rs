@@ -40,6 +40,8 @@ pub(super) struct Space {
     /// A forked process shares its parent's image until it loads a module.
     pub image: usize,
     pub owns_image: bool,
+    /// A library with thread-local variables has been unloaded, so another may get its number.
+    pub has_freed_thread_block: bool,
     pub filter_flag: u64,
     /// The addresses of these two in the runtime.
     pub walk_stack: u64,

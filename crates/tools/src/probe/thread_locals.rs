@@ -2,8 +2,9 @@
 
 use binary::Elf;
 use engine::ModuleFile;
-use model::{Anchor, Bias};
+use model::{Anchor, Bias, Gap, GapKind};
 use routine::place::Location;
+use text::os_text;
 
 /// The variable at this offset in the file's block.
 pub(super) fn at_offset(elf: &Elf, offset: u64) -> Location {
@@ -31,4 +32,14 @@ pub(super) fn errno_word(elf: &Elf, bias: Bias) -> Option<u64> {
         Anchor::Offset(slot) if errno.offset == 0 => Some(bias.to_target(slot).0),
         _ => None,
     }
+}
+
+/// For a library that is loaded after another has gone. The C library drops a thread's old block only at its next use.
+pub(super) fn doubt_of_successor(elf: &Elf) -> Option<Gap> {
+    let path = os_text(&elf.path);
+    let reason = format!(
+        "The thread-local variables of {path} may show those of an unloaded library, until a thread first uses them."
+    );
+    let is_in_table = matches!(elf.thread_local(0)?.anchor, Anchor::Index(..) | Anchor::Descriptor(..));
+    is_in_table.then(|| Gap::new(GapKind::Detail, reason).in_module(path))
 }

@@ -115,10 +115,8 @@ fn expand(text: &str, size: usize, random: &mut Random) -> String {
         match letter {
             '#' => "bwlq"[size..][..1].into(),
             'R' => format!("%{}", random.pick(&REGISTERS)[size]),
-            'M' => format!(
-                "{}",
-                [format!("{at}(%r15)"), format!("{at}(%r15,%r14,8)"), format!("memory+{at}(%rip)")][random.below(3)]
-            ),
+            'M' => [format!("{at}(%r15)"), format!("{at}(%r15,%r14,8)"), format!("memory+{at}(%rip)")][random.below(3)]
+                .clone(),
             'I' => format!("${}", (random.word() as i64) << (64 - (8 << size.min(2))) >> (64 - (8 << size.min(2)))),
             'N' => (1 + random.below(7)).to_string(),
             'B' => random.below(256).to_string(),

@@ -81,8 +81,8 @@ impl WatchSites {
         let describe = |function: usize, why: &str| {
             format!(
                 "{} in {}: {why}",
-                os_text(&module.function_name(analysis.functions[function].entry)),
-                os_text(&module.elf.name())
+                os_text(module.function_name(analysis.functions[function].entry)),
+                os_text(module.elf.name())
             )
         };
         let mut outcomes = planner.place(&all).to_vec();

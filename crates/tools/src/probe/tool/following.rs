@@ -12,9 +12,9 @@ use supervise::Pid;
 use text::os_text;
 
 use super::Probing;
-use crate::probe::points;
 use crate::probe::prepare::FilePlan;
 use crate::probe::spaces::{self, Mapped};
+use crate::probe::{points, thread_locals};
 
 /// Counts informer in or out among those who watch a module's USDT probes.
 pub(super) fn change_semaphores(
@@ -71,11 +71,7 @@ impl Probing {
             file: known.file,
             unwound: unwound.flatten(),
             private: private.iter().map(moved).collect(),
-            errno: self
-                .prepared
-                .may_read_errno()
-                .then(|| crate::probe::thread_locals::errno_word(&module.elf, bias))
-                .flatten(),
+            errno: self.prepared.may_read_errno().then(|| thread_locals::errno_word(&module.elf, bias)).flatten(),
         }
     }
 
@@ -97,7 +93,11 @@ impl Probing {
 
     pub(super) fn module_loaded(&mut self, id: SpaceId, module: &LoadedModule, out: &mut dyn Sink) {
         let mapped = self.map(module, out);
+        let reads_thread_locals = self.plan_of(module.file.id).is_some() && self.prepared.may_read_thread_locals();
         let space = self.spaces.entry(id).or_default();
+        if space.has_freed_thread_block && reads_thread_locals {
+            thread_locals::doubt_of_successor(&module.file.elf).into_iter().for_each(|gap| out.gap(gap));
+        }
         space.modules.push(mapped);
         if let Some(images) = self.host.as_mut().map(|host| &mut host.names.images).filter(|_| self.names_addresses) {
             if !std::mem::replace(&mut space.owns_image, true) {
@@ -113,6 +113,9 @@ impl Probing {
 
     pub(super) fn module_unloaded(&mut self, space: SpaceId, module: &LoadedModule) {
         self.run_hits();
+        if self.prepared.may_read_thread_locals() && module.file.elf.thread_local(0).is_some() {
+            self.spaces.entry(space).or_default().has_freed_thread_block = true;
+        }
         // It keeps its place, since other threads may be reading those that follow.
         let modules = self.spaces.get_mut(&space).map(|space| &mut space.modules);
         for gone in

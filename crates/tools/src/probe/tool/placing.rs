@@ -102,7 +102,7 @@ impl Probing {
             let is_allowed = |function| is_allowed(function, prepared.watchpoints.time);
             let forbidden = analysis.functions.iter().filter(|function| !is_allowed(function.entry));
             missed.extend(forbidden.map(|it| {
-                format!("a watchpoint in {}: the policy does not allow it", os_text(&module.function_name(it.entry)))
+                format!("a watchpoint in {}: the policy does not allow it", os_text(module.function_name(it.entry)))
             }));
             let refuse = |why| {
                 let reason = format!("Watchpoints do not see what {path} does: {why}.");
