@@ -42,7 +42,7 @@ fn each_copy_counts(scratch: &Scratch, compiler: &str) {
         rows.map(|row| row["calls"].as_u64().unwrap()).sum::<u64>()
     };
     truth.lines().zip(NAMES).for_each(|(line, name)| assert_holds(line, &format!("{name} {} ", calls_of(name))));
-    assert_eq!(report["complete"], true);
+    assert_eq!(report["gaps"].as_array().unwrap().iter().filter(|gap| gap["function"] == "add").count(), 1);
 }
 
 fn returns_are_not_made_up(scratch: &Scratch) {
@@ -66,10 +66,45 @@ fn a_lost_argument_is_told(scratch: &Scratch) {
     assert_holds(&ran.err, "the compiler has not kept this argument of an inlined call");
 }
 
+fn what_an_optimiser_may_merge_is_told(scratch: &Scratch) {
+    let source = "int row[1000];\n\
+                  static inline int get(int i) { return row[i]; }\n\
+                  __attribute__((noipa)) int sum(int n) { int all = 0; for (int i = 0; i < n; i++) all += get(i); return all; }\n\
+                  int main(void) { return sum(1000); }";
+    scratch.write("sum.c", source);
+    let probe = |level, options: &[&str]| {
+        scratch.build(&format!("gcc {level} -g sum.c -o sum"));
+        scratch.probe(&[options, &["-e", "u:./sum:get { @ = count(); }"]].concat(), &["./sum"])
+    };
+    assert_holds(&probe("-O1", &[]).err, "the inlined calls of `get` that the compiler has kept");
+    assert_holds(&probe("-O3", &["-q"]).err, "or stand for several calls");
+}
+
+fn a_long_jump_ends_an_inlined_call(scratch: &Scratch) {
+    let source = "#include <setjmp.h>\njmp_buf back; volatile int sink;\n\
+                  __attribute__((noipa)) void jump(void) { longjmp(back, 1); }\n\
+                  __attribute__((noipa)) void later(void) {}\n\
+                  static inline __attribute__((always_inline)) void escape(void) { sink = 1, jump(), sink = 2; }\n\
+                  int main(void) { if (!setjmp(back)) escape(); later(); }";
+    scratch.write("escape.c", source);
+    scratch.build("gcc -O2 -g escape.c -o escape");
+    scratch.observe("trace -F escape", "./escape");
+    let replay = scratch.succeed("informer replay");
+    assert!(replay.contains("jump()") && !replay.contains("later()"), "{replay}");
+}
+
 pub fn trials() -> Vec<Trial> {
     let levels = ["-O0", "-O1", "-O2", "-O3 -funroll-loops", "-Os", "-O2 -gdwarf-4", "-O2 -flto"];
     let compilers = ["gcc", "clang"].into_iter().flat_map(|it| levels.map(|flags| format!("{it} {flags}")));
     let built =
         |it: String| trial(format!("inlined::each_copy_counts::{it}"), move |scratch| each_copy_counts(scratch, &it));
-    compilers.map(built).chain(crate::trials![returns_are_not_made_up, a_lost_argument_is_told]).collect()
+    compilers
+        .map(built)
+        .chain(crate::trials![
+            returns_are_not_made_up,
+            a_lost_argument_is_told,
+            what_an_optimiser_may_merge_is_told,
+            a_long_jump_ends_an_inlined_call
+        ])
+        .collect()
 }

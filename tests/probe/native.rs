@@ -63,8 +63,8 @@ fn rust(scratch: &Scratch) {
 
 fn assembly(scratch: &Scratch) {
     prepare(scratch);
-    let source = ".section uprobe/./orders:place\n lock incq calls(%rip)\n mov 104(%rdi), %eax\n add %eax, total(%rip)\n ret\n\
-                  .data\n total: .long 1000\n .comm calls, 8\n";
+    let source = ".section uprobe/./orders:place\n .globl main\n main: call count\n mov 104(%rdi), %eax\n add %eax, total(%rip)\n ret\n\
+                  .type count, @function\n count: lock incq calls(%rip)\n ret\n .data\n total: .long 1000\n .comm calls, 8\n";
     scratch.write("plain.s", source);
     scratch.build("as plain.s -o plain.o");
     assert_eq!(without_blank_lines(&scratch.probe(&["-q", "plain.o"], &["./orders"]).out), "@calls: 3\n@total: 1016\n");
@@ -84,6 +84,8 @@ const REFUSED: &[(&str, &str)] = &[
     ("__asm__ volatile(\"jmp . + 9999\");", "leads out of the routine's own code"),
     ("__asm__ volatile(\"push %0; ret\" :: \"r\"(regs->rdi));", "returns to an address that the routine has chosen"),
     ("static void *const to[] = {&&a, &&b}; goto *to[regs->rdi]; a: row[0]++; b: row[1]++;", "outside its table"),
+    ("__asm__ volatile(\"call 1f; jmp 2f; 1: xchg %%rax, (%%rsp); ret; 2:\" ::: \"rax\");", "overwrites a return address"),
+    ("static struct { int (*type)[1], (*max_entries)[4]; long *key, *value; } map SEC(\".maps\"); informer_add(&map, (void *)regs->rdi, 1);", "not the routine's own"),
     ("__asm__ volatile(\"syscall\");", "makes a system call: `syscall` at routine+0x"),
     ("__asm__ volatile(\"int $0x80\");", "makes a system call"),
     ("__asm__ volatile(\"wrgsbase %rax\");", "routines do not have this instruction"),
@@ -109,10 +111,74 @@ fn refusals(scratch: &Scratch) {
         assert_eq!(ran.status, 1, "{compiler}: {body}");
         [message, "bad.c:4:1", "void routine("].iter().for_each(|part| assert_holds(&ran.err, part));
     }
-    scratch.succeed("echo 'int main(void) { return 0; }' > idle.c && cc idle.c -o idle && cc -c idle.c && gcc -flto -c idle.c -o slim.o");
-    for (file, message) in [("idle", "compile with -c"), ("idle.o", "has no routine"), ("slim.o", "without -flto")] {
+    scratch.succeed("echo 'int main(void) { return 0; }' > idle.c && cc idle.c -o idle && cc -c idle.c && gcc -flto -c idle.c -o slim.o && clang -flto -c idle.c -o bitcode.o");
+    for (file, message) in [
+        ("idle", "compile with -c"),
+        ("idle.o", "has no routine"),
+        ("slim.o", "without -flto"),
+        ("bitcode.o", "without -flto"),
+    ] {
         assert_holds(&scratch.execute(&["informer", "check", file]).err, message);
     }
+}
+
+/// Each is what comes before a routine on `place`, its body, and what is printed for the program's three calls.
+#[rustfmt::skip]
+const PLAIN_C: &[(&str, &str, &str)] = &[
+    (
+        "long letters;",
+        "const char *name = (char *)regs->rdi; if (name) for (int i = 0; i < 12; i++) if (name[i] > 'a') letters++;",
+        "@letters: 8\n",
+    ),
+    (
+        "struct key { char small; long large; };
+         struct { __uint(type, 1); __uint(max_entries, 64); __type(key, struct key); __type(value, long); } keys SEC(\".maps\");
+         __attribute__((noinline)) static long litter(long n) { volatile long words[12]; for (int i = 0; i < 12; i++) words[i] = n << 8; return words[3]; }
+         __attribute__((noinline)) static void count(void) { struct key key; key.small = 1, key.large = 2; informer_add(&keys, &key, 1); }",
+        "litter(regs->rsi); count();",
+        "@keys[{ .small = 1, .large = 2 }]: 3\n",
+    ),
+    ("long debt;", "debt--;", "@debt: -3\n"),
+];
+
+fn plain_c(scratch: &Scratch) {
+    prepare(scratch);
+    for (head, body, printed) in PLAIN_C {
+        let routine = "SEC(\"uprobe/./orders:place\") void routine(struct pt_regs *regs)";
+        scratch.write("plain.c", format!("#include \"informer.h\"\n{head}\n{routine} {{ {body} }}\n"));
+        for compiler in ["gcc -O0", "gcc -O1 -fcommon", "gcc -O2", "clang -O2"] {
+            scratch.build(&format!("{compiler} -g -c plain.c"));
+            let ran = scratch.probe(&["-q", "plain.o"], &["./orders"]);
+            assert_eq!((&*without_blank_lines(&ran.out), &*ran.err), (*printed, ""), "{compiler}");
+        }
+    }
+}
+
+fn a_reshaped_variable_is_not_shown(scratch: &Scratch) {
+    prepare(scratch);
+    let source = "#include \"informer.h\"\nstatic int limit = 100; long sum;\n\
+                  SEC(\"uprobe/./orders:place\") void routine(void *regs) { sum += limit, limit = 20; }";
+    scratch.write("flag.c", source);
+    scratch.build("clang -O2 -g -c flag.c");
+    let ran = scratch.probe(&["-q", "flag.o"], &["./orders"]);
+    assert_eq!(ran.out.trim(), "@sum: 140");
+    assert_holds(&ran.err, "`limit` is not shown");
+}
+
+/// The reader of a sequence lock must see a change between its two reads of the number.
+fn a_word_is_read_anew(scratch: &Scratch) {
+    scratch.write("informer.h", &*routine::native::HEADER);
+    let program = "#include <pthread.h>\nvolatile long words[3];\n\
+        void *change(void *unused) { for (;;) words[0]++, words[1]++, words[2]++, words[0]++; }\n\
+        __attribute__((noipa)) void look(volatile long *at) {}\n\
+        int main(void) { pthread_t it; pthread_create(&it, 0, change, 0); for (int i = 0; i < 50000; i++) look(words); }";
+    let routine = "#include \"informer.h\"\nlong torn;\nSEC(\"uprobe/./lock:look\") void check(struct pt_regs *regs) {\n\
+        volatile long *at = (long *)regs->rdi, number = at[0], one = at[1], other = at[2];\n\
+        if (!(number & 1) && at[0] == number && one != other) torn++; }";
+    scratch.write("lock.c", program);
+    scratch.write("check.c", routine);
+    scratch.build("cc -O2 -pthread lock.c -o lock && cc -O2 -g -c check.c");
+    assert_eq!(scratch.probe(&["-q", "check.o"], &["./lock"]).out.trim(), "@torn: 0");
 }
 
 fn budgets(scratch: &Scratch) {
@@ -152,5 +218,18 @@ pub fn trials() -> Vec<Trial> {
         trial(format!("native::everything::{compiler}"), move |scratch| everything(scratch, &compiler))
     };
     let cpp = "g++ -O2 -x c++".into();
-    compilers.chain([cpp]).map(built).chain(crate::trials![rust, assembly, refusals, budgets, damage]).collect()
+    compilers
+        .chain([cpp])
+        .map(built)
+        .chain(crate::trials![
+            rust,
+            assembly,
+            plain_c,
+            a_reshaped_variable_is_not_shown,
+            a_word_is_read_anew,
+            refusals,
+            budgets,
+            damage
+        ])
+        .collect()
 }

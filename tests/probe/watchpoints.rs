@@ -154,8 +154,66 @@ fn reads_are_told_from_writes(scratch: &Scratch) {
     assert_eq!(printed("w:./watchpoints:shared:rw { @ = sum(args.size); }").trim(), "@: 80000");
 }
 
+/// Only a hardware breakpoint can do this.
+fn the_processor_counts_executions(scratch: &Scratch) {
+    build_ticker(scratch);
+    let address = scratch.succeed("nm ticker | sed -n 's/ T tick$//p'");
+    let ran = scratch
+        .probe(&["-q", "-e", &format!("watchpoint:0x{}:1:x {{ @ = count(); }}", address.trim())], &["./ticker", "70"]);
+    assert_eq!((ran.out.trim(), &*ran.err), ("@: 70", ""));
+}
+
+/// By the kernel's own word, and not by informer's.
+fn has_hardware_breakpoints() -> bool {
+    let scratch = Scratch::new();
+    let source = "#include <linux/hw_breakpoint.h>\n#include <linux/perf_event.h>\n#include <sys/syscall.h>\n#include <unistd.h>\n\
+        int main(void) { static long word; struct perf_event_attr it = { .type = PERF_TYPE_BREAKPOINT, .size = sizeof it, \
+        .bp_type = HW_BREAKPOINT_W, .bp_addr = (long)&word, .bp_len = 8, .exclude_kernel = 1 }; \
+        return syscall(SYS_perf_event_open, &it, 0, -1, -1, 0) < 0; }";
+    scratch.write("offered.c", source);
+    scratch.build("cc offered.c -o offered");
+    scratch.run("./offered").status == 0
+}
+
+fn a_write_that_faults_is_not_counted(scratch: &Scratch) {
+    let source = r"
+        #include <setjmp.h>
+        #include <signal.h>
+        #include <sys/mman.h>
+        __attribute__((aligned(4096))) char page[4096], other[4096];
+        sigjmp_buf back;
+        void leave(int signal) { siglongjmp(back, 1); }
+        __attribute__((noipa)) void store(char *place) { *place = 1; }
+        __attribute__((noipa)) void another(char *place) { *place = 2; }
+        int main(void) {
+            store(page), signal(SIGSEGV, leave), mprotect(page, sizeof page, PROT_READ);
+            if (!sigsetjmp(back, 1)) store(page);
+            another(other);
+        }";
+    scratch.write("faults.c", source);
+    scratch.build("cc -O2 faults.c -o faults");
+    let ran = scratch.probe(&["-q", "-e", "w:./faults:page:w { @[func] = count(); }"], &["./faults"]);
+    assert_eq!(ran.out.trim(), "@[store]: 1");
+    assert_holds(&ran.err, "1 hits of watchpoints are not counted");
+}
+
+fn a_namesake_in_the_program_is_not_the_variable(scratch: &Scratch) {
+    scratch.write("own.c", "int verbose; void set(void) { verbose = 3; }");
+    scratch.write("user.c", "int verbose; void set(void); int main(void) { verbose = 70, set(); }");
+    let script = "w:./libown.so:verbose:w { print(args.new); }";
+    for (binding, printed) in [("-Wl,-Bsymbolic", "3"), ("", "70\n3")] {
+        scratch.build(&format!(
+            "cc -shared -fPIC {binding} own.c -o libown.so && cc -rdynamic user.c ./libown.so -o user"
+        ));
+        assert_eq!(scratch.probe(&["-q", "-e", script], &["./user"]).out.trim(), printed);
+    }
+}
+
 pub fn trials() -> Vec<Trial> {
-    crate::trials![
+    let by_processor = crate::trials![the_processor_counts_executions].into_iter();
+    let others = crate::trials![
+        a_write_that_faults_is_not_counted,
+        a_namesake_in_the_program_is_not_the_variable,
         a_busy_variable_loses_no_hit,
         sites_stand_in_for_the_processor,
         the_program_outlives_informer,
@@ -163,5 +221,6 @@ pub fn trials() -> Vec<Trial> {
         a_native_routine_gets_both_values,
         reads_are_told_from_writes,
         code_that_takes_no_site_is_told_once_it_runs,
-    ]
+    ];
+    by_processor.map(|trial| trial.with_ignored_flag(!has_hardware_breakpoints())).chain(others).collect()
 }

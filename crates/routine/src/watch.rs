@@ -46,7 +46,7 @@ pub enum Detail {
 pub struct Watching {
     /// The start and the end of each. informer writes them.
     pub ranges: [[u64; 2]; WATCHES],
-    pub details: [u64; 4],
+    pub(crate) details: [u64; 4],
     /// The instruction in hand, with its function in the upper half, and the same for the last hit.
     pub(crate) site: u64,
     pub(crate) site_of_hit: u64,

@@ -7,7 +7,7 @@ use debuginfo::{InlinedCall, InlinedFunction};
 use engine::ModuleFile;
 use model::{Gap, GapKind, ModuleAddress};
 use patch::arch::{Inspect, Native};
-use patch::{Analysis, Trigger};
+use patch::{Analysis, Callee, Trigger};
 use text::{FunctionName, FunctionPattern, os_text};
 
 /// The inlined calls of the functions that a pattern names. `symbols` says whether each symbol that it matches is
@@ -43,6 +43,9 @@ pub(crate) struct Host {
     next: BTreeMap<ModuleAddress, Vec<ModuleAddress>>,
     before: BTreeMap<ModuleAddress, Vec<ModuleAddress>>,
     fillers: BTreeSet<ModuleAddress>,
+    packed: BTreeSet<ModuleAddress>,
+    /// Where control arrives unseen: by a jump table, an exception or a `longjmp`.
+    arrivals: Vec<ModuleAddress>,
 }
 
 fn is_in(call: &InlinedCall, address: &ModuleAddress) -> bool {
@@ -58,7 +61,17 @@ impl Host {
         let mut before: BTreeMap<_, Vec<_>> = BTreeMap::new();
         next.iter().for_each(|(&from, all)| all.iter().for_each(|&to| before.entry(to).or_default().push(from)));
         let fillers = next.keys().copied().filter(|&address| Native::is_filler(&module.elf, address)).collect();
-        Self { entry: function.entry, next, before, fillers }
+        let packed = next.keys().copied().filter(|&address| Native::is_packed(&module.elf, address)).collect();
+        let name_of = |callee| match callee {
+            Callee::Direct(entry) => module.symbol_at(entry),
+            Callee::Slot(slot) => module.elf.relocations().iter().find(|it| it.slot == slot)?.symbol.as_deref(),
+        };
+        let returns_twice =
+            analysis.calls(function).filter(|&(_, callee)| name_of(callee).is_some_and(|name| name.contains("setjmp")));
+        let after_setjmp = returns_twice.filter_map(|(call, _)| Some(*next.range(call + 1..).next()?.0));
+        let unreached = next.keys().copied().filter(|it| !before.contains_key(it) && *it != function.entry);
+        let arrivals = unreached.chain(after_setjmp).collect();
+        Self { entry: function.entry, next, before, fillers, packed, arrivals }
     }
 
     /// What can be reached from some instructions, without going on from those that `stops` accepts.
@@ -73,6 +86,9 @@ impl Host {
 
     /// Where the compiler has not marked a call's start, as clang does not, it is the first instruction to run.
     pub fn with_start_found(&self, mut call: InlinedCall) -> InlinedCall {
+        // In a vectorised loop, one round makes several calls.
+        let is_in_loop = |entry| self.reached(self.next.get(entry).map_or(&[], |next| next), |_| false).contains(entry);
+        call.is_doubtful |= self.packed.iter().any(|it| is_in(&call, it)) && call.entries.iter().any(is_in_loop);
         if call.is_marked {
             return call;
         }
@@ -102,6 +118,8 @@ impl Host {
         let (own, foreign): (Vec<&ModuleAddress>, _) = branches.partition(|&from| is_in(call, from) && *from >= entry);
         match (own.is_empty(), foreign.is_empty()) {
             (true, _) => (Trigger::Always, !call.is_doubtful),
+            // Without a mark, the caller's own jump back may count as the call's.
+            (false, true) if !call.is_marked => (Trigger::Always, false),
             (false, true) => {
                 (if entry == self.entry { Trigger::Entry } else { Trigger::FallThrough }, !call.is_doubtful)
             }
@@ -118,16 +136,21 @@ impl Host {
             let earlier = self.before.get(&address).into_iter().flatten().filter(|_| !call.entries.contains(&address));
             work.extend(earlier.filter(|&&earlier| within.insert(earlier)));
         }
-        let after = within.iter().flat_map(|address| &self.next[address]).chain(&call.entries);
+        let after = within.iter().flat_map(|address| &self.next[address]).chain(&call.entries).chain(&self.arrivals);
         after.copied().filter(|address| !within.contains(address) && self.next.contains_key(address)).collect()
     }
 }
 
-pub(crate) fn doubt(module: &ModuleFile, function: &str, calls: usize) -> Gap {
-    let path = os_text(&module.elf.path);
-    let reason = format!(
-        "The count of `{}` may be off: in {path}, the debug data does not tell for certain where {calls} of its inlined copies start.",
-        os_text(function)
-    );
-    Gap::new(GapKind::Function, reason).in_module(path).in_function(function)
+/// `doubtful` is how many of the copies give a particular reason.
+pub(crate) fn doubt(module: &ModuleFile, function: &str, doubtful: usize) -> Gap {
+    let (path, name) = (os_text(&module.elf.path), os_text(function));
+    let why = match doubtful {
+        0 => "an optimiser may have merged or dropped some of its inlined calls".into(),
+        _ => format!(
+            "{doubtful} of its inlined copies may start elsewhere than the debug data says, or stand for several calls"
+        ),
+    };
+    Gap::new(GapKind::Function, format!("The figures of `{name}` in {path} may be off: {why}."))
+        .in_module(path)
+        .in_function(function)
 }

@@ -167,6 +167,7 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
     let is_watchable = matches!(&options.input, Input::File(path) if path != Path::new("-")) && run.is_some();
     ensure!(is_watchable || !arguments.watch, "--watch needs a script or an object in a file, and a program to probe");
     let Some(prepared) = prepare(&options, !arguments.dry_run)? else { return Ok(refused) };
+    prepared.caveat().iter().filter(|_| !arguments.quiet).for_each(|caveat| say(caveat));
     if arguments.verbose {
         prepared.times().iter().for_each(|(probe, time)| say(&format!("{} takes at most {time}.", escape(probe))));
     }

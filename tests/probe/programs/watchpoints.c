@@ -13,6 +13,8 @@
  * prints: 1
  * prints: one_byte+…
  * prints: main+…
+ * probe: w:./watchpoints:shared:w { @ = count(); }
+ * prints: @: 10000
  * probe: w:./watchpoints:shared:w { @ = count(); @by[tid == pid] = count(); }
  * prints: @: 10000
  * prints: @by[true]: 2000

@@ -114,6 +114,14 @@ impl<'a> Entry<'a> {
         self.number(name)?.try_into().ok().filter(|&line| line != 0)
     }
 
+    pub fn is_variable(&self) -> bool {
+        self.tag() == gimli::DW_TAG_variable
+    }
+
+    pub fn is_rust(&self) -> bool {
+        self.language() == Some(gimli::DW_LANG_Rust)
+    }
+
     pub fn is_struct(&self) -> bool {
         self.tag() == gimli::DW_TAG_structure_type
     }

@@ -224,6 +224,8 @@ pub trait Inspect {
     fn successors(elf: &Elf, address: ModuleAddress) -> Vec<ModuleAddress>;
     /// Whether an instruction does nothing, as those do that align a loop.
     fn is_filler(elf: &Elf, address: ModuleAddress) -> bool;
+    /// Whether it works on several numbers at once.
+    fn is_packed(elf: &Elf, address: ModuleAddress) -> bool;
     /// Each of these instructions that uses memory other than by pushing and popping.
     fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse>;
     /// The fixed address that an instruction has as its operand in memory.

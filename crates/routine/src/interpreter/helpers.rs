@@ -70,7 +70,6 @@ impl Interpreter<'_> {
                 bytes.resize(size, 0);
                 self.write(second, &bytes).map(|()| filled as u64)?
             }
-            Helper::Hit => self.area.get(offset_of!(Area, watching.details) + 8 * (first as usize % 4)),
             Helper::DescriptorPath | Helper::OldValue => self.write(first, &vec![0; size]).map(|()| ENOENT as u64)?,
             Helper::Fill => {
                 let bytes: Vec<u8> = third.to_le_bytes().into_iter().cycle().take(size).collect();
@@ -131,7 +130,7 @@ impl Interpreter<'_> {
             Helper::Parent => self.surroundings.parent(),
             Helper::ThreadPointer => self.surroundings.thread_pointer(),
             Helper::Bias => self.area.get(offset_of!(Area, biases) + 8 * (first as usize % crate::maps::FILES)),
-            Helper::Vector => 0,
+            Helper::Vector | Helper::Hit => 0,
             Helper::Stopped => self.region.change(offset_of!(Region, stopped), |old| old | first) | first,
         })
     }

@@ -1,5 +1,7 @@
 //! A routine as blocks of values, each of which is assigned once.
 
+use std::ops::Range;
+
 use crate::instruction::{Atomic, Condition, Objection, Operation, Size};
 use crate::meaning::{Address, Service};
 
@@ -93,8 +95,8 @@ impl End {
 
 pub(super) struct Block {
     pub predecessors: Vec<usize>,
-    /// The nearest block that every path to this one passes.
-    pub dominator: usize,
+    /// Its place in a walk of the tree of dominators, and those of the blocks below it.
+    pub dominated: Range<usize>,
     /// Its phis come first.
     pub values: Vec<Id>,
     pub end: End,
@@ -135,11 +137,8 @@ impl Graph {
         if let Value::Address(address) = self[id] { Some(address) } else { None }
     }
 
-    pub fn dominates(&self, earlier: usize, mut block: usize) -> bool {
-        while block > earlier {
-            block = self.blocks[block].dominator;
-        }
-        block == earlier
+    pub fn dominates(&self, earlier: usize, block: usize) -> bool {
+        self.blocks[earlier].dominated.contains(&self.blocks[block].dominated.start)
     }
 
     /// For each value, itself or one that it always equals. A phi of one value and itself is that value.
@@ -184,6 +183,13 @@ impl Graph {
                 has_changed |= std::mem::replace(&mut dominators[number], nearest) != nearest;
             }
         }
-        self.blocks.iter_mut().zip(dominators).for_each(|(block, dominator)| block.dominator = dominator);
+        let (mut sizes, mut free) = (vec![1; dominators.len()], vec![1; dominators.len()]);
+        (1..sizes.len()).rev().for_each(|block| sizes[dominators[block]] += sizes[block]);
+        self.blocks[0].dominated = 0..sizes[0];
+        for block in 1..sizes.len() {
+            let start = free[dominators[block]];
+            (free[dominators[block]], free[block]) = (start + sizes[block], start + 1);
+            self.blocks[block].dominated = start..start + sizes[block];
+        }
     }
 }

@@ -27,6 +27,7 @@ pub(super) struct Section<'a> {
     bytes: &'a [u8],
     pub is_code: bool,
     relocations: BTreeMap<u64, Relocation>,
+    symbols_used: BTreeMap<u64, &'a str>,
     /// The words that hold addresses, and the shorter ones that hold distances to them.
     pub pointers: BTreeMap<i64, Address>,
     distances: BTreeMap<i64, Address>,
@@ -103,9 +104,19 @@ impl<'a> Image<'a> {
                 );
             } else if is_constant(&section) {
                 image.constants.insert(section.index().0, image.read(&section)?);
-            } else if image.data.sections.contains_key(&section.index()) && section.relocations().next().is_some() {
-                let message = format!("a variable in `{name}` starts out as a pointer");
-                return refuse(message, "make it `const`, or compile with -fPIC");
+            } else if let Some((at, _)) =
+                section.relocations().next().filter(|_| image.data.sections.contains_key(&section.index()))
+            {
+                let holds = |it: &object::Symbol| {
+                    it.section_index() == Some(section.index()) && at.wrapping_sub(it.address()) < it.size()
+                };
+                let variable = elf.symbols().find(holds).and_then(|symbol| symbol.name().ok()).unwrap_or(name);
+                let message =
+                    format!("`{variable}` starts out with a pointer, and no one address would suit every process");
+                return refuse(
+                    message,
+                    "make it a constant, as in `const char *const`, or keep an index in place of the pointer",
+                );
             }
         }
         for symbol in elf.symbols().filter(|symbol| !matches!(symbol.kind(), SymbolKind::Section | SymbolKind::File)) {
@@ -138,6 +149,7 @@ impl<'a> Image<'a> {
             if at.saturating_add(u64::from(relocation.size() / 8)) > bytes.len() as u64 {
                 return Err(damaged("a relocation lies outside its section"));
             }
+            read.symbols_used.extend(symbol.name().ok().filter(|_| symbol.is_global()).map(|name| (at, name)));
             read.relocations.insert(at, Relocation { kind: r_type, target });
             match (relocation.kind(), relocation.size()) {
                 (RelocationKind::Absolute, 64) if at.is_multiple_of(8) && !is_code => {
@@ -188,7 +200,7 @@ impl<'a> Image<'a> {
     /// Makes one map of the sections that hold pointers, and one of the others.
     fn lay_out(&mut self, object: &mut Object) -> Loaded<()> {
         let first = object.program.maps.len();
-        let mut maps = [("constants", Home::Shared), ("the data that holds pointers", Home::Thread)]
+        let mut maps = [("constants", Home::Shared), ("variables that start out with a pointer", Home::Thread)]
             .map(|(name, home)| Map { read_only: true, ..Map::cell(name, home, 8) });
         for section in self.constants.values_mut() {
             let which = usize::from(!section.pointers.is_empty());
@@ -269,6 +281,13 @@ impl<'a> Image<'a> {
         self.section(address).is_some_and(|section| section.starts.contains(&address.offset))
     }
 
+    /// The import or the global that an instruction refers to, which its bytes do not show.
+    pub fn symbol_used_at(&self, site: Address) -> Option<&'a str> {
+        let section = self.section(site)?;
+        let end = section.starts.range(site.offset + 1..).next().map_or(u64::MAX, |&next| next as u64);
+        section.symbols_used.range(site.offset as u64..end).next().map(|it| *it.1)
+    }
+
     /// As `name+0x10`.
     pub fn name(&self, address: Address) -> String {
         let Some(section) = self.section(address) else { return String::new() };
@@ -309,6 +328,10 @@ impl<'a> Image<'a> {
 }
 
 impl Section<'_> {
+    pub fn is_named(&self, offset: i64) -> bool {
+        self.named.contains(&offset)
+    }
+
     fn code(&self, section: usize) -> Code<'_> {
         Code { section, bytes: self.bytes, relocations: &self.relocations }
     }

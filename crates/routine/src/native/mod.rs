@@ -96,10 +96,12 @@ fn entries<'a>(elf: &Elf<'a>, image: &Image<'a>) -> BTreeMap<Address, &'a str> {
     for (&index, section) in image.constants.iter().filter(|(_, it)| it.is_code && loading::holds_routines(it.name)) {
         let at = |offset: u64| Address { base: Base::Section(index), offset: offset as i64 };
         let own = elf.symbols().filter(|symbol| symbol.section_index() == Some(SectionIndex(index)));
+        let has_global = elf.symbols().any(|it| it.section_index() == Some(SectionIndex(index)) && it.is_global());
         // The compiler's clones and cold parts of a function stay in its section.
         let is_part = |symbol: &object::Symbol| symbol.is_local() && symbol.name().is_ok_and(|name| name.contains('.'));
+        let is_called = |symbol: &object::Symbol| has_global && section.is_named(symbol.address() as i64);
         let functions =
-            own.filter(|symbol| symbol.is_global() || (symbol.kind() == SymbolKind::Text && !is_part(symbol)));
+            own.filter(|it| it.is_global() || (it.kind() == SymbolKind::Text && !is_part(it) && !is_called(it)));
         let before = entries.len();
         entries.extend(functions.map(|symbol| (at(symbol.address()), symbol.name().unwrap_or_default())));
         entries.extend((entries.len() == before).then_some((at(0), section.name)));
@@ -150,7 +152,13 @@ impl Linker<'_> {
                     Origin { source: self.sources.len() as u32 - 1, start: start.min(end) as u32, end: end as u32 }
                 })
             });
-            (origin, format!("`{}` at {}", Native::spelling(code, site.offset as u64), self.image.name(site)).into())
+            let operand =
+                self.image.symbol_used_at(site).map(|name| format!(", which names `{name}`")).unwrap_or_default();
+            (
+                origin,
+                format!("`{}` at {}{operand}", Native::spelling(code, site.offset as u64), self.image.name(site))
+                    .into(),
+            )
         };
         self.quotes.entry(site).or_insert_with(quote).clone()
     }

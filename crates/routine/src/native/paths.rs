@@ -62,7 +62,7 @@ impl Exit {
 }
 
 pub(super) struct Instruction {
-    address: Address,
+    pub address: Address,
     /// Its own address or, in an import, that of the instruction that has led there.
     pub site: Address,
     call: usize,
@@ -193,7 +193,12 @@ impl Explorer<'_> {
             return refuse(site, "the stack has no fixed size here, or is larger than 1 MiB", help);
         };
         for step in &meaning.steps {
-            if let Step::Store { size, address, .. } = *step
+            let written = match *step {
+                Step::Store { size, address, .. } => Some((size, address)),
+                Step::Atomic { wide, address, .. } => Some((crate::instruction::Size::of_width(wide), address)),
+                _ => None,
+            };
+            if let Some((size, address)) = written
                 && let Some(at) = shapes[address].as_ref().and_then(Shape::in_frame)
                 && self
                     .chain(call)

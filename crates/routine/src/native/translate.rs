@@ -2,9 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
-use super::graph::{Block, End, Graph, Id, Value};
+use super::graph::{Block, Comparison, End, Graph, Id, Value};
 use super::image::Table;
-use super::paths::{Exit, Paths};
+use super::paths::{Exit, Instruction, Paths};
 use super::shape::{FRAME_ALIGNMENT, Shape};
 use super::values::Values;
 use crate::Helper;
@@ -50,6 +50,10 @@ struct Translator<'a> {
     context: Option<Id>,
     /// Each phi at the head of a loop, with its cell.
     open_phis: Vec<(Id, usize)>,
+    /// The loads whose values a test has bounded, and those of the pointers that have led to them.
+    bounded: FxHashSet<Id>,
+    /// A key's padding counts, so it must not show what an earlier call has left on the stack.
+    has_keys: bool,
 }
 
 /// The instructions of each block, in reverse postorder. The first block has none, and leads to the entry.
@@ -95,7 +99,8 @@ fn translate_with(paths: &Paths, arguments: Option<usize>, unchanged: &FxHashSet
     let (members, entry) = (blocks(paths), paths.instructions[0].site);
     let mut block_of = vec![0; paths.instructions.len()];
     members.iter().enumerate().for_each(|(block, numbers)| numbers.iter().for_each(|&number| block_of[number] = block));
-    let empty = |_| Block { predecessors: Vec::new(), dominator: 0, values: Vec::new(), end: End::To(1), site: entry };
+    let empty =
+        |_| Block { predecessors: Vec::new(), dominated: 0..0, values: Vec::new(), end: End::To(1), site: entry };
     let mut graph = Graph { nodes: Vec::new(), blocks: members.iter().map(empty).collect() };
     for (block, numbers) in members.iter().enumerate() {
         for next in numbers.last().map_or(vec![0], |&last| paths.instructions[last].exit.successors()) {
@@ -110,6 +115,10 @@ fn translate_with(paths: &Paths, arguments: Option<usize>, unchanged: &FxHashSet
         state: State::default(),
         context: None,
         open_phis: Vec::new(),
+        bounded: FxHashSet::default(),
+        has_keys: paths.instructions.iter().flat_map(|it| &it.meaning.steps).any(|step| {
+            matches!(step, Step::Call(Service::Helper(Helper::Lookup | Helper::Update | Helper::Delete), _))
+        }),
     };
     translator.begin(arguments);
     let mut ends = vec![translator.state.clone()];
@@ -117,7 +126,7 @@ fn translate_with(paths: &Paths, arguments: Option<usize>, unchanged: &FxHashSet
         translator.enter(block, &ends, unchanged);
         let made = numbers.iter().fold(Vec::new(), |_, &number| translator.instruction(number));
         let end =
-            translator.end(&paths.instructions[numbers[numbers.len() - 1]].exit, &made, &block_of, arguments.is_some());
+            translator.end(&paths.instructions[numbers[numbers.len() - 1]], &made, &block_of, arguments.is_some());
         let (site, finished) = (translator.values.site, &mut translator.values.graph.blocks[block]);
         (finished.end, finished.site) = (end, site);
         ends.push(std::mem::take(&mut translator.state));
@@ -147,10 +156,36 @@ impl Translator<'_> {
             self.state.cells[cell.0] = self.values.add(Value::Argument(index), 64);
         }
         self.context = arguments.is_none().then(|| self.state.cells[Native::ARGUMENTS[0].0]);
-        let size = frame_size(self.paths);
-        let frame =
-            [self.values.address(Address { base: Base::Frame, offset: -size }), self.values.constant(size as u64)];
+        self.zero_below(0);
+    }
+
+    fn zero_below(&mut self, stack: i64) {
+        let offset = -frame_size(self.paths);
+        let frame = [
+            self.values.address(Address { base: Base::Frame, offset }),
+            self.values.constant((stack - offset).max(0) as u64),
+        ];
         self.values.add(Value::Call(Service::Helper(Helper::Zero), frame.into()), 64);
+    }
+
+    /// The comparison that a value stands for, which is about to decide something.
+    fn deciding(&mut self, holds: Id) -> Comparison {
+        const MOST_STEPS: usize = 32;
+        let (comparison, graph) = (self.values.condition(holds), &self.values.graph);
+        let is_equality = matches!(comparison.condition, Condition::Equal | Condition::NotEqual);
+        let is_bound = !is_equality || comparison.operands.iter().any(|&it| graph.constant(it).is_some());
+        let mut work = if is_bound { comparison.operands.to_vec() } else { Vec::new() };
+        for _ in 0..MOST_STEPS {
+            let Some(id) = work.pop() else { break };
+            match graph[id] {
+                Value::Load(_, base, _) => work.extend(self.bounded.insert(id).then_some(base)),
+                // A test of some bits bounds nothing.
+                Value::Compute(Operation::And, ..) if is_equality => {}
+                Value::Compute(_, _, operands) | Value::Insert(_, operands) => work.extend(operands),
+                _ => {}
+            }
+        }
+        comparison
     }
 
     /// The phis at the head of a loop are completed once all blocks are done.
@@ -206,7 +241,10 @@ impl Translator<'_> {
             Step::Compute(operation, wide, left, right) => values.compute(operation, wide, made[left], made[right]),
             Step::Insert(size, old, low) => values.insert(size, made[old], made[low]),
             Step::Test(condition, wide, left, right) => values.test(condition, wide, made[left], made[right]),
-            Step::Select(condition, chosen, otherwise) => values.select(made[condition], made[chosen], made[otherwise]),
+            Step::Select(condition, chosen, otherwise) => {
+                self.deciding(made[condition]);
+                self.values.select(made[condition], made[chosen], made[otherwise])
+            }
             Step::Load(size, address) => self.load(size, made[address]),
             Step::Store { size, address, value, .. } => self.store(size, made[address], made[value]),
             Step::Atomic { atomic, wide, address, value, expected } => {
@@ -286,7 +324,12 @@ impl Translator<'_> {
         let place = self.place(address);
         let known =
             self.state.memory.iter().rfind(|it| (it.root, it.offset) == place && it.size.bytes() >= size.bytes());
-        if let Some(&Remembered { value, .. }) = known {
+        // Another thread may change the word, and a routine may read it again to learn that.
+        let is_private = place.0 == Root::Object(Base::Frame) || Some(place.0) == self.context.map(Root::Value);
+        let stands = |it: &&Remembered| {
+            is_private || self.bounded.contains(&it.value) || !matches!(self.values.graph[it.value], Value::Load(..))
+        };
+        if let Some(&Remembered { value, .. }) = known.filter(stands) {
             return self.values.cut(size, value);
         }
         let (base, offset) = self.operand(address);
@@ -320,16 +363,20 @@ impl Translator<'_> {
         stores.into_iter().fold(arguments[0], |_, (size, to, value)| self.store(size, to, value))
     }
 
-    fn end(&mut self, exit: &Exit, made: &[Id], block_of: &[usize], gives_result: bool) -> End {
-        match *exit {
+    fn end(&mut self, last: &Instruction, made: &[Id], block_of: &[usize], gives_result: bool) -> End {
+        let is_import = matches!(last.address.base, Base::Import(_));
+        match last.exit {
             Exit::To(next) => End::To(block_of[next]),
             Exit::Back(next, stack) => {
+                if self.has_keys && !is_import {
+                    self.zero_below(stack);
+                }
                 self.values.add(Value::Release(stack), 0);
                 self.state.memory.retain(|it| it.root != Root::Object(Base::Frame) || it.offset >= stack);
                 End::To(block_of[next])
             }
             Exit::Branch(condition, taken, passed) => {
-                End::Branch(self.values.condition(made[condition]), block_of[taken], block_of[passed])
+                End::Branch(self.deciding(made[condition]), block_of[taken], block_of[passed])
             }
             Exit::Switch(value, ref cases) => {
                 End::Switch(made[value], cases.iter().map(|&(at, next)| (at, block_of[next])).collect())

@@ -283,10 +283,11 @@ impl Values {
         let (Value::Phi(entries), (sum, past)) = (&self.graph[self.split(cursor).0], self.split(end)) else {
             return None;
         };
-        let (start, &Value::Compute(Operation::Add, true, terms)) = (self.split(*entries.first()?).0, &self.graph[sum])
-        else {
-            return None;
-        };
+        let start = self.split(*entries.first()?).0;
+        if sum == start && !self.graph[start].is_literal() {
+            return Some([self.compute(Operation::Subtract, true, cursor, start), self.constant(past as u64)]);
+        }
+        let Value::Compute(Operation::Add, true, terms) = self.graph[sum] else { return None };
         let based = terms.iter().position(|&term| self.split(term).0 == start && !self.graph[term].is_literal())?;
         let rest = self.constant(past.wrapping_add(self.split(terms[based]).1) as u64);
         Some([

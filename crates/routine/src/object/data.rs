@@ -21,12 +21,18 @@ pub struct Variable<'a> {
     pub symbol: &'a str,
     pub section: usize,
     pub offset: u64,
+    /// The linker would have placed it.
+    pub is_common: bool,
 }
 
 /// What an object's debug data says of its types.
 pub trait Description {
     /// Its name in the source, and its type.
     fn variable(&mut self, variable: Variable, records: &mut Records) -> Option<(String, Type)>;
+    /// Whether the optimiser keeps it in another form than its type's, such as a flag for one of two values.
+    fn is_reshaped(&self, _: Variable) -> bool {
+        false
+    }
     /// What a field of a map's definition points at: `__type(name, T)` is a `T *`.
     fn map_field(&mut self, map: Variable, name: &str, records: &mut Records) -> Option<Type>;
     /// The structs that a record of output may be.
@@ -85,9 +91,15 @@ pub(crate) fn load(
         |symbol: &object::Symbol| matches!(symbol.kind(), SymbolKind::Data | SymbolKind::Label | SymbolKind::Unknown);
     let starts: BTreeSet<_> =
         elf.symbols().filter(is_variable).filter_map(|it| section_of(&it)).map(|it| (it.0.0, it.1)).collect();
+    let mut guessed = Vec::new();
     for symbol in elf.symbols().filter(is_variable) {
         let Some((index, offset)) = section_of(&symbol) else { continue };
-        let variable = Variable { symbol: symbol.name().map_err(damaged)?, section: index.0, offset };
+        let variable = Variable {
+            symbol: symbol.name().map_err(damaged)?,
+            section: index.0,
+            offset,
+            is_common: symbol.is_common(),
+        };
         let section = elf.section_by_index(index).ok();
         let section = section.map_or(Ok(".bss"), |section| section.name()).map_err(damaged)?;
         if symbol.is_common() {
@@ -104,9 +116,24 @@ pub(crate) fn load(
             let room = u64::from(object.program.maps[map.0].value_size).saturating_sub(offset);
             let size = if symbol.size() == 0 { next.map_or(room, |next| next.1 - offset) } else { symbol.size() };
             let described = description.variable(variable, &mut object.records);
+            if described.is_none() && description.is_reshaped(variable) {
+                let name = variable.symbol;
+                object.notices.push(format!(
+                    "`{name}` is not shown, since the optimiser has reshaped it. Declare it without `static`."
+                ));
+                continue;
+            }
+            guessed.extend(described.is_none().then(|| format!("`{}`", variable.symbol)));
             let (name, kind) = described.unwrap_or((variable.symbol.into(), untyped(size.min(room) as u32)));
             object.contents.extend((room != 0).then_some((name, map, Content::Variable(offset as u32, kind))));
         }
+    }
+    if let [first, others @ ..] = &guessed[..] {
+        let subject =
+            if others.is_empty() { format!("{first} is") } else { format!("{first} and {} more are", others.len()) };
+        object.notices.push(format!(
+            "{subject} shown as unsigned, or as bytes, for lack of a type. With -g, a compiler gives one."
+        ));
     }
     Ok(data)
 }

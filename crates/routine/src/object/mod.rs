@@ -28,6 +28,8 @@ pub struct Object {
     pub contents: Vec<(String, MapId, Content)>,
     /// Each probe, with its routine.
     pub requests: Vec<(Request, usize)>,
+    /// What the user must know, though it is no reason to refuse. It holds names from the file.
+    pub notices: Vec<String>,
 }
 
 #[derive(Clone)]

@@ -88,7 +88,7 @@ impl Walk<'_> {
             } else {
                 format!("bytes {} to {} of", start - low, end - low - 1)
             };
-            let help = "bound the index and the size first, with a test or a mask";
+            let help = "bound the index and the size first, with a test or a mask; barrier_var() before a test keeps it as it is written";
             return self.refuse(format!("this can reach {reach} {name}, which has {length} bytes"), help);
         }
         let base = if let Object::Frame { depth, .. } = object { -(depth as i32) } else { 0 };

@@ -126,10 +126,11 @@ impl Compiler<'_> {
     fn located(&mut self, what: &str, kind: &Type, location: &Location) -> Outcome<Value> {
         let words = match *location {
             Location::Unknown(ref why) => {
-                return self.refuse(
-                    format!("`{what}` cannot be read here: {why}"),
-                    "probe another place, or read a register with reg()",
-                );
+                let help = match self.probe() {
+                    Probe::Watch { .. } => "read args.new, or watch a part by its address",
+                    _ => "probe another place, or read a register with reg()",
+                };
+                return self.refuse(format!("`{what}` cannot be read here: {why}"), help);
             }
             Location::Constant(_) if matches!(kind, Type::Array(..)) && *location == ALL_ARGUMENTS => {
                 Word::SYSTEM_CALL_ARGUMENTS.to_vec()

@@ -1,39 +1,22 @@
-//! Watchpoints that the processor keeps. The kernel notes each hit, and the routine runs in informer soon after.
+//! A watchpoint that the processor keeps. The kernel counts the hits, and informer runs the routine once for each.
 
+use std::io;
 use std::ops::Range;
 
 use model::{Gap, GapKind, TargetAddress};
 use routine::watch::Mode;
 use rustc_hash::FxHashMap;
 use supervise::Pid;
-use supervise::breakpoint::{self, Breakpoint, Trigger};
-
-use super::watchpoints::Watchpoint;
-
-/// So many threads get a large ring.
-const BUSY_THREADS: usize = 2;
-
-pub(super) struct Hit {
-    pub thread: Pid,
-    pub watch: usize,
-    /// `None` if the kernel has only counted it.
-    pub noted: Option<breakpoint::Hit>,
-}
-
-/// What one watchpoint is set to in one thread.
-#[derive(Default)]
-struct Slot {
-    range: Range<u64>,
-    breakpoint: Option<Breakpoint>,
-}
+use supervise::breakpoint::{Breakpoint, Trigger};
 
 #[derive(Default)]
 pub(super) struct Breakpoints {
-    threads: FxHashMap<Pid, Vec<Slot>>,
-    /// Those of breakpoints that are gone, and how many of each.
-    last_hits: Vec<(Hit, u64)>,
-    /// The threads that could not get one, and why the first did not.
-    refusals: Option<(usize, std::io::Error)>,
+    /// Each with the bytes that it is set to.
+    threads: FxHashMap<Pid, (Range<u64>, Breakpoint)>,
+    /// The hits of breakpoints that are gone.
+    last_hits: Vec<(Pid, u64)>,
+    /// The first.
+    failure: Option<io::Error>,
 }
 
 fn trigger(mode: Mode) -> Trigger {
@@ -44,59 +27,52 @@ fn trigger(mode: Mode) -> Trigger {
     }
 }
 
+fn hits_of(breakpoint: &mut Breakpoint, failure: &mut Option<io::Error>) -> u64 {
+    breakpoint.take_hits().map_err(|error| failure.get_or_insert(error)).unwrap_or(0)
+}
+
 impl Breakpoints {
-    /// Has a thread watch one range for each watchpoint. An empty one is not watched.
-    pub fn set(&mut self, thread: Pid, watchpoints: &[Watchpoint], ranges: &[Range<u64>]) {
-        let mut slots = self.threads.remove(&thread).unwrap_or_default();
-        slots.resize_with(watchpoints.len(), Slot::default);
-        for (watch, (slot, range)) in slots.iter_mut().zip(ranges).enumerate().filter(|(_, it)| it.0.range != *it.1) {
-            self.close(thread, watch, std::mem::replace(slot, Slot { range: range.clone(), breakpoint: None }));
-            if !range.is_empty() {
-                let (start, is_busy) = (TargetAddress(range.start), self.threads.len() < BUSY_THREADS);
-                match Breakpoint::set(thread, start, range.end - range.start, trigger(watchpoints[watch].mode), is_busy)
-                {
-                    Ok(breakpoint) => slot.breakpoint = Some(breakpoint),
-                    Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
-                    Err(error) => self.refusals.get_or_insert((0, error)).0 += 1,
-                }
+    /// An empty range is not watched.
+    pub fn set(&mut self, thread: Pid, range: Range<u64>, mode: Mode) {
+        if self.threads.get(&thread).is_some_and(|(known, _)| *known == range) {
+            return;
+        }
+        self.clear(thread);
+        if !range.is_empty() {
+            match Breakpoint::set(thread, TargetAddress(range.start), range.end - range.start, trigger(mode)) {
+                Ok(breakpoint) => _ = self.threads.insert(thread, (range, breakpoint)),
+                Err(error) if error.raw_os_error() == Some(libc::ESRCH) => {}
+                Err(error) => _ = self.failure.get_or_insert(error),
             }
         }
-        self.threads.insert(thread, slots);
-    }
-
-    fn close(&mut self, thread: Pid, watch: usize, slot: Slot) {
-        let Some((hits, lost)) = slot.breakpoint.map(Breakpoint::close) else { return };
-        self.last_hits.extend(hits.into_iter().map(|hit| (Hit { thread, watch, noted: Some(hit) }, 1)));
-        self.last_hits.extend((lost != 0).then_some((Hit { thread, watch, noted: None }, lost)));
     }
 
     pub fn clear(&mut self, thread: Pid) {
-        let slots = self.threads.remove(&thread).unwrap_or_default();
-        slots.into_iter().enumerate().for_each(|(watch, slot)| self.close(thread, watch, slot));
+        if let Some((_, mut breakpoint)) = self.threads.remove(&thread) {
+            self.last_hits.push((thread, hits_of(&mut breakpoint, &mut self.failure)));
+        }
     }
 
     pub fn clear_all(&mut self) {
         self.threads.keys().copied().collect::<Vec<_>>().into_iter().for_each(|thread| self.clear(thread));
     }
 
-    /// Those that have come since the last call, in their order, and how often each has.
-    pub fn take_hits(&mut self) -> Vec<(Hit, u64)> {
-        let mut hits = std::mem::take(&mut self.last_hits);
-        for (&thread, slots) in &mut self.threads {
-            for (watch, slot) in slots.iter_mut().enumerate() {
-                let noted = slot.breakpoint.iter_mut().flat_map(Breakpoint::take_hits);
-                hits.extend(noted.map(|hit| (Hit { thread, watch, noted: Some(hit) }, 1)));
-            }
-        }
-        hits.sort_by_key(|(hit, _)| hit.noted.as_ref().map_or(u64::MAX, |noted| noted.nanoseconds));
-        hits
+    /// Notes the hits that have come so far.
+    pub fn poll(&mut self) {
+        let hits = self.threads.iter_mut().map(|(&thread, it)| (thread, hits_of(&mut it.1, &mut self.failure)));
+        self.last_hits.extend(hits.filter(|&(_, count)| count != 0));
+    }
+
+    /// Each thread with a number of its hits.
+    pub fn take_hits(&mut self) -> Vec<(Pid, u64)> {
+        std::mem::take(&mut self.last_hits)
     }
 
     pub fn gap(&self) -> Option<Gap> {
-        let (count, error) = self.refusals.as_ref()?;
         let reason = format!(
-            "{count} hardware breakpoints could not be set, so their threads' hits are not counted: {error}.\n  \
-             A routine that reads `args.new` works through sites, which need none."
+            "The watchpoint has missed the hits of some threads, which could not have a hardware breakpoint: {}.\n  \
+             A routine that reads `args.new` works through sites, which need none.",
+            self.failure.as_ref()?
         );
         Some(Gap::new(GapKind::Events, reason))
     }

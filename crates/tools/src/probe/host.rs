@@ -15,7 +15,6 @@ use routine::interpreter::{Interpreter, Surroundings};
 use routine::library::Run;
 use routine::maps::{self, Area, Memory, RingReader};
 use routine::place::Probe;
-use routine::watch::Detail;
 use rustc_hash::FxHashMap;
 use script::output::{Printer, Session, Style, Tally};
 use supervise::Pid;
@@ -98,16 +97,6 @@ enum Stage {
     Ended,
 }
 
-/// What is known of a hardware breakpoint's hit.
-pub(super) struct Moment {
-    pub process: Pid,
-    pub thread: Pid,
-    /// Since boot.
-    pub nanoseconds: u64,
-    pub function: u64,
-    pub watch: usize,
-}
-
 /// Carries out what a routine of informer's own sends, at once.
 struct Immediate<'a> {
     printer: &'a mut Printer,
@@ -116,18 +105,16 @@ struct Immediate<'a> {
     region: Memory<'a>,
     threads: &'a Threads,
     sampled: Option<&'a Sampled<'a>>,
-    moment: Option<&'a Moment>,
 }
 
 impl Surroundings for Immediate<'_> {
     fn clock(&mut self) -> u64 {
-        self.moment.map_or_else(|| self.clock.now(), |moment| moment.nanoseconds)
+        self.clock.now()
     }
 
     fn pid_tid(&mut self) -> u64 {
-        let ids =
-            self.sampled.map(|it| [it.thread.pid, it.thread.tid]).or(self.moment.map(|it| [it.process, it.thread]));
-        let [pid, tid] = ids.map_or([std::process::id(); 2], |ids| ids.map(|id| id as u32));
+        let [pid, tid] =
+            self.sampled.map_or([std::process::id(); 2], |it| [it.thread.pid as u32, it.thread.tid as u32]);
         u64::from(pid) << 32 | u64::from(tid)
     }
 
@@ -284,23 +271,23 @@ impl Host {
     }
 
     /// It runs on the thread's own area, as it would in the target, where no routine is running.
-    pub fn run_hit(&mut self, run: Run, moment: &Moment) {
-        let block = self.threads.get(&moment.thread).map(|(block, _)| block.clone());
-        let Some(block) = block.filter(|_| self.stage == Stage::Running && !self.is_stopped()) else { return };
-        let (area, detail) = (Memory(block.area()), |it| offset_of!(Area, watching.details) + 8 * it as usize);
-        area.set(detail(Detail::Watched), area.get(offset_of!(Area, watching.ranges) + 16 * moment.watch));
-        area.set(detail(Detail::Function), moment.function);
-        self.interpret(run, area, None, Some(moment));
+    pub fn run_hits(&mut self, run: Run, thread: Pid, count: u64) {
+        let Some(block) = self.threads.get(&thread).map(|(block, _)| block.clone()) else { return };
+        for _ in 0..count {
+            if self.stage == Stage::Running && !self.is_stopped() {
+                self.interpret(run, Memory(block.area()), None);
+            }
+        }
     }
 
     fn run(&mut self, point: usize, sampled: Option<&Sampled<'_>>) {
         self.collect();
         let region = self.region.clone();
-        self.interpret(self.prepared.runs[point], own_area(&self.prepared, Memory(region.words())), sampled, None);
+        self.interpret(self.prepared.runs[point], own_area(&self.prepared, Memory(region.words())), sampled);
         self.printer.tell_news(Memory(region.words()));
     }
 
-    fn interpret(&mut self, run: Run, area: Memory, sampled: Option<&Sampled<'_>>, moment: Option<&Moment>) {
+    fn interpret(&mut self, run: Run, area: Memory, sampled: Option<&Sampled<'_>>) {
         let (verified, region) = (&self.prepared.verified, Memory(self.region.words()));
         let mut surroundings = Immediate {
             printer: &mut self.printer,
@@ -309,7 +296,6 @@ impl Host {
             region,
             threads: &self.threads,
             sampled,
-            moment,
         };
         let interpreter = Interpreter::new(verified.program(), verified.layout(), region, area, &mut surroundings);
         if let Err(violation) = interpreter.run(

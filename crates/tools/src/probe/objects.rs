@@ -18,9 +18,22 @@ use super::dwarf::Debug;
 /// No line is looked for further into a source file.
 const LONGEST_SOURCE: u64 = 16 << 20;
 
+/// How LLVM's intermediate code starts.
+const BITCODE: &[u8] = b"BC\xc0\xde";
+
+pub(super) fn is_object(bytes: &[u8]) -> bool {
+    bytes.starts_with(b"\x7fELF") || bytes.starts_with(BITCODE)
+}
+
 /// If it fails, `sources` has the lines that the error may point at.
 pub fn load(bytes: Vec<u8>, sources: &mut Vec<Source>) -> Loaded<Object> {
-    if !native::is_native(&bytes) {
+    if bytes.starts_with(BITCODE) {
+        return Err(routine::Diagnostic::new(
+            routine::Origin::UNKNOWN,
+            "the object has no machine code",
+            "compile without -flto",
+        ));
+    } else if !native::is_native(&bytes) {
         return routine::object::load(&bytes, sources);
     }
     // If the file is damaged, the loader says how.
@@ -32,7 +45,9 @@ pub fn load(bytes: Vec<u8>, sources: &mut Vec<Source>) -> Loaded<Object> {
 }
 
 fn line(debug: &DebugInfo, address: ModuleAddress) -> Option<Source> {
-    let frame = debug.frames(CodeAddress::Instruction(InstructionPointer(address))).into_iter().next()?;
+    let frames = debug.frames(CodeAddress::Instruction(InstructionPointer(address)));
+    // What a header has inlined is not the user's to change.
+    let frame = frames.iter().find(|frame| Some(&frame.file) == frames.last().map(|outermost| &outermost.file))?;
     let (path, number) = (Path::new(frame.file.as_ref()?), frame.line? as usize);
     let file = path.is_file().then(|| std::fs::File::open(path).ok()).flatten();
     let text = file.and_then(|file| BufReader::new(file.take(LONGEST_SOURCE)).split(b'\n').nth(number - 1)?.ok());
@@ -48,6 +63,7 @@ fn line(debug: &DebugInfo, address: ModuleAddress) -> Option<Source> {
 struct Declarations {
     debug: Option<Debug>,
     variables: FxHashMap<ModuleAddress, Key>,
+    by_name: FxHashMap<String, Key>,
     structs: Vec<Key>,
 }
 
@@ -56,6 +72,10 @@ impl Declarations {
         let mut declarations = Self::default();
         for entry in debug.iter().flat_map(|debug| debug.dwarf().roots()).flat_map(|root| root.descendants()) {
             declarations.variables.extend(entry.static_address().map(|address| (address, entry.key())));
+            if entry.is_variable() {
+                // A global comes before the locals of that name.
+                entry.name().into_iter().for_each(|name| _ = declarations.by_name.entry(name).or_insert(entry.key()));
+            }
             if entry.is_struct() && entry.name().is_some_and(|name| !name.starts_with("__")) {
                 declarations.structs.push(entry.key());
             }
@@ -90,13 +110,20 @@ fn without_wrappers(kind: Type, records: &Records, depth: usize) -> Type {
 impl Description for Declarations {
     fn variable(
         &mut self,
-        Variable { symbol, section, offset }: Variable,
+        Variable { symbol, section, offset, is_common }: Variable,
         records: &mut Records,
     ) -> Option<(String, Type)> {
-        let (debug, entry) = self.entry(*self.variables.get(&address_in_object(section, offset))?)?;
-        let is_mangled = symbol.starts_with("_Z") || symbol.starts_with("_R");
+        let key =
+            if is_common { self.by_name.get(symbol) } else { self.variables.get(&address_in_object(section, offset)) };
+        let (debug, entry) = self.entry(*key?)?;
+        // A Rust name would start with its crate's, which tells nothing here.
+        let is_rust = debug.dwarf().roots().next().is_some_and(|root| root.is_rust());
         let kind = without_wrappers(debug.type_of(entry.kind()?, records), records, 0);
-        Some((entry.name().filter(|_| is_mangled).unwrap_or(symbol.into()), kind))
+        Some((entry.name().filter(|_| is_rust).unwrap_or_else(|| debuginfo::demangle(symbol)), kind))
+    }
+
+    fn is_reshaped(&self, variable: Variable) -> bool {
+        debuginfo::demangle(variable.symbol).split(['.', ':']).any(|part| self.by_name.contains_key(part))
     }
 
     fn map_field(&mut self, map: Variable, name: &str, records: &mut Records) -> Option<Type> {

@@ -37,8 +37,7 @@ pub(super) enum Miss {
     Unsafe(String, &'static str),
 }
 
-const LIST: &str =
-    "`informer probe -l 'uprobe:FILE:*'` lists the functions; a stripped one has no name, and an inlined one needs -g";
+const LIST: &str = "`informer probe -l 'uprobe:FILE:*'` lists the functions; a stripped one has no name, and an inlined one needs -g and may have left no trace";
 
 pub(super) fn is_pattern(name: &str) -> bool {
     FunctionPattern::new(name, Wildcard::new).is_glob()
@@ -160,7 +159,8 @@ fn inlined_starts(module: &ModuleFile, analysis: &Analysis, pattern: &str) -> Ve
 fn variables(module: &ModuleFile, pattern: &str, path: &str) -> Result<Vec<(ModuleAddress, String)>, Miss> {
     let symbols = best_first(matching_data(module, pattern));
     let data = symbols.iter().filter(|(symbol, _)| symbol.kind == SymbolKind::Data && symbol.size != 0);
-    let found: BTreeMap<_, _> = data.rev().map(|(symbol, name)| (symbol.address, name.clone())).collect();
+    let found: BTreeMap<_, _> =
+        data.rev().map(|(symbol, _)| (symbol.address, module.debug.name(&symbol.name))).collect();
     match found.is_empty() {
         false => Ok(found.into_iter().collect()),
         true if super::thread_locals::named(module, pattern).is_some() => Err(Miss::Unsafe(

@@ -140,7 +140,7 @@ fn surveyed<T>(
             let unusable = |cause| Error::Input { path: path.clone(), cause };
             let bytes = read(readable(path), routine::object::MAX_SIZE).map_err(unusable)?;
             folder = path.parent().unwrap_or(path).into();
-            if bytes.starts_with(b"\x7fELF") { object = Some(bytes) } else { sources.push(source(path, &bytes)) }
+            if super::objects::is_object(&bytes) { object = Some(bytes) } else { sources.push(source(path, &bytes)) }
         }
     }
     let header = |name: &str| {
@@ -237,7 +237,7 @@ impl Prepared {
         let input = if let Input::File(path) = &options.input { Some(readable(path)) } else { None };
         let stamps = RefCell::new(input.into_iter().chain(options.policy.as_deref()).map(Stamp::of).collect());
         let policy = options.policy.as_deref().map(read_policy).transpose()?.unwrap_or_default();
-        let prepared = surveyed(options, &stamps, |asked, survey, sources| {
+        let prepared = surveyed(options, &stamps, |asked, mut survey, sources| {
             if let Front::Object(object) = &asked.front
                 && let Some(routine) = (0..object.program.routines.len()).find(|routine| {
                     !options.only_checking && object.requests.iter().all(|request| request.1 != *routine)
@@ -246,6 +246,9 @@ impl Prepared {
                 let message =
                     format!("the section of `{}` does not say where it goes", object.program.routines[routine].name);
                 return Err(Diagnostic::new(Origin::UNKNOWN, message, "write SEC(\"uprobe/PATH:FUNCTION\")"));
+            }
+            if let Front::Object(object) = &asked.front {
+                survey.notices.extend(object.notices.iter().map(|notice| hex_escape(notice)));
             }
             let spare = match () {
                 _ if has_missing_probes(&asked.requests, &survey.points) => FOR_MISSING_PROBES,
@@ -374,7 +377,7 @@ impl Prepared {
             || matches!(&self.front, Front::Script(script, _) if is_written(script) && self.has_missing_probes())
     }
 
-    pub(super) fn mentions(&self, name: &str) -> bool {
+    fn mentions(&self, name: &str) -> bool {
         matches!(&self.front, Front::Script(script, _) if script.mentions(name))
     }
 

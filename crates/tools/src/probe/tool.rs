@@ -2,7 +2,6 @@
 
 mod accesses;
 mod following;
-mod hits;
 mod matching;
 mod placing;
 mod sampling;
@@ -91,7 +90,6 @@ pub(super) struct Probing {
     /// What has been added for the module in hand, which ends there.
     addition: Vec<u8>,
     breakpoints: Breakpoints,
-    lost_hits: u64,
     /// The functions that watchpoints do not see all of.
     unwatched: Vec<String>,
     bias_of_programs: Option<usize>,
@@ -197,7 +195,6 @@ impl Probing {
             library,
             addition: Vec::new(),
             breakpoints: Breakpoints::default(),
-            lost_hits: 0,
             unwatched: Vec::new(),
             bias_of_programs: None,
             reach: prepared.files.iter().map(|file| file.sites.reach).max().unwrap_or_default(),
@@ -254,7 +251,7 @@ impl Probing {
         let mut gaps: Vec<_> =
             plans.flat_map(|plan| doubts::alias_gaps(&plan.module, &plan.sites.aliases, &self.loaded)).collect();
         gaps.dedup_by(|later, earlier| later.reason == earlier.reason);
-        gaps.extend(self.gaps_of_breakpoints().chain(self.gap_of_unwatched()));
+        gaps.extend(self.breakpoints.gap().into_iter().chain(self.gap_of_unwatched()));
         gaps
     }
 
@@ -264,6 +261,18 @@ impl Probing {
 
     fn is_done(&self) -> bool {
         self.host.as_ref().is_some_and(Host::is_done)
+    }
+
+    /// For those of hardware breakpoints. It must come before their thread is forgotten.
+    fn run_hits(&mut self) {
+        for (thread, count) in self.breakpoints.take_hits() {
+            self.host.iter_mut().for_each(|host| host.run_hits(self.prepared.watchpoints.all[0].run, thread, count));
+        }
+    }
+
+    fn end_breakpoints(&mut self) {
+        self.breakpoints.clear_all();
+        self.run_hits();
     }
 
     /// Once the script has ended.
@@ -415,9 +424,10 @@ impl Tool for Probing {
     }
 
     fn drain(&mut self, _: &mut dyn Sink) -> Pace {
-        let has_hits = self.run_hits();
+        self.breakpoints.poll();
+        self.run_hits();
         let Some(host) = &mut self.host else { return Pace::Idle };
-        let is_busy = host.drain() || has_hits;
+        let is_busy = host.drain();
         // An interval that is due before the next tick is waited for here, in steps that keep the supervisor prompt.
         let soon = host.until_next_interval().filter(|wait| *wait < TICK && !is_busy && !host.is_done());
         soon.into_iter().for_each(|wait| std::thread::sleep(wait.min(Duration::from_micros(200))));

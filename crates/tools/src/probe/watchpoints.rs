@@ -8,16 +8,17 @@ use model::{ModuleAddress, TargetAddress};
 use routine::library::Run;
 use routine::place::{Probe, Watched};
 use routine::watch::{Mode, WATCHES};
-use routine::{Diagnostic, Helper, Nanoseconds, Origin};
+use routine::{Diagnostic, Helper, Nanoseconds};
 use supervise::breakpoint::Breakpoint;
 
 use super::Prepared;
 
-/// What tells of a thread as it is at the hit. By the time that a hardware breakpoint is heard of, it has run on.
+/// What tells of the thread or the moment of a hit. A hardware breakpoint gives only their number, so that none is lost.
 #[rustfmt::skip]
-const MOMENTARY: [Helper; 14] = [
+const MOMENTARY: [Helper; 17] = [
     Helper::Read, Helper::ReadString, Helper::Gather, Helper::Stack, Helper::StackEnd, Helper::Address, Helper::OldValue,
-    Helper::Vector, Helper::ThreadPointer, Helper::DescriptorPath, Helper::Cpu, Helper::Name, Helper::UidGid, Helper::Parent,
+    Helper::Hit, Helper::Vector, Helper::ThreadPointer, Helper::DescriptorPath, Helper::Cpu, Helper::Name, Helper::UidGid,
+    Helper::Parent, Helper::PidTid, Helper::Clock,
 ];
 
 pub(super) struct Watchpoint {
@@ -29,6 +30,8 @@ pub(super) struct Watchpoint {
     pub range: Range<u64>,
     /// The names by which a program may have taken the variable out of its library.
     exported_as: Vec<String>,
+    /// The library's own code looks the name up too.
+    is_bound_late: bool,
 }
 
 #[derive(Default)]
@@ -41,6 +44,14 @@ pub(super) struct Watchpoints {
 
 pub(super) fn variable_at(module: &ModuleFile, address: ModuleAddress) -> Option<&Symbol> {
     module.symbols().filter(|it| it.address == address && it.kind == SymbolKind::Data).max_by_key(|it| it.size)
+}
+
+fn is_relocated(module: &ModuleFile, names: &[String]) -> bool {
+    module
+        .elf
+        .relocations()
+        .iter()
+        .any(|relocation| relocation.symbol.as_ref().is_some_and(|name| names.contains(name)))
 }
 
 impl Watchpoint {
@@ -56,7 +67,8 @@ impl Watchpoint {
                 (point.described.file, address.0..end, names.map(|symbol| symbol.name.clone()).collect())
             }
         };
-        Some(Self { run, mode: *mode, file, range, exported_as })
+        let is_bound_late = file.is_some_and(|file| is_relocated(&prepared.files[file].module, &exported_as));
+        Some(Self { run, mode: *mode, file, range, exported_as, is_bound_late })
     }
 
     /// Where the variable is in a module, which is the probed file of this index if it is one, and whether that is a
@@ -67,6 +79,8 @@ impl Watchpoint {
         }
         let is_copy = |it: &&Symbol| it.exported && it.kind == SymbolKind::Data && self.exported_as.contains(&it.name);
         let copy = module.elf.symbols.iter().filter(|_| is_program(&module.elf)).find(is_copy)?;
+        // Otherwise the two only share a name.
+        (self.is_bound_late || is_relocated(module, &self.exported_as)).then_some(())?;
         Some((copy.address.0..copy.address.0.saturating_add(self.range.end - self.range.start), true))
     }
 
@@ -98,23 +112,29 @@ impl Watchpoints {
         prepared.policy.admit(&[], time, origin)?;
         // Routines in the target would run ahead of the hits that came before them.
         let is_alone = |probe: &Probe| matches!(probe, Probe::Watch { .. }) || script::runs_in_informer(probe);
-        let is_by_processor = prepared.requests.iter().all(|request| is_alone(&request.probe))
-            && !prepared.mentions("args")
-            && all.iter().all(|watchpoint| watchpoint.suits_processor(prepared))
-            && (only_checking || Breakpoint::are_available(all.len()));
-        match origin_of(|mode| mode.executes).filter(|_| !is_by_processor) {
-            Some(origin) => Err(needs_processor(origin)),
-            None => Ok(Self { all, is_by_processor, time }),
+        let suits_processor = prepared.requests.iter().all(|request| is_alone(&request.probe))
+            && matches!(&all[..], [only] if only.suits_processor(prepared));
+        let obstacle = match suits_processor {
+            true if only_checking => None,
+            true => Breakpoint::try_one().err().map(|error| format!("the kernel offers none here: {error}")),
+            false => Some(
+                "that only counts, so it must be the one probe in the target, and ask nothing of the thread".into(),
+            ),
+        };
+        obstacle
+            .iter()
+            .for_each(|why| log::debug!("watchpoints work through sites, and not by a hardware breakpoint: {why}"));
+        match origin_of(|mode| mode.executes).zip(obstacle.as_ref()) {
+            Some((origin, why)) => Err(Diagnostic::new(
+                origin,
+                format!("the execution of an address needs a hardware breakpoint, but {why}"),
+                "use uprobe:FILE:ADDRESS, with the address that the file has",
+            )),
+            None => Ok(Self { all, is_by_processor: obstacle.is_none(), time }),
         }
     }
 
     pub fn need_sites(&self) -> bool {
         !self.all.is_empty() && !self.is_by_processor
     }
-}
-
-fn needs_processor(origin: Origin) -> Diagnostic {
-    let message = "the execution of an address needs a hardware breakpoint, and either there is none or the routines look \
-                   into the target, which has run on by then";
-    Diagnostic::new(origin, message, "use uprobe:FILE:ADDRESS, with the address that the file has")
 }

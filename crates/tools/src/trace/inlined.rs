@@ -74,7 +74,7 @@ impl Inlined {
                 );
             }
         }
-        doubts.iter().filter(|it| *it.1 != 0).for_each(|(name, &calls)| out.gap(inlined::doubt(module, name, calls)));
+        doubts.iter().for_each(|(name, &calls)| out.gap(inlined::doubt(module, name, calls)));
         sites.sort_by_key(|site| site.0);
         let (sites, names) = sites.into_iter().map(|(_, site, name)| (site, name)).unzip();
         Self { sites, names, hosts: hosts.into_keys().collect() }

@@ -64,6 +64,12 @@ fn access(instruction: &Instruction, used: &UsedMemory) -> Option<Access> {
         _ if instruction.is_ip_rel_memory_operand() => Origin::Module,
         _ => Origin::Zero,
     };
+    // The number of the bit moves the address.
+    if matches!(instruction.mnemonic(), Mnemonic::Bt | Mnemonic::Bts | Mnemonic::Btr | Mnemonic::Btc)
+        && instruction.op1_kind() == OpKind::Register
+    {
+        return None;
+    }
     let has_mask = instruction.op_mask() != Register::None
         || matches!(
             instruction.mnemonic(),

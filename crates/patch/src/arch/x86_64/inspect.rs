@@ -63,6 +63,20 @@ impl Inspect for X86_64 {
         decode(elf, address).mnemonic() == iced_x86::Mnemonic::Nop
     }
 
+    fn is_packed(elf: &Elf, address: ModuleAddress) -> bool {
+        let instruction = decode(elf, address);
+        let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
+        let has_vector =
+            (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_vector_register());
+        // Scalar code uses these too, to copy and to clear.
+        let is_plain =
+            ["xor", "and", "mov"].iter().any(|it| name.contains(it)) && !instruction.memory_size().is_packed();
+        has_vector
+            && !is_plain
+            && (name.trim_start_matches('v').starts_with('p')
+                || ["ps", "pd", "dqa", "dqu"].iter().any(|it| name.ends_with(it)))
+    }
+
     fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse> {
         let mut factory = InstructionInfoFactory::new();
         addresses.filter_map(move |at| super::accesses::memory_use(elf, &decode(elf, at), &mut factory))

@@ -109,6 +109,8 @@ enum Callee {
     Link,
     /// Notes a hit of this watchpoint, by an access from rax to rcx that may be masked. Changes no register.
     Hit(usize, bool),
+    /// Looks at a hit that is still pending at a later access.
+    Abandoned,
     /// Finds or adds a key.
     Insert(MapId),
 }
@@ -147,6 +149,7 @@ impl<'a> Linker<'a> {
                 Callee::Fetch { is_text } => self.fetch(a, is_text)?,
                 Callee::Peek => self.peek(a)?,
                 Callee::Hit(watch, is_masked) => self.note_hit(a, watch, is_masked)?,
+                Callee::Abandoned => self.drop_abandoned(a)?,
                 Callee::Link => self.fill_tables(a)?,
                 Callee::Insert(map) => self.insert(a, map)?,
             }

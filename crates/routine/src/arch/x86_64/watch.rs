@@ -61,8 +61,11 @@ impl Linker<'_> {
 
     /// The whole site before an instruction.
     pub(super) fn access(&mut self, a: &mut CodeAssembler, file: usize, access: Access, watches: u16) -> Emitted {
-        let [done] = a.labels();
-        asm! { a; mov(self.block.area_word(field!(site)), rcx); push(rax); lahf(); seto(al); push(rax); }
+        let ([done, settled], settle) = (a.labels(), self.label(a, Callee::Abandoned));
+        asm! { a;
+            mov(self.block.area_word(field!(site)), rcx); push(rax); lahf(); seto(al); push(rax);
+            cmp(self.block.area_word(field!(pending)), 0); je(settled); call(settle); bind(settled);
+        }
         match access.base {
             Some(base) => {
                 self.own_register(a, rax, base)?;
@@ -100,6 +103,20 @@ impl Linker<'_> {
         Ok(())
     }
 
+    /// Drops a hit whose instruction has not ended, if another one runs at its depth: a handler has jumped away from a
+    /// fault. Changes rax and rcx.
+    pub(super) fn drop_abandoned(&self, a: &mut CodeAssembler) -> Emitted {
+        let (block, [done]) = (self.block, a.labels());
+        asm! { a;
+            mov(rax, block.area_word(field!(site))); cmp(block.area_word(field!(site_of_hit)), rax); je(done);
+            lea(rax, ptr(rsp + (8 + PUSHED + block.frame as i32 + STACK_DRIFT))); sub(rax, block.area_word(field!(stack)));
+            cmp(rax, 2 * STACK_DRIFT); ja(done); mov(block.area_word(field!(pending)), 0);
+        }
+        block.count(a, offset_of!(Region, lost_hits))?;
+        asm! { a; bind(done); ret(); }
+        Ok(())
+    }
+
     /// Reads a watchpoint's bytes into a `Value` of the area. Changes what a helper may.
     fn read_value(&mut self, a: &mut CodeAssembler, watch: usize, value: usize) -> Emitted {
         let ([start, end], read) = (self.range(watch), self.general(a, Helper::Read));
@@ -119,10 +136,10 @@ impl Linker<'_> {
             let own_stack = 8 * (saved.len() as i32 + 1) + PUSHED + block.frame as i32;
             asm! { a;
                 mov(self.detail(Detail::Address), rax); sub(rcx, rax); mov(self.detail(Detail::Size), rcx);
-                lea(rax, ptr(rsp + own_stack)); mov(block.area_word(field!(stack)), rax);
                 mov(block.area_word(field!(is_masked)), i32::from(is_masked));
-                mov(rax, block.area_word(field!(site))); cmp(site_of_hit, rax); mov(site_of_hit, rax); je(fresh);
-                cmp(pending, 0); je(fresh); mov(pending, 0);
+                lea(rcx, ptr(rsp + own_stack)); mov(rdx, rcx); xor(rdx, block.area_word(field!(stack))); mov(block.area_word(field!(stack)), rcx);
+                mov(rax, block.area_word(field!(site))); mov(rcx, rax); xor(rcx, site_of_hit); mov(site_of_hit, rax);
+                or(rcx, rdx); jz(fresh); cmp(pending, 0); je(fresh); mov(pending, 0);
             }
             block.count(a, offset_of!(Region, lost_hits))?;
             asm! { a; bind(fresh); or(pending, 1 << watch); }

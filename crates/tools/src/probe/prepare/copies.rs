@@ -17,6 +17,17 @@ const NEVER_RETURNS: &str = "an inlined call has no return to probe";
 const OTHER_REGISTERS: &str = "an object reads registers, and an inlined call has its arguments elsewhere";
 
 impl Prepared {
+    /// What holds for any probe on inlined calls, if there is one.
+    pub fn caveat(&self) -> Option<String> {
+        let wanted = self.files.iter().flat_map(|file| &file.sites.wanted).flat_map(|wanted| &wanted.points);
+        let copies = wanted.map(|&point| &self.points[point].described).filter(|point| point.is_inlined);
+        let names: BTreeSet<_> = copies.map(|point| format!("`{}`", os_text(&point.function))).collect();
+        let list = Some(some_of(names.into_iter(), ", ")).filter(|list| !list.is_empty())?;
+        Some(format!(
+            "The probes count the inlined calls of {list} that the compiler has kept. It may have merged or dropped some."
+        ))
+    }
+
     /// Takes those out of `placed` that would give wrong figures. `requests` are those that name the module.
     pub(super) fn settle_copies(
         &self,

@@ -99,6 +99,16 @@ impl WatchSites {
                     ));
                 }
             }
+            // A thread that informer attaches to may be past the entry for good. These need not all succeed.
+            for (bit, &function) in (doubts.len()..).zip(self.unwatched.keys()) {
+                let stores = self.sites.iter().filter(|site| site.1 == function && site.0.trigger == Trigger::Always);
+                let within =
+                    stores.map(|site| site.0.address).chain(analysis.return_addresses(&analysis.functions[function]));
+                all.extend(
+                    within
+                        .map(|address| Site::always(address, EntryPoint::CallLibrary, self.tripwires[bit % TRIPWIRES])),
+                );
+            }
             outcomes = planner.place(&all).to_vec();
             let unguarded =
                 ways.iter().zip(&outcomes[first..]).filter_map(|(&it, outcome)| Some((it, outcome.err()?.to_string())));

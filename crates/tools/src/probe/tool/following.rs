@@ -87,7 +87,7 @@ impl Probing {
         let watchpoints = &self.prepared.watchpoints;
         space.describe(Memory(block.area()), &watchpoints.all);
         if watchpoints.is_by_processor && !self.is_done() {
-            self.breakpoints.set(thread, &watchpoints.all, &space.watched(&watchpoints.all));
+            self.breakpoints.set(thread, space.watched(&watchpoints.all).swap_remove(0), watchpoints.all[0].mode);
         }
     }
 
@@ -112,7 +112,6 @@ impl Probing {
     }
 
     pub(super) fn module_unloaded(&mut self, space: SpaceId, module: &LoadedModule) {
-        self.run_hits();
         if self.prepared.may_read_thread_locals() && module.file.elf.thread_local(0).is_some() {
             self.spaces.entry(space).or_default().has_freed_thread_block = true;
         }
