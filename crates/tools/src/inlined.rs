@@ -88,7 +88,14 @@ impl Host {
     pub fn with_start_found(&self, mut call: InlinedCall) -> InlinedCall {
         // In a vectorised loop, one round makes several calls.
         let is_in_loop = |entry| self.reached(self.next.get(entry).map_or(&[], |next| next), |_| false).contains(entry);
-        call.is_doubtful |= self.packed.iter().any(|it| is_in(&call, it)) && call.entries.iter().any(is_in_loop);
+        let straight_on = |&entry: &ModuleAddress| {
+            let next = |at: &ModuleAddress| {
+                self.next.get(at).filter(|next| next.len() == 1).map(|next| next[0]).filter(|next| next > at)
+            };
+            std::iter::successors(Some(entry), next)
+        };
+        let is_vectorised = |entry| straight_on(entry).any(|it| self.packed.contains(&it)) && is_in_loop(entry);
+        call.is_doubtful |= call.entries.iter().any(is_vectorised);
         if call.is_marked {
             return call;
         }

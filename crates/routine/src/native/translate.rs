@@ -226,7 +226,11 @@ impl Translator<'_> {
             if let (Step::Load(size, address), Some(&table)) = (step, self.paths.lookups.get(&(number, index))) {
                 self.expect_within(table, *size, made[*address]);
             }
-            made.push(self.step(step, &made));
+            let value = self.step(step, &made);
+            // `strcmp` and its kin name a byte several times, and mean one read.
+            self.bounded
+                .extend(matches!((step, instruction.address.base), (Step::Load(..), Base::Import(_))).then_some(value));
+            made.push(value);
         }
         made
     }
