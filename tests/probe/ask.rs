@@ -152,6 +152,8 @@ fn system_calls_and_errors(scratch: &Scratch) {
     );
     let first = ask(scratch, "syscalls --top 1 -- sleep 0.3");
     assert_holds(&first, " 1 0 clock_nanosleep\n");
+    assert!(!first.contains("did not return"), "{first}");
+    assert_holds(&ask(scratch, "syscalls -- env true"), "whose time is not counted: 1\n");
     let errors = ask(scratch, "errors -- ./program 9>inherited");
     ["\n3 chdir No such file or directory (2)\n", "\n1 chdir Not a directory (20)\n"]
         .iter()

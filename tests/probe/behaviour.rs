@@ -151,8 +151,14 @@ fn the_targets_text_stays_text(scratch: &Scratch) {
     assert_eq!(first["data"], "a\x1b\x7f\u{9b}\u{202e}\u{2066}z greet\u{202e}\n");
 }
 
+fn the_user_has_a_name(scratch: &Scratch) {
+    let printed = scratch.succeed("informer probe -q -e 'begin { print(username); }'");
+    assert_eq!(printed.trim(), scratch.succeed("id -un").trim());
+}
+
 pub fn trials() -> Vec<Trial> {
     crate::trials![
+        the_user_has_a_name,
         whole_output,
         exit_leaves_the_program_running,
         a_full_ring_is_counted,

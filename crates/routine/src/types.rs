@@ -218,7 +218,8 @@ impl Records {
             Type::Chars(length) => format!("char[{length}]"),
             Type::Record(id) => self[*id].name.clone(),
             Type::Mangled(_) => "demangled name".into(),
-            Type::String { .. } | Type::Username => "string".into(),
+            Type::String { .. } => "string".into(),
+            Type::Username => "username".into(),
             Type::Buffer(_) => "buffer".into(),
             Type::Tuple(elements) => {
                 let spelled = |Element { name, kind }: &Element| {

@@ -31,6 +31,8 @@ pub enum Returned {
     Unknown,
     /// Of this size, in the first vector register.
     Float(u8),
+    /// Such as a `long double`, or a struct of floating-point numbers.
+    Unreadable,
     Other,
 }
 

@@ -135,7 +135,7 @@ impl Arguments {
         let is_file = |word: &String| word == "-" || word.ends_with(".bt") || Path::new(word).is_file();
         (self.list && script.is_none() && !words.first().is_some_and(is_file)).then(|| {
             *script = Some(String::new());
-            words.pop().unwrap_or("*".into())
+            if words.is_empty() { "*".into() } else { std::mem::take(words).join(",") }
         })
     }
 }

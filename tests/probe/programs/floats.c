@@ -10,9 +10,13 @@
  * prints: 3703.4534…
  * prints: 3.500
  * prints: @: 3703
- * probe: ur:./floats:half, ur:./floats:main { @[func] = retval * 0; }
- * prints: @[half]: 0
+ * probe: ur:./floats:half, ur:./floats:main { @[func] = retval; }
  * prints: @[main]: 0
+ * prints: @[half]: 3
+ * warns: a floating-point retval is rounded toward zero
+ * probe: ur:./floats:wide { print(retval); }
+ * prints: 0
+ * warns: retval is taken as 0
  * probe: ur:./floats:half { @ = hist(retval); }
  * refused: cast it to an integer type
  * probe: ur:./floats:main { printf("%f\n", retval); }
@@ -35,7 +39,10 @@ __attribute__((weak)) double scale(int count, double by, float share, struct poi
 
 __attribute__((weak)) float half(int whole) { return whole / 2.0f; }
 
+__attribute__((noipa)) long double wide(void) { return 6; }
+
 int main(void) {
+    wide();
     const double tiny[] = {1e-300, -INFINITY};
     printf("%f\n", scale(3, 1234.5678, 0.25f, (struct point){1.5f, -2}, tiny));
     printf("%f\n", half(7));

@@ -262,6 +262,20 @@ impl State {
                 .all(|(mine, theirs)| mine.start == theirs.start && same(&mine.value, &theirs.value))
     }
 
+    /// Whether a number has got further from those that it is related to, as a pointer does from its array's start.
+    pub fn has_moved(&self, other: &Self) -> bool {
+        let spills =
+            self.stack.spills.iter().zip(other.stack.spills.iter()).map(|(mine, theirs)| (&mine.value, &theirs.value));
+        let steps = self.values().zip(other.values()).chain(spills).filter_map(|pair| match pair {
+            (&Value::Number { id: id @ 1.., delta, .. }, &Value::Number { id: same, delta: now, .. }) if id == same => {
+                Some((id, now.wrapping_sub(delta)))
+            }
+            _ => None,
+        });
+        let mut first_steps = rustc_hash::FxHashMap::default();
+        steps.into_iter().any(|(id, step)| *first_steps.entry(id).or_insert(step) != step)
+    }
+
     fn values(&self) -> impl Iterator<Item = &Value> {
         self.registers.iter().chain(&self.saved)
     }

@@ -209,7 +209,7 @@ impl<'a> Walk<'a> {
     /// Refuses a loop early if it shows no sign of ending, which spares following it to the limit.
     fn go_round(&mut self, last: &mut Round, states: &[State]) -> Verdict<()> {
         let repeats = last.states.len() == states.len()
-            && last.states.iter().zip(states).all(|(before, now)| before.repeats(now));
+            && last.states.iter().zip(states).all(|(before, now)| before.repeats(now) && !before.has_moved(now));
         if repeats || (last.count > PATIENCE && last.bounded_tests == self.bounded_tests) {
             return self.refuse_loop(self.open_loop.unwrap_or(self.at), "nothing bounds this loop");
         }

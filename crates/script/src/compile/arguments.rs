@@ -318,12 +318,25 @@ impl Compiler<'_> {
     pub(super) fn returned(&mut self) -> Outcome<Value> {
         if !matches!(self.probe(), Probe::Code { on_return: true, .. }) {
             return self.refuse("`retval` belongs to a uretprobe", "use one, or args.ret in a sys_exit tracepoint");
-        } else if let Returned::Float(size) = self.group.1.returned
-            && self.group.1.returns_only_floats
-        {
-            return self.vector(0, &Type::Float(size));
         }
-        self.located("retval", &Type::UNSIGNED, &Location::Register(Word::RESULT))
+        match self.group.1.returned {
+            Returned::Float(size) if self.group.1.returns_only_floats => self.vector(0, &Type::Float(size)),
+            // The routine's maps must have one type for all its functions.
+            Returned::Float(size) => {
+                self.caution(
+                    self.code.origin,
+                    "a floating-point retval is rounded toward zero, since other functions here return integers",
+                );
+                self.vector(0, &Type::Float(size)).and_then(|float| self.truncate(&float, size))?;
+                Ok(Value::result(Type::UNSIGNED))
+            }
+            Returned::Unreadable => {
+                self.warn(Mishap::UnreadableResult);
+                self.code.set(R0, 0);
+                Ok(Value::result(Type::UNSIGNED))
+            }
+            _ => self.located("retval", &Type::UNSIGNED, &Location::Register(Word::RESULT)),
+        }
     }
 
     fn parameters(&self) -> Outcome<Vec<Parameter>> {

@@ -412,7 +412,8 @@ impl Printer {
     fn rows(&mut self, view: &View, rows: &[(i128, Value, Shown)]) {
         let (name, keyed) = (hex_escape(&view.name), matches!(view.storage, Storage::Keyed(_)));
         let text = |(_, key, shown): &(i128, Value, Shown)| {
-            let head = if keyed { format!("{name}[{}]:", key.as_key(", ")) } else { format!("{name}:") };
+            let head =
+                if keyed { format!("{name}[{}]:", key.as_key(", ", Value::to_string)) } else { format!("{name}:") };
             match shown {
                 Shown::Value(value) => format!("{head} {value}\n"),
                 Shown::Series(plot) => format!("{head}\n{}\n", plot.text()),
@@ -428,10 +429,8 @@ impl Printer {
                 Shown::Histogram(histogram) => histogram.json(),
             };
             let key = match (key, &view.storage) {
-                (Value::Record(fields), Storage::Keyed(Type::Tuple(_))) => {
-                    format!("{{{}}}", joined(fields, ",", |(name, value)| format!(".{name}={value}")))
-                }
-                _ => key.as_key(","),
+                (Value::Record(_), Storage::Keyed(Type::Tuple(_))) => key.without_spaces(),
+                _ => key.as_key(",", Value::without_spaces),
             };
             if keyed { format!("{}: {value}", quoted(&key)) } else { value }
         };

@@ -191,8 +191,19 @@ impl Value {
     }
 
     /// A key of several parts has no parentheses.
-    pub fn as_key(&self, separator: &str) -> String {
-        if let Self::Tuple(parts) = self { joined(parts, separator, Self::to_string) } else { self.to_string() }
+    pub fn as_key(&self, separator: &str, spell: fn(&Self) -> String) -> String {
+        if let Self::Tuple(parts) = self { joined(parts, separator, spell) } else { self.to_string() }
+    }
+
+    /// As a part of a key in JSON.
+    pub fn without_spaces(&self) -> String {
+        match self {
+            Self::Tuple(parts) => format!("({})", joined(parts, ",", Self::without_spaces)),
+            Self::Record(fields) => {
+                format!("{{{}}}", joined(fields, ",", |(name, it)| format!(".{name}={}", it.without_spaces())))
+            }
+            _ => self.to_string(),
+        }
     }
 
     /// Adds the numbers of another thread's value to those of this one.

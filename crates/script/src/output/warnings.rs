@@ -21,6 +21,7 @@ pub enum Mishap {
     NoThreadLocal,
     NoCommand,
     LackingArgument,
+    UnreadableResult,
     Abandoned,
     /// Of an array in the target.
     IndexOutside,
@@ -52,6 +53,9 @@ impl Mishap {
             Self::NoParent => "the parent's id cannot be asked for: it is taken as 0",
             Self::NoThreadLocal => "the thread's own variable cannot be found: its address is taken as 0",
             Self::LackingArgument => "the compiler has not kept this argument of an inlined call: it is taken as 0",
+            Self::UnreadableResult => {
+                "the function's result is no integer, pointer, float or double: retval is taken as 0"
+            }
             Self::NoCommand => "cpid is 0, since informer has started no command",
             Self::IndexOutside => "array index out of bounds: the value is whatever lies outside the array",
             Self::OwnIndexOutside => "array index out of bounds: the value is taken as 0",

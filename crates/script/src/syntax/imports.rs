@@ -36,6 +36,11 @@ pub(super) fn script(
     Ok(())
 }
 
+/// Of a path, so that `./a.bt` is `a.bt`.
+fn parts(path: &str) -> impl Iterator<Item = &str> {
+    path.split('/').filter(|part| *part != ".")
+}
+
 fn import(
     preprocessor: &mut Preprocessor,
     find: Option<&FindHeader>,
@@ -50,7 +55,7 @@ fn import(
         return refuse(origin, "there are too many imports", "join some of the files");
     }
     let found = finder(name).or_else(|why| refuse(origin, why, "give its path from the script's folder"))?;
-    if preprocessor.sources.iter().any(|known| known.name == found.name) {
+    if preprocessor.sources.iter().any(|known| parts(&known.name).eq(parts(&found.name))) {
         return Ok(());
     }
     preprocessor.sources.push(found);

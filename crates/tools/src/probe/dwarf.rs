@@ -106,7 +106,13 @@ impl Debug {
     pub fn returned(&self, analysis: &Analysis, address: ModuleAddress) -> Option<Returned> {
         let Some(result) = self.signature(analysis, address)?.result else { return Some(Returned::Other) };
         let is_float = matches!(result.kind.kind, Kind::Float) && matches!(result.kind.size, 4 | 8);
-        Some(if is_float { Returned::Float(result.kind.size as u8) } else { Returned::Other })
+        let is_elsewhere =
+            |piece: &location::Piece| matches!(piece.source.storage, Storage::Vector(_) | Storage::Extended);
+        Some(match &result.location {
+            _ if is_float => Returned::Float(result.kind.size as u8),
+            location::Location::Direct(pieces) if pieces.first().is_some_and(is_elsewhere) => Returned::Unreadable,
+            _ => Returned::Other,
+        })
     }
 
     pub fn named_types(&self, name: &str, address: Option<ModuleAddress>, records: &mut Records) -> Vec<Type> {

@@ -1,6 +1,7 @@
 //! What the printer asks of the system: the names of addresses and users, dates and files.
 
 use std::io::Read;
+use std::os::unix::fs::OpenOptionsExt;
 
 use debuginfo::Frame;
 use engine::{LoadedModule, ModuleMap};
@@ -76,7 +77,9 @@ impl World for Names {
 
     fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String> {
         let (mut bytes, most) = (Vec::new(), self.max_cat_bytes as usize);
-        let read = std::fs::File::open(path).and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
+        // A pipe with no writer would hold informer up for good.
+        let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
+        let read = file.and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
         bytes.truncate(most);
         read.map(|length| (bytes, length > most)).map_err(|error| error.to_string())
     }

@@ -150,6 +150,8 @@ fn surveyed<T>(
         stamps.borrow_mut().push(Stamp::of(&path));
         let found = if path.is_dir() {
             imports_of(&path, name)
+        } else if path.exists() && !path.is_file() {
+            Err("it is not a plain file".into())
         } else {
             read(&path, script::MAX_SIZE).map(|bytes| source(&path, &bytes))
         };

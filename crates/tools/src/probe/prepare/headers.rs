@@ -52,7 +52,10 @@ impl Preprocessor {
     pub fn run(&self, source: &str) -> Option<Result<String, String>> {
         // The compiler would read a device without end, and wait for a pipe.
         let mut named = source.lines().filter_map(|line| line.strip_prefix("#include <")?.strip_suffix('>'));
-        let is_special = |name: &&str| Path::new(SYSTEM_FOLDER).join(name).metadata().is_ok_and(|it| !it.is_file());
+        let is_special = |name: &&str| {
+            let folders = self.folders.iter().map(PathBuf::as_path).chain([Path::new(SYSTEM_FOLDER)]);
+            folders.into_iter().find_map(|folder| folder.join(name).metadata().ok()).is_some_and(|it| !it.is_file())
+        };
         if let Some(name) = named.find(is_special) {
             return Some(Err(format!("{name:?} is not a plain file")));
         }
