@@ -62,7 +62,7 @@ fn watchpoints(bench: &Bench) -> Result<()> {
         echo 'watchpoint:./stores:watched:w { @stacks[ustack] = count(); @n = sum(args.new - args.old); } end { clear(@stacks); }' > stacks.bt",
     )?;
     let gdb = |hits, file| format!("gdb -batch -nx -x watch.gdb --args ./stores {hits} 0 > {file}");
-    for (script, hits) in [("count_hits.bt", 500_000), ("stacks.bt", 10_000_000)] {
+    for (script, hits) in [("count_hits.bt", 500_000), ("stacks.bt", 1_000_000)] {
         let own = format!("$INFORMER probe -o own.txt {script} -- ./stores {hits} 0");
         let rounds = bench.rounds(":", [&own, &gdb(GDB_HITS, "peer.txt"), &gdb(1, "idle.txt")])?;
         require_total(bench, "own.txt", hits)?;

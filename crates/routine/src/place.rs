@@ -143,6 +143,21 @@ impl Code {
 }
 
 impl Probe {
+    /// The first part of its name, in full.
+    pub fn kind(&self) -> &'static str {
+        match self {
+            Self::Begin => "begin",
+            Self::End => "end",
+            Self::Interval(_) => "interval",
+            Self::Profile(_) => "profile",
+            Self::Code { on_return: false, .. } => "uprobe",
+            Self::Code { on_return: true, .. } => "uretprobe",
+            Self::Usdt { .. } => "usdt",
+            Self::Watch { .. } => "watchpoint",
+            Self::SystemCall { .. } | Self::Absent { .. } => "tracepoint",
+        }
+    }
+
     /// The file as it is written, if it names one.
     pub fn file(&self) -> Option<&str> {
         match self {

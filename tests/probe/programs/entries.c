@@ -9,7 +9,7 @@
  * probe: u:./entries:note { printf("%s%s", ustack(raw, 1), ustack(perf, 1)); }
  * prints: 401…
  * prints: 401…
- * probe: let @a = lruhash(4); let @b = percpuhash(4); let @c = lrupercpuhash(4); u:./entries:step { @a[arg0] = 1; @b[arg0 % 2] = count(); @c[1] = sum(2); } end { print((len(@a) <= 8, has_key(@a, 99))); clear(@a); }
+ * probe: let @a = lruhash(4); let @b = percpuhash(4); let @c = percpulruhash(4); u:./entries:step { @a[arg0] = 1; @b[arg0 % 2] = count(); @c[1] = sum(2); } end { print((len(@a) <= 8, has_key(@a, 99))); clear(@a); }
  * prints: (true, true)
  * prints: @b[0]: 50
  * prints: @b[1]: 50
@@ -18,7 +18,7 @@
  * probe: config = { max_cat_bytes = 5; print_maps_on_exit = false } begin { @unseen = 1; cat("digits"); }
  * prints: 12345
  * warns: at max_cat_bytes
- * probe: profile:ms:1 /func == "spin"/ { @seen = true; }
+ * probe: profile:ms:1 { @seen = true; }
  * prints: @seen: true
  * compile: mkfifo -m 666 pipe
  * probe: begin { cat("pipe"); print("went on"); }

@@ -272,16 +272,7 @@ fn group(script: &Script, points: &[Point], target: &dyn Target, records: &mut R
 
 /// The kind of probe, as `probetype` names it.
 fn provider(probe: &Probe) -> &'static str {
-    match probe {
-        Probe::Begin | Probe::End => "special",
-        Probe::Interval(_) => "interval",
-        Probe::Profile(_) => "profile",
-        Probe::Code { on_return: false, .. } => "uprobe",
-        Probe::Code { on_return: true, .. } => "uretprobe",
-        Probe::Usdt { .. } => "usdt",
-        Probe::Watch { .. } => "watchpoint",
-        Probe::SystemCall { .. } | Probe::Absent { .. } => "tracepoint",
-    }
+    if matches!(probe, Probe::Begin | Probe::End) { "special" } else { probe.kind() }
 }
 
 impl<'a> Compiler<'a> {

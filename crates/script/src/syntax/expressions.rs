@@ -3,24 +3,10 @@
 use routine::Origin;
 use rustc_hash::FxHashSet;
 
-use super::lexer::Kind;
+use super::lexer::{Kind, LEVELS};
 use super::parser::Parser;
 use super::{Expression, Form};
 use crate::refusal::{Outcome, refuse};
-
-/// From the loosest to the tightest.
-const LEVELS: [&[&str]; 10] = [
-    &["||"],
-    &["&&"],
-    &["|"],
-    &["^"],
-    &["&"],
-    &["==", "!="],
-    &["<", "<=", ">", ">="],
-    &["<<", ">>"],
-    &["+", "-"],
-    &["*", "/", "%"],
-];
 
 impl Parser<'_> {
     fn node(&self, start: Origin, form: Form) -> Expression {

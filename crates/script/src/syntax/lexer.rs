@@ -4,6 +4,20 @@ use routine::{Origin, Source};
 
 use crate::refusal::{Outcome, refuse};
 
+/// The binary operators, from the loosest to the tightest.
+pub(super) const LEVELS: [&[&str]; 10] = [
+    &["||"],
+    &["&&"],
+    &["|"],
+    &["^"],
+    &["&"],
+    &["==", "!="],
+    &["<", "<=", ">", ">="],
+    &["<<", ">>"],
+    &["+", "-"],
+    &["*", "/", "%"],
+];
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) enum Kind {
     Number(u64),

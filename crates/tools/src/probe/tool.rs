@@ -263,18 +263,6 @@ impl Probing {
         self.host.as_ref().is_some_and(Host::is_done)
     }
 
-    /// For those of hardware breakpoints. It must come before their thread is forgotten.
-    fn run_hits(&mut self) {
-        for (thread, count) in self.breakpoints.take_hits() {
-            self.host.iter_mut().for_each(|host| host.run_hits(self.prepared.watchpoints.all[0].run, thread, count));
-        }
-    }
-
-    fn end_breakpoints(&mut self) {
-        self.breakpoints.clear_all();
-        self.run_hits();
-    }
-
     /// Once the script has ended.
     fn end_command(&mut self) {
         let lives = |pid: &Pid| self.spaces.values().any(|space| space.process == *pid && !space.threads.is_empty());

@@ -5,21 +5,7 @@ use routine::{Diagnostic, Origin};
 use super::defines::Defines;
 use crate::refusal::{Outcome, refuse};
 use crate::syntax::MAX_DEPTH;
-use crate::syntax::lexer::{Kind, Token, tokens};
-
-/// From the loosest to the tightest.
-const OPERATORS: [&[&str]; 10] = [
-    &["||"],
-    &["&&"],
-    &["|"],
-    &["^"],
-    &["&"],
-    &["==", "!="],
-    &["<", ">", "<=", ">="],
-    &["<<", ">>"],
-    &["+", "-"],
-    &["*", "/", "%"],
-];
+use crate::syntax::lexer::{Kind, LEVELS, Token, tokens};
 
 pub(super) fn holds(text: &str, origin: Origin, defines: &mut Defines) -> Outcome<bool> {
     let written = tokens(text, origin, false).map_err(|error| Diagnostic { origin, ..error })?;
@@ -67,7 +53,7 @@ impl Reader<'_> {
     }
 
     fn binary(&mut self, level: usize, depth: u32) -> Option<i64> {
-        let Some(marks) = OPERATORS.get(level) else { return self.unary(depth) };
+        let Some(marks) = LEVELS.get(level) else { return self.unary(depth) };
         let mut left = self.binary(level + 1, depth)?;
         while let Some(mark) = self.accept(marks) {
             let right = self.binary(level + 1, depth)?;

@@ -72,22 +72,6 @@ pub(super) fn open_files(requests: &[Request], options: &Options) -> Result<Open
     Ok((opened, named, file_patterns))
 }
 
-/// The kind of a probe in full, and the rest as it is written.
-fn kind_and_place(request: &Request) -> (&'static str, &str) {
-    let kind = match request.probe {
-        Probe::Begin => "begin",
-        Probe::End => "end",
-        Probe::Interval(_) => "interval",
-        Probe::Profile(_) => "profile",
-        Probe::Code { on_return: false, .. } => "uprobe",
-        Probe::Code { on_return: true, .. } => "uretprobe",
-        Probe::Usdt { .. } => "usdt",
-        Probe::Watch { .. } => "watchpoint",
-        _ => "tracepoint",
-    };
-    (kind, request.text.split_once(':').map_or(&request.text, |(_, place)| place))
-}
-
 /// In the unit that is written, and otherwise in microseconds.
 fn period_name(nanoseconds: u64, written: &str) -> String {
     match written.split_once(':') {
@@ -152,7 +136,8 @@ impl<'a> Survey<'a> {
             },
             place: None,
         };
-        let (kind, written) = kind_and_place(request);
+        let (kind, written) =
+            (request.probe.kind(), request.text.split_once(':').map_or(&*request.text, |(_, place)| place));
         let skipped = (request.origin, format!("No matches for {kind} {written}. Skipping."));
         let (file, function) = match &request.probe {
             Probe::Absent { message, help } => {

@@ -140,6 +140,18 @@ impl Probing {
         }
     }
 
+    /// For those of hardware breakpoints. It must come before their thread is forgotten.
+    pub(super) fn run_hits(&mut self) {
+        for (thread, count) in self.breakpoints.take_hits() {
+            self.host.iter_mut().for_each(|host| host.run_hits(self.prepared.watchpoints.all[0].run, thread, count));
+        }
+    }
+
+    pub(super) fn end_breakpoints(&mut self) {
+        self.breakpoints.clear_all();
+        self.run_hits();
+    }
+
     pub(super) fn thread_ended(&mut self, tid: Pid) {
         self.breakpoints.clear(tid);
         self.run_hits();
