@@ -58,6 +58,7 @@ pub fn object(input: &[u8]) {
 /// The interpreter checks each access and the time, so it fails if the verifier has let through what is unsafe.
 fn run(program: &Program, outputs: Outputs) -> Result<(), Diagnostic> {
     let verified = Arc::new(routine::verify(program)?);
+    let program = verified.program();
     let (layout, routines) = (verified.layout(), 0..program.routines.len());
     let site = |routine| Site { position: Position::Anywhere, step: Step::Run(vec![Run { routine, cookie: 0 }]) };
     Native::library(&verified, BLOCK, &routines.clone().map(site).collect::<Vec<_>>())
