@@ -36,8 +36,8 @@ fn compare(bench: &Bench, script: &str, program: &str, (hits, pair): (u64, u64),
 
 fn native_counter(bench: &Bench, hits: u64) -> Result<()> {
     bench.shell(
-        "$INFORMER probe --header > informer.h && cc -O2 -g -I. -c $WORKLOADS/counter.c -o native.o
-        clang -O2 -g -target bpf -I. -c $WORKLOADS/counter.c -o ebpf.o",
+        "cc -O2 -g -c $WORKLOADS/counter.c -o native.o
+        clang -O2 -g -target bpf -c $WORKLOADS/counter.c -o ebpf.o",
     )?;
     let plain = format!("./calls {hits}");
     let probed = |kind| format!("$INFORMER probe -o {kind}.txt {kind}.o -- {plain}");

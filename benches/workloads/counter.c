@@ -1,9 +1,7 @@
 /* A routine that counts the calls of `step` in calls.c. It builds as eBPF and as a native object. */
-#include "informer.h"
-
 unsigned long n;
 
-SEC("uprobe/./calls:step") int count(struct pt_regs *registers) {
+__attribute__((section("uprobe/./calls:step"))) int count(void *registers) {
     __sync_fetch_and_add(&n, 1);
     return 0;
 }

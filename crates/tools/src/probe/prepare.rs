@@ -6,6 +6,7 @@ mod judge;
 mod late;
 mod listing;
 mod survey;
+mod watching;
 
 use std::cell::RefCell;
 use std::io::Read;

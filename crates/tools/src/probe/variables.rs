@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use binary::Symbol;
+use binary::{Symbol, SymbolKind};
+use engine::ModuleFile;
 use model::ModuleAddress;
 use patch::Analysis;
 use patch::arch::{Inspect, Native};
@@ -11,6 +12,10 @@ use super::files::ProbedFile;
 
 fn only<T>(mut items: impl Iterator<Item = T>) -> Option<T> {
     items.next().filter(|_| items.next().is_none())
+}
+
+pub(super) fn variable_at(module: &ModuleFile, address: ModuleAddress) -> Option<&Symbol> {
+    module.symbols().filter(|it| it.address == address && it.kind == SymbolKind::Data).max_by_key(|it| it.size)
 }
 
 /// The symbols of one name in a file.

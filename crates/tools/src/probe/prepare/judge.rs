@@ -24,7 +24,7 @@ impl Prepared {
         Nanoseconds(self.verified.worst_time(run.routine).0.saturating_add(if is_call { CHOICE_OF_CALL } else { 0 }))
     }
 
-    pub(in crate::probe) fn sum(&self, runs: &[Run]) -> u64 {
+    pub(super) fn sum(&self, runs: &[Run]) -> u64 {
         runs.iter().fold(0, |sum, run| sum.saturating_add(self.verified.worst_time(run.routine).0))
     }
 

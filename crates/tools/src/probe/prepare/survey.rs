@@ -11,8 +11,7 @@ use script::{Missing, Parameter, Returned, Target};
 
 use crate::probe::files::{self, FilePattern, Found, ProbedFile};
 use crate::probe::points::{self, Miss, Point};
-use crate::probe::variables::Namesakes;
-use crate::probe::watchpoints::variable_at;
+use crate::probe::variables::{Namesakes, variable_at};
 use crate::probe::{NameFilter, Options};
 
 const MAX_POINTS: usize = 1_000_000;
