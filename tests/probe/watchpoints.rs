@@ -144,6 +144,23 @@ fn code_that_takes_no_site_is_told_once_it_runs(scratch: &Scratch) {
     );
 }
 
+fn so_is_code_that_was_running_at_the_attach(scratch: &Scratch) {
+    let source = r#"
+        #include <stdio.h>
+        char letter;
+        volatile char round;
+        int main(void) {
+            puts("ready"), fflush(stdout);
+            for (;; round++) { char *place = &letter; __asm__ volatile("addr32 stosb" : "+D"(place)); }
+        }"#;
+    scratch.write("endless.c", source);
+    scratch.build("cc -O2 -w -no-pie endless.c -o endless");
+    scratch.with_running("./endless", |pid| {
+        let script = "w:./endless:letter:w { @ = args.new; } w:./endless:round:w /@n++ == 2/ { exit(); }";
+        assert_holds(&scratch.run(&format!("informer probe -p {pid} -e '{script}'")).err, "main in endless");
+    });
+}
+
 /// Some loads in the loader's `strcmp` may take no site, so there may be a gap.
 fn reads_are_told_from_writes(scratch: &Scratch) {
     scratch.fetch("tests/probe/programs/watchpoints.c");
@@ -221,6 +238,7 @@ pub fn trials() -> Vec<Trial> {
         a_native_routine_gets_both_values,
         reads_are_told_from_writes,
         code_that_takes_no_site_is_told_once_it_runs,
+        so_is_code_that_was_running_at_the_attach,
     ];
     by_processor.map(|trial| trial.with_ignored_flag(!has_hardware_breakpoints())).chain(others).collect()
 }

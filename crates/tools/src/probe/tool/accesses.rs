@@ -42,6 +42,8 @@ pub(super) struct WatchSites {
     sites: Vec<(Site, usize)>,
     /// The functions that have an instruction with no sites, each with the reason.
     unwatched: BTreeMap<usize, String>,
+    /// The instructions whose address is not known beforehand, with their functions.
+    unforeseen: Vec<(ModuleAddress, usize)>,
     /// For each bit of the region's `unwatched`, the library's entry that sets it.
     tripwires: Vec<u32>,
 }
@@ -102,8 +104,9 @@ impl WatchSites {
             // A thread that informer attaches to may be past the entry for good. These need not all succeed.
             for (bit, &function) in (doubts.len()..).zip(self.unwatched.keys()) {
                 let stores = self.sites.iter().filter(|site| site.1 == function && site.0.trigger == Trigger::Always);
-                let within =
-                    stores.map(|site| site.0.address).chain(analysis.return_addresses(&analysis.functions[function]));
+                let calls = analysis.calls(&analysis.functions[function]).map(|(address, _)| address);
+                let unforeseen = self.unforeseen.iter().filter(|it| it.1 == function).map(|it| it.0);
+                let within = stores.map(|site| site.0.address).chain(calls).chain(unforeseen);
                 all.extend(
                     within
                         .map(|address| Site::always(address, EntryPoint::CallLibrary, self.tripwires[bit % TRIPWIRES])),
@@ -146,7 +149,7 @@ impl Probing {
         let mut code: Vec<_> = (0..TRIPWIRES).map(|bit| coded(0, Step::Unwatched(bit as u8))).collect();
         let after = code.len();
         code.push(coded(0, Step::Accessed(watchpoints.iter().map(|it| it.run).collect())));
-        let (mut sites, mut unwatched) = (Vec::new(), BTreeMap::new());
+        let (mut sites, mut unwatched, mut unforeseen) = (Vec::new(), BTreeMap::new(), Vec::new());
         for (place, function) in analysis.functions.iter().enumerate().filter(|(_, it)| is_allowed(it.entry)) {
             if function.is_cut_short {
                 unwatched.insert(place, Skip::Undecodable.to_string());
@@ -154,6 +157,7 @@ impl Probing {
             for used in patch::arch::Native::memory_uses(&module.elf, analysis.instructions(function)) {
                 if used.accesses.is_none() && (used.writes || watchpoints.iter().any(|it| it.mode.reads)) {
                     unwatched.insert(place, "an address is not known beforehand".into());
+                    unforeseen.push((used.address, place));
                 }
                 let before = code.len();
                 for (access, watches) in
@@ -176,6 +180,7 @@ impl Probing {
         Ok(WatchSites {
             sites: sites.into_iter().map(site).collect(),
             unwatched,
+            unforeseen,
             tripwires: entries[..TRIPWIRES].into(),
         })
     }
