@@ -18,6 +18,13 @@
  * probe: config = { max_cat_bytes = 5; print_maps_on_exit = false } begin { @unseen = 1; cat("digits"); }
  * prints: 12345
  * warns: at max_cat_bytes
+ * probe: config = { stack_mode = raw } u:./entries:note { print(ustack(1)); }
+ * prints: 401…
+ * probe: begin { assert_str("text"); errorf("only %d", 3); print("went on"); }
+ * prints: went on
+ * warns: ERROR: only 3
+ * probe: begin { assert_str(1); }
+ * refused: expected a string
  * probe: profile:ms:1 { @seen = true; }
  * prints: @seen: true
  * compile: mkfifo -m 666 pipe

@@ -2,6 +2,8 @@
  * compile: c++ -O2 -Wall -Wextra -Werror returns.cpp -o returns
  * probe: uretprobe:./returns:maths::halve { @[func] = stats(retval); }
  * prints: @[maths::halve]: { .count = 10, .average = 3, .total = 30 }
+ * probe: uretprobe:./returns:cpp:maths::halve { @ = count(); }
+ * prints: @: 10
  * probe: uretprobe:./returns:forward { @ = stats(retval); }
  * prints: @: { .count = 5, .average = 4, .total = 20 }
  * warns: 5 calls of functions that make tail calls were not seen to return
