@@ -40,6 +40,8 @@ static volatile long rounds;
 static long *page;
 static int channel[2];
 static pthread_t waiters[2];
+/* It is made before its thread starts, since a test counts the descriptors. */
+static int empty_set;
 
 static double now(void) {
     struct timespec time;
@@ -78,7 +80,7 @@ static void *churn(void *unused) {
 
 static void *poll_nothing(void *unused) {
     struct epoll_event event;
-    for (int set = epoll_create1(0);;) {
+    for (int set = empty_set;;) {
         double start = now();
         CHECK(epoll_wait(set, &event, 1, 30) == 0);
         CHECK(now() - start >= 0.029);
@@ -122,7 +124,7 @@ static void set_up(const char *part) {
         setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL);
         start(busy), start(busy), start(churn);
     } else if (!strcmp(part, "waits")) {
-        CHECK(!pipe(channel));
+        CHECK(!pipe(channel) && (empty_set = epoll_create1(0)) >= 0);
         start(poll_nothing), start(write_whole), start(read_slowly);
     } else if (!strcmp(part, "inside")) {
         page = mmap(NULL, 4096, PROT_NONE, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
