@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use binary::SymbolKind;
+use binary::{Symbol, SymbolKind};
 use debuginfo::{InlinedCall, InlinedFunction};
 use engine::ModuleFile;
 use model::{Gap, GapKind, ModuleAddress};
@@ -10,15 +10,15 @@ use patch::arch::{Inspect, Native};
 use patch::{Analysis, Callee, Trigger};
 use text::{FunctionName, FunctionPattern, os_text};
 
-/// The inlined calls of the functions that a pattern names. `symbols` says whether each symbol that it matches is
-/// exported.
+/// The inlined calls of the functions that a pattern names. `symbols` are the symbols of code that it matches.
 ///
 /// A wildcard means the functions that exist in the file, unless there is none: in C++, most others are a few
 /// instructions of the standard library. And a library's exported function means the calls of it that its users make,
 /// whether or not its debug package is installed.
-pub(crate) fn functions(module: &ModuleFile, pattern: &FunctionPattern, symbols: &[bool]) -> Vec<InlinedFunction> {
-    let is_interface = module.debug.file().is_some() && symbols.iter().all(|&is_exported| is_exported);
-    if !symbols.is_empty() && (pattern.is_glob() || is_interface) {
+pub(crate) fn functions(module: &ModuleFile, pattern: &FunctionPattern, symbols: &[&Symbol]) -> Vec<InlinedFunction> {
+    let is_exported = |symbol: &&Symbol| symbols.iter().any(|it| it.address == symbol.address && it.exported);
+    let is_interface = || module.debug.file().is_some() && symbols.iter().all(is_exported);
+    if !symbols.is_empty() && (pattern.is_glob() || is_interface()) {
         return Vec::new();
     }
     let matches = |linked: &str, name: &str, parameters: &str| {
@@ -32,9 +32,7 @@ pub(crate) fn functions_named(module: &ModuleFile, pattern: &FunctionPattern) ->
     let code = module.symbols().filter(|symbol| symbol.kind != SymbolKind::Data && pattern.may_match(&symbol.name));
     let is_named =
         |linked: &str| pattern.matches(FunctionName::new(&module.debug.name(linked), &module.debug.parameters(linked)));
-    let named: Vec<_> = code.filter(|symbol| is_named(&symbol.name)).collect();
-    let is_exported = |address: ModuleAddress| named.iter().any(|it| it.address == address && it.exported);
-    functions(module, pattern, &named.iter().map(|symbol| is_exported(symbol.address)).collect::<Vec<_>>())
+    functions(module, pattern, &code.filter(|symbol| is_named(&symbol.name)).collect::<Vec<_>>())
 }
 
 /// The ways through the function that a call was inlined into.

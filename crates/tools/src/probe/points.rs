@@ -128,11 +128,7 @@ fn functions(
 pub(super) fn inlined_functions(module: &ModuleFile, pattern: &str) -> Vec<debuginfo::InlinedFunction> {
     let code = matching(module, pattern).into_iter().filter(|(symbol, _)| symbol.kind != SymbolKind::Data);
     let code: Vec<_> = code.map(|(symbol, _)| symbol).collect();
-    let is_exported = |symbol: &&binary::Symbol| code.iter().any(|it| it.address == symbol.address && it.exported);
-    // A wildcard may match a great many, of which it is only asked whether there are any.
-    let exported: Vec<_> =
-        code.iter().take(if is_pattern(pattern) { 1 } else { usize::MAX }).map(is_exported).collect();
-    inlined::functions(module, &FunctionPattern::new(pattern, Wildcard::new), &exported)
+    inlined::functions(module, &FunctionPattern::new(pattern, Wildcard::new), &code)
 }
 
 /// The start of each inlined call, with its function's name.
