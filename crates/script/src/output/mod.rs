@@ -3,6 +3,7 @@
 mod emptying;
 mod format;
 mod histogram;
+mod namesakes;
 mod printer;
 mod series;
 mod stack;

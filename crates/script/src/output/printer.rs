@@ -15,6 +15,7 @@ use text::{hex_escape, hex_escape_buffer};
 pub use self::gaps::gap_as_json;
 use super::emptying::{Emptying, Entries, Subject};
 use super::histogram::Histogram;
+use super::namesakes;
 use super::series::Plot;
 use super::succession::{self, Version};
 use super::value::{Decoder, Value, joined, part, quoted, until_zero, word};
@@ -375,12 +376,15 @@ impl Printer {
         let entries = if is_shared { self.entries(index, region) } else { Vec::new() };
         // All keys of a time series are drawn up to the same interval.
         let latest = entries.iter().map(|(_, bytes)| view.summary.figure(bytes)).max().unwrap_or(0);
-        let row = |(key, bytes): &(Vec<u8>, Vec<u8>)| {
-            let key = if let Storage::Keyed(kind) = &view.storage {
-                decoder.value(kind, key)
-            } else {
-                Value::Tuple(Vec::new())
-            };
+        let keyed = match &view.storage {
+            Storage::Keyed(kind) => {
+                let decoded = entries.iter().map(|(key, bytes)| (decoder.value(kind, key), bytes.clone()));
+                namesakes::added_up(decoded.collect(), kind, &view.summary)
+            }
+            _ => entries.iter().map(|(_, bytes)| (Value::Tuple(Vec::new()), bytes.clone())).collect(),
+        };
+        let row = |(key, bytes): (Value, Vec<u8>)| {
+            let bytes = &bytes[..];
             let figure = view.summary.figure(bytes);
             let shown = match &view.summary {
                 Summary::Plain(kind) => return plain(key, decoder.value(kind, bytes)),
@@ -399,7 +403,7 @@ impl Printer {
             (figure, key, shown)
         };
         let retired = self.views[index].retired.iter().map(|(key, value)| plain(key.clone(), value.clone()));
-        let mut rows: Vec<_> = entries.iter().map(row).chain(retired).collect();
+        let mut rows: Vec<_> = keyed.into_iter().map(row).chain(retired).collect();
         self.views[index].printed = entries;
         rows.sort_by(|a, b| (a.0, &a.1).cmp(&(b.0, &b.1)));
         let rows = &rows[if top == 0 { 0 } else { rows.len().saturating_sub(top) }..];
