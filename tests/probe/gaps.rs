@@ -44,29 +44,6 @@ fn an_object_that_divides_by_zero(scratch: &Scratch) {
     assert_holds(&ran.err, "5 times, division by zero");
 }
 
-fn a_library_that_takes_the_place_of_another(scratch: &Scratch) {
-    scratch.write("plugin.c", "__thread int own = START; int use(void) { return own++; }");
-    let source = r#"
-        #include <dlfcn.h>
-        int main(int count, char **names) {
-            while (*++names) {
-                void *plugin = dlopen(*names, RTLD_NOW);
-                ((int (*)(void))dlsym(plugin, "use"))(), dlclose(plugin);
-            }
-        }"#;
-    scratch.write("host.c", source);
-    scratch.build("for n in 1 7; do cc -DSTART=$n -shared -fPIC plugin.c -o $n.so; done; cc host.c -o host -ldl");
-    let probe = |command| scratch.probe(&["-q", "-e", r#"uprobe:./7.so:use { print(*uaddr("own")); }"#], command);
-    let first = probe(&["./host", "./7.so", "./1.so"]);
-    assert_eq!((first.out.trim(), &*first.err), ("7", ""));
-    assert_holds(&probe(&["./host", "./1.so", "./7.so"]).err, "may show those of an unloaded library");
-}
-
 pub fn trials() -> Vec<Trial> {
-    crate::trials![
-        json_has_each_gap,
-        a_stack_that_is_too_deep_ends_with_a_mark,
-        an_object_that_divides_by_zero,
-        a_library_that_takes_the_place_of_another
-    ]
+    crate::trials![json_has_each_gap, a_stack_that_is_too_deep_ends_with_a_mark, an_object_that_divides_by_zero]
 }

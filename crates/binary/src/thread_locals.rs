@@ -43,14 +43,9 @@ impl Elf {
         let initial = (offset < segment.p_filesz(order)).then(|| ModuleAddress(start.wrapping_add(offset)));
         let (anchor, anchored) = self.anchor(offset).or_else(|| {
             let block = Native::executable_block(start, segment.p_memsz(order), segment.p_align(order));
-            self.is_executable().then_some((Anchor::ThreadPointer, block.wrapping_neg()))
+            self.is_program().then_some((Anchor::ThreadPointer, block.wrapping_neg()))
         })?;
         Some(ThreadLocal { anchor, offset: (offset as i64).wrapping_sub(anchored), initial })
-    }
-
-    fn is_executable(&self) -> bool {
-        let stands_alone = self.has_interpreter || (self.entry.0 != 0 && self.dynamic.needed.is_empty());
-        !self.position_independent || (stands_alone && self.dynamic.soname.is_none())
     }
 
     /// The best slot that leads into the file's own block, and the offset there that it leads to.

@@ -18,4 +18,4 @@ pub use compile::{Compiled, SharedState, usdt_parameters, watchpoint_parameters}
 pub use config::{Config, Missing, Warnings};
 pub use inputs::{ABSENT_HEADER, FindHeader, Inputs, MAX_SIZE, Preprocess};
 pub use script::Script;
-pub use target::{ERRNO_BIAS, Parameter, Point, Returned, Target, runs_in_informer};
+pub use target::{ERRNO_BIAS, GENERATIONS_BIAS, Parameter, Point, Returned, Target, runs_in_informer};

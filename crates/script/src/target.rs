@@ -39,6 +39,9 @@ pub enum Returned {
 /// In place of this file's load bias, a thread's area tells where `errno` is. An odd number is twice its offset from
 /// the thread pointer, plus one. An even one is the address of a word that holds the offset, or zero if it is not known.
 pub const ERRNO_BIAS: usize = routine::maps::FILES - 1;
+/// In place of this one's, it tells where glibc keeps the address of its list of modules with thread-local variables,
+/// or zero. The files have the places below.
+pub const GENERATIONS_BIAS: usize = ERRNO_BIAS - 1;
 
 /// What the probed files say of themselves.
 pub trait Target {

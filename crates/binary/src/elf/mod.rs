@@ -222,6 +222,12 @@ impl Elf {
         self.symbols.iter().find(|symbol| symbol.name == name)
     }
 
+    /// As opposed to a library, even one that can be run.
+    pub fn is_program(&self) -> bool {
+        let stands_alone = self.has_interpreter || (self.entry.0 != 0 && self.dynamic.needed.is_empty());
+        !self.position_independent || (stands_alone && self.dynamic.soname.is_none())
+    }
+
     /// The addresses that the loaded module spans.
     pub fn extent(&self) -> Range<ModuleAddress> {
         let start = self.segments.iter().map(|segment| segment.address).min().unwrap_or_default();

@@ -7,12 +7,14 @@ use routine::{Helper, Label};
 
 use super::Compiler;
 use super::values::Value;
-use crate::ERRNO_BIAS;
 use crate::output::Mishap;
 use crate::refusal::Outcome;
+use crate::{ERRNO_BIAS, GENERATIONS_BIAS};
 
 /// A routine keeps no more zeros than this, for a variable that its thread has yet to use.
 const MOST_ZEROS: u64 = 4096;
+/// How many parts of glibc's list of modules a routine goes through. Each has at least 62 modules.
+const MOST_PARTS: usize = 3;
 
 impl Compiler<'_> {
     /// Replaces r0 with the word at this distance from the address that it holds.
@@ -91,7 +93,7 @@ impl Compiler<'_> {
                         this.follow(0)?;
                         this.code.branch(R0, Condition::Less, 0, from_pointer);
                     }
-                    this.indexed(pointer, table, unused)?;
+                    this.indexed(pointer, table, unused, unknown)?;
                     this.code.jump(anchored);
                     this.code.bind(unused);
                     this.initial_value(name, variable.initial, size, unknown);
@@ -109,7 +111,7 @@ impl Compiler<'_> {
     }
 
     /// Does what `__tls_get_addr` does with the address in r0, but jumps where that would make the block.
-    fn indexed(&mut self, pointer: i32, table: BlockTable, unused: Label) -> Outcome<()> {
+    fn indexed(&mut self, pointer: i32, table: BlockTable, unused: Label, unknown: Label) -> Outcome<()> {
         let index = self.keep(R0)?;
         self.follow(0)?;
         self.code.branch(R0, Condition::Equal, 0, unused);
@@ -126,9 +128,47 @@ impl Compiler<'_> {
         self.follow(0)?;
         self.code.branch(R0, Condition::LessOrEqual, 0, unused);
         let block = self.keep(R0)?;
+        self.leave_if_stale(start, module, unused, unknown)?;
         self.code.load(R0, self.base(), index);
         self.follow(8)?;
         self.add_kept(block);
+        Ok(())
+    }
+
+    /// The thread's table may still have the block of an unloaded module with the same number. glibc drops that once it
+    /// sees that the table's generation, its first word, is below the module's.
+    ///
+    /// The modules' generations are in a list, each part of which has its length, the next part, and two words a module.
+    fn leave_if_stale(&mut self, table: i32, module: i32, stale: Label, unknown: Label) -> Outcome<()> {
+        let [found, current] = [(); 2].map(|()| self.code.label());
+        self.code.set(R1, GENERATIONS_BIAS as i32);
+        self.code.helper(Helper::Bias);
+        self.code.branch(R0, Condition::Equal, 0, current);
+        let part = self.keep(R0)?;
+        for _ in 0..MOST_PARTS {
+            self.follow(0)?;
+            self.code.branch(R0, Condition::Equal, 0, unknown);
+            self.code.store(self.base(), part, R0);
+            self.follow(0)?;
+            self.code.load(R1, self.base(), module);
+            self.code.branch(R1, Condition::Below, R0, found);
+            self.code.compute(Operation::Subtract, R1, R0);
+            self.code.store(self.base(), module, R1);
+            self.code.load(R0, self.base(), part);
+            self.code.compute(Operation::Add, R0, 8);
+        }
+        self.code.jump(unknown);
+        self.code.bind(found);
+        self.code.set(R0, R1);
+        self.code.compute(Operation::Multiply, R0, 16);
+        self.add_kept(part);
+        self.follow(16)?;
+        self.code.store(self.base(), part, R0);
+        self.code.load(R0, self.base(), table);
+        self.follow(0)?;
+        self.code.load(R1, self.base(), part);
+        self.code.branch(R0, Condition::Below, R1, stale);
+        self.code.bind(current);
         Ok(())
     }
 

@@ -13,6 +13,7 @@ use routine::{Helper, Verified};
 use rustc_hash::FxHashSet;
 use supervise::Pid;
 
+use super::thread_locals::Generations;
 use super::watchpoints::Watchpoint;
 
 /// A module in one process.
@@ -28,6 +29,7 @@ pub(super) struct Mapped {
     pub private: Vec<Range<u64>>,
     /// What tells routines where `errno` is, if they ask and this is the C library.
     pub errno: Option<u64>,
+    pub generations: Option<Generations>,
     /// For each watchpoint: its variable, if that is here, and whether it is a program's copy of a library's.
     pub watched: Vec<Option<(Range<u64>, bool)>>,
 }
@@ -66,6 +68,7 @@ impl Space {
             area.set(offset_of!(Area, biases) + 8 * file, module.bias.0);
         }
         self.describe_errno(area);
+        area.set(offset_of!(Area, biases) + 8 * script::GENERATIONS_BIAS, self.generations().unwrap_or(0));
         let unwound = self.modules.iter().filter_map(|module| module.unwound).take(MODULES);
         for (index, word) in unwound.clone().flat_map(|module| module.words()).enumerate() {
             area.set(offset_of!(Area, walk.modules) + 8 * index, word);
@@ -89,6 +92,10 @@ impl Space {
             if watchpoint.file.is_some() { variable } else { watchpoint.range.clone() }
         };
         watchpoints.iter().enumerate().map(range).collect()
+    }
+
+    pub fn generations(&self) -> Option<u64> {
+        Generations::word(self.modules.iter().filter_map(|module| module.generations))
     }
 
     pub fn describe_errno(&self, area: Memory) {

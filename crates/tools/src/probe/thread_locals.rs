@@ -34,7 +34,32 @@ pub(super) fn errno_word(elf: &Elf, bias: Bias) -> Option<u64> {
     }
 }
 
-/// For a library that is loaded after another has gone. The C library drops a thread's old block only at its next use.
+/// What a module adds to the word for `script::GENERATIONS_BIAS`.
+#[derive(Clone, Copy)]
+pub(super) enum Generations {
+    /// The address of the loader's state.
+    State(u64),
+    /// The list's place in that, as glibc tells debuggers since 2.34.
+    Offset(u64),
+}
+
+impl Generations {
+    pub fn of(elf: &Elf, bias: Bias) -> Option<Self> {
+        if elf.is_glibc_loader() {
+            return Some(Self::State(bias.to_target(elf.symbol("_rtld_global")?.address).0));
+        }
+        // A field's description is its size, its count and its offset.
+        let field = elf.bytes_from(elf.symbol("_thread_db_rtld_global__dl_tls_dtv_slotinfo_list")?.address)?;
+        Some(Self::Offset(u32::from_ne_bytes(*field.get(8..)?.first_chunk()?).into()))
+    }
+
+    pub fn word(mut parts: impl Iterator<Item = Self> + Clone) -> Option<u64> {
+        let state = parts.clone().find_map(|part| if let Self::State(address) = part { Some(address) } else { None });
+        Some(state? + parts.find_map(|part| if let Self::Offset(offset) = part { Some(offset) } else { None })?)
+    }
+}
+
+/// For a library that is loaded after another has gone, where routines cannot see the generations.
 pub(super) fn doubt_of_successor(elf: &Elf) -> Option<Gap> {
     let path = os_text(&elf.path);
     let reason = format!(

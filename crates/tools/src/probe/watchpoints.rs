@@ -45,15 +45,11 @@ impl Watchpoint {
             return Some((self.range.clone(), false));
         }
         let is_copy = |it: &&Symbol| it.exported && it.kind == SymbolKind::Data && self.exported_as.contains(&it.name);
-        let copy = module.elf.symbols.iter().filter(|_| is_program(&module.elf)).find(is_copy)?;
+        let copy = module.elf.symbols.iter().filter(|_| module.elf.is_program()).find(is_copy)?;
         // Otherwise the two only share a name.
         (self.is_bound_late || is_relocated(module, &self.exported_as)).then_some(())?;
         Some((copy.address.0..copy.address.0.saturating_add(self.range.end - self.range.start), true))
     }
-}
-
-pub(super) fn is_program(elf: &binary::Elf) -> bool {
-    !elf.position_independent || (elf.has_interpreter && elf.dynamic.soname.is_none())
 }
 
 impl Watchpoints {

@@ -14,6 +14,7 @@ use text::os_text;
 use super::Probing;
 use crate::probe::prepare::FilePlan;
 use crate::probe::spaces::{self, Mapped};
+use crate::probe::thread_locals::Generations;
 use crate::probe::{points, thread_locals};
 
 /// Counts informer in or out among those who watch a module's USDT probes.
@@ -72,6 +73,7 @@ impl Probing {
             unwound: unwound.flatten(),
             private: private.iter().map(moved).collect(),
             errno: self.prepared.may_read_errno().then(|| thread_locals::errno_word(&module.elf, bias)).flatten(),
+            generations: self.prepared.may_read_thread_locals().then(|| Generations::of(&module.elf, bias)).flatten(),
         }
     }
 
@@ -95,7 +97,7 @@ impl Probing {
         let mapped = self.map(module, out);
         let reads_thread_locals = self.plan_of(module.file.id).is_some() && self.prepared.may_read_thread_locals();
         let space = self.spaces.entry(id).or_default();
-        if space.has_freed_thread_block && reads_thread_locals {
+        if space.has_freed_thread_block && reads_thread_locals && space.generations().is_none() {
             thread_locals::doubt_of_successor(&module.file.elf).into_iter().for_each(|gap| out.gap(gap));
         }
         space.modules.push(mapped);

@@ -13,7 +13,7 @@ use text::os_text;
 
 use super::{Probing, block, particular_sites};
 use crate::probe::prepare::{FilePlan, LateModule};
-use crate::probe::{Prepared, files, system, watchpoints};
+use crate::probe::{Prepared, files, system};
 
 const ROOM_FOR_NEW_FILES: usize = 4 << 20;
 const ROOM_FOR_WATCHPOINTS: usize = 256 << 20;
@@ -107,9 +107,9 @@ impl Probing {
         const TOO_MANY: &str = "there have been too many new files; start informer again";
         let host = self.host.as_ref().ok_or("the run has not begun")?;
         // No process has two programs, so those share the place of their bias.
-        let is_program = watchpoints::is_program(&module.elf);
+        let is_program = module.elf.is_program();
         let bias = self.bias_of_programs.filter(|_| is_program).unwrap_or(self.files);
-        if bias == script::ERRNO_BIAS {
+        if bias == script::GENERATIONS_BIAS {
             return Err(TOO_MANY.into());
         }
         let file_patterns =

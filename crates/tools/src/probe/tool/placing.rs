@@ -152,7 +152,7 @@ impl Probing {
     /// The index of a module's bias in a thread's area, unless all are taken.
     pub(super) fn bias_for(&mut self, module: &ModuleFile) -> Option<usize> {
         let known = self.modules.entry(module.id).or_default();
-        known.file = known.file.or(Some(self.files).filter(|&file| file < script::ERRNO_BIAS));
+        known.file = known.file.or(Some(self.files).filter(|&file| file < script::GENERATIONS_BIAS));
         self.files = self.files.max(known.file? + 1);
         known.file
     }
