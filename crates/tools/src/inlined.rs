@@ -6,7 +6,7 @@ use binary::{Symbol, SymbolKind};
 use debuginfo::{InlinedCall, InlinedFunction};
 use engine::ModuleFile;
 use model::{Gap, GapKind, ModuleAddress};
-use patch::arch::{Inspect, Native};
+use patch::arch::{Inspect, Native, Outline};
 use patch::{Analysis, Callee, Trigger};
 use text::{FunctionName, FunctionPattern, os_text};
 
@@ -54,18 +54,22 @@ impl Host {
     /// By its place among the analysis's functions.
     pub fn new(module: &ModuleFile, analysis: &Analysis, place: usize) -> Self {
         let function = &analysis.functions[place];
-        let next: BTreeMap<_, _> =
-            analysis.instructions(function).map(|at| (at, Native::successors(&module.elf, at))).collect();
+        let (mut next, mut fillers, mut packed) = (BTreeMap::new(), BTreeSet::new(), BTreeSet::new());
+        for address in analysis.instructions(function) {
+            let Outline { successors, is_filler, is_packed } = Native::outline(&module.elf, address);
+            next.insert(address, successors);
+            fillers.extend(is_filler.then_some(address));
+            packed.extend(is_packed.then_some(address));
+        }
         let mut before: BTreeMap<_, Vec<_>> = BTreeMap::new();
         next.iter().for_each(|(&from, all)| all.iter().for_each(|&to| before.entry(to).or_default().push(from)));
-        let fillers = next.keys().copied().filter(|&address| Native::is_filler(&module.elf, address)).collect();
-        let packed = next.keys().copied().filter(|&address| Native::is_packed(&module.elf, address)).collect();
-        let name_of = |callee| match callee {
-            Callee::Direct(entry) => module.symbol_at(entry),
-            Callee::Slot(slot) => module.elf.relocations().iter().find(|it| it.slot == slot)?.symbol.as_deref(),
-        };
-        let returns_twice =
-            analysis.calls(function).filter(|&(_, callee)| name_of(callee).is_some_and(|name| name.contains("setjmp")));
+        let is_setjmp = |name: Option<&str>| name.is_some_and(|name| name.contains("setjmp"));
+        let slots = module.elf.relocations().iter().filter(|it| is_setjmp(it.symbol.as_deref())).map(|it| it.slot);
+        let slots: Vec<_> = slots.collect();
+        let returns_twice = analysis.calls(function).filter(|&(_, callee)| match callee {
+            Callee::Direct(entry) => is_setjmp(module.symbol_at(entry)),
+            Callee::Slot(slot) => slots.contains(&slot),
+        });
         let after_setjmp = returns_twice.filter_map(|(call, _)| Some(*next.range(call + 1..).next()?.0));
         let unreached = next.keys().copied().filter(|it| !before.contains_key(it) && *it != function.entry);
         let arrivals = unreached.chain(after_setjmp).collect();

@@ -220,12 +220,7 @@ pub trait Inspect {
     /// What an instruction may read, write or take the address of.
     fn addresses_named(elf: &Elf, at: ModuleAddress) -> Vec<ModuleAddress>;
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer>;
-    /// The instructions that are seen to follow one: the next, unless it jumps, and then a direct branch's target.
-    fn successors(elf: &Elf, address: ModuleAddress) -> Vec<ModuleAddress>;
-    /// Whether an instruction does nothing, as those do that align a loop.
-    fn is_filler(elf: &Elf, address: ModuleAddress) -> bool;
-    /// Whether it works on several numbers at once.
-    fn is_packed(elf: &Elf, address: ModuleAddress) -> bool;
+    fn outline(elf: &Elf, address: ModuleAddress) -> Outline;
     /// Each of these instructions that uses memory other than by pushing and popping.
     fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse>;
     /// The fixed address that an instruction has as its operand in memory.
@@ -263,6 +258,16 @@ pub trait Inspect {
         has_result: impl Fn(ModuleAddress) -> bool,
         call_may_change: impl Fn(ModuleAddress) -> bool,
     ) -> bool;
+}
+
+/// What a graph of a function needs of an instruction.
+pub struct Outline {
+    /// The instructions that are seen to follow it: the next, unless it jumps, and then a direct branch's target.
+    pub successors: Vec<ModuleAddress>,
+    /// It does nothing, as those do that align a loop.
+    pub is_filler: bool,
+    /// It works on several numbers at once.
+    pub is_packed: bool,
 }
 
 pub struct MemoryUse {

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use binary::SymbolKind;
+use debuginfo::InlinedFunction;
 use engine::ModuleFile;
 use model::ModuleAddress;
 use patch::{Analysis, Trigger};
@@ -125,16 +126,20 @@ fn functions(
     }
 }
 
-pub(super) fn inlined_functions(module: &ModuleFile, pattern: &str) -> Vec<debuginfo::InlinedFunction> {
+pub(super) fn inlined_functions(module: &ModuleFile, pattern: &str) -> Vec<InlinedFunction> {
     let code = matching(module, pattern).into_iter().filter(|(symbol, _)| symbol.kind != SymbolKind::Data);
     let code: Vec<_> = code.map(|(symbol, _)| symbol).collect();
     inlined::functions(module, &FunctionPattern::new(pattern, Wildcard::new), &code)
 }
 
 /// The start of each inlined call, with its function's name.
-fn inlined_starts(module: &ModuleFile, analysis: &Analysis, pattern: &str) -> Vec<(Place, String)> {
+fn inlined_starts(
+    module: &ModuleFile,
+    analysis: &Analysis,
+    functions: impl Iterator<Item = InlinedFunction>,
+) -> Vec<(Place, String)> {
     let (mut hosts, mut starts) = (BTreeMap::new(), Vec::new());
-    for function in inlined_functions(module, pattern) {
+    for function in functions {
         for call in function.calls {
             let host = analysis.function_holding(call.entries[0]);
             let host = host.map(|place| &*hosts.entry(place).or_insert_with(|| Host::new(module, analysis, place)));
@@ -258,19 +263,19 @@ pub(super) fn find(
     let mut points = Vec::new();
     match code {
         Code::Function(pattern) => {
-            let starts = inlined_starts(&file.module, analysis, pattern);
+            let inlined = inlined_functions(&file.module, pattern);
             let functions = match functions(file, analysis, pattern, path) {
-                Err(Miss::Absent(..)) if !starts.is_empty() && on_return => {
+                Err(Miss::Absent(..)) if !inlined.is_empty() && on_return => {
                     let message = format!("`{pattern}` is inlined everywhere in {path}, so it never returns");
                     return Err(Miss::Absent(
                         message,
                         "time it with `informer trace -F`, or build it with -fno-inline",
                     ));
                 }
-                Err(Miss::Absent(..)) if !starts.is_empty() => Vec::new(),
+                Err(Miss::Absent(..)) if !inlined.is_empty() => Vec::new(),
                 found => found?,
             };
-            for (place, name) in starts.into_iter().filter(|_| !on_return) {
+            for (place, name) in inlined_starts(&file.module, analysis, inlined.into_iter().filter(|_| !on_return)) {
                 let described = point(format!("{prefix}:{name}"), place.address, false, Some(&name)).described;
                 points.push(Point { described: script::Point { is_inlined: true, ..described }, place: Some(place) });
             }

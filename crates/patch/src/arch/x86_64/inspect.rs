@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::values::{decode, decode_all, held_before, is_write, successors};
 use super::{X86_64, guards};
-use crate::arch::{FunctionPointer, Inspect, MemoryUse, ResultRegister, Transfer};
+use crate::arch::{FunctionPointer, Inspect, MemoryUse, Outline, ResultRegister, Transfer};
 
 /// A result that may be read further on than this counts as read.
 const MOST_INSTRUCTIONS: usize = 200;
@@ -55,26 +55,14 @@ impl Inspect for X86_64 {
         (0..instruction.op_count()).filter_map(named).map(ModuleAddress).collect()
     }
 
-    fn successors(elf: &Elf, address: ModuleAddress) -> Vec<ModuleAddress> {
-        successors(&decode(elf, address)).map(ModuleAddress).collect()
-    }
-
-    fn is_filler(elf: &Elf, address: ModuleAddress) -> bool {
-        decode(elf, address).mnemonic() == iced_x86::Mnemonic::Nop
-    }
-
-    fn is_packed(elf: &Elf, address: ModuleAddress) -> bool {
+    fn outline(elf: &Elf, address: ModuleAddress) -> Outline {
         let instruction = decode(elf, address);
-        let name = format!("{:?}", instruction.mnemonic()).to_lowercase();
-        let has_vector =
-            (0..instruction.op_count()).any(|operand| instruction.op_register(operand).is_vector_register());
-        // Scalar code uses these too, to copy and to clear.
-        let is_plain =
-            ["xor", "and", "mov"].iter().any(|it| name.contains(it)) && !instruction.memory_size().is_packed();
-        has_vector
-            && !is_plain
-            && (name.trim_start_matches('v').starts_with('p')
-                || ["ps", "pd", "dqa", "dqu"].iter().any(|it| name.ends_with(it)))
+        Outline {
+            successors: successors(&instruction).map(ModuleAddress).collect(),
+            is_filler: instruction.mnemonic() == Mnemonic::Nop,
+            // That is the size which the operand would have in memory, even if it is a register.
+            is_packed: instruction.memory_size().is_packed(),
+        }
     }
 
     fn memory_uses(elf: &Elf, addresses: impl Iterator<Item = ModuleAddress>) -> impl Iterator<Item = MemoryUse> {
