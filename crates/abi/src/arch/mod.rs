@@ -1,12 +1,19 @@
 //! What informer and the runtime both know of the processor. A port is one folder beside this file, with an [`Abi`] and a
 //! module `system_call` of numbers.
 
+#[cfg(target_arch = "aarch64")]
+pub mod aarch64;
+#[cfg(target_arch = "x86_64")]
 pub mod x86_64;
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) use aarch64 as native;
 #[cfg(target_arch = "x86_64")]
 pub(crate) use x86_64 as native;
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
+#[cfg(target_arch = "aarch64")]
+pub type Native = aarch64::Aarch64;
 pub type Word = <Native as Abi>::Word;
 /// The kernel's `struct pt_regs`.
 pub type PtRegs = [u64; Word::COUNT];
@@ -37,15 +44,17 @@ pub trait Abi {
     const INSTRUCTION_POINTER: usize;
     /// The register whose value, once a frame is unwound, is where its caller goes on. Others have a link register.
     const RETURN_ADDRESS: usize;
-    /// A call leaves the return address this far below its caller's stack pointer.
+    /// A call leaves the return address this far below its caller's stack pointer. With 0, it is in a register.
     const RETURN_ADDRESS_SLOT: u64;
     const CALLEE_SAVED_COUNT: usize;
     /// What a function keeps for its caller. The frame pointer comes first.
     const CALLEE_SAVED: [usize; Native::CALLEE_SAVED_COUNT];
     /// Each register's offset in the `ucontext_t` that is at the stack pointer when a signal handler returns.
-    const IN_SIGNAL_FRAME: [u8; Native::REGISTERS];
+    const IN_SIGNAL_FRAME: [u16; Native::REGISTERS];
     /// Each register's index among the words of the kernel's `struct pt_regs`.
     const IN_PT_REGS: [u8; Native::REGISTERS];
+    /// The bits of a pointer that are its address. The others may hold a tag or a signature.
+    const ADDRESS_MASK: u64;
 }
 
 /// A word of `struct pt_regs`, which is the context of a routine.

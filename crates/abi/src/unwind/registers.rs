@@ -48,7 +48,7 @@ impl Pointers {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug)]
 pub struct Registers {
     /// By their DWARF numbers.
     values: [u64; Native::REGISTERS],
@@ -57,6 +57,12 @@ pub struct Registers {
     /// The instruction is yet to run, and is not a return address.
     pub is_interrupted: bool,
     pub(super) descents: u8,
+}
+
+impl Default for Registers {
+    fn default() -> Self {
+        Self { values: [0; Native::REGISTERS], known: 0, is_interrupted: false, descents: 0 }
+    }
 }
 
 impl Registers {

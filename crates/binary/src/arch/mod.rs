@@ -1,11 +1,16 @@
 //! What marks the files of the architecture that informer runs on. Those of any other can be read, but not patched.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+#[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 use model::BlockTable;
 
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
+#[cfg(target_arch = "aarch64")]
+pub type Native = aarch64::Aarch64;
 
 pub trait Platform {
     /// As users know it.

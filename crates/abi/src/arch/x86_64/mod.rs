@@ -30,7 +30,8 @@ impl Abi for X86_64 {
     const RETURN_ADDRESS_SLOT: u64 = 8;
     const CALLEE_SAVED_COUNT: usize = 6;
     const CALLEE_SAVED: [usize; Native::CALLEE_SAVED_COUNT] = [Self::FRAME_POINTER, 3, 12, 13, 14, 15];
-    const IN_SIGNAL_FRAME: [u8; Native::REGISTERS] =
+    const IN_SIGNAL_FRAME: [u16; Native::REGISTERS] =
         [144, 136, 152, 128, 112, 104, 120, 160, 40, 48, 56, 64, 72, 80, 88, 96, 168];
     const IN_PT_REGS: [u8; Native::REGISTERS] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
+    const ADDRESS_MASK: u64 = u64::MAX;
 }
