@@ -7,8 +7,16 @@ use std::path::Path;
 use std::process::Command;
 
 const CODE_OPTIONS: [&str; 6] =
-    ["opt-level=3", "panic=abort", "lto=fat", "codegen-units=1", "target-feature=+crt-static", "relocation-model=pie"];
-const LINK_ARGUMENTS: [&str; 4] = ["-nostartfiles", "-nostdlib", "-Wl,--entry=stepped_start", "-Wl,-z,norelro"];
+    ["opt-level=3", "panic=abort", "lto=fat", "codegen-units=1", "target-feature=-crt-static", "relocation-model=pie"];
+/// The program is copied, never mapped, so its segments need no room between them.
+const LINK_ARGUMENTS: [&str; 4] = [
+    "-nostartfiles",
+    "-nostdlib",
+    "-Wl,--entry=stepped_start,--no-dynamic-linker",
+    "-Wl,-z,norelro,-z,max-page-size=4096",
+];
+/// A write to a vector register would clear the rest of the program's scalable one. Atomics must need no C library.
+const AARCH64_FEATURES: &str = "-Ctarget-feature=-neon,-outline-atomics";
 
 fn main() -> Result<(), Box<dyn Error>> {
     let (abi, runtime) = (env::var("DEP_INFORMER_ABI_SOURCE")?, env::var("DEP_INFORMER_RUNTIME_SOURCE")?);
@@ -30,6 +38,7 @@ fn build(name: &str, source: &str, output: &str, options: &[&str]) -> Result<(),
         .args(options)
         .args(["--target", &env::var("TARGET")?, &format!("--remap-path-prefix={source}={name}")])
         .args(CODE_OPTIONS.map(|option| format!("-C{option}")))
+        .args((env::var("CARGO_CFG_TARGET_ARCH")? == "aarch64").then_some(AARCH64_FEATURES))
         .args(LINK_ARGUMENTS.map(|argument| format!("-Clink-arg={argument}")))
         .args(env::var("RUSTC_LINKER").map(|linker| format!("-Clinker={linker}")))
         .arg(Path::new(source).join("lib.rs"))

@@ -68,6 +68,8 @@ labels! {
         AwaitedResultInScope = "trace_awaited_result_in_scope",
         /// Before a system call that may make memory unreadable.
         MemoryChange = "trace_memory_change",
+        /// Before a system call whose result replaces its first argument, if a routine after the call needs that.
+        KeepFirstArgument = "keep_first_argument",
         /// Copies what a system call has written to an output or a log. The argument is the call's number.
         AfterWrite = "trace_after_write",
         /// Copies what is new in the buffers of the C library's streams.
@@ -100,6 +102,7 @@ labels! {
         /// The rest are the engine's own.
         BeforeSystemCall = "before_system_call",
         AfterSystemCall = "after_system_call",
+        BeforeThreadPointer = "before_thread_pointer",
         BeforeMapping = "before_mapping",
         AfterMapping = "after_mapping",
         BeforeSignalReturn = "before_signal_return",
@@ -124,6 +127,8 @@ labels! {
         PeekedReturnAddress = "peeked_return_address",
         CopyBytes = "copy_bytes",
         CopiedBytes = "copied_bytes",
+        /// A function that makes a system call and changes nothing else, not even in the vector registers.
+        SystemCall = "system_call",
         /// What the tool's library calls for `ustack`.
         WalkStack = "walk_stack",
         /// What it calls before it asks the kernel for a read. It needs `Needs::plain_reads`.

@@ -1,9 +1,9 @@
 //! The memory that a target shares with informer.
 //!
 //! ```text
-//! once for the tree    Control, then the tool's region                       shared
-//! once a process       journal | Process | runtime code | library | spare    private
-//! once a thread        Block | awaited returns | the tool's area | ring      shared, found through a register
+//! once for the tree    Control, then the tool's region                            shared
+//! once a process       journal | threads | Process | runtime | library | spare    private
+//! once a thread        Block | awaited returns | the tool's area | ring           shared
 //! ```
 
 use core::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64};
@@ -51,6 +51,8 @@ pub struct Process {
     pub room: AtomicI64,
     /// Not 0 once some module has a table of detours.
     pub has_detours: u32,
+    /// Not 0 if the processor has vector registers of which a system call clears a part.
+    pub has_scalable_vectors: u32,
     /// The address of a `Readable`, or 0.
     pub readable: u64,
     pub mappings: MappingLog,
@@ -95,8 +97,10 @@ pub struct JournalEntry {
 }
 
 pub const MOST_ENTRIES: usize = 3000;
-/// How far the journal starts below the `Process` page.
-pub const JOURNAL_BELOW: usize = size_of::<Journal>().next_multiple_of(PAGE);
+/// How far the table of threads starts below the `Process` page, if there is one, and how far the journal does.
+pub const THREADS_BELOW: usize =
+    if Native::HAS_BLOCK_REGISTER { 0 } else { size_of::<crate::threads::Table>().next_multiple_of(PAGE) };
+pub const JOURNAL_BELOW: usize = size_of::<Journal>().next_multiple_of(PAGE) + THREADS_BELOW;
 
 pub const STANDARD_STREAMS: usize = 2;
 
@@ -179,6 +183,9 @@ pub struct Block {
     pub waited_for_answers: AtomicU64,
     /// The stack pointer at an open call that changes mappings, or 0, and what its end needs to know.
     pub mapping_call: [AtomicU64; 2],
+    /// The address of the runtime's `Landmark::SystemCall`.
+    pub system_call_entry: AtomicU64,
+    pub link: crate::threads::Link,
 }
 
 /// The countdown starts again from a byte of the clock, so one timing stands for this many hits on average.
@@ -220,6 +227,8 @@ pub enum Request {
     UntracedClone,
     /// The thread is about to turn on a shadow stack.
     ShadowStack,
+    /// The thread is about to set its thread pointer to this value, and finds its block by that.
+    ThreadPointer,
     /// The arguments are for the tool.
     Tool,
 }
@@ -241,6 +250,7 @@ impl Request {
             Undumpable,
             UntracedClone,
             ShadowStack,
+            ThreadPointer,
             Tool,
         ]
         .into_iter()

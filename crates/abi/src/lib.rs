@@ -15,6 +15,7 @@ pub mod python;
 pub mod readable;
 pub mod ring;
 pub mod system_call;
+pub mod threads;
 pub mod trace;
 pub mod unwind;
 pub mod values;

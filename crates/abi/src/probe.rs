@@ -16,7 +16,7 @@ pub mod end {
 }
 
 /// Copies bytes of the target as far as the policy and the kernel allow, and gives how many.
-pub type Fetch = unsafe extern "C" fn(to: *mut u64, bytes: usize, from: u64) -> usize;
+pub type Fetch = unsafe extern "C" fn(to: *mut u64, bytes: usize, from: u64, block: u64) -> usize;
 
 #[repr(C)]
 pub struct StackWalk {

@@ -39,6 +39,7 @@ impl Image {
             bytes[segment.address.0 as usize..][..segment.file_range.len()]
                 .copy_from_slice(&program[segment.file_range.clone()]);
         }
+        bytes.resize(bytes.len().next_multiple_of(8), 0);
         let trampoline = bytes.len() as u64;
         bytes.extend(Native::TRAMPOLINE);
         bytes.resize(bytes.len().next_multiple_of(PAGE), 0);

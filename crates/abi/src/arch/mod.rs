@@ -55,6 +55,20 @@ pub trait Abi {
     const IN_PT_REGS: [u8; Native::REGISTERS];
     /// The bits of a pointer that are its address. The others may hold a tag or a signature.
     const ADDRESS_MASK: u64;
+    /// If not, a thread finds its block as `threads` says.
+    const HAS_BLOCK_REGISTER: bool;
+    /// Whether a patch may cover several instructions, so that a signal's handler could return into the middle of one.
+    const HAS_LONG_PATCHES: bool;
+    /// The C library's name for a thread is an address at most this far below its thread pointer.
+    const THREAD_ID_BELOW: u64;
+}
+
+/// Whether a system call's result takes the place of its first argument.
+pub const RESULT_REPLACES_ARGUMENT: bool = Word::RESULT as usize == Word::SYSTEM_CALL_ARGUMENTS[0] as usize;
+
+/// Whether this is what `pthread_self` gives in the thread with this pointer.
+pub fn is_id_of(id: u64, thread_pointer: u64) -> bool {
+    (0..=Native::THREAD_ID_BELOW).contains(&thread_pointer.wrapping_sub(id))
 }
 
 /// A word of `struct pt_regs`, which is the context of a routine.

@@ -1,26 +1,21 @@
 //! Joins the architecture's assembly, which stubs call, to the layouts of `abi` and to the routines in Rust.
 
-use core::arch::global_asm;
 use core::mem::offset_of;
 
-use abi::arch::{Abi, Native};
 use abi::heap::{FILTER_SLOTS, State};
-use abi::layout::{self, Block, Journal, JournalEntry, Process};
+use abi::layout::{self, Block, Process};
 use abi::readable::{READERS, Readable, Reader};
 use abi::{ring, trace};
 
 use super::{arch, heap, logs, output, readable, requests, ustack, values, writer};
 
-global_asm!(
-    arch::assembly!(),
+arch::assembly!(
     PAGE = const layout::PAGE,
     FRAME = const layout::STUB_FRAME,
     GATE = const offset_of!(Process, gate),
     SANDBOXED = const offset_of!(Process, sandboxed),
     LIBRARY = const offset_of!(Process, library),
-    CLOSED = const layout::GATE_CLOSED,
     CURSOR = const offset_of!(Block, cursor),
-    THIS = const offset_of!(Block, this),
     HELD = const offset_of!(Block, held),
     SIGNAL_MASK = const offset_of!(Block, signal_mask),
     COUNTDOWN = const offset_of!(Block, countdown),
@@ -29,15 +24,6 @@ global_asm!(
     TIMED = const offset_of!(Block, timed),
     TIMINGS = const offset_of!(Block, timings),
     AWAITED = const layout::AWAITED,
-    HAS_DETOURS = const offset_of!(Process, has_detours),
-    JOURNAL_BELOW = const layout::JOURNAL_BELOW,
-    JOURNAL_COUNT = const offset_of!(Journal, count),
-    JOURNAL_ENTRIES = const offset_of!(Journal, entries),
-    ENTRY_SIZE = const size_of::<JournalEntry>(),
-    ENTRY_RANGE = const offset_of!(JournalEntry, range),
-    ENTRY_CODE = const offset_of!(JournalEntry, code),
-    ENTRY_CHANGES = const offset_of!(JournalEntry, changes),
-    SAVED_INSTRUCTION = const Native::IN_SIGNAL_FRAME[Native::INSTRUCTION_POINTER],
     CALL_REGISTERS = const offset_of!(Block, call_registers),
     KERNEL_CLOCK = const cfg!(kernel_clock) as u8,
     CLOCK_GETTIME = const abi::system_call::CLOCK_GETTIME,

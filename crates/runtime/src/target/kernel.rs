@@ -16,10 +16,13 @@ pub fn ticks() -> u64 {
     time[0] * 1_000_000_000 + time[1]
 }
 
-/// The clock, read only after every earlier instruction has completed.
+/// The clock, read only after every earlier instruction has completed. What the thread does next has a later time in any
+/// other thread too.
 pub fn ordered_ticks() -> u64 {
     Native::await_earlier_instructions();
-    ticks()
+    let now = ticks();
+    while Native::HAS_COARSE_CLOCK && ticks() == now {}
+    now
 }
 
 /// Whether a word can be read. `rt_sigprocmask` copies its set before it rejects a bad request.

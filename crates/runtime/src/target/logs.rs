@@ -31,7 +31,7 @@ impl Thread<'_> {
 
 /// At a return of `fopen` or its kin. The argument is the `Libc`.
 pub extern "C" fn after_open(registers: &Registers, block: &Block, process: &Process) {
-    let (file, streams) = (registers.accumulator(), &process.streams);
+    let (file, streams) = (registers.result(), &process.streams);
     if file == 0 || streams.iter().any(|stream| stream.file.load(SeqCst) == file) {
         return;
     }
@@ -71,7 +71,7 @@ pub extern "C" fn before_format(registers: &Registers, block: &Block, process: &
 pub extern "C" fn after_format(registers: &Registers, block: &Block, process: &Process) {
     let thread = Thread { block, process };
     let [target, room] = thread.with_state(|state| core::mem::take(&mut state.formatting));
-    let Some(length) = u64::try_from(registers.accumulator() as i32).ok().filter(|_| target != 0) else { return };
+    let Some(length) = u64::try_from(registers.result() as i32).ok().filter(|_| target != 0) else { return };
     let (text, length) = match registers.argument {
         kind if kind == Formatter::Stream as u64 => {
             (Native::peek(target + GNU_POSITION).unwrap_or(0).wrapping_sub(length), length)

@@ -73,7 +73,7 @@ impl Buffered<'_> {
         let lock = Some(self.field(GNU.lock)).filter(|&lock| lock != 0);
         let owner = lock.and_then(|lock| Native::peek(lock.wrapping_add(GNU_LOCK_OWNER))).unwrap_or(0);
         // SAFETY: a lock has an owner only once threads have storage.
-        owner != 0 && owner != unsafe { Native::thread_pointer() }
+        owner != 0 && !abi::arch::is_id_of(owner, unsafe { Native::thread_pointer() })
     }
 
     fn copy_new_text(&self, thread: Thread<'_>) {
@@ -139,7 +139,7 @@ pub extern "C" fn after_print(_: &Registers, block: &Block, process: &Process) {
 pub extern "C" fn after_write(registers: &Registers, block: &Block, process: &Process) {
     let is_known = registers.argument != u64::from(UNKNOWN);
     let number = if is_known { registers.argument } else { block.system_call.swap(UNKNOWN.into(), Relaxed) };
-    let [descriptor, source, count] = registers.system_call_arguments();
+    let [descriptor, source, count] = registers.past_system_call_arguments();
     let (thread, descriptor) = (Thread { block, process }, u64::from(descriptor as u32));
     let is_plain = matches!(number, WRITE | PWRITE);
     if !is_plain && !matches!(number, WRITEV | PWRITEV | PWRITEV2) {
@@ -149,7 +149,7 @@ pub extern "C" fn after_write(registers: &Registers, block: &Block, process: &Pr
     let Some(recorded_as) = standard.or_else(|| thread.log_behind(descriptor).map(u64::from)) else { return };
     let [closed, copied] =
         if standard.is_some() { [0; 2] } else { thread.with_state(|it| core::mem::take(&mut it.closing)) };
-    let Ok(mut left) = u64::try_from(registers.accumulator() as i64) else {
+    let Ok(mut left) = u64::try_from(registers.result() as i64) else {
         return streams(process).for_each(|stream| _ = stream.flushed(descriptor, source, None));
     };
     for index in 0..if is_plain { 1 } else { count } {

@@ -112,7 +112,7 @@ unsafe fn copy(to: *mut u8, from: u64, length: u64, is_text: bool) -> Option<(u6
 pub extern "C" fn before_mapping(registers: &Registers, block: &Block, process: &Process) {
     let Some(table @ Table { shared, .. }) = Table::of(block, process) else { return };
     let (number, [first, second, third]) =
-        (u64::from(registers.accumulator() as u32), registers.system_call_arguments());
+        (u64::from(registers.system_call() as u32), registers.system_call_arguments());
     let (flags, named, [stack, call]) =
         (registers.fourth_system_call_argument(), pages_of(first, second), &block.mapping_call);
     // A handler may have jumped away from the last call here.
@@ -156,7 +156,7 @@ pub extern "C" fn after_mapping(registers: &Registers, block: &Block, process: &
     let is_open = stack.compare_exchange(registers.stack_pointer(), 0, Relaxed, Relaxed).is_ok();
     let Some(table) = Table::of(block, process).filter(|_| is_open) else { return };
     let (result, [_, second, third], call) =
-        (registers.accumulator(), registers.system_call_arguments(), call.load(Relaxed));
+        (registers.result(), registers.system_call_arguments(), call.load(Relaxed));
     let flags = registers.fourth_system_call_argument();
     let (mapped, is_anonymous) = match call & !MOVES_ANONYMOUS {
         _ if (result as i64) < 0 => (0..0, false),

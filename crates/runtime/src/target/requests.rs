@@ -3,6 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use abi::arch::RESULT_REPLACES_ARGUMENT;
 use abi::kernel::*;
 use abi::layout::{Block, JOURNAL_BELOW, Journal, Process, RECENT_UNMAPS, Request, SMALLEST_PAGE, UNLIMITED};
 use abi::system_call::*;
@@ -31,7 +32,7 @@ impl Thread<'_> {
         self.ask(request, arguments);
         if self.block.request_arguments[0].load(SeqCst) == 0 {
             // This takes no arguments, and succeeds.
-            registers.set_accumulator(SCHED_YIELD);
+            registers.set_system_call(SCHED_YIELD);
         }
     }
 
@@ -117,7 +118,7 @@ pub extern "C" fn modules_changed(_: &Registers, block: &Block, process: &Proces
 }
 
 pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, process: &Process) {
-    let (number, [first, second, third]) = (registers.accumulator(), registers.system_call_arguments());
+    let (number, [first, second, third]) = (registers.system_call(), registers.system_call_arguments());
     let (thread, fourth) = (Thread { block, process }, registers.fourth_system_call_argument());
     block.system_call.store(number, Relaxed);
     block.unfinished_call.store(0, Relaxed);
@@ -181,11 +182,12 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
 }
 
 pub extern "C" fn after_system_call(registers: &mut Registers, block: &Block, process: &Process) {
-    let (thread, [first, ..]) = (Thread { block, process }, registers.system_call_arguments());
+    let (thread, [first, ..]) = (Thread { block, process }, registers.past_system_call_arguments());
     match block.unfinished_call.load(Relaxed) {
         0 => return,
         // A stack may need the room before any mapping asks for it.
         SETRLIMIT => thread.ask(Request::Room, [0; 2]),
+        CLONE if RESULT_REPLACES_ARGUMENT => {}
         CLONE => registers.set_first_argument(first | CLONE_UNTRACED),
         _ => thread.ask(Request::UntracedClone, [first, 0]),
     }

@@ -15,6 +15,7 @@ struct Stack<'a> {
     /// The number of an even and of an odd page, each with where its words are.
     present: [(u64, *const u64); 2],
     fetch: Fetch,
+    block: u64,
     fetches_left: u64,
 }
 
@@ -35,9 +36,9 @@ impl Stack<'_> {
         let (page, side) = (address / SMALLEST_PAGE as u64, address as usize / SMALLEST_PAGE % 2);
         self.fetches_left = self.fetches_left.checked_sub(1).filter(|_| address.is_multiple_of(8))?;
         // SAFETY: the copy has room for a page.
-        let is_whole =
-            unsafe { (self.fetch)(self.pages[side].as_mut_ptr(), SMALLEST_PAGE, page * SMALLEST_PAGE as u64) }
-                == SMALLEST_PAGE;
+        let is_whole = unsafe {
+            (self.fetch)(self.pages[side].as_mut_ptr(), SMALLEST_PAGE, page * SMALLEST_PAGE as u64, self.block)
+        } == SMALLEST_PAGE;
         self.present[side] = if is_whole { (page, self.pages[side].as_ptr()) } else { ABSENT };
         is_whole.then_some(())
     }
@@ -59,7 +60,13 @@ pub unsafe extern "C" fn walk_stack(
     let (pages, count) = unsafe { (&mut (*walk).pages, (&raw const (*walk).module_count).read_volatile()) };
     // SAFETY: as above.
     let module = |index: usize| unsafe { (*walk).modules[index % MODULES] };
-    let mut stack = Stack { pages, present: [ABSENT; 2], fetch, fetches_left: PAGES_A_FRAME * (size / 8) as u64 };
+    let mut stack = Stack {
+        pages,
+        present: [ABSENT; 2],
+        fetch,
+        block: &raw const *block as u64,
+        fetches_left: PAGES_A_FRAME * (size / 8) as u64,
+    };
     let (mut frame, mut frames) =
         (Registers::of_thread(Native::IN_PT_REGS.map(|index| context[usize::from(index)])), 0);
     // SAFETY: as above.

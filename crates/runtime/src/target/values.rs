@@ -35,6 +35,10 @@ fn stack_pointer(state: &State) -> u64 {
     state.registers[abi::arch::Native::STACK_POINTER]
 }
 
+fn stack_arguments(state: &State) -> u64 {
+    stack_pointer(state) + abi::arch::Native::RETURN_ADDRESS_SLOT
+}
+
 /// Gives the recipe that was there.
 fn await_result(state: &mut State, recipe: u32) -> u32 {
     let place = usize::from(stack_pointer(state) as u16);
@@ -74,10 +78,12 @@ impl Snapshot<'_> {
     #[inline(always)]
     fn take(&mut self, Step { operation, detail, at, amount }: Step) {
         match operation {
-            Operation::Register => self.push(self.state.registers[usize::from(detail) % 16]),
+            Operation::Register => {
+                self.push(self.state.registers[usize::from(detail) % abi::arch::Native::GENERAL_REGISTERS])
+            }
             Operation::Vector => self.push(self.state.vectors[usize::from(detail) % 32]),
             Operation::Extended => Native::extended_result(self.state).into_iter().for_each(|word| self.push(word)),
-            Operation::Stack => _ = self.copy(stack_pointer(self.state) + 8 + u64::from(at), amount),
+            Operation::Stack => _ = self.copy(stack_arguments(self.state) + u64::from(at), amount),
             Operation::Object => {
                 let (pointer, header) = (self.word_at(at.into()), self.used);
                 self.push(0);
@@ -244,7 +250,7 @@ impl Snapshot<'_> {
         };
         *if tag == b'f' { &mut list.vectors } else { &mut list.integers } = used + 1;
         list.on_stack += u64::from(registers.is_none());
-        let slot = stack_pointer(self.state) + 8 * list.on_stack;
+        let slot = (stack_arguments(self.state) + 8 * list.on_stack).wrapping_sub(8);
         let word = registers.or_else(|| self.is_readable(slot).then(|| Native::peek(slot))?)?;
         list.copied = Some(list.copied + 1).filter(|&copied| copied <= MOST_VARIADIC)?;
         self.push(tag.into());

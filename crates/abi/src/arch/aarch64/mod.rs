@@ -58,4 +58,8 @@ impl Abi for Aarch64 {
         0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32,
     ];
     const ADDRESS_MASK: u64 = (1 << 48) - 1;
+    const HAS_BLOCK_REGISTER: bool = false;
+    const HAS_LONG_PATCHES: bool = false;
+    /// The size of `struct pthread` differs from version to version.
+    const THREAD_ID_BELOW: u64 = 4096;
 }

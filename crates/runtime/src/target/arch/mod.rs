@@ -1,9 +1,13 @@
 //! The contract of an architecture in the target. A port is a [`Machine`], and an `assembly!` that defines every label of
 //! `abi::entry_points`.
 
+#[cfg(target_arch = "aarch64")]
+pub mod aarch64;
 #[cfg(target_arch = "x86_64")]
-mod x86_64;
+pub mod x86_64;
 
+#[cfg(target_arch = "aarch64")]
+pub(crate) use aarch64::{Aarch64 as Native, assembly};
 use abi::layout::Request;
 use abi::trace;
 use abi::unwind::{self, Pointers};
@@ -20,6 +24,8 @@ pub trait Machine {
     const ARGUMENTS: &[usize];
     /// The word of `struct stat` whose low half is the mode.
     const MODE_IN_STAT: usize;
+    /// Whether one thread can hand something to another within a tick.
+    const HAS_COARSE_CLOCK: bool;
 
     fn counter() -> u64;
     fn await_earlier_instructions();
@@ -34,8 +40,6 @@ pub trait Machine {
     unsafe fn load_if_open(address: u64) -> Option<u64>;
     /// The `long double` that a function has just returned.
     fn extended_result(state: &mut trace::State) -> [u64; 2];
-    /// The value that glibc knows this thread by.
-    ///
     /// # Safety
     /// The thread has its thread-local storage.
     unsafe fn thread_pointer() -> u64;
@@ -47,11 +51,15 @@ pub trait Machine {
 
 /// The program's registers, as the assembly has saved them for a routine in Rust.
 pub trait SavedRegisters {
-    /// The number, or after the call the result, of a system call.
-    fn accumulator(&self) -> u64;
-    fn set_accumulator(&mut self, value: u64);
+    /// The number of the system call that is about to be made.
+    fn system_call(&self) -> u64;
+    fn set_system_call(&mut self, number: u64);
+    /// After a system call, or at the return of a function.
+    fn result(&self) -> u64;
     fn set_first_argument(&mut self, value: u64);
     fn system_call_arguments(&self) -> [u64; 3];
+    /// After the call, which must have had `EntryPoint::KeepFirstArgument` or `BeforeSystemCall`.
+    fn past_system_call_arguments(&self) -> [u64; 3];
     fn fourth_system_call_argument(&self) -> u64;
     /// At the entry of a function.
     fn call_arguments(&self) -> [u64; 6];

@@ -32,12 +32,16 @@ pub struct Registers {
 }
 
 impl SavedRegisters for Registers {
-    fn accumulator(&self) -> u64 {
+    fn system_call(&self) -> u64 {
         self.rax
     }
 
-    fn set_accumulator(&mut self, value: u64) {
-        self.rax = value;
+    fn set_system_call(&mut self, number: u64) {
+        self.rax = number;
+    }
+
+    fn result(&self) -> u64 {
+        self.rax
     }
 
     fn set_first_argument(&mut self, value: u64) {
@@ -46,6 +50,10 @@ impl SavedRegisters for Registers {
 
     fn system_call_arguments(&self) -> [u64; 3] {
         [self.rdi, self.rsi, self.rdx]
+    }
+
+    fn past_system_call_arguments(&self) -> [u64; 3] {
+        self.system_call_arguments()
     }
 
     fn fourth_system_call_argument(&self) -> u64 {
@@ -77,17 +85,32 @@ impl SavedRegisters for Registers {
     }
 }
 
-/// The routines in assembly. `entry_points` gives them their operands, and the paths count from that file.
+/// Gives the routines in assembly to `global_asm!`, with the operands of every architecture and then their own. The
+/// paths count from `entry_points`.
 macro_rules! assembly {
-    () => {
-        concat!(
+    ($($operands:tt)*) => {
+        core::arch::global_asm!(
             include_str!("arch/x86_64.s"),
             include_str!("arch/x86_64_values.s"),
-            include_str!("arch/x86_64_scopes.s")
-        )
+            include_str!("arch/x86_64_scopes.s"),
+            $($operands)*
+            CLOSED = const layout::GATE_CLOSED,
+            THIS = const offset_of!(Block, this),
+            HAS_DETOURS = const offset_of!(Process, has_detours),
+            JOURNAL_BELOW = const layout::JOURNAL_BELOW,
+            JOURNAL_COUNT = const offset_of!(layout::Journal, count),
+            JOURNAL_ENTRIES = const offset_of!(layout::Journal, entries),
+            ENTRY_SIZE = const size_of::<layout::JournalEntry>(),
+            ENTRY_RANGE = const offset_of!(layout::JournalEntry, range),
+            ENTRY_CODE = const offset_of!(layout::JournalEntry, code),
+            ENTRY_CHANGES = const offset_of!(layout::JournalEntry, changes),
+            SAVED_INSTRUCTION = const super::arch::x86_64::SAVED_INSTRUCTION,
+        );
     };
 }
 pub(crate) use assembly;
+
+pub const SAVED_INSTRUCTION: u16 = arch::Native::IN_SIGNAL_FRAME[arch::Native::INSTRUCTION_POINTER];
 
 pub struct X86_64;
 
@@ -96,6 +119,7 @@ impl Machine for X86_64 {
 
     const ARGUMENTS: &[usize] = &[5, 4, 1, 2, 8, 9];
     const MODE_IN_STAT: usize = 3;
+    const HAS_COARSE_CLOCK: bool = false;
 
     fn counter() -> u64 {
         // SAFETY: it only reads the counter. Where that is forbidden, informer takes the fault.

@@ -300,6 +300,11 @@ before_mapping:
     pop rcx
     ret
 
+# A thread has GS for its block, and a system call leaves its arguments alone, so no site calls these.
+before_thread_pointer:
+keep_first_argument:
+    ret
+
 # Before `rt_sigreturn`: takes the detour of the instruction that the handler returns to, if that has one.
 # It works whether or not informer is there, so it tests no gate and uses no block.
 1:  pop rcx
@@ -559,6 +564,10 @@ read_plainly:
     call {read_plainly}
     RESTORE_VECTORS
     pop rbx
+    ret
+
+system_call:
+    syscall
     ret
 
 # Reads the word at rdi into rax, unless the gate is closed, which leaves 0 in rcx.

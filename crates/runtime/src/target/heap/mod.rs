@@ -51,7 +51,7 @@ pub extern "C" fn release(registers: &Registers, block: &Block, process: &Proces
 
 /// The site's argument is not 0 at a jump to a function that returns its first argument.
 pub extern "C" fn leave(registers: &Registers, block: &Block, process: &Process) {
-    let result = if registers.argument == 0 { registers.accumulator() } else { registers.call_arguments()[0] };
+    let result = if registers.argument == 0 { registers.result() } else { registers.call_arguments()[0] };
     Recorder::new(Thread { block, process }).leave(registers, result);
 }
 
