@@ -13,8 +13,31 @@ use libtest_mimic::Trial;
 use serde_json::Value;
 
 const NOBODY: u32 = 65534;
+
+/// How many times as long things may take. The emulated guest sets it, and there no time means anything.
+pub fn slowdown() -> u32 {
+    std::env::var("INFORMER_TEST_SLOWDOWN").map_or(1, |factor| factor.parse().unwrap())
+}
+
+pub fn is_emulated() -> bool {
+    slowdown() > 1
+}
+
 /// Far above what any test needs. It only turns a hang into a failure.
-const PATIENCE: Duration = Duration::from_secs(180);
+fn patience() -> Duration {
+    Duration::from_secs(180) * slowdown().min(3)
+}
+
+/// Shows the trial as ignored, with the reason beside its name, if `applies`.
+pub fn ignored_if(applies: bool, reason: &str, trial: Trial) -> Trial {
+    if applies { trial.with_kind(reason).with_ignored_flag(true) } else { trial }
+}
+
+/// Ignores the trials whose names hold one of the words, if the machine is emulated.
+pub fn native_only(reason: &str, words: &[&str], trials: Vec<Trial>) -> Vec<Trial> {
+    let applies = |trial: &Trial| is_emulated() && words.iter().any(|word| trial.name().contains(word));
+    trials.into_iter().map(|trial| ignored_if(applies(&trial), reason, trial)).collect()
+}
 
 pub fn trial(name: impl Into<String>, test: impl FnOnce(&Scratch) + Send + 'static) -> Trial {
     Trial::test(name, move || {
@@ -52,7 +75,7 @@ pub fn is_root() -> bool {
 pub fn wait_until(what: &str, mut is_ready: impl FnMut() -> bool) {
     let start = Instant::now();
     while !is_ready() {
-        assert!(start.elapsed() < PATIENCE, "gave up waiting until {what}");
+        assert!(start.elapsed() < patience(), "gave up waiting until {what}");
         std::thread::sleep(Duration::from_millis(2));
     }
 }
@@ -76,7 +99,10 @@ impl Scratch {
         // The build folder may be closed to other users, so a symbolic link would not do.
         std::fs::create_dir(folder.path().join("bin")).unwrap();
         let (built, informer) = (env!("CARGO_BIN_EXE_informer"), folder.path().join("bin/informer"));
-        if std::fs::hard_link(built, &informer).is_err() {
+        if is_emulated() {
+            // The guest's folders are open to all, and a copy would take seconds.
+            std::os::unix::fs::symlink(built, informer).unwrap();
+        } else if std::fs::hard_link(built, &informer).is_err() {
             // Not in this process, whose other children would inherit the open file and keep it from being run.
             assert!(Command::new("cp").arg(built).arg(informer).status().unwrap().success());
         }
@@ -168,7 +194,7 @@ fn finish(mut command: Command) -> Ran {
         if let Some(status) = child.try_wait().unwrap() {
             break status;
         }
-        if start.elapsed() > PATIENCE {
+        if start.elapsed() > patience() {
             // SAFETY: the group is the child's own.
             unsafe { libc::killpg(child.id() as i32, libc::SIGKILL) };
             panic!("{command:?} hangs: {:?}", child.wait());
