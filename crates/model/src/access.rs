@@ -15,8 +15,18 @@ pub enum Extent {
     Whole,
     /// It is made once for each element of a string, whose count is in a register.
     Repeated,
-    /// A mask may leave out any of its bytes.
+    /// A mask may leave out any of its bytes, or a condition all of them.
     Masked,
+    /// It is the aligned block that holds the address. The processor tells the size of the blocks that it zeroes.
+    ZeroedBlock,
+}
+
+/// How much of an index register counts.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum IndexWidth {
+    Whole,
+    UnsignedHalf,
+    SignedHalf,
 }
 
 /// Of `size` bytes at `origin + base + index * scale + offset`. Registers go by their DWARF numbers.
@@ -25,6 +35,7 @@ pub struct Access {
     pub origin: Origin,
     pub base: Option<u8>,
     pub index: Option<(u8, u8)>,
+    pub index_width: IndexWidth,
     pub offset: i64,
     pub size: u32,
     pub extent: Extent,

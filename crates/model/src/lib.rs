@@ -11,7 +11,7 @@ mod signals;
 mod stack;
 mod thread_local;
 
-pub use access::{Access, Extent, Origin};
+pub use access::{Access, Extent, IndexWidth, Origin};
 pub use address::{
     Address, Bias, CodeAddress, FileOffset, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress,
 };

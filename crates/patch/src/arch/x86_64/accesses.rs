@@ -4,7 +4,7 @@ use binary::Elf;
 use iced_x86::{
     CodeSize, FlowControl, Instruction, InstructionInfoFactory, Mnemonic, OpAccess, OpKind, Register, UsedMemory,
 };
-use model::{Access, Extent, ModuleAddress, Origin};
+use model::{Access, Extent, IndexWidth, ModuleAddress, Origin};
 
 use crate::Trigger;
 use crate::arch::MemoryUse;
@@ -91,6 +91,7 @@ fn access(instruction: &Instruction, used: &UsedMemory) -> Option<Access> {
         origin,
         base: number(used.base())?,
         index: number(used.index())?.map(|index| (index, used.scale() as u8)),
+        index_width: IndexWidth::Whole,
         offset: used.displacement() as i64,
         size: instruction.memory_size().size() as u32,
         extent,
