@@ -69,6 +69,8 @@ pub struct State {
     /// By its low 16 bits, the stack pointer of each open call of a function that `-F` or `-N` names. Any return there
     /// frees the place. One that is overwritten stays counted, so an error only makes the thread record more.
     pub scopes: [u8; (1 << 16) + 8],
+    /// By the low bits of a stack pointer: all of it, and the register that the call entered there has kept for its return.
+    pub kept: [[u64; 2]; if Native::HAS_LINK_REGISTER { 1 << 12 } else { 1 }],
 }
 
 /// Where `syslog` has its message formatted.

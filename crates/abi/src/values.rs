@@ -21,7 +21,7 @@ pub enum Operation {
     Vector,
     /// The top of the x87 stack, in two words.
     Extended,
-    /// `amount` bytes from `at` above the return address.
+    /// `amount` bytes from `at` above the caller's stack pointer.
     Stack,
     /// A word that is 1 if they are readable, and `amount` bytes from the pointer at `at`.
     Object,
@@ -34,6 +34,10 @@ pub enum Operation {
     Variadic,
     /// Has the return that ends this call, wherever it is, follow the recipe `amount`.
     Await,
+    /// Keeps the general register `detail` for the return that ends this call.
+    Keep,
+    /// That register, or 0 if it was not kept.
+    Kept,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -52,7 +56,8 @@ impl Step {
     #[inline(always)]
     pub fn from_word(word: u64) -> Self {
         use Operation::*;
-        let all = [End, Begin, Register, Vector, Extended, Stack, Object, Text, CountedText, Variadic, Await];
+        let all =
+            [End, Begin, Register, Vector, Extended, Stack, Object, Text, CountedText, Variadic, Await, Keep, Kept];
         let operation = all.get(usize::from(word as u8)).copied().unwrap_or(End);
         Self { operation, detail: (word >> 8) as u8, at: (word >> 16) as u16, amount: (word >> 32) as u32 }
     }

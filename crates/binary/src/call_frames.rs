@@ -6,12 +6,14 @@
 use std::ops::Range;
 
 use gimli::{
-    BaseAddresses, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr, LittleEndian, Operation,
-    ParsedEhFrameHdr, Register, UnwindContext, UnwindExpression, UnwindOffset, UnwindSection, UnwindTableRow,
+    BaseAddresses, CallFrameInstruction, CfaRule, CieOrFde, CommonInformationEntry, DebugFrame, EhFrame, EhFrameHdr,
+    LittleEndian, Operation, ParsedEhFrameHdr, Register, RegisterRule, UnwindContext, UnwindExpression, UnwindOffset,
+    UnwindSection, UnwindTableRow,
 };
 use model::ModuleAddress;
 use object::{Object, ObjectSection};
 
+use crate::arch::{Native, Platform};
 use crate::elf::{Elf, Machine};
 
 pub(crate) type Bytes<'a> = gimli::EndianSlice<'a, LittleEndian>;
@@ -20,6 +22,8 @@ pub(crate) type Entry<'a> = gimli::FrameDescriptionEntry<Bytes<'a>>;
 pub struct FrameRow<'a> {
     pub range: Range<ModuleAddress>,
     pub rules: &'a UnwindTableRow<usize>,
+    /// It says that there is no caller.
+    pub is_outermost: bool,
     entry: &'a Entry<'a>,
     section: &'a [u8],
 }
@@ -28,6 +32,11 @@ impl<'a> FrameRow<'a> {
     /// The caller was interrupted, and has made no call.
     pub fn is_signal_frame(&self) -> bool {
         self.entry.is_signal_trampoline()
+    }
+
+    /// The register whose rule gives the return address.
+    pub fn return_register(&self) -> Register {
+        self.entry.cie().return_address_register()
     }
 
     /// Those of an expression in `rules`. `None` if it is damaged.
@@ -62,7 +71,7 @@ impl Elf {
         let mut files = std::iter::once(self).chain(std::iter::once_with(debug_file).flatten());
         while let Some(file) = if is_found { None } else { files.next() } {
             let bytes = file.object().and_then(|it| it.section_by_name(".debug_frame")?.uncompressed_data().ok());
-            is_found = bytes.is_some_and(|bytes| Section::debug_frame(&bytes).rows(at, &mut visit));
+            is_found = bytes.is_some_and(|bytes| Section::debug_frame(self, &bytes).rows(at, &mut visit));
         }
     }
 
@@ -112,6 +121,8 @@ pub(crate) struct Section<'a, Kind> {
     bytes: &'a [u8],
     /// With the section's address, from which the index's pointers are turned into offsets.
     index: Option<(ParsedEhFrameHdr<Bytes<'a>>, ModuleAddress)>,
+    /// A call leaves the return address in a register, so that it needs no rule.
+    has_link: bool,
 }
 
 impl<'a> Section<'a, EhFrame<Bytes<'a>>> {
@@ -119,14 +130,23 @@ impl<'a> Section<'a, EhFrame<Bytes<'a>>> {
         let (address, bytes) = elf.eh_frame()?;
         let mut kind = EhFrame::new(bytes, LittleEndian);
         kind.set_address_size(if elf.machine == Machine::Narrow { 4 } else { 8 });
+        kind.set_vendor(Native::FRAME_DIALECT);
         let index = index_of(elf).map(|index| (index, address));
-        Some(Self { kind, bases: bases_of(elf).set_eh_frame(address.0), bytes, index })
+        Some(Self {
+            kind,
+            bases: bases_of(elf).set_eh_frame(address.0),
+            bytes,
+            index,
+            has_link: elf.pushed_by_call == 0,
+        })
     }
 }
 
 impl<'a> Section<'a, DebugFrame<Bytes<'a>>> {
-    fn debug_frame(bytes: &'a [u8]) -> Self {
-        Self { kind: DebugFrame::new(bytes, LittleEndian), bases: BaseAddresses::default(), bytes, index: None }
+    fn debug_frame(elf: &Elf, bytes: &'a [u8]) -> Self {
+        let mut kind = DebugFrame::new(bytes, LittleEndian);
+        kind.set_vendor(Native::FRAME_DIALECT);
+        Self { kind, bases: BaseAddresses::default(), bytes, index: None, has_link: elf.pushed_by_call == 0 }
     }
 }
 
@@ -192,6 +212,24 @@ impl<'a, Kind: UnwindSection<Bytes<'a>>> Section<'a, Kind> {
         (first..).map_while(row).take_while(|row| row.0 < code.end).map(|row| row.1).collect()
     }
 
+    /// From where on an entry says that there is no return address. gimli does not tell that from saying nothing.
+    fn first_without_caller(&self, entry: &Entry<'a>) -> Option<u64> {
+        let (common, mut address) = (entry.cie(), entry.initial_address());
+        let mut lists = [common.instructions(&self.kind, &self.bases), entry.instructions(&self.kind, &self.bases)];
+        for instruction in lists.iter_mut().flat_map(|list| std::iter::from_fn(|| list.next().ok()?)) {
+            match instruction {
+                CallFrameInstruction::AdvanceLoc { delta } => {
+                    address = address.wrapping_add(common.code_alignment_factor().wrapping_mul(delta.into()));
+                }
+                CallFrameInstruction::Undefined { register } if register == common.return_address_register() => {
+                    return Some(address);
+                }
+                _ => {}
+            }
+        }
+        None
+    }
+
     /// Says whether it has found the row at `at`.
     fn rows_of(
         &self,
@@ -205,11 +243,14 @@ impl<'a, Kind: UnwindSection<Bytes<'a>>> Section<'a, Kind> {
             return false;
         }
         let (Ok(mut table), mut is_found) = (entry.rows(&self.kind, &self.bases, context), false) else { return false };
+        let first_without_caller = if self.has_link { self.first_without_caller(entry) } else { Some(0) };
         while !is_found && let Ok(Some(rules)) = table.next_row() {
             let range = ModuleAddress(rules.start_address())..ModuleAddress(rules.end_address());
             is_found = at.is_some_and(|at| range.contains(&at));
             if is_found || at.is_none() {
-                visit(&FrameRow { range, rules, entry, section: self.bytes });
+                let is_outermost = first_without_caller.is_some_and(|first| first <= range.start.0)
+                    && rules.register(entry.cie().return_address_register()) == RegisterRule::Undefined;
+                visit(&FrameRow { range, rules, is_outermost, entry, section: self.bytes });
             }
         }
         is_found

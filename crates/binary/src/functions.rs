@@ -127,8 +127,7 @@ impl Elf {
         let segments = self.segments.iter().filter(|segment| segment.executable);
         let segments: Vec<_> =
             segments.map(|segment| segment.address..segment.address + segment.file_range.len() as u64).collect();
-        let is_linkage = |name: &str| name.starts_with(".plt") || name == ".iplt";
-        let sections = self.sections.iter().filter(|section| section.executable && !is_linkage(&section.name));
+        let sections = self.sections.iter().filter(|section| section.executable && !section.is_linkage());
         let sections: Vec<_> =
             sections.map(|section| section.range.clone()).filter(|range| !range.is_empty()).collect();
         let is_mapped = |range: &Range<_>| segments.iter().any(|all| all.start <= range.start && range.end <= all.end);

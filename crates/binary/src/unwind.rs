@@ -6,7 +6,7 @@ use gimli::{CallFrameInstruction, DwEhPe, Pointer, Reader};
 use model::ModuleAddress;
 
 use crate::call_frames::{Bytes, Section};
-use crate::elf::{Elf, Error, Machine};
+use crate::elf::{Elf, Error};
 
 /// One frame description entry.
 pub(crate) struct UnwindEntry {
@@ -34,8 +34,7 @@ impl UnwindTable {
                 elf.section(".eh_frame").map_or(elf.eh_frame_header.is_some(), |it| !it.range.is_empty());
             return if is_announced { Err(gimli::Error::OffsetOutOfBounds) } else { Ok(table) };
         };
-        // What a call pushes, where the return address does not go into a register.
-        let pushed = if elf.machine == Machine::Other { 0 } else { 8 };
+        let pushed = elf.pushed_by_call;
         section.entries(|entry| {
             let entry = entry?;
             let start = ModuleAddress(entry.initial_address());

@@ -9,6 +9,8 @@ pub enum Storage {
     Vector(u8),
     /// The register in which a `long double` is returned, where it has one of its own.
     Extended,
+    /// As a function returns, what this general register held at its entry.
+    AtEntry(u8),
     /// The memory that this general register points to.
     Memory(u8),
     /// The module's own memory, from this address on.

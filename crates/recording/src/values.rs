@@ -42,6 +42,8 @@ pub enum Type {
     Float {
         size: u8,
     },
+    /// IEEE 754 with 16 bytes.
+    Quadruple,
     Enum {
         size: u8,
         signed: bool,
@@ -89,6 +91,7 @@ impl Type {
     pub fn size(&self) -> u32 {
         match self {
             Self::Integer { size, .. } | Self::Float { size } | Self::Enum { size, .. } => (*size).into(),
+            Self::Quadruple => 16,
             Self::Mode | Self::CodePoint => 4,
             Self::Character { .. } | Self::Bool => 1,
             Self::Pointer | Self::Reference(_) => 8,

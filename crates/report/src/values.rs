@@ -94,6 +94,7 @@ impl<'a> Speller<'a> {
             Type::Float { size: 4 } => self.float(f32::from_bits(number(false)? as u32)),
             Type::Float { size: 8 } => self.float(f64::from_bits(number(false)? as u64)),
             Type::Float { .. } => self.extended(number(false)? as u128),
+            Type::Quadruple => self.quadruple(number(false)? as u128),
             Type::Enum { signed, ref variants, .. } => self.variant(number(signed)?, variants),
             Type::Pointer => write!(self.text, "{:#x}", number(false)?),
             Type::Text { pointer_at, .. } => return self.followed(bytes.get(pointer_at as usize..)?, None),
@@ -158,6 +159,19 @@ impl<'a> Speller<'a> {
             _ if fraction == 0 => self.float(0.0),
             power @ -1022..=1023 => self.float(fraction as f64 / 2f64.powi(63) * 2f64.powi(power)),
             power => write!(self.text, "{fraction:#x}p{}", power.max(-16382) - 63),
+        }
+    }
+
+    /// As `extended`, for IEEE 754's format of 16 bytes.
+    fn quadruple(&mut self, bits: u128) -> std::fmt::Result {
+        let (stored, exponent) = (bits & ((1 << 112) - 1), (bits >> 112) as i32 & 0x7fff);
+        let fraction = stored | u128::from(exponent != 0) << 112;
+        self.text.push_str(if bits >> 127 == 1 { "-" } else { "" });
+        match exponent - 16383 {
+            16384 => self.float(if stored == 0 { f64::INFINITY } else { f64::NAN }),
+            _ if fraction == 0 => self.float(0.0),
+            power @ -1022..=1023 => self.float(fraction as f64 / 2f64.powi(112) * 2f64.powi(power)),
+            power => write!(self.text, "{fraction:#x}p{}", power.max(-16382) - 112),
         }
     }
 

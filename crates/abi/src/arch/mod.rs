@@ -46,6 +46,9 @@ pub trait Abi {
     const RETURN_ADDRESS: usize;
     /// A call leaves the return address this far below its caller's stack pointer. With 0, it is in a register.
     const RETURN_ADDRESS_SLOT: u64;
+    const HAS_LINK_REGISTER: bool = Self::RETURN_ADDRESS_SLOT == 0;
+    /// The number by which call-frame information asks for `vector_length`, where that is not fixed.
+    const VECTOR_LENGTH: Option<u16> = None;
     const CALLEE_SAVED_COUNT: usize;
     /// What a function keeps for its caller. The frame pointer comes first.
     const CALLEE_SAVED: [usize; Native::CALLEE_SAVED_COUNT];
@@ -55,6 +58,17 @@ pub trait Abi {
     const IN_PT_REGS: [u8; Native::REGISTERS];
     /// The bits of a pointer that are its address. The others may hold a tag or a signature.
     const ADDRESS_MASK: u64;
+
+    /// Where a return address leads that may be signed.
+    #[inline(always)]
+    fn code_address(pointer: u64) -> u64 {
+        pointer
+    }
+
+    /// The words in each of the calling thread's scalable vector registers, if it has any.
+    fn vector_length() -> Option<u64> {
+        None
+    }
     /// If not, a thread finds its block as `threads` says.
     const HAS_BLOCK_REGISTER: bool;
     /// Whether a patch may cover several instructions, so that a signal's handler could return into the middle of one.

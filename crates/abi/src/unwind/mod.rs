@@ -13,15 +13,18 @@
 //!
 //! Memory comes as a closure that gives the word at an address, or `None`. Nothing here loops on what it reads.
 
+mod packing;
 mod program;
 mod registers;
 mod rule;
 #[cfg(test)]
 mod tests;
 
+pub use self::packing::Slots;
 pub use self::program::{CFA, MOST_OPERATIONS, Opcode, Operation};
 pub use self::registers::{End, Pointers, Registers};
 pub use self::rule::{Base, Rule};
+use crate::arch::{Abi, Native};
 
 #[derive(Clone, Copy, Default)]
 pub struct Table<'a>(pub &'a [u64]);
@@ -51,6 +54,10 @@ impl<'a> Table<'a> {
         match rule.program() {
             Some(place) => program::run(self.rows_and_rules().1.get(place).ok_or(End::NoRule)?, frame, &mut read)?,
             None => rule.restore(frame, &mut read)?,
+        }
+        // A call overwrites the link register.
+        if Native::HAS_LINK_REGISTER && !frame.is_interrupted {
+            frame.set(Native::RETURN_ADDRESS, None);
         }
         let caller = frame.pointers();
         if caller.instruction == 0 && !frame.is_interrupted {

@@ -24,6 +24,8 @@ opcodes! {
     /// Pushes the register plus the operand.
     Register,
     Constant,
+    /// Pushes `Abi::vector_length` plus the operand.
+    VectorLength,
     /// Pushes a copy of the value that is the operand's number of places below the top.
     Pick,
     Drop, Swap, Load, Add, Subtract, Multiply, And, Or, Xor, ShiftLeft, ShiftRight, Equal, Less,
@@ -89,6 +91,7 @@ pub(super) fn run(
                 if register == CFA.into() { cfa } else { frame.get(register) }.map(|value| value.wrapping_add(operand))
             }
             Opcode::Constant => Ok(operand),
+            Opcode::VectorLength => Native::vector_length().map(|it| it.wrapping_add(operand)).ok_or(End::NoRule),
             Opcode::Pick => stack.pick(operand as usize)?,
             Opcode::Load => stack.pop()?.and_then(|address| read(address).ok_or(End::Unreadable)),
             Opcode::Swap => {
@@ -127,8 +130,9 @@ pub(super) fn run(
         };
         stack.push(value)?;
     }
-    caller.set(Native::INSTRUCTION_POINTER, Some(caller.get(Native::RETURN_ADDRESS)?));
-    cfa.and(caller.get(Native::STACK_POINTER)).map(drop)
+    let returns_to = cfa.and(caller.get(Native::RETURN_ADDRESS))?;
+    caller.set(Native::INSTRUCTION_POINTER, Some(Native::code_address(returns_to)));
+    caller.get(Native::STACK_POINTER).map(drop)
 }
 
 fn combine(opcode: Opcode, left: u64, right: u64) -> u64 {

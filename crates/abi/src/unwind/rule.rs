@@ -1,18 +1,10 @@
 //! A rule in one word, and the step that it describes.
-//!
-//! ```text
-//! 63          32 31      11 10            3 2    0
-//! │ other slots │  offset  │ frame's slot  │ base │     all in words
-//! ```
-//!
-//! A *slot* is how far below the caller's stack pointer one of `CALLEE_SAVED` is saved, or 0 if it is unchanged.
 
 use core::ops::Range;
 
+use super::packing::{self, Slots};
 use super::registers::{End, Pointers, Registers};
 use crate::arch::{Abi, Native};
-
-const OTHER_SLOT_BITS: usize = 32 / (Native::CALLEE_SAVED.len() - 1);
 
 /// Where the caller's stack pointer is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,6 +21,8 @@ pub enum Base {
     /// There is no caller.
     Outermost,
     Unknown,
+    /// As `StackPointer`, with the return address still in the link register.
+    Leaf,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -40,18 +34,16 @@ impl Rule {
     pub const OUTERMOST: Self = Self(Base::Outermost as u64);
     pub const UNKNOWN: Self = Self(Base::Unknown as u64);
     /// For code that has been called, and has not touched the stack.
-    pub const AT_ENTRY: Self = Self(Base::StackPointer as u64 | Native::RETURN_ADDRESS_SLOT << 8);
+    pub const AT_ENTRY: Self = Self(
+        if Native::HAS_LINK_REGISTER { Base::Leaf } else { Base::StackPointer } as u64
+            | Native::RETURN_ADDRESS_SLOT << 8,
+    );
 
-    /// The offset and the slots are in bytes. `None` if they do not fit.
-    pub fn new(base: Base, offset: u64, slots: [u64; Native::CALLEE_SAVED.len()]) -> Option<Self> {
-        let field = |bytes: u64, (shift, bits): (usize, usize)| {
-            (bytes.is_multiple_of(8) && bytes / 8 < 1 << bits).then(|| (bytes / 8) << shift)
-        };
-        let mut word = base as u64 | field(offset, (11, 21))?;
-        for (index, slot) in slots.into_iter().enumerate() {
-            word |= field(slot, Self::field_of_slot(index))?;
-        }
-        Some(Self(word))
+    /// The offset is in bytes. `None` if it or the slots do not fit.
+    pub fn new(base: Base, offset: u64, slots: Slots) -> Option<Self> {
+        let is_sound = (base == Base::Leaf) == (slots.return_address == 0);
+        let is_sound = is_sound && !(base == Base::Stored && Native::HAS_LINK_REGISTER);
+        packing::pack(offset, slots).filter(|_| is_sound).map(|word| Self(base as u64 | word))
     }
 
     /// For the program at this place among its table's rules.
@@ -75,27 +67,37 @@ impl Rule {
         self.0 & 7 <= Base::FramePointer as u64
     }
 
-    /// Its lowest bit, and how many it has.
-    #[inline(always)]
-    fn field_of_slot(index: usize) -> (usize, usize) {
-        if index == 0 { (3, 8) } else { (32 + (index - 1) * OTHER_SLOT_BITS, OTHER_SLOT_BITS) }
-    }
-
     #[inline(always)]
     fn slot(self, index: usize) -> u64 {
-        let (shift, bits) = Self::field_of_slot(index);
-        (self.0 >> shift & ((1 << bits) - 1)) * 8
+        packing::slot(self.0, index)
     }
 
+    /// As in [`Slots`].
     #[inline(always)]
     pub fn frame_pointer_slot(self) -> u64 {
         self.slot(0)
     }
 
+    #[inline(always)]
+    pub fn return_slot(self) -> u64 {
+        packing::return_slot(self.0)
+    }
+
+    #[inline(always)]
+    pub fn offset(self) -> u64 {
+        packing::offset(self.0)
+    }
+
+    /// A step takes more than the frame's three pointers, or may do so.
+    #[inline(always)]
+    pub fn needs_registers(self) -> bool {
+        self.is(Base::Program) || (Native::HAS_LINK_REGISTER && self.is(Base::Leaf))
+    }
+
     /// The part of a step that finds the caller's three pointers. `None` if the rule has no such step, or a read fails.
     #[inline(always)]
     pub fn step_pointers(self, frame: Pointers, mut read: impl FnMut(u64) -> Option<u64>) -> Option<Pointers> {
-        let offset = u64::from(self.0 as u32 >> 11 << 3);
+        let offset = self.offset();
         let stack = if self.is_simple() {
             if self.is(Base::StackPointer) { frame.stack } else { frame.frame }.wrapping_add(offset)
         } else if self.is(Base::Stored) {
@@ -107,7 +109,7 @@ impl Rule {
         } else {
             return None;
         };
-        let instruction = read(stack.wrapping_sub(Native::RETURN_ADDRESS_SLOT))?;
+        let instruction = Native::code_address(read(stack.wrapping_sub(self.return_slot()))?);
         // Whether there is a slot is as good as random, so a word is read in either case, and no branch is mispredicted.
         let slot = self.frame_pointer_slot();
         let saved = read(self.origin_of_slots(frame, stack).wrapping_sub(slot.max(8))).unwrap_or(frame.frame);
@@ -123,6 +125,7 @@ impl Rule {
     #[inline(always)]
     pub(super) fn restore(self, frame: &mut Registers, read: &mut impl FnMut(u64) -> Option<u64>) -> Result<(), End> {
         match self {
+            _ if Native::HAS_LINK_REGISTER && self.is(Base::Leaf) => return self.restore_leaf(frame, read),
             _ if self.is(Base::StackPointer) => {}
             Self::OUTERMOST => return Err(End::Outermost),
             Self::UNKNOWN => return Err(End::NoRule),
@@ -140,7 +143,7 @@ impl Rule {
         if self.frame_pointer_slot() != 0 {
             frame.set(Native::FRAME_POINTER, Some(caller.frame));
         }
-        if self.0 >> 32 != 0 {
+        if packing::has_others(self.0) {
             for index in (1..Native::CALLEE_SAVED.len()).filter(|&index| self.slot(index) != 0) {
                 let place = self.origin_of_slots(callee, caller.stack).wrapping_sub(self.slot(index));
                 frame.load(Native::CALLEE_SAVED[index], place, callee.stack, read);
@@ -148,6 +151,19 @@ impl Rule {
         }
         frame.set(Native::INSTRUCTION_POINTER, Some(caller.instruction));
         frame.set(Native::STACK_POINTER, Some(caller.stack));
+        Ok(())
+    }
+
+    #[cold]
+    fn restore_leaf(self, frame: &mut Registers, read: &mut impl FnMut(u64) -> Option<u64>) -> Result<(), End> {
+        let (link, stack) = (frame.get(Native::RETURN_ADDRESS)?, frame.pointers().stack);
+        let callers_stack = stack.wrapping_add(self.offset());
+        for index in (0..Native::CALLEE_SAVED.len()).filter(|&index| self.slot(index) != 0) {
+            frame.load(Native::CALLEE_SAVED[index], callers_stack.wrapping_sub(self.slot(index)), stack, read);
+        }
+        frame.is_interrupted = false;
+        frame.set(Native::INSTRUCTION_POINTER, Some(Native::code_address(link)));
+        frame.set(Native::STACK_POINTER, Some(callers_stack));
         Ok(())
     }
 }

@@ -16,8 +16,8 @@ fn reader(memory: &[u64]) -> impl Fn(u64) -> Option<u64> {
 }
 
 fn rule(base: Base, offset: u64, frame_pointer: u64, kept: u64) -> Rule {
-    let mut slots = [0; Native::CALLEE_SAVED.len()];
-    (slots[0], slots[1]) = (frame_pointer, kept);
+    let mut slots = Slots { return_address: 8, ..Slots::default() };
+    (slots.kept[0], slots.kept[1]) = (frame_pointer, kept);
     Rule::new(base, offset, slots).unwrap()
 }
 
@@ -69,6 +69,7 @@ fn a_plain_frame() {
 }
 
 #[test]
+#[cfg(target_arch = "x86_64")]
 fn a_realigned_frame() {
     // 0x40                  the caller's stack pointer
     // 0x38  return address
@@ -105,8 +106,8 @@ fn each_end_has_its_reason() {
     let end = |rule, memory: &[u64]| step(rule, HERE, memory).unwrap_err();
     assert_eq!(end(Rule::OUTERMOST, &[]), End::Outermost);
     assert_eq!(end(Rule::UNKNOWN, &[]), End::NoRule);
-    assert_eq!(end(Rule::AT_ENTRY, &[0, 0]), End::Unreadable);
-    assert_eq!(end(Rule::AT_ENTRY, &[0, 0, 0]), End::NullReturnAddress);
+    assert_eq!(end(rule(Base::StackPointer, 8, 0, 0), &[0, 0]), End::Unreadable);
+    assert_eq!(end(rule(Base::StackPointer, 8, 0, 0), &[0, 0, 0]), End::NullReturnAddress);
     assert_eq!(end(rule(Base::StackPointer, 0, 0, 0), &[0, HERE.instruction]), End::Loop);
 }
 
@@ -145,5 +146,66 @@ fn a_program_counts_from_any_register_that_is_known() {
 fn a_program_that_makes_no_sense_is_no_rule() {
     for program in [&[][..], &[(Opcode::Add, 0, 0)], &[(Opcode::Pick, 0, -1)], &[(Opcode::Constant, 0, 1); 9]] {
         assert_eq!(run(program, &HERE.into(), &[]).unwrap_err(), End::NoRule);
+    }
+}
+
+#[cfg(target_arch = "aarch64")]
+mod with_link_register {
+    use super::*;
+
+    const LINK: usize = Native::RETURN_ADDRESS;
+
+    /// The slots of x29, x30 and then of x19 onward.
+    fn slots(frame_pointer: u64, return_address: u64, others: &[u64]) -> Slots {
+        let mut slots = Slots { return_address, ..Slots::default() };
+        slots.kept[0] = frame_pointer;
+        slots.kept[1..][..others.len()].copy_from_slice(others);
+        slots
+    }
+
+    #[test]
+    fn the_frames_of_gcc_and_llvm_fit_a_word() {
+        let memory: Vec<u64> = (0..1 << 14).map(|place| 8 * place).collect();
+        let (size, top) = (100_000, HERE.stack + 100_000);
+        for slots in [
+            slots(size, size - 8, &[16, 24, 32, 40, 48, 56, 64, 72, 80, 88].map(|above| size - above)),
+            slots(96, 88, &[80, 72, 0, 0, 48, 40]),
+            slots(96, 88, &[8, 16, 24, 32, 40, 48, 56, 64, 72, 80]),
+            slots(48, 40, &[8, 16, 0, 0, 0, 0, 0, 0, 0, 24]),
+            slots(0, 8, &[16]),
+        ] {
+            let caller = step(Rule::new(Base::StackPointer, size, slots).unwrap(), HERE, &memory).unwrap();
+            assert_eq!((caller.pointers().instruction, caller.pointers().stack), (top - slots.return_address, top));
+            for (register, slot) in Native::CALLEE_SAVED.into_iter().zip(slots.kept) {
+                let unchanged = Registers::from(HERE).get(register);
+                assert_eq!(caller.get(register), if slot == 0 { unchanged } else { Ok(top - slot) }, "{slots:?}");
+            }
+        }
+        assert_eq!(Rule::new(Base::StackPointer, 48, slots(48, 40, &[16, 32, 8])), None);
+    }
+
+    #[test]
+    fn a_leaf_returns_to_its_link_register_which_its_caller_has_lost() {
+        let (mut frame, table) = (Registers::from(HERE), Table::default());
+        frame.set(LINK, Some(0x2000));
+        let first = caller(table, Rule::AT_ENTRY, frame, reader(&[])).unwrap();
+        assert_eq!(first.pointers(), Pointers { instruction: 0x2000, ..HERE });
+        assert_eq!(caller(table, Rule::AT_ENTRY, first, reader(&[])).unwrap_err(), End::LostRegister);
+
+        let saving = Rule::new(Base::Leaf, 16, slots(0, 0, &[16])).unwrap();
+        let first = caller(table, saving, frame, reader(&[0, 0, 77])).unwrap();
+        assert_eq!((first.pointers().stack, first.get(KEPT)), (0x20, Ok(77)));
+    }
+
+    #[test]
+    fn a_signature_is_no_part_of_a_return_address() {
+        let (signed, mut frame) = (0x0039_0000_0000_2000, Registers::from(HERE));
+        frame.set(LINK, Some(signed));
+        let callers = [
+            step(rule(Base::StackPointer, 16, 16, 0), HERE, &[0, 0, 0, signed]),
+            caller(Table::default(), Rule::AT_ENTRY, frame, reader(&[])),
+            run(&[(Opcode::Register, Native::STACK_POINTER, 16), (Opcode::Assign, CFA.into(), 0)], &frame, &[]),
+        ];
+        assert_eq!(callers.map(|caller| caller.unwrap().pointers().instruction), [0x2000; 3]);
     }
 }

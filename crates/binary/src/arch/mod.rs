@@ -12,6 +12,11 @@ pub type Native = x86_64::X86_64;
 #[cfg(target_arch = "aarch64")]
 pub type Native = aarch64::Aarch64;
 
+/// How many bytes a call pushes, in a file for any machine with 64-bit addresses.
+pub(crate) fn pushed_by_call(machine: u16) -> u64 {
+    if machine == object::elf::EM_X86_64 { 8 } else { 0 }
+}
+
 pub trait Platform {
     /// As users know it.
     const NAME: &str;
@@ -22,6 +27,8 @@ pub trait Platform {
     const VALGRIND_SUFFIX: &str;
     /// The types of relocation that give an offset from the thread pointer, a module's number, and a descriptor.
     const THREAD_RELOCATIONS: [u32; 3];
+    /// Whose own operations its call-frame information may have.
+    const FRAME_DIALECT: gimli::Vendor;
     const GLIBC_BLOCKS: BlockTable;
     const MUSL_BLOCKS: BlockTable;
 

@@ -13,7 +13,7 @@ use object::{Endianness, FileKind, Object, elf};
 
 use self::contents::Contents;
 pub use self::dynamic::{Dynamic, Relocation};
-use crate::arch::{Native, Platform};
+use crate::arch::{Native, Platform, pushed_by_call};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
@@ -58,6 +58,13 @@ pub struct Section {
     pub executable: bool,
 }
 
+impl Section {
+    /// Whether it is a procedure linkage table.
+    pub fn is_linkage(&self) -> bool {
+        self.name.starts_with(".plt") || self.name == ".iplt"
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SymbolKind {
     Function,
@@ -86,6 +93,15 @@ impl Symbol {
         let underscores = name.len() - name.trim_start_matches('_').len();
         (self.kind != SymbolKind::Function, !self.exported, self.local, underscores, name.len(), name)
     }
+
+    /// A mapping symbol, such as `$x` or `$d.12`, says what kind of bytes start there, and names nothing.
+    fn is_mark(&self) -> bool {
+        let is_named_so = matches!(
+            self.name.as_bytes(),
+            [b'$', b'a' | b'd' | b't' | b'x'] | [b'$', b'a' | b'd' | b't' | b'x', b'.', ..]
+        );
+        is_named_so && self.local && self.kind == SymbolKind::Label
+    }
 }
 
 pub struct Elf {
@@ -99,10 +115,14 @@ pub struct Elf {
     pub segments: Vec<Segment>,
     pub sections: Vec<Section>,
     pub symbols: Vec<Symbol>,
+    /// What its mapping symbols mark as data among the code, such as literal pools. Sorted.
+    pub data_in_code: Vec<Range<ModuleAddress>>,
     pub dynamic: Dynamic,
     pub eh_frame_header: Option<ModuleAddress>,
     /// The lowest bit of a pointer to code chooses an instruction set, as for Thumb.
     marks_code_pointers: bool,
+    /// 0 where a call leaves the return address in a register.
+    pub(crate) pushed_by_call: u64,
     data: Contents,
 }
 
@@ -158,6 +178,7 @@ impl Elf {
         let mut symbols = Vec::new();
         defined_symbols(file.elf_dynamic_symbol_table(), endian, true, &mut symbols)?;
         defined_symbols(file.elf_symbol_table(), endian, false, &mut symbols)?;
+        let marks: Vec<_> = symbols.extract_if(.., |symbol| symbol.is_mark()).collect();
         Ok(Self {
             path: path.to_owned(),
             machine: match header.e_machine(endian) {
@@ -172,6 +193,8 @@ impl Elf {
             dynamic: Dynamic::read(&file, &segments)?,
             eh_frame_header: program(elf::PT_GNU_EH_FRAME).map(|program| ModuleAddress(program.p_vaddr(endian).into())),
             marks_code_pointers: matches!(header.e_machine(endian), elf::EM_ARM | elf::EM_MIPS),
+            pushed_by_call: if header.is_type_64() { pushed_by_call(header.e_machine(endian)) } else { 8 },
+            data_in_code: data_in_code(marks, &sections),
             segments,
             sections,
             symbols,
@@ -215,7 +238,7 @@ impl Elf {
 
     /// Whether an address is in the procedure linkage table.
     pub fn is_linkage(&self, address: ModuleAddress) -> bool {
-        self.sections.iter().any(|section| section.name.starts_with(".plt") && section.range.contains(&address))
+        self.sections.iter().any(|section| section.is_linkage() && section.range.contains(&address))
     }
 
     pub fn symbol(&self, name: &str) -> Option<&Symbol> {
@@ -248,6 +271,18 @@ impl Elf {
 pub(crate) fn bytes_from<'a>(data: &'a [u8], segments: &[Segment], address: ModuleAddress) -> Option<&'a [u8]> {
     let segment = segments.iter().find(|segment| address - segment.address < segment.file_range.len() as u64)?;
     data.get(segment.file_range.clone())?.get((address - segment.address) as usize..)
+}
+
+fn data_in_code(mut marks: Vec<Symbol>, sections: &[Section]) -> Vec<Range<ModuleAddress>> {
+    let is_data = |mark: &Symbol| mark.name.starts_with("$d");
+    // An empty pool has its mark where the code goes on.
+    marks.sort_unstable_by_key(|mark| (mark.address, !is_data(mark)));
+    let ends = marks.iter().skip(1).map(|next| next.address).chain([ModuleAddress(u64::MAX)]);
+    let data = marks.iter().zip(ends).filter(|(mark, _)| is_data(mark)).filter_map(|(mark, end)| {
+        let section = sections.iter().find(|section| section.executable && section.range.contains(&mark.address))?;
+        Some(mark.address..end.min(section.range.end))
+    });
+    data.filter(|range| !range.is_empty()).collect()
 }
 
 fn text_of(name: &[u8]) -> String {

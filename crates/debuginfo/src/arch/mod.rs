@@ -1,5 +1,11 @@
 //! What depends on the processor: its registers, its calling conventions, and what a function's first instructions do.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+mod labels;
+mod rust;
+mod supply;
+#[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 use std::ops::Range;
@@ -10,18 +16,29 @@ use model::ModuleAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::location::{Location, Source, Storage};
-use crate::types::Type;
+use crate::types::{Kind, Type};
 
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
+#[cfg(target_arch = "aarch64")]
+pub type Native = aarch64::Aarch64;
 
 pub trait Architecture {
     const STACK_POINTER: u8;
     /// How far above the stack pointer a function's canonical frame address is, at its entry.
     const FRAME_ADDRESS: i64;
+    /// Some convention has a function keep its register arguments below this offset, in its caller's frame.
+    const HOME_AREA_END: i64;
     /// The general registers in which C passes its arguments, and those in which it returns its result.
     const ARGUMENT_REGISTERS: &[u8];
     const RESULT_REGISTERS: &[u8];
+    const VECTOR_ARGUMENTS: u8;
+    /// The register in which a caller says where a large result is to go, unless that is the first argument.
+    const RESULT_POINTER: Option<u8>;
+    /// Two words that are aligned as one start in an even register.
+    const ALIGNS_PAIRS: bool;
+    /// Its size is 16 bytes.
+    const LONG_DOUBLE: Kind;
 
     /// The register with this DWARF number, and its size.
     fn register(number: u16) -> Option<(Storage, u32)>;

@@ -27,6 +27,8 @@ pub struct Type {
     pub name: String,
     pub size: u32,
     pub alignment: u32,
+    /// That of its parts, without what is given to the type as a whole.
+    pub(crate) natural_alignment: u32,
     pub kind: Kind,
     pub(crate) copying: Copying,
     /// How many values it is made of at all levels, itself included. Check this before any walk over them, since a
@@ -50,7 +52,7 @@ pub enum Kind {
     },
     /// IEEE 754's binary format of its size.
     Float,
-    /// `long double`.
+    /// `long double`, where that has a format of its own.
     Extended,
     Decimal,
     Enum {
@@ -115,8 +117,16 @@ impl Type {
     /// A type that is aligned to its size if it is a scalar, and otherwise as its parts are.
     pub fn new(name: String, size: u32, kind: Kind) -> Self {
         let alignment = if size.is_power_of_two() { size } else { 1 };
-        let mut made =
-            Self { name, size, alignment, kind: Kind::Unknown, copying: Copying::Trivial, parts: 1, levels: 0 };
+        let mut made = Self {
+            name,
+            size,
+            alignment,
+            natural_alignment: alignment,
+            kind: Kind::Unknown,
+            copying: Copying::Trivial,
+            parts: 1,
+            levels: 0,
+        };
         let (parts, is_scalar): (Vec<_>, _) = match &kind {
             Kind::Array { element, length, is_vector } => (vec![(element, Some(0), length.unwrap_or(0))], *is_vector),
             Kind::Record { members, .. } => {
@@ -137,7 +147,11 @@ impl Type {
             };
             made.alignment = parts.iter().map(alignment).try_fold(1, |most, next| Some(next?.max(most))).unwrap_or(1);
         }
-        if made.levels > MOST_LEVELS { Self::unknown() } else { Self { kind, ..made } }
+        if made.levels > MOST_LEVELS {
+            Self::unknown()
+        } else {
+            Self { kind, natural_alignment: made.alignment, ..made }
+        }
     }
 
     fn unknown() -> Self {

@@ -9,6 +9,7 @@ use rustc_hash::FxHashMap;
 
 use super::names::Names;
 use super::{Form, Kind, MOST_LEVELS, Member, Type, TypeId, copying, layers, underlying};
+use crate::arch::{Architecture, Native};
 use crate::dwarf::{Dwarf, Entry, Key, constant};
 
 /// A larger record is neither passed in registers nor shown, so its members need no definitions.
@@ -156,8 +157,9 @@ impl Types {
         let members = entries.iter().map(member).collect();
         let mut record = Type::new(name, size, Kind::Record { id: TypeId(entry.key()), form, members });
         let stated = |entry: &Entry<'_>| entry.number(gimli::DW_AT_alignment).filter(|it| it.is_power_of_two());
-        let stated = entries.iter().chain([&entry]).filter_map(stated).max().unwrap_or(1);
-        record.alignment = record.alignment.max(stated.min(1 << 16) as u32);
+        let most = |entries: &[Entry<'_>]| entries.iter().filter_map(stated).max().unwrap_or(1).min(1 << 16) as u32;
+        record.natural_alignment = record.alignment.max(most(&entries));
+        record.alignment = record.natural_alignment.max(most(&[entry]));
         record.copying = copying::of_class(entry, &record.name, record.copying);
         record
     }
@@ -186,7 +188,7 @@ fn base(name: String, encoding: DwAte, size: u32, is_named: &dyn Fn(&str) -> boo
     let kind = match (encoding, size) {
         (gimli::DW_ATE_boolean, 1) => Kind::Bool,
         (gimli::DW_ATE_signed_char | gimli::DW_ATE_unsigned_char, 1) if !is_named("int8") => Kind::Character { signed },
-        (gimli::DW_ATE_float, 16) if !name.contains("128") => Kind::Extended,
+        (gimli::DW_ATE_float, 16) if !name.contains("128") => Native::LONG_DOUBLE,
         (gimli::DW_ATE_float, 2 | 4 | 8 | 16) => Kind::Float,
         (gimli::DW_ATE_decimal_float, 4 | 8 | 16) => Kind::Decimal,
         (gimli::DW_ATE_complex_float, _) => {

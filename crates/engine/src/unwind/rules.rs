@@ -1,7 +1,7 @@
 //! Turns a row of call-frame information into a rule of one word, or else into a program.
 
 use abi::arch::{Abi, Native};
-use abi::unwind::{Base, CFA, MOST_OPERATIONS, Opcode, Operation, Rule};
+use abi::unwind::{Base, CFA, MOST_OPERATIONS, Opcode, Operation, Rule, Slots};
 use binary::FrameRow;
 use gimli::{CfaRule, Operation as Dwarf, Register, RegisterRule, UnwindExpression};
 
@@ -10,12 +10,17 @@ pub(super) fn short_rule(row: &FrameRow<'_>) -> Option<Rule> {
     const RETURN: Register = Register(Native::RETURN_ADDRESS as u16);
     const FRAME: Register = Register(Native::FRAME_POINTER as u16);
     const STACK: Register = Register(Native::STACK_POINTER as u16);
-    match row.rules.register(RETURN) {
-        RegisterRule::Undefined => return Some(Rule::OUTERMOST),
-        RegisterRule::Offset(offset) if offset == -(Native::RETURN_ADDRESS_SLOT as i64) && !row.is_signal_frame() => {}
-        _ => return None,
+    if row.is_outermost {
+        return Some(Rule::OUTERMOST);
     }
+    let return_address = match row.rules.register(RETURN) {
+        _ if row.is_signal_frame() || row.return_register() != RETURN => return None,
+        RegisterRule::Offset(offset @ ..0) => offset.unsigned_abs(),
+        RegisterRule::Undefined | RegisterRule::SameValue => 0,
+        _ => return None,
+    };
     let (base, offset) = match row.rules.cfa() {
+        &CfaRule::RegisterAndOffset { register: STACK, offset } if return_address == 0 => (Base::Leaf, offset),
         &CfaRule::RegisterAndOffset { register: STACK, offset } => (Base::StackPointer, offset),
         &CfaRule::RegisterAndOffset { register: FRAME, offset } => (Base::FramePointer, offset),
         CfaRule::RegisterAndOffset { .. } => return None,
@@ -26,17 +31,20 @@ pub(super) fn short_rule(row: &FrameRow<'_>) -> Option<Rule> {
             _ => return None,
         },
     };
-    let mut slots = [0; Native::CALLEE_SAVED.len()];
+    let mut slots = Slots { return_address, ..Slots::default() };
     for (register, rule) in changed_registers(row).filter(|&(register, _)| register != Native::RETURN_ADDRESS) {
         let slot = match (base, rule) {
             (Base::Stored, RegisterRule::Expression(expression)) => match row.operations(expression)?[..] {
                 [Dwarf::RegisterOffset { register: FRAME, offset, .. }] => 8i64.checked_sub(offset)?,
                 _ => return None,
             },
-            (Base::StackPointer | Base::FramePointer, RegisterRule::Offset(offset)) => offset.checked_neg()?,
+            (Base::StackPointer | Base::FramePointer | Base::Leaf, RegisterRule::Offset(offset)) => {
+                offset.checked_neg()?
+            }
             _ => return None,
         };
-        slots[Native::CALLEE_SAVED.iter().position(|&kept| kept == register)?] = (slot > 0).then_some(slot as u64)?;
+        slots.kept[Native::CALLEE_SAVED.iter().position(|&kept| kept == register)?] =
+            (slot > 0).then_some(slot as u64)?;
     }
     Rule::new(base, offset as u64, slots)
 }
@@ -50,7 +58,16 @@ pub(super) fn program(row: &FrameRow<'_>) -> Option<Vec<u64>> {
         CfaRule::Expression(expression) => translate(row, expression),
     }?;
     operations.push(Operation::new(Opcode::Assign, CFA, 0)?);
-    for (register, rule) in changed_registers(row) {
+    // Assembly may keep its return address in another register, and name that one instead.
+    let (returns_by, mut rules) = (row.return_register(), changed_registers(row).collect::<Vec<_>>());
+    let returned = match row.rules.register(returns_by) {
+        RegisterRule::Undefined | RegisterRule::SameValue => RegisterRule::Register(returns_by),
+        rule => rule,
+    };
+    if usize::from(returns_by.0) != Native::RETURN_ADDRESS {
+        rules.push((Native::RETURN_ADDRESS, &returned));
+    }
+    for (register, rule) in rules {
         let (value, opcode) = match rule {
             &RegisterRule::Offset(offset) => (plus(CFA, offset), Opcode::Restore),
             &RegisterRule::ValOffset(offset) => (plus(CFA, offset), Opcode::Assign),
@@ -81,6 +98,9 @@ fn translate(row: &FrameRow<'_>, expression: &UnwindExpression<usize>) -> Option
             Dwarf::RegisterOffset { register, offset, .. } if usize::from(register.0) < Native::REGISTERS => {
                 operations.push(Operation::new(Register, register.0 as u8, offset)?);
                 continue;
+            }
+            Dwarf::RegisterOffset { register, offset, .. } if Some(register.0) == Native::VECTOR_LENGTH => {
+                &[(VectorLength, offset)]
             }
             Dwarf::UnsignedConstant { value } => &[(Constant, value as i64)],
             Dwarf::SignedConstant { value } => &[(Constant, value)],

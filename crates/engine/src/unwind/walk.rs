@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use abi::arch::{Abi, ContextWord, Native, Word};
-use abi::unwind::{Base, End, Registers, Rule, Table};
+use abi::unwind::{Base, End, Registers, Rule, Slots, Table};
 use model::{Address, CodeAddress, InstructionPointer, ModuleAddress, ReturnAddress, TargetAddress};
 
 use super::{Code, table};
@@ -40,21 +40,26 @@ impl Step {
 
     /// For code whose frame pointer points at its caller's, which lies just below the return address.
     pub fn by_frame_pointer() -> Self {
-        Self::of(Base::FramePointer, FRAME_RECORD, FRAME_RECORD)
+        Self::of(Base::FramePointer, FRAME_RECORD, 8, FRAME_RECORD)
     }
 
     /// For code that has moved the stack pointer this far, and keeps its caller's frame pointer as `by_frame_pointer`.
+    /// Go saves a link register at the stack pointer.
     pub fn by_frame_size(size: u64) -> Self {
-        Self::of(Base::StackPointer, size + Native::RETURN_ADDRESS_SLOT, if size > 0 { FRAME_RECORD } else { 0 })
+        let slot = if Native::HAS_LINK_REGISTER { size } else { Native::RETURN_ADDRESS_SLOT };
+        match size {
+            0 => Self::AT_ENTRY,
+            _ => Self::of(Base::StackPointer, size + Native::RETURN_ADDRESS_SLOT, slot, slot + 8),
+        }
     }
 
     pub fn is_outermost(&self) -> bool {
         self.rule.is(Base::Outermost)
     }
 
-    fn of(base: Base, offset: u64, frame_pointer_slot: u64) -> Self {
-        let slots = std::array::from_fn(|place| if place == 0 { frame_pointer_slot } else { 0 });
-        Self { rule: Rule::new(base, offset, slots).unwrap_or(Rule::UNKNOWN), table: None }
+    fn of(base: Base, offset: u64, return_address: u64, frame_pointer: u64) -> Self {
+        let kept = std::array::from_fn(|place| if place == 0 { frame_pointer } else { 0 });
+        Self { rule: Rule::new(base, offset, Slots { return_address, kept }).unwrap_or(Rule::UNKNOWN), table: None }
     }
 }
 

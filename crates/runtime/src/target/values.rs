@@ -39,6 +39,20 @@ fn stack_arguments(state: &State) -> u64 {
     stack_pointer(state) + abi::arch::Native::RETURN_ADDRESS_SLOT
 }
 
+fn register(state: &State, number: usize) -> u64 {
+    state.registers[number % state.registers.len()]
+}
+
+fn kept(state: &mut State) -> &mut [u64; 2] {
+    let place = stack_pointer(state) as usize / 16 % state.kept.len();
+    &mut state.kept[place]
+}
+
+/// A pointer may have a tag.
+fn address_in(pointer: u64) -> u64 {
+    pointer & abi::arch::Native::ADDRESS_MASK
+}
+
 /// Gives the recipe that was there.
 fn await_result(state: &mut State, recipe: u32) -> u32 {
     let place = usize::from(stack_pointer(state) as u16);
@@ -78,16 +92,14 @@ impl Snapshot<'_> {
     #[inline(always)]
     fn take(&mut self, Step { operation, detail, at, amount }: Step) {
         match operation {
-            Operation::Register => {
-                self.push(self.state.registers[usize::from(detail) % abi::arch::Native::GENERAL_REGISTERS])
-            }
+            Operation::Register => self.push(register(self.state, detail.into())),
             Operation::Vector => self.push(self.state.vectors[usize::from(detail) % 32]),
             Operation::Extended => Native::extended_result(self.state).into_iter().for_each(|word| self.push(word)),
             Operation::Stack => _ = self.copy(stack_arguments(self.state) + u64::from(at), amount),
             Operation::Object => {
                 let (pointer, header) = (self.word_at(at.into()), self.used);
                 self.push(0);
-                let is_readable = self.copy(pointer, amount);
+                let is_readable = self.copy(address_in(pointer), amount);
                 self.set(header, is_readable.into());
             }
             Operation::Text => self.text(self.word_at(at.into()), u64::MAX, true),
@@ -100,6 +112,11 @@ impl Snapshot<'_> {
                 self.push(end);
             }
             Operation::Await => _ = await_result(self.state, amount),
+            Operation::Keep => *kept(self.state) = [stack_pointer(self.state), register(self.state, detail.into())],
+            Operation::Kept => {
+                let [stack, value] = core::mem::take(kept(self.state));
+                self.push(if stack == stack_pointer(self.state) { value } else { 0 });
+            }
             Operation::Begin | Operation::End => {}
         }
     }
@@ -160,7 +177,7 @@ impl Snapshot<'_> {
     /// At most `length` bytes.
     #[inline(always)]
     fn text(&mut self, source: u64, length: u64, ends_at_zero: bool) {
-        let (longest, lead) = (self.settings.longest_text, source % 8);
+        let (longest, source, lead) = (self.settings.longest_text, address_in(source), source % 8);
         // One byte past the limit tells whether the text goes on.
         let wanted = length.min(longest + 1);
         let (mut address, mut found, mut is_whole) = (source - lead, 0u64.wrapping_sub(lead), wanted == 0);
@@ -241,12 +258,7 @@ impl Snapshot<'_> {
     fn argument(&mut self, list: &mut Variadic, tag: u8) -> Option<u64> {
         let (used, registers) = match tag {
             b'f' => (list.vectors, (list.vectors < 8).then(|| self.state.vectors[2 * list.vectors])),
-            _ => (
-                list.integers,
-                Native::ARGUMENTS
-                    .get(list.integers)
-                    .map(|&number| self.state.registers[number % abi::arch::Native::GENERAL_REGISTERS]),
-            ),
+            _ => (list.integers, Native::ARGUMENTS.get(list.integers).map(|&number| register(self.state, number))),
         };
         *if tag == b'f' { &mut list.vectors } else { &mut list.integers } = used + 1;
         list.on_stack += u64::from(registers.is_none());

@@ -110,6 +110,7 @@ impl Debug {
             |piece: &location::Piece| matches!(piece.source.storage, Storage::Vector(_) | Storage::Extended);
         Some(match &result.location {
             _ if is_float => Returned::Float(result.kind.size as u8),
+            location::Location::Indirect(Source { storage: Storage::AtEntry(_), .. }) => Returned::Unreadable,
             location::Location::Direct(pieces) if pieces.first().is_some_and(is_elsewhere) => Returned::Unreadable,
             _ => Returned::Other,
         })
@@ -199,7 +200,7 @@ fn source(Source { storage, offset }: Source, elf: &Elf) -> Location {
             Some(Location::Memory { base: None, index: None, offset: address.0 as i64, in_file: true })
         }
         Storage::Constant(number) => Some(Location::Constant(number as i64)),
-        Storage::Address(_) => None,
+        Storage::Address(_) | Storage::AtEntry(_) => None,
     };
     location.unwrap_or(Location::Unknown("the compiler keeps it in no one place".into()))
 }

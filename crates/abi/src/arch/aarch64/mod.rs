@@ -14,6 +14,8 @@
 pub mod system_call;
 pub mod words;
 
+use core::arch::asm;
+
 use super::{Abi, Native};
 
 pub struct Aarch64;
@@ -42,6 +44,7 @@ impl Abi for Aarch64 {
     const INSTRUCTION_POINTER: usize = 32;
     const RETURN_ADDRESS: usize = 30;
     const RETURN_ADDRESS_SLOT: u64 = 0;
+    const VECTOR_LENGTH: Option<u16> = Some(46);
     const CALLEE_SAVED_COUNT: usize = 11;
     const CALLEE_SAVED: [usize; Native::CALLEE_SAVED_COUNT] =
         [Self::FRAME_POINTER, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28];
@@ -58,6 +61,26 @@ impl Abi for Aarch64 {
         0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31, 32,
     ];
     const ADDRESS_MASK: u64 = (1 << 48) - 1;
+
+    /// A signature starts where the kernel's addresses end, which may be at bit 39. Only the processor knows.
+    #[inline(always)]
+    fn code_address(mut pointer: u64) -> u64 {
+        // SAFETY: `xpaclri` changes only this register, and does nothing on a processor that signs nothing.
+        unsafe { asm!("hint #7", inout("x30") pointer, options(pure, nomem, nostack, preserves_flags)) };
+        pointer & Self::ADDRESS_MASK
+    }
+
+    fn vector_length() -> Option<u64> {
+        let (features, length): (u64, u64);
+        // SAFETY: since Linux 4.11, the kernel answers this read for a program.
+        unsafe { asm!("mrs {}, id_aa64pfr0_el1", out(reg) features, options(nomem, nostack, preserves_flags)) };
+        if features >> 32 & 0xf == 0 {
+            return None;
+        }
+        // SAFETY: it is `cntd x0`, and the kernel has just said that SVE works.
+        unsafe { asm!(".inst 0x04e0e3e0", out("x0") length, options(nomem, nostack, preserves_flags)) };
+        Some(length)
+    }
     const HAS_BLOCK_REGISTER: bool = false;
     const HAS_LONG_PATCHES: bool = false;
     /// The size of `struct pthread` differs from version to version.

@@ -2,7 +2,8 @@
 
 use std::rc::Rc;
 
-use super::{RAX, RCX, RDX, RETURNED_IN_MEMORY, RSP, is_never_copied};
+use super::{RAX, RCX, RDX, RSP};
+use crate::arch::supply::{RETURNED_IN_MEMORY, is_never_copied};
 use crate::arch::{Call, Rules};
 use crate::location::{Location, Storage};
 use crate::types::{Kind, Type};

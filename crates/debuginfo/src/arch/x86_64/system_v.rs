@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::{RETURNED_IN_MEMORY, Supply, is_never_copied};
+use crate::arch::supply::{RETURNED_IN_MEMORY, Supply, is_never_copied};
 use crate::arch::{Call, Compiler, Rules};
 use crate::location::{Location, Piece, Storage};
 use crate::types::{Kind, Type};

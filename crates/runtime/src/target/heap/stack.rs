@@ -139,7 +139,7 @@ impl<'a> Unwinder<'a> {
         Frame {
             pointers,
             rule,
-            is_plain: caller.is_plain & rule.is_simple() & (slot.max(8) <= size) & (size as i64 > 0),
+            is_plain: caller.is_plain & rule.is_simple() & (slot.max(rule.return_slot()) <= size) & (size as i64 > 0),
             needs_frame_pointer: rule.is(Base::FramePointer) | (caller.needs_frame_pointer & (slot == 0)),
             saver: core::hint::select_unpredictable(
                 caller.needs_frame_pointer & (slot != 0),
@@ -190,7 +190,8 @@ impl<'a> Unwinder<'a> {
                     return Some(index);
                 }
             }
-            if self.read(caller.stack.wrapping_sub(Native::RETURN_ADDRESS_SLOT)) != Some(caller.instruction) {
+            let returns_to = self.read(caller.stack.wrapping_sub(rule.return_slot())).map(Native::code_address);
+            if returns_to != Some(caller.instruction) {
                 return Some(index);
             }
             let saved = rule.frame_pointer_slot();
@@ -239,8 +240,10 @@ unsafe fn first_plain_change(frames: &[Frame], frame_pointer: u64) -> Option<usi
     if innermost.needs_frame_pointer && innermost.pointers.frame != frame_pointer {
         return Some(callers.len());
     }
-    let has_changed = |caller: &Frame| below(caller, Native::RETURN_ADDRESS_SLOT) != caller.pointers.instruction;
-    if let Some(caller) = callers.iter().rposition(has_changed) {
+    let has_changed = |[caller, callee]: &[Frame; 2]| {
+        Native::code_address(below(caller, callee.rule.return_slot())) != caller.pointers.instruction
+    };
+    if let Some(caller) = frames.array_windows().rposition(has_changed) {
         return Some(caller + 1);
     }
     let mut place = innermost.saver as usize;
@@ -253,7 +256,7 @@ unsafe fn first_plain_change(frames: &[Frame], frame_pointer: u64) -> Option<usi
     None
 }
 
-/// If a program needs more than the frame's pointers, the walk is made again from the site, with every register.
+/// If a rule needs more than the frame's pointers, the walk is made again from the site, with every register.
 #[cold]
 #[inline(never)]
 fn unusual_step(
@@ -263,7 +266,7 @@ fn unusual_step(
     frame: Pointers,
     rule: Rule,
 ) -> Option<Pointers> {
-    if !rule.is(Base::Program) {
+    if !rule.needs_registers() {
         let caller = rule.step_pointers(frame, |address| memory.read(address))?;
         return Some(Pointers { instruction: caller.instruction.wrapping_add(rule.is(Base::Signal).into()), ..caller });
     }

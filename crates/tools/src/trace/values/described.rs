@@ -64,8 +64,8 @@ impl<'a> Described<'a> {
             let pieces = result.location.pieces();
             // If one half is dropped, the other may move to its register.
             match pieces.iter().filter(is_left).count() {
-                // Nothing tells whether a `long double` is left in its own register.
-                _ if pieces.iter().any(|piece| piece.source.storage == Storage::Extended) => {
+                // Nothing tells whether a value is left in any other register.
+                _ if pieces.iter().any(|it| matches!(it.source.storage, Storage::Extended | Storage::Vector(2..))) => {
                     result.location = Location::Unknown
                 }
                 left if left == pieces.len() => {}

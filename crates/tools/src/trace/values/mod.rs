@@ -210,7 +210,8 @@ impl Values {
         let mut planning = Planning::of_arguments(&parameters, has_format, self.longest_text);
         let awaited = result_plan.as_ref().map(|plan| plan.recipe).filter(|&recipe| recipe != 0 && may_end_elsewhere);
         awaited.into_iter().for_each(|recipe| planning.await_result(recipe));
-        let arguments = match parameters.is_empty() && awaited.is_none() {
+        let keeps_register = result.as_ref().is_some_and(|result| planning.keep_for(result));
+        let arguments = match parameters.is_empty() && awaited.is_none() && !keeps_register {
             true => None,
             false => Some(planning.finish(|steps| self.store(steps))?),
         };

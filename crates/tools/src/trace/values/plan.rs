@@ -137,12 +137,22 @@ impl Planning {
         self.texts.push(step(Operation::Await, 0, 0, recipe as usize));
     }
 
+    /// Keeps what a result needs of the registers at the entry, and says whether there is any.
+    pub fn keep_for(&mut self, result: &Value) -> bool {
+        let register = result.place.iter().find_map(|piece| match piece.0.storage {
+            Storage::AtEntry(number) => Some(number),
+            _ => None,
+        });
+        self.texts.extend(register.map(|number| step(Operation::Keep, number, 0, 0)));
+        register.is_some()
+    }
+
     /// `store` gives a recipe its number, if there is room.
     pub fn finish(mut self, store: impl FnOnce(Vec<Step>) -> Option<u32>) -> Option<Plan> {
         if self.fixed.len() != self.plan.words as usize || !self.texts.is_empty() {
             let longest_text = self.longest_text;
             let room = |step: &Step| match step.operation {
-                Operation::Await => 0,
+                Operation::Await | Operation::Keep => 0,
                 Operation::Variadic => MOST_VARIADIC * (16 + Text::room(longest_text)) + 8,
                 _ => Text::room(longest_text),
             };
@@ -195,6 +205,7 @@ impl Planning {
         let at = match storage {
             Storage::General(number) => self.append(step(Operation::Register, number, 0, 0), 8),
             Storage::Vector(number) => self.append(step(Operation::Vector, 2 * number + offset as u8 / 8, 0, 0), 8),
+            Storage::AtEntry(_) => self.append(step(Operation::Kept, 0, 0, 0), 8),
             Storage::Extended => self.append(step(Operation::Extended, 0, 0, 0), 16),
             Storage::Memory(_) => {
                 self.append(step(Operation::Stack, 0, (offset - Native::FRAME_ADDRESS) as usize, size as usize), size)

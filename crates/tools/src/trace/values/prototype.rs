@@ -2,6 +2,7 @@
 
 use std::rc::Rc;
 
+use debuginfo::arch::{Architecture, Native};
 use debuginfo::calls::Signature;
 use debuginfo::types::{Kind, Type};
 use recording::values::Type as Shown;
@@ -47,8 +48,8 @@ pub(super) fn parse(prototype: &str) -> Result<(&str, Declared), String> {
     }
     declared.has_format = is_variadic
         && parameters.last().is_some_and(|last| last.kind == Shown::STRING && matches!(&*last.name, "format" | "fmt"))
-        && parameters.len() <= 6
-        && parameters.iter().all(|parameter| !matches!(parameter.kind, Shown::Float { .. }));
+        && parameters.len() <= Native::ARGUMENT_REGISTERS.len()
+        && parameters.iter().all(|parameter| !matches!(parameter.kind, Shown::Float { .. } | Shown::Quadruple));
     if bare.is_empty() {
         return Err("it names no function".into());
     }
@@ -93,9 +94,11 @@ fn declarator(text: &str) -> Result<(&str, Option<Rc<Type>>), String> {
         _ if words.iter().any(|word| !KEYWORDS.contains(word)) => {
             return Err(format!("{:?} is no type that it knows; use C's own types, or a pointer", words.join(" ")));
         }
-        _ if has("double") && has("long") => scalar(16, Kind::Extended),
+        _ if has("double") && has("long") => scalar(16, Native::LONG_DOUBLE),
         _ if has("double") => scalar(8, Kind::Float),
-        _ if has("char") => scalar(1, Kind::Character { signed: !has("unsigned") }),
+        _ if has("char") => {
+            scalar(1, Kind::Character { signed: has("signed") || (std::ffi::c_char::MIN != 0 && !has("unsigned")) })
+        }
         _ if has("long") => integer(8, !has("unsigned")),
         _ => integer(if has("short") { 2 } else { 4 }, !has("unsigned")),
     };

@@ -112,6 +112,7 @@ pub(super) fn shown(kind: &types::Type, has_gnu_strings: bool) -> Type {
         Kind::Integer { .. } if kind.name == "mode_t" => Type::Mode,
         &Kind::Integer { signed } => Type::Integer { size, signed },
         Kind::Float if matches!(size, 4 | 8) => Type::Float { size },
+        Kind::Float if size == 16 => Type::Quadruple,
         Kind::Extended => Type::Float { size },
         Kind::Float | Kind::Decimal | Kind::Unknown => Type::Absent("?".into()),
         Kind::Enum { signed, variants } => Type::Enum { size, signed: *signed, variants: variants.clone() },

@@ -6,8 +6,8 @@
 
 use std::rc::Rc;
 
-use super::{RETURNED_IN_MEMORY, Supply};
-use crate::arch::{Call, Rules};
+use super::supply::{RETURNED_IN_MEMORY, Supply};
+use super::{Call, Rules};
 use crate::location::{Location, Piece};
 use crate::types::{Form, Kind, Part, Type};
 
@@ -51,7 +51,7 @@ fn by_value(supply: &mut Supply, kind: &Type, scalars: Option<Vec<Part<'_>>>) ->
     let mut pass = |part: Part<'_>| {
         let source = match part.size {
             size if is_float(&part) => supply.vector(size),
-            16 if supply.has(2, 0) => return supply.halves(part.offset),
+            16 if supply.has_aligned_pair() => return supply.halves(part.offset),
             16 => supply.stack(16, 16),
             _ => supply.word(),
         };
