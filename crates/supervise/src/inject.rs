@@ -3,6 +3,7 @@
 //! Each call goes through `TRAMPOLINE` with the thread's registers saved on its stack, so that the thread restores
 //! itself if informer dies in the middle.
 
+mod own_call;
 mod sharing;
 
 use std::io;
@@ -11,7 +12,7 @@ use std::time::{Duration, Instant};
 
 use model::TargetAddress;
 
-use crate::arch::{Cleanup, Divert, Kernel, Native, RegisterSet, Registers};
+use crate::arch::{Cleanup, Divert, Extended, Kernel, Native, RegisterSet, Registers};
 use crate::tracee::{self, Order, Report};
 use crate::{Memory, Pid, Signal, Supervisor, Tracee};
 
@@ -23,6 +24,7 @@ pub struct Injector<'a> {
     trampoline: TargetAddress,
     /// Those that it is given back with.
     registers: Registers,
+    extended: <Registers as Divert>::Extended,
     /// The thread's own mask, once its signals are blocked.
     mask: Option<u64>,
     /// Its process was stopped by a signal meanwhile, and it must join that stop.
@@ -45,7 +47,7 @@ impl Supervisor {
         trampoline: TargetAddress,
     ) -> io::Result<Injector<'a>> {
         let (registers, in_exec) = (thread.real_registers()?, self.take_exec_stop());
-        let mut injector = Injector::new(self, thread, memory, trampoline, registers);
+        let mut injector = Injector::new(self, thread, memory, trampoline, registers, Extended::read(thread.tid)?);
         if in_exec {
             // The exec has yet to return, and would overwrite a register.
             injector.run_to_system_call()?;
@@ -83,22 +85,42 @@ impl<'a> Injector<'a> {
         memory: &'a Memory,
         trampoline: TargetAddress,
         registers: Registers,
+        extended: <Registers as Divert>::Extended,
     ) -> Self {
         let (mask, owes_stop, is_lost, closing_frames, started) = Default::default();
-        Self { supervisor, thread, memory, trampoline, registers, mask, owes_stop, is_lost, closing_frames, started }
+        Self {
+            supervisor,
+            thread,
+            memory,
+            trampoline,
+            registers,
+            extended,
+            mask,
+            owes_stop,
+            is_lost,
+            closing_frames,
+            started,
+        }
     }
 
     pub fn call(&mut self, number: i64, given: &[u64]) -> io::Result<u64> {
         self.call_with(Cleanup::Nothing, number, given)
     }
 
+    fn frames_start(&self) -> TargetAddress {
+        self.registers.frames_start(&self.extended)
+    }
+
     fn call_with(&mut self, cleanup: Cleanup, number: i64, given: &[u64]) -> io::Result<u64> {
         let mut arguments = [0; 6];
         arguments[..given.len()].copy_from_slice(given);
+        if self.mask.is_none() {
+            self.reveal_own_call()?;
+        }
         let mask = self.mask.map_or_else(|| self.thread.signal_mask(), Ok)?;
-        self.memory.write_words(self.registers.frames_start(), &self.registers.frames(self.trampoline, mask))?;
+        self.memory.write_words(self.frames_start(), &self.registers.frames(&self.extended, self.trampoline, mask))?;
         let mut diverted = self.registers.divert(self.trampoline, cleanup, number, arguments);
-        diverted.set_stack(TargetAddress(diverted.stack().0 - self.closing_frames * Native::FRAME_BYTES));
+        diverted.set_stack(TargetAddress(self.frames_start().0 - self.closing_frames * Native::FRAME_BYTES));
         self.thread.set_real_registers(&diverted)?;
         if self.mask.replace(mask).is_none() {
             self.thread.set_signal_mask(mask | Signal::ALL_BUT_FAULTS)?;
@@ -164,11 +186,13 @@ impl<'a> Injector<'a> {
 
 impl Drop for Injector<'_> {
     fn drop(&mut self) {
+        self.prepare_own_call();
         if self.is_lost {
             return self.supervisor.forget_stop();
         }
         // Each of these fails only for a thread that was killed.
         if let Some(mask) = self.mask {
+            _ = self.extended.restore(self.thread.tid);
             _ = self.thread.set_signal_mask(mask);
         }
         _ = self.thread.set_real_registers(&self.registers);

@@ -33,12 +33,12 @@ impl Memory {
     }
 
     pub fn read(&self, address: TargetAddress, bytes: &mut [u8]) -> io::Result<()> {
-        self.0.read_exact_at(bytes, address.0)
+        self.0.read_exact_at(bytes, address.0 & Native::ADDRESS_BITS)
     }
 
     /// Reads up to the first page that is not mapped.
     pub fn read_some<'a>(&self, address: TargetAddress, bytes: &'a mut [u8]) -> io::Result<&'a [u8]> {
-        self.0.read_at(bytes, address.0).map(|length| &bytes[..length])
+        self.0.read_at(bytes, address.0 & Native::ADDRESS_BITS).map(|length| &bytes[..length])
     }
 
     pub fn read_word(&self, address: TargetAddress) -> io::Result<u64> {
@@ -47,7 +47,7 @@ impl Memory {
     }
 
     pub fn write(&self, address: TargetAddress, bytes: &[u8]) -> io::Result<()> {
-        self.0.write_all_at(bytes, address.0)
+        self.0.write_all_at(bytes, address.0 & Native::ADDRESS_BITS)
     }
 
     pub fn write_words(&self, address: TargetAddress, words: &[u64]) -> io::Result<()> {

@@ -15,7 +15,7 @@ use linux_raw_sys::general::CAP_SYS_PTRACE;
 use model::TargetAddress;
 use nix::sys::statvfs::{FsFlags, statvfs};
 
-use crate::arch::{Divert, EarlyCall, Machine, Native, RegisterSet, Registers};
+use crate::arch::{EarlyCall, Kernel, Native, RegisterSet, Registers, Standing};
 use crate::tracee::{Order, Report};
 use crate::{Memory, Signal, Status, Supervisor, Tracee, proc};
 
@@ -160,7 +160,7 @@ impl<'a> Starting<'a> {
         let (memory, word_size) = (Memory::of(self.thread)?, self.first_call.word_size());
         let count = number(&memory.read_word(self.stack)?.to_le_bytes()[..word_size as usize]);
         let name = [self.thread.name_of_program(&memory, word_size)?.as_os_str().as_bytes(), &[0]].concat();
-        let name_at = TargetAddress(self.first_call.stack().0.wrapping_sub(Native::RED_ZONE + name.len() as u64));
+        let name_at = TargetAddress(self.first_call.stack().0.wrapping_sub(Native::LEFT_ALONE + name.len() as u64));
         memory.write(name_at, &name)?;
         let arguments =
             [name_at, self.stack + word_size, self.stack + word_size * (count + 2)].map(|address| address.0);

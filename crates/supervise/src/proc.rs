@@ -133,6 +133,16 @@ impl Status {
         self.mask("SigCgt") & Signal::bit(signal) != 0
     }
 
+    /// For the signal of its stop. One that informer has blocked there goes back into the queue.
+    pub(crate) fn runs_handler_for(&self, signal: i32) -> bool {
+        self.mask("SigCgt") & !self.mask("SigBlk") & Signal::bit(signal) != 0
+    }
+
+    /// Whether a signal is pending for which this thread may run a handler.
+    pub(crate) fn awaits_handler(&self) -> bool {
+        (self.mask("SigPnd") | self.mask("ShdPnd")) & self.mask("SigCgt") & !self.mask("SigBlk") != 0
+    }
+
     /// Those for faults cannot run while it sleeps.
     pub(crate) fn has_handlers(&self) -> bool {
         self.mask("SigCgt") & Signal::ALL_BUT_FAULTS != 0

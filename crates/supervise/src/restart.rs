@@ -7,6 +7,7 @@
 
 mod calls;
 mod descriptor;
+mod recall;
 mod sleepers;
 
 use std::io;
@@ -16,13 +17,14 @@ use model::TargetAddress;
 use nix::time::ClockId;
 
 pub use self::calls::TIMED_WAITS;
+pub(crate) use self::calls::is_fragile;
 use self::calls::{Call, Polling, Rest, Timeout, Verdict, is_interrupted, milliseconds};
 use self::descriptor::Descriptor;
+use self::recall::Recall;
 use self::sleepers::Sleep;
 pub(crate) use self::sleepers::Sleepers;
 use crate::arch::{
-    Divert, ERESTARTNOHAND, ERESTARTSYS, Finish, Finishing, Frame, Machine, Native, Poll, RegisterSet, Registers,
-    Remainder,
+    ERESTARTNOHAND, ERESTARTSYS, Finish, Finishing, Kernel, Native, Poll, RegisterSet, Registers, Remainder, Standing,
 };
 use crate::filler::Finisher;
 use crate::reserve::with_room;
@@ -69,16 +71,32 @@ pub(crate) struct Restart {
     /// The alarm has rung since the thread last ran on.
     pub is_roused: bool,
     is_overdue: bool,
+    recall: Recall,
+    /// It is to be let go, but must first stop for a handler's signal, or for its alarm.
+    awaits_handler: bool,
 }
 
 impl Restart {
-    /// Whether the thread must stay traced for a while yet.
-    pub fn needs_tracer(&self) -> bool {
-        self.is_watched() || self.alarm.is_some_and(|alarm| alarm.ring.is_some())
+    /// For a thread that informer has just taken hold of.
+    pub fn of_seized(thread: Tracee) -> Self {
+        let mut restart = Self::default();
+        restart.recall.is_past_unknown = Native::FORGETS_CALLS && thread.status().is_ok_and(|it| it.is_running());
+        restart
     }
 
+    /// Whether the thread must stay traced for a while yet.
+    pub fn needs_tracer(&self) -> bool {
+        self.watched.is_some() || self.awaits_handler || self.alarm.is_some_and(|alarm| alarm.ring.is_some())
+    }
+
+    /// Whether it is to stop at its system calls.
     pub fn is_watched(&self) -> bool {
-        self.watched.is_some()
+        self.watched.is_some() || self.recall.is_watching()
+    }
+
+    /// Whether informer has put the thread back on its call, where the kernel does not do that for it.
+    pub fn has_set_up_call(&self) -> bool {
+        self.recall.has_set_up_call()
     }
 
     pub fn set_began(&mut self, began: Instant) {
@@ -89,28 +107,57 @@ impl Restart {
     pub fn withdraw(&mut self, thread: Tracee) {
         if let Some(cut) = self.watched.take() {
             // It fails only for a thread that was killed, as every request here does.
-            _ = thread.set_real_registers(&cut);
+            _ = self.recall.write(thread, &cut);
         }
     }
 
-    /// At a system-call stop.
-    pub fn advance(&mut self, thread: Tracee, now: &Registers) -> io::Result<()> {
-        let Some(mut whole) = self.watched.take_if(|_| !now.is_entering()) else { return Ok(()) };
+    /// At a system-call stop. Says whether the thread needs another stop, at which its call can be mended.
+    pub fn advance(&mut self, thread: Tracee, now: &Registers) -> io::Result<bool> {
+        if Native::FORGETS_CALLS {
+            self.recall.advance(now);
+        }
+        let is_cut = |number| Call { thread, number, registers: *now }.may_be_cut();
+        let needs_stop = Native::FORGETS_CALLS
+            && !now.is_back_from_handler()
+            && !now.is_entering()
+            && (now.is_cut_in_32_bits() || now.returning_call().is_some_and(is_cut));
+        let Some(mut whole) = self.watched.take_if(|_| !now.is_entering()) else {
+            if Native::FORGETS_CALLS && self.watched.is_none() && !needs_stop {
+                // The stops hide a sleep from the scheduler's count, but tell when it begins.
+                self.began = (!now.is_back_from_handler() && now.is_entering()).then(Instant::now);
+            }
+            return Ok(needs_stop);
+        };
         if !is_interrupted(now.result()) {
             self.began = None;
         }
         whole.set_result(now.result());
-        thread.set_real_registers(&whole)
+        self.recall.write(thread, &whole).map(|()| needs_stop)
     }
 
     /// At a stop by a signal, which cuts a call without informer too. Later stops must not take that call up.
     pub fn stand_down(&mut self, thread: Tracee) -> io::Result<()> {
         (self.began, self.alarm) = (None, None);
-        let mut registers = thread.registers()?;
+        let (mut registers, _) = self.recall.read(thread)?;
         if registers.result() > -ERESTARTSYS {
             registers.forget_system_call();
         }
-        thread.set_real_registers(&registers)
+        self.recall.write(thread, &registers)
+    }
+
+    /// After `mend`: sees to it that a handler cuts a call that informer has set up again, where the kernel does not.
+    pub fn provide_for_handler(&mut self, thread: Tracee, signal: Option<i32>, may_linger: bool) -> io::Result<()> {
+        self.awaits_handler = false;
+        if !Native::FORGETS_CALLS {
+            return Ok(());
+        }
+        signal.map_or(Ok(()), |signal| self.recall.before_signal(thread, signal))?;
+        self.awaits_handler = may_linger && self.recall.is_handler_due(thread)?;
+        if self.awaits_handler {
+            // A sibling may take the signal.
+            self.alarm = Some(Alarm { at: Instant::now() + REENTRY, ring: None });
+        }
+        Ok(())
     }
 
     /// At a stop that may have cut a call short. `is_needless` says whether the thread would have slept on alone.
@@ -121,13 +168,13 @@ impl Restart {
         is_needless: impl FnOnce() -> bool,
         sleepers: &mut Sleepers,
     ) -> io::Result<Option<Flaw>> {
-        let (mut registers, finishing) = thread.registers_and_remainder()?;
+        let (mut registers, finishing) = self.recall.read(thread)?;
         let (known_start, was_roused) = (self.began.take(), self.is_roused);
         (self.alarm, self.is_roused) = (None, was_roused && next == Next::Stays);
         if registers.is_cut_in_32_bits() {
             registers.set_result(-ERESTARTNOHAND);
             return if is_needless() {
-                thread.set_real_registers(&registers).map(|()| Some(Flaw::Late))
+                self.recall.write(thread, &registers).map(|()| Some(Flaw::Late))
             } else {
                 Ok(None)
             };
@@ -145,25 +192,32 @@ impl Restart {
             return Ok(None);
         }
         if !(may_be_cut && is_needless()) {
-            // A handler must find the thread in the program's own code.
-            return finishing.map_or(Ok(()), |_| thread.set_real_registers(&registers)).map(|()| None);
+            // A handler must find the thread in the program's own code. But only the kernel knows whether this one
+            // cuts such a call, and it may have settled on the finisher's.
+            let must_leave = finishing.is_some() && !(Native::FORGETS_CALLS && remainder == Some(-ERESTARTSYS));
+            return if must_leave { self.recall.write(thread, &registers) } else { Ok(()) }.map(|()| None);
         }
+        if finishing.is_none() {
+            registers.recover_arguments(thread)?;
+        }
+        let call = Call { registers, ..call };
         if finishing.is_none() && is_interrupted(registers.result()) {
             // At once, in case informer dies before it has found out more.
-            repeat(thread, registers)?;
+            self.repeat(thread, registers)?;
         }
         log::debug!("thread {} was woken from system call {number}, which gave {}", thread.tid, registers.result());
         let rest = match with_room(|| call.verdict()).unwrap_or(Verdict::Lost) {
             Verdict::Remains(rest) => rest,
-            Verdict::Again => return repeat(thread, registers).map(|()| None),
+            Verdict::Again => return self.repeat(thread, registers).map(|()| None),
             verdict => {
                 // Only an io_uring's wait can have ended since it failed.
                 if is_interrupted(registers.result()) {
                     registers.set_result(0);
                 }
-                return thread
-                    .set_real_registers(&registers)
-                    .map(|()| matches!(verdict, Verdict::Lost).then_some(Flaw::Cut));
+                if finishing.is_some() || registers.result() != call.registers.result() {
+                    self.recall.write(thread, &registers)?;
+                }
+                return Ok(matches!(verdict, Verdict::Lost).then_some(Flaw::Cut));
             }
         };
         let (began, mut is_late) = start_of_wait(&call, &rest, finishing, known_start, sleepers);
@@ -180,7 +234,7 @@ impl Restart {
                 registers.set_result(if registers.result() > 0 { registers.result() } else { result });
                 registers.forget_system_call();
                 self.is_overdue = false;
-                return thread.set_real_registers(&registers).map(|()| None);
+                return self.recall.write(thread, &registers).map(|()| None);
             }
             self.is_overdue = left.is_zero();
             if next != Next::Leaves {
@@ -201,7 +255,7 @@ impl Restart {
         }
         let is_unchanged = rest.arguments == registers.arguments() && rest.vectors.is_none();
         let flaw = if is_unchanged && registers.result() <= 0 && rest.timeout.is_none_or(|it| it.length().is_none()) {
-            repeat(thread, registers).map(|()| None)?
+            self.repeat(thread, registers).map(|()| None)?
         } else if with_room(|| self.finish(&call, &rest, finishing, next, began, poll)).is_ok() {
             None
         } else {
@@ -223,32 +277,31 @@ impl Restart {
         let finisher = memory.place_finisher(call.thread, self.finisher)?;
         self.finisher = Some(finisher);
         // While it is traced, a thread is taken out of the finisher before any handler runs.
-        if next == Next::Leaves && !finisher.can_unwind {
+        let may_unwind = || call.thread.status().map_or(true, |it| it.has_handlers() || it.threads() > 1);
+        if next == Next::Leaves && !finisher.can_unwind && may_unwind() {
             return Err(io::ErrorKind::Unsupported.into());
         }
-        let (top, size) = (
-            call.registers.stack().0.wrapping_sub(Native::RED_ZONE),
-            size_of::<Frame>() as u64 + 8 * rest.most_words(),
-        );
+        let (top, size) =
+            (call.registers.stack().0.wrapping_sub(Native::LEFT_ALONE), Native::FINISHER_BYTES + 8 * rest.most_words());
         // The earlier frame must stay valid until the registers change.
         let frame_at = match earlier.map(|earlier| earlier.frame_at) {
             Some(at) if top.wrapping_sub(at.0) >= size => at,
             at => TargetAddress(at.map_or(top, |at| at.0).wrapping_sub(size) & !15),
         };
         let elapsed = began.elapsed();
-        let (arguments, words) = rest.arguments_after(elapsed, frame_at + size_of::<Frame>() as u64);
+        let (arguments, words) = rest.arguments_after(elapsed, frame_at + Native::FINISHER_BYTES);
         let began_ns = monotonic()?.saturating_sub(elapsed).as_nanos() as u64;
         let remainder =
             Remainder { number: rest.number, arguments, poll, overriding_error: rest.overriding_error, began_ns };
-        let (registers, frame) = call.registers.finishing(finisher.at, frame_at, &remainder);
+        let (registers, frame) = call.registers.finishing(call.thread, finisher.at, frame_at, &remainder)?;
         memory.write_words(frame_at, &[&frame[..], &words].concat())?;
-        call.thread.set_real_registers(&registers)
+        self.recall.write(call.thread, &registers)
     }
 
     /// For a process whose memory or vDSO is closed to informer.
     fn watch(&mut self, call: &Call, rest: &Rest, next: Next, began: Instant) -> io::Result<Option<Flaw>> {
         let (thread, mut remainder) = (call.thread, call.registers);
-        let scratch = TargetAddress(remainder.stack().0.wrapping_sub(Native::RED_ZONE + 8 * rest.most_words()) & !15);
+        let scratch = TargetAddress(remainder.stack().0.wrapping_sub(Native::LEFT_ALONE + 8 * rest.most_words()) & !15);
         let (arguments, words) = rest.arguments_after(began.elapsed(), scratch);
         let place = || words.is_empty() || with_room(|| Memory::of(thread)?.write_words(scratch, &words)).is_ok();
         self.alarm = None;
@@ -256,23 +309,23 @@ impl Restart {
         // If informer died before it had added the two counts, the program would send some data twice.
         if next != Next::Runs || remainder.result() > 0 || !place() {
             let flaw = if remainder.result() > 0 { Flaw::Cut } else { Flaw::Late };
-            if flaw == Flaw::Late { repeat(thread, remainder) } else { thread.set_real_registers(&remainder) }?;
+            if flaw == Flaw::Late { self.repeat(thread, remainder) } else { self.recall.write(thread, &remainder) }?;
             self.began = self.began.filter(|_| next == Next::Stays);
             return Ok(matches!(next, Next::Runs | Next::Leaves).then_some(flaw));
         }
         self.watched = Some(remainder);
         remainder.set_arguments(arguments);
-        repeat(thread, remainder)?;
+        self.repeat(thread, remainder)?;
         Ok(matches!(rest.timeout, Some(Timeout::Descriptor { .. })).then_some(Flaw::Late))
     }
-}
 
-fn repeat(thread: Tracee, mut registers: Registers) -> io::Result<()> {
-    // That one makes the kernel repeat the call after some handlers, too.
-    if registers.result() != -ERESTARTSYS {
-        registers.set_result(-ERESTARTNOHAND);
+    fn repeat(&mut self, thread: Tracee, mut registers: Registers) -> io::Result<()> {
+        // That one makes the kernel repeat the call after some handlers, too.
+        if registers.result() != -ERESTARTSYS {
+            registers.set_result(-ERESTARTNOHAND);
+        }
+        self.recall.write(thread, &registers)
     }
-    thread.set_real_registers(&registers)
 }
 
 fn monotonic() -> io::Result<Duration> {

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 use model::Gap;
 use rustc_hash::{FxHashMap, FxHashSet};
 
-use crate::arch::RegisterSet;
+use crate::arch::Standing;
 use crate::launch::{self, LaunchError};
 use crate::restart::{Flaw, Next, Restart, Sleepers};
 use crate::tracee::{self, Ending, Order, Report};
@@ -487,9 +487,10 @@ impl Supervisor {
             self.stopped = Some((thread, Stop::SystemCall));
             let registers = thread.real_registers().ok()?;
             state.handler_stops_left = state.handler_stops_left.saturating_sub(1);
-            _ = state.restart.advance(thread, &registers);
-            // `rt_sigreturn` is the one call that returns without a number.
-            return registers.system_call().is_none().then_some(Event::HandlerReturned(thread));
+            if state.restart.advance(thread, &registers).is_ok_and(|needs_stop| needs_stop) {
+                self.interrupt(thread);
+            }
+            return registers.is_back_from_handler().then_some(Event::HandlerReturned(thread));
         }
         state.restart.withdraw(thread);
         match report {

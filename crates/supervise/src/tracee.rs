@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use linux_raw_sys::ptrace::PTRACE_PEEKSIGINFO_SHARED;
 use model::TargetAddress;
 
-use crate::arch::{Divert, Finish, Finishing, Frame, Kernel, Native, RegisterSet, Registers};
+use crate::arch::{Finish, Finishing, Kernel, Native, RegisterSet, Registers, Standing};
 
 pub type Pid = libc::pid_t;
 
@@ -150,6 +150,13 @@ fn checked(result: libc::c_long) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
 }
 
+/// Gives the length of what it has read.
+pub(crate) fn read_register_set(thread: Pid, set: usize, bytes: &mut [u8]) -> io::Result<usize> {
+    let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: the kernel fills no more than `vector` describes, and sets its length to that.
+    checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, thread, set, &raw mut vector) }).map(|()| vector.iov_len)
+}
+
 impl Tracee {
     pub fn is_leader(self) -> bool {
         self.pid == self.tid
@@ -187,11 +194,7 @@ impl Tracee {
         if !real.is_finishing() {
             return Ok((real, None));
         }
-        let mut frame = Frame::default();
-        for (place, word) in (0..).zip(&mut frame) {
-            *word = self.peek(real.stack() + 8 * place)?;
-        }
-        let (program, finishing) = real.unfinished(&frame);
+        let (program, finishing) = real.unfinished(|place| self.peek(real.stack() + 8 * place as u64))?;
         Ok((program, Some(finishing)))
     }
 
@@ -206,18 +209,22 @@ impl Tracee {
     }
 
     pub(crate) fn real_registers(self) -> io::Result<Registers> {
-        Registers::read(self.tid)
+        Registers::read(self)
     }
 
     pub(crate) fn set_real_registers(self, registers: &Registers) -> io::Result<()> {
-        registers.write(self.tid)
+        registers.write(self)
+    }
+
+    pub fn set_thread_pointer(self, value: TargetAddress) -> io::Result<()> {
+        Native::set_thread_pointer(self.tid, value)
     }
 
     /// Unlike `Memory`, it takes no descriptor.
     pub(crate) fn peek(self, address: TargetAddress) -> io::Result<u64> {
-        let mut word = 0u64;
+        let (address, mut word) = (address.0 & Native::ADDRESS_BITS, 0u64);
         // SAFETY: the kernel's own call stores one word, where the C library's would return it.
-        checked(unsafe { libc::syscall(libc::SYS_ptrace, libc::PTRACE_PEEKDATA, self.tid, address.0, &raw mut word) })?;
+        checked(unsafe { libc::syscall(libc::SYS_ptrace, libc::PTRACE_PEEKDATA, self.tid, address, &raw mut word) })?;
         Ok(word)
     }
 
@@ -246,13 +253,14 @@ impl Tracee {
 
     /// The thread's vector registers, as the kernel lays them out.
     pub fn vector_registers(self) -> io::Result<Vec<u8>> {
-        let (set, most_bytes) = Native::VECTOR_REGISTERS;
-        let mut bytes = vec![0u8; most_bytes];
-        let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-        // SAFETY: the kernel fills no more than `vector` describes, and sets its length to that.
-        checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, self.tid, set, &raw mut vector) })?;
-        bytes.truncate(vector.iov_len);
-        Ok(bytes)
+        let read = |&(set, most_bytes): &(usize, usize)| {
+            let mut bytes = vec![0u8; most_bytes];
+            let length = read_register_set(self.tid, set, &mut bytes)?;
+            bytes.truncate(length);
+            Ok(bytes)
+        };
+        let none = Err(io::ErrorKind::Unsupported.into());
+        Native::VECTOR_REGISTERS.iter().fold(none, |found, set| found.or_else(|_| read(set)))
     }
 
     pub fn signal(self) -> io::Result<Signal> {

@@ -56,7 +56,7 @@ fn plan(image: &[u8]) -> Option<Plan> {
     let section_at = |number: usize| header.e_shoff(LE) as usize + number * size_of::<Section>();
     let new_at = section_at(sections.len()).next_multiple_of(8);
     let mut entries = moved(old, new_at as i32 - old_at as i32)?;
-    entries.extend(Native::finisher_unwind_entries(code_at as i32 - (new_at + entries.len()) as i32));
+    entries.extend(Native::finisher_unwind_entries(code_at as i32 - (new_at + entries.len()) as i32)?);
     let is_free = image.get(new_at..new_at + entries.len())?.iter().all(|&byte| byte == 0);
     let distance = (new_at as i32 - (index_at as i32 + 4)).to_le_bytes();
     let place_and_size = [new_at, new_at, entries.len()].map(usize::to_le_bytes).concat();
@@ -79,7 +79,7 @@ fn moved(mut section: &[u8], distance: i32) -> Option<Vec<u8>> {
         let (entry, rest) = section.split_at_checked(usize::try_from(length).ok()? + 4)?;
         if word(entry, 4)? != 0 {
             entries.extend([&entry[..8], &word(entry, 8)?.checked_sub(distance)?.to_le_bytes(), &entry[12..]].concat());
-        } else if entry[8..].starts_with(Native::VDSO_COMMON_ENTRY) {
+        } else if entry[8..].starts_with(Native::VDSO_COMMON_ENTRY?) {
             entries.extend(entry);
         } else {
             return None;

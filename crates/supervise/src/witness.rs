@@ -19,7 +19,7 @@ use nix::sys::signal::SigSet;
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 
 use crate::arch::{Kernel, Native};
-use crate::{Pid, Signal, Status, running, usage};
+use crate::{Pid, Signal, Status, page_size, running, usage};
 
 const NAME: &str = "signal-witness";
 /// By then informer has dealt with its own copy of a signal.
@@ -36,7 +36,7 @@ pub(crate) struct Witness {
 impl Witness {
     pub fn start() -> io::Result<Self> {
         let mut program = File::from(memfd_create(NAME, MFdFlags::MFD_CLOEXEC)?);
-        program.write_all(&Native::witness_program())?;
+        program.write_all(&elf_file())?;
         let (mut reports, writer) = io::pipe()?;
         let signals =
             OwnedFd::from(SignalFd::with_flags(&SigSet::all(), SfdFlags::SFD_NONBLOCK | SfdFlags::SFD_CLOEXEC)?);
@@ -99,4 +99,22 @@ impl Witness {
         }
         true
     }
+}
+
+/// The witness's program, in one segment.
+fn elf_file() -> Vec<u8> {
+    const BASE: u64 = 0x40_0000;
+    let (header, segment) = (size_of::<libc::Elf64_Ehdr>() as u16, size_of::<libc::Elf64_Phdr>() as u16);
+    let code_at = u64::from(header + segment);
+    let size = code_at + Native::WITNESS.len() as u64;
+    [
+        &b"\x7fELF\x02\x01\x01\0\0\0\0\0\0\0\0\0"[..],
+        [libc::ET_EXEC, Native::ELF_MACHINE, 1, 0].map(u16::to_le_bytes).as_flattened(),
+        [BASE + code_at, header.into(), 0].map(u64::to_le_bytes).as_flattened(),
+        [0, 0, header, segment, 1, 0, 0, 0].map(u16::to_le_bytes).as_flattened(),
+        [libc::PT_LOAD, libc::PF_R | libc::PF_X].map(u32::to_le_bytes).as_flattened(),
+        [0, BASE, BASE, size, size, page_size()].map(u64::to_le_bytes).as_flattened(),
+        Native::WITNESS,
+    ]
+    .concat()
 }

@@ -27,7 +27,7 @@ pub(crate) enum Refusal {
     Go,
     #[error("it holds {0}")]
     Jit(&'static str),
-    #[error("it uses the {} register, which informer needs", supervise::arch::Native::BLOCK_REGISTER)]
+    #[error("it uses the {} register, which informer needs", supervise::arch::Native::BLOCK_REGISTER.unwrap_or_default())]
     UsesBlockRegister,
     #[error("the loader rewrites its code")]
     TextRelocations,

@@ -123,7 +123,10 @@ impl Engine {
         }
         unread.into_iter().for_each(|gap| out.gap(gap));
         if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister))) {
-            return Err(io::Error::other(format!("it loaded code that uses the {} register", Native::BLOCK_REGISTER)));
+            return Err(io::Error::other(format!(
+                "it loaded code that uses the {} register",
+                Native::BLOCK_REGISTER.unwrap_or_default()
+            )));
         }
         if fresh.is_empty() && !is_whole {
             return Ok(());

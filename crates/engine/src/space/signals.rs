@@ -248,7 +248,7 @@ impl Stopped<'_> {
             self.registers.set_instruction(address + abi::arch::Native::PEEK_FAILED);
             return Fate::Suppress;
         }
-        if self.memory.read(address, &mut code).is_ok() && code == READ_CLOCK {
+        if self.memory.read(address, &mut code).is_ok() && supervise::arch::Native::is_clock_read(&code) {
             self.registers.set_instruction(address + code.len() as u64);
             return Fate::ClockForbidden;
         }

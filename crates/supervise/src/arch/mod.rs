@@ -1,6 +1,8 @@
 //! The contract of an architecture, as a tracer sees it. A port is one folder beside this file, with a [`Machine`] and
 //! its registers.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
@@ -8,13 +10,17 @@ use std::io;
 
 use model::{InstructionPointer, TargetAddress};
 
+use crate::Tracee;
+
+#[cfg(target_arch = "aarch64")]
+pub type Native = aarch64::Aarch64;
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
 pub type Registers = <Native as Machine>::Registers;
 
 #[expect(private_bounds, reason = "only this crate diverts threads")]
 pub trait Machine: Kernel {
-    type Registers: RegisterSet + Divert + Finish;
+    type Registers: RegisterSet + Standing + Divert + Finish;
 
     /// The length of `RegisterSet::by_dwarf_number`.
     const DWARF_REGISTERS: usize;
@@ -22,23 +28,27 @@ pub trait Machine: Kernel {
     const RED_ZONE: u64;
     /// Makes a system call, and then restores the thread from frames on its stack.
     const TRAMPOLINE: &[u8];
-    /// The instruction with which the runtime reads the processor's counter.
+    /// The instruction with which the runtime reads the processor's counter, into one register or another.
     const READ_CLOCK: &[u8];
     /// The kernel's name for that counter as a clock source.
     const COUNTER_CLOCK: &str;
     /// Clocks that a hypervisor derives from the counter, and that a guest may prefer without doubting it.
     const GUEST_CLOCKS: &[&str];
-    /// What users call the register through which a thread finds its block.
-    const BLOCK_REGISTER: &str;
+    /// What users call the register through which a thread finds its block. With none, it goes by its thread pointer.
+    const BLOCK_REGISTER: Option<&str>;
     /// The setting with which glibc starts a program without a shadow stack.
     const NO_SHADOW_STACK: &str;
 
     /// The value of the counter.
     fn ticks() -> u64;
+    /// Whether the code starts with a `READ_CLOCK`.
+    fn is_clock_read(code: &[u8]) -> bool;
     /// Whether the counter keeps one rate at every speed and in every sleep state of the processor.
     fn is_counter_invariant() -> bool;
     /// Whether a thread can read its thread pointer with an instruction.
     fn is_thread_pointer_readable() -> bool;
+    /// Whether the processor has vector registers whose upper parts a system call clears.
+    fn has_scalable_vectors() -> bool;
     /// Whether a program can have a shadow stack here, on which each return must match a call.
     fn offers_shadow_stack() -> bool;
     fn has_shadow_stack(thread: libc::pid_t) -> bool;
@@ -52,29 +62,39 @@ pub(crate) trait Kernel {
     const EPOLL_WAIT: i64;
     const GETDENTS: i64;
     const VFORK: i64;
-    /// The type of the register set for `PTRACE_GETREGSET`, and its largest size.
-    const VECTOR_REGISTERS: (usize, usize);
-    /// One of the trampoline's frames, and the red zone that its return skips.
+    /// Whether the kernel settles a cut call before it stops the thread for a signal or for informer, and keeps nothing
+    /// of it. A tracer then has to do for itself what it can otherwise ask for with a call's result.
+    const FORGETS_CALLS: bool;
+    /// The bits of a pointer that choose the byte.
+    const ADDRESS_BITS: u64;
+    /// informer writes nothing into so many bytes below a thread's stack pointer.
+    const LEFT_ALONE: u64;
+    /// Types of register sets for `PTRACE_GETREGSET`, with their largest sizes. The first that there is holds all.
+    const VECTOR_REGISTERS: &[(usize, usize)];
+    /// One of the trampoline's frames, with any bytes that its return skips.
     const FRAME_BYTES: u64;
     /// The code with which a thread makes the rest of a cut call by itself, and the size of its frame.
     const FINISHER: &[u8];
-    const FINISHER_WORDS: usize;
-    /// The common entry in the vDSO's `.eh_frame`, from its version on.
-    const VDSO_COMMON_ENTRY: &[u8];
+    const FINISHER_BYTES: u64;
+    /// The common entry in the vDSO's `.eh_frame`, from its version on, if the vDSO has that section.
+    const VDSO_COMMON_ENTRY: Option<&[u8]>;
     /// Pieces of memory must overlap by this much for `signal_frames` to miss none.
     const SIGNAL_FRAME_OVERLAP: u64;
+    const ELF_MACHINE: u16;
+    /// The code of a program that copies from a signalfd (1) to a pipe (0) until that has no reader.
+    const WITNESS: &[u8];
 
     /// Finds each signal frame in a copy of the stack at `start`.
     fn signal_frames(start: TargetAddress, stack: &[u8]) -> impl Iterator<Item = SignalFrame>;
     /// The entries of `.eh_frame` for a finisher, and the mark of that section's end. `distance` is from them to the code.
-    fn finisher_unwind_entries(distance: i32) -> Vec<u8>;
-    /// An ELF program that copies from a signalfd (1) to a pipe (0) until that has no reader.
-    fn witness_program() -> Vec<u8>;
+    fn finisher_unwind_entries(distance: i32) -> Option<Vec<u8>>;
+    fn set_thread_pointer(thread: libc::pid_t, value: TargetAddress) -> io::Result<()>;
 }
 
 /// The general registers of a stopped thread.
 pub trait RegisterSet: Copy {
     fn is_64_bit(&self) -> bool;
+    /// For a call that is to be made again, some kernels have moved it back to the call already.
     fn instruction(&self) -> InstructionPointer<TargetAddress>;
     fn set_instruction(&mut self, address: TargetAddress);
     fn stack(&self) -> TargetAddress;
@@ -82,7 +102,7 @@ pub trait RegisterSet: Copy {
     fn flags(&self) -> u64;
     fn thread_pointer(&self) -> TargetAddress;
     fn block(&self) -> TargetAddress;
-    /// Sets the register through which the thread finds its block.
+    /// Sets the register through which the thread finds its block, if there is one.
     fn set_block(&mut self, address: TargetAddress);
     /// The general registers by their DWARF numbers, and then the instruction.
     fn by_dwarf_number(&self) -> [u64; Native::DWARF_REGISTERS];
@@ -90,7 +110,8 @@ pub trait RegisterSet: Copy {
     fn general(&mut self) -> impl Iterator<Item = &mut u64>;
     /// That many arguments of a system call, and the registers that its callers keep. The rest hold what earlier calls left.
     fn live_at_call(&self, arguments: usize) -> Vec<u64>;
-    /// The system call that the thread is in or has just left.
+    /// The system call that the thread is in or has just left. Where the kernel forgets that before a stop, it is any
+    /// call whose instruction the thread is on or just past.
     fn system_call(&self) -> Option<i64>;
     /// Keeps the kernel from restarting a call at the instruction that the thread is moved to.
     fn forget_system_call(&mut self);
@@ -101,48 +122,95 @@ pub trait RegisterSet: Copy {
     fn set_system_call(&mut self, number: u64);
 }
 
-/// Makes a thread carry out system calls for informer.
-pub(crate) trait Divert: Sized {
-    fn read(thread: libc::pid_t) -> io::Result<Self>;
-    fn write(&self, thread: libc::pid_t) -> io::Result<()>;
-    /// As `system_call`, if the thread stands just after the instruction that made it. The kernel keeps the number as
-    /// it goes back to repeat a call or on to a handler.
+/// Where a stopped thread stands with regard to its system calls.
+pub(crate) trait Standing: Sized {
+    fn read(thread: Tracee) -> io::Result<Self>;
+    fn write(&self, thread: Tracee) -> io::Result<()>;
+    /// As `system_call`, if the thread has not run since. The kernel may keep the number as it goes back to repeat a
+    /// call or on to a handler.
     fn returning_call(&self) -> Option<i64>;
     /// Whether a 32-bit program's call, other than `close`, is about to fail with EINTR.
     fn is_cut_in_32_bits(&self) -> bool;
     fn word_size(&self) -> u64;
     /// At a system-call stop: the call has yet to run.
     fn is_entering(&self) -> bool;
+    /// At a system-call stop: `rt_sigreturn` has run, which is the one call that returns without a number.
+    fn is_back_from_handler(&self) -> bool;
     /// At the entry of a call: has the kernel make another in its place.
     fn substitute(self, call: EarlyCall, arguments: [u64; 3]) -> Self;
     /// For the registers at the entry of a call: those that lead to that entry again.
     fn rewound(self) -> Self;
-    /// Where the words of `frames` go.
-    fn frames_start(&self) -> TargetAddress;
-    /// Two frames for `TRAMPOLINE`. The first leads to a call that restores the signal mask, and the second back here.
-    fn frames(&self, trampoline: TargetAddress, mask: u64) -> Vec<u64>;
+
+    // The rest matters only where `Kernel::FORGETS_CALLS`.
+
+    /// Whether the thread is on the instruction of a call whose number the kernel does not have.
+    fn is_on_call(&self) -> bool {
+        false
+    }
+    /// Whether it is just past one.
+    fn is_past_call(&self) -> bool {
+        false
+    }
+    /// At the stop of a signal that the program ignores: finds the argument that the call's result has overwritten.
+    fn recover_arguments(&mut self, _thread: Tracee) -> io::Result<()> {
+        Ok(())
+    }
+    /// These, with all that `earlier` knew of the call, if the thread may not have moved since.
+    fn recalling(self, _earlier: &Self) -> Option<Self> {
+        None
+    }
+    /// For a thread that was on a call, and has run up to the stop at that call's `exit`.
+    fn ended_as(self, _exit: &Self) -> Self {
+        self
+    }
+}
+
+/// Makes a thread carry out system calls for informer.
+pub(crate) trait Divert: Sized {
+    type Extended: Extended;
+
+    /// As the kernel would leave them on the way out of a stop, at which it makes a cut call again.
+    fn resumed(self) -> Self;
+    /// Where the words of `frames` go, which is the stack pointer for a diverted thread.
+    fn frames_start(&self, extended: &Self::Extended) -> TargetAddress;
+    /// Frames for `TRAMPOLINE` that restore the signal mask and lead back here.
+    fn frames(&self, extended: &Self::Extended, trampoline: TargetAddress, mask: u64) -> Vec<u64>;
     /// A frame to go below others, by which the thread closes the descriptor that is `stored` there.
     fn closing_frame(&self, trampoline: TargetAddress, stored: TargetAddress) -> Vec<u64>;
-    /// The registers that make a system call from a copy of `TRAMPOLINE`.
+    /// The registers that make a system call from a copy of `TRAMPOLINE`, but for the stack pointer.
     fn divert(self, trampoline: TargetAddress, cleanup: Cleanup, number: i64, arguments: [u64; 6]) -> Self;
+}
+
+/// What a diverted thread would lose besides its general registers.
+pub(crate) trait Extended: Clone {
+    fn read(thread: libc::pid_t) -> io::Result<Self>;
+    /// After the last of informer's calls.
+    fn restore(&self, thread: libc::pid_t) -> io::Result<()>;
 }
 
 /// Moves a thread into the finisher and out of it.
 pub(crate) trait Finish: Sized {
-    /// For the registers of a cut call: those that make its remainder, and the frame for `frame_at`.
-    fn finishing(self, finisher: TargetAddress, frame_at: TargetAddress, rest: &Remainder) -> (Self, Frame);
+    /// For the registers of a cut call: those that make its remainder, and the frame for `frame_at`. It fails if the
+    /// thread could not get back from there.
+    fn finishing(
+        self,
+        thread: Tracee,
+        finisher: TargetAddress,
+        frame_at: TargetAddress,
+        rest: &Remainder,
+    ) -> io::Result<(Self, Vec<u64>)>;
     fn is_finishing(&self) -> bool;
     /// For a thread that `is_finishing`: the registers that it would have if the whole call had been cut just now.
-    fn unfinished(self, frame: &Frame) -> (Self, Finishing);
+    /// `frame` reads a word of its frame.
+    fn unfinished(self, frame: impl Fn(usize) -> io::Result<u64>) -> io::Result<(Self, Finishing)>;
     /// Whether the two differ in nothing that the finisher holds for the program.
     fn equals_but_for_block(self, other: Self) -> bool;
 }
 
-pub(crate) type Frame = [u64; Native::FINISHER_WORDS];
-
-/// Makes the kernel repeat a call unless a handler runs first. From `linux/errno.h`, as is the next.
+/// Makes the kernel repeat a call unless a handler runs first. From `linux/errno.h`, as are the next.
 pub(crate) const ERESTARTNOHAND: i64 = 514;
 pub(crate) const ERESTARTSYS: i64 = 512;
+pub(crate) const ERESTART_RESTARTBLOCK: i64 = 516;
 
 /// Where a call enters the trampoline, by what the thread must still do if informer dies.
 #[derive(Clone, Copy)]

@@ -34,7 +34,7 @@ impl Injector<'_> {
     }
 
     fn scratch(&self) -> TargetAddress {
-        TargetAddress((self.registers.frames_start().0 - MOST_OPEN * Native::FRAME_BYTES - SCRATCH) & !15)
+        TargetAddress((self.frames_start().0 - MOST_OPEN * Native::FRAME_BYTES - SCRATCH) & !15)
     }
 
     /// Where the descriptors are kept, each at -1 until it is open.
@@ -50,7 +50,7 @@ impl Injector<'_> {
         let scratch = self.scratch();
         self.memory.write_words(scratch, &[0, 0, 0, 0, scratch.0 + CONTROL, 24, 0, 0, 0, u64::MAX, u64::MAX])?;
         for (below, store) in (1..).zip(self.stores()) {
-            let frame_at = TargetAddress(self.registers.frames_start().0 - below * Native::FRAME_BYTES);
+            let frame_at = TargetAddress(self.frames_start().0 - below * Native::FRAME_BYTES);
             self.memory.write_words(frame_at, &self.registers.closing_frame(self.trampoline, store))?;
         }
         // The path is missing in a container or under another user, and some containers forbid the socket's way.
@@ -106,12 +106,14 @@ impl Injector<'_> {
         // It returns from the `clone` into these frames, and so ends by itself if informer dies.
         let mut exit = self.registers.divert(self.trampoline, Cleanup::Nothing, libc::SYS_exit, [0; 6]);
         exit.set_stack(self.scratch());
-        self.memory.write_words(exit.frames_start(), &exit.frames(self.trampoline, u64::MAX))?;
+        let frames_start = exit.frames_start(&self.extended);
+        self.memory.write_words(frames_start, &exit.frames(&self.extended, self.trampoline, u64::MAX))?;
         let flags = (libc::CLONE_VM | libc::CLONE_FS | libc::CLONE_SIGHAND | libc::CLONE_THREAD) as u64;
-        self.call(libc::SYS_clone, &[flags, exit.frames_start().0])?;
+        self.call(libc::SYS_clone, &[flags, frames_start.0])?;
         let thread = Tracee { pid: self.thread.pid, tid: self.started.take().ok_or(io::ErrorKind::NotFound)? };
         self.supervisor.await_report(thread, None);
-        let mut spare = Injector::new(self.supervisor, thread, self.memory, self.trampoline, exit);
+        let mut spare =
+            Injector::new(self.supervisor, thread, self.memory, self.trampoline, exit, self.extended.clone());
         let mapped = spare.close_lowest().and_then(|()| spare.open_and_map(file, size));
         // It has no stop of its own to go back to.
         std::mem::forget(spare);

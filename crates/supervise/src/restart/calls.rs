@@ -54,6 +54,11 @@ pub const TIMED_WAITS: [i64; 8] = [
     libc::SYS_io_uring_enter,
 ];
 
+/// Whether a wake-up can show in the result of this call.
+pub(crate) fn is_fragile(number: i64) -> bool {
+    TIMED_WAITS.contains(&number) || transfer(number).is_some() || number == libc::SYS_semop
+}
+
 /// How a call names its data.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Data {

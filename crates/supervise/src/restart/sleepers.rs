@@ -12,7 +12,7 @@ use std::time::{Duration, Instant};
 use rustc_hash::FxHashMap;
 
 use self::schedule::Schedule;
-use super::calls::{TIMED_WAITS, transfer};
+use super::calls::{TIMED_WAITS, is_fragile, transfer};
 use super::descriptor::{Descriptor, Kind};
 use crate::arch::RegisterSet;
 use crate::{Pid, Tracee};
@@ -113,9 +113,7 @@ impl Sleepers {
         let call = (state == Some('S')).then(|| thread.blocking_call());
         let earlier = watched.sighting.take();
         let Some(call) = call else { return };
-        let is_sturdy = call.as_ref().is_some_and(|&(number, _)| {
-            !TIMED_WAITS.contains(&number) && transfer(number).is_none() && number != libc::SYS_semop
-        });
+        let is_sturdy = call.as_ref().is_some_and(|&(number, _)| !is_fragile(number));
         watched.is_sturdy = Some(is_sturdy && watched.is_sturdy != Some(false));
         // A process that is closed to informer does not show its call.
         if call.as_ref().is_some_and(|(number, arguments)| !may_have_timeout(thread, *number, arguments)) {

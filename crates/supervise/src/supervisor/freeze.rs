@@ -4,7 +4,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use super::{Stop, Supervisor, Thread};
-use crate::restart::Next;
+use crate::restart::{Next, Restart};
 use crate::running::{self, AttachError};
 use crate::tracee::{self, Order};
 use crate::{Pid, Status, Tracee, launch};
@@ -24,7 +24,9 @@ impl Supervisor {
                 }
                 match (thread.order(Order::Seize, launch::WITH_CHILDREN), || Status::of(thread.tid)) {
                     (Ok(()), _) => {
-                        self.threads.insert(thread.tid, Thread { pid, has_started: true, ..Thread::default() });
+                        let restart = Restart::of_seized(thread);
+                        self.threads
+                            .insert(thread.tid, Thread { pid, has_started: true, restart, ..Thread::default() });
                         self.sleepers.watch(thread, false);
                         seized.push(thread);
                     }
@@ -155,6 +157,15 @@ impl Supervisor {
         };
         tracee::report(Some(thread.tid), true);
         Ok(())
+    }
+
+    /// Whether the call of a parked thread will be mended as it goes on.
+    pub(crate) fn will_mend(&self, thread: Tracee) -> bool {
+        self.threads.get(&thread.tid).is_some_and(|state| matches!(state.parked, Some(Stop::Interrupt)))
+    }
+
+    pub(crate) fn has_set_up_call(&self, thread: Tracee) -> bool {
+        self.threads.get(&thread.tid).is_some_and(|state| state.restart.has_set_up_call())
     }
 
     pub(crate) fn is_parked(&self, thread: Tracee) -> bool {

@@ -8,10 +8,13 @@
 //!
 //! r14 holds the call's result so far, r13 an error that overrides it, and r15 marks the thread as being here.
 
+use std::io;
+
 use model::TargetAddress;
 
 use super::{Registers, SYSTEM_CALL_LENGTH};
-use crate::arch::{ERESTARTNOHAND, Finish, Finishing, Frame, RegisterSet, Remainder};
+use crate::Tracee;
+use crate::arch::{ERESTARTNOHAND, Finish, Finishing, RegisterSet, Remainder};
 
 #[rustfmt::skip]
 pub(super) const FINISHER: [u8; 116] = [
@@ -47,6 +50,7 @@ const BEFORE_CALL: u64 = AFTER_CALL - SYSTEM_CALL_LENGTH;
 /// r15 holds this, mixed with the finisher's address.
 const MARK: u64 = u64::from_be_bytes(*b"informer");
 
+pub(super) const FRAME_WORDS: usize = 19;
 const TIMED_OUT: usize = 12;
 const POLLED: usize = 16;
 const BEGAN: usize = 17;
@@ -93,13 +97,19 @@ impl Registers {
 }
 
 impl Finish for Registers {
-    fn finishing(self, finisher: TargetAddress, frame_at: TargetAddress, rest: &Remainder) -> (Self, Frame) {
+    fn finishing(
+        self,
+        _: Tracee,
+        finisher: TargetAddress,
+        frame_at: TargetAddress,
+        rest: &Remainder,
+    ) -> io::Result<(Self, Vec<u64>)> {
         let libc::user_regs_struct { r15, r14, r13, rdi, rsi, rdx, r10, r8, r9, rip, rsp, orig_rax, .. } = self.0;
         let (poll, [first, second, third, ..]) = (rest.poll.unwrap_or_default(), rest.arguments);
         let (timed_out, polled) =
             (poll.timed_out as u64, u64::from(poll.descriptor as u32) | (poll.events as u64) << 32);
         #[rustfmt::skip]
-        let frame = [
+        let frame: [u64; FRAME_WORDS] = [
             r15, r14, r13, rdi, rsi, rdx, r10, r8, r9, rip, rsp,
             rest.number as u64, timed_out, first, second, third, polled, rest.began_ns, orig_rax,
         ];
@@ -114,14 +124,18 @@ impl Finish for Registers {
         }
         // So a handler that runs first cuts the remainder, as it would have cut the call.
         own.set_result(-ERESTARTNOHAND);
-        (own, frame)
+        Ok((own, frame.into()))
     }
 
     fn is_finishing(&self) -> bool {
         self.place_in_finisher().is_some()
     }
 
-    fn unfinished(self, frame: &Frame) -> (Self, Finishing) {
+    fn unfinished(self, read: impl Fn(usize) -> io::Result<u64>) -> io::Result<(Self, Finishing)> {
+        let mut frame = [0; FRAME_WORDS];
+        for (place, word) in frame.iter_mut().enumerate() {
+            *word = read(place)?;
+        }
         let earlier_result = self.0.r14 as i64;
         let result = match (self.place_in_finisher(), self.result()) {
             (Some(AFTER_POLL), 0) => Some(frame[TIMED_OUT] as i64),
@@ -130,14 +144,14 @@ impl Finish for Registers {
         };
         let mut program = self;
         let it = &mut program.0;
-        [it.r15, it.r14, it.r13, it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, it.rip, it.rsp, ..] = *frame;
+        [it.r15, it.r14, it.r13, it.rdi, it.rsi, it.rdx, it.r10, it.r8, it.r9, it.rip, it.rsp, ..] = frame;
         (it.rcx, it.orig_rax) = (it.rip, frame[PROGRAM_S_CALL]);
         program.set_result(match result {
             None => earlier_result,
             Some(result) if earlier_result <= 0 || result == self.0.r13 as i64 => result,
             Some(result) => earlier_result + result.max(0),
         });
-        (program, Finishing { frame_at: self.stack(), began_ns: frame[BEGAN], result, earlier_result })
+        Ok((program, Finishing { frame_at: self.stack(), began_ns: frame[BEGAN], result, earlier_result }))
     }
 
     fn equals_but_for_block(self, other: Self) -> bool {

@@ -11,7 +11,11 @@ use std::sync::LazyLock;
 use model::{InstructionPointer, TargetAddress};
 use nix::errno::Errno;
 
-use super::{Cleanup, Divert, EarlyCall, Kernel, Machine, Native, RegisterSet, SignalFrame};
+use super::{
+    Cleanup, Divert, ERESTART_RESTARTBLOCK, EarlyCall, Extended, Kernel, Machine, Native, RegisterSet, SignalFrame,
+    Standing,
+};
+use crate::Tracee;
 
 const RED_ZONE: u64 = 128;
 
@@ -27,7 +31,7 @@ const FRAME_BYTES: u64 = RED_ZONE + 8 * FRAME_WORDS as u64;
 
 /// The results by which a cut call asks the kernel to make it again, from `linux/errno.h`.
 const REPEATED: std::ops::RangeInclusive<i64> = -514..=-512;
-const CONTINUED: i64 = -516;
+const CONTINUED: i64 = -ERESTART_RESTARTBLOCK;
 const SYSTEM_CALL_LENGTH: u64 = 2;
 
 const CLOSE_32: i32 = 6;
@@ -46,13 +50,21 @@ impl Machine for X86_64 {
     const READ_CLOCK: &[u8] = &[0x0f, 0x31];
     const COUNTER_CLOCK: &str = "tsc";
     const GUEST_CLOCKS: &[&str] = &["kvm-clock", "hyperv_clocksource_tsc_page", "xen"];
-    const BLOCK_REGISTER: &str = "GS";
+    const BLOCK_REGISTER: Option<&str> = Some("GS");
     const NO_SHADOW_STACK: &str = "GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK";
 
     #[inline]
     fn ticks() -> u64 {
         // SAFETY: it only reads the counter.
         unsafe { _rdtsc() }
+    }
+
+    fn is_clock_read(code: &[u8]) -> bool {
+        code.starts_with(Self::READ_CLOCK)
+    }
+
+    fn has_scalable_vectors() -> bool {
+        false
     }
 
     fn is_thread_pointer_readable() -> bool {
@@ -98,14 +110,19 @@ impl Kernel for X86_64 {
     const EPOLL_WAIT: i64 = libc::SYS_epoll_wait;
     const GETDENTS: i64 = libc::SYS_getdents;
     const VFORK: i64 = libc::SYS_vfork;
+    const FORGETS_CALLS: bool = false;
+    const ADDRESS_BITS: u64 = u64::MAX;
+    const LEFT_ALONE: u64 = RED_ZONE;
     /// `NT_X86_XSTATE`, and room for it with AMX.
-    const VECTOR_REGISTERS: (usize, usize) = (0x202, 16 << 10);
+    const VECTOR_REGISTERS: &[(usize, usize)] = &[(0x202, 16 << 10)];
     const FRAME_BYTES: u64 = FRAME_BYTES;
     const FINISHER: &[u8] = &finisher::FINISHER;
-    const FINISHER_WORDS: usize = 19;
+    const FINISHER_BYTES: u64 = 8 * finisher::FRAME_WORDS as u64;
     /// "zR", the usual factors and column, and addresses as 32-bit distances.
-    const VDSO_COMMON_ENTRY: &[u8] = &[1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b];
+    const VDSO_COMMON_ENTRY: Option<&[u8]> = Some(&[1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b]);
     const SIGNAL_FRAME_OVERLAP: u64 = 24;
+    const ELF_MACHINE: u16 = libc::EM_X86_64;
+    const WITNESS: &[u8] = &witness::CODE;
 
     /// In a `sigcontext`, the stack pointer, the instruction and the flags are followed by the segment registers, whose
     /// values are always the same.
@@ -121,12 +138,14 @@ impl Kernel for X86_64 {
         })
     }
 
-    fn finisher_unwind_entries(distance: i32) -> Vec<u8> {
-        finisher::unwind_entries(distance)
+    fn finisher_unwind_entries(distance: i32) -> Option<Vec<u8>> {
+        Some(finisher::unwind_entries(distance))
     }
 
-    fn witness_program() -> Vec<u8> {
-        witness::program()
+    fn set_thread_pointer(thread: libc::pid_t, value: TargetAddress) -> io::Result<()> {
+        let place = std::mem::offset_of!(libc::user_regs_struct, fs_base);
+        // SAFETY: it passes only numbers.
+        Ok(Errno::result(unsafe { libc::ptrace(libc::PTRACE_POKEUSER, thread, place, value.0) }).map(drop)?)
     }
 }
 
@@ -217,8 +236,8 @@ impl RegisterSet for Registers {
     }
 }
 
-impl Divert for Registers {
-    fn read(thread: libc::pid_t) -> io::Result<Self> {
+impl Standing for Registers {
+    fn read(Tracee { tid: thread, .. }: Tracee) -> io::Result<Self> {
         let mut registers = MaybeUninit::uninit();
         // SAFETY: a 64-bit tracer gets a whole `user_regs_struct`, whatever the tracee is.
         unsafe {
@@ -227,7 +246,7 @@ impl Divert for Registers {
         }
     }
 
-    fn write(&self, thread: libc::pid_t) -> io::Result<()> {
+    fn write(&self, Tracee { tid: thread, .. }: Tracee) -> io::Result<()> {
         // SAFETY: the kernel reads one `user_regs_struct`.
         Ok(Errno::result(unsafe { libc::ptrace(libc::PTRACE_SETREGS, thread, 0usize, &raw const self.0) }).map(drop)?)
     }
@@ -250,6 +269,10 @@ impl Divert for Registers {
         self.result() == -i64::from(libc::ENOSYS)
     }
 
+    fn is_back_from_handler(&self) -> bool {
+        self.system_call().is_none()
+    }
+
     fn substitute(mut self, call: EarlyCall, [first, second, third]: [u64; 3]) -> Self {
         let (wide, narrow) = match call {
             EarlyCall::Execve => (libc::SYS_execve, 11),
@@ -268,13 +291,40 @@ impl Divert for Registers {
         self.forget_system_call();
         self
     }
+}
 
-    fn frames_start(&self) -> TargetAddress {
+/// A system call changes nothing else.
+impl Extended for () {
+    fn read(_: libc::pid_t) -> io::Result<()> {
+        Ok(())
+    }
+
+    fn restore(&self, _: libc::pid_t) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Divert for Registers {
+    type Extended = ();
+
+    fn resumed(mut self) -> Self {
+        let number = match (self.system_call(), self.result()) {
+            (Some(number), result) if REPEATED.contains(&result) => number,
+            (Some(_), CONTINUED) => libc::SYS_restart_syscall,
+            _ => return self,
+        };
+        self.set_result(number);
+        self.0.rip -= SYSTEM_CALL_LENGTH;
+        self
+    }
+
+    fn frames_start(&self, (): &()) -> TargetAddress {
         TargetAddress(self.0.rsp.wrapping_sub(2 * FRAME_BYTES))
     }
 
-    fn frames(&self, trampoline: TargetAddress, mask: u64) -> Vec<u64> {
-        let mask_at = self.frames_start() + 8 * FRAME_WORDS as u64;
+    /// The first of the two leads to a call that restores the mask.
+    fn frames(&self, (): &(), trampoline: TargetAddress, mask: u64) -> Vec<u64> {
+        let mask_at = self.frames_start(&()) + 8 * FRAME_WORDS as u64;
         let arguments = [libc::SIG_SETMASK as u64, mask_at.0, 0, 8, 0, 0];
         let unblock = self.divert(trampoline, Cleanup::Nothing, libc::SYS_rt_sigprocmask, arguments);
         [&unblock.frame()[..], &[mask; RED_ZONE as usize / 8], &self.resumed().frame()].concat()
@@ -285,7 +335,6 @@ impl Divert for Registers {
     }
 
     fn divert(mut self, trampoline: TargetAddress, cleanup: Cleanup, number: i64, arguments: [u64; 6]) -> Self {
-        self.set_stack(self.frames_start());
         self.set_instruction(
             trampoline
                 + match cleanup {
@@ -302,18 +351,6 @@ impl Divert for Registers {
 }
 
 impl Registers {
-    /// As the kernel would leave them on the way out of a stop, at which it makes a cut call again.
-    fn resumed(mut self) -> Self {
-        let number = match (self.system_call(), self.result()) {
-            (Some(number), result) if REPEATED.contains(&result) => number,
-            (Some(_), CONTINUED) => libc::SYS_restart_syscall,
-            _ => return self,
-        };
-        self.set_result(number);
-        self.0.rip -= SYSTEM_CALL_LENGTH;
-        self
-    }
-
     fn frame(&self) -> [u64; FRAME_WORDS] {
         let libc::user_regs_struct { rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip, .. } = self.0;
         [rax, rdi, rsi, rdx, r10, r8, r9, rcx, r11, rip]
