@@ -50,6 +50,12 @@ pub struct Routines {
     /// Give no warnings; gaps in the figures are still told
     #[arg(long)]
     no_warnings: bool,
+    /// Let the script run commands with system(), which could change the program
+    #[arg(long = "unsafe")]
+    is_unsafe: bool,
+    /// Take the script's `test` probes, in place of all but begin and end
+    #[arg(long)]
+    pub test: bool,
     /// A script or an object (native or eBPF), unless -e is given, and then the script's $1, $2 and so on
     #[arg(value_name = "FILE | PARAMETER", allow_negative_numbers = true)]
     pub words: Vec<String>,
@@ -98,6 +104,8 @@ impl Routines {
                 _ => Warnings::Usual,
             },
             only_checking,
+            is_unsafe: self.is_unsafe,
+            runs_tests: self.test,
             colour: match std::env::var("BPFTRACE_COLOR").as_deref() {
                 Ok("always") => true,
                 Ok("never") => false,

@@ -101,6 +101,23 @@ fn locks(scratch: &Scratch) {
     assert_eq!(stuck.matches("keeper holds it from").count(), 3, "{stuck}");
 }
 
+/// The C library's start takes locks in code that has no unwind table.
+fn locks_of_a_static_program(scratch: &Scratch) {
+    scratch.fetch("tests/probe/asked/locks.c");
+    scratch.build("cc -w -g -pthread -static locks.c -o program");
+    assert_holds(&ask(scratch, "locks -- ./program"), "keeper holds it from");
+}
+
+fn an_absent_function_is_told_plainly(scratch: &Scratch) {
+    build(scratch, "locks.c");
+    let ran = scratch.run("informer ask latency absent -- ./program");
+    assert!(
+        ran.err.starts_with("informer: ./program has no function `absent`\n  ") && !ran.err.contains('$'),
+        "{ran:?}"
+    );
+    assert_eq!(ran.status, 125);
+}
+
 fn locks_of_rust(scratch: &Scratch) {
     let source = r#"static TILL: std::sync::Mutex<()> = std::sync::Mutex::new(());
         fn main() {
@@ -167,6 +184,8 @@ pub fn trials() -> Vec<Trial> {
         slow,
         exceptions,
         locks,
+        locks_of_a_static_program,
+        an_absent_function_is_told_plainly,
         locks_of_rust,
         io,
         io_after_an_attach,

@@ -45,6 +45,27 @@ fn constants_and_macros(scratch: &Scratch) {
     assert_as_in_c(scratch, headers, &expressions, "");
 }
 
+fn macros_have_the_types_of_c(scratch: &Scratch) {
+    std::fs::create_dir_all(scratch.path("include")).unwrap();
+    let header = "#define MASK 0xf0U\n#define REST (~MASK)\n#define TOP (1 << 31)\n#define BIT(n) (1U << (n))\n\
+                  #define WRAPS (0xffffffff + 2)\n#define GROWS (4294967295 + 2)\n#define LONG(n) n##UL\n\
+                  #define WIDE (~LONG(1) >> 60)\n#define BELOW (0U - 5)\n#define HALF(x) ((x) >> 1)\n#define THIRD (-7 / 3U)\n\
+                  #define PADDING (-sizeof(int) >> 32)\n#define NOT(x) (~(x))\n#define SHIFTED(x) ((x) << 28)\n\
+                  enum { FLAG = 1 << 31, OTHERS = ~FLAG };\n";
+    scratch.write("include/bits.h", header);
+    #[rustfmt::skip]
+    let expressions = [
+        "REST", "TOP", "BIT(31)", "WRAPS", "GROWS", "WIDE", "BELOW", "HALF(-8)", "THIRD", "PADDING", "NOT(1U)", "NOT(1)",
+        "NOT((unsigned char)1)", "SHIFTED(0x18)", "SHIFTED(0x18L)", "FLAG", "OTHERS",
+    ];
+    ["", "PATH=/absent"].iter().for_each(|launch| assert_as_in_c(scratch, "bits.h", &expressions, launch));
+    let script = "begin { $less = (int32)-8; $flags = (uint32)0x80000000; \
+                  print((HALF($less), NOT($flags), SHIFTED($less), $flags == TOP, MASK << 32, BIT(31) * 4)); }";
+    let printed = scratch.execute(&["informer", "probe", "-q", "--include", "include/bits.h", "-e", script]);
+    let expected = "(-4, 2147483647, -2147483648, true, 1030792151040, 8589934592)";
+    assert_eq!((printed.out.trim(), &*printed.err), (expected, ""));
+}
+
 /// Every struct and union that these headers define has the compiler's size.
 fn layouts(scratch: &Scratch) {
     let headers = "dirent.h elf.h netdb.h pthread.h pwd.h signal.h termios.h time.h ucontext.h net/if.h netinet/ip.h \
@@ -181,6 +202,7 @@ pub fn trials() -> Vec<Trial> {
     crate::trials![
         the_usual_constants,
         constants_and_macros,
+        macros_have_the_types_of_c,
         layouts,
         headers_in_folders,
         headers_leave_the_language_alone,

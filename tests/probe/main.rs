@@ -11,6 +11,7 @@ mod gaps;
 mod headers;
 mod inlined;
 mod large;
+mod manual;
 mod native;
 mod oracles;
 mod probing;
@@ -26,6 +27,7 @@ fn main() {
         inlined::trials(),
         watchpoints::trials(),
         large::trials(),
+        manual::trials(),
         native::trials(),
         reads::trials(),
         refusals::trials(),

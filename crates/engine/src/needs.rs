@@ -22,4 +22,6 @@ pub struct Needs {
     pub last_look: bool,
     /// The answer to a user who asks for a look all the same. Without one, that signal is the program's.
     pub why_no_look: Option<&'static str>,
+    /// Whether that signal is the tool's, as `Event::UserSignal`.
+    pub takes_user_signal: bool,
 }

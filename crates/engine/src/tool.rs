@@ -157,6 +157,8 @@ pub enum Event<'a> {
     Attached,
     /// A thread waits in one of the tool's routines until this returns.
     Asked([u64; 2]),
+    /// informer has got SIGUSR1, and has kept it from the program.
+    UserSignal,
     /// A handler is about to run.
     SignalCaught {
         tid: Pid,

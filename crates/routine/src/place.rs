@@ -13,6 +13,10 @@ use crate::watch::{Detail, Mode};
 pub enum Probe {
     Begin,
     End,
+    /// informer has got SIGUSR1.
+    Signal,
+    /// With its name.
+    Test(String),
     /// A period in nanoseconds.
     Interval(u64),
     /// The same, in each thread's CPU time.
@@ -148,6 +152,8 @@ impl Probe {
         match self {
             Self::Begin => "begin",
             Self::End => "end",
+            Self::Signal => "self",
+            Self::Test(_) => "test",
             Self::Interval(_) => "interval",
             Self::Profile(_) => "profile",
             Self::Code { on_return: false, .. } => "uprobe",

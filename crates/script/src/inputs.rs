@@ -15,6 +15,19 @@ pub type Preprocess = dyn Fn(&str) -> Option<Result<String, String>> + Send + Sy
 /// That code has this line, with the name, for each header that is absent.
 pub const ABSENT_HEADER: &str = "#pragma informer absent ";
 
+/// Gives the id of the cgroup at a path, or why there is none.
+pub type FindCgroup = fn(&str) -> Result<u64, String>;
+
+/// What a script may ask of the machine as it is compiled.
+#[derive(Default)]
+pub struct Machine {
+    /// The NUMA node of each processor that there can be.
+    pub nodes: Vec<u32>,
+    /// informer is in a PID namespace, and cannot see the ids that the machine has for processes.
+    pub is_in_namespace: bool,
+    pub find_cgroup: Option<FindCgroup>,
+}
+
 /// What the command line and the environment give a script.
 #[derive(Default)]
 pub struct Inputs {
@@ -27,7 +40,11 @@ pub struct Inputs {
     /// Headers that are read before the script.
     pub includes: Vec<String>,
     pub preprocess: Option<Box<Preprocess>>,
-    pub processors: u32,
+    pub machine: Machine,
+    /// Whether the script may run commands.
+    pub is_unsafe: bool,
+    /// Whether the `test` probes run, in place of all but `begin` and `end`.
+    pub runs_tests: bool,
     /// Whether informer starts the program.
     pub has_command: bool,
     pub warnings: crate::Warnings,

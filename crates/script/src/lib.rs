@@ -8,6 +8,7 @@
 mod compile;
 mod config;
 mod inputs;
+mod inquiry;
 pub mod output;
 mod refusal;
 mod script;
@@ -16,6 +17,7 @@ mod target;
 
 pub use compile::{Compiled, SharedState, usdt_parameters, watchpoint_parameters};
 pub use config::{Config, Missing, Warnings};
-pub use inputs::{ABSENT_HEADER, FindHeader, Inputs, MAX_SIZE, Preprocess};
+pub use inputs::{ABSENT_HEADER, FindHeader, Inputs, MAX_SIZE, Machine, Preprocess};
+pub use inquiry::{Inquiries, Inquiry};
 pub use script::Script;
 pub use target::{ERRNO_BIAS, GENERATIONS_BIAS, Parameter, Point, Returned, Target, runs_in_informer};

@@ -67,5 +67,5 @@ pub trait Target {
 
 /// Whether informer runs the probe's routine in its own process.
 pub fn runs_in_informer(probe: &Probe) -> bool {
-    matches!(probe, Probe::Begin | Probe::End | Probe::Interval(_) | Probe::Profile(_))
+    matches!(probe, Probe::Begin | Probe::End | Probe::Signal | Probe::Test(_) | Probe::Interval(_) | Probe::Profile(_))
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use clap::builder::PossibleValuesParser;
-use tools::probe::{Input, Lifetime, Options, Warnings};
+use tools::probe::{Input, Lifetime, Options, Output, Warnings};
 
 use super::check::{prepare, print_lines};
 use super::probe::{Destination, follow};
@@ -110,6 +110,6 @@ pub fn run(arguments: Arguments) -> anyhow::Result<ExitCode> {
     let run = arguments.aim.run(&arguments.command)?;
     options.aim_at(&run.subject)?;
     let Some(prepared) = prepare(&options, true)? else { return Ok(ExitCode::from(super::OWN_FAILURE)) };
-    let output = arguments.destination.open(&prepared, Some(&run), true)?;
+    let output = Output { minds_only_shown_stacks: true, ..arguments.destination.open(&prepared, Some(&run), true)? };
     follow(prepared, None, &run, Lifetime::Own, output)
 }

@@ -4,9 +4,6 @@ use anyhow::bail;
 
 #[derive(clap::Args)]
 pub struct ForeignOptions {
-    /// No routine can change the program.
-    #[arg(long = "unsafe", hide = true)]
-    _unsafe: bool,
     /// Semaphores are always raised.
     #[arg(long = "usdt-file-activation", hide = true)]
     _usdt_file_activation: bool,
@@ -32,19 +29,23 @@ pub struct ForeignOptions {
     #[arg(long, hide = true)]
     mode: Option<String>,
     #[arg(long, hide = true)]
-    test: bool,
-    #[arg(long, hide = true)]
     bench: bool,
     #[arg(long, hide = true)]
     fmt: bool,
 }
 
 impl ForeignOptions {
+    /// `--mode test` is the long way to write `--test`.
+    pub fn asks_for_tests(&self) -> bool {
+        self.mode.as_deref() == Some("test")
+    }
+
     /// Those that ask for what informer does anyway are accepted.
     pub fn refuse(&self) -> anyhow::Result<()> {
         const COMPILER: &str = "informer compiles a script by itself each time, with no LLVM and no file\n  \
                                 `informer check` verifies it, and INFORMER_LOG=debug shows informer's steps.";
-        const MODES: &str = "informer has no modes for bpftrace's own development\n  \
+        const MODES: &str = "informer has no modes for bpftrace's own development\n  Only `--mode test` works.";
+        const BENCH: &str = "a routine's time depends on the program that it runs in\n  \
                              `informer check` gives each routine's worst-case time.";
         let refused = [
             (
@@ -57,9 +58,8 @@ impl ForeignOptions {
             ("--emit-llvm", self.emit_llvm.is_some(), COMPILER),
             ("--verify-llvm-ir", self.verify_llvm_ir, COMPILER),
             ("--aot", self.aot.is_some(), COMPILER),
-            ("--mode", self.mode.is_some(), MODES),
-            ("--test", self.test, MODES),
-            ("--bench", self.bench, MODES),
+            ("--bench", self.bench || self.mode.as_deref() == Some("bench"), BENCH),
+            ("--mode", self.mode.is_some() && !self.asks_for_tests(), MODES),
             ("--fmt", self.fmt, "informer does not format scripts\n  Use bpftrace for that."),
         ];
         match refused.into_iter().find(|(_, is_given, _)| *is_given) {

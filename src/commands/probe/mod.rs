@@ -4,7 +4,7 @@ mod foreign;
 mod sinks;
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
@@ -22,7 +22,7 @@ use crate::recorded::{exit_as, say_caveats};
 use crate::terminal::say;
 
 const PROBES: &str =
-    "uprobe uretprobe usdt tracepoint:syscalls tracepoint:raw_syscalls watchpoint profile interval begin end";
+    "uprobe uretprobe usdt tracepoint:syscalls tracepoint:raw_syscalls watchpoint profile interval begin end self test";
 
 /// Run verified routines whenever a program reaches the places that they name.
 #[derive(clap::Args)]
@@ -103,10 +103,21 @@ impl Destination {
 
     pub fn open(&self, prepared: &probe::Prepared, run: Option<&Run>, quiet: bool) -> anyhow::Result<Output> {
         let to: Box<dyn Sink> = match &self.output {
-            Some(path) => Box::new(OutputFile::open(path, prepared, run)?),
+            Some(path) => Box::new(OutputFile::open(path, prepared.inputs(), run)?),
             None => Box::new(io::stdout()),
         };
-        Ok(Output { to, style: if self.is_json() { Style::Json } else { Style::Text }, quiet })
+        let style = if self.is_json() { Style::Json } else { Style::Text };
+        Ok(Output { to, style, quiet, minds_only_shown_stacks: false })
+    }
+
+    /// For `-l`.
+    fn print(&self, lines: Vec<String>, input: &Input, run: Option<&Run>) -> anyhow::Result<()> {
+        let Some(path) = &self.output else { return Ok(print_lines(lines)?) };
+        let script = if let Input::File(script) = input { Some(script.as_path()) } else { None };
+        let mut file = OutputFile::open(path, script.into_iter(), run)?;
+        let text: String = lines.into_iter().map(|line| line + "\n").collect();
+        let written = file.start().and_then(|()| file.write_all(text.as_bytes())).and_then(|()| file.flush());
+        written.with_context(|| format!("cannot write {path:?}"))
     }
 }
 
@@ -142,6 +153,7 @@ impl Arguments {
 
 pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
     arguments.foreign.refuse()?;
+    arguments.routines.test |= arguments.foreign.asks_for_tests();
     if arguments.header {
         print_lines(probe::HEADER.lines().map(Into::into))?;
         return Ok(ExitCode::SUCCESS);
@@ -161,9 +173,10 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
             None => probe::list(&options, arguments.verbose),
         };
         let Some(lines) = unless_refused(lines)? else { return Ok(refused) };
-        print_lines(lines)?;
+        arguments.destination.print(lines, &options.input, run.as_ref())?;
         return Ok(ExitCode::SUCCESS);
     }
+    ensure!(run.is_none() || !options.runs_tests, "--test probes no program\n  Leave out the command, or -p.");
     let is_watchable = matches!(&options.input, Input::File(path) if path != Path::new("-")) && run.is_some();
     ensure!(is_watchable || !arguments.watch, "--watch needs a script or an object in a file, and a program to probe");
     let Some(prepared) = prepare(&options, !arguments.dry_run)? else { return Ok(refused) };
@@ -175,7 +188,7 @@ pub fn run(mut arguments: Arguments) -> anyhow::Result<ExitCode> {
         return Ok(ExitCode::SUCCESS);
     }
 
-    let mut output = arguments.destination.open(&prepared, run.as_ref(), arguments.quiet)?;
+    let mut output = arguments.destination.open(&prepared, run.as_ref(), arguments.quiet || options.runs_tests)?;
     if arguments.buffering == Buffering::Full {
         output.to = Box::new(Blocks::new(output.to));
     }

@@ -5,14 +5,14 @@ use std::path::Path;
 
 use anyhow::Context;
 use engine::session::Run;
-use tools::probe::{Prepared, Sink};
+use tools::probe::Sink;
 
 /// The file of `-o`, which stays as it was until the run has begun.
 pub struct OutputFile(output::Stream);
 
 impl OutputFile {
-    pub fn open(path: &Path, prepared: &Prepared, run: Option<&Run>) -> anyhow::Result<Self> {
-        let mut inputs = output::Inputs::default().files("an input of the routines", prepared.inputs());
+    pub fn open<'a>(path: &Path, inputs: impl Iterator<Item = &'a Path>, run: Option<&Run>) -> anyhow::Result<Self> {
+        let mut inputs = output::Inputs::default().files("an input of the routines", inputs);
         if let Some(run) = run {
             inputs = crate::aim::inputs_of(&run.subject, inputs);
         }

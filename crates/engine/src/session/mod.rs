@@ -120,7 +120,8 @@ impl<'a> Session<'a> {
             _ => Supervisor::for_attaching(signals),
         };
         let needs = needs.unwrap_or_default();
-        if findings.store.iter().any(|it| it.dumps_on_request()) || needs.last_look || needs.why_no_look.is_some() {
+        let tool_takes_signal = needs.last_look || needs.why_no_look.is_some() || needs.takes_user_signal;
+        if findings.store.iter().any(|it| it.dumps_on_request()) || tool_takes_signal {
             supervisor.claim_signal(libc::SIGUSR1);
         }
         if engine.is_none() && !run.is_attached() {
@@ -258,6 +259,7 @@ impl<'a> Session<'a> {
                 UserRequest::End => return true,
                 UserRequest::Suspend(signal) => self.stop_for_a_while(signal),
                 UserRequest::Claimed => {
+                    self.tell(tool::Event::UserSignal);
                     self.record_crashes(true);
                     self.look_at_all();
                     self.tell(tool::Event::Flush { after_reading_all: true });

@@ -76,7 +76,7 @@ impl Compiler<'_> {
     pub(super) fn context(&mut self, what: &str) -> Outcome<Register> {
         if !self.in_target() && !self.is_sample() {
             return self.refuse(
-                format!("`{what}` has no meaning in begin, end or interval"),
+                format!("`{what}` has no meaning in {}, which informer runs itself", self.probe().kind()),
                 "use it in a probe of the target",
             );
         }

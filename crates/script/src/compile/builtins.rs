@@ -23,34 +23,39 @@ const MAX_FRAMES: i64 = 127;
 #[rustfmt::skip]
 const FUNCTIONS: &[(&str, usize, usize)] = &[
     ("__bytes", 2, 2), ("__errno_location", 0, 0), ("__joined", 3, 3), ("__text", 1, 1), ("arch", 0, 0), ("args", 0, 0),
-    ("bswap", 1, 1), ("buf", 1, 2), ("cat", 1, 128), ("clear", 1, 1), ("comm", 0, 0), ("config", 0, 0),
-    ("container_of", 3, 3), ("cpid", 0, 0), ("cpu", 0, 0), ("delete", 1, 64), ("demangle", 1, 1), ("dw_ustack", 0, 2),
-    ("elapsed", 0, 0), ("errorf", 1, 128), ("exit", 0, 1), ("fail", 1, 128), ("false", 0, 0), ("fd_path", 1, 1),
-    ("find", 3, 3), ("func", 0, 0), ("getopt", 1, 3), ("gid", 0, 0), ("has_cpid", 0, 0), ("has_key", 2, 2),
-    ("is_array", 1, 1), ("is_integer", 1, 1), ("is_literal", 1, 1), ("is_ptr", 1, 1), ("is_scalar", 1, 1),
-    ("is_str", 1, 1), ("is_unsigned_integer", 1, 1), ("join", 1, 2), ("len", 1, 1), ("macaddr", 1, 1), ("ncpus", 0, 0),
-    ("nsecs", 0, 1), ("ntop", 1, 2), ("pid", 0, 1), ("ppid", 0, 1), ("print", 1, 3), ("printf", 1, 128),
-    ("probe", 0, 0), ("probetype", 0, 0), ("pton", 1, 1), ("rand", 0, 0), ("reg", 1, 1), ("retval", 0, 0),
-    ("safe_mode", 0, 0), ("signal_name", 1, 1), ("str", 1, 2), ("strerror", 1, 1), ("strftime", 2, 2),
-    ("syscall_name", 1, 1), ("tid", 0, 1), ("time", 0, 1), ("true", 0, 0), ("typeinfo", 1, 1), ("uaddr", 1, 1),
-    ("uid", 0, 0), ("uptr", 1, 1), ("usermode", 0, 0), ("username", 0, 0), ("ustack", 0, 2), ("usym", 1, 1),
-    ("warnf", 1, 128), ("zero", 1, 1),
+    ("bswap", 1, 1), ("buf", 1, 2), ("cat", 1, 128), ("cgroup", 0, 0), ("cgroup_path", 1, 2), ("cgroupid", 1, 1),
+    ("clear", 1, 1), ("comm", 0, 1), ("config", 0, 0), ("container_of", 3, 3), ("cpid", 0, 0), ("cpu", 0, 0),
+    ("delete", 1, 64), ("demangle", 1, 1), ("dw_ustack", 0, 2), ("elapsed", 0, 0), ("errorf", 1, 128), ("exit", 0, 1),
+    ("fail", 1, 128), ("false", 0, 0), ("fd_path", 1, 1), ("find", 3, 3), ("func", 0, 0), ("getopt", 1, 3),
+    ("gid", 0, 0), ("has_cpid", 0, 0), ("has_key", 2, 2), ("is_array", 1, 1), ("is_integer", 1, 1),
+    ("is_literal", 1, 1), ("is_ptr", 1, 1), ("is_scalar", 1, 1), ("is_str", 1, 1), ("is_unsigned_integer", 1, 1),
+    ("join", 1, 2), ("leader_comm", 0, 1), ("leader_tid", 0, 1), ("len", 1, 1), ("macaddr", 1, 1), ("ncpus", 0, 0),
+    ("nsecs", 0, 1), ("ntop", 1, 2), ("numaid", 0, 0), ("pcomm", 0, 1), ("pid", 0, 1), ("ppid", 0, 1), ("print", 1, 3),
+    ("printf", 1, 128), ("probe", 0, 0), ("probetype", 0, 0), ("pton", 1, 1), ("rand", 0, 0), ("reg", 1, 1),
+    ("retval", 0, 0), ("safe_mode", 0, 0), ("signal_name", 1, 1), ("stack_len", 1, 1), ("str", 1, 2),
+    ("strerror", 1, 1), ("strftime", 2, 2), ("syscall_name", 1, 1), ("system", 1, 128), ("tid", 0, 1), ("time", 0, 1),
+    ("true", 0, 0), ("typeinfo", 1, 1), ("uaddr", 1, 1), ("uid", 0, 0), ("uptr", 1, 1), ("usdt_arg", 1, 1),
+    ("usermode", 0, 0), ("username", 0, 0), ("ustack", 0, 2), ("usym", 1, 1), ("warnf", 1, 128), ("zero", 1, 1),
 ];
 /// bpftrace's other functions, with why they are refused and what to do.
 #[rustfmt::skip]
-const REFUSED: [(&[&str], &str, &str); 3] = [
-    (&["override", "signal", "signal_thread", "write_user", "unwatch"], "it would change the target", "a routine only observes"),
-    (&["system"], "it runs a command, which could change the target", "print a line, and act on it outside informer"),
+const REFUSED: [(&[&str], &str, &str); 7] = [
+    (&["override", "signal", "signal_thread", "write_user"], "it would change the target", "a routine only observes"),
+    (&["unwatch"], "a watchpoint stays for the whole run", "keep a flag in a map, and test it between slashes"),
     (
-        &[
-            "cgroup", "cgroup_path", "cgroupid", "ctx", "curtask", "jiffies", "kaddr", "kfunc_allowed", "kfunc_exist", "kptr",
-            "kstack", "ksym", "leader_comm", "numaid", "path", "pcomm", "percpu_kaddr", "skboutput", "socket_cookie",
-            "stack",
-        ],
+        &["curtask", "kaddr", "kfunc_allowed", "kfunc_exist", "kptr", "kstack", "ksym", "percpu_kaddr", "stack"],
         "it needs the kernel's memory",
         "routines run in the target; ustack, usym, uaddr and reg look at that",
     ),
-    ];
+    (
+        &["path", "skboutput", "socket_cookie"],
+        "it needs the kernel's memory",
+        "probe the system call, and name its file with fd_path() or print its data with buf()",
+    ),
+    (&["jiffies"], "it needs the kernel's count of ticks", "use nsecs"),
+    (&["ctx"], "it is the kernel's record of an event", "use args, arg0 and so on, or reg()"),
+    (&["elf_is_exe", "elf_info", "elf_ino"], "it serves to find a file in the kernel's list of mappings", "uaddr() gives an address as it is loaded"),
+];
 
 impl<'a> Compiler<'a> {
     pub(super) fn arity(&self, name: &str, arguments: &[Expression], least: usize, most: usize) -> Outcome<()> {
@@ -107,33 +112,35 @@ impl<'a> Compiler<'a> {
     fn function(&mut self, name: &str, arguments: &'a [Expression]) -> Outcome<Value> {
         let (first, second) = (arguments.first(), arguments.get(1));
         match name {
-            "true" | "false" | "safe_mode" => Ok(Value::truth(name != "false")),
+            "true" | "false" => Ok(Value::truth(name == "true")),
+            "safe_mode" => Ok(Value::truth(!self.script.inputs.is_unsafe)),
             "usermode" => Ok(Value::literal(1, false)),
             "arch" => Ok(Value::text(std::env::consts::ARCH.as_bytes(), true)),
             "config" => self.settings(),
             "has_cpid" => Ok(Value::truth(self.script.inputs.has_command)),
             "cpid" => Ok(self.command()),
-            "ppid" => match first.filter(|task| !matches!(&task.form, Form::Name(name) if name == "curtask")) {
-                Some(_) => {
-                    self.refuse("ppid() of another task needs the kernel's memory", "write ppid for the probed process")
-                }
-                None => self.parent(),
-            },
+            "ppid" | "pcomm" | "leader_tid" | "leader_comm" => self.relative(name, first),
             "__errno_location" => self.errno_address(),
-            "pid" | "tid"
-                if first.is_some_and(|it| !matches!(&it.form, Form::Name(it) if it == "curr_ns" || it == "init")) =>
-            {
-                self.refuse("there is no such namespace", "choose from curr_ns and init")
-            }
             "args" => self.all_parameters(),
             "retval" => self.returned(),
-            "pid" | "tid" => self.half(Helper::PidTid, name == "pid"),
+            "pid" | "tid" => self.id(name, first),
+            "cgroup" => self.cgroup(),
+            "cgroup_path" => self.cgroup_paths(&arguments[0], second),
+            "cgroupid" => self.cgroup_at(&arguments[0]),
+            "numaid" => self.node(),
+            "usdt_arg" if !matches!(self.probe(), routine::place::Probe::Usdt { .. }) => {
+                self.refuse("usdt_arg() belongs to a usdt probe", "use arg0 and so on")
+            }
+            "usdt_arg" => self.constant(&arguments[0]).and_then(|index| self.argument(name, index as usize, false)),
             "uid" | "gid" => self.half(Helper::UidGid, name == "gid"),
             "cpu" | "rand" => self.half(if name == "cpu" { Helper::Cpu } else { Helper::Random }, false),
             "username" => self.half(Helper::UidGid, false).and_then(|uid| self.cast(uid, &Type::Username)),
-            "ncpus" => Ok(Value::literal(self.script.inputs.processors.into(), false)),
+            "ncpus" => Ok(Value::literal(self.script.inputs.machine.nodes.len() as u64, false)),
             "nsecs" => self.nanoseconds(first),
             "elapsed" => Ok(self.elapsed()),
+            "comm" if first.is_some() => {
+                self.integer(&arguments[0]).and_then(|id| self.name_of_process("comm(PID)", id))
+            }
             "comm" => {
                 let text = self.allocate(16)?;
                 self.fill(Helper::Name, text, 16);
@@ -196,7 +203,7 @@ impl<'a> Compiler<'a> {
             }
             "ntop" | "macaddr" | "pton" => self.network_address(name, arguments),
             "getopt" => self.option(arguments),
-            "len" => self.length(&arguments[0]),
+            "len" | "stack_len" => self.length(&arguments[0]),
             "delete"
                 if second.is_some_and(|second| {
                     matches!((&arguments[0].form, &second.form), (Form::Map(_, Some(_)), Form::Map(..)))
@@ -208,7 +215,11 @@ impl<'a> Compiler<'a> {
             "has_key" | "find" => self.on_key(name, arguments),
             "clear" | "zero" => self.empty(name, &arguments[0]),
             "print" => self.print(arguments),
-            "printf" | "warnf" | "errorf" | "cat" | "fail" => self.formatted(name, arguments),
+            "system" if !self.script.inputs.is_unsafe => self.refuse(
+                "`system` is not available without --unsafe: it runs a command, which could change the target",
+                "give --unsafe, or print a line and act on it outside informer",
+            ),
+            "printf" | "warnf" | "errorf" | "cat" | "system" | "fail" => self.formatted(name, arguments),
             "join" => self.join(&arguments[0], second),
             "time" => self.time(first),
             "exit" => self.exit(first),
@@ -216,7 +227,7 @@ impl<'a> Compiler<'a> {
         }
     }
 
-    fn half(&mut self, helper: Helper, upper: bool) -> Outcome<Value> {
+    pub(super) fn half(&mut self, helper: Helper, upper: bool) -> Outcome<Value> {
         self.code.helper(helper);
         if upper {
             self.code.compute(Operation::ShiftRight, R0, 32);

@@ -16,7 +16,7 @@ impl<'a> Compiler<'a> {
         let value = match to {
             Type::Float(size) => self.float(operand, Some(size))?,
             Type::Array(..) | Type::Chars(_) => self.value_as_bytes(operand)?,
-            _ => self.value(operand)?,
+            _ => self.wrapped(operand)?,
         };
         match (&to, &value.kind, &value.place) {
             (Type::Enum(known), _, &Place::Constant(number))

@@ -154,7 +154,8 @@ impl<'a> Compiler<'a> {
                 return self.refuse("a macro cannot `return`", "let it give a value, and test that in the probe");
             }
             Form::Return(value) => {
-                value.as_deref().map(|value| self.integer(value)).transpose()?;
+                let status = value.as_deref().map(|value| self.integer(value)).transpose()?;
+                status.iter().try_for_each(|status| self.fail_test_unless_zero(status))?;
                 self.return_now();
             }
             form => match (self.loops.last().copied(), matches!(form, Form::Break)) {

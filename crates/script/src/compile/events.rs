@@ -43,7 +43,7 @@ impl<'a> Compiler<'a> {
         self.send(&[], |kinds| Event::Complain("WARNING", origin, format, kinds))
     }
 
-    /// `printf`, `warnf`, `errorf`, `cat` and `fail`.
+    /// `printf`, `warnf`, `errorf`, `cat`, `system` and `fail`.
     pub(super) fn formatted(&mut self, function: &str, arguments: &'a [Expression]) -> Outcome<Value> {
         let text = self.constant_text(&arguments[0])?;
         let format = Format::parse(&text).or_else(|why| {
@@ -71,6 +71,10 @@ impl<'a> Compiler<'a> {
             };
             self.at(argument, |this| match (conversion, &value.kind) {
                 (Conversion::Number, kind) if kind.number().is_none() => this.mismatch("a number", &value),
+                (Conversion::Float, Type::Integer { .. }) if text.contains("%gr") => this.refuse(
+                    "`%gr` is not available: it needs the kernel's names for the flags of its allocator",
+                    "print the number with %x",
+                ),
                 (Conversion::Float, kind) if !matches!(kind, Type::Float(_)) => {
                     this.mismatch("a floating-point number", &value)
                 }
@@ -89,9 +93,13 @@ impl<'a> Compiler<'a> {
             values.push(value);
         }
         let origin = self.expansion();
+        if function == "errorf" {
+            self.fail_test_unless_zero(&Value::truth(true))?;
+        }
         match function {
             "printf" => self.send(&values, |kinds| Event::Printf(format, kinds)),
             "cat" => self.send(&values, |kinds| Event::Cat(format, kinds)),
+            "system" => self.send(&values, |kinds| Event::System(format, kinds)),
             "fail" => {
                 let constant = |value: &Value| match &value.place {
                     Place::Constant(number) => Ok(*number as i64),
@@ -143,6 +151,7 @@ impl<'a> Compiler<'a> {
 
     pub(super) fn exit(&mut self, status: Option<&'a Expression>) -> Outcome<Value> {
         let status = status.map(|status| self.integer(status)).transpose()?;
+        status.iter().try_for_each(|status| self.fail_test_unless_zero(status))?;
         self.send(status.as_slice(), |_| Event::Exit)?;
         self.code.set(R1, 1);
         self.code.helper(Helper::Stopped);

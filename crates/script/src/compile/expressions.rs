@@ -4,6 +4,8 @@ use routine::Label;
 use routine::instruction::{Condition, Operand, Operation, R0, R1};
 use routine::types::Type;
 
+use super::c_arithmetic::match_unsigned;
+use super::differences::may_not_fit;
 use super::meanings::Meaning;
 use super::values::{Place, Value};
 use super::{Compiler, MAX_WORK};
@@ -114,7 +116,7 @@ impl<'a> Compiler<'a> {
     fn evaluate(&mut self, expression: &'a Expression) -> Outcome<Value> {
         let positional = &self.script.inputs.positional;
         match &expression.form {
-            Form::Number(number) => Ok(Value::literal(*number, false)),
+            Form::Number(number, _) => Ok(Value::literal(*number, false)),
             Form::Text(text) => Ok(Value::text(text, true)),
             Form::Parameter(None) => Ok(Value::literal(positional.len() as u64, false)),
             Form::Parameter(Some(index)) => {
@@ -137,19 +139,8 @@ impl<'a> Compiler<'a> {
                 self.truth(expression)
             }
             Form::Unary(operator, operand) => self.unary(operator, operand),
-            Form::Binary(operator, left, right) => {
-                let mut values = [self.value(left).and_then(|left| self.hold(left))?, self.value(right)?];
-                if !matches!(*operator, "<<" | ">>" | "-") {
-                    let [first, second] = &mut values;
-                    self.reconcile_signs([(left, first), (right, second)]);
-                }
-                if ![left, right].iter().any(|operand| matches!(operand.form, Form::Cast(..))) {
-                    self.check_literals(operator, values[0].exact(), values[1].exact())?;
-                }
-                let (are_truths, [left, right]) = (values.iter().all(|value| value.kind == Type::Bool), values);
-                let result = self.arithmetic(operator, left, right)?;
-                if are_truths { self.cast(result, &Type::Bool) } else { Ok(result) }
-            }
+            Form::Binary(operator, left, right) => self.binary(operator, left, right),
+            Form::CArithmetic(..) => self.of_header(expression),
             Form::Assign { target, operator, value, gives_old } => self.assign(target, *operator, value, *gives_old),
             Form::Let(name, kind, value) => self.declare(name, kind.as_ref(), value.as_deref(), expression.origin),
             Form::Cast(kind, value) => self.written_cast(kind, value),
@@ -185,6 +176,50 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    fn binary(&mut self, operator: &str, left: &'a Expression, right: &'a Expression) -> Outcome<Value> {
+        if let ("/" | "%", Form::Binary("-", from, less)) = (operator, &left.form) {
+            let [first, second] = self.at(left, |this| this.binary_operands("-", from, less))?;
+            if may_not_fit(&first, &second) {
+                let (terms, divisor) = ([first, self.hold(second)?], self.integer(right)?);
+                return self.divided_difference(operator, &terms, divisor);
+            }
+            let mut first = self.at(left, |this| this.combine("-", first, second).and_then(|it| this.hold(it)))?;
+            let mut second = self.value(right)?;
+            self.reconcile_signs([(left, &mut first), (right, &mut second)]);
+            return self.combine(operator, first, second);
+        }
+        match self.binary_operands(operator, left, right)? {
+            [left, right] if operator == "-" && may_not_fit(&left, &right) => self.checked_difference(&left, &right),
+            [left, right] => self.combine(operator, left, right),
+        }
+    }
+
+    /// The first is held.
+    pub(super) fn binary_operands(
+        &mut self,
+        operator: &str,
+        left: &'a Expression,
+        right: &'a Expression,
+    ) -> Outcome<[Value; 2]> {
+        let operand = if matches!(operator, "&" | "|" | "^" | "<<" | ">>") { Self::wrapped } else { Self::value };
+        let mut values = [operand(self, left).and_then(|left| self.hold(left))?, operand(self, right)?];
+        if !matches!(operator, "<<" | ">>" | "-") {
+            let [first, second] = &mut values;
+            self.reconcile_signs([(left, first), (right, second)]);
+        }
+        if ![left, right].iter().any(|operand| matches!(operand.form, Form::Cast(..))) {
+            self.check_literals(operator, values[0].exact(), values[1].exact())?;
+        }
+        Ok(values)
+    }
+
+    /// Two booleans give a boolean.
+    pub(super) fn combine(&mut self, operator: &str, left: Value, right: Value) -> Outcome<Value> {
+        let are_truths = left.kind == Type::Bool && right.kind == Type::Bool;
+        let result = self.arithmetic(operator, left, right)?;
+        if are_truths { self.cast(result, &Type::Bool) } else { Ok(result) }
+    }
+
     fn assign(
         &mut self,
         target: &'a Expression,
@@ -206,7 +241,11 @@ impl<'a> Compiler<'a> {
             }
             (Form::Variable(name), Some(operator)) => {
                 let (old, by) = (self.held(target)?, self.value(value)?);
-                let new = self.arithmetic(operator, old.clone(), by)?;
+                let new = if operator == "-" && may_not_fit(&old, &by) && !self.has_written_type(name) {
+                    self.checked_difference(&old, &by)?
+                } else {
+                    self.arithmetic(operator, old.clone(), by)?
+                };
                 let meaning = if operator == "-" { Meaning::Difference } else { Meaning::Plain };
                 self.assign_variable(name, new, meaning, target.origin)?;
                 if gives_old { Ok(old) } else { self.variable(name) }
@@ -263,7 +302,7 @@ impl<'a> Compiler<'a> {
     }
 
     /// Leaves `left` in r0. It must not be there beforehand.
-    fn operands(&mut self, left: &Value, right: &Value) -> Outcome<Operand> {
+    pub(super) fn operands(&mut self, left: &Value, right: &Value) -> Outcome<Operand> {
         let operand = match right.place {
             Place::Constant(number) if i32::try_from(number as i64).is_ok() => (number as i32).into(),
             _ => self.load(R1, right).map(|()| R1.into())?,
@@ -381,6 +420,10 @@ impl<'a> Compiler<'a> {
                 }
                 Form::Binary(operator, left, right) if comparison(operator, false).is_some() => {
                     let (mut first, mut second) = (this.held(left)?, this.owned(right)?);
+                    if matches!(*operator, "==" | "!=") {
+                        match_unsigned(left, &mut first, &second);
+                        match_unsigned(right, &mut second, &first);
+                    }
                     this.reconcile_signs([(left, &mut first), (right, &mut second)]);
                     if let (Type::Pointer(one), Type::Pointer(other)) = (&first.kind, &second.kind)
                         && let names @ [one, other] = &[one, other].map(|kind| this.records.name(kind))

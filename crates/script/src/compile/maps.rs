@@ -284,6 +284,7 @@ impl<'a> Compiler<'a> {
         let known = if let Some(Summary::Plain(kind)) = summary(self, name) { Some(kind) } else { None };
         let meaning = self.meaning(written, &value);
         self.learn_meaning(Holder::Map(name.into()), known.as_ref(), meaning, &value);
+        let value = if self.holds_differences(&Holder::Map(name.into())) { self.check_sign(value)? } else { value };
         self.learn_summary(name, Summary::Plain(value.kind.clone()))?;
         let key = self.key_of(name, key)?;
         self.write_key(name, &key, &value)
@@ -330,6 +331,9 @@ impl<'a> Compiler<'a> {
         self.learn_map(name, |facts| facts.has_plain_assignment = true);
         let known = self.known.maps.get(name).and_then(|facts| facts.summary.clone());
         let is_pointer = matches!(known, Some(Summary::Plain(Type::Pointer(_))));
+        if operator == "-" && !is_pointer {
+            self.known.meanings.entry(Holder::Map(name.into())).or_insert(Meaning::Difference);
+        }
         let signed = operator == "-" || super::expressions::is_signed(&by.kind);
         if known != Some(Summary::Plain(Type::UNSIGNED)) || operator == "-" {
             self.learn_summary(name, Summary::Plain(Type::integer(8, signed)))?;

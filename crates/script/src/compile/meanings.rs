@@ -70,6 +70,11 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    /// Whether it is signed only because a difference is put into it.
+    pub(super) fn holds_differences(&self, holder: &Holder) -> bool {
+        self.known.meanings.get(holder) == Some(&Meaning::Difference)
+    }
+
     /// A `uint64` that meets a number that is meant to be signed is taken as signed too.
     pub(super) fn reconcile_signs(&mut self, [left, right]: [(&'a Expression, &mut Value); 2]) {
         let [unsigned, signed] = if left.1.kind == Type::UNSIGNED { [left, right] } else { [right, left] };

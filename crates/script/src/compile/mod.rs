@@ -6,10 +6,12 @@
 mod addresses;
 mod arguments;
 mod builtins;
+mod c_arithmetic;
 mod casts;
 mod clocks;
 mod control;
 mod definitions;
+mod differences;
 mod emptying;
 mod events;
 mod expressions;
@@ -21,10 +23,12 @@ mod meanings;
 mod members;
 mod names;
 mod options;
+mod processes;
 mod series;
 mod shared_state;
 mod strings;
 mod summaries;
+mod testing;
 mod thread_locals;
 mod tuples;
 mod values;
@@ -272,7 +276,7 @@ fn group(script: &Script, points: &[Point], target: &dyn Target, records: &mut R
 
 /// The kind of probe, as `probetype` names it.
 fn provider(probe: &Probe) -> &'static str {
-    if matches!(probe, Probe::Begin | Probe::End) { "special" } else { probe.kind() }
+    if matches!(probe, Probe::Begin | Probe::End | Probe::Signal) { "special" } else { probe.kind() }
 }
 
 impl<'a> Compiler<'a> {

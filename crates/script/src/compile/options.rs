@@ -64,6 +64,10 @@ impl<'a> Compiler<'a> {
         let Some(unknown) = given.find(|name| !self.made.options.contains_key(*name)) else { return Ok(()) };
         let known: Vec<_> = self.made.options.iter().map(|(name, it)| format!("--{name}{}", it.help)).collect();
         let help = if known.is_empty() { "it has no options".into() } else { format!("it has {}", known.join(", ")) };
-        refuse(Origin::UNKNOWN, format!("the script has no getopt(\"{unknown}\")"), help)
+        let message = match unknown {
+            "help" => "the script is not run, since --help asks for its options".into(),
+            _ => format!("the script has no getopt(\"{unknown}\")"),
+        };
+        refuse(Origin::UNKNOWN, message, help)
     }
 }

@@ -84,6 +84,10 @@ impl<'a> Compiler<'a> {
         self.scopes[self.scope].variables.get(name).map(|variable| variable.key)
     }
 
+    pub(super) fn has_written_type(&self, name: &str) -> bool {
+        self.scopes[self.scope].variables.get(name).is_some_and(|variable| variable.declared)
+    }
+
     pub(super) fn kind_of(&self, key: VariableKey) -> Type {
         self.known.variables.get(&key).cloned().unwrap_or(Type::integer(1, false))
     }
@@ -200,6 +204,9 @@ impl<'a> Compiler<'a> {
             value = self.as_declared(name, &known, value, meaning)?;
         } else {
             self.learn_meaning(Holder::Variable(variable.key), Some(&known), meaning, &value);
+            if self.holds_differences(&Holder::Variable(variable.key)) {
+                value = self.check_sign(value)?;
+            }
         }
         self.learn(name, variable.key, &value.kind)?;
         self.store(variable.offset, &self.kind_of(variable.key), &value)

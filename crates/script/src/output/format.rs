@@ -95,6 +95,11 @@ impl Format {
         )
     }
 
+    /// The text of each value, without its padding.
+    pub(super) fn shown(&self, values: &[Value]) -> impl Iterator<Item = String> {
+        self.parts.iter().zip(values).map(|((_, specification), value)| specification.show(value))
+    }
+
     pub(super) fn apply(&self, values: &[Value]) -> String {
         let mut text = String::new();
         for ((before, specification), value) in self.parts.iter().zip(values) {

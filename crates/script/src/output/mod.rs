@@ -16,13 +16,14 @@ use routine::object::{Content, Object};
 use routine::types::{Records, Type};
 use routine::{MapId, Origin, Source};
 
-use crate::Warnings;
+use crate::{Inquiries, Warnings};
 
 pub use format::{Conversion, Format};
 pub use printer::{Printer, Style, gap_as_json};
 pub use series::{Merge, Series};
 pub use succession::fits;
 pub use summary::{Summary, Tally};
+pub use value::quoted;
 pub use warnings::{Mishap, Warning};
 
 /// Exclusive or with this makes the least or the greatest of some numbers the greatest word.
@@ -46,6 +47,9 @@ pub struct Outputs {
     pub wanted_warnings: Warnings,
     /// A cell in which informer puts the [`Session`].
     pub session: Option<MapId>,
+    pub inquiries: Option<Inquiries>,
+    /// A cell that a `test` probe sets when it fails.
+    pub failure: Option<MapId>,
     /// A string that fills this many bytes was cut short, and is printed with the trailer.
     pub truncation: Option<(u32, String)>,
     pub skips_maps_at_end: bool,
@@ -151,6 +155,7 @@ pub enum Event {
     /// `warnf` or `errorf`, by the word that heads the message, with its place and those of the macros that lead to it.
     Complain(&'static str, Vec<Origin>, Format, Vec<Type>),
     Cat(Format, Vec<Type>),
+    System(Format, Vec<Type>),
     Print(Type),
     /// With how many of its last entries to print, and a divisor.
     PrintMap(usize),
@@ -192,6 +197,10 @@ pub trait World {
     /// Formats a time in nanoseconds since boot, or the present.
     fn time(&self, format: &str, nanoseconds: Option<u64>) -> String;
     fn user(&self, uid: u32) -> String;
+    /// Runs a line of the shell to its end, and gives what it has printed.
+    fn run(&self, _line: &str) -> Result<Vec<u8>, String> {
+        Err("there is no shell".into())
+    }
     /// A file's first bytes, and whether it has more.
     fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String>;
 }

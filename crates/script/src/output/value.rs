@@ -9,7 +9,7 @@ use text::{escape_json, hex_escape, hex_escape_buffer, hex_escape_lines};
 use super::{Naming, Outputs, World};
 
 /// As a JSON string.
-pub(super) fn quoted(text: &str) -> String {
+pub fn quoted(text: &str) -> String {
     escape_json(&serde_json::Value::from(text).to_string()).into_owned()
 }
 

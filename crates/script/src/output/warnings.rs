@@ -30,6 +30,8 @@ pub enum Mishap {
     LongBuffer,
     LongList,
     DeepStack,
+    WideDifference,
+    Unanswered,
 }
 
 impl Mishap {
@@ -62,6 +64,8 @@ impl Mishap {
             Self::FailedRead => "the target's memory cannot be read there: the value is taken as 0, or as empty",
             Self::LongBuffer => "buf() is cut at max_strlen bytes",
             Self::LongList => "join() leaves out the rest of a longer list",
+            Self::WideDifference => "a difference is an int64, and this number does not fit one: it wraps around",
+            Self::Unanswered => "there is no such process or cgroup to ask about: the value is taken as 0, or as empty",
             Self::DeepStack => "ustack is truncated: the stack has more frames than it can hold",
         }
     }

@@ -2,7 +2,7 @@
 
 use super::lexer::Kind;
 use super::parser::Parser;
-use super::{Attributes, Definition, Expression, Form, Member, TypeName};
+use super::{Attributes, CInteger, Definition, Expression, Form, Member, TypeName};
 use crate::refusal::{Outcome, refuse};
 
 const QUALIFIERS: [&str; 6] = ["const", "volatile", "restrict", "__restrict", "__user", "_Atomic"];
@@ -91,9 +91,10 @@ impl Parser<'_> {
         match name.trim_matches('_') {
             "packed" => self.attributes.packed = true,
             "aligned" if self.spelling(0) == "(" => self.alignment()?,
-            "aligned" => {
-                self.attributes.alignments.push(Expression { form: Form::Number(STRICTEST_ALIGNMENT), origin })
-            }
+            "aligned" => self
+                .attributes
+                .alignments
+                .push(Expression { form: Form::Number(STRICTEST_ALIGNMENT, CInteger::INT), origin }),
             name if UNKNOWN_LAYOUTS.contains(&name) => {
                 return refuse(
                     origin,

@@ -5,8 +5,10 @@ use rustc_hash::FxHashSet;
 
 use super::lexer::{Kind, LEVELS};
 use super::parser::Parser;
-use super::{Expression, Form};
+use super::{CInteger, Expression, Form};
 use crate::refusal::{Outcome, refuse};
+
+const ARITHMETIC: [&str; 10] = ["+", "-", "*", "/", "%", "&", "|", "^", "<<", ">>"];
 
 impl Parser<'_> {
     fn node(&self, start: Origin, form: Form) -> Expression {
@@ -124,7 +126,7 @@ impl Parser<'_> {
     }
 
     fn step(&mut self, start: Origin, target: Expression, mark: &'static str, gives_old: bool) -> Outcome<Expression> {
-        let one = self.node(start, Form::Number(1));
+        let one = self.node(start, Form::Number(1, CInteger::INT));
         self.assign(start, target, Some(&mark[1..]), one, gives_old)
     }
 
@@ -154,10 +156,16 @@ impl Parser<'_> {
                 LEVELS.iter().position(|level| level.contains(&operator)).filter(|&level| level >= least)
             && !(operator == "/" && self.spelling(1) == "{")
         {
+            let is_c = self.token(self.at).is_c && ARITHMETIC.contains(&operator);
             self.at += 1;
             self.deepen()?;
-            let right = self.binary(level + 1)?;
-            left = self.node(start, Form::Binary(operator, Box::new(left), Box::new(right)));
+            let (first, second) = (Box::new(left), Box::new(self.binary(level + 1)?));
+            let form = if is_c {
+                Form::CArithmetic(operator, Some(first), second)
+            } else {
+                Form::Binary(operator, first, second)
+            };
+            left = self.node(start, form);
         }
         Ok(left)
     }
@@ -173,12 +181,13 @@ impl Parser<'_> {
         let start = self.origin();
         let form = match *self.peek(0) {
             Kind::Mark(mark @ ("-" | "+" | "!" | "~" | "*" | "&" | "++" | "--")) => {
+                let is_c = self.token(self.at).is_c && matches!(mark, "-" | "+" | "~");
                 self.at += 1;
                 let operand = self.nested(Self::unary)?;
                 if mark.len() == 2 {
                     return self.step(start, operand, mark, false);
                 }
-                Form::Unary(mark, Box::new(operand))
+                if is_c { Form::CArithmetic(mark, None, operand.into()) } else { Form::Unary(mark, operand.into()) }
             }
             Kind::Mark("(") if self.is_cast() => {
                 self.at += 1;
@@ -234,7 +243,7 @@ impl Parser<'_> {
             }
             Kind::Number(number) => {
                 self.at += 1;
-                Form::Number(number)
+                Form::Number(number, self.token(self.at - 1).c_type)
             }
             Kind::Text(_) => {
                 let mut text = Vec::new();

@@ -21,7 +21,9 @@ pub(super) fn script(
     let mut rest = &tokens[..];
     while let Some(token) = rest.split_off_first() {
         match (&token.kind, rest.first()) {
-            (Kind::Word(word), Some(Token { kind: Kind::Text(name), origin })) if word == "import" && depth == 0 => {
+            (Kind::Word(word), Some(Token { kind: Kind::Text(name), origin, .. }))
+                if word == "import" && depth == 0 =>
+            {
                 import(preprocessor, find, &String::from_utf8_lossy(name), *origin, out)?;
                 rest = &rest[1..];
                 continue;
@@ -48,13 +50,18 @@ fn import(
     origin: Origin,
     out: &mut Vec<Token>,
 ) -> Outcome<()> {
-    let Some(finder) = find.filter(|_| name != "stdlib" && !name.starts_with("stdlib/")) else { return Ok(()) };
+    let Some(finder) = find.filter(|_| name != "stdlib") else { return Ok(()) };
     if name.ends_with(".c") || name.ends_with(".o") {
         return refuse(origin, format!("{name:?} cannot be imported"), "import a script (.bt) or a header (.h)");
     } else if preprocessor.sources.len() > MAX_SOURCES {
         return refuse(origin, "there are too many imports", "join some of the files");
     }
-    let found = finder(name).or_else(|why| refuse(origin, why, "give its path from the script's folder"))?;
+    let help = if name.starts_with("stdlib/") {
+        "remove the line, since the standard library needs no import"
+    } else {
+        "give its path from the script's folder"
+    };
+    let found = finder(name).or_else(|why| refuse(origin, why, help))?;
     if preprocessor.sources.iter().any(|known| parts(&known.name).eq(parts(&found.name))) {
         return Ok(());
     }

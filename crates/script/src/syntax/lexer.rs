@@ -2,6 +2,7 @@
 
 use routine::{Origin, Source};
 
+use super::CInteger;
 use crate::refusal::{Outcome, refuse};
 
 /// The binary operators, from the loosest to the tightest.
@@ -36,6 +37,16 @@ pub(super) enum Kind {
 pub(super) struct Token {
     pub kind: Kind,
     pub origin: Origin,
+    /// It comes from a C header.
+    pub is_c: bool,
+    /// For a number: what its spelling makes it in C.
+    pub c_type: CInteger,
+}
+
+impl Token {
+    pub fn new(kind: Kind, origin: Origin) -> Self {
+        Self { kind, origin, is_c: false, c_type: CInteger::INT }
+    }
 }
 
 #[rustfmt::skip]
@@ -85,6 +96,17 @@ pub(crate) fn number(text: &str) -> Option<u64> {
         _ => 10u64.checked_pow(suffix.strip_prefix(['e', 'E'])?.parse().ok()?)?,
     };
     digits.parse::<u64>().ok()?.checked_mul(scale)
+}
+
+/// The first type that holds the number, of those that its base and its suffix allow.
+fn c_type(number: u64, text: &str) -> CInteger {
+    let suffix = &text[text.trim_end_matches(['u', 'U', 'l', 'L']).len()..];
+    let (is_unsigned, is_long) = (suffix.contains(['u', 'U']), suffix.contains(['l', 'L']));
+    let is_allowed = |kind: &CInteger| {
+        (kind.is_long || !is_long) && if kind.is_signed { !is_unsigned } else { is_unsigned || text.starts_with('0') }
+    };
+    let mut allowed = CInteger::ALL.into_iter().filter(is_allowed);
+    allowed.find(|kind| kind.holds(number.into())).unwrap_or(CInteger::UNSIGNED_LONG)
 }
 
 /// `start` is where `text` lies in its source. Only a script has probes.
@@ -175,7 +197,11 @@ pub(super) fn tokens(text: &str, start: Origin, has_probes: bool) -> Outcome<Vec
             _ => {}
         }
         line_start = first == '\n' || (line_start && kind.is_none());
-        tokens.extend(kind.map(|kind| Token { kind, origin: span(length) }));
+        let c_type = match kind {
+            Some(Kind::Number(number)) if first.is_ascii_digit() => c_type(number, &rest[..length]),
+            _ => CInteger::INT,
+        };
+        tokens.extend(kind.map(|kind| Token { c_type, ..Token::new(kind, span(length)) }));
         rest = &rest[length..];
     }
     Ok(tokens)

@@ -134,12 +134,34 @@ pub(crate) struct Expression {
     pub origin: Origin,
 }
 
+/// The types that C computes in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct CInteger {
+    pub is_long: bool,
+    pub is_signed: bool,
+}
+
+impl CInteger {
+    pub const INT: Self = Self { is_long: false, is_signed: true };
+    pub const UNSIGNED: Self = Self { is_long: false, is_signed: false };
+    pub const LONG: Self = Self { is_long: true, is_signed: true };
+    pub const UNSIGNED_LONG: Self = Self { is_long: true, is_signed: false };
+    /// Where two meet, the later one wins.
+    pub const ALL: [Self; 4] = [Self::INT, Self::UNSIGNED, Self::LONG, Self::UNSIGNED_LONG];
+
+    pub fn holds(self, number: i128) -> bool {
+        let limit = 1 << (if self.is_long { 64 } else { 32 } - u32::from(self.is_signed));
+        (if self.is_signed { -limit } else { 0 }..limit).contains(&number)
+    }
+}
+
 type Part = Box<Expression>;
 
 /// Statements are expressions without a value. Operators are kept as they are written.
 #[derive(Clone, Debug)]
 pub(crate) enum Form {
-    Number(u64),
+    /// With its type in C, which counts only in the arithmetic of a header.
+    Number(u64, CInteger),
     Text(Vec<u8>),
     Name(String),
     Variable(String),
@@ -149,6 +171,8 @@ pub(crate) enum Form {
     Call(String, Vec<Expression>),
     Unary(&'static str, Part),
     Binary(&'static str, Part, Part),
+    /// Arithmetic that a C header writes, on one operand or two. It follows C's rules.
+    CArithmetic(&'static str, Option<Part>, Part),
     /// `x += 1` has the operator `+`. `x++` is the same, but gives the old value.
     Assign {
         target: Part,

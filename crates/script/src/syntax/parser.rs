@@ -1,7 +1,7 @@
 //! The top level of a script, and the means that the rest of the parser shares.
 
 use routine::maps::Shape;
-use routine::place::Request;
+use routine::place::{Probe, Request};
 use routine::{Origin, Source};
 use rustc_hash::FxHashSet;
 
@@ -43,7 +43,7 @@ pub(crate) fn parse(
     let (mut preprocessor, mut tokens) = (Preprocessor::new(sources, header, inputs), Vec::new());
     preprocessor.file(prelude, 0, &mut tokens)?;
     imports::script(&mut preprocessor, header, 0, &mut tokens)?;
-    tokens.push(Token { kind: Kind::End, origin: Origin { source: 0, start: end, end } });
+    tokens.push(Token::new(Kind::End, Origin { source: 0, start: end, end }));
     let headers = (prelude + 1..sources.len()).filter(|&source| !is_script(&sources[source]));
     let tree =
         Tree { prelude: prelude as u32, headers: headers.map(|source| source as u32).collect(), ..Tree::default() };
@@ -65,7 +65,11 @@ pub(crate) fn parse(
     while *parser.peek(0) != Kind::End {
         parser.item()?;
     }
-    if parser.requests.is_empty() {
+    if inputs.runs_tests && !parser.requests.iter().any(|request| matches!(request.probe, Probe::Test(_))) {
+        return refuse(parser.origin(), "the script has no test", "write one like `test:sums { return 1 + 1 != 2; }`");
+    } else if parser.requests.is_empty() && !parser.tree.clauses.is_empty() {
+        return refuse(parser.origin(), "the script has only test and bench probes", "run its tests with --test");
+    } else if parser.requests.is_empty() {
         return refuse(
             parser.origin(),
             "the script has no probe",
@@ -76,7 +80,7 @@ pub(crate) fn parse(
 }
 
 impl Parser<'_> {
-    fn token(&self, index: usize) -> &Token {
+    pub fn token(&self, index: usize) -> &Token {
         &self.tokens[index.min(self.tokens.len() - 1)]
     }
 
@@ -297,7 +301,10 @@ impl Parser<'_> {
                 return self.unexpected("a probe");
             };
             self.at += 1;
-            let probes = probes::parse(&text, origin, &self.inputs.positional)?;
+            let mut probes = probes::parse(&text, origin, &self.inputs.positional)?;
+            probes.retain(|probe| {
+                matches!(probe, Probe::Begin | Probe::End) || matches!(probe, Probe::Test(_)) == self.inputs.runs_tests
+            });
             self.requests.extend(probes.into_iter().map(|probe| Request { probe, text: text.clone(), origin }));
             if self.requests.len() > MAX_REQUESTS {
                 return refuse(origin, format!("the script has more than {MAX_REQUESTS} probes"), "use fewer");

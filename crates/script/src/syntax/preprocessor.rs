@@ -75,7 +75,9 @@ impl<'a> Preprocessor<'a> {
             );
         }
         let is_script = source == 0 || super::lexer::is_script(&self.sources[source]);
-        let all = tokens(&self.sources[source].text, Origin { source: source as u32, start: 0, end: 0 }, is_script)?;
+        let start = Origin { source: source as u32, start: 0, end: 0 };
+        let mut all = tokens(&self.sources[source].text, start, is_script)?;
+        all.iter_mut().for_each(|token| token.is_c = !is_script);
         self.defines.reserve_macro_names(&all);
         for name in self.inputs.includes.iter().filter(|_| source == 0) {
             self.include(&format!("\"{name}\""), Origin::UNKNOWN, depth)?;
@@ -95,7 +97,7 @@ impl<'a> Preprocessor<'a> {
         let mut conditions: Vec<(bool, bool, Origin)> = Vec::new();
         for run in all.split_inclusive(|token| matches!(token.kind, Kind::Directive(_))) {
             let (code, directive) = match run {
-                [code @ .., Token { kind: Kind::Directive(line), origin }] => {
+                [code @ .., Token { kind: Kind::Directive(line), origin, .. }] => {
                     (code, Some((line.trim_start(), *origin)))
                 }
                 code => (code, None),
@@ -136,7 +138,7 @@ impl<'a> Preprocessor<'a> {
                 _ if !active || line.starts_with('!') => {}
                 "define" | "undef" => {
                     if name == "define" {
-                        self.defines.define(rest.trim_start(), origin)?
+                        self.defines.define(rest.trim_start(), origin, run[0].is_c)?
                     } else {
                         self.defines.undefine(subject)
                     }

@@ -13,9 +13,9 @@ const KERNEL: [(&[&str], &str); 5] = [
     (&["rawtracepoint", "rt"], "it is an event in the kernel"),
     (&["iter", "it"], "it walks the kernel's objects"),
     (&["software", "s", "hardware", "h"], "it needs the kernel's performance events"),
-    (&["self", "bench", "test"], "it belongs to bpftrace's own process"),
+    (&["asyncwatchpoint", "aw"], "bpftrace itself has dropped it"),
 ];
-const OFFERED: &str = "informer has uprobe, uretprobe, usdt, watchpoint, tracepoint:syscalls, tracepoint:raw_syscalls, profile, begin, end and interval";
+const OFFERED: &str = "informer has uprobe, uretprobe, usdt, watchpoint, tracepoint:syscalls, tracepoint:raw_syscalls, profile, begin, end, interval, self and test";
 
 fn parameter<'a>(digits: &str, positional: &'a [String]) -> &'a str {
     positional.get(digits.parse::<usize>().unwrap_or(0).wrapping_sub(1)).map_or("", String::as_str)
@@ -67,6 +67,12 @@ pub(super) fn parse(text: &str, origin: Origin, positional: &[String]) -> Outcom
     let probe = match parts[..] {
         ["begin" | "BEGIN"] => Probe::Begin,
         ["end" | "END"] => Probe::End,
+        ["self", "signal", "SIGUSR1"] => Probe::Signal,
+        ["self", ..] => return malformed("write self:signal:SIGUSR1; the other signals are the program's"),
+        ["test", name] if !name.is_empty() => Probe::Test(name.into()),
+        ["test", ..] => return malformed("write test:NAME"),
+        // They run only under bpftrace's `--bench`.
+        ["bench", ..] => return Ok(Vec::new()),
         [kind @ ("interval" | "i" | "profile" | "p"), ref period @ ..] => {
             let nanoseconds = match *period {
                 [period] => number(period),

@@ -1,17 +1,17 @@
 //! informer's side of the routines: it reads their ring, adds up their tallies, and runs those that are not in the target.
 
-use std::cell::RefCell;
+mod immediate;
+mod testing;
 
+use std::cell::RefCell;
 use std::mem::offset_of;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use abi::arch::{ContextWord, Word};
 use engine::{Block, ModuleMap, Region};
 use model::{Gap, GapKind};
-use routine::MapId;
-use routine::interpreter::{Interpreter, Surroundings};
+use routine::interpreter::Interpreter;
 use routine::library::Run;
 use routine::maps::{self, Area, Memory, RingReader};
 use routine::place::Probe;
@@ -19,6 +19,8 @@ use rustc_hash::FxHashMap;
 use script::output::{Printer, Session, Style, Tally};
 use supervise::Pid;
 
+use self::immediate::{Actor, Immediate};
+use super::launch::{self, Launch};
 use super::names::Names;
 use super::sampled::Sampled;
 use super::spaces::Space;
@@ -42,11 +44,22 @@ pub(super) struct Outlet {
     quiet: bool,
     /// The target may be held up until `begin` and warnings are printed, which keeps them in order with its own text.
     may_wait: bool,
+    /// Under `-c`, until the routines have seen it.
+    pub launch: Option<Rc<Launch>>,
+    /// See [`Output`].
+    minds_only_shown_stacks: bool,
 }
 
 impl Outlet {
-    pub fn new(Output { to, style, quiet }: Output, may_wait: bool) -> Self {
-        Self { writer: Rc::new(RefCell::new(Writer::start(to))), style, quiet, may_wait }
+    pub fn new(Output { to, style, quiet, minds_only_shown_stacks }: Output, may_wait: bool) -> Self {
+        Self {
+            writer: Rc::new(RefCell::new(Writer::start(to))),
+            style,
+            quiet,
+            may_wait,
+            launch: None,
+            minds_only_shown_stacks,
+        }
     }
 
     /// The command has started, or the attach has worked.
@@ -88,6 +101,7 @@ pub(super) struct Host {
     /// The same for `profile`, with the CPU time that has not yet made a period.
     profiles: Vec<(usize, u64, u64)>,
     stage: Stage,
+    has_shown_truncated_stack: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -95,57 +109,6 @@ enum Stage {
     Waiting,
     Running,
     Ended,
-}
-
-/// Carries out what a routine of informer's own sends, at once.
-struct Immediate<'a> {
-    printer: &'a mut Printer,
-    names: &'a Names,
-    clock: &'a Calibration,
-    region: Memory<'a>,
-    threads: &'a Threads,
-    sampled: Option<&'a Sampled<'a>>,
-}
-
-impl Surroundings for Immediate<'_> {
-    fn clock(&mut self) -> u64 {
-        self.clock.now()
-    }
-
-    fn pid_tid(&mut self) -> u64 {
-        let [pid, tid] =
-            self.sampled.map_or([std::process::id(); 2], |it| [it.thread.pid as u32, it.thread.tid as u32]);
-        u64::from(pid) << 32 | u64::from(tid)
-    }
-
-    fn read(&mut self, address: u64, bytes: &mut [u8]) -> usize {
-        self.sampled.map_or(0, |sampled| sampled.read(address, bytes))
-    }
-
-    fn stack(&mut self) -> (&[u64], bool) {
-        self.sampled.map_or((&[], true), |sampled| (&sampled.frames, sampled.is_whole))
-    }
-
-    fn function(&mut self) -> u64 {
-        self.sampled.map_or(0, |sampled| sampled.function)
-    }
-
-    fn thread_pointer(&mut self) -> u64 {
-        self.sampled.map_or(0, |sampled| sampled.thread_pointer)
-    }
-
-    fn parent(&mut self) -> u64 {
-        self.sampled.map_or(std::os::unix::process::parent_id().into(), Sampled::parent)
-    }
-
-    fn processor(&mut self) -> u64 {
-        self.sampled.and_then(|sampled| sampled.thread.processor()).unwrap_or(0)
-    }
-
-    fn output(&mut self, ring: MapId, record: &[u8]) {
-        self.printer.record(ring, record, self.region, self.names);
-        self.printer.settle(self.region, areas(self.threads));
-    }
 }
 
 impl Host {
@@ -168,6 +131,7 @@ impl Host {
             intervals: Vec::new(),
             profiles: prepared.profiles().map(|(point, period)| (point, period, period / 2)).collect(),
             stage: Stage::Waiting,
+            has_shown_truncated_stack: false,
         }
     }
 
@@ -210,6 +174,8 @@ impl Host {
             self.printer.attached(self.prepared.probe_count());
         }
         self.run_all(&Probe::Begin);
+        self.flush();
+        self.run_tests();
         for (index, point) in self.prepared.points.iter().enumerate() {
             if let Probe::Interval(period) = self.prepared.requests[point.described.request].probe {
                 let period = Duration::from_nanos(period.min(1 << 60));
@@ -239,11 +205,38 @@ impl Host {
         left
     }
 
+    /// Runs the routines of the `execve` that has started the command, whose first thread has yet to run.
+    pub fn run_launch(&mut self, command: Pid) {
+        let Some((launch, (block, _))) = self.outlet.launch.take().zip(self.threads.get(&command)) else { return };
+        let (block, prepared) = (block.clone(), self.prepared.clone());
+        let area = Memory(block.area());
+        super::spaces::describe_thread(area, std::process::id() as Pid, &prepared.verified);
+        for (point, &run) in prepared.points.iter().zip(&prepared.runs) {
+            if let Probe::SystemCall { name, on_return: false } = &prepared.requests[point.described.request].probe
+                && name.as_ref().is_none_or(|name| name == launch::CALL)
+                && !self.is_stopped()
+            {
+                self.interpret(run, area, Actor::Launching(command, &launch));
+            }
+        }
+        super::spaces::describe_thread(area, command, &prepared.verified);
+        self.flush();
+        self.outlet.catch_up();
+    }
+
+    /// informer has got SIGUSR1.
+    pub fn signalled(&mut self) {
+        if self.stage == Stage::Running && !self.is_stopped() {
+            self.run_all(&Probe::Signal);
+            self.flush();
+        }
+    }
+
     fn run_all(&mut self, probe: &Probe) {
         let prepared = self.prepared.clone();
         (0..prepared.points.len())
             .filter(|&point| prepared.requests[prepared.points[point].described.request].probe == *probe)
-            .for_each(|point| self.run(point, None));
+            .for_each(|point| self.run(point, Actor::Informer));
     }
 
     /// `space` is that of the thread's process, and `cpu_ns` the time that the sample stands for.
@@ -264,7 +257,7 @@ impl Host {
         super::spaces::describe_thread(area, sampled.thread.tid, &prepared.verified);
         for point in due {
             if !self.is_stopped() {
-                self.run(point, Some(sampled));
+                self.run(point, Actor::Sampled(sampled));
             }
         }
         super::spaces::describe_thread(area, std::process::id() as Pid, &prepared.verified);
@@ -275,19 +268,19 @@ impl Host {
         let Some(block) = self.threads.get(&thread).map(|(block, _)| block.clone()) else { return };
         for _ in 0..count {
             if self.stage == Stage::Running && !self.is_stopped() {
-                self.interpret(run, Memory(block.area()), None);
+                self.interpret(run, Memory(block.area()), Actor::Informer);
             }
         }
     }
 
-    fn run(&mut self, point: usize, sampled: Option<&Sampled<'_>>) {
+    fn run(&mut self, point: usize, actor: Actor) {
         self.collect();
         let region = self.region.clone();
-        self.interpret(self.prepared.runs[point], own_area(&self.prepared, Memory(region.words())), sampled);
+        self.interpret(self.prepared.runs[point], own_area(&self.prepared, Memory(region.words())), actor);
         self.printer.tell_news(Memory(region.words()));
     }
 
-    fn interpret(&mut self, run: Run, area: Memory, sampled: Option<&Sampled<'_>>) {
+    fn interpret(&mut self, run: Run, area: Memory, actor: Actor) {
         let (verified, region) = (&self.prepared.verified, Memory(self.region.words()));
         let mut surroundings = Immediate {
             printer: &mut self.printer,
@@ -295,15 +288,14 @@ impl Host {
             clock: &self.clock,
             region,
             threads: &self.threads,
-            sampled,
+            verified,
+            inquiries: self.prepared.outputs.inquiries,
+            actor,
         };
         let interpreter = Interpreter::new(verified.program(), verified.layout(), region, area, &mut surroundings);
-        if let Err(violation) = interpreter.run(
-            run.routine,
-            run.cookie,
-            &sampled.map_or([0; Word::COUNT], |it| it.context),
-            verified.worst_time(run.routine),
-        ) {
+        if let Err(violation) =
+            interpreter.run(run.routine, run.cookie, &actor.context(), verified.worst_time(run.routine))
+        {
             self.printer
                 .gap(Gap::new(GapKind::Events, format!("a routine was stopped, though it was verified: {violation}")));
         }
@@ -364,7 +356,7 @@ impl Host {
         for index in 0..self.intervals.len() {
             let (point, period, due) = self.intervals[index];
             if due <= Instant::now() && !self.is_stopped() && !is_behind {
-                self.run(point, None);
+                self.run(point, Actor::Informer);
                 self.intervals[index].2 = (due + period).max(Instant::now());
             }
         }
@@ -384,7 +376,7 @@ impl Host {
             .filter(|_| !self.is_stopped())
     }
 
-    fn is_stopped(&self) -> bool {
+    pub fn is_stopped(&self) -> bool {
         Memory(self.region.words()).get(offset_of!(maps::Region, stopped)) != 0
     }
 
@@ -393,6 +385,8 @@ impl Host {
     }
 
     fn flush(&mut self) {
+        self.has_shown_truncated_stack |=
+            self.outlet.minds_only_shown_stacks && self.printer.text.contains("[truncated: ");
         self.outlet.writer.borrow_mut().write(std::mem::take(&mut self.printer.text));
         for complaint in std::mem::take(&mut self.printer.complaints) {
             self.outlet.writer.borrow_mut().complain(complaint + "\n");
@@ -416,6 +410,10 @@ impl Host {
         self.read_to_end();
         self.run_all(&Probe::End);
         self.collect();
+        self.flush();
+        if self.outlet.minds_only_shown_stacks && !self.has_shown_truncated_stack {
+            Memory(self.region.words()).set(offset_of!(maps::Region, broken_stacks), 0);
+        }
         self.printer.finish(Memory(self.region.words()), &self.names);
         self.flush();
     }

@@ -8,6 +8,8 @@ mod doubts;
 mod dwarf;
 mod files;
 mod host;
+mod launch;
+mod machine;
 mod names;
 mod objects;
 mod points;
@@ -33,9 +35,11 @@ use std::time::{Duration, Instant};
 
 use engine::session::{self, Outcome, Run, Subject};
 use engine::{Needs, Shared};
+use routine::place::Probe;
 use script::output::gap_as_json;
 use supervise::Tracee;
 
+use self::launch::Launch;
 pub use self::objects::load as load_object;
 pub use self::prepare::{Prepared, list, list_matches};
 use self::system::EndRequests;
@@ -95,6 +99,10 @@ pub struct Options {
     /// Whether files and functions may be missing, since nothing will run.
     pub only_checking: bool,
     pub colour: bool,
+    /// Whether the script may run commands.
+    pub is_unsafe: bool,
+    /// Whether the `test` probes run, in place of all but `begin` and `end`.
+    pub runs_tests: bool,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -102,6 +110,9 @@ pub enum Error {
     /// A whole diagnostic, with its line of source.
     #[error("{0}")]
     Refused(String),
+    /// A built-in script does not suit the program. The user has not written its lines, and is shown none.
+    #[error("{}\n  {}", text::hex_escape(.message), text::hex_escape(.help))]
+    Unsuited { message: String, help: String },
     #[error("cannot use {path:?}: {cause}")]
     Input { path: PathBuf, cause: String },
     #[error(
@@ -134,6 +145,14 @@ pub struct Output {
     pub style: Style,
     /// Leave out the line that counts the probes.
     pub quiet: bool,
+    /// The script takes stacks in case it needs them, so a truncated one is a gap only if it is printed.
+    pub minds_only_shown_stacks: bool,
+}
+
+impl Prepared {
+    fn takes_user_signal(&self) -> bool {
+        self.points.iter().any(|point| self.requests[point.described.request].probe == Probe::Signal)
+    }
 }
 
 impl Options {
@@ -178,7 +197,10 @@ pub fn run(
     let (library, style) = (Probing::library(&prepared).map_err(session::Error::from)?, output.style);
     let probing = |_| {
         let watch = watched.map(|options| Watch::start(Options { colour: false, ..options }, prepared.stamps.clone()));
-        let outlet = Outlet::new(output, !run.is_attached());
+        let mut outlet = Outlet::new(output, !run.is_attached());
+        if let (Subject::Command(command), Lifetime::OfScript) = (&run.subject, lifetime) {
+            outlet.launch = Launch::of(command).map(Into::into);
+        }
         Ok((Probing::new(Arc::new(prepared), library, outlet, watch, lifetime, run.say), None))
     };
     let (mut outcome, Findings { mut writer, status, gaps, notices }) = session::run(run, probing, Probing::finish)?;
@@ -191,7 +213,7 @@ pub fn run(
     Ok((outcome, status))
 }
 
-/// Runs a script that has only `begin`, `end` and `interval`, until it ends or informer is asked to. Gives
+/// Runs a script that has only probes of informer's own, until it ends or informer is asked to. Gives
 /// the status of its `exit`. This must come before any other thread starts.
 pub fn run_alone(prepared: Prepared, output: Output) -> Result<u8, Error> {
     if prepared.profiles().next().is_some()
@@ -204,11 +226,17 @@ pub fn run_alone(prepared: Prepared, output: Output) -> Result<u8, Error> {
     }
     let needs = Needs { region_size: tool::region_size(&prepared), ..Needs::default() };
     let region = Shared::new(&needs).map_err(session::Error::from)?.region;
-    let requests = EndRequests::await_them();
+    let (requests, takes_signal) = (EndRequests::await_them(), prepared.takes_user_signal());
     let mut host = Host::new(Arc::new(prepared), region, Outlet::new(output, false));
     host.outlet.start();
     host.begin(0);
-    while host.until_next_interval().is_some_and(|wait| !host.is_done() && !requests.wait(wait)) {
+    let until_signal = |host: &Host| (takes_signal && !host.is_stopped()).then_some(Duration::from_secs(3600));
+    while let Some(wait) = host.until_next_interval().or(until_signal(&host)).filter(|_| !host.is_done()) {
+        match requests.wait(wait) {
+            Some(libc::SIGUSR1) if takes_signal => host.signalled(),
+            Some(_) => break,
+            None => {}
+        }
         host.drain();
     }
     let (status, writer) = host.finish();
@@ -216,7 +244,7 @@ pub fn run_alone(prepared: Prepared, output: Output) -> Result<u8, Error> {
     // One request may come as several signals, as from `timeout`. A later one ends the wait for a reader that is stuck.
     let ended = Instant::now();
     while !writer.is_idle() {
-        if requests.wait(Duration::from_millis(1)) && ended.elapsed() > Duration::from_millis(500) {
+        if requests.wait(Duration::from_millis(1)).is_some() && ended.elapsed() > Duration::from_millis(500) {
             return Err(Error::Output(io::ErrorKind::Interrupted.into()));
         }
     }

@@ -1,4 +1,4 @@
-//! What the printer asks of the system: the names of addresses and users, dates and files.
+//! What the printer asks of the system: the names of addresses and users, dates, files and commands.
 
 use std::io::Read;
 use std::os::unix::fs::OpenOptionsExt;
@@ -73,6 +73,10 @@ impl World for Names {
 
     fn user(&self, uid: u32) -> String {
         system::user_name(uid)
+    }
+
+    fn run(&self, line: &str) -> Result<Vec<u8>, String> {
+        super::command::output_of(line).map_err(|error| error.to_string())
     }
 
     fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String> {

@@ -166,7 +166,9 @@ fn surveyed<T>(
         positional: options.positional.clone(),
         named: options.named.clone(),
         settings: settings.filter(|(name, _)| script::Config::is_variable(name)).collect(),
-        processors: std::thread::available_parallelism().map_or(1, |count| count.get() as u32),
+        machine: super::machine::describe(),
+        is_unsafe: options.is_unsafe,
+        runs_tests: options.runs_tests,
         ring_room: system::spare_address_space(),
         has_command: options.program.is_to_run || options.only_checking,
         warnings: options.warnings,
@@ -219,7 +221,10 @@ fn surveyed<T>(
         if let Some(excuse) = reading.excuse().filter(|_| diagnostic.message.contains("not defined")) {
             diagnostic.help = excuse;
         }
-        Error::Refused(diagnostic.render(&sources, options.colour))
+        match options.input {
+            Input::BuiltIn(..) => Error::Unsuited { message: diagnostic.message, help: diagnostic.help },
+            _ => Error::Refused(diagnostic.render(&sources, options.colour)),
+        }
     })
 }
 

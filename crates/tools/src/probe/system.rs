@@ -130,6 +130,17 @@ pub(super) fn user_name(uid: u32) -> String {
     }
 }
 
+pub(super) fn configured_processors() -> usize {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) }.max(1) as usize
+}
+
+/// The one that this thread runs on.
+pub(super) fn processor() -> u64 {
+    // SAFETY: the call touches no memory.
+    unsafe { libc::sched_getcpu() }.max(0) as u64
+}
+
 /// Under `ulimit -v`, the most that any one thing of adjustable size may take.
 pub(super) fn spare_address_space() -> Option<usize> {
     engine::budget::limit().map(|limit| limit as usize / 32)
@@ -157,10 +168,10 @@ impl EndRequests {
         }
     }
 
-    /// Says whether one has come within this time.
-    pub fn wait(&self, time: Duration) -> bool {
+    /// Gives the one that has come within this time.
+    pub fn wait(&self, time: Duration) -> Option<i32> {
         let time = libc::timespec { tv_sec: time.as_secs() as _, tv_nsec: time.subsec_nanos().into() };
         // SAFETY: the call reads only its arguments.
-        unsafe { libc::sigtimedwait(&self.0, std::ptr::null_mut(), &time) > 0 }
+        Some(unsafe { libc::sigtimedwait(&self.0, std::ptr::null_mut(), &time) }).filter(|&signal| signal > 0)
     }
 }

@@ -305,6 +305,7 @@ impl ChoosesSites for Probing {
             plain_reads: [Helper::Read, Helper::ReadString, Helper::Stack, Helper::OldValue]
                 .into_iter()
                 .any(|it| self.prepared.may_use(it)),
+            takes_user_signal: self.prepared.takes_user_signal(),
             ..Needs::default()
         }
     }
@@ -403,6 +404,7 @@ impl Tool for Probing {
                     host.begin(0);
                 }
             }
+            Event::UserSignal => self.host.iter_mut().for_each(Host::signalled),
             Event::Concluded => {
                 self.end_breakpoints();
                 self.host.iter_mut().for_each(Host::end);

@@ -22,7 +22,7 @@ pub(super) fn holds(text: &str, origin: Origin, defines: &mut Defines) -> Outcom
             }
             (kind, _) => kind.clone(),
         };
-        tested.push(Token { kind, origin });
+        tested.push(Token::new(kind, origin));
     }
     defines.expand(&tested, &mut expanded)?;
     let mut reader = Reader(&expanded);

@@ -26,7 +26,7 @@ struct Define {
     parameters: Option<Vec<Kind>>,
     /// Its last parameter takes all the arguments that are left.
     is_variadic: bool,
-    body: Vec<Kind>,
+    body: Vec<Token>,
 }
 
 pub(super) struct Defines {
@@ -46,41 +46,43 @@ fn name_of(definition: &str) -> &str {
     definition.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').next().unwrap_or_default()
 }
 
-fn lexed(text: &str, origin: Origin) -> Outcome<Vec<Kind>> {
+fn lexed(text: &str, origin: Origin) -> Outcome<Vec<Token>> {
     let all = tokens(text, origin, false).map_err(|error| Diagnostic { origin, ..error })?;
-    Ok(all.into_iter().map(|token| token.kind).collect())
+    Ok(all.into_iter().map(|token| Token { origin, ..token }).collect())
 }
 
 /// For a body that has `#` or `##`.
-fn lexed_around_operators(text: &str, origin: Origin) -> Outcome<Vec<Kind>> {
-    let (mut kinds, mut start) = (Vec::new(), 0);
+fn lexed_around_operators(text: &str, origin: Origin) -> Outcome<Vec<Token>> {
+    let (mut all, mut start) = (Vec::new(), 0);
     for (at, _) in text.match_indices('#') {
         // What comes before one in a string or a comment is not whole.
         let Ok(before) = lexed(&text[start..at], origin) else { continue };
-        kinds.extend(before);
-        let operator = if kinds.pop_if(|last| *last == QUOTE).is_some() { PASTE } else { QUOTE };
-        kinds.push(operator);
+        all.extend(before);
+        let operator = if all.pop_if(|last| last.kind == QUOTE).is_some() { PASTE } else { QUOTE };
+        all.push(Token::new(operator, origin));
         start = at + 1;
     }
-    kinds.extend(lexed(&text[start..], origin)?);
-    Ok(kinds)
+    all.extend(lexed(&text[start..], origin)?);
+    Ok(all)
 }
 
 impl Define {
     /// `text` follows `#define`.
-    fn parse(text: &str, origin: Origin) -> Outcome<Self> {
+    fn parse(text: &str, origin: Origin, is_c: bool) -> Outcome<Self> {
         let text = &text[name_of(text).len()..];
-        let mut kinds = lexed(text, origin).or_else(|_| lexed_around_operators(text, origin))?;
-        kinds.retain(|kind| *kind != Kind::Word("__extension__".into()));
-        let Some(close) = kinds.iter().position(|kind| *kind == Kind::Mark(")")).filter(|_| text.starts_with('('))
+        let mut all = lexed(text, origin).or_else(|_| lexed_around_operators(text, origin))?;
+        all.retain(|token| token.kind != Kind::Word("__extension__".into()));
+        all.iter_mut().for_each(|token| token.is_c = is_c);
+        let Some(close) = all.iter().position(|token| token.kind == Kind::Mark(")")).filter(|_| text.starts_with('('))
         else {
-            return Ok(Self { parameters: None, is_variadic: false, body: kinds });
+            return Ok(Self { parameters: None, is_variadic: false, body: all });
         };
-        let named =
-            |kind: &Kind| if let Kind::Word(_) = kind { kind.clone() } else { Kind::Word("__VA_ARGS__".into()) };
-        let parameters = kinds[1..close].split(|kind| *kind == Kind::Mark(",")).filter_map(<[_]>::first).map(named);
-        let is_variadic = kinds[close - 1] == Kind::Mark("...");
-        Ok(Self { parameters: Some(parameters.collect()), is_variadic, body: kinds[close + 1..].to_vec() })
+        let named = |Token { kind, .. }: &Token| {
+            if let Kind::Word(_) = kind { kind.clone() } else { Kind::Word("__VA_ARGS__".into()) }
+        };
+        let parameters = all[1..close].split(|token| token.kind == Kind::Mark(",")).filter_map(<[_]>::first).map(named);
+        let is_variadic = all[close - 1].kind == Kind::Mark("...");
+        Ok(Self { parameters: Some(parameters.collect()), is_variadic, body: all[close + 1..].to_vec() })
     }
 
     fn position_of(&self, kind: &Kind) -> Option<usize> {
@@ -120,12 +122,12 @@ impl Defines {
         self.of_headers.remove(name);
     }
 
-    pub fn define(&mut self, text: &str, origin: Origin) -> Outcome<()> {
+    pub fn define(&mut self, text: &str, origin: Origin, is_c: bool) -> Outcome<()> {
         let name = name_of(text);
         if !name.starts_with(|first: char| !first.is_ascii_digit()) {
             return refuse(origin, "this `#define` has no name", "write `#define NAME VALUE`");
         }
-        match Define::parse(text, origin) {
+        match Define::parse(text, origin, is_c) {
             Ok(define) => drop(self.own.insert(name.into(), Rc::new(define))),
             Err(error) if origin.source == 0 => return Err(error),
             // A header may define things that only C could use.
@@ -168,7 +170,7 @@ impl Defines {
             if is_field && self.has_kernel_types && is_kernel_field(name) {
                 return None;
             }
-            Define::parse(&in_64_bits(text), origin).ok().map(Rc::new)
+            Define::parse(text, origin, true).ok().map(Rc::new)
         };
         self.own.get(name).cloned().or_else(of_header).filter(|_| self.expanding.iter().all(|open| open != name))
     }
@@ -221,14 +223,14 @@ impl Defines {
         let mut body: Vec<Token> = Vec::new();
         // Where the left side of a `##` would start.
         let mut left = 0;
-        for (index, kind) in define.body.iter().enumerate().filter(|(_, kind)| ![PASTE, QUOTE].contains(kind)) {
-            let (before, after) = (define.body.get(index.wrapping_sub(1)), define.body.get(index + 1));
+        for (index, token) in define.body.iter().enumerate().filter(|(_, it)| ![PASTE, QUOTE].contains(&it.kind)) {
+            let [before, after] = [index.wrapping_sub(1), index + 1].map(|at| define.body.get(at).map(|it| &it.kind));
             let mut part = Vec::new();
-            match define.position_of(kind).map(|position| arguments[position]) {
-                None => part.push(Token { kind: kind.clone(), origin }),
+            match define.position_of(&token.kind).map(|position| arguments[position]) {
+                None => part.push(Token { origin, ..token.clone() }),
                 Some(argument) if before == Some(&QUOTE) => {
                     let text: String = argument.iter().map(|token| spelling(&token.kind)).collect();
-                    part.push(Token { kind: Kind::Text(text.into()), origin });
+                    part.push(Token::new(Kind::Text(text.into()), origin));
                 }
                 Some(argument) if [before, after].contains(&Some(&PASTE)) => part.extend_from_slice(argument),
                 Some(argument) => self.nested(String::new(), argument, origin, &mut part)?,
@@ -240,7 +242,7 @@ impl Defines {
                 let joined = spelling(&last.kind) + &spelling(&first.kind);
                 self.spend(joined.len(), origin)?;
                 body.pop();
-                part.splice(..1, lexed(&joined, origin)?.into_iter().map(|kind| Token { kind, origin }));
+                part.splice(..1, lexed(&joined, origin)?.into_iter().map(|it| Token { is_c: token.is_c, ..it }));
             } else {
                 // As in GNU C, `, ## __VA_ARGS__` loses its comma if there are none.
                 body.pop_if(|last| define.is_variadic && part.is_empty() && last.kind == Kind::Mark(","));
@@ -267,24 +269,6 @@ impl Defines {
         self.tokens_left = left;
         Ok(())
     }
-}
-
-/// A script computes in 64 bits, so C's `~0U` and `-1U` are cut to 32 by hand.
-fn in_64_bits(text: &str) -> String {
-    let (mut result, mut rest) = (String::new(), text);
-    while let Some(at) = rest.find(['~', '-']) {
-        let (before, operand) = (&rest[..at], name_of(&rest[at + 1..]));
-        result.push_str(before);
-        let is_unary = !result.trim_end().ends_with(|it: char| it == ')' || it.is_ascii_alphanumeric())
-            || result.trim_end() == name_of(text);
-        let is_unsigned =
-            operand.strip_suffix(['u', 'U']).and_then(crate::syntax::number).is_some_and(|it| it >> 32 == 0);
-        let whole = &rest[at..at + 1 + operand.len()];
-        let is_narrow = is_unary && is_unsigned && !operand.contains(['l', 'L']);
-        result.push_str(&if is_narrow { format!("({whole} & 0xffffffff)") } else { whole.into() });
-        rest = &rest[at + whole.len()..];
-    }
-    result + rest
 }
 
 /// Takes a list in parentheses off the front of `code`. The last of the `most` arguments may hold commas.

@@ -156,7 +156,7 @@ impl Headers {
             let lexed = tokens(declaration, start, false).and_then(|code| packing::apply(*packing, code));
             if let (true, Ok(lexed)) = (self.given.insert(declaration.clone()), lexed) {
                 text.extend([declaration, "\n"]);
-                definitions.extend(lexed);
+                definitions.extend(lexed.into_iter().map(|token| Token { is_c: true, ..token }));
             }
         }
         sources.extend((!text.is_empty()).then(|| Source { name: "the headers".into(), text, first_line: 1 }));

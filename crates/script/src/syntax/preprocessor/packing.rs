@@ -35,7 +35,7 @@ pub(super) fn apply(limit: Option<u32>, code: Vec<Token>) -> Outcome<Vec<Token>>
         packed.push(token.clone());
         let is_record = matches!(&token.kind, Kind::Word(word) if word == "struct" || word == "union");
         if is_record && code[index..].iter().take(3).any(|next| next.kind == Kind::Mark("{")) {
-            packed.extend(attribute(limit, token.origin)?.map(|kind| Token { kind, origin: token.origin }));
+            packed.extend(attribute(limit, token.origin)?.map(|kind| Token::new(kind, token.origin)));
         }
     }
     Ok(packed)

@@ -4,18 +4,26 @@ use std::cell::RefCell;
 
 use routine::place::{Code, Probe};
 use routine::system_calls::{kernel_type, system_calls};
-use routine::types::{Records, Type};
+use routine::types::{Field, Records, Type};
 use routine::{Diagnostic, Origin, Source};
 use script::{Parameter, Target};
 use text::{Wildcard, hex_escape};
 
 use super::survey::Survey;
 use super::{Asked, surveyed};
+use crate::probe::files::{self, Found, ProbedFile};
 use crate::probe::{Error, Input, Options};
 
 /// The kinds that a wildcard may stand for, with their short names.
-const KINDS: [(&str, &str); 6] =
-    [("uprobe", "u"), ("uretprobe", "ur"), ("usdt", "U"), ("tracepoint", "t"), ("interval", "i"), ("profile", "p")];
+const KINDS: [(&str, &str); 7] = [
+    ("uprobe", "u"),
+    ("uretprobe", "ur"),
+    ("usdt", "U"),
+    ("tracepoint", "t"),
+    ("interval", "i"),
+    ("profile", "p"),
+    ("self", "self"),
+];
 const UNITS: [&str; 4] = ["hz:", "ms:", "s:", "us:"];
 
 /// The name of each point of the input, and with `verbose` its arguments.
@@ -75,19 +83,44 @@ fn arguments(survey: &Survey, point: usize, probe: &Probe) -> Vec<String> {
     parameters.iter().map(declare).collect()
 }
 
-/// The lines that define a struct or a union of the system calls.
-fn kernel_record(name: &str) -> Result<Vec<String>, Error> {
-    let mut records = Records::default();
-    let Some(Type::Record(id)) = kernel_type(name, &mut records) else {
-        let help = "`informer probe -lv 'tracepoint:*'` shows the types that they take";
-        let refusal = Diagnostic::new(Origin::UNKNOWN, format!("no system call takes a `{name}`"), help);
-        return Err(Error::Refused(refusal.render(&[], false)));
-    };
-    let fields = records[id].fields.iter().map(|field| {
+/// The lines that define a struct, a union or an enum.
+fn definition(name: &str, kind: &Type, records: &Records) -> Vec<String> {
+    let field = |field: &Field| {
         let width = field.bits.map(|(_, width)| format!(": {width}")).unwrap_or_default();
-        format!("        {} {}{width};", records.name(&field.kind), field.name)
-    });
-    Ok([format!("{name} {{")].into_iter().chain(fields).chain(["};".into()]).collect())
+        format!("{} {}{width};", records.name(&field.kind), field.name)
+    };
+    let members: Vec<_> = match kind {
+        Type::Record(id) => records[*id].fields.iter().map(field).collect(),
+        Type::Enum(known) => known.variants.iter().map(|(name, value)| format!("{name} = {value},")).collect(),
+        _ => Vec::new(),
+    };
+    let members = members.into_iter().map(|member| format!("        {member}"));
+    [format!("{name} {{")].into_iter().chain(members).chain(["};".into()]).map(|line| hex_escape(&line)).collect()
+}
+
+/// The definitions that the debug information of the program and its libraries has, or else the system calls'.
+fn definitions(name: &str, options: &Options) -> Result<Vec<String>, Error> {
+    let (mut records, mut kinds) = (Records::default(), Vec::new());
+    for Found { name: path, way } in files::find("*", options) {
+        let file = files::identity(&way).and_then(|identity| ProbedFile::open(&path, &way, identity, options).ok());
+        kinds.extend(file.iter().filter_map(ProbedFile::debug).flat_map(|it| it.named_types(name, None, &mut records)));
+        // The program comes first, and a library's type of the same name is another's business.
+        if !kinds.is_empty() {
+            break;
+        }
+    }
+    if kinds.is_empty() {
+        kinds.extend(kernel_type(name, &mut records));
+    }
+    let mut all: Vec<_> = kinds.iter().map(|kind| definition(name, kind, &records)).collect();
+    all.sort();
+    all.dedup();
+    if all.is_empty() {
+        let message = format!("no system call takes a `{name}`, and no debug information has one");
+        let help = "name a program that was built with -g, after `--` or with -p";
+        return Err(Error::Refused(Diagnostic::new(Origin::UNKNOWN, message, help).render(&[], options.colour)));
+    }
+    Ok(all.concat())
 }
 
 /// As [`list`], for probes with commas between them. Their kinds may be wildcards too, and their files may be left out
@@ -100,7 +133,7 @@ pub fn list_matches(patterns: &str, options: &Options, verbose: bool) -> Result<
     };
     for pattern in patterns.split(is_separator).map(str::trim) {
         if pattern.starts_with("struct ") || pattern.starts_with("union ") || pattern.starts_with("enum ") {
-            lines.extend(kernel_record(pattern)?);
+            lines.extend(definitions(pattern, options)?);
             continue;
         }
         let (written, rest) = pattern.split_once(':').unwrap_or(("*", pattern));
@@ -119,6 +152,12 @@ pub fn list_matches(patterns: &str, options: &Options, verbose: bool) -> Result<
                     let rest = Wildcard::new(rest);
                     let units = UNITS.iter().filter(|unit| rest.matches(unit) || rest.matches(&unit[..unit.len() - 1]));
                     lines.extend(units.map(|unit| format!("{kind}:{unit}")));
+                    continue;
+                }
+                "self" => {
+                    let rest = Wildcard::new(rest);
+                    let is_meant = rest.matches("signal:SIGUSR1") || rest.matches("signal:");
+                    lines.extend(is_meant.then(|| "self:signal:SIGUSR1".into()));
                     continue;
                 }
                 "uprobe" | "uretprobe" | "usdt" if parts == 1 && options.program.path.is_none() && is_wildcard => {

@@ -153,6 +153,10 @@ impl<'a> Survey<'a> {
                 self.points.push(unplaced(kind.into(), "", Vec::new()));
                 return Ok(());
             }
+            Probe::Signal | Probe::Test(_) => {
+                self.points.push(unplaced(request.text.clone(), "", Vec::new()));
+                return Ok(());
+            }
             &(Probe::Interval(period) | Probe::Profile(period)) => {
                 self.points.push(unplaced(format!("{kind}:{}", period_name(period, written)), "", Vec::new()));
                 return Ok(());

@@ -177,6 +177,7 @@ impl Probing {
         self.space_of_thread.insert(thread.tracee.tid, thread.space);
         spaces::describe_thread(Memory(thread.block.area()), thread.tracee.tid, &self.prepared.verified);
         host.threads.insert(thread.tracee.tid, (thread.block, Tally::default()));
+        host.run_launch(thread.tracee.tid);
         self.describe_to(thread.tracee.tid, thread.space);
     }
 }
