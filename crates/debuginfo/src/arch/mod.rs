@@ -54,6 +54,19 @@ pub trait Architecture {
 
     /// For each return in this code, what the instructions since the last branch or call put in registers for results.
     fn endings(elf: &Elf, code: Range<ModuleAddress>) -> Vec<Vec<Left>>;
+
+    /// The address, size and frame of each instruction that these entries lead to, in order. It is for the code that the
+    /// platform's tools leave without call-frame information, and gives nothing where they leave none.
+    fn frames(elf: &Elf, entries: &[ModuleAddress]) -> Vec<(ModuleAddress, u64, FrameShape)>;
+}
+
+/// What a function has done to the stack before some instruction.
+#[derive(Clone, Default, PartialEq, Eq)]
+pub struct FrameShape {
+    /// How far the stack pointer is below the caller's.
+    pub size: u64,
+    /// The same for the places of the general registers that it has saved.
+    pub saved: FxHashMap<u8, u64>,
 }
 
 /// The last write to a register before a return.

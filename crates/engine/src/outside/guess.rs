@@ -1,5 +1,6 @@
 //! Finds a frame's caller where no rule does, by what the stack looks like. Each candidate must return to just after a call.
 
+use abi::arch::Abi;
 use model::{Address, Bias, ModuleAddress, ReturnAddress, TargetAddress};
 use patch::arch::{Inspect, Native};
 
@@ -26,17 +27,63 @@ impl Walk<'_> {
         self.code.is_code(address) && before().is_some_and(|code| Native::ends_in_call(&code))
     }
 
+    fn return_address_at(&self, slot: TargetAddress) -> Option<TargetAddress> {
+        self.memory.word(slot).map(abi::arch::Native::code_address).map(TargetAddress)
+    }
+
+    /// For a function that has been interrupted before it has made a frame record, if it ever does.
+    fn caller_without_record(&mut self, frame: Frame, located: Option<Located<'_>>) -> Option<Frame> {
+        let memory = self.memory;
+        let by = |step: Step| frame.step(&step, |at| memory.word(at)).ok().filter(|_| frame.is_interrupted());
+        let Some(link) = frame.link() else {
+            // It may only have pushed the frame pointer.
+            let has_pushed = memory.pointer(frame.stack()) == frame.frame_pointer();
+            let caller =
+                by(Step::by_frame_size(8 * u64::from(has_pushed))).filter(|_| !abi::arch::Native::HAS_LINK_REGISTER);
+            return caller.filter(|caller| self.follows_call(caller.address().shown()));
+        };
+        let caller = by(Step::AT_ENTRY)?;
+        let linked = self.code.find(caller.address().for_lookup(), false, self.thread, self.files, memory)?;
+        // After a call of its own, the link register leads into the function itself.
+        let is_own = match located {
+            Some((file, bias, address)) => {
+                file.function_at(address).is_some_and(|it| it.contains(&bias.to_module(link)))
+            }
+            None => linked.is_none(),
+        };
+        let is_recorded = frame.frame_pointer().and_then(|record| self.return_address_at(record + 8)) == Some(link);
+        if is_own || is_recorded || !self.follows_call(link) {
+            return None;
+        }
+        // It may have moved the stack pointer all the same.
+        let step = self.step_of(caller).and_then(|step| caller.step(&step, |at| memory.word(at)).ok());
+        let goes_on = step.is_some_and(|next| self.follows_call(next.address().shown()));
+        Some(if goes_on { caller } else { self.placed_by_record(caller) })
+    }
+
+    fn step_of(&mut self, frame: Frame) -> Option<Step> {
+        let address = frame.address().for_lookup();
+        let (file, bias) = self.code.find(address, false, self.thread, self.files, self.memory)??;
+        file.step_at(bias.to_module(address))
+    }
+
+    /// With a link register, a callee's record may be anywhere in its frame, and does not tell where its caller's begins. The
+    /// caller's own record does.
+    fn placed_by_record(&mut self, mut caller: Frame) -> Frame {
+        let step = abi::arch::Native::HAS_LINK_REGISTER.then(|| self.step_of(caller)).flatten();
+        if let Some((offset, record)) = step.and_then(|step| step.frame_record_offset()).zip(caller.frame_pointer()) {
+            caller.move_to(caller.address().shown(), record.back(offset));
+        }
+        caller
+    }
+
     /// For generated code, and assembly without call-frame information.
-    pub(super) fn caller_without_rule(&self, frame: Frame, located: Option<Located<'_>>) -> Result<Frame, End> {
-        let by = |step: Step| frame.step(&step, |at| self.memory.word(at));
+    pub(super) fn caller_without_rule(&mut self, frame: Frame, located: Option<Located<'_>>) -> Result<Frame, End> {
         let go = located.and_then(|(file, _, address)| file.go_function(address));
         if go.as_ref().and_then(|it| it.name()).is_some_and(|name| GO_SCHEDULERS.contains(&&*name)) {
             return Err(End::Outermost);
         }
-        // It may have no frame yet, or only have pushed the frame pointer.
-        let has_pushed = self.memory.pointer(frame.stack()) == frame.frame_pointer();
-        let early = frame.is_interrupted().then(|| by(Step::by_frame_size(8 * u64::from(has_pushed))).ok()).flatten();
-        if let Some(caller) = early.filter(|caller| self.follows_call(caller.address().shown())) {
+        if let Some(caller) = self.caller_without_record(frame, located) {
             return Ok(caller);
         }
         let starts_thread = |(file, _, address): Located<'_>| {
@@ -48,7 +95,8 @@ impl Walk<'_> {
         let is_near = |pointer: &TargetAddress| go.is_some() || *pointer - frame.stack() < LARGEST_FRAME;
         frame.frame_pointer().filter(|pointer| pointer.0.is_multiple_of(8) && is_near(pointer)).ok_or(End::NoRule)?;
         // Interpreters that are generated push return addresses that follow no call. The next step checks that it is code.
-        by(Step::by_frame_pointer()).map_err(|_| End::NoRule)
+        let caller = frame.step(&Step::by_frame_pointer(), |at| self.memory.word(at)).map_err(|_| End::NoRule)?;
+        Ok(self.placed_by_record(caller))
     }
 
     /// The kernel does not tell a sleeping thread's frame pointer, and its innermost functions need not have saved it.
@@ -58,13 +106,14 @@ impl Walk<'_> {
         step: &Step,
         (file, bias, address): Located<'_>,
     ) -> Result<Frame, End> {
-        let function = frame.frame_pointer().is_none().then(|| file.function_at(address)).flatten();
+        let is_missed = frame.frame_pointer().is_none() && !step.needs_link();
+        let function = is_missed.then(|| file.function_at(address)).flatten();
         let function = function.ok_or(End::LostRegister)?;
         let code =
             file.elf.bytes_from(function.start).and_then(|code| code.get(..(function.end - function.start) as usize));
         let lowest = frame.stack() + Native::bytes_below_frame_pointer(code.unwrap_or_default());
         for pointer in (0..LONGEST_SEARCH).step_by(8).map(|offset| lowest + offset) {
-            let returns_to = self.memory.pointer(pointer + 8).ok_or(End::LostRegister)?;
+            let returns_to = self.return_address_at(pointer + 8).ok_or(End::LostRegister)?;
             // What earlier calls of this function have left in its frame returns into the function itself.
             let is_stale = || pointer != lowest && function.contains(&bias.to_module(returns_to));
             if !(pointer.0.is_multiple_of(16) || pointer == lowest) || !self.follows_call(returns_to) || is_stale() {

@@ -4,9 +4,10 @@ use std::io;
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
+use abi::arch::{Abi, Native};
 use model::{Gap, GapKind};
-use supervise::arch::RegisterSet;
-use supervise::{Blocked, Pid, Scheduled, Supervisor, SystemCall, Tracee};
+use supervise::arch::{RegisterSet, Registers};
+use supervise::{Blocked, Memory, Pid, Scheduled, Supervisor, SystemCall, Tracee};
 use text::os_text;
 
 use super::{Host, Process, Sampler, Thread};
@@ -19,6 +20,8 @@ use crate::unwind::{End, Frame};
 const QUIET_AFTER_NS: u64 = 250_000_000;
 /// A thread that a signal has stopped gives no event, so a request is not waited for for ever.
 const ASK_AGAIN_AFTER: Duration = Duration::from_millis(20);
+/// A thread that waits for a disk stops only afterwards, and its registers are still the same then.
+const LONGEST_WAKING: Duration = Duration::from_millis(500);
 /// A thread that has been off its core for less than this has not been to sleep.
 const SHORTEST_SLEEP_NS: u64 = 50_000;
 /// About the CPU time that a stop itself takes.
@@ -36,7 +39,8 @@ impl Sampler {
         out: &mut dyn Sink,
     ) -> bool {
         let (Some(thread), now_ns) = (self.threads.get_mut(&tid), self.clock.now_ns()) else { return true };
-        if thread.asked.is_some_and(|(asked, _)| asked.elapsed() < ASK_AGAIN_AFTER) {
+        let patience = if thread.waking.is_some() { LONGEST_WAKING } else { ASK_AGAIN_AFTER };
+        if thread.asked.is_some_and(|(asked, _)| asked.elapsed() < patience) {
             return false;
         }
         let (tracee, scheduled) = (thread.tracee, thread.watch.scheduled());
@@ -45,13 +49,17 @@ impl Sampler {
         // One that has been woken counts nothing until it gets a core.
         match if is_quiet { Ok(None) } else { thread.watch.blocked().map(Some) } {
             Ok(Some(None)) => {
-                thread.asked = Some((Instant::now(), scheduled));
+                (thread.asked, thread.waking) = (Some((Instant::now(), scheduled)), None);
                 self.awaited = Some((tid, Instant::now()));
                 supervisor.interrupt_running(tracee);
             }
             // That is a wait for informer.
             Ok(Some(Some(_))) if !is_unchanged && supervisor.has_report(tracee) => {}
-            Ok(Some(Some(blocked))) if !is_unchanged => self.sample_blocked(tid, blocked, scheduled, host, out),
+            Ok(Some(Some(blocked))) if !is_unchanged => {
+                if self.sample_blocked(tid, blocked, scheduled, None, host, out).is_none() {
+                    supervisor.interrupt(tracee);
+                }
+            }
             Ok(_) => {
                 let mut stretch = thread.account.advance(now_ns, scheduled, false);
                 self.wait_on(tracee, &mut stretch.span_ns, stretch.slept_ns, host);
@@ -67,47 +75,60 @@ impl Sampler {
     /// Adds to the thread's last wait, and takes that time off the start of the span.
     pub(super) fn wait_on(&mut self, thread: Tracee, span_ns: &mut Range<u64>, wait_ns: u64, host: &mut dyn Host) {
         let memory = self.processes.get(&thread.pid).and_then(|process| process.memory.as_ref());
-        if let Some((tool, memory)) = host.tool().zip(memory).filter(|_| wait_ns > 0) {
-            tool.still_waiting(thread, span_ns.start..span_ns.start + wait_ns, wait_ns, memory);
-            span_ns.start += wait_ns;
-        }
+        prolong(thread, span_ns, wait_ns, memory, host);
     }
 
-    /// `scheduled` was read first, so the next look sees it if the thread has run since.
+    /// `scheduled` was read first, so the next look sees it if the thread has run since. `None` if there is no sample,
+    /// since the thread must be stopped for one.
     fn sample_blocked(
         &mut self,
         tid: Pid,
         blocked: Blocked,
         scheduled: Option<Scheduled>,
+        registers: Option<&Registers>,
         host: &mut dyn Host,
         out: &mut dyn Sink,
-    ) {
-        let Some(thread) = self.threads.get_mut(&tid) else { return };
-        let (tracee, now_ns) = (thread.tracee, self.clock.now_ns());
-        let mut stretch = thread.account.advance(now_ns, scheduled, false);
-        let was_blocked = thread.blocked_ns.replace(now_ns).is_some();
-        let [before, wait_ns] = stretch.waits(self.rounds.period.as_nanos() as u64, was_blocked, true);
-        thread.asked = None;
-        self.wait_on(tracee, &mut stretch.span_ns, before, host);
-        let Some((thread, Process { memory: Some(memory), code, .. })) =
-            self.threads.get_mut(&tid).zip(self.processes.get_mut(&tracee.pid)).filter(|_| self.wants_waits)
+    ) -> Option<()> {
+        let Some(thread) = self.threads.get_mut(&tid) else { return Some(()) };
+        let (tracee, now_ns, period_ns) = (thread.tracee, self.clock.now_ns(), self.rounds.period.as_nanos() as u64);
+        let Some(Process { memory: Some(memory), code, .. }) =
+            self.processes.get_mut(&tracee.pid).filter(|_| self.wants_waits)
         else {
-            return;
+            let (mut span_ns, [before, _]) = thread.begin_wait(now_ns, period_ns, scheduled);
+            self.wait_on(tracee, &mut span_ns, before, host);
+            return Some(());
         };
         let memory = &Reader::new(memory, blocked.stack, thread.read_ahead(blocked.stack.0));
         let is_restarted = blocked.call.is_some_and(|call| call.number == libc::SYS_restart_syscall);
+        let is_resumed = thread.woken.take() == Some((blocked, scheduled.map(|now| now.turns.wrapping_sub(1))));
         let is_taken_up = |(_, stack): &&(SystemCall, Stack)| {
             let is_there = stack.frames.first().is_some_and(|frame| frame.positions[0].1 == blocked.stack);
-            code.is_in_vdso(blocked.instruction) || (is_restarted && is_there)
+            code.is_in_vdso(blocked.instruction) || ((is_restarted || is_resumed) && is_there)
         };
         let (call, stack) = match thread.in_call.as_ref().filter(is_taken_up) {
             Some((call, stack)) => (Some(*call), stack.clone()),
             None => {
                 let frame = Frame::innermost_at(blocked.instruction, blocked.stack);
-                let frame = blocked.call.map_or(frame, |call| frame.with_arguments_of_call(call.arguments));
+                let mut frame = match registers {
+                    Some(registers) => Frame::innermost(registers.by_dwarf_number()),
+                    None => blocked.call.map_or(frame, |call| frame.with_arguments_of_call(call.arguments)),
+                };
+                frame.move_to(blocked.instruction, blocked.stack);
                 (blocked.call, thread.walk(frame, MOST_FRAMES, code, &mut self.files, memory, host))
             }
         };
+        let lacks_link = Native::HAS_LINK_REGISTER && stack.frames.len() == 1 && !stack.end.is_whole();
+        if thread.waking.take().is_none()
+            && lacks_link
+            && !is_resumed
+            && !is_restarted
+            && !code.is_in_vdso(blocked.instruction)
+        {
+            (thread.asked, thread.waking) = (Some((Instant::now(), scheduled)), Some(blocked));
+            return None;
+        }
+        let (mut span_ns, [before, wait_ns]) = thread.begin_wait(now_ns, period_ns, scheduled);
+        prolong(tracee, &mut span_ns, before, Some(memory.uncached()), host);
         // It may have woken, and changed its stack, during the walk.
         let has_moved = || thread.watch.scheduled() != scheduled || thread.watch.blocked().ok() != Some(Some(blocked));
         let earlier = thread.in_call.as_ref().map(|(_, stack)| stack).filter(|earlier| {
@@ -115,9 +136,14 @@ impl Sampler {
         });
         let stack = earlier.filter(|_| !stack.end.is_whole() && has_moved()).cloned().unwrap_or(stack);
         let activity = Activity::Blocked { wait_ns, call };
-        let sample = Sample { thread: tracee, span_ns: stretch.span_ns, activity, stack: &stack, memory, code };
+        let sample = Sample { thread: tracee, span_ns, activity, stack: &stack, memory, code };
         host.tool().into_iter().for_each(|tool| tool.sampled(&sample, out));
         thread.in_call = call.map(|call| (call, stack));
+        if registers.is_some() {
+            thread.woken = Some((blocked, scheduled.map(|now| now.turns)));
+            thread.account.resume(self.clock.now_ns());
+        }
+        Some(())
     }
 
     pub(super) fn sample_stopped(&mut self, tid: Pid, host: &mut dyn Host, out: &mut dyn Sink) {
@@ -126,6 +152,13 @@ impl Sampler {
         // A thread that does not answer has been killed.
         let (tracee, Ok(registers)) = (thread.tracee, thread.tracee.registers()) else { return };
         let scheduled = thread.watch.scheduled();
+        // A call that is to be made again may have taken the thread back by one instruction.
+        let is_still_there =
+            |it: &Blocked| it.stack == registers.stack() && it.instruction - registers.instruction().0 <= 4;
+        if let Some(blocked) = thread.waking.filter(is_still_there) {
+            self.sample_blocked(tid, blocked, scheduled, Some(&registers), host, out);
+            return;
+        }
         let mut stretch = thread.account.advance(self.clock.now_ns(), scheduled, true);
         let call = registers.system_call().map(|number| SystemCall { number, arguments: registers.arguments() });
         let had_no_core = when_asked.zip(scheduled).is_some_and(|(then, now)| then.turns != now.turns);
@@ -169,7 +202,22 @@ impl Sampler {
     }
 }
 
+fn prolong(thread: Tracee, span_ns: &mut Range<u64>, wait_ns: u64, memory: Option<&Memory>, host: &mut dyn Host) {
+    if let Some((tool, memory)) = host.tool().zip(memory).filter(|_| wait_ns > 0) {
+        tool.still_waiting(thread, span_ns.start..span_ns.start + wait_ns, wait_ns, memory);
+        span_ns.start += wait_ns;
+    }
+}
+
 impl Thread {
+    /// Gives the time since the last look, and the parts of it for the last wait and for this one.
+    fn begin_wait(&mut self, now_ns: u64, period_ns: u64, scheduled: Option<Scheduled>) -> (Range<u64>, [u64; 2]) {
+        let stretch = self.account.advance(now_ns, scheduled, false);
+        let waits = stretch.waits(period_ns, self.blocked_ns.replace(now_ns).is_some(), true);
+        self.asked = None;
+        (stretch.span_ns, waits)
+    }
+
     fn read_ahead(&self, stack: u64) -> usize {
         Some(self.stack_top.wrapping_sub(stack).wrapping_add(8))
             .filter(|&used| used < 1 << 24)

@@ -1,7 +1,8 @@
 //! Takes samples of every thread in the tree, and puts nothing into any.
 //!
 //! `/proc` says whether a thread runs. One that does is stopped for as long as its stack takes to unwind. One that is blocked
-//! is unwound as it sleeps, and not again until it has run.
+//! is unwound as it sleeps, and not again until it has run. But `/proc` does not tell a link register, so a thread that sleeps
+//! with its return address there is stopped once for each such sleep that a look finds.
 
 mod account;
 mod looks;
@@ -12,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use debuginfo::Store;
 use rustc_hash::FxHashMap;
-use supervise::{Event, Memory, Pid, Scheduled, Supervisor, SystemCall, Tracee, Watch};
+use supervise::{Blocked, Event, Memory, Pid, Scheduled, Supervisor, SystemCall, Tracee, Watch};
 
 use self::account::Account;
 use self::rounds::Rounds;
@@ -52,6 +53,10 @@ struct Thread {
     is_sampled: bool,
     /// When it was asked to stop, and what the kernel had counted by then.
     asked: Option<(Instant, Option<Scheduled>)>,
+    /// The sleep that it is being woken from, for its link register.
+    waking: Option<Blocked>,
+    /// The sleep that it has just been sent back to, and how many turns on a core it had had by then.
+    woken: Option<(Blocked, Option<u64>)>,
     /// Since when it is in the wait of its last sample.
     blocked_ns: Option<u64>,
     /// The last system call that it was seen in. After a stop, the kernel or the finisher may make it in another way.
@@ -102,6 +107,8 @@ impl Sampler {
             has_stopped: false,
             is_sampled: false,
             asked: None,
+            waking: None,
+            woken: None,
             blocked_ns: None,
             in_call: None,
             stack_top: 0,
@@ -163,7 +170,7 @@ impl Sampler {
         };
         if let Some(state) = self.threads.get_mut(&thread.tid) {
             // Any stop uses up the request for one.
-            (state.asked, state.has_stopped) = (None, !matches!(event, Event::Interrupted(_)));
+            (state.asked, state.waking, state.has_stopped) = (None, None, !matches!(event, Event::Interrupted(_)));
         }
         self.awaited.take_if(|(tid, _)| *tid == thread.tid);
     }

@@ -10,6 +10,7 @@
 mod rules;
 mod shared;
 mod table;
+mod undescribed;
 mod walk;
 
 pub use abi::unwind::End;

@@ -9,7 +9,7 @@ use model::{Address, ModuleAddress, ReturnAddress};
 use patch::arch::{Inspect, Native};
 use rustc_hash::FxHashMap;
 
-use super::{Code, rules};
+use super::{Code, rules, undescribed};
 
 /// The place of `Rule::UNKNOWN` among a table's rules.
 const UNKNOWN: u32 = 0;
@@ -51,12 +51,13 @@ pub(super) fn make_for(elf: &Elf, code: Range<ModuleAddress>, ends: &Ends) -> Ve
 #[derive(Default)]
 pub struct KnownEnds([OnceLock<Ends>; 2]);
 
-/// Where a stack ends, although the call-frame information does not say so.
+/// What the call-frame information does not say, which is mostly where a stack ends.
 #[derive(Default)]
 pub(super) struct Ends {
     start_up: Option<Range<ModuleAddress>>,
     /// `makecontext` makes a fiber's first function return to the first byte of one of these.
     after_fibers: Vec<ModuleAddress>,
+    undescribed: Vec<(Range<ModuleAddress>, Rule)>,
 }
 
 impl Ends {
@@ -66,7 +67,11 @@ impl Ends {
             let bytes = elf.bytes_from(symbol.address).and_then(|bytes| bytes.get(..symbol.size as usize));
             Native::addresses_taken(bytes.unwrap_or_default(), symbol.address)
         });
-        Self { start_up: start_up_code(elf, symbols()), after_fibers: after_fibers.collect() }
+        Self {
+            start_up: start_up_code(elf, symbols()),
+            after_fibers: after_fibers.collect(),
+            undescribed: undescribed::rules(elf),
+        }
     }
 }
 
@@ -181,6 +186,7 @@ impl Builder {
         restorers: impl Iterator<Item = Range<ModuleAddress>>,
     ) -> Vec<u64> {
         self.add_rows(described);
+        ends.undescribed.iter().for_each(|(range, rule)| self.fill(range, *rule));
         ends.start_up.iter().for_each(|range| self.fill(range, Rule::OUTERMOST));
         for &start in &ends.after_fibers {
             self.replace(&(ReturnAddress(start).within_call()..start), Rule::OUTERMOST);

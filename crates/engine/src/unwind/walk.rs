@@ -53,6 +53,17 @@ impl Step {
         }
     }
 
+    /// How far the frame pointer is above the stack pointer, if the code keeps one and the rule counts from the other.
+    pub fn frame_record_offset(&self) -> Option<u64> {
+        let slot = self.rule.frame_pointer_slot();
+        let has_record = self.rule.is(Base::StackPointer) && slot == self.rule.return_slot() + 8;
+        has_record.then(|| self.rule.offset().wrapping_sub(slot))
+    }
+
+    pub fn needs_link(&self) -> bool {
+        self.rule.is(Base::Leaf)
+    }
+
     pub fn is_outermost(&self) -> bool {
         self.rule.is(Base::Outermost)
     }
@@ -95,6 +106,12 @@ impl Frame {
 
     pub fn frame_pointer(&self) -> Option<TargetAddress> {
         self.0.get(Native::FRAME_POINTER).ok().map(TargetAddress)
+    }
+
+    /// Where the link register leads, if there is one and it is known.
+    pub fn link(&self) -> Option<TargetAddress> {
+        let link = self.0.get(Native::RETURN_ADDRESS).ok().filter(|_| Native::HAS_LINK_REGISTER)?;
+        Some(TargetAddress(Native::code_address(link)))
     }
 
     pub fn with_frame_pointer(mut self, address: TargetAddress) -> Self {

@@ -1,4 +1,5 @@
 mod code;
+mod frames;
 mod instruction;
 mod standard;
 
@@ -9,7 +10,7 @@ use binary::Elf;
 use model::ModuleAddress;
 use rustc_hash::FxHashSet;
 
-use super::{Architecture, Call, Convention, Left, Prologue, Rules, rust};
+use super::{Architecture, Call, Convention, FrameShape, Left, Prologue, Rules, rust};
 use crate::location::Storage;
 use crate::types::{Kind, Type};
 
@@ -55,5 +56,9 @@ impl Architecture for Aarch64 {
     fn endings(elf: &Elf, code: Range<ModuleAddress>) -> Vec<Vec<Left>> {
         let bytes = elf.bytes_from(code.start).and_then(|bytes| bytes.get(..(code.end - code.start) as usize));
         code::endings(bytes.unwrap_or_default())
+    }
+
+    fn frames(elf: &Elf, entries: &[ModuleAddress]) -> Vec<(ModuleAddress, u64, FrameShape)> {
+        frames::frames(elf, entries)
     }
 }

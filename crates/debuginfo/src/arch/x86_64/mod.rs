@@ -9,7 +9,7 @@ use binary::Elf;
 use model::ModuleAddress;
 use rustc_hash::FxHashSet;
 
-use super::{Architecture, Call, Convention, Left, Prologue, Rules, rust};
+use super::{Architecture, Call, Convention, FrameShape, Left, Prologue, Rules, rust};
 use crate::location::Storage;
 use crate::types::{Kind, Type};
 
@@ -61,5 +61,9 @@ impl Architecture for X86_64 {
     fn endings(elf: &Elf, code: Range<ModuleAddress>) -> Vec<Vec<Left>> {
         let bytes = elf.bytes_from(code.start).and_then(|bytes| bytes.get(..(code.end - code.start) as usize));
         code::endings(bytes.unwrap_or_default())
+    }
+
+    fn frames(_: &Elf, _: &[ModuleAddress]) -> Vec<(ModuleAddress, u64, FrameShape)> {
+        Vec::new()
     }
 }
