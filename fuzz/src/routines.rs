@@ -18,6 +18,7 @@ const BLOCK: Block = Block {
     region: 8,
     pid: 16,
     tid: 20,
+    system_call: 24,
     area: 64,
     frame: 16,
     tails: 0,
@@ -27,6 +28,8 @@ const BLOCK: Block = Block {
 /// Larger and slower programs are sound, but running them would waste the fuzzer's time.
 const MOST_MEMORY: usize = 16 << 20;
 const LONGEST_RUN: Nanoseconds = Nanoseconds(1_000_000);
+/// The verifier notes the words that a routine reads in the bits of one word.
+const LONGEST_CONTEXT: [u64; 64] = [5; 64];
 
 pub fn script(input: &[u8]) {
     let mut sources = vec![Source { name: "fuzz.bt".into(), text: text::decode(input), first_line: 1 }];
@@ -71,7 +74,7 @@ fn run(program: &Program, outputs: Outputs) -> Result<(), Diagnostic> {
     layout.initialise(&program.maps, region);
     for routine in routines.filter(|&routine| verified.worst_time(routine) <= LONGEST_RUN) {
         let interpreter = Interpreter::new(program, layout, region, area, &mut mock);
-        interpreter.run(routine, 0, &[5; 21], verified.worst_time(routine)).expect("verified code is safe");
+        interpreter.run(routine, 0, &LONGEST_CONTEXT, verified.worst_time(routine)).expect("verified code is safe");
     }
     let outputs = Arc::new(outputs);
     for style in [Style::Json, Style::Text] {

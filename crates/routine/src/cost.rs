@@ -4,6 +4,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use crate::Helper;
+use crate::arch::{Backend, Native};
 use crate::instruction::{Atomic, Instruction, Operation};
 use crate::maps::{ATTEMPTS, Home, Map, PRIVATE_RANGES, Shape};
 use crate::watch::LARGEST_VALUE;
@@ -75,6 +76,7 @@ pub(crate) fn helper(helper: Helper, map: Option<&Map>, bytes: u64) -> u64 {
         Helper::Copy | Helper::Zero | Helper::Fill | Helper::Differ | Helper::Terminate => BRANCH + words,
         Helper::CompareStrings | Helper::Move => BRANCH + 2 * bytes,
         Helper::Output | Helper::PerfOutput | Helper::Reserve => 3 * LOCKED + 2 * words,
+        Helper::Cpu if Native::ASKS_KERNEL_FOR_PROCESSOR => SYSTEM_CALL,
         Helper::Clock | Helper::Cpu => 30,
         Helper::UidGid => 2 * SYSTEM_CALL,
         Helper::Parent | Helper::ThreadPointer => SYSTEM_CALL,

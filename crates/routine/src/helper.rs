@@ -8,6 +8,9 @@ pub(crate) const EFAULT: i32 = -14;
 pub(crate) const EEXIST: i32 = -17;
 pub(crate) const EINVAL: i32 = -22;
 
+/// What `Cpu` gives if it needs a system call and the thread may make none. No result is larger.
+pub const UNKNOWN_PROCESSOR: u32 = 4095;
+
 /// `BPF_NOEXIST` and `BPF_EXIST`.
 pub(crate) const ONLY_NEW: i32 = 1;
 pub(crate) const ONLY_OLD: i32 = 2;

@@ -25,6 +25,9 @@ pub struct Block {
     /// 32 bits each.
     pub pid: usize,
     pub tid: usize,
+    /// A word that holds the address of the runtime's code for a system call, where the bare instruction would not keep
+    /// the program's state.
+    pub system_call: usize,
     pub area: usize,
     /// Not an offset: how far the stack pointer at a site's entry in the library is below the program's.
     pub frame: usize,
@@ -75,6 +78,8 @@ impl Calls {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Step {
     Run(Vec<Run>),
+    /// At the start of a function. The routines see its return address without any signature.
+    Enter(Vec<Run>),
     /// At a `ret`. The routines see the registers as they will be in the caller.
     Return(Vec<Run>),
     /// At a system call. If `awaited`, the instruction after it has a `LeaveCall`.
@@ -106,7 +111,9 @@ pub enum Step {
 impl Step {
     pub(crate) fn routines(&self) -> Vec<usize> {
         match self {
-            Self::Run(runs) | Self::Return(runs) | Self::Accessed(runs) => runs.iter().map(|run| run.routine).collect(),
+            Self::Run(runs) | Self::Enter(runs) | Self::Return(runs) | Self::Accessed(runs) => {
+                runs.iter().map(|run| run.routine).collect()
+            }
             Self::EnterCall { calls, .. } | Self::LeaveCall(calls) => {
                 calls.by_number.values().flatten().chain(&calls.every).map(|run| run.routine).collect()
             }
@@ -120,6 +127,9 @@ pub struct Library {
     pub code: Vec<u8>,
     /// The offset of each site's code.
     pub entries: Vec<u32>,
+    /// For each site whose whole work is to add 1 to a word of the thread's block: that word's offset. A stub may do that
+    /// itself, and not call the site's code.
+    pub counters: Vec<Option<u32>>,
     /// The entries whose sites must be listed in the region.
     pub(crate) listing: Vec<u32>,
     /// The size of each entry for a listed site.

@@ -1,18 +1,30 @@
 //! The contract of an instruction set. A port is one folder beside this file, with a [`Backend`] and a [`Lifter`]. The names of its
 //! registers and system calls are `abi`'s.
 
+#[cfg(target_arch = "aarch64")]
+mod aarch64;
+mod callees;
+mod counter;
+mod lanes;
+mod needs;
+mod objections;
 #[cfg(target_arch = "x86_64")]
 mod x86_64;
 
 use crate::library::{Block, Library, Site};
-use crate::meaning::{Cell, Code, Decoded, Writer};
+use crate::meaning::{Cell, Code, Decoded, Term, Writer};
 use crate::place::Location;
 use crate::verifier::Verified;
 
+#[cfg(target_arch = "aarch64")]
+pub type Native = aarch64::Aarch64;
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
 
 pub trait Backend {
+    /// Whether a thread needs a system call to learn which processor it is on.
+    const ASKS_KERNEL_FOR_PROCESSOR: bool;
+
     /// Position-independent code for these sites, with every routine and helper that they need.
     fn library(verified: &Verified, block: Block, sites: &[Site]) -> Result<Library, String>;
     /// One operand as the assembler wrote it. `symbol` gives the address of a name.
@@ -41,6 +53,10 @@ pub trait Lifter {
     const RESULT: Cell;
     /// One more cell that any call may change.
     const SCRATCH: Cell;
+    /// Where a call puts its return address, unless that is the stack.
+    const LINK: Option<Cell> = None;
+    /// Those that a function keeps for its caller, if it saves them with stores like any other.
+    const KEPT: &[Cell] = &[];
     /// `struct pt_regs` and the macros that read it, in C.
     const HEADER: &str;
 
@@ -49,4 +65,14 @@ pub trait Lifter {
     fn spelling(code: Code, at: u64) -> String;
     /// What a return does besides leaving.
     fn leave(writer: &Writer);
+
+    /// Writes what a function does that this processor's compilers call by themselves, and gives its result.
+    fn support<'a>(_name: &str, _writer: &'a Writer) -> Option<Term<'a>> {
+        None
+    }
+
+    /// Whether the symbol only says where code or data starts.
+    fn is_mapping_symbol(_name: &str) -> bool {
+        false
+    }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use abi::arch::{ContextWord, Word};
 use rustc_hash::FxHashMap;
 
 use super::{Geometry, Home, Map, Memory, Shape, Table};
@@ -68,7 +69,7 @@ pub struct Area {
     pub name: [u8; 16],
     pub(crate) own_tid: u64,
     pub(crate) cookie: u64,
-    pub(crate) context: [u64; 21],
+    pub(crate) context: [u64; Word::COUNT],
     /// A tracepoint's context.
     pub(crate) event: [u64; 8],
     pub(crate) vectors: [u64; 6],
@@ -79,6 +80,8 @@ pub struct Area {
     pub(crate) call_count: u64,
     /// The numbers of the system calls that are open.
     pub(crate) calls: [u64; PENDING_CALLS],
+    /// The first argument and the address of each, where no register has them after the call.
+    pub(crate) call_details: [[u64; 2]; PENDING_CALLS],
     /// The stack pointer at the last tail jump that may lead to a function with a return probe.
     pub(crate) tail_mark: u64,
     /// How many tail calls await their returns. informer only reads it.

@@ -11,6 +11,7 @@ use object::{SectionKind, SymbolKind, elf};
 use super::imports;
 use crate::MapId;
 use crate::arch::{Lifter, Native};
+use crate::instruction::Size;
 use crate::maps::{Home, Map};
 use crate::meaning::{Address, Base, Code, Relocation, Step};
 use crate::object::data::{self, Data};
@@ -54,11 +55,21 @@ impl Table {
     }
 }
 
+/// How an entry of a jump table becomes a distance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) struct Reading {
+    pub size: Size,
+    pub signed: bool,
+    pub shift: u8,
+}
+
 pub(super) struct Image<'a> {
     elf: &'a Elf<'a>,
     pub data: Data,
     /// Those that no routine may change, by their indices.
     pub constants: BTreeMap<usize, Section<'a>>,
+    /// The map of those that hold no pointers. It has at least a word.
+    plain_constants: MapId,
 }
 
 /// Variables that start out as pointers count as constants, since no one address would suit every process.
@@ -85,7 +96,8 @@ pub(super) fn import_number(symbol: usize) -> u64 {
 
 impl<'a> Image<'a> {
     pub fn new(elf: &'a Elf<'a>, data: Data, object: &mut Object) -> Loaded<Self> {
-        let mut image = Self { elf, data, constants: BTreeMap::new() };
+        let mut image =
+            Self { elf, data, constants: BTreeMap::new(), plain_constants: MapId(object.program.maps.len()) };
         if elf
             .sections()
             .filter(is_constant)
@@ -119,7 +131,8 @@ impl<'a> Image<'a> {
                 );
             }
         }
-        for symbol in elf.symbols().filter(|symbol| !matches!(symbol.kind(), SymbolKind::Section | SymbolKind::File)) {
+        let symbols = elf.symbols().filter(|symbol| !matches!(symbol.kind(), SymbolKind::Section | SymbolKind::File));
+        for symbol in symbols.filter(|symbol| !symbol.name().is_ok_and(Native::is_mapping_symbol)) {
             if let Some(section) = symbol.section_index().and_then(|index| image.constants.get_mut(&index.0)) {
                 let size = symbol.size().min(MAX_SIZE) as i64;
                 section.symbols.insert(symbol.address().min(MAX_SIZE) as i64, (symbol.name().map_err(damaged)?, size));
@@ -199,7 +212,7 @@ impl<'a> Image<'a> {
 
     /// Makes one map of the sections that hold pointers, and one of the others.
     fn lay_out(&mut self, object: &mut Object) -> Loaded<()> {
-        let first = object.program.maps.len();
+        let first = self.plain_constants.0;
         let mut maps = [("constants", Home::Shared), ("variables that start out with a pointer", Home::Thread)]
             .map(|(name, home)| Map { read_only: true, ..Map::cell(name, home, 8) });
         for section in self.constants.values_mut() {
@@ -254,7 +267,12 @@ impl<'a> Image<'a> {
 
     /// The array that holds the address, and the offset there.
     pub fn in_map(&self, address: Address) -> Option<(MapId, i32)> {
-        let Base::Section(index) = address.base else { return None };
+        let index = match address.base {
+            Base::Section(index) => index,
+            // The verifier guards the stack, so any constant will do.
+            Base::Import(symbol) if self.import(symbol) == imports::CANARY => return Some((self.plain_constants, 0)),
+            _ => return None,
+        };
         let variables = || self.data.sections.get(&object::SectionIndex(index)).map(|&map| (map.0, 0));
         let (map, start) = self.constants.get(&index).map(|section| section.home).or_else(variables)?;
         Some((MapId(map), address.offset.checked_add(start as i64)?.try_into().ok()?))
@@ -312,18 +330,22 @@ impl<'a> Image<'a> {
     }
 
     /// Where the entries of a jump table lead, if each holds its target's distance from `origin`.
-    pub fn relative_targets(&self, table: Table, origin: Address) -> Vec<Address> {
+    pub fn relative_targets(&self, table: Table, reading: Reading, origin: Address) -> Vec<Address> {
         let target = |at: i64| {
             let section = self.section(table.start)?;
             match section.distances.get(&at) {
                 Some(target) if origin.base == table.start.base => Some(target.plus(origin.offset.wrapping_sub(at))),
                 Some(_) => None,
-                None => Some(origin.plus(i32::from_le_bytes(*section.bytes.get(at as usize..)?.first_chunk()?).into())),
+                None => {
+                    let bytes = section.bytes.get(at as usize..)?.get(..reading.size.bytes() as usize)?;
+                    let entry = bytes.iter().rev().fold(0, |entry, &byte| entry << 8 | u64::from(byte));
+                    Some(origin.plus((reading.size.extend(entry, reading.signed) << reading.shift) as i64))
+                }
             }
         };
         // That of a case which cannot occur may be the very end of the code.
         let is_code = |target: &Address| self.code(*target).or(self.code(target.plus(-1))).is_some();
-        table.offsets().step_by(4).map_while(|at| target(at).filter(is_code)).collect()
+        table.offsets().step_by(reading.size.bytes() as usize).map_while(|at| target(at).filter(is_code)).collect()
     }
 }
 

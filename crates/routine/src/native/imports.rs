@@ -41,6 +41,9 @@ const HELPERS: [(&str, Helper); 29] = [
     ("perf_event_output", Helper::PerfOutput),
 ];
 
+/// Where code that is compiled with a stack protector may find its canary.
+pub(super) const CANARY: &str = "__stack_chk_guard";
+
 /// Whether it is how a failed check ends a program, in C or in Rust's `core`.
 fn is_failure(name: &str) -> bool {
     let is_core = name.contains("4core") && (name.contains("panic") || name.contains("_fail"));
@@ -71,7 +74,8 @@ pub(super) fn meaning(name: &str, at: Address) -> Option<Meaning> {
         ("memcmp" | "bcmp" | "strcmp" | "strncmp" | "strlen" | "strnlen", _) => {
             return Some(scan(name, at, writer, arguments));
         }
-        _ => return is_failure(name).then(|| writer.finish(Sequel::Abandon)),
+        _ if is_failure(name) => return Some(writer.finish(Sequel::Abandon)),
+        _ => Native::support(name, writer)?,
     };
     writer.set(Native::RESULT, result);
     Native::leave(writer);

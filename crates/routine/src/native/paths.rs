@@ -108,6 +108,7 @@ pub(super) fn follow(entry: Address, image: &Image) -> Followed<Paths> {
     let (mut explorer, mut facts) =
         (Explorer { image, paths, calls, call_numbers, numbers, meanings, stale }, Facts::default());
     facts.set(Native::STACK_POINTER, Some(Shape::Address(Address { base: Base::Frame, offset: -RETURN_ADDRESS })));
+    facts.enter(0);
     explorer.reach(entry, 0, entry, &facts)?;
     while let Some(number) = explorer.stale.pop_first() {
         explorer.paths.instructions[number].exit = explorer.run(number)?;
@@ -198,7 +199,7 @@ impl Explorer<'_> {
                 Step::Atomic { wide, address, .. } => Some((crate::instruction::Size::of_width(wide), address)),
                 _ => None,
             };
-            if let Some((size, address)) = written
+            if let Some((size, address)) = written.filter(|_| Native::LINK.is_none())
                 && let Some(at) = shapes[address].as_ref().and_then(Shape::in_frame)
                 && self
                     .chain(call)
@@ -223,8 +224,11 @@ impl Explorer<'_> {
                 let mut cases = Vec::new();
                 for target in self.targets(site, is_own, shapes[value].as_ref())? {
                     let callee = Call { entry: target, stack: stack + RETURN_ADDRESS, caller: Some((call, next)) };
-                    let call =
-                        if let Sequel::Call(_) = meaning.sequel { self.enter(site, call, callee)? } else { call };
+                    let mut call = call;
+                    if let Sequel::Call(_) = meaning.sequel {
+                        call = self.enter(site, call, callee)?;
+                        facts.enter(call);
+                    }
                     cases.push((target, self.reach(site, call, target, &facts)?));
                 }
                 if let Some(Shape::Address(_)) = shapes[value] {
@@ -233,11 +237,11 @@ impl Explorer<'_> {
                     Exit::Switch(value, cases)
                 }
             }
-            Sequel::Return if stack != self.calls[call].stack => {
+            Sequel::Return if stack != self.calls[call].stack || !facts.has_way_back(call) => {
                 return refuse(
                     site,
                     "this returns to an address that the routine has chosen",
-                    "leave the stack pointer as the function found it",
+                    "leave the stack pointer and the return address as the function found them",
                 );
             }
             Sequel::Return => match self.calls[call].caller {

@@ -3,7 +3,8 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::image::{Image, Table};
+use super::image::{Image, Reading, Table};
+use crate::arch::{Lifter, Native};
 use crate::instruction::{Operation, Size};
 use crate::meaning::{Address, Base, Cell, Step};
 
@@ -15,10 +16,12 @@ pub(super) enum Shape {
     Number(u64),
     Address(Address),
     Within(Table),
-    /// Four bytes of a table, which may be the distance to some code.
-    Entry(Table, BTreeSet<Lookup>),
+    /// Up to four bytes of a table, which may be the distance to some code.
+    Entry(Table, Reading, BTreeSet<Lookup>),
     /// One of these pieces of code, as long as the lookups stay in their tables.
     Choice(BTreeSet<Address>, BTreeMap<Lookup, Table>),
+    /// The return address of the call with this number.
+    WayBack(usize),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -27,6 +30,8 @@ enum Holder {
     /// A word of the stack.
     Slot(i64),
     Saved(i64),
+    /// This cell of `Lifter::KEPT` still has the caller's value. Its shape says nothing.
+    Inherited(Cell),
 }
 
 /// What is known between two instructions.
@@ -64,8 +69,10 @@ impl Shape {
     fn join(&self, other: &Self, image: &Image) -> Option<Self> {
         match (self, other, self.as_choice(image).zip(other.as_choice(image))) {
             _ if self == other => Some(self.clone()),
-            (Self::Entry(table, mine), Self::Entry(same, theirs), _) if table == same => {
-                Some(Self::Entry(*table, mine | theirs))
+            (Self::Entry(table, reading, mine), Self::Entry(same, alike, theirs), _)
+                if (table, reading) == (same, alike) =>
+            {
+                Some(Self::Entry(*table, *reading, mine | theirs))
             }
             (.., Some((mine, theirs))) => {
                 Some(Self::Choice(&mine.0 | &theirs.0, mine.1.into_iter().chain(theirs.1).collect()))
@@ -77,11 +84,11 @@ impl Shape {
     fn sum(left: Option<&Self>, right: Option<&Self>, image: &Image) -> Option<Self> {
         match (left?, right) {
             (Self::Address(address), Some(&Self::Number(by))) => Some(Self::Address(address.plus(by as i64))),
-            (&Self::Address(origin), Some(Self::Entry(table, lookups)))
-                if !image.relative_targets(*table, origin).is_empty() =>
+            (&Self::Address(origin), Some(Self::Entry(table, reading, lookups)))
+                if !image.relative_targets(*table, *reading, origin).is_empty() =>
             {
-                let targets = image.relative_targets(*table, origin);
-                let table = Table { size: 4 * targets.len() as i64, ..*table };
+                let targets = image.relative_targets(*table, *reading, origin);
+                let table = Table { size: i64::from(reading.size.bytes()) * targets.len() as i64, ..*table };
                 Some(Self::Choice(targets.into_iter().collect(), lookups.iter().map(|&it| (it, table)).collect()))
             }
             (start, _) => start.table(image).map(Self::Within),
@@ -102,8 +109,18 @@ impl Shape {
             (_, Some(&Self::Number(a)), Some(&Self::Number(b)), _) => Some(Self::Number(operation.apply(wide, a, b))),
             _ if !wide => None,
             (Truncate(Size::Double) | MoveSigned(Size::Double), ..)
-            | (Truncate(Size::Word) | MoveSigned(Size::Word), Some(Self::Entry(..)), ..)
             | (ShiftLeft | ShiftRight | Add, _, Some(Self::Number(0)), _) => left.cloned(),
+            (_, Some(Self::Entry(table, reading, lookups)), ..) if operation != Add => {
+                let reading = match (operation, right) {
+                    (MoveSigned(size), _) if size == reading.size => Reading { signed: true, ..*reading },
+                    (Truncate(size) | MoveSigned(size), _) if size >= reading.size => *reading,
+                    (ShiftLeft, Some(&Self::Number(by @ ..=4))) if reading.shift == 0 => {
+                        Reading { shift: by as u8, ..*reading }
+                    }
+                    _ => return None,
+                };
+                Some(Self::Entry(*table, reading, lookups.clone()))
+            }
             (Add, ..) => Self::sum(left, right, image).or_else(|| Self::sum(right, left, image)),
             (Subtract, _, Some(Self::Number(by)), _) => Self::sum(left, Some(&Self::Number(by.wrapping_neg())), image),
             (And, _, Some(&Self::Number(mask)), Some(at)) if (-FRAME_ALIGNMENT..0).contains(&(mask as i64)) => {
@@ -128,7 +145,19 @@ impl Facts {
 
     pub fn set(&mut self, cell: Cell, shape: Option<Shape>) {
         self.0.remove(&Holder::Cell(cell));
+        self.0.remove(&Holder::Inherited(cell));
         self.0.extend(shape.map(|shape| (Holder::Cell(cell), shape)));
+    }
+
+    /// The call with this number begins.
+    pub fn enter(&mut self, call: usize) {
+        Native::LINK.into_iter().for_each(|link| self.set(link, Some(Shape::WayBack(call))));
+        self.0.extend(Native::KEPT.iter().map(|&cell| (Holder::Inherited(cell), Shape::WayBack(call))));
+    }
+
+    /// Whether a return from this call would go where it should.
+    pub fn has_way_back(&self, call: usize) -> bool {
+        Native::LINK.is_none_or(|link| self.cell(link) == Some(&Shape::WayBack(call)))
     }
 
     /// Keeps what also holds in `other`, and says whether that has changed anything.
@@ -158,7 +187,11 @@ impl Facts {
             };
             match *step {
                 Step::Set(cell, value) => self.set(cell, of(value).cloned()),
-                Step::Store { size, address, value, is_saved } => self.store(size, of(address), of(value), is_saved),
+                Step::Store { size, address, value, is_saved } => {
+                    let is_callers = matches!(of(value), Some(Shape::WayBack(_)))
+                        || matches!(steps[value], Step::Get(cell) if self.0.contains_key(&Holder::Inherited(cell)));
+                    self.store(size, of(address), of(value), is_saved || is_callers)
+                }
                 Step::Atomic { address, .. } => self.store(Size::Double, of(address), None, false),
                 Step::Call(..) => self.store(Size::Double, None, None, false),
                 _ => {}
@@ -179,8 +212,11 @@ impl Facts {
                 let targets: BTreeSet<_> = pointers.filter(|&target| is_callable(target, image)).collect();
                 (!targets.is_empty()).then(|| Shape::Choice(targets, [(lookup, table)].into()))
             }
-            (Size::Word, ..) => address.table(image).map(|table| Shape::Entry(table, [lookup].into())),
-            _ => None,
+            (Size::Double, ..) => None,
+            _ => {
+                let reading = Reading { size, signed: size == Size::Word, shift: 0 };
+                address.table(image).map(|table| Shape::Entry(table, reading, [lookup].into()))
+            }
         }
     }
 
@@ -205,6 +241,10 @@ impl Facts {
 
     /// A function has returned, and the stack below this place is no longer its own.
     pub fn release(&mut self, stack: i64) {
-        self.0.retain(|holder, _| !matches!(*holder, Holder::Slot(at) | Holder::Saved(at) if at < stack));
+        self.0.retain(|holder, _| match *holder {
+            Holder::Cell(_) => true,
+            Holder::Slot(at) | Holder::Saved(at) => at >= stack,
+            Holder::Inherited(_) => false,
+        });
     }
 }

@@ -173,6 +173,11 @@ impl Values {
                 let zero = self.constant(0);
                 return self.test(Condition::Equal, true, left, zero);
             }
+            (Subtract, _, None) => {
+                if let Some((remainder, divisor)) = self.rounded_down(wide, left, right) {
+                    return self.compute(remainder, wide, left, divisor);
+                }
+            }
             (Subtract, _, Some(by)) => {
                 let negated = self.constant(by.wrapping_neg());
                 return self.compute(Add, wide, left, negated);
@@ -196,6 +201,21 @@ impl Values {
             _ => size.bits(),
         };
         self.computed(operation, wide, [left, right], bits)
+    }
+
+    /// If `product` is `dividend / divisor * divisor`: the operation that gives what is left over, and the divisor. A
+    /// processor that has no remainder computes it so.
+    fn rounded_down(&self, wide: bool, dividend: Id, product: Id) -> Option<(Operation, Id)> {
+        use Operation::*;
+        let Value::Compute(Multiply, width, [one, other]) = self.graph[product] else { return None };
+        [(one, other), (other, one)].into_iter().find_map(|(quotient, divisor)| match self.graph[quotient] {
+            Value::Compute(division @ (Divide | SignedDivide), same, operands)
+                if (width, same, operands) == (wide, wide, [dividend, divisor]) =>
+            {
+                Some((if division == Divide { Remainder } else { SignedRemainder }, divisor))
+            }
+            _ => None,
+        })
     }
 
     fn computed(&mut self, operation: Operation, wide: bool, operands: [Id; 2], bits: u32) -> Id {

@@ -7,7 +7,7 @@ use super::access::{Access, Touched};
 use super::range::Range;
 use super::state::{Object, State, Value};
 use super::walk::{Verdict, Walk};
-use crate::helper::Argument;
+use crate::helper::{Argument, UNKNOWN_PROCESSOR};
 use crate::instruction::Register;
 use crate::maps::{MAX_RECORD, Map, Shape};
 use crate::{Context, FunctionId, Helper, MapId, cost};
@@ -214,7 +214,7 @@ impl Walk<'_> {
                 ..,
             ) => between(LAST_ERROR, 0),
             (Helper::Random | Helper::Cookie, ..) => between(0, u32::MAX.into()),
-            (Helper::Cpu, ..) => between(0, 4095),
+            (Helper::Cpu, ..) => between(0, UNKNOWN_PROCESSOR.into()),
             (Helper::Move, ..) => between(0, 0),
             (Helper::Copy | Helper::Zero | Helper::Fill | Helper::Terminate, ..) => Value::Unset,
             _ => Value::ANY,

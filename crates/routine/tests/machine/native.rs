@@ -13,6 +13,7 @@ const BLOCK: Block = Block {
     region: 8,
     pid: 16,
     tid: 20,
+    system_call: 24,
     area: 64,
     frame: 16,
     tails: 0,

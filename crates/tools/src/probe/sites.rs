@@ -79,7 +79,10 @@ pub(super) fn choose(module: &ModuleFile, analysis: &Analysis, points: &[(usize,
     let shared = if points.iter().any(|point| point.2) { entered_midway(analysis) } else { BTreeSet::new() };
     for ((on_return, address, trigger), (runs, points)) in gathered {
         match analysis.function_at(address).filter(|_| on_return).map(|place| (place, &analysis.functions[place])) {
-            None => sites.wanted.push(Wanted { address, trigger, step: Step::Run(runs), points }),
+            None => {
+                let step = if trigger == Trigger::Entry { Step::Enter(runs) } else { Step::Run(runs) };
+                sites.wanted.push(Wanted { address, trigger, step, points });
+            }
             Some((place, function))
                 if function.tail_jumps.is_empty() && function.continues_in.is_empty() && !shared.contains(&place) =>
             {

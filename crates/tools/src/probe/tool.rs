@@ -143,6 +143,7 @@ fn block(prepared: &Prepared) -> Block {
         region: offset_of!(layout::Block, region),
         pid: offset_of!(layout::Block, pid),
         tid: offset_of!(layout::Block, tid),
+        system_call: offset_of!(layout::Block, system_call_entry),
         area: layout::TOOL_AREA,
         frame: layout::LIBRARY_FRAME,
         tails: if defers { MANY_TAILS } else { usize::from(may_defer) * FEW_TAILS },

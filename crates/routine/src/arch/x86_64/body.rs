@@ -101,10 +101,10 @@ pub(super) fn keeping(
     registers.iter().rev().try_for_each(|&register| a.pop(register))
 }
 
-impl<'a> Linker<'a> {
-    /// The site has stored the registers that the routine reads.
+impl Linker<'_> {
+    /// The site has stored the registers that the routine reads. Changes only rax and rcx.
     pub(super) fn entry(&mut self, a: &mut CodeAssembler, routine: usize) -> Emitted {
-        let (function, _) = self.code_of(routine);
+        let (function, _) = self.verified.code_of(routine);
         keeping(a, &CHANGED, |a| {
             self.link(a)?;
             self.prepare(a, routine, true, true)?;
@@ -113,18 +113,13 @@ impl<'a> Linker<'a> {
         a.ret()
     }
 
-    fn code_of(&self, routine: usize) -> (FunctionId, &'a [Instruction]) {
-        let program = self.verified.program();
-        (program.routines[routine].function, &program.functions[program.routines[routine].function.0].code)
-    }
-
     fn in_place(&self, code: &[Instruction]) -> Option<BTreeSet<usize>> {
         simple_registers(code).filter(|_| !self.verified.program().maps.iter().any(Map::is_linked))
     }
 
     /// Writes a short routine in place, saving only the registers that it uses, and calls a longer one.
     pub(super) fn run(&mut self, a: &mut CodeAssembler, routine: usize) -> Emitted {
-        let (id, code) = self.code_of(routine);
+        let (id, code) = self.verified.code_of(routine);
         let Some(used) = self.in_place(code) else {
             let entry = self.label(a, Callee::Routine(routine));
             return a.call(entry);
@@ -138,7 +133,7 @@ impl<'a> Linker<'a> {
 
     /// Whether `run` leaves the flags alone, as it does for a plain counter.
     pub(super) fn keeps_flags(&self, routine: usize) -> bool {
-        let (_, code) = self.code_of(routine);
+        let (_, code) = self.verified.code_of(routine);
         self.in_place(code).is_some()
             && code.iter().all(|instruction| match instruction {
                 Instruction::Compute { operation, wide, .. } => {
@@ -153,12 +148,10 @@ impl<'a> Linker<'a> {
         let mut place = offset_of!(Area, context);
         if context != Context::Registers {
             place = offset_of!(Area, event);
-            for (index, word) in context.words().iter().enumerate() {
-                if let Some(word) = word.filter(|_| self.verified.routines[routine].context >> index & 1 != 0) {
-                    asm! { a;
-                        mov(rax, block.area_word(offset_of!(Area, context) + word.offset() as usize));
-                        mov(block.area_word(place + 8 * index), rax);
-                    }
+            for (index, word) in self.verified.words_read(routine) {
+                asm! { a;
+                    mov(rax, block.area_word(offset_of!(Area, context) + word.offset() as usize));
+                    mov(block.area_word(place + 8 * index), rax);
                 }
             }
         }

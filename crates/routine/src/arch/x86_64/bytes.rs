@@ -83,6 +83,7 @@ impl Linker<'_> {
         Ok(())
     }
 
+    /// Reads r10 bytes at rcx, and sets the sign flag if it cannot.
     pub(super) fn peek(&mut self, a: &mut CodeAssembler) -> Emitted {
         let read = self.general(a, Helper::Read);
         keeping(a, &[rax, rdi, rsi, rdx, r8, r9], |a| {

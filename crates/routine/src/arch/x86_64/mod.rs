@@ -20,22 +20,24 @@ mod unwind;
 mod usdt;
 mod watch;
 
-use std::collections::BTreeMap;
 use std::mem::offset_of;
 
 use iced_x86::code_asm::*;
 
 use super::Backend;
+use super::callees::{Callee, Callees};
 use crate::library::{Block, Library, Site};
 use crate::maps::{Area, Home};
 use crate::place::Location;
-use crate::{Helper, MapId, Verified};
+use crate::{Helper, Verified};
 
 type Emitted<T = ()> = Result<T, IcedError>;
 
 pub struct X86_64;
 
 impl Backend for X86_64 {
+    const ASKS_KERNEL_FOR_PROCESSOR: bool = false;
+
     fn library(verified: &Verified, block: Block, sites: &[Site]) -> Result<Library, String> {
         site::library(verified, block, sites).map_err(|error| error.to_string())
     }
@@ -92,47 +94,21 @@ impl Labels for CodeAssembler {
     }
 }
 
-/// Code that others call. Like a helper it takes rdi, rsi, rdx, r9 and r8, gives rax, and may change rcx, r10 and r11.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-enum Callee {
-    Function(usize),
-    /// Runs a routine, and changes only rax and rcx.
-    Routine(usize),
-    Helper(Helper, Option<MapId>),
-    /// Reads as much of the target as it can.
-    Fetch {
-        is_text: bool,
-    },
-    /// Reads r10 bytes at rcx into the area's `fetched`, and sets the sign flag if it cannot. Keeps eBPF's registers.
-    Peek,
-    /// Fills in the thread's tables of pointers.
-    Link,
-    /// Notes a hit of this watchpoint, by an access from rax to rcx that may be masked. Changes no register.
-    Hit(usize, bool),
-    /// Looks at a hit that is still pending at a later access.
-    Abandoned,
-    /// Finds or adds a key.
-    Insert(MapId),
-}
-
-/// Assembles the callees that are asked for, each once.
+/// Assembles the callees that are asked for. Like a helper, a callee takes rdi, rsi, rdx, r9 and r8, gives rax, and may
+/// change rcx, r10 and r11.
 struct Linker<'a> {
     verified: &'a Verified,
     block: Block,
-    labels: BTreeMap<Callee, CodeLabel>,
-    unwritten: Vec<Callee>,
+    callees: Callees<CodeLabel>,
 }
 
 impl<'a> Linker<'a> {
     fn new(verified: &'a Verified, block: Block) -> Self {
-        Self { verified, block, labels: BTreeMap::new(), unwritten: Vec::new() }
+        Self { verified, block, callees: Callees::new() }
     }
 
     fn label(&mut self, a: &mut CodeAssembler, callee: Callee) -> CodeLabel {
-        *self.labels.entry(callee).or_insert_with(|| {
-            self.unwritten.push(callee);
-            a.create_label()
-        })
+        self.callees.label(callee, || a.create_label())
     }
 
     fn general(&mut self, a: &mut CodeAssembler, helper: Helper) -> CodeLabel {
@@ -140,8 +116,8 @@ impl<'a> Linker<'a> {
     }
 
     fn finish(&mut self, a: &mut CodeAssembler) -> Emitted {
-        while let Some(callee) = self.unwritten.pop() {
-            a.bind(self.labels[&callee])?;
+        while let Some((callee, label)) = self.callees.next_unwritten() {
+            a.bind(label)?;
             match callee {
                 Callee::Function(function) => self.function(a, function)?,
                 Callee::Helper(helper, map) => self.helper(a, helper, map)?,

@@ -11,9 +11,10 @@ use rustc_hash::FxHashMap;
 
 use super::tails::{self, Tails};
 use super::{Block, Callee, Emitted, Labels, Linker, watch};
+use crate::Verified;
+use crate::arch::counter::counter;
 use crate::library::{Calls, Library, Position, Run, Site, Step};
 use crate::maps::{Area, LISTED_SITES, PENDING_CALLS, Region};
-use crate::{Helper, Verified};
 
 /// Does not return to where it was made.
 const RT_SIGRETURN: u32 = abi::system_call::SIGRETURN as u32;
@@ -28,7 +29,7 @@ pub(super) fn library(verified: &Verified, block: Block, sites: &[Site]) -> Emit
     let (mut written, mut starts) = (FxHashMap::default(), Vec::new());
     for site in sites {
         let start = a.instructions().len();
-        let known = *written.entry(linker.essence(site)).or_insert(start);
+        let known = *written.entry(verified.essence(site)).or_insert(start);
         if known == start {
             linker.site(a, site, tails)?;
         }
@@ -38,9 +39,11 @@ pub(super) fn library(verified: &Verified, block: Block, sites: &[Site]) -> Emit
     linker.finish(a)?;
     let result = a.assemble_options(0, BlockEncoderOptions::RETURN_NEW_INSTRUCTION_OFFSETS)?.inner;
     let entries = starts.into_iter().map(|start| result.new_instruction_offsets[start]).collect();
-    let mut library = Library { code: result.code_buffer, entries, listing: Vec::new(), listed_entry: LISTED_ENTRY };
+    let counters = sites.iter().map(|site| counter(verified, &block, &site.step)).collect();
+    let mut library =
+        Library { code: result.code_buffer, entries, counters, listing: Vec::new(), listed_entry: LISTED_ENTRY };
     for (index, site) in sites.iter().enumerate() {
-        if matches!(site.step, Step::EnterCall { .. }) && linker.words(&site.step) & Word::Ip.bit() != 0 {
+        if matches!(site.step, Step::EnterCall { .. }) && verified.needs_address(&site.step) {
             add_listing(&mut library, index);
         } else if let (&Step::Access { function, .. }, Position::Known { address, .. }) = (&site.step, site.position) {
             watch::add_entry(&mut library, index, address, function);
@@ -59,40 +62,6 @@ fn add_listing(library: &mut Library, site: usize) {
 }
 
 impl Linker<'_> {
-    /// The words of `pt_regs` that a step's routines may read.
-    fn words(&self, step: &Step) -> u64 {
-        if *step == Step::Resume(None) {
-            return u64::MAX;
-        }
-        let of_routine = |routine: usize| {
-            let words = self.verified.program().routines[routine].context.words().iter().enumerate();
-            words
-                .filter(move |(index, _)| self.verified.routines[routine].context >> index & 1 != 0)
-                .filter_map(|(_, word)| *word)
-        };
-        step.routines().into_iter().flat_map(of_routine).fold(0, |all, word| all | word.bit())
-    }
-
-    fn needs_cookie(&self, routine: usize) -> bool {
-        self.verified.routines[routine].helpers.contains(&Helper::Cookie)
-    }
-
-    /// The site without what its code does not depend on, so that sites can share code.
-    fn essence(&self, site: &Site) -> Site {
-        let mut site = site.clone();
-        let needs_address = self.words(&site.step) & Word::Ip.bit() != 0;
-        match (&mut site.step, &mut site.position) {
-            (Step::Access { function, .. }, Position::Known { address, .. }) => (*function, *address) = (0, 0),
-            (Step::Accessed(_), Position::Known { address, .. }) => *address = 0,
-            (_, position) if !needs_address => *position = Position::Anywhere,
-            _ => {}
-        }
-        if let Step::Run(runs) | Step::Return(runs) = &mut site.step {
-            runs.iter_mut().filter(|run| !self.needs_cookie(run.routine)).for_each(|run| run.cookie = 0);
-        }
-        site
-    }
-
     fn context(&self, word: Word) -> AsmMemoryOperand {
         self.block.area_word(offset_of!(Area, context) + word.offset() as usize)
     }
@@ -105,7 +74,7 @@ impl Linker<'_> {
             Step::Accessed(_) => self.return_unless_hit(a)?,
             _ => {}
         }
-        let words = self.words(&site.step);
+        let words = self.verified.words(&site.step);
         let wanted = |word: Word| words & word.bit() != 0;
         #[rustfmt::skip]
         let general = [
@@ -122,7 +91,7 @@ impl Linker<'_> {
         if wanted(Flags) {
             asm! { a; pushfq(); pop(self.context(Flags)); }
         }
-        let is_plain = matches!(site.step, Step::Run(_) | Step::Return(_)) && !wanted(Ip);
+        let is_plain = matches!(site.step, Step::Run(_) | Step::Enter(_) | Step::Return(_)) && !wanted(Ip);
         let saves_flags = !is_plain || !site.step.routines().into_iter().all(|routine| self.keeps_flags(routine));
         a.push(rax)?;
         // `lahf` and `seto` take a few cycles, and `popfq` some twenty.
@@ -175,7 +144,7 @@ impl Linker<'_> {
         let open_calls = block.area_word(offset_of!(Area, call_count));
         let open_call = qword_ptr(rcx * 8 + (block.area + offset_of!(Area, calls)) as i64).gs();
         match step {
-            Step::Run(runs) | Step::Return(runs) => self.runs(a, runs)?,
+            Step::Run(runs) | Step::Enter(runs) | Step::Return(runs) => self.runs(a, runs)?,
             Step::Access { .. } => {}
             &Step::Unwatched(bit) => {
                 let (bits, bit) = (qword_ptr(rcx + offset_of!(Region, unwatched) as i64), u32::from(bit));
@@ -226,7 +195,7 @@ impl Linker<'_> {
 
     pub(super) fn runs(&mut self, a: &mut CodeAssembler, runs: &[Run]) -> Emitted {
         for run in runs {
-            if self.needs_cookie(run.routine) {
+            if self.verified.needs_cookie(run.routine) {
                 a.mov(self.block.area_word(offset_of!(Area, cookie)), run.cookie as i32)?;
             }
             self.run(a, run.routine)?;

@@ -9,6 +9,7 @@ use model::{Access, Extent, Origin};
 use super::body::{CHANGED, keeping};
 use super::{Block, Callee, Emitted, Labels, Linker};
 use crate::Helper;
+use crate::arch::needs::STACK_DRIFT;
 use crate::library::{Library, Run};
 use crate::maps::{Area, Home, Region};
 use crate::watch::{Detail, LARGEST_VALUE, Value, Watching};
@@ -18,8 +19,6 @@ const REGISTERS: [AsmRegister64; 16] = [rax, rdx, rcx, rbx, rsi, rdi, rbp, rsp, 
 /// rax and the flags.
 const PUSHED: i32 = 16;
 const DIRECTION_FLAG: u32 = 10;
-/// A signal handler that runs between the two sites has its stack pointer further away than this.
-const STACK_DRIFT: i32 = 64;
 
 macro_rules! field {
     ($($name:tt)+) => {
@@ -128,6 +127,7 @@ impl Linker<'_> {
         Ok(())
     }
 
+    /// The access is from rax to rcx. Changes no register.
     pub(super) fn note_hit(&mut self, a: &mut CodeAssembler, watch: usize, is_masked: bool) -> Emitted {
         let (block, [fresh]) = (self.block, a.labels());
         let [pending, site_of_hit] = [field!(pending), field!(site_of_hit)].map(|at| block.area_word(at));

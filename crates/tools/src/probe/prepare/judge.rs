@@ -75,7 +75,9 @@ impl Prepared {
     ) -> Result<(), Diagnostic> {
         let (symbols, mut totals) = (points::sorted_symbols(module), BTreeMap::new());
         for wanted in sites.wanted.iter().filter(|_| self.policy.judges_sites()) {
-            let (Step::Run(runs) | Step::Return(runs) | Step::Defer(runs)) = &wanted.step else { continue };
+            let (Step::Run(runs) | Step::Enter(runs) | Step::Return(runs) | Step::Defer(runs)) = &wanted.step else {
+                continue;
+            };
             let total: &mut u64 = totals.entry((wanted.address, matches!(wanted.step, Step::Defer(_)))).or_default();
             *total = total.saturating_add(self.sum(runs));
             let mut names: Vec<String> =

@@ -1,37 +1,12 @@
-//! Why an instruction is refused, and how to keep the compiler from writing it.
+//! The reasons for a refusal that are this processor's own, and the common ones.
 
+pub(super) use crate::arch::objections::*;
 use crate::instruction::Objection;
 
-pub(super) const UNDECODABLE: Objection =
-    Objection { message: "these bytes are no instruction", help: "keep data out of the way of the code" };
-pub(super) const SYSTEM_CALL: Objection = Objection {
-    message: "this makes a system call",
-    help: "a routine only observes; `informer probe --header` lists the helpers that it may call",
-};
-pub(super) const SYSTEM: Objection = Objection {
-    message: "this instruction acts on the processor or the process",
-    help: "a routine may only compute, read memory and call helpers; remove it",
-};
-pub(super) const CLOCK: Objection =
-    Objection { message: "this reads the processor's counter", help: "call bpf_ktime_get_ns for the time" };
-pub(super) const VECTOR: Objection = Objection {
-    message: "this is a floating-point or vector instruction, which routines do not have",
-    help: "use integers, and compile with -mgeneral-regs-only (for rustc, -C no-vectorize-loops -C no-vectorize-slp)",
-};
 pub(super) const UNUSUAL: Objection = Objection {
     message: "routines do not have this instruction",
     help: "compile with -march=x86-64 -mgeneral-regs-only (for rustc, -C target-cpu=x86-64), or leave it out",
 };
-pub(super) const THREAD_LOCAL: Objection = Objection {
-    message: "this uses a thread-local variable, which would be the target's",
-    help: "use a map of the type BPF_MAP_TYPE_PERCPU_ARRAY, of which each thread has its own",
-};
-pub(super) const RELOCATION: Objection = Objection {
-    message: "this has a relocation that routines do not have",
-    help: "compile with -mcmodel=small, and without thread-local variables",
-};
-pub(super) const NARROW_ATOMIC: Objection =
-    Objection { message: "this atomic operation is not on 4 or 8 bytes", help: "make the variable an int or a long" };
 pub(super) const LONG_DIVISION: Objection = Objection {
     message: "this may divide a number that is wider than a register",
     help: "extend the dividend just before the division, as compilers do",

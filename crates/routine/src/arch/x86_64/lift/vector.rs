@@ -1,16 +1,13 @@
 //! The vector instructions with which compilers copy and clear memory, and do several integer operations at once.
-//!
-//! A vector is a list of words, so no vector register of the target is ever touched.
 
 use iced_x86::{EncodingKind, OpKind, Register};
 
 use super::flags::compare;
 use super::operands::Lift;
 use super::{FIRST_VECTOR, Lifted, objections};
+use crate::arch::lanes::{Words, broadcast, lane_by_lane, lanes, packed, window};
 use crate::instruction::{Condition, Operation, Size};
 use crate::meaning::{Cell, Term};
-
-type Words<'a> = Vec<Term<'a>>;
 
 fn word_of(register: Register, word: usize) -> Cell {
     Cell(FIRST_VECTOR + 4 * register.number() + word)
@@ -19,27 +16,6 @@ fn word_of(register: Register, word: usize) -> Cell {
 /// By the letter that stands for it in a mnemonic.
 fn lane_size(letter: &str) -> Lifted<Size> {
     "bwdq".find(letter).filter(|_| letter.len() == 1).and_then(|power| Size::of(1 << power)).ok_or(&objections::VECTOR)
-}
-
-fn lanes<'a>(size: Size, words: &[Term<'a>]) -> Words<'a> {
-    let of_word = |&word: &Term<'a>| (0..64u64).step_by(size.bits() as usize).map(move |at| (word >> at).cut(size));
-    words.iter().flat_map(of_word).collect()
-}
-
-fn packed<'a>(size: Size, lanes: impl IntoIterator<Item = Term<'a>>) -> Words<'a> {
-    let lanes: Words = lanes.into_iter().map(|lane| lane.cut(size)).collect();
-    let word =
-        |lanes: &[Term<'a>]| lanes.iter().rev().copied().reduce(|high, low| high << u64::from(size.bits()) | low);
-    lanes.chunks(8 / size.bytes() as usize).filter_map(word).collect()
-}
-
-fn lane_by_lane<'a>(
-    size: Size,
-    left: &[Term<'a>],
-    right: &[Term<'a>],
-    rule: impl Fn(Term<'a>, Term<'a>) -> Term<'a>,
-) -> Words<'a> {
-    packed(size, lanes(size, left).into_iter().zip(lanes(size, right)).map(|(left, right)| rule(left, right)))
 }
 
 impl<'a> Lift<'a> {
@@ -218,16 +194,4 @@ impl<'a> Lift<'a> {
             _ => return Err(&objections::VECTOR),
         })
     }
-}
-
-fn broadcast(size: Size, value: Term, words: usize) -> Words {
-    packed(size, std::iter::repeat_n(value, 8 * words / size.bytes() as usize))
-}
-
-/// The two words that start so many bytes into `words`.
-fn window<'a>(words: &[Term<'a>], bytes: usize) -> Words<'a> {
-    let (first, shift) = (bytes / 8, 8 * (bytes % 8) as u64);
-    (first..first + 2)
-        .map(|at| if shift == 0 { words[at] } else { words[at] >> shift | words[at + 1] << (64 - shift) })
-        .collect()
 }
