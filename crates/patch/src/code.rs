@@ -55,6 +55,8 @@ pub struct Code<'a> {
     pub exports: Vec<ModuleAddress>,
     /// Bytes that must stay as and where they are.
     pub frozen: Vec<Range<ModuleAddress>>,
+    /// What the file marks as data among its instructions. Sorted.
+    pub data: Vec<Range<ModuleAddress>>,
     pub sequences: Vec<RestartableSequence>,
     /// Sites are wanted only in the functions that hold these addresses, and in those that they jump to.
     pub focus: Option<Vec<ModuleAddress>>,
@@ -64,7 +66,7 @@ pub struct Code<'a> {
 impl<'a> Code<'a> {
     pub fn empty() -> Self {
         static NOTHING: Functions = Functions::NONE;
-        let (regions, pointers, exports, frozen, sequences) = Default::default();
+        let (regions, pointers, exports, frozen, data, sequences) = Default::default();
         Self {
             regions,
             functions: &NOTHING,
@@ -73,6 +75,7 @@ impl<'a> Code<'a> {
             pointers,
             exports,
             frozen,
+            data,
             sequences,
             focus: None,
             last_selection: None,

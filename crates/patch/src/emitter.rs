@@ -2,14 +2,12 @@
 
 use rustc_hash::FxHashMap;
 
-use crate::code::Code;
 use crate::layout::Layout;
 use crate::listing::{Index, Listing, Offset};
 use crate::plan::{Edit, LONGEST_EDIT, Plan};
-use crate::site::Trigger;
+use crate::site::{Site, Trigger};
 
 pub(crate) struct Emitter<'a> {
-    pub code: &'a Code<'a>,
     pub listing: &'a Listing,
     pub layout: &'a Layout<'a>,
     pub plan: Plan,
@@ -17,6 +15,9 @@ pub(crate) struct Emitter<'a> {
     pub labels: FxHashMap<Index, [u32; 3]>,
     /// The offsets of jumps that will lead to a stub, each with the branch that it stands for.
     pub pending: Vec<(u32, Index)>,
+    /// The offsets of the sites' calls that will load their argument and their routine from words further on.
+    #[allow(dead_code, reason = "an architecture with long immediates needs none")]
+    pub literals: Vec<(u32, Site)>,
 }
 
 impl Emitter<'_> {
@@ -34,15 +35,15 @@ impl Emitter<'_> {
         self.labels[&target][trigger as usize]
     }
 
+    /// Where the landing at an instruction leads.
+    pub fn landing_label(&self, index: Index) -> u32 {
+        self.labels[&self.layout.first_served_by(index)][Trigger::FallThrough as usize]
+    }
+
     /// Notes that one instruction's copy leads to another's. `is_served`: the original would get there too.
     pub fn link(&mut self, from: Offset, to: Offset, is_served: bool) {
         let runs = &mut self.plan.runs;
         if is_served { &mut runs.shortcuts } else { &mut runs.needs }.push((from, to));
-    }
-
-    /// The offset in the stubs of the word that holds a routine's address.
-    pub fn slot_of(&self, routine: u32) -> u32 {
-        8 * self.plan.routines.partition_point(|&other| other < routine) as u32
     }
 
     /// Adds an edit for the run that holds `serves`. One that leads to a `stub` is fixed up when it is applied.

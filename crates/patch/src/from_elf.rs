@@ -3,6 +3,7 @@
 use binary::{Elf, Functions, SymbolKind};
 use model::ModuleAddress;
 
+use crate::arch::{Decode, Native};
 use crate::code::{Code, Region};
 use crate::restartable;
 
@@ -22,6 +23,7 @@ impl<'a> Code<'a> {
                 .map(|symbol| symbol.address..symbol.address + symbol.size)
                 .chain(rewritable.map(|segment| segment.address..segment.address + segment.memory_size))
                 .collect(),
+            data: Native::data_in_code(elf),
             sequences: restartable::find(elf, functions),
             focus: None,
             last_selection: None,

@@ -6,22 +6,27 @@
 
 use std::ops::Range;
 
+use crate::code::Code;
 use crate::listing::{Index, Listing, Offset, mark};
 use crate::site::Trigger;
 
 /// The state of an instruction.
 pub(crate) mod state {
+    // The architecture may use 4.
     pub const MOVED: u8 = 1;
     /// It stays, but every way to it leads through a stub.
     pub const GUARDED: u8 = 2;
-    /// Its bytes are in use until a hop is written, so they cannot hold one.
-    pub const BEHIND_HOP: u8 = 4;
     /// It has a site that branches must get past.
     pub const FOR_FALL_THROUGH: u8 = 8;
     pub const HAS_LANDING: u8 = 16;
+    /// It stays and runs before its sites, to which the landing of the next instruction that moves leads.
+    pub const PASSED: u8 = 32;
+    /// It is a call whose landing is one too. Stubs go by way of that, so that the processor predicts the return.
+    pub const LANDS_BY_CALL: u8 = 64;
 }
 
 pub(crate) struct Layout<'a> {
+    pub code: &'a Code<'a>,
     pub listing: &'a Listing,
     pub states: Vec<u8>,
     /// The bytes of each run's instructions.
@@ -31,8 +36,8 @@ pub(crate) struct Layout<'a> {
 }
 
 impl<'a> Layout<'a> {
-    pub fn new(listing: &'a Listing, function_of: &'a dyn Fn(Index) -> Option<usize>) -> Self {
-        Self { listing, states: vec![0; listing.len() as usize], runs: Vec::new(), function_of }
+    pub fn new(code: &'a Code<'a>, listing: &'a Listing, function_of: &'a dyn Fn(Index) -> Option<usize>) -> Self {
+        Self { code, listing, states: vec![0; listing.len() as usize], runs: Vec::new(), function_of }
     }
 
     pub fn is(&self, index: Index, state: u8) -> bool {
@@ -53,14 +58,14 @@ impl<'a> Layout<'a> {
             && (self.function_of)(source) == (self.function_of)(target)
     }
 
+    /// The first instruction whose sites the landing at `index` leads to.
+    pub fn first_served_by(&self, index: Index) -> Index {
+        let passed = |&later: &Index| self.listing.before(later).filter(|&earlier| self.is(earlier, state::PASSED));
+        std::iter::successors(Some(index), passed).last().unwrap_or(index)
+    }
+
     pub fn is_movable(&self, index: Index) -> bool {
         let instruction = &self.listing[index];
         !instruction.has(mark::FIXED | mark::SPARE) && !self.is(index, state::MOVED)
-    }
-
-    /// Whether control can come from the instruction before, other than within a stub.
-    pub fn is_fallen_into(&self, index: Index) -> bool {
-        let previous = self.listing.before(index).filter(|&previous| self.listing[previous].has(mark::REACHED));
-        previous.is_some_and(|previous| self.listing[previous].falls_through() && !self.is(previous, state::MOVED))
     }
 }

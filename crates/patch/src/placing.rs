@@ -3,6 +3,7 @@
 use model::ModuleAddress;
 
 use crate::arch::{Emit, Native};
+use crate::listing::Offset;
 use crate::plan::{Edit, Placement, Plan};
 use crate::site::Site;
 
@@ -28,8 +29,8 @@ impl Plan {
     /// The bytes to put at `placement.stubs`.
     pub fn stubs(&self, placement: Placement) -> Vec<u8> {
         let mut stubs = self.stubs.clone();
-        for (slot, &routine) in stubs.as_chunks_mut().0.iter_mut().zip(&self.routines) {
-            *slot = (placement.routines + u64::from(routine)).0.to_ne_bytes();
+        for &(routine, slot) in &self.routines {
+            stubs[slot as usize..][..8].copy_from_slice(&(placement.routines + u64::from(routine)).0.to_ne_bytes());
         }
         let shift = placement.bias.to_target(ModuleAddress(0)) - placement.stubs;
         self.to_module.iter().for_each(|&at| Native::fix_up_stub(&mut stubs[at as usize..], shift));
@@ -39,16 +40,13 @@ impl Plan {
     /// The instruction on whose behalf a thread is at this offset in the stubs, and how far its stack pointer is below
     /// that instruction's. This covers all that can fault, and where routines return to.
     pub fn stands_for(&self, offset: u32) -> Option<(ModuleAddress, u64)> {
-        let depth = |start: u32, depths: &[(u32, u64)]| {
-            depths.iter().find(|&&(within, _)| start + within == offset).map(|&(_, depth)| depth)
+        let in_site = |&(call, site): &(u32, Offset)| {
+            let &(_, depth) = Native::DEPTHS_IN_SITE.iter().find(|&&(within, _)| call + within == offset)?;
+            Some((self.runs.address(site), depth))
         };
-        let mut sites = self.runs.calls.iter().flatten();
-        sites.find_map(|&(call, site)| Some((self.runs.address(site), depth(call, Native::DEPTHS_IN_SITE)?))).or_else(
-            || {
-                let origin = self.origins[..self.origins.partition_point(|origin| origin.copy <= offset)].last()?;
-                let depths = if origin.pushed == 0 { &[(0, 0)][..] } else { Native::DEPTHS_IN_CALL };
-                Some((origin.address, depth(origin.copy, depths)?))
-            },
-        )
+        self.runs.calls.iter().flatten().find_map(in_site).or_else(|| {
+            let origin = self.origins[..self.origins.partition_point(|origin| origin.copy <= offset)].last()?;
+            Some((origin.address, Native::depth_in_copy(&self.stubs, origin, offset)?))
+        })
     }
 }

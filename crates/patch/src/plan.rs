@@ -64,6 +64,8 @@ pub struct Origin {
     pub operation: u32,
     /// How far the stack pointer at `operation` is below that of the original instruction.
     pub pushed: u8,
+    /// The size of its copy.
+    pub length: u8,
 }
 
 /// How the runs of a plan depend on each other. An instruction stands for the run that holds it.
@@ -102,13 +104,14 @@ pub struct Plan {
     pub origins: Vec<Origin>,
     /// The jumps that sit in the module's spare bytes. Sorted.
     pub hops: Vec<ModuleAddress>,
-    /// Where a run starts that control can still reach in the module's own code. Sorted.
+    /// The moved instructions that control can still come to in the module's own code. Sorted.
     pub(crate) landings: Vec<ModuleAddress>,
     pub(crate) runs: Runs,
     /// Starts with the table of routines.
     #[serde(with = "serde_bytes")]
     pub(crate) stubs: Vec<u8>,
-    pub(crate) routines: Vec<u32>,
+    /// Each routine with the offset of a word in the stubs that holds its address. Those of the table come first, sorted.
+    pub(crate) routines: Vec<(u32, u32)>,
     /// The offsets in the stubs of what leads into the module, made as if the stubs were at its address 0.
     pub(crate) to_module: Vec<u32>,
 }

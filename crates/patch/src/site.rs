@@ -44,6 +44,8 @@ pub enum Skip {
     Undecodable,
     #[error("it is part of a restartable sequence, which the kernel knows by its address")]
     Restartable,
+    #[error("it is inside an atomic sequence, or one that the processor takes as a whole")]
+    InSequence,
     #[error("a jump there would lie on two pages, which cannot be written at once")]
     PageEnd,
     #[error("the instruction cannot be moved")]

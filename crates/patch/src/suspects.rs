@@ -15,7 +15,7 @@ use crate::sweep::{Notable, Sweep};
 
 const STRETCH: usize = 1 << 20;
 
-/// The places that may be a system call or a use of the block register.
+/// The places that may be a system call, a use of the block register or a write of the thread pointer.
 pub fn kernel_suspects(elf: &Elf) -> Vec<ModuleAddress> {
     let search = |section: ModuleAddress, bytes: &[u8], part| {
         let function_start = |at: usize| {
@@ -24,13 +24,16 @@ pub fn kernel_suspects(elf: &Elf) -> Vec<ModuleAddress> {
         };
         Native::kernel_suspects(bytes, part, function_start)
     };
-    find(elf, search, |_, _, what| matches!(what, Notable::SystemCall | Notable::BlockRegisterUse))
+    find(elf, search, |_, _, what| {
+        matches!(what, Notable::SystemCall | Notable::BlockRegisterUse | Notable::ThreadPointerWrite)
+    })
 }
 
 /// The places that may switch stacks, as those that land an exception do.
 pub fn stack_switch_suspects(elf: &Elf) -> Vec<ModuleAddress> {
-    let is_switch = |function: Disassembly<'_>, index, what| {
-        what == Notable::StackLoad && Native::stack_switch(function, index, 0..function.listing.len()).is_some()
+    let is_switch = |function: Disassembly<'_>, index, what| match what {
+        Notable::StackLoad => Native::stack_switch(function, index, 0..function.listing.len()).is_some(),
+        _ => what == Notable::StackSave,
     };
     find(elf, |_, bytes, part| Native::stack_load_suspects(bytes, part), is_switch)
 }

@@ -24,7 +24,14 @@ pub(crate) struct Sweep {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Notable {
     StackLoad,
+    /// The stack pointer is stored outside the frame.
+    StackSave,
     BlockRegisterUse,
+    ThreadPointerWrite,
+    /// The first of some instructions that must stay together.
+    Sequence,
+    /// A jump to one instruction that the linker has moved out of its function, and a jump back.
+    JumpToOutlier,
     SystemCall,
     IndirectJump,
     Data,
@@ -64,10 +71,6 @@ impl Sweep {
         self.accessed.extend(later.accessed.into_iter().map(|(user, range)| (user + shift, range)));
         self.notable.extend(later.notable.into_iter().map(|(index, what)| (index + shift, what)));
         self
-    }
-
-    pub fn note_access(&mut self, address: ModuleAddress, size: usize) {
-        self.accessed.push((self.next_index(), address..address + size as u64));
     }
 
     pub fn next_index(&self) -> Index {

@@ -306,6 +306,7 @@ fn check(shapes: &[Shape], split: Index) -> (usize, usize) {
         pointers: Vec::new(),
         exports: vec![ModuleAddress(start)],
         frozen: Vec::new(),
+        data: Vec::new(),
         sequences: Vec::new(),
     };
     let plan = patch::plan(&Analysis::of(&code).unwrap(), &plain.sites);

@@ -46,6 +46,9 @@ impl<'a> Reading<'a> {
                 .collect(),
             stack_switches: reached(Notable::StackLoad).filter_map(|index| self.stack_switch(index)).collect(),
             block_register_use: reached(Notable::BlockRegisterUse).next().map(|index| listing.address(index)),
+            thread_pointer_writes: (flow.all(Notable::ThreadPointerWrite).filter(may_run))
+                .filter_map(|at| Some((listing.address(at), Native::new_thread_pointer(self.disassembly(), at)?)))
+                .collect(),
             unexplained_bytes: self.unexplained_bytes(),
             is_partial: flow.is_partial,
             extents: extents.collect(),
@@ -177,6 +180,7 @@ impl<'a> Reading<'a> {
                 }
             }
         }
+        function.calls_without_frame = Native::calls_without_frame(self.disassembly(), self.reached(&function));
         function.continues_in.sort_unstable();
         function.continues_in.dedup();
         function
@@ -204,9 +208,20 @@ impl<'a> Reading<'a> {
     fn stack_switch(&self, index: Index) -> Option<StackSwitch> {
         let listing = self.listing();
         let piece = self.flow.pieces[self.flow.piece_of(index)?].instructions.clone();
-        let saves_old_stack = Native::stack_switch(self.disassembly(), index, piece)?;
+        let saves_old_stack = Native::stack_switch(self.disassembly(), index, piece.clone())?;
         let mut following = std::iter::successors(listing.after(index), |&next| listing.after(next));
         let after = following.find(|&next| !Native::is_pop(self.disassembly(), next))?;
-        Some(StackSwitch { before: listing.address(index), after: listing.address(after), saves_old_stack })
+        let follows_save = |&call: &Index| {
+            self.flow
+                .all(Notable::StackSave)
+                .any(|save| save < call && self.flow.piece_of(save) == self.flow.piece_of(call))
+        };
+        let saving_call = listing.sources(piece.start).find(follows_save).map(|call| listing.address(call));
+        Some(StackSwitch {
+            before: listing.address(index),
+            after: listing.address(after),
+            saves_old_stack,
+            saving_call,
+        })
     }
 }

@@ -18,6 +18,9 @@ pub struct Summary {
     pub stack_switches: Vec<StackSwitch>,
     /// An instruction that uses the register through which a thread finds its block.
     pub block_register_use: Option<ModuleAddress>,
+    /// Where threads find their blocks by the thread pointer: each instruction that sets it, with the number of the register
+    /// that has the new value. 31 stands for zero.
+    pub thread_pointer_writes: Vec<(ModuleAddress, u8)>,
     /// Bytes of the decoded code that are neither padding nor in any function.
     pub unexplained_bytes: u64,
     /// Only the functions in and around `Code::focus` were decoded.
@@ -44,6 +47,8 @@ pub struct Function {
     /// Control reaches bytes in it that cannot be decoded, so it takes no site and its exits are not all known. Those
     /// bytes count among its `returns`.
     pub is_cut_short: bool,
+    /// It makes a call without having lowered the stack pointer, so its callee starts with the same one.
+    pub calls_without_frame: bool,
     pub(super) is_pointed_at: bool,
     pub(super) parts: Vec<Range<Index>>,
     #[serde(with = "if_known")]
@@ -73,6 +78,8 @@ pub struct StackSwitch {
     pub after: ModuleAddress,
     /// The old stack pointer is stored, so its frames live on.
     pub saves_old_stack: bool,
+    /// A call of this function whose caller has stored the old stack pointer, as where `swapcontext` ends in `setcontext`.
+    pub saving_call: Option<ModuleAddress>,
 }
 
 /// What tools ask of only some functions, so that it is worked out on request.

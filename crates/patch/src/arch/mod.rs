@@ -1,5 +1,9 @@
 //! The contract of an instruction set. A port is one folder beside this file that implements [`Isa`] and its five parts.
 
+#[cfg(any(target_arch = "aarch64", test))]
+mod aarch64;
+#[cfg(target_arch = "x86_64")]
+#[cfg_attr(test, allow(dead_code))]
 mod x86_64;
 
 use std::ops::Range;
@@ -11,11 +15,15 @@ use crate::code::Code;
 use crate::emitter::Emitter;
 use crate::layout::Layout;
 use crate::listing::{Disassembly, Index, Offset};
-use crate::site::{Site, Skip};
+use crate::plan::Origin;
+use crate::site::{Site, Skip, Trigger};
 use crate::sweep::{InstructionSummary, Sweep};
 
-#[cfg(target_arch = "x86_64")]
+#[cfg(all(target_arch = "x86_64", not(test)))]
 pub type Native = x86_64::X86_64;
+/// Planning is pure, so the crate's unit tests plan for aarch64 on any host. Those in `tests` plan for the host.
+#[cfg(any(target_arch = "aarch64", test))]
+pub type Native = aarch64::Aarch64;
 
 #[expect(private_bounds, reason = "only this crate decodes and emits")]
 pub trait Isa: Decode + Idioms + Emit + Emulate + Inspect {
@@ -56,11 +64,13 @@ pub(crate) trait Decode {
     /// A reference that is no branch may name bytes up to this far above its `to`.
     const REFERENCE_SLACK: u64;
 
+    /// What the file itself marks as data among its instructions. Sorted.
+    fn data_in_code(elf: &Elf) -> Vec<Range<ModuleAddress>>;
     /// Adds all of `piece` to the sweep, as instructions or as data. `extent` is that of the module's code.
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>);
     /// Decodes one instruction, which need not be in the listing.
     fn summarize(code: &Code<'_>, address: ModuleAddress) -> Option<InstructionSummary>;
-    /// The offsets within `part` of a section that may be a system call, or a use of the block register. It must be quick.
+    /// The offsets within `part` of a section that may be a system call, or change how a thread finds its block. It must be quick.
     /// `function_start` gives the offset of the function that holds one, if that is known.
     fn kernel_suspects(
         section: &[u8],
@@ -103,6 +113,22 @@ pub(crate) trait Idioms {
     /// Where a jump would go by each entry, if `table` held offsets from `base`.
     fn table_targets(table: &[u8], base: ModuleAddress) -> impl Iterator<Item = ModuleAddress>;
     fn jump_kind(module: Disassembly<'_>, jump: Index) -> JumpKind;
+    /// The cases of the `switch` that ends in `jump`, if its table has a form that `table_targets` does not read. `taken` are
+    /// the addresses that the function takes.
+    fn cases(
+        module: Disassembly<'_>,
+        jump: Index,
+        function: Range<Index>,
+        taken: impl Iterator<Item = ModuleAddress>,
+    ) -> Vec<Index>;
+    /// Whether the linker has put these instructions there only to lead a branch further than it reaches.
+    fn is_veneer(module: Disassembly<'_>, instructions: Range<Index>) -> bool;
+    /// Whether a function with these instructions makes a call, and yet never lowers the stack pointer.
+    fn calls_without_frame(module: Disassembly<'_>, instructions: impl Iterator<Item = Index>) -> bool;
+    /// Whether the target of a call ahead starts by taking the return address for its own use.
+    fn takes_return_address(module: Disassembly<'_>, call: Index) -> bool;
+    /// The register that the write of the thread pointer at `index` takes its value from.
+    fn new_thread_pointer(module: Disassembly<'_>, index: Index) -> Option<u8>;
     /// The number of the system call at `index`, if every path to it sets the same constant.
     fn system_call_number(module: Disassembly<'_>, index: Index) -> Option<u64>;
     /// The slot that a stub of the procedure linkage table jumps through.
@@ -123,13 +149,13 @@ pub(crate) trait Emit {
 
     /// Each instruction of a site's call, as its offset and how far the stack pointer then is below the site's.
     const DEPTHS_IN_SITE: &[(u32, u64)];
-    /// The same for the copy of a call that pushes its return address.
-    const DEPTHS_IN_CALL: &[(u32, u64)];
 
-    /// `spare` is the padding that control never reaches.
-    fn jumps(spare: &[Range<Offset>]) -> Self::Jumps;
-    /// Adds a run to the layout, so that control passes through a stub before it reaches `site`.
-    fn cover(layout: &mut Layout<'_>, jumps: &mut Self::Jumps, site: Index) -> Result<(), Skip>;
+    /// The same for the instruction at this offset in the stubs, if it is part of the copy that `origin` describes.
+    fn depth_in_copy(stubs: &[u8], origin: &Origin, offset: u32) -> Option<u64>;
+    /// `spare` is the padding that control never reaches. `sequences` start instructions that must stay together.
+    fn jumps(layout: &Layout<'_>, spare: &[Range<Offset>], sequences: impl Iterator<Item = Index>) -> Self::Jumps;
+    /// Adds what runs it takes to the layout, so that control passes through a stub as it reaches `site`.
+    fn cover(layout: &mut Layout<'_>, jumps: &mut Self::Jumps, site: Index, trigger: Trigger) -> Result<(), Skip>;
     fn jump_to_module(out: &mut Emitter<'_>, address: ModuleAddress);
     /// Gives the offset at which `Isa::SKIP_SITE` silences the call.
     fn call_routine(out: &mut Emitter<'_>, site: &Site) -> u32;
@@ -139,6 +165,8 @@ pub(crate) trait Emit {
     fn set_return_address(out: &mut Emitter<'_>, address: ModuleAddress) -> u8;
     /// Writes an instruction so that it works in the stubs. A call becomes a jump.
     fn copy(out: &mut Emitter<'_>, index: Index);
+    /// May write out `Emitter::literals`. `runs_on` says that control goes on to what is written next.
+    fn end_run(out: &mut Emitter<'_>, runs_on: bool);
     /// Leads a jump that `copy` has left in `Emitter::pending` to `label`.
     fn bind(out: &mut Emitter<'_>, at: u32, source: Index, label: u32);
     /// Adds the edits, landings and hops to the plan.
@@ -277,5 +305,7 @@ pub struct MemoryUse {
     pub writes: bool,
     /// The place for a site that finds the registers as the instruction does, and for one that finds its work done.
     pub before: ModuleAddress,
-    pub after: (ModuleAddress, crate::Trigger),
+    pub after: (ModuleAddress, Trigger),
+    /// Where control may go on instead of getting to `after`. Each needs the same site, for every way to it.
+    pub other_exits: Vec<ModuleAddress>,
 }

@@ -5,6 +5,7 @@
 //! reach may move.
 
 mod hidden;
+mod outliers;
 mod partial;
 mod sequences;
 
@@ -46,6 +47,8 @@ pub(crate) struct ControlFlow {
     /// Such addresses that lie within an instruction.
     pointed_into: Vec<ModuleAddress>,
     computed_jumps: Vec<Index>,
+    /// Each jump of a `switch` with each of its cases, where the architecture can tell them. Sorted by the jump.
+    cases: Vec<(Index, Index)>,
     /// The instructions that have been decoded besides those of the listing.
     hidden: FxHashSet<ModuleAddress>,
     /// Where control goes on in a way that is not known, or leaves its function unlisted. Sorted.
@@ -79,6 +82,7 @@ impl ControlFlow {
             pointed_at: Vec::new(),
             pointed_into: Vec::new(),
             computed_jumps: Vec::new(),
+            cases: Vec::new(),
             hidden: FxHashSet::default(),
             undecodable: Vec::new(),
             reasons: Vec::new(),
@@ -88,7 +92,9 @@ impl ControlFlow {
         flow.pin_pointers(code);
         selection.into_iter().for_each(|selection| flow.pin_entered(selection));
         flow.adopt_parts(code);
+        flow.adopt_outliers();
         flow.classify_jumps(code);
+        flow.pin_cases(code);
         flow.pin_tables(code);
         let handlers = flow.abort_handlers(code);
         flow.reach(code, &handlers);
@@ -205,6 +211,9 @@ impl ControlFlow {
             let Some(described) = self.pieces[place].described_by.map(|place| &code.functions.list[place]) else {
                 continue;
             };
+            if Native::is_veneer(Disassembly { code, listing: &self.listing }, instructions.clone()) {
+                continue;
+            }
             let start = instructions.start;
             let is_called = self.listing.sources(start).any(|source| self.listing[source].flow == Flow::Call);
             // gcc puts a part's unwind entry straight after its function's, and its code far ahead of it.
@@ -243,6 +252,32 @@ impl ControlFlow {
                 if matches!(Native::jump_kind(module, index), JumpKind::Computed | JumpKind::Unknown) {
                     self.computed_jumps.push(index);
                 }
+            }
+        }
+    }
+
+    fn pin_cases(&mut self, code: &Code<'_>) {
+        let module = Disassembly { code, listing: &self.listing };
+        let of_jump = |jump| {
+            let function = self.piece_or_gap(jump);
+            Native::cases(module, jump, function.clone(), self.taken_by(&function))
+                .into_iter()
+                .map(move |it| (jump, it))
+        };
+        let cases: Vec<_> = self.all(Notable::IndirectJump).flat_map(of_jump).collect();
+        for &(_, case) in &cases {
+            self.listing[case].marks |= mark::PINNED;
+        }
+        self.cases = cases;
+    }
+
+    fn piece_or_gap(&self, index: Index) -> Range<Index> {
+        let place = self.pieces.partition_point(|piece| piece.instructions.end <= index);
+        match self.pieces.get(place).map(|piece| piece.instructions.clone()) {
+            Some(piece) if piece.contains(&index) => piece,
+            next => {
+                let previous = self.pieces[..place].last().map_or(0, |piece| piece.instructions.end);
+                previous..next.map_or(self.listing.len(), |next| next.start)
             }
         }
     }
@@ -352,6 +387,9 @@ impl ControlFlow {
                     pending.extend(self.follow_hidden(code, self.listing.operand(index)));
                 } else if instruction.flow == Flow::Data {
                     pending.extend(self.follow_hidden(code, self.listing.address(index)));
+                } else if instruction.flow == Flow::IndirectJump {
+                    let cases = self.cases[self.cases.partition_point(|&(jump, _)| jump < index)..].iter();
+                    pending.extend(cases.take_while(|&&(jump, _)| jump == index).map(|&(_, case)| case));
                 }
                 let Some(next) = self.listing.after(index).filter(|_| instruction.falls_through()) else { break };
                 index = next;
@@ -366,7 +404,7 @@ impl ControlFlow {
         target > call
             && !self.listing[target].has(mark::ENTRY)
             && self.piece_of(call).is_some_and(|piece| self.pieces[piece].instructions.contains(&target))
-            && Native::is_pop(Disassembly { code, listing: &self.listing }, target)
+            && Native::takes_return_address(Disassembly { code, listing: &self.listing }, call)
     }
 
     fn add_functions(&mut self, mut starts: Vec<Index>) {
@@ -386,6 +424,10 @@ impl ControlFlow {
                 dispatches,
             });
         }
+        self.sort_pieces();
+    }
+
+    fn sort_pieces(&mut self) {
         let owner_starts: Vec<_> = self.pieces.iter().map(|piece| piece.instructions.start).collect();
         self.pieces.sort_unstable_by_key(|piece| piece.instructions.start);
         for place in 0..self.pieces.len() {

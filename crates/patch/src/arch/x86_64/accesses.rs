@@ -50,6 +50,7 @@ pub(super) fn memory_use(
         writes,
         before,
         after,
+        other_exits: Vec::new(),
     })
 }
 

@@ -20,6 +20,9 @@ const SHORT_REACH: std::ops::RangeInclusive<i64> = -128..=127;
 /// How many instructions on each side of a site a run may take in.
 const WIDEST: Index = 6;
 
+/// A `state` of an instruction: its bytes are in use until a hop is written, so they cannot hold one.
+const BEHIND_HOP: u8 = 4;
+
 /// What a choice costs, in instructions moved.
 mod cost {
     pub const REDIRECT: u32 = 2;
@@ -120,6 +123,12 @@ impl Search<'_, '_> {
         [site].into_iter().chain(others.take(WIDEST as usize).take_while(|&index| self.layout.is_movable(index)))
     }
 
+    /// Whether control can come from the instruction before, other than within a stub.
+    fn is_fallen_into(&self, index: Index) -> bool {
+        let previous = self.listing.before(index).filter(|&previous| self.listing[previous].has(mark::REACHED));
+        previous.is_some_and(|it| self.listing[it].falls_through() && !self.layout.is(it, state::MOVED))
+    }
+
     /// The branches that must be redirected for a run, as (source, target).
     fn strays(&self, run: Run) -> impl Iterator<Item = (Index, Index)> {
         let targets = (run.first..=run.last).filter(|&target| self.listing[target].first_source != NONE);
@@ -163,7 +172,7 @@ impl Search<'_, '_> {
             return None;
         }
         let start = listing[first].offset;
-        let is_exposed = listing[first].has(mark::PINNED) || self.layout.is_fallen_into(first);
+        let is_exposed = listing[first].has(mark::PINNED) || self.is_fallen_into(first);
         let is_entry = listing[first].has(mark::ENTRY);
         let moves_call = listing[last].is_call() && !listing[last].has(mark::FIXED);
         let length = listing[last].end() - start;
@@ -259,13 +268,13 @@ impl Search<'_, '_> {
             hops.push(Hop { at, source, target });
         }
 
-        let follows_hop = listing.before(run.first).is_some_and(|previous| self.layout.is(previous, state::BEHIND_HOP));
+        let follows_hop = listing.before(run.first).is_some_and(|previous| self.layout.is(previous, BEHIND_HOP));
         // Without a landing, an entry keeps its bytes for any caller that the analysis missed.
         let keeps_bytes =
             !hops.is_empty() || (run.way == Way::None && (follows_hop || listing[run.first].has(mark::ENTRY)));
         for index in run.first..=run.last {
             let placed = if listing[index].has(mark::FIXED) { state::GUARDED } else { state::MOVED };
-            self.layout.states[index as usize] = placed | if keeps_bytes { state::BEHIND_HOP } else { 0 };
+            self.layout.states[index as usize] = placed | if keeps_bytes { BEHIND_HOP } else { 0 };
         }
         if !keeps_bytes {
             self.free(landing_end, room_end.min(listing[run.last].end()));

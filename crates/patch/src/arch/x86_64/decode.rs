@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
+use binary::Elf;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use model::ModuleAddress;
 
@@ -24,6 +25,10 @@ impl Decode for X86_64 {
     const SHORT_REACH: u64 = 128 + super::LONGEST_INSTRUCTION as u64;
     /// An immediate may follow the displacement.
     const REFERENCE_SLACK: u64 = 4 + WIDEST_ACCESS as u64;
+
+    fn data_in_code(_: &Elf) -> Vec<Range<ModuleAddress>> {
+        Vec::new()
+    }
 
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
         let Some(bytes) = code.bytes_from(piece.start).get(..(piece.end - piece.start) as usize) else { return };
@@ -141,7 +146,7 @@ fn add(
             instruction.marks |= mark::TAKES_ADDRESS;
             sweep.taken.push((sweep.next_index(), address));
         } else if extent.contains(&address) {
-            sweep.note_access(address, access());
+            note_access(sweep, address, access());
         }
     }
     if !code.position_independent {
@@ -149,6 +154,10 @@ fn add(
     }
     note_kind(sweep, decoded, instruction.flow);
     sweep.instructions.push(instruction);
+}
+
+fn note_access(sweep: &mut Sweep, address: ModuleAddress, size: usize) {
+    sweep.accessed.push((sweep.next_index(), address..address + size as u64));
 }
 
 fn set_operand(sweep: &Sweep, instruction: &mut Instruction, address: u64) {
@@ -176,7 +185,7 @@ fn note_constants(
         if extent.contains(&ModuleAddress(value)) {
             sweep.taken.push((sweep.next_index(), ModuleAddress(value)));
             if is_access {
-                sweep.note_access(ModuleAddress(value), access());
+                note_access(sweep, ModuleAddress(value), access());
             }
         }
     }

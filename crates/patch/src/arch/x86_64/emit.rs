@@ -10,25 +10,34 @@ use crate::arch::{Emit, Isa};
 use crate::emitter::Emitter;
 use crate::layout::{Layout, state};
 use crate::listing::{Flow, Index, NONE, Offset};
-use crate::plan::stage;
+use crate::plan::{Origin, stage};
 use crate::site::{Site, Skip, Trigger};
 
 const CALL: u8 = 0xe8;
 const NOP: u8 = 0x90;
 /// The CS prefix, which does nothing in 64-bit code and so lengthens an instruction.
 const IDLE_PREFIX: u8 = 0x2e;
+/// As `DEPTHS_IN_SITE`, for the copy of a call, which pushes its return address.
+const DEPTHS_IN_CALL: [(u32, u64); 6] = [(0, 0), (1, 8), (8, 8), (9, 16), (14, 16), (17, 8)];
 
 impl Emit for X86_64 {
     type Jumps = Jumps;
 
     const DEPTHS_IN_SITE: &[(u32, u64)] = &[(0, 0), (5, 128), (10, 136), (16, 136)];
-    const DEPTHS_IN_CALL: &[(u32, u64)] = &[(0, 0), (1, 8), (8, 8), (9, 16), (14, 16), (17, 8)];
 
-    fn jumps(spare: &[Range<Offset>]) -> Jumps {
+    fn depth_in_copy(_: &[u8], origin: &Origin, offset: u32) -> Option<u64> {
+        let depths = if origin.pushed == 0 { &[(0, 0)][..] } else { &DEPTHS_IN_CALL };
+        depths.iter().find(|&&(within, _)| origin.copy + within == offset).map(|&(_, depth)| depth)
+    }
+
+    fn jumps(_: &Layout<'_>, spare: &[Range<Offset>], _: impl Iterator<Item = Index>) -> Jumps {
         Jumps::new(spare)
     }
 
-    fn cover(layout: &mut Layout<'_>, jumps: &mut Jumps, site: Index) -> Result<(), Skip> {
+    fn cover(layout: &mut Layout<'_>, jumps: &mut Jumps, site: Index, _: Trigger) -> Result<(), Skip> {
+        if layout.is(site, state::MOVED | state::GUARDED) {
+            return Ok(());
+        }
         Search { listing: layout.listing, layout, jumps }.cover(site)
     }
 
@@ -50,7 +59,7 @@ impl Emit for X86_64 {
             out.put(&vec![NOP; rest.into()]);
             return start;
         }
-        let slot = out.slot_of(site.routine);
+        let slot = out.plan.routines[out.plan.routines.partition_point(|&(other, _)| other < site.routine)].1;
         out.put(&SKIP_RED_ZONE);
         out.put(&[0x68]); // push imm32
         out.put(&site.argument.to_le_bytes());
@@ -75,7 +84,7 @@ impl Emit for X86_64 {
 
     fn copy(out: &mut Emitter<'_>, index: Index) {
         let instruction = out.listing[index];
-        let bytes = &out.code.bytes_from(out.listing.address(index))[..instruction.length.into()];
+        let bytes = &out.layout.code.bytes_from(out.listing.address(index))[..instruction.length.into()];
         let at = usize::from(instruction.displacement_at);
         if instruction.is_direct() {
             let opcode = bytes[if at == 0 { bytes.len() - 2 } else { at - 1 }];
@@ -105,6 +114,8 @@ impl Emit for X86_64 {
             out.plan.stubs[start + opcode + 1] ^= (2 ^ 4) << 3;
         }
     }
+
+    fn end_run(_: &mut Emitter<'_>, _: bool) {}
 
     fn bind(out: &mut Emitter<'_>, at: u32, source: Index, label: u32) {
         out.plan.stubs[at as usize..][..4].copy_from_slice(&label.wrapping_sub(at + 4).to_le_bytes());

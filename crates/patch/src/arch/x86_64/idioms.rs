@@ -30,6 +30,27 @@ impl Idioms for X86_64 {
         }
     }
 
+    fn cases(_: Disassembly<'_>, _: Index, _: Range<Index>, _: impl Iterator<Item = ModuleAddress>) -> Vec<Index> {
+        Vec::new()
+    }
+
+    fn is_veneer(_: Disassembly<'_>, _: Range<Index>) -> bool {
+        false
+    }
+
+    /// The call itself lowers it.
+    fn calls_without_frame(_: Disassembly<'_>, _: impl Iterator<Item = Index>) -> bool {
+        false
+    }
+
+    fn takes_return_address(module: Disassembly<'_>, call: Index) -> bool {
+        Self::is_pop(module, module.listing[call].target)
+    }
+
+    fn new_thread_pointer(_: Disassembly<'_>, _: Index) -> Option<u8> {
+        None
+    }
+
     fn system_call_number(module: Disassembly<'_>, index: Index) -> Option<u64> {
         let (set_at, writer) = last_writer(module, index, Register::RAX)?;
         let joins =

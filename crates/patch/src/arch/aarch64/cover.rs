@@ -1,0 +1,173 @@
+//! Chooses what moves for a site.
+//!
+//! A landing is one `b`, so a run is one instruction, and no way in can lead into the middle of a patch. A branch that must get
+//! past a landing moves too, since few branches reach the stubs. Three kinds of instruction need more:
+//!
+//! - One that cannot move, as `svc`, is *guarded*: the instruction before it and all branches to it move.
+//! - A pad for indirect branches stays, and is *passed*: its sites run from the landing of the next instruction.
+//! - A sequence moves whole. All but its first instruction keep their bytes, for a thread that is already there.
+
+use std::ops::RangeInclusive;
+
+use rustc_hash::{FxHashMap, FxHashSet};
+
+use super::sequences;
+use super::word::{Text, Word};
+use crate::layout::{Layout, state};
+use crate::listing::{Index, mark};
+use crate::site::{Skip, Trigger};
+
+#[derive(Default)]
+pub(crate) struct Jumps {
+    /// The first instruction of each run that has moved.
+    pub(super) landings: Vec<Index>,
+    /// The sequence of each instruction that is in one. `None` if that cannot move.
+    sequences: FxHashMap<Index, Option<RangeInclusive<Index>>>,
+    /// Those of them before which no site may run.
+    inside: FxHashSet<Index>,
+}
+
+impl Jumps {
+    pub(super) fn new(layout: &Layout<'_>, firsts: impl Iterator<Item = Index>) -> Self {
+        let (listing, mut jumps) = (layout.listing, Self::default());
+        for first in firsts.filter(|&first| listing[first].has(mark::REACHED)) {
+            let inside = sequences::inside(layout.code, listing.address(first));
+            let last = sequences::last_in_row(listing.address(first), &inside).and_then(|last| listing.at(last));
+            let is_plain = |index: Index| {
+                let word = word_at(layout, index);
+                let is_other = index != first && sequences::starts_sequence(word) && sequences::followers(word) == 0;
+                layout.is_movable(index) && !listing[index].is_call() && !word.is_pad() && !is_other
+            };
+            let is_free = |index: Index| is_plain(index) && !jumps.sequences.contains_key(&index);
+            let row = last.map(|last| first..=last).filter(|row| row.clone().all(is_free));
+            let inside = inside.iter().filter_map(|&address| listing.at(address));
+            for index in row.clone().into_iter().flatten().chain(inside).chain([first]) {
+                jumps.sequences.entry(index).or_insert(row.clone());
+                if index != first {
+                    jumps.inside.insert(index);
+                }
+            }
+        }
+        jumps
+    }
+}
+
+pub(super) fn word_at(layout: &Layout<'_>, index: Index) -> Word {
+    layout.code.word(layout.listing.address(index))
+}
+
+/// The pads in a row from `first` on.
+pub(super) fn pads_from(layout: &Layout<'_>, first: Index) -> impl Iterator<Item = Index> {
+    let row = std::iter::successors(Some(first), |&index| layout.listing.after(index));
+    row.take_while(|&index| word_at(layout, index).is_pad()).take(MOST_PADS)
+}
+
+/// `bti c; pacm; paciasp`
+const MOST_PADS: usize = 3;
+
+pub(super) struct Search<'a, 'b> {
+    pub layout: &'b mut Layout<'a>,
+    pub jumps: &'b mut Jumps,
+}
+
+impl Search<'_, '_> {
+    /// Changes nothing unless it succeeds.
+    pub fn cover(&mut self, site: Index, trigger: Trigger) -> Result<(), Skip> {
+        let listing = self.layout.listing;
+        let is_within = match (self.jumps.sequences.get(&site), trigger) {
+            (Some(row), Trigger::After) => row.as_ref().is_none_or(|row| *row.end() != site),
+            _ => self.jumps.inside.contains(&site),
+        };
+        if is_within {
+            return Err(Skip::InSequence);
+        }
+        let strays = listing.sources(site).filter(|&source| match trigger {
+            Trigger::FallThrough => true,
+            Trigger::Entry => self.layout.is_loop_to_entry(source, site),
+            Trigger::Always | Trigger::After => false,
+        });
+        let strays: Vec<_> = strays.collect();
+        match self.run_of(site) {
+            Some(_) => self.move_all(&[site], &strays),
+            None if trigger == Trigger::After => Err(Skip::Immovable),
+            None if word_at(self.layout, site).is_pad() => self.pass(site, strays),
+            None => self.guard(site, trigger),
+        }
+    }
+
+    /// The instructions that move with this one. `None` if it stays.
+    fn run_of(&self, index: Index) -> Option<RangeInclusive<Index>> {
+        let can_move = !self.layout.listing[index].has(mark::FIXED) && !word_at(self.layout, index).is_pad();
+        self.jumps.sequences.get(&index).cloned().unwrap_or(Some(index..=index)).filter(|_| can_move)
+    }
+
+    /// Whether an instruction can move so that its original never runs.
+    fn can_replace(&self, index: Index) -> bool {
+        let listing = self.layout.listing;
+        self.run_of(index).is_some_and(|run| {
+            let is_entered = |later| listing.sources(later).any(|source| !run.contains(&source));
+            !(run.start() + 1..=index).any(is_entered)
+        })
+    }
+
+    /// `ways` are instructions that must lead to the stubs, and not to a landing.
+    fn move_all(&mut self, sites: &[Index], ways: &[Index]) -> Result<(), Skip> {
+        if !ways.iter().all(|&way| self.can_replace(way)) {
+            return Err(Skip::Immovable);
+        }
+        let listing = self.layout.listing;
+        for &index in sites.iter().chain(ways) {
+            let Some(run) = self.run_of(index).filter(|_| !self.layout.is(index, state::MOVED)) else { continue };
+            let first = *run.start();
+            // At an entry, the sites need the caller's x30.
+            let follows_pad = listing.before(first).is_some_and(|previous| word_at(self.layout, previous).is_pad());
+            let by_call = listing[first].is_call() && !listing[first].has(mark::ENTRY) && !follows_pad;
+            self.layout.states[first as usize] |= state::HAS_LANDING | if by_call { state::LANDS_BY_CALL } else { 0 };
+            self.add_run(run, state::MOVED);
+            self.jumps.landings.push(first);
+        }
+        Ok(())
+    }
+
+    fn add_run(&mut self, run: RangeInclusive<Index>, state: u8) {
+        if !self.layout.is(*run.start(), state) {
+            self.layout.runs.push(self.layout.listing[*run.start()].offset..self.layout.listing[*run.end()].end());
+            run.for_each(|index| self.layout.states[index as usize] |= state);
+        }
+    }
+
+    fn pass(&mut self, site: Index, mut strays: Vec<Index>) -> Result<(), Skip> {
+        let listing = self.layout.listing;
+        let pads: Vec<_> = pads_from(self.layout, site).collect();
+        let next = pads.last().and_then(|&last| listing.after(last)).ok_or(Skip::Immovable)?;
+        // Whatever comes to those by a pointer would pass for having come through the first.
+        let is_way_in =
+            |index: Index| listing[index].has(mark::ENTRY) || word_at(self.layout, index).is_pad_for_jumps();
+        if (site + 1..=next).any(is_way_in) || self.run_of(next).is_none_or(|run| *run.start() != next) {
+            return Err(Skip::Immovable);
+        }
+        // The copy of a branch to a pad does the pad's work.
+        strays.extend((site + 1..next).flat_map(|pad| listing.sources(pad)));
+        if !strays.is_empty() && pads.iter().any(|&pad| word_at(self.layout, pad).is_bound_to_its_address()) {
+            return Err(Skip::Immovable);
+        }
+        strays.extend(listing.sources(next));
+        self.move_all(&[next], &strays)?;
+        pads.into_iter().for_each(|pad| self.add_run(pad..=pad, state::PASSED));
+        Ok(())
+    }
+
+    fn guard(&mut self, site: Index, trigger: Trigger) -> Result<(), Skip> {
+        let listing = self.layout.listing;
+        let leads_here = |&above: &Index| listing[above].has(mark::REACHED) && listing[above].falls_through();
+        let above = listing.before(site).filter(leads_here);
+        let is_hidden = trigger != Trigger::FallThrough && listing[site].has(mark::PINNED | mark::ENTRY);
+        if is_hidden || above.is_some_and(|above| listing[above].is_call()) {
+            return Err(Skip::Immovable);
+        }
+        let branches = listing.sources(site).filter(|_| trigger != Trigger::FallThrough);
+        self.move_all(&[], &above.into_iter().chain(branches).collect::<Vec<_>>())?;
+        self.add_run(site..=site, state::GUARDED);
+        Ok(())
+    }
+}
