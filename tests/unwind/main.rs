@@ -35,7 +35,7 @@ impl Code for Loaded {
 #[test]
 fn backtraces_equal_gdb_s_at_every_instruction() {
     /// The registers, the stack and the backtrace.
-    type Stop = ([u64; 17], Vec<u64>, Vec<u64>);
+    type Stop = (Vec<u64>, Vec<u64>, Vec<u64>);
     let scratch = compile("");
     scratch.fetch("tests/unwind/steps.py");
     scratch.succeed("gdb -batch -nx -x steps.py ./frames");
@@ -53,7 +53,7 @@ fn backtraces_equal_gdb_s_at_every_instruction() {
     };
     assert!(stops.len() > 500);
     for (registers, stack, expected) in stops {
-        let innermost = Frame::innermost(registers);
+        let innermost = Frame::innermost(registers.try_into().unwrap());
         let read = |address: TargetAddress| stack.get((address - innermost.stack()) as usize / 8).copied();
         let (frames, end) = innermost.backtrace(100, read, locate);
         let found: Vec<u64> = frames.iter().map(|frame| frame.address().shown().0).collect();
@@ -63,7 +63,7 @@ fn backtraces_equal_gdb_s_at_every_instruction() {
 }
 
 /// The callers of `bottom`, but for `next` and the C library's functions.
-const CALLERS: &str = "clobbering return_in_register from_expression realigned from_r12 from_rbx handler signalled";
+const CALLERS: &str = "clobbering return_in_register from_expression realigned from_other from_kept handler signalled";
 
 fn assert_each_tool_finds(scratch: &Scratch, mode: &str, outermost: &str) {
     let expected: Vec<&str> = ["bottom"].into_iter().chain(CALLERS.split(' ')).chain(outermost.split(' ')).collect();
@@ -93,7 +93,8 @@ fn assert_each_tool_finds(scratch: &Scratch, mode: &str, outermost: &str) {
 
 #[test]
 fn every_tool_follows_every_kind_of_frame() {
-    for options in ["", "-static"] {
+    let signing = cfg!(target_arch = "aarch64").then_some("-mbranch-protection=standard");
+    for options in ["", "-static"].into_iter().chain(signing) {
         let scratch = compile(options);
         assert_each_tool_finds(&scratch, "home", "main");
         assert_each_tool_finds(&scratch, "away", "higher_stack fiber");

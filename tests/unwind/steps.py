@@ -1,10 +1,14 @@
 """For gdb: runs `main` one instruction at a time, and writes the thread's state and gdb's backtrace at each new one."""
 
 import json
+import platform
 
 import gdb
 
-REGISTERS = "rax rdx rcx rbx rsi rdi rbp rsp r8 r9 r10 r11 r12 r13 r14 r15 rip".split()
+REGISTERS = {
+    "x86_64": "rax rdx rcx rbx rsi rdi rbp sp r8 r9 r10 r11 r12 r13 r14 r15 pc".split(),
+    "aarch64": [f"x{number}" for number in range(31)] + ["sp", "pc"],
+}[platform.machine()]
 # More than the start-up code above `main` takes, and less than the kernel puts above that.
 ABOVE_MAIN = 384
 
@@ -23,11 +27,11 @@ def backtrace():
 
 for command in ["set backtrace past-main on", "set debug-file-directory", "break *main", "run"]:
     gdb.execute(command, to_string=True)
-process, top, stops = gdb.selected_inferior(), register("rsp"), {}
-while register("rsp") <= top:
-    if register("rip") not in stops:
-        stack = process.read_memory(register("rsp"), top + ABOVE_MAIN - register("rsp")).tobytes()
-        stops[register("rip")] = [list(map(register, REGISTERS)), list(memoryview(stack).cast("Q")), list(backtrace())]
+process, top, stops = gdb.selected_inferior(), register("sp"), {}
+while register("sp") <= top and (register("sp") < top or gdb.newest_frame().name() == "main"):
+    if register("pc") not in stops:
+        stack = process.read_memory(register("sp"), top + ABOVE_MAIN - register("sp")).tobytes()
+        stops[register("pc")] = [list(map(register, REGISTERS)), list(memoryview(stack).cast("Q")), list(backtrace())]
     gdb.execute("stepi", to_string=True)
 
 starts = {}

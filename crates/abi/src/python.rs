@@ -116,10 +116,15 @@ impl Layout {
         interpreters.flat_map(move |it| list(it.wrapping_add(self.first_thread), self.next_thread)).take(MOST_THREADS)
     }
 
-    /// `None` if the state is not that of the thread whose `pthread_self()` is `id`, or runs no script.
+    /// `None` unless the state has a `pthread_self()` that `is_own`, and runs a script.
     #[inline(always)]
-    pub fn innermost_frame(&self, state: u64, id: u64, read: &impl Fn(u64) -> Option<u64>) -> Option<u64> {
-        read(state.wrapping_add(self.thread_id)).filter(|&found| found == id)?;
+    pub fn innermost_frame(
+        &self,
+        state: u64,
+        is_own: impl Fn(u64) -> bool,
+        read: &impl Fn(u64) -> Option<u64>,
+    ) -> Option<u64> {
+        read(state.wrapping_add(self.thread_id)).filter(|&found| is_own(found))?;
         let frame = read(state.wrapping_add(self.frame)).filter(|&frame| frame != 0)?;
         match self.minor {
             11 => read(frame.wrapping_add(8)),

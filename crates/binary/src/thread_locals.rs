@@ -48,6 +48,15 @@ impl Elf {
         Some(ThreadLocal { anchor, offset: (offset as i64).wrapping_sub(anchored), initial })
     }
 
+    /// The offset from the thread pointer at which the block of a program's own variables ends.
+    pub fn end_of_thread_locals(&self) -> Option<i64> {
+        let file = self.native_file().filter(|_| self.is_program())?;
+        let order = file.endian();
+        let segment = file.elf_program_headers().iter().find(|segment| segment.p_type(order) == PT_TLS)?;
+        let size = segment.p_memsz(order);
+        Some(Native::executable_block(segment.p_vaddr(order), size, segment.p_align(order)).wrapping_add_unsigned(size))
+    }
+
     /// The best slot that leads into the file's own block, and the offset there that it leads to.
     fn anchor(&self, wanted: u64) -> Option<(Anchor, i64)> {
         let symbols = self.thread_symbols();

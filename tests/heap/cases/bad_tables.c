@@ -10,13 +10,24 @@
 
 FRAME void allocate(void) { sink = malloc(8); }
 
+#ifdef __aarch64__
+#define ENTER "stp x29, x30, [sp, #-16]!; mov x29, x0;"
+#define LEAVE "bl allocate; ldp x29, x30, [sp], #16; ret;"
+#define SAVED "; .cfi_offset x30, -8"
+#define FRAME_POINTER "x29"
+#else
+#define ENTER "push %rbp; mov %rdi, %rbp;"
+#define LEAVE "call allocate; pop %rbp; ret;"
+#define SAVED ""
+#define FRAME_POINTER "rbp"
+#endif
+
 #define FUNCTION(name, start, rule, end)                                                                               \
-    __asm__(".text; .type " name ", @function; " name ":" start "; push %rbp; mov %rdi, %rbp;" rule                    \
-            "; call allocate; pop %rbp; ret;" end "; .size " name ", . - " name)
+    __asm__(".text; .type " name ", @function; " name ":" start ";" ENTER rule ";" LEAVE end "; .size " name ", . - " name)
 
 FUNCTION("missing", "", "", "");
-FUNCTION("too_far", ".cfi_startproc", ".cfi_def_cfa_offset 8000000", ".cfi_endproc");
-FUNCTION("wild_pointer", ".cfi_startproc", ".cfi_def_cfa rbp, 16", ".cfi_endproc");
+FUNCTION("too_far", ".cfi_startproc", ".cfi_def_cfa_offset 8000000" SAVED, ".cfi_endproc");
+FUNCTION("wild_pointer", ".cfi_startproc", ".cfi_def_cfa " FRAME_POINTER ", 16" SAVED, ".cfi_endproc");
 void missing(void), too_far(void), wild_pointer(void *);
 
 int main(void) {

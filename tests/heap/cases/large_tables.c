@@ -14,11 +14,21 @@
 
 FRAME void allocate(void) { sink = malloc(8); }
 
+#ifdef __aarch64__
+#define PUSH "stp x29, x30, [sp, #-16]!; .cfi_def_cfa_offset 16; .cfi_offset x29, -16; .cfi_offset x30, -8;"
+#define POP "ldp x29, x30, [sp], #16; .cfi_def_cfa_offset 0; .cfi_restore x29; .cfi_restore x30;"
+#define CALL ".fill 5000, 4, 0xd503201f; bl "
+#else
+#define PUSH "push %rax; .cfi_def_cfa_offset 16;"
+#define POP "pop %rax; .cfi_def_cfa_offset 8;"
+#define CALL ".fill 20000, 1, 0x90; call "
+#endif
+
 #define CALLER(name, callee)                                                                                           \
-    ".type " name ", @function; " name ": .cfi_startproc; sub $24, %rsp; .cfi_def_cfa_offset 32; .fill 20000, 1, 0x90;" \
-    "call " callee "; add $24, %rsp; .cfi_def_cfa_offset 8; ret; .cfi_endproc; .size " name ", . - " name "\n"
-__asm__(".text\n" CALLER("near", "allocate") ".rept 12000; .cfi_startproc; push %rax; .cfi_def_cfa_offset 16; pop %rax;"
-        ".cfi_def_cfa_offset 8; ret; .cfi_endproc; .endr\n" CALLER("far", "near"));
+    ".type " name ", @function; " name ": .cfi_startproc;" PUSH CALL callee ";" POP "ret; .cfi_endproc;"               \
+    ".size " name ", . - " name "\n"
+__asm__(".text\n" CALLER("near", "allocate") ".rept 12000; .cfi_startproc;" PUSH POP "ret; .cfi_endproc; .endr\n"
+        CALLER("far", "near"));
 void far(void);
 
 FRAME void *worker(void *argument) {

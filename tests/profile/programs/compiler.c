@@ -13,8 +13,13 @@ __attribute__((noipa)) static void work(void) {
         for (int step = 0; step < 100000; step++) sink++;
 }
 
+#ifdef __aarch64__
+/* stp x29, x30, [sp, #-48]!; mov x29, sp; blr x0; ldp x29, x30, [sp], #48; ret */
+static const uint32_t CODE[] = {0xa9bd7bfd, 0x910003fd, 0xd63f0000, 0xa8c37bfd, 0xd65f03c0};
+#else
 /* push %rbp; mov %rsp,%rbp; call *%rdi; pop %rbp; ret */
 static const unsigned char CODE[] = {0x55, 0x48, 0x89, 0xe5, 0xff, 0xd7, 0x5d, 0xc3};
+#endif
 
 static void add_to_map(void *code, const char *name) {
     char path[64];
@@ -44,6 +49,7 @@ int main(int count, char **words) {
     void *code = mmap(NULL, 4096, PROT_READ | PROT_WRITE | PROT_EXEC, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0);
     const char *names[] = {"first", "second \033[2J"}, *way = words[count - 1];
     memcpy(code, CODE, sizeof CODE);
+    __builtin___clear_cache(code, (char *)code + sizeof CODE);
     for (int which = 0; which < 2; which++) {
         if (!strcmp(way, "map")) add_to_map(code, names[which]);
         if (!strcmp(way, "dump")) add_to_dump(code, names[which]);

@@ -304,7 +304,7 @@ impl Generator {
     fn function(&mut self, name: String) -> Function {
         let (is_rust, mut last) = (self.language == Language::Rust, 1);
         let (mut declared, mut passed, mut body, mut parameters) = (Vec::new(), Vec::new(), String::new(), Vec::new());
-        let is_microsoft = self.language == Language::C && self.one_in(10);
+        let is_microsoft = self.language == Language::C && self.one_in(10) && cfg!(target_arch = "x86_64");
         for place in 0..[1, 2, 3, 4, 6, 9, 12][self.below(7)] {
             let (parameter, mut kind, is_constant) =
                 (format!("given_{}", letter(place)), self.any_type(), self.one_in(8));

@@ -29,6 +29,8 @@ pub trait Platform {
     const THREAD_RELOCATIONS: [u32; 3];
     /// Whose own operations its call-frame information may have.
     const FRAME_DIALECT: gimli::Vendor;
+    /// Whether the variables that a thread has from its start lie above its thread pointer, or below.
+    const THREAD_LOCALS_ARE_ABOVE: bool;
     const GLIBC_BLOCKS: BlockTable;
     const MUSL_BLOCKS: BlockTable;
 

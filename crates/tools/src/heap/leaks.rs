@@ -14,8 +14,8 @@ use supervise::{Memory, Tracee};
 use text::os_text;
 
 use super::events::Thread;
-use super::exec_call::ExecCall;
 use super::findings::Found;
+use super::last_call::LastCall;
 use super::ledger::Remains;
 use super::roots::Roots;
 use super::scan::{Scan, Scanned};
@@ -43,9 +43,14 @@ impl Thread {
         memory: &Memory,
         roots: &mut Roots,
     ) {
-        let is_executing = registers.system_call() == Some(libc::SYS_execve);
-        let exec_call = is_executing.then(|| ExecCall::of(registers, modules, memory)).flatten();
-        roots.add(tracee, registers, self.exit_stack, exec_call);
+        let last_call = match registers.system_call() {
+            Some(libc::SYS_execve) => LastCall::of_exec(registers, modules, memory),
+            Some(libc::SYS_exit_group) => {
+                self.exit_stack.and_then(|at| LastCall::of_exit(at, registers, modules, memory))
+            }
+            _ => None,
+        };
+        roots.add(tracee, registers, self.exit_stack, last_call);
         if let Some((key, block)) = self.released.filter(|_| self.is_in_allocator()) {
             let start = key % (1 << FAMILY_SHIFT);
             roots.add_resized(start..start.saturating_add(block.usable_size()), registers, memory);

@@ -5,6 +5,7 @@
 use std::ops::Range;
 use std::time::Instant;
 
+use abi::arch::{Abi, Native};
 use model::TargetAddress;
 use recording::heap::{Holding, Link, Root};
 use rustc_hash::FxHashMap;
@@ -153,6 +154,7 @@ impl<'a> Marker<'a> {
     /// `from` is the address of the word.
     #[inline]
     pub fn reach(&mut self, word: u64, from: u64, is_from_allocator: bool) {
+        let word = word & Native::ADDRESS_MASK;
         if !self.extent.contains(&word) {
             return;
         }
@@ -219,7 +221,7 @@ impl<'a> Marker<'a> {
                     _ if !is_new && address >= start + 2 * OLDER_BLOCK => address,
                     _ if size.is_some() => end,
                     0 => end.max(start + LONGEST_ZEROS),
-                    _ if self.is_older_memory(word) => address + LONGEST_ZEROS,
+                    _ if self.is_older_memory(word & Native::ADDRESS_MASK) => address + LONGEST_ZEROS,
                     _ => address,
                 };
             }

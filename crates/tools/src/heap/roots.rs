@@ -4,19 +4,23 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::path::Path;
 
+use abi::arch::Abi;
+use binary::arch::Platform;
+use engine::ModuleMap;
 use model::TargetAddress;
 use supervise::arch::{Machine, Native, RegisterSet, Registers};
 use supervise::{Mapping, Memory, Pid, Tracee};
 
-use super::exec_call::ExecCall;
+use super::last_call::LastCall;
 
 /// A read-only mapping that is larger than this is a reservation.
 const LARGEST_PROTECTED: u64 = 4 << 30;
 /// Below the call of `exit`, this much holds the registers of its callers. The rest is what earlier calls left.
 const SAVED_BY_EXIT: u64 = 64;
-/// More than a C library keeps above the thread pointer.
-const THREAD_CONTROL_BLOCK: u64 = 2560;
-/// Below the thread pointer, this much is taken for thread-local variables. It only names roots.
+const ARE_LOCALS_ABOVE: bool = binary::arch::Native::THREAD_LOCALS_ARE_ABOVE;
+/// More than a C library keeps above the thread pointer for itself.
+const THREAD_CONTROL_BLOCK: u64 = if ARE_LOCALS_ABOVE { 16 } else { 2560 };
+/// Beside the thread pointer, this much is taken for thread-local variables. It only names roots.
 const THREAD_LOCALS: u64 = 1024;
 /// More of a stack than an allocator uses to resize a block.
 const RESIZING_STACK: usize = 8192;
@@ -36,16 +40,15 @@ pub(super) struct Roots {
 
 impl Roots {
     /// `exit_stack` is the stack pointer at the thread's call of `exit`.
-    pub fn add(&mut self, thread: Tracee, registers: &Registers, exit_stack: Option<u64>, exec_call: Option<ExecCall>) {
+    pub fn add(&mut self, thread: Tracee, registers: &Registers, exit_stack: Option<u64>, last_call: Option<LastCall>) {
         let stack = registers.stack().0;
         self.thread_pointers.insert(registers.thread_pointer().0);
         let (live_from, words) = match (registers.system_call(), exit_stack) {
+            _ if let Some(call) = last_call => (call.stack, call.words),
             (Some(libc::SYS_exit_group), Some(exit)) if exit > stack => (exit.saturating_sub(SAVED_BY_EXIT), vec![]),
             (Some(libc::SYS_exit), _) => (stack.saturating_sub(Native::RED_ZONE), vec![]),
             (Some(libc::SYS_exit_group), _) => (stack, registers.live_at_call(0)),
-            (Some(libc::SYS_execve), _) => {
-                exec_call.map_or_else(|| (stack, registers.live_at_call(3)), |call| (call.stack, call.words))
-            }
+            (Some(libc::SYS_execve), _) => (stack, registers.live_at_call(3)),
             (Some(libc::SYS_execveat), _) => (stack, registers.live_at_call(4)),
             _ => (stack.saturating_sub(Native::RED_ZONE), registers.by_dwarf_number().to_vec()),
         };
@@ -66,6 +69,7 @@ impl Roots {
             ([0; RESIZING_STACK], TargetAddress(registers.stack().0.saturating_sub(Native::RED_ZONE)));
         let stack = memory.read_some(top, &mut bytes).unwrap_or_default().as_chunks().0;
         let starts = stack.iter().map(|word| u64::from_ne_bytes(*word)).chain(registers.by_dwarf_number());
+        let starts = starts.map(|pointer| pointer & abi::arch::Native::ADDRESS_MASK);
         let size = old.end - old.start + BLOCK_HEADER;
         self.in_transit.extend(starts.chain([old.start]).map(|start| start..start.saturating_add(size)));
     }
@@ -82,11 +86,14 @@ impl Roots {
 
     pub fn thread_locals_in(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
         let pointers = self.thread_pointers.range(range.clone());
-        pointers.map(move |&pointer| pointer.saturating_sub(THREAD_LOCALS).max(range.start)..pointer)
+        pointers.map(move |&pointer| match ARE_LOCALS_ABOVE {
+            true => pointer..pointer.saturating_add(THREAD_LOCALS).min(range.end),
+            false => pointer.saturating_sub(THREAD_LOCALS).max(range.start)..pointer,
+        })
     }
 
     /// The part of a mapping that may hold roots. `below` is the mapping before it.
-    pub fn live_part(&self, mapping: &Mapping, below: Option<&Mapping>) -> Range<u64> {
+    pub fn live_part(&self, mapping: &Mapping, below: Option<&Mapping>, modules: &ModuleMap) -> Range<u64> {
         let whole = mapping.range.start.0..mapping.range.end.0;
         let is_guarded = below.is_some_and(|below| below.range.end == mapping.range.start && !below.writable);
         // What is read-only now may have been written before, as the data that the loader protects is.
@@ -98,7 +105,9 @@ impl Roots {
             0..0
         } else if mapping.name == Path::new("[heap]") {
             // A static program has its first thread's storage at the start of the heap.
-            let end = self.thread_pointers.range(whole.clone()).next().map(|pointer| pointer + THREAD_CONTROL_BLOCK);
+            let locals = || modules.iter().find_map(|it| u64::try_from(it.file.elf.end_of_thread_locals()?).ok());
+            let pointer = self.thread_pointers.range(whole.clone()).next();
+            let end = pointer.map(|it| it.saturating_add(locals().unwrap_or(0).max(THREAD_CONTROL_BLOCK)));
             whole.start..end.unwrap_or(0).min(whole.end)
         } else if mapping.name == Path::new("[stack]") || (is_guarded && mapping.file.inode == 0) {
             self.stacks.range(whole.clone()).next().map_or(whole.start, |(&lowest, _)| lowest)..whole.end

@@ -164,7 +164,7 @@ impl<'a> Scan<'a> {
             }
             let mut range = match space.has_unseen_blocks() && mapping.name == Path::new("[heap]") {
                 true => mapping.range.start.0..mapping.range.end.0,
-                false => roots.live_part(mapping, mappings.get(index.wrapping_sub(1))),
+                false => roots.live_part(mapping, mappings.get(index.wrapping_sub(1)), &space.modules),
             };
             if range.is_empty() {
                 continue;

@@ -27,7 +27,7 @@ pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a ModuleMap) -> (Ve
     let (frames, end) = Frame::innermost(snapshot.registers.by_dwarf_number()).backtrace(MOST_FRAMES, read, code);
     log::debug!("the stack of thread {} ends after {} frames: {end:?}", snapshot.thread.tid, frames.len());
     // Open calls are told apart by their stack pointers, so those beyond a switch of stacks are left out.
-    let on_one_stack = frames.windows(2).take_while(|pair| pair[1].stack() > pair[0].stack());
+    let on_one_stack = frames.windows(2).take_while(|pair| pair[1].stack_of_callee() >= pair[0].stack());
     let is_whole = end.is_whole() && on_one_stack.clone().count() + 1 == frames.len();
     let calls = on_one_stack.filter(|pair| !pair[1].is_interrupted()).filter_map(|pair| {
         let (module, address) = modules.locate(pair[0].address().for_lookup())?;

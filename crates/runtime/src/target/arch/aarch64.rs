@@ -79,7 +79,7 @@ impl SavedRegisters for Registers {
     }
 
     fn return_address(&self) -> u64 {
-        self.x30 & arch::Native::ADDRESS_MASK
+        arch::Native::code_address(self.x30)
     }
 }
 

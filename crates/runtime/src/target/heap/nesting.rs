@@ -56,10 +56,11 @@ impl Recorder<'_> {
                 Some(Relation::Nested)
             }
             1..DEEPEST_NESTING => {
-                let found = Unwinder::new(self.thread, &self.settings, self.stack, registers).read(open.stack);
+                let unwinder = Unwinder::new(self.thread, &self.settings, self.stack, registers);
+                let is_open = unwinder.may_be_within(open.stack, open.return_address);
                 let is_in_hook = matches!(open.is_awaited, awaited::IN_HOOK | awaited::SERVED) && shape.allocates();
                 let relation = if is_in_hook { Relation::InHook } else { Relation::Nested };
-                found.is_none_or(|found| found == open.return_address).then_some(relation)
+                is_open.then_some(relation)
             }
             _ => None,
         }

@@ -2,6 +2,7 @@
 //!
 //! A code object may be gone by the time that informer reads the ring, so the ring gets a copy of what names it.
 
+use abi::arch::is_id_of;
 use abi::heap::{CUT_SHORT, MOST_SCRIPT_FRAMES, ScriptFrame, Shape, Tail, record};
 use abi::python::Extent;
 
@@ -51,8 +52,8 @@ impl Recorder<'_> {
     fn gather(&mut self) -> usize {
         let (script, read) = (&mut *self.script, &Native::peek);
         // SAFETY: a thread that calls an allocator beside Python has the C library's storage.
-        let (layout, id) = (&script.layout, unsafe { Native::thread_pointer() });
-        let running = |state: u64| Some((state, layout.innermost_frame(state, id, read)?));
+        let (layout, pointer) = (&script.layout, unsafe { Native::thread_pointer() });
+        let running = |state: u64| Some((state, layout.innermost_frame(state, |id| is_id_of(id, pointer), read)?));
         let last = Some(script.state).filter(|&state| state != 0).and_then(running);
         let found = last.or_else(|| layout.states(self.settings.interpreter, read).find_map(running));
         let (mut depth, mut address);

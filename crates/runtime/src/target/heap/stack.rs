@@ -21,6 +21,8 @@ const PAGE: u64 = layout::SMALLEST_PAGE as u64;
 const LARGEST_STEP_DOWN: u64 = 64 << 20;
 /// Under a seccomp filter nothing can be tested, so this much below its top counts as the thread's stack.
 const USUAL_STACK: u64 = 8 << 20;
+/// An allocator without call-frame information is taken to use no more of the stack than this.
+const LARGEST_SEARCH: u64 = 4 << 10;
 /// For a frame whose rule has led nowhere. The next walk tries it again, as it does every program.
 const FAILED: Rule = Rule(Base::Program as u64);
 
@@ -79,8 +81,28 @@ impl<'a> Unwinder<'a> {
     }
 
     #[inline(always)]
-    pub fn read(&mut self, address: u64) -> Option<u64> {
+    fn read(&mut self, address: u64) -> Option<u64> {
         self.memory.read(address)
+    }
+
+    /// Whether the call that was entered further up, with the stack pointer `call`, may still be open.
+    #[inline(always)]
+    pub fn may_be_within(mut self, call: u64, return_address: u64) -> bool {
+        if !Native::HAS_LINK_REGISTER {
+            return self.read(call).is_none_or(|found| found == return_address);
+        }
+        // Only the rule of that function says where it has saved its return address.
+        let mut frame = self.site.caller();
+        while frame.stack < call {
+            let rule = self.rule_at(frame.instruction);
+            let Some(caller) = self.caller_of(frame, rule) else {
+                let mut slots = (1..=(call - frame.stack) / 8).map(|place| call - 8 * place);
+                let is_saved = |slot| self.read(slot).map(Native::code_address) == Some(return_address);
+                return !rule.is(Base::Outermost) && call - frame.stack <= LARGEST_SEARCH && slots.any(is_saved);
+            };
+            frame = caller;
+        }
+        (frame.stack, frame.instruction) == (call, return_address)
     }
 
     /// Replaces the last stack with that of the function's caller. Gives how many frames both share.

@@ -50,7 +50,7 @@ impl Interpreter for Sampled {
 
     fn groups(&mut self, sample: &Sample<'_>, bias: Bias, functions: &mut Functions) -> Option<Vec<Vec<ScriptFrame>>> {
         let (thread, layout, read) = (sample.thread, self.python.layout, &|at| sample.memory.word(TargetAddress(at)));
-        let running = |(state, id)| Some(((state, id), layout.innermost_frame(state, id, read)?));
+        let running = |(state, id)| Some(((state, id), layout.innermost_frame(state, |found| found == id, read)?));
         let last = self.processes.get(&thread.pid).and_then(|known| known.states.get(&thread.tid)).copied();
         let stack = sample.stack.frames.last()?.positions[1].1;
         let (state, mut address) =

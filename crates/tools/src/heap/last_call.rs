@@ -1,8 +1,9 @@
-//! Finds what a thread held as it called `execl`, `execvp` or the like.
+//! Finds what a thread held as it called `exit`, `execl`, `execvp` or the like.
 //!
 //! The frames of those functions lie where the last calls of the allocator had theirs. They leave slots unwritten and
 //! spill scratch registers, so that a scan of them would find the block that was lost last.
 
+use abi::arch::Abi;
 use engine::ModuleMap;
 use engine::unwind::{Code, Frame};
 use model::{ReturnAddress, TargetAddress};
@@ -13,21 +14,33 @@ use supervise::arch::{RegisterSet, Registers};
 const WRAPPERS: [&str; 7] = ["execl", "execle", "execlp", "execv", "execvp", "execvpe", "execvpe_common"];
 /// As from `execlp` through `execvpe` to its common part.
 const DEEPEST: usize = 3;
+/// A handler that `exit` runs may end the process itself.
+const DEEPEST_EXIT: usize = 64;
 /// Room for a path and a long list of arguments.
 const LARGEST_FRAMES: u64 = 1 << 20;
 /// `execvp` hands this a file that the kernel has refused, with a new list of arguments.
 const SHELL: &[u8] = b"/bin/sh";
 
-pub(super) struct ExecCall {
+pub(super) struct LastCall {
     /// The lowest address of the caller's frame.
     pub stack: u64,
     /// The caller's registers, and all that it has passed.
     pub words: Vec<u64>,
 }
 
-impl ExecCall {
+impl LastCall {
+    /// For a thread at the end of `exit`, which it entered with the stack pointer `entry`. Where calls push their return
+    /// addresses, the callers' registers are pushed right after that, and need no search.
+    pub fn of_exit(entry: u64, registers: &Registers, modules: &ModuleMap, memory: &Memory) -> Option<Self> {
+        let innermost = abi::arch::Native::HAS_LINK_REGISTER.then(|| Frame::innermost(registers.by_dwarf_number()))?;
+        let code = |address| modules.locate(address).map(|(module, address)| (&**module as &dyn Code, address));
+        let (frames, _) = innermost.backtrace(DEEPEST_EXIT, |address| memory.read_word(address).ok(), code);
+        let caller = frames.iter().skip(1).find(|frame| frame.stack_of_callee().0 == entry)?;
+        Some(Self { stack: entry, words: caller.callee_saved_registers().collect() })
+    }
+
     /// For a thread at the system call `execve`. `None` unless it is sure to have come there through a wrapper.
-    pub fn of(registers: &Registers, modules: &ModuleMap, memory: &Memory) -> Option<Self> {
+    pub fn of_exec(registers: &Registers, modules: &ModuleMap, memory: &Memory) -> Option<Self> {
         let (bottom, [path, arguments, environment, ..]) = (registers.stack().0, registers.arguments());
         let (stack, mut words) = leave_wrappers(registers, modules, memory)?;
         let frames = bottom..stack;
