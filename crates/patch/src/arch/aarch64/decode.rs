@@ -24,18 +24,7 @@ impl Decode for Aarch64 {
     const REFERENCE_SLACK: u64 = PAGE + 64;
 
     fn data_in_code(elf: &Elf) -> Vec<Range<ModuleAddress>> {
-        let kind = |name: &str| match name.as_bytes() {
-            [b'$', kind @ (b'd' | b'x')] | [b'$', kind @ (b'd' | b'x'), b'.', ..] => Some(*kind),
-            _ => None,
-        };
-        let mut marks: Vec<_> = elf.symbols.iter().filter_map(|it| Some((it.address, kind(&it.name)?))).collect();
-        marks.sort_unstable();
-        let code = elf.code_ranges();
-        let data = marks.iter().enumerate().filter(|(_, mark)| mark.1 == b'd').filter_map(|(place, &(start, _))| {
-            let end = code.iter().find(|section| section.contains(&start))?.end;
-            Some(start..marks.get(place + 1).map_or(end, |next| next.0.min(end)))
-        });
-        data.filter(|range| !range.is_empty()).collect()
+        elf.data_in_code.clone()
     }
 
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
