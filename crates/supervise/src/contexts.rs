@@ -63,7 +63,9 @@ impl Context {
     pub fn move_to(&mut self, instruction: TargetAddress, memory: &Memory) -> io::Result<()> {
         self.instruction = instruction;
         match self.saved_at {
-            Some(place) => memory.write_words(place, &[instruction.0]),
+            Some(place) => {
+                memory.write_words(place, &[instruction.0, memory.read_word(place + 8)? & !Native::INSTRUCTION_FLAGS])
+            }
             None => {
                 let mut registers = self.thread.registers()?;
                 registers.set_instruction(instruction);

@@ -9,6 +9,7 @@ mod calls;
 mod descriptor;
 mod recall;
 mod sleepers;
+mod unwinding;
 
 use std::io;
 use std::time::{Duration, Instant};
@@ -34,6 +35,8 @@ use crate::{Memory, Tracee};
 const NOTABLY_LATE: Duration = Duration::from_millis(100);
 /// Time for a thread to get back into its call.
 const REENTRY: Duration = Duration::from_millis(2);
+/// On a slow machine that is too little, and it grows each time that the thread has not got there.
+const MOST_DOUBLINGS: u32 = 7;
 
 /// What the thread does after this stop.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -70,7 +73,8 @@ pub(crate) struct Restart {
     pub alarm: Option<Alarm>,
     /// The alarm has rung since the thread last ran on.
     pub is_roused: bool,
-    is_overdue: bool,
+    /// At how many stops in a row its time had run out.
+    overdue: u32,
     recall: Recall,
     /// It is to be let go, but must first stop for a handler's signal, or for its alarm.
     awaits_handler: bool,
@@ -230,15 +234,16 @@ impl Restart {
         if let Some(Timeout::Descriptor { number, events, length, result, polling, .. }) = rest.timeout {
             let left = length.saturating_sub(began.elapsed());
             // Data may have come while the thread was away, so the time runs out only on one that has just looked.
-            if left.is_zero() && (was_roused || self.is_overdue) && remainder.is_some() {
+            if left.is_zero() && (was_roused || self.overdue > 0) && remainder.is_some() {
                 registers.set_result(if registers.result() > 0 { registers.result() } else { result });
                 registers.forget_system_call();
-                self.is_overdue = false;
+                self.overdue = 0;
                 return self.recall.write(thread, &registers).map(|()| None);
             }
-            self.is_overdue = left.is_zero();
+            self.overdue = if left.is_zero() { (self.overdue + 1).min(MOST_DOUBLINGS + 1) } else { 0 };
             if next != Next::Leaves {
-                self.alarm = Instant::now().checked_add(left.max(REENTRY)).map(|at| Alarm { at, ring: None });
+                let reentry = REENTRY * (1 << self.overdue.saturating_sub(1));
+                self.alarm = Instant::now().checked_add(left.max(reentry)).map(|at| Alarm { at, ring: None });
             }
             let can_poll = match polling {
                 Polling::Exact | Polling::FirstWait => true,
@@ -277,8 +282,7 @@ impl Restart {
         let finisher = memory.place_finisher(call.thread, self.finisher)?;
         self.finisher = Some(finisher);
         // While it is traced, a thread is taken out of the finisher before any handler runs.
-        let may_unwind = || call.thread.status().map_or(true, |it| it.has_handlers() || it.threads() > 1);
-        if next == Next::Leaves && !finisher.can_unwind && may_unwind() {
+        if next == Next::Leaves && !finisher.can_unwind && unwinding::may_unwind(call.thread) {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let (top, size) =

@@ -80,6 +80,8 @@ pub(crate) trait Kernel {
     const VDSO_COMMON_ENTRY: Option<&[u8]>;
     /// Pieces of memory must overlap by this much for `signal_frames` to miss none.
     const SIGNAL_FRAME_OVERLAP: u64;
+    /// The flags that hold only for the instruction that a thread is at. A signal frame has them just after that.
+    const INSTRUCTION_FLAGS: u64;
     const ELF_MACHINE: u16;
     /// The code of a program that copies from a signalfd (1) to a pipe (0) until that has no reader.
     const WITNESS: &[u8];

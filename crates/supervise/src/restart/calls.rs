@@ -29,12 +29,13 @@ use model::TargetAddress;
 
 use super::descriptor::{Descriptor, Kind};
 use crate::arch::{ERESTARTNOHAND, ERESTARTSYS, Kernel, Native, RegisterSet, Registers};
-use crate::{Tracee, page_size};
+use crate::{Memory, Tracee, page_size};
 
 const SYS_IO_PGETEVENTS: i64 = __NR_io_pgetevents as i64;
 const MOST_VECTORS: u64 = UIO_MAXIOV as u64;
 /// They go on the thread's stack, which may be a coroutine's small one.
 const MOST_COPIED_VECTORS: usize = 16;
+const FEW_WORDS: u64 = 32;
 const IO_EVENT_SIZE: u64 = 32;
 
 /// `MAX_RW_COUNT`: no call moves more.
@@ -238,6 +239,11 @@ impl Call {
     }
 
     fn words(&self, at: u64, count: u64) -> io::Result<Vec<u64>> {
+        // Word by word, a long array could keep the thread stopped until its next signal.
+        let mut bytes = vec![0; 8 * count as usize];
+        if count > FEW_WORDS && Memory::of(self.thread).and_then(|it| it.read(TargetAddress(at), &mut bytes)).is_ok() {
+            return Ok(bytes.as_chunks().0.iter().map(|&word| u64::from_ne_bytes(word)).collect());
+        }
         (0..count).map(|place| self.thread.peek(TargetAddress(at) + 8 * place)).collect()
     }
 

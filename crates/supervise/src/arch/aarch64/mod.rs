@@ -106,6 +106,7 @@ impl Kernel for Aarch64 {
     const FINISHER_BYTES: u64 = finisher::FRAME_BYTES;
     const VDSO_COMMON_ENTRY: Option<&[u8]> = None;
     const SIGNAL_FRAME_OVERLAP: u64 = signal_frame::OVERLAP;
+    const INSTRUCTION_FLAGS: u64 = registers::BRANCH_TYPE;
     const ELF_MACHINE: u16 = libc::EM_AARCH64;
     const WITNESS: &[u8] = &witness::CODE;
 

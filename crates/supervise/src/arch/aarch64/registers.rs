@@ -25,7 +25,7 @@ const CLOSE_32: u64 = 6;
 const NARROW: u64 = 1 << 4;
 const THUMB: u64 = 1 << 5;
 /// The kind of indirect branch that has led to the next instruction, which must be a landing pad for it.
-const BRANCH_TYPE: u64 = 3 << 10;
+pub(super) const BRANCH_TYPE: u64 = 3 << 10;
 
 const STACK: usize = 31;
 /// Places in the set of a 32-bit program.

@@ -121,6 +121,7 @@ impl Kernel for X86_64 {
     /// "zR", the usual factors and column, and addresses as 32-bit distances.
     const VDSO_COMMON_ENTRY: Option<&[u8]> = Some(&[1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b]);
     const SIGNAL_FRAME_OVERLAP: u64 = 24;
+    const INSTRUCTION_FLAGS: u64 = 0;
     const ELF_MACHINE: u16 = libc::EM_X86_64;
     const WITNESS: &[u8] = &witness::CODE;
 
