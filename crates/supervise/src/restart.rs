@@ -76,8 +76,8 @@ pub(crate) struct Restart {
     /// At how many stops in a row its time had run out.
     overdue: u32,
     recall: Recall,
-    /// It is to be let go, but must first stop for a handler's signal, or for its alarm.
-    awaits_handler: bool,
+    /// At how many stops in a row it has been kept, although it is to be let go, because a handler's signal is due.
+    lingered: u32,
 }
 
 impl Restart {
@@ -90,7 +90,7 @@ impl Restart {
 
     /// Whether the thread must stay traced for a while yet.
     pub fn needs_tracer(&self) -> bool {
-        self.watched.is_some() || self.awaits_handler || self.alarm.is_some_and(|alarm| alarm.ring.is_some())
+        self.watched.is_some() || self.lingered > 0 || self.alarm.is_some_and(|alarm| alarm.ring.is_some())
     }
 
     /// Whether it is to stop at its system calls.
@@ -150,16 +150,16 @@ impl Restart {
     }
 
     /// After `mend`: sees to it that a handler cuts a call that informer has set up again, where the kernel does not.
-    pub fn provide_for_handler(&mut self, thread: Tracee, signal: Option<i32>, may_linger: bool) -> io::Result<()> {
-        self.awaits_handler = false;
+    pub fn provide_for_handler(&mut self, thread: Tracee, signal: Option<i32>, next: Next) -> io::Result<()> {
+        let lingered = std::mem::take(&mut self.lingered);
         if !Native::FORGETS_CALLS {
             return Ok(());
         }
         signal.map_or(Ok(()), |signal| self.recall.before_signal(thread, signal))?;
-        self.awaits_handler = may_linger && self.recall.is_handler_due(thread)?;
-        if self.awaits_handler {
+        if next == Next::Leaves && lingered <= MOST_DOUBLINGS && self.recall.is_handler_due(thread)? {
+            self.lingered = lingered + 1;
             // A sibling may take the signal.
-            self.alarm = Some(Alarm { at: Instant::now() + REENTRY, ring: None });
+            self.alarm = Some(Alarm { at: Instant::now() + REENTRY * (1 << lingered), ring: None });
         }
         Ok(())
     }

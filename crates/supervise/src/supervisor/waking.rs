@@ -62,10 +62,9 @@ impl Supervisor {
         // A write raises these two itself, and would do so again.
         let is_own = next == Next::Runs && matches!(signal, Some(libc::SIGPIPE | libc::SIGXFSZ));
         let next = if is_own { Next::RunsUnwatched } else { next };
-        let may_linger = next == Next::Leaves && !state.restart.is_roused;
         // An error means that the thread was killed.
         let flaw = state.restart.mend(thread, next, is_needless, &mut self.sleepers).ok().flatten();
-        _ = state.restart.provide_for_handler(thread, signal, may_linger);
+        _ = state.restart.provide_for_handler(thread, signal, next);
         if state.restart.alarm.is_some() && !self.alarmed.contains(&thread) {
             self.alarmed.push(thread);
         }
