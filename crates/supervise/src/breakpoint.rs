@@ -10,6 +10,7 @@ use std::os::fd::FromRawFd;
 use model::TargetAddress;
 use perf_event_open_sys::bindings as perf;
 
+use crate::arch::{Kernel, Native};
 use crate::tracee::Pid;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -26,9 +27,9 @@ pub struct Breakpoint {
 }
 
 impl Breakpoint {
-    /// Whether the processor can watch these bytes with one of its registers.
+    /// Whether the processor can watch these bytes with one of its registers, and do the program no harm.
     pub fn fits(address: TargetAddress, size: u64) -> bool {
-        matches!(size, 1 | 2 | 4 | 8) && address.0.is_multiple_of(size)
+        Native::WATCHES_SAFELY && matches!(size, 1 | 2 | 4 | 8) && address.0.is_multiple_of(size)
     }
 
     /// The error says why this user can have none here.

@@ -82,6 +82,8 @@ pub(crate) trait Kernel {
     const SIGNAL_FRAME_OVERLAP: u64;
     /// The flags that hold only for the instruction that a thread is at. A signal frame has them just after that.
     const INSTRUCTION_FLAGS: u64;
+    /// Whether a program gets past every access that one of the processor's watchpoints hits.
+    const WATCHES_SAFELY: bool;
     const ELF_MACHINE: u16;
     /// The code of a program that copies from a signalfd (1) to a pipe (0) until that has no reader.
     const WITNESS: &[u8];

@@ -107,6 +107,8 @@ impl Kernel for Aarch64 {
     const VDSO_COMMON_ENTRY: Option<&[u8]> = None;
     const SIGNAL_FRAME_OVERLAP: u64 = signal_frame::OVERLAP;
     const INSTRUCTION_FLAGS: u64 = registers::BRANCH_TYPE;
+    /// A hit makes an exclusive store fail, so the loop around that store never ends.
+    const WATCHES_SAFELY: bool = false;
     const ELF_MACHINE: u16 = libc::EM_AARCH64;
     const WITNESS: &[u8] = &witness::CODE;
 

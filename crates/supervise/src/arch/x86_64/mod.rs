@@ -122,6 +122,7 @@ impl Kernel for X86_64 {
     const VDSO_COMMON_ENTRY: Option<&[u8]> = Some(&[1, b'z', b'R', 0, 1, 0x78, 16, 1, 0x1b]);
     const SIGNAL_FRAME_OVERLAP: u64 = 24;
     const INSTRUCTION_FLAGS: u64 = 0;
+    const WATCHES_SAFELY: bool = true;
     const ELF_MACHINE: u16 = libc::EM_X86_64;
     const WITNESS: &[u8] = &witness::CODE;
 
