@@ -105,8 +105,10 @@ fn a_setuid_program_has_its_privileges(scratch: &Scratch) {
     scratch.observe("time --let-go plain", "./plain -u");
     assert_eq!(process_of(scratch, "./plain")["let_go"], "--let-go names it");
 
-    scratch.fetch("tests/time/programs/effective_user_32.s");
-    scratch.build("as --32 effective_user_32.s -o narrow.o && ld -m elf_i386 narrow.o -o narrow && chown 7 narrow");
+    scratch.fetch("tests/time/programs/effective_user_32.S");
+    let compiler =
+        if cfg!(target_arch = "aarch64") { "clang --target=armv7-linux-gnueabi -fuse-ld=lld" } else { "gcc -m32" };
+    scratch.build(&format!("{compiler} -nostdlib -static effective_user_32.S -o narrow && chown 7 narrow"));
     for mode in ["4755", "4711"] {
         scratch.build(&format!("chmod {mode} narrow"));
         // Some kernels run no 32-bit programs.

@@ -17,6 +17,12 @@ const CALLS: &str = "epoll_wait sigtimedwait semtimedop io_getevents io_getevent
 /// Long enough for a wait that starts anew halfway to be told from one on a busy machine.
 const LONG_WAIT: Duration = Duration::from_secs(3);
 
+/// The call that the C library makes for `epoll_wait`.
+#[cfg(target_arch = "x86_64")]
+const EPOLL_WAIT: i64 = libc::SYS_epoll_wait;
+#[cfg(not(target_arch = "x86_64"))]
+const EPOLL_WAIT: i64 = libc::SYS_epoll_pwait;
+
 pub fn trials() -> Vec<Trial> {
     let mut trials = crate::trials![
         every_call_ends_as_it_does_alone,
@@ -83,7 +89,7 @@ fn the_rest_of_a_call_needs_no_informer(scratch: &Scratch) {
         let state =
             || std::fs::read_to_string(format!("/proc/{}/syscall", scratch.read(&format!("{call}.pid")).trim()));
         let is_in_call =
-            |line: &str| [libc::SYS_writev, libc::SYS_epoll_wait].iter().any(|it| line.starts_with(&format!("{it} ")));
+            |line: &str| [libc::SYS_writev, EPOLL_WAIT].iter().any(|it| line.starts_with(&format!("{it} ")));
         let has_ended = || !scratch.read(call).is_empty();
         wait_until("it is in its call", || has_ended() || state().is_ok_and(|line| is_in_call(&line)));
         let before = state().ok();
@@ -143,7 +149,7 @@ fn a_signal_for_one_thread_is_no_gap(scratch: &Scratch) {
 fn a_thread_can_be_cancelled_after_a_detach(scratch: &Scratch) {
     compile(scratch, "cancelled", "-fexceptions");
     let mut program = scratch.spawn("exec ./cancelled > out");
-    await_call(program.id(), libc::SYS_epoll_wait);
+    await_call(program.id(), EPOLL_WAIT);
     for _ in 0..2 {
         scratch.run(&format!("informer time -p {} --duration 20ms", program.id()));
     }

@@ -8,11 +8,19 @@
 
 long spin_until(volatile char *flag);
 void run_on(char *stack, void (*function)(void));
+#ifdef __aarch64__
+__asm__(".text\n.globl spin_until, run_on\n"
+        ".type spin_until, @function\nspin_until: nop\n1: ldrb w1, [x0]\ncbz w1, 1b\nmov x0, #7\nret\n"
+        ".size spin_until, . - spin_until\n.p2align 4\n"
+        ".type run_on, @function\nrun_on: stp x19, x30, [sp, #-16]!\nmov x19, sp\nmov sp, x0\nblr x1\n"
+        "mov sp, x19\nldp x19, x30, [sp], #16\nret\n.size run_on, . - run_on\n.p2align 4\n");
+#else
 __asm__(".text\n.globl spin_until, run_on\n"
         ".type spin_until, @function\nspin_until: nop\n1: cmpb $0, (%rdi)\nje 1b\nmov $7, %eax\nret\n"
         ".size spin_until, . - spin_until\n.p2align 4\n"
         ".type run_on, @function\nrun_on: push %rbx\nmov %rsp, %rbx\nmov %rdi, %rsp\ncall *%rsi\n"
         "mov %rbx, %rsp\npop %rbx\nret\n.size run_on, . - run_on\n.p2align 4\n");
+#endif
 static volatile char is_released;
 
 static void await_line(void) {

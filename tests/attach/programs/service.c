@@ -28,12 +28,19 @@ KEEP long ticked(long number) { return number - 1; }
 KEEP void *allocate(size_t size) { return memset(malloc(size), 1, size); }
 KEEP void crash(void) { *(volatile int *)0 = 0; }
 
-/* Both wait inside the five bytes that a jump at their entry covers: one in a loop, the other in a fault's handler. */
+/* Both wait at instructions that a site displaces: one in a loop, the other in a fault's handler. */
 long spin_until(volatile char *flag), load(long *from);
+#ifdef __aarch64__
+__asm__(".text\n.globl spin_until, load\n"
+        ".type spin_until, @function\nspin_until: nop\n1: ldrb w1, [x0]\ncbz w1, 1b\nmov x0, #7\nret\n"
+        ".size spin_until, . - spin_until\n.p2align 4\n"
+        ".type load, @function\nload: ldr x0, [x0]\nadd x0, x0, #1\nret\n.size load, . - load\n.p2align 4\n");
+#else
 __asm__(".text\n.globl spin_until, load\n"
         ".type spin_until, @function\nspin_until: nop\n1: cmpb $0, (%rdi)\nje 1b\nmov $7, %eax\nret\n"
         ".size spin_until, . - spin_until\n.p2align 4\n"
         ".type load, @function\nload: nop\nmov (%rdi), %rax\nadd $1, %rax\nret\n.size load, . - load\n.p2align 4\n");
+#endif
 
 static volatile char is_released, is_in_handler;
 static volatile long rounds;
