@@ -1,4 +1,6 @@
 //! The places in the runtime that informer knows. Each architecture's assembly defines every label.
+//!
+//! An entry point may also have a template for stubs to run in place of the call, from `LABEL_quick` to `LABEL_quick_end`.
 
 /// The routines of `EntryPoint::LibraryJumpIf` follow its label at this distance.
 pub const CONDITION_STRIDE: u32 = 8;
@@ -93,7 +95,7 @@ labels! {
         FreeInContext = "heap_free_in_context",
         /// At an exit of an allocator's function. With the argument 1, the result is the next function's first argument.
         AllocatorLeave = "heap_leave",
-        /// Adds 1 to the word of the thread's area whose place is the argument.
+        /// Adds 1 to the word of the thread's block whose place is the argument.
         Count = "count",
         /// Calls the tool's own code, at the offset in its library that is the argument.
         CallLibrary = "call_library",

@@ -33,7 +33,10 @@ pub struct Control {
     pub never_wait: AtomicU32,
     /// Not 0 if a thread makes `Request::Exec`.
     pub wants_last_look: AtomicU32,
+    pub unlisted: [crate::threads::Unlisted; crate::threads::MOST_UNLISTED],
 }
+
+const _: () = assert!(size_of::<Control>() <= PAGE);
 
 /// The page before the runtime's code. A forked child gets a copy.
 #[repr(C)]

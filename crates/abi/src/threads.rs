@@ -6,8 +6,13 @@
 //!
 //! A block that has left a chain may be given to another process, and then leads anywhere. So informer counts `removals`
 //! first, and a thread that sees the count change starts again.
+//!
+//! informer cannot write the table of a process whose parent has made its memory unreadable. Such a thread finds no block
+//! there, and looks for its id among the `Unlisted`, in shared memory.
 
 use core::sync::atomic::{AtomicU32, AtomicU64};
+
+use crate::arch::{Abi, Native};
 
 /// The threads of a C library are further apart than 2 to this power, unless they have very small stacks.
 pub const HASH_SHIFT: u32 = 15;
@@ -28,6 +33,21 @@ pub struct Link {
     pub next: AtomicU64,
     /// The thread's id as it sees that itself, if another has the same pointer. Otherwise 0.
     pub sharer: AtomicU32,
+}
+
+pub const MOST_UNLISTED: usize = if Native::HAS_BLOCK_REGISTER { 0 } else { 1024 };
+
+#[repr(C)]
+pub struct Unlisted {
+    /// `Unlisted::key`, or 0 in a free entry.
+    pub key: AtomicU64,
+    pub block: AtomicU64,
+}
+
+impl Unlisted {
+    pub fn key(id: u32, thread_pointer: u64) -> u64 {
+        u64::from(id) | thread_pointer << 32
+    }
 }
 
 pub fn place_of(thread_pointer: u64) -> usize {

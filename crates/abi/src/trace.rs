@@ -22,6 +22,8 @@ pub const HOOK: u32 = RETURN + 6;
 pub const WORD: u32 = RETURN + 7;
 /// The value is a recipe. A word with the size of its snapshot follows, and then that, padded to a unit.
 pub const SNAPSHOT: u32 = RETURN + 8;
+/// The stack pointer has been stored, so the next `JUMPED` counts as `SWITCHED`.
+pub const KEEPING: u32 = RETURN + 9;
 /// The entry of function 0, and so on. The detail is the low byte of the return address.
 pub const FIRST_ENTRY: u32 = RETURN + 14;
 

@@ -1,5 +1,6 @@
 //! Finds a module's *restorers*: the code through which signal handlers return. `space::detours` says why they need sites.
 
+use abi::arch::Abi;
 use abi::system_call::SIGRETURN;
 use model::{Address, ModuleAddress};
 use patch::Analysis;
@@ -24,5 +25,6 @@ pub(crate) fn restorers(file: &ModuleFile, analysis: &Analysis<'_>) -> Vec<(Modu
             || !file.elf.bytes_from(start).is_some_and(|bytes| bytes.starts_with(Native::BARE_RESTORER))
     };
     let calls = analysis.system_calls.iter().filter(|call| call.number == Some(SIGRETURN));
+    let calls = calls.filter(|_| abi::arch::Native::HAS_LONG_PATCHES);
     calls.map(|call| (call.address, may_have_site(call.address))).collect()
 }

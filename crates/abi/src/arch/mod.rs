@@ -71,6 +71,8 @@ pub trait Abi {
     }
     /// If not, a thread finds its block as `threads` says.
     const HAS_BLOCK_REGISTER: bool;
+    /// Whether stubs themselves use the block, by the templates of `entry_points`.
+    const HAS_QUICK_STUBS: bool;
     /// Whether a patch may cover several instructions, so that a signal's handler could return into the middle of one.
     const HAS_LONG_PATCHES: bool;
     /// The C library's name for a thread is an address at most this far below its thread pointer.

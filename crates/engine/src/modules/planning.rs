@@ -53,6 +53,8 @@ pub(super) fn plan(
     let restorers = restorers(file, analysis);
     let mut own_sites: Vec<_> = hook.iter().map(|&hook| site(hook, EntryPoint::ModulesChanged)).collect();
     own_sites.extend(calls.clone().map(|call| site(call.address, EntryPoint::BeforeSystemCall)));
+    let before_write = |&(at, register): &(_, u8)| Site::always(at, EntryPoint::BeforeThreadPointer, register.into());
+    own_sites.extend(analysis.thread_pointer_writes.iter().map(before_write));
     // The C library's own `clone` keeps no argument, so it needs nothing put back.
     let followed = calls.clone().filter(|call| matches!(call.number, None | Some(SETRLIMIT | PRLIMIT)));
     let after = |address| Site::on_fall_through(address, EntryPoint::AfterSystemCall, 0);
@@ -82,6 +84,9 @@ pub(super) fn plan(
     );
     let outcomes = own_sites.iter().zip(&plan.outcomes);
     let skips: FxHashMap<_, _> = outcomes.filter_map(|(site, outcome)| Some((site.address, outcome.err()?))).collect();
+    if analysis.thread_pointer_writes.iter().any(|(address, _)| skips.contains_key(address)) {
+        return Err(Refusal::UsesBlockRegister);
+    }
     // Without its site, a timed wait is only resumed less exactly.
     for call in calls.clone().filter(|call| call.number.is_some_and(|number| WATCHED.contains(&number))) {
         if let Some(skip) = skips.get(&call.address) {

@@ -22,6 +22,9 @@ use crate::space::room::Room;
 use crate::space::{Space, changes, detours};
 use crate::tool::{Event, ThreadEnd};
 
+/// A thread in a stub may then be using its block.
+const HAS_QUICK_STUBS: bool = <abi::arch::Native as abi::arch::Abi>::HAS_QUICK_STUBS;
+
 /// How an attempt on a frozen process has gone.
 #[derive(PartialEq, Eq)]
 pub enum Attempt {
@@ -158,8 +161,8 @@ impl Engine {
         earlier.push(trampoline..trampoline + Native::TRAMPOLINE.len() as u64);
         let reused: Vec<Entry> = fresh.iter().filter_map(|new| new.entry.clone()).collect();
         let is_in_the_way = |address| {
-            earlier.iter().any(|range| range.contains(&address))
-                && !reused.iter().any(|entry| (entry.range.start..entry.changes.start).contains(&address))
+            let is_reused = |entry: &Entry| (entry.range.start..entry.changes.start).contains(&address);
+            earlier.iter().any(|range| range.contains(&address)) && (HAS_QUICK_STUBS || !reused.iter().any(is_reused))
         };
         if !stopped.threads_at(is_last_attempt, is_in_the_way).is_empty() {
             return Ok(Attempt::Busy);
@@ -319,7 +322,8 @@ impl Engine {
 
         let space = &self.spaces[&id];
         let is_in_stubs = |address| space.modules.iter().any(|module| module.is_in_stubs(address));
-        let mut in_runtime = stopped.threads_at(true, |address| space.runtime.contains(address));
+        let mut in_runtime =
+            stopped.threads_at(true, |at| space.runtime.contains(at) || (HAS_QUICK_STUBS && is_in_stubs(at)));
         for thread in self.threads.values().filter(|thread| thread.space == id) {
             thread.block.wake();
             in_runtime.extend((thread.block.header().held.load(SeqCst) != 0).then_some(thread.tracee));

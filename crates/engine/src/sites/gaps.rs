@@ -1,6 +1,6 @@
 //! The gaps that the engine leaves in any tool's figures, and its ways of giving up.
 
-use std::sync::atomic::Ordering::Relaxed;
+use std::sync::atomic::Ordering::{Acquire, Relaxed};
 use std::time::Duration;
 
 use model::{Gap, GapKind};
@@ -34,7 +34,7 @@ pub(super) fn unread_module(pid: Pid, path: &str, cause: &str) -> Gap {
 impl Thread {
     fn dropped_events(&self, clock: &Clock) -> Option<Gap> {
         let header = self.block.header();
-        let events = Some(header.dropped.load(Relaxed)).filter(|&events| events > 0)?;
+        let events = Some(header.dropped.load(Acquire)).filter(|&events| events > 0)?;
         let [first, last] = header.dropped_between.each_ref().map(|ticks| clock.ns_at(ticks.load(Relaxed)));
         let reason = "Events were dropped, since an attached process never waits for informer.\n  \
                       Record less, or set --max-overhead.";
@@ -77,7 +77,7 @@ impl Engine {
 
     /// The last resort against a process that would write into the ring of another.
     fn close_every_gate(&mut self, out: &mut dyn Sink) {
-        if self.gate.take().is_some() {
+        if self.close_gate() {
             let reason = "informer lost hold of a process that has its sites, and so had to switch off all of them.";
             out.gap(Gap::new(GapKind::Interval, reason).since(self.clock.now_ns()));
         }
@@ -89,7 +89,9 @@ impl Engine {
             let memory = Memory::of(child)?;
             Journal::find(&child.mappings()?, &memory).into_iter().try_for_each(|journal| journal.close_gate(&memory))
         };
-        if child.registers().is_ok_and(|registers| registers.block().0 != 0) {
+        let has_journal =
+            || Ok::<_, std::io::Error>(!Journal::find(&child.mappings()?, &Memory::of(child)?).is_empty());
+        if child.registers().is_ok_and(|registers| registers.block().0 != 0) || has_journal().unwrap_or(false) {
             if close().is_err() && child.registers().is_ok() {
                 self.close_every_gate(out);
             }

@@ -11,6 +11,7 @@ mod requests;
 mod rewriting;
 mod shadow_stack;
 mod signals;
+mod thread_pointers;
 mod threads;
 
 use std::cell::RefCell;
@@ -45,7 +46,16 @@ struct Thread {
     awaits_release_of: Option<Pid>,
     timings_seen: u32,
     /// It has yet to get back the `CLONE_UNTRACED` that was taken from the call that made it.
-    was_untraced: bool,
+    untraced: Option<Untraced>,
+    /// Its place in `Control::unlisted`.
+    unlisted: Option<usize>,
+}
+
+/// Where the flags of a call of `clone` or `clone3` are.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Untraced {
+    InRegister,
+    At(model::TargetAddress),
 }
 
 /// What informer may cost the program, and how it spends that time.
@@ -138,6 +148,11 @@ impl Engine {
         self.shared.region.open_gate().map(|gate| self.gate = Some(gate))
     }
 
+    /// Says whether it was open.
+    fn close_gate(&mut self) -> bool {
+        self.gate.take().inspect(|_| self.spaces.values_mut().for_each(Space::close_thread_table)).is_some()
+    }
+
     pub fn has_stopped(&self) -> bool {
         self.gate.is_none()
     }
@@ -145,12 +160,12 @@ impl Engine {
     /// Reads the rings and answers requests. Says whether to come back at once.
     pub fn poll(&mut self, supervisor: &mut Supervisor, store: StoreState, out: &mut dyn Sink) -> bool {
         if store == StoreState::Stopped {
-            self.gate = None;
+            self.close_gate();
         }
         self.answer_requests(supervisor, out);
         let pace = if store == StoreState::Behind { Pace::Idle } else { self.drain(out) };
         if pace == Pace::Done {
-            self.gate = None;
+            self.close_gate();
         }
         let (control, is_busy) = (self.shared.region.control(), pace == Pace::Busy);
         if control.asleep.load(Relaxed) != u32::from(!is_busy) {
@@ -217,7 +232,7 @@ impl Engine {
 
     /// Gives the tool back, with all the time that threads have waited for it.
     pub fn finish(mut self, out: &mut dyn Sink) -> (Box<dyn Tool>, Duration) {
-        self.gate = None;
+        self.close_gate();
         let left: Vec<_> = self.threads.keys().copied().collect();
         left.into_iter().for_each(|tid| self.end_thread(tid, ThreadEnd::LetGo, out));
         self.tell(Event::Flush { after_reading_all: false }, out);
@@ -240,7 +255,10 @@ impl Engine {
         self.tool.on(event, &self.maps, out);
     }
 
-    fn add_space(&mut self, space: Space) -> SpaceId {
+    fn add_space(&mut self, mut space: Space) -> SpaceId {
+        if self.gate.is_none() {
+            space.close_thread_table();
+        }
         self.spaces_made += 1;
         self.spaces.insert(self.spaces_made, space);
         self.spaces_made

@@ -15,12 +15,14 @@ use super::Engine;
 use super::gaps::wait_gap;
 use super::rewriting::{bytes, pages};
 use super::signals::note_wait;
+use super::thread_pointers::SHARERS_IN_SANDBOX;
 use crate::clock::Source;
 use crate::module_map::SpaceId;
 use crate::modules::Refusal;
 use crate::shared::Block;
 use crate::sink::Sink;
 use crate::space::Space;
+use crate::space::threads::ThreadTable;
 use crate::tool::Event;
 
 /// Nothing can be mapped under a seccomp filter, nor in the child of an unreadable process. So it first gets room
@@ -33,7 +35,7 @@ const LOADS_AT_START: u32 = 2;
 /// Whether answering takes the thread itself, for system calls of informer's.
 fn needs_thread(request: Request) -> bool {
     use Request::*;
-    matches!(request, ModulesChanged | Sandbox | Undumpable | Room | LockAll | Discard)
+    matches!(request, ModulesChanged | Sandbox | Undumpable | Room | LockAll | Discard | ThreadPointer)
 }
 
 impl Engine {
@@ -152,6 +154,11 @@ impl Engine {
             }
             Some(Request::LockAll) => self.lock_all(thread, id, &block, supervisor, out),
             Some(Request::Discard) => self.discard(thread, id, &block, supervisor, out),
+            // The instruction then changes nothing, and the thread finds its block all the while.
+            Some(Request::ThreadPointer) => {
+                let [pointer, _] = block.request_arguments();
+                self.enter_in_table(thread, pointer).and_then(|()| thread.set_thread_pointer(TargetAddress(pointer)))
+            }
             _ => return Ok(()),
         };
         block.answer();
@@ -187,6 +194,9 @@ impl Engine {
     ) -> io::Result<()> {
         self.map_blocks_ahead(thread, id, slot, supervisor);
         self.spaces[&id].mark_sandboxed()?;
+        if self.spaces[&id].thread_table.as_ref().is_some_and(ThreadTable::has_sharers) {
+            return Err(io::Error::other(SHARERS_IN_SANDBOX));
+        }
         match Source::chosen() {
             Source::Counter => Ok(()),
             Source::Kernel => Err(io::Error::other("its seccomp filter may forbid the kernel's clock")),

@@ -67,7 +67,7 @@ impl Engine {
         })?;
         self.queue_order.pass(thread, signal, matches!(fate, Some(Fate::Held)))?;
         match fate.unwrap_or(Fate::Deliver) {
-            Fate::Held if self.spaces[&self.threads[&thread.tid].space].is_sandboxed() => {
+            Fate::Held if self.spaces[&self.threads[&thread.tid].space].awaits_releases() => {
                 self.needing_a_stop.push(thread.tid)
             }
             Fate::Held => {}

@@ -3,6 +3,8 @@
 use std::io;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
+use abi::arch::RESULT_REPLACES_ARGUMENT;
+use abi::entry_points::Landmark;
 use abi::kernel::CLONE_UNTRACED;
 use abi::layout::PAGE;
 use abi::system_call::{CLONE, CLONE3};
@@ -10,7 +12,7 @@ use model::TargetAddress;
 use supervise::arch::{Machine, Native, RegisterSet};
 use supervise::{Pid, Supervisor, Tracee};
 
-use super::{Engine, Thread};
+use super::{Engine, Thread, Untraced};
 use crate::clock::Source;
 use crate::module_map::SpaceId;
 use crate::sink::Sink;
@@ -34,6 +36,7 @@ impl Engine {
         header.tid.store(tracee.tid as u32, Relaxed);
         header.region.store(space.control.start.0 + PAGE as u64, Relaxed);
         header.library.store(space.runtime.start.0 + self.image.library, Relaxed);
+        header.system_call_entry.store(space.runtime.start.0 + self.image.landmark(Landmark::SystemCall), Relaxed);
         let state = Thread {
             tracee,
             space: id,
@@ -41,7 +44,8 @@ impl Engine {
             signals: ThreadSignals::default(),
             awaits_release_of: None,
             timings_seen: 0,
-            was_untraced: false,
+            untraced: None,
+            unlisted: None,
         };
         if let Some(governor) = &mut self.governor {
             header.countdown.store((Native::ticks() as u8).into(), Relaxed);
@@ -73,24 +77,31 @@ impl Engine {
             self.give_up_on_space(id, child, &format!("informer has no memory for one more thread: {error}"), out);
             self.end_space_if_empty(id, out);
         }
-        if matches!(block.header().unfinished_call.swap(0, Relaxed), CLONE | CLONE3) {
-            self.threads.entry(child.tid).and_modify(|state| state.was_untraced = true);
-            self.restore_untraced(parent)?;
-        }
-        Ok(())
+        let untraced = match block.header().unfinished_call.swap(0, Relaxed) {
+            CLONE => Untraced::InRegister,
+            CLONE3 => Untraced::At(TargetAddress(block.request_arguments()[0])),
+            _ => return Ok(()),
+        };
+        self.threads.entry(child.tid).and_modify(|state| state.untraced = Some(untraced));
+        self.restore_untraced(parent, untraced)
     }
 
     /// Puts `CLONE_UNTRACED` back into the arguments of the call that a thread is in.
-    fn restore_untraced(&self, thread: Tracee) -> io::Result<()> {
-        let (mut registers, space) = (thread.registers()?, &self.spaces[&self.threads[&thread.tid].space]);
-        if registers.system_call() == Some(libc::SYS_clone3) {
-            let (memory, flags) = (space.memory()?, TargetAddress(registers.arguments()[0]));
-            return memory.write_words(flags, &[memory.read_word(flags)? | CLONE_UNTRACED]);
+    fn restore_untraced(&self, thread: Tracee, untraced: Untraced) -> io::Result<()> {
+        match untraced {
+            Untraced::At(flags) => {
+                let memory = self.spaces[&self.threads[&thread.tid].space].memory()?;
+                memory.write_words(flags, &[memory.read_word(flags)? | CLONE_UNTRACED])
+            }
+            Untraced::InRegister if RESULT_REPLACES_ARGUMENT => Ok(()),
+            Untraced::InRegister => {
+                let mut registers = thread.registers()?;
+                let mut arguments = registers.arguments();
+                arguments[0] |= CLONE_UNTRACED;
+                registers.set_arguments(arguments);
+                thread.set_registers(&registers)
+            }
         }
-        let mut arguments = registers.arguments();
-        arguments[0] |= CLONE_UNTRACED;
-        registers.set_arguments(arguments);
-        thread.set_registers(&registers)
     }
 
     /// Points a new thread at its block.
@@ -103,10 +114,9 @@ impl Engine {
         let Some(state) = self.threads.get(&thread.tid) else { return Ok(()) };
         let (block, id) = (state.block.clone(), state.space);
         // In memory that it shares, the parent has done that, and may have moved on.
-        if state.was_untraced
-            && (self.spaces[&id].threads == 1 || thread.registers()?.system_call() != Some(libc::SYS_clone3))
+        if let Some(untraced) = state.untraced.filter(|&it| it == Untraced::InRegister || self.spaces[&id].threads == 1)
         {
-            self.restore_untraced(thread)?;
+            self.restore_untraced(thread, untraced)?;
         }
         if self.spaces[&id].is_closed {
             return Ok(());
@@ -125,13 +135,19 @@ impl Engine {
     }
 
     /// Gives the thread's stack pointer.
-    pub(super) fn point_at_block(&self, thread: Tracee) -> io::Result<TargetAddress> {
+    pub(super) fn point_at_block(&mut self, thread: Tracee) -> io::Result<TargetAddress> {
         let state = self.threads.get(&thread.tid).ok_or(io::ErrorKind::NotFound)?;
-        let address = self.spaces[&state.space].block_address(state.block.slot).unwrap_or_default();
+        let space = &self.spaces[&state.space];
+        let address = space.block_address(state.block.slot).unwrap_or_default();
         state.block.header().this.store(address.0, SeqCst);
         let mut registers = thread.registers()?;
-        registers.set_block(address);
-        thread.set_registers(&registers).map(|()| registers.stack())
+        if space.thread_table.is_some() {
+            self.enter_in_table(thread, registers.thread_pointer().0)?;
+        } else {
+            registers.set_block(address);
+            thread.set_registers(&registers)?;
+        }
+        Ok(registers.stack())
     }
 
     pub(super) fn map_blocks_up_to(
@@ -165,6 +181,10 @@ impl Engine {
             if tid == pid {
                 governor.forget(pid);
             }
+        }
+        // One that is let go runs on, and must not take the block of a thread with the same pointer for its own.
+        if end != ThreadEnd::LetGo {
+            self.strike_from_table(&thread);
         }
         let Some(space) = self.spaces.get_mut(&thread.space) else { return };
         space.threads -= 1;

@@ -10,6 +10,7 @@
 use std::io;
 use std::mem::offset_of;
 
+use abi::arch::{Abi, Native};
 use abi::layout::Process;
 use model::ModuleAddress;
 use supervise::{Context, Mapping, Memory, Tracee};
@@ -53,7 +54,7 @@ impl Space {
 /// In a stripped C library, nothing may show the restorer to be code.
 pub(crate) fn has_bare_restorer(modules: &[Installed]) -> bool {
     let has = |restorers| modules.iter().any(|module| module.module.own.restorers == restorers);
-    has(Restorers::Bare) || !has(Restorers::Guarded)
+    Native::HAS_LONG_PATCHES && (has(Restorers::Bare) || !has(Restorers::Guarded))
 }
 
 /// Where no site will see a handler return, its frame must be found now, on whatever stack it is.

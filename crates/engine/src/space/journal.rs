@@ -7,9 +7,11 @@ use std::io;
 use std::mem::offset_of;
 use std::ops::Range;
 
-use abi::layout::{self, JOURNAL_BELOW, JournalEntry, MOST_ENTRIES, PAGE, Process};
+use abi::layout::{self, JOURNAL_BELOW, JournalEntry, MOST_ENTRIES, PAGE, Process, THREADS_BELOW};
 use model::TargetAddress;
 use supervise::{Injector, Mapping, Memory};
+
+use super::threads::ThreadTable;
 
 /// The last byte is the version of this format, of `changes`' and of the first two fields of `Process`.
 const MAGIC: u64 = u64::from_le_bytes(*b"informr2");
@@ -81,6 +83,16 @@ impl Journal {
         self.0 + (Self::SIZE - PAGE as u64)
     }
 
+    /// `None` where threads have a register for their blocks.
+    pub fn thread_pages(self) -> Option<Range<TargetAddress>> {
+        (THREADS_BELOW != 0).then(|| TargetAddress(self.process_page().0 - THREADS_BELOW as u64)..self.process_page())
+    }
+
+    /// As for a process with no threads in it yet.
+    pub fn thread_table(self) -> Option<ThreadTable> {
+        self.thread_pages().map(|pages| ThreadTable::at(pages.start))
+    }
+
     pub fn extent(self, memory: &Memory) -> io::Result<Range<TargetAddress>> {
         Ok(self.0..self.0 + memory.read_word(self.0 + field::SIZE)?)
     }
@@ -88,6 +100,7 @@ impl Journal {
     /// Makes every site of this runtime do nothing from now on.
     pub fn close_gate(self, memory: &Memory) -> io::Result<()> {
         let page = self.process_page();
+        self.thread_table().into_iter().try_for_each(|mut table| table.close(memory))?;
         memory.write_words(page + offset_of!(Process, gate) as u64, &[page.0 + offset_of!(Process, closed_gate) as u64])
     }
 

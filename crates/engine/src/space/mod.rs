@@ -8,6 +8,7 @@ pub(crate) mod news;
 mod readable;
 pub(crate) mod room;
 pub(crate) mod signals;
+pub(crate) mod threads;
 
 use std::cell::RefCell;
 use std::io;
@@ -16,20 +17,22 @@ use std::ops::Range;
 use std::os::fd::AsFd;
 use std::rc::Rc;
 
-use abi::layout::{Control, GATE_CLOSED, PAGE, Process, UNLIMITED};
+use abi::layout::{Control, GATE_CLOSED, PAGE, Process, THREADS_BELOW, UNLIMITED};
 use libc::{PROT_EXEC, PROT_READ, PROT_WRITE};
 use model::TargetAddress;
+use supervise::arch::{Machine, Native};
 use supervise::{Context, Injector, Mapping, Memory, SharedFile, SharedView, Tracee};
 use text::os_text;
 
 use self::install::Installed;
 use self::journal::{Entry, Journal};
 use self::room::Room;
+use self::threads::ThreadTable;
 use crate::image::Image;
 use crate::shared::{Arena, Region, Shared};
 
 /// Room for the copies that step a thread out of the runtime.
-const RUNTIME_SPARE: u64 = 16 * PAGE as u64;
+const RUNTIME_SPARE: u64 = 64 << 10;
 
 /// Executable memory of informer's: code, and after it room for the copies of `signals`.
 #[derive(Clone)]
@@ -42,7 +45,7 @@ pub(crate) struct CodeArea {
 
 impl CodeArea {
     pub fn new(start: TargetAddress, code_size: u64, size: u64) -> Self {
-        Self { start, spare: start + code_size..start + size, copies: Vec::new() }
+        Self { start, spare: start + code_size.next_multiple_of(8)..start + size, copies: Vec::new() }
     }
 
     pub fn contains(&self, address: TargetAddress) -> bool {
@@ -65,6 +68,8 @@ pub(crate) struct Space {
     extents: Vec<TargetAddress>,
     pub modules: Vec<Installed>,
     pub threads: usize,
+    /// `None` where a thread has a register for its block.
+    pub thread_table: Option<ThreadTable>,
     pub room: Room,
     pub log: news::LogReader,
     pub readable: Option<readable::Table>,
@@ -142,6 +147,13 @@ impl Space {
                 memory.write(journal.runtime(), &image.bytes_for(journal.runtime())).map(|()| journal)?
             }
         };
+        match (journal.thread_pages().map(|pages| pages.start), kept) {
+            (Some(table), Some(_)) => memory.write(table, &[0; size_of::<abi::threads::Table>()])?,
+            (Some(table), None) => {
+                _ = injector.call(libc::SYS_madvise, &[table.0, THREADS_BELOW as u64, libc::MADV_WIPEONFORK as u64])?
+            }
+            (None, _) => {}
+        }
         let mut control = map_start((&shared.file, &shared.region.view), region_size, room, thread, injector)?;
         if region_size < shared.region.view.size() as u64
             && let Some(place) = far_from_all(&thread.mappings()?)
@@ -160,9 +172,10 @@ impl Space {
             (offset_of!(Process, control), control.0),
             (offset_of!(Process, library), start.0 + image.library),
             (offset_of!(Process, room), if room.is_limited { 0 } else { UNLIMITED as u64 }),
+            (offset_of!(Process, has_scalable_vectors), Native::has_scalable_vectors().into()),
         ];
         let mut words = [0; size_of::<Process>() / 8];
-        fields.into_iter().for_each(|(offset, value)| words[offset / 8] = value);
+        fields.into_iter().for_each(|(offset, value)| words[offset / 8] |= value << (8 * (offset % 8)));
         memory.write_words(process_page, &words)?;
         Ok(Self {
             memory: Some(memory),
@@ -175,6 +188,7 @@ impl Space {
             extents: vec![first_extent],
             modules: Vec::new(),
             threads: 0,
+            thread_table: journal.thread_table(),
             room,
             log: news::LogReader::default(),
             readable: None,
@@ -198,6 +212,7 @@ impl Space {
             extents: self.extents.clone(),
             modules: self.modules.clone(),
             threads: 0,
+            thread_table: self.journal.thread_table(),
             ..*self
         };
         // Another thread may have been given more between the fork and its report.
@@ -230,7 +245,16 @@ impl Space {
     /// Makes every site in the space do nothing from now on.
     pub fn close(&mut self) -> io::Result<()> {
         self.is_closed = true;
+        self.close_thread_table();
         self.journal.close_gate(&*self.memory()?)
+    }
+
+    /// Comes with the closing of any gate, since not every stub tests that.
+    pub fn close_thread_table(&mut self) {
+        if let Some((table, memory)) = self.thread_table.as_mut().zip(self.memory.as_ref()) {
+            // It fails only for a process that is gone.
+            _ = table.close(memory);
+        }
     }
 
     /// Takes out every site, and those on restorers last.
@@ -245,6 +269,11 @@ impl Space {
         let mut flag = [0; 4];
         let place = self.process_page() + offset_of!(Process, sandboxed) as u64;
         self.memory.as_ref().is_some_and(|memory| memory.read(place, &mut flag).is_ok()) && flag != [0; 4]
+    }
+
+    /// Whether a thread that holds its signals back cannot unblock them by itself.
+    pub fn awaits_releases(&self) -> bool {
+        Native::has_scalable_vectors() || self.is_sandboxed()
     }
 
     pub fn mark_sandboxed(&self) -> io::Result<()> {

@@ -47,6 +47,8 @@ impl Table {
     }
 
     pub fn has_readers(self, memory: &Memory) -> bool {
+        // A system call is no barrier on every processor, and a reader's note answers an earlier write of informer's.
+        std::sync::atomic::fence(std::sync::atomic::Ordering::SeqCst);
         let mut notes = [0; READERS * size_of::<Reader>()];
         memory.read(self.field(offset_of!(Readable, readers)), &mut notes).is_ok()
             && notes.iter().any(|&byte| byte != 0)

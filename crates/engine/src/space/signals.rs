@@ -21,7 +21,8 @@ use super::{CodeArea, Space};
 use crate::image::Image;
 use crate::shared::Block;
 
-/// Past this many steps the thread is in a loop that has moved whole, and takes its signal in the stub.
+/// Past this many steps the thread is in a loop that has moved whole, and takes its signal in the stub, if it can
+/// where no site is half done.
 const MOST_STEPS: u32 = 200;
 const READ_CLOCK: &[u8] = supervise::arch::Native::READ_CLOCK;
 /// The most code that one step runs.
@@ -101,11 +102,19 @@ impl Stopped<'_> {
         let address = self.address();
         let is_patched =
             self.space.modules.iter().any(|module| module.is_patched && module.extent().contains(&address));
-        self.is_gate_open && !self.space.is_closed && is_patched
+        self.is_attended() && is_patched
+    }
+
+    fn is_attended(&self) -> bool {
+        self.is_gate_open && !self.space.is_closed
     }
 
     fn address(&self) -> TargetAddress {
         self.registers.instruction().0
+    }
+
+    fn is_between_sites(&self) -> bool {
+        self.space.modules.iter().any(|module| module.way_back(self.address()).is_some())
     }
 
     fn is_held(&self) -> bool {
@@ -144,7 +153,9 @@ impl Stopped<'_> {
             self.state.steps += 1;
             match self.place() {
                 Place::Program => break,
-                Place::Stub if self.state.steps > MOST_STEPS => break,
+                Place::Stub if self.state.steps > MOST_STEPS * if self.is_between_sites() { 1 } else { 2 } => break,
+                // It would unblock the signal by a system call, and get it before it has its vectors back.
+                _ if supervise::arch::Native::has_scalable_vectors() && !self.is_attended() => break,
                 Place::Polled => return self.hold(),
                 Place::Stub | Place::Stepped => {}
             }
@@ -198,7 +209,7 @@ impl Stopped<'_> {
         Ok(())
     }
 
-    /// Under a seccomp filter a held thread waits to be released, and this does so if it has got that far.
+    /// A held thread may have to wait to be released, and this does so if it has got that far.
     pub fn release_if_waiting(&mut self) -> io::Result<()> {
         let offset = self.address() - self.space.runtime.start;
         if self.image.between(Landmark::AwaitRelease, Landmark::UnblockSignals).contains(&offset) {
@@ -240,7 +251,8 @@ impl Stopped<'_> {
             (Landmark::PeekReturnAddress, Landmark::PeekedReturnAddress),
             (Landmark::CopyBytes, Landmark::CopiedBytes),
         ];
-        if let Some((_, after)) = guarded.into_iter().find(|&(read, _)| self.address_of(read) == address) {
+        let is_within = |&(read, after): &(_, _)| (self.address_of(read)..self.address_of(after)).contains(&address);
+        if let Some((_, after)) = guarded.into_iter().find(is_within) {
             self.registers.set_instruction(self.address_of(after));
             return Fate::Suppress;
         }

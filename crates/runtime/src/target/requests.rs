@@ -24,6 +24,8 @@ impl Thread<'_> {
         while self.block.request.load(SeqCst) != 0 && self.is_attended() {
             self.wait(&self.block.request, request as u32);
         }
+        // informer may have patched code meanwhile.
+        Native::await_earlier_instructions();
         self.block.waited_for_answers.fetch_add(kernel::ticks().saturating_sub(since), Relaxed);
     }
 

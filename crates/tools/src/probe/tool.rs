@@ -85,6 +85,8 @@ pub(super) struct Probing {
     first_sites: Vec<usize>,
     /// For each request that names a file.
     file_patterns: Vec<Option<FilePattern>>,
+    /// By its entry in the library, the word of the block that a site only adds one to, where stubs can do that.
+    counters: FxHashMap<u32, u32>,
     /// Where the next addition to the library goes.
     library_end: usize,
     /// What has been added for the module in hand, which ends there.
@@ -192,6 +194,7 @@ impl Probing {
         Self {
             prepared: prepared.clone(),
             file_patterns: prepared.file_patterns.clone(),
+            counters: matching::counters(&library, 0).collect(),
             library_end: library.code.len(),
             library,
             addition: Vec::new(),

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use abi::entry_points::EntryPoint;
+use abi::layout::TOOL_AREA;
 use binary::Elf;
 use engine::{Block, ChoosesSites, Event, Interest, ModuleFile, Needs, Planner, Sink, Site};
 use model::{Gap, GapKind, ModuleAddress};
@@ -118,8 +119,10 @@ impl ChoosesSites for Counts {
                           Choose modules with --module.";
             return out.gap(Gap::new(GapKind::Module, reason).in_module(os_text(&module.elf.path)));
         }
-        let sites =
-            entries.clone().zip(first as u32..).map(|(entry, place)| Site::at_entry(entry, EntryPoint::Count, place));
+        let sites = entries
+            .clone()
+            .zip((TOOL_AREA / 8 + first) as u32..)
+            .map(|(entry, place)| Site::at_entry(entry, EntryPoint::Count, place));
         let skipped = entries.clone().zip(planner.place(&sites.collect::<Vec<_>>())).filter_map(|(entry, outcome)| {
             Some(Shortfall {
                 reason: outcome.err()?.to_string(),

@@ -28,6 +28,14 @@ pub(super) struct Tails {
     pub direct: Vec<Id>,
     pub imports: bool,
     pub anywhere: bool,
+    pub calls_without_frame: bool,
+}
+
+/// How one function may lead to another that is entered with the same stack pointer.
+#[derive(Default)]
+pub(super) struct Ways {
+    pub jump: bool,
+    pub call_without_frame: bool,
 }
 
 /// What an id stands for that is no function, but one side of an inlined call.
@@ -180,9 +188,10 @@ impl Catalog {
 
     /// Whether an entry of `callee`, with the stack just as `caller` found it, can be a tail call. If not, `caller`
     /// has returned unseen.
-    pub fn may_jump(&self, caller: Id, callee: Id) -> bool {
+    pub fn ways(&self, caller: Id, callee: Id) -> Ways {
         let tails = &self.entries[caller as usize].tails;
-        tails.anywhere || tails.direct.contains(&callee) || (tails.imports && caller != callee)
+        let jump = tails.anywhere || tails.direct.contains(&callee) || (tails.imports && caller != callee);
+        Ways { jump, call_without_frame: tails.calls_without_frame }
     }
 
     #[inline(always)]

@@ -56,6 +56,9 @@ impl<'a> Imports<'a> {
             code.sort_by_key(|&address| address != function.entry);
             let is_import = |slot| self.by_slot.contains_key(&slot);
             calls.extend(Native::calls_through_registers(&self.module.elf, code.into_iter(), is_import));
+            // The analysis may know some of those too.
+            calls.sort_by_key(|call| call.0);
+            calls.dedup_by_key(|call| call.0);
         }
         let call = |(address, slot)| {
             let symbol = self.symbol(slot).filter(|symbol| !NOT_THE_PROGRAM_S.contains(symbol))?;

@@ -1,8 +1,9 @@
 //! The sites that every module gets, traced or not.
 
+use abi::arch::RESULT_REPLACES_ARGUMENT;
 use abi::entry_points::EntryPoint;
 use abi::system_call::{BRK, MMAP, MPROTECT, MREMAP, MUNMAP, PWRITE, PWRITEV, PWRITEV2, SHMDT, UNKNOWN, WRITE, WRITEV};
-use abi::trace::{JUMPED, LEAVING, RETURN, SWITCHED};
+use abi::trace::{JUMPED, KEEPING, LEAVING, RETURN, SWITCHED};
 use binary::SymbolKind;
 use engine::{ModuleFile, Planner, Sink, Site};
 use model::{Gap, GapKind};
@@ -37,6 +38,7 @@ pub(super) fn common_sites(module: &ModuleFile, analysis: &Analysis<'_>, wanted:
     let mut sites = Vec::new();
     for switch in &analysis.stack_switches {
         let arrival = if switch.saves_old_stack { SWITCHED } else { JUMPED };
+        sites.extend(switch.saving_call.map(|call| Site::always(call, EntryPoint::Event, KEEPING)));
         sites.push(Site::always(switch.before, EntryPoint::Event, LEAVING));
         sites.push(Site::on_fall_through(switch.after, EntryPoint::Event, arrival));
     }
@@ -49,6 +51,10 @@ pub(super) fn common_sites(module: &ModuleFile, analysis: &Analysis<'_>, wanted:
         |number| matches!(number, WRITE | WRITEV) || (wanted.logs && matches!(number, PWRITE | PWRITEV | PWRITEV2));
     for call in analysis.system_calls.iter().filter(|call| call.number.is_none_or(writes)) {
         let number = call.number.map_or(UNKNOWN, |number| number as u32);
+        // The engine has a site of its own before a call whose number is not known.
+        if RESULT_REPLACES_ARGUMENT && call.number.is_some() {
+            sites.push(Site::always(call.address, EntryPoint::KeepFirstArgument, number));
+        }
         sites.extend(call.after.map(|after| Site::on_fall_through(after, EntryPoint::AfterWrite, number)));
     }
     let Some(libc) = stdio::libc_in(module) else { return sites };
@@ -71,9 +77,11 @@ pub(super) fn note_missed_output(
     outcomes: &[Result<(), Skip>],
     out: &mut dyn Sink,
 ) {
-    use EntryPoint::{AfterFormat, AfterWrite, BeforeFormat};
+    use EntryPoint::{AfterFormat, AfterWrite, BeforeFormat, KeepFirstArgument};
     for (site, skip) in sites.iter().zip(outcomes).filter_map(|(site, outcome)| Some((site, outcome.err()?))) {
-        if matches!(site.entry_point, AfterWrite | BeforeFormat | AfterFormat) && site.argument != UNKNOWN {
+        if matches!(site.entry_point, KeepFirstArgument | AfterWrite | BeforeFormat | AfterFormat)
+            && site.argument != UNKNOWN
+        {
             let path = os_text(&module.elf.path);
             let reason = format!("What {path} writes at {} is not recorded: {skip}.", site.address);
             out.gap(Gap::new(GapKind::Detail, reason).in_module(path));

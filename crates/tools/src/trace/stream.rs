@@ -4,7 +4,9 @@ use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
 use abi::ring::{SEGMENT, UNIT, Unit, kind};
-use abi::trace::{FIRST_ENTRY, HOOK, HOOK_ARGUMENT, JUMPED, LEAVING, OUTPUT, RETURN, SNAPSHOT, SWITCHED, WORD};
+use abi::trace::{
+    FIRST_ENTRY, HOOK, HOOK_ARGUMENT, JUMPED, KEEPING, LEAVING, OUTPUT, RETURN, SNAPSHOT, SWITCHED, WORD,
+};
 use engine::clock::Clock;
 use engine::{Block, ModuleMap, SpaceId};
 use model::TargetAddress;
@@ -194,7 +196,7 @@ impl Stream {
                     self.calls += 1;
                     let frame = Frame { stack: value, id, number, origin: Origin::site(unit.detail()) };
                     self.tracker
-                        .enter(frame, time, &mut space.suspended, |caller, callee| catalog.may_jump(caller, callee));
+                        .enter(frame, time, &mut space.suspended, |caller, callee| catalog.ways(caller, callee));
                     if !self.snapshot.bytes.is_empty() {
                         self.add_arguments(id, time, space, catalog);
                     }
@@ -277,7 +279,11 @@ impl Stream {
                 return Some(text.len());
             }
             LEAVING => self.tracker.leaving = Some(value),
+            KEEPING => self.tracker.is_keeping = true,
             kind @ (JUMPED | SWITCHED) => {
+                let kind = if self.tracker.is_keeping { SWITCHED } else { kind };
+                // Where a call pushes nothing, the frames that were entered with this stack pointer are over too.
+                let value = value + (8 - <abi::arch::Native as abi::arch::Abi>::RETURN_ADDRESS_SLOT);
                 let is_known =
                     space.suspended.near(value).is_some() || (kind == JUMPED && self.tracker.is_unwinding(value));
                 if !is_known && !std::mem::replace(&mut self.others_are_read, true) {

@@ -310,6 +310,7 @@ impl<'a> Traced<'a> {
             let (mut tails, mut pending, mut passed) = (Tails::default(), vec![place], FxHashSet::default());
             while let Some(function) = pending.pop().map(|place| &functions[place]) {
                 tails.imports |= !function.continues_through.is_empty();
+                tails.calls_without_frame |= function.calls_without_frame;
                 tails.anywhere |= function.continues_anywhere;
                 tails.direct.extend(function.continues_in.iter().map(|&next| self.first_id + next as Id));
                 pending.extend(

@@ -82,6 +82,7 @@ impl Abi for Aarch64 {
         Some(length)
     }
     const HAS_BLOCK_REGISTER: bool = false;
+    const HAS_QUICK_STUBS: bool = true;
     const HAS_LONG_PATCHES: bool = false;
     /// The size of `struct pthread` differs from version to version.
     const THREAD_ID_BELOW: u64 = 4096;

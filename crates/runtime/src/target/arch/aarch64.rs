@@ -91,6 +91,7 @@ macro_rules! assembly {
             include_str!("arch/aarch64.s"),
             include_str!("arch/aarch64_values.s"),
             include_str!("arch/aarch64_scopes.s"),
+            include_str!("arch/aarch64_quick.s"),
             $($operands)*
             ADDRESS_MASK = const <abi::arch::Native as abi::arch::Abi>::ADDRESS_MASK,
             CLOSED_BIT = const layout::GATE_CLOSED.ilog2(),
@@ -103,6 +104,9 @@ macro_rules! assembly {
             KEY = const offset_of!(Block, link.thread_pointer),
             SHARER = const offset_of!(Block, link.sharer),
             NEXT = const offset_of!(Block, link.next),
+            CONTROL = const offset_of!(Process, control),
+            UNLISTED = const offset_of!(layout::Control, unlisted),
+            MOST_UNLISTED = const abi::threads::MOST_UNLISTED,
             GETTID = const abi::system_call::GETTID,
             SIGPROCMASK = const abi::system_call::SIGPROCMASK,
             before_thread_pointer = sym super::arch::aarch64::before_thread_pointer,

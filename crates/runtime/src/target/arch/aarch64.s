@@ -214,9 +214,9 @@ leave:
 
 ENTER count
     add x30, x17, w16, uxtw #3
-    FAR ldr, x16, x30, {TOOL_AREA}
+    ldr x16, [x30]
     add x16, x16, #1
-    str x16, [x30, #({TOOL_AREA} & 0xfff)]
+    str x16, [x30]
     LEAVE
 
 // A return in untraced code, which counts only if a traced function may have jumped there.
@@ -347,6 +347,7 @@ search_chain:
     ubfx x17, x1, #{HASH_SHIFT}, #{HASH_BITS}
     adr x4, threads + {CHAINS}
     ldr x17, [x4, x17, lsl #3]
+    cbz x17, 6f
 2:  cbz x17, 4f
     ldr x4, [x17, #{KEY}]
     ldr w5, [x17, #{SHARER}]
@@ -374,6 +375,22 @@ search_chain:
     ldp x1, x2, [sp, #16]
     ldp x0, x8, [sp], #64
     ret
+6:  ldr w8, process + {SANDBOXED}
+    cbnz w8, 4b
+    mov x8, #{GETTID}
+    bl stepped_system_call
+    orr x0, x0, x1, lsl #32
+    ldr x2, process + {CONTROL}
+    add x2, x2, #{UNLISTED}
+    mov x3, #{MOST_UNLISTED}
+7:  ldr x4, [x2], #16
+    eor x4, x4, x0
+    cbz x4, 8f
+    sub x3, x3, #1
+    cbnz x3, 7b
+    b 4b
+8:  ldur x17, [x2, #-8]
+    b 4b
 
 SYSTEM_CALL stepped_system_call
 

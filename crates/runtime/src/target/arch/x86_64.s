@@ -114,9 +114,9 @@ count:
     jrcxz 2f
     push rax
     mov ecx, [rsp + 24]
-    mov rax, gs:[8 * rcx + {TOOL_AREA}]
+    mov rax, gs:[8 * rcx]
     lea rax, [rax + 1]
-    mov gs:[8 * rcx + {TOOL_AREA}], rax
+    mov gs:[8 * rcx], rax
     pop rax
 2:  pop rcx
     ret

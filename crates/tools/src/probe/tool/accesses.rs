@@ -169,7 +169,8 @@ impl Probing {
                         Step::Access { access, watches, function: function.entry.0 as u32 },
                     ));
                 }
-                sites.extend((code.len() > before).then_some((used.after, after, place)));
+                let exits = used.other_exits.iter().map(|&exit| (exit, Trigger::Always)).chain([used.after]);
+                sites.extend(exits.filter(|_| code.len() > before).map(|exit| (exit, after, place)));
             }
         }
         let library = Native::library(&prepared.verified, block(&prepared), &code)?;

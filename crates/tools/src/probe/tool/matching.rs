@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use abi::arch::Abi;
 use binary::Elf;
 use engine::{ModuleFile, Sink};
 use model::{Gap, GapKind};
@@ -30,6 +31,12 @@ impl ModuleProbes {
     pub fn plan(&self) -> &FilePlan {
         &self.prepared.files[self.file]
     }
+}
+
+/// For `Probing::counters`, of a library that lies at this offset.
+pub(super) fn counters(library: &Library, start: u32) -> impl Iterator<Item = (u32, u32)> {
+    let sites = library.entries.iter().zip(&library.counters).filter(|_| abi::arch::Native::HAS_QUICK_STUBS);
+    sites.filter_map(move |(entry, counter)| Some((start + entry, (*counter)? / 8)))
 }
 
 impl Probing {
@@ -132,6 +139,7 @@ impl Probing {
         let end =
             Some(start + library.code.len()).filter(|&end| end <= self.library.code.len() + self.library_room())?;
         self.addition.resize(self.addition.len() + start - self.library_end, 0);
+        self.counters.extend(counters(&library, start as u32));
         self.addition.extend(library.code);
         self.library_end = end;
         Some(library.entries.iter().map(|entry| start as u32 + entry).collect())

@@ -36,7 +36,9 @@ impl Probing {
             self.modules.entry(module.id).or_default().file = Some(plan.bias);
             for (wanted, &entry) in plan.sites.wanted.iter().zip(&module_probes.entries) {
                 let name = wanted.points.first().map(|&point| &*module_probes.prepared.points[point].described.name);
-                sites.push((site(wanted.address, wanted.trigger, entry), name));
+                let called = site(wanted.address, wanted.trigger, entry);
+                let counted = |&argument| Site { entry_point: EntryPoint::Count, argument, ..called };
+                sites.push((self.counters.get(&entry).map_or(called, counted), name));
             }
             endings.clone_from(&plan.sites.endings);
             plan.sites.gaps.iter().for_each(|gap| out.gap(gap.clone()));
@@ -69,12 +71,10 @@ impl Probing {
             );
         }
         // glibc runs code in libc before its loader tells of any library. It sets up TLS between mapping and running them.
-        for call in analysis
-            .system_calls
-            .iter()
-            .filter(|call| call.number == Some(THREAD_CONTROL) && module.symbol("_rtld_global").is_some())
-        {
-            sites.push((Site::always(call.address, EntryPoint::ModulesChanged, 0), None));
+        if module.symbol("_rtld_global").is_some() {
+            let calls = analysis.system_calls.iter().filter(|call| call.number == Some(THREAD_CONTROL));
+            let settings = calls.map(|call| call.address).chain(analysis.thread_pointer_writes.iter().map(|it| it.0));
+            sites.extend(settings.map(|address| (Site::always(address, EntryPoint::ModulesChanged, 0), None)));
         }
         let call_time = prepared.calls.iter().map(|calls| prepared.time_of_call(calls)).max().unwrap_or_default();
         for call in

@@ -9,9 +9,10 @@ mod tests;
 
 use std::collections::BTreeMap;
 
+use abi::arch::{Abi, Native};
 use recording::calls::{Encoder, Event, Leave};
 
-use super::catalog::Id;
+use super::catalog::{Id, Ways};
 
 /// Stack pointers further apart than this are taken to be on different stacks.
 const FAR: u64 = 64 << 20;
@@ -29,6 +30,15 @@ pub(super) struct Frame {
     /// The function's number in the recording.
     pub number: u32,
     pub origin: Origin,
+}
+
+impl Frame {
+    /// Whether one return ends both this frame and the `inner` one, as after a tail call. Where a call pushes nothing, a
+    /// caller can have its callee's stack pointer too, but not its return address.
+    #[inline(always)]
+    fn ends_with(&self, inner: &Self) -> bool {
+        self.stack == inner.stack && (Native::RETURN_ADDRESS_SLOT != 0 || self.origin == inner.origin)
+    }
 }
 
 /// What opened a frame, in one word.
@@ -107,6 +117,8 @@ pub(super) struct Tracker {
     pub events: u64,
     /// The stack pointer just before the load that the next arrival follows.
     pub leaving: Option<u64>,
+    /// The stack that the next arrival leaves lives on.
+    pub is_keeping: bool,
     /// The next entry may be that of a handler, on any stack.
     pub is_signalled: bool,
     /// Where a handler's first traced call was, if that was on a stack of its own.
@@ -120,6 +132,7 @@ impl Tracker {
             encoder: Encoder::new(thread),
             events: 0,
             leaving: None,
+            is_keeping: false,
             is_signalled: false,
             signal_stack: None,
         }
@@ -181,13 +194,13 @@ impl Tracker {
     }
 
     #[inline(always)]
-    pub fn enter(&mut self, frame: Frame, time: u64, suspended: &mut Suspended, may_jump: impl Fn(Id, Id) -> bool) {
+    pub fn enter(&mut self, frame: Frame, time: u64, suspended: &mut Suspended, ways: impl Fn(Id, Id) -> Ways) {
         match self.stack.frames.last() {
             Some(caller) if caller.stack.wrapping_sub(frame.stack).wrapping_sub(1) < FAR && !self.is_signalled => {
                 self.push(frame, time)
             }
             // In pieces, so that the common case need not build the frame in memory and stall on reading it back.
-            _ => self.enter_elsewhere((frame.stack, frame.id), (frame.number, frame.origin), time, suspended, may_jump),
+            _ => self.enter_elsewhere((frame.stack, frame.id), (frame.number, frame.origin), time, suspended, ways),
         }
     }
 
@@ -199,7 +212,7 @@ impl Tracker {
         (number, origin): (u32, Origin),
         time: u64,
         suspended: &mut Suspended,
-        may_jump: impl Fn(Id, Id) -> bool,
+        ways: impl Fn(Id, Id) -> Ways,
     ) {
         let (frame, innermost) = (Frame { stack, id, number, origin }, self.stack.frames.last().copied());
         let is_far = self.stack.top.wrapping_sub(stack) > self.depth_in_bytes() + FAR;
@@ -215,9 +228,14 @@ impl Tracker {
         match innermost {
             Some(caller) if caller.stack == frame.stack && frame.origin.is_hook() => {}
             Some(caller)
-                if caller.stack == frame.stack && caller.origin == frame.origin && may_jump(caller.id, frame.id) =>
+                if caller.stack == frame.stack && caller.origin == frame.origin && ways(caller.id, frame.id).jump =>
             {
                 return self.tail_call(frame, time);
+            }
+            Some(caller) if caller.stack == frame.stack && ways(caller.id, frame.id).call_without_frame => {
+                // Two return addresses may have the same low byte, but on such processors none is odd.
+                let origin = Origin(origin.0 | u32::from(origin == caller.origin));
+                return self.push(Frame { origin, ..frame }, time);
             }
             _ => {
                 if is_far {
@@ -267,7 +285,8 @@ impl Tracker {
         if self.stack.frames.last().is_none_or(|frame| frame.stack != stack) {
             self.find_returning_frame(stack, time, suspended);
         }
-        while let Some(&Frame { id, .. }) = self.stack.frames.last().filter(|frame| frame.stack == stack) {
+        let Some(&innermost) = self.stack.frames.last().filter(|frame| frame.stack == stack) else { return };
+        while let Some(&Frame { id, .. }) = self.stack.frames.last().filter(|frame| frame.ends_with(&innermost)) {
             on_return(self, id);
             self.pop(Leave::Returned, time);
         }
@@ -294,7 +313,7 @@ impl Tracker {
             .last()
             .filter(|host| host.origin == frame.origin && frame.origin != Origin::hook(frame.id));
         let Some(host) = host.filter(|_| !self.is_signalled) else {
-            return self.enter(frame, time, suspended, |_, _| false);
+            return self.enter(frame, time, suspended, |_, _| Ways::default());
         };
         frame.stack = host.stack;
         // A jump within the host may have left an earlier call of it open.
@@ -317,7 +336,7 @@ impl Tracker {
     pub fn enter_inlined(&mut self, frame: Frame, host: Id, time: u64, suspended: &mut Suspended) {
         let Some((own, &Frame { stack, origin, .. })) = self.sharing(frame.stack).find(|it| it.1.id == host) else {
             self.leave_inlined(frame.id, frame.stack, time);
-            return self.enter(frame, time, suspended, |_, _| false);
+            return self.enter(frame, time, suspended, |_, _| Ways::default());
         };
         self.pop_below(stack, Leave::Inferred, time);
         // A loop may lead straight from the end of one call to the start of the next.
@@ -371,7 +390,7 @@ impl Tracker {
         // `swapcontext` resumes just above its own return address.
         self.pop_below(stack - if keeps_old_stack { stack.min(8) } else { 0 }, Leave::Unwound, time);
         self.pop_below(stack, Leave::Returned, time);
-        (self.leaving, self.is_signalled) = (None, false);
+        (self.leaving, self.is_keeping, self.is_signalled) = (None, false, false);
     }
 
     fn switch(

@@ -64,7 +64,7 @@ impl Tracker {
                         let (caller, chain_start) = (&frames[depth - 1], frames.get(depth.wrapping_sub(LONGEST_CHAIN)));
                         caller.origin == origin
                             && chain_start.is_none_or(|frame| frame.stack != stack)
-                            && catalog.may_jump(caller.id, id)
+                            && catalog.ways(caller.id, id).jump
                     };
                     let nests = top.wrapping_sub(stack).wrapping_sub(1) < FAR || (top == stack && is_tail_call());
                     let sizes = if words.is_empty() { Some(&[][..]) } else { argument_sizes(catalog, id, words.len()) };
@@ -103,7 +103,7 @@ impl Tracker {
                         break;
                     }
                     // One return ends a whole chain of tail calls.
-                    read += if caller.stack == stack { 0 } else { ahead + 1 };
+                    read += if caller.ends_with(callee) { 0 } else { ahead + 1 };
                     (values, depth, top) = (values + u64::from(plan.is_some()), depth - 1, caller.stack);
                 }
             }

@@ -134,7 +134,7 @@ fn follow(units: &[[u8; UNIT]], is_quick: bool, clock: Clock) -> (Vec<u8>, u64, 
         } else if let Some(id) = unit.kind().checked_sub(FIRST_ENTRY) {
             let number = catalog.number(id, &Default::default()).unwrap();
             let frame = Frame { stack: unit.value(), id, number, origin: Origin::site(unit.detail()) };
-            tracker.enter(frame, time, &mut suspended, |caller, callee| catalog.may_jump(caller, callee));
+            tracker.enter(frame, time, &mut suspended, |caller, callee| catalog.ways(caller, callee));
             let plan = catalog.capture(id).and_then(|capture| capture.arguments.as_ref());
             if plan.and_then(|plan| plan.arguments(snapshot.recipe, &snapshot.bytes, || None, &mut values)).is_some() {
                 tracker.emit(time, recording::calls::Event::Arguments(&values));
