@@ -1,8 +1,9 @@
-//! One trial for each `build` line of each file in `cases/`.
+//! One trial for each `build` line of each file in `cases/`, and in its folder for this architecture.
 //!
 //! | Header line | Meaning |
 //! |---|---|
 //! | `build` | A compiler and its options. The source and `-o case` follow. |
+//! | `build on x86_64`, `build on aarch64` | The same, for one architecture. |
 //! | `before` | A shell line that runs first. |
 //! | `calls` | `function=count`, which must be exact. |
 //! | `edges` | `caller>callee=count`. |
@@ -11,6 +12,8 @@
 //! | `status` | The exit status, if it is not 0. |
 //!
 //! The program must also print what it prints alone.
+
+use std::env::consts::ARCH;
 
 use libtest_mimic::Trial;
 
@@ -59,14 +62,16 @@ impl Case {
 }
 
 pub fn trials() -> Vec<Trial> {
-    let folder = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/trace/cases")).unwrap();
+    let folders = ["", ARCH].map(|folder| format!("{}/tests/trace/cases/{folder}", env!("CARGO_MANIFEST_DIR")));
+    let entries = folders.iter().flat_map(|folder| std::fs::read_dir(folder).unwrap()).map(Result::unwrap);
     let mut trials = Vec::new();
-    for entry in folder.map(Result::unwrap).filter(|entry| entry.file_name() != "case.h") {
+    for entry in entries.filter(|entry| entry.path().is_file() && entry.file_name() != "case.h") {
         let case = Case {
             file: entry.file_name().into_string().unwrap(),
             source: std::fs::read_to_string(entry.path()).unwrap(),
         };
-        let mut builds: Vec<String> = case.lines("build").map(String::from).collect();
+        let mut builds: Vec<String> =
+            case.lines("build").chain(case.lines(&format!("build on {ARCH}"))).map(String::from).collect();
         assert!(!builds.is_empty(), "{} has no build line", case.file);
         if case.lines("hooks").next() != Some("no") {
             builds.push(format!("{} -finstrument-functions", builds[0]));

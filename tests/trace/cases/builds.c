@@ -7,8 +7,13 @@
  * build: gcc -O2 -static
  * build: gcc -O2 -static -finstrument-functions
  * build: gcc -O2 -static-pie
- * build: gcc -O2 -fcf-protection -fno-plt -finstrument-functions
- * build: gcc -O2 -mindirect-branch=thunk -fcf-protection=none
+ * build on x86_64: gcc -O2 -fcf-protection -fno-plt -finstrument-functions
+ * build on x86_64: gcc -O2 -mindirect-branch=thunk -fcf-protection=none
+ * build on aarch64: gcc -O2 -mbranch-protection=standard -fno-plt
+ * build on aarch64: gcc -O2 -mbranch-protection=standard -finstrument-functions
+ * build on aarch64: gcc -O2 -march=armv8.3-a -mbranch-protection=pac-ret+leaf+b-key
+ * build on aarch64: gcc -O2 -mcmodel=tiny
+ * build on aarch64: clang -Oz
  * build: clang -O2 -fuse-ld=lld
  * build: clang -O2 -finstrument-functions
  * build: musl-gcc -O2

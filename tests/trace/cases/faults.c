@@ -6,15 +6,15 @@
 #include "case.h"
 
 long load(const long *);
-extern char load_access[], load_accessed[];
-ASSEMBLY(load, "xor %eax, %eax\n load_access: mov (%rdi), %rax\n load_accessed: inc %rax\n ret");
+LABELS load_access[], load_accessed[];
+ASSEMBLY(load, EITHER("xor %eax, %eax\n load_access: mov (%rdi), %rax\n load_accessed: inc %rax\n ret",
+                      "load_access: ldr x0, [x0]\n load_accessed: add x0, x0, 1\n ret"));
 static long *page;
 
 CALLED void on_fault(int number, siginfo_t *about, void *context) {
-    greg_t *instruction = &((ucontext_t *)context)->uc_mcontext.gregs[REG_RIP];
-    CHECK(number == SIGSEGV && *instruction == (greg_t)load_access);
+    CHECK(number == SIGSEGV && (char *)INSTRUCTION_IN(context) == load_access);
     if (about->si_addr == page) mprotect(page, 4096, PROT_READ);
-    else *instruction = (greg_t)load_accessed;
+    else INSTRUCTION_IN(context) = (long)load_accessed;
 }
 
 int main(void) {

@@ -8,8 +8,15 @@
 static ucontext_t home, fibers[2];
 static void *home_stack, *custom_stack;
 void switch_stack(void **save, void *load);
+#ifdef __aarch64__
+#define PAIRS(move) \
+    move " x19, x20, [sp]\n" move " x21, x22, [sp, 16]\n" move " x23, x24, [sp, 32]\n" move " x25, x26, [sp, 48]\n" \
+    move " x27, x28, [sp, 64]\n" move " x29, x30, [sp, 80]\n"
+ASSEMBLY(switch_stack, "sub sp, sp, 96\n" PAIRS("stp") "mov x2, sp\n str x2, [x0]\n mov sp, x1\n" PAIRS("ldp") "add sp, sp, 96\n ret");
+#else
 ASSEMBLY(switch_stack, "push %rbx\n push %rbp\n push %r12\n push %r13\n push %r14\n push %r15\n mov %rsp, (%rdi)\n"
                        "mov %rsi, %rsp\n pop %r15\n pop %r14\n pop %r13\n pop %r12\n pop %rbp\n pop %rbx\n ret");
+#endif
 
 CALLED void given(void) { WORK(); }
 CALLED void taken(void) { WORK(); }
@@ -37,8 +44,8 @@ int main(void) {
     pthread_create(&thread, NULL, elsewhere, NULL);
     pthread_join(thread, NULL);
 
-    void **top = (void **)((char *)malloc(1 << 16) + (1 << 16)) - 2;
+    void **top = (void **)((char *)malloc(1 << 16) + (1 << 16)) - EITHER(2, 1);
     *top = (void *)custom_fiber;
-    custom_stack = top - 6;
+    custom_stack = top - EITHER(6, 11);
     for (int round = 0; round < 3; round++) switch_stack(&home_stack, custom_stack);
 }

@@ -19,9 +19,13 @@ static void race(long child) {
 
 int main(void) {
     static const struct clone_args arguments = {.flags = CLONE_UNTRACED, .exit_signal = SIGCHLD};
+#ifdef __aarch64__
+    long child = syscall(SYS_clone, CLONE_UNTRACED | SIGCHLD, 0);
+#else
     long child = SYS_clone, flags = CLONE_UNTRACED | SIGCHLD;
     __asm__ volatile("syscall" : "+a"(child), "+D"(flags) : "S"(0) : "rcx", "r11", "memory");
     CHECK(flags == (CLONE_UNTRACED | SIGCHLD));
+#endif
     race(child);
     static struct clone_args refused = {.flags = CLONE_UNTRACED | CLONE_THREAD};
     CHECK(syscall(SYS_clone3, &refused, sizeof refused) < 0 && refused.flags == (CLONE_UNTRACED | CLONE_THREAD));

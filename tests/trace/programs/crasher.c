@@ -35,7 +35,7 @@ static void pass_on(int number) {
 }
 
 CALLED void trap(void) {
-    __asm__ volatile("int3"); /* the trap */
+    __asm__ volatile(EITHER("int3", "brk 0")); /* the trap */
     WORK();
 }
 

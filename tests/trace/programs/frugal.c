@@ -41,7 +41,7 @@ static void lock(void) {
     CHECK(dlopen("libanl.so.1", RTLD_NOW) && dlopen("librt.so.1", RTLD_NOW));
     CHECK(mmap(NULL, MEGABYTE / 2, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);
     /* Locked pages cannot be dropped. */
-    CHECK(madvise((void *)((long)&all & -4096), 4096, MADV_DONTNEED) && errno == EINVAL);
+    CHECK(madvise((void *)((long)&all & -PAGE), PAGE, MADV_DONTNEED) && errno == EINVAL);
     /* This ends the locking of what is mapped later. */
     CHECK(!mlockall(MCL_CURRENT));
     CHECK(mmap(NULL, 16 * MEGABYTE, PROT_READ, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0) != MAP_FAILED);

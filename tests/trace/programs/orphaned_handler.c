@@ -2,18 +2,18 @@
 #include "case.h"
 
 long load(const long *);
-extern char load_accessed[];
-ASSEMBLY(load, "nop\n mov (%rdi), %eax\n load_accessed: inc %eax\n inc %rax\n ret");
+LABELS load_accessed[];
+ASSEMBLY(load, EITHER("nop\n mov (%rdi), %eax\n load_accessed: inc %eax\n inc %rax\n ret",
+                      "ldr w0, [x0]\n load_accessed: add x0, x0, 2\n ret"));
 static long *page;
 static int skips, kills, faults;
 
 static void on_fault(int number, siginfo_t *about, void *context) {
-    greg_t *registers = ((ucontext_t *)context)->uc_mcontext.gregs;
     pid_t informer = getppid();
     CHECK(faults++ == 0);
     if (kills) kill(informer, SIGKILL);
     while (kills && getppid() == informer) usleep(1000);
-    if (skips) registers[REG_RIP] = (greg_t)load_accessed, registers[REG_RAX] = 40;
+    if (skips) INSTRUCTION_IN(context) = (long)load_accessed, RESULT_IN(context) = 40;
     else mprotect(page, 4096, PROT_READ);
 }
 

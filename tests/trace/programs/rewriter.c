@@ -3,24 +3,29 @@
 #include <fcntl.h>
 
 int first(void), second(void), third(void);
-ASSEMBLY(first, "mov $1, %eax\n ret");
-__asm__(".p2align 12");
-ASSEMBLY(second, "mov $3, %eax\n ret");
-__asm__(".p2align 12");
-ASSEMBLY(third, "mov $5, %eax\n ret");
+#define RETURNS(value) EITHER("mov $" #value ", %eax\n ret", "mov w0, " #value "\n ret")
+#define NEXT_PAGE __asm__(EITHER(".p2align 12", ".p2align 16"))
+ASSEMBLY(first, RETURNS(1));
+NEXT_PAGE;
+ASSEMBLY(second, RETURNS(3));
+NEXT_PAGE;
+ASSEMBLY(third, RETURNS(5));
 
 static void rewrite(int (*function)(void), const char *how) {
-    char *code = (char *)function, *page = code - (long)code % 4096;
-    char changed = function() + 1;
+    char *code = (char *)function, *page = code - (long)code % PAGE;
+    int changed = function() + 1, place = EITHER(1, 0), unit = EITHER(1, 1 << 5);
+    char byte = changed * unit;
     if (!strcmp(how, "proc")) {
-        CHECK(pwrite(open("/proc/self/mem", O_RDWR), &changed, 1, (long)code + 1) == 1);
+        CHECK(pwrite(open("/proc/self/mem", O_RDWR), &byte, 1, (long)code + place) == 1);
     } else if (!strcmp(how, "map")) {
-        CHECK(mmap(page, 4096, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page);
-        memcpy(code, (char[]){0xb8, changed, 0, 0, 0, 0xc3}, 6);
+        CHECK(mmap(page, PAGE, PROT_READ | PROT_WRITE, MAP_PRIVATE | MAP_ANONYMOUS | MAP_FIXED, -1, 0) == page);
+        memcpy(code, EITHER("\xb8\0\0\0\0\xc3\0", "\0\0\x80\x52\xc0\x03\x5f\xd6"), 8);
+        code[place] = byte;
     } else {
         CHECK(!mprotect(page, code + 8 - page, PROT_READ | PROT_WRITE | (strcmp(how, "execute") ? 0 : PROT_EXEC)));
-        code[1]++;
+        code[place] += unit;
     }
+    __builtin___clear_cache(code, code + 8);
     CHECK(!mprotect(page, code + 8 - page, PROT_READ | PROT_EXEC));
     printf("%d %d %d\n", changed - 1, function(), third());
 }
