@@ -2,7 +2,7 @@
 //!
 //! - [`Tool`] and [`Wrapper`] do it at run time, by rewriting the Global Offset Table of every loaded object. The
 //!   wrappers of all Rust tools and of all C tools that use informer's libgotcha form one stack for each name.
-//!   This needs Linux with glibc 2.35 or later, on x86-64 or aarch64.
+//!   This needs Linux with glibc 2.28 or later, on x86-64 or aarch64.
 //! - [`interpose!`] writes a library for `LD_PRELOAD` or `DYLD_INSERT_LIBRARIES`.
 //!
 //! The crate runs inside other people's `malloc`, before their constructors and after their `fork`. So it has no

@@ -18,7 +18,7 @@ pub enum Error {
     NotFound(&'static CStr),
     /// This wrapper already has a live [`Guard`].
     AlreadyWrapped(&'static CStr),
-    /// The system refused memory or `mprotect`, or glibc is older than 2.35.
+    /// The system refused memory or `mprotect`, or the dynamic loader is not that of glibc 2.28 or later.
     Refused,
 }
 

@@ -1,5 +1,6 @@
 # DFTracer 2.2.0 from PyPI, with its bundled GOTCHA replaced, records a script's I/O.
 # once: nothing is linked
+# tools: the guest has no pip
 # native: it needs a Python for the emulated machine
 # shellcheck shell=bash
 

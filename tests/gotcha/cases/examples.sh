@@ -53,6 +53,8 @@ same "$(grep -oP '^malloc\(\K700\d' log | sort | uniq -c | xargs)" '500 7001 500
 awk -F'[()]| = ' '/^malloc\(700/ { if (live[$4]++) exit 1; left++ } /^free/ && live[$2] { live[$2] = 0; left-- }
     END { if (left) exit 1 }' log
 
+# The system's programs need its own glibc.
+[[ -z $OLD_GLIBC ]] || exit 0
 ls=$(command -v "${CROSS:+$CROSS/}ls")
 same "$(preload "$PWD/libmalloc_logger.so" "$ls" -l "$examples" 2>log)" "$(run "$ls" -l "$examples")"
 same "$(grep -cvE "$well_formed" log)" 0

@@ -55,6 +55,17 @@ CASE(dlopen_searches_its_callers_runpath) {
     EXPECT(call(host_open("libleaf.so"), "use"), 1001);
 }
 
+static void *open_leaf(void *unused) { return (void)unused, host_open("libleaf.so"); }
+
+/* Before glibc 2.34, this program starts without libpthread. */
+CASE(threads_that_come_later_keep_their_callers) {
+    void *threads = load("libpthread.so.0", RTLD_NOW), *leaf = NULL;
+    pthread_t thread;
+    EXPECT(((__typeof__(pthread_create) *)dlsym(threads, "pthread_create"))(&thread, NULL, open_leaf, NULL), 0);
+    EXPECT(((__typeof__(pthread_join) *)dlsym(threads, "pthread_join"))(thread, &leaf), 0);
+    CHECK(leaf);
+}
+
 CASE(dlopen_expands_its_callers_origin) {
     WRAP(1, "a");
     CHECK(host_open("$ORIGIN/private/libleaf.so"));

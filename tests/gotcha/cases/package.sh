@@ -1,10 +1,13 @@
 # The installed files: what the library exports and needs, the headers, and the CMake and pkg-config packages.
 # once: it checks the files that `informer` wrote
+# tools: the guest has no CMake
 # shellcheck shell=bash disable=SC2154
 
 library=$PREFIX/lib/libgotcha.so
 same "$(readlink "$library" "$library.2" | xargs)" 'libgotcha.so.2 libgotcha.so.2.4.2'
 same "$(readelf --dynamic "$library" | grep -oP '(NEEDED|SONAME).*\[\K[^]]+' | xargs)" 'libc.so.6 libgotcha.so.2'
+newest=$(readelf --version-info "$library" | grep -oP 'Name: GLIBC_\K\S+' | sort --version-sort | tail -n 1)
+sort --version-sort --check <<<"$newest"$'\n'2.28
 declared=$(grep -oP '^GOTCHA_EXPORT.*?\Kgotcha_\w+(?=\()' "$PREFIX/include/gotcha/gotcha.h")
 same "$(readelf --wide --dyn-syms "$library" | awk '$5 ~ /GLOBAL|WEAK/ && $7 != "UND" { print $8 }' | sort)" \
     "$(sort <<<"__gmon_start__"$'\n'"$declared")"

@@ -3,7 +3,7 @@
  * build: lazy() { program -pthread -rdynamic -Wl,-z,lazy "$@" -lslow; }
  * run: lazy -lgotcha; same "$(each_case 2>&1)" ''
  * run: lazy -lgotcha -fno-pic -no-pie; same "$(each_case 2>&1)" ''
- * run: if [[ $CROSS ]]; then landing_pads=-mbranch-protection=bti; else landing_pads=-fcf-protection; fi
+ * run: if [[ $CROSS || $HOSTTYPE == aarch64 ]]; then landing_pads=-mbranch-protection=bti; else landing_pads=-fcf-protection; fi
  * run: library user user -lslow -nostartfiles -Wl,-z,lazy $landing_pads; lazy -lgotcha; same "$(each_case 2>&1)" ''
  * run: lazy -DWITHOUT_LIBGOTCHA; run ./app a_tool_may_arrive_meanwhile
  */

@@ -1,5 +1,5 @@
 /* Changing a PLT entry does not cost `informer trace` the functions on the same page.
- * native: informer traces x86-64 programs only
+ * native: qemu-user has no ptrace
  * build: library echo echo; program -pthread -fPIE -pie -Wl,-z,lazy -lgotcha -lecho
  * run: run "$INFORMER" trace -- ./app each_call_is_recorded
  * run: "$INFORMER" report >report; cat report; grep -w beside_the_plt report | grep -qw 321

@@ -15,9 +15,22 @@ else
     emulator=()
 fi
 
+# An old glibc takes the place of the system's. Only a program that uses its libdl or libpthread gets them.
+system=()
+if [[ $OLD_GLIBC ]]; then
+    sysroot=$OLD_GLIBC/sysroot
+    system=(--sysroot="$sysroot" -B"$sysroot/usr/lib64" -L"$sysroot/usr/lib64" -L"$OLD_GLIBC/lib")
+    system+=("-Wl,--dynamic-linker=$(echo "$sysroot"/lib64/ld-linux*),-rpath,$sysroot/lib64:$OLD_GLIBC/lib")
+    for word in "${system[@]}"; do rust_compiler+=(-C link-arg="$word"); done
+    # libstdc++ has no such run path, so the program loads what that needs.
+    [[ $SOURCE != *.cpp ]] || system+=("$sysroot"/lib64/lib{m.so.6,dl.so.2,pthread.so.0})
+    # shellcheck disable=SC2054
+    system+=(-lgcc_s -Wl,--as-needed -ldl -lpthread)
+fi
+
 c() {
     "${compiler[@]}" -O1 -Wall -Wextra -Werror -D_GNU_SOURCE -I"$PREFIX/include" -I"$LIBRARIES" \
-        -L. -L"$PREFIX/lib" -Wl,--no-as-needed,-rpath,"$PWD:$PREFIX/lib" "$@"
+        -L. -L"$PREFIX/lib" -Wl,--no-as-needed,-rpath,"$PWD:$PREFIX/lib" "$@" "${system[@]}"
 }
 
 # library NAME SOURCE FLAGS...: builds libNAME.so from SOURCE.c in this folder.

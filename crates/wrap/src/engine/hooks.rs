@@ -4,15 +4,14 @@
 //! first and then jumps. When a tool wraps one of them, an outer hook notes the real caller, and the inner hook,
 //! which is the innermost wrappee, makes the call in that caller's name.
 
-use core::ffi::{CStr, c_char, c_int, c_uint};
+use core::ffi::{CStr, c_char};
 use core::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use core::sync::atomic::{AtomicBool, AtomicU32, AtomicUsize};
+use core::sync::atomic::{AtomicBool, AtomicUsize};
 
 use super::search::{Answer, Query};
-use super::{Occasion, refresh, with_state_or_warn};
+use super::{Occasion, refresh, thread_word, with_state_or_warn};
 use crate::arch::{Arguments, Landing, stub};
 use crate::loader::{LinkMap, RTLD_DEFAULT, RTLD_LAZY, RTLD_NOLOAD};
-use crate::log::warning;
 
 #[derive(Clone, Copy, PartialEq)]
 pub enum Hook {
@@ -65,7 +64,7 @@ impl Hook {
 
     pub fn set_outermost(self, wrapper: Option<usize>) {
         if wrapper.is_some() && self.outer().is_some() {
-            RelayedCall::prepare();
+            thread_word::prepare();
         }
         OUTERMOST[self as usize].store(wrapper.unwrap_or(0), Release);
     }
@@ -81,11 +80,11 @@ impl Hook {
     /// Calls the real function, as if from the object that holds `caller` where that is given and can be done.
     fn call(self, caller: Option<usize>, arguments: [usize; 3]) -> usize {
         let landing = caller.and_then(landing_in);
-        let noted = RelayedCall::replace(0);
+        let noted = thread_word::replace(0);
         // SAFETY: the arguments are the program's own or valid, and the caller's object is in use.
         let result = landing.and_then(|landing| unsafe { landing.call(self.definition(), arguments) });
         let result = result.unwrap_or_else(|| call(self.definition(), arguments));
-        RelayedCall::replace(noted);
+        thread_word::replace(noted);
         result
     }
 }
@@ -114,49 +113,16 @@ fn first_three(&[a, b, c, ..]: &Arguments) -> [usize; 3] {
     [a, b, c]
 }
 
-/// The hook and the caller of the call that this thread's wrappers are passing on, packed into a word. It is kept
-/// under a key, because a thread-local variable would make libgotcha need the loader as well as libc.
+/// The hook and the caller of the call that this thread's wrappers are passing on, packed into the thread's word.
 struct RelayedCall;
 
-static KEY: AtomicU32 = AtomicU32::new(NO_KEY);
-const NO_KEY: c_uint = c_uint::MAX;
-
-unsafe extern "C" {
-    safe fn pthread_key_create(key: &mut c_uint, destructor: Option<extern "C" fn(usize)>) -> c_int;
-    safe fn pthread_getspecific(key: c_uint) -> usize;
-    safe fn pthread_setspecific(key: c_uint, value: usize) -> c_int;
-}
-
 impl RelayedCall {
-    fn prepare() {
-        let mut key = NO_KEY;
-        if KEY.load(Relaxed) == NO_KEY {
-            match pthread_key_create(&mut key, None) {
-                0 => KEY.store(key, Release),
-                _ => warning!("a wrapped dlopen or dlsym will not see its real caller: no pthread key is left"),
-            }
-        }
-    }
-
-    fn key() -> Option<c_uint> {
-        Some(KEY.load(Acquire)).filter(|&key| key != NO_KEY)
-    }
-
     fn pack(hook: Hook, caller: usize) -> usize {
         caller << 3 | hook as usize
     }
 
-    fn replace(packed: usize) -> usize {
-        let Some(key) = Self::key() else { return 0 };
-        let previous = pthread_getspecific(key);
-        if pthread_setspecific(key, packed) != 0 {
-            warning!("a wrapped dlopen or dlsym does not see its real caller: out of memory");
-        }
-        previous
-    }
-
     fn caller(hook: Hook) -> Option<usize> {
-        let packed = pthread_getspecific(Self::key()?);
+        let packed = thread_word::get();
         (packed != 0 && packed & 7 == hook as usize).then_some(packed >> 3)
     }
 }
@@ -167,9 +133,9 @@ stub!(outer_dlsym, relay::<{ Hook::Dlsym as usize }>);
 stub!(outer_dlvsym, relay::<{ Hook::Dlvsym as usize }>);
 
 extern "C" fn relay<const HOOK: usize>(arguments: &mut Arguments, caller: usize) -> usize {
-    let noted = RelayedCall::replace(RelayedCall::pack(HOOKS[HOOK], caller));
+    let noted = thread_word::replace(RelayedCall::pack(HOOKS[HOOK], caller));
     let result = call(HOOKS[HOOK].outermost(), first_three(arguments));
-    RelayedCall::replace(noted);
+    thread_word::replace(noted);
     reply(arguments, result)
 }
 

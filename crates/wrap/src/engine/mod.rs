@@ -16,6 +16,7 @@ mod requests;
 mod search;
 mod slots;
 mod stack;
+mod thread_word;
 mod tools;
 mod writer;
 
@@ -60,7 +61,7 @@ impl Occasion {
 #[derive(Debug)]
 enum Failure {
     OutOfMemory,
-    OldLoader,
+    UnknownLoader,
     Reentered,
     UnwritableSlot,
 }
@@ -69,7 +70,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, output: &mut fmt::Formatter) -> fmt::Result {
         output.write_str(match self {
             Self::OutOfMemory => "mmap refused more memory",
-            Self::OldLoader => "wrapping needs glibc 2.35 or later, for _dl_find_object",
+            Self::UnknownLoader => "the dynamic loader is of an unknown kind: wrapping needs glibc 2.28 or later",
             Self::Reentered => "the call came from a filter, an IFUNC resolver or a signal handler within libgotcha",
             Self::UnwritableSlot => "a slot could not be made writable",
         })
@@ -105,7 +106,7 @@ fn with_state<T>(work: impl FnOnce(&mut State) -> Result<T, Failure>) -> Result<
         result
     };
     let saved = errno::get();
-    let result = fork::apart(|| loader::locked(exclusive)).unwrap_or(Err(Failure::OldLoader));
+    let result = fork::apart(|| loader::locked(exclusive)).unwrap_or(Err(Failure::UnknownLoader));
     errno::set(saved);
     result
 }
@@ -115,7 +116,7 @@ fn with_state_or_warn<T>(purpose: &str, work: impl FnOnce(&mut State) -> Result<
     match with_state(work) {
         Ok(result) => return Some(result),
         // Then nothing is wrapped, and each request says so.
-        Err(Failure::OldLoader) => {}
+        Err(Failure::UnknownLoader) => {}
         Err(failure) => warning!("cannot {purpose}: {failure}"),
     }
     None
@@ -130,7 +131,7 @@ impl State {
         let state = match state {
             Some(state) => state,
             None => state.insert(Self {
-                objects: objects::Objects::new(Finder::new().ok_or(Failure::OldLoader)?),
+                objects: objects::Objects::new(Finder::new().ok_or(Failure::UnknownLoader)?),
                 names: names::Names::new(),
                 tools: tools::Tools::new(),
                 stubs: orders::Stubs::default(),
@@ -146,6 +147,9 @@ impl State {
 
     fn catch_up(&mut self, counts: Counts) -> Result<(), Failure> {
         let change = self.objects.update(counts)?;
+        if change.loaded {
+            thread_word::notice_threads();
+        }
         if change.unloaded {
             self.filter.forget_if_unloaded(&self.objects);
             self.names.iter_mut().for_each(|name| name.forget_unloaded(&self.objects));
@@ -175,9 +179,7 @@ impl State {
 /// Makes this copy fit to be the engine: loaded for good, with its loader hook in the global scope, and ready for
 /// `fork`. This cannot be done under the lock.
 pub fn stand() {
-    unsafe extern "C" {
-        fn dlopen(path: *const core::ffi::c_char, flags: core::ffi::c_int) -> usize;
-    }
+    type Open = unsafe extern "C" fn(*const core::ffi::c_char, core::ffi::c_int) -> usize;
     static FIRST_THREAD: AtomicUsize = AtomicUsize::new(0);
     match FIRST_THREAD.compare_exchange(0, arch::thread_pointer(), Relaxed, Relaxed) {
         Ok(_) => fork::prepare(),
@@ -198,8 +200,10 @@ pub fn stand() {
     });
     if let Some(Some(path)) = unsettled {
         let flags = loader::RTLD_LAZY | loader::RTLD_NOLOAD | loader::RTLD_GLOBAL | loader::RTLD_NODELETE;
-        // SAFETY: the path belongs to the object whose code is running.
-        if unsafe { dlopen(path, flags as _) } == 0 {
+        // SAFETY: that is the signature of `dlopen`, and the path belongs to the object whose code is running.
+        let open = |dlopen| unsafe { core::mem::transmute::<usize, Open>(dlopen)(path, flags as _) };
+        // A process without `dlopen` unloads nothing either.
+        if loader::function(c"dlopen").map(open) == Some(0) {
             warning!("cannot keep this library loaded: do not close it while anything is wrapped");
         }
     }

@@ -1,11 +1,13 @@
 //! What glibc's dynamic loader can tell, and its lock.
 
+mod finder;
 pub mod fork;
 pub mod scope;
 
 use core::ffi::{CStr, c_int, c_void};
 use core::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
+pub use self::finder::Finder;
 use crate::elf::{Dynamic, Image, Key, Symbol, Version};
 
 pub const RTLD_DEFAULT: usize = 0;
@@ -77,11 +79,17 @@ pub fn locked<T>(work: impl FnOnce(Counts) -> T) -> Option<T> {
     })
 }
 
+/// Before glibc 2.32 nothing tells, so any process that has libpthread may have.
 pub fn has_had_threads() -> bool {
-    unsafe extern "C" {
-        safe static __libc_single_threaded: AtomicBool;
+    static FLAG: AtomicUsize = AtomicUsize::new(0);
+    if FLAG.load(Relaxed) == 0 {
+        let Some(flag) = first_definition(c"__libc_single_threaded") else {
+            return function(c"pthread_create").is_some();
+        };
+        FLAG.store(flag.location(), Relaxed);
     }
-    !__libc_single_threaded.load(Relaxed)
+    // SAFETY: the flag is a byte of libc's, or the executable's copy of it.
+    !unsafe { &*(FLAG.load(Relaxed) as *const AtomicBool) }.load(Relaxed)
 }
 
 pub fn page_size() -> usize {
@@ -109,29 +117,36 @@ fn first_definition(name: &CStr) -> Option<Symbol> {
     find_image(|image| image.dynamic().symbols.definition(Key::new(name), Version::Any))
 }
 
+/// The address of a function that glibc 2.34 has moved from libdl or libpthread into libc. To import it would tie the
+/// code that is built here to one side of that version.
+pub fn function(name: &CStr) -> Option<usize> {
+    first_definition(name).map(Symbol::address)
+}
+
 /// The address of a `struct link_map`, which is also the object's `dlopen` handle.
 #[derive(Clone, Copy, PartialEq)]
 pub struct LinkMap(pub usize);
 
-/// `_dl_find_object`, which knows an object once it is relocated. The list also has those that another thread is
-/// still relocating.
-#[derive(Clone, Copy)]
-pub struct Finder(unsafe extern "C" fn(usize, &mut [usize; 16]) -> c_int);
-
-impl Finder {
-    /// Not imported, so that a program that holds this code still starts on a glibc before 2.35.
-    pub fn new() -> Option<Self> {
-        let address = first_definition(c"_dl_find_object")?.address();
-        // SAFETY: this is its signature in <dlfcn.h>, where the result is smaller than the array.
-        Some(Self(unsafe {
-            core::mem::transmute::<usize, unsafe extern "C" fn(usize, &mut [usize; 16]) -> c_int>(address)
-        }))
+impl LinkMap {
+    /// The fields that <link.h> declares are `l_addr`, `l_name`, `l_ld`, `l_next` and `l_prev`.
+    fn public_field(self, index: usize) -> usize {
+        scope::word(self.0 + index * size_of::<usize>())
     }
 
-    pub fn relocated(self, image: &Image) -> Option<LinkMap> {
-        const DLFO_LINK_MAP: usize = 3;
-        let mut found = [0; _];
-        // SAFETY: it takes any address, and no lock.
-        (unsafe { self.0(image.dynamic_section()?, &mut found) } == 0).then_some(LinkMap(found[DLFO_LINK_MAP]))
+    fn dynamic_section(self) -> usize {
+        self.public_field(2)
+    }
+
+    /// This object and those that were loaded after it.
+    fn onward(self) -> impl Iterator<Item = Self> {
+        self.following(3)
+    }
+
+    fn backward(self) -> impl Iterator<Item = Self> {
+        self.following(4)
+    }
+
+    fn following(self, link: usize) -> impl Iterator<Item = Self> {
+        core::iter::successors(Some(self), move |map| Some(Self(map.public_field(link))).filter(|next| next.0 != 0))
     }
 }

@@ -24,7 +24,31 @@ pub struct Layout {
 #[derive(Clone, Copy)]
 pub struct Scope(usize);
 
-fn word(address: usize) -> usize {
+/// `l_type`, `l_relocated` and `l_init_called`, as glibc has them up to 2.35.
+#[derive(Clone, Copy)]
+pub(super) struct Flags(u8);
+
+impl Flags {
+    const KIND: u8 = 0b11;
+    const STARTED_WITH: u8 = 1;
+    const OPENED_LATER: u8 = 2;
+    const RELOCATED: u8 = 1 << 2;
+    const INIT_CALLED: u8 = 1 << 3;
+
+    pub fn is_opened_later(self) -> bool {
+        self.0 & Self::KIND == Self::OPENED_LATER
+    }
+
+    pub fn is_relocated(self) -> bool {
+        self.0 & Self::RELOCATED != 0
+    }
+
+    pub fn has_begun_constructors(self) -> bool {
+        self.0 & Self::INIT_CALLED != 0
+    }
+}
+
+pub(super) fn word(address: usize) -> usize {
     // SAFETY: every address here is inside a live `link_map` or an array that one pointed at a moment ago. A
     // `dlopen` on another thread may have just outgrown and freed such an array. It then remains readable heap,
     // and what is read from it is only compared, until the owner is seen to point at it still.
@@ -53,11 +77,29 @@ impl Layout {
     /// The object whose loading brought this one in. `RTLD_NEXT` searches its group.
     pub fn root(self, mut map: LinkMap, is_loaded: impl Fn(LinkMap) -> bool) -> LinkMap {
         loop {
-            match LinkMap(word(map.0 + self.search_list + 4 * WORD)) {
-                loader if is_loaded(loader) => map = loader,
+            match self.loader(map) {
+                Some(loader) if is_loaded(loader) => map = loader,
                 _ => return map,
             }
         }
+    }
+
+    /// The object that needed this one. One that was opened by name has none.
+    pub(super) fn loader(self, map: LinkMap) -> Option<LinkMap> {
+        Some(LinkMap(word(map.0 + self.search_list + 4 * WORD))).filter(|loader| loader.0 != 0)
+    }
+
+    /// They share a word with `l_direct_opencount`, after the fields for versions and the hash table.
+    pub(super) fn flags(self, map: LinkMap) -> Flags {
+        let flags = Flags((word(map.0 + self.search_list + 11 * WORD) >> 32) as u8);
+        core::sync::atomic::fence(core::sync::atomic::Ordering::Acquire);
+        flags
+    }
+
+    /// Whether `flags` gives what it must for the executable and for the object after it, which came with it.
+    pub(super) fn has_flags(self, executable: LinkMap) -> bool {
+        let kinds = executable.onward().take(2).map(|map| self.flags(map).0 & (Flags::KIND | Flags::RELOCATED));
+        kinds.eq([Flags::RELOCATED, Flags::RELOCATED | Flags::STARTED_WITH])
     }
 
     /// Where `provider` comes in the search for a reference from `map`, if it does. Lower is earlier.
