@@ -9,6 +9,7 @@
 use core::sync::atomic::{AtomicI64, AtomicU16, AtomicU32, AtomicU64};
 
 use crate::arch::{Abi, Native};
+use crate::ring::protocol::Words;
 
 /// What mappings are aligned to, so that a layout suits every size of page.
 pub const PAGE: usize = Native::LARGEST_PAGE;
@@ -189,6 +190,14 @@ pub struct Block {
     /// The address of the runtime's `Landmark::SystemCall`.
     pub system_call_entry: AtomicU64,
     pub link: crate::threads::Link,
+}
+
+impl Block {
+    #[inline(always)]
+    pub fn ring_words(&self) -> Words<'_, AtomicU64, AtomicU32, AtomicU16> {
+        let Self { cursor, opened, consumed, waiting, segments, .. } = self;
+        Words { cursor, opened, consumed, waiting, segments }
+    }
 }
 
 /// The countdown starts again from a byte of the clock, so one timing stands for this many hits on average.

@@ -3,6 +3,8 @@
 //! A record is a `Unit` and perhaps more bytes, and never crosses a segment. The thread looks for room only as it
 //! opens a segment. It takes the lowest that is free, so a ring takes up only as much memory as its longest backlog.
 
+pub mod protocol;
+
 use core::mem::offset_of;
 
 pub const SIZE: usize = 1 << 21;

@@ -10,6 +10,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::sync::atomic::{AtomicU8, AtomicU64, AtomicUsize};
 
 use abi::layout::{self, Control, PAGE, Request};
+use abi::ring::protocol::{self, Reader, Ring, Words};
 use abi::ring::{self, UNIT};
 use supervise::{Gate, SharedFile, SharedView};
 
@@ -157,32 +158,17 @@ impl Block {
         unsafe { AtomicU8::from_ptr(self.at(layout::AWAITED + usize::from(stack as u16))) }.store(1, Relaxed);
     }
 
-    /// The offset from the block's start of the segment that was opened after `earlier` others.
-    fn segment(&self, earlier: u64) -> usize {
-        let segment = self.header().segments[earlier as usize % ring::MOST_SEGMENTS].load(Relaxed);
-        self.shape.ring_start() + ((usize::from(segment) * ring::SEGMENT) & (self.shape.ring_size - 1))
-    }
-
     /// Whole records that are yet to be read, up to the end of their segment.
     pub fn unread(&self) -> &[[u8; UNIT]] {
-        let (backlog, consumed) = (self.backlog(), self.header().consumed.load(Relaxed));
-        let within = consumed as usize & (ring::SEGMENT - UNIT);
-        let (start, length) =
-            (self.segment(consumed / ring::SEGMENT as u64) + within, backlog.min(ring::SEGMENT - within));
+        let range = self.unread_range();
         // SAFETY: the range is within the ring, and the thread does not write there until it is consumed. A target
         // that scribbles on it anyway changes only plain bytes, and every length read from them is checked.
-        unsafe { std::slice::from_raw_parts(self.at(start).cast(), length / UNIT) }
+        unsafe { std::slice::from_raw_parts(self.at(range.start).cast(), range.len() / UNIT) }
     }
 
     /// Frees that many units of `unread`.
     pub fn consume(&self, units: usize) {
-        let header = self.header();
-        header.consumed.fetch_add((units * UNIT) as u64, SeqCst);
-        // Waking the thread for each segment would cost more than reading it.
-        if header.waiting.load(SeqCst) != 0 && self.backlog() <= self.shape.ring_size / 2 {
-            header.waiting.store(0, SeqCst);
-            supervise::futex_wake(&header.waiting);
-        }
+        self.free(units * UNIT);
     }
 
     /// What the thread waits for informer to do.
@@ -207,13 +193,7 @@ impl Block {
 
     /// Bytes that are yet to be read.
     pub fn backlog(&self) -> usize {
-        let (header, size) = (self.header(), ring::SEGMENT as u64);
-        let opened = header.opened.load(SeqCst);
-        // A cursor that has gone on to a segment which is not counted yet has left this one full.
-        let end = self.segment(opened.wrapping_sub(1)) as u64 + size;
-        let room = Some(end.wrapping_sub(header.cursor.load(SeqCst))).filter(|&room| room < size).unwrap_or(0);
-        let unread = opened.wrapping_mul(size).wrapping_sub(room).wrapping_sub(header.consumed.load(Relaxed)) as usize;
-        if unread <= self.shape.ring_size { unread } else { 0 }
+        self.unread_size()
     }
 
     /// Readies it for a new thread.
@@ -228,6 +208,22 @@ impl Block {
     /// For a block that its thread may still look at. A failure only keeps the pages until the process ends.
     pub(crate) fn free_ring(&self) {
         _ = self.extent.clear(self.offset + self.shape.ring_start(), self.shape.ring_size);
+    }
+}
+
+impl Ring for Block {
+    fn words(&self) -> Words<'_, impl protocol::Word, impl protocol::Word, impl protocol::Word> {
+        self.header().ring_words()
+    }
+
+    fn bounds(&self) -> (usize, usize) {
+        (self.shape.ring_start(), self.shape.ring_size)
+    }
+}
+
+impl Reader for Block {
+    fn wake_writer(&self) {
+        supervise::futex_wake(&self.header().waiting);
     }
 }
 

@@ -3,7 +3,8 @@
 use core::sync::atomic::Ordering::{Relaxed, Release, SeqCst};
 
 use abi::layout::{Block, Process};
-use abi::ring::{self, MOST_SEGMENTS, SEGMENT, UNIT, Unit, kind};
+use abi::ring::protocol::{self, Ring, Words, Writer};
+use abi::ring::{self, SEGMENT, UNIT, Unit};
 
 use super::arch::Registers;
 use super::kernel;
@@ -14,7 +15,7 @@ pub const LONGEST_BODY: usize = SEGMENT - 2 * UNIT;
 
 /// A record that the reader cannot see yet. Dropped, it was never written.
 pub struct Draft<'a> {
-    block: &'a Block,
+    thread: Thread<'a>,
     /// `None` if the ring had no room.
     end: Option<usize>,
 }
@@ -27,7 +28,7 @@ impl Draft<'_> {
 
     /// Says whether the record was kept.
     pub fn commit(self) -> bool {
-        self.end.inspect(|&end| self.block.cursor.store(end as u64, Release)).is_some()
+        self.end.inspect(|&end| self.thread.commit(end)).is_some()
     }
 }
 
@@ -47,79 +48,61 @@ impl<'a> Thread<'a> {
     #[inline(always)]
     pub fn reserve(self, unit: Unit, length: usize) -> (Draft<'a>, *mut u8) {
         let size = UNIT + length.next_multiple_of(UNIT);
-        let mut cursor = self.block.cursor.load(Relaxed) as usize;
-        let left = cursor.next_multiple_of(SEGMENT) - cursor;
-        if left < size {
-            if left > 0 {
-                self.put(cursor, Unit::new(kind::PADDING, (left - UNIT) as u64, 0));
-            }
+        let Some(start) = self.begin_record(unit, size) else {
             // The slack after the ring takes a record that nobody will read.
-            let Some(start) = self.open_segment(cursor + left) else {
-                return (Draft { block: self.block, end: None }, self.ring(self.ring_bounds().1));
-            };
-            cursor = start;
-        }
-        self.put(cursor, unit);
-        (Draft { block: self.block, end: Some(cursor + size) }, self.ring(cursor + UNIT))
-    }
-
-    /// Ends a segment at `boundary`. Gives the offset of the first free unit in the next, or counts a dropped event.
-    #[cold]
-    fn open_segment(self, boundary: usize) -> Option<usize> {
-        let ((first, end), opened) = (self.ring_bounds(), self.block.opened.load(Relaxed) as usize);
-        let size = end - first;
-        self.block.cursor.store(boundary as u64, SeqCst);
-        let unread = || opened.wrapping_sub(self.block.consumed.load(SeqCst) as usize / SEGMENT);
-        if unread() >= size.min(ring::SIZE) / SEGMENT / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
-            self.ring_doorbell();
-        }
-        let is_full = || unread() == size / SEGMENT && self.is_attended();
-        if is_full() && self.control().never_wait.load(Relaxed) != 0 {
-            let (dropped, now) = (self.block.dropped.load(Relaxed), kernel::ticks());
-            self.block.dropped_between[usize::from(dropped > 0)..].iter().for_each(|bound| bound.store(now, Relaxed));
-            self.block.dropped.store(dropped + 1, Relaxed);
-            return None;
-        } else if is_full() {
-            let since = kernel::ticks();
-            while is_full() {
-                self.block.waiting.store(1, SeqCst);
-                if is_full() {
-                    self.wait(&self.block.waiting, 1);
-                }
-            }
-            self.block.waited.fetch_add(kernel::ticks().saturating_sub(since), Relaxed);
-        }
-        let segment = self.lowest_free_segment(opened, unread());
-        let start = first + ((segment * SEGMENT) & (size - 1));
-        self.put(start, Unit::new(kind::OPENED, 0, 0));
-        self.block.segments[opened % MOST_SEGMENTS].store(segment as u16, Relaxed);
-        self.block.cursor.store((start + UNIT) as u64, Release);
-        self.block.opened.store(opened as u64 + 1, Release);
-        Some(start + UNIT)
-    }
-
-    fn lowest_free_segment(self, opened: usize, unread: usize) -> usize {
-        let mut taken = [0u64; MOST_SEGMENTS / 64];
-        for earlier in 0..unread.min(MOST_SEGMENTS) {
-            let segment = self.block.segments[opened.wrapping_sub(earlier + 1) % MOST_SEGMENTS].load(Relaxed);
-            taken[usize::from(segment / 64) % taken.len()] |= 1 << (segment % 64);
-        }
-        let free = taken.iter().enumerate().find(|(_, word)| **word != u64::MAX);
-        free.map_or(0, |(place, word)| 64 * place + word.trailing_ones() as usize)
-    }
-
-    fn ring_bounds(self) -> (usize, usize) {
-        let start = self.block.ring_start.load(Relaxed) as usize;
-        (start, start + self.block.ring_size.load(Relaxed) as usize)
+            let (first, ring_size) = self.bounds();
+            return (Draft { thread: self, end: None }, self.ring(first + ring_size));
+        };
+        (Draft { thread: self, end: Some(start + size) }, self.ring(start + UNIT))
     }
 
     fn ring(self, offset: usize) -> *mut u8 {
         (self.block.this.load(Relaxed) as usize + offset) as *mut u8
     }
+}
 
-    fn put(self, offset: usize, unit: Unit) {
+impl Ring for Thread<'_> {
+    #[inline(always)]
+    fn words(&self) -> Words<'_, impl protocol::Word, impl protocol::Word, impl protocol::Word> {
+        self.block.ring_words()
+    }
+
+    fn bounds(&self) -> (usize, usize) {
+        (self.block.ring_start.load(Relaxed) as usize, self.block.ring_size.load(Relaxed) as usize)
+    }
+}
+
+impl Writer for Thread<'_> {
+    fn put(&self, offset: usize, unit: Unit) {
         // SAFETY: offsets are aligned and within the ring, and the reader stays behind the cursor.
         unsafe { self.ring(offset).cast::<Unit>().write(unit) };
+    }
+
+    fn note_backlog(&self, segments: usize) {
+        if segments >= self.bounds().1.min(ring::SIZE) / SEGMENT / 4 && self.control().asleep.swap(0, SeqCst) != 0 {
+            self.ring_doorbell();
+        }
+    }
+
+    fn is_read(&self) -> bool {
+        self.is_attended()
+    }
+
+    fn when_full(&self) -> Option<()> {
+        let now = kernel::ticks();
+        if self.control().never_wait.load(Relaxed) != 0 {
+            let dropped = self.block.dropped.load(Relaxed);
+            self.block.dropped_between[usize::from(dropped > 0)..].iter().for_each(|bound| bound.store(now, Relaxed));
+            self.block.dropped.store(dropped + 1, Release);
+            return None;
+        }
+        self.await_room();
+        self.block.waited.fetch_add(kernel::ticks().saturating_sub(now), Relaxed);
+        Some(())
+    }
+
+    fn sleep(&self) {
+        self.wait(&self.block.waiting, 1);
     }
 }
 
