@@ -1,5 +1,6 @@
 //! The options that narrow a recording down, when it is recorded or read, and that name its functions.
 
+use std::fmt::Display;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Seek, Write};
 use std::ops::RangeInclusive;
@@ -101,9 +102,7 @@ impl Narrowing {
         }
         self.narrow(file, output::is_being_written(path)).map_err(|error| match error.downcast() {
             Ok(query::Error::Recording(cause)) => anyhow!("cannot read {path:?}: {cause}"),
-            Ok(query::Error::Output(cause)) => anyhow!(
-                "cannot make a temporary copy of {path:?}: {cause}\n  Set TMPDIR to a folder with room for the recording."
-            ),
+            Ok(query::Error::Output(cause)) => cannot_copy(path, cause),
             Ok(refusal) => refusal.into(),
             Err(other) => other,
         })
@@ -145,6 +144,18 @@ impl Narrowing {
         }
         Ok(temporary(|out| narrow::copy(&file, survey, &filter, naming, is_unfinished, out))?)
     }
+}
+
+/// The file, or a temporary copy if it is a pipe.
+pub fn seekable(path: &Path, mut file: File) -> Result<File> {
+    if file.stream_position().is_ok() {
+        return Ok(file);
+    }
+    temporary(|out| Ok(io::copy(&mut file, out).map(drop)?)).map_err(|cause| cannot_copy(path, cause))
+}
+
+fn cannot_copy(path: &Path, cause: impl Display) -> anyhow::Error {
+    anyhow!("cannot make a temporary copy of {path:?}: {cause}\n  Set TMPDIR to a folder with room for the recording.")
 }
 
 fn temporary(fill: impl FnOnce(&mut dyn Write) -> Result<(), query::Error>) -> Result<File, query::Error> {

@@ -1,28 +1,37 @@
 //! What the commands that read a recording have in common.
 
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Result, anyhow};
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use query::Contents;
 use query::merge::{Input, Recordings};
 
-use crate::narrowing::Narrowing;
+use crate::narrowing::{self, Narrowing};
 use crate::recorded::DEFAULT_RECORDING;
 use crate::terminal::{Progress, Watched, say};
 
 #[derive(clap::Args)]
 pub struct Reading {
-    /// The recording to read
-    #[arg(default_value = DEFAULT_RECORDING)]
+    /// The recording to read, or - for standard input
+    #[arg(default_value = DEFAULT_RECORDING, value_parser = recording_path())]
     recording: PathBuf,
     #[command(flatten)]
     narrowing: Narrowing,
 }
 
+/// Takes `-` for standard input.
+pub fn recording_path() -> impl TypedValueParser<Value = PathBuf> {
+    PathBufValueParser::new().map(|path| if output::is_dash(&path) { "/dev/stdin".into() } else { path })
+}
+
 impl Reading {
+    /// The view may seek, even in what came from a pipe.
     pub fn show(&self, view: impl FnOnce(Watched) -> Result<Option<Contents>>) -> Result<ExitCode> {
-        show(&self.recording, &self.narrowing, view)
+        let file = self.narrowing.open(&self.recording)?;
+        show_open(&self.recording, narrowing::seekable(&self.recording, file)?, view)
     }
 }
 
@@ -32,7 +41,11 @@ pub fn show(
     narrowing: &Narrowing,
     view: impl FnOnce(Watched) -> Result<Option<Contents>>,
 ) -> Result<ExitCode> {
-    let file = Progress::over(1).watch(narrowing.open(path)?);
+    show_open(path, narrowing.open(path)?, view)
+}
+
+fn show_open(path: &Path, file: File, view: impl FnOnce(Watched) -> Result<Option<Contents>>) -> Result<ExitCode> {
+    let file = Progress::over(1).watch(file);
     let contents = view(file).map_err(|error| match error.downcast::<recording::Error>() {
         Ok(cause) => anyhow!("cannot read {path:?}: {cause}"),
         Err(other) => other,

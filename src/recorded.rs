@@ -23,7 +23,7 @@ const SMALLEST_LIMIT: u64 = 4096;
 
 #[derive(clap::Args)]
 pub struct Recording {
-    /// Where to write the recording; %r is the MPI or Slurm rank, %h the host and %p informer's process id
+    /// Where to write the recording, or - for standard output; %r is the MPI or Slurm rank, %h the host and %p informer's process id
     #[arg(short, long, value_name = "FILE", default_value = DEFAULT_RECORDING)]
     #[arg(value_parser = OsStringValueParser::new().try_map(crate::output_name::expand))]
     output: PathBuf,
@@ -62,6 +62,9 @@ impl Recording {
 
     /// The path, as a shell would take it.
     pub fn name(&self) -> String {
+        if output::is_dash(&self.output) {
+            return "standard output".into();
+        }
         command_line([&*self.output.to_string_lossy()], usize::MAX)
     }
 
@@ -69,6 +72,8 @@ impl Recording {
     pub fn reader(&self, verb: &str) -> String {
         if self.output == Path::new(DEFAULT_RECORDING) {
             format!("informer {verb}")
+        } else if output::is_dash(&self.output) {
+            format!("informer {verb} FILE")
         } else {
             format!("informer {verb} {}", self.name())
         }

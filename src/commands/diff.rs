@@ -20,8 +20,10 @@ const EXCEEDED: u8 = 2;
 pub struct Arguments {
     /// The earlier recording
     #[arg(required_unless_present = "old_runs", requires = "new", conflicts_with_all = ["old_runs", "new_runs"])]
+    #[arg(value_parser = reading::recording_path())]
     old: Option<PathBuf>,
     /// The later recording
+    #[arg(value_parser = reading::recording_path())]
     new: Option<PathBuf>,
     /// Several runs of the earlier build, from which the noise is estimated; five are good
     #[arg(long = "old", value_name = "RECORDING", num_args = 1.., requires = "new_runs")]

@@ -33,7 +33,7 @@ pub struct Arguments {
     #[arg(long, value_name = "NUMBER", default_value_t = 30, value_parser = clap::value_parser!(u32).range(1..))]
     nodes: u32,
     /// The recordings to read; several are merged
-    #[arg(default_value = DEFAULT_RECORDING, value_name = "RECORDING")]
+    #[arg(default_value = DEFAULT_RECORDING, value_name = "RECORDING", value_parser = reading::recording_path())]
     recordings: Vec<PathBuf>,
     #[command(flatten)]
     narrowing: Narrowing,

@@ -7,6 +7,7 @@ use std::path::Path;
 
 use nix::fcntl::{FcntlArg, fcntl};
 
+use crate::dash::{self, is_dash};
 use crate::path::{folder_of, links};
 
 /// The descriptor that the name stands for, if that is open on a regular file. The shell has then decided whether the
@@ -21,7 +22,7 @@ pub(crate) fn number(path: &Path) -> Option<RawFd> {
 /// A copy of that descriptor, which shares its position. To open the name would start at the file's first byte.
 #[allow(unsafe_code)]
 pub(crate) fn open(path: &Path) -> io::Result<Option<File>> {
-    let Some(number) = number(path) else { return Ok(None) };
+    let Some(number) = number(path).filter(|_| !is_dash(path)) else { return dash::open(path) };
     // SAFETY: it was just seen to be open, and nothing closes an inherited file. Any other is only asked for its flags.
     let descriptor = unsafe { BorrowedFd::borrow_raw(number) };
     let is_inherited = fcntl(descriptor, FcntlArg::F_GETFD)? & libc::FD_CLOEXEC == 0;

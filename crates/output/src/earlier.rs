@@ -29,7 +29,8 @@ pub(crate) fn is_anothers(path: &Path) -> bool {
 /// What the user must be told before a recording takes the name. One recording that follows another needs no word.
 pub fn fate_of_earlier(path: &Path) -> Option<String> {
     let resolved = resolve(path);
-    let old = old_name(&resolved).filter(|_| !is_nameless(path) && descriptor::number(path).is_none())?;
+    let old = old_name(&resolved)
+        .filter(|_| !crate::is_dash(path) && !is_nameless(path) && descriptor::number(path).is_none())?;
     let usual = resolved.with_added_extension("old");
     let what = if is_recording(path) { "an earlier recording" } else { "not a recording" };
     let why = if is_anothers(&usual) { "another user's" } else { "not a recording" };

@@ -5,6 +5,7 @@
 
 #![deny(unsafe_code)]
 
+mod dash;
 mod descriptor;
 mod draft;
 mod earlier;
@@ -15,6 +16,7 @@ mod path;
 mod signals;
 mod stream;
 
+pub use dash::is_dash;
 pub use draft::{Draft, Readers};
 pub use earlier::fate_of_earlier;
 pub use inputs::Inputs;

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use crate::earlier::{is_anothers, old_name};
 use crate::path::{first_bytes, is_nameless, is_recording, resolve, standard_stream};
-use crate::{Inputs, descriptor, lock};
+use crate::{Inputs, dash, descriptor, lock};
 
 const SOURCE_EXTENSIONS: &str =
     "c h cc cpp cxx hh hpp s S f f90 cu rs go zig java py rb pl lua js ts php sh bash mk cmake ninja";
@@ -34,11 +34,24 @@ pub enum Refusal {
          process id and %r the rank."
     )]
     Taken(PathBuf),
+    #[error("standard output goes to {0}\n  Send it to another file.")]
+    OutputIs(&'static str),
+    #[error(
+        "a recording is not text, and standard output is a terminal\n  Send it to a file or a pipe. Run ssh without -t."
+    )]
+    Terminal,
+    #[error("standard error goes where the recording does, and would damage it\n  Send it elsewhere, as with 2>FILE.")]
+    Mixed,
+    #[error("cannot use standard output: {0}")]
+    Unusable(std::io::Error),
 }
 
-/// Keeps other informers from the name until this one ends. Nothing is created or changed. Devices and pipes are
+/// Keeps other informers from the name until this one ends. No file is created or changed. Devices and pipes are
 /// anyone's, and a name that cannot be written to at all fails when it is opened.
 pub fn reserve(path: &Path, kind: Kind, inputs: &Inputs) -> Result<(), Refusal> {
+    if dash::is_dash(path) {
+        return dash::take(kind, inputs);
+    }
     if is_nameless(path) {
         return Ok(());
     }

@@ -43,7 +43,7 @@ pub struct Arguments {
     #[command(flatten)]
     views: Views,
     /// The recording to read; several, such as a job's ranks, are merged
-    #[arg(default_value = DEFAULT_RECORDING, value_name = "RECORDING")]
+    #[arg(default_value = DEFAULT_RECORDING, value_name = "RECORDING", value_parser = reading::recording_path())]
     recordings: Vec<PathBuf>,
     #[command(flatten)]
     processes: processes::Arguments,
