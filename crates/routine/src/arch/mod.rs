@@ -39,7 +39,13 @@ pub trait Backend {
             let location = Self::usdt_operand(operand, &mut |name| symbol(name).map_err(|cause| why = cause).ok());
             (size.trim_end_matches('f').parse().unwrap_or(8), location.unwrap_or(Location::Unknown(why)))
         };
-        text.split_whitespace().map(argument).collect()
+        // An operand may have spaces between its brackets.
+        let mut is_inside = false;
+        let separates = |letter: char| {
+            is_inside = letter == '[' || (is_inside && letter != ']');
+            letter.is_whitespace() && !is_inside
+        };
+        text.split(separates).filter(|text| !text.is_empty()).map(argument).collect()
     }
 }
 
@@ -51,8 +57,8 @@ pub trait Lifter {
     /// The calling convention, as far as helpers need it.
     const ARGUMENTS: [Cell; 5];
     const RESULT: Cell;
-    /// One more cell that any call may change.
-    const SCRATCH: Cell;
+    /// Two cells that any call may change, and that hold no argument.
+    const SCRATCH: [Cell; 2];
     /// Where a call puts its return address, unless that is the stack.
     const LINK: Option<Cell> = None;
     /// Those that a function keeps for its caller, if it saves them with stores like any other.

@@ -19,8 +19,8 @@ use crate::object::{Elf, Loaded, Object, damaged, is_probe_section, refuse};
 
 /// Of the code and the constants together.
 const MAX_SIZE: u64 = 4 << 20;
-/// Every map starts at a multiple of this.
-const ALIGNMENT: u64 = 64;
+/// Every map starts at a multiple of this, and so does the frame.
+pub(super) const ALIGNMENT: u64 = 64;
 
 #[derive(Default)]
 pub(super) struct Section<'a> {

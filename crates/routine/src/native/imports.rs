@@ -3,7 +3,7 @@
 use crate::Helper;
 use crate::arch::{Lifter, Native};
 use crate::instruction::{Operation, Size};
-use crate::meaning::{Address, Meaning, Sequel, Service, Term, Writer};
+use crate::meaning::{Address, Cell, Meaning, Sequel, Service, Term, Writer};
 use crate::watch::Detail;
 
 pub(super) const HELP: &str = "define it in the object; `informer probe --header` lists what else a routine may call";
@@ -84,19 +84,22 @@ pub(super) fn meaning(name: &str, at: Address) -> Option<Meaning> {
 
 /// A loop over the bytes of one or two arguments. The verifier follows it like the routine's own.
 fn scan<'a>(name: &str, at: Address, writer: &'a Writer, [first, second, third, ..]: [Term<'a>; 5]) -> Meaning {
+    const INDEX: Cell = Native::SCRATCH[0];
+    // The result's own cell may hold an argument.
+    const RESULT: Cell = Native::SCRATCH[1];
     const TEST_COUNT: i64 = 1;
     const DONE: i64 = 5;
-    let (index, measures) = (writer.get(Native::SCRATCH), name.ends_with("len"));
+    let (index, measures) = (writer.get(INDEX), name.ends_with("len"));
     let stage = |offset| writer.address(Address { offset, ..at }).made;
     let byte = |text: Term<'a>| (text + index).load(Size::Byte);
     let done_if = |holds: Term| Sequel::Branch(holds.made, stage(DONE));
     let sequel = match at.offset {
         0 => {
-            writer.set(Native::SCRATCH, 0);
+            writer.set(INDEX, 0);
             Sequel::Next
         }
         TEST_COUNT => {
-            writer.set(Native::RESULT, if measures { index } else { writer.constant(0) });
+            writer.set(RESULT, if measures { index } else { writer.constant(0) });
             if matches!(name, "strcmp" | "strlen") {
                 Sequel::Next
             } else {
@@ -104,16 +107,17 @@ fn scan<'a>(name: &str, at: Address, writer: &'a Writer, [first, second, third, 
             }
         }
         2 if !measures => {
-            writer.set(Native::RESULT, (byte(first) - byte(second)).cut(Size::Word));
+            writer.set(RESULT, (byte(first) - byte(second)).cut(Size::Word));
             done_if(byte(first).equals(byte(second)).equals(0))
         }
         // The two are equal here, so the end of either string bounds the loop.
         3 if name.starts_with("str") => done_if(byte(first).equals(0)),
         4 => {
-            writer.set(Native::SCRATCH, index + 1);
+            writer.set(INDEX, index + 1);
             Sequel::Jump(stage(TEST_COUNT))
         }
         DONE => {
+            writer.set(Native::RESULT, writer.get(RESULT));
             Native::leave(writer);
             Sequel::Return
         }

@@ -3,7 +3,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::image::{Image, Reading, Table};
+use super::image::{ALIGNMENT, Image, Reading, Table};
 use crate::arch::{Lifter, Native};
 use crate::instruction::{Operation, Size};
 use crate::meaning::{Address, Base, Cell, Step};
@@ -39,7 +39,7 @@ enum Holder {
 pub(super) struct Facts(BTreeMap<Holder, Shape>);
 
 /// How far the frame's start is aligned.
-pub(super) const FRAME_ALIGNMENT: i64 = 64;
+pub(super) const FRAME_ALIGNMENT: i64 = ALIGNMENT as i64;
 
 fn is_callable(address: Address, image: &Image) -> bool {
     matches!(address.base, Base::Import(_)) || image.code(address).is_some()
@@ -90,6 +90,10 @@ impl Shape {
                 let targets = image.relative_targets(*table, *reading, origin);
                 let table = Table { size: i64::from(reading.size.bytes()) * targets.len() as i64, ..*table };
                 Some(Self::Choice(targets.into_iter().collect(), lookups.iter().map(|&it| (it, table)).collect()))
+            }
+            // gcc may reach several tables from one anchor, and add the index before the distance to the table.
+            (&Self::Within(table), Some(&Self::Number(by))) if by as i64 >= table.size => {
+                Some(Self::Within(image.table(table.start.plus(by as i64)).unwrap_or(table)))
             }
             (start, _) => start.table(image).map(Self::Within),
         }

@@ -6,6 +6,7 @@
 use rustc_hash::FxHashMap;
 
 use super::graph::{Comparison, Graph, Id, Node, Value};
+use super::image::ALIGNMENT;
 use super::remainder::{self, Remainder};
 use crate::instruction::{Condition, Operation, Size};
 use crate::meaning::Address;
@@ -124,7 +125,14 @@ impl Values {
             _ if size == Size::Double || self.bits(whole) < size.bits() => whole,
             _ if self.bits(id) < size.bits() => id,
             Value::Constant(number) => self.constant(size.extend(number, true)),
-            _ => self.computed(Operation::MoveSigned(size), true, [id, id], 64),
+            _ => {
+                // A byte may have been tested as unsigned, and be used as signed.
+                let earlier = |operation| self.earlier(&Value::Compute(operation, true, [id; 2]), self.block);
+                let is_new = size < Size::Word && earlier(Operation::MoveSigned(size)).is_none();
+                let cut = earlier(Operation::Truncate(size));
+                let of = is_new.then(|| cut.or_else(|| self.cut_on_each_path(size, id))).flatten().unwrap_or(id);
+                self.computed(Operation::MoveSigned(size), true, [of, of], 64)
+            }
         }
     }
 
@@ -182,6 +190,15 @@ impl Values {
                 let negated = self.constant(by.wrapping_neg());
                 return self.compute(Add, wide, left, negated);
             }
+            // A compiler that knows an array's alignment puts the index into the low bits of its address.
+            (And, &Value::Address(address), Some(by)) if wide && !by < ALIGNMENT => {
+                return self.address(Address { offset: address.offset & by as i64, ..address });
+            }
+            (Or, &Value::Address(address), _)
+                if wide && self.possible_bits(right) & (address.offset as u64 | !(ALIGNMENT - 1)) == 0 =>
+            {
+                return self.compute(Add, true, left, right);
+            }
             (Add, &Value::Address(address), Some(by)) if wide => return self.address(address.plus(by as i64)),
             (Add, &Value::Compute(Add, true, [start, step]), Some(_))
                 if wide && self.graph.constant(step).is_some() =>
@@ -201,6 +218,20 @@ impl Values {
             _ => size.bits(),
         };
         self.computed(operation, wide, [left, right], bits)
+    }
+
+    fn possible_bits(&self, id: Id) -> u64 {
+        match self.graph[id] {
+            Value::Constant(number) => number,
+            Value::Compute(Operation::And, _, operands) => operands
+                .iter()
+                .fold(mask(self.bits(id)), |all, &it| all & self.graph.constant(it).unwrap_or(mask(self.bits(it)))),
+            Value::Compute(Operation::ShiftLeft, wide, [of, by]) => {
+                let shifted = |by| Operation::ShiftLeft.apply(wide, mask(self.bits(of)), by);
+                self.graph.constant(by).map_or(u64::MAX, shifted)
+            }
+            _ => mask(self.bits(id)),
+        }
     }
 
     /// If `product` is `dividend / divisor * divisor`: the operation that gives what is left over, and the divisor. A
@@ -255,7 +286,9 @@ impl Values {
         let is_equality = matches!(condition, Condition::Equal | Condition::NotEqual);
         let comparison = match (self.graph.constant(left), self.graph.constant(right)) {
             (Some(left), Some(right)) => return self.constant(condition.holds(wide, left, right).into()),
-            _ if left == right => return self.constant(condition.holds(wide, 0, 0).into()),
+            _ if left == right && !matches!(condition, Condition::AnyBit | Condition::NoBit) => {
+                return self.constant(condition.holds(wide, 0, 0).into());
+            }
             (_, Some(truth @ (0 | 1))) if is_equality && self.bits(left) == 1 => {
                 let holds = self.condition(left);
                 if (condition == Condition::Equal) == (truth == 1) { holds } else { holds.negated() }
@@ -322,9 +355,31 @@ impl Values {
             Some(0) => otherwise,
             Some(_) => chosen,
             None => {
-                let comparison = self.condition(condition);
-                self.share(Value::Select(comparison, [chosen, otherwise]), self.bits(chosen).max(self.bits(otherwise)))
+                let (comparison, mut arms) = (self.condition(condition), [chosen, otherwise]);
+                if let (Condition::Equal | Condition::NotEqual, Some(0)) =
+                    (comparison.condition, self.graph.constant(comparison.operands[1]))
+                {
+                    let arm = &mut arms[usize::from(comparison.condition == Condition::Equal)];
+                    *arm = self.unless_zero(*arm, comparison, 0).unwrap_or(*arm);
+                }
+                self.share(Value::Select(comparison, arms), self.bits(chosen).max(self.bits(otherwise)))
             }
         }
+    }
+
+    /// For `x ? 63 - clz(x) : 0`, a compiler counts before it tests, so the verifier would see a count of 64. This gives
+    /// a value that equals `id` unless the tested one is zero, and that counts in `x | 1`.
+    fn unless_zero(&mut self, id: Id, test: Comparison, depth: usize) -> Option<Id> {
+        const MOST_OPERATIONS: usize = 4;
+        let Value::Compute(operation, wide, mut operands) = self.graph[id] else { return None };
+        if operation == Operation::LeadingZeros && (operands[0], wide) == (test.operands[0], test.wide) {
+            let one = self.constant(1);
+            operands[0] = self.compute(Operation::Or, wide, operands[0], one);
+        } else {
+            let variable = operands[usize::from(self.graph.constant(operands[0]).is_some())];
+            let changed = (depth < MOST_OPERATIONS).then(|| self.unless_zero(variable, test, depth + 1))??;
+            operands = operands.map(|it| if it == variable { changed } else { it });
+        }
+        Some(self.compute(operation, wide, operands[0], operands[1]))
     }
 }

@@ -6,7 +6,7 @@ use rustc_hash::FxHashMap;
 
 use super::flow::Flow;
 use super::range::Range;
-use super::state::{Id, Object, Stack, State, Value};
+use super::state::{Id, Object, Stack, State, Tie, Value};
 use super::{Findings, MAX_STEPS, RoutineFacts};
 use crate::instruction::Operation::{And, Multiply, ShiftLeft, ShiftRight};
 use crate::instruction::{FRAME, Instruction, Operand, Operation, R0, R1, Register, Size};
@@ -269,6 +269,21 @@ impl<'a> Walk<'a> {
         }
     }
 
+    /// Makes a masked number and its copies an unknown of their own, so that they stay related as one is counted down.
+    fn untie_from_mask(&mut self, state: &mut State, register: Register) {
+        if let Value::Number { id: old @ 1.., delta: start, tie: mask @ Tie::Masked(_), .. } =
+            state.registers[register.index()]
+        {
+            let new = self.fresh_id();
+            state.rewrite(|value| match *value {
+                Value::Number { range, id, delta, tie } if (id, delta, tie) == (old, start, mask) => {
+                    Some(Value::Number { range, id: new, delta: 0, tie: Tie::Equal })
+                }
+                _ => None,
+            });
+        }
+    }
+
     /// Reads a value that is about to be copied, and marks it so that a test of one copy narrows the other.
     pub fn share(&mut self, state: &mut State, from: Operand) -> Verdict<Value> {
         if let Operand::Register(register) = from
@@ -297,6 +312,9 @@ impl<'a> Walk<'a> {
                 (to, self.compute(operation, wide, value, value)?)
             }
             Instruction::Compute { operation, wide, to, with } => {
+                if let (Operation::Add | Operation::Subtract, Operand::Immediate(_)) = (operation, with) {
+                    self.untie_from_mask(state, to);
+                }
                 let left = if operation.reads_destination() { self.read(state, to)? } else { Value::ANY };
                 (to, self.compute(operation, wide, left, self.read(state, with)?)?)
             }

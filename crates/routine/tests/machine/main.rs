@@ -1,6 +1,8 @@
 //! Seeded comparisons of the verifier, the checking interpreter, the machine code and rbpf.
 
+mod arch;
 mod elf;
+mod helpers;
 mod lifted;
 mod maps;
 mod native;
@@ -34,7 +36,7 @@ impl Surroundings for Recorder {
     }
 }
 
-/// Runs a routine with these in rdi and rsi. It must break no rule, and keep within its worst-case time.
+/// Runs a routine with these first arguments. It must break no rule, and keep within its worst-case time.
 fn interpret(
     verified: &Verified,
     routine: usize,
@@ -43,7 +45,7 @@ fn interpret(
     [first, second]: [u64; 2],
 ) -> Vec<Vec<u8>> {
     let (mut context, mut recorder) = ([0; Word::COUNT], Recorder::default());
-    (context[Word::Di as usize], context[Word::Si as usize]) = (first, second);
+    (context[Word::ARGUMENTS[0].index()], context[Word::ARGUMENTS[1].index()]) = (first, second);
     let interpreter = Interpreter::new(verified.program(), verified.layout(), region, area, &mut recorder);
     interpreter.run(routine, 0, &context, verified.worst_time(routine)).unwrap();
     recorder.0

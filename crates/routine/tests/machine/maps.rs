@@ -16,14 +16,14 @@ const RING: MapId = MapId(1);
 const HELPERS: [Helper; 4] = [Helper::Update, Helper::Delete, Helper::Entry, Helper::Output];
 const KEY_ROOM: i32 = 48;
 
-/// A routine for each of `HELPERS`. The key is rdi over and over. `Update` stores rsi, and `Entry` adds it.
+/// A routine for each of `HELPERS`. The key is the first argument over and over. `Update` stores the second, and `Entry` adds it.
 fn routines(map: Map) -> Verified {
     let mut program = Program { maps: vec![map, Map::ring("ring", 4096)], ..Program::default() };
     for helper in HELPERS {
         let mut code = Builder::new("test", Origin::UNKNOWN);
         let done = code.label();
-        code.load(R6, R1, Word::Di.offset());
-        code.load(R7, R1, Word::Si.offset());
+        code.load(R6, R1, Word::ARGUMENTS[0].offset());
+        code.load(R7, R1, Word::ARGUMENTS[1].offset());
         (1..=KEY_ROOM / 8).for_each(|word| code.store(FRAME, -8 * word, R6));
         code.store(FRAME, -KEY_ROOM - 8, R7);
         code.push(Instruction::Map { to: R1, map: if helper == Helper::Output { RING } else { TABLE } });

@@ -1,26 +1,27 @@
 //! Runs a library's code in this process, as a stub would in a target.
 
-use std::arch::asm;
+use std::mem::offset_of;
 use std::sync::atomic::AtomicU64;
 
 use routine::Verified;
 use routine::arch::{Backend, Native};
-use routine::library::{Block, Library, Position, Run, Site, Step};
-use routine::maps::Memory;
+use routine::library::{Block, Library, Position, Run, Site, Step, TAIL_SIZE};
+use routine::maps::{Area, Memory};
 
-const BLOCK: Block = Block {
+use crate::arch;
+
+pub const BLOCK: Block = Block {
     own_address: 0,
     region: 8,
     pid: 16,
     tid: 20,
     system_call: 24,
-    area: 64,
-    frame: 16,
-    tails: 0,
+    area: 0x11000,
+    frame: arch::FRAME,
+    tails: 4,
     asks_kernel_for_time: false,
     asks_kernel_for_thread_pointer: true,
 };
-const ARCH_SET_GS: libc::c_long = 0x1001;
 
 pub fn zeroed(bytes: usize) -> Vec<AtomicU64> {
     // SAFETY: zeros are a valid `AtomicU64`.
@@ -28,8 +29,8 @@ pub fn zeroed(bytes: usize) -> Vec<AtomicU64> {
 }
 
 pub struct Machine {
-    code: usize,
-    library: Library,
+    pub code: usize,
+    pub library: Library,
     area_size: usize,
     pub region: Vec<AtomicU64>,
 }
@@ -41,11 +42,14 @@ pub struct Thread<'a> {
 }
 
 impl Machine {
+    /// With a site for each routine.
     pub fn new(verified: &Verified) -> Self {
         let site = |routine| Site { position: Position::Anywhere, step: Step::Run(vec![Run { routine, cookie: 0 }]) };
-        let library =
-            Native::library(verified, BLOCK, &(0..verified.program().routines.len()).map(site).collect::<Vec<_>>())
-                .unwrap();
+        Self::with_sites(verified, &(0..verified.program().routines.len()).map(site).collect::<Vec<_>>())
+    }
+
+    pub fn with_sites(verified: &Verified, sites: &[Site]) -> Self {
+        let library = Native::library(verified, BLOCK, sites).unwrap();
         let (access, kind) =
             (libc::PROT_READ | libc::PROT_WRITE | libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
         // SAFETY: the mapping is new, and as long as what is copied into it.
@@ -53,6 +57,7 @@ impl Machine {
             let code = libc::mmap(std::ptr::null_mut(), library.code.len(), access, kind, -1, 0);
             assert_ne!(code, libc::MAP_FAILED);
             code.cast::<u8>().copy_from(library.code.as_ptr(), library.code.len());
+            arch::publish(code as usize, library.code.len());
             code as usize
         };
         let region = zeroed(verified.layout().region_size);
@@ -61,11 +66,12 @@ impl Machine {
     }
 
     pub fn thread(&self) -> Thread<'_> {
-        let block = zeroed(BLOCK.area + self.area_size);
+        static IS_FILTERED: u8 = 0;
+        let block = zeroed(BLOCK.area + self.area_size + BLOCK.tails * TAIL_SIZE);
+        Memory(&block).set(BLOCK.area + offset_of!(Area, filter_flag), &raw const IS_FILTERED as u64);
         Memory(&block).set(BLOCK.own_address, block.as_ptr() as u64);
         Memory(&block).set(BLOCK.region, self.region.as_ptr() as u64);
-        // SAFETY: nothing else in this process uses the GS base.
-        assert_eq!(unsafe { libc::syscall(libc::SYS_arch_prctl, ARCH_SET_GS, block.as_ptr()) }, 0);
+        arch::adopt(Memory(&block));
         Thread { machine: self, block }
     }
 }
@@ -82,22 +88,17 @@ impl Thread<'_> {
         Memory(&self.block[BLOCK.area / 8..])
     }
 
-    /// Runs a routine with these in rdi and rsi, and checks that it keeps the registers and the flags.
-    pub fn run(&self, routine: usize, first: u64, second: u64) {
-        let entry = self.machine.code + self.machine.library.entries[routine] as usize;
-        let before: [u64; 12] = [first, second, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12];
-        let (mut after, flags_before, flags_after): (_, u64, u64);
-        after = before;
-        // SAFETY: the code is verified, and this thread's GS base points at its block.
-        unsafe {
-            asm!(
-                "cmp rdi, rsi", "pushfq", "push rcx", "call rcx", "pop rcx", "pushfq", "pop rcx", "movq xmm0, rcx", "pop rcx",
-                inout("rcx") entry => flags_before, out("xmm0") flags_after,
-                inout("rdi") after[0], inout("rsi") after[1], inout("rax") after[2], inout("rdx") after[3],
-                inout("r8") after[4], inout("r9") after[5], inout("r10") after[6], inout("r11") after[7],
-                inout("r12") after[8], inout("r13") after[9], inout("r14") after[10], inout("r15") after[11],
-            );
-        }
-        assert_eq!((before, flags_before), (after, flags_after));
+    pub fn block(&self) -> Memory<'_> {
+        Memory(&self.block)
+    }
+
+    pub fn entry(&self, site: usize) -> usize {
+        self.machine.code + self.machine.library.entries[site] as usize
+    }
+
+    /// Runs a site with these first arguments, and checks that it keeps the registers and the flags.
+    pub fn run(&self, site: usize, first: u64, second: u64) {
+        // SAFETY: the code is verified, and was written for this block.
+        unsafe { arch::run(self.entry(site), self.block(), [first, second]) }
     }
 }

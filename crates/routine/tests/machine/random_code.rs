@@ -145,9 +145,12 @@ fn piece(classic: bool) -> impl Strategy<Value = Vec<Slot>> {
     prop_oneof![1 => copied, 12 => compute, 1 => swap, 4 => branch, 4 => fixed, 2 => indexed, 1 => counted]
 }
 
-/// All but the two slots that set r9. The inputs are at r1, where `pt_regs` has rdi and rsi.
+/// All but the two slots that set r9. The inputs are the first two arguments in the `pt_regs` at r1.
 fn body(pieces: &[Vec<Slot>]) -> Vec<Slot> {
-    let mut code = vec![slot(0x79, 0, 1, Word::Di.offset() as i16, 0), slot(0x79, 1, 1, Word::Si.offset() as i16, 0)];
+    let mut code = vec![
+        slot(0x79, 0, 1, Word::ARGUMENTS[0].offset() as i16, 0),
+        slot(0x79, 1, 1, Word::ARGUMENTS[1].offset() as i16, 0),
+    ];
     code.extend((2..BASE).map(|to| slot(0xbf, to, to % 2, 0, 0)));
     code.extend([-8, -16, -24].map(|offset| slot(0x7b, 10, 1, offset, 0)));
     for (index, piece) in pieces.iter().enumerate() {
@@ -214,7 +217,7 @@ fn machine_code_agrees_with_rbpf() {
     on_accepted(true, |body, verified, inputs| {
         let start = 8 * Word::COUNT;
         let mut memory = vec![0; start + RESULTS];
-        for (word, input) in [Word::Di, Word::Si].into_iter().zip(inputs) {
+        for (word, input) in [Word::ARGUMENTS[0], Word::ARGUMENTS[1]].into_iter().zip(inputs) {
             memory[word.offset() as usize..][..8].copy_from_slice(&input.to_le_bytes());
         }
         let code = [&[slot(0xbf, BASE, 1, 0, 0), slot(0x07, BASE, 0, 0, start as i32)], body].concat().concat();

@@ -100,7 +100,7 @@ pub(super) fn branch(a: &mut Assembler, condition: Condition, wide: bool, left: 
     a.b_if(holds, to);
 }
 
-/// One that gives the old value is a full barrier, as in the kernel.
+/// Each is a full barrier. A script relies on that when it says with a plain store that its update is over.
 pub(super) fn atomic(a: &mut Assembler, atomic: Atomic, wide: bool, base: Register, offset: i32, value: Register) {
     let old = X12.sized(wide);
     a.add(X11, base, offset);
@@ -114,8 +114,8 @@ pub(super) fn atomic(a: &mut Assembler, atomic: Atomic, wide: bool, base: Regist
         Atomic::Update { operation: Operation::Xor, .. } => Update::Xor,
         Atomic::Update { .. } => Update::Add,
     };
-    a.update(update, old, value, X11, X13);
+    asm! { a; update(update, old, value, X11, X13); order_fully(); }
     if !matches!(atomic, Atomic::Update { fetch: false, .. }) {
-        asm! { a; order_fully(); mov(value, X12); }
+        a.mov(value, X12);
     }
 }

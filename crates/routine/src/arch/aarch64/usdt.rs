@@ -34,7 +34,12 @@ fn computed(operation: Operation, left: Location, right: Location) -> Location {
 pub(super) fn operand(text: &str, symbol: &mut dyn FnMut(&str) -> Option<u64>) -> Option<Location> {
     let Some(inside) = text.strip_prefix('[').and_then(|text| text.strip_suffix(']')) else {
         let constant = if matches!(text, "xzr" | "wzr") { Some(0) } else { number(text) };
-        return constant.map(Location::Constant).or_else(|| register(text).map(Location::Register));
+        // `Helper::Vector` has the first 16.
+        let vector = text.strip_prefix(['v', 'd', 's']).and_then(|it| it.parse().ok()).filter(|&number| number < 16);
+        return constant
+            .map(Location::Constant)
+            .or(register(text).map(Location::Register))
+            .or(vector.map(Location::Vector));
     };
     let parts: Vec<&str> = inside.split([',', ' ']).filter(|part| !part.is_empty()).collect();
     let (base, rest) = (register(parts.first()?)?, &parts[1..]);

@@ -1,6 +1,6 @@
 //! Random functions in plain integer C, with what makes compilers write jump tables, block copies and magic numbers.
 
-use super::{Random, WORDS};
+use super::{Random, WORDS, argument_places};
 
 const PRELUDE: &str = r#"
 #include <string.h>
@@ -27,7 +27,7 @@ const EXPRESSIONS: &[&str] = &[
     "((word)E << (E & 63))", "(E >> (E & 31))", "(E < E)", "(E >= E)", "(E == E)", "(E && E)", "(E || E)", "(E ? E : E)",
     "(E / D)", "(E % D)", "(E / ((E & 255) + 1))", "(E % ((E & 0xffff) + 2))", "memory[E & 63]", "table[E & 7]",
     "target[E & 31]", "((T *)target)[N]", "names[(word)V % 3][E & 3]", "mix(E, E)", "steps[E & 1](E, E)", "make(E).b",
-    "many(V, V, V, V, V, V, E, E)", "__builtin_popcountl(E)", "__builtin_clzl(E | 1)", "__builtin_ctz(E | 256)",
+    "many(V, V, V, V, V, V, E, E)", "(__builtin_popcountl(E) * 5)", "__builtin_clzl(E | 1)", "__builtin_ctz(E | 256)",
     "__builtin_bswap32(E)", "__builtin_bswap64(E)", "(word)((unsigned __int128)E * (word)E >> 64)", "local[E & 7]",
     "__builtin_add_overflow(V, E, &product)", "__builtin_mul_overflow(V, E, &product)", "(memcmp(target, memory, N) < 0)",
     "!strncmp((char *)target, \"ab\", N)", "__atomic_fetch_add(&memory[N], E, __ATOMIC_RELAXED)",
@@ -44,7 +44,7 @@ const STATEMENTS: &[&str] = &[
     "switch (memory[N]) { case 0: V++; break; case 1: V <<= 1; break; case 2: S break; case 3: V -= 9; break; case 4: V ^= 5; }",
     "{ T i = fresh(N); if (i >= 0 && i < 40) memory[i]++; }",
     "{ int i = fresh(N); if (i >= 3 && i <= 12) memory[i] += 2; }",
-    "if (registers[13] < 16) memory[registers[13]]++;",
+    "if (registers[SECOND] < 16) memory[registers[SECOND]]++;",
     "{ word i = fresh(N); memory[i < 20 ? i : 20]++; }",
     "memory[fresh(N) % D % 64]++;", "memory[fresh(N) % 10]++;", "memory[(unsigned)fresh(N) % 7]++;", "memory[(unsigned short)fresh(N) % 60]++;",
     "{ word i = fresh(N); memory[i ? 63 - __builtin_clzl(i) : 0]++; }",
@@ -79,9 +79,10 @@ fn expand(text: &str, depth: usize, random: &mut Random) -> String {
 
 pub fn functions(count: usize, random: &mut Random) -> String {
     let mut text = format!("{PRELUDE}word memory[{WORDS}];\n#define fresh(n) (((volatile word *)target)[n])\n");
+    text += &argument_places();
     for number in 0..count {
         text += &format!("__attribute__((section(\"uprobe\"))) void f{number}(const word *registers) {{\n");
-        text += "const word *target = (const word *)registers[14];\nword product = 0;\nint local[8] = {1, 2};\n";
+        text += "const word *target = (const word *)registers[FIRST];\nword product = 0;\nint local[8] = {1, 2};\n";
         TYPES.iter().enumerate().for_each(|(index, kind)| text += &format!("{kind} v{index} = memory[{index}];\n"));
         (0..7).for_each(|_| text += &(expand(random.pick(STATEMENTS), 0, random) + "\n"));
         (0..TYPES.len()).for_each(|index| text += &format!("memory[{}] = v{index};\n", 80 + index));

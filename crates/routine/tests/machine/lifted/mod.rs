@@ -1,19 +1,20 @@
 //! The lifter against the processor. Generated functions run twice: linked into a program, and lifted, verified and
 //! emitted. Each works on the global `memory`, which must come out the same.
 
-mod assembly;
 mod c;
 
 use std::mem::offset_of;
 use std::process::Command;
 
+use abi::arch::{ContextWord, Word};
 use routine::maps::{Area, Memory};
 use routine::object::{Content, Description, Variable};
 use routine::types::{Records, Type};
 
+use crate::arch::{self, assembly};
 use crate::native::Machine;
 
-const WORDS: usize = 96;
+pub const WORDS: usize = 96;
 const INPUTS: usize = 12;
 
 /// Gives each function the same words twice: as `memory`, and as the target's memory behind its first register.
@@ -22,18 +23,18 @@ const DRIVER: &str = r#"
 #include <string.h>
 extern unsigned long memory[WORDS];
 int main(void) {
-    unsigned long input[WORDS], registers[21] = {0};
+    unsigned long input[WORDS], registers[64] = {0};
     FILE *inputs = fopen("inputs", "r");
     for (unsigned number = 0; fread(input, sizeof input, 1, inputs); number++) {
         memcpy(memory, input, sizeof input);
-        registers[14] = (unsigned long)input, registers[13] = input[0];
+        registers[FIRST] = (unsigned long)input, registers[SECOND] = input[0];
         functions[number / INPUTS](registers);
         fwrite(memory, sizeof input, 1, stdout);
     }
 }
 "#;
 
-struct Random(u64);
+pub struct Random(u64);
 
 impl Random {
     fn next(&mut self) -> u64 {
@@ -42,16 +43,16 @@ impl Random {
         product as u64 ^ (product >> 64) as u64
     }
 
-    fn below(&mut self, limit: usize) -> usize {
+    pub fn below(&mut self, limit: usize) -> usize {
         self.next() as usize % limit
     }
 
-    fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
+    pub fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.below(choices.len())]
     }
 
     /// Often near an edge of some width.
-    fn word(&mut self) -> u64 {
+    pub fn word(&mut self) -> u64 {
         let edge: u64 = self.pick(&[0, 0, 1 << 7, 1 << 8, 1 << 15, 1 << 16, 1 << 31, 1 << 32, 1 << 63]);
         if self.below(3) == 0 { self.next() } else { edge.wrapping_add(self.below(7) as u64).wrapping_sub(3) }
     }
@@ -73,6 +74,11 @@ impl Description for Undescribed {
     }
 }
 
+/// Where the first two arguments are among the registers, for C.
+fn argument_places() -> String {
+    format!("enum {{ FIRST = {}, SECOND = {} }};\n", Word::ARGUMENTS[0].index(), Word::ARGUMENTS[1].index())
+}
+
 /// `source` has the routines `f0`, `f1` and so on.
 fn compare(file: &str, source: &str, functions: usize, compiler: &str, random: &mut Random) {
     // It stays if the test fails.
@@ -82,7 +88,7 @@ fn compare(file: &str, source: &str, functions: usize, compiler: &str, random: &
     let names: Vec<String> = (0..functions).map(|number| format!("f{number}")).collect();
     let table = format!("void {}(), (*functions[])() = {{{}}};", names.join("(), "), names.join(", "));
     std::fs::write(folder.path().join(file), source).unwrap();
-    std::fs::write(folder.path().join("driver.c"), table + DRIVER).unwrap();
+    std::fs::write(folder.path().join("driver.c"), argument_places() + &table + DRIVER).unwrap();
     std::fs::write(folder.path().join("inputs"), bytes(inputs.as_flattened())).unwrap();
     let link = format!("cc -w -no-pie -z noexecstack -DWORDS={WORDS} -DINPUTS={INPUTS} driver.c routines.o -o driver");
     let command = format!("{compiler} -w -c {file} -o routines.o && {link} && ./driver");
@@ -99,8 +105,8 @@ fn compare(file: &str, source: &str, functions: usize, compiler: &str, random: &
         panic!()
     };
     let (machine, memory) = (Machine::new(&verified), verified.layout().first_value(map) + offset as usize);
-    let (thread, region, is_filtered) = (machine.thread(), Memory(&machine.region), 0u8);
-    thread.area().set(offset_of!(Area, filter_flag), &raw const is_filtered as u64);
+    let (thread, region) = (machine.thread(), Memory(&machine.region));
+    thread.area().set(offset_of!(Area, read_plainly), arch::read_plainly as *const () as u64);
     assert_eq!(ran.stdout.len(), inputs.len() * 8 * WORDS);
     for (number, (input, expected)) in inputs.iter().zip(ran.stdout.chunks(8 * WORDS)).enumerate() {
         let name = &names[number / INPUTS];
@@ -133,8 +139,10 @@ fn generated_assembly_does_what_it_does_on_the_processor() {
 
 fn compare_c(test: u64, compiler: &str) {
     let mut random = seeded(test);
-    let hardened = "-O2 -fno-pic -fstack-protector-all -fcf-protection -fno-omit-frame-pointer";
-    for flags in ["-O0", "-O1 -fPIC -fno-plt", "-O2", hardened, "-O3 -mgeneral-regs-only", "-Os"] {
+    let hardened = format!("-O2 -fno-pic -fstack-protector-all {} -fno-omit-frame-pointer", arch::HARDENING);
+    for flags in
+        ["-O0", "-O1 -fPIC -fno-plt", "-O2", &hardened, "-O3 -mgeneral-regs-only", "-Os"].iter().chain(&arch::VARIANTS)
+    {
         compare("routines.c", &c::functions(12, &mut random), 12, &format!("{compiler} {flags}"), &mut random);
     }
 }

@@ -6,6 +6,9 @@ use super::{LENGTH, Lifted, objections};
 use crate::instruction::{Atomic, Operation, Size};
 use crate::meaning::{Cell, Sequel, Term, Writer};
 
+/// In instructions.
+const LONGEST_LOOP: usize = 10;
+
 fn update(operation: Operation) -> Atomic {
     Atomic::Update { operation, fetch: true }
 }
@@ -99,23 +102,39 @@ impl<'a> Lift<'a> {
         self.is(0x3fe0_0000, 0x0840_0000)
     }
 
-    /// Whether `store` is the exclusive store that goes with this load, and is followed by the branch back to it.
     fn is_closed_by(&self, store: &Self) -> bool {
-        let retries =
-            |it: Self| it.is(0xff00_0000, 0x3500_0000) && it.rd() == store.rm() && it.relative(5, 19) == self.here(0);
         store.is(0xffe0_0000, self.word & 0xc000_0000 | 0x0800_0000)
             && store.rn() == self.rn()
-            && ![self.rd(), store.rm()].contains(&self.rn())
-            && store.next().is_ok_and(retries)
+            && self.rd() != self.rn()
+    }
+
+    /// Whether it puts a number into a register that none of these instructions names, and so may run before them.
+    fn may_precede(&self, earlier: &[Self]) -> bool {
+        let is_number = |it: &Self| it.is(0x1f80_0000, 0x1280_0000);
+        let names = |it: &Self| !is_number(it) && [it.rd(), it.rn(), it.rm()].contains(&self.rd());
+        is_number(self) && !earlier.iter().filter(|it| !it.is_conditional_branch()).any(names)
     }
 
     /// Nothing bounds how often such a loop goes round, so the whole of it becomes the one operation that it stands for.
+    /// Its store never fails.
     pub fn exclusive_loop(&self) -> Lifted<(Sequel, u64)> {
         let (wide, size, old) = (self.is_wide_atomic()?, self.accessed_size(), self.rd());
-        let following = std::iter::successors(self.next().ok(), |it| it.next().ok()).take(3);
-        let mut body: Vec<Self> = following.collect();
-        body.truncate(body.iter().position(|it| self.is_closed_by(it)).ok_or(&objections::EXCLUSIVE)? + 1);
-        let (address, length) = (self.base(), LENGTH * (body.len() as u64 + 2));
+        let mut all: Vec<Self> = std::iter::successors(Some(*self), |it| it.next().ok()).take(LONGEST_LOOP).collect();
+        let end = all.iter().position(|it| self.is_closed_by(it)).ok_or(&objections::EXCLUSIVE)?;
+        let retries = all.get(end + 1).is_some_and(|it| it.is(0xff00_001f, 0x3500_0000 | all[end].rm()));
+        all.truncate(end + 1);
+        let (address, length) = (self.base(), LENGTH * (all.len() as u64 + u64::from(retries)));
+        // `skipped` has what a failed comparison leaves in the registers that only the rest of the loop sets.
+        let (mut body, mut skipped): (Vec<Self>, _) = (Vec::new(), Vec::new());
+        for (index, it) in all.iter().enumerate().skip(1) {
+            if !it.may_precede(&all[..index]) {
+                body.push(*it);
+                continue;
+            } else if body.iter().any(|earlier| earlier.decision().is_some()) {
+                skipped.push((it.rd(), self.get(it.rd(), Size::Double)));
+            }
+            it.operate()?;
+        }
         match body[..] {
             [store] if store.rd() != old => {
                 self.set(old, size, address.atomic(Atomic::Exchange, wide, self.get(store.rd(), size), 0));
@@ -137,7 +156,11 @@ impl<'a> Lift<'a> {
                 self.set(old, size, found);
                 body[..body.len() - 2].iter().try_for_each(Self::operate)?;
                 let (differs, exit) = leave.decision().ok_or(&objections::EXCLUSIVE)?;
-                self.set(store.rm(), Size::Double, differs.select(self.get(store.rm(), Size::Double), 0));
+                skipped.push((store.rm(), self.get(store.rm(), Size::Double)));
+                self.set(store.rm(), size, 0);
+                for (register, before) in skipped.into_iter().rev() {
+                    self.set(register, Size::Double, differs.select(before, self.get(register, Size::Double)));
+                }
                 return Ok((Sequel::Branch(differs.made, self.writer.address(exit).made), length));
             }
             _ => return Err(&objections::EXCLUSIVE),

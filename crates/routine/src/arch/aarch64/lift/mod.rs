@@ -35,7 +35,7 @@ impl Lifter for Aarch64 {
     const STACK_POINTER: Cell = Cell(31);
     const ARGUMENTS: [Cell; 5] = [Cell(0), Cell(1), Cell(2), Cell(3), Cell(4)];
     const RESULT: Cell = Cell(0);
-    const SCRATCH: Cell = Cell(9);
+    const SCRATCH: [Cell; 2] = [Cell(9), Cell(10)];
     const LINK: Option<Cell> = Some(Cell(LINK as usize));
     #[rustfmt::skip]
     const KEPT: &[Cell] =

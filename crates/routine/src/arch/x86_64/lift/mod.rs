@@ -31,7 +31,7 @@ impl Lifter for X86_64 {
     const STACK_POINTER: Cell = Cell(4);
     const ARGUMENTS: [Cell; 5] = [Cell(7), Cell(6), Cell(2), Cell(1), Cell(8)];
     const RESULT: Cell = Cell(0);
-    const SCRATCH: Cell = Cell(11);
+    const SCRATCH: [Cell; 2] = [Cell(11), Cell(0)];
     const HEADER: &str = include_str!("registers.h");
 
     fn decode(code: Code, at: u64) -> Decoded {

@@ -2,7 +2,7 @@
 
 use std::fmt::Write;
 
-use super::{Random, WORDS};
+use crate::lifted::{Random, WORDS};
 
 /// r13 counts the conditions that have held, r14 is a small index and r15 points at `memory`.
 const REGISTERS: [[&str; 4]; 12] = [
