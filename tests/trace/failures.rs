@@ -14,6 +14,7 @@ pub fn trials() -> Vec<Trial> {
         recording_stops_at_the_size_limit,
         a_run_that_fails_to_start_keeps_the_old_recording,
         unsound_recordings_are_named,
+        a_32_bit_program_runs_untouched,
         what_cannot_be_patched_runs_untouched,
         a_damaged_program_runs_untouched,
         a_program_that_takes_the_gs_register_keeps_it,
@@ -102,10 +103,13 @@ fn unsound_recordings_are_named(scratch: &Scratch) {
     }
 }
 
-fn what_cannot_be_patched_runs_untouched(scratch: &Scratch) {
+fn a_32_bit_program_runs_untouched(scratch: &Scratch) {
     scratch.write("narrow.s", ".globl _start\n_start: mov $1, %eax\n mov $7, %ebx\n int $0x80\n");
     scratch.build("gcc -m32 -nostdlib -static narrow.s -o narrow");
     assert_holds(&scratch.observe("trace", "./narrow").err, "left untouched: it is a 32-bit program");
+}
+
+fn what_cannot_be_patched_runs_untouched(scratch: &Scratch) {
     assert_holds(&scratch.observe("trace", "valgrind -q --tool=none echo hello").err, "it holds Valgrind");
     scratch.write("ugly.go", "package main\nfunc main(){}\n");
     let ran = scratch.observe("trace", "gofmt ugly.go");

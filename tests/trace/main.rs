@@ -16,6 +16,9 @@ mod support;
 use serde_json::Value;
 use support::Scratch;
 
+/// Many aarch64 processors run no 32-bit program.
+const ONLY_X86_64: [&str; 4] = ["gs_register", "bare_restorer", "a_32_bit_program", "an_untouched_child"];
+
 fn main() {
     let trials = [
         cache::trials(),
@@ -29,7 +32,12 @@ fn main() {
         replay::trials(),
         sources::trials(),
     ];
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+    let for_this_processor = |trial: libtest_mimic::Trial| {
+        let is_foreign = !cfg!(target_arch = "x86_64") && ONLY_X86_64.iter().any(|word| trial.name().contains(word));
+        support::ignored_if(is_foreign, "about x86-64", trial)
+    };
+    let trials = trials.into_iter().flatten().map(for_this_processor);
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.collect()).exit();
 }
 
 /// Builds `programs/NAME.c` as `NAME`.
