@@ -1,6 +1,7 @@
 /* Timer signals land at any instruction, mostly in stubs. Each handler must unwind to main, and half of them leave
- * by siglongjmp from a stack within main's frame.
- * build: gcc -O2
+ * by siglongjmp from a stack within main's frame. On aarch64, nothing unwinds from a procedure linkage table.
+ * build on x86_64: gcc -O2
+ * build on aarch64: gcc -O2 -fno-plt
  * calls: main=1 on_alarm=400 reaches_main=400
  * edges: on_alarm>reaches_main=400
  */

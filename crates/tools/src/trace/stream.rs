@@ -3,6 +3,7 @@
 use std::rc::Rc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use abi::arch::{Abi, Native};
 use abi::ring::{SEGMENT, UNIT, Unit, kind};
 use abi::trace::{
     FIRST_ENTRY, HOOK, HOOK_ARGUMENT, JUMPED, KEEPING, LEAVING, OUTPUT, RETURN, SNAPSHOT, SWITCHED, WORD,
@@ -32,6 +33,11 @@ pub(super) struct SpaceState {
     pub hooked: FxHashMap<u64, Option<Id>>,
     pub has_stdio: bool,
     suspended: Suspended,
+}
+
+/// For the stack pointer within a function. Where a call pushes nothing, its callees are entered with the same one.
+fn above_its_callees(stack: u64) -> u64 {
+    stack + (8 - Native::RETURN_ADDRESS_SLOT)
 }
 
 impl SpaceState {
@@ -282,8 +288,7 @@ impl Stream {
             KEEPING => self.tracker.is_keeping = true,
             kind @ (JUMPED | SWITCHED) => {
                 let kind = if self.tracker.is_keeping { SWITCHED } else { kind };
-                // Where a call pushes nothing, the frames that were entered with this stack pointer are over too.
-                let value = value + (8 - <abi::arch::Native as abi::arch::Abi>::RETURN_ADDRESS_SLOT);
+                let value = above_its_callees(value);
                 let is_known =
                     space.suspended.near(value).is_some() || (kind == JUMPED && self.tracker.is_unwinding(value));
                 if !is_known && !std::mem::replace(&mut self.others_are_read, true) {
@@ -293,7 +298,7 @@ impl Stream {
                 self.tracker.arrive(value, kind == SWITCHED, time, &mut space.suspended);
             }
             HOOK_ARGUMENT => self.hook = unit,
-            HOOK => _ = self.hook_called(value, time, space, catalog),
+            HOOK => _ = self.hook_called(above_its_callees(value), time, space, catalog),
             _ => self.garbled += 1,
         }
         Some(0)
