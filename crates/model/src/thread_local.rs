@@ -19,7 +19,7 @@ pub enum Anchor {
     Offset(ModuleAddress),
     /// Two slots with the number of a module, and an offset in the thread's block for that module.
     Index(ModuleAddress, BlockTable),
-    /// A slot with a negative offset from the thread pointer, or else with the address of an index.
+    /// A slot with an offset from the thread pointer, or else with the address of an index.
     Descriptor(ModuleAddress, BlockTable),
 }
 

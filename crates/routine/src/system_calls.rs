@@ -94,7 +94,7 @@ pub fn kernel_type(name: &str, records: &mut Records) -> Option<Type> {
     }
     match (name, name.split_at_checked(1)?) {
         ("void", _) => Some(Type::Void),
-        ("char", _) => Some(Type::CHAR),
+        ("char", _) => Some(Type::PLAIN_CHAR),
         (_, (sign @ ("i" | "u"), bits @ ("8" | "16" | "32" | "64"))) => {
             Some(Type::integer(bits.parse::<u8>().ok()? / 8, sign == "i"))
         }

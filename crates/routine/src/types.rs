@@ -2,6 +2,8 @@
 
 use std::sync::Arc;
 
+use crate::arch::{Backend, Native};
+
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
     Void,
@@ -118,7 +120,9 @@ impl std::ops::IndexMut<RecordId> for Records {
 impl Type {
     pub const SIGNED: Self = Self::integer(8, true);
     pub const UNSIGNED: Self = Self::integer(8, false);
+    /// An element of a script's string, and C's plain `char`.
     pub const CHAR: Self = Self::integer(1, true);
+    pub const PLAIN_CHAR: Self = Self::integer(1, Native::IS_CHAR_SIGNED);
 
     pub const fn integer(size: u8, signed: bool) -> Self {
         Self::Integer { size, signed }

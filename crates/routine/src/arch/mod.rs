@@ -24,6 +24,13 @@ pub type Native = x86_64::X86_64;
 pub trait Backend {
     /// Whether a thread needs a system call to learn which processor it is on.
     const ASKS_KERNEL_FOR_PROCESSOR: bool;
+    /// Two ways in which C differs: whether a plain `char` has a sign, and whether a bit-field without a name counts
+    /// toward the alignment of its struct.
+    const IS_CHAR_SIGNED: bool;
+    const UNNAMED_BITS_ALIGN: bool;
+    /// A TLS descriptor's argument is an offset from the thread pointer, or an address. If such offsets are positive,
+    /// this tells the two apart: the function that takes an offset has it as its first or second instruction.
+    const TAKES_THREAD_OFFSET: Option<u32>;
 
     /// Position-independent code for these sites, with every routine and helper that they need.
     fn library(verified: &Verified, block: Block, sites: &[Site]) -> Result<Library, String>;

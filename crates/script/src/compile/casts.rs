@@ -50,7 +50,7 @@ impl<'a> Compiler<'a> {
         let value = match (&value.kind, to) {
             (_, Type::Pointer(_)) => self.decayed(value),
             (Type::Chars(length @ 1..), Type::Array(..) | Type::Chars(_) | Type::Integer { .. }) => {
-                self.own(Value { kind: Type::Array(Type::CHAR.into(), *length), ..value })?
+                self.own(Value { kind: Type::Array(Type::PLAIN_CHAR.into(), *length), ..value })?
             }
             _ => self.own(value)?,
         };
@@ -73,7 +73,7 @@ impl<'a> Compiler<'a> {
                 self.member((self.base(), offset), to, None)
             }
             (_, _, Type::Array(element, length)) => self.cast_to_array(value, element, *length),
-            (_, _, Type::Chars(length)) => self.cast_to_array(value, &Type::CHAR, *length),
+            (_, _, Type::Chars(length)) => self.cast_to_array(value, &Type::PLAIN_CHAR, *length),
             // Plain `string` has the size of an empty one.
             (Type::String { own, .. }, _, Type::String { .. }) if wanted >= size || wanted == 1 => {
                 let kind = Type::String { size: wanted.max(self.records.size(&value.kind)), own: *own };

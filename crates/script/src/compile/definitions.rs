@@ -1,8 +1,9 @@
-//! The script's C types, laid out as the x86-64 ABI has them.
+//! The script's C types, laid out as the machine's C compiler has them.
 
 use std::sync::Arc;
 
 use routine::Builder;
+use routine::arch::{Backend, Native};
 use routine::instruction::Size;
 use routine::types::{Enumeration, Field, Record, RecordId, Records, Type};
 use rustc_hash::{FxHashMap, FxHashSet};
@@ -129,7 +130,7 @@ impl<'a> Compiler<'a> {
         let known = match name {
             "void" => Some(Type::Void),
             "bool" | "_Bool" => Some(Type::Bool),
-            "char" => Some(Type::CHAR),
+            "char" => Some(Type::PLAIN_CHAR),
             "float" => Some(Type::Float(4)),
             "double" => Some(Type::Float(8)),
             "username_t" => Some(Type::Username),
@@ -248,8 +249,11 @@ impl<'a> Compiler<'a> {
             };
             next_bit = start + width.unwrap_or(size);
             end_bit = end_bit.max(next_bit);
-            if width.is_none() || !member.name.is_empty() {
+            let is_field = width.is_none() || !member.name.is_empty();
+            if is_field || Native::UNNAMED_BITS_ALIGN {
                 strictest = strictest.max(alignment);
+            }
+            if is_field {
                 fields.push(Field {
                     name: member.name.clone(),
                     kind,

@@ -17,7 +17,7 @@ impl<'a> Compiler<'a> {
     pub(super) fn decayed(&self, value: Value) -> Value {
         match (&value.kind, &value.place) {
             (Type::Array(element, _), &Place::Target(slot)) => Value::at(Type::Pointer(element.clone()), slot),
-            (Type::Chars(_), &Place::Target(slot)) => Value::at(Type::pointer(Type::CHAR), slot),
+            (Type::Chars(_), &Place::Target(slot)) => Value::at(Type::pointer(Type::PLAIN_CHAR), slot),
             _ => value,
         }
     }
@@ -192,7 +192,8 @@ impl<'a> Compiler<'a> {
     pub(super) fn element(&mut self, array: Value, index: Value) -> Outcome<Value> {
         let (element, length) = match &array.kind {
             Type::Array(element, length) => ((**element).clone(), *length),
-            Type::Chars(length) | Type::String { size: length, .. } => (Type::CHAR, *length),
+            Type::Chars(length) => (Type::PLAIN_CHAR, *length),
+            Type::String { size, .. } => (Type::CHAR, *size),
             Type::Pointer(to) if **to != Type::Void => ((**to).clone(), 0),
             // bpftrace reads a word through a plain number.
             Type::Pointer(_) | Type::Integer { .. } => (Type::SIGNED, 0),

@@ -1,7 +1,7 @@
 //! `tseries`. `crate::output::Series` says how its values are laid out.
 
 use routine::Helper;
-use routine::instruction::{Condition, Instruction, Operation, R0, R1, R2, R3};
+use routine::instruction::{Atomic, Condition, Instruction, Operation, R0, R1, R2, R3};
 use routine::types::Type;
 
 use super::Compiler;
@@ -91,8 +91,12 @@ impl<'a> Compiler<'a> {
         self.code.load(R1, R0, TAG);
         self.code.branch(R1, Condition::Equal, R2, current);
         self.code.branch(R1, Condition::Above, R2, done);
-        [TAG, WEIGHT, VALUE].into_iter().for_each(|word| self.code.store(R0, word, 0));
-        self.code.store(R0, TAG, R2);
+        // informer reads the tag before and after the rest, so those stores must stay between these two.
+        let tag = |value| Instruction::Atomic { atomic: Atomic::Exchange, wide: true, base: R0, offset: TAG, value };
+        self.code.set(R1, 0);
+        self.code.push(tag(R1));
+        [WEIGHT, VALUE].into_iter().for_each(|word| self.code.store(R0, word, 0));
+        self.code.push(tag(R2));
         self.code.bind(current);
         self.load(R2, value)?;
         self.code.load(R1, R0, VALUE);

@@ -1,7 +1,8 @@
 //! The addresses of the probed thread's own variables.
 
 use model::{Anchor, BlockTable, ModuleAddress, ThreadLocal};
-use routine::instruction::{Condition, Operation, R0, R1};
+use routine::arch::{Backend, Native};
+use routine::instruction::{Condition, Operand, Operation, R0, R1};
 use routine::types::Type;
 use routine::{Helper, Label};
 
@@ -91,7 +92,7 @@ impl Compiler<'_> {
                     this.in_file(slot);
                     if let Anchor::Descriptor(..) = variable.anchor {
                         this.follow(0)?;
-                        this.code.branch(R0, Condition::Less, 0, from_pointer);
+                        this.leave_if_offset(slot, from_pointer)?;
                     }
                     this.indexed(pointer, table, unused, unknown)?;
                     this.code.jump(anchored);
@@ -108,6 +109,28 @@ impl Compiler<'_> {
             this.code.bind(done);
             Ok(())
         })
+    }
+
+    /// r0 has the argument of the descriptor whose second word is `slot`, and keeps it.
+    fn leave_if_offset(&mut self, slot: ModuleAddress, is_offset: Label) -> Outcome<()> {
+        /// No memory is mapped below this.
+        const LOWEST_ADDRESS: i32 = 1 << 16;
+        let Some(instruction) = Native::TAKES_THREAD_OFFSET else {
+            self.code.branch(R0, Condition::Less, 0, is_offset);
+            return Ok(());
+        };
+        self.code.branch(R0, Condition::Less, LOWEST_ADDRESS, is_offset);
+        let argument = self.keep(R0)?;
+        self.in_file(slot);
+        self.follow(-8)?;
+        self.follow(0)?;
+        self.code.set(R1, R0);
+        self.code.load(R0, self.base(), argument);
+        for _ in 0..2 {
+            self.code.test(R1, Condition::Equal, false, Operand::Immediate(instruction as i32), is_offset);
+            self.code.compute(Operation::ShiftRight, R1, 32);
+        }
+        Ok(())
     }
 
     /// Does what `__tls_get_addr` does with the address in r0, but jumps where that would make the block.

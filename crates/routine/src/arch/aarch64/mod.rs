@@ -56,6 +56,10 @@ const UNTAGGED: u64 = u64::MAX >> 8;
 
 impl Backend for Aarch64 {
     const ASKS_KERNEL_FOR_PROCESSOR: bool = true;
+    const IS_CHAR_SIGNED: bool = false;
+    const UNNAMED_BITS_ALIGN: bool = true;
+    /// `ldr x0, [x0, 8]`, in glibc and in musl.
+    const TAKES_THREAD_OFFSET: Option<u32> = Some(0xf940_0400);
 
     fn library(verified: &Verified, block: Block, sites: &[Site]) -> Result<Library, String> {
         // The code runs on the machine that writes it.

@@ -37,6 +37,9 @@ pub struct X86_64;
 
 impl Backend for X86_64 {
     const ASKS_KERNEL_FOR_PROCESSOR: bool = false;
+    const IS_CHAR_SIGNED: bool = true;
+    const UNNAMED_BITS_ALIGN: bool = false;
+    const TAKES_THREAD_OFFSET: Option<u32> = None;
 
     fn library(verified: &Verified, block: Block, sites: &[Site]) -> Result<Library, String> {
         site::library(verified, block, sites).map_err(|error| error.to_string())
