@@ -3,9 +3,9 @@
 //! A script in `language/` runs with `HERE` as `begin`, in the interpreter, and as a uprobe, in machine code. What
 //! follows `/* text` or `/* json` is all that it must print, and what follows each `/* warns` is part of a warning.
 //!
-//! A C file in `programs/` or `objects/` opens with a comment of directives:
+//! A C file in `programs/`, its folder for this architecture, or `objects/` opens with a comment of directives:
 //!
-//! | `compile` | Builds it. `$OBJECT` compiles for eBPF. |
+//! | `compile` | Builds it. `$OBJECT` compiles for eBPF. `compile on x86_64` is for that architecture only. |
 //! | `policy` | A line of the policy. |
 //! | `probe`, `object` | Starts a run with this script or object. |
 //! | `prints` | The next line of the output. Blank lines do not count, and `…` stands for the rest of a line. |
@@ -13,6 +13,7 @@
 //! | `refused` | The run is refused with this message, and the program is not started. |
 //! | `accepts`, `rejects` | `informer check` on the object built with `-DCASE`: `CASE`, or `CASE MESSAGE`. |
 
+use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};
 
 use libtest_mimic::Trial;
@@ -23,8 +24,9 @@ use crate::support::{Scratch, trial};
 type Test = fn(&Scratch, &Path);
 
 fn files(folder: &str) -> Vec<PathBuf> {
-    let mut files: Vec<_> =
-        std::fs::read_dir(format!("{ROOT}/tests/probe/{folder}")).unwrap().map(|entry| entry.unwrap().path()).collect();
+    let folder = PathBuf::from(format!("{ROOT}/tests/probe/{folder}"));
+    let entries = std::fs::read_dir(&folder).unwrap().chain(std::fs::read_dir(folder.join(ARCH)).into_iter().flatten());
+    let mut files: Vec<_> = entries.map(|entry| entry.unwrap().path()).collect();
     files.retain(|file| file.extension().is_some_and(|extension| extension != "h"));
     files.sort();
     files
@@ -70,6 +72,7 @@ fn program(scratch: &Scratch, file: &Path) {
     let (text, name) = (std::fs::read_to_string(file).unwrap(), file.file_stem().unwrap().to_str().unwrap());
     scratch.fetch(file);
     let header = text.split_once("*/").unwrap().0.lines().filter_map(|line| line.strip_prefix(" * ")?.split_once(": "));
+    let header = header.map(|(key, value)| (key.strip_suffix(&format!(" on {ARCH}")).unwrap_or(key), value));
     let directives: Vec<(&str, &str)> =
         header.filter(|(key, _)| key.bytes().all(|letter| letter.is_ascii_lowercase())).collect();
     let values = |among: &[(&str, &str)], key| {

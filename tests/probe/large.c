@@ -5,6 +5,30 @@
 #define FUNCTION(name, body) \
     __asm__(".text\n.p2align 4\n.globl " name "\n.type " name ", @function\n" name ": .cfi_startproc\n" body \
             "\n.cfi_endproc\n.size " name ", . - " name "\n")
+
+#ifdef __aarch64__
+#define LONG(name, count) FUNCTION(name, ".fill " count ", 4, 0x91000400\nret")
+#define FILLER(name, count) LONG(name "_before", "100"); LONG(name, count); LONG(name "_after", "100")
+
+FUNCTION("jumps", "mov w0, 20\nb .Ljumped");
+FUNCTION("branches", "mov w0, 30\ncbnz w0, .Lbranched\nudf 0");
+FUNCTION("points", "mov w0, 40\nadrp x1, .Lpointed\nadd x1, x1, :lo12:.Lpointed\nbr x1");
+FUNCTION("switches", "mov w0, 60\nadrp x1, .Ltable\nadd x1, x1, :lo12:.Ltable\nldrsw x2, [x1]\nadd x2, x2, x1\nbr x2\n"
+                     ".pushsection .rodata\n.p2align 2\n.Ltable: .long .Lswitched - .Ltable\n.popsection");
+FUNCTION("reads", "ldr w0, .Lread\nret");
+/* A conditional branch reaches 1 MiB. */
+FILLER("filler_1", "250000");
+FUNCTION("jumped_into", "mov w0, 0\n.Ljumped: add w0, w0, 1\nret");
+FUNCTION("branched_into", "mov w0, 0\n.Lbranched: add w0, w0, 1\nret");
+FUNCTION("pointed_into", "mov w0, 0\n.Lpointed: add w0, w0, 1\nret");
+FUNCTION("switched_into", "mov w0, 0\n.Lswitched: add w0, w0, 1\nret");
+FUNCTION("read_as_data", ".Lread: mov w0, 77\nret");
+FUNCTION("hops", "mov w0, 50\nb .Lhopped");
+FUNCTION("hopped_into", "mov w0, 0\n.Lhopped: add w0, w0, 1\nret");
+FILLER("filler_2", "350000");
+FUNCTION("tiny", "ret");
+FUNCTION("own_call", "mov x8, 172\nsvc 0\nret");
+#else
 #define LONG(name, count) FUNCTION(name, ".fill " count ", 3, 0xc0ff48\nret")
 #define FILLER(name) LONG(name "_before", "100"); LONG(name, "400000"); LONG(name "_after", "100")
 #define ROOM "nopl 1(%rax, %rax, 1)\n"
@@ -33,6 +57,7 @@ FILLER("filler_2");
 __asm__(".type before, @function\nbefore: ret\n.size before, 1\n.globl tiny\n.type tiny, @function\ntiny: ret\n.size tiny, 1\n"
         ".type after, @function\nafter: ret\n.size after, 1\n");
 FUNCTION("own_call", "mov $39, %eax\nsyscall\n" ROOM "ret");
+#endif
 
 int jumps(void), branches(void), points(void), reads(void), hops(void), own_call(void);
 int jumped_into(void), branched_into(void), pointed_into(void), hopped_into(void), read_as_data(void);

@@ -3,14 +3,17 @@
 use libtest_mimic::Trial;
 
 use crate::probing::assert_holds;
-use crate::support::{Scratch, trial};
+use crate::support::{Scratch, ignored_if, trial};
 
 pub fn trials() -> Vec<Trial> {
     let builds = ["gcc -O2", "gcc -O2 -no-pie -fno-pie", "clang -O2"];
     let ways = builds.map(|build| {
         trial(format!("large::each_way_in_is_found [{build}]"), move |it| each_way_in_is_found(it, build))
     });
-    ways.into_iter().chain(crate::trials![a_use_of_the_block_register_is_found]).collect()
+    let of_register = crate::trials![a_use_of_the_block_register_is_found].into_iter();
+    let of_register =
+        of_register.map(|it| ignored_if(cfg!(target_arch = "aarch64"), "no register holds the block", it));
+    ways.into_iter().chain(of_register).collect()
 }
 
 fn each_way_in_is_found(scratch: &Scratch, build: &str) {

@@ -1,5 +1,9 @@
 //! Routines from the machine's ordinary compilers. `crates/routine` compares the lifter with the processor.
 
+#[cfg_attr(target_arch = "aarch64", path = "native/aarch64.rs")]
+#[cfg_attr(target_arch = "x86_64", path = "native/x86_64.rs")]
+mod processor;
+
 use libtest_mimic::Trial;
 
 use crate::probing::assert_holds;
@@ -63,46 +67,38 @@ fn rust(scratch: &Scratch) {
 
 fn assembly(scratch: &Scratch) {
     prepare(scratch);
-    let source = ".section uprobe/./orders:place\n .globl main\n main: call count\n mov 104(%rdi), %eax\n add %eax, total(%rip)\n ret\n\
-                  .type count, @function\n count: lock incq calls(%rip)\n ret\n .data\n total: .long 1000\n .comm calls, 8\n";
-    scratch.write("plain.s", source);
-    scratch.build("as plain.s -o plain.o");
+    scratch.write("plain.s", processor::ASSEMBLY);
+    scratch.build("cc -c plain.s");
     assert_eq!(without_blank_lines(&scratch.probe(&["-q", "plain.o"], &["./orders"]).out), "@calls: 3\n@total: 1016\n");
 }
 
 /// Each is the body of a routine, and what its refusal says.
 #[rustfmt::skip]
 const REFUSED: &[(&str, &str)] = &[
-    ("*(long *)regs->rdi = 1;", "writes through a pointer that is not the routine's own: `mov"),
-    ("regs->rax = 1;", "writes to the context, which is read-only"),
-    ("if (regs->rdi <= 4) row[regs->rdi] = 1;", "this can reach bytes 0 to 39 of"),
-    ("char text[16]; memcpy(text, row, regs->rdi); row[0] = text[3];", "outside the stack frame"),
-    ("memset((void *)regs->rdi, 0, 200);", "not the routine's own"),
+    ("*(long *)PT_REGS_PARM1(regs) = 1;", "writes through a pointer that is not the routine's own: `"),
+    ("PT_REGS_RC(regs) = 1;", "writes to the context, which is read-only"),
+    ("if (PT_REGS_PARM1(regs) <= 4) row[PT_REGS_PARM1(regs)] = 1;", "this can reach bytes 0 to 39 of"),
+    ("char text[16]; memcpy(text, row, PT_REGS_PARM1(regs)); row[0] = text[3];", "outside the stack frame"),
+    ("memset((void *)PT_REGS_PARM1(regs), 0, 200);", "not the routine's own"),
     ("static const long fixed = 1; long *place = (long *)&fixed; barrier_var(place); *place = 2;", "which is read-only"),
-    ("((void (*)(void))regs->rdi)();", "may lead out of the routine's own code"),
-    ("__asm__ volatile(\"jmp 1f + 1; 1: mov $0xc3c3c3c3, %%eax\" ::: \"rax\");", "middle of an instruction: `jmp"),
-    ("__asm__ volatile(\"jmp . + 9999\");", "leads out of the routine's own code"),
-    ("__asm__ volatile(\"push %0; ret\" :: \"r\"(regs->rdi));", "returns to an address that the routine has chosen"),
-    ("static void *const to[] = {&&a, &&b}; goto *to[regs->rdi]; a: row[0]++; b: row[1]++;", "outside its table"),
-    ("__asm__ volatile(\"call 1f; jmp 2f; 1: xchg %%rax, (%%rsp); ret; 2:\" ::: \"rax\");", "overwrites a return address"),
-    ("static struct { int (*type)[1], (*max_entries)[4]; long *key, *value; } map SEC(\".maps\"); informer_add(&map, (void *)regs->rdi, 1);", "not the routine's own"),
-    ("__asm__ volatile(\"syscall\");", "makes a system call: `syscall` at routine+0x"),
-    ("__asm__ volatile(\"int $0x80\");", "makes a system call"),
-    ("__asm__ volatile(\"wrgsbase %rax\");", "routines do not have this instruction"),
+    ("((void (*)(void))PT_REGS_PARM1(regs))();", "may lead out of the routine's own code"),
+    ("static void *const to[] = {&&a, &&b}; goto *to[PT_REGS_PARM1(regs)]; a: row[0]++; b: row[1]++;", "outside its table"),
+    ("static struct { int (*type)[1], (*max_entries)[4]; long *key, *value; } map SEC(\".maps\"); informer_add(&map, (void *)PT_REGS_PARM1(regs), 1);", "not the routine's own"),
     ("extern int getpid(void); row[0] = getpid();", "`getpid` is an unknown import"),
     ("extern long environ; row[0] = environ;", "`environ` is an unknown import"),
-    ("for (const char *volatile at = (char *)regs->rdi; *at; at++) row[0]++;", "nothing bounds this loop"),
-    ("row[0] = strlen((char *)regs->rdi);", "this loop does not end"),
-    ("if (regs->rdi) { routine(regs); row[0] *= 3; routine(regs); row[1]--; }", "this call recurses"),
-    ("volatile char text[regs->rdi]; text[0] = 1; row[0] = text[0];", "the stack has no fixed size"),
-    ("row[0] = regs->rdi * 1.5;", "compile with -mgeneral-regs-only"),
+    ("for (const char *volatile at = (char *)PT_REGS_PARM1(regs); *at; at++) row[0]++;", "nothing bounds this loop"),
+    ("row[0] = strlen((char *)PT_REGS_PARM1(regs));", "this loop does not end"),
+    ("if (PT_REGS_PARM1(regs)) { routine(regs); row[0] *= 3; routine(regs); row[1]--; }", "this call recurses"),
+    ("volatile char text[PT_REGS_PARM1(regs)]; text[0] = 1; row[0] = text[0];", "the stack has no fixed size"),
+    ("row[0] = PT_REGS_PARM1(regs) * 1.5;", "compile with -mgeneral-regs-only"),
     ("static __thread long own; row[0] = ++own;", "thread-local variable"),
 ];
 
 fn refusals(scratch: &Scratch) {
     scratch.write("informer.h", &*routine::native::HEADER);
-    for (compiler, (body, message)) in
-        ["gcc -O0", "clang -O2"].into_iter().flat_map(|it| REFUSED.iter().map(move |case| (it, case)))
+    for (compiler, (body, message)) in ["gcc -O0", "clang -O2"]
+        .into_iter()
+        .flat_map(|it| REFUSED.iter().chain(processor::REFUSED).map(move |case| (it, case)))
     {
         let head = "#include <string.h>\n#include \"informer.h\"\nlong row[4];\nSEC(\"uprobe\") void routine(struct pt_regs *regs)";
         scratch.write("bad.c", format!("{head} {{ {body} }}\n"));
@@ -127,7 +123,7 @@ fn refusals(scratch: &Scratch) {
 const PLAIN_C: &[(&str, &str, &str)] = &[
     (
         "long letters;",
-        "const char *name = (char *)regs->rdi; if (name) for (int i = 0; i < 12; i++) if (name[i] > 'a') letters++;",
+        "const char *name = (char *)PT_REGS_PARM1(regs); if (name) for (int i = 0; i < 12; i++) if (name[i] > 'a') letters++;",
         "@letters: 8\n",
     ),
     (
@@ -135,7 +131,7 @@ const PLAIN_C: &[(&str, &str, &str)] = &[
          struct { __uint(type, 1); __uint(max_entries, 64); __type(key, struct key); __type(value, long); } keys SEC(\".maps\");
          __attribute__((noinline)) static long litter(long n) { volatile long words[12]; for (int i = 0; i < 12; i++) words[i] = n << 8; return words[3]; }
          __attribute__((noinline)) static void count(void) { struct key key; key.small = 1, key.large = 2; informer_add(&keys, &key, 1); }",
-        "litter(regs->rsi); count();",
+        "litter(PT_REGS_PARM2(regs)); count();",
         "@keys[{ .small = 1, .large = 2 }]: 3\n",
     ),
     ("long debt;", "debt--;", "@debt: -3\n"),
@@ -173,7 +169,7 @@ fn a_word_is_read_anew(scratch: &Scratch) {
         __attribute__((noipa)) void look(volatile long *at) {}\n\
         int main(void) { pthread_t it; pthread_create(&it, 0, change, 0); for (int i = 0; i < 50000; i++) look(words); }";
     let routine = "#include \"informer.h\"\nlong torn;\nSEC(\"uprobe/./lock:look\") void check(struct pt_regs *regs) {\n\
-        volatile long *at = (long *)regs->rdi, number = at[0], one = at[1], other = at[2];\n\
+        volatile long *at = (long *)PT_REGS_PARM1(regs), number = at[0], one = at[1], other = at[2];\n\
         if (!(number & 1) && at[0] == number && one != other) torn++; }";
     scratch.write("lock.c", program);
     scratch.write("check.c", routine);
@@ -210,7 +206,7 @@ fn damage(scratch: &Scratch) {
 }
 
 pub fn trials() -> Vec<Trial> {
-    let hardened = "-O2 -fno-pic -fstack-protector-all -D_FORTIFY_SOURCE=2 -fcf-protection";
+    let hardened = &*format!("-O2 -fno-pic -fstack-protector-all -D_FORTIFY_SOURCE=2 {}", processor::HARDENING);
     let compilers = ["gcc", "clang"]
         .into_iter()
         .flat_map(|it| ["-O0", "-O1", "-O3", "-Os -fPIC", hardened].map(|flags| format!("{it} {flags}")));

@@ -3,8 +3,9 @@
 use crate::support::{Ran, Scratch, wait_until};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
-pub const COMPILE_OBJECT: &str = "clang -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter -target bpf -D__x86_64__ \
-                                  -D__TARGET_ARCH_x86 -idirafter /usr/include/$(cc -dumpmachine) -c";
+pub const COMPILE_OBJECT: &str = "clang -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter -target bpf -D__$(uname -m)__ \
+                                  -D__TARGET_ARCH_$(uname -m | sed 's/x86_64/x86/; s/aarch64/arm64/') \
+                                  -idirafter $(cc -print-sysroot)/usr/include/$(cc -dumpmachine) -c";
 
 fn quoted(words: &[&str]) -> String {
     words.iter().map(|word| format!("'{}' ", word.replace('\'', r"'\''"))).collect()

@@ -17,7 +17,7 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-#define PAGE 4096
+#define PAGE getpagesize()
 #define IS(name) (strcmp(way, name) == 0)
 #define FRESH(protection) mmap(NULL, PAGE, protection, MAP_PRIVATE | MAP_ANONYMOUS, -1, 0)
 
@@ -26,9 +26,20 @@ static long *volatile latest;
 __attribute__((noipa)) void look(long *word) { __asm__ volatile("" ::: "memory"); }
 __attribute__((noipa)) void race(long *word) { __asm__ volatile("" ::: "memory"); }
 
+#ifdef __aarch64__
+#define TRAP "brk 0\n"
+#define UNMAP "mov x8, 215\nsvc 0\nret\n"
+#else
+#define TRAP ".byte 0xcc, 0x0f, 0x0b\n"
+#define UNMAP "mov $11, %eax\nsyscall\nret\n"
+#endif
+
+extern const char unmap_code[12];
+__asm__(".pushsection .rodata\n.balign 4\nunmap_code: " UNMAP ".zero 4\n.popsection");
+
 #ifdef BARE
 /* Nothing shows that this is a function. */
-__asm__(".text\n.byte 0xcc, 0x0f, 0x0b\n.Lbare: mov $11, %eax\nsyscall\nret\n.data\nbare_unmap: .quad .Lbare\n.text");
+__asm__(".text\n" TRAP ".Lbare: " UNMAP ".data\n.balign 8\nbare_unmap: .quad .Lbare\n.text");
 extern long (*bare_unmap)(void *, long);
 #endif
 
@@ -58,7 +69,6 @@ static long *make(const char *way, int file) {
 }
 
 static int take_away(const char *way, long *word, int file, long (*generated)(void *, long)) {
-    long result = SYS_munmap;
     if (IS("munmap") || IS("fork")) return munmap(word, PAGE);
     if (IS("mprotect")) return mprotect(word, PAGE, PROT_NONE);
     if (IS("grows")) return mprotect((char *)word + PAGE, PAGE, PROT_NONE | PROT_GROWSDOWN);
@@ -72,7 +82,14 @@ static int take_away(const char *way, long *word, int file, long (*generated)(vo
 #ifdef BARE
     return bare_unmap(word, PAGE);
 #endif
-    __asm__ volatile("syscall" : "+a"(result) : "D"(word), "S"(PAGE) : "rcx", "r11", "memory");
+#ifdef __aarch64__
+    long page = PAGE;
+    register long result __asm__("x0") = (long)word, size __asm__("x1") = page, number __asm__("x8") = SYS_munmap;
+    __asm__ volatile("svc 0" : "+r"(result) : "r"(size), "r"(number) : "memory");
+#else
+    long result = SYS_munmap;
+    __asm__ volatile("syscall" : "+a"(result) : "D"(word), "S"((long)PAGE) : "rcx", "r11", "memory");
+#endif
     return result;
 }
 
@@ -84,7 +101,7 @@ int main(int argc, char **argv) {
     if (IS("fork") && fork()) return wait(&status) < 0 || status;
     void *generated = NULL;
     if (IS("generated")) {
-        generated = memcpy(FRESH(PROT_READ | PROT_WRITE), "\xb8\x0b\0\0\0\x0f\x05\xc3", 8); /* munmap */
+        generated = memcpy(FRESH(PROT_READ | PROT_WRITE), unmap_code, sizeof unmap_code);
         mprotect(generated, PAGE, PROT_READ | PROT_EXEC);
     }
     if (IS("signals")) {

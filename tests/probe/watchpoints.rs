@@ -3,9 +3,14 @@
 use libtest_mimic::Trial;
 
 use crate::probing::assert_holds;
-use crate::support::{Scratch, wait_until};
+use crate::support::{Scratch, ignored_if, wait_until};
 
 const COUNTS: &str = "w:./ticker:ticks:w { @ = count(); }";
+/// A store of a byte at `place` whose address informer cannot work out.
+#[cfg(target_arch = "x86_64")]
+const UNFORESEEN: &str = r#"#define UNFORESEEN(place) __asm__ volatile("addr32 stosb" : "+D"(place))"#;
+#[cfg(target_arch = "aarch64")]
+const UNFORESEEN: &str = r#"#define UNFORESEEN(place) __asm__ volatile(".arch armv8-a+sve; ptrue p0.b, vl1; st1b z0.b, p0, [%0]" :: "r"(place))"#;
 const READS: &str = "w:./ticker:ticks:w { @ = sum(args.new - args.old); }";
 
 /// `./ticker N` ticks so often. Without N it ticks in two threads until there is a file `stop`.
@@ -132,9 +137,9 @@ fn a_native_routine_gets_both_values(scratch: &Scratch) {
 fn code_that_takes_no_site_is_told_once_it_runs(scratch: &Scratch) {
     let source = r#"
         char letter;
-        __attribute__((noipa)) void narrow(char *place) { __asm__ volatile("addr32 stosb" : "+D"(place)); }
+        __attribute__((noipa)) void narrow(char *place) { UNFORESEEN(place); }
         int main(int count, char **words) { if (count > 1) narrow(&letter); }"#;
-    scratch.write("narrow.c", source);
+    scratch.write("narrow.c", [UNFORESEEN, source].concat());
     scratch.build("cc -O2 -no-pie narrow.c -o narrow");
     let errors = |command| scratch.probe(&["-q", "-e", "w:./narrow:letter:w { @ = args.new; }"], command).err;
     assert_eq!(errors(&["./narrow"]), "");
@@ -151,9 +156,9 @@ fn so_is_code_that_was_running_at_the_attach(scratch: &Scratch) {
         volatile char round;
         int main(void) {
             puts("ready"), fflush(stdout);
-            for (;; round++) { char *place = &letter; __asm__ volatile("addr32 stosb" : "+D"(place)); }
+            for (;; round++) { char *place = &letter; UNFORESEEN(place); }
         }"#;
-    scratch.write("endless.c", source);
+    scratch.write("endless.c", [UNFORESEEN, source].concat());
     scratch.build("cc -O2 -w -no-pie endless.c -o endless");
     scratch.with_running("./endless", |pid| {
         let script = "w:./endless:letter:w { @ = args.new; } w:./endless:round:w /@n++ == 2/ { exit(); }";
@@ -226,6 +231,13 @@ fn a_namesake_in_the_program_is_not_the_variable(scratch: &Scratch) {
     }
 }
 
+fn can_run_unforeseen() -> bool {
+    #[cfg(target_arch = "aarch64")]
+    return std::arch::is_aarch64_feature_detected!("sve");
+    #[cfg(not(target_arch = "aarch64"))]
+    true
+}
+
 pub fn trials() -> Vec<Trial> {
     let by_processor = crate::trials![the_processor_counts_executions].into_iter();
     let others = crate::trials![
@@ -237,8 +249,13 @@ pub fn trials() -> Vec<Trial> {
         a_library_is_watched_while_it_is_loaded,
         a_native_routine_gets_both_values,
         reads_are_told_from_writes,
-        code_that_takes_no_site_is_told_once_it_runs,
-        so_is_code_that_was_running_at_the_attach,
     ];
-    by_processor.map(|trial| trial.with_ignored_flag(!has_hardware_breakpoints())).chain(others).collect()
+    let unforeseen =
+        crate::trials![code_that_takes_no_site_is_told_once_it_runs, so_is_code_that_was_running_at_the_attach];
+    let unforeseen = unforeseen.into_iter().map(|it| ignored_if(!can_run_unforeseen(), "the processor lacks SVE", it));
+    by_processor
+        .map(|trial| trial.with_ignored_flag(!has_hardware_breakpoints()))
+        .chain(others)
+        .chain(unforeseen)
+        .collect()
 }

@@ -32,7 +32,7 @@ SEC("uprobe/./absent:step")
 int routine(struct pt_regs *regs) {
     __u32 zero = 0;
     volatile __u64 *row = bpf_map_lookup_elem(&table, &zero);
-    __u64 n = regs->rdi;
+    __u64 n = PT_REGS_PARM1(regs);
     if (!row) return 0;
 #if MASKED_COUNT
     REPEAT((__u64 i = 0; i < (n & 15); i++)) row[i] += 1;

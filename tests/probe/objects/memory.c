@@ -25,13 +25,13 @@ const volatile int limit = 3;
 
 SEC("uprobe/./absent:step")
 int routine(struct pt_regs *regs) {
-    __u32 key = regs->rsi;
+    __u32 key = PT_REGS_PARM2(regs);
     volatile __u64 *row = bpf_map_lookup_elem(&table, &key);
 #ifdef UNCHECKED_LOOKUP
     row[0] += 1;
 #endif
     if (!row) return 0;
-    __u64 index = regs->rdi;
+    __u64 index = PT_REGS_PARM1(regs);
 #if LAST_ELEMENT
     if (index < 16) row[index] = 1;
 #elif SIGNED_INDEX
@@ -58,7 +58,7 @@ int routine(struct pt_regs *regs) {
 #elif READS_TARGET
     row[0] = *(__u64 *)index;
 #elif WRITES_REGISTER
-    regs->rax = 0;
+    *(__u64 *)regs = 0;
 #elif WRITES_CONSTANT
     *(volatile int *)&limit = 4;
 #elif UNSET_KEY

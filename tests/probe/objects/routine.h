@@ -1,6 +1,7 @@
 #include <linux/bpf.h>
 #include <linux/ptrace.h>
 #include <bpf/bpf_helpers.h>
+#include <bpf/bpf_tracing.h>
 
 #define MAP(name, kind, entries, key_type, value_type) \
     struct {                                           \

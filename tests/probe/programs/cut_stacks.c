@@ -24,7 +24,11 @@ __attribute__((noipa)) void *in_thread(void *nothing) { return nothing; }
 __attribute__((noipa)) void descend(int depth) { depth ? descend(depth - 1) : bottom(); }
 
 void bare(void);
+#ifdef __aarch64__
+__asm__(".text\n.p2align 4\n.type bare,@function\nbare: str x30, [sp, -16]!\n bl beyond\n ldr x30, [sp], 16\n ret\n.size bare, .-bare\n");
+#else
 __asm__(".text\n.p2align 4\n.type bare,@function\nbare: push %rax\n call beyond\n pop %rax\n ret\n.size bare, .-bare\n");
+#endif
 
 int main(void) {
     pthread_t thread;

@@ -42,10 +42,17 @@ long increment(long n), double_first(long n);
 }
 
 // The second jumps into the middle of the first.
+#ifdef __aarch64__
+__asm__(".text\n.p2align 4\n.type increment,@function\nincrement: .cfi_startproc\n  mov x1, x0\n"
+        "1: add x0, x1, 1\n  ret\n.cfi_endproc\n.size increment,.-increment\n"
+        ".p2align 4\n.type double_first,@function\n.globl increment, double_first\ndouble_first: .cfi_startproc\n"
+        "  add x1, x0, x0\n  b 1b\n.cfi_endproc\n.size double_first,.-double_first\n");
+#else
 __asm__(".text\n.p2align 4\n.type increment,@function\nincrement: .cfi_startproc\n  movq %rdi,%rax\n  nopl 1(%rax)\n"
         "1: incq %rax\n  nopl 1(%rax)\n  ret\n.cfi_endproc\n.size increment,.-increment\n"
         ".p2align 4\n.type double_first,@function\n.globl increment, double_first\ndouble_first: .cfi_startproc\n"
         "  leaq (%rdi,%rdi),%rax\n  nopl 1(%rax)\n  jmp 1b\n.cfi_endproc\n.size double_first,.-double_first\n");
+#endif
 
 int main() {
     int caught = 0;

@@ -9,7 +9,7 @@
  * prints: 41 100
  * prints: 40 0
  * prints: 42 200
- * probe: uprobe:./libcounts.so:thread_locals.c:44 { print(args.calls); }
+ * probe: uprobe:./libcounts.so:thread_locals.c:45 { print(args.calls); }
  * prints: 1
  * prints: 1
  * probe: tracepoint:syscalls:sys_enter_getppid { @[errno] = count(); }
@@ -19,7 +19,8 @@
  * probe: uretprobe:./libcounts.so:touch { printf("%d %d\n", *uaddr("preset"), *uaddr("zeroed")); }
  * prints: 41 100
  * prints: 42 200
- * compile: cc -O2 -DLIBRARY -shared -fPIC -mtls-dialect=gnu2 thread_locals.c -o libcounts.so
+ * compile on x86_64: cc -O2 -DLIBRARY -shared -fPIC -mtls-dialect=gnu2 thread_locals.c -o libcounts.so
+ * compile on aarch64: cc -O2 -DLIBRARY -shared -fPIC -mtls-dialect=trad thread_locals.c -o libcounts.so
  * probe: uretprobe:./libcounts.so:touch { printf("%d %d\n", *uaddr("preset"), *uaddr("zeroed")); }
  * prints: 41 100
  * prints: 42 200

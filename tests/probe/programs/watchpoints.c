@@ -75,7 +75,11 @@ APART void one_byte(char *bytes) { bytes[1] = 0; }
 APART void copy(struct account *to, const struct account *from) { *to = *from; }
 
 APART void fill_downwards(char *last, long count) {
+#ifdef __aarch64__
+    __asm__ volatile("1: strb %w2, [%0], -1; subs %1, %1, 1; b.ne 1b" : "+r"(last), "+r"(count) : "r"(1) : "cc", "memory");
+#else
     __asm__ volatile("std; rep stosb; cld" : "+D"(last), "+c"(count) : "a"(1) : "memory");
+#endif
 }
 
 APART int visit(void) {
