@@ -36,8 +36,9 @@ fn main() {
         let is_foreign = !cfg!(target_arch = "x86_64") && ONLY_X86_64.iter().any(|word| trial.name().contains(word));
         support::ignored_if(is_foreign, "about x86-64", trial)
     };
-    let trials = trials.into_iter().flatten().map(for_this_processor);
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.collect()).exit();
+    let trials = trials.into_iter().flatten().map(for_this_processor).collect();
+    let trials = support::native_only("the guest has no Go or LuaJIT", &["what_cannot_be_patched"], trials);
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit();
 }
 
 /// Builds `programs/NAME.c` as `NAME`.

@@ -23,7 +23,7 @@ static void run_threads(int count) {
     static pthread_t threads[THREADS];
     pthread_attr_t small;
     pthread_attr_init(&small);
-    pthread_attr_setstacksize(&small, 1 << 16);
+    pthread_attr_setstacksize(&small, EITHER(1 << 16, 1 << 17));
     pthread_barrier_init(&all, NULL, count);
     for (int i = 0; i < count; i++) CHECK(!pthread_create(threads + i, &small, work, &all));
     for (int i = 0; i < count; i++) pthread_join(threads[i], NULL);

@@ -36,6 +36,7 @@ impl Engine {
         let holding = |wanted| entries.iter().position(|entry| entry.key.load(SeqCst) == wanted);
         let place = state.unlisted.or_else(|| holding(0)).filter(|_| holding(key).is_none());
         let place = place.ok_or_else(|| io::Error::other("its memory is unreadable, as is that of too many others"))?;
+        state.block.header().link.thread_pointer.store(thread_pointer, SeqCst);
         entries[place].block.store(state.block.header().this.load(SeqCst), SeqCst);
         entries[place].key.store(key, SeqCst);
         state.unlisted = Some(place);

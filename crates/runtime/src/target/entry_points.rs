@@ -38,6 +38,7 @@ arch::assembly!(
     open_segment = sym writer::open_segment,
     modules_changed = sym requests::modules_changed,
     before_system_call = sym requests::before_system_call,
+    before_thread_pointer = sym requests::before_thread_pointer,
     after_system_call = sym requests::after_system_call,
     after_write = sym output::after_write,
     after_print = sym output::after_print,

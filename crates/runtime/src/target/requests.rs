@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU64;
 use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
-use abi::arch::RESULT_REPLACES_ARGUMENT;
+use abi::arch::{Abi, RESULT_REPLACES_ARGUMENT};
 use abi::kernel::*;
 use abi::layout::{Block, JOURNAL_BELOW, Journal, Process, RECENT_UNMAPS, Request, SMALLEST_PAGE, UNLIMITED};
 use abi::system_call::*;
@@ -117,6 +117,16 @@ impl Thread<'_> {
 
 pub extern "C" fn modules_changed(_: &Registers, block: &Block, process: &Process) {
     Thread { block, process }.ask(Request::ModulesChanged, [0; 2]);
+}
+
+/// Before the instruction that sets it from the register with the site's argument as its number. That of the stack
+/// pointer stands for zero.
+pub extern "C" fn before_thread_pointer(registers: &Registers, block: &Block, process: &Process) {
+    let number = Some(registers.argument as usize).filter(|&number| number != abi::arch::Native::STACK_POINTER);
+    let value = number.and_then(|number| block.call_registers.get(number)).map_or(0, |value| value.load(Relaxed));
+    if value != block.link.thread_pointer.load(Relaxed) {
+        Thread { block, process }.ask(Request::ThreadPointer, [value, 0]);
+    }
 }
 
 pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, process: &Process) {

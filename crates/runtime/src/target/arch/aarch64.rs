@@ -109,7 +109,6 @@ macro_rules! assembly {
             MOST_UNLISTED = const abi::threads::MOST_UNLISTED,
             GETTID = const abi::system_call::GETTID,
             SIGPROCMASK = const abi::system_call::SIGPROCMASK,
-            before_thread_pointer = sym super::arch::aarch64::before_thread_pointer,
         );
     };
 }
@@ -117,17 +116,6 @@ pub(crate) use assembly;
 
 // The assembly commits with an instruction that takes no offset, and reads the table's first word so too.
 const _: () = assert!(offset_of!(layout::Block, cursor) == 0 && offset_of!(abi::threads::Table, removals) == 0);
-
-/// Before the instruction that sets the thread pointer from the register whose number is the site's argument.
-pub extern "C" fn before_thread_pointer(registers: &Registers, block: &layout::Block, process: &layout::Process) {
-    // The register after x30 reads as zero here.
-    let saved = block.call_registers[..31].get(registers.argument as usize);
-    let value = saved.map_or(0, |value| value.load(core::sync::atomic::Ordering::Relaxed));
-    // SAFETY: it is only compared.
-    if value != unsafe { Aarch64::thread_pointer() } {
-        crate::target::thread::Thread { block, process }.ask(Request::ThreadPointer, [value, 0]);
-    }
-}
 
 pub struct Aarch64;
 

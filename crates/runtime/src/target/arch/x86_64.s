@@ -301,7 +301,7 @@ before_mapping:
     ret
 
 # A thread has GS for its block, and a system call leaves its arguments alone, so no site calls these.
-before_thread_pointer:
+RUST_ROUTINE before_thread_pointer, {before_thread_pointer}
 keep_first_argument:
     ret
 
