@@ -12,6 +12,7 @@ pub fn trials() -> Vec<Trial> {
         each_wait_has_its_cause,
         a_sleeping_thread_is_unwound_without_its_frame_pointer,
         calls_that_have_ended_are_no_callers_of_a_sleeping_thread,
+        functions_without_frames_have_their_callers,
         new_threads_and_children_have_whole_stacks_and_their_shares,
         a_wait_for_a_core_is_shown_as_that,
         sleeping_threads_leave_a_busy_one_its_samples,
@@ -101,6 +102,19 @@ fn calls_that_have_ended_are_no_callers_of_a_sleeping_thread(scratch: &Scratch) 
         let is_true = |stack: &&str| stack.starts_with("_start;") && stack.contains(";main;real;leaf;");
         assert!(!sleeping.is_empty() && sleeping.iter().all(is_true), "{options}: {stacks}");
     }
+}
+
+fn functions_without_frames_have_their_callers(scratch: &Scratch) {
+    scratch.fetch("tests/profile/programs/bare_sleeps.c");
+    scratch.build("gcc -g -O2 -fno-optimize-sibling-calls bare_sleeps.c -o sleeps");
+    scratch.observe("profile", "./sleeps");
+    let report = scratch.report();
+    let waited = |name| milliseconds(row(&report, "functions", name), "wait_ns");
+    assert_near(waited("brief"), 400.0);
+    assert_near(waited("lengthy"), 1200.0);
+    assert!(total(&report, "watch_clock") > 0.0 && report["cut_short_ns"] == 0, "{}", report["functions"]);
+    // To wake the thread at each look would take more than this.
+    assert!(total(&report, "lengthy") + total(&report, "brief") < 20.0);
 }
 
 fn new_threads_and_children_have_whole_stacks_and_their_shares(scratch: &Scratch) {

@@ -21,6 +21,17 @@ const GO_SCHEDULERS: [&str; 2] = ["runtime.mcall", "runtime.morestack"];
 /// An address in a file.
 type Located<'a> = (&'a CodeFile, Bias, ModuleAddress);
 
+/// For a frame whose callers have led nowhere. A new thread starts in `clone` with its parent's link register, and has no
+/// rule of its own until it gets to the code after that function.
+pub(super) fn is_new_thread(innermost: &super::Frame) -> bool {
+    let Some((file, address)) = innermost.in_file().filter(|_| abi::arch::Native::HAS_LINK_REGISTER) else {
+        return false;
+    };
+    let is_start = |at: ModuleAddress| at != file.elf.entry && file.step_at(at).is_some_and(|step| step.is_outermost());
+    let follows = |end: ModuleAddress| is_start(end) || is_start(end + end.0.wrapping_neg() % THREAD_START);
+    file.function_at(address.shown()).is_some_and(|function| follows(function.end))
+}
+
 impl Walk<'_> {
     fn follows_call(&self, address: TargetAddress) -> bool {
         let before = || self.memory.array::<8>(address.back(8));

@@ -90,6 +90,10 @@ impl Walk<'_> {
                 Err(end) => break end,
             };
         };
+        if end != End::Outermost && self.may_guess && frames.len() > 1 && guess::is_new_thread(&frames[0]) {
+            frames.truncate(1);
+            return Stack { frames, end: End::Outermost };
+        }
         Stack { frames, end }
     }
 
