@@ -93,7 +93,7 @@ fn assert_each_tool_finds(scratch: &Scratch, mode: &str, outermost: &str) {
 
 #[test]
 fn every_tool_follows_every_kind_of_frame() {
-    let signing = cfg!(target_arch = "aarch64").then_some("-mbranch-protection=standard");
+    let signing = cfg!(target_arch = "aarch64").then_some("-mbranch-protection=bti+pac-ret+leaf+b-key");
     for options in ["", "-static"].into_iter().chain(signing) {
         let scratch = compile(options);
         assert_each_tool_finds(&scratch, "home", "main");

@@ -14,6 +14,7 @@ use model::ModuleAddress;
 use object::{Object, ObjectSection};
 
 use crate::arch::{Native, Platform};
+use crate::augmentation::without_unknown_letters;
 use crate::elf::{Elf, Machine};
 
 pub(crate) type Bytes<'a> = gimli::EndianSlice<'a, LittleEndian>;
@@ -128,6 +129,9 @@ pub(crate) struct Section<'a, Kind> {
 impl<'a> Section<'a, EhFrame<Bytes<'a>>> {
     pub fn eh_frame(elf: &'a Elf) -> Option<Self> {
         let (address, bytes) = elf.eh_frame()?;
+        // Only a link register is signed.
+        let rewrite = || (elf.pushed_by_call == 0).then(|| without_unknown_letters(bytes)).flatten();
+        let bytes = elf.readable_frames.get_or_init(rewrite).as_deref().unwrap_or(bytes);
         let mut kind = EhFrame::new(bytes, LittleEndian);
         kind.set_address_size(if elf.machine == Machine::Narrow { 4 } else { 8 });
         kind.set_vendor(Native::FRAME_DIALECT);

@@ -5,6 +5,7 @@
 #![deny(unsafe_code)]
 
 pub mod arch;
+mod augmentation;
 mod call_frames;
 mod elf;
 mod functions;

@@ -6,6 +6,7 @@ mod dynamic;
 use std::fs::File;
 use std::ops::Range;
 use std::path::{Path, PathBuf};
+use std::sync::OnceLock;
 
 use model::ModuleAddress;
 use object::read::elf::{ElfFile, FileHeader, ProgramHeader, SectionHeader, Sym, SymbolTable};
@@ -123,6 +124,8 @@ pub struct Elf {
     marks_code_pointers: bool,
     /// 0 where a call leaves the return address in a register.
     pub(crate) pushed_by_call: u64,
+    /// What is read in the place of `.eh_frame`, if that cannot be read as it is.
+    pub(crate) readable_frames: OnceLock<Option<Vec<u8>>>,
     data: Contents,
 }
 
@@ -198,6 +201,7 @@ impl Elf {
             segments,
             sections,
             symbols,
+            readable_frames: OnceLock::new(),
             data: Contents::Read(Vec::new()),
         })
     }
