@@ -17,7 +17,11 @@ use crate::probe::prepare::{FilePlan, LateModule};
 use crate::probe::{Prepared, files, system};
 
 const ROOM_FOR_NEW_FILES: usize = 4 << 20;
-const ROOM_FOR_WATCHPOINTS: usize = 256 << 20;
+/// The library lies among the modules, so it must leave most of a branch's reach free for their stubs.
+const ROOM_FOR_WATCHPOINTS: usize = {
+    let (wanted, most) = (256 << 20, <patch::arch::Native as patch::arch::Isa>::REACH as usize / 4);
+    if wanted < most { wanted } else { most }
+};
 
 /// A module's sites, and where their code is.
 pub(super) struct ModuleProbes {
