@@ -39,10 +39,13 @@ pub fn elf(input: &[u8]) -> Option<()> {
     let code = Code { focus, ..Code::of(&module.elf, module.functions()) };
     let analysis = Analysis::of(&code).ok()?;
     let addresses = analysis.functions.iter().flat_map(|function| analysis.instructions(function));
-    let site = |address| Site { address, trigger: Trigger::Always, routine: 0, argument: 0 };
+    let site = |address| Site { address, trigger: Trigger::Always, routine: 0, argument: 0, quick: None };
     let plan = patch::plan(&analysis, &addresses.step_by(2).map(site).collect::<Vec<_>>());
-    let placement = Placement { bias: Bias(1 << 40), stubs: TargetAddress(1 << 39), routines: TargetAddress(0) };
-    assert_eq!(plan.stubs(placement).len(), plan.stubs_size());
+    for island in 0..plan.islands.len() {
+        let placement =
+            Placement { bias: Bias(1 << 40), island, stubs: TargetAddress(1 << 39), routines: TargetAddress(0) };
+        assert_eq!(plan.stubs(placement).len(), plan.stubs_size(island));
+    }
     Some(())
 }
 

@@ -55,7 +55,11 @@ impl Meters {
             let argument = self.first + meter as u32;
             self.functions[meter].1.extend(all.len()..all.len() + 3);
             places.push(all.len() + 1);
-            all.extend([Site { routine: start, argument, ..site }, site, Site { routine: stop, argument, ..site }]);
+            all.extend([
+                Site { routine: start, argument, quick: None, ..site },
+                site,
+                Site { routine: stop, argument, quick: None, ..site },
+            ]);
         }
         places
     }

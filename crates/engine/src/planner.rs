@@ -36,7 +36,7 @@ impl Site {
 
     fn linked(&self, image: &Image) -> patch::Site {
         let Self { address, trigger, entry_point, argument } = *self;
-        patch::Site { address, trigger, routine: image.entry_point(entry_point), argument }
+        patch::Site { address, trigger, routine: image.entry_point(entry_point), argument, quick: None }
     }
 }
 
@@ -72,7 +72,8 @@ impl<'a> Planner<'a> {
     /// follow those of the sites.
     pub fn place_making_unequal(&mut self, sites: &[Site], addresses: &[ModuleAddress]) -> &[Result<(), Skip>] {
         let (trigger, routine) = (Trigger::FallThrough, patch::Site::MAKE_UNEQUAL);
-        let unequal = addresses.iter().map(|&address| patch::Site { address, trigger, routine, argument: 0 });
+        let unequal =
+            addresses.iter().map(|&address| patch::Site { address, trigger, routine, argument: 0, quick: None });
         let image = self.image;
         let mut all: Vec<_> = self.own_sites.iter().map(|site| site.linked(image)).collect();
         let sites = sites.iter().map(|site| site.linked(image)).chain(unequal);

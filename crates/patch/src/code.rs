@@ -45,6 +45,8 @@ impl Hash for LastSelection {
 #[derive(Hash)]
 pub struct Code<'a> {
     pub regions: Vec<Region<'a>>,
+    /// All that the loaded module spans.
+    pub memory: Range<ModuleAddress>,
     pub functions: &'a Functions,
     /// If not, any constant may be an address.
     pub position_independent: bool,
@@ -66,9 +68,10 @@ pub struct Code<'a> {
 impl<'a> Code<'a> {
     pub fn empty() -> Self {
         static NOTHING: Functions = Functions::NONE;
-        let (regions, pointers, exports, frozen, data, sequences) = Default::default();
+        let (regions, memory, pointers, exports, frozen, data, sequences) = Default::default();
         Self {
             regions,
+            memory,
             functions: &NOTHING,
             position_independent: true,
             entry: None,

@@ -1,5 +1,8 @@
 //! A plan as it is being written. The architecture supplies its bytes.
 
+use std::ops::Range;
+
+use model::ModuleAddress;
 use rustc_hash::FxHashMap;
 
 use crate::layout::Layout;
@@ -11,6 +14,8 @@ pub(crate) struct Emitter<'a> {
     pub listing: &'a Listing,
     pub layout: &'a Layout<'a>,
     pub plan: Plan,
+    /// The instruction whose stub is being written.
+    pub current: Index,
     /// For each instruction in the stubs, the offset of the sites of each trigger.
     pub labels: FxHashMap<Index, [u32; 3]>,
     /// The offsets of jumps that will lead to a stub, each with the branch that it stands for.
@@ -27,6 +32,13 @@ impl Emitter<'_> {
 
     pub fn put(&mut self, bytes: &[u8]) {
         self.plan.stubs.extend_from_slice(bytes);
+    }
+
+    /// Notes that a branch leads between an island and this address.
+    pub fn keep_near(&mut self, island: usize, address: ModuleAddress) {
+        let near = &mut self.plan.islands[island].near;
+        let Range { start, end } = if near.is_empty() { address..address } else { near.clone() };
+        *near = start.min(address)..end.max(address + 1);
     }
 
     pub fn label_for(&self, branch: Index) -> u32 {
@@ -50,7 +62,11 @@ impl Emitter<'_> {
     pub fn edit(&mut self, serves: Index, offset: Offset, stage: u8, code: &[u8], stub: Option<u32>) {
         let (mut bytes, length) = ([0; LONGEST_EDIT], code.len() as u8);
         bytes[..code.len()].copy_from_slice(code);
+        let island = if self.layout.is_upper(serves) { self.plan.islands.len() - 1 } else { 0 };
         let (address, serves) = (self.listing.base + u64::from(offset), self.listing[serves].offset);
-        self.plan.edits.push(Edit { address, stage, length, bytes, stub, serves, is_hop: false });
+        let stub = stub.map(|stub| stub - self.plan.islands[island].offsets.start);
+        stub.into_iter().for_each(|_| self.keep_near(island, address));
+        let island = island as u8;
+        self.plan.edits.push(Edit { address, stage, island, length, bytes, stub, serves, is_hop: false });
     }
 }

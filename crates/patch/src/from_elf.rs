@@ -3,7 +3,6 @@
 use binary::{Elf, Functions, SymbolKind};
 use model::ModuleAddress;
 
-use crate::arch::{Decode, Native};
 use crate::code::{Code, Region};
 use crate::restartable;
 
@@ -14,6 +13,7 @@ impl<'a> Code<'a> {
         let rewritable = elf.segments.iter().filter(|segment| segment.writable && segment.executable);
         Self {
             regions: regions_of(elf),
+            memory: elf.extent(),
             functions,
             position_independent: elf.position_independent,
             entry: Some(elf.entry).filter(|entry| entry.0 != 0),
@@ -23,7 +23,7 @@ impl<'a> Code<'a> {
                 .map(|symbol| symbol.address..symbol.address + symbol.size)
                 .chain(rewritable.map(|segment| segment.address..segment.address + segment.memory_size))
                 .collect(),
-            data: Native::data_in_code(elf),
+            data: elf.data_in_code.clone(),
             sequences: restartable::find(elf, functions),
             focus: None,
             last_selection: None,

@@ -6,8 +6,10 @@
 
 use std::ops::Range;
 
+use model::ModuleAddress;
+
 use crate::code::Code;
-use crate::listing::{Index, Listing, Offset, mark};
+use crate::listing::{Index, Listing, NONE, Offset, mark};
 use crate::site::Trigger;
 
 /// The state of an instruction.
@@ -25,9 +27,26 @@ pub(crate) mod state {
     pub const LANDS_BY_CALL: u8 = 64;
 }
 
+/// Where branches cannot cross a module, its upper part has stubs of its own.
+pub(crate) struct Islands {
+    /// The first instruction of that part.
+    pub upper_from: Index,
+    /// The addresses that the stubs of each part can branch to.
+    pub reached: [Range<u64>; 2],
+    /// The sites can have their quick forms.
+    pub has_room_for_quick: bool,
+}
+
+impl Default for Islands {
+    fn default() -> Self {
+        Self { upper_from: NONE, reached: [0..u64::MAX, 0..0], has_room_for_quick: false }
+    }
+}
+
 pub(crate) struct Layout<'a> {
     pub code: &'a Code<'a>,
     pub listing: &'a Listing,
+    pub islands: Islands,
     pub states: Vec<u8>,
     /// The bytes of each run's instructions.
     pub runs: Vec<Range<Offset>>,
@@ -37,11 +56,33 @@ pub(crate) struct Layout<'a> {
 
 impl<'a> Layout<'a> {
     pub fn new(code: &'a Code<'a>, listing: &'a Listing, function_of: &'a dyn Fn(Index) -> Option<usize>) -> Self {
-        Self { code, listing, states: vec![0; listing.len() as usize], runs: Vec::new(), function_of }
+        Self {
+            code,
+            listing,
+            islands: Islands::default(),
+            states: vec![0; listing.len() as usize],
+            runs: Vec::new(),
+            function_of,
+        }
     }
 
     pub fn is(&self, index: Index, state: u8) -> bool {
         self.states[index as usize] & state != 0
+    }
+
+    pub fn is_upper(&self, index: Index) -> bool {
+        index >= self.islands.upper_from
+    }
+
+    /// Whether the stub of one instruction can lead straight to that of another.
+    pub fn share_island(&self, one: Index, other: Index) -> bool {
+        self.is_upper(one) == self.is_upper(other)
+    }
+
+    /// Whether a branch reaches from the stub of an instruction to `address`.
+    #[allow(dead_code, reason = "where branches cross any module, there is no need to ask")]
+    pub fn reaches(&self, index: Index, address: ModuleAddress) -> bool {
+        self.islands.reached[usize::from(self.is_upper(index))].contains(&address.0)
     }
 
     /// Says how a site is triggered. This comes before any is covered, since one run may take in several.

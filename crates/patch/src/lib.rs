@@ -30,9 +30,15 @@ mod transfers;
 pub use analysis::{Analysis, Callee, Function, StackSwitch, Summary, SystemCall, plan};
 pub use code::{Code, LastSelection, Region, RestartableSequence};
 pub use parallel::side_by_side;
-pub use plan::{Edit, Origin, Placement, Plan};
+pub use plan::{Edit, Island, Origin, Placement, Plan};
 pub use removal::Clearing;
 pub use results::Results;
-pub use site::{Site, Skip, Trigger};
+pub use site::{Quick, Site, Skip, Trigger};
 pub use suspects::{kernel_suspects, stack_switch_suspects};
 pub use transfers::Transfers;
+
+#[cfg(test)]
+extern crate self as patch;
+#[cfg(test)]
+#[path = "../tests/generated/on_any_host.rs"]
+mod tests;

@@ -8,7 +8,7 @@ use crate::plan::{Edit, Placement, Plan};
 use crate::site::Site;
 
 impl Edit {
-    /// Writes the edit at the start of `code`.
+    /// Writes the edit at the start of `code`. `placement` is that of its island.
     pub fn apply(&self, placement: Placement, code: &mut [u8]) {
         let code = &mut code[..self.length()];
         code.copy_from_slice(&self.bytes[..self.length()]);
@@ -28,12 +28,14 @@ impl Plan {
 
     /// The bytes to put at `placement.stubs`.
     pub fn stubs(&self, placement: Placement) -> Vec<u8> {
-        let mut stubs = self.stubs.clone();
-        for &(routine, slot) in &self.routines {
-            stubs[slot as usize..][..8].copy_from_slice(&(placement.routines + u64::from(routine)).0.to_ne_bytes());
+        let offsets = self.islands[placement.island].offsets.clone();
+        let mut stubs = self.stubs[offsets.start as usize..offsets.end as usize].to_vec();
+        let within = |offset: u32| offsets.contains(&offset).then(|| (offset - offsets.start) as usize);
+        for (routine, slot) in self.routines.iter().filter_map(|&(routine, slot)| Some((routine, within(slot)?))) {
+            stubs[slot..][..8].copy_from_slice(&(placement.routines + routine as u64).0.to_ne_bytes());
         }
-        let shift = placement.bias.to_target(ModuleAddress(0)) - placement.stubs;
-        self.to_module.iter().for_each(|&at| Native::fix_up_stub(&mut stubs[at as usize..], shift));
+        let shift = placement.bias.to_target(ModuleAddress(offsets.start.into())) - placement.stubs;
+        self.to_module.iter().filter_map(|&at| within(at)).for_each(|at| Native::fix_up_stub(&mut stubs[at..], shift));
         stubs
     }
 
@@ -41,10 +43,10 @@ impl Plan {
     /// that instruction's. This covers all that can fault, and where routines return to.
     pub fn stands_for(&self, offset: u32) -> Option<(ModuleAddress, u64)> {
         let in_site = |&(call, site): &(u32, Offset)| {
-            let &(_, depth) = Native::DEPTHS_IN_SITE.iter().find(|&&(within, _)| call + within == offset)?;
+            let depth = Native::depth_in_site(&self.stubs[call as usize..], offset.checked_sub(call)?)?;
             Some((self.runs.address(site), depth))
         };
-        self.runs.calls.iter().flatten().find_map(in_site).or_else(|| {
+        self.runs.calls.iter().flatten().chain(&self.runs.slow_ways).find_map(in_site).or_else(|| {
             let origin = self.origins[..self.origins.partition_point(|origin| origin.copy <= offset)].last()?;
             Some((origin.address, Native::depth_in_copy(&self.stubs, origin, offset)?))
         })

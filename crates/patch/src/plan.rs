@@ -23,24 +23,37 @@ pub(crate) mod stage {
 #[derive(Clone, Copy, Debug)]
 pub struct Placement {
     pub bias: Bias,
-    /// Within `Isa::REACH` of the module.
+    /// A place in `Plan::islands`.
+    pub island: usize,
+    /// Where that island starts, on a page's first byte.
     pub stubs: TargetAddress,
     pub routines: TargetAddress,
+}
+
+/// Stubs that lie together in memory. Only a module that a branch cannot cross has more than one.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Island {
+    /// The stubs of all islands are counted through.
+    pub offsets: Range<u32>,
+    /// The island must lie within `Isa::REACH` of all this.
+    pub near: Range<ModuleAddress>,
 }
 
 /// Bytes to write over the module's code.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Edit {
     pub address: ModuleAddress,
-    /// The code runs correctly with any edits of the first stage. After all of those, it does so with the rest up to
+    /// The code runs correctly with any edits of the first stage. After all of one stage, it does so with the next up to
     /// any page's end. So they are written upwards and undone downwards. No edit lies on two pages.
     pub stage: u8,
     /// It is a jump in bytes that the program never runs.
     pub is_hop: bool,
+    /// The place in `Plan::islands` of the one that it leads to.
+    pub island: u8,
     pub(crate) length: u8,
     #[serde(with = "serde_bytes")]
     pub(crate) bytes: [u8; LONGEST_EDIT],
-    /// The offset in the stubs that it leads to.
+    /// The offset in that island that it leads to.
     pub(crate) stub: Option<u32>,
     /// An instruction of the run that needs it.
     pub(crate) serves: Offset,
@@ -81,6 +94,8 @@ pub(crate) struct Runs {
     pub shortcuts: Vec<(Offset, Offset)>,
     /// For each site that was placed, the offset of its call in the stubs, and its instruction.
     pub calls: Vec<Option<(u32, Offset)>>,
+    /// The same for each part of a quick call that lies out of line.
+    pub slow_ways: Vec<(u32, Offset)>,
 }
 
 impl Runs {
@@ -100,6 +115,7 @@ pub struct Plan {
     pub outcomes: Vec<Result<(), Skip>>,
     /// Sorted by stage, then by address.
     pub edits: Vec<Edit>,
+    pub islands: Vec<Island>,
     /// Sorted by address, and so by offset.
     pub origins: Vec<Origin>,
     /// The jumps that sit in the module's spare bytes. Sorted.
@@ -111,14 +127,14 @@ pub struct Plan {
     #[serde(with = "serde_bytes")]
     pub(crate) stubs: Vec<u8>,
     /// Each routine with the offset of a word in the stubs that holds its address. Those of the table come first, sorted.
-    pub(crate) routines: Vec<(u32, u32)>,
-    /// The offsets in the stubs of what leads into the module, made as if the stubs were at its address 0.
+    pub(crate) routines: Vec<(i64, u32)>,
+    /// The offsets in the stubs of what leads into the module, made as if offset 0 were at its address 0.
     pub(crate) to_module: Vec<u32>,
 }
 
 impl Plan {
-    pub fn stubs_size(&self) -> usize {
-        self.stubs.len()
+    pub fn stubs_size(&self, island: usize) -> usize {
+        self.islands[island].offsets.len()
     }
 
     /// For a thread that is about to run the instruction at `address` as the edits are written: the offset in the
@@ -126,6 +142,11 @@ impl Plan {
     pub fn detour(&self, address: ModuleAddress) -> Option<u32> {
         let origin = self.origins[self.origins.binary_search_by_key(&address, |origin| origin.address).ok()?];
         self.landings.binary_search(&address).is_err().then_some(origin.sites)
+    }
+
+    /// Whether any instruction may have one.
+    pub fn has_detours(&self) -> bool {
+        !self.origins.iter().map(|origin| &origin.address).eq(&self.landings)
     }
 
     /// The reverse: the instruction that a thread at this offset in the stubs could as well go on at.

@@ -8,7 +8,7 @@ use crate::emitter::Emitter;
 use crate::flow::ControlFlow;
 use crate::layout::{Layout, state};
 use crate::listing::{Index, Offset, mark};
-use crate::plan::{Origin, Plan, Runs};
+use crate::plan::{Island, Origin, Plan, Runs};
 use crate::site::{Site, Skip, Trigger};
 use crate::sweep::Notable;
 
@@ -23,6 +23,7 @@ pub(crate) fn plan(code: &Code<'_>, flow: &ControlFlow, sites: &[Site]) -> Plan 
 
     let function_of = |index| flow.owner_of(index);
     let mut layout = Layout::new(code, listing, &function_of);
+    layout.islands = Native::islands(code, listing, located.iter().map(|&(index, place)| (index, sites[place].quick)));
     let mut jumps = Native::jumps(&layout, &flow.spare, flow.all(Notable::Sequence));
     located.iter().for_each(|&(index, place)| layout.announce(index, sites[place].trigger));
     // Entries choose first, since a lost entry costs a function and a lost exit only a time.
@@ -54,15 +55,19 @@ fn emit(layout: &Layout<'_>, jumps: &Jumps, sites: &[Site], mut placed: &[(Index
     let (listing, mut extents) = (layout.listing, layout.runs.clone());
     extents.sort_unstable_by_key(|run| run.start);
     let runs = Runs { base: listing.base, extents: extents.clone(), calls: vec![None; sites.len()], ..Runs::default() };
-    let routines: Vec<_> = routines.into_iter().zip((0..).step_by(8)).collect();
+    let routines: Vec<_> = routines.into_iter().map(i64::from).zip((0..).step_by(8)).collect();
     let plan = Plan { stubs: vec![0; 8 * routines.len()], routines, runs, ..Plan::default() };
     let (labels, pending, literals) = Default::default();
-    let mut out = Emitter { listing, layout, plan, labels, pending, literals };
+    let mut out = Emitter { listing, layout, plan, current: 0, labels, pending, literals };
     let instructions =
         |run: &Range<Offset>| listing.overlapping(&(listing.base + run.start.into()..listing.base + run.end.into()));
-    for run in &extents {
+    for run in extents.iter().map(instructions) {
+        if out.plan.islands.is_empty() || !layout.share_island(out.current, run.start) {
+            begin_island(&mut out);
+        }
         let mut runs_on = false;
-        for index in instructions(run) {
+        for index in run {
+            out.current = index;
             let here = placed.split_off(..placed.iter().take_while(|(at, _)| *at == index).count()).unwrap_or_default();
             runs_on = emit_with_sites(&mut out, index, sites, here);
         }
@@ -75,10 +80,27 @@ fn emit(layout: &Layout<'_>, jumps: &Jumps, sites: &[Site], mut placed: &[(Index
         out.link(branch.offset, listing[branch.target].offset, is_served);
     }
     Native::edit_module(&mut out, jumps);
+    end_island(&mut out);
     out.plan.edits.sort_unstable_by_key(|edit| (edit.stage, edit.address));
     out.plan.hops.sort_unstable();
     out.plan.landings.sort_unstable();
     out.plan
+}
+
+fn begin_island(out: &mut Emitter<'_>) {
+    let mut start = 0;
+    if !out.plan.islands.is_empty() {
+        end_island(out);
+        start = out.position().next_multiple_of(Native::ISLAND_ALIGNMENT);
+        out.plan.stubs.resize(start as usize, 0);
+    }
+    out.plan.islands.push(Island { offsets: start..start, near: Range::default() });
+}
+
+fn end_island(out: &mut Emitter<'_>) {
+    Native::end_island(out);
+    let end = out.position();
+    out.plan.islands.last_mut().into_iter().for_each(|island| island.offsets.end = end);
 }
 
 /// Says whether control runs on into what is written next.
@@ -87,7 +109,8 @@ fn emit_with_sites(out: &mut Emitter<'_>, index: Index, sites: &[Site], placed: 
     let call_routines = |out: &mut Emitter<'_>, trigger| {
         let label = out.position();
         for &(_, place) in placed.iter().filter(|&&(_, place)| sites[place].trigger == trigger) {
-            out.plan.runs.calls[place] = Some((Native::call_routine(out, &sites[place]), instruction.offset));
+            let site = Site { quick: sites[place].quick.filter(|_| layout.islands.has_room_for_quick), ..sites[place] };
+            out.plan.runs.calls[place] = Some((Native::call_routine(out, &site), instruction.offset));
         }
         label
     };
@@ -106,7 +129,11 @@ fn emit_with_sites(out: &mut Emitter<'_>, index: Index, sites: &[Site], placed: 
     let length = (out.position() - copy) as u8;
     out.plan.origins.push(Origin { address, sites, copy, operation, pushed, length });
     call_routines(out, Trigger::After);
-    let is_in_stubs = |next| layout.is(next, state::MOVED | state::GUARDED) && !layout.is(next, state::LANDS_BY_CALL);
+    let is_in_stubs = |next| {
+        layout.is(next, state::MOVED | state::GUARDED)
+            && !layout.is(next, state::LANDS_BY_CALL)
+            && layout.share_island(index, next)
+    };
     let continues = instruction.falls_through() && out.listing.after(index).is_some_and(is_in_stubs);
     if continues {
         out.link(instruction.offset, instruction.end(), layout.is(index + 1, state::HAS_LANDING));

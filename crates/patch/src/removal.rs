@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use model::ModuleAddress;
 
-use crate::arch::{Isa, Native};
+use crate::arch::{Emit, Native};
 use crate::listing::Offset;
 use crate::plan::{Placement, Plan, Runs};
 
@@ -34,18 +34,23 @@ impl Runs {
 }
 
 impl Plan {
-    /// The offset in the stubs at which `SKIP_SITE` silences a site, by the site's place in the list that was given.
+    /// The offset in the stubs of a site's call, by the site's place in the list that was given.
     pub fn call_of(&self, site: usize) -> Option<u32> {
         self.runs.calls[site].map(|(call, _)| call)
     }
 
+    /// What silences a site, if it is written over the start of its call.
+    pub fn jump_over(&self, call: u32) -> Vec<u8> {
+        Native::jump_over(&self.stubs[call as usize..])
+    }
+
     /// Whether `found` are this plan's stubs, perhaps with some sites silenced.
     pub fn has_stubs(&self, placement: Placement, mut found: Vec<u8>) -> bool {
-        let wanted = self.stubs(placement);
-        for call in
-            self.runs.calls.iter().flatten().map(|&(call, _)| call as usize..call as usize + Native::SKIP_SITE.len())
-        {
-            if let Some(start) = found.get_mut(call.clone()).filter(|start| *start == Native::SKIP_SITE) {
+        let (wanted, offsets) = (self.stubs(placement), &self.islands[placement.island].offsets);
+        for &(call, _) in self.runs.calls.iter().flatten().filter(|(call, _)| offsets.contains(call)) {
+            let jump = self.jump_over(call);
+            let call = (call - offsets.start) as usize..(call - offsets.start) as usize + jump.len();
+            if let Some(start) = found.get_mut(call.clone()).filter(|start| *start == jump) {
                 start.copy_from_slice(&wanted[call]);
             }
         }

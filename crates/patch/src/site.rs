@@ -24,6 +24,16 @@ pub struct Site {
     /// above its return address. The site's stack pointer is `STUB_FRAME` above its own.
     pub routine: u32,
     pub argument: u32,
+    pub quick: Option<Quick>,
+}
+
+/// Code that does a routine's work in the stub itself, and calls it only in rare cases. It is used if the architecture has a
+/// form for it, and the stubs have room.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Quick {
+    pub code: &'static [u8],
+    /// An address that it can load, from `Placement::routines`.
+    pub base: i32,
 }
 
 impl Site {
@@ -54,6 +64,8 @@ pub enum Skip {
     TooShort,
     #[error("no room for a jump within reach of a short one")]
     NoRoom,
+    #[error("its module is so large that no branch from there reaches free memory")]
+    OutOfReach,
     #[error("the module has more than 1 GiB of code")]
     ModuleTooLarge,
 }

@@ -40,13 +40,14 @@ fn process(bytes: Vec<u8>) -> Result<usize, Box<dyn std::error::Error>> {
     let addresses = analysis.functions.iter().flat_map(|function| analysis.instructions(function));
     let sites: Vec<_> = addresses
         .step_by(2)
-        .map(|address| Site { address, trigger: Trigger::Always, routine: 0, argument: 0 })
+        .map(|address| Site { address, trigger: Trigger::Always, routine: 0, argument: 0, quick: None })
         .collect();
     let plan = patch::plan(&analysis, &sites);
-    assert_eq!(
-        plan.stubs(Placement { bias: Bias(1 << 40), stubs: TargetAddress(1 << 39), routines: TargetAddress(0) }).len(),
-        plan.stubs_size()
-    );
+    for island in 0..plan.islands.len() {
+        let placement =
+            Placement { bias: Bias(1 << 40), island, stubs: TargetAddress(1 << 39), routines: TargetAddress(0) };
+        assert_eq!(plan.stubs(placement).len(), plan.stubs_size(island));
+    }
     Ok(plan.outcomes.iter().flatten().count())
 }
 

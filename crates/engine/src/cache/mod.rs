@@ -116,6 +116,9 @@ impl<'a> Analysed<'a> {
             let packed =
                 |site: &Site| u128::from(site.address.0) << 64 | u128::from(site.routine) << 8 | site.trigger as u128;
             sites.iter().for_each(|site| hasher.write_u128(packed(site)));
+            for (place, site) in sites.iter().enumerate() {
+                site.quick.inspect(|quick| std::hash::Hash::hash(&(place, quick), hasher));
+            }
         });
         let mut plan: Plan = cache.load_or(key, || patch::plan(&self.analysis, sites));
         plan.set_arguments(sites);

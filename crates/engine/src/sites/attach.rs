@@ -159,7 +159,7 @@ impl Engine {
         }
         let trampoline = memory.place_trampoline(&stopped.mappings)?;
         earlier.push(trampoline..trampoline + Native::TRAMPOLINE.len() as u64);
-        let reused: Vec<Entry> = fresh.iter().filter_map(|new| new.entry.clone()).collect();
+        let reused: Vec<Entry> = fresh.iter().flat_map(|new| new.entries.clone()).collect();
         let is_in_the_way = |address| {
             let is_reused = |entry: &Entry| (entry.range.start..entry.changes.start).contains(&address);
             earlier.iter().any(|range| range.contains(&address)) && (HAS_QUICK_STUBS || !reused.iter().any(is_reused))
@@ -272,7 +272,10 @@ impl Engine {
         // A thread at the copy of a function's first instruction has passed its entry site, and would pass it again.
         let is_past_entry = |module: &Installed, back: TargetAddress| {
             let back = module.bias.to_module(back);
-            module.module.file.function_holding(back).is_some_and(|function| function.range.start == back)
+            let file = &module.module.file;
+            file.function_holding(back).is_some_and(|it| {
+                <patch::arch::Native as patch::arch::Inspect>::past_pads(&file.elf, it.range.start) == back
+            })
         };
         let is_inside = |address| {
             let mut holders = space.modules.iter().filter(|module| module.is_in_stubs(address));

@@ -24,7 +24,7 @@ impl Engine {
         let space = self.spaces.get(&self.threads.get(&tid)?.space)?;
         let from_stub = |instruction: TargetAddress, stack: TargetAddress| {
             let module = space.modules.iter().find(|module| module.is_in_stubs(instruction))?;
-            let offset = instruction - module.stubs.as_ref()?.start;
+            let offset = u64::from(module.stub_offset(instruction)?);
             let (mut known, plan) = (self.stub_origins.borrow_mut(), module.plan()?);
             let (address, depth) =
                 (*known.entry((module.module.file.id, offset)).or_insert_with(|| plan.stands_for(offset as u32)))?;

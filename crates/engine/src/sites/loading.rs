@@ -154,7 +154,7 @@ impl Engine {
             Err(error) => Err(error.to_string()),
         };
         if let Ok(injector) = &mut injector {
-            let stubs: Vec<_> = gone.iter().filter_map(|old| Some(old.stubs.as_ref()?.start)).collect();
+            let stubs: Vec<_> = gone.iter().flat_map(|old| &old.stubs).map(|stubs| stubs.start).collect();
             if !stubs.is_empty() {
                 space.journal.unmap(|entry| stubs.contains(&entry.range.start), &memory, injector)?;
             }

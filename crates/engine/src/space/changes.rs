@@ -1,5 +1,6 @@
 //! The edits of one module in one process, as a log from which any informer can undo them.
 
+use std::borrow::Cow;
 use std::io;
 use std::ops::Range;
 
@@ -17,8 +18,8 @@ const SAME_WRITE: u64 = 8 << 10;
 const HEADER: usize = 7;
 
 /// A module's edits, ready to be written.
+#[derive(Default)]
 pub(crate) struct Changes {
-    pub log: Vec<u8>,
     writes: Vec<(TargetAddress, Vec<u8>)>,
 }
 
@@ -31,15 +32,16 @@ struct Change<'a> {
 }
 
 impl Changes {
-    pub fn log_size(plan: &Plan) -> u64 {
-        plan.edits.iter().map(|edit| (HEADER + 2 * edit.length()) as u64).sum()
+    pub fn log_size(plan: &Plan, island: usize) -> u64 {
+        edits_of(plan, island).iter().map(|edit| (HEADER + 2 * edit.length()) as u64).sum()
     }
 
-    /// The code in memory must be as it is in the file.
-    pub fn prepare(plan: &Plan, elf: &Elf, placement: Placement, memory: &Memory) -> io::Result<Self> {
-        let mut spans = read_spans(plan, elf, placement.bias, memory)?;
-        let mut changes = Self { log: Vec::with_capacity(Self::log_size(plan) as usize), writes: Vec::new() };
-        for stage in plan.edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
+    /// Adds the edits of one island, and gives their log. The code in memory must be as it is in the file.
+    pub fn prepare(&mut self, plan: &Plan, elf: &Elf, placement: Placement, memory: &Memory) -> io::Result<Vec<u8>> {
+        let edits = edits_of(plan, placement.island);
+        let mut spans = read_spans(&edits, elf, placement.bias, memory)?;
+        let mut log = Vec::with_capacity(Self::log_size(plan, placement.island) as usize);
+        for stage in edits.chunk_by(|earlier, later| earlier.stage == later.stage) {
             for edits in stage.chunk_by(is_same_write) {
                 let changed = extent_of(edits);
                 let place = spans.partition_point(|(start, _)| *start <= changed.start) - 1;
@@ -47,28 +49,33 @@ impl Changes {
                 let offset = |address: ModuleAddress| (address - *span_start) as usize;
                 for edit in edits {
                     let code = &mut bytes[offset(edit.address)..][..edit.length()];
-                    changes
-                        .log
-                        .extend(((placement.bias.to_target(edit.address) - placement.stubs) as i32).to_le_bytes());
-                    changes.log.extend([edit.stage, edit.is_hop.into(), edit.length() as u8]);
-                    changes.log.extend_from_slice(code);
+                    log.extend(((placement.bias.to_target(edit.address) - placement.stubs) as i32).to_le_bytes());
+                    log.extend([edit.stage, edit.is_hop.into(), edit.length() as u8]);
+                    log.extend_from_slice(code);
                     edit.apply(placement, code);
-                    changes.log.extend_from_slice(code);
-                    let (before, after) = changes.log[changes.log.len() - 2 * code.len()..].split_at(code.len());
+                    log.extend_from_slice(code);
+                    let (before, after) = log[log.len() - 2 * code.len()..].split_at(code.len());
                     log::trace!("{}+{}: {before:02x?} becomes {after:02x?}", elf.name(), edit.address);
                 }
-                changes.writes.push((
+                self.writes.push((
                     placement.bias.to_target(changed.start),
                     bytes[offset(changed.start)..offset(changed.end)].into(),
                 ));
             }
         }
-        Ok(changes)
+        Ok(log)
     }
 
     /// No thread may be running the code, or stand where an edit goes. Each stage goes upwards, as `Edit::stage` asks.
     pub fn write(&self, memory: &Memory) -> io::Result<()> {
         self.writes.iter().try_for_each(|(start, bytes)| write_by_pages(memory, *start, bytes))
+    }
+}
+
+fn edits_of(plan: &Plan, island: usize) -> Cow<'_, [Edit]> {
+    match plan.islands.len() {
+        1 => Cow::Borrowed(&plan.edits),
+        _ => plan.edits.iter().filter(|edit| usize::from(edit.island) == island).copied().collect(),
     }
 }
 
@@ -141,9 +148,9 @@ fn extent_of(edits: &[Edit]) -> Range<ModuleAddress> {
     edits.first().map_or(end, |edit| edit.address)..end
 }
 
-fn read_spans(plan: &Plan, elf: &Elf, bias: Bias, memory: &Memory) -> io::Result<Vec<(ModuleAddress, Vec<u8>)>> {
+fn read_spans(edits: &[Edit], elf: &Elf, bias: Bias, memory: &Memory) -> io::Result<Vec<(ModuleAddress, Vec<u8>)>> {
     let mut spans: Vec<_> =
-        plan.edits.chunk_by(|one, next| one.stage == next.stage && is_same_write(one, next)).map(extent_of).collect();
+        edits.chunk_by(|one, next| one.stage == next.stage && is_same_write(one, next)).map(extent_of).collect();
     spans.sort_by_key(|span| span.start);
     spans.dedup_by(|later, earlier| {
         (later.start < earlier.end).then(|| earlier.end = earlier.end.max(later.end)).is_some()

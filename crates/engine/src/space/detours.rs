@@ -28,7 +28,8 @@ pub(crate) fn empty_table(entry: &Entry, memory: &Memory) -> io::Result<()> {
 impl Installed {
     /// Most runs need no table, so it is written only for a reason.
     pub fn write_detours(&mut self, memory: &Memory) -> io::Result<()> {
-        let (Some(entry), Some(plan)) = (&self.entry, self.plan()) else { return Ok(()) };
+        // A plan with several islands has no detours.
+        let (Some(entry), Some(plan)) = (self.entries.first(), self.plan()) else { return Ok(()) };
         let patched = plan.origins.iter().filter(|it| !self.unpatched.iter().any(|range| range.contains(&it.address)));
         let row = |address: ModuleAddress| {
             Some([(self.bias.to_target(address) - entry.code.start) as u32, plan.detour(address)?])

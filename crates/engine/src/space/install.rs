@@ -23,6 +23,8 @@ use crate::restorers::Restorers;
 const LOWEST_ADDRESS: u64 = 1 << 16;
 /// Left free above the heap and below the stack, for them to grow into.
 const ROOM_TO_GROW: u64 = 1 << 30;
+/// Half of what the kernel leaves below the stack, at least.
+const LEAST_ROOM_TO_GROW: u64 = 64 << 20;
 
 /// A module in one address space.
 #[derive(Clone)]
@@ -31,9 +33,10 @@ pub(crate) struct Installed {
     pub identity: FileIdentity,
     pub bias: Bias,
     extent: Range<TargetAddress>,
-    /// `None` if nothing was written.
-    pub stubs: Option<CodeArea>,
-    pub entry: Option<Entry>,
+    /// One for each of the plan's islands, or none if nothing was written.
+    pub stubs: Vec<CodeArea>,
+    /// The same for the journal, which may have them from an earlier informer.
+    pub entries: Vec<Entry>,
     pub is_patched: bool,
     /// How many of the module's functions that are switched off have had their sites taken out here.
     silenced: usize,
@@ -45,7 +48,7 @@ pub(crate) struct Installed {
 
 impl Installed {
     pub fn new(module: Rc<Module>, identity: FileIdentity, bias: Bias) -> Self {
-        let (stubs, entry, unpatched) = Default::default();
+        let (stubs, entries, unpatched) = Default::default();
         let extent = module.file.elf.extent();
         let extent = page_of(bias.to_target(extent.start))..bias.to_target(extent.end);
         Self {
@@ -54,7 +57,7 @@ impl Installed {
             bias,
             extent,
             stubs,
-            entry,
+            entries,
             is_patched: false,
             silenced: 0,
             unpatched,
@@ -99,21 +102,39 @@ impl Installed {
     }
 
     pub fn is_in_stubs(&self, address: TargetAddress) -> bool {
-        self.stubs.as_ref().is_some_and(|stubs| stubs.contains(address))
+        self.stubs.iter().any(|stubs| stubs.contains(address))
+    }
+
+    /// Where an address lies in the stubs, as the plan counts.
+    pub fn stub_offset(&self, address: TargetAddress) -> Option<u32> {
+        let (stubs, island) = self.stubs.iter().zip(&self.plan()?.islands).find(|(it, _)| it.contains(address))?;
+        Some(island.offsets.start + (address - stubs.start) as u32).filter(|offset| island.offsets.contains(offset))
+    }
+
+    pub fn stub_address(&self, offset: u32) -> Option<TargetAddress> {
+        let (stubs, island) = self.stubs.iter().zip(&self.plan()?.islands).find(|it| it.1.offsets.contains(&offset))?;
+        Some(stubs.start + u64::from(offset - island.offsets.start))
     }
 
     /// The instruction of the module that a thread at this address in the stubs could as well go on at.
     pub fn way_back(&self, address: TargetAddress) -> Option<TargetAddress> {
-        let offset = address - self.stubs.as_ref().filter(|stubs| stubs.contains(address))?.start;
-        Some(self.bias.to_target(self.plan()?.way_back(offset as u32)?))
+        Some(self.bias.to_target(self.plan()?.way_back(self.stub_offset(address)?)?))
     }
 
     /// Puts the code back as it is in the file. The stubs stay, since a thread may be in one.
     pub fn restore(&mut self, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
-        match self.entry.as_ref().filter(|_| std::mem::take(&mut self.is_patched)) {
-            Some(entry) => changes::undo(entry, |_| true, contexts, memory),
-            None => Ok(()),
+        if std::mem::take(&mut self.is_patched) { self.undo(|_| true, contexts, memory) } else { Ok(()) }
+    }
+
+    /// Takes back the edits that `is_chosen` accepts by their place in the plan.
+    fn undo(&self, is_chosen: impl Fn(usize) -> bool, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
+        for (island, entry) in self.entries.iter().enumerate() {
+            let edits = self.plan().into_iter().flat_map(|plan| plan.edits.iter().enumerate());
+            let own = edits.filter(|(_, edit)| usize::from(edit.island) == island);
+            let chosen: Vec<_> = own.map(|(place, _)| is_chosen(place)).collect();
+            changes::undo(entry, |edit| chosen.get(edit) == Some(&true), contexts, memory)?;
         }
+        Ok(())
     }
 
     /// Gives their bytes back to the functions on these pages, and says which functions have lost sites by that.
@@ -127,9 +148,7 @@ impl Installed {
         let within = |address: TargetAddress| self.bias.to_module(address.clamp(code.start, code.end));
         let pages = within(pages.start)..within(pages.end);
         let is_done = self.unpatched.iter().any(|range| range.start <= pages.start && pages.end <= range.end);
-        let (Some(entry), Ok(plan), true) =
-            (&self.entry, &self.module.plan, self.is_patched && !pages.is_empty() && !is_done)
-        else {
+        let (Ok(plan), true) = (&self.module.plan, self.is_patched && !pages.is_empty() && !is_done) else {
             return (BTreeSet::new(), Ok(()));
         };
         // A tool cannot make sense of an entry without its exits.
@@ -137,7 +156,7 @@ impl Installed {
             range.start.min(function.range.start)..range.end.max(function.range.end)
         });
         let clearing = plan.clear(&whole, &self.module.own.protection_sites);
-        let undone = changes::undo(entry, |edit| clearing.edits.get(edit) == Some(&true), &mut [], memory);
+        let undone = self.undo(|edit| clearing.edits.get(edit) == Some(&true), &mut [], memory);
         self.unpatched.push(whole);
         let done = undone.and_then(|()| if self.has_detours { self.write_detours(memory) } else { Ok(()) });
         let holder = |site| file.function_holding(site).map_or(site, |it| it.range.start);
@@ -150,20 +169,21 @@ impl Installed {
 
     /// Takes out the sites that are switched off. No thread may be running the module.
     pub fn silence(&mut self, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
-        let (Some(entry), Ok(plan), true) = (&self.entry, &self.module.plan, self.has_sites_to_silence()) else {
+        let (Ok(plan), true) = (&self.module.plan, self.has_sites_to_silence()) else {
             return Ok(());
         };
         let (meters, off) = (&self.module.meters, self.module.meters.sites_off());
-        for call in meters.sites_off_since(self.silenced).into_iter().filter_map(|site| plan.call_of(site)) {
-            memory.write(entry.range.start + call.into(), Native::SKIP_SITE)?;
+        let calls = meters.sites_off_since(self.silenced).into_iter().filter_map(|site| plan.call_of(site));
+        for (call, address) in calls.filter_map(|call| Some((call, self.stub_address(call)?))) {
+            memory.write(address, &plan.jump_over(call))?;
         }
         self.silenced = meters.switched_off();
         let needless = plan.needless_edits(|site| off.contains(&site));
-        changes::undo(entry, |edit| needless.get(edit) == Some(&true), contexts, memory)
+        self.undo(|edit| needless.get(edit) == Some(&true), contexts, memory)
     }
 
-    fn entry_at(&self, start: TargetAddress, plan: &Plan) -> Entry {
-        let (code_size, log_size) = (plan.stubs_size() as u64, Changes::log_size(plan));
+    fn entry_at(&self, start: TargetAddress, plan: &Plan, island: usize) -> Entry {
+        let (code_size, log_size) = (plan.stubs_size(island) as u64, Changes::log_size(plan, island));
         let spare = (4 * code_size).clamp(page_size(), 1 << 20);
         let size = (code_size + log_size + detour_table_size(plan) + spare).next_multiple_of(page_size());
         let changes = start + code_size..start + code_size + log_size;
@@ -174,14 +194,17 @@ impl Installed {
     /// sites that it silenced.
     pub fn find_earlier_stubs(&mut self, entries: &[Entry], routines: TargetAddress, memory: &Memory) {
         let Some(plan) = self.plan() else { return };
-        let is_same = |entry: &&Entry| {
-            let (start, mut found) = (entry.range.start, vec![0; plan.stubs_size()]);
-            let wanted = self.entry_at(start, plan);
-            (&wanted.range, &wanted.changes) == (&entry.range, &entry.changes)
-                && memory.read(start, &mut found).is_ok()
-                && plan.has_stubs(Placement { bias: self.bias, stubs: start, routines }, found)
+        let earlier = |island| {
+            let is_same = |entry: &&Entry| {
+                let (start, mut found) = (entry.range.start, vec![0; plan.stubs_size(island)]);
+                let wanted = self.entry_at(start, plan, island);
+                (&wanted.range, &wanted.changes) == (&entry.range, &entry.changes)
+                    && memory.read(start, &mut found).is_ok()
+                    && plan.has_stubs(Placement { bias: self.bias, island, stubs: start, routines }, found)
+            };
+            entries.iter().filter(|entry| entry.code == self.code_pages()).find(is_same).cloned()
         };
-        self.entry = entries.iter().filter(|entry| entry.code == self.code_pages()).find(is_same).cloned();
+        self.entries = (0..plan.islands.len()).map_while(earlier).collect();
     }
 
     /// Maps and writes the stubs, and gives the edits that lead to them.
@@ -194,32 +217,38 @@ impl Installed {
     ) -> io::Result<Option<Changes>> {
         let (module, journal, memory) = (self.module.clone(), space.journal, &*space.memory()?);
         let Some(plan) = module.plan.as_ref().ok().filter(|plan| !plan.edits.is_empty()) else { return Ok(None) };
-        let entry = match self.entry.clone() {
-            Some(earlier) => earlier,
-            None => {
-                let size = self.entry_at(TargetAddress(0), plan).range.end.0;
+        let mut all = Changes::default();
+        for (island, near) in plan.islands.iter().map(|island| &island.near).enumerate() {
+            if island == self.entries.len() {
+                let size = self.entry_at(TargetAddress(0), plan, island).range.end.0;
                 space.make_own_room(thread, size)?;
-                let start = map_near(&self.extent(), size, space.room, thread, mappings, injector)?;
-                let entry = self.entry_at(start, plan);
-                journal.add(&entry, memory).map(|()| entry)?
+                let near = page_of(self.bias.to_target(near.start))..self.bias.to_target(near.end);
+                let entry = self.entry_at(map_near(&near, size, space.room, thread, mappings, injector)?, plan, island);
+                journal.add(&entry, memory)?;
+                self.entries.push(entry);
             }
-        };
-        let (start, size) = (entry.range.start, entry.range.end - entry.range.start);
-        self.stubs = Some(CodeArea::new(start, entry.changes.end - start + detour_table_size(plan), size));
-        self.entry = Some(entry);
-        let placement = Placement { bias: self.bias, stubs: start, routines: journal.runtime() };
-        log::debug!("process {} has the stubs of {:?} at {start}", thread.pid, module.file.elf.path);
-        let changes = Changes::prepare(plan, &module.file.elf, placement, memory)?;
-        memory.write(start, &plan.stubs(placement))?;
-        memory.write(start + plan.stubs_size() as u64, &changes.log).map(|()| Some(changes))
+            let Entry { range, changes, .. } = &self.entries[island];
+            let (start, size) = (range.start, range.end - range.start);
+            self.stubs.push(CodeArea::new(
+                start,
+                (changes.end - start + detour_table_size(plan)).next_multiple_of(8),
+                size,
+            ));
+            let placement = Placement { bias: self.bias, island, stubs: start, routines: journal.runtime() };
+            log::debug!("process {} has stubs of {:?} at {start}", thread.pid, module.file.elf.path);
+            let log = all.prepare(plan, &module.file.elf, placement, memory)?;
+            memory.write(start, &plan.stubs(placement))?;
+            memory.write(changes.start, &log)?;
+        }
+        Ok(Some(all))
     }
 
     /// Patches the code, which no thread may be running.
     pub fn patch(&mut self, changes: &Changes, contexts: &mut [Context], memory: &Memory) -> io::Result<()> {
         for context in contexts.iter_mut() {
             let address = self.bias.to_module(context.instruction);
-            let detour = self.plan().and_then(|plan| plan.detour(address)).zip(self.stubs.as_ref());
-            detour.into_iter().try_for_each(|(offset, stubs)| context.move_to(stubs.start + offset.into(), memory))?;
+            let detour = self.plan().and_then(|plan| self.stub_address(plan.detour(address)?));
+            detour.into_iter().try_for_each(|copy| context.move_to(copy, memory))?;
         }
         self.is_patched = true;
         changes.write(memory)?;
@@ -229,7 +258,7 @@ impl Installed {
 
 /// A count, and then each instruction's offset in the code with that of its copy in the stubs, in order.
 fn detour_table_size(plan: &Plan) -> u64 {
-    4 + 8 * plan.origins.len() as u64
+    4 + if plan.has_detours() { 8 * plan.origins.len() as u64 } else { 0 }
 }
 
 fn page_of(address: TargetAddress) -> TargetAddress {
@@ -277,7 +306,13 @@ fn find_free_place(mappings: &[Mapping], module: &Range<TargetAddress>, size: u6
         Some(end.min(highest).checked_sub(size)? & !(page_size() - 1)).filter(|&place| place >= start.max(lowest))
     });
     let best = places.max_by_key(|&place| (place < module.start.0, place));
-    best.map(TargetAddress).ok_or_else(|| io::Error::other("there is no free memory near it"))
+    // Where branches are short, libraries that lie close together have no other room than that above the highest.
+    let under_stack = || {
+        let pair = mappings.windows(2).find(|pair| pair[1].name == Path::new("[stack]"))?;
+        let (start, limit) = (pair[0].range.end.0, pair[1].range.start.0.saturating_sub(LEAST_ROOM_TO_GROW));
+        (start >= lowest && start + size <= limit.min(highest)).then_some(start)
+    };
+    best.or_else(under_stack).map(TargetAddress).ok_or_else(|| io::Error::other("there is no free memory near it"))
 }
 
 /// What the loader added to the file's addresses, if `mapping` is the code of a whole loaded module.

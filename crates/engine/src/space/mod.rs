@@ -220,9 +220,7 @@ impl Space {
             space
                 .extents
                 .truncate(self.extents.iter().take_while(|&&extent| memory.read_word(extent).is_ok()).count().max(1));
-            space
-                .modules
-                .retain(|module| module.stubs.as_ref().is_none_or(|stubs| memory.read_word(stubs.start).is_ok()));
+            space.modules.retain(|module| module.stubs.iter().all(|stubs| memory.read_word(stubs.start).is_ok()));
             space.runtime.copies.clear();
             space.modules.iter_mut().flat_map(|module| &mut module.stubs).for_each(|stubs| stubs.copies.clear());
         }

@@ -135,7 +135,7 @@ impl Stopped<'_> {
         }
         let is_in_stub = self.space.modules.iter().any(|module| {
             let is_hop = |plan: &patch::Plan| plan.hops.binary_search(&module.bias.to_module(address)).is_ok();
-            module.stubs.as_ref().is_some_and(|stubs| stubs.contains(address) || module.plan().is_some_and(is_hop))
+            module.is_in_stubs(address) || (!module.stubs.is_empty() && module.plan().is_some_and(is_hop))
         });
         if is_in_stub { Place::Stub } else { Place::Program }
     }
@@ -270,11 +270,9 @@ impl Stopped<'_> {
     fn show_at_origin(&mut self) -> Fate {
         let address = self.address();
         let found = self.space.modules.iter().find_map(|module| {
-            let stubs = module.stubs.as_ref().filter(|stubs| stubs.contains(address))?;
-            let origins = &module.plan()?.origins;
-            let origin = origins
-                [origins.binary_search_by_key(&(address - stubs.start), |origin| origin.operation.into()).ok()?];
-            Some((module.bias.to_target(origin.address), stubs.start + origin.copy.into(), u64::from(origin.pushed)))
+            let (offset, origins) = (module.stub_offset(address)?, &module.plan()?.origins);
+            let origin = origins[origins.binary_search_by_key(&offset, |origin| origin.operation).ok()?];
+            Some((module.bias.to_target(origin.address), module.stub_address(origin.copy)?, u64::from(origin.pushed)))
         });
         let Some((instruction, copy, pushed)) = found else { return Fate::Deliver };
         let stack = self.registers.stack() + pushed;
@@ -297,7 +295,7 @@ impl Stopped<'_> {
                 let origins = &module.plan()?.origins;
                 let place =
                     origins.binary_search_by_key(&module.bias.to_module(address), |origin| origin.address).ok()?;
-                Some(module.stubs.as_ref()?.start + origins[place].sites.into())
+                module.stub_address(origins[place].sites)
             });
             let resume = match address - shown.instruction {
                 0 => Some(shown.copy),

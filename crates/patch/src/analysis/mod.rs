@@ -74,7 +74,7 @@ impl<'a> Analysis<'a> {
         let Some(places) = focus.clone().map(|&at| self.function_holding(at)).collect::<Option<Vec<_>>>() else {
             return false;
         };
-        let site = |trigger| move |address| Site { address, trigger, routine: 0, argument: 0 };
+        let site = |trigger| move |address| Site { address, trigger, routine: 0, argument: 0, quick: None };
         let mut sites = Vec::new();
         for function in self.with_continuations(places) {
             sites.push(site(Trigger::Entry)(function.entry));

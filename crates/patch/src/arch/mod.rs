@@ -13,10 +13,10 @@ use model::{ModuleAddress, ReturnAddress, TargetAddress};
 
 use crate::code::Code;
 use crate::emitter::Emitter;
-use crate::layout::Layout;
-use crate::listing::{Disassembly, Index, Offset};
+use crate::layout::{Islands, Layout};
+use crate::listing::{Disassembly, Index, Listing, Offset};
 use crate::plan::Origin;
-use crate::site::{Site, Skip, Trigger};
+use crate::site::{Quick, Site, Skip, Trigger};
 use crate::sweep::{InstructionSummary, Sweep};
 
 #[cfg(all(target_arch = "x86_64", not(test)))]
@@ -28,7 +28,7 @@ pub type Native = aarch64::Aarch64;
 #[expect(private_bounds, reason = "only this crate decodes and emits")]
 pub trait Isa: Decode + Idioms + Emit + Emulate + Inspect {
     const LONGEST_INSTRUCTION: u32;
-    /// How far stubs may be from any part of their module.
+    /// How far stubs may be from any part of `Island::near`.
     const REACH: u64;
     /// No stubs go above this.
     const END_OF_USER_SPACE: u64;
@@ -36,8 +36,6 @@ pub trait Isa: Decode + Idioms + Emit + Emulate + Inspect {
     const RSEQ_SIGNATURE: [u8; 4];
     /// How far a routine's stack pointer is below the site's.
     const STUB_FRAME: u64;
-    /// A jump from the start of a site's call to its end.
-    const SKIP_SITE: &[u8];
     const RETURN: &[u8];
     /// What unwinders expect before the system call of a signal's return, if that has no unwind entry.
     const BARE_RESTORER: &[u8];
@@ -64,8 +62,6 @@ pub(crate) trait Decode {
     /// A reference that is no branch may name bytes up to this far above its `to`.
     const REFERENCE_SLACK: u64;
 
-    /// What the file itself marks as data among its instructions. Sorted.
-    fn data_in_code(elf: &Elf) -> Vec<Range<ModuleAddress>>;
     /// Adds all of `piece` to the sweep, as instructions or as data. `extent` is that of the module's code.
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>);
     /// Decodes one instruction, which need not be in the listing.
@@ -147,19 +143,25 @@ pub(crate) trait Emit {
     /// The landings, hops and redirected branches that have been chosen, and the room that is left for more.
     type Jumps;
 
-    /// Each instruction of a site's call, as its offset and how far the stack pointer then is below the site's.
-    const DEPTHS_IN_SITE: &[(u32, u64)];
+    /// An island's offsets agree with its addresses up to this.
+    const ISLAND_ALIGNMENT: u32;
 
+    /// How far the stack pointer is below the site's, if the instruction `within` `code` is part of the call or the slow way that
+    /// `code` starts with.
+    fn depth_in_site(code: &[u8], within: u32) -> Option<u64>;
     /// The same for the instruction at this offset in the stubs, if it is part of the copy that `origin` describes.
     fn depth_in_copy(stubs: &[u8], origin: &Origin, offset: u32) -> Option<u64>;
+    /// For a plan with sites at these instructions, which are sorted.
+    fn islands(code: &Code<'_>, listing: &Listing, sites: impl Iterator<Item = (Index, Option<Quick>)>) -> Islands;
     /// `spare` is the padding that control never reaches. `sequences` start instructions that must stay together.
     fn jumps(layout: &Layout<'_>, spare: &[Range<Offset>], sequences: impl Iterator<Item = Index>) -> Self::Jumps;
     /// Adds what runs it takes to the layout, so that control passes through a stub as it reaches `site`.
     fn cover(layout: &mut Layout<'_>, jumps: &mut Self::Jumps, site: Index, trigger: Trigger) -> Result<(), Skip>;
     fn jump_to_module(out: &mut Emitter<'_>, address: ModuleAddress);
-    /// Gives the offset at which `Isa::SKIP_SITE` silences the call.
+    /// Gives the offset of the call.
     fn call_routine(out: &mut Emitter<'_>, site: &Site) -> u32;
-    /// `call` starts at that offset.
+    /// A jump from the start of a call to its end. `call` starts at that offset, here and below.
+    fn jump_over(call: &[u8]) -> Vec<u8>;
     fn set_argument(call: &mut [u8], argument: u32);
     /// Does what a call does before it jumps, and gives how many bytes that pushes.
     fn set_return_address(out: &mut Emitter<'_>, address: ModuleAddress) -> u8;
@@ -167,6 +169,8 @@ pub(crate) trait Emit {
     fn copy(out: &mut Emitter<'_>, index: Index);
     /// May write out `Emitter::literals`. `runs_on` says that control goes on to what is written next.
     fn end_run(out: &mut Emitter<'_>, runs_on: bool);
+    /// Writes out the rest of them, and completes the last island's `near`.
+    fn end_island(out: &mut Emitter<'_>);
     /// Leads a jump that `copy` has left in `Emitter::pending` to `label`.
     fn bind(out: &mut Emitter<'_>, at: u32, source: Index, label: u32);
     /// Adds the edits, landings and hops to the plan.
@@ -247,6 +251,8 @@ pub trait Inspect {
     fn instructions(elf: &Elf, code: Range<ModuleAddress>) -> impl Iterator<Item = ModuleAddress>;
     /// What an instruction may read, write or take the address of.
     fn addresses_named(elf: &Elf, at: ModuleAddress) -> Vec<ModuleAddress>;
+    /// The instruction from which the sites of a function's entry run. Those before it must stay for indirect calls.
+    fn past_pads(elf: &Elf, entry: ModuleAddress) -> ModuleAddress;
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer>;
     fn outline(elf: &Elf, address: ModuleAddress) -> Outline;
     /// Each of these instructions that uses memory other than by pushing and popping.

@@ -287,6 +287,13 @@ impl ControlFlow {
     fn pin_tables(&mut self, code: &Code<'_>) {
         let mut starts: Vec<_> = self.taken.iter().map(|&(_, address)| address).collect();
         starts.sort_unstable();
+        // Where the tables are known, guesses would only pin what nothing leads to.
+        let mut explained: FxHashSet<_> =
+            self.cases.chunk_by(|one, next| one.0 == next.0).filter_map(|it| self.owner_of(it[0].0)).collect();
+        self.computed_jumps
+            .iter()
+            .filter_map(|&jump| self.owner_of(jump))
+            .for_each(|owner| _ = explained.remove(&owner));
         let mut tables = FxHashSet::default();
         for (user, table) in self.taken.iter().copied() {
             let Some(place) = self.piece_of(user) else {
@@ -295,7 +302,7 @@ impl ControlFlow {
             };
             let piece = &self.pieces[place];
             let is_function = self.listing.at(table).is_some_and(|index| self.listing[index].has(mark::ENTRY));
-            if self.pieces[piece.owner].dispatches && !is_function {
+            if self.pieces[piece.owner].dispatches && !is_function && !explained.contains(&piece.owner) {
                 tables.insert((table, table));
                 let is_label = |index: Index| piece.instructions.contains(&index);
                 let nearby =

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use engine::unwind::{Code, Frame};
 use engine::{ModuleFile, ModuleMap};
 use model::{ModuleAddress, TargetAddress};
+use patch::arch::{Inspect, Native};
 use supervise::Snapshot;
 use supervise::arch::RegisterSet;
 
@@ -31,8 +32,9 @@ pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a ModuleMap) -> (Ve
     let is_whole = end.is_whole() && on_one_stack.clone().count() + 1 == frames.len();
     let calls = on_one_stack.filter(|pair| !pair[1].is_interrupted()).filter_map(|pair| {
         let (module, address) = modules.locate(pair[0].address().for_lookup())?;
-        // A thread on a function's first byte has its entry still to come.
-        let function = module.function_holding(address).filter(|function| function.range.start < address)?.range.start;
+        // A thread on a function's first byte, or just past its pads, has its entry still to come.
+        let function = module.function_holding(address)?.range.start;
+        (Native::past_pads(&module.elf, function) < address).then_some(())?;
         let (stack, return_address) = (pair[1].stack_of_callee().0, pair[1].address().shown().0);
         Some(OpenCall { module, function, stack, return_address })
     });

@@ -148,8 +148,10 @@ impl Follower<'_> {
 
     /// `is_from_elsewhere`: nothing in the straight line has written the register.
     fn note_unpaired(&mut self, index: Index, word: Word, added: i64, is_from_elsewhere: bool) {
-        if let Some(page) = self.last_pages[usize::from(word.rn())].filter(|_| is_from_elsewhere) {
-            self.take(index, page.wrapping_add_signed(added), false);
+        let guess = self.last_pages[usize::from(word.rn())].map(|page| page.wrapping_add_signed(added));
+        // A false address of code would pin it, so those are left to `pair_the_rest`.
+        if let Some(address) = guess.filter(|&it| is_from_elsewhere && !self.extent.contains(&ModuleAddress(it))) {
+            self.take(index, address, false);
         }
         if (added as u64).is_multiple_of(WORD) {
             self.unpaired.push((index, word));

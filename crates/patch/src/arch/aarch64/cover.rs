@@ -7,20 +7,23 @@
 //! - A pad for indirect branches stays, and is *passed*: its sites run from the landing of the next instruction.
 //! - A sequence moves whole. All but its first instruction keep their bytes, for a thread that is already there.
 
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 
+use model::ModuleAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
 
+use super::reach::{Padding, free_register_for};
 use super::sequences;
-use super::word::{Text, Word};
+use super::word::{Control, Text, Word, successors};
 use crate::layout::{Layout, state};
-use crate::listing::{Index, mark};
+use crate::listing::{Index, Offset, mark};
 use crate::site::{Skip, Trigger};
 
 #[derive(Default)]
 pub(crate) struct Jumps {
-    /// The first instruction of each run that has moved.
-    pub(super) landings: Vec<Index>,
+    /// The first instruction of each run that has moved, with its hop if it needs one.
+    pub(super) landings: Vec<(Index, Option<Offset>)>,
+    padding: Padding,
     /// The sequence of each instruction that is in one. `None` if that cannot move.
     sequences: FxHashMap<Index, Option<RangeInclusive<Index>>>,
     /// Those of them before which no site may run.
@@ -28,8 +31,8 @@ pub(crate) struct Jumps {
 }
 
 impl Jumps {
-    pub(super) fn new(layout: &Layout<'_>, firsts: impl Iterator<Item = Index>) -> Self {
-        let (listing, mut jumps) = (layout.listing, Self::default());
+    pub(super) fn new(layout: &Layout<'_>, spare: &[Range<Offset>], firsts: impl Iterator<Item = Index>) -> Self {
+        let (listing, mut jumps) = (layout.listing, Self { padding: Padding::new(layout, spare), ..Self::default() });
         for first in firsts.filter(|&first| listing[first].has(mark::REACHED)) {
             let inside = sequences::inside(layout.code, listing.address(first));
             let last = sequences::last_in_row(listing.address(first), &inside).and_then(|last| listing.at(last));
@@ -88,7 +91,7 @@ impl Search<'_, '_> {
         });
         let strays: Vec<_> = strays.collect();
         match self.run_of(site) {
-            Some(_) => self.move_all(&[site], &strays),
+            Some(_) => self.move_all(site, Some(site), &strays),
             None if trigger == Trigger::After => Err(Skip::Immovable),
             None if word_at(self.layout, site).is_pad() => self.pass(site, strays),
             None => self.guard(site, trigger),
@@ -110,21 +113,54 @@ impl Search<'_, '_> {
         })
     }
 
-    /// `ways` are instructions that must lead to the stubs, and not to a landing.
-    fn move_all(&mut self, sites: &[Index], ways: &[Index]) -> Result<(), Skip> {
+    /// Whether the stub of an instruction has a way to `address`.
+    fn can_go_on_at(&self, index: Index, address: ModuleAddress) -> bool {
+        let from = self.layout.listing.address(index);
+        self.layout.reaches(index, address) || free_register_for(self.layout.code, from, address).is_some()
+    }
+
+    fn can_leave(&self, index: Index) -> bool {
+        let (address, word) = (self.layout.listing.address(index), word_at(self.layout, index));
+        match word.control() {
+            Control::Call(distance) => self.can_go_on_at(index, address + distance),
+            Control::IndirectCall => true,
+            _ => successors(address, word).all(|next| self.can_go_on_at(index, next)),
+        }
+    }
+
+    /// Moves `own` for a site, and the `ways` that must lead to its stub rather than to a landing.
+    fn move_all(&mut self, site: Index, own: Option<Index>, ways: &[Index]) -> Result<(), Skip> {
         if !ways.iter().all(|&way| self.can_replace(way)) {
             return Err(Skip::Immovable);
         }
-        let listing = self.layout.listing;
-        for &index in sites.iter().chain(ways) {
-            let Some(run) = self.run_of(index).filter(|_| !self.layout.is(index, state::MOVED)) else { continue };
+        let (listing, is_upper) = (self.layout.listing, self.layout.is_upper(site));
+        let all = own.iter().chain(ways).copied();
+        let unmoved = all.clone().filter(|&index| !self.layout.is(index, state::MOVED));
+        let mut runs: Vec<_> = unmoved.filter_map(|index| self.run_of(index)).collect();
+        runs.sort_unstable_by_key(|run| *run.start());
+        runs.dedup();
+        let is_served = |index| self.layout.share_island(site, index) && self.can_leave(index);
+        if !all.chain(runs.iter().cloned().flatten()).all(is_served) {
+            return Err(Skip::OutOfReach);
+        }
+        let known = self.jumps.landings.len();
+        for first in runs.iter().map(|run| *run.start()) {
+            let is_far = !self.layout.reaches(first, listing.address(first));
+            let hop = is_far.then(|| self.jumps.padding.take(is_upper, listing[first].offset)).flatten();
+            if is_far && hop.is_none() {
+                let taken = self.jumps.landings.drain(known..).filter_map(|(_, hop)| hop);
+                taken.for_each(|hop| self.jumps.padding.give_back(is_upper, hop));
+                return Err(Skip::OutOfReach);
+            }
+            self.jumps.landings.push((first, hop));
+        }
+        for run in runs {
             let first = *run.start();
             // At an entry, the sites need the caller's x30.
             let follows_pad = listing.before(first).is_some_and(|previous| word_at(self.layout, previous).is_pad());
             let by_call = listing[first].is_call() && !listing[first].has(mark::ENTRY) && !follows_pad;
             self.layout.states[first as usize] |= state::HAS_LANDING | if by_call { state::LANDS_BY_CALL } else { 0 };
             self.add_run(run, state::MOVED);
-            self.jumps.landings.push(first);
         }
         Ok(())
     }
@@ -152,7 +188,7 @@ impl Search<'_, '_> {
             return Err(Skip::Immovable);
         }
         strays.extend(listing.sources(next));
-        self.move_all(&[next], &strays)?;
+        self.move_all(site, Some(next), &strays)?;
         pads.into_iter().for_each(|pad| self.add_run(pad..=pad, state::PASSED));
         Ok(())
     }
@@ -165,8 +201,11 @@ impl Search<'_, '_> {
         if is_hidden || above.is_some_and(|above| listing[above].is_call()) {
             return Err(Skip::Immovable);
         }
+        if !self.can_go_on_at(site, listing.address(site)) {
+            return Err(Skip::OutOfReach);
+        }
         let branches = listing.sources(site).filter(|_| trigger != Trigger::FallThrough);
-        self.move_all(&[], &above.into_iter().chain(branches).collect::<Vec<_>>())?;
+        self.move_all(site, None, &above.into_iter().chain(branches).collect::<Vec<_>>())?;
         self.add_run(site..=site, state::GUARDED);
         Ok(())
     }

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use binary::Elf;
 use model::ModuleAddress;
+use rustc_hash::FxHashSet;
 
 use super::word::{Control, LINK, Test, Text, Word, located};
 use super::{Aarch64, BRANCH_REACH, PAGE, WORD, addresses, encode, linker, search, sequences, stacks};
@@ -16,16 +16,14 @@ use crate::sweep::{InstructionSummary, Notable, Sweep};
 const SMALLEST_WITH_VENEERS: u64 = BRANCH_REACH / 2;
 /// `adrp` reaches 4 GiB, from the stubs too.
 const FURTHEST_PAGE: u64 = (1 << 32) - 2 * LARGEST_MODULE as u64;
+/// `brk #0xf000` and `brk #1000`
+const PASSABLE_TRAPS: [Word; 2] = [Word(0xd43e_0000), Word(0xd420_7d00)];
 
 impl Decode for Aarch64 {
     /// The search finds every branch.
     const SHORT_REACH: u64 = 0;
     /// It gives only the page of an `adrp`, and a load reads up to 64 bytes.
     const REFERENCE_SLACK: u64 = PAGE + 64;
-
-    fn data_in_code(elf: &Elf) -> Vec<Range<ModuleAddress>> {
-        elf.data_in_code.clone()
-    }
 
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
         // An instruction belongs to the piece that holds its first byte.
@@ -34,7 +32,7 @@ impl Decode for Aarch64 {
         let bytes = &bytes[..bytes.len().min((end - start) as usize)];
         let (first, notes) = (sweep.next_index(), sweep.notable.len());
         let has_veneers = extent.end - extent.start >= SMALLEST_WITH_VENEERS;
-        let mut previous = Word::default();
+        let (mut previous, mut has_traps) = (Word::default(), false);
         for (address, word) in located(bytes, start) {
             let mut instruction = classify(word, (address - sweep.base) as Offset);
             if instruction.is_direct() {
@@ -42,6 +40,7 @@ impl Decode for Aarch64 {
             } else if instruction.flow != Flow::Padding {
                 note_kind(sweep, &mut instruction, [previous, word], address);
             }
+            has_traps |= instruction.flow == Flow::Trap;
             sweep.instructions.push(instruction);
             previous = word;
         }
@@ -57,6 +56,9 @@ impl Decode for Aarch64 {
             let is_code = |index: Index| sweep.instructions[index as usize].flow != Flow::Data;
             let kept: Vec<_> = sweep.notable.drain(notes..).filter(|&(index, _)| is_code(index)).collect();
             sweep.notable.extend(kept);
+        }
+        if has_traps {
+            pass_traps(&mut sweep.instructions[first as usize..], bytes);
         }
     }
 
@@ -117,7 +119,6 @@ fn classify(word: Word, offset: Offset) -> Instruction {
         Control::SystemCall => (Flow::SystemCall, mark::FIXED),
         // Linkers fill gaps with zeros.
         Control::Trap if word.0 == 0 => (Flow::Padding, mark::FIXED | mark::LAST),
-        // A debugger or a handler may step over `brk`, but compilers put nothing there.
         Control::Trap => (Flow::Trap, mark::FIXED),
         Control::Undefined => (Flow::Data, mark::FIXED),
     };
@@ -171,6 +172,20 @@ fn note_kind(sweep: &mut Sweep, instruction: &mut Instruction, [previous, word]:
         _ => return,
     };
     sweep.notable.push((sweep.next_index(), what));
+}
+
+/// To a compiler, `__builtin_debugtrap` and glibc's `brk` in inline assembly go on. So they do here, if nothing else leads there.
+fn pass_traps(piece: &mut [Instruction], bytes: &[u8]) {
+    let targets: FxHashSet<_> = piece.iter().filter(|it| it.is_direct()).map(|it| it.operand as Offset).collect();
+    for (place, _) in Word::all(bytes).enumerate().filter(|(_, word)| PASSABLE_TRAPS.contains(word)) {
+        if let [trap, next, ..] = &mut piece[place..]
+            && trap.flow == Flow::Trap
+            && !matches!(next.flow, Flow::Padding | Flow::Data)
+            && !targets.contains(&next.offset)
+        {
+            trap.flow = Flow::Next;
+        }
+    }
 }
 
 /// For data within the piece whose first instruction is `first`, at `start`.

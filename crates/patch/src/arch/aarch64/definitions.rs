@@ -7,6 +7,7 @@ use super::word::{Register, Word, listed};
 use crate::listing::{Disassembly, Flow, Index, mark};
 
 const MOST_INSTRUCTIONS: usize = 4096;
+const MOST_ADDITIONS: usize = 16;
 
 #[derive(Default)]
 pub(super) struct Definitions {
@@ -53,15 +54,15 @@ impl Definitions {
     }
 }
 
-/// The addresses that `user` may find in `register`, as far as `adr`, or `adrp` and `add`, give them.
+/// The addresses that `user` may find in `register`, as far as `adr` or `adrp` and a few additions give them.
 pub(super) fn addresses(module: Disassembly<'_>, user: Index, register: Register) -> Vec<u64> {
-    let formed = |&(index, word): &(Index, Word)| word.address_formed(module.listing.address(index).0);
-    let mut all = Vec::new();
-    for definition @ (index, word) in Definitions::of(module, user, register).found {
-        all.extend(formed(&definition));
-        if let Some(added) = word.constant_added().filter(|_| general(word.rn()) != 0) {
-            let pages = Definitions::of(module, index, word.rn()).found;
-            all.extend(pages.iter().filter_map(formed).map(|page| page.wrapping_add_signed(added)));
+    let (mut all, mut pending) = (Vec::new(), vec![(user, register, 0)]);
+    for _ in 0..MOST_ADDITIONS {
+        let Some((user, register, added)) = pending.pop() else { break };
+        for (index, word) in Definitions::of(module, user, register).found {
+            all.extend(word.address_formed(module.listing.address(index).0).map(|it| it.wrapping_add_signed(added)));
+            let more = word.constant_added().filter(|_| general(word.rn()) != 0);
+            pending.extend(more.map(|more| (index, word.rn(), added + more)));
         }
     }
     all.sort_unstable();

@@ -1,40 +1,35 @@
 //! Writes the stubs and the edits for a layout.
-//!
-//! A site's call loads its argument and its routine from a pool of literals, which follows a later jump:
-//!
-//! ```text
-//! stp x16, x30, [sp, #-144]!
-//! ldr w16, argument
-//! ldr x30, routine
-//! blr x30
-//! ldp x16, x30, [sp], #144
-//! ```
 
 use std::ops::Range;
 
 use model::ModuleAddress;
 
+use super::calls::put_pool;
 use super::cover::{Jumps, Search, pads_from, word_at};
-use super::encode::{self, CLOSE_FRAME, NOP, OPEN_FRAME, SCRATCH};
+use super::encode::{self, CLOSE_FRAME, NOP, OPEN_FRAME, SCRATCH, put, set};
 use super::word::{Control, LINK, Register, Word, ZERO};
-use super::{Aarch64, PAGE, SITE, STUB_FRAME, WORD};
+use super::{Aarch64, PAGE, STUB_FRAME, WORD, calls, reach};
 use crate::arch::Emit;
+use crate::code::Code;
 use crate::emitter::Emitter;
-use crate::layout::{Layout, state};
-use crate::listing::{Index, NONE, Offset};
+use crate::layout::{Islands, Layout, state};
+use crate::listing::{Index, Listing, NONE, Offset};
 use crate::plan::{Origin, stage};
-use crate::site::{Site, Skip, Trigger};
+use crate::site::{Quick, Site, Skip, Trigger};
 
 /// A pool serves this much code, so that its words share lines of the data cache.
 const CODE_A_POOL: u32 = 4096;
-/// With half the reach of a load used, a pool is written even where control must jump over it.
-const MOST_CODE_A_POOL: u32 = 1 << 19;
+/// After this much, a pool is written even where control must jump over it. Loads reach 1 MB, across the slow ways too.
+const MOST_CODE_A_POOL: u32 = 1 << 17;
 
 impl Emit for Aarch64 {
     type Jumps = Jumps;
 
-    const DEPTHS_IN_SITE: &[(u32, u64)] =
-        &[(0, 0), (4, STUB_FRAME), (8, STUB_FRAME), (12, STUB_FRAME), (16, STUB_FRAME)];
+    const ISLAND_ALIGNMENT: u32 = PAGE as u32;
+
+    fn depth_in_site(code: &[u8], within: u32) -> Option<u64> {
+        calls::depth(code, within)
+    }
 
     fn depth_in_copy(stubs: &[u8], origin: &Origin, offset: u32) -> Option<u64> {
         let copy = &stubs[origin.copy as usize..][..origin.length.into()];
@@ -42,8 +37,14 @@ impl Emit for Aarch64 {
         Some(if Word::all(&copy[..within]).any(|word| word == OPEN_FRAME) { STUB_FRAME } else { 0 })
     }
 
-    fn jumps(layout: &Layout<'_>, _: &[Range<Offset>], sequences: impl Iterator<Item = Index>) -> Jumps {
-        Jumps::new(layout, sequences)
+    fn islands(code: &Code<'_>, listing: &Listing, sites: impl Iterator<Item = (Index, Option<Quick>)>) -> Islands {
+        let (sites, quick): (Vec<_>, Vec<_>) =
+            sites.map(|(site, quick)| (site, quick.map_or(0, calls::size_of_quick))).unzip();
+        reach::islands(code, listing, &sites, quick.iter().sum())
+    }
+
+    fn jumps(layout: &Layout<'_>, spare: &[Range<Offset>], sequences: impl Iterator<Item = Index>) -> Jumps {
+        Jumps::new(layout, spare, sequences)
     }
 
     fn cover(layout: &mut Layout<'_>, jumps: &mut Jumps, site: Index, trigger: Trigger) -> Result<(), Skip> {
@@ -51,25 +52,27 @@ impl Emit for Aarch64 {
     }
 
     fn jump_to_module(out: &mut Emitter<'_>, address: ModuleAddress) {
+        if !out.layout.reaches(out.current, address) {
+            // `cover` has seen that there is a register. Unlike `br`, `ret` needs no pad.
+            let register = reach::free_register_for(out.layout.code, out.listing.address(out.current), address);
+            put_address(out, address.0, register.unwrap_or(SCRATCH));
+            return put(out, &[encode::return_through(register.unwrap_or(SCRATCH))]);
+        }
+        out.keep_near(out.plan.islands.len() - 1, address);
         out.plan.to_module.push(out.position());
         put(out, &[encode::jump(address.0.wrapping_sub(out.position().into()))]);
     }
 
     fn call_routine(out: &mut Emitter<'_>, site: &Site) -> u32 {
-        let start = out.position();
-        if site.routine == Site::MAKE_UNEQUAL {
-            put(out, &[encode::COMPARE_UNEQUAL, encode::jump(SITE - WORD), NOP, NOP, NOP]);
-        } else {
-            put(out, &[OPEN_FRAME, NOP, NOP, encode::CALL_LINK, CLOSE_FRAME]);
-            out.literals.push((start, *site));
-        }
-        start
+        calls::put_call(out, site)
+    }
+
+    fn jump_over(call: &[u8]) -> Vec<u8> {
+        encode::jump(calls::size(call)).bytes().into()
     }
 
     fn set_argument(call: &mut [u8], argument: u32) {
-        if let Some(at) = Word::first(&call[WORD as usize..]).and_then(|load| load.literal(WORD)) {
-            call[at as usize..][..4].copy_from_slice(&argument.to_le_bytes());
-        }
+        calls::set_argument(call, argument);
     }
 
     fn set_return_address(out: &mut Emitter<'_>, address: ModuleAddress) -> u8 {
@@ -105,20 +108,31 @@ impl Emit for Aarch64 {
         }
     }
 
+    fn end_island(out: &mut Emitter<'_>) {
+        put_pool(out);
+    }
+
     fn bind(out: &mut Emitter<'_>, at: u32, _: Index, label: u32) {
         set(out, at, encode::jump(u64::from(label).wrapping_sub(at.into())));
     }
 
     fn edit_module(out: &mut Emitter<'_>, jumps: &Jumps) {
-        put_pool(out);
         let (layout, listing) = (out.layout, out.listing);
-        for &index in &jumps.landings {
+        for &(index, hop) in &jumps.landings {
             let (offset, first) = (listing[index].offset, layout.first_served_by(index));
             let landing = if layout.is(index, state::LANDS_BY_CALL) { encode::call(0) } else { encode::jump(0) };
             // A site that branches must get past may change the flags, so those go first.
             let waits = (first..=index).any(|served| layout.is(served, state::FOR_FALL_THROUGH));
-            let stage = if waits { stage::IN_ORDER } else { stage::INDEPENDENT };
-            out.edit(index, offset, stage, &landing.bytes(), Some(out.landing_label(index)));
+            let (stage, label) = (stage::IN_ORDER + u8::from(waits), out.landing_label(index));
+            if let Some(hop) = hop {
+                let landing = encode::retargeted(landing, u64::from(hop).wrapping_sub(offset.into()));
+                out.edit(index, offset, stage, &landing.bytes(), None);
+                out.edit(index, hop, stage::INDEPENDENT, &encode::jump(0).bytes(), Some(label));
+                out.plan.edits.last_mut().into_iter().for_each(|edit| edit.is_hop = true);
+                out.plan.hops.push(listing.base + hop.into());
+            } else {
+                out.edit(index, offset, stage, &landing.bytes(), Some(label));
+            }
             (first..index).for_each(|pad| out.plan.runs.needs.push((offset, listing[pad].offset)));
         }
         // What has no landing has kept its bytes.
@@ -140,14 +154,6 @@ impl Emit for Aarch64 {
         };
         code[..WORD as usize].copy_from_slice(&fixed.bytes());
     }
-}
-
-fn put(out: &mut Emitter<'_>, words: &[Word]) {
-    words.iter().for_each(|word| out.put(&word.bytes()));
-}
-
-fn set(out: &mut Emitter<'_>, at: u32, word: Word) {
-    out.plan.stubs[at as usize..][..WORD as usize].copy_from_slice(&word.bytes());
 }
 
 fn put_page(out: &mut Emitter<'_>, address: u64, register: Register) {
@@ -192,7 +198,7 @@ fn put_plain(out: &mut Emitter<'_>, word: Word, address: u64) {
 /// `written` is the target that the branch has in its bytes, which may be a veneer.
 fn put_way_to_target(out: &mut Emitter<'_>, branch: Index, written: ModuleAddress) {
     let (layout, target) = (out.layout, out.listing[branch].target);
-    let is_direct = target != NONE && out.listing.address(target) == written;
+    let is_direct = target != NONE && out.listing.address(target) == written && layout.share_island(branch, target);
     if is_direct && layout.is(target, state::PASSED) {
         let skips_sites = layout.is(target, state::FOR_FALL_THROUGH)
             || layout.is_loop_to_entry(branch, target)
@@ -207,24 +213,4 @@ fn put_way_to_target(out: &mut Emitter<'_>, branch: Index, written: ModuleAddres
     }
     out.pending.push((out.position(), branch));
     put(out, &[NOP]);
-}
-
-fn put_pool(out: &mut Emitter<'_>) {
-    let (calls, mut slots) = (std::mem::take(&mut out.literals), Vec::<(u32, u32)>::new());
-    for &(call, site) in &calls {
-        set(out, call + 4, encode::load_argument((out.position() - call - 4).into()));
-        out.put(&site.argument.to_le_bytes());
-    }
-    if !out.position().is_multiple_of(8) {
-        put(out, &[Word::default()]);
-    }
-    for &(call, Site { routine, .. }) in &calls {
-        let slot = slots.iter().find(|&&(known, _)| known == routine).map_or(out.position(), |&(_, slot)| slot);
-        if slot == out.position() {
-            slots.push((routine, slot));
-            out.put(&[0; 8]);
-        }
-        set(out, call + 8, encode::load_routine((slot - call - 8).into()));
-    }
-    out.plan.routines.extend(slots);
 }

@@ -2,6 +2,7 @@
 
 use super::word::{Control, LINK, Register, Test, Word};
 use super::{PAGE, STUB_FRAME, WORD};
+use crate::emitter::Emitter;
 
 /// The register that a stub borrows besides x30.
 pub(super) const SCRATCH: Register = 16;
@@ -14,6 +15,9 @@ pub(super) const RESTORER: [Word; 2] = [Word(0xd280_1168), Word(0xd400_0001)];
 pub(super) const OPEN_FRAME: Word = Word(0xa980_7bf0 | (128 - STUB_FRAME as u32 / 8) << 15);
 /// `ldp x16, x30, [sp], #STUB_FRAME`
 pub(super) const CLOSE_FRAME: Word = Word(0xa8c0_7bf0 | (STUB_FRAME as u32 / 8) << 15);
+/// The same two with x17 for x30.
+pub(super) const OPEN_QUICK_FRAME: Word = with_field(OPEN_FRAME, 10, 5, 17);
+pub(super) const CLOSE_QUICK_FRAME: Word = with_field(CLOSE_FRAME, 10, 5, 17);
 /// `blr x30`
 pub(super) const CALL_LINK: Word = Word(0xd63f_03c0);
 /// `cmp sp, #0`
@@ -32,7 +36,11 @@ pub(super) const fn call(distance: u64) -> Word {
     with_field(Word(0x9400_0000), 0, 26, distance / WORD)
 }
 
-/// A branch of any kind, with another target.
+pub(super) fn return_through(register: Register) -> Word {
+    with_field(RETURN, 5, 5, register.into())
+}
+
+/// A branch of any kind or a literal load, with another target.
 pub(super) fn retargeted(branch: Word, distance: u64) -> Word {
     let (lowest, width) = match branch.control() {
         _ if branch.is(0x7c00_0000, 0x1400_0000) => (0, 26),
@@ -60,13 +68,13 @@ pub(super) fn add_within_page(address: u64, to: Register) -> Word {
 }
 
 /// `ldr w16, literal`
-pub(super) fn load_argument(distance: u64) -> Word {
-    with_field(Word(0x1800_0000 | u32::from(SCRATCH)), 5, 19, distance / WORD)
+pub(super) const fn load_argument(distance: u64) -> Word {
+    with_field(Word(0x1800_0000 | SCRATCH as u32), 5, 19, distance / WORD)
 }
 
 /// `ldr x30, literal`
-pub(super) fn load_routine(distance: u64) -> Word {
-    with_field(Word(0x5800_0000 | u32::from(LINK)), 5, 19, distance / WORD)
+pub(super) const fn load_routine(distance: u64) -> Word {
+    with_field(Word(0x5800_0000 | LINK as u32), 5, 19, distance / WORD)
 }
 
 /// The load that does what a literal one does, from the address in `base`. `None` for a prefetch.
@@ -81,4 +89,12 @@ pub(super) fn load_through(literal: Word, base: Register) -> Option<Word> {
         _ => return None,
     };
     Some(Word(opcode | u32::from(base) << 5 | u32::from(literal.rd())))
+}
+
+pub(super) fn put(out: &mut Emitter<'_>, words: &[Word]) {
+    words.iter().for_each(|word| out.put(&word.bytes()));
+}
+
+pub(super) fn set(out: &mut Emitter<'_>, at: u32, word: Word) {
+    out.plan.stubs[at as usize..][..WORD as usize].copy_from_slice(&word.bytes());
 }

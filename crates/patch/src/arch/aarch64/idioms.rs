@@ -7,12 +7,13 @@ use model::ModuleAddress;
 use super::definitions::Definitions;
 use super::memory::Memory;
 use super::switches::Switch;
-use super::word::{FRAME_POINTER, LINK, STACK, Word, listed};
+use super::word::{Control, FRAME_POINTER, LINK, STACK, Word, listed};
 use super::{Aarch64, WORD, linker, stacks};
 use crate::arch::{Idioms, JumpKind};
-use crate::listing::{Disassembly, Flow, Index, mark};
+use crate::listing::{Disassembly, Index, mark};
 
 const SYSTEM_CALL_NUMBER: u8 = 8;
+const LONGEST_SUBROUTINE: usize = 256;
 
 impl Idioms for Aarch64 {
     const FUNCTION_ALIGNMENT: u64 = 16;
@@ -75,9 +76,13 @@ impl Idioms for Aarch64 {
     fn takes_return_address(module: Disassembly<'_>, call: Index) -> bool {
         let (target, first) = (module.listing[call].target, listed(module, module.listing[call].target));
         let is_base = first.rn() == LINK && (first.constant_added().is_some() || Memory::of(first).is_some());
-        // A subroutine may keep its way back in another register, but then its caller has code of its own.
-        (is_base || first.copied_whole() == Some(LINK))
-            && (call + 1..target).all(|index| !matches!(module.listing[index].flow, Flow::Return))
+        // A subroutine may keep its way back in another register.
+        let goes_back = |word: Word| match word.control() {
+            Control::Return | Control::IndirectJump => word.rn() == first.rd(),
+            _ => word.rd() == LINK && word.copied_whole() == Some(first.rd()),
+        };
+        let mut subroutine = (target..module.listing.len()).take(LONGEST_SUBROUTINE).map(|index| listed(module, index));
+        is_base || (first.copied_whole() == Some(LINK) && !subroutine.any(goes_back))
     }
 
     fn new_thread_pointer(module: Disassembly<'_>, index: Index) -> Option<u8> {

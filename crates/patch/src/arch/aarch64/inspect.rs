@@ -49,6 +49,10 @@ impl Inspect for Aarch64 {
         [first].into_iter().chain(pair.map(|pair| first + u64::from(pair.size / 2))).collect()
     }
 
+    fn past_pads(elf: &Elf, entry: ModuleAddress) -> ModuleAddress {
+        entry + WORD * Word::all(elf.bytes(entry)).take_while(|word| word.is_pad()).count() as u64
+    }
+
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {
         Some(match elf.word(address).control() {
             Control::Call(_) | Control::IndirectCall => Transfer::Call { returns_to: address + WORD },

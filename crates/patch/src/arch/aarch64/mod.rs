@@ -5,6 +5,7 @@
 
 mod accesses;
 mod addresses;
+mod calls;
 mod cover;
 mod decode;
 mod definitions;
@@ -15,12 +16,15 @@ mod idioms;
 mod inspect;
 mod linker;
 mod memory;
+mod reach;
 mod registers;
 mod search;
 mod sequences;
 mod stacks;
 mod step;
 mod switches;
+#[cfg(test)]
+mod tests;
 mod values;
 mod word;
 
@@ -49,7 +53,6 @@ impl Isa for Aarch64 {
     /// `brk #0x45e0`
     const RSEQ_SIGNATURE: [u8; 4] = 0xd428_bc00_u32.to_le_bytes();
     const STUB_FRAME: u64 = STUB_FRAME;
-    const SKIP_SITE: &[u8] = &encode::jump(SITE).bytes();
     const RETURN: &[u8] = &encode::RETURN.bytes();
     const BARE_RESTORER: &[u8] = &encode::RESTORER[0].bytes();
 

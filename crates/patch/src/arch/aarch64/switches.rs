@@ -53,7 +53,7 @@ impl Switch {
         with((sum.rn(), sum.rm())).or_else(|| with((sum.rm(), sum.rn())).filter(|_| shift == 0))
     }
 
-    /// If the table's address cannot be followed, any that the function has `taken` may be it.
+    /// If the address of the table or of the base cannot be followed, any that the function has `taken` may be it.
     pub fn cases(
         &self,
         module: Disassembly<'_>,
@@ -61,23 +61,37 @@ impl Switch {
         taken: impl Iterator<Item = ModuleAddress>,
     ) -> Vec<Index> {
         let (listing, (load, word)) = (module.listing, self.load);
-        let mut tables = addresses(module, load, word.rn());
+        // Assembly may add the index to the table first, and count from the entry.
+        let entry = Definitions::of(module, load, word.rn()).single().filter(|it| it.1.is(0xffe0_0000, 0x8b00_0000));
+        let is_from_entry = entry.is_some() && Definitions::of(module, self.sum.0, self.sum.1).single() == entry;
+        let mut tables =
+            entry.map_or_else(|| addresses(module, load, word.rn()), |it| addresses(module, it.0, it.1.rn()));
         let (mut bases, count) = (addresses(module, self.sum.0, self.sum.1), self.count(module));
-        let is_guess = tables.is_empty();
-        if is_guess {
-            tables.extend(taken.filter(|&address| listing.holding(address).is_none()).map(|address| address.0));
-            tables.sort_unstable();
-            tables.dedup();
+        let (labels, data): (Vec<_>, Vec<_>) = taken.partition(|&address| listing.holding(address).is_some());
+        let is_guess = tables.is_empty() || bases.is_empty();
+        if tables.is_empty() {
+            tables.extend(data.iter().map(|address| address.0));
+        }
+        if bases.is_empty() && !is_from_entry {
+            let is_own = |&&label: &&ModuleAddress| listing.at(label).is_some_and(|label| function.contains(&label));
+            bases.extend(labels.iter().filter(is_own).map(|label| label.0));
+        }
+        for list in [&mut tables, &mut bases] {
+            list.sort_unstable();
+            list.dedup();
         }
         bases.retain(|base| !tables.contains(base));
         let end = listing.address(function.end - 1) + WORD;
         let mut cases = Vec::new();
         for &table in &tables {
-            for &base in if bases.is_empty() { std::slice::from_ref(&table) } else { &bases } {
+            for base in bases.iter().copied().chain((bases.is_empty() || is_guess).then_some(table)).map(ModuleAddress)
+            {
                 let entries = module.code.bytes_from(ModuleAddress(table)).chunks_exact(self.entry_size);
-                let targets = entries.map(|entry| ModuleAddress(base) + (self.offset(entry) << self.shift));
-                // An impossible case may point just past the function.
-                let targets = targets.take(count.unwrap_or(MOST_ENTRIES)).filter(|&target| target != end);
+                let stride = if is_from_entry { self.entry_size as u64 } else { 0 };
+                let targets =
+                    (0..).zip(entries).map(|(place, it)| base + stride * place + (self.offset(it) << self.shift));
+                // An impossible case may point just past the function, or be left as 0.
+                let targets = targets.take(count.unwrap_or(MOST_ENTRIES)).filter(|&it| it != end && it.0 != table);
                 // Only a table whose end is known is trusted to lead into a part that was split off.
                 let may_be_case = |case: &Index| (count.is_some() && !is_guess) || function.contains(case);
                 cases.extend(targets.map_while(|target| listing.at(target).filter(may_be_case)));

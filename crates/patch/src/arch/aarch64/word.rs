@@ -144,7 +144,7 @@ impl Word {
     /// `retaasppc`, `autiasppc`, `paciasppc` and `pacnbiasppc`, with either key, and `pacm`, which makes the next instruction
     /// one of their kind. Their signatures cover an address in the code.
     pub fn is_bound_to_its_address(self) -> bool {
-        self.is(0x7fc0_001f, 0x5500_001f)
+        self.is(0xffc0_001f, 0x5500_001f)
             || self.is(0xffc0_001f, 0xf380_001f)
             || self.is(0xffff_dbff, 0xdac1_83fe)
             || self.is_pacm()

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::ops::Range;
 
-use binary::Elf;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Mnemonic, OpKind, Register};
 use model::ModuleAddress;
 
@@ -25,10 +24,6 @@ impl Decode for X86_64 {
     const SHORT_REACH: u64 = 128 + super::LONGEST_INSTRUCTION as u64;
     /// An immediate may follow the displacement.
     const REFERENCE_SLACK: u64 = 4 + WIDEST_ACCESS as u64;
-
-    fn data_in_code(_: &Elf) -> Vec<Range<ModuleAddress>> {
-        Vec::new()
-    }
 
     fn decode(sweep: &mut Sweep, code: &Code<'_>, piece: Range<ModuleAddress>, extent: &Range<ModuleAddress>) {
         let Some(bytes) = code.bytes_from(piece.start).get(..(piece.end - piece.start) as usize) else { return };

@@ -5,29 +5,40 @@ use std::ops::Range;
 use model::ModuleAddress;
 
 use super::cover::{Jumps, Landing, Search, can_redirect_at_once, is_on_later_page};
-use super::{ADD_TO_STACK, JUMP, NEAR_JUMP, PAGE, SHORT, SHORT_JUMP, SKIP_RED_ZONE, X86_64};
+use super::{ADD_TO_STACK, JUMP, NEAR_JUMP, PAGE, SHORT, SHORT_JUMP, SKIP_RED_ZONE, SKIP_SITE, X86_64};
 use crate::arch::{Emit, Isa};
+use crate::code::Code;
 use crate::emitter::Emitter;
-use crate::layout::{Layout, state};
-use crate::listing::{Flow, Index, NONE, Offset};
+use crate::layout::{Islands, Layout, state};
+use crate::listing::{Flow, Index, Listing, NONE, Offset};
 use crate::plan::{Origin, stage};
-use crate::site::{Site, Skip, Trigger};
+use crate::site::{Quick, Site, Skip, Trigger};
 
 const CALL: u8 = 0xe8;
 const NOP: u8 = 0x90;
 /// The CS prefix, which does nothing in 64-bit code and so lengthens an instruction.
 const IDLE_PREFIX: u8 = 0x2e;
-/// As `DEPTHS_IN_SITE`, for the copy of a call, which pushes its return address.
+/// Each instruction of a site's call, as its offset and how far the stack pointer then is below the site's.
+const DEPTHS_IN_SITE: [(u32, u64); 4] = [(0, 0), (5, 128), (10, 136), (16, 136)];
+/// The same for the copy of a call, which pushes its return address.
 const DEPTHS_IN_CALL: [(u32, u64); 6] = [(0, 0), (1, 8), (8, 8), (9, 16), (14, 16), (17, 8)];
 
 impl Emit for X86_64 {
     type Jumps = Jumps;
 
-    const DEPTHS_IN_SITE: &[(u32, u64)] = &[(0, 0), (5, 128), (10, 136), (16, 136)];
+    const ISLAND_ALIGNMENT: u32 = PAGE as u32;
+
+    fn depth_in_site(_: &[u8], within: u32) -> Option<u64> {
+        DEPTHS_IN_SITE.iter().find(|&&(offset, _)| offset == within).map(|&(_, depth)| depth)
+    }
 
     fn depth_in_copy(_: &[u8], origin: &Origin, offset: u32) -> Option<u64> {
         let depths = if origin.pushed == 0 { &[(0, 0)][..] } else { &DEPTHS_IN_CALL };
         depths.iter().find(|&&(within, _)| origin.copy + within == offset).map(|&(_, depth)| depth)
+    }
+
+    fn islands(_: &Code<'_>, _: &Listing, _: impl Iterator<Item = (Index, Option<Quick>)>) -> Islands {
+        Islands::default()
     }
 
     fn jumps(_: &Layout<'_>, spare: &[Range<Offset>], _: impl Iterator<Item = Index>) -> Jumps {
@@ -54,12 +65,12 @@ impl Emit for X86_64 {
         let start = out.position();
         if site.routine == Site::MAKE_UNEQUAL {
             // `test rsp, rsp`, and a jump over the rest of the room that any site has.
-            let rest = Self::SKIP_SITE[1] - 3;
+            let rest = SKIP_SITE[1] - 3;
             out.put(&[0x48, 0x85, 0xe4, SHORT, rest]);
             out.put(&vec![NOP; rest.into()]);
             return start;
         }
-        let slot = out.plan.routines[out.plan.routines.partition_point(|&(other, _)| other < site.routine)].1;
+        let slot = out.plan.routines[out.plan.routines.partition_point(|&(other, _)| other < site.routine.into())].1;
         out.put(&SKIP_RED_ZONE);
         out.put(&[0x68]); // push imm32
         out.put(&site.argument.to_le_bytes());
@@ -68,6 +79,10 @@ impl Emit for X86_64 {
         out.put(&ADD_TO_STACK);
         out.put(&(Self::STUB_FRAME as u32 - 8).to_le_bytes());
         start
+    }
+
+    fn jump_over(_: &[u8]) -> Vec<u8> {
+        SKIP_SITE.into()
     }
 
     fn set_argument(call: &mut [u8], argument: u32) {
@@ -116,6 +131,11 @@ impl Emit for X86_64 {
     }
 
     fn end_run(_: &mut Emitter<'_>, _: bool) {}
+
+    /// Operands may be anywhere in the module.
+    fn end_island(out: &mut Emitter<'_>) {
+        out.plan.islands.last_mut().into_iter().for_each(|island| island.near = out.layout.code.memory.clone());
+    }
 
     fn bind(out: &mut Emitter<'_>, at: u32, source: Index, label: u32) {
         out.plan.stubs[at as usize..][..4].copy_from_slice(&label.wrapping_sub(at + 4).to_le_bytes());

@@ -70,6 +70,10 @@ impl Inspect for X86_64 {
         addresses.filter_map(move |at| super::accesses::memory_use(elf, &decode(elf, at), &mut factory))
     }
 
+    fn past_pads(_: &Elf, entry: ModuleAddress) -> ModuleAddress {
+        entry
+    }
+
     fn transfer_at(elf: &Elf, address: ModuleAddress) -> Option<Transfer> {
         let instruction = decode(elf, address);
         Some(match (instruction.flow_control(), instruction.condition_code()) {

@@ -31,6 +31,8 @@ const SHORT_JUMP: u32 = 2;
 const SKIP_RED_ZONE: [u8; 5] = [0x48, 0x8d, 0x64, 0x24, 0x80];
 /// `lea rsp, [rsp + 32-bit displacement]`, without the displacement.
 const ADD_TO_STACK: [u8; 4] = [0x48, 0x8d, 0xa4, 0x24];
+/// A jump from the start of a site's call to its end.
+const SKIP_SITE: &[u8] = &[SHORT, (SKIP_RED_ZONE.len() + 5 + 6 + ADD_TO_STACK.len() + 4) as u8 - SHORT_JUMP as u8];
 
 impl Isa for X86_64 {
     const LONGEST_INSTRUCTION: u32 = LONGEST_INSTRUCTION;
@@ -39,7 +41,6 @@ impl Isa for X86_64 {
     const RSEQ_SIGNATURE: [u8; 4] = 0x5305_3053_u32.to_le_bytes();
     /// The red zone, the argument and the return address.
     const STUB_FRAME: u64 = 128 + 8 + 8;
-    const SKIP_SITE: &[u8] = &[SHORT, (SKIP_RED_ZONE.len() + 5 + 6 + ADD_TO_STACK.len() + 4) as u8 - SHORT_JUMP as u8];
     const RETURN: &[u8] = &[0xc3];
     /// `mov rax, SYS_rt_sigreturn`
     const BARE_RESTORER: &[u8] = &[0x48, 0xc7, 0xc0, 0x0f, 0, 0, 0];

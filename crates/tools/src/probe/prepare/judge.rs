@@ -94,7 +94,13 @@ impl Prepared {
         let planned: Vec<_> = sites
             .wanted
             .iter()
-            .map(|wanted| patch::Site { address: wanted.address, trigger: wanted.trigger, routine: 0, argument: 0 })
+            .map(|wanted| patch::Site {
+                address: wanted.address,
+                trigger: wanted.trigger,
+                routine: 0,
+                argument: 0,
+                quick: None,
+            })
             .collect();
         for (wanted, outcome) in sites.wanted.iter().zip(patch::plan(analysis, &planned).outcomes) {
             for (point, skip) in

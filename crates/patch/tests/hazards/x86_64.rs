@@ -1,75 +1,18 @@
-//! Bytes that must survive a plan which puts a site wherever it can.
+//! The hazards of x86-64.
 
-use std::ops::Range;
-use std::path::Path;
-use std::process::Command;
-
-use binary::{Elf, Functions};
 use model::ModuleAddress;
-use patch::{Analysis, Code, Plan, Site, Skip, Trigger};
+use patch::Skip;
 
-/// Starts a function, and gives a row of tiny ones that want every spare byte near them for their hops.
-const MACROS: &str = r"
-.macro function name
-  .globl \name; .protected \name; .type \name,@function; \name:
-.endm
-.macro end name
-  .size \name, .-\name
-.endm
+use super::{Module, assert_can_be_entered, assert_untouched};
+
+/// Gives a row of tiny functions that want every spare byte near them for their hops.
+pub const MACROS: &str = r"
 .macro hungry
   .irp n,1,2,3,4,5,6
     function tiny\@_\n; xor %eax, %eax; ret; end tiny\@_\n
   .endr
 .endm
-.text
 ";
-
-/// Labels stay known to the test, and not to the analysis.
-struct Module {
-    labels: Elf,
-    stripped: Elf,
-}
-
-impl Module {
-    fn build(source: &str, options: &str) -> Self {
-        let folder = tempfile::tempdir().unwrap();
-        std::fs::write(folder.path().join("a.s"), [MACROS, source, "\n"].concat()).unwrap();
-        let line = format!("gcc -nostdlib -Wl,-e0,-E {options} a.s -o a && strip -x a -o b");
-        assert!(Command::new("sh").args(["-c", &line]).current_dir(&folder).status().unwrap().success());
-        let [labels, stripped] = ["a", "b"].map(|name| Elf::open(&folder.path().join(name)).unwrap());
-        Self { labels, stripped }
-    }
-
-    fn at(&self, label: &str) -> ModuleAddress {
-        self.labels.symbol(label).expect(label).address
-    }
-
-    /// A plan for the entries, the returns and `labels`, and the outcomes of those.
-    fn plan(&self, labels: &[&str]) -> (Plan, Vec<Result<(), Skip>>) {
-        let functions = Functions::find(&self.stripped, None).unwrap();
-        let code = Code::of(&self.stripped, &functions);
-        let analysis = Analysis::of(&code).unwrap();
-        let ends = analysis.functions.iter().flat_map(|function| function.returns.iter().chain([&function.entry]));
-        let addresses = labels.iter().map(|label| self.at(label)).chain(ends.copied());
-        let site = |address| Site { address, trigger: Trigger::Always, routine: 0, argument: 0 };
-        let plan = patch::plan(&analysis, &addresses.map(site).collect::<Vec<_>>());
-        let outcomes = plan.outcomes[..labels.len()].to_vec();
-        (plan, outcomes)
-    }
-}
-
-#[track_caller]
-fn assert_untouched(plan: &Plan, range: Range<ModuleAddress>) {
-    let overlaps = |edit: &&patch::Edit| edit.address < range.end && range.start < edit.address + edit.length() as u64;
-    assert!(plan.edits.iter().find(overlaps).is_none(), "{range:?} is overwritten");
-    assert!(!plan.origins.iter().any(|origin| range.contains(&origin.address)), "{range:?} has moved");
-}
-
-/// Control that comes to `address` unseen finds the original instruction, or a landing.
-#[track_caller]
-fn assert_can_be_entered(plan: &Plan, address: ModuleAddress) {
-    assert_eq!(plan.detour(address), None, "{address} is out of reach");
-}
 
 const SIGNATURES: [&str; 3] = [".byte 0x0f, 0x1f, 0x05", ".byte 0x0f, 0xb9, 0x3d", ""];
 
@@ -151,17 +94,4 @@ fn a_branch_that_data_hides_from_the_sweep_is_found() {
     let (plan, _) = module.plan(&[]);
     assert_can_be_entered(&plan, module.at("again"));
     assert_untouched(&plan, module.at("hidden")..module.at("hidden") + 2);
-}
-
-#[test]
-fn an_unwind_table_that_ends_early_is_an_error() {
-    let source = ".rept 3; .cfi_startproc; ret; .cfi_endproc; .endr";
-    let elf = Module::build(source, "-shared -Wl,--eh-frame-hdr").stripped;
-    let start = elf.eh_frame().unwrap().1.as_ptr() as usize - elf.data().as_ptr() as usize;
-    let mut bytes = elf.data().to_vec();
-    // The first function's entry follows the common one. A length of 0 ends the table.
-    let entry = start + 4 + usize::from(bytes[start]);
-    bytes[entry..][..4].fill(0);
-    let damaged = Elf::parse(Path::new("damaged"), bytes).unwrap();
-    assert!(Functions::find(&damaged, None).is_err_and(|error| error.to_string().contains("unwind tables")));
 }
