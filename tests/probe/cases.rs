@@ -5,13 +5,15 @@
 //!
 //! A C file in `programs/`, its folder for this architecture, or `objects/` opens with a comment of directives:
 //!
-//! | `compile` | Builds it. `$OBJECT` compiles for eBPF. `compile on x86_64` is for that architecture only. |
+//! | `compile` | Builds it. `$OBJECT` compiles for eBPF. |
 //! | `policy` | A line of the policy. |
 //! | `probe`, `object` | Starts a run with this script or object. |
 //! | `prints` | The next line of the output. Blank lines do not count, and `…` stands for the rest of a line. |
 //! | `warns` | Part of the errors, which must otherwise be empty. |
 //! | `refused` | The run is refused with this message, and the program is not started. |
 //! | `accepts`, `rejects` | `informer check` on the object built with `-DCASE`: `CASE`, or `CASE MESSAGE`. |
+//!
+//! A directive such as `compile on x86_64` is for that architecture only.
 
 use std::env::consts::ARCH;
 use std::path::{Path, PathBuf};

@@ -1,6 +1,6 @@
 //! What these tests add to a scratch folder.
 
-use crate::support::{Ran, Scratch, wait_until};
+use crate::support::{Ran, Scratch, is_emulated, wait_until};
 
 pub const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 pub const COMPILE_OBJECT: &str = "clang -O2 -g -Wall -Wextra -Werror -Wno-unused-parameter -target bpf -D__$(uname -m)__ \
@@ -38,7 +38,10 @@ impl Scratch {
         let alone = self.execute(command);
         let probed = self.execute(&[&["informer", "probe", "-o", "printed"], options, &["--"], command].concat());
         assert_eq!((probed.status, &probed.out), (alone.status, &alone.out), "{}", probed.err);
-        Ran { out: self.read("printed"), err: probed.err.replacen(&alone.err, "", 1), ..probed }
+        let err = probed.err.replacen(&alone.err, "", 1);
+        let is_of_slowness = |line: &str| is_emulated() && line.contains("The program waited for informer");
+        let err = err.split_inclusive('\n').filter(|line| !is_of_slowness(line)).collect();
+        Ran { out: self.read("printed"), err, ..probed }
     }
 }
 

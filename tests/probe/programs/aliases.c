@@ -2,7 +2,7 @@
  * compile: cc -fno-builtin -Wall -Wextra -Werror aliases.c -o aliases
  * probe: uprobe:libc:memmove /arg2 == 29/ { @ = count(); }
  * prints: @: …
- * warns: `memmove` with `memcpy`
+ * warns on x86_64: `memmove` with `memcpy`
  * probe: uprobe:./aliases:deposit { @ = count(); }
  * prints: @: 2
  * warns: `deposit` with `withdraw`

@@ -235,7 +235,8 @@ impl Conversion<'_> {
                 Type::pointer(self.kind(types.get(dwarf, target), layers + 1))
             }
             Kind::Array { element, length, .. } => match element.kind {
-                Kind::Character { signed: true } => Type::Chars(length.unwrap_or(0)),
+                // A plain `char` has no sign on some machines.
+                Kind::Character { signed } if signed || element.name == "char" => Type::Chars(length.unwrap_or(0)),
                 _ => Type::Array(Arc::new(self.kind(element.clone(), layers + 1)), length.unwrap_or(0)),
             },
             &(Kind::Declared(id) | Kind::Record { id, .. }) => {

@@ -4,7 +4,7 @@
  * prints: @hits: 520
  * probe: u:./registers:sum_to+* { @hits[comm, str(0), nsecs > 0, 9 / (arg0 + 99), len(ustack) > 2, cpu < 4095] = count(); }
  * prints: @hits[registers, , true, 0, true, true]: 520
- * probe: u:./registers:sum_to+24 /reg("r0") == 1/ { @[probe, usym(reg("pc")), reg("x16"), reg("r17"), reg("lr")] = count(); }
+ * probe: u:./registers:sum_to+24 /reg("r0") == 1/ { @[probe, usym(reg("pc")), reg("x16"), reg("r17"), (int64)reg("lr")] = count(); }
  * prints: @[uprobe:./registers:sum_to+24, sum_to, 54, 1000, -77]: 10
  * probe: uprobe:./registers:sum_to+1 { }
  * refused: no instruction starts there

@@ -2,6 +2,7 @@
  * compile: cc -O2 -Wall -Wextra -Werror scalable_vectors.c -o scalable_vectors
  * probe: uprobe:./scalable_vectors:between { @[comm, cpu < 4095, uid == uid, str(8)] = count(); }
  * prints: @[scalable_vector, true, true, ]: 1
+ * warns: the target's memory cannot be read there
  */
 #include <stdio.h>
 #include <sys/auxv.h>
