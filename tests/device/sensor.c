@@ -1,4 +1,4 @@
-/* A device's program: it logs, leaks and spins. With an argument it crashes. */
+/* A device's program: it logs, leaks, spins and sleeps. With an argument it crashes. */
 #include <stdio.h>
 #include <stdlib.h>
 #include <time.h>
@@ -17,8 +17,9 @@ __attribute__((noipa)) int poll_sensor(int round) {
 }
 
 __attribute__((noipa)) void settle(void) {
-    while (clock() < CLOCKS_PER_SEC / 4)
+    while (clock() < CLOCKS_PER_SEC / 10)
         for (volatile int turn = 0; turn < 100000; turn++) continue;
+    for (int nap = 0; nap < 3; nap++) nanosleep(&(struct timespec){0, 50000000}, NULL);
 }
 
 int main(int count, char **words) {

@@ -33,5 +33,9 @@ fn main() {
         refusals::trials(),
         shipping::trials(),
     ];
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+    let need_others = ["formats::", "page::", "mpi_job", "tell_ranks_apart", "man_pages_render", "package_runs"];
+    let trials = trials.into_iter().flatten().collect();
+    let trials =
+        support::native_only("the guest has no viewers, browser, MPI or packaging tools", &need_others, trials);
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit();
 }

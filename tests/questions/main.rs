@@ -37,7 +37,9 @@ fn main() {
         types::trials(),
         views::trials(),
     ];
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+    let trials =
+        support::native_only("Debian has no ltrace for arm64", &["ltrace"], trials.into_iter().flatten().collect());
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit();
 }
 
 /// Builds a file of `programs/` as `program`.

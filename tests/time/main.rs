@@ -22,6 +22,7 @@ fn main() -> std::process::ExitCode {
         tracers::trials,
         waits::trials,
     ];
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), areas.iter().flat_map(|trials| trials()).collect())
-        .exit_code()
+    let trials = areas.iter().flat_map(|trials| trials()).collect();
+    let trials = support::native_only("the guest has no cargo", &["cargo_with"], trials);
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit_code()
 }
