@@ -243,6 +243,10 @@ impl ControlFlow {
     }
 
     fn classify_jumps(&mut self, code: &Code<'_>) {
+        // A function that saves a context is resumed at a label, by a jump from elsewhere.
+        for owner in self.all(Notable::StackSave).filter_map(|save| self.owner_of(save)).collect::<Vec<_>>() {
+            self.pieces[owner].dispatches = true;
+        }
         let module = Disassembly { code, listing: &self.listing };
         for index in self.all(Notable::IndirectJump).collect::<Vec<_>>() {
             if !self.listing[index].goes_through_slot()

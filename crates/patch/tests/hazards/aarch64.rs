@@ -14,10 +14,10 @@ pub const MACROS: &str = r"
 ";
 
 impl Module {
-    /// Not even mapping symbols tell its code from its data.
-    fn bare(source: &str, options: &str) -> Self {
+    /// Mapping symbols tell its code from its data.
+    fn marked(source: &str, options: &str) -> Self {
         let mut module = Self::build(source, options);
-        module.stripped.data_in_code.clear();
+        module.stripped.data_in_code = module.labels.data_in_code.clone();
         module
     }
 
@@ -52,7 +52,7 @@ fn restartable_sequences_stay_as_the_kernel_knows_them() {
             "function f; retry: mov x2, 1; arm: str x3, [x0]; start: ldr x2, [x1]; add x2, x2, 1; str x2, [x1]
              committed: nop; ret; end f; signature: .inst {signature}; abort: b retry; {descriptor}"
         );
-        let module = Module::bare(&source, options);
+        let module = Module::build(&source, options);
         let (plan, outcomes) = module.plan(&["f", "arm", "start"]);
         assert_eq!(outcomes, [Ok(()), Err(Skip::Restartable), Err(Skip::Restartable)], "{descriptor}");
         assert_untouched(&plan, module.at("arm")..module.at("committed"));
@@ -80,14 +80,14 @@ fn data_in_code_is_left_alone() {
         format!("mov x9, x30; bl after; {data}; mov x0, x30; exit: ret x9"),
         format!("nop; exit: ret; {data}"),
     ] {
-        build(&body, Module::bare);
+        build(&body, Module::build);
     }
-    build(&format!("cbnz x0, 1f; exit: ret; 1: bl g; {data}"), Module::build);
+    build(&format!("cbnz x0, 1f; exit: ret; 1: bl g; {data}"), Module::marked);
 }
 
 #[test]
 fn an_instruction_that_is_spelled_as_data_stays_and_control_goes_on() {
-    let module = Module::build("function f; nop; data: .word 0x8b010000; exit: ret; end f", "-shared");
+    let module = Module::marked("function f; nop; data: .word 0x8b010000; exit: ret; end f", "-shared");
     let (plan, outcomes) = module.plan(&["f", "exit"]);
     assert_eq!(outcomes, [Ok(()); 2]);
     assert_untouched(&plan, module.at("data")..module.at("exit"));
@@ -95,7 +95,7 @@ fn an_instruction_that_is_spelled_as_data_stays_and_control_goes_on() {
 
 #[test]
 fn a_function_with_undecodable_bytes_is_skipped() {
-    let module = Module::bare("function f; mov x0, 0; .inst 0x02000000; ret; end f; after:", "-shared");
+    let module = Module::build("function f; mov x0, 0; .inst 0x02000000; ret; end f; after:", "-shared");
     let (plan, outcomes) = module.plan(&["f"]);
     assert_eq!(outcomes, [Err(Skip::Undecodable)]);
     assert_untouched(&plan, module.at("f")..module.at("after"));
@@ -111,7 +111,7 @@ fn a_sequence_has_no_site_inside_and_moves_whole() {
         ("cpyp [x0]!, [x1]!, x2!; cpym [x0]!, [x1]!, x2!; inside: cpye [x0]!, [x1]!, x2!", 3),
         ("setp [x0]!, x1!, x2; inside: setm [x0]!, x1!, x2; sete [x0]!, x1!, x2", 3),
     ] {
-        let module = Module::bare(&format!("function f; {sequence}; after: ret; end f"), "-shared");
+        let module = Module::build(&format!("function f; {sequence}; after: ret; end f"), "-shared");
         let (plan, outcomes) = module.plan(&["f", "inside", "after"]);
         assert_eq!(outcomes, [Ok(()), Err(Skip::InSequence), Ok(())], "{sequence}");
         let copies = &plan.origins[..length];
@@ -124,7 +124,7 @@ fn a_sequence_has_no_site_inside_and_moves_whole() {
 fn a_sequence_whose_store_comes_first_stays_in_place() {
     let source = "function f; nop; b load; store: stxr w3, w2, [x0]; cbz w3, done
                   load: ldxr w1, [x0]; test: cmp w1, w4; b.eq store; failed: clrex; done: ret; end f";
-    let module = Module::bare(source, "-shared");
+    let module = Module::build(source, "-shared");
     let (plan, outcomes) = module.plan(&["store", "test", "load", "failed"]);
     assert_eq!(outcomes, [Err(Skip::InSequence), Err(Skip::InSequence), Ok(()), Ok(())]);
     assert_untouched(&plan, module.at("load")..module.at("failed"));
@@ -134,14 +134,14 @@ fn a_sequence_whose_store_comes_first_stays_in_place() {
 fn pads_stay_and_their_sites_follow_them() {
     for pad in ["bti c", "paciasp", "pacibsp", "bti c; paciasp", "bti jc"] {
         let source = format!("function f; {pad}; body: subs x0, x0, 1; again: b.ne body; exit: retaa; end f");
-        let module = Module::bare(&source, "-shared");
+        let module = Module::build(&source, "-shared");
         let (plan, outcomes) = module.plan(&["f"]);
         assert_eq!((outcomes, module.returns_of("f")), (vec![Ok(())], vec![module.at("exit")]));
         assert_untouched(&plan, module.at("f")..module.at("body"));
         // The loop must get past the entry's site.
         assert!(module.all(&["body", "again", "exit"]).into_iter().all(|address| is_edited(&plan, address)), "{pad}");
     }
-    let module = Module::bare("function f; bti c; end f; function g; bti c; ret; end g", "-shared");
+    let module = Module::build("function f; bti c; end f; function g; bti c; ret; end g", "-shared");
     assert_eq!(module.plan(&["f", "g"]).1, [Err(Skip::Immovable), Ok(())]);
 }
 
@@ -151,7 +151,7 @@ fn a_system_call_stays_and_has_its_number() {
                   mov x19, 64; mov x8, x19; second: svc 0; cbz x0, 1f; mov x8, 65; 1: nop; third: svc 0; ret; end f
                   function restorer; mov x8, 139; last: svc 0; end restorer
                   function set; write: msr tpidr_el0, x3; ret; end set";
-    let module = Module::bare(source, "-shared");
+    let module = Module::build(source, "-shared");
     let (plan, outcomes) = module.plan(&["first", "after", "second", "third", "write", "restorer", "last"]);
     assert_eq!(outcomes, [&[Ok(()); 5][..], &[Err(Skip::Immovable); 2]].concat());
     let calls = module.all(&["first", "second", "third", "last"]);
@@ -186,7 +186,7 @@ fn each_form_of_jump_table_leads_to_its_cases() {
                  cmp w0, 1; b.hi other; {dispatch}; br x1; base: brk 0; b: ret; other: ret; end f
                  .section .rodata; table: {entries}; .fill 16, 1, 0x7f"
             );
-            let module = Module::bare(&source, "-shared");
+            let module = Module::build(&source, "-shared");
             assert_eq!(module.returns_of("f"), module.all(&["a", "b", "other"]), "{dispatch} {way}");
         }
     }
@@ -200,7 +200,7 @@ fn an_address_is_seen_when_its_halves_are_apart() {
         "adrp x0, g; str x0, [sp]; bl h; ldr x1, [sp]; add x0, x1, :lo12:g; ret",
     ] {
         let local = |name| format!(".type {name}, @function; {name}: .cfi_startproc; ret; .cfi_endproc");
-        let module = Module::bare(&format!("function f; {taker}; end f; {}; {}", local("g"), local("h")), "-shared");
+        let module = Module::build(&format!("function f; {taker}; end f; {}; {}", local("g"), local("h")), "-shared");
         let is_pointed_at = |name| module.analysed(|analysis| analysis.is_pointed_at(module.function(analysis, name)));
         assert_eq!(["g", "h"].map(is_pointed_at), [true, false], "{taker}");
     }
@@ -211,7 +211,7 @@ fn calls_of_imports_name_their_slots() {
     let source = "function f; bti c; bl import; adrp x1, :got:import; ldr x1, [x1, :got_lo12:import]; blr x1
                   adrp x19, :got:import; ldr x19, [x19, :got_lo12:import]; looped: blr x19; cbnz x0, looped; b import; end f";
     for options in ["-shared", "-shared -Wl,-z,force-bti,-z,pac-plt 2>/dev/null"] {
-        let module = Module::bare(source, options);
+        let module = Module::build(source, options);
         let elf = &module.stripped;
         let is_import = |slot| elf.relocations().iter().any(|it| it.slot == slot && it.symbol.is_some());
         module.analysed(|analysis| {
@@ -229,7 +229,7 @@ fn calls_of_imports_name_their_slots() {
 fn what_the_linker_moves_for_an_erratum_stays_part_of_its_function() {
     let source = ".balign 4096; function f; .fill 1022, 4, 0xd503201f
                   adrp x0, far; ldr x1, [x2]; moved: ldr x0, [x0, :lo12:far]; exit: ret; end f; .data; far: .quad 0";
-    let mut module = Module::bare(source, "-shared -Wl,--fix-cortex-a53-843419=adrp");
+    let mut module = Module::build(source, "-shared -Wl,--fix-cortex-a53-843419=adrp");
     for _ in ["stripped", "with symbols"] {
         module.analysed(|analysis| {
             let [function] = &analysis.functions[..] else { panic!("{:x?}", analysis.functions) };
@@ -248,7 +248,7 @@ fn a_module_too_large_for_one_branch_has_two_islands() {
                   .section .middle, \"ax\"; function lost; mov x1, 1; ret; end lost
                   .section .far, \"ax\"; function high; mov x1, 1; ret; end high";
     let starts = "-shared -Wl,--section-start=.near=0x7800000,--section-start=.middle=0x11000000,--section-start=.far=0x22000000";
-    let mut module = Module::bare(source, starts);
+    let mut module = Module::build(source, starts);
     module.stripped.symbols = module.labels.symbols.clone();
     let (plan, outcomes) = module.plan(&["low", "hopping", "lost", "high"]);
     assert_eq!(outcomes, [Ok(()), Ok(()), Err(Skip::OutOfReach), Ok(())]);
@@ -274,15 +274,17 @@ fn a_switch_of_stacks_is_told_from_the_end_of_a_frame() {
         ("ldur x8, [x29, -24]; mov sp, x8", None),
         ("mov x12, 8192; sub sp, sp, x12; bl f; mov x12, 8192; add sp, sp, x12", None),
     ] {
-        let module = Module::bare(&format!("function f; {body}; exit: ret; end f"), "-shared");
+        let module = Module::build(&format!("function f; {body}; exit: ret; end f"), "-shared");
         let found = module.analysed(|it| it.stack_switches.iter().map(|it| (it.after, it.saves_old_stack)).next());
         assert_eq!(found, saves.map(|saves| (module.at("exit"), saves)), "{body}");
         assert!(saves.is_none() || !patch::stack_switch_suspects(&module.stripped).is_empty(), "{body}");
     }
     let source = "function set; ldr x2, [x0]; mov sp, x2; br x30; end set
-                  function swap; mov x2, sp; str x2, [x0]; mov x0, x1; call: bl set; ret; end swap";
-    let module = Module::bare(source, "-shared");
+                  function swap; adr x3, resumed; mov x2, sp; str x2, [x0]; mov x0, x1; call: bl set; b .
+                  resumed: ret; end swap";
+    let module = Module::build(source, "-shared");
     assert_eq!(module.analysed(|analysis| analysis.stack_switches[0].saving_call), Some(module.at("call")));
+    assert_eq!(module.returns_of("swap"), [module.at("resumed")]);
 }
 
 #[test]
@@ -317,7 +319,7 @@ fn each_form_of_address_is_described() {
     let others =
         "indexed: ldr w0, [x1, w2, sxtw 2]; literal: ldr x0, f; zero: dc zva, x3; scalable: st1b z0.b, p0, [x1]
                   swap: ldaxr w0, [x1]; cbnz w0, failed; stxr w3, w2, [x1]; stored: nop; failed: ret";
-    let module = Module::bare(&format!("f: {}; {others}", forms.map(|form| form.0).join(";")), "-shared");
+    let module = Module::build(&format!("f: {}; {others}", forms.map(|form| form.0).join(";")), "-shared");
     let uses = |at: ModuleAddress, count| Native::memory_uses(&module.labels, (0..count).map(move |it| at + 4 * it));
     for (place, (form, expected)) in (0..).zip(forms) {
         let access = uses(module.at("f") + 4 * place, 1).next().map(|used| used.accesses.unwrap()[0]);
@@ -342,7 +344,7 @@ fn the_test_before_an_inlined_copy_is_found() {
                   1: read: ldr x2, [x20, 8]; named: add x1, x21, :lo12:usual; cmp x2, x1; guard: b.ne 2f; b 1b
                   2: mov x3, x2; blr x3; address x1, usual; cmp x0, x1; other: cset w0, eq; ret; end f
                   usual: ret; .data; table: .quad 0, usual";
-    let module = Module::bare(source, "-shared");
+    let module = Module::build(source, "-shared");
     let (elf, [variable, target]) = (&module.labels, [module.at("table") + 8, module.at("usual")]);
     let guards =
         Native::guards(elf, std::slice::from_ref(&(module.at("f")..target)), &[FunctionPointer { variable, target }]);
