@@ -15,6 +15,7 @@ impl Platform for Aarch64 {
     const THREAD_RELOCATIONS: [u32; 3] = [elf::R_AARCH64_TLS_TPREL, elf::R_AARCH64_TLS_DTPMOD, elf::R_AARCH64_TLSDESC];
     const FRAME_DIALECT: gimli::Vendor = gimli::Vendor::AArch64;
     const THREAD_LOCALS_ARE_ABOVE: bool = true;
+    const HAS_EXTENDED_FLOATS: bool = false;
     const GLIBC_BLOCKS: BlockTable = BlockTable { address_at: 0, last_at: -16, entry_size: 16 };
     const MUSL_BLOCKS: BlockTable = BlockTable { address_at: -8, last_at: 0, entry_size: 8 };
 

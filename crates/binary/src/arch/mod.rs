@@ -31,6 +31,8 @@ pub trait Platform {
     const FRAME_DIALECT: gimli::Vendor;
     /// Whether the variables that a thread has from its start lie above its thread pointer, or below.
     const THREAD_LOCALS_ARE_ABOVE: bool;
+    /// Whether `long double` has a format of its own, and not IEEE 754's of 16 bytes.
+    const HAS_EXTENDED_FLOATS: bool;
     const GLIBC_BLOCKS: BlockTable;
     const MUSL_BLOCKS: BlockTable;
 

@@ -15,6 +15,7 @@ impl Platform for X86_64 {
     const THREAD_RELOCATIONS: [u32; 3] = [elf::R_X86_64_TPOFF64, elf::R_X86_64_DTPMOD64, elf::R_X86_64_TLSDESC];
     const FRAME_DIALECT: gimli::Vendor = gimli::Vendor::Default;
     const THREAD_LOCALS_ARE_ABOVE: bool = false;
+    const HAS_EXTENDED_FLOATS: bool = true;
     const GLIBC_BLOCKS: BlockTable = BlockTable { address_at: 8, last_at: -16, entry_size: 16 };
     const MUSL_BLOCKS: BlockTable = BlockTable { address_at: 8, last_at: 0, entry_size: 8 };
 

@@ -16,7 +16,7 @@ use model::ModuleAddress;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::location::{Location, Source, Storage};
-use crate::types::{Kind, Type};
+use crate::types::Type;
 
 #[cfg(target_arch = "x86_64")]
 pub type Native = x86_64::X86_64;
@@ -37,8 +37,6 @@ pub trait Architecture {
     const RESULT_POINTER: Option<u8>;
     /// Two words that are aligned as one start in an even register.
     const ALIGNS_PAIRS: bool;
-    /// Its size is 16 bytes.
-    const LONG_DOUBLE: Kind;
 
     /// The register with this DWARF number, and its size.
     fn register(number: u16) -> Option<(Storage, u32)>;

@@ -281,8 +281,13 @@ impl Evidence<'_> {
         let is_direct = matches!(location, Location::Direct(_));
         let is_local = !self.has(gimli::DW_AT_external) || (callee.is_local && is_direct);
         let may_drop_result = is_clone || (may_be_reshaped && is_local);
-        // LLVM then writes a result to memory without returning its address.
-        if may_drop_result && !is_direct && compiler != Compiler::Gcc {
+        let is_in_doubt = || match Native::RESULT_POINTER {
+            // A function that writes no result has no use for that register.
+            Some(register) => !read.contains(&Storage::General(register)),
+            // LLVM then writes a result to memory without returning its address.
+            None => compiler != Compiler::Gcc,
+        };
+        if may_drop_result && !is_direct && is_in_doubt() {
             location = Location::Unknown;
         }
         let result = self.result.clone().map(|kind| Variable { name: String::new(), kind, location });

@@ -7,6 +7,8 @@ mod spelling;
 
 use std::rc::Rc;
 
+use binary::arch::{Native, Platform};
+
 pub use self::read::Types;
 pub use self::spelling::declarations_at;
 use crate::dwarf::{Entry, Key};
@@ -111,6 +113,11 @@ pub(crate) struct Part<'a> {
     pub size: u32,
     pub kind: &'a Type,
     pub is_bit_field: bool,
+}
+
+impl Kind {
+    /// Its size is 16 bytes.
+    pub const LONG_DOUBLE: Self = if Native::HAS_EXTENDED_FLOATS { Self::Extended } else { Self::Float };
 }
 
 impl Type {

@@ -9,7 +9,6 @@ use rustc_hash::FxHashMap;
 
 use super::names::Names;
 use super::{Form, Kind, MOST_LEVELS, Member, Type, TypeId, copying, layers, underlying};
-use crate::arch::{Architecture, Native};
 use crate::dwarf::{Dwarf, Entry, Key, constant};
 
 /// A larger record is neither passed in registers nor shown, so its members need no definitions.
@@ -188,7 +187,7 @@ fn base(name: String, encoding: DwAte, size: u32, is_named: &dyn Fn(&str) -> boo
     let kind = match (encoding, size) {
         (gimli::DW_ATE_boolean, 1) => Kind::Bool,
         (gimli::DW_ATE_signed_char | gimli::DW_ATE_unsigned_char, 1) if !is_named("int8") => Kind::Character { signed },
-        (gimli::DW_ATE_float, 16) if !name.contains("128") => Native::LONG_DOUBLE,
+        (gimli::DW_ATE_float, 16) if !name.contains("128") => Kind::LONG_DOUBLE,
         (gimli::DW_ATE_float, 2 | 4 | 8 | 16) => Kind::Float,
         (gimli::DW_ATE_decimal_float, 4 | 8 | 16) => Kind::Decimal,
         (gimli::DW_ATE_complex_float, _) => {

@@ -8,8 +8,10 @@
 mod naming;
 
 use std::io;
+use std::ops::RangeInclusive;
 use std::path::PathBuf;
 
+use abi::arch::{ContextWord, Word};
 use model::{Address, CRASH_SIGNALS, Crash, TargetAddress};
 use rustc_hash::FxHashMap;
 use supervise::arch::{Machine, Native, RegisterSet, Registers};
@@ -21,6 +23,8 @@ use crate::unwind::{self, End};
 
 /// A stack that has overflowed has many thousands.
 const MOST_FRAMES: usize = 256;
+/// The results by which a call asks the kernel to make it again.
+const RESTARTS: RangeInclusive<i64> = -516..=-512;
 
 struct Signalled {
     pid: Pid,
@@ -38,6 +42,14 @@ pub struct Crashes {
     dying: FxHashMap<Pid, Unnamed>,
     files: Files,
     namer: Namer,
+}
+
+/// A seccomp filter kills with no stop, and leaves in the place of the call's result what was there before. The other threads
+/// have been interrupted.
+fn may_be_filtered(registers: &Registers) -> bool {
+    let Some(number) = registers.system_call() else { return false };
+    let is_interrupted = registers.result() == -i64::from(libc::EINTR) || RESTARTS.contains(&registers.result());
+    if Word::RESULT == Word::SYSTEM_CALL_ARGUMENTS[0] { !is_interrupted } else { registers.result() == number }
 }
 
 impl Crashes {
@@ -69,8 +81,7 @@ impl Crashes {
         let Ok(mut registers) = thread.registers() else { return };
         let position = (registers.instruction().0, registers.stack());
         let received = noted.as_ref().filter(|noted| (noted.signal, noted.position) == (signal, position));
-        // A seccomp filter kills with no stop, and leaves the call's number in the place of its result.
-        let was_filtered = signal == libc::SIGSYS && registers.system_call() == Some(registers.result());
+        let was_filtered = signal == libc::SIGSYS && may_be_filtered(&registers);
         let access = noted.as_ref().and_then(|noted| noted.access);
         if received.is_none() && !was_filtered && access.is_none() {
             return;

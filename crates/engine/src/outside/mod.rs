@@ -20,8 +20,11 @@ use crate::unwind::{self, End, Step};
 /// An instruction, and the stack pointer at it.
 pub type Position = (TargetAddress, TargetAddress);
 
+/// A position, and what is in the link register there if that is known.
+pub(crate) type Linked = (Position, Option<TargetAddress>);
+
 /// For a position in informer's own code, the one in the program that it stands for.
-pub(crate) type InProgram<'a> = &'a dyn Fn(Position, &Memory) -> Option<Position>;
+pub(crate) type InProgram<'a> = &'a dyn Fn(Linked, &Memory) -> Option<Linked>;
 
 #[derive(Clone)]
 pub struct Frame {
@@ -69,8 +72,10 @@ impl Walk<'_> {
         let end = loop {
             let position = (frame.address().shown(), frame.stack());
             // A stack mostly overflows in a stub, which reaches further down than the program does.
-            let moved = frame.is_interrupted().then(|| (self.in_program)(position, memory.uncached())).flatten();
-            let moved = moved.unwrap_or(position);
+            let linked = (position, frame.link());
+            let moved = frame.is_interrupted().then(|| (self.in_program)(linked, memory.uncached())).flatten();
+            let (moved, link) = moved.unwrap_or(linked);
+            frame.set_link(link);
             frame.move_to(moved.0, moved.1);
 
             let address = frame.address();

@@ -19,7 +19,7 @@ use self::account::Account;
 use self::rounds::Rounds;
 use self::skid::Skid;
 use crate::clock::Clock;
-use crate::outside::{CodeMap, Files, Position, Stack};
+use crate::outside::{CodeMap, Files, Linked, Stack};
 use crate::sample::TakesSamples;
 use crate::sink::Sink;
 
@@ -31,7 +31,7 @@ const LONGEST_TURN: Duration = Duration::from_micros(300);
 /// What a look needs of the session.
 pub(crate) trait Host {
     fn tool(&mut self) -> Option<&mut dyn TakesSamples>;
-    fn position_in_program(&self, tid: Pid, position: Position, memory: &Memory) -> Option<Position>;
+    fn position_in_program(&self, tid: Pid, position: Linked, memory: &Memory) -> Option<Linked>;
 }
 
 struct Process {

@@ -5,7 +5,7 @@ use std::time::Duration;
 use supervise::{Event, Memory, Pid, Tracee};
 
 use super::Session;
-use crate::outside::Position;
+use crate::outside::Linked;
 use crate::sample::TakesSamples;
 use crate::sampler::{Host, Sampler};
 use crate::sink::Findings;
@@ -22,7 +22,7 @@ impl Host for Holders<'_> {
         self.engine.as_mut().map(|engine| &mut engine.tool).or(self.tool.as_mut())?.samples()
     }
 
-    fn position_in_program(&self, tid: Pid, position: Position, memory: &Memory) -> Option<Position> {
+    fn position_in_program(&self, tid: Pid, position: Linked, memory: &Memory) -> Option<Linked> {
         self.engine.as_ref()?.position_in_program(tid, position, memory)
     }
 }

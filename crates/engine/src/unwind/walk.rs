@@ -114,6 +114,12 @@ impl Frame {
         Some(TargetAddress(Native::code_address(link)))
     }
 
+    pub fn set_link(&mut self, link: Option<TargetAddress>) {
+        if Native::HAS_LINK_REGISTER {
+            self.0.set(Native::RETURN_ADDRESS, link.map(|link| link.0));
+        }
+    }
+
     pub fn with_frame_pointer(mut self, address: TargetAddress) -> Self {
         self.0.set(Native::FRAME_POINTER, Some(address.0));
         self

@@ -12,7 +12,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Architecture, Call, Convention, FrameShape, Left, Prologue, Rules, rust};
 use crate::location::Storage;
-use crate::types::{Kind, Type};
+use crate::types::Type;
 
 const SP: u8 = 31;
 
@@ -27,7 +27,6 @@ impl Architecture for Aarch64 {
     const VECTOR_ARGUMENTS: u8 = 8;
     const RESULT_POINTER: Option<u8> = Some(8);
     const ALIGNS_PAIRS: bool = true;
-    const LONG_DOUBLE: Kind = Kind::Float;
 
     fn register(number: u16) -> Option<(Storage, u32)> {
         match number {

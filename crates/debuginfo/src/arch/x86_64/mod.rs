@@ -11,7 +11,7 @@ use rustc_hash::FxHashSet;
 
 use super::{Architecture, Call, Convention, FrameShape, Left, Prologue, Rules, rust};
 use crate::location::Storage;
-use crate::types::{Kind, Type};
+use crate::types::Type;
 
 const RAX: u8 = 0;
 const RDX: u8 = 1;
@@ -32,7 +32,6 @@ impl Architecture for X86_64 {
     const VECTOR_ARGUMENTS: u8 = 8;
     const RESULT_POINTER: Option<u8> = None;
     const ALIGNS_PAIRS: bool = false;
-    const LONG_DOUBLE: Kind = Kind::Extended;
 
     fn register(number: u16) -> Option<(Storage, u32)> {
         match number {

@@ -162,23 +162,30 @@ impl Inspect for Aarch64 {
         has_result: impl Fn(ModuleAddress) -> bool,
         _: impl Fn(ModuleAddress) -> bool,
     ) -> bool {
-        let (register, mut pending, mut seen) = (register_for(result), vec![start], FxHashSet::default());
-        while let Some(address) = pending.pop() {
+        let (register, mut pending, mut seen) = (register_for(result), vec![(start, false)], FxHashSet::default());
+        while let Some((address, is_in_callee)) = pending.pop() {
             if !seen.insert(address) {
                 continue;
             }
             let word = elf.word(address);
             let Uses { reads, writes } = Uses::of(word);
             let is_passed_on = match word.control() {
-                Control::Return => has_result(address),
-                // A result is in place to be the next call's argument, and a jump may be that of a `switch`.
-                Control::Call(_) | Control::IndirectCall | Control::IndirectJump => true,
+                Control::Return => !is_in_callee && has_result(address),
+                // It may be the jump of a `switch`.
+                Control::IndirectJump => !is_in_callee,
                 _ => false,
             };
-            if is_passed_on || seen.len() > MOST_INSTRUCTIONS || reads & register != 0 {
+            if is_passed_on || reads & register != 0 {
                 return true;
             }
-            pending.extend(successors(address, word).filter(|_| writes & register == 0));
+            // A result is in place to be the next call's argument, but so is whatever a function without one has left.
+            match word.control() {
+                _ if seen.len() > MOST_INSTRUCTIONS => return !is_in_callee,
+                Control::Call(distance) => pending.push((address + distance, true)),
+                Control::IndirectCall => {}
+                _ if writes & register != 0 => {}
+                _ => pending.extend(successors(address, word).map(|next| (next, is_in_callee))),
+            }
         }
         false
     }

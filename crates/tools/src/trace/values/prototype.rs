@@ -94,7 +94,7 @@ fn declarator(text: &str) -> Result<(&str, Option<Rc<Type>>), String> {
         _ if words.iter().any(|word| !KEYWORDS.contains(word)) => {
             return Err(format!("{:?} is no type that it knows; use C's own types, or a pointer", words.join(" ")));
         }
-        _ if has("double") && has("long") => scalar(16, Native::LONG_DOUBLE),
+        _ if has("double") && has("long") => scalar(16, Kind::LONG_DOUBLE),
         _ if has("double") => scalar(8, Kind::Float),
         _ if has("char") => {
             scalar(1, Kind::Character { signed: has("signed") || (std::ffi::c_char::MIN != 0 && !has("unsigned")) })
