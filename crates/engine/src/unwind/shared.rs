@@ -4,9 +4,12 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::{Relaxed, Release};
 
+use abi::arch::{Abi, Native};
 use abi::unwind::{ALL_STRETCHES, Module, STRETCH};
 use binary::Elf;
+use model::TargetAddress;
 use rustc_hash::FxHashMap;
+use supervise::{Memory, Pid, Tracee};
 
 use super::Code;
 use super::table::{self, Ends};
@@ -30,6 +33,31 @@ impl Code for ModuleFile {
     }
 }
 
+/// Every process has the same.
+struct Vdso(Elf);
+
+impl Vdso {
+    fn own() -> Option<Self> {
+        let pid = std::process::id() as Pid;
+        let informer = Tracee { pid, tid: pid };
+        let start = TargetAddress(informer.auxiliary_value(libc::AT_SYSINFO_EHDR)?);
+        let mapping = informer.mappings().ok()?.into_iter().find(|mapping| mapping.range.start == start)?;
+        let mut data = vec![0; (mapping.range.end - start) as usize];
+        Memory::of(informer).ok()?.read(start, &mut data).ok()?;
+        Elf::parse(&mapping.name, data).ok().map(Self)
+    }
+}
+
+impl Code for Vdso {
+    fn elf(&self) -> &Elf {
+        &self.0
+    }
+
+    fn debug_file(&self) -> Option<&Elf> {
+        None
+    }
+}
+
 pub struct SharedTables {
     pub region: Region,
     /// The words of the region before this are taken, and never change.
@@ -40,6 +68,8 @@ pub struct SharedTables {
     tables: FxHashMap<usize, Option<(u64, u64)>>,
     /// By their places.
     directories: FxHashMap<u64, Directory>,
+    /// As if it were at address 0.
+    vdso: Option<Module>,
 }
 
 /// For a file whose tables are made as threads ask for them.
@@ -54,13 +84,27 @@ struct Directory {
 impl SharedTables {
     /// They get the region from this word on.
     pub fn new(region: Region, first_word: usize) -> Self {
-        Self {
+        let mut tables = Self {
             region,
             used: first_word,
             is_full: false,
             tables: FxHashMap::default(),
             directories: FxHashMap::default(),
+            vdso: None,
+        };
+        // There a signal handler returns to the vDSO, and not to the C library.
+        if let Some(vdso) = Native::HAS_LINK_REGISTER.then(Vdso::own).flatten() {
+            let (words, end) = (table::make(&vdso, None), vdso.0.extent().end.0);
+            tables.vdso =
+                tables.append(&words).map(|table| Module { start: 0, end, table, length: words.len() as u64 });
         }
+        tables
+    }
+
+    /// What tells the runtime of a process's vDSO, if stacks must be followed through that.
+    pub fn vdso(&self, thread: Tracee) -> Option<Module> {
+        let (module, start) = (self.vdso?, thread.auxiliary_value(libc::AT_SYSINFO_EHDR)?);
+        Some(Module { start, end: start.checked_add(module.end)?, ..module })
     }
 
     /// Gives the place of the words.

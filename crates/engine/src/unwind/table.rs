@@ -65,7 +65,8 @@ impl Ends {
         let symbols = || elf.symbols.iter().chain(debug_file.iter().flat_map(|file| &file.symbols));
         let after_fibers = symbols().find(|symbol| symbol.name == "makecontext").into_iter().flat_map(|symbol| {
             let bytes = elf.bytes_from(symbol.address).and_then(|bytes| bytes.get(..symbol.size as usize));
-            Native::addresses_taken(bytes.unwrap_or_default(), symbol.address)
+            let taken: Vec<_> = Native::addresses_taken(bytes.unwrap_or_default(), symbol.address).collect();
+            if taken.is_empty() { code_addresses_loaded(elf, symbol) } else { taken }
         });
         Self {
             start_up: start_up_code(elf, symbols()),
@@ -73,6 +74,18 @@ impl Ends {
             undescribed: undescribed::rules(elf),
         }
     }
+}
+
+/// Those that a function takes from the global offset table.
+fn code_addresses_loaded(elf: &Elf, function: &Symbol) -> Vec<ModuleAddress> {
+    let value = |slot| match elf.relocations().iter().find(|relocation| relocation.slot == slot) {
+        Some(relocation) => relocation.symbol.is_none().then_some(relocation.addend as u64),
+        None => elf.bytes_from(slot)?.first_chunk().map(|word| u64::from_le_bytes(*word)),
+    };
+    let (instructions, code) =
+        (Native::instructions(elf, function.address..function.address + function.size), elf.code_ranges());
+    let values = instructions.filter_map(|at| value(Native::variable_read(elf, at)?)).map(ModuleAddress);
+    values.filter(|value| code.iter().any(|code| code.contains(value))).collect()
 }
 
 /// The code that the kernel enters, which has no caller. glibc's loader calls constructors from there.

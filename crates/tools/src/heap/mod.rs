@@ -244,7 +244,7 @@ impl Heap {
     fn publish_modules(&mut self, id: SpaceId, spaces: &Spaces) {
         let Some((space, tables)) = self.spaces.get_mut(&id).zip(self.accounting.tables.as_mut()) else { return };
         space.modules = spaces.modules(id);
-        let list = tables.list(&space.modules);
+        let list = tables.list(&space.modules, space.vdso);
         space.module_list = list;
         self.tell_threads(id, offset_of!(State, settings.modules), list);
     }

@@ -133,6 +133,7 @@ pub(super) struct Space {
     pub modules: ModuleMap,
     /// The place of their list in the region.
     pub module_list: u64,
+    pub vdso: Option<abi::unwind::Module>,
     pub has_had_allocator: bool,
     /// It was running before informer attached.
     pub is_midway: bool,
@@ -186,6 +187,7 @@ impl Space {
         Self {
             modules: self.modules.clone(),
             module_list: self.module_list,
+            vdso: self.vdso,
             has_had_allocator: self.has_had_allocator,
             is_midway: self.is_midway,
             inherits_unseen_blocks: self.has_unseen_blocks(),

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use abi::heap::FILTER_SLOTS;
+use abi::unwind::Module;
 use engine::unwind::SharedTables;
 use engine::{ModuleFile, ModuleMap, Region};
 use model::Bias;
@@ -20,8 +21,9 @@ pub(super) struct Tables {
 
 impl Tables {
     pub fn new(region: Region, may_wait: bool) -> Self {
-        region.note_used(8 * FILTER_SLOTS);
-        Self { shared: SharedTables::new(region, FILTER_SLOTS), may_wait, lists: FxHashMap::default() }
+        let shared = SharedTables::new(region, FILTER_SLOTS);
+        shared.region.note_used(8 * shared.used);
+        Self { shared, may_wait, lists: FxHashMap::default() }
     }
 
     /// Comes before a process maps the region, since one with little address space maps only what is in use.
@@ -35,8 +37,14 @@ impl Tables {
     }
 
     /// The place of a list of these modules.
-    pub fn list(&mut self, modules: &ModuleMap) -> u64 {
-        let list = modules.iter().fold(0, |next, module| {
+    pub fn list(&mut self, modules: &ModuleMap, vdso: Option<Module>) -> u64 {
+        let last = vdso.and_then(|vdso| {
+            let key = (0, usize::MAX, Bias(vdso.start));
+            let place =
+                self.lists.get(&key).copied().or_else(|| self.shared.append(&[&vdso.words()[..], &[0]].concat()))?;
+            Some(*self.lists.entry(key).or_insert(place))
+        });
+        let list = modules.iter().fold(last.unwrap_or(0), |next, module| {
             let key = (next, module.file.id, module.bias);
             let place = self.lists.get(&key).copied().or_else(|| {
                 // The fields of a `ListedModule`.

@@ -46,6 +46,7 @@ impl Heap {
         self.accounting.first_pid.get_or_insert(tracee.pid);
         if space.running == 0 {
             space.pid = tracee.pid;
+            space.vdso = space.vdso.or_else(|| self.accounting.tables.as_ref()?.shared.vdso(tracee));
         }
         space.running += 1;
         let frames = (size_of_val(block.area()) - offset_of!(State, stack.frames)) / size_of::<Frame>();

@@ -37,6 +37,7 @@ pub(super) struct Mapped {
 #[derive(Clone, Default)]
 pub(super) struct Space {
     pub modules: Vec<Mapped>,
+    pub vdso: Option<Module>,
     pub process: Pid,
     pub threads: FxHashSet<Pid>,
     /// A forked process shares its parent's image until it loads a module.
@@ -69,7 +70,8 @@ impl Space {
         }
         self.describe_errno(area);
         area.set(offset_of!(Area, biases) + 8 * script::GENERATIONS_BIAS, self.generations().unwrap_or(0));
-        let unwound = self.modules.iter().filter_map(|module| module.unwound).take(MODULES);
+        let unwound =
+            self.vdso.into_iter().chain(self.modules.iter().filter_map(|module| module.unwound)).take(MODULES);
         for (index, word) in unwound.clone().flat_map(|module| module.words()).enumerate() {
             area.set(offset_of!(Area, walk.modules) + 8 * index, word);
         }

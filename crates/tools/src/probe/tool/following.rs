@@ -170,6 +170,7 @@ impl Probing {
         host.begin(thread.tracee.pid);
         let space = self.spaces.entry(thread.space).or_default();
         space.process = thread.tracee.pid;
+        space.vdso = space.vdso.or_else(|| self.tables.as_ref()?.vdso(thread.tracee));
         if let Some(image) = self.former_images.remove(&space.process).filter(|_| thread.is_midway) {
             (space.image, space.owns_image) = (image, true);
         }
