@@ -92,7 +92,7 @@ impl Pieces<'_> {
     /// The pieces within the reach of a short branch.
     fn near(&self, place: usize) -> Range<usize> {
         let Range { start, end } = self.all[place];
-        let lowest = start.back(Native::SHORT_REACH.min(start.0));
+        let lowest = ModuleAddress(start.0.saturating_sub(Native::SHORT_REACH));
         self.all.partition_point(|piece| piece.end <= lowest)
             ..self.all.partition_point(|piece| piece.start < end + Native::SHORT_REACH)
     }

@@ -104,8 +104,8 @@ impl Idioms for Aarch64 {
         let first = listed(module, index);
         let lowers =
             Memory::of(first).and_then(|it| it.writeback).or(first.constant_added().filter(|_| first.rd() == STACK));
-        (first.is_pad() && !(first.is_pad_for_jumps() && !first.bit(6)))
-            || (first.rn() == STACK && lowers.is_some_and(|added| added < 0))
+        let is_only_for_jumps = first.is_pad_for_jumps() && !first.bit(6);
+        (first.is_pad() && !is_only_for_jumps) || (first.rn() == STACK && lowers.is_some_and(|added| added < 0))
     }
 
     fn stack_switch(module: Disassembly<'_>, index: Index, function: Range<Index>) -> Option<bool> {

@@ -24,7 +24,7 @@ impl Inspect for Aarch64 {
         let skipped = start.0.wrapping_neg() % WORD;
         let words = located(code.get(skipped as usize..).unwrap_or_default(), start + skipped);
         let pairs = words.clone().zip(words.skip(1));
-        pairs.filter_map(|((at, first), (_, second))| ([first, second] == encode::RESTORER).then(|| at..at + 2 * WORD))
+        pairs.filter(|(first, second)| [first.1, second.1] == encode::RESTORER).map(|((at, _), _)| at..at + 2 * WORD)
     }
 
     fn addresses_taken(code: &[u8], start: ModuleAddress) -> impl Iterator<Item = ModuleAddress> {
