@@ -21,6 +21,7 @@ mod reserve;
 mod restart;
 pub mod running;
 mod shared;
+mod stopped;
 mod supervisor;
 mod tracee;
 mod usage;

@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use linux_raw_sys::ptrace::PTRACE_PEEKSIGINFO_SHARED;
 use model::TargetAddress;
 
-use crate::arch::{Finish, Finishing, Kernel, Native, RegisterSet, Registers, Standing};
+use crate::arch::{Finish, Finishing, Kernel, Native, RegisterSet, Registers, Standing, read_register_set};
 
 pub type Pid = libc::pid_t;
 
@@ -148,13 +148,6 @@ pub(crate) enum Order {
 
 fn checked(result: libc::c_long) -> io::Result<()> {
     if result < 0 { Err(io::Error::last_os_error()) } else { Ok(()) }
-}
-
-/// Gives the length of what it has read.
-pub(crate) fn read_register_set(thread: Pid, set: usize, bytes: &mut [u8]) -> io::Result<usize> {
-    let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
-    // SAFETY: the kernel fills no more than `vector` describes, and sets its length to that.
-    checked(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, thread, set, &raw mut vector) }).map(|()| vector.iov_len)
 }
 
 impl Tracee {

@@ -10,8 +10,6 @@ use std::io;
 
 use model::{InstructionPointer, TargetAddress};
 
-use crate::Tracee;
-
 #[cfg(target_arch = "aarch64")]
 pub type Native = aarch64::Aarch64;
 #[cfg(target_arch = "x86_64")]
@@ -126,10 +124,36 @@ pub trait RegisterSet: Copy {
     fn set_system_call(&mut self, number: u64);
 }
 
+/// What a port may ask about a stopped thread, besides its registers.
+#[allow(dead_code, reason = "each port needs only a part")]
+pub(crate) trait Stopped: Copy {
+    fn id(self) -> libc::pid_t;
+    fn word_at(self, address: TargetAddress) -> io::Result<u64>;
+    fn blocked_signals(self) -> io::Result<u64>;
+    /// The code of the signal of its stop.
+    fn stop_code(self) -> io::Result<i32>;
+    /// Gives that signal another code for the time of `act`.
+    fn with_stop_code<T>(self, code: i32, act: impl FnOnce() -> T) -> io::Result<T>;
+    /// That of the call which `/proc` shows it in.
+    fn listed_first_argument(self) -> Option<u64>;
+    /// Whether it has a seccomp filter that informer has not.
+    fn is_filtered(self) -> bool;
+    /// Whether a wake-up can show in the result of this call.
+    fn is_fragile(number: i64) -> bool;
+}
+
+/// Gives the length of what it has read.
+pub(crate) fn read_register_set(thread: libc::pid_t, set: usize, bytes: &mut [u8]) -> io::Result<usize> {
+    let mut vector = libc::iovec { iov_base: bytes.as_mut_ptr().cast(), iov_len: bytes.len() };
+    // SAFETY: the kernel fills no more than `vector` describes, and sets its length to that.
+    nix::errno::Errno::result(unsafe { libc::ptrace(libc::PTRACE_GETREGSET, thread, set, &raw mut vector) })?;
+    Ok(vector.iov_len)
+}
+
 /// Where a stopped thread stands with regard to its system calls.
 pub(crate) trait Standing: Sized {
-    fn read(thread: Tracee) -> io::Result<Self>;
-    fn write(&self, thread: Tracee) -> io::Result<()>;
+    fn read(thread: impl Stopped) -> io::Result<Self>;
+    fn write(&self, thread: impl Stopped) -> io::Result<()>;
     /// As `system_call`, if the thread has not run since. The kernel may keep the number as it goes back to repeat a
     /// call or on to a handler.
     fn returning_call(&self) -> Option<i64>;
@@ -156,7 +180,7 @@ pub(crate) trait Standing: Sized {
         false
     }
     /// At the stop of a signal that the program ignores: finds the argument that the call's result has overwritten.
-    fn recover_arguments(&mut self, _thread: Tracee) -> io::Result<()> {
+    fn recover_arguments(&mut self, _thread: impl Stopped) -> io::Result<()> {
         Ok(())
     }
     /// These, with all that `earlier` knew of the call, if the thread may not have moved since.
@@ -198,7 +222,7 @@ pub(crate) trait Finish: Sized {
     /// thread could not get back from there.
     fn finishing(
         self,
-        thread: Tracee,
+        thread: impl Stopped,
         finisher: TargetAddress,
         frame_at: TargetAddress,
         rest: &Remainder,

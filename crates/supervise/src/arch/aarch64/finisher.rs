@@ -16,8 +16,7 @@ use model::TargetAddress;
 use super::registers::{Registers, Stage};
 use super::signal_frame::{self, Vectors};
 use super::{INSTRUCTION_LENGTH, bytes_of};
-use crate::Tracee;
-use crate::arch::{ERESTARTSYS, Finish, Finishing, Machine, Native, RegisterSet, Remainder, Standing};
+use crate::arch::{ERESTARTSYS, Finish, Finishing, Machine, Native, RegisterSet, Remainder, Standing, Stopped};
 
 #[rustfmt::skip]
 pub(super) const FINISHER: [u8; 136] = bytes_of(&[
@@ -61,8 +60,8 @@ impl Registers {
     }
 
     /// Go's stacks are small and lie side by side, and it takes its signals elsewhere. x28 points at their bounds.
-    fn start_of_goroutine_stack(&self, thread: Tracee) -> Option<u64> {
-        let [start, end] = [0, 8].map(|at| thread.peek(TargetAddress(self.x[28].wrapping_add(at))).ok());
+    fn start_of_goroutine_stack(&self, thread: impl Stopped) -> Option<u64> {
+        let [start, end] = [0, 8].map(|at| thread.word_at(TargetAddress(self.x[28].wrapping_add(at))).ok());
         let stack = start?..end?;
         (stack.contains(&self.stack().0) && (stack.end - stack.start).is_power_of_two()).then_some(stack.start)
     }
@@ -71,21 +70,21 @@ impl Registers {
 impl Finish for Registers {
     fn finishing(
         self,
-        thread: Tracee,
+        thread: impl Stopped,
         finisher: TargetAddress,
         frame_at: TargetAddress,
         rest: &Remainder,
     ) -> io::Result<(Self, Vec<u64>)> {
         // A filter may forbid `rt_sigreturn`, and a guarded control stack makes it fail after anything but a handler.
-        if !thread.may_make_any_call()
-            || Native::has_shadow_stack(thread.tid)
+        if thread.is_filtered()
+            || Native::has_shadow_stack(thread.id())
             || self.start_of_goroutine_stack(thread).is_some_and(|start| frame_at.0 < start)
         {
             return Err(io::ErrorKind::Unsupported.into());
         }
         let (mut returned, poll) = (self, rest.poll.unwrap_or_default());
         returned.set_result(0);
-        let mut frame = Vectors::plain(thread.tid)?.frame(frame_at, &returned, thread.signal_mask()?);
+        let mut frame = Vectors::plain(thread.id())?.frame(frame_at, &returned, thread.blocked_signals()?);
         frame.resize(FRAME_BYTES as usize / 8, 0);
         frame[0] = rest.number as u64;
         frame[1..POLLED].copy_from_slice(&rest.arguments[..5]);

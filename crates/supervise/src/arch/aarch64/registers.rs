@@ -11,9 +11,8 @@ use std::io;
 use model::{InstructionPointer, TargetAddress};
 
 use super::{INSTRUCTION_LENGTH, sets};
-use crate::Tracee;
 use crate::arch::{
-    ERESTART_RESTARTBLOCK, ERESTARTNOHAND, ERESTARTSYS, EarlyCall, Machine, Native, RegisterSet, Standing,
+    ERESTART_RESTARTBLOCK, ERESTARTNOHAND, ERESTARTSYS, EarlyCall, Machine, Native, RegisterSet, Standing, Stopped,
 };
 
 const SVC: u32 = 0xd400_0001;
@@ -78,8 +77,8 @@ impl Registers {
         self.x[if self.is_64_bit() { 8 } else { 7 }]
     }
 
-    fn is_call_at(&self, thread: Tracee, address: u64) -> io::Result<bool> {
-        let code = (thread.peek(TargetAddress(address & !7))? >> (8 * (address & 7))) as u32;
+    fn is_call_at(&self, thread: impl Stopped, address: u64) -> io::Result<bool> {
+        let code = (thread.word_at(TargetAddress(address & !7))? >> (8 * (address & 7))) as u32;
         Ok(if self.is_thumb() {
             code & 0xffff == SVC_THUMB
         } else {
@@ -87,11 +86,7 @@ impl Registers {
         })
     }
 
-    fn system_call_may_wait(&self) -> bool {
-        self.is_64_bit() && crate::restart::is_fragile(self.number() as i64)
-    }
-
-    fn infer_stage(&self, thread: Tracee) -> Stage {
+    fn infer_stage<T: Stopped>(&self, thread: T) -> Stage {
         const MOST_CALLS: u64 = 1024;
         if self.number() >= MOST_CALLS {
             return Stage::Elsewhere;
@@ -108,7 +103,9 @@ impl Registers {
             (_, Ok(true)) => Stage::Rewound(-ERESTARTSYS),
             (Ok(true), _) => Stage::Returning,
             // The process is closed to informer, so only the result and the number speak for a call.
-            (Err(_), Err(_)) if is_interrupted && self.system_call_may_wait() => Stage::Returning,
+            (Err(_), Err(_)) if is_interrupted && self.is_64_bit() && T::is_fragile(self.number() as i64) => {
+                Stage::Returning
+            }
             _ => Stage::Elsewhere,
         }
     }
@@ -224,9 +221,9 @@ impl RegisterSet for Registers {
 }
 
 impl Standing for Registers {
-    fn read(thread: Tracee) -> io::Result<Self> {
+    fn read(thread: impl Stopped) -> io::Result<Self> {
         let mut bytes = [0; size_of::<libc::user_regs_struct>()];
-        let is_narrow = sets::read(thread.tid, sets::GENERAL, &mut bytes)? == 4 * WORDS_32;
+        let is_narrow = sets::read(thread.id(), sets::GENERAL, &mut bytes)? == 4 * WORDS_32;
         let word = |place: usize| match is_narrow {
             true => u32::from_ne_bytes(bytes.as_chunks().0[place]).into(),
             false => u64::from_ne_bytes(bytes.as_chunks().0[place]),
@@ -237,9 +234,9 @@ impl Standing for Registers {
             (x[STACK], first) = (x[STACK_32], word(FIRST_32));
             x[INSTRUCTION_32..STACK].fill(0);
         }
-        let thread_pointer = sets::word(thread.tid, sets::THREAD_POINTER)?;
+        let thread_pointer = sets::word(thread.id(), sets::THREAD_POINTER)?;
         let mut registers = Self { x, pc, pstate, thread_pointer, stage: Stage::Elsewhere, first };
-        registers.stage = match sets::word(thread.tid, sets::SYSTEM_CALL)? as i32 {
+        registers.stage = match sets::word(thread.id(), sets::SYSTEM_CALL)? as i32 {
             ..0 => registers.infer_stage(thread),
             number => Stage::InKernel(number),
         };
@@ -247,7 +244,7 @@ impl Standing for Registers {
             Stage::Rewound(_) => registers.first = x[0],
             Stage::Returning if !is_narrow => {
                 // A signal's own information must not be touched without need.
-                let is_trap = thread.signal()?.code >> 8 == libc::PTRACE_EVENT_STOP;
+                let is_trap = thread.stop_code()? >> 8 == libc::PTRACE_EVENT_STOP;
                 registers.first = if is_trap { sets::first_argument(thread).unwrap_or(0) } else { 0 };
             }
             _ => {}
@@ -255,7 +252,7 @@ impl Standing for Registers {
         Ok(registers)
     }
 
-    fn write(&self, thread: Tracee) -> io::Result<()> {
+    fn write(&self, thread: impl Stopped) -> io::Result<()> {
         let bytes = if self.is_64_bit() {
             self.x.iter().chain([&self.pc, &self.pstate]).flat_map(|word| word.to_ne_bytes()).collect::<Vec<_>>()
         } else {
@@ -265,11 +262,11 @@ impl Standing for Registers {
             words[..WORDS_32].iter().flat_map(|&word| (word as u32).to_ne_bytes()).collect()
         };
         let number = if let Stage::InKernel(number) = self.stage { number } else { -1 };
-        sets::write(thread.tid, sets::GENERAL, &bytes)?;
-        sets::write(thread.tid, sets::SYSTEM_CALL, &number.to_ne_bytes())
+        sets::write(thread.id(), sets::GENERAL, &bytes)?;
+        sets::write(thread.id(), sets::SYSTEM_CALL, &number.to_ne_bytes())
     }
 
-    fn recover_arguments(&mut self, thread: Tracee) -> io::Result<()> {
+    fn recover_arguments(&mut self, thread: impl Stopped) -> io::Result<()> {
         if self.stage == Stage::Returning && self.is_64_bit() && self.first == 0 {
             self.first = sets::first_argument(thread)?;
         }

@@ -4,8 +4,8 @@ use std::io;
 
 use nix::errno::Errno;
 
-use crate::Tracee;
-pub(super) use crate::tracee::read_register_set as read;
+use crate::arch::Stopped;
+pub(super) use crate::arch::read_register_set as read;
 
 pub(super) const GENERAL: usize = 1;
 pub(super) const FLOATING: usize = 2;
@@ -35,26 +35,24 @@ pub(super) fn write(thread: libc::pid_t, set: usize, bytes: &[u8]) -> io::Result
 }
 
 /// The kernel's own copy of the first argument of the thread's latest call, which no set has.
-pub(super) fn first_argument(thread: Tracee) -> io::Result<u64> {
+pub(super) fn first_argument(thread: impl Stopped) -> io::Result<u64> {
     /// The words of a `ptrace_syscall_info`, up to that argument.
     type Info = [u64; 5];
     // The kernel tells it at a seccomp filter's stop, which it knows by the code of the stop's signal alone.
-    let (signal, mut info) = (thread.signal()?, Info::default());
-    let mut as_if_filtered = signal;
-    as_if_filtered.code = libc::SIGTRAP | libc::PTRACE_EVENT_SECCOMP << 8;
-    thread.set_signal(&as_if_filtered)?;
-    // SAFETY: the kernel fills no more than the given size.
-    let told = Errno::result(unsafe {
-        libc::ptrace(libc::PTRACE_GET_SYSCALL_INFO, thread.tid, size_of::<Info>(), info.as_mut_ptr())
-    });
-    thread.set_signal(&signal)?;
+    let (code, mut info) = (libc::SIGTRAP | libc::PTRACE_EVENT_SECCOMP << 8, Info::default());
+    let told = thread.with_stop_code(code, || {
+        // SAFETY: the kernel fills no more than the given size.
+        Errno::result(unsafe {
+            libc::ptrace(libc::PTRACE_GET_SYSCALL_INFO, thread.id(), size_of::<Info>(), info.as_mut_ptr())
+        })
+    })?;
     if told != Err(Errno::EIO) {
         return Ok(told.map(|_| info[4])?);
     }
     // Before Linux 5.3 only `/proc` tells it, and only while the thread has a number. Recent kernels overwrite their
     // copy when a number is set.
-    write(thread.tid, SYSTEM_CALL, &0i32.to_ne_bytes())?;
-    let first = thread.blocking_call().and_then(|(_, arguments)| arguments.first().copied());
-    write(thread.tid, SYSTEM_CALL, &(-1i32).to_ne_bytes())?;
+    write(thread.id(), SYSTEM_CALL, &0i32.to_ne_bytes())?;
+    let first = thread.listed_first_argument();
+    write(thread.id(), SYSTEM_CALL, &(-1i32).to_ne_bytes())?;
     first.ok_or(io::ErrorKind::PermissionDenied.into())
 }

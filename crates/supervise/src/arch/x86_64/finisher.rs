@@ -13,8 +13,7 @@ use std::io;
 use model::TargetAddress;
 
 use super::{Registers, SYSTEM_CALL_LENGTH};
-use crate::Tracee;
-use crate::arch::{ERESTARTNOHAND, Finish, Finishing, RegisterSet, Remainder};
+use crate::arch::{ERESTARTNOHAND, Finish, Finishing, RegisterSet, Remainder, Stopped};
 
 #[rustfmt::skip]
 pub(super) const FINISHER: [u8; 116] = [
@@ -99,7 +98,7 @@ impl Registers {
 impl Finish for Registers {
     fn finishing(
         self,
-        _: Tracee,
+        _: impl Stopped,
         finisher: TargetAddress,
         frame_at: TargetAddress,
         rest: &Remainder,

@@ -13,9 +13,8 @@ use nix::errno::Errno;
 
 use super::{
     Cleanup, Divert, ERESTART_RESTARTBLOCK, EarlyCall, Extended, Kernel, Machine, Native, RegisterSet, SignalFrame,
-    Standing,
+    Standing, Stopped,
 };
-use crate::Tracee;
 
 const RED_ZONE: u64 = 128;
 
@@ -239,18 +238,19 @@ impl RegisterSet for Registers {
 }
 
 impl Standing for Registers {
-    fn read(Tracee { tid: thread, .. }: Tracee) -> io::Result<Self> {
+    fn read(thread: impl Stopped) -> io::Result<Self> {
         let mut registers = MaybeUninit::uninit();
         // SAFETY: a 64-bit tracer gets a whole `user_regs_struct`, whatever the tracee is.
         unsafe {
-            Errno::result(libc::ptrace(libc::PTRACE_GETREGS, thread, 0usize, registers.as_mut_ptr()))?;
+            Errno::result(libc::ptrace(libc::PTRACE_GETREGS, thread.id(), 0usize, registers.as_mut_ptr()))?;
             Ok(Self(registers.assume_init()))
         }
     }
 
-    fn write(&self, Tracee { tid: thread, .. }: Tracee) -> io::Result<()> {
+    fn write(&self, thread: impl Stopped) -> io::Result<()> {
         // SAFETY: the kernel reads one `user_regs_struct`.
-        Ok(Errno::result(unsafe { libc::ptrace(libc::PTRACE_SETREGS, thread, 0usize, &raw const self.0) }).map(drop)?)
+        Ok(Errno::result(unsafe { libc::ptrace(libc::PTRACE_SETREGS, thread.id(), 0usize, &raw const self.0) })
+            .map(drop)?)
     }
 
     fn returning_call(&self) -> Option<i64> {
@@ -296,9 +296,12 @@ impl Standing for Registers {
 }
 
 /// A system call changes nothing else.
-impl Extended for () {
-    fn read(_: libc::pid_t) -> io::Result<()> {
-        Ok(())
+#[derive(Clone)]
+pub(crate) struct Untouched;
+
+impl Extended for Untouched {
+    fn read(_: libc::pid_t) -> io::Result<Self> {
+        Ok(Self)
     }
 
     fn restore(&self, _: libc::pid_t) -> io::Result<()> {
@@ -307,7 +310,7 @@ impl Extended for () {
 }
 
 impl Divert for Registers {
-    type Extended = ();
+    type Extended = Untouched;
 
     fn resumed(mut self) -> Self {
         let number = match (self.system_call(), self.result()) {
@@ -320,13 +323,13 @@ impl Divert for Registers {
         self
     }
 
-    fn frames_start(&self, (): &()) -> TargetAddress {
+    fn frames_start(&self, _: &Untouched) -> TargetAddress {
         TargetAddress(self.0.rsp.wrapping_sub(2 * FRAME_BYTES))
     }
 
     /// The first of the two leads to a call that restores the mask.
-    fn frames(&self, (): &(), trampoline: TargetAddress, mask: u64) -> Vec<u64> {
-        let mask_at = self.frames_start(&()) + 8 * FRAME_WORDS as u64;
+    fn frames(&self, _: &Untouched, trampoline: TargetAddress, mask: u64) -> Vec<u64> {
+        let mask_at = self.frames_start(&Untouched) + 8 * FRAME_WORDS as u64;
         let arguments = [libc::SIG_SETMASK as u64, mask_at.0, 0, 8, 0, 0];
         let unblock = self.divert(trampoline, Cleanup::Nothing, libc::SYS_rt_sigprocmask, arguments);
         [&unblock.frame()[..], &[mask; RED_ZONE as usize / 8], &self.resumed().frame()].concat()
