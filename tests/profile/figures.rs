@@ -52,6 +52,12 @@ fn cpu_time_goes_to_functions_inlined_calls_and_lines(scratch: &Scratch) {
 }
 
 fn wait<'a>(report: &'a Value, name: &str, call: &str) -> &'a Value {
+    // The C library makes another call where the kernel lacks an old one.
+    let call = match call {
+        "poll" | "pause" if cfg!(target_arch = "aarch64") => "ppoll",
+        "vfork" if cfg!(target_arch = "aarch64") => "clone",
+        other => other,
+    };
     let found = rows(report, "waits").iter().find(|wait| wait["name"] == name && wait["call"] == call);
     found.unwrap_or_else(|| panic!("no {call} in {name}: {}", report["waits"]))
 }
