@@ -1,5 +1,6 @@
 /* USDT probes, with a semaphore, in a library that is opened and closed twice.
- * compile: cc -O2 -Wall -Wextra -Werror -shared -fPIC -DLIBRARY marks.c -o libmarks.so
+ * compile on x86_64: cc -O2 -Wall -Wextra -Werror -shared -fPIC -DLIBRARY marks.c -o libmarks.so
+ * compile on aarch64: cc -O2 -fno-section-anchors -Wall -Wextra -Werror -shared -fPIC -DLIBRARY marks.c -o libmarks.so
  * compile: cc -O2 -Wall -Wextra -Werror marks.c -o marks
  * probe: usdt:./libmarks.so:shop:sale { @[probe, str(arg0), arg1, arg2, arg3] = count(); }
  * prints: @[usdt:./libmarks.so:shop:sale, tea, -4, 7, 200]: 2

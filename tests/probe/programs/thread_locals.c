@@ -9,9 +9,12 @@
  * prints: 41 100
  * prints: 40 0
  * prints: 42 200
- * probe: uprobe:./libcounts.so:thread_locals.c:45 { print(args.calls); }
+ * probe: uprobe:./libcounts.so:thread_locals.c:48 { print(*uaddr("calls.0")); }
  * prints: 1
  * prints: 1
+ * probe on x86_64: uprobe:./libcounts.so:thread_locals.c:48 { print(args.calls); }
+ * prints on x86_64: 1
+ * prints on x86_64: 1
  * probe: tracepoint:syscalls:sys_enter_getppid { @[errno] = count(); }
  * prints: @[2]: 1
  * prints: @[9]: 1

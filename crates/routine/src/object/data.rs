@@ -8,6 +8,7 @@ use rustc_hash::FxHashMap;
 
 use super::{Content, Elf, Loaded, Object, damaged, refuse};
 use crate::MapId;
+use crate::arch::{Lifter, Native};
 use crate::maps::{Home, Map, Shape};
 use crate::types::{Records, Type};
 
@@ -87,8 +88,10 @@ pub(crate) fn load(
         }
     }
     // The assembler's labels have no type and no size.
-    let is_variable =
-        |symbol: &object::Symbol| matches!(symbol.kind(), SymbolKind::Data | SymbolKind::Label | SymbolKind::Unknown);
+    let is_variable = |symbol: &object::Symbol| {
+        matches!(symbol.kind(), SymbolKind::Data | SymbolKind::Label | SymbolKind::Unknown)
+            && !symbol.name().is_ok_and(Native::is_mapping_symbol)
+    };
     let starts: BTreeSet<_> =
         elf.symbols().filter(is_variable).filter_map(|it| section_of(&it)).map(|it| (it.0.0, it.1)).collect();
     let mut guessed = Vec::new();
