@@ -31,7 +31,7 @@
 #include <unistd.h>
 
 extern char public_text[], master_key[];
-__asm__(".data\n.type public_text,@object\npublic_text: .asciz \"before\"\n.size public_text,7\n"
+__asm__(".data\n.globl public_text, master_key\n.type public_text,@object\npublic_text: .asciz \"before\"\n.size public_text,7\n"
         ".type master_key,@object\nmaster_key: .asciz \"secret\"\n.size master_key,7\n.text\n");
 
 __attribute__((noipa)) void take(const char *text) { __asm__ volatile("" : : "r"(text)); }
