@@ -51,12 +51,14 @@ fn macros_have_the_types_of_c(scratch: &Scratch) {
                   #define WRAPS (0xffffffff + 2)\n#define GROWS (4294967295 + 2)\n#define LONG(n) n##UL\n\
                   #define WIDE (~LONG(1) >> 60)\n#define BELOW (0U - 5)\n#define HALF(x) ((x) >> 1)\n#define THIRD (-7 / 3U)\n\
                   #define PADDING (-sizeof(int) >> 32)\n#define NOT(x) (~(x))\n#define SHIFTED(x) ((x) << 28)\n\
+                  #define LESS (-1 < 1U)\n#define SAME (-1 == 0xffffffff)\n#define CHOSEN (1 ? -1 : 1U)\n\
+                  #define HALVED ((0 ? 1U : -1) / 2)\n#define RAISED ((0 ? 1L : 1) << 31)\n\
                   enum { FLAG = 1 << 31, OTHERS = ~FLAG };\n";
     scratch.write("include/bits.h", header);
     #[rustfmt::skip]
     let expressions = [
         "REST", "TOP", "BIT(31)", "WRAPS", "GROWS", "WIDE", "BELOW", "HALF(-8)", "THIRD", "PADDING", "NOT(1U)", "NOT(1)",
-        "NOT((unsigned char)1)", "SHIFTED(0x18)", "SHIFTED(0x18L)", "FLAG", "OTHERS",
+        "NOT((unsigned char)1)", "SHIFTED(0x18)", "SHIFTED(0x18L)", "FLAG", "OTHERS", "LESS", "SAME", "CHOSEN", "HALVED", "RAISED",
     ];
     ["", "PATH=/absent"].iter().for_each(|launch| assert_as_in_c(scratch, "bits.h", &expressions, launch));
     let script = "begin { $less = (int32)-8; $flags = (uint32)0x80000000; \

@@ -22,6 +22,7 @@ fn promoted(expression: &Expression, value: &Value) -> Option<CInteger> {
     Some(match (&expression.form, value.exact()) {
         (Form::Number(_, kind), _) => *kind,
         (Form::SizeOf(_) | Form::OffsetOf(..), _) => CInteger::UNSIGNED_LONG,
+        (Form::If(..), _) if expression.c_type().is_some() => expression.c_type()?,
         (Form::Cast(..) | Form::CArithmetic(..), _) | (_, None) => declared,
         // An enumerator, or what the script has computed.
         (_, Some(number)) if CInteger::INT.holds(number) => CInteger::INT,
@@ -59,7 +60,7 @@ impl<'a> Compiler<'a> {
             // C gives this no meaning in 32 bits.
             Some(32..) if is_shift => CInteger { is_long: true, ..left_kind },
             _ if is_shift => left_kind,
-            _ => CInteger::ALL.into_iter().rfind(|kind| [left_kind, right_kind].contains(kind)).unwrap_or(left_kind),
+            _ => left_kind.common(right_kind),
         });
         let left = self.cast(left, &kind).and_then(|left| self.hold(left))?;
         let right = if is_shift { right } else { self.cast(right, &kind)? };

@@ -97,9 +97,24 @@ impl<'a> Compiler<'a> {
         self.code.bind(lost);
         self.warn(Mishap::WideDifference);
         self.code.bind(fits);
+        let divisor = self.saturated(divisor)?;
         let result = self.arithmetic(operator, difference, Value { kind: Type::SIGNED, ..divisor })?;
         self.code.bind(done);
         Ok(result)
+    }
+
+    /// For a number that a difference is compared with or divided by. Any that is too large for an `int64` then gives
+    /// what the largest does.
+    pub(super) fn saturated(&mut self, value: Value) -> Outcome<Value> {
+        if value.kind != Type::UNSIGNED || value.exact().is_some_and(|number| number >> 63 == 0) {
+            return Ok(value);
+        }
+        let fits = self.code.label();
+        self.load(R0, &value)?;
+        self.code.branch(R0, Condition::GreaterOrEqual, 0, fits);
+        self.code.constant(R0, i64::MAX as u64);
+        self.code.bind(fits);
+        self.hold(Value::result(Type::SIGNED))
     }
 
     /// For a value that goes into a variable or a map which a subtraction has made signed.

@@ -99,7 +99,14 @@ impl<'a> Compiler<'a> {
         match function {
             "printf" => self.send(&values, |kinds| Event::Printf(format, kinds)),
             "cat" => self.send(&values, |kinds| Event::Cat(format, kinds)),
-            "system" => self.send(&values, |kinds| Event::System(format, kinds)),
+            "system" => {
+                let constant = |value: &Value| match (&value.place, &value.kind) {
+                    (Place::Text(text), Type::String { own: true, .. }) => Some(String::from_utf8_lossy(text).into()),
+                    _ => None,
+                };
+                let constants = values.iter().map(constant).collect();
+                self.send(&values, |kinds| Event::System(format, kinds, constants))
+            }
             "fail" => {
                 let constant = |value: &Value| match &value.place {
                     Place::Constant(number) => Ok(*number as i64),

@@ -185,7 +185,7 @@ impl<'a> Compiler<'a> {
             }
             let mut first = self.at(left, |this| this.combine("-", first, second).and_then(|it| this.hold(it)))?;
             let mut second = self.value(right)?;
-            self.reconcile_signs([(left, &mut first), (right, &mut second)]);
+            self.reconcile_signs(operator, [(left, &mut first), (right, &mut second)])?;
             return self.combine(operator, first, second);
         }
         match self.binary_operands(operator, left, right)? {
@@ -205,7 +205,7 @@ impl<'a> Compiler<'a> {
         let mut values = [operand(self, left).and_then(|left| self.hold(left))?, operand(self, right)?];
         if !matches!(operator, "<<" | ">>" | "-") {
             let [first, second] = &mut values;
-            self.reconcile_signs([(left, first), (right, second)]);
+            self.reconcile_signs(operator, [(left, first), (right, second)])?;
         }
         if ![left, right].iter().any(|operand| matches!(operand.form, Form::Cast(..))) {
             self.check_literals(operator, values[0].exact(), values[1].exact())?;

@@ -333,6 +333,7 @@ impl<'a> Compiler<'a> {
         let is_pointer = matches!(known, Some(Summary::Plain(Type::Pointer(_))));
         if operator == "-" && !is_pointer {
             self.known.meanings.entry(Holder::Map(name.into())).or_insert(Meaning::Difference);
+            self.known.subtracted.insert(Holder::Map(name.into()));
         }
         let signed = operator == "-" || super::expressions::is_signed(&by.kind);
         if known != Some(Summary::Plain(Type::UNSIGNED)) || operator == "-" {

@@ -9,6 +9,7 @@ use routine::types::Type;
 use super::values::{Place, Value};
 use super::{Compiler, VariableKey};
 
+use crate::refusal::Outcome;
 use crate::syntax::{Expression, Form};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -65,34 +66,50 @@ impl<'a> Compiler<'a> {
         {
             self.caution(self.code.origin, "integers of different signs are assigned: a uint64 is cast to an int64");
         }
+        if meaning == Meaning::Difference {
+            self.known.subtracted.insert(holder.clone());
+        }
         if meaning != Meaning::Plain {
             self.known.meanings.entry(holder).or_insert(meaning);
         }
     }
 
-    /// Whether it is signed only because a difference is put into it.
+    /// Whether it is signed because a difference is put into it.
     pub(super) fn holds_differences(&self, holder: &Holder) -> bool {
-        self.known.meanings.get(holder) == Some(&Meaning::Difference)
+        self.known.subtracted.contains(holder)
     }
 
     /// A `uint64` that meets a number that is meant to be signed is taken as signed too.
-    pub(super) fn reconcile_signs(&mut self, [left, right]: [(&'a Expression, &mut Value); 2]) {
+    pub(super) fn reconcile_signs(
+        &mut self,
+        operator: &str,
+        [left, right]: [(&'a Expression, &mut Value); 2],
+    ) -> Outcome<()> {
         let [unsigned, signed] = if left.1.kind == Type::UNSIGNED { [left, right] } else { [right, left] };
         let is_positive = signed.1.exact().is_some_and(|number| number >= 0);
         if unsigned.1.kind != Type::UNSIGNED
             || !matches!(signed.1.kind, Type::Integer { signed: true, .. })
             || is_positive
         {
-            return;
+            return Ok(());
         }
         match self.meaning(signed.0, signed.1) {
             Meaning::Typed => self.caution(
                 unsigned.0.origin,
                 "integers of different signs: this uint64 is cast to an int64; write the cast to accept that",
             ),
+            Meaning::Difference if matches!(operator, "<" | "<=" | ">" | ">=" | "==" | "!=") => {
+                *signed.1 = self.hold(signed.1.clone())?;
+                *unsigned.1 = self.saturated(unsigned.1.clone())?;
+            }
+            Meaning::Difference if matches!(operator, "/" | "%") => {
+                *signed.1 = self.hold(signed.1.clone())?;
+                *unsigned.1 = self.check_sign(unsigned.1.clone())?;
+            }
             Meaning::Difference => {}
-            _ => return,
+            _ => return Ok(()),
         }
         unsigned.1.kind = Type::SIGNED;
+        Ok(())
     }
 }

@@ -96,6 +96,7 @@ struct Knowledge {
     /// The most bytes that a routine with such variables reads through a pointer.
     longest_read: u32,
     meanings: FxHashMap<Holder, Meaning>,
+    subtracted: rustc_hash::FxHashSet<Holder>,
     grew: bool,
 }
 

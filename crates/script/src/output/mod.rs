@@ -21,6 +21,7 @@ use crate::{Inquiries, Warnings};
 pub use format::{Conversion, Format};
 pub use printer::{Printer, Style, gap_as_json};
 pub use series::{Merge, Series};
+pub use stack::TRUNCATED;
 pub use succession::fits;
 pub use summary::{Summary, Tally};
 pub use value::quoted;
@@ -155,7 +156,8 @@ pub enum Event {
     /// `warnf` or `errorf`, by the word that heads the message, with its place and those of the macros that lead to it.
     Complain(&'static str, Vec<Origin>, Format, Vec<Type>),
     Cat(Format, Vec<Type>),
-    System(Format, Vec<Type>),
+    /// With each value that is a constant string. Those are not taken from the record, which the target could write.
+    System(Format, Vec<Type>, Vec<Option<String>>),
     Print(Type),
     /// With how many of its last entries to print, and a divisor.
     PrintMap(usize),
@@ -197,8 +199,8 @@ pub trait World {
     /// Formats a time in nanoseconds since boot, or the present.
     fn time(&self, format: &str, nanoseconds: Option<u64>) -> String;
     fn user(&self, uid: u32) -> String;
-    /// Runs a line of the shell to its end, and gives what it has printed.
-    fn run(&self, _line: &str) -> Result<Vec<u8>, String> {
+    /// Runs a line of the shell to its end. Gives what it has printed, and whether there was more than is kept.
+    fn run(&self, _line: &str) -> Result<(Vec<u8>, bool), String> {
         Err("there is no shell".into())
     }
     /// A file's first bytes, and whether it has more.

@@ -240,7 +240,7 @@ impl Printer {
                 self.complain(if *level == "ERROR" { "errorf" } else { "warnf" }, origins[0], &message, lines);
             }
             Event::Cat(format, kinds) => self.cat(&format.apply(&decoder.values(kinds, data)), &decoder),
-            Event::System(format, kinds) => self.system(format, kinds, data, &decoder),
+            Event::System(format, kinds, constants) => self.system(format, kinds, constants, data, &decoder),
             Event::Print(kind) => {
                 let value = decoder.value(kind, data);
                 self.emit("value", || format!("{value}\n"), || value.json());

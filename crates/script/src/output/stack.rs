@@ -5,6 +5,9 @@ use text::hex_escape;
 
 use super::value::{Decoder, joined, word};
 
+/// How the last line starts of a stack that is not whole.
+pub const TRUNCATED: &str = "[truncated: ";
+
 fn indentation(mode: StackMode) -> &'static str {
     match mode {
         StackMode::Bpftrace => "        ",
@@ -16,8 +19,8 @@ fn indentation(mode: StackMode) -> &'static str {
 /// The last line of a stack that goes on beyond its frames.
 fn cut(end: u64, frames: u32) -> Option<String> {
     match end {
-        _ if end == StackEnd::Broken as u64 => Some("[truncated: the next frame cannot be unwound]".into()),
-        _ if end == StackEnd::NoRoom as u64 => Some(format!("[truncated: more than {frames} frames]")),
+        _ if end == StackEnd::Broken as u64 => Some(format!("{TRUNCATED}the next frame cannot be unwound]")),
+        _ if end == StackEnd::NoRoom as u64 => Some(format!("{TRUNCATED}more than {frames} frames]")),
         _ => None,
     }
 }

@@ -3,6 +3,7 @@
 use routine::Origin;
 use rustc_hash::FxHashSet;
 
+use super::c_types::balanced;
 use super::lexer::{Kind, LEVELS};
 use super::parser::Parser;
 use super::{CInteger, Expression, Form};
@@ -133,6 +134,7 @@ impl Parser<'_> {
     pub fn expression(&mut self) -> Outcome<Expression> {
         self.nested(|parser| {
             let (start, condition) = (parser.origin(), parser.binary(0)?);
+            let is_c = parser.token(parser.at).is_c;
             if !parser.accept("?") {
                 return Ok(condition);
             }
@@ -143,6 +145,7 @@ impl Parser<'_> {
             let chosen = parser.part(Self::expression)?;
             parser.expect(":")?;
             let otherwise = parser.part(Self::expression)?;
+            let [chosen, otherwise] = if is_c { balanced(*chosen, *otherwise) } else { [chosen, otherwise] };
             Ok(parser.node(start, Form::If(Box::new(condition), chosen, Some(otherwise))))
         })
     }
@@ -156,12 +159,15 @@ impl Parser<'_> {
                 LEVELS.iter().position(|level| level.contains(&operator)).filter(|&level| level >= least)
             && !(operator == "/" && self.spelling(1) == "{")
         {
-            let is_c = self.token(self.at).is_c && ARITHMETIC.contains(&operator);
+            let is_c = self.token(self.at).is_c;
             self.at += 1;
             self.deepen()?;
             let (first, second) = (Box::new(left), Box::new(self.binary(level + 1)?));
-            let form = if is_c {
+            let form = if is_c && ARITHMETIC.contains(&operator) {
                 Form::CArithmetic(operator, Some(first), second)
+            } else if is_c && !matches!(operator, "&&" | "||") {
+                let [first, second] = balanced(*first, *second);
+                Form::Binary(operator, first, second)
             } else {
                 Form::Binary(operator, first, second)
             };

@@ -1,5 +1,6 @@
 //! Text in, a tree out.
 
+mod c_types;
 mod declarations;
 mod expressions;
 mod imports;

@@ -2,16 +2,38 @@
 
 #![allow(unsafe_code)]
 
-use std::io;
+use std::io::{self, Read};
+use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use supervise::Pid;
 
-/// Runs a line of the shell. It gets none of the program's input, and starts with no signal blocked.
-pub(super) fn output_of(line: &str) -> io::Result<Vec<u8>> {
+const MOST_OUTPUT: usize = 16 << 20;
+/// How often informer looks whether the shell has ended, or the user wants informer to.
+const PATIENCE_MS: i32 = 10;
+
+fn is_asked_to_end() -> bool {
+    // SAFETY: zeros are an empty set, and the calls touch only that.
+    unsafe {
+        let mut pending = std::mem::zeroed();
+        libc::sigpending(&mut pending);
+        [libc::SIGINT, libc::SIGTERM].into_iter().any(|signal| libc::sigismember(&pending, signal) == 1)
+    }
+}
+
+/// Waits at most so long for something to read. With no pipe, it only waits.
+fn is_readable(pipe: Option<&impl AsRawFd>, milliseconds: i32) -> bool {
+    let mut wanted = libc::pollfd { fd: pipe.map_or(-1, AsRawFd::as_raw_fd), events: libc::POLLIN, revents: 0 };
+    // SAFETY: the kernel touches only that one entry.
+    unsafe { libc::poll(&mut wanted, 1, milliseconds) > 0 }
+}
+
+/// Runs a line of the shell, and gives its output and whether that is cut. It gets none of the program's input, and
+/// starts with no signal blocked. What it leaves in the background is not waited for.
+pub(super) fn output_of(line: &str) -> io::Result<(Vec<u8>, bool)> {
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", line]).stdin(Stdio::null()).stderr(Stdio::inherit());
+    shell.args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::inherit());
     // SAFETY: zeros are an empty set, and `sigprocmask` may be called between a fork and an exec.
     unsafe {
         shell.pre_exec(|| {
@@ -19,7 +41,32 @@ pub(super) fn output_of(line: &str) -> io::Result<Vec<u8>> {
             Ok(())
         });
     }
-    shell.output().map(|output| output.stdout)
+    // A request that came before is not meant for this command, which may be one of `end`.
+    let (was_asked, mut shell) = (is_asked_to_end(), shell.spawn()?);
+    let (mut pipe, mut output, mut piece) = (shell.stdout.take(), Vec::new(), [0; 1 << 14]);
+    loop {
+        // It fails if the kernel has reaped the shell, as it does where SIGCHLD is ignored.
+        let has_ended = !matches!(shell.try_wait(), Ok(None));
+        let patience = if has_ended {
+            0
+        } else if pipe.is_some() {
+            PATIENCE_MS
+        } else {
+            1
+        };
+        if is_readable(pipe.as_ref(), patience) {
+            let length = pipe.as_mut().map_or(Ok(0), |pipe| pipe.read(&mut piece))?;
+            output.extend(&piece[..length]);
+            pipe.take_if(|_| length == 0 || output.len() > MOST_OUTPUT);
+        } else if has_ended {
+            let is_cut = output.len() > MOST_OUTPUT;
+            output.truncate(MOST_OUTPUT);
+            return Ok((output, is_cut));
+        }
+        if !has_ended && !was_asked && is_asked_to_end() {
+            shell.kill()?;
+        }
+    }
 }
 
 /// The process must be one that informer has started and not yet reaped, so that the id is still its own.

@@ -386,7 +386,7 @@ impl Host {
 
     fn flush(&mut self) {
         self.has_shown_truncated_stack |=
-            self.outlet.minds_only_shown_stacks && self.printer.text.contains("[truncated: ");
+            self.outlet.minds_only_shown_stacks && self.printer.text.contains(script::output::TRUNCATED);
         self.outlet.writer.borrow_mut().write(std::mem::take(&mut self.printer.text));
         for complaint in std::mem::take(&mut self.printer.complaints) {
             self.outlet.writer.borrow_mut().complain(complaint + "\n");

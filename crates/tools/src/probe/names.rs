@@ -75,7 +75,7 @@ impl World for Names {
         system::user_name(uid)
     }
 
-    fn run(&self, line: &str) -> Result<Vec<u8>, String> {
+    fn run(&self, line: &str) -> Result<(Vec<u8>, bool), String> {
         super::command::output_of(line).map_err(|error| error.to_string())
     }
 

@@ -30,7 +30,8 @@ impl Host {
         let tests: Vec<_> = probes
             .filter_map(|(point, probe)| if let Probe::Test(name) = probe { Some((point, name)) } else { None })
             .collect();
-        if tests.is_empty() {
+        // A script that has ended in `begin` keeps its own status.
+        if tests.is_empty() || self.is_stopped() {
             return;
         }
         let (mut text, mut json, mut failed) = (String::new(), String::new(), Vec::new());
@@ -52,6 +53,6 @@ impl Host {
             text += &format!("[  FAILED  ] {} tests, listed below:\n{}", failed.len(), failed.concat());
         }
         self.printer.text = if self.outlet.style == Style::Json { json } else { text };
-        self.printer.exit = Some((!failed.is_empty()).into());
+        self.printer.exit = (!failed.is_empty()).then_some(1);
     }
 }
