@@ -2,7 +2,7 @@
 #include <stdio.h>
 #include <time.h>
 
-enum { CALLS = 1000, BATCHES = 50 };
+enum { CALLS = 100, BATCHES = 500 };
 
 __attribute__((noipa)) int leaf(int value) { return value + 1; }
 
@@ -12,7 +12,7 @@ static long now(void) {
     return time.tv_sec * 1000000000L + time.tv_nsec;
 }
 
-/* The least of the batches has no interrupt, no other thread's work and no new segment of the ring in it. */
+/* The least of the batches has no interrupt, no other thread's work and no first use of a page of the ring in it. */
 static long cost(void) {
     long least = -1;
     for (int batch = 0; batch < BATCHES; batch++) {

@@ -16,8 +16,8 @@ mod support;
 use serde_json::Value;
 use support::Scratch;
 
-/// Many aarch64 processors run no 32-bit program.
-const ONLY_X86_64: [&str; 4] = ["gs_register", "bare_restorer", "a_32_bit_program", "an_untouched_child"];
+/// On aarch64, callgrind takes many a jump for a call, and many processors run no 32-bit program.
+const ONLY_X86_64: [&str; 5] = ["callgrinds", "gs_register", "bare_restorer", "a_32_bit_program", "an_untouched_child"];
 
 fn main() {
     let trials = [

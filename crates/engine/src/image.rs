@@ -1,11 +1,13 @@
 //! The runtime as built for targets, with the tool's library after it.
 
 use std::io;
+use std::mem::offset_of;
 use std::ops::Range;
 use std::path::Path;
 
 use abi::entry_points::{CONDITION_STRIDE, EntryPoint, Landmark};
-use abi::layout::PAGE;
+use abi::layout::{PAGE, THREADS_BELOW};
+use abi::threads::Table;
 use binary::Elf;
 use model::TargetAddress;
 use supervise::arch::{Machine, Native};
@@ -24,6 +26,8 @@ pub(crate) struct Image {
     /// The offset of each, by its number.
     entry_points: Vec<u32>,
     landmarks: Vec<u32>,
+    /// By the number of each entry point.
+    templates: Vec<Option<&'static [u8]>>,
     trampoline: u64,
     pub library: u64,
     /// After the bytes, for code that the tool adds later.
@@ -51,7 +55,15 @@ impl Image {
             Some(symbol) => Ok(symbol.address.0 as u32),
             None => Err(io::Error::other(format!("the runtime was built without the label {label}"))),
         };
+        let template = |label: &&str| {
+            let [start, end] = ["quick", "quick_end"].map(|suffix| elf.symbol(&format!("{label}_{suffix}")));
+            let (start, end) = (start?.address, end?.address);
+            let segment = elf.segments.iter().find(|segment| start - segment.address < segment.memory_size)?;
+            program[segment.file_range.clone()]
+                .get((start - segment.address) as usize..(end - segment.address) as usize)
+        };
         Ok(Self {
+            templates: EntryPoint::LABELS.iter().map(template).collect(),
             bytes,
             pointers: pointers.collect(),
             entry_points: EntryPoint::LABELS.iter().map(offset_of).collect::<io::Result<_>>()?,
@@ -81,6 +93,12 @@ impl Image {
     pub fn entry_point(&self, entry_point: EntryPoint) -> u32 {
         let condition = if let EntryPoint::LibraryJumpIf(condition) = entry_point { condition.into() } else { 0 };
         self.entry_points[entry_point.number()] + condition * CONDITION_STRIDE
+    }
+
+    /// What a stub may run in place of the call.
+    pub fn quick(&self, entry_point: EntryPoint) -> Option<patch::Quick> {
+        let base = offset_of!(Table, alone) as i32 - (PAGE + THREADS_BELOW) as i32;
+        self.templates[entry_point.number()].map(|code| patch::Quick { code, base })
     }
 
     pub fn landmark(&self, landmark: Landmark) -> u64 {

@@ -36,7 +36,13 @@ impl Site {
 
     fn linked(&self, image: &Image) -> patch::Site {
         let Self { address, trigger, entry_point, argument } = *self;
-        patch::Site { address, trigger, routine: image.entry_point(entry_point), argument, quick: None }
+        patch::Site {
+            address,
+            trigger,
+            routine: image.entry_point(entry_point),
+            argument,
+            quick: image.quick(entry_point),
+        }
     }
 }
 

@@ -424,7 +424,7 @@ impl<'a> Compiler<'a> {
                         match_unsigned(left, &mut first, &second);
                         match_unsigned(right, &mut second, &first);
                     }
-                    this.reconcile_signs([(left, &mut first), (right, &mut second)]);
+                    this.reconcile_signs(operator, [(left, &mut first), (right, &mut second)])?;
                     if let (Type::Pointer(one), Type::Pointer(other)) = (&first.kind, &second.kind)
                         && let names @ [one, other] = &[one, other].map(|kind| this.records.name(kind))
                         && one != other
