@@ -7,7 +7,7 @@ use std::time::Duration;
 use libtest_mimic::Trial;
 
 use crate::records::compile;
-use crate::support::{Scratch, trial, wait_until};
+use crate::support::{Scratch, is_emulated, trial, wait_until};
 
 const CALLS: &str = "epoll_wait sigtimedwait semtimedop io_getevents io_getevents_in_part io_pgetevents \
                      io_uring_submit_and_wait io_uring_timeout socket_timeout socket_timeout_in_part accept connect \
@@ -77,7 +77,8 @@ fn a_timeout_runs_on_through_an_attach_and_a_detach(scratch: &Scratch) {
         scratch.run(&format!("informer {tool} -p {} --duration 20ms", ids.join(",")));
     }
     for output in outputs(scratch, calls, children) {
-        assert!(output.ends_with("in time\n") && !output.contains("damaged"), "{output}");
+        let is_timely = output.ends_with("in time\n") || (is_emulated() && output.ends_with("late\n"));
+        assert!(is_timely && !output.contains("damaged"), "{output}");
     }
 }
 

@@ -7,6 +7,11 @@ use supervise::{Event, Memory, Supervisor, Tracee, Watch};
 /// It only turns a hang into a failure.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+/// How many times as long things may take. The emulated guest sets it.
+pub fn slowdown() -> u32 {
+    std::env::var("INFORMER_TEST_SLOWDOWN").map_or(1, |factor| factor.parse().unwrap())
+}
+
 /// In the program: tells the tracer that what comes next is the subject.
 pub fn announce() {
     // SAFETY: the signal is ignored.
@@ -26,7 +31,7 @@ impl Tracer {
 
     pub fn run_until(&mut self, mut is_done: impl FnMut(&mut Self, Option<Event>) -> bool) {
         loop {
-            if self.started.elapsed() > PATIENCE {
+            if self.started.elapsed() > PATIENCE * slowdown().min(3) {
                 self.send(libc::SIGKILL);
                 panic!("the program hangs");
             }

@@ -92,6 +92,8 @@ impl Registers {
             return Stage::Elsewhere;
         }
         let is_interrupted = self.result() == -i64::from(libc::EINTR);
+        let may_be_cut =
+            (is_interrupted || self.result() > 0) && self.is_64_bit() && T::is_fragile(self.number() as i64);
         let is_past = self.is_call_at(thread, self.pc.wrapping_sub(self.call_length()));
         match (is_past, self.is_call_at(thread, self.pc)) {
             // One `svc` may follow another.
@@ -102,10 +104,9 @@ impl Registers {
             }
             (_, Ok(true)) => Stage::Rewound(-ERESTARTSYS),
             (Ok(true), _) => Stage::Returning,
-            // The process is closed to informer, so only the result and the number speak for a call.
-            (Err(_), Err(_)) if is_interrupted && self.is_64_bit() && T::is_fragile(self.number() as i64) => {
-                Stage::Returning
-            }
+            // The process is closed to informer, so only the result and the number speak for a call. A count that is
+            // wrongly taken for one's costs no more than a gap.
+            (Err(_), Err(_)) if may_be_cut && thread.word_at(self.stack()).is_err() => Stage::Returning,
             _ => Stage::Elsewhere,
         }
     }
