@@ -381,11 +381,14 @@ impl Supervisor {
         self.thaw();
         self.gather(&left);
         self.interrupt_all(&left);
-        let mut last_release = Instant::now();
+        // On a slow machine one stop may take longer than all of this patience, and must not use it up.
+        let mut waited = Duration::ZERO;
         // One that waits for a disk or for its `vfork` child does not stop, and has no call to be mended.
-        while self.has_releases_left() && last_release.elapsed() < 10 * SETTLING {
-            match self.next(SETTLING) {
-                Some(Event::Released(_)) => last_release = Instant::now(),
+        while self.has_releases_left() && waited < 10 * SETTLING {
+            let (start, event) = (Instant::now(), self.next(SETTLING));
+            waited += start.elapsed().min(SETTLING);
+            match event {
+                Some(Event::Released(_)) => waited = Duration::ZERO,
                 Some(Event::Spawned { child, .. }) => _ = self.releasing.insert(child.pid),
                 _ => {}
             }

@@ -14,6 +14,8 @@ use crate::tool::{self, Tool};
 
 /// A thread that has not stopped by now is in a wait that nothing cuts. The others should not wait for it any longer.
 const FREEZE_PATIENCE: Duration = Duration::from_secs(1);
+/// What one event takes beyond this is informer's own slowness, and does not count against that patience.
+const LONGEST_TURN: Duration = Duration::from_millis(10);
 /// Threads answer within microseconds, so informer does not go to sleep before this.
 const SPIN: Duration = Duration::from_micros(300);
 /// How often threads get a moment to leave informer's code. The moments add up to about a second.
@@ -46,8 +48,9 @@ impl Session<'_> {
 
     /// Gives the threads of the processes, once all stand still. `members` is asked again after each event.
     fn freeze(&mut self, members: impl Fn(&Self) -> Vec<Pid>) -> Option<Vec<Tracee>> {
-        let (start, mut asked) = (Instant::now(), Vec::new());
-        while start.elapsed() < FREEZE_PATIENCE {
+        let (start, mut asked, mut waited) = (Instant::now(), Vec::new(), Duration::ZERO);
+        while waited < FREEZE_PATIENCE {
+            let turn = Instant::now();
             let members = members(self);
             members.iter().filter(|pid| !asked.contains(*pid)).for_each(|&pid| self.supervisor.freeze(pid));
             let threads: Option<Vec<_>> = members.iter().map(|&pid| self.supervisor.frozen(pid)).collect();
@@ -56,6 +59,7 @@ impl Session<'_> {
             }
             asked = members;
             self.pump(if start.elapsed() < SPIN { Duration::ZERO } else { Duration::from_millis(1) });
+            waited += turn.elapsed().min(LONGEST_TURN);
         }
         None
     }
