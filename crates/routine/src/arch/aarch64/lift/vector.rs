@@ -25,7 +25,7 @@ fn extended(lane: Term, size: Size, signed: bool) -> Term {
 fn shifted_right(lane: Term, size: Size, signed: bool, by: u32) -> Term {
     match by {
         _ if signed => lane.signed(size).apply(Operation::SignedShiftRight, true, u64::from(by.min(63))),
-        64 => lane & 0,
+        64 => lane >> 63 >> 1,
         _ => lane >> u64::from(by),
     }
 }
