@@ -13,6 +13,7 @@ mod inputs;
 mod lock;
 mod name;
 mod path;
+mod refusal;
 mod signals;
 mod stream;
 
@@ -21,6 +22,7 @@ pub use draft::{Draft, Readers};
 pub use earlier::fate_of_earlier;
 pub use inputs::Inputs;
 pub use lock::is_being_written;
-pub use name::{Kind, Refusal, reserve};
+pub use name::reserve;
+pub use refusal::{Kind, Refusal};
 pub use signals::{clean_up_on_signals, fail_at_size_limit, uninterrupted};
 pub use stream::Stream;

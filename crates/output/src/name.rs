@@ -2,49 +2,14 @@
 
 use std::ffi::OsStr;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use crate::earlier::{is_anothers, old_name};
 use crate::path::{first_bytes, is_nameless, is_recording, resolve, standard_stream};
-use crate::{Inputs, dash, descriptor, lock};
+use crate::{Inputs, Kind, Refusal, dash, descriptor, lock};
 
 const SOURCE_EXTENSIONS: &str =
     "c h cc cpp cxx hh hpp s S f f90 cu rs go zig java py rb pl lua js ts php sh bash mk cmake ninja";
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Kind {
-    /// The file that it replaces becomes `NAME.old`.
-    Recording,
-    Export,
-    Text,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub enum Refusal {
-    #[error("{path:?} is {role}, which {output} would replace\n  Name another file with -o.")]
-    Precious { path: PathBuf, role: &'static str, output: &'static str },
-    #[error(
-        "{path:?} is an earlier recording, and {role}\n  Remove it if it is not needed, or name another file with -o."
-    )]
-    Needed { path: PathBuf, role: &'static str },
-    #[error("{0:?} is another user's, and its folder lets nobody else replace it\n  Name another file with -o.")]
-    Anothers(PathBuf),
-    #[error(
-        "another informer is writing to {0:?}\n  Name another file with -o. In a recording's name, %p is informer's \
-         process id and %r the rank."
-    )]
-    Taken(PathBuf),
-    #[error("standard output goes to {0}\n  Send it to another file.")]
-    OutputIs(&'static str),
-    #[error(
-        "a recording is not text, and standard output is a terminal\n  Send it to a file or a pipe. Run ssh without -t."
-    )]
-    Terminal,
-    #[error("standard error goes where the recording does, and would damage it\n  Send it elsewhere, as with 2>FILE.")]
-    Mixed,
-    #[error("cannot use standard output: {0}")]
-    Unusable(std::io::Error),
-}
 
 /// Keeps other informers from the name until this one ends. No file is created or changed. Devices and pipes are
 /// anyone's, and a name that cannot be written to at all fails when it is opened.

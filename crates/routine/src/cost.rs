@@ -3,8 +3,9 @@
 use std::fmt;
 use std::str::FromStr;
 
+use abi::arch::{Abi, Native};
+
 use crate::Helper;
-use crate::arch::{Backend, Native};
 use crate::instruction::{Atomic, Instruction, Operation};
 use crate::maps::{ATTEMPTS, Home, Map, PRIVATE_RANGES, Shape};
 use crate::watch::LARGEST_VALUE;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use crate::arch::{Backend, Native};
+use abi::arch::{Abi, Native};
 
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Type {

@@ -71,6 +71,10 @@ pub trait Abi {
     }
     /// If not, a thread finds its block as `threads` says.
     const HAS_BLOCK_REGISTER: bool;
+    /// Whether a thread needs a system call to learn which processor it is on.
+    const ASKS_KERNEL_FOR_PROCESSOR: bool;
+    /// Whether C's plain `char` has a sign.
+    const IS_CHAR_SIGNED: bool;
     /// Whether stubs themselves use the block, by the templates of `entry_points`.
     const HAS_QUICK_STUBS: bool;
     /// Whether a patch may cover several instructions, so that a signal's handler could return into the middle of one.

@@ -22,11 +22,7 @@ pub type Native = aarch64::Aarch64;
 pub type Native = x86_64::X86_64;
 
 pub trait Backend {
-    /// Whether a thread needs a system call to learn which processor it is on.
-    const ASKS_KERNEL_FOR_PROCESSOR: bool;
-    /// Two ways in which C differs: whether a plain `char` has a sign, and whether a bit-field without a name counts
-    /// toward the alignment of its struct.
-    const IS_CHAR_SIGNED: bool;
+    /// Whether a bit-field without a name counts toward the alignment of its struct in C.
     const UNNAMED_BITS_ALIGN: bool;
     /// A TLS descriptor's argument is an offset from the thread pointer, or an address. If such offsets are positive,
     /// this tells the two apart: the function that takes an offset has it as its first or second instruction.

@@ -82,6 +82,8 @@ impl Abi for Aarch64 {
         Some(length)
     }
     const HAS_BLOCK_REGISTER: bool = false;
+    const ASKS_KERNEL_FOR_PROCESSOR: bool = true;
+    const IS_CHAR_SIGNED: bool = false;
     const HAS_QUICK_STUBS: bool = true;
     const HAS_LONG_PATCHES: bool = false;
     /// The size of `struct pthread` differs from version to version.

@@ -55,8 +55,6 @@ const CHANGED_BY_CALLS: u64 = 0xffff | LINK.bit() | FLAGS;
 const UNTAGGED: u64 = u64::MAX >> 8;
 
 impl Backend for Aarch64 {
-    const ASKS_KERNEL_FOR_PROCESSOR: bool = true;
-    const IS_CHAR_SIGNED: bool = false;
     const UNNAMED_BITS_ALIGN: bool = true;
     /// `ldr x0, [x0, 8]`, in glibc and in musl.
     const TAKES_THREAD_OFFSET: Option<u32> = Some(0xf940_0400);

@@ -36,8 +36,6 @@ type Emitted<T = ()> = Result<T, IcedError>;
 pub struct X86_64;
 
 impl Backend for X86_64 {
-    const ASKS_KERNEL_FOR_PROCESSOR: bool = false;
-    const IS_CHAR_SIGNED: bool = true;
     const UNNAMED_BITS_ALIGN: bool = false;
     const TAKES_THREAD_OFFSET: Option<u32> = None;
 
