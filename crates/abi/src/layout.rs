@@ -210,6 +210,12 @@ const _: () = assert!(core::mem::offset_of!(Block, consumed) == 128 && size_of::
 pub const AWAITED: usize = PAGE;
 pub const TOOL_AREA: usize = AWAITED + (1 << 16);
 
+/// Where a system call's first argument is kept, if its result replaces that. The stack pointer is then a multiple of
+/// 16, which leaves a free word beside each byte of `AWAITED`.
+pub fn kept_argument(stack: u64) -> usize {
+    AWAITED + usize::from(stack as u16 & !15) + 8
+}
+
 /// What a thread waits for informer to do.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {

@@ -152,6 +152,14 @@ impl Block {
         values.filter(|&(_, value)| value != 0).for_each(|(place, value)| visit(place, value));
     }
 
+    /// Does what `EntryPoint::KeepFirstArgument` does, for a system call that is under way.
+    pub fn keep_first_argument(&self, stack: u64, argument: u64) {
+        if abi::arch::RESULT_REPLACES_ARGUMENT {
+            let place = self.offset + layout::kept_argument(stack);
+            words(&self.extent, place..place + 8)[0].store(argument, Relaxed);
+        }
+    }
+
     /// Has untraced code report its next return at this stack pointer.
     pub fn await_return(&self, stack: u64) {
         // SAFETY: the table has a byte for each 16-bit index.

@@ -216,6 +216,8 @@ impl Engine {
         for snapshot in &stopped.snapshots {
             self.add_thread(snapshot.thread, id, None, true, out)?;
             self.point_at_block(snapshot.thread)?;
+            let (block, registers) = (&self.threads[&snapshot.thread.tid].block, &snapshot.registers);
+            block.keep_first_argument(registers.stack().0, registers.arguments()[0]);
             self.tell(Event::StackKnown { tid: snapshot.thread.tid, stack: stopped.stack_top(snapshot) }, out);
         }
         self.patch(first, id, fresh.into_iter().zip(staged), &mappings, &mut stopped.contexts, out)?;
@@ -337,9 +339,12 @@ impl Engine {
             return Ok(Attempt::Busy);
         }
 
+        // Once the gate is closed, such a thread takes its signals where it stands.
+        let awaits_handler = HAS_QUICK_STUBS
+            && !stopped.threads_at(false, |at| space.runtime.contains(at) || is_in_stubs(at)).is_empty();
         self.tool.on(Event::SpaceDetached { space: id, memory: &memory }, &self.maps, out);
         let thread = stopped.thread_for_injection();
-        if in_runtime.is_empty() {
+        if in_runtime.is_empty() && !awaits_handler {
             space
                 .journal
                 .set_exposed(space.is_exposed || !stopped.threads_at(false, is_in_stubs).is_empty(), &memory)?;

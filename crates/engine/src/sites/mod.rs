@@ -243,9 +243,12 @@ impl Engine {
 
     fn exiting(&mut self, thread: Tracee, out: &mut dyn Sink) {
         let Some(id) = self.threads.get(&thread.tid).map(|state| state.space) else { return };
+        // Its stack, and with that its thread pointer, may go to a new thread before its end is reported.
+        self.strike_from_table(thread.tid);
         // With its gate closed, the tool has missed what a space has done since, and would misread it.
         let space = self.spaces.get(&id).filter(|space| !space.is_closed && self.gate.is_some());
         if let Some(memory) = space.and_then(|space| space.memory.clone()) {
+            self.check_thread_pointer(thread, out);
             self.tell(Event::ThreadExiting { thread, memory: &memory }, out);
             self.look_for_unannounced(thread, id, out);
         }

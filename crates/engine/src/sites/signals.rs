@@ -4,6 +4,7 @@ use std::io;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use model::{Gap, GapKind};
 use supervise::arch::RegisterSet;
 use supervise::{Signal, Supervisor, Tracee};
 
@@ -78,6 +79,10 @@ impl Engine {
             }
             _ if !is_caught => {}
             fate => {
+                if matches!(fate, Fate::DeliverInSite) {
+                    let reason = "A signal's handler ran in the middle of a site, so some of its events may be lost.";
+                    out.gap(Gap::new(GapKind::Events, reason).in_thread(thread.pid, thread.tid));
+                }
                 if matches!(fate, Fate::DeliverAndWatch) {
                     self.guard_return(thread, out)?;
                     supervisor.watch_handler(thread);

@@ -3,10 +3,14 @@
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
 
+use abi::arch::{Abi, Native};
 use abi::threads::Unlisted;
-use supervise::Tracee;
+use model::{Gap, GapKind};
+use supervise::arch::RegisterSet;
+use supervise::{Pid, Tracee};
 
-use super::{Engine, Thread};
+use super::Engine;
+use crate::sink::Sink;
 use crate::space::threads::Member;
 
 pub(super) const SHARERS_IN_SANDBOX: &str =
@@ -43,10 +47,22 @@ impl Engine {
         Ok(())
     }
 
-    /// For a thread that has ended.
-    pub(super) fn strike_from_table(&mut self, thread: &Thread) {
+    /// Generated code has no sites, and may have set it.
+    pub(super) fn check_thread_pointer(&self, thread: Tracee, out: &mut dyn Sink) {
+        let Some(state) = self.threads.get(&thread.tid).filter(|_| !Native::HAS_BLOCK_REGISTER) else { return };
+        let (header, now) = (state.block.header(), thread.registers().map(|it| it.thread_pointer().0));
+        // A thread that is killed as it starts was never entered.
+        if header.this.load(SeqCst) != 0 && now.is_ok_and(|now| now != header.link.thread_pointer.load(SeqCst)) {
+            let reason = "A thread set its thread pointer in code that has no sites, so its later events may be lost.";
+            out.gap(Gap::new(GapKind::Events, reason).in_thread(thread.pid, thread.tid));
+        }
+    }
+
+    /// For a thread that runs no more code.
+    pub(super) fn strike_from_table(&mut self, tid: Pid) {
+        let Some(thread) = self.threads.get_mut(&tid) else { return };
         let entries = &self.shared.region.control().unlisted;
-        thread.unlisted.into_iter().for_each(|place| entries[place].key.store(0, SeqCst));
+        thread.unlisted.take().into_iter().for_each(|place| entries[place].key.store(0, SeqCst));
         if let Some(space) = self.spaces.get_mut(&thread.space)
             && let Some((table, memory)) = space.thread_table.as_mut().zip(space.memory.as_ref())
         {

@@ -171,6 +171,10 @@ impl Engine {
     }
 
     pub(super) fn end_thread(&mut self, tid: Pid, end: ThreadEnd, out: &mut dyn Sink) {
+        // One that is let go runs on, and must not take the block of a thread with the same pointer for its own.
+        if end != ThreadEnd::LetGo {
+            self.strike_from_table(tid);
+        }
         let Some(thread) = self.threads.remove(&tid) else { return };
         self.tell(Event::ThreadEnded { tid, end }, out);
         self.settle(&thread, out);
@@ -181,10 +185,6 @@ impl Engine {
             if tid == pid {
                 governor.forget(pid);
             }
-        }
-        // One that is let go runs on, and must not take the block of a thread with the same pointer for its own.
-        if end != ThreadEnd::LetGo {
-            self.strike_from_table(&thread);
         }
         let Some(space) = self.spaces.get_mut(&thread.space) else { return };
         space.threads -= 1;

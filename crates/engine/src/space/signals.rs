@@ -43,6 +43,8 @@ pub(crate) enum Fate {
     Deliver,
     /// The handler will return to an address that may be overwritten.
     DeliverAndWatch,
+    /// The thread could not be stepped out, and the handler may record over what it has half recorded.
+    DeliverInSite,
     Held,
     Suppress,
     /// As `Suppress`. The process has forbidden itself the clock, so it can be observed no more.
@@ -113,6 +115,14 @@ impl Stopped<'_> {
         self.registers.instruction().0
     }
 
+    /// A thread needs its block to end a hold. And once the gate is closed, one with scalable vectors would get the signal
+    /// before it has those back.
+    fn can_be_held(&self) -> bool {
+        let header = self.block.header();
+        let is_listed = || self.registers.thread_pointer().0 == header.link.thread_pointer.load(SeqCst);
+        header.this.load(SeqCst) != 0 && (abi::arch::Native::HAS_BLOCK_REGISTER || (self.is_attended() && is_listed()))
+    }
+
     fn is_between_sites(&self) -> bool {
         self.space.modules.iter().any(|module| module.way_back(self.address()).is_some())
     }
@@ -154,8 +164,7 @@ impl Stopped<'_> {
             match self.place() {
                 Place::Program => break,
                 Place::Stub if self.state.steps > MOST_STEPS * if self.is_between_sites() { 1 } else { 2 } => break,
-                // It would unblock the signal by a system call, and get it before it has its vectors back.
-                _ if supervise::arch::Native::has_scalable_vectors() && !self.is_attended() => break,
+                _ if !self.can_be_held() => break,
                 Place::Polled => return self.hold(),
                 Place::Stub | Place::Stepped => {}
             }
@@ -174,7 +183,11 @@ impl Stopped<'_> {
         }
         self.state.steps = 0;
         self.space.is_exposed |= !self.is_in_program();
-        self.thread.set_registers(&self.registers).map(|()| Fate::Deliver)
+        let is_in_site = !self.is_in_program() && !self.is_between_sites();
+        let splits_site = abi::arch::Native::HAS_QUICK_STUBS && self.is_attended() && is_in_site;
+        self.thread
+            .set_registers(&self.registers)
+            .map(|()| if splits_site { Fate::DeliverInSite } else { Fate::Deliver })
     }
 
     fn enter_copy(&mut self, code: &[u8]) -> Option<()> {

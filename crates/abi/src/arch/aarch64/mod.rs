@@ -3,7 +3,7 @@
 //! A stub calls a routine with the site's argument in w16. The routine may change x16 and x30, and nothing else:
 //!
 //! ```text
-//! sp + STUB_FRAME   the program's stack pointer, with 128 bytes below it that are left alone
+//! sp + STUB_FRAME   the program's stack pointer, with at least 112 bytes below it that are left alone
 //! sp + 8            the program's x30
 //! sp                the program's x16
 //! ```

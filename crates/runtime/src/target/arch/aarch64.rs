@@ -53,7 +53,7 @@ impl SavedRegisters for Registers {
     }
 
     fn past_system_call_arguments(&self) -> [u64; 3] {
-        let kept = self.block + layout::AWAITED as u64 + u64::from(self.stack_pointer() as u16) + 8;
+        let kept = self.block + layout::kept_argument(self.stack_pointer()) as u64;
         // SAFETY: that is an aligned word of the thread's own block, where `KEEP_FIRST_ARGUMENT` stores.
         [unsafe { (kept as *const u64).read_volatile() }, self.low[1], self.low[2]]
     }
@@ -104,6 +104,7 @@ macro_rules! assembly {
             KEY = const offset_of!(Block, link.thread_pointer),
             SHARER = const offset_of!(Block, link.sharer),
             NEXT = const offset_of!(Block, link.next),
+            ABANDONED = const offset_of!(Block, abandoned),
             CONTROL = const offset_of!(Process, control),
             UNLISTED = const offset_of!(layout::Control, unlisted),
             MOST_UNLISTED = const abi::threads::MOST_UNLISTED,

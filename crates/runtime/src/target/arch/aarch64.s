@@ -283,7 +283,7 @@ RUST_ROUTINE trace_after_write, {after_write}
 RUST_ROUTINE trace_after_print, {after_print}
 RUST_ROUTINE after_mapping, {after_mapping}
 
-// The stack pointer is a multiple of 16, so the table of awaited returns has a free word beside each place.
+// At `layout::kept_argument`.
 .macro KEEP_FIRST_ARGUMENT
     BY_STACK str, x0, {AWAITED}+8
 .endm
@@ -492,7 +492,8 @@ release_signals:
 await_release:
     yield
     TEST_GATE unblock_signals
-    b await_release
+    ldr w0, [x17, #{ABANDONED}]
+    cbz w0, await_release
 unblock_signals:
     str wzr, [x17, #{HELD}]
     mov x0, #2                  // SIG_SETMASK
@@ -560,8 +561,10 @@ load_if_open:
     str wzr, [x30, #{CALL_AWAITED} - {TOOL_AREA}]
     add x16, sp, #site
     str x16, [x30, #{CALL_STACK} - {TOOL_AREA}]
-    ldr x16, [sp, #programs_x30]
-    and x16, x16, #{ADDRESS_MASK}
+    ldr x30, [sp, #programs_x30]
+    hint #7                     // xpaclri
+    and x16, x30, #{ADDRESS_MASK}
+    STATE
     str x16, [x30, #{CALL_RETURN} - {TOOL_AREA}]
 .endm
 
