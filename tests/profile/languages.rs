@@ -72,6 +72,8 @@ fn node_has_its_functions(scratch: &Scratch) {
     scratch.write("sum.js", "function fib(n) { return n < 2 ? n : fib(n - 1) + fib(n - 2) }\nfor (let i = 0; i < 30; i++) fib(30)\nconsole.log(process.pid)");
     scratch.succeed("informer profile -- node --perf-basic-prof sum.js > pid && rm /tmp/perf-$(cat pid).map");
     let report = scratch.report();
-    assert_holds(report["functions"][0]["name"].as_str().unwrap(), "fib");
+    // On a busy machine, more time may fall between samples than on any function.
+    let mut names = report["functions"].as_array().unwrap().iter().map(|row| row["name"].as_str().unwrap());
+    assert_holds(names.find(|&name| name != "[between samples]").unwrap(), "fib");
     assert!(milliseconds(&report, "cut_short_ns") < 0.2 * milliseconds(&report["totals"], "total_ns"));
 }
