@@ -6,6 +6,7 @@
 //! A C file in `programs/`, its folder for this architecture, or `objects/` opens with a comment of directives:
 //!
 //! | `compile` | Builds it. `$OBJECT` compiles for eBPF. |
+//! | `needs` | A feature of the processor, without which the test is ignored. |
 //! | `policy` | A line of the policy. |
 //! | `probe`, `object` | Starts a run with this script or object. |
 //! | `prints` | The next line of the output. Blank lines do not count, and `…` stands for the rest of a line. |
@@ -38,11 +39,19 @@ pub fn trials() -> Vec<Trial> {
     let kinds: [(&str, Test); 3] = [("language", script), ("programs", program), ("objects", program)];
     let of_kind = |(folder, test): (&str, Test)| {
         let named = |file: PathBuf| {
+            let is_ignored = lacks_feature(&std::fs::read_to_string(&file).unwrap());
             trial(format!("{folder}::{}", file.file_stem().unwrap().display()), move |scratch| test(scratch, &file))
+                .with_ignored_flag(is_ignored)
         };
         files(folder).into_iter().map(named).collect::<Vec<_>>()
     };
     kinds.into_iter().flat_map(of_kind).collect()
+}
+
+fn lacks_feature(text: &str) -> bool {
+    let is_lacking =
+        |name| !std::fs::read_to_string("/proc/cpuinfo").unwrap().split_whitespace().any(|word| word == name);
+    text.lines().filter_map(|line| line.strip_prefix(" * needs: ")).any(is_lacking)
 }
 
 fn lines(text: &str) -> Vec<&str> {
@@ -124,7 +133,9 @@ fn program(scratch: &Scratch, file: &Path) {
                 warns.iter().for_each(|warning| assert_holds(&ran.err, warning));
                 assert_eq!(ran.err.is_empty(), warns.is_empty(), "{value}: {}", ran.err);
             }
-            _ => assert!(["policy", "prints", "warns", "refused"].contains(&key), "`{key}` is not a directive"),
+            _ => {
+                assert!(["needs", "policy", "prints", "warns", "refused"].contains(&key), "`{key}` is not a directive")
+            }
         }
     }
 }

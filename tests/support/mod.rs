@@ -39,6 +39,13 @@ pub fn native_only(reason: &str, words: &[&str], trials: Vec<Trial>) -> Vec<Tria
     trials.into_iter().map(|trial| ignored_if(applies(&trial), reason, trial)).collect()
 }
 
+/// Linux can do that on aarch64 since 6.12.
+pub fn where_the_clock_can_be_forbidden(trial: Trial) -> Trial {
+    // SAFETY: the kernel writes one `int`.
+    let cannot = unsafe { libc::prctl(libc::PR_GET_TSC, &mut 0i32) } != 0;
+    ignored_if(cannot && trial.name().contains("forbids_the_clock"), "this kernel cannot forbid the clock", trial)
+}
+
 pub fn trial(name: impl Into<String>, test: impl FnOnce(&Scratch) + Send + 'static) -> Trial {
     Trial::test(name, move || {
         test(&Scratch::new());

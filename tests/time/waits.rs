@@ -153,6 +153,7 @@ fn a_thread_can_be_cancelled_after_a_detach(scratch: &Scratch) {
     await_call(program.id(), EPOLL_WAIT);
     for _ in 0..2 {
         scratch.run(&format!("informer time -p {} --duration 20ms", program.id()));
+        assert!(!is_disturbed(scratch));
     }
     scratch.write("go", "");
     program.wait().unwrap();

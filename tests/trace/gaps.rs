@@ -19,7 +19,12 @@ pub fn trials() -> Vec<Trial> {
         a_tracer_in_a_process_namespace_gets_its_child,
         a_handler_returns_safely_after_informers_death,
         a_fault_under_a_bare_restorer_costs_one_function,
+        handlers_still_unwind_once_recording_has_stopped,
+        a_program_that_forbids_the_clock_runs_on,
     ]
+    .into_iter()
+    .map(crate::support::where_the_clock_can_be_forbidden)
+    .collect()
 }
 
 pub fn gaps<'a>(report: &'a Value, kind: &str) -> Vec<&'a Value> {
@@ -135,4 +140,24 @@ fn a_fault_under_a_bare_restorer_costs_one_function(scratch: &Scratch) {
     assert_eq!(scratch.run("informer trace -- ./orphaned_handler retry kill | cat").out, "right\n");
     assert_holds(&scratch.observe("trace", "./orphaned_handler skip").err, "only until it caught a fault there: load.");
     assert_eq!(gaps(&scratch.report(), "function")[0]["function"], "load");
+}
+
+fn handlers_still_unwind_once_recording_has_stopped(scratch: &Scratch) {
+    scratch.fetch("tests/trace/cases/case.h");
+    scratch.fetch("tests/trace/cases/signal_backtraces.c");
+    let warm_up = "for (long value = 0; value < 3000000; value++) framed(value); usleep(500000); spin();";
+    scratch.write("late.c", scratch.read("signal_backtraces.c").replace("spin();", warm_up));
+    scratch.build("gcc -O2 -fno-plt late.c -o late");
+    assert_holds(&scratch.run("informer trace --max-size 10k -- ./late; echo status $? >&2").err, "status 0");
+    assert_eq!((&scratch.report()["complete"], calls(&scratch.report(), "on_alarm")), (&Value::Bool(false), 0));
+}
+
+fn a_program_that_forbids_the_clock_runs_on(scratch: &Scratch) {
+    let source = "#include <sys/prctl.h>\n__attribute__((noipa)) int step(int n) { return n + 1; }\n\
+                  int main(void) { step(0), prctl(PR_SET_TSC, PR_TSC_SIGSEGV); return step(step(1)); }";
+    scratch.write("timeless.c", source);
+    scratch.build("gcc -O2 timeless.c -o timeless");
+    let ran = scratch.observe("trace", "./timeless");
+    assert_eq!(ran.status, 3);
+    assert_holds(&ran.err, "it forbade itself the processor's clock");
 }

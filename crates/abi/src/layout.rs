@@ -57,6 +57,11 @@ pub struct Process {
     pub has_detours: u32,
     /// Not 0 if the processor has vector registers of which a system call clears a part.
     pub has_scalable_vectors: u32,
+    /// The same for a mode of the processor in which vectors have another length, and which a system call ends.
+    pub has_streaming_vectors: u32,
+    /// Not 0 if the processor can check the tags of pointers against those of memory.
+    pub has_memory_tags: u32,
+    pub page_size: u64,
     /// The address of a `Readable`, or 0.
     pub readable: u64,
     pub mappings: MappingLog,

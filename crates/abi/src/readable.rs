@@ -14,7 +14,7 @@
 //! if it lies in `anonymous` and no such call was open meanwhile.
 //!
 //! While informer lives, no signal handler runs in the middle of a read. After its death one may, and may never return. So
-//! each load tests the gate first, and a handler that returns between the two is sent back to the test. A thread that waits
+//! each load tests the gate first, and on x86-64 a handler that returns between the two is sent back to the test. A thread that waits
 //! for a reader then gives up after about a second.
 //!
 //! Code that informer has not patched could make those calls unseen, so the table is switched off once there is any. The

@@ -27,7 +27,7 @@ impl Source {
             let clocks = read("current_clocksource").ok().zip(read("available_clocksource").ok());
             match std::env::var("INFORMER_CLOCK").as_deref() {
                 Ok("kernel") => Source::Kernel,
-                Ok(Native::COUNTER_CLOCK) => Source::Counter,
+                Ok("tsc") => Source::Counter,
                 _ => Source::judge(
                     clocks.as_ref().map(|(current, all)| (&**current, &**all)),
                     Native::is_counter_invariant(),

@@ -11,7 +11,6 @@ pub mod clock;
 mod crash;
 mod file_version;
 mod image;
-mod mapped_file;
 mod messages;
 mod meters;
 mod module_file;
@@ -33,7 +32,6 @@ mod tool;
 pub mod unwind;
 
 pub use file_version::FileVersion;
-pub use mapped_file::locate;
 pub use messages::Messages;
 pub use module_file::ModuleFile;
 pub use module_map::{LoadedModule, ModuleMap, SpaceId, Spaces};

@@ -24,6 +24,16 @@ impl LoadedModule {
         let extent = file.elf.extent();
         Self { extent: bias.to_target(extent.start)..bias.to_target(extent.end), file, bias }
     }
+
+    /// The kernel leaves the room between the segments of a program and its loader free for other mappings.
+    fn holds(&self, address: TargetAddress) -> bool {
+        let page = |address: ModuleAddress| address.0 / supervise::page_size();
+        let is_on_page = |segment: &binary::Segment| {
+            let last = segment.address + segment.memory_size.saturating_sub(1);
+            (page(segment.address)..=page(last)).contains(&page(self.bias.to_module(address)))
+        };
+        self.extent.contains(&address) && self.file.elf.segments.iter().any(is_on_page)
+    }
 }
 
 /// The modules of an address space at one moment, in the order of loading.
@@ -39,7 +49,7 @@ impl ModuleMap {
     }
 
     pub fn module_at(&self, address: TargetAddress) -> Option<&LoadedModule> {
-        self.iter().rfind(|module| module.extent.contains(&address))
+        self.iter().rfind(|module| module.holds(address))
     }
 
     pub fn locate(&self, address: TargetAddress) -> Option<(&Arc<ModuleFile>, ModuleAddress)> {

@@ -282,9 +282,7 @@ impl Restart {
         let finisher = memory.place_finisher(call.thread, self.finisher)?;
         self.finisher = Some(finisher);
         // While it is traced, a thread is taken out of the finisher before any handler runs.
-        if next == Next::Leaves && !finisher.can_unwind && unwinding::may_unwind(call.thread) {
-            return Err(io::ErrorKind::Unsupported.into());
-        }
+        let must_be_unwindable = next == Next::Leaves && !finisher.can_unwind && unwinding::may_unwind(call.thread);
         let (top, size) =
             (call.registers.stack().0.wrapping_sub(Native::LEFT_ALONE), Native::FINISHER_BYTES + 8 * rest.most_words());
         // The earlier frame must stay valid until the registers change.
@@ -295,8 +293,14 @@ impl Restart {
         let elapsed = began.elapsed();
         let (arguments, words) = rest.arguments_after(elapsed, frame_at + Native::FINISHER_BYTES);
         let began_ns = monotonic()?.saturating_sub(elapsed).as_nanos() as u64;
-        let remainder =
-            Remainder { number: rest.number, arguments, poll, overriding_error: rest.overriding_error, began_ns };
+        let remainder = Remainder {
+            number: rest.number,
+            arguments,
+            poll,
+            overriding_error: rest.overriding_error,
+            began_ns,
+            must_be_unwindable,
+        };
         let (registers, frame) = call.registers.finishing(call.thread, finisher.at, frame_at, &remainder)?;
         memory.write_words(frame_at, &[&frame[..], &words].concat())?;
         self.recall.write(call.thread, &registers)

@@ -156,6 +156,11 @@ impl Gate {
         nix::errno::Errno::result(unsafe { libc::syscall(libc::SYS_set_robust_list, &raw const *list, HEAD_SIZE) })?;
         Ok(Self { view, _list: list, _this_thread: PhantomData })
     }
+
+    /// Adds `FUTEX_OWNER_DIED` to the futex, which keeps the thread's id until the gate is dropped or the thread ends.
+    pub fn close_but_stay(&self) {
+        self.view.first_word().fetch_or(libc::FUTEX_OWNER_DIED, Ordering::SeqCst);
+    }
 }
 
 impl Drop for Gate {

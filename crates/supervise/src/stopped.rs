@@ -16,6 +16,14 @@ impl Stopped for Tracee {
         self.peek(address)
     }
 
+    fn file_at(self, address: TargetAddress) -> Option<(std::fs::File, u64)> {
+        let mapping = self.mappings().ok()?.into_iter().find(|mapping| mapping.range.contains(&address))?;
+        Some((
+            std::fs::File::open(crate::locate(self, &mapping)).ok()?,
+            mapping.range.start.0.wrapping_sub(mapping.offset.0),
+        ))
+    }
+
     fn blocked_signals(self) -> io::Result<u64> {
         self.signal_mask()
     }

@@ -384,7 +384,11 @@ impl Supervisor {
         // On a slow machine one stop may take longer than all of this patience, and must not use it up.
         let mut waited = Duration::ZERO;
         // One that waits for a disk or for its `vfork` child does not stop, and has no call to be mended.
-        while self.has_releases_left() && waited < 10 * SETTLING {
+        let is_patient = |this: &Self, waited| {
+            waited < 10 * SETTLING
+                || (waited < freeze::STRAGGLING && this.releasing.iter().any(|&pid| this.has_stragglers(pid)))
+        };
+        while self.has_releases_left() && is_patient(self, waited) {
             let (start, event) = (Instant::now(), self.next(SETTLING));
             waited += start.elapsed().min(SETTLING);
             match event {

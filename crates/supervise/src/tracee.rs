@@ -187,7 +187,7 @@ impl Tracee {
         if !real.is_finishing() {
             return Ok((real, None));
         }
-        let (program, finishing) = real.unfinished(|place| self.peek(real.stack() + 8 * place as u64))?;
+        let (program, finishing) = real.unfinished(self)?;
         Ok((program, Some(finishing)))
     }
 

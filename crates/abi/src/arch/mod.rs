@@ -71,6 +71,8 @@ pub trait Abi {
     }
     /// If not, a thread finds its block as `threads` says.
     const HAS_BLOCK_REGISTER: bool;
+    /// The bits of a pointer that the processor and the kernel heed. A program may keep a tag in the others.
+    const UNTAGGED: u64;
     /// Whether a thread needs a system call to learn which processor it is on.
     const ASKS_KERNEL_FOR_PROCESSOR: bool;
     /// Whether C's plain `char` has a sign.

@@ -14,11 +14,10 @@ use model::TargetAddress;
 use patch::{Analysis, Code, Plan, Site, Skip};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use supervise::{Pid, Tracee};
+use supervise::{Pid, Tracee, locate};
 use xxhash_rust::xxh3::{Xxh3, xxh3_128};
 
 use self::folder::Folder;
-use crate::mapped_file::locate;
 
 /// Less code than this is analysed in about the time that it takes to write an entry.
 const SMALLEST_CODE: u64 = 32 << 10;

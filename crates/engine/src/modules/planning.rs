@@ -44,7 +44,7 @@ pub(super) fn plan(
 ) -> Result<(Plan, OwnSites, Option<LibraryAddition>), Refusal> {
     let analysis = &analysed.analysis;
     if analysis.block_register_use.is_some() {
-        return Err(Refusal::UsesBlockRegister);
+        return Err(Refusal::HidesBlock);
     }
     let site = |address, entry_point| Site::always(address, entry_point, 0);
     let hook = file.symbol(LOADER_HOOK).map(|hook| hook.address);
@@ -85,7 +85,7 @@ pub(super) fn plan(
     let outcomes = own_sites.iter().zip(&plan.outcomes);
     let skips: FxHashMap<_, _> = outcomes.filter_map(|(site, outcome)| Some((site.address, outcome.err()?))).collect();
     if analysis.thread_pointer_writes.iter().any(|(address, _)| skips.contains_key(address)) {
-        return Err(Refusal::UsesBlockRegister);
+        return Err(Refusal::HidesBlock);
     }
     // Without its site, a timed wait is only resumed less exactly.
     for call in calls.clone().filter(|call| call.number.is_some_and(|number| WATCHED.contains(&number))) {

@@ -27,8 +27,8 @@ pub(crate) enum Refusal {
     Go,
     #[error("it holds {0}")]
     Jit(&'static str),
-    #[error("it uses the {} register, which informer needs", supervise::arch::Native::BLOCK_REGISTER.unwrap_or_default())]
-    UsesBlockRegister,
+    #[error("it {}", supervise::arch::Native::HIDING_BLOCK)]
+    HidesBlock,
     #[error("the loader rewrites its code")]
     TextRelocations,
     #[error("{0}")]

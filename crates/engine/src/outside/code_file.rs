@@ -9,11 +9,10 @@ use binary::{Elf, Functions, GoFunction, GoTable};
 use debuginfo::{DebugInfo, Store};
 use model::{CodeAddress, Frame, ModuleAddress};
 use rustc_hash::FxHashMap;
-use supervise::{Mapping, Memory, Tracee};
+use supervise::{Mapping, Memory, Tracee, locate};
 
 use super::reach::Reach;
 use crate::file_version::FileVersion;
-use crate::mapped_file::locate;
 use crate::unwind::{Code, KnownEnds, Step};
 
 pub(super) const VDSO: &str = "[vdso]";

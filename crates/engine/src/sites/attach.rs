@@ -131,10 +131,10 @@ impl Engine {
             return Err(io::Error::other(refusal));
         }
         let (mut fresh, unread) = self.find_new_modules(first, None, &stopped.mappings, out);
-        if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister)))
+        if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::HidesBlock)))
             || (journals.is_empty() && stopped.snapshots.iter().any(|snapshot| snapshot.registers.block().0 != 0))
         {
-            return Err(io::Error::other(Refusal::UsesBlockRegister));
+            return Err(io::Error::other(Refusal::HidesBlock));
         }
 
         let mut earlier = Vec::new();
@@ -339,7 +339,7 @@ impl Engine {
             return Ok(Attempt::Busy);
         }
 
-        // Once the gate is closed, such a thread takes its signals where it stands.
+        // Once informer has gone, such a thread takes its signals where it stands.
         let awaits_handler = HAS_QUICK_STUBS
             && !stopped.threads_at(false, |at| space.runtime.contains(at) || is_in_stubs(at)).is_empty();
         self.tool.on(Event::SpaceDetached { space: id, memory: &memory }, &self.maps, out);

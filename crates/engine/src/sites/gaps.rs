@@ -85,14 +85,12 @@ impl Engine {
 
     /// For a child whose parent was killed as it forked. It has that parent's block, and nothing is known of its space.
     pub fn disown(&mut self, child: Tracee, out: &mut dyn Sink) {
-        let close = || {
-            let memory = Memory::of(child)?;
-            Journal::find(&child.mappings()?, &memory).into_iter().try_for_each(|journal| journal.close_gate(&memory))
-        };
-        let has_journal =
-            || Ok::<_, std::io::Error>(!Journal::find(&child.mappings()?, &Memory::of(child)?).is_empty());
-        if child.registers().is_ok_and(|registers| registers.block().0 != 0) || has_journal().unwrap_or(false) {
-            if close().is_err() && child.registers().is_ok() {
+        let find = || Memory::of(child).and_then(|memory| Ok((Journal::find(&child.mappings()?, &memory), memory)));
+        let found = find();
+        let has_journal = found.as_ref().is_ok_and(|(journals, _)| !journals.is_empty());
+        if has_journal || child.registers().is_ok_and(|registers| registers.block().0 != 0) {
+            let closed = found.and_then(|(journals, memory)| journals.iter().try_for_each(|it| it.close_gate(&memory)));
+            if closed.is_err() && child.registers().is_ok() {
                 self.close_every_gate(out);
             }
             let executable = child.executable().map(os_text).unwrap_or_default();

@@ -24,18 +24,21 @@ impl Engine {
         memory: &Memory,
     ) -> Option<Linked> {
         let space = self.spaces.get(&self.threads.get(&tid)?.space)?;
+        let is_in_runtime = space.runtime.contains(instruction);
         let from_stub = |instruction: TargetAddress, stack: TargetAddress| {
             let module = space.modules.iter().find(|module| module.is_in_stubs(instruction))?;
             let offset = u64::from(module.stub_offset(instruction)?);
             let (mut known, plan) = (self.stub_origins.borrow_mut(), module.plan()?);
             let (address, depth) =
                 (*known.entry((module.module.file.id, offset)).or_insert_with(|| plan.stands_for(offset as u32)))?;
-            // A stub's frame has the program's link register as its second word.
+            // A stub that calls a routine has the program's link register as the second word of its frame. A copy of
+            // a routine leaves that register alone.
             let saved = || memory.read_word(stack + 8).ok().map(abi::arch::Native::code_address).map(TargetAddress);
-            let link = if abi::arch::Native::HAS_LINK_REGISTER && depth != 0 { saved() } else { link };
+            let is_taken = is_in_runtime || link.is_none_or(|it| space.runtime.contains(it) || module.is_in_stubs(it));
+            let link = if abi::arch::Native::HAS_LINK_REGISTER && depth != 0 && is_taken { saved() } else { link };
             Some(((module.bias.to_target(address), stack + depth), link))
         };
-        if !space.runtime.contains(instruction) {
+        if !is_in_runtime {
             let jumped = || {
                 let mut code = [0; 8];
                 space.modules.iter().find(|module| module.is_in_stubs(instruction))?;

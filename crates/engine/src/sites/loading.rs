@@ -8,13 +8,12 @@ use std::time::Instant;
 
 use model::{Gap, GapKind};
 use supervise::arch::{Machine, Native};
-use supervise::{Context, Mapping, Memory, Supervisor, Tracee};
+use supervise::{Context, Mapping, Memory, Supervisor, Tracee, locate};
 use text::os_text;
 
 use super::Engine;
 use super::gaps::{unread_module, untouched_program};
 use super::rewriting::MADE_WRITABLE;
-use crate::mapped_file::locate;
 use crate::module_map::{LoadedModule, SpaceId};
 use crate::modules::{Known, Refusal};
 use crate::sink::Sink;
@@ -122,11 +121,8 @@ impl Engine {
             }
         }
         unread.into_iter().for_each(|gap| out.gap(gap));
-        if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::UsesBlockRegister))) {
-            return Err(io::Error::other(format!(
-                "it loaded code that uses the {} register",
-                Native::BLOCK_REGISTER.unwrap_or_default()
-            )));
+        if fresh.iter().any(|new| matches!(new.module.plan, Err(Refusal::HidesBlock))) {
+            return Err(io::Error::other(format!("it loaded code that {}", Native::HIDING_BLOCK)));
         }
         if fresh.is_empty() && !is_whole {
             return Ok(());

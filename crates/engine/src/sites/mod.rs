@@ -74,6 +74,8 @@ pub struct Engine {
     pub tool: Box<dyn Tool>,
     /// `None` before `open`, and once recording has stopped.
     gate: Option<Gate>,
+    /// Where threads wait for informer to release their signals, it tells them that informer is still there.
+    closed_gate: Option<Gate>,
     _doorbell: Doorbell,
     governor: Option<Governor>,
     /// New programs get no sites, since those that have some are about to lose them.
@@ -119,6 +121,7 @@ impl Engine {
             _doorbell: Doorbell::listen(&shared.region)?,
             shared,
             gate: None,
+            closed_gate: None,
             governor: limits.overhead.map(Governor::new),
             is_leaving: false,
             plain_reads: needs.plain_reads,
@@ -150,7 +153,11 @@ impl Engine {
 
     /// Says whether it was open.
     fn close_gate(&mut self) -> bool {
-        self.gate.take().inspect(|_| self.spaces.values_mut().for_each(Space::close_thread_table)).is_some()
+        let Some(gate) = self.gate.take() else { return false };
+        self.closed_gate =
+            (!<abi::arch::Native as abi::arch::Abi>::HAS_BLOCK_REGISTER).then_some(gate).inspect(Gate::close_but_stay);
+        self.spaces.values_mut().for_each(Space::close_thread_table);
+        true
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -233,6 +240,7 @@ impl Engine {
     /// Gives the tool back, with all the time that threads have waited for it.
     pub fn finish(mut self, out: &mut dyn Sink) -> (Box<dyn Tool>, Duration) {
         self.close_gate();
+        self.closed_gate = None;
         let left: Vec<_> = self.threads.keys().copied().collect();
         left.into_iter().for_each(|tid| self.end_thread(tid, ThreadEnd::LetGo, out));
         self.tell(Event::Flush { after_reading_all: false }, out);

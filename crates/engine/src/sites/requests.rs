@@ -47,7 +47,7 @@ impl Engine {
                 log::debug!("thread {} asks: {request:?}", thread.tid);
                 match request {
                     Request::Ptrace => self.make_way_for_tracer(thread, supervisor),
-                    Request::BlockRegister => self.give_up_on(thread.tid, &Refusal::UsesBlockRegister.to_string(), out),
+                    Request::BlockRegister => self.give_up_on(thread.tid, &Refusal::HidesBlock.to_string(), out),
                     Request::CodeWritable => self.make_way_for_rewriting(thread, pages, out),
                     Request::CodeWritten => self.make_way_for_rewriting(thread, bytes, out),
                     Request::UntracedClone => self.trace_clone(thread, out),

@@ -75,7 +75,7 @@ impl Engine {
             Fate::Suppress => supervisor.suppress_signal(),
             Fate::ClockForbidden => {
                 supervisor.suppress_signal();
-                self.give_up_on(thread.tid, "it forbade itself the time-stamp counter", out);
+                self.give_up_on(thread.tid, "it forbade itself the processor's clock", out);
             }
             _ if !is_caught => {}
             fate => {

@@ -28,7 +28,7 @@ impl Engine {
         let Some(table) = &mut space.thread_table else { return Ok(()) };
         let Some(memory) = &space.memory else { return self.enter_as_unlisted(thread, thread_pointer) };
         let id = table.remove(&state.block, memory)?.map_or_else(|| own_id(thread), |member| Ok(member.id))?;
-        table.add(Member { block: state.block.clone(), thread_pointer, id }, memory)?;
+        table.add(Member { block: state.block.clone(), id }, thread_pointer, memory)?;
         let is_sharer = state.block.header().link.sharer.load(SeqCst) != 0;
         if is_sharer && space.is_sandboxed() { Err(io::Error::other(SHARERS_IN_SANDBOX)) } else { Ok(()) }
     }

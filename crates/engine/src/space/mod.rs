@@ -173,6 +173,9 @@ impl Space {
             (offset_of!(Process, library), start.0 + image.library),
             (offset_of!(Process, room), if room.is_limited { 0 } else { UNLIMITED as u64 }),
             (offset_of!(Process, has_scalable_vectors), Native::has_scalable_vectors().into()),
+            (offset_of!(Process, has_streaming_vectors), Native::has_streaming_vectors().into()),
+            (offset_of!(Process, has_memory_tags), Native::has_memory_tags().into()),
+            (offset_of!(Process, page_size), supervise::page_size()),
         ];
         let mut words = [0; size_of::<Process>() / 8];
         fields.into_iter().for_each(|(offset, value)| words[offset / 8] |= value << (8 * (offset % 8)));
@@ -243,7 +246,7 @@ impl Space {
     /// Makes every site in the space do nothing from now on.
     pub fn close(&mut self) -> io::Result<()> {
         self.is_closed = true;
-        self.close_thread_table();
+        self.thread_table.iter_mut().for_each(ThreadTable::keep_closed);
         self.journal.close_gate(&*self.memory()?)
     }
 
@@ -271,7 +274,7 @@ impl Space {
 
     /// Whether a thread that holds its signals back cannot unblock them by itself.
     pub fn awaits_releases(&self) -> bool {
-        Native::has_scalable_vectors() || self.is_sandboxed()
+        Native::has_scalable_vectors() || Native::has_streaming_vectors() || self.is_sandboxed()
     }
 
     pub fn mark_sandboxed(&self) -> io::Result<()> {

@@ -115,12 +115,11 @@ impl Stopped<'_> {
         self.registers.instruction().0
     }
 
-    /// A thread needs its block to end a hold. And once the gate is closed, one with scalable vectors would get the signal
-    /// before it has those back.
+    /// A thread needs its block to end a hold.
     fn can_be_held(&self) -> bool {
         let header = self.block.header();
         let is_listed = || self.registers.thread_pointer().0 == header.link.thread_pointer.load(SeqCst);
-        header.this.load(SeqCst) != 0 && (abi::arch::Native::HAS_BLOCK_REGISTER || (self.is_attended() && is_listed()))
+        header.this.load(SeqCst) != 0 && (abi::arch::Native::HAS_BLOCK_REGISTER || is_listed())
     }
 
     fn is_between_sites(&self) -> bool {
@@ -259,7 +258,7 @@ impl Stopped<'_> {
 
     /// Any other fault in the runtime is the overflow of the program's stack.
     fn skip_runtime_fault(&mut self) -> Fate {
-        let (address, mut code) = (self.address(), [0; READ_CLOCK.len()]);
+        let address = self.address();
         let guarded = [
             (Landmark::PeekReturnAddress, Landmark::PeekedReturnAddress),
             (Landmark::CopyBytes, Landmark::CopiedBytes),
@@ -273,6 +272,11 @@ impl Stopped<'_> {
             self.registers.set_instruction(address + abi::arch::Native::PEEK_FAILED);
             return Fate::Suppress;
         }
+        self.skip_clock_read()
+    }
+
+    fn skip_clock_read(&mut self) -> Fate {
+        let (address, mut code) = (self.address(), [0; READ_CLOCK.len()]);
         if self.memory.read(address, &mut code).is_ok() && supervise::arch::Native::is_clock_read(&code) {
             self.registers.set_instruction(address + code.len() as u64);
             return Fate::ClockForbidden;
@@ -287,7 +291,10 @@ impl Stopped<'_> {
             let origin = origins[origins.binary_search_by_key(&offset, |origin| origin.operation).ok()?];
             Some((module.bias.to_target(origin.address), module.stub_address(origin.copy)?, u64::from(origin.pushed)))
         });
-        let Some((instruction, copy, pushed)) = found else { return Fate::Deliver };
+        let Some((instruction, copy, pushed)) = found else {
+            // A stub may have a copy of a routine.
+            return if abi::arch::Native::HAS_QUICK_STUBS { self.skip_clock_read() } else { Fate::Deliver };
+        };
         let stack = self.registers.stack() + pushed;
         self.registers.set_instruction(instruction);
         self.registers.set_stack(stack);

@@ -14,7 +14,6 @@ use crate::shared::Block;
 
 pub(crate) struct Member {
     pub block: Rc<Block>,
-    pub thread_pointer: u64,
     /// In the thread's own PID namespace.
     pub id: u32,
 }
@@ -22,6 +21,10 @@ pub(crate) struct Member {
 impl Member {
     fn address(&self) -> u64 {
         self.block.header().this.load(SeqCst)
+    }
+
+    fn thread_pointer(&self) -> u64 {
+        self.block.header().link.thread_pointer.load(SeqCst)
     }
 }
 
@@ -41,8 +44,13 @@ impl ThreadTable {
 
     /// Makes every stub call the runtime from now on, which tests the gate.
     pub fn close(&mut self, memory: &Memory) -> io::Result<()> {
-        self.is_closed = true;
+        self.keep_closed();
         memory.write_words(self.start + offset_of!(Table, alone) as u64, &[0; PLACES])
+    }
+
+    /// For a table that its journal closes.
+    pub fn keep_closed(&mut self) {
+        self.is_closed = true;
     }
 
     /// Whether some threads need a system call to tell themselves apart.
@@ -51,10 +59,10 @@ impl ThreadTable {
     }
 
     /// The thread must be stopped.
-    pub fn add(&mut self, member: Member, memory: &Memory) -> io::Result<()> {
-        let (place, link) = (place_of(member.thread_pointer), &member.block.header().link);
+    pub fn add(&mut self, member: Member, thread_pointer: u64, memory: &Memory) -> io::Result<()> {
+        let (place, link) = (place_of(thread_pointer), &member.block.header().link);
         let chain = self.places.entry(place).or_default();
-        link.thread_pointer.store(member.thread_pointer, SeqCst);
+        link.thread_pointer.store(thread_pointer, SeqCst);
         link.next.store(chain.last().map_or(0, Member::address), SeqCst);
         chain.push(member);
         self.publish(place, memory)
@@ -81,9 +89,9 @@ impl ThreadTable {
     fn publish(&self, place: usize, memory: &Memory) -> io::Result<()> {
         let chain = &self.places[&place];
         let mut users: FxHashMap<u64, usize> = FxHashMap::default();
-        chain.iter().for_each(|member| *users.entry(member.thread_pointer).or_default() += 1);
+        chain.iter().for_each(|member| *users.entry(member.thread_pointer()).or_default() += 1);
         let mark = |is_shared: bool| {
-            for member in chain.iter().filter(|member| (users[&member.thread_pointer] > 1) == is_shared) {
+            for member in chain.iter().filter(|member| (users[&member.thread_pointer()] > 1) == is_shared) {
                 member.block.header().link.sharer.store(if is_shared { member.id } else { 0 }, SeqCst);
             }
         };

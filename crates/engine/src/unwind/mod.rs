@@ -11,6 +11,7 @@ mod rules;
 mod shared;
 mod table;
 mod undescribed;
+mod vdso;
 mod walk;
 
 pub use abi::unwind::End;
@@ -18,6 +19,7 @@ use binary::Elf;
 
 pub use self::shared::SharedTables;
 pub use self::table::KnownEnds;
+pub use self::vdso::Vdso;
 pub use self::walk::{Frame, Step};
 
 /// A file whose code can be unwound.

@@ -7,12 +7,11 @@ use std::sync::atomic::Ordering::{Relaxed, Release};
 use abi::arch::{Abi, Native};
 use abi::unwind::{ALL_STRETCHES, Module, STRETCH};
 use binary::Elf;
-use model::TargetAddress;
 use rustc_hash::FxHashMap;
-use supervise::{Memory, Pid, Tracee};
+use supervise::Tracee;
 
-use super::Code;
 use super::table::{self, Ends};
+use super::{Code, Vdso};
 use crate::module_file::ModuleFile;
 use crate::module_map::LoadedModule;
 use crate::shared::Region;
@@ -30,31 +29,6 @@ impl Code for ModuleFile {
 
     fn debug_file(&self) -> Option<&Elf> {
         self.debug.file()
-    }
-}
-
-/// Every process has the same.
-struct Vdso(Elf);
-
-impl Vdso {
-    fn own() -> Option<Self> {
-        let pid = std::process::id() as Pid;
-        let informer = Tracee { pid, tid: pid };
-        let start = TargetAddress(informer.auxiliary_value(libc::AT_SYSINFO_EHDR)?);
-        let mapping = informer.mappings().ok()?.into_iter().find(|mapping| mapping.range.start == start)?;
-        let mut data = vec![0; (mapping.range.end - start) as usize];
-        Memory::of(informer).ok()?.read(start, &mut data).ok()?;
-        Elf::parse(&mapping.name, data).ok().map(Self)
-    }
-}
-
-impl Code for Vdso {
-    fn elf(&self) -> &Elf {
-        &self.0
-    }
-
-    fn debug_file(&self) -> Option<&Elf> {
-        None
     }
 }
 
@@ -93,17 +67,18 @@ impl SharedTables {
             vdso: None,
         };
         // There a signal handler returns to the vDSO, and not to the C library.
-        if let Some(vdso) = Native::HAS_LINK_REGISTER.then(Vdso::own).flatten() {
-            let (words, end) = (table::make(&vdso, None), vdso.0.extent().end.0);
+        if let Some(vdso) = Native::HAS_LINK_REGISTER.then(Vdso::get).flatten() {
+            let (words, end) = (table::make(vdso, None), vdso.elf().extent().end.0);
             tables.vdso =
                 tables.append(&words).map(|table| Module { start: 0, end, table, length: words.len() as u64 });
         }
         tables
     }
 
-    /// What tells the runtime of a process's vDSO, if stacks must be followed through that.
+    /// What tells the runtime of a process's vDSO, if stacks must be followed through that. It must be looked at before
+    /// the modules, since the kernel may put it between the segments of one.
     pub fn vdso(&self, thread: Tracee) -> Option<Module> {
-        let (module, start) = (self.vdso?, thread.auxiliary_value(libc::AT_SYSINFO_EHDR)?);
+        let (module, start) = (self.vdso?, Vdso::start(thread)?.0);
         Some(Module { start, end: start.checked_add(module.end)?, ..module })
     }
 

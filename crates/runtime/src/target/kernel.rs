@@ -19,9 +19,11 @@ pub fn ticks() -> u64 {
 /// The clock, read only after every earlier instruction has completed. What the thread does next has a later time in any
 /// other thread too.
 pub fn ordered_ticks() -> u64 {
+    const MOST_READS_A_TICK: u32 = 1024;
     Native::await_earlier_instructions();
     let now = ticks();
-    while Native::HAS_COARSE_CLOCK && ticks() == now {}
+    // A clock that the program has forbidden itself stands still.
+    _ = Native::HAS_COARSE_CLOCK && (0..MOST_READS_A_TICK).any(|_| ticks() != now);
     now
 }
 

@@ -111,8 +111,8 @@ unsafe fn copy(to: *mut u8, from: u64, length: u64, is_text: bool) -> Option<(u6
 /// The site's argument is not 0 in the dynamic loader, whose new code informer patches before it runs.
 pub extern "C" fn before_mapping(registers: &Registers, block: &Block, process: &Process) {
     let Some(table @ Table { shared, .. }) = Table::of(block, process) else { return };
-    let (number, [first, second, third]) =
-        (u64::from(registers.system_call() as u32), registers.system_call_arguments());
+    let number = u64::from(registers.system_call() as u32);
+    let [first, second, third] = table.thread.as_kernel_takes(number, registers.system_call_arguments());
     let (flags, named, [stack, call]) =
         (registers.fourth_system_call_argument(), pages_of(first, second), &block.mapping_call);
     // A handler may have jumped away from the last call here.
@@ -130,7 +130,7 @@ pub extern "C" fn before_mapping(registers: &Registers, block: &Block, process: 
         MREMAP if flags & MREMAP_FIXED != 0 => ALL_PAGES,
         MUNMAP | MREMAP | MADVISE => named.clone(),
         BRK if first == 0 => return,
-        BRK => first / PAGE..shared.highest_break.fetch_max(first, Relaxed).div_ceil(PAGE),
+        BRK => first / PAGE..table.thread.whole_pages(shared.highest_break.fetch_max(first, Relaxed)) / PAGE,
         SHMAT if second == 0 && third & SHM_EXEC == 0 => return,
         // A userfaultfd can move pages away.
         IOCTL if u32::from((second >> 8) as u8) != USERFAULTFD_IOC => return,
@@ -155,8 +155,8 @@ pub extern "C" fn after_mapping(registers: &Registers, block: &Block, process: &
     let [stack, call] = &block.mapping_call;
     let is_open = stack.compare_exchange(registers.stack_pointer(), 0, Relaxed, Relaxed).is_ok();
     let Some(table) = Table::of(block, process).filter(|_| is_open) else { return };
-    let (result, [_, second, third], call) =
-        (registers.result(), registers.system_call_arguments(), call.load(Relaxed));
+    let (result, call) = (registers.result(), call.load(Relaxed));
+    let [_, second, third] = table.thread.as_kernel_takes(call & !MOVES_ANONYMOUS, registers.system_call_arguments());
     let flags = registers.fourth_system_call_argument();
     let (mapped, is_anonymous) = match call & !MOVES_ANONYMOUS {
         _ if (result as i64) < 0 => (0..0, false),

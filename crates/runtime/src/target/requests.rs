@@ -5,7 +5,7 @@ use core::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 use abi::arch::{Abi, RESULT_REPLACES_ARGUMENT};
 use abi::kernel::*;
-use abi::layout::{Block, JOURNAL_BELOW, Journal, Process, RECENT_UNMAPS, Request, SMALLEST_PAGE, UNLIMITED};
+use abi::layout::{Block, JOURNAL_BELOW, Journal, Process, RECENT_UNMAPS, Request, UNLIMITED};
 use abi::system_call::*;
 
 use super::arch::{Machine, Native, Registers, SavedRegisters};
@@ -15,6 +15,23 @@ use super::thread::Thread;
 pub const HUGE_PAGE: u64 = 2 << 20;
 
 impl Thread<'_> {
+    /// The arguments of a call as the kernel takes them: an address to map without its tag, and sizes in whole pages.
+    pub fn as_kernel_takes(self, number: u64, [first, second, third]: [u64; 3]) -> [u64; 3] {
+        if !matches!(number, MMAP | MUNMAP | MPROTECT | PKEY_MPROTECT | MADVISE | MREMAP) {
+            return [first, second, third];
+        }
+        let third = if number == MREMAP { self.whole_pages(third) } else { third };
+        [first & abi::arch::Native::UNTAGGED, self.whole_pages(second), third]
+    }
+
+    pub fn whole_pages(self, size: u64) -> u64 {
+        size.saturating_add(self.process.page_size - 1) & !(self.process.page_size - 1)
+    }
+
+    pub fn starts_page(self, address: u64) -> bool {
+        address & (self.process.page_size - 1) == 0
+    }
+
     pub fn ask(self, request: Request, arguments: [u64; 2]) {
         self.block.request_arguments.iter().zip(arguments).for_each(|(slot, argument)| slot.store(argument, Relaxed));
         self.block.request.store(request as u32, SeqCst);
@@ -130,8 +147,9 @@ pub extern "C" fn before_thread_pointer(registers: &Registers, block: &Block, pr
 }
 
 pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, process: &Process) {
-    let (number, [first, second, third]) = (registers.system_call(), registers.system_call_arguments());
-    let (thread, fourth) = (Thread { block, process }, registers.fourth_system_call_argument());
+    let (thread, number) = (Thread { block, process }, registers.system_call());
+    let [first, second, third] = thread.as_kernel_takes(number, registers.system_call_arguments());
+    let fourth = registers.fourth_system_call_argument();
     block.system_call.store(number, Relaxed);
     block.unfinished_call.store(0, Relaxed);
     block.system_call_ticks.store(kernel::ticks(), Relaxed);
@@ -165,7 +183,7 @@ pub extern "C" fn before_system_call(registers: &mut Registers, block: &Block, p
         (MADVISE, _)
             if matches!(third as u32, MADV_DONTNEED | MADV_DONTNEED_LOCKED)
                 && first != 0
-                && first.is_multiple_of(SMALLEST_PAGE as u64)
+                && thread.starts_page(first)
                 && thread.has_patches_in(first, second, true) =>
         {
             return thread.hand_over(Request::Discard, [first, second], registers);

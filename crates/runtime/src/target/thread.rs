@@ -28,7 +28,7 @@ impl<'a> Thread<'a> {
     pub fn is_attended(self) -> bool {
         // SAFETY: the address is that of one of two words that stay mapped.
         let gate = unsafe { &*(self.process.gate.load(Relaxed) as *const AtomicU32) };
-        gate.load(Relaxed) != GATE_CLOSED && self.block.abandoned.load(Relaxed) == 0
+        gate.load(Relaxed) & GATE_CLOSED == 0 && self.block.abandoned.load(Relaxed) == 0
     }
 
     /// For the routines of `trace`.

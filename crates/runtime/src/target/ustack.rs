@@ -81,7 +81,9 @@ pub unsafe extern "C" fn walk_stack(
         // SAFETY: the buffer has room for this word.
         unsafe { buffer.add(frames).write_unaligned(frame.pointers().instruction) };
         frames += 1;
-        let modules = (0..MODULES.min(count as usize)).rev().map(module);
+        // The first is the vDSO there, which may lie between another's segments.
+        let first = (Native::HAS_LINK_REGISTER && count > 0).then_some(0);
+        let modules = first.into_iter().chain((0..MODULES.min(count as usize)).rev()).map(module);
         let (table, rule) = tables::rule_at(block, modules, frame.lookup_address());
         if let Err(end) = table.step(rule, &mut frame, |address| stack.read(address)) {
             break if end.is_whole() { end::WHOLE } else { end::BROKEN };

@@ -32,8 +32,8 @@ pub trait Machine: Kernel {
     const COUNTER_CLOCK: &str;
     /// Clocks that a hypervisor derives from the counter, and that a guest may prefer without doubting it.
     const GUEST_CLOCKS: &[&str];
-    /// What users call the register through which a thread finds its block. With none, it goes by its thread pointer.
-    const BLOCK_REGISTER: Option<&str>;
+    /// What code does that would keep a thread from finding its block.
+    const HIDING_BLOCK: &str;
     /// The setting with which glibc starts a program without a shadow stack.
     const NO_SHADOW_STACK: &str;
 
@@ -47,6 +47,14 @@ pub trait Machine: Kernel {
     fn is_thread_pointer_readable() -> bool;
     /// Whether the processor has vector registers whose upper parts a system call clears.
     fn has_scalable_vectors() -> bool;
+    /// Whether it has a mode for such vectors, which a system call ends.
+    fn has_streaming_vectors() -> bool {
+        false
+    }
+    /// Whether it can check the tags of pointers against those of memory.
+    fn has_memory_tags() -> bool {
+        false
+    }
     /// Whether a program can have a shadow stack here, on which each return must match a call.
     fn offers_shadow_stack() -> bool;
     fn has_shadow_stack(thread: libc::pid_t) -> bool;
@@ -129,6 +137,8 @@ pub trait RegisterSet: Copy {
 pub(crate) trait Stopped: Copy {
     fn id(self) -> libc::pid_t;
     fn word_at(self, address: TargetAddress) -> io::Result<u64>;
+    /// The file that is mapped there, and what to add to an offset in it to get an address.
+    fn file_at(self, address: TargetAddress) -> Option<(std::fs::File, u64)>;
     fn blocked_signals(self) -> io::Result<u64>;
     /// The code of the signal of its stop.
     fn stop_code(self) -> io::Result<i32>;
@@ -229,8 +239,7 @@ pub(crate) trait Finish: Sized {
     ) -> io::Result<(Self, Vec<u64>)>;
     fn is_finishing(&self) -> bool;
     /// For a thread that `is_finishing`: the registers that it would have if the whole call had been cut just now.
-    /// `frame` reads a word of its frame.
-    fn unfinished(self, frame: impl Fn(usize) -> io::Result<u64>) -> io::Result<(Self, Finishing)>;
+    fn unfinished(self, thread: impl Stopped) -> io::Result<(Self, Finishing)>;
     /// Whether the two differ in nothing that the finisher holds for the program.
     fn equals_but_for_block(self, other: Self) -> bool;
 }
@@ -282,6 +291,8 @@ pub(crate) struct Remainder {
     pub overriding_error: Option<i32>,
     /// On the monotonic clock, or 0.
     pub began_ns: u64,
+    /// The program may unwind the thread's stack meanwhile, although the finisher has no unwind information.
+    pub must_be_unwindable: bool,
 }
 
 /// What is known of a thread in the finisher, besides the registers that the program would have.

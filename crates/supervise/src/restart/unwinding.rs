@@ -1,17 +1,16 @@
 //! Tells whether a process might unwind the stack of a thread that waits in a system call.
 //!
 //! That takes a signal handler which throws, or `pthread_cancel`. Neither gets past a finisher that the C library has no
-//! unwind information for, so such a process must not be left alone with one.
+//! unwind information for, so such a process is left alone with one only if the port has another way.
 
 use std::cell::RefCell;
 use std::fs::File;
-use std::os::unix::fs::MetadataExt;
 
 use object::read::elf::ElfFile64;
 use object::{NativeEndian, Object, ObjectSymbol, ReadCache};
 use rustc_hash::FxHashMap;
 
-use crate::{FileIdentity, Mapping, Tracee};
+use crate::{FileIdentity, Mapping, Tracee, locate};
 
 /// What the code of one file may do.
 #[derive(Clone, Copy)]
@@ -35,13 +34,12 @@ pub(super) fn may_unwind(thread: Tracee) -> bool {
         let ways = KNOWN.with_borrow_mut(|known| *known.entry(mapping.file).or_insert_with(look));
         (has_handlers && ways.throws) || (has_siblings && ways.cancels)
     };
-    (has_handlers || has_siblings) && mappings.iter().filter(|it| it.executable && it.file.inode != 0).any(is_risk)
+    let is_program_s = |it: &&Mapping| it.executable && it.file.inode != 0 && !it.is_shared_with_informer();
+    (has_handlers || has_siblings) && mappings.iter().filter(is_program_s).any(is_risk)
 }
 
 fn ways(thread: Tracee, mapping: &Mapping) -> Option<Ways> {
-    let path = [format!("/proc/{}/root", thread.tid).as_ref(), mapping.name.as_os_str()].join("".as_ref());
-    let is_mapped = |file: std::fs::Metadata| file.is_file() && file.ino() == mapping.file.inode;
-    let cache = ReadCache::new(std::fs::metadata(&path).is_ok_and(is_mapped).then(|| File::open(&path).ok())??);
+    let cache = ReadCache::new(File::open(locate(thread, mapping)).ok()?);
     let file = ElfFile64::<NativeEndian, _>::parse(&cache).ok()?;
     // A weak reference only asks whether there are threads.
     let imported = || file.dynamic_symbols().filter(|it| it.is_undefined() && !it.is_weak()).flat_map(|it| it.name());

@@ -3,6 +3,7 @@
 use std::io;
 use std::time::{Duration, Instant};
 
+use super::waking::STATE;
 use super::{Stop, Supervisor, Thread};
 use crate::restart::{Next, Restart};
 use crate::running::{self, AttachError};
@@ -11,6 +12,8 @@ use crate::{Pid, Status, Tracee, launch};
 
 /// A thread that waits for a disk or for its `vfork` child does not stop, and holds the others up for no longer than this.
 const GATHERING: Duration = Duration::from_millis(50);
+/// Any other is on its way to a stop, which on a busy machine may take this much longer.
+pub(super) const STRAGGLING: Duration = Duration::from_secs(2);
 
 impl Supervisor {
     /// Traces the threads of a process that are not traced yet, without stopping any, and gives them.
@@ -116,9 +119,16 @@ impl Supervisor {
         }
     }
 
+    /// Whether a thread that was asked to stop only waits for a core, or for informer to notice that it has.
+    pub(super) fn has_stragglers(&self, pid: Pid) -> bool {
+        self.running_threads(pid).iter().any(|thread| matches!(thread.statistic(STATE), Some('R' | 't')))
+    }
+
     pub(super) fn let_gathered_go(&mut self) {
-        let is_ready =
-            |(&pid, &until): (&Pid, &Instant)| (Instant::now() >= until || self.frozen(pid).is_some()).then_some(pid);
+        let is_ready = |(&pid, &until): (&Pid, &Instant)| {
+            let has_stragglers = || Instant::now() < until + STRAGGLING && self.has_stragglers(pid);
+            (self.frozen(pid).is_some() || (Instant::now() >= until && !has_stragglers())).then_some(pid)
+        };
         for pid in self.gathering.iter().filter_map(is_ready).collect::<Vec<_>>() {
             self.gathering.remove(&pid);
             self.freezing.remove(&pid);

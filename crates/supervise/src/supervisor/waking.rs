@@ -17,7 +17,7 @@ const WAITING_FOR_A_CORE: Duration = Duration::from_secs(5);
 /// A thread that stops again this soon may not have been back in the program.
 const BACK_TO_BACK: Duration = Duration::from_millis(2);
 /// The field of `stat`.
-const STATE: usize = 3;
+pub(super) const STATE: usize = 3;
 
 const LATE: &str = "Tracing woke a thread from a wait, and informer could not tell how much of its timeout was left. \
                     The wait may have ended late.";

@@ -38,22 +38,26 @@ impl Tables {
 
     /// The place of a list of these modules.
     pub fn list(&mut self, modules: &ModuleMap, vdso: Option<Module>) -> u64 {
-        let last = vdso.and_then(|vdso| {
-            let key = (0, usize::MAX, Bias(vdso.start));
-            let place =
-                self.lists.get(&key).copied().or_else(|| self.shared.append(&[&vdso.words()[..], &[0]].concat()))?;
-            Some(*self.lists.entry(key).or_insert(place))
-        });
-        let list = modules.iter().fold(last.unwrap_or(0), |next, module| {
-            let key = (next, module.file.id, module.bias);
-            let place = self.lists.get(&key).copied().or_else(|| {
-                // The fields of a `ListedModule`.
-                let words = [&self.shared.module(module)?.words()[..], &[next]].concat();
-                Some(*self.lists.entry(key).or_insert(self.shared.append(&words)?))
-            });
-            place.unwrap_or(next)
-        });
+        let list = modules
+            .iter()
+            .fold(0, |next, module| self.prepend(next, (module.file.id, module.bias), |shared| shared.module(module)));
+        let list = vdso.map_or(list, |vdso| self.prepend(list, (usize::MAX, Bias(vdso.start)), |_| Some(vdso)));
         self.shared.region.note_used(8 * self.shared.used);
         list
+    }
+
+    /// Without room, the list stays as it is.
+    fn prepend(
+        &mut self,
+        next: u64,
+        (id, bias): (usize, Bias),
+        module: impl FnOnce(&mut SharedTables) -> Option<Module>,
+    ) -> u64 {
+        let place = self.lists.get(&(next, id, bias)).copied().or_else(|| {
+            // The fields of a `ListedModule`.
+            let words = [&module(&mut self.shared)?.words()[..], &[next]].concat();
+            Some(*self.lists.entry((next, id, bias)).or_insert(self.shared.append(&words)?))
+        });
+        place.unwrap_or(next)
     }
 }

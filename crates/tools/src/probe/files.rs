@@ -9,8 +9,8 @@ use std::sync::Arc;
 use binary::arch::{Native, Platform};
 use binary::{Elf, Machine};
 use debuginfo::Store;
-use engine::{ModuleFile, locate};
-use supervise::Tracee;
+use engine::ModuleFile;
+use supervise::{Tracee, locate};
 use text::Wildcard;
 
 use super::Options;

@@ -65,7 +65,7 @@ impl Generated {
         if self.searched.is_none_or(|time| time.elapsed() >= SEARCH_EVERY) {
             self.searched = Some(Instant::now());
             let name = format!("jit-{}.dump", self.own_id);
-            let dump = || code.mappings().find(|it| it.path().ends_with(&name)).map(|it| engine::locate(thread, it));
+            let dump = || code.mappings().find(|it| it.path().ends_with(&name)).map(|it| supervise::locate(thread, it));
             self.dump = self.dump.take().or_else(|| open(&dump()?, thread));
             self.open_map(thread);
         }

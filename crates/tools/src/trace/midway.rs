@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use engine::unwind::{Code, Frame};
+use engine::unwind::{Code, Frame, Vdso};
 use engine::{ModuleFile, ModuleMap};
 use model::{ModuleAddress, TargetAddress};
 use patch::arch::{Inspect, Native};
@@ -24,7 +24,10 @@ pub(super) fn open_calls<'a>(snapshot: &Snapshot, modules: &'a ModuleMap) -> (Ve
     let read = |address: TargetAddress| {
         Some(u64::from_ne_bytes(*snapshot.stack.get((address - snapshot.registers.stack()) as usize..)?.first_chunk()?))
     };
-    let code = |address| modules.locate(address).map(|(module, address)| (&**module as &dyn Code, address));
+    let code = |address| match modules.locate(address) {
+        Some((module, address)) => Some((&**module as &dyn Code, address)),
+        None => Vdso::locate(snapshot.thread, address),
+    };
     let (frames, end) = Frame::innermost(snapshot.registers.by_dwarf_number()).backtrace(MOST_FRAMES, read, code);
     log::debug!("the stack of thread {} ends after {} frames: {end:?}", snapshot.thread.tid, frames.len());
     // Open calls are told apart by their stack pointers, so those beyond a switch of stacks are left out.

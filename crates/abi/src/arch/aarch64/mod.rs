@@ -82,6 +82,7 @@ impl Abi for Aarch64 {
         Some(length)
     }
     const HAS_BLOCK_REGISTER: bool = false;
+    const UNTAGGED: u64 = u64::MAX >> 8;
     const ASKS_KERNEL_FOR_PROCESSOR: bool = true;
     const IS_CHAR_SIGNED: bool = false;
     const HAS_QUICK_STUBS: bool = true;

@@ -35,6 +35,7 @@ impl Abi for X86_64 {
     const IN_PT_REGS: [u8; Native::REGISTERS] = [10, 12, 11, 5, 13, 14, 4, 19, 9, 8, 7, 6, 3, 2, 1, 0, 16];
     const ADDRESS_MASK: u64 = u64::MAX;
     const HAS_BLOCK_REGISTER: bool = true;
+    const UNTAGGED: u64 = u64::MAX;
     const ASKS_KERNEL_FOR_PROCESSOR: bool = false;
     const IS_CHAR_SIGNED: bool = true;
     const HAS_QUICK_STUBS: bool = false;

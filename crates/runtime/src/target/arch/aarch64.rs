@@ -95,6 +95,8 @@ macro_rules! assembly {
             $($operands)*
             ADDRESS_MASK = const <abi::arch::Native as abi::arch::Abi>::ADDRESS_MASK,
             CLOSED_BIT = const layout::GATE_CLOSED.ilog2(),
+            HAS_STREAMING_VECTORS = const offset_of!(Process, has_streaming_vectors),
+            HAS_MEMORY_TAGS = const offset_of!(Process, has_memory_tags),
             HAS_SCALABLE_VECTORS = const offset_of!(Process, has_scalable_vectors),
             THREADS_BELOW = const layout::THREADS_BELOW,
             HASH_SHIFT = const abi::threads::HASH_SHIFT,

@@ -5,7 +5,7 @@
 // informer steps a thread out of the code from `stepped_start` to `stepped_end`. Anywhere else in the runtime it
 // sets `held` and lets the thread run on to the poll that follows.
 
-.arch armv8-a+sve
+.arch armv8-a+sve+memtag
 .section .text.routines, "ax"
 .hidden __ehdr_start
 .set process, __ehdr_start - {PAGE}
@@ -13,6 +13,7 @@
 .set site, {FRAME} + 16         // How far the site's stack pointer is above a routine's.
 .set programs_x16, 16
 .set programs_x30, 24
+.set streaming, 63           // A bit of x17 in a system call.
 
 .macro TEST_GATE closed
     ldr x30, process + {GATE}
@@ -162,7 +163,15 @@
 .macro SYSTEM_CALL name
 \name:
     str x17, [sp, #-16]!
-    ldr w17, process + {HAS_SCALABLE_VECTORS}
+    ldr w17, process + {HAS_STREAMING_VECTORS}
+    cbz w17, 2f
+    mrs x17, s3_3_c4_c2_2       // svcr
+    tbz x17, #0, 2f
+// The kernel ends the streaming mode, and a change of mode resets the status. That mode has no first-fault register.
+    mrs x17, fpsr
+    orr x17, x17, #1 << streaming
+    b 1f
+2:  ldr w17, process + {HAS_SCALABLE_VECTORS}
     cbnz w17, 1f
     ldr x17, [sp], #16
     svc #0
@@ -171,20 +180,29 @@
 .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     str p\n, [sp, #\n, mul vl]
 .endr
+    tbnz x17, #streaming, 3f
     rdffr p0.b
     str p0, [sp, #16, mul vl]
-    addvl sp, sp, #-32
+3:  addvl sp, sp, #-32
 .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
     str z\n, [sp, #\n, mul vl]
 .endr
     svc #0
+    tbz x17, #streaming, 4f
+    .inst 0xd503437f            // smstart sm
+4:
 .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 22, 23, 24, 25, 26, 27, 28, 29, 30, 31
     ldr z\n, [sp, #\n, mul vl]
 .endr
     addvl sp, sp, #16
     addvl sp, sp, #16
+    tbnz x17, #streaming, 5f
     ldr p0, [sp, #16, mul vl]
     wrffr p0.b
+    b 6f
+5:  mov w17, w17
+    msr fpsr, x17
+6:
 .irp n, 0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15
     ldr p\n, [sp, #\n, mul vl]
 .endr
@@ -433,10 +451,22 @@ ENTER \routine
     stp x18, x29, [sp, #144]
     mrs x0, nzcv
     str x0, [sp, #160]
+// It reads the program's memory by addresses that have lost their tags.
+    ldr w0, process + {HAS_MEMORY_TAGS}
+    cbz w0, .Lunchecked\@
+    mrs x0, tco
+    str x0, [sp, #168]
+    msr tco, #1
+.Lunchecked\@:
     mov x1, x17
     adr x2, process
     \between
     blr x30
+    ldr w0, process + {HAS_MEMORY_TAGS}
+    cbz w0, .Lrestored\@
+    ldr x0, [sp, #168]
+    msr tco, x0
+.Lrestored\@:
     ldr x0, [sp, #160]
     msr nzcv, x0
     ldp x18, x29, [sp, #144]
@@ -485,13 +515,18 @@ release_signals:
     FIND_BLOCK released_signals
     ldr w0, process + {SANDBOXED}
     ldr w1, process + {HAS_SCALABLE_VECTORS}
+    ldr w2, process + {HAS_STREAMING_VECTORS}
     orr w0, w0, w1
+    orr w0, w0, w2
     cbz w0, unblock_signals
 // A filter may forbid the call, and a signal must not come between it and the restoring of scalable registers. So
 // informer unblocks them, unless it is gone.
 await_release:
     yield
-    TEST_GATE unblock_signals
+    ldr x0, process + {CONTROL}
+    ldr w0, [x0]
+    ubfx w0, w0, #0, #{CLOSED_BIT} // A gate that is closed keeps informer's id for as long as that is there.
+    cbz w0, unblock_signals
     ldr w0, [x17, #{ABANDONED}]
     cbz w0, await_release
 unblock_signals:

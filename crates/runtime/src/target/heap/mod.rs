@@ -129,7 +129,7 @@ impl<'a> Recorder<'a> {
         compiler_fence(SeqCst);
         match shape.action() {
             // The kernel refuses an address that is not that of a page.
-            Action::Unmap | Action::Remap if !arguments[0].is_multiple_of(layout::SMALLEST_PAGE as u64) => {}
+            Action::Unmap | Action::Remap if !self.thread.starts_page(arguments[0]) => {}
             Action::Unmap | Action::Remap => self.write(record::UNMAPPED, arguments[0], arguments[1], shape),
             _ if released == 0 || released == released_already => {}
             _ => {
@@ -256,7 +256,7 @@ impl<'a> Recorder<'a> {
         let Call { shape, arguments: [address, length, new_length, flags, ..], .. } = self.calls.innermost;
         self.log(&self.calls.innermost, result);
         match (shape.action(), result) {
-            (Action::Remap, _) if !address.is_multiple_of(layout::SMALLEST_PAGE as u64) => {}
+            (Action::Remap, _) if !self.thread.starts_page(address) => {}
             (Action::Remap, MAP_FAILED) => self.write(record::REMAPPED, address, length, shape),
             (Action::Remap, _) => {
                 if flags & MREMAP_DONTUNMAP != 0 {

@@ -1,5 +1,6 @@
 //! Registers and system calls on aarch64.
 
+mod cover;
 mod finisher;
 mod registers;
 mod sets;
@@ -30,9 +31,9 @@ const fn bytes_of<const BYTES: usize>(instructions: &[u32]) -> [u8; BYTES] {
     bytes
 }
 
-fn has_capability(bit: u64) -> bool {
+fn has_capability(word: u64, bit: u64) -> bool {
     // SAFETY: it only reads the auxiliary vector.
-    unsafe { libc::getauxval(libc::AT_HWCAP) & bit != 0 }
+    unsafe { libc::getauxval(word) & bit != 0 }
 }
 
 pub struct Aarch64;
@@ -46,7 +47,7 @@ impl Machine for Aarch64 {
     const READ_CLOCK: &[u8] = &READ_CLOCK.to_le_bytes();
     const COUNTER_CLOCK: &str = "arch_sys_counter";
     const GUEST_CLOCKS: &[&str] = &[];
-    const BLOCK_REGISTER: Option<&str> = None;
+    const HIDING_BLOCK: &str = "sets its thread pointer at an instruction that can have no site";
     const NO_SHADOW_STACK: &str = "GLIBC_TUNABLES=glibc.cpu.aarch64_gcs=0";
 
     #[inline]
@@ -72,12 +73,22 @@ impl Machine for Aarch64 {
     }
 
     fn has_scalable_vectors() -> bool {
-        has_capability(libc::HWCAP_SVE)
+        has_capability(libc::AT_HWCAP, libc::HWCAP_SVE)
+    }
+
+    fn has_streaming_vectors() -> bool {
+        const HWCAP2_SME: u64 = 1 << 23;
+        has_capability(libc::AT_HWCAP2, HWCAP2_SME)
+    }
+
+    fn has_memory_tags() -> bool {
+        const HWCAP2_MTE: u64 = 1 << 18;
+        has_capability(libc::AT_HWCAP2, HWCAP2_MTE)
     }
 
     fn offers_shadow_stack() -> bool {
         const HWCAP_GCS: u64 = 1 << 32;
-        has_capability(HWCAP_GCS)
+        has_capability(libc::AT_HWCAP, HWCAP_GCS)
     }
 
     fn has_shadow_stack(thread: libc::pid_t) -> bool {

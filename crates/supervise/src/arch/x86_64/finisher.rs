@@ -103,6 +103,9 @@ impl Finish for Registers {
         frame_at: TargetAddress,
         rest: &Remainder,
     ) -> io::Result<(Self, Vec<u64>)> {
+        if rest.must_be_unwindable {
+            return Err(io::ErrorKind::Unsupported.into());
+        }
         let libc::user_regs_struct { r15, r14, r13, rdi, rsi, rdx, r10, r8, r9, rip, rsp, orig_rax, .. } = self.0;
         let (poll, [first, second, third, ..]) = (rest.poll.unwrap_or_default(), rest.arguments);
         let (timed_out, polled) =
@@ -130,10 +133,10 @@ impl Finish for Registers {
         self.place_in_finisher().is_some()
     }
 
-    fn unfinished(self, read: impl Fn(usize) -> io::Result<u64>) -> io::Result<(Self, Finishing)> {
+    fn unfinished(self, thread: impl Stopped) -> io::Result<(Self, Finishing)> {
         let mut frame = [0; FRAME_WORDS];
         for (place, word) in frame.iter_mut().enumerate() {
-            *word = read(place)?;
+            *word = thread.word_at(self.stack() + 8 * place as u64)?;
         }
         let earlier_result = self.0.r14 as i64;
         let result = match (self.place_in_finisher(), self.result()) {

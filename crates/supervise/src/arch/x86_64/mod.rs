@@ -49,7 +49,7 @@ impl Machine for X86_64 {
     const READ_CLOCK: &[u8] = &[0x0f, 0x31];
     const COUNTER_CLOCK: &str = "tsc";
     const GUEST_CLOCKS: &[&str] = &["kvm-clock", "hyperv_clocksource_tsc_page", "xen"];
-    const BLOCK_REGISTER: Option<&str> = Some("GS");
+    const HIDING_BLOCK: &str = "uses the GS register, which informer needs";
     const NO_SHADOW_STACK: &str = "GLIBC_TUNABLES=glibc.cpu.hwcaps=-SHSTK";
 
     #[inline]

@@ -11,11 +11,12 @@ use std::sync::Arc;
 
 use debuginfo::Store;
 use engine::session::Subject;
-use engine::{LoadedModule, ModuleFile, ModuleMap, Sink, is_large, locate};
+use engine::{LoadedModule, ModuleFile, ModuleMap, Sink, is_large};
 use model::{Gap, GapKind, ModuleAddress};
 use patch::side_by_side;
 use recording::filter::Filter;
 use rustc_hash::{FxHashMap, FxHashSet};
+use supervise::locate;
 use text::os_text;
 
 use self::walk::Walk;

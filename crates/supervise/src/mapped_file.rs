@@ -3,7 +3,7 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 
-use supervise::{Mapping, Tracee};
+use crate::{Mapping, Tracee};
 
 /// A path that opens a mapped file, which may be in another mount namespace, or have no name any more.
 pub fn locate(thread: Tracee, mapping: &Mapping) -> PathBuf {
