@@ -10,7 +10,7 @@ const COUNTS: &str = "w:./ticker:ticks:w { @ = count(); }";
 #[cfg(target_arch = "x86_64")]
 const UNFORESEEN: &str = r#"#define UNFORESEEN(place) __asm__ volatile("addr32 stosb" : "+D"(place))"#;
 #[cfg(target_arch = "aarch64")]
-const UNFORESEEN: &str = r#"#define UNFORESEEN(place) __asm__ volatile(".arch armv8-a+sve; ptrue p0.b, vl1; st1b z0.b, p0, [%0]" :: "r"(place))"#;
+const UNFORESEEN: &str = r#"#define UNFORESEEN(place) __asm__ volatile(".arch armv8-a+sve; ptrue p0.d, vl1; mov z1.d, 0; st1b z0.d, p0, [%0, z1.d]" :: "r"(place))"#;
 const READS: &str = "w:./ticker:ticks:w { @ = sum(args.new - args.old); }";
 
 /// `./ticker N` ticks so often. Without N it ticks in two threads until there is a file `stop`.
@@ -210,13 +210,15 @@ fn a_write_that_faults_is_not_counted(scratch: &Scratch) {
         int main(void) {
             store(page), signal(SIGSEGV, leave), mprotect(page, sizeof page, PROT_READ);
             if (!sigsetjmp(back, 1)) store(page);
-            another(other);
+            NEXT(other);
         }";
     scratch.write("faults.c", source);
-    scratch.build("cc -O2 faults.c -o faults");
-    let ran = scratch.probe(&["-q", "-e", "w:./faults:page:w { @[func] = count(); }"], &["./faults"]);
-    assert_eq!(ran.out.trim(), "@[store]: 1");
-    assert_holds(&ran.err, "1 hits of watchpoints are not counted");
+    for next in ["another", "store"] {
+        scratch.build(&format!("cc -O2 -DNEXT={next} faults.c -o faults"));
+        let ran = scratch.probe(&["-q", "-e", "w:./faults:page:w { @[func] = count(); }"], &["./faults"]);
+        assert_eq!(ran.out.trim(), "@[store]: 1");
+        assert_holds(&ran.err, "1 hits of watchpoints are not counted");
+    }
 }
 
 fn a_namesake_in_the_program_is_not_the_variable(scratch: &Scratch) {

@@ -54,7 +54,8 @@ impl UnwindTable {
                 }
             }
             // Unwinders look up the byte before a return address, so a signal trampoline's entry starts one early.
-            let first_instruction = start + u64::from(entry.is_signal_trampoline());
+            // Where calls push nothing, instructions are words, and an entry starts at a whole one.
+            let first_instruction = start + u64::from(entry.is_signal_trampoline() && pushed != 0);
             table.entries.push(UnwindEntry { range: first_instruction..start + entry.len(), starts_mid_frame });
             Ok(())
         })?;

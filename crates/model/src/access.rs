@@ -19,6 +19,13 @@ pub enum Extent {
     Masked,
     /// It is the aligned block that holds the address. The processor tells the size of the blocks that it zeroes.
     ZeroedBlock,
+    /// It is made for each `lane` bytes of a vector register, whose length the processor tells, if the `predicate`
+    /// register allows that. The first starts as many whole `vectors` further on.
+    Scalable {
+        lane: u8,
+        vectors: i16,
+        predicate: Option<u8>,
+    },
 }
 
 /// How much of an index register counts.

@@ -20,8 +20,7 @@ pub enum Trigger {
 pub struct Site {
     pub address: ModuleAddress,
     pub trigger: Trigger,
-    /// An offset from `Placement::routines`. The routine keeps every register and the flags, and finds `argument`
-    /// above its return address. The site's stack pointer is `STUB_FRAME` above its own.
+    /// An offset from `Placement::routines`. `abi::arch` says how the routine is called, and how it gets `argument`.
     pub routine: u32,
     pub argument: u32,
     pub quick: Option<Quick>,

@@ -101,6 +101,8 @@ pub enum Step {
         access: model::Access,
         watches: u16,
         function: u32,
+        /// No other site of the instruction has come before.
+        is_first: bool,
     },
     /// After it, with the routine of each watchpoint.
     Accessed(Vec<Run>),

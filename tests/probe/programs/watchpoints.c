@@ -1,5 +1,6 @@
 /* Watchpoints see each kind of instruction, in every thread and process, by the processor and through sites.
- * compile: cc -O2 -g -Wall -Wextra -Werror -pthread watchpoints.c -o watchpoints
+ * compile on x86_64: cc -O2 -g -Wall -Wextra -Werror -pthread watchpoints.c -o watchpoints
+ * compile on aarch64: cc -O2 -g -Wall -Wextra -Werror -pthread -fno-pie -no-pie watchpoints.c -o watchpoints
  * probe: watchpoint:./watchpoints:level:w { printf("%s %d -> %d\n", func, args.old, args.new); }
  * prints: raise_level 5 -> 6
  * prints: through 6 -> -7

@@ -10,6 +10,10 @@ impl ControlFlow {
         for jump in self.all(Notable::JumpToOutlier).collect::<Vec<_>>() {
             let start = self.listing[jump].target;
             let Some(owner) = self.owner_of(jump).filter(|_| start != NONE) else { continue };
+            // Otherwise it is a function of two instructions, whose callee happens to follow this jump.
+            if self.listing.sources(start).any(|source| source != jump) {
+                continue;
+            }
             let Some(back) = self.listing.after(start) else { continue };
             match [start, back].map(|index| self.piece_of(index)) {
                 [None, None] => {

@@ -4,7 +4,7 @@ use model::{Extent, IndexWidth, ModuleAddress, Origin};
 use patch::arch::{FunctionPointer, Inspect, Native};
 use patch::{Analysis, Callee, Function, Plan, Skip};
 
-use super::{Module, assert_can_be_entered, assert_untouched};
+use super::{Module, assert_untouched};
 
 pub const MACROS: &str = r"
 .arch armv8.8-a+sve+memtag
@@ -57,7 +57,7 @@ fn restartable_sequences_stay_as_the_kernel_knows_them() {
         assert_eq!(outcomes, [Ok(()), Err(Skip::Restartable), Err(Skip::Restartable)], "{descriptor}");
         assert_untouched(&plan, module.at("arm")..module.at("committed"));
         assert_untouched(&plan, module.at("signature")..module.at("abort"));
-        assert_can_be_entered(&plan, module.at("retry"));
+        assert_untouched(&plan, module.at("abort")..module.at("abort") + 4);
     }
 }
 
@@ -242,6 +242,19 @@ fn what_the_linker_moves_for_an_erratum_stays_part_of_its_function() {
 }
 
 #[test]
+fn a_short_function_that_jumps_to_just_after_its_caller_stays_one() {
+    let source = "function f; add x0, x0, 1; b g; end f; function h; ret; end h; function g; mov x1, 3; b h; end g";
+    Module::build(source, "-shared").analysed(|analysis| assert_eq!(analysis.functions.len(), 3));
+}
+
+#[test]
+fn a_function_that_is_marked_as_a_signal_s_frame_is_one() {
+    let module = Module::build("function f; .cfi_signal_frame; mov x0, 1; ret; end f", "-shared");
+    let entries = module.analysed(|analysis| analysis.functions.iter().map(|it| it.entry).collect::<Vec<_>>());
+    assert_eq!(entries, [module.at("f")]);
+}
+
+#[test]
 fn a_module_too_large_for_one_branch_has_two_islands() {
     let source = "function low; mov x0, 1; b high; end low; .balign 64
                   .section .near, \"ax\"; function hopping; mov x1, 1; ret; end hopping
@@ -268,6 +281,9 @@ fn a_switch_of_stacks_is_told_from_the_end_of_a_frame() {
         ("mov x2, sp; str x2, [x0]; ldr x2, [x1]; mov sp, x2", Some(true)),
         ("mov x4, sp; mov sp, x0; ldp x19, x20, [sp]; add sp, sp, 16", Some(true)),
         ("mov x4, 0; cbz x0, 1f; ldr x4, [x0]; 1: add sp, sp, x4", Some(false)),
+        ("ldr x0, [x29, 24]; ldr x0, [x0, 16]; mov sp, x0", Some(false)),
+        ("ldp x0, x1, [sp]; mov x2, sp; str x2, [x0]; ldr x2, [x1]; mov sp, x2", Some(true)),
+        ("mov x0, sp; bl f; mov sp, x0", Some(false)),
         ("mov sp, x29", None),
         ("mov x19, sp; sub sp, sp, x0; bl f; mov sp, x19", None),
         ("mov x8, sp; sub x8, x8, x0; and x8, x8, -16; mov sp, x8", None),
@@ -315,9 +331,14 @@ fn each_form_of_address_is_described() {
         ("stg x0, [x1]", None),
         ("stp x29, x30, [sp, -16]!", None),
         ("add x0, x1, x2", None),
+        ("ld1sh z0.s, p1/z, [x1]", Some((0, 2, read))),
+        ("st3w {z0.s-z2.s}, p0, [x1, 3, mul vl]", Some((0, 12, write))),
+        ("str p3, [x1]", Some((0, 1, write))),
+        (".arch_extension memtag; stz2g x0, [x1, 32]", Some((32, 32, write))),
+        ("stzg x0, [x1], 16", Some((0, 16, write))),
     ];
     let others =
-        "indexed: ldr w0, [x1, w2, sxtw 2]; literal: ldr x0, f; zero: dc zva, x3; scalable: st1b z0.b, p0, [x1]
+        "indexed: ldr w0, [x1, w2, sxtw 2]; literal: ldr x0, f; zero: dc zva, x3; scatter: st1b z0.d, p0, [x1, z1.d]
                   swap: ldaxr w0, [x1]; cbnz w0, failed; stxr w3, w2, [x1]; stored: nop; failed: ret";
     let module = Module::build(&format!("f: {}; {others}", forms.map(|form| form.0).join(";")), "-shared");
     let uses = |at: ModuleAddress, count| Native::memory_uses(&module.labels, (0..count).map(move |it| at + 4 * it));
@@ -326,14 +347,14 @@ fn each_form_of_address_is_described() {
         assert!(access.is_none_or(|access| access.base == Some(1) && access.index.is_none()), "{form}");
         assert_eq!(access.map(|it| (it.offset, it.size, (it.reads, it.writes))), expected, "{form}");
     }
-    let [indexed, literal, zero, scalable, swap] = &uses(module.at("indexed"), 9).collect::<Vec<_>>()[..] else {
+    let [indexed, literal, zero, scatter, swap] = &uses(module.at("indexed"), 9).collect::<Vec<_>>()[..] else {
         panic!()
     };
     let [indexed, literal, zero] = [indexed, literal, zero].map(|used| used.accesses.as_ref().unwrap()[0]);
     assert_eq!((indexed.index, indexed.index_width), (Some((2, 4)), IndexWidth::SignedHalf));
     assert_eq!((literal.origin, literal.offset as u64), (Origin::Module, module.at("f").0));
     assert_eq!((zero.base, zero.extent), (Some(3), Extent::ZeroedBlock));
-    assert!(scalable.accesses.is_none() && scalable.writes);
+    assert!(scatter.accesses.is_none() && scatter.writes);
     assert_eq!((swap.before, swap.accesses.as_ref().map(Vec::len)), (module.at("swap"), Some(2)));
     assert_eq!([&swap.other_exits[..], &[swap.after.0]].concat(), module.all(&["stored", "failed"]));
 }

@@ -69,12 +69,6 @@ fn assert_untouched(plan: &Plan, range: Range<ModuleAddress>) {
     assert!(!plan.origins.iter().any(|origin| range.contains(&origin.address)), "{range:?} has moved");
 }
 
-/// Control that comes to `address` unseen finds the original instruction, or a landing.
-#[track_caller]
-fn assert_can_be_entered(plan: &Plan, address: ModuleAddress) {
-    assert_eq!(plan.detour(address), None, "{address} is out of reach");
-}
-
 #[test]
 fn an_unwind_table_that_ends_early_is_an_error() {
     let source = ".rept 3; .cfi_startproc; ret; .cfi_endproc; .endr";

@@ -1,9 +1,9 @@
 //! The hazards of x86-64.
 
 use model::ModuleAddress;
-use patch::Skip;
+use patch::{Plan, Skip};
 
-use super::{Module, assert_can_be_entered, assert_untouched};
+use super::{Module, assert_untouched};
 
 /// Gives a row of tiny functions that want every spare byte near them for their hops.
 pub const MACROS: &str = r"
@@ -25,6 +25,12 @@ fn sequence(prefix: &str, signature: &str, descriptor: &str) -> String {
          hungry
          {descriptor}"
     )
+}
+
+/// Control that comes to `address` unseen finds the original instruction, or a landing.
+#[track_caller]
+fn assert_can_be_entered(plan: &Plan, address: ModuleAddress) {
+    assert_eq!(plan.detour(address), None, "{address} is out of reach");
 }
 
 #[test]

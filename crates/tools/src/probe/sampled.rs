@@ -65,6 +65,7 @@ impl<'a> Sampled<'a> {
 
     /// Says how many bytes it has filled.
     pub fn read(&self, address: u64, bytes: &mut [u8]) -> usize {
+        let address = address & <abi::arch::Native as abi::arch::Abi>::UNTAGGED;
         let ahead = self.private.iter().filter(|range| range.end > address);
         let allowed = ahead.map(|range| range.start.saturating_sub(address) as usize).fold(bytes.len(), usize::min);
         self.memory.read_some(TargetAddress(address), &mut bytes[..allowed]).map_or(0, <[u8]>::len)

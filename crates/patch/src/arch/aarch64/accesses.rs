@@ -5,6 +5,7 @@ use model::{Access, Extent, IndexWidth, ModuleAddress, Origin};
 
 use super::memory::{Displacement, Memory, zeroes_block};
 use super::registers::{Uses, base};
+use super::scalable;
 use super::sequences::{self, starts_sequence};
 use super::word::{STACK, Text, Word, ZERO, successors};
 use crate::arch::MemoryUse;
@@ -59,6 +60,14 @@ fn access(word: Word, address: ModuleAddress) -> Option<(Option<Access>, bool)> 
     };
     if zeroes_block(word) {
         return Some((Some(Access { base: Some(word.rd()).filter(|&it| it != ZERO), size: 64, ..plain }), true));
+    }
+    // `stzg` and `stz2g`, which zero as they tag.
+    if word.is(0xff60_0000, 0xd960_0000) && word.field(10, 2) != 0 {
+        let offset = if word.bit(11) { 16 * word.signed(12, 9) } else { 0 };
+        return Some((Some(Access { offset, size: 16 << word.field(23, 1), extent: Extent::Whole, ..plain }), true));
+    }
+    if let Some(access) = scalable::contiguous(word, plain) {
+        return Some((Some(access), access.writes));
     }
     let Memory { displacement, writeback, size, extent, reads, writes, .. } = Memory::of(word)?;
     let plain = Access { size, extent, reads, writes, ..plain };

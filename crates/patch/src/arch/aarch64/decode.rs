@@ -137,7 +137,8 @@ fn aim(
     let address = sweep.base + u64::from(branch.offset);
     let mut target = address + distance_of(word).unwrap_or_default();
     if !piece.contains(&target) {
-        if branch.flow == Flow::Jump && linker::is_jump_to_outlier(code, address, target) {
+        let goes_on = piece.contains(&(address + WORD));
+        if branch.flow == Flow::Jump && goes_on && linker::is_jump_to_outlier(code, address, target) {
             sweep.notable.push((sweep.next_index(), Notable::JumpToOutlier));
         } else if code.bytes(target).is_empty() {
             // A stub may not reach it.

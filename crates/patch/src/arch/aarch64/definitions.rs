@@ -14,6 +14,8 @@ pub(super) struct Definitions {
     pub found: Vec<(Index, Word)>,
     /// The value may also be an argument, or come by a way that is not seen.
     pub is_open: bool,
+    /// It may be what a call has returned.
+    pub is_result: bool,
 }
 
 impl Definitions {
@@ -37,6 +39,7 @@ impl Definitions {
                     // gcc keeps values in the scratch registers that it knows a callee to leave alone.
                     definitions.is_open |= listing[earlier].is_call() && SCRATCH & general(register) != 0;
                     let has_result = listing[earlier].is_call() && register <= 1;
+                    definitions.is_result |= has_result;
                     pending.extend((!has_result).then_some((earlier, register)));
                 } else if let Some(source) = word.copied().filter(|&source| general(source) != 0) {
                     pending.push((earlier, source));

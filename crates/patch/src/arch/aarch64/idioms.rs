@@ -90,7 +90,7 @@ impl Idioms for Aarch64 {
     }
 
     fn system_call_number(module: Disassembly<'_>, index: Index) -> Option<u64> {
-        let Definitions { found, is_open } = Definitions::of(module, index, SYSTEM_CALL_NUMBER);
+        let Definitions { found, is_open, .. } = Definitions::of(module, index, SYSTEM_CALL_NUMBER);
         let mut numbers = found.iter().map(|(_, word)| word.constant().or(word.copied().map(|_| 0)));
         let first = numbers.next().filter(|_| !is_open)?;
         first.filter(|_| numbers.all(|other| other == first))

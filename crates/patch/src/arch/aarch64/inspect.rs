@@ -100,7 +100,8 @@ impl Inspect for Aarch64 {
         let target = |(at, word): (ModuleAddress, Word)| match word.control() {
             Control::IndirectJump => Some(None),
             Control::Jump(distance) | Control::Branch(distance, _) => Some(at + distance)
-                .filter(|&target| !function.contains(&target) && !linker::is_jump_to_outlier(elf, at, target))
+                .filter(|target| !function.contains(target))
+                .filter(|&target| !(function.contains(&(at + WORD)) && linker::is_jump_to_outlier(elf, at, target)))
                 .map(|target| Some(linker::past_veneer(elf, target))),
             _ => None,
         };

@@ -18,6 +18,7 @@ mod linker;
 mod memory;
 mod reach;
 mod registers;
+mod scalable;
 mod search;
 mod sequences;
 mod stacks;

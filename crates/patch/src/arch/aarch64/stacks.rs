@@ -47,14 +47,14 @@ pub(super) fn switch(module: Disassembly<'_>, index: Index, function: Range<Inde
     let mut words = function.clone().map(|index| listed(module, index));
     if is_sum_with_stack(load) {
         // A large frame is made and freed by a register that holds its size.
-        let Definitions { found, is_open } = Definitions::of(module, index, load.rm());
+        let Definitions { found, is_open, .. } = Definitions::of(module, index, load.rm());
         let is_constant = !is_open && found.iter().all(|(_, word)| word.is(0x1f80_0000, 0x1280_0000));
         let is_made_so = words.any(|word| word.0 == load.0 | 1 << 30);
         return (!is_constant && !is_made_so).then_some(false);
     }
     // A landing pad or a case may free an array, and the way there is not seen.
     let mut is_copied = || words.any(|word| word.is(0xffff_ffe0, 0x9100_03e0) && word.rd() == load.rn());
-    if is_own(module, index, load.rn(), MOST_STEPS).unwrap_or_else(&mut is_copied) {
+    if is_own(module, index, load.rn(), MOST_STEPS, true).unwrap_or_else(&mut is_copied) {
         return None;
     }
     let (mut copies, mut saves) = (0, false);
@@ -72,7 +72,8 @@ pub(super) fn switch(module: Disassembly<'_>, index: Index, function: Range<Inde
 }
 
 /// Whether what `user` finds in a register was worked out from the frame, or kept in it. `None` if nothing is seen to set it.
-fn is_own(module: Disassembly<'_>, user: Index, register: Register, steps: u32) -> Option<bool> {
+/// What a pointer in the frame points at is not the frame's, so it goes through one load at most.
+fn is_own(module: Disassembly<'_>, user: Index, register: Register, steps: u32, may_load: bool) -> Option<bool> {
     if is_frame(register) {
         return Some(true);
     }
@@ -81,10 +82,12 @@ fn is_own(module: Disassembly<'_>, user: Index, register: Register, steps: u32) 
         let is_arithmetic =
             word.is(0x9f00_0000, 0x9100_0000) || word.is(0x9f00_0000, 0x8b00_0000) || word.is(0xff80_0000, 0x9200_0000);
         let is_load = Memory::of(word).is_some_and(|memory| memory.displacement != Displacement::Literal);
-        (is_arithmetic || is_load) && steps > 0 && is_own(module, index, word.rn(), steps - 1) == Some(true)
+        (is_arithmetic || (is_load && may_load))
+            && steps > 0
+            && is_own(module, index, word.rn(), steps - 1, may_load && !is_load) == Some(true)
     };
-    let found = Definitions::of(module, user, register).found;
-    (!found.is_empty()).then(|| found.iter().take(4).all(is_derived))
+    let Definitions { found, is_result, .. } = Definitions::of(module, user, register);
+    (is_result || !found.is_empty()).then(|| !is_result && found.iter().take(4).all(is_derived))
 }
 
 /// A load from the stack, or an `add` that frees what has been loaded.

@@ -51,8 +51,7 @@ registers!(X12 = 12, X13 = 13, X14 = 14, X15 = 15, BLOCK = 17, FRAME = 25);
 
 /// What a callee may change: x0 to x15, the way back and the flags.
 const CHANGED_BY_CALLS: u64 = 0xffff | LINK.bit() | FLAGS;
-/// An address without the top byte, which the processor ignores and a program may use as a tag.
-const UNTAGGED: u64 = u64::MAX >> 8;
+const UNTAGGED: u64 = <abi::arch::Native as abi::arch::Abi>::UNTAGGED;
 
 impl Backend for Aarch64 {
     const UNNAMED_BITS_ALIGN: bool = true;

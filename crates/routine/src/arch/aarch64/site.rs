@@ -113,8 +113,8 @@ impl Linker<'_> {
 
     /// Without the signature that it may have.
     fn return_address(&self, a: &mut Assembler, to: Register) {
-        self.own_register(a, 30, to);
-        a.and(to, to, Native::ADDRESS_MASK);
+        self.own_register(a, 30, LINK);
+        asm! { a; xpaclri(); and(to, LINK, Native::ADDRESS_MASK); }
     }
 
     fn site(&mut self, a: &mut Assembler, site: &Site, is_listed: bool, tails: Tails) {
@@ -187,7 +187,7 @@ impl Linker<'_> {
         let mark = block.area_word(offset_of!(Area, tail_mark));
         match step {
             Step::Run(runs) | Step::Enter(runs) | Step::Return(runs) => self.runs(a, runs),
-            &Step::Access { access, watches, .. } => self.access(a, file, access, watches),
+            &Step::Access { access, watches, is_first, .. } => self.access(a, file, access, watches, is_first),
             &Step::Unwatched(bit) => {
                 block.address(a, X6, Home::Shared, offset_of!(Region, unwatched));
                 asm! { a;

@@ -5,7 +5,7 @@ use std::mem::offset_of;
 use abi::arch::Word;
 use model::{Access, Extent, IndexWidth, Origin};
 
-use super::assembler::{Assembler, If, LINK, Label, Place, Register, SPARE, System, ZERO};
+use super::assembler::{Assembler, If, LINK, Label, Place, Register, SP, SPARE, System, ZERO, at};
 use super::{CHANGED_BY_CALLS, Callee, Linker, RESULT, UNTAGGED, X0, X1, X2, X3, X4, X6, X8};
 use crate::Helper;
 use crate::arch::needs::STACK_DRIFT;
@@ -37,30 +37,65 @@ impl Linker<'_> {
     }
 
     /// The site before an instruction, whose name is in the spare register.
-    pub(super) fn access(&mut self, a: &mut Assembler, file: usize, access: Access, watches: u16) {
+    pub(super) fn access(&mut self, a: &mut Assembler, file: usize, access: Access, watches: u16, is_first: bool) {
         let (block, settled, settle) = (self.block, a.label(), self.label(a, Callee::Abandoned));
-        asm! { a;
-            mov(LINK, SPARE); str(LINK, block.area_word(field!(site)));
-            ldr(LINK, block.area_word(field!(pending))); cbz(LINK, settled); bl(settle); bind(settled);
+        asm! { a; mov(LINK, SPARE); str(LINK, block.area_word(field!(site))); }
+        if is_first {
+            asm! { a; ldr(LINK, block.area_word(field!(pending))); cbz(LINK, settled); bl(settle); }
         }
+        a.bind(settled);
         self.address_of(a, file, access);
         a.and(START, LINK, UNTAGGED);
-        if access.extent == Extent::ZeroedBlock {
-            asm! { a;
+        match access.extent {
+            Extent::ZeroedBlock => asm! { a;
                 mrs(LINK, System::ZeroedBlock); and(LINK, LINK, 15); mov(END, 4); lslv(END, END, LINK);
                 neg(LINK, END); and(START, START, LINK); add(END, START, END);
-            }
-        } else {
-            a.add(END, START, access.size);
+            },
+            Extent::Scalable { lane, vectors, .. } => asm! { a;
+                rdvl(END); lsr(END, END, lane.ilog2()); mov(LINK, access.size); mul(END, END, LINK);
+                mov(LINK, i64::from(vectors)); madd(START, END, LINK, START); add(END, START, END);
+            },
+            _ => a.add(END, START, access.size),
         }
         for watch in (0..u16::BITS as usize).filter(|watch| watches >> watch & 1 != 0) {
             let ([start, end], missed) = (self.range(watch), a.label());
             let hit = self.label(a, Callee::Hit(watch, access.extent == Extent::Masked && access.writes));
             asm! { a;
                 ldr(LINK, end); cmp(START, LINK); b_if(If::AboveOrEqual, missed);
-                ldr(LINK, start); cmp(END, LINK); b_if(If::BelowOrEqual, missed); bl(hit); bind(missed);
+                ldr(LINK, start); cmp(END, LINK); b_if(If::BelowOrEqual, missed);
             }
+            match access.extent {
+                Extent::Scalable { lane, predicate: Some(predicate), .. } => a.keeping(&[START, END], |a| {
+                    let is_spared = a.label();
+                    self.narrow_to_active(a, watch, predicate, lane, access.size);
+                    asm! { a; cbz(LINK, is_spared); bl(hit); bind(is_spared); }
+                }),
+                _ => a.bl(hit),
+            }
+            a.bind(missed);
         }
+    }
+
+    /// Moves `START` and `END` in to the first and the last element that a predicate allows. `LINK` says whether any
+    /// that it allows is watched.
+    fn narrow_to_active(&self, a: &mut Assembler, watch: usize, predicate: u8, lane: u8, size: u32) {
+        const LONGEST_PREDICATE: i64 = 32;
+        let ([start, end], [element, next]) = (self.range(watch), a.labels());
+        let (from, to, last, bit, value) = (X0, X1, X2, X3, X4);
+        a.keeping(&[from, to, last, bit, value], |a| {
+            asm! { a;
+                sub(SP, SP, LONGEST_PREDICATE); store_predicate(predicate);
+                mov(from, START); mov(last, END); mov(START, END); mov(bit, 0); mov(LINK, 0);
+                bind(element); add(to, from, size);
+                mov(value, SP); add(value, value, bit >> 3); ldrb(value, at(value));
+                and(SPARE, bit, 7); lsrv(value, value, SPARE); tbz(value, 0, next);
+                cmp(from, START); csel(START, from, START, If::Below); mov(END, to);
+                ldr(value, end); cmp(from, value); b_if(If::AboveOrEqual, next);
+                ldr(value, start); cmp(to, value); b_if(If::BelowOrEqual, next); mov(LINK, 1);
+                bind(next); mov(from, to); add(bit, bit, u32::from(lane)); cmp(from, last); b_if(If::Below, element);
+                add(SP, SP, LONGEST_PREDICATE);
+            }
+        });
     }
 
     /// Puts the address of an access into `LINK`, and changes none of the program's registers.
@@ -96,15 +131,11 @@ impl Linker<'_> {
         }
     }
 
-    /// Drops a hit whose instruction has not ended, if another one runs at its depth: a handler has jumped away from a
+    /// Drops a hit whose instruction has not ended, if one starts at its depth: a handler has jumped away from a
     /// fault. Changes only the flags.
     pub(super) fn drop_abandoned(&self, a: &mut Assembler) {
         let (block, done) = (self.block, a.label());
         a.keeping(&[X0, X1], |a| {
-            asm! { a;
-                ldr(X0, block.area_word(field!(site))); ldr(X1, block.area_word(field!(site_of_hit)));
-                cmp(X0, X1); b_if(If::Equal, done);
-            }
             self.own_stack(a, X0, Assembler::room_for(2));
             self.unless_near_hit(a, done);
             a.str(ZERO, block.area_word(field!(pending)));

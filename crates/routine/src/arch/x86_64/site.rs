@@ -70,7 +70,7 @@ impl Linker<'_> {
         use abi::arch::x86_64::words::Word::*;
         let file = if let Position::Known { file, .. } = site.position { file } else { 0 };
         match site.step {
-            Step::Access { access, watches, .. } => return self.access(a, file, access, watches),
+            Step::Access { access, watches, is_first, .. } => return self.access(a, file, access, watches, is_first),
             Step::Accessed(_) => self.return_unless_hit(a)?,
             _ => {}
         }

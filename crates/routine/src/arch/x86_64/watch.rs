@@ -59,11 +59,19 @@ impl Linker<'_> {
     }
 
     /// The whole site before an instruction.
-    pub(super) fn access(&mut self, a: &mut CodeAssembler, file: usize, access: Access, watches: u16) -> Emitted {
-        let ([done, settled], settle) = (a.labels(), self.label(a, Callee::Abandoned));
-        asm! { a;
-            mov(self.block.area_word(field!(site)), rcx); push(rax); lahf(); seto(al); push(rax);
-            cmp(self.block.area_word(field!(pending)), 0); je(settled); call(settle); bind(settled);
+    pub(super) fn access(
+        &mut self,
+        a: &mut CodeAssembler,
+        file: usize,
+        access: Access,
+        watches: u16,
+        is_first: bool,
+    ) -> Emitted {
+        let [done] = a.labels();
+        asm! { a; mov(self.block.area_word(field!(site)), rcx); push(rax); lahf(); seto(al); push(rax); }
+        if is_first {
+            let ([settled], settle) = (a.labels(), self.label(a, Callee::Abandoned));
+            asm! { a; cmp(self.block.area_word(field!(pending)), 0); je(settled); call(settle); bind(settled); }
         }
         match access.base {
             Some(base) => {
@@ -102,12 +110,11 @@ impl Linker<'_> {
         Ok(())
     }
 
-    /// Drops a hit whose instruction has not ended, if another one runs at its depth: a handler has jumped away from a
+    /// Drops a hit whose instruction has not ended, if one starts at its depth: a handler has jumped away from a
     /// fault. Changes rax and rcx.
     pub(super) fn drop_abandoned(&self, a: &mut CodeAssembler) -> Emitted {
         let (block, [done]) = (self.block, a.labels());
         asm! { a;
-            mov(rax, block.area_word(field!(site))); cmp(block.area_word(field!(site_of_hit)), rax); je(done);
             lea(rax, ptr(rsp + (8 + PUSHED + block.frame as i32 + STACK_DRIFT))); sub(rax, block.area_word(field!(stack)));
             cmp(rax, 2 * STACK_DRIFT); ja(done); mov(block.area_word(field!(pending)), 0);
         }

@@ -23,7 +23,10 @@ impl Watchpoint {
         let (run, point) = (prepared.runs[point], &prepared.points[point]);
         let Probe::Watch { watched, mode } = &prepared.requests[point.described.request].probe else { return None };
         let (file, range, exported_as) = match *watched {
-            Watched::Bytes { address, length } => (None, address..address + length, Vec::new()),
+            Watched::Bytes { address, length } => {
+                let address = address & <abi::arch::Native as abi::arch::Abi>::UNTAGGED;
+                (None, address..address + length, Vec::new())
+            }
             Watched::Variable { .. } => {
                 let (module, address) = (&prepared.files[point.described.file?].module, point.place?.address);
                 let names = module.elf.symbols.iter().filter(|symbol| symbol.address == address && symbol.exported);

@@ -163,10 +163,11 @@ impl Probing {
                 for (access, watches) in
                     used.accesses.iter().flatten().map(|it| (*it, watches_of(it))).filter(|it| it.1 != 0)
                 {
+                    let is_first = code.len() == before;
                     sites.push(((used.before, Trigger::Always), code.len(), place));
                     code.push(coded(
                         used.address.0,
-                        Step::Access { access, watches, function: function.entry.0 as u32 },
+                        Step::Access { access, watches, function: function.entry.0 as u32, is_first },
                     ));
                 }
                 let exits = used.other_exits.iter().map(|&exit| (exit, Trigger::Always)).chain([used.after]);

@@ -175,6 +175,22 @@ impl Assembler {
         self.word(0xd510_0000 | (to as u32) << 5 | from.field());
     }
 
+    /// Gives the bytes of a scalable vector.
+    pub fn rdvl(&mut self, to: Register) {
+        self.writing(0x04bf_5020, to);
+    }
+
+    /// Stores a predicate register, which has a bit for each byte of a vector, at the stack pointer.
+    pub fn store_predicate(&mut self, predicate: u8) {
+        self.word(0xe580_0000 | SP.field() << 5 | u32::from(predicate));
+    }
+
+    /// Takes the signature off `LINK`. Only the processor knows where that starts.
+    pub fn xpaclri(&mut self) {
+        self.changed |= LINK.bit();
+        self.word(0xd503_20ff);
+    }
+
     pub fn isb(&mut self) {
         self.word(0xd503_3fdf);
     }

@@ -196,7 +196,7 @@ fn a_watched_address_is_found_in_every_form() {
     ];
     let zeroing = Access { extent: Extent::ZeroedBlock, ..plain };
     let accesses = cases.iter().map(|case| case.0).chain([zeroing]);
-    let steps = accesses.map(|access| Step::Access { access, watches: 1, function: 0xf00 });
+    let steps = accesses.map(|access| Step::Access { access, watches: 1, function: 0xf00, is_first: true });
     let machine = machine(&verified, steps.chain([Step::Accessed(vec![RUN])]));
     let (bench, after) = (Bench::new(&verified, &machine), cases.len() + 1);
     let range = [WATCHED, WATCHED + 8].map(u64::to_le_bytes);
