@@ -167,9 +167,12 @@ fn a_word_is_read_anew(scratch: &Scratch) {
     let program = "#include <pthread.h>\nvolatile long words[3];\n\
         void *change(void *unused) { for (;;) words[0]++, words[1]++, words[2]++, words[0]++; }\n\
         __attribute__((noipa)) void look(volatile long *at) {}\n\
-        int main(void) { pthread_t it; pthread_create(&it, 0, change, 0); for (int i = 0; i < 50000; i++) look(words); }";
+        int main(void) { pthread_t it; pthread_create(&it, 0, change, 0); while (!words[0]);\n\
+        for (int i = 0; i < 300000; i++) look(words); }";
     let routine = "#include \"informer.h\"\nlong torn;\nSEC(\"uprobe/./lock:look\") void check(struct pt_regs *regs) {\n\
-        volatile long *at = (long *)PT_REGS_PARM1(regs), number = at[0], one = at[1], other = at[2];\n\
+        volatile long *at = (long *)PT_REGS_PARM1(regs), number = at[0];\n\
+        if (number <= 0) return;\n\
+        long one = at[1], other = at[2];\n\
         if (!(number & 1) && at[0] == number && one != other) torn++; }";
     scratch.write("lock.c", program);
     scratch.write("check.c", routine);

@@ -30,6 +30,7 @@ use rustc_hash::FxHashMap;
 use self::image::Image;
 use self::lower::{Links, Referent};
 use self::paths::{Followed, Refusal, refuse, undefined};
+use self::translate::Rereads;
 use crate::arch::{Lifter, Native};
 use crate::maps::{Home, Map, Shape};
 use crate::meaning::{Address, Base};
@@ -55,6 +56,22 @@ pub fn load(
     lines: &Lines,
     sources: &mut Vec<Source>,
 ) -> Loaded<Object> {
+    let (known, mut rereads) = (sources.clone(), Rereads::Anew);
+    let faithful = load_with(bytes, description, lines, sources, &mut rereads);
+    if rereads == Rereads::Anew || faithful.as_ref().is_ok_and(|object| crate::verify(&object.program).is_ok()) {
+        return faithful;
+    }
+    *sources = known;
+    load_with(bytes, description, lines, sources, &mut Rereads::Spared)
+}
+
+fn load_with(
+    bytes: &[u8],
+    description: &mut dyn Description,
+    lines: &Lines,
+    sources: &mut Vec<Source>,
+    rereads: &mut Rereads,
+) -> Loaded<Object> {
     let (elf, mut object) = (loading::parse(bytes)?, Object::default());
     if elf.kind() != ObjectKind::Relocatable || elf.architecture() != Native::MACHINE {
         return loading::refuse(
@@ -77,6 +94,7 @@ pub fn load(
         callbacks,
         unlifted: Vec::new(),
         printk: None,
+        rereads,
     };
     for (entry, name) in entries(&elf, &image) {
         let (section, origin) = (image.section(entry).map_or("", |it| it.name), linker.quote(entry).0);
@@ -120,6 +138,7 @@ struct Linker<'a> {
     /// Each has a number of arguments if it is a callback.
     unlifted: Vec<(Address, Option<usize>, FunctionId)>,
     printk: Option<FunctionId>,
+    rereads: &'a mut Rereads,
 }
 
 impl Linker<'_> {
@@ -133,7 +152,7 @@ impl Linker<'_> {
 
     fn lift(&mut self, entry: Address, arguments: Option<usize>) -> Followed<Function> {
         let paths = paths::follow(entry, self.image)?;
-        let mut graph = translate::translate(&paths, arguments);
+        let mut graph = translate::translate(&paths, arguments, self.rereads);
         let stack = if prune::prune(&mut graph) { translate::frame_size(&paths) } else { 0 };
         let (function, sites) = lower::lower(&graph, stack, self)?;
         let (origins, quotes) = sites.into_iter().map(|site| self.quote(site)).unzip();

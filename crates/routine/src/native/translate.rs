@@ -52,6 +52,9 @@ struct Translator<'a> {
     open_phis: Vec<(Id, usize)>,
     /// The loads whose values a test has bounded, and those of the pointers that have led to them.
     bounded: FxHashSet<Id>,
+    /// The loads of `strcmp` and its kin, which name a byte several times, and mean one read.
+    named_again: FxHashSet<Id>,
+    rereads: Rereads,
     /// A key's padding counts, so it must not show what an earlier call has left on the stack.
     has_keys: bool,
 }
@@ -82,20 +85,34 @@ fn blocks(paths: &Paths) -> Vec<Vec<usize>> {
     blocks
 }
 
+/// What becomes of a second read of a word that a test has bounded. Only the first value is known to be in range.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Rereads {
+    Anew,
+    /// As `Anew`, and there has been one.
+    Made,
+    Spared,
+}
+
 /// A callback has `arguments`, and gives a result. A routine has one, its context.
-pub(super) fn translate(paths: &Paths, arguments: Option<usize>) -> Graph {
+pub(super) fn translate(paths: &Paths, arguments: Option<usize>, rereads: &mut Rereads) -> Graph {
     // Only a first translation shows which cells a loop leaves alone. The second knows their values inside it.
-    let graph = translate_with(paths, arguments, &FxHashSet::default());
+    let graph = translate_with(paths, arguments, &FxHashSet::default(), rereads);
     let (stand_ins, heads) =
         (graph.stand_ins(), graph.blocks.iter().enumerate().filter(|(number, it)| closes_loop(*number, it)));
     let cells = heads.flat_map(|(number, head)| (0..Native::CELLS).map(move |cell| (number, cell, head.values[cell])));
     let unchanged: FxHashSet<_> =
         cells.filter(|&(.., phi)| stand_ins[phi] != phi).map(|(head, cell, _)| (head, cell)).collect();
-    if unchanged.is_empty() { graph } else { translate_with(paths, arguments, &unchanged) }
+    if unchanged.is_empty() { graph } else { translate_with(paths, arguments, &unchanged, rereads) }
 }
 
 /// `unchanged` has the heads of loops, each with a cell that is the same in every round.
-fn translate_with(paths: &Paths, arguments: Option<usize>, unchanged: &FxHashSet<(usize, usize)>) -> Graph {
+fn translate_with(
+    paths: &Paths,
+    arguments: Option<usize>,
+    unchanged: &FxHashSet<(usize, usize)>,
+    rereads: &mut Rereads,
+) -> Graph {
     let (members, entry) = (blocks(paths), paths.instructions[0].site);
     let mut block_of = vec![0; paths.instructions.len()];
     members.iter().enumerate().for_each(|(block, numbers)| numbers.iter().for_each(|&number| block_of[number] = block));
@@ -116,6 +133,8 @@ fn translate_with(paths: &Paths, arguments: Option<usize>, unchanged: &FxHashSet
         context: None,
         open_phis: Vec::new(),
         bounded: FxHashSet::default(),
+        named_again: FxHashSet::default(),
+        rereads: *rereads,
         has_keys: paths.instructions.iter().flat_map(|it| &it.meaning.steps).any(|step| {
             matches!(step, Step::Call(Service::Helper(Helper::Lookup | Helper::Update | Helper::Delete), _))
         }),
@@ -131,6 +150,7 @@ fn translate_with(paths: &Paths, arguments: Option<usize>, unchanged: &FxHashSet
         (finished.end, finished.site) = (end, site);
         ends.push(std::mem::take(&mut translator.state));
     }
+    *rereads = translator.rereads;
     let mut graph = translator.values.graph;
     for (phi, cell) in translator.open_phis {
         let predecessors = &graph.blocks[graph.nodes[phi].block].predecessors;
@@ -173,7 +193,8 @@ impl Translator<'_> {
         const MOST_STEPS: usize = 32;
         let (comparison, graph) = (self.values.condition(holds), &self.values.graph);
         let is_equality = matches!(comparison.condition, Condition::Equal | Condition::NotEqual);
-        let is_bound = !is_equality || comparison.operands.iter().any(|&it| graph.constant(it).is_some());
+        let is_bound =
+            !is_equality || comparison.operands.iter().any(|&it| graph.constant(it).is_some_and(|it| it != 0));
         let mut work = if is_bound { comparison.operands.to_vec() } else { Vec::new() };
         for _ in 0..MOST_STEPS {
             let Some(id) = work.pop() else { break };
@@ -227,8 +248,7 @@ impl Translator<'_> {
                 self.expect_within(table, *size, made[*address]);
             }
             let value = self.step(step, &made);
-            // `strcmp` and its kin name a byte several times, and mean one read.
-            self.bounded
+            self.named_again
                 .extend(matches!((step, instruction.address.base), (Step::Load(..), Base::Import(_))).then_some(value));
             made.push(value);
         }
@@ -331,10 +351,16 @@ impl Translator<'_> {
         // Another thread may change the word, and a routine may read it again to learn that.
         let is_private = place.0 == Root::Object(Base::Frame) || Some(place.0) == self.context.map(Root::Value);
         let stands = |it: &&Remembered| {
-            is_private || self.bounded.contains(&it.value) || !matches!(self.values.graph[it.value], Value::Load(..))
+            is_private
+                || self.named_again.contains(&it.value)
+                || (self.rereads == Rereads::Spared && self.bounded.contains(&it.value))
+                || !matches!(self.values.graph[it.value], Value::Load(..))
         };
         if let Some(&Remembered { value, .. }) = known.filter(stands) {
             return self.values.cut(size, value);
+        }
+        if known.is_some_and(|it| self.bounded.contains(&it.value)) {
+            self.rereads = Rereads::Made;
         }
         let (base, offset) = self.operand(address);
         let value = self.values.add(Value::Load(size, base, offset), size.bits());
