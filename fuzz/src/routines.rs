@@ -150,7 +150,7 @@ impl World for Mock {
         uid.to_string()
     }
 
-    fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String> {
-        Ok((path.into(), false))
+    fn file(&self, path: &str) -> Result<(Vec<u8>, Option<String>), String> {
+        Ok((path.into(), None))
     }
 }

@@ -53,12 +53,15 @@ fn macros_have_the_types_of_c(scratch: &Scratch) {
                   #define PADDING (-sizeof(int) >> 32)\n#define NOT(x) (~(x))\n#define SHIFTED(x) ((x) << 28)\n\
                   #define LESS (-1 < 1U)\n#define SAME (-1 == 0xffffffff)\n#define CHOSEN (1 ? -1 : 1U)\n\
                   #define HALVED ((0 ? 1U : -1) / 2)\n#define RAISED ((0 ? 1L : 1) << 31)\n\
+                  #define UNSET ((unsigned)-1 == -1)\n#define UNDER (-1 < (unsigned)1)\n#define MOST(a, b) ((a) > (b) ? (a) : (b))\n\
+                  #define SPLIT ((1 ? -1 : (unsigned)1) / 2)\n#define LIFTED ((1 ? 1 : (long)1) << 31)\n\
                   enum { FLAG = 1 << 31, OTHERS = ~FLAG };\n";
     scratch.write("include/bits.h", header);
     #[rustfmt::skip]
     let expressions = [
         "REST", "TOP", "BIT(31)", "WRAPS", "GROWS", "WIDE", "BELOW", "HALF(-8)", "THIRD", "PADDING", "NOT(1U)", "NOT(1)",
         "NOT((unsigned char)1)", "SHIFTED(0x18)", "SHIFTED(0x18L)", "FLAG", "OTHERS", "LESS", "SAME", "CHOSEN", "HALVED", "RAISED",
+        "UNSET", "UNDER", "MOST(-1, (unsigned)5)", "SPLIT", "LIFTED",
     ];
     ["", "PATH=/absent"].iter().for_each(|launch| assert_as_in_c(scratch, "bits.h", &expressions, launch));
     let script = "begin { $less = (int32)-8; $flags = (uint32)0x80000000; \
@@ -150,7 +153,8 @@ fn absent_headers(scratch: &Scratch) {
     assert_holds(&run("<bits/stat.h>", "1").err, "Never include");
 }
 
-const CALLER: &str = r#"#include <poll.h>
+const CALLER: &str = r#"#define _GNU_SOURCE
+#include <poll.h>
 #include <signal.h>
 #include <sys/epoll.h>
 #include <sys/resource.h>
@@ -170,7 +174,7 @@ int main(void) {
     nanosleep(&(struct timespec){ 0, 1234 }, 0);
     struct iovec parts[] = { { "ab", 2 }, { "cde", 3 } };
     sendmsg(ends[0], &(struct msghdr){ .msg_iov = parts, .msg_iovlen = 2 }, 0);
-    poll((struct pollfd[]){ { ends[0], POLLIN }, { ends[1], POLLOUT } }, 2, 0);
+    ppoll((struct pollfd[]){ { ends[0], POLLIN }, { ends[1], POLLOUT } }, 2, 0, 0);
     setrlimit(RLIMIT_CORE, &(struct rlimit){ 0, 0 });
     epoll_ctl(epoll_create1(0), EPOLL_CTL_ADD, ends[0], &(struct epoll_event){ EPOLLIN, { .u64 = 99 } });
     sigaction(SIGUSR1, &(struct sigaction){ .sa_handler = SIG_IGN }, 0);
@@ -186,7 +190,7 @@ fn system_calls_have_the_kernels_types(scratch: &Scratch) {
         t:syscalls:sys_enter_bind { @to = args.umyaddr; }
         t:syscalls:sys_enter_clock_nanosleep { print(*args.rqtp); }
         t:syscalls:sys_enter_sendmsg { print(str(args->msg->msg_iov[1].iov_base)); }
-        t:syscalls:sys_enter_poll { print(args.ufds[1].events == POLLOUT); }
+        t:syscalls:sys_enter_ppoll { print(args.ufds[1].events == POLLOUT); }
         t:syscalls:sys_enter_prlimit64 /args.new_rlim/ { print(*args.new_rlim); }
         t:syscalls:sys_enter_epoll_ctl { print(args.event.data); }
         t:syscalls:sys_enter_rt_sigaction /args.sig == SIGUSR1/ { print((uint64)args.act.sa_handler); }

@@ -10,6 +10,8 @@ pub(crate) const EINVAL: i32 = -22;
 
 /// What `Cpu` gives if it needs a system call and the thread may make none. No result is larger.
 pub const UNKNOWN_PROCESSOR: u32 = 4095;
+/// Whether `Helper::Cpu` takes a system call, which a seccomp filter may forbid.
+pub const MAY_LACK_PROCESSOR: bool = <abi::arch::Native as abi::arch::Abi>::ASKS_KERNEL_FOR_PROCESSOR;
 
 /// `BPF_NOEXIST` and `BPF_EXIST`.
 pub(crate) const ONLY_NEW: i32 = 1;

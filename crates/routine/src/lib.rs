@@ -27,7 +27,7 @@ pub mod watch;
 pub use builder::{Builder, Label};
 pub use cost::Nanoseconds;
 pub use diagnostic::{Diagnostic, Origin, Source};
-pub use helper::Helper;
+pub use helper::{Helper, MAY_LACK_PROCESSOR, UNKNOWN_PROCESSOR};
 pub use instruction::{FunctionId, MapId};
 pub use policy::Policy;
 pub use program::{Context, Function, Program, Routine};

@@ -90,7 +90,11 @@ pub fn kernel_type(name: &str, records: &mut Records) -> Option<Type> {
     } else if let Some((element, length)) = name.strip_suffix(']').and_then(|rest| rest.rsplit_once('[')) {
         let length = length.parse().ok()?;
         let array = |element| Type::Array(Arc::new(element), length);
-        return if element == "char" { Some(Type::Chars(length)) } else { kernel_type(element, records).map(array) };
+        return if element == "char" {
+            Some(Type::plain_chars(length))
+        } else {
+            kernel_type(element, records).map(array)
+        };
     }
     match (name, name.split_at_checked(1)?) {
         ("void", _) => Some(Type::Void),

@@ -18,7 +18,10 @@ pub enum Type {
     Pointer(Arc<Type>),
     Array(Arc<Type>, u32),
     /// An array of `char`: text up to a zero byte, and then anything.
-    Chars(u32),
+    Chars {
+        length: u32,
+        signed: bool,
+    },
     Record(RecordId),
 
     /// Text, and then zeros. Only the script's `own` text may hold control characters when it is printed.
@@ -124,6 +127,10 @@ impl Type {
     pub const CHAR: Self = Self::integer(1, true);
     pub const PLAIN_CHAR: Self = Self::integer(1, Native::IS_CHAR_SIGNED);
 
+    pub fn plain_chars(length: u32) -> Self {
+        Self::Chars { length, signed: matches!(Self::PLAIN_CHAR, Self::Integer { signed: true, .. }) }
+    }
+
     pub const fn integer(size: u8, signed: bool) -> Self {
         Self::Integer { size, signed }
     }
@@ -174,7 +181,7 @@ impl Records {
             Type::Enum(enumeration) => enumeration.size.into(),
             Type::Pointer(_) | Type::Timestamp(_) | Type::Username => 8,
             Type::Array(element, length) => self.size(element).saturating_mul(*length),
-            Type::Chars(size) | Type::Mangled(size) | Type::String { size, .. } => *size,
+            Type::Chars { length: size, .. } | Type::Mangled(size) | Type::String { size, .. } => *size,
             Type::Record(id) => self[*id].size,
             Type::Buffer(size) => size.saturating_add(8),
             Type::Tuple(elements) => {
@@ -219,7 +226,7 @@ impl Records {
             Type::Float(size) => if *size == 4 { "float" } else { "double" }.into(),
             Type::Pointer(to) => format!("{} *", self.name(to)),
             Type::Array(element, length) => format!("{}[{length}]", self.name(element)),
-            Type::Chars(length) => format!("char[{length}]"),
+            Type::Chars { length, .. } => format!("char[{length}]"),
             Type::Record(id) => self[*id].name.clone(),
             Type::Mangled(_) => "demangled name".into(),
             Type::String { .. } => "string".into(),

@@ -150,7 +150,7 @@ impl<'a> Btf<'a> {
                     variants: variants.collect(),
                 }))
             }
-            kind::ARRAY if self.string(self.plain(rest[0]).1.name) == "char" => Type::Chars(rest[2]),
+            kind::ARRAY if self.string(self.plain(rest[0]).1.name) == "char" => Type::plain_chars(rest[2]),
             kind::ARRAY => {
                 let (element, length) = (rest[0], rest[2]);
                 Type::Array(Arc::new(self.nested(element, records, depth + 1)), length)

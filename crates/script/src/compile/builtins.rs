@@ -133,7 +133,8 @@ impl<'a> Compiler<'a> {
             }
             "usdt_arg" => self.constant(&arguments[0]).and_then(|index| self.argument(name, index as usize, false)),
             "uid" | "gid" => self.half(Helper::UidGid, name == "gid"),
-            "cpu" | "rand" => self.half(if name == "cpu" { Helper::Cpu } else { Helper::Random }, false),
+            "cpu" => self.processor(),
+            "rand" => self.half(Helper::Random, false),
             "username" => self.half(Helper::UidGid, false).and_then(|uid| self.cast(uid, &Type::Username)),
             "ncpus" => Ok(Value::literal(self.script.inputs.machine.nodes.len() as u64, false)),
             "nsecs" => self.nanoseconds(first),
@@ -365,7 +366,7 @@ impl<'a> Compiler<'a> {
         let family = arguments.get(1).map(|_| self.held(&arguments[0])).transpose()?;
         let mut address = self.value(&arguments[arguments.len() - 1])?;
         match address.kind {
-            Type::Chars(length) => address.kind = bytes(length),
+            Type::Chars { length, .. } => address.kind = bytes(length),
             Type::Pointer(_) if name == "macaddr" => {
                 address = self.load(R0, &address).and_then(|()| self.in_target_at_result(&bytes(6), None))?
             }

@@ -15,15 +15,23 @@ fn as_type(kind: CInteger) -> Type {
     Type::integer(if kind.is_long { 8 } else { 4 }, kind.is_signed)
 }
 
-/// C's type of what an expression gives, once that is promoted. Only integers have one.
+fn common(one: CInteger, other: CInteger) -> CInteger {
+    CInteger::ALL.into_iter().rfind(|kind| [one, other].contains(kind)).unwrap_or(one)
+}
+
+/// Only integers have one.
+fn promoted_type(kind: &Type) -> Option<CInteger> {
+    let (size, is_signed) = kind.number().filter(|_| !matches!(kind, Type::Pointer(_)))?;
+    Some(if size < 4 { CInteger::INT } else { CInteger { is_long: size == 8, is_signed } })
+}
+
+/// C's type of what an expression gives, once that is promoted.
 fn promoted(expression: &Expression, value: &Value) -> Option<CInteger> {
-    let (size, is_signed) = value.kind.number().filter(|_| !matches!(value.kind, Type::Pointer(_)))?;
-    let declared = if size < 4 { CInteger::INT } else { CInteger { is_long: size == 8, is_signed } };
+    let declared = promoted_type(&value.kind)?;
     Some(match (&expression.form, value.exact()) {
         (Form::Number(_, kind), _) => *kind,
         (Form::SizeOf(_) | Form::OffsetOf(..), _) => CInteger::UNSIGNED_LONG,
-        (Form::If(..), _) if expression.c_type().is_some() => expression.c_type()?,
-        (Form::Cast(..) | Form::CArithmetic(..), _) | (_, None) => declared,
+        (Form::Cast(..) | Form::CArithmetic(..) | Form::CChoice(..), _) | (_, None) => declared,
         // An enumerator, or what the script has computed.
         (_, Some(number)) if CInteger::INT.holds(number) => CInteger::INT,
         _ => declared,
@@ -40,7 +48,33 @@ impl<'a> Compiler<'a> {
         })
     }
 
+    /// As `promoted`, for an expression that may never be evaluated.
+    fn c_type(&mut self, expression: &'a Expression) -> Option<CInteger> {
+        match &expression.form {
+            Form::CComparison(..) | Form::Binary("&&" | "||", ..) | Form::Unary("!", _) => Some(CInteger::INT),
+            Form::CArithmetic("<<" | ">>", Some(only), _) | Form::CArithmetic(_, None, only) => self.c_type(only),
+            Form::CArithmetic(_, Some(one), other) | Form::CChoice(_, one, other) => self.common_c_type(one, other),
+            Form::Cast(kind, _) => promoted_type(&self.resolve(kind).ok()?),
+            _ => promoted(expression, &self.unevaluated(expression).ok()?),
+        }
+    }
+
+    pub(super) fn common_c_type(&mut self, one: &'a Expression, other: &'a Expression) -> Option<CInteger> {
+        Some(common(self.c_type(one)?, self.c_type(other)?))
+    }
+
+    /// The value of an expression, in one of C's types if that is given.
+    pub(super) fn converted(&mut self, expression: &'a Expression, kind: Option<CInteger>) -> Outcome<Value> {
+        let Some(kind) = kind else { return self.value(expression) };
+        self.at(expression, |this| this.c_value(expression).and_then(|value| this.cast(value, &as_type(kind))))
+    }
+
     fn c_value(&mut self, expression: &'a Expression) -> Outcome<Value> {
+        if let Form::CChoice(condition, chosen, otherwise) = &expression.form {
+            let kind = self.common_c_type(chosen, otherwise);
+            let value = self.choose(condition, chosen, Some(otherwise), kind)?;
+            return kind.into_iter().try_fold(value, |value, kind| self.cast(value, &as_type(kind)));
+        }
         let Form::CArithmetic(operator, left, right) = &expression.form else { return self.value(expression) };
         let mut operand = |operand: &'a Expression| {
             let value = self.at(operand, |this| this.c_value(operand).and_then(|value| this.hold(value)))?;
@@ -60,7 +94,7 @@ impl<'a> Compiler<'a> {
             // C gives this no meaning in 32 bits.
             Some(32..) if is_shift => CInteger { is_long: true, ..left_kind },
             _ if is_shift => left_kind,
-            _ => left_kind.common(right_kind),
+            _ => common(left_kind, right_kind),
         });
         let left = self.cast(left, &kind).and_then(|left| self.hold(left))?;
         let right = if is_shift { right } else { self.cast(right, &kind)? };
@@ -77,7 +111,7 @@ impl<'a> Compiler<'a> {
 
 /// In C, a negative `int` such as `1 << 31` equals the `unsigned` that has its bits.
 pub(super) fn match_unsigned(expression: &Expression, constant: &mut Value, other: &Value) {
-    if let (Form::CArithmetic(..), Some(number @ ..0)) = (&expression.form, constant.exact())
+    if let (Form::CArithmetic(..) | Form::CChoice(..), Some(number @ ..0)) = (&expression.form, constant.exact())
         && CInteger::INT.holds(number)
         && other.kind == as_type(CInteger::UNSIGNED)
         && !other.is_constant()

@@ -15,7 +15,7 @@ impl<'a> Compiler<'a> {
         let to = self.resolve(to)?;
         let value = match to {
             Type::Float(size) => self.float(operand, Some(size))?,
-            Type::Array(..) | Type::Chars(_) => self.value_as_bytes(operand)?,
+            Type::Array(..) | Type::Chars { .. } => self.value_as_bytes(operand)?,
             _ => self.wrapped(operand)?,
         };
         match (&to, &value.kind, &value.place) {
@@ -49,9 +49,10 @@ impl<'a> Compiler<'a> {
     pub(super) fn cast(&mut self, value: Value, to: &Type) -> Outcome<Value> {
         let value = match (&value.kind, to) {
             (_, Type::Pointer(_)) => self.decayed(value),
-            (Type::Chars(length @ 1..), Type::Array(..) | Type::Chars(_) | Type::Integer { .. }) => {
-                self.own(Value { kind: Type::Array(Type::PLAIN_CHAR.into(), *length), ..value })?
-            }
+            (
+                Type::Chars { length: length @ 1.., signed },
+                Type::Array(..) | Type::Chars { .. } | Type::Integer { .. },
+            ) => self.own(Value { kind: Type::Array(Type::integer(1, *signed).into(), *length), ..value })?,
             _ => self.own(value)?,
         };
         let (size, wanted) = (self.size_of(&value.kind), self.records.size(to));
@@ -73,7 +74,7 @@ impl<'a> Compiler<'a> {
                 self.member((self.base(), offset), to, None)
             }
             (_, _, Type::Array(element, length)) => self.cast_to_array(value, element, *length),
-            (_, _, Type::Chars(length)) => self.cast_to_array(value, &Type::PLAIN_CHAR, *length),
+            (_, _, Type::Chars { length, signed }) => self.cast_to_array(value, &Type::integer(1, *signed), *length),
             // Plain `string` has the size of an empty one.
             (Type::String { own, .. }, _, Type::String { .. }) if wanted >= size || wanted == 1 => {
                 let kind = Type::String { size: wanted.max(self.records.size(&value.kind)), own: *own };

@@ -8,7 +8,7 @@ use super::expressions::is_signed;
 use super::values::{Value, unify};
 use super::{CONTEXT_SLOT, Compiler, RETURN_SLOT};
 use crate::refusal::Outcome;
-use crate::syntax::{Expression, Form};
+use crate::syntax::{CInteger, Expression, Form};
 
 const MAX_UNROLL: i64 = 100;
 
@@ -89,12 +89,15 @@ impl<'a> Compiler<'a> {
         condition: &'a Expression,
         chosen: &'a Expression,
         otherwise: Option<&'a Expression>,
+        c_type: Option<CInteger>,
     ) -> Outcome<Value> {
         let (untrue, store_chosen) = (self.code.label(), self.code.label());
         let tested = self.test(condition, false, untrue);
         let otherwise = match (self.note(tested).flatten(), otherwise) {
-            (Some(true), _) => return self.value(chosen),
-            (Some(false), _) => return otherwise.map_or(Ok(Value::NOTHING), |otherwise| self.value(otherwise)),
+            (Some(true), _) => return self.converted(chosen, c_type),
+            (Some(false), _) => {
+                return otherwise.map_or(Ok(Value::NOTHING), |otherwise| self.converted(otherwise, c_type));
+            }
             (None, Some(otherwise)) => otherwise,
             (None, None) => {
                 self.statement(chosen);
@@ -103,8 +106,9 @@ impl<'a> Compiler<'a> {
             }
         };
         let branch = |this: &mut Self, code| {
-            let value =
-                this.value(code).and_then(|value| if value.kind == Type::Void { Ok(value) } else { this.own(value) });
+            let value = this
+                .converted(code, c_type)
+                .and_then(|value| if value.kind == Type::Void { Ok(value) } else { this.own(value) });
             this.note(value).unwrap_or(Value::NOTHING)
         };
         // The result's type is known only after both branches, so the first one's value is stored last.

@@ -106,7 +106,7 @@ impl<'a> Compiler<'a> {
                 let length = u32::try_from(length)
                     .or_else(|_| self.refuse("this array's length is out of range", "give zero or more"))?;
                 match &**element {
-                    TypeName::Named(name) if name == "char" => Type::Chars(length),
+                    TypeName::Named(name) if name == "char" => Type::plain_chars(length),
                     TypeName::Named(name) if name == "string" => Type::String { size: length.max(1), own: true },
                     element => Type::Array(Arc::new(foreign(&self.resolve(element)?)), length),
                 }
@@ -184,7 +184,7 @@ impl<'a> Compiler<'a> {
     pub(super) fn alignment(&self, kind: &Type) -> u32 {
         match kind {
             Type::Array(element, _) => self.alignment(element),
-            Type::Chars(_) | Type::String { .. } | Type::Buffer(_) | Type::Mac | Type::Void => 1,
+            Type::Chars { .. } | Type::String { .. } | Type::Buffer(_) | Type::Mac | Type::Void => 1,
             Type::Tuple(elements) => elements.iter().map(|element| self.alignment(&element.kind)).max().unwrap_or(1),
             Type::Record(id) => self
                 .definitions

@@ -135,12 +135,12 @@ impl<'a> Compiler<'a> {
                 self.with_argument(name, Self::value).unwrap_or_else(|| self.call(name, &[], expression.origin))
             }
             Form::Call(name, arguments) => self.call(name, arguments, expression.origin),
-            Form::Unary("!", _) | Form::Binary("&&" | "||" | "==" | "!=" | "<" | "<=" | ">" | ">=", ..) => {
-                self.truth(expression)
-            }
+            Form::Unary("!", _)
+            | Form::CComparison(..)
+            | Form::Binary("&&" | "||" | "==" | "!=" | "<" | "<=" | ">" | ">=", ..) => self.truth(expression),
             Form::Unary(operator, operand) => self.unary(operator, operand),
             Form::Binary(operator, left, right) => self.binary(operator, left, right),
-            Form::CArithmetic(..) => self.of_header(expression),
+            Form::CArithmetic(..) | Form::CChoice(..) => self.of_header(expression),
             Form::Assign { target, operator, value, gives_old } => self.assign(target, *operator, value, *gives_old),
             Form::Let(name, kind, value) => self.declare(name, kind.as_ref(), value.as_deref(), expression.origin),
             Form::Cast(kind, value) => self.written_cast(kind, value),
@@ -170,7 +170,7 @@ impl<'a> Compiler<'a> {
                 self.record(fields)
             }
             Form::Block(statements, value) => self.scoped(|this| this.block(statements, value.as_deref())),
-            Form::If(condition, chosen, otherwise) => self.choose(condition, chosen, otherwise.as_deref()),
+            Form::If(condition, chosen, otherwise) => self.choose(condition, chosen, otherwise.as_deref(), None),
             Form::Else(value, otherwise) => self.unless_false(value, otherwise),
             _ => self.control(expression).map(|()| Value::NOTHING),
         }
@@ -417,6 +417,12 @@ impl<'a> Compiler<'a> {
                     };
                     this.code.bind(after);
                     return Ok(outcome);
+                }
+                Form::CComparison(operator, left, right) => {
+                    let kind = this.common_c_type(left, right);
+                    let first =
+                        this.converted(left, kind).and_then(|value| this.own(value)).and_then(|it| this.hold(it))?;
+                    (*operator, first, this.converted(right, kind).and_then(|value| this.own(value))?)
                 }
                 Form::Binary(operator, left, right) if comparison(operator, false).is_some() => {
                     let (mut first, mut second) = (this.held(left)?, this.owned(right)?);

@@ -70,7 +70,7 @@ impl<'a> Compiler<'a> {
         let all =
             |elements: &[Element], show: &dyn Fn(&Element) -> String| elements.iter().map(show).collect::<Vec<_>>();
         match kind {
-            Type::String { .. } | Type::Chars(_) => format!("string[{}]", self.size_of(kind)),
+            Type::String { .. } | Type::Chars { .. } => format!("string[{}]", self.size_of(kind)),
             Type::Buffer(_) => format!("buffer[{}]", self.size_of(kind)),
             Type::Tuple(elements) if kind.has_named_elements() => {
                 let fields = all(elements, &|it| format!(".{} = {}", it.name, self.full_name(&it.kind)));
@@ -86,7 +86,7 @@ impl<'a> Compiler<'a> {
             Type::Integer { .. } | Type::Enum(_) => "int",
             Type::Pointer(_) => "pointer",
             Type::Array(..) => "array",
-            Type::Chars(_) => "string",
+            Type::Chars { .. } => "string",
             Type::Record(_) => "c_type",
             Type::Tuple(_) if kind.has_named_elements() => "record",
             Type::Tuple(_) => "tuple",

@@ -19,6 +19,8 @@ pub(super) enum Meaning {
     Typed,
     /// The result of a subtraction, which may be negative whatever its operands are.
     Difference,
+    /// A sum, product or quotient that has one in it.
+    FromDifference,
     MonotonicTime,
     AtomicTime,
 }
@@ -37,6 +39,14 @@ impl<'a> Compiler<'a> {
             Form::Cast(..) | Form::Field(..) | Form::Unary("*", _) => return Meaning::Typed,
             Form::Binary("-", ..) | Form::Unary("-", _) if !matches!(value.place, Place::Constant(_)) => {
                 return Meaning::Difference;
+            }
+            Form::Binary("+" | "*" | "/" | "%", left, right) if value.kind == Type::SIGNED && !value.is_constant() => {
+                let has_one = |it| matches!(self.meaning(it, value), Meaning::Difference | Meaning::FromDifference);
+                return if [&**left, right].into_iter().any(has_one) {
+                    Meaning::FromDifference
+                } else {
+                    Meaning::Plain
+                };
             }
             Form::Call(name, arguments) if name == "nsecs" => {
                 return match arguments.first().map(|clock| &clock.form) {
@@ -85,6 +95,7 @@ impl<'a> Compiler<'a> {
         operator: &str,
         [left, right]: [(&'a Expression, &mut Value); 2],
     ) -> Outcome<()> {
+        let is_left_signed = left.1.kind != Type::UNSIGNED;
         let [unsigned, signed] = if left.1.kind == Type::UNSIGNED { [left, right] } else { [right, left] };
         let is_positive = signed.1.exact().is_some_and(|number| number >= 0);
         if unsigned.1.kind != Type::UNSIGNED
@@ -98,13 +109,19 @@ impl<'a> Compiler<'a> {
                 unsigned.0.origin,
                 "integers of different signs: this uint64 is cast to an int64; write the cast to accept that",
             ),
-            Meaning::Difference if matches!(operator, "<" | "<=" | ">" | ">=" | "==" | "!=") => {
+            Meaning::Difference | Meaning::FromDifference
+                if matches!(operator, "<" | "<=" | ">" | ">=" | "==" | "!=") =>
+            {
                 *signed.1 = self.hold(signed.1.clone())?;
                 *unsigned.1 = self.saturated(unsigned.1.clone())?;
             }
             Meaning::Difference if matches!(operator, "/" | "%") => {
                 *signed.1 = self.hold(signed.1.clone())?;
                 *unsigned.1 = self.check_sign(unsigned.1.clone())?;
+            }
+            Meaning::FromDifference if matches!(operator, "/" | "%") && is_left_signed => {
+                *signed.1 = self.hold(signed.1.clone())?;
+                *unsigned.1 = self.saturated(unsigned.1.clone())?;
             }
             Meaning::Difference => {}
             _ => return Ok(()),

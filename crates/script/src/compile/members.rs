@@ -17,7 +17,9 @@ impl<'a> Compiler<'a> {
     pub(super) fn decayed(&self, value: Value) -> Value {
         match (&value.kind, &value.place) {
             (Type::Array(element, _), &Place::Target(slot)) => Value::at(Type::Pointer(element.clone()), slot),
-            (Type::Chars(_), &Place::Target(slot)) => Value::at(Type::pointer(Type::PLAIN_CHAR), slot),
+            (&Type::Chars { signed, .. }, &Place::Target(slot)) => {
+                Value::at(Type::pointer(Type::integer(1, signed)), slot)
+            }
             _ => value,
         }
     }
@@ -173,7 +175,9 @@ impl<'a> Compiler<'a> {
 
     /// An array in the target is read all the same, since a struct may end in one that is longer than it is declared.
     fn check_index(&mut self, array: &Value, index: Value) -> Outcome<Value> {
-        let (Type::Array(_, length @ 1..) | Type::Chars(length @ 1..) | Type::String { size: length, .. }) = array.kind
+        let (Type::Array(_, length @ 1..)
+        | Type::Chars { length: length @ 1.., .. }
+        | Type::String { size: length, .. }) = array.kind
         else {
             return Ok(index);
         };
@@ -192,7 +196,7 @@ impl<'a> Compiler<'a> {
     pub(super) fn element(&mut self, array: Value, index: Value) -> Outcome<Value> {
         let (element, length) = match &array.kind {
             Type::Array(element, length) => ((**element).clone(), *length),
-            Type::Chars(length) => (Type::PLAIN_CHAR, *length),
+            Type::Chars { length, signed } => (Type::integer(1, *signed), *length),
             Type::String { size, .. } => (Type::CHAR, *size),
             Type::Pointer(to) if **to != Type::Void => ((**to).clone(), 0),
             // bpftrace reads a word through a plain number.

@@ -72,11 +72,24 @@ impl<'a> Compiler<'a> {
         }
     }
 
+    /// `cpu`, which it leaves in r0.
+    pub(super) fn processor(&mut self) -> Outcome<Value> {
+        let number = self.half(Helper::Cpu, false)?;
+        if !routine::MAY_LACK_PROCESSOR {
+            return Ok(number);
+        }
+        let (kind, held) = (number.kind.clone(), self.hold(number)?);
+        self.load(R0, &held)?;
+        let unknown = routine::UNKNOWN_PROCESSOR as i32;
+        self.warn_unless(R0, routine::instruction::Condition::NotEqual, unknown, Mishap::NoProcessor);
+        self.load(R0, &held).map(|()| Value::result(kind))
+    }
+
     /// `numaid`
     pub(super) fn node(&mut self) -> Outcome<Value> {
         let nodes = self.script.inputs.machine.nodes.iter().chain([&0]);
         let table: Vec<u8> = nodes.flat_map(|&node| u64::from(node).to_le_bytes()).collect();
-        self.half(Helper::Cpu, false)?;
+        self.processor()?;
         self.choose_row(&table, 8);
         self.code.load(R0, R0, 0);
         Ok(Value::result(Type::UNSIGNED))

@@ -107,7 +107,7 @@ impl<'a> Compiler<'a> {
         }
         let value = self.unevaluated(source)?;
         match &value.kind {
-            Type::String { .. } | Type::Chars(_) => {}
+            Type::String { .. } | Type::Chars { .. } => {}
             Type::Array(element, _) | Type::Pointer(element) if matches!(**element, Type::Integer { size: 1, .. }) => {}
             _ if matches!(source.form, Form::Parameter(Some(_))) => {}
             _ => return self.at(source, |this| this.mismatch("a string", &value)),
@@ -204,7 +204,7 @@ impl<'a> Compiler<'a> {
             length => length,
         };
         let source = match (&source.kind, &source.place) {
-            (Type::Chars(_), _) => self.own(source)?,
+            (Type::Chars { .. }, _) => self.own(source)?,
             (&Type::Array(ref element, count), place) if self.records.size(element) == 1 => {
                 self.string_of_chars(count, place)?
             }

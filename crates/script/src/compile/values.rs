@@ -184,7 +184,7 @@ impl Compiler<'_> {
     /// Puts a number into a register. An array in the target stands for its address.
     pub(super) fn load(&mut self, to: Register, value: &Value) -> Outcome<()> {
         match (&value.place, &value.kind) {
-            (Place::Target(slot), Type::Array(..) | Type::Chars(_)) => self.code.load(to, self.base(), *slot),
+            (Place::Target(slot), Type::Array(..) | Type::Chars { .. }) => self.code.load(to, self.base(), *slot),
             (_, kind) if kind.number().is_none() => return self.mismatch("a number", value),
             (Place::Constant(number), _) => self.code.constant(to, *number),
             (Place::Frame(slot), _) => self.code.load(to, self.base(), *slot),
@@ -203,7 +203,7 @@ impl Compiler<'_> {
     pub(super) fn own(&mut self, value: Value) -> Outcome<Value> {
         match (&value.kind, &value.place) {
             (Type::Void, _) => self.mismatch("a value", &value),
-            (Type::Chars(size), _) => self.string_of_chars(*size, &value.place),
+            (Type::Chars { length: size, .. }, _) => self.string_of_chars(*size, &value.place),
             (Type::Array(element, 0), &Place::Target(slot)) => Ok(Value::at(Type::Pointer(element.clone()), slot)),
             (kind, &Place::Target(slot)) => {
                 if let Type::Record(id) = kind {

@@ -36,7 +36,7 @@ const OPEN_TYPES: [&str; 7] = ["buffer", "inet", "macaddr_t", "timestamp", "usta
 
 /// An array of `char` becomes a string as it is assigned.
 fn as_variable(kind: Type) -> Type {
-    if let Type::Chars(length) = kind { Type::String { size: length + 1, own: false } } else { kind }
+    if let Type::Chars { length, .. } = kind { Type::String { size: length + 1, own: false } } else { kind }
 }
 
 /// A clause, or one call of a macro.

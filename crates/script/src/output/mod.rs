@@ -199,10 +199,10 @@ pub trait World {
     /// Formats a time in nanoseconds since boot, or the present.
     fn time(&self, format: &str, nanoseconds: Option<u64>) -> String;
     fn user(&self, uid: u32) -> String;
-    /// Runs a line of the shell to its end. Gives what it has printed, and whether there was more than is kept.
-    fn run(&self, _line: &str) -> Result<(Vec<u8>, bool), String> {
+    /// Runs a line of the shell to its end. Gives what it has printed, and where that is cut, if it is.
+    fn run(&self, _line: &str) -> Result<(Vec<u8>, Option<String>), String> {
         Err("there is no shell".into())
     }
-    /// A file's first bytes, and whether it has more.
-    fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String>;
+    /// A file's first bytes, and where they are cut, if it has more.
+    fn file(&self, path: &str) -> Result<(Vec<u8>, Option<String>), String>;
 }

@@ -283,9 +283,9 @@ impl Printer {
 
     fn cat(&mut self, path: &str, decoder: &Decoder) {
         let shortfall = match decoder.world.file(path) {
-            Ok((bytes, has_more)) => {
+            Ok((bytes, cut)) => {
                 self.message("cat", &decoder.text(&bytes, false));
-                has_more.then(|| format!("cat() has cut {path:?} at max_cat_bytes"))
+                cut.map(|cut| format!("cat() has cut {path:?} {cut}"))
             }
             Err(cause) => {
                 let cause = cause.split(" (os error").next().unwrap_or_default();

@@ -97,7 +97,7 @@ impl Decoder<'_> {
                         .collect(),
                 )
             }
-            Type::Chars(_) => Value::Text(self.text(until_zero(bytes), false)),
+            Type::Chars { .. } => Value::Text(self.text(until_zero(bytes), false)),
             Type::String { size, own } => match (until_zero(bytes), &self.outputs.truncation) {
                 (text, Some((limit, trailer))) if size == limit && !own && text.len() + 1 >= *limit as usize => {
                     Value::Text(self.text(&text[..*limit as usize - 1], false) + trailer)

@@ -18,6 +18,7 @@ pub enum Mishap {
     ScriptDivisionByZero,
     AbsentKey,
     NoParent,
+    NoProcessor,
     NoThreadLocal,
     NoCommand,
     LackingArgument,
@@ -53,6 +54,7 @@ impl Mishap {
             Self::ScriptDivisionByZero => "division by zero: the result is taken as 1",
             Self::AbsentKey => "the map has no element with this key",
             Self::NoParent => "the parent's id cannot be asked for: it is taken as 0",
+            Self::NoProcessor => "the processor cannot be asked for: cpu is taken as 4095, and numaid as 0",
             Self::NoThreadLocal => "the thread's own variable cannot be found: its address is taken as 0",
             Self::LackingArgument => "the compiler has not kept this argument of an inlined call: it is taken as 0",
             Self::UnreadableResult => {

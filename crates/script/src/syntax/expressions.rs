@@ -3,7 +3,6 @@
 use routine::Origin;
 use rustc_hash::FxHashSet;
 
-use super::c_types::balanced;
 use super::lexer::{Kind, LEVELS};
 use super::parser::Parser;
 use super::{CInteger, Expression, Form};
@@ -145,8 +144,13 @@ impl Parser<'_> {
             let chosen = parser.part(Self::expression)?;
             parser.expect(":")?;
             let otherwise = parser.part(Self::expression)?;
-            let [chosen, otherwise] = if is_c { balanced(*chosen, *otherwise) } else { [chosen, otherwise] };
-            Ok(parser.node(start, Form::If(Box::new(condition), chosen, Some(otherwise))))
+            let condition = Box::new(condition);
+            let form = if is_c {
+                Form::CChoice(condition, chosen, otherwise)
+            } else {
+                Form::If(condition, chosen, Some(otherwise))
+            };
+            Ok(parser.node(start, form))
         })
     }
 
@@ -166,8 +170,7 @@ impl Parser<'_> {
             let form = if is_c && ARITHMETIC.contains(&operator) {
                 Form::CArithmetic(operator, Some(first), second)
             } else if is_c && !matches!(operator, "&&" | "||") {
-                let [first, second] = balanced(*first, *second);
-                Form::Binary(operator, first, second)
+                Form::CComparison(operator, first, second)
             } else {
                 Form::Binary(operator, first, second)
             };

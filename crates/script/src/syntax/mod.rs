@@ -1,6 +1,5 @@
 //! Text in, a tree out.
 
-mod c_types;
 mod declarations;
 mod expressions;
 mod imports;
@@ -174,6 +173,8 @@ pub(crate) enum Form {
     Binary(&'static str, Part, Part),
     /// Arithmetic that a C header writes, on one operand or two. It follows C's rules.
     CArithmetic(&'static str, Option<Part>, Part),
+    CComparison(&'static str, Part, Part),
+    CChoice(Part, Part, Part),
     /// `x += 1` has the operator `+`. `x++` is the same, but gives the old value.
     Assign {
         target: Part,

@@ -2,16 +2,20 @@
 
 #![allow(unsafe_code)]
 
+use std::cell::Cell;
 use std::io::{self, Read};
 use std::os::fd::AsRawFd;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use supervise::Pid;
 
 const MOST_OUTPUT: usize = 16 << 20;
 /// How often informer looks whether the shell has ended, or the user wants informer to.
 const PATIENCE_MS: i32 = 10;
+/// So long may commands go on, all together, once the user has asked informer to end.
+const GRACE: Duration = Duration::from_secs(1);
 
 fn is_asked_to_end() -> bool {
     // SAFETY: zeros are an empty set, and the calls touch only that.
@@ -22,6 +26,13 @@ fn is_asked_to_end() -> bool {
     }
 }
 
+/// The request stays pending until informer is done with the commands that are queued.
+fn is_out_of_time() -> bool {
+    thread_local!(static ASKED_AT: Cell<Option<Instant>> = const { Cell::new(None) });
+    ASKED_AT.set(is_asked_to_end().then(|| ASKED_AT.get().unwrap_or_else(Instant::now)));
+    ASKED_AT.get().is_some_and(|at| at.elapsed() > GRACE)
+}
+
 /// Waits at most so long for something to read. With no pipe, it only waits.
 fn is_readable(pipe: Option<&impl AsRawFd>, milliseconds: i32) -> bool {
     let mut wanted = libc::pollfd { fd: pipe.map_or(-1, AsRawFd::as_raw_fd), events: libc::POLLIN, revents: 0 };
@@ -29,9 +40,12 @@ fn is_readable(pipe: Option<&impl AsRawFd>, milliseconds: i32) -> bool {
     unsafe { libc::poll(&mut wanted, 1, milliseconds) > 0 }
 }
 
-/// Runs a line of the shell, and gives its output and whether that is cut. It gets none of the program's input, and
+/// Runs a line of the shell, and gives its output and why that is cut, if it is. It gets none of the program's input, and
 /// starts with no signal blocked. What it leaves in the background is not waited for.
-pub(super) fn output_of(line: &str) -> io::Result<(Vec<u8>, bool)> {
+pub(super) fn output_of(line: &str) -> io::Result<(Vec<u8>, Option<String>)> {
+    if is_out_of_time() {
+        return Err(io::Error::other("informer was asked to end"));
+    }
     let mut shell = Command::new("/bin/sh");
     shell.args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::inherit());
     // SAFETY: zeros are an empty set, and `sigprocmask` may be called between a fork and an exec.
@@ -41,8 +55,7 @@ pub(super) fn output_of(line: &str) -> io::Result<(Vec<u8>, bool)> {
             Ok(())
         });
     }
-    // A request that came before is not meant for this command, which may be one of `end`.
-    let (was_asked, mut shell) = (is_asked_to_end(), shell.spawn()?);
+    let (mut shell, mut is_killed) = (shell.spawn()?, false);
     let (mut pipe, mut output, mut piece) = (shell.stdout.take(), Vec::new(), [0; 1 << 14]);
     loop {
         // It fails if the kernel has reaped the shell, as it does where SIGCHLD is ignored.
@@ -59,11 +72,15 @@ pub(super) fn output_of(line: &str) -> io::Result<(Vec<u8>, bool)> {
             output.extend(&piece[..length]);
             pipe.take_if(|_| length == 0 || output.len() > MOST_OUTPUT);
         } else if has_ended {
-            let is_cut = output.len() > MOST_OUTPUT;
+            let cut = match is_killed {
+                true => Some("as informer was asked to end".into()),
+                false => (output.len() > MOST_OUTPUT).then(|| format!("at {MOST_OUTPUT} bytes")),
+            };
             output.truncate(MOST_OUTPUT);
-            return Ok((output, is_cut));
+            return Ok((output, cut));
         }
-        if !has_ended && !was_asked && is_asked_to_end() {
+        if !has_ended && is_out_of_time() {
+            is_killed = true;
             shell.kill()?;
         }
     }

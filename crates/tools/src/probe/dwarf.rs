@@ -236,7 +236,9 @@ impl Conversion<'_> {
             }
             Kind::Array { element, length, .. } => match element.kind {
                 // A plain `char` has no sign on some machines.
-                Kind::Character { signed } if signed || element.name == "char" => Type::Chars(length.unwrap_or(0)),
+                Kind::Character { signed } if signed || element.name == "char" => {
+                    Type::Chars { length: length.unwrap_or(0), signed }
+                }
                 _ => Type::Array(Arc::new(self.kind(element.clone(), layers + 1)), length.unwrap_or(0)),
             },
             &(Kind::Declared(id) | Kind::Record { id, .. }) => {

@@ -75,16 +75,22 @@ impl World for Names {
         system::user_name(uid)
     }
 
-    fn run(&self, line: &str) -> Result<(Vec<u8>, bool), String> {
+    fn run(&self, line: &str) -> Result<(Vec<u8>, Option<String>), String> {
         super::command::output_of(line).map_err(|error| error.to_string())
     }
 
-    fn file(&self, path: &str) -> Result<(Vec<u8>, bool), String> {
+    fn file(&self, path: &str) -> Result<(Vec<u8>, Option<String>), String> {
         let (mut bytes, most) = (Vec::new(), self.max_cat_bytes as usize);
         // A pipe with no writer would hold informer up for good.
         let file = std::fs::File::options().read(true).custom_flags(libc::O_NONBLOCK).open(path);
         let read = file.and_then(|file| file.take(most as u64 + 1).read_to_end(&mut bytes));
         bytes.truncate(most);
-        read.map(|length| (bytes, length > most)).map_err(|error| error.to_string())
+        match read {
+            Ok(length) => Ok((bytes, (length > most).then(|| "at max_cat_bytes".into()))),
+            Err(error) if error.kind() == std::io::ErrorKind::WouldBlock => {
+                Ok((bytes, Some("where it would have had to wait for more".into())))
+            }
+            Err(error) => Err(error.to_string()),
+        }
     }
 }

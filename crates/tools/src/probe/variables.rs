@@ -35,6 +35,9 @@ impl<'a> Namesakes<'a> {
     pub fn meant_at(&self, place: ModuleAddress, analysis: &Analysis) -> Result<&'a Symbol, String> {
         let (name, count) = (self.name, self.symbols.len());
         match self.symbols[..] {
+            [] if name.starts_with(".LANCHOR") => {
+                Err("the compiler names it by a label that it has not kept; build with -fno-section-anchors".into())
+            }
             [] => Err(format!("the probed file has no symbol `{name}`")),
             [symbol] => Ok(symbol),
             _ => self.in_scope(place, analysis).ok_or_else(|| {

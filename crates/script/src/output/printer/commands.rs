@@ -44,9 +44,9 @@ impl Printer {
         let mut foreign = format.shown(&values).enumerate().filter(|&(place, _)| constants[place].is_none());
         let objection = foreign.find_map(|(place, shown)| self.objection(&kinds[place], &values[place], &shown));
         let shortfall = match objection.map_or_else(|| decoder.world.run(&format.apply(&values)), Err) {
-            Ok((bytes, has_more)) => {
+            Ok((bytes, cut)) => {
                 self.message("syscall", &decoder.text(&bytes, false));
-                has_more.then(|| format!("system() has cut a command's output at {} bytes", bytes.len()))
+                cut.map(|cut| format!("system() has cut a command's output {cut}"))
             }
             Err(why) => Some(format!("system() has not run a command: {why}")),
         };

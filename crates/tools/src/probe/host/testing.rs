@@ -30,8 +30,11 @@ impl Host {
         let tests: Vec<_> = probes
             .filter_map(|(point, probe)| if let Probe::Test(name) = probe { Some((point, name)) } else { None })
             .collect();
-        // A script that has ended in `begin` keeps its own status.
-        if tests.is_empty() || self.is_stopped() {
+        if tests.is_empty() {
+            return;
+        } else if self.is_stopped() {
+            self.printer.complaints.push("informer: No test has run, since the script has ended in `begin`.".into());
+            self.printer.exit = self.printer.exit.filter(|&status| status != 0).or(Some(1));
             return;
         }
         let (mut text, mut json, mut failed) = (String::new(), String::new(), Vec::new());
