@@ -88,7 +88,7 @@ pub struct Narrowing {
 impl Narrowing {
     /// The recording, or if the options change it, a temporary copy that is filtered and named.
     pub fn open(&self, path: &Path) -> Result<File> {
-        let file = File::open(path).map_err(|error| {
+        let file = recording::open(path).map_err(|error| {
             anyhow!("cannot open {path:?}: {error}\n  Name a recording, or make one with `informer trace -- COMMAND`.")
         })?;
         self.apply(path, file)

@@ -24,7 +24,7 @@ pub struct Reading {
 
 /// Takes `-` for standard input.
 pub fn recording_path() -> impl TypedValueParser<Value = PathBuf> {
-    PathBufValueParser::new().map(|path| if output::is_dash(&path) { "/dev/stdin".into() } else { path })
+    PathBufValueParser::new().map(|path| if output::is_dash(&path) { recording::STANDARD_INPUT.into() } else { path })
 }
 
 impl Reading {

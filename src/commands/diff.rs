@@ -27,9 +27,11 @@ pub struct Arguments {
     new: Option<PathBuf>,
     /// Several runs of the earlier build, from which the noise is estimated; five are good
     #[arg(long = "old", value_name = "RECORDING", num_args = 1.., requires = "new_runs")]
+    #[arg(value_parser = reading::recording_path())]
     old_runs: Vec<PathBuf>,
     /// Several runs of the later build
     #[arg(long = "new", value_name = "RECORDING", num_args = 1.., requires = "old_runs")]
+    #[arg(value_parser = reading::recording_path())]
     new_runs: Vec<PathBuf>,
     /// Exit with status 2 if a figure has grown by more than this, such as 10%, calls=0, wall=50ms or peak=1MB; it can
     /// be repeated

@@ -14,6 +14,8 @@ pub fn trials() -> Vec<Trial> {
         the_command_does_not_get_the_pipe,
         a_place_that_would_spoil_the_recording_is_refused,
         the_command_outlasts_the_reader,
+        standard_input_may_be_a_socket,
+        a_stream_takes_the_last_moments_once,
     ]
 }
 
@@ -90,4 +92,23 @@ fn the_command_outlasts_the_reader(scratch: &Scratch) {
     let ran =
         scratch.run(&format!("informer time -o - -- {command} | {{ head -c 16 >/dev/null; exec <&-; : >left; }}"));
     ["done\n", "Broken pipe"].iter().for_each(|part| assert_holds(&ran.err, part));
+}
+
+fn standard_input_may_be_a_socket(scratch: &Scratch) {
+    build(scratch);
+    scratch.run("informer trace -- ./whole");
+    for reader in ["report -", "diff --old - --new informer.data"] {
+        let (mut near, far) = std::os::unix::net::UnixStream::pair().unwrap();
+        std::io::copy(&mut std::fs::File::open(scratch.path("informer.data")).unwrap(), &mut near).unwrap();
+        drop(near);
+        let ran =
+            scratch.command(&format!("informer {reader}")).stdin(std::os::fd::OwnedFd::from(far)).output().unwrap();
+        assert!(ran.status.success(), "{ran:?}");
+    }
+}
+
+fn a_stream_takes_the_last_moments_once(scratch: &Scratch) {
+    let line = "informer trace --last 1min -o - -- sh -c 'kill -USR1 $PPID; sleep 1' >informer.data";
+    assert_holds(&scratch.run(line).err, "holds the moments that were written before");
+    assert!(!scratch.run("informer report 2>&1").out.contains("damaged"));
 }

@@ -70,6 +70,11 @@ impl Draft {
         Ok((file, Self { temporary: Some(temporary), path }))
     }
 
+    /// Whether it is written to where it is, as a pipe is, so that no other can take its place.
+    pub fn is_in_place(&self) -> bool {
+        self.temporary.is_none()
+    }
+
     /// Takes the name. The file can still be written to.
     pub fn replace(mut self) -> io::Result<()> {
         let Some(temporary) = &self.temporary else { return Ok(()) };

@@ -79,7 +79,7 @@ impl Run {
     /// From its first byte.
     pub(super) fn file(&self) -> Result<File, Error> {
         let again = |mut copy: &File| copy.rewind().and_then(|()| copy.try_clone());
-        self.copy.as_ref().map_or_else(|| File::open(&self.path), again).map_err(|cause| {
+        self.copy.as_ref().map_or_else(|| recording::open(&self.path), again).map_err(|cause| {
             let remedy = "Name a recording, or make one with `informer trace -- COMMAND`.";
             Error::Refused(format!("cannot open {:?}: {cause}\n  {remedy}", self.path))
         })

@@ -18,6 +18,11 @@ pub(super) fn create(path: &Path) -> io::Result<(ChunkWriter<File>, Claim)> {
 }
 
 impl Claim {
+    /// A second recording would only follow the first there, and could not be read.
+    pub fn is_stream(&self) -> bool {
+        self.0.is_in_place()
+    }
+
     /// The earlier recording becomes `NAME.old`.
     pub fn take_place(self) -> io::Result<()> {
         self.0.succeed()

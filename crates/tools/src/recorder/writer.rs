@@ -61,6 +61,7 @@ pub(super) struct WriterThread {
     claim: Option<Claim>,
     flight: Option<Flight>,
     has_dumped: bool,
+    is_stream: bool,
     stopped_early: Option<String>,
     is_broken: bool,
     lost_events: u64,
@@ -87,6 +88,7 @@ impl WriterThread {
             claim,
             flight,
             has_dumped: false,
+            is_stream: false,
             stopped_early: None,
             is_broken: false,
             lost_events: 0,
@@ -138,10 +140,14 @@ impl WriterThread {
     /// The file appears whole, and an earlier dump of this run is kept beside it.
     fn dump(&mut self, until_ns: u64, running: Vec<Record>, end: End) -> io::Result<()> {
         let Some(flight) = &self.flight else { return Ok(()) };
+        if self.is_stream && self.has_dumped {
+            return Err(io::Error::other("that output is no file, and holds the moments that were written before"));
+        }
         let claim = match self.claim.take() {
             Some(claim) => claim,
             None => file::create(&self.destination.path).map(|(writer, claim)| (self.writer = writer, claim).1)?,
         };
+        self.is_stream = claim.is_stream();
         let mut written = Ok(Written::Whole);
         flight.replay(until_ns, end.time_ns, running, |chunk| {
             if written.is_ok() {
