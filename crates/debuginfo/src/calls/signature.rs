@@ -217,6 +217,11 @@ impl Evidence<'_> {
         let (Compiler::Rustc, Some(result)) = (self.compiler, &self.result) else {
             return agreed(calls, |call| &call.result);
         };
+        // A register of its own for the result's address shifts no argument, but shows in the code.
+        let is_given_place = Native::RESULT_POINTER.is_some_and(|register| read(Storage::General(register)));
+        if is_given_place && calls.iter().any(|call| call.result_pointer.is_some()) {
+            calls.retain(|call| call.result_pointer.is_some());
+        }
         // The arguments do not always tell Rust's convention from C's, which packs two small scalars into one register.
         if calls.iter().any(|call| call.result != calls[0].result)
             && let Some(code) = self.site.function.part_at(self.callee.entry)
@@ -248,8 +253,9 @@ impl Evidence<'_> {
             let is_located = |(it, kind): (&Parameter<'_>, &Rc<Type>)| {
                 kind.size == 0 || !is_optimised || it.concrete.is_some_and(|it| it.own(gimli::DW_AT_location).is_some())
             };
+            let is_as_declared = compiler != Compiler::Rustc && self.has_every_parameter();
             (is_optimised && !may_be_reshaped && compiler != Compiler::Rustc)
-                || (self.parameters.iter().zip(&self.kinds).all(is_located)
+                || ((is_as_declared || self.parameters.iter().zip(&self.kinds).all(is_located))
                     && fitting.iter().all(|call| is_borne_out(call, described, &read)))
         });
         // A function without a prototype gets a `double` for a `float`.

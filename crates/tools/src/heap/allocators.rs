@@ -199,7 +199,13 @@ impl Allocators {
         };
         // Only what allocates has a result that a hook could hide.
         let hooks: FxHashSet<_> = exits_of(Shape::allocates).into_iter().map(|(address, _)| address).collect();
-        for (address, exit) in exits_of(is_measured) {
+        let mut exits = exits_of(is_measured);
+        if exits_of(|shape| shape.action() == Action::ControlByMib).iter().any(|&(_, exit)| exit == Exit::Hook) {
+            let known: FxHashSet<_> = exits.iter().map(|&(address, _)| address).collect();
+            let more = exits::find(module, analysis, exits::control_handlers(&module.elf, analysis));
+            exits.extend(more.into_iter().filter(|(address, _)| !known.contains(address)));
+        }
+        for (address, exit) in exits {
             let (entry_point, argument) = match exit {
                 Exit::Return => (EntryPoint::AllocatorLeave, 0),
                 Exit::Argument => (EntryPoint::AllocatorLeave, 1),

@@ -7,7 +7,7 @@ use object::LittleEndian;
 use object::elf::Rela64;
 use patch::arch::{Inspect, Native, Transfer};
 use patch::{Analysis, Callee, Function};
-use rustc_hash::FxHashSet;
+use rustc_hash::{FxHashMap, FxHashSet};
 
 /// An allocator may end by a jump to one of these, whose result is its first argument.
 const RETURN_THEIR_ARGUMENT: [&str; 3] = ["memset", "memcpy", "memmove"];
@@ -67,6 +67,24 @@ pub(super) fn find(
         }
     }
     exits
+}
+
+/// The functions that do the work of those controls of jemalloc that matter, and to which `mallctlbymib` may jump. Each is
+/// three words after its name, in a node of a constant tree.
+pub(super) fn control_handlers(elf: &Elf, analysis: &Analysis<'_>) -> Vec<usize> {
+    let mut pointers: FxHashMap<_, _> = elf.relocations().iter().map(|it| (it.slot, it.addend as u64)).collect();
+    let sections = [".data.rel.ro", ".rodata"].into_iter().filter(|_| !elf.position_independent);
+    for range in sections.filter_map(|name| Some(&elf.section(name)?.range)) {
+        let words = elf.bytes_from(range.start).unwrap_or_default().as_chunks().0;
+        let slots = (range.start.0..range.end.0).step_by(8).map(ModuleAddress);
+        pointers.extend(slots.zip(words.iter().map(|&word| u64::from_le_bytes(word))));
+    }
+    let is_name = |bytes: &[u8]| ["reset\0", "destroy\0", "arena\0"].iter().any(|it| bytes.starts_with(it.as_bytes()));
+    let names = pointers.iter().filter(|&(_, &value)| elf.bytes_from(ModuleAddress(value)).is_some_and(is_name));
+    let mut handlers: Vec<_> =
+        names.filter_map(|(&slot, _)| analysis.function_at(ModuleAddress(*pointers.get(&(slot + 24))?))).collect();
+    handlers.sort_unstable();
+    handlers
 }
 
 /// The functions that are in the variables that `function` reads, as the program starts. Up to 2.33, glibc sets

@@ -80,7 +80,10 @@ pub(super) fn frames(line: &[u8]) -> Vec<StackFrame> {
         let is_module = found.name("module").is_none() || is_file(&text(found, "module"));
         found.name("offset").is_some() || (found.name("end").is_some() && (is_module || found.name("list").is_some()))
     };
-    let glibc = GLIBC.captures_iter(line).filter(is_glibc).map(|found| StackFrame { has_called: true, ..frame(found) });
+    // The vDSO is in no file that could tell.
+    let is_signal = |found: &Captures| text(found, "symbol") == "__kernel_rt_sigreturn";
+    let glibc = GLIBC.captures_iter(line).filter(is_glibc);
+    let glibc = glibc.map(|found| StackFrame { has_called: true, is_signal: is_signal(&found), ..frame(found) });
     let mut frames: Vec<_> = glibc.collect();
     if !frames.is_empty() {
         return frames;
