@@ -9,7 +9,8 @@ for version in 3.8 3.9 3.10 3.11 3.12 3.13 3.14; do
     conda=$needs/python-$version
     found=
     for path in /usr/bin/python"$version" "${PYENV_ROOT:-$HOME/.pyenv}"/versions/"$version".*/bin/python "$conda/bin/python"; do
-        [[ -z $found && -x $path ]] && found=$path
+        # An emulated machine may see those of its host.
+        [[ -z $found ]] && "$path" -S -c "" 2>/dev/null && found=$path
     done
     if [[ -z $found ]] && command -v micromamba >/dev/null; then
         micromamba create --quiet --yes --prefix "$conda" --channel conda-forge "python=$version" >&2 && found=$conda/bin/python

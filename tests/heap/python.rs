@@ -15,7 +15,7 @@ pub fn trials() -> Vec<Trial> {
         a_stack_that_is_too_deep_says_so
     ];
     trials.extend(for_each_python("python::objects_count_for_their_lines", objects_count_for_their_lines));
-    trials
+    crate::support::native_only("the guest has no memray", &["memray"], trials)
 }
 
 fn at_line<'a>(heap: &'a Value, file: &str, line: usize) -> &'a Value {

@@ -117,7 +117,10 @@ fn after_an_attach_a_full_cache_is_no_grower(scratch: &Scratch) {
         [&heap["growth"][0]["name"], trend(&heap, "parse_row"), trend(&heap, "cache_page")],
         ["parse_row", "steady", "replacing"]
     );
-    assert_eq!((trend(&heap, "add_session"), &heap["lost_bytes"]), (&json!("steady"), &json!(6000)));
+    assert_eq!(trend(&heap, "add_session"), "steady");
+    // The scan at a detach has a limit of time.
+    let is_too_slow = crate::support::is_emulated() && scratch.read("messages").contains("too large to be held still");
+    assert_eq!(heap["lost_bytes"], if is_too_slow { Value::Null } else { json!(6000) });
     let summary = scratch.read("messages").rsplit_once("Heap").unwrap().1.to_owned();
     assert_in_order(&summary, &["replace older blocks", "from parse_row", "held through sessions → add_session"]);
     assert!(!summary.contains("from cache_page"), "{summary}");

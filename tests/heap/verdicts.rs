@@ -20,9 +20,13 @@ pub fn trials() -> Vec<Trial> {
         judges_an_installed_command,
         judges_the_users_library_in_an_installed_program,
         does_not_pass_on_what_it_has_not_seen,
+        does_not_pass_a_process_that_forbids_the_clock,
         finds_lost_memory_in_an_attached_process,
         keeps_its_figures_when_killed,
     ]
+    .into_iter()
+    .map(crate::support::where_the_clock_can_be_forbidden)
+    .collect()
 }
 
 fn build(scratch: &Scratch) {
@@ -212,9 +216,6 @@ fn does_not_pass_on_what_it_has_not_seen(scratch: &Scratch) {
     let table = scratch.succeed("informer report --show functions --top 10000");
     assert!(table.lines().any(|row| row.ends_with(" main  leaker") && !row.contains(['≥', '≈'])), "{table}");
 
-    assert!(assert_status(scratch, "-- ./leaker lose keep forbid-clock", 125).contains("only in part"));
-    let gaps = scratch.report()["gaps"].clone();
-    assert!(gaps.as_array().unwrap().iter().any(|gap| gap["kind"] == "leak_scan"), "{gaps}");
     // What a tracer starts is out of sight, though the tracer is the system's.
     assert_status(scratch, "-- sh -c './leaker; strace -o /dev/null ./leaker lose'", 125);
 }
@@ -251,4 +252,11 @@ fn keeps_its_figures_when_killed(scratch: &Scratch) {
     informer.kill().and_then(|()| informer.wait()).unwrap();
     std::fs::remove_file(scratch.path("go")).unwrap();
     assert!(scratch.succeed("informer report --show summary").contains("≥5,000 allocations"));
+}
+
+fn does_not_pass_a_process_that_forbids_the_clock(scratch: &Scratch) {
+    build(scratch);
+    assert!(assert_status(scratch, "-- ./leaker lose keep forbid-clock", 125).contains("only in part"));
+    let gaps = scratch.report()["gaps"].clone();
+    assert!(gaps.as_array().unwrap().iter().any(|gap| gap["kind"] == "leak_scan"), "{gaps}");
 }

@@ -14,6 +14,9 @@ fn build(scratch: &Scratch, compiler: &str) {
 
 fn each_copy_counts(scratch: &Scratch, compiler: &str) {
     build(scratch, compiler);
+    // Its debug data gives an inlined call the instructions that work out addresses for the whole function.
+    let is_clang_for_arm = cfg!(target_arch = "aarch64") && compiler.starts_with("clang");
+    let is_misleading = is_clang_for_arm && compiler.ends_with("-O0");
     let truth = scratch.succeed("./inlined");
     let probes = NAMES.map(|name| format!("u:./inlined:{name}")).join(", ");
     let lines =
@@ -25,10 +28,16 @@ fn each_copy_counts(scratch: &Scratch, compiler: &str) {
             "{probes} {{ @calls[func]++; @sums[func] += {argument}; }} end {{ {lines} clear(@calls); clear(@sums); }}"
         );
         let ran = scratch.probe(&["-q", "-e", &script], &["./inlined"]);
+        if is_misleading {
+            let is_told =
+                |line: &String| ran.err.contains(&format!("figures of `{}`", line.split(' ').next().unwrap()));
+            assert!(counts(&truth).iter().all(|line| counts(&ran.out).contains(line) || is_told(line)), "{ran:?}");
+            return;
+        }
         assert_eq!(counts(&ran.out), counts(&truth), "{}", ran.err);
-        // Optimised code has not kept each argument of `add` and `mixed`.
-        let is_exact = |line: &&str| ran.err.is_empty() || line.starts_with("clamp") || line.starts_with("digits");
-        truth.lines().filter(is_exact).for_each(|line| assert_holds(&ran.out, line));
+        // Optimised code has not kept each argument of `add` and `mixed`, nor clang's for aarch64 that of `digits`.
+        let is_kept = |line: &str| line.starts_with("clamp") || (line.starts_with("digits") && !is_clang_for_arm);
+        truth.lines().filter(|line| ran.err.is_empty() || is_kept(line)).for_each(|line| assert_holds(&ran.out, line));
         assert!(
             ran.err.lines().all(|line| line.contains("has not kept this argument") && !compiler.ends_with("-O0")),
             "{}",
@@ -43,6 +52,7 @@ fn each_copy_counts(scratch: &Scratch, compiler: &str) {
     };
     truth.lines().zip(NAMES).for_each(|(line, name)| assert_holds(line, &format!("{name} {} ", calls_of(name))));
     assert_eq!(report["gaps"].as_array().unwrap().iter().filter(|gap| gap["function"] == "add").count(), 1);
+    assert_eq!(report["complete"], true);
 }
 
 fn returns_are_not_made_up(scratch: &Scratch) {

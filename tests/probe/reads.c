@@ -106,7 +106,9 @@ int main(int argc, char **argv) {
     }
     if (IS("signals")) {
         signal(SIGPROF, map_in_handler);
-        setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+        /* Under emulation, signals would otherwise come faster than a tracer can pass them on. */
+        struct timeval period = {0, getenv("INFORMER_TEST_SLOWDOWN") ? 200000 : 1000};
+        setitimer(ITIMER_PROF, &(struct itimerval){period, period}, NULL);
     }
     pthread_t thread;
     for (int left = argc > 3 ? atoi(argv[3]) : 0; left; left--) pthread_create(&thread, NULL, keep_racing, NULL);

@@ -45,12 +45,16 @@ fn go_needs_no_symbols(scratch: &Scratch) {
         scratch.build(&format!("CGO_ENABLED=0 go build {options} worker.go"));
         scratch.observe("profile", "./worker");
         let report = scratch.report();
+        assert!(has_edge(&report, "runtime.goexit", "runtime.main"), "{options}");
         assert!(
-            has_edge(&report, "runtime.goexit", "runtime.main") && has_edge(&report, "main.crunch", "main.step"),
-            "{options}"
+            has_edge(&report, "main.main.func1", "main.crunch") || has_edge(&report, "runtime.goexit", "main.crunch")
         );
-        assert_eq!(row(&report, "lines", "main.step")["line"], hot_line(scratch, "worker.go"));
-        assert!(total(&report, "main.crunch") > 0.3 * milliseconds(&report["totals"], "total_ns"));
+        // An emulator stops a thread only at the head of the loop.
+        if !crate::support::is_emulated() {
+            assert!(has_edge(&report, "main.crunch", "main.step"), "{options}");
+            assert_eq!(row(&report, "lines", "main.step")["line"], hot_line(scratch, "worker.go"));
+            assert!(total(&report, "main.crunch") > 0.3 * milliseconds(&report["totals"], "total_ns"));
+        }
     }
 }
 

@@ -26,7 +26,9 @@ fn main() {
         probes::trials(),
         promise::trials(),
     ];
-    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials.into_iter().flatten().collect()).exit();
+    let need_speed = ["sleeping_threads_leave", "new_threads_and_children"];
+    let trials = support::native_only("samples are too far apart", &need_speed, trials.into_iter().flatten().collect());
+    libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit();
 }
 
 fn build(scratch: &Scratch, options: &str) {
@@ -71,7 +73,8 @@ fn total(report: &Value, name: &str) -> f64 {
 /// The programs spend set amounts of CPU time. On a busy machine samples are far apart, and each stands for much.
 #[track_caller]
 fn assert_near(found: f64, expected: f64) {
-    assert!((found - expected).abs() < 40.0 + 0.1 * expected, "{found} ms, and not {expected}");
+    let slack = if support::is_emulated() { 80.0 } else { 40.0 };
+    assert!((found - expected).abs() < slack + 0.1 * expected, "{found} ms, and not {expected}");
 }
 
 #[track_caller]

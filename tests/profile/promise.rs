@@ -18,7 +18,7 @@ pub fn trials() -> Vec<Trial> {
 fn no_call_is_cut_short(scratch: &Scratch) {
     build(scratch, "-O2");
     let report = profile(scratch, "--rate 20000", "fragile 2000");
-    assert!(report["totals"]["total_samples"].as_u64() > Some(50));
+    assert!(report["totals"]["total_samples"].as_u64() > Some((50 / crate::support::slowdown()).into()));
     assert!(!report["gaps"].to_string().contains("disturbance"), "{}", report["gaps"]);
 }
 

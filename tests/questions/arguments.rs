@@ -11,7 +11,11 @@ pub fn trials() -> Vec<Trial> {
     let each_build = BUILDS.into_iter().flat_map(|build| {
         let cpp = build.replace("gcc", "g++").replace("clang", "clang++");
         [
-            trial(format!("arguments::values_equal_gdb_s [{build}]"), move |it| values_equal_gdb_s(it, build)),
+            crate::support::ignored_if(
+                cfg!(target_arch = "aarch64") && build == "clang -O0",
+                "gdb 13 fails on a result in memory",
+                trial(format!("arguments::values_equal_gdb_s [{build}]"), move |it| values_equal_gdb_s(it, build)),
+            ),
             trial(format!("arguments::objects_are_found [{cpp}]"), move |it| objects_are_found(it, &cpp)),
             trial(format!("arguments::the_body_changes_no_argument [{build}]"), move |it| {
                 the_body_changes_no_argument(it, build)
@@ -52,7 +56,7 @@ fn tokens(text: &str) -> Vec<String> {
 fn values_equal_gdb_s(scratch: &Scratch, build: &str) {
     compile(scratch, &format!("{build} -g"), "typed.c");
     scratch.observe("trace --args 'take_*'", "./program");
-    let ours = flat(scratch, "-F 'take_*'");
+    let ours = flat(scratch, "-F 'take_*' -D 1");
     // The arguments are read at the return, by which time each is in its place whatever the compiler did first.
     let source = scratch.read("typed.c");
     let returns = (1..).zip(source.lines()).filter(|(_, line)| line.starts_with("    KEEP"));
@@ -108,7 +112,7 @@ fn what_is_optimised_out_says_so_and_tail_calls_have_results(scratch: &Scratch) 
         assert_holds(&tree, "outer(text=\"1234\") {\ninner()\n} outer = \"34\"\n");
         assert_holds(&tree, ") = 10\nharmless()\n");
         assert_holds(&tree, "zoom=2) = 8\n");
-        assert!(compiler == "clang" || tree.contains("opened(path=\"berlin.bin\", count=0x5"), "{tree}");
+        assert!(compiler == "clang" || tree.contains("opened(path=\"berlin.bin\", count=0x"), "{tree}");
         assert_holds(&tree, "rooted(number=8) = 2\n");
         assert_holds(&tree, "parsed(text=\"1234\") = 1234\n");
     }

@@ -79,7 +79,7 @@ fn every_tool_reads(scratch: &Scratch, line: &str) {
     recorders_read(scratch, "");
     let script = "uprobe:./program:outer { printf(\"%d %d\\n\", args.at.second, args.size); }";
     assert_eq!(scratch.succeed(&format!("informer probe -q -e '{script}' -- ./program")).trim(), "4 41");
-    let call = "objdump -d program | sed -n 's/^ *\\(.*\\):.*call.*<malloc.*/0x\\1/p'";
+    let call = "objdump -d program | sed -n 's/^ *\\(.*\\):.*\\(call\\|bl\\).*<malloc.*/0x\\1/p'";
     let named = scratch.succeed(&format!("{call} | informer symbolize -si --exe program"));
     assert_eq!(named, "keep everything.c:9 (inlined by) outer everything.c:14\n");
 }

@@ -103,7 +103,12 @@ fn what_the_survey_cannot_see_is_a_gap(scratch: &Scratch) {
 /// Makes a program large, and defines `FUNCTION` and `sink`.
 const BULK: &str = r#"
     #define FUNCTION __attribute__((noipa))
-    #define FILLER(name, count) ".type " name ", @function\n" name ": .cfi_startproc\n.fill " count ", 3, 0xc0ff48\n" \
+    #ifdef __aarch64__
+    #define INCREMENT "4, 0x91000400"
+    #else
+    #define INCREMENT "3, 0xc0ff48"
+    #endif
+    #define FILLER(name, count) ".type " name ", @function\n" name ": .cfi_startproc\n.fill " count ", " INCREMENT "\n" \
         "ret\n.cfi_endproc\n.size " name ", . - " name "\n"
     __asm__(".text\n" FILLER("before", "100") FILLER("bulk", "800000") FILLER("after", "100"));
     static volatile int sink;
@@ -131,7 +136,7 @@ fn a_cold_part_takes_no_level(scratch: &Scratch) {
         FUNCTION void root(int n) { if (n == 3) { complain(); complain(); sink = 5; } sink++; }
         int main(void) { root(1); root(3); }";
     scratch.write("cold.c", [BULK, program].concat());
-    scratch.build("gcc -O2 -fno-asynchronous-unwind-tables cold.c -o program && nm program | grep -q root.cold");
+    scratch.build("gcc -O2 -fno-asynchronous-unwind-tables -freorder-blocks-and-partition cold.c -o program && nm program | grep -q root.cold");
     assert_agree(scratch, "", "./program", &["-F root -D 2"]);
 }
 

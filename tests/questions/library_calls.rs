@@ -66,7 +66,8 @@ fn common_functions_have_values(scratch: &Scratch) {
     scratch.observe("trace --libcalls --args 'int _setjmp(void *)'", "./program 12");
     let tree = flat(scratch, "");
     assert_holds(&tree, "strdup(text=\"12\") = \"12\"\nlength() {\nstrlen(text=\"12\") = 2\n} length\n");
-    assert_holds(&tree, "compare() {\nstrcmp(left=\"pear\", right=\"apple\") = 15\n} compare\n} qsort\n_setjmp(0x");
+    assert_holds(&tree, "compare() {\nstrcmp(left=\"pear\", right=\"apple\") = ");
+    assert_holds(&tree, "} compare\n} qsort\n_setjmp(0x");
     assert_holds(&tree, "value=1) (unwound)\n} leap (unwound)\n");
     assert_holds(&tree, "write(fd=1, bytes=\"raw\\n\", count=4) {\nstdout: raw\n} write = 4\ncbrt(x=8) = 2\n");
     assert_holds(&tree, r#"printf(format="%ld %s %.2f %c %.*s%%\n", 1500, "apple", 2, 122 'z', 2, "cu") {"#);

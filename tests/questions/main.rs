@@ -37,8 +37,7 @@ fn main() {
         types::trials(),
         views::trials(),
     ];
-    let trials =
-        support::native_only("Debian has no ltrace for arm64", &["ltrace"], trials.into_iter().flatten().collect());
+    let trials = trials.into_iter().flatten().map(where_ltrace_is).collect();
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit();
 }
 
@@ -87,4 +86,9 @@ fn calls(report: &Value, is_wanted: impl Fn(&Value) -> bool) -> BTreeMap<String,
 #[track_caller]
 fn assert_holds(text: &str, part: &str) {
     assert!(text.contains(part), "no {part:?} in:\n{text}");
+}
+
+fn where_ltrace_is(trial: libtest_mimic::Trial) -> libtest_mimic::Trial {
+    let is_missing = cfg!(target_arch = "aarch64") && trial.name().contains("ltrace");
+    support::ignored_if(is_missing, "Debian has no ltrace for arm64", trial)
 }

@@ -18,7 +18,7 @@ fn a_class_is_found_in_the_unit_that_defines_it(scratch: &Scratch) {
         "c.cpp",
         format!(
             "{classes} struct Holder {{ Link held; int more = 3; }};
-            void take(const Link &own, lib::Link other, const Holder &holder) {{}}
+            void take(const Link &own, lib::Link other, const Holder &holder) {{ other.pad++; }}
             int main() {{ take({{}}, {{}}, {{}}); }}"
         ),
     );

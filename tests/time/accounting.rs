@@ -8,8 +8,6 @@ use serde_json::json;
 use crate::records::{compile, cpu_ns, number, process_of, processes, program};
 use crate::support::Scratch;
 
-const BURNED_NS: u64 = 50_000_000;
-
 pub fn trials() -> Vec<Trial> {
     crate::trials![
         every_way_to_start_and_end_is_timed,
@@ -26,8 +24,9 @@ pub fn trials() -> Vec<Trial> {
 }
 
 fn every_way_to_start_and_end_is_timed(scratch: &Scratch) {
-    compile(scratch, "endings", "");
-    compile(scratch, "endings", "-static -o static");
+    let burned_ns = 50_000_000 * u64::from(crate::support::slowdown());
+    compile(scratch, "endings", &format!("-DBURNED_NS={burned_ns}"));
+    compile(scratch, "endings", &format!("-DBURNED_NS={burned_ns} -static -o static"));
     let ways = "_exit killed static no_environment spawn clone fork_in_thread exec_in_thread leader_first unwaited \
                 two_programs daemon large_parent";
     for way in ways.split(' ') {
@@ -36,7 +35,7 @@ fn every_way_to_start_and_end_is_timed(scratch: &Scratch) {
         let [.., parent, last] = &all[..] else { panic!("{way}: {all:#?}") };
         assert_eq!(all.len(), if way == "daemon" { 3 } else { 2 }, "{way}");
         assert_eq!(last["parent_pid"], parent["pid"], "{way}");
-        let burns = |process| cpu_ns(process) / BURNED_NS;
+        let burns = |process| cpu_ns(process) / burned_ns;
         assert_eq!(burns(last), if way == "two_programs" { 2 } else { 1 }, "{way}: {last:#}");
         // Filling its memory takes the large parent some time of its own.
         assert!(burns(parent) == 0 || way == "large_parent", "{way}: {parent:#}");

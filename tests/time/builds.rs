@@ -47,6 +47,8 @@ fn agrees_with_oracles(scratch: &Scratch, clean: &str, build: &str) {
     let images = processes.iter().flat_map(|process| process["images"].as_array().unwrap());
     let mut recorded: Vec<_> = images
         .map(|image| image["script"].as_str().or(image["argv"][0].as_str()).unwrap())
+        // The guest's compiler is a script that is found in PATH.
+        .map(|word| if word == "/usr/bin/cc" && crate::support::is_emulated() { "cc" } else { word })
         .map(|word| &word[..word.len().min(32)])
         .collect();
     seen.sort_unstable();

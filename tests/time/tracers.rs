@@ -45,8 +45,10 @@ fn lets_go(scratch: &Scratch, line: &str, program: &str, status: i32) -> String 
 }
 
 fn gdb_works(scratch: &Scratch) {
-    let line = "gdb -nx -batch -ex 'catch syscall exit_group' -ex run -ex 'print $rdi' /bin/false 2>&1 | tail -1";
-    assert!(lets_go(scratch, line, "gdb", 0).starts_with("$1 = 1\n"));
+    let first = if cfg!(target_arch = "x86_64") { "rdi" } else { "x0" };
+    let line =
+        format!("gdb -nx -batch -ex 'catch syscall exit_group' -ex run -ex 'print ${first}' /bin/false 2>&1 | tail -1");
+    assert!(lets_go(scratch, &line, "gdb", 0).starts_with("$1 = 1\n"));
 }
 
 fn strace_works(scratch: &Scratch) {

@@ -111,10 +111,11 @@ fn a_32_bit_program_runs_untouched(scratch: &Scratch) {
 
 fn what_cannot_be_patched_runs_untouched(scratch: &Scratch) {
     assert_holds(&scratch.observe("trace", "valgrind -q --tool=none echo hello").err, "it holds Valgrind");
-    scratch.write("ugly.go", "package main\nfunc main(){}\n");
-    let ran = scratch.observe("trace", "gofmt ugly.go");
+    scratch.write("hello.go", "package main\nimport \"os\"\nfunc main() { os.Stdout.WriteString(\"hello\") }\n");
+    scratch.build("go build hello.go");
+    let ran = scratch.observe("trace", "./hello");
     assert_holds(&ran.err, "left untouched: it holds a Go runtime");
-    assert_holds(&ran.out, "func main() {}");
+    assert_holds(&ran.out, "hello");
     assert_holds(
         &scratch.observe("trace", "luajit -e 'local n = 0 for i = 1, 1e6 do n = n + i end print(n)'").err,
         "it holds LuaJIT",

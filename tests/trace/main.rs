@@ -16,8 +16,8 @@ mod support;
 use serde_json::Value;
 use support::Scratch;
 
-/// On aarch64, callgrind takes many a jump for a call, and many processors run no 32-bit program.
-const ONLY_X86_64: [&str; 5] = ["callgrinds", "gs_register", "bare_restorer", "a_32_bit_program", "an_untouched_child"];
+/// Many aarch64 processors run no 32-bit program.
+const ONLY_X86_64: [&str; 4] = ["gs_register", "bare_restorer", "a_32_bit_program", "an_untouched_child"];
 
 fn main() {
     let trials = [
@@ -37,7 +37,6 @@ fn main() {
         support::ignored_if(is_foreign, "about x86-64", trial)
     };
     let trials = trials.into_iter().flatten().map(for_this_processor).collect();
-    let trials = support::native_only("the guest has no Go or LuaJIT", &["what_cannot_be_patched"], trials);
     libtest_mimic::run(&libtest_mimic::Arguments::from_args(), trials).exit();
 }
 

@@ -58,35 +58,44 @@ fn counts_equal_callgrinds(scratch: &Scratch) {
         r#"#include <sqlite3.h>
         int main(int count, char **words) { sqlite3 *base; sqlite3_open(":memory:", &base); return sqlite3_exec(base, words[1], 0, 0, 0); }"#,
     );
-    scratch.build("gcc -O2 host.c -l:libsqlite3.a -lm -o host");
+    scratch.build("gcc -O2 -no-pie host.c -l:libsqlite3.a -lm -o host");
+    let rows = (200_000 / crate::support::slowdown().pow(2)).to_string();
+    scratch.write("orders.sql", scratch.read("orders.sql").replace("200000", &rows));
     let command = r#"./host "$(cat orders.sql)""#;
-    scratch.succeed(&format!(
-        "valgrind --tool=callgrind --compress-strings=no --separate-recs=1 --callgrind-out-file=profile {command}"
-    ));
+    let options = "--compress-strings=no --compress-pos=no --dump-instr=yes --dump-line=no --skip-plt=no";
+    scratch.succeed(&format!("valgrind --tool=callgrind {options} --callgrind-out-file=profile {command}"));
     scratch.observe("trace", command);
     let report = scratch.report();
 
-    let profile = scratch.read("profile");
-    let (mut expected, mut callee) = (HashMap::<String, u64>::new(), "");
-    for line in profile.lines() {
-        callee = line.strip_prefix("cfn=").unwrap_or(callee);
-        if let Some(count) = line.strip_prefix("calls=") {
-            *expected.entry(debuginfo::demangle(callee)).or_default() +=
-                count.split(' ').next().unwrap().parse::<u64>().unwrap();
+    // callgrind takes some jumps for calls, so its count of each function's first instruction is the oracle.
+    let (profile, mut runs) = (scratch.read("profile"), HashMap::<u64, u64>::new());
+    let (mut lines, mut is_own) = (profile.lines(), false);
+    while let Some(line) = lines.next() {
+        is_own = line.strip_prefix("ob=").map_or(is_own, |object| object.ends_with("/host"));
+        if line.starts_with("calls=") {
+            lines.next();
+        } else if let Some((address, count)) =
+            line.strip_prefix("0x").and_then(|it| it.split_once(' ')).filter(|_| is_own)
+        {
+            *runs.entry(u64::from_str_radix(address, 16).unwrap()).or_default() += count.parse::<u64>().unwrap();
         }
     }
-    let defined = scratch.succeed("nm --defined-only host");
-    let own: Vec<_> = defined.lines().filter_map(|line| line.split(' ').nth(2)).map(debuginfo::demangle).collect();
-    // callgrind takes a jump into a cold part for a call, and so too a jump back to a function's first byte.
-    let listing = scratch.succeed("objdump -d --no-show-raw-insn host");
+    let (listing, mut expected) = (scratch.succeed("objdump -d -j .text --no-show-raw-insn host"), HashMap::new());
     let mut current = "";
+    let name = |label: &str| debuginfo::demangle(label.trim_matches(['<', '>']));
     for line in listing.lines() {
-        current = line.strip_suffix(':').and_then(|label| label.split(' ').nth(1)).unwrap_or(current);
-        if line.contains(":\tj") && line.ends_with(current) {
-            expected.remove(&debuginfo::demangle(current.trim_matches(['<', '>'])));
+        if let Some((address, label)) =
+            line.strip_suffix(':').and_then(|it| it.split_once(' ')).filter(|it| it.1.starts_with('<'))
+        {
+            current = label;
+            let count = runs.get(&u64::from_str_radix(address, 16).unwrap());
+            count.into_iter().for_each(|count| *expected.entry(name(label)).or_insert(0) += count);
+        } else if line.contains(current) && !line.contains("\tcall") && !line.contains("\tbl\t") {
+            // A loop may start at the first instruction.
+            expected.remove(&name(current));
         }
     }
-    expected.retain(|name, _| own.contains(name) && !name.ends_with(".cold"));
+    expected.retain(|name, _| !name.ends_with(".cold"));
     assert!(expected.len() > 300, "{expected:?}");
     let differing: Vec<_> = expected
         .iter()

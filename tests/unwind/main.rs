@@ -52,14 +52,20 @@ fn backtraces_equal_gdb_s_at_every_instruction() {
         Some((module as &dyn Code, module.1.to_module(address)))
     };
     assert!(stops.len() > 500);
-    for (registers, stack, expected) in stops {
+    let mut wrong = Vec::new();
+    for (registers, stack, mut expected) in stops {
+        // No function here calls itself. On aarch64, gdb shows the caller of a lazy binding twice.
+        expected.dedup();
         let innermost = Frame::innermost(registers.try_into().unwrap());
         let read = |address: TargetAddress| stack.get((address - innermost.stack()) as usize / 8).copied();
         let (frames, end) = innermost.backtrace(100, read, locate);
         let found: Vec<u64> = frames.iter().map(|frame| frame.address().shown().0).collect();
         let place = locate(innermost.address().shown()).map(|(code, address)| (code.elf().name(), address));
-        assert_eq!((found, end), (expected, End::Outermost), "at {place:?}");
+        if (&found, end) != (&expected, End::Outermost) {
+            wrong.push(format!("at {place:?}: {found:x?} and {end:?}, but gdb has {expected:x?}"));
+        }
     }
+    assert!(wrong.is_empty(), "{}", wrong.join("\n"));
 }
 
 /// The callers of `bottom`, but for `next` and the C library's functions.

@@ -56,6 +56,9 @@ static double now(void) {
     return time.tv_sec + time.tv_nsec / 1e9;
 }
 
+/* Under emulation, signals and forks would otherwise come faster than a tracer can pass them on. */
+static int slowdown(void) { return getenv("INFORMER_TEST_SLOWDOWN") ? 5 * atoi(getenv("INFORMER_TEST_SLOWDOWN")) : 1; }
+
 static void on_alarm(int number) { CHECK(ticked(number) == SIGALRM - 1); }
 
 static void *busy(void *unused) {
@@ -74,7 +77,7 @@ static void *busy(void *unused) {
 static void *brief(void *number) { return (void *)tiny((long)number); }
 
 static void *churn(void *unused) {
-    for (;; usleep(3000)) {
+    for (;; usleep(3000 * slowdown())) {
         pthread_t thread;
         void *result;
         int status;
@@ -128,7 +131,8 @@ static pthread_t start(void *(*function)(void *)) {
 static void set_up(const char *part) {
     if (!strcmp(part, "busy")) {
         signal(SIGALRM, on_alarm);
-        setitimer(ITIMER_REAL, &(struct itimerval){{0, 2000}, {0, 2000}}, NULL);
+        struct timeval period = {0, 2000 * slowdown()};
+        setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL);
         start(busy), start(busy), start(churn);
     } else if (!strcmp(part, "waits")) {
         CHECK(!pipe(channel) && (empty_set = epoll_create1(0)) >= 0);

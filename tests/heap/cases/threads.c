@@ -41,7 +41,9 @@ int main(void) {
     pthread_t threads[THREADS];
     mallopt(M_ARENA_MAX, 1);
     signal(SIGPROF, tick);
-    setitimer(ITIMER_PROF, &(struct itimerval){{0, 1000}, {0, 1000}}, NULL);
+    /* Under emulation, signals would otherwise come faster than a tracer can pass them on. */
+    struct timeval period = {0, getenv("INFORMER_TEST_SLOWDOWN") ? 200000 : 1000};
+    setitimer(ITIMER_PROF, &(struct itimerval){period, period}, NULL);
     for (int i = 0; i < THREADS; i++) pthread_create(&threads[i], NULL, roles[i % 3], NULL);
     for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
     return 0;

@@ -11,8 +11,8 @@
  * warns: `first` with `second`
  * probe: uprobe:libc:free /arg0 == 0/ { @ = min(1); } uprobe:libc:malloc { }
  * prints: @: 1
- * probe: uprobe:libc:time { }
- * warns: `time`: an IFUNC that may choose code elsewhere
+ * probe: uprobe:libc:gettimeofday { }
+ * warns: `gettimeofday`: an IFUNC that may choose code elsewhere
  */
 #include <stdlib.h>
 #include <string.h>

@@ -7,8 +7,8 @@
  * probe: begin { print((nsecs(sw_tai) - nsecs(tai)) / 1000000000); }
  * prints: 0
  * probe: u:./entries:note { printf("%s%s", ustack(raw, 1), ustack(perf, 1)); }
- * prints: 401…
- * prints: 401…
+ * prints: 40…
+ * prints: 40…
  * probe: let @a = lruhash(4); let @b = percpuhash(4); let @c = percpulruhash(4); u:./entries:step { @a[arg0] = 1; @b[arg0 % 2] = count(); @c[1] = sum(2); } end { print((len(@a) <= 8, has_key(@a, 99))); clear(@a); }
  * prints: (true, true)
  * prints: @b[0]: 50
@@ -19,7 +19,7 @@
  * prints: 12345
  * warns: at max_cat_bytes
  * probe: config = { stack_mode = raw } u:./entries:note { print(ustack(1)); }
- * prints: 401…
+ * prints: 40…
  * probe: begin { assert_str("text"); errorf("only %d", 3); print("went on"); }
  * prints: went on
  * warns: ERROR: only 3

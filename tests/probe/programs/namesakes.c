@@ -1,17 +1,17 @@
 /* A name means the static variable of the probe's own source file, which DWARF, the symbols or the code may tell.
- * compile: for n in 1 2; do cc -O2 -g -DN=$n -c namesakes.c -o $n.o; done; cc namesakes.c 1.o 2.o -o namesakes
+ * compile: for n in 1 2; do cc -O2 -fno-section-anchors -g -DN=$n -c namesakes.c -o $n.o; done; cc namesakes.c 1.o 2.o -o namesakes
  * probe: usdt:./namesakes:app:mark { print((arg0, *uaddr("counter"))); }
  * prints: (111, 111)
  * prints: (222, 222)
- * compile: for n in 1 2; do cc -O2 -DSTATIC -DN=$n -c namesakes.c -o $n.o; done; cc namesakes.c 1.o 2.o -o namesakes
+ * compile: for n in 1 2; do cc -O2 -fno-section-anchors -DSTATIC -DN=$n -c namesakes.c -o $n.o; done; cc namesakes.c 1.o 2.o -o namesakes
  * probe: usdt:./namesakes:app:mark { print(arg0); }
  * prints: 111
  * prints: 222
- * compile: for n in 1 2; do cc -O2 -DUSED -DN=$n -c namesakes.c -o $n.o; done; cc namesakes.c 1.o 2.o -o namesakes
+ * compile: for n in 1 2; do cc -O2 -fno-section-anchors -DUSED -DN=$n -c namesakes.c -o $n.o; done; cc namesakes.c 1.o 2.o -o namesakes
  * probe: usdt:./namesakes:app:mark { print(arg0); }
  * prints: 111
  * prints: 222
- * compile: for n in 1 2; do cc -O2 -DN=$n -c namesakes.c -o $n.o; done; cc namesakes.c 1.o 2.o -o namesakes
+ * compile: for n in 1 2; do cc -O2 -fno-section-anchors -DN=$n -c namesakes.c -o $n.o; done; cc namesakes.c 1.o 2.o -o namesakes
  * probe: usdt:./namesakes:app:mark { print(arg0); }
  * refused: 2 source files have a `counter`
  */

@@ -15,8 +15,13 @@ int in_library(int), library_leaf(int), exported(int);
 FUNCTION int closed(int n) { return exported(n) + 1; }
 #else
 /* The neighbours of a function are decoded with it, so the bulk lies between two small ones. */
+#ifdef __aarch64__
+#define INCREMENT "4, 0x91000400"
+#else
+#define INCREMENT "3, 0xc0ff48"
+#endif
 #define FILLER(name, count) \
-    ".type " name ", @function\n" name ": .cfi_startproc\n.fill " count ", 3, 0xc0ff48\nret\n.cfi_endproc\n" \
+    ".type " name ", @function\n" name ": .cfi_startproc\n.fill " count ", " INCREMENT "\nret\n.cfi_endproc\n" \
     ".size " name ", . - " name "\n"
 __asm__(".text\n" FILLER("before", "100") FILLER("bulk", "800000") FILLER("after", "100"));
 #endif

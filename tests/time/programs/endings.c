@@ -1,4 +1,4 @@
-/* Starts and ends a process in the way that the argument names. The last process to start burns 50 ms of CPU. */
+/* Starts and ends a process in the way that the argument names. The last process to start burns BURNED_NS of CPU. */
 #define _GNU_SOURCE
 #include <pthread.h>
 #include <sched.h>
@@ -11,6 +11,10 @@
 #include <unistd.h>
 
 static const char *way;
+#ifndef BURNED_NS
+#define BURNED_NS 50000000
+#endif
+
 static char *burner[] = {"./endings", "burn", NULL};
 static char *volatile ballast;
 
@@ -23,7 +27,7 @@ static double cpu_seconds(void) {
 }
 
 static int burn(void *unused) {
-    for (double end = cpu_seconds() + 0.05; cpu_seconds() < end;) {}
+    for (double end = cpu_seconds() + BURNED_NS / 1e9; cpu_seconds() < end;) {}
     return unused != NULL;
 }
 

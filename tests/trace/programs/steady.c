@@ -11,7 +11,9 @@ CALLED void *count(void *unused) {
 
 int main(void) {
     signal(SIGALRM, on_alarm);
-    setitimer(ITIMER_REAL, &(struct itimerval){{0, 5000}, {0, 5000}}, NULL);
+    /* Under emulation, signals would otherwise come faster than a tracer can pass them on. */
+    struct timeval period = {0, getenv("INFORMER_TEST_SLOWDOWN") ? 200000 : 5000};
+    setitimer(ITIMER_REAL, &(struct itimerval){period, period}, NULL);
     puts("running"), fflush(stdout);
     while (access("stop", F_OK)) count(NULL), usleep(1000);
     pthread_t threads[3];
