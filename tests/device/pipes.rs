@@ -110,5 +110,5 @@ fn standard_input_may_be_a_socket(scratch: &Scratch) {
 fn a_stream_takes_the_last_moments_once(scratch: &Scratch) {
     let line = "informer trace --last 1min -o - -- sh -c 'kill -USR1 $PPID; sleep 1' >informer.data";
     assert_holds(&scratch.run(line).err, "holds the moments that were written before");
-    assert!(!scratch.run("informer report 2>&1").out.contains("damaged"));
+    assert!(!scratch.succeed("informer report 2>&1").contains("damaged"));
 }

@@ -65,9 +65,9 @@ fn macros_have_the_types_of_c(scratch: &Scratch) {
     ];
     ["", "PATH=/absent"].iter().for_each(|launch| assert_as_in_c(scratch, "bits.h", &expressions, launch));
     let script = "begin { $less = (int32)-8; $flags = (uint32)0x80000000; \
-                  print((HALF($less), NOT($flags), SHIFTED($less), $flags == TOP, MASK << 32, BIT(31) * 4)); }";
+                  print((HALF($less), NOT($flags), SHIFTED($less), $flags == TOP, MASK << 32, BIT(31) * 4, MOST(BIT(40), 5))); }";
     let printed = scratch.execute(&["informer", "probe", "-q", "--include", "include/bits.h", "-e", script]);
-    let expected = "(-4, 2147483647, -2147483648, true, 1030792151040, 8589934592)";
+    let expected = "(-4, 2147483647, -2147483648, true, 1030792151040, 8589934592, 1099511627776)";
     assert_eq!((printed.out.trim(), &*printed.err), (expected, ""));
 }
 

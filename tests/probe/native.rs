@@ -170,14 +170,18 @@ fn a_word_is_read_anew(scratch: &Scratch) {
         int main(void) { pthread_t it; pthread_create(&it, 0, change, 0); while (!words[0]);\n\
         for (int i = 0; i < 300000; i++) look(words); }";
     let routine = "#include \"informer.h\"\nlong torn;\nSEC(\"uprobe/./lock:look\") void check(struct pt_regs *regs) {\n\
-        volatile long *at = (long *)PT_REGS_PARM1(regs), number = at[0];\n\
+        volatile long *at = (long *)PT_REGS_PARM1(regs); long number = at[0];\n\
         if (number <= 0) return;\n\
         long one = at[1], other = at[2];\n\
-        if (!(number & 1) && at[0] == number && one != other) torn++; }";
+        if (!(number & 1) && at[0] == number && one != other) torn++; }\n\
+        long counts[8];\nSEC(\"uprobe/./lock:main\") void count(struct pt_regs *regs) {\n\
+        volatile unsigned long *at = (unsigned long *)PT_REGS_PARM2(regs); if (*at < 8) counts[*at]++; }";
     scratch.write("lock.c", program);
     scratch.write("check.c", routine);
     scratch.build("cc -O2 -pthread lock.c -o lock && cc -O2 -g -c check.c");
-    assert_eq!(scratch.probe(&["-q", "check.o"], &["./lock"]).out.trim(), "@torn: 0");
+    assert_holds(&scratch.probe(&["-q", "check.o"], &["./lock"]).out, "@torn: 0\n");
+    let checked = scratch.run("informer check check.o 2>&1").out;
+    assert!(checked.contains("In `count`, a word") && !checked.contains("In `check`"), "{checked}");
 }
 
 fn budgets(scratch: &Scratch) {

@@ -21,7 +21,7 @@ mod shape;
 mod translate;
 mod values;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::{Arc, LazyLock};
 
 use object::{Object as _, ObjectKind, ObjectSymbol, SectionIndex, SymbolKind};
@@ -56,13 +56,31 @@ pub fn load(
     lines: &Lines,
     sources: &mut Vec<Source>,
 ) -> Loaded<Object> {
-    let (known, mut rereads) = (sources.clone(), Rereads::Anew);
-    let faithful = load_with(bytes, description, lines, sources, &mut rereads);
-    if rereads == Rereads::Anew || faithful.as_ref().is_ok_and(|object| crate::verify(&object.program).is_ok()) {
+    const MOST_RETRIES: usize = 8;
+    let known = sources.clone();
+    let mut attempt = |spared: &BTreeSet<Address>| {
+        sources.clone_from(&known);
+        let mut rereading = Rereading { spared: spared.clone(), found: BTreeSet::new() };
+        (load_with(bytes, description, lines, sources, &mut rereading), rereading.found)
+    };
+    let passes = |loaded: &Loaded<Object>| loaded.as_ref().is_ok_and(|object| crate::verify(&object.program).is_ok());
+    let (faithful, mut spared) = attempt(&BTreeSet::new());
+    if spared.is_empty() || passes(&faithful) {
         return faithful;
     }
-    *sources = known;
-    load_with(bytes, description, lines, sources, &mut Rereads::Spared)
+    // Each function that can do without keeps its reads.
+    for entry in spared.clone().into_iter().take(if spared.len() > 1 { MOST_RETRIES } else { 0 }) {
+        spared.remove(&entry);
+        spared.extend((!passes(&attempt(&spared).0)).then_some(entry));
+    }
+    attempt(&spared).0
+}
+
+/// The entries of the functions that read a word again after a test has bounded it.
+struct Rereading {
+    /// These take the first value for the second.
+    spared: BTreeSet<Address>,
+    found: BTreeSet<Address>,
 }
 
 fn load_with(
@@ -70,7 +88,7 @@ fn load_with(
     description: &mut dyn Description,
     lines: &Lines,
     sources: &mut Vec<Source>,
-    rereads: &mut Rereads,
+    rereading: &mut Rereading,
 ) -> Loaded<Object> {
     let (elf, mut object) = (loading::parse(bytes)?, Object::default());
     if elf.kind() != ObjectKind::Relocatable || elf.architecture() != Native::MACHINE {
@@ -94,7 +112,7 @@ fn load_with(
         callbacks,
         unlifted: Vec::new(),
         printk: None,
-        rereads,
+        rereading,
     };
     for (entry, name) in entries(&elf, &image) {
         let (section, origin) = (image.section(entry).map_or("", |it| it.name), linker.quote(entry).0);
@@ -138,7 +156,7 @@ struct Linker<'a> {
     /// Each has a number of arguments if it is a callback.
     unlifted: Vec<(Address, Option<usize>, FunctionId)>,
     printk: Option<FunctionId>,
-    rereads: &'a mut Rereads,
+    rereading: &'a mut Rereading,
 }
 
 impl Linker<'_> {
@@ -152,7 +170,16 @@ impl Linker<'_> {
 
     fn lift(&mut self, entry: Address, arguments: Option<usize>) -> Followed<Function> {
         let paths = paths::follow(entry, self.image)?;
-        let mut graph = translate::translate(&paths, arguments, self.rereads);
+        let mut rereads = if self.rereading.spared.contains(&entry) { Rereads::Spared } else { Rereads::Anew };
+        let mut graph = translate::translate(&paths, arguments, &mut rereads);
+        self.rereading.found.extend((rereads == Rereads::Made).then_some(entry));
+        if rereads == Rereads::Spared {
+            self.object.notices.push(format!(
+                "In `{}`, a word that has passed a test of its range is not read anew, since it could have left that range.\n  \
+                 To have each read made, test and use a local copy.",
+                self.image.name(entry).trim_end_matches("+0x0")
+            ));
+        }
         let stack = if prune::prune(&mut graph) { translate::frame_size(&paths) } else { 0 };
         let (function, sites) = lower::lower(&graph, stack, self)?;
         let (origins, quotes) = sites.into_iter().map(|site| self.quote(site)).unzip();

@@ -19,6 +19,11 @@ fn common(one: CInteger, other: CInteger) -> CInteger {
     CInteger::ALL.into_iter().rfind(|kind| [one, other].contains(kind)).unwrap_or(one)
 }
 
+/// C gives a count of 32 or more no meaning in 32 bits.
+fn of_shift(shifted: CInteger, count: &Value) -> CInteger {
+    CInteger { is_long: shifted.is_long || count.exact().is_some_and(|count| count >= 32), ..shifted }
+}
+
 /// Only integers have one.
 fn promoted_type(kind: &Type) -> Option<CInteger> {
     let (size, is_signed) = kind.number().filter(|_| !matches!(kind, Type::Pointer(_)))?;
@@ -52,7 +57,10 @@ impl<'a> Compiler<'a> {
     fn c_type(&mut self, expression: &'a Expression) -> Option<CInteger> {
         match &expression.form {
             Form::CComparison(..) | Form::Binary("&&" | "||", ..) | Form::Unary("!", _) => Some(CInteger::INT),
-            Form::CArithmetic("<<" | ">>", Some(only), _) | Form::CArithmetic(_, None, only) => self.c_type(only),
+            Form::CArithmetic("<<" | ">>", Some(shifted), count) => {
+                Some(of_shift(self.c_type(shifted)?, &self.unevaluated(count).ok()?))
+            }
+            Form::CArithmetic(_, None, only) => self.c_type(only),
             Form::CArithmetic(_, Some(one), other) | Form::CChoice(_, one, other) => self.common_c_type(one, other),
             Form::Cast(kind, _) => promoted_type(&self.resolve(kind).ok()?),
             _ => promoted(expression, &self.unevaluated(expression).ok()?),
@@ -90,12 +98,7 @@ impl<'a> Compiler<'a> {
             return self.arithmetic(operator, left, right);
         };
         let is_shift = matches!(operator, "<<" | ">>");
-        let kind = as_type(match right.exact() {
-            // C gives this no meaning in 32 bits.
-            Some(32..) if is_shift => CInteger { is_long: true, ..left_kind },
-            _ if is_shift => left_kind,
-            _ => common(left_kind, right_kind),
-        });
+        let kind = as_type(if is_shift { of_shift(left_kind, &right) } else { common(left_kind, right_kind) });
         let left = self.cast(left, &kind).and_then(|left| self.hold(left))?;
         let right = if is_shift { right } else { self.cast(right, &kind)? };
         let result = if operator == ">>" && left_kind.is_signed && !(left.is_constant() && right.is_constant()) {

@@ -246,7 +246,11 @@ impl<'a> Compiler<'a> {
                 } else {
                     self.arithmetic(operator, old.clone(), by)?
                 };
-                let meaning = if operator == "-" { Meaning::Difference } else { Meaning::Plain };
+                let meaning = match operator {
+                    "-" => Meaning::Difference,
+                    "+" | "*" if new.kind == Type::SIGNED => self.meaning_with(value),
+                    _ => Meaning::Plain,
+                };
                 self.assign_variable(name, new, meaning, target.origin)?;
                 if gives_old { Ok(old) } else { self.variable(name) }
             }

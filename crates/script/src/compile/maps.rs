@@ -266,6 +266,12 @@ impl<'a> Compiler<'a> {
         }
         let given = given?;
         if is_summary && given.kind == Type::Void {
+            if let Form::Call(_, arguments) = &value.form
+                && let [summed] = &arguments[..]
+            {
+                let meaning = self.meaning_with(summed);
+                self.note_meaning(Holder::Map(name.into()), meaning);
+            }
             return Ok(());
         }
         // The value's type is learnt even if the key's cannot be yet.
@@ -327,12 +333,16 @@ impl<'a> Compiler<'a> {
         by: &'a Expression,
         gives_old: bool,
     ) -> Outcome<Value> {
+        if matches!(operator, "+" | "*") {
+            let meaning = self.meaning_with(by);
+            self.note_meaning(Holder::Map(name.into()), meaning);
+        }
         let by = self.integer(by).inspect_err(|_| self.learn_number(name))?;
         self.learn_map(name, |facts| facts.has_plain_assignment = true);
         let known = self.known.maps.get(name).and_then(|facts| facts.summary.clone());
         let is_pointer = matches!(known, Some(Summary::Plain(Type::Pointer(_))));
         if operator == "-" && !is_pointer {
-            self.known.meanings.entry(Holder::Map(name.into())).or_insert(Meaning::Difference);
+            self.note_meaning(Holder::Map(name.into()), Meaning::Difference);
             self.known.subtracted.insert(Holder::Map(name.into()));
         }
         let signed = operator == "-" || super::expressions::is_signed(&by.kind);

@@ -41,12 +41,8 @@ impl<'a> Compiler<'a> {
                 return Meaning::Difference;
             }
             Form::Binary("+" | "*" | "/" | "%", left, right) if value.kind == Type::SIGNED && !value.is_constant() => {
-                let has_one = |it| matches!(self.meaning(it, value), Meaning::Difference | Meaning::FromDifference);
-                return if [&**left, right].into_iter().any(has_one) {
-                    Meaning::FromDifference
-                } else {
-                    Meaning::Plain
-                };
+                let meanings = [left, right].map(|part| self.meaning_with(part));
+                return if meanings[0] == Meaning::Plain { meanings[1] } else { meanings[0] };
             }
             Form::Call(name, arguments) if name == "nsecs" => {
                 return match arguments.first().map(|clock| &clock.form) {
@@ -79,8 +75,26 @@ impl<'a> Compiler<'a> {
         if meaning == Meaning::Difference {
             self.known.subtracted.insert(holder.clone());
         }
-        if meaning != Meaning::Plain {
-            self.known.meanings.entry(holder).or_insert(meaning);
+        self.note_meaning(holder, meaning);
+    }
+
+    /// The first stands, unless it is the weakest.
+    pub(super) fn note_meaning(&mut self, holder: Holder, meaning: Meaning) {
+        let is_open = self.known.meanings.get(&holder).is_none_or(|known| *known == Meaning::FromDifference);
+        if meaning != Meaning::Plain && is_open {
+            self.known.meanings.insert(holder, meaning);
+        }
+    }
+
+    /// That of a signed result into which the value of `part` has gone.
+    pub(super) fn meaning_with(&mut self, part: &'a Expression) -> Meaning {
+        match (&part.form, self.meaning(part, &Value::result(Type::SIGNED))) {
+            (Form::Binary(_, left, right), _) if [left, right].iter().all(|it| matches!(it.form, Form::Number(..))) => {
+                Meaning::Plain
+            }
+            (Form::Unary(_, only), _) if matches!(only.form, Form::Number(..)) => Meaning::Plain,
+            (_, Meaning::Difference | Meaning::FromDifference) => Meaning::FromDifference,
+            _ => Meaning::Plain,
         }
     }
 
@@ -122,6 +136,10 @@ impl<'a> Compiler<'a> {
             Meaning::FromDifference if matches!(operator, "/" | "%") && is_left_signed => {
                 *signed.1 = self.hold(signed.1.clone())?;
                 *unsigned.1 = self.saturated(unsigned.1.clone())?;
+            }
+            Meaning::FromDifference if matches!(operator, "+" | "*") => {
+                *signed.1 = self.hold(signed.1.clone())?;
+                *unsigned.1 = self.check_sign(unsigned.1.clone())?;
             }
             Meaning::Difference => {}
             _ => return Ok(()),

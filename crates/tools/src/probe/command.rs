@@ -47,7 +47,7 @@ pub(super) fn output_of(line: &str) -> io::Result<(Vec<u8>, Option<String>)> {
         return Err(io::Error::other("informer was asked to end"));
     }
     let mut shell = Command::new("/bin/sh");
-    shell.args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::inherit());
+    shell.args(["-c", line]).stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::inherit()).process_group(0);
     // SAFETY: zeros are an empty set, and `sigprocmask` may be called between a fork and an exec.
     unsafe {
         shell.pre_exec(|| {
@@ -81,7 +81,8 @@ pub(super) fn output_of(line: &str) -> io::Result<(Vec<u8>, Option<String>)> {
         }
         if !has_ended && is_out_of_time() {
             is_killed = true;
-            shell.kill()?;
+            // SAFETY: the call touches no memory, and the shell that leads the group has not been reaped.
+            unsafe { libc::killpg(shell.id() as Pid, libc::SIGKILL) };
         }
     }
 }
