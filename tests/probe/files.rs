@@ -50,7 +50,7 @@ fn a_child_may_load_another_copy(scratch: &Scratch) {
 /// Builds `first` and `second`, whose struct, addresses and tail calls differ, and puts the first in place as `app`.
 fn build_versions(scratch: &Scratch) {
     scratch.fetch("tests/probe/versions.c");
-    scratch.build("cc -g -O1 versions.c -o first && cc -g -O2 -DSECOND versions.c -o second && cp first app");
+    scratch.build("cc -g -O1 -fno-section-anchors versions.c -o first && cc -g -O2 -fno-section-anchors -DSECOND versions.c -o second && cp first app");
 }
 
 const BOTH_VERSIONS: [&str; 3] = ["sh", "-c", "for build in first second first; do rm app; cp $build app; ./app; done"];

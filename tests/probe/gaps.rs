@@ -22,8 +22,10 @@ fn json_has_each_gap(scratch: &Scratch) {
     let divided = gaps(scratch, "uprobe:./calls:step { @ = 1 / (arg0 - arg0); }");
     assert_holds(divided[0]["reason"].as_str().unwrap(), "100 times, division by zero");
 
-    let shared = gaps(scratch, "uprobe:libc:memmove { }");
-    assert_eq!((&shared[0]["kind"], &shared[0]["function"]), (&"function".into(), &"memmove".into()));
+    scratch.fetch("tests/probe/programs/aliases.c");
+    scratch.build("cc -w aliases.c -o calls");
+    let shared = gaps(scratch, "uprobe:./calls:deposit { }");
+    assert_eq!((&shared[0]["kind"], &shared[0]["function"]), (&"function".into(), &"deposit".into()));
 }
 
 fn a_stack_that_is_too_deep_ends_with_a_mark(scratch: &Scratch) {

@@ -30,11 +30,13 @@ fn every_instruction_as_callgrind(scratch: &Scratch) {
         "--skip-plt=no",
     ];
     assert_eq!(scratch.execute(&[&["valgrind"], &options[..], &command].concat()).status, 0);
+    // On aarch64, callgrind takes some jumps for calls, and so gives instructions to the wrong function.
+    let symbol =
+        scratch.succeed(&format!("nm -DS $(ldd /usr/bin/sqlite3 | grep -o '/.*libsqlite3[^ ]*') | grep -w {FUNCTION}"));
+    let [entry, size] = [0, 1].map(|place| u64::from_str_radix(symbol.split(' ').nth(place).unwrap(), 16).unwrap());
     let (mut expected, mut inside, mut is_call) = (BTreeMap::<u64, u64>::new(), false, false);
     for line in scratch.read("profile").lines() {
-        if let Some(function) = line.strip_prefix("fn=") {
-            inside = function.split('\'').next() == Some(FUNCTION);
-        }
+        inside = line.strip_prefix("ob=").map_or(inside, |object| object.contains("libsqlite3"));
         // The line after `calls=` holds the callee's cost.
         if !std::mem::replace(&mut is_call, line.starts_with("calls="))
             && let Some((address, count)) =
@@ -43,7 +45,7 @@ fn every_instruction_as_callgrind(scratch: &Scratch) {
             *expected.entry(u64::from_str_radix(address, 16).unwrap()).or_default() += count.parse::<u64>().unwrap();
         }
     }
-    let entry = *expected.keys().next().unwrap();
+    expected.retain(|address, _| (entry..entry + size).contains(address));
     let expected: BTreeMap<_, _> =
         expected.into_iter().map(|(address, count)| ((address - entry).to_string(), count)).collect();
     let ran = scratch.probe(
@@ -75,11 +77,17 @@ fn system_calls_as_strace(scratch: &Scratch) {
             *expected.entry(line.split_whitespace().nth(1).unwrap().split('(').next().unwrap().into()).or_default() +=
                 1;
         }
+        let is_unseen = cfg!(target_arch = "aarch64") && expected.remove("rt_sigreturn").is_some();
         for script in [
             "t:raw_syscalls:sys_enter { @[syscall_name(args.id)] = count(); }",
             "t:syscalls:sys_enter_* { @[syscall_name(args.__syscall_nr)] = count(); }",
         ] {
-            assert_eq!(counts(&scratch.probe(&["-e", script], command).out), expected, "{command:?}");
+            let ran = scratch.probe(&["-e", script], command);
+            assert_eq!(
+                (counts(&ran.out), ran.err.contains("`rt_sigreturn`")),
+                (expected.clone(), is_unseen),
+                "{command:?}"
+            );
         }
         expected.retain(|call, _| !["execve", "exit_group", "rt_sigreturn"].contains(&&**call));
         assert_eq!(

@@ -95,7 +95,8 @@ fn counts_equal_callgrinds(scratch: &Scratch) {
             expected.remove(&name(current));
         }
     }
-    expected.retain(|name, _| !name.ends_with(".cold"));
+    // The second is a label within aarch64's `_start`.
+    expected.retain(|name, _| !name.ends_with(".cold") && name != "__wrap_main");
     assert!(expected.len() > 300, "{expected:?}");
     let differing: Vec<_> = expected
         .iter()

@@ -4,7 +4,8 @@
 #include <pthread.h>
 #include <semaphore.h>
 #include <stdio.h>
-#include <string.h>
+#include <stdlib.h>
+#include <sys/syscall.h>
 #include <unistd.h>
 
 pthread_mutex_t ledger = PTHREAD_MUTEX_INITIALIZER, idle = PTHREAD_MUTEX_INITIALIZER;
@@ -43,7 +44,7 @@ static pthread_t start_sleeper(void *(*body)(void *), char *name) {
     pthread_create(&thread, 0, body, name);
     sem_wait(&started);
     sprintf(path, "/proc/self/task/%d/syscall", last);
-    for (int seen = 0; seen < 5; seen = strncmp(where, "202 ", 4) ? 0 : seen + 1) {
+    for (int seen = 0; seen < 5; seen = atoi(where) != SYS_futex ? 0 : seen + 1) {
         FILE *file = fopen(path, "r");
         fgets(where, sizeof where, file);
         fclose(file);

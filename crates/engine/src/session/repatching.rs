@@ -20,6 +20,8 @@ const LONGEST_TURN: Duration = Duration::from_millis(10);
 const SPIN: Duration = Duration::from_micros(300);
 /// How often threads get a moment to leave informer's code. The moments add up to about a second.
 const ATTEMPTS: u32 = 60;
+/// They get this much more while a signal has them led out one instruction at a time.
+const STEPPING: Duration = Duration::from_secs(10);
 
 /// How long threads may run before an attempt.
 fn pause_before(attempt: u32) -> Duration {
@@ -121,7 +123,7 @@ impl Session<'_> {
     }
 
     pub(super) fn remove_sites(&mut self, space: SpaceId, and_release: bool) {
-        let mut stood_still = Duration::ZERO;
+        let (mut stood_still, mut stepped) = (Duration::ZERO, Duration::ZERO);
         for attempt in 1..=ATTEMPTS {
             let (start, frozen) = (Instant::now(), self.freeze_space(space));
             let Some(engine) = &mut self.engine else { return };
@@ -144,6 +146,14 @@ impl Session<'_> {
                 return engine.leave(space, is_done.err().as_deref(), &mut self.findings);
             }
             self.pump_for(pause_before(attempt));
+            // Each step takes several stops.
+            let since = Instant::now();
+            while self.engine.as_ref().is_some_and(|it| it.is_stepping_in(space))
+                && stepped + since.elapsed() < STEPPING
+            {
+                self.pump(Duration::from_millis(1));
+            }
+            stepped += since.elapsed();
         }
     }
 

@@ -268,6 +268,10 @@ impl Engine {
         Ok(())
     }
 
+    pub fn is_stepping_in(&self, id: SpaceId) -> bool {
+        self.threads.values().any(|thread| thread.space == id && thread.signals.is_stepping())
+    }
+
     /// The frozen threads that are in the middle of a site, and would finish it unrecorded if it were removed now.
     pub fn threads_in_sites(&self, id: SpaceId, threads: &[Tracee]) -> Vec<Tracee> {
         let Some(space) = self.spaces.get(&id) else { return Vec::new() };
@@ -344,7 +348,14 @@ impl Engine {
             && !stopped.threads_at(false, |at| space.runtime.contains(at) || is_in_stubs(at)).is_empty();
         self.tool.on(Event::SpaceDetached { space: id, memory: &memory }, &self.maps, out);
         let thread = stopped.thread_for_injection();
-        if in_runtime.is_empty() && !awaits_handler {
+        if !in_runtime.is_empty() || awaits_handler {
+            let places = stopped
+                .contexts
+                .iter()
+                .filter(|it| space.runtime.contains(it.instruction) || is_in_stubs(it.instruction));
+            let places: Vec<_> = places.map(|it| (it.thread.tid, it.instruction, it.saved_at)).collect();
+            log::debug!("the shared memory stays, for threads that are or may be back at {places:?}");
+        } else {
             space
                 .journal
                 .set_exposed(space.is_exposed || !stopped.threads_at(false, is_in_stubs).is_empty(), &memory)?;

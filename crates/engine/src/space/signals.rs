@@ -8,6 +8,7 @@
 use std::collections::VecDeque;
 use std::io;
 use std::sync::atomic::Ordering::SeqCst;
+use std::time::{Duration, Instant};
 
 use abi::arch::Abi;
 use abi::entry_points::Landmark;
@@ -21,6 +22,7 @@ use super::{CodeArea, Space};
 use crate::image::Image;
 use crate::shared::Block;
 
+const LONGEST_STEP: Duration = Duration::from_millis(100);
 /// Past this many steps the thread is in a loop that has moved whole, and takes its signal in the stub, if it can
 /// where no site is half done.
 const MOST_STEPS: u32 = 200;
@@ -61,6 +63,7 @@ struct Shown {
 #[derive(Default)]
 pub(crate) struct ThreadSignals {
     steps: u32,
+    last_step: Option<Instant>,
     shown: Vec<Shown>,
 }
 
@@ -74,6 +77,13 @@ pub(crate) struct Stopped<'a> {
     pub memory: &'a Memory,
     pub image: &'a Image,
     pub is_gate_open: bool,
+}
+
+impl ThreadSignals {
+    /// Whether a signal waits for the thread to be led out of informer's code. A sibling may have taken it since the last step.
+    pub fn is_stepping(&self) -> bool {
+        self.steps > 0 && self.last_step.is_some_and(|time| time.elapsed() < LONGEST_STEP)
+    }
 }
 
 impl Cpu for Stopped<'_> {
@@ -159,7 +169,7 @@ impl Stopped<'_> {
     pub fn interrupted(&mut self) -> io::Result<Fate> {
         // Only a fault's signal, sent by hand, gets through a hold.
         while !self.is_held() {
-            self.state.steps += 1;
+            (self.state.steps, self.state.last_step) = (self.state.steps + 1, Some(Instant::now()));
             match self.place() {
                 Place::Program => break,
                 Place::Stub if self.state.steps > MOST_STEPS * if self.is_between_sites() { 1 } else { 2 } => break,

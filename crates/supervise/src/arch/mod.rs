@@ -270,6 +270,8 @@ pub(crate) struct SignalFrame {
     pub stack: TargetAddress,
     pub instruction: TargetAddress,
     pub saved_at: TargetAddress,
+    /// It stands for no handler.
+    pub is_informer_s: bool,
 }
 
 /// A wait for a descriptor that comes before the call, for a timeout that is no argument of the call, or for an error

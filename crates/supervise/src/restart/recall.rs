@@ -106,5 +106,6 @@ fn has_left_frame(thread: Tracee, registers: &Registers) -> bool {
         (TargetAddress(registers.stack().0.wrapping_sub(FRAME_REACH as u64)), vec![0; FRAME_REACH]);
     Memory::of(thread).and_then(|memory| memory.read(start, &mut bytes)).is_ok()
         && Native::signal_frames(start, &bytes)
+            .filter(|frame| !frame.is_informer_s)
             .any(|frame| (frame.stack, frame.instruction) == (registers.stack(), registers.instruction().0))
 }

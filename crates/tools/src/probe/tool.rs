@@ -117,6 +117,7 @@ pub(super) struct Probing {
     listed: usize,
     /// `None` unless routines walk the stack.
     tables: Option<SharedTables>,
+    has_run_handler: bool,
     /// The offsets of the runtime's walk and its read from a process's page.
     landmarks: [u64; 2],
     unmet_files: Vec<usize>,
@@ -220,6 +221,7 @@ impl Probing {
             files: prepared.files.len(),
             listed: 0,
             tables: None,
+            has_run_handler: false,
             landmarks: [0; 2],
             unmet_files: (0..prepared.files.len())
                 .filter(|&file| {
@@ -255,8 +257,24 @@ impl Probing {
         let mut gaps: Vec<_> =
             plans.flat_map(|plan| doubts::alias_gaps(&plan.module, &plan.sites.aliases, &self.loaded)).collect();
         gaps.dedup_by(|later, earlier| later.reason == earlier.reason);
-        gaps.extend(self.breakpoints.gap().into_iter().chain(self.gap_of_unwatched()));
+        gaps.extend(
+            self.breakpoints.gap().into_iter().chain(self.gap_of_unwatched()).chain(self.gap_of_signal_returns()),
+        );
         gaps
+    }
+
+    /// Where calls have a link register, glibc's handlers return through the vDSO, which takes no sites.
+    fn gap_of_signal_returns(&self) -> Option<Gap> {
+        let is_probed = self.prepared.requests.iter().any(|request| match &request.probe {
+            routine::place::Probe::SystemCall { name, on_return: false } => {
+                name.as_ref().is_none_or(|it| it == "rt_sigreturn")
+            }
+            _ => false,
+        });
+        let reason =
+            "A signal's handler has run. Its `rt_sigreturn` may have been made in the vDSO, and so not been seen.";
+        (<abi::arch::Native as abi::arch::Abi>::HAS_LINK_REGISTER && self.has_run_handler && is_probed)
+            .then(|| Gap::new(model::GapKind::Detail, reason))
     }
 
     fn plan_of(&self, module: usize) -> Option<&FilePlan> {
@@ -408,6 +426,7 @@ impl Tool for Probing {
                     host.begin(0);
                 }
             }
+            Event::SignalCaught { .. } => self.has_run_handler = true,
             Event::UserSignal => self.host.iter_mut().for_each(Host::signalled),
             Event::Concluded => {
                 self.end_breakpoints();

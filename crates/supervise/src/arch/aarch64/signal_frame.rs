@@ -27,6 +27,8 @@ const SCALABLE: u64 = 0x5356_4501;
 const PERMISSION_OVERLAY: u64 = 0x504f_4530;
 const EXTRA: u64 = 0x4558_5401;
 const END: [u64; 2] = [0; 2];
+/// In the padding before the records of a frame that informer has written.
+const OWN: u64 = u64::from_be_bytes(*b"informer");
 
 /// A frame without scalable vectors takes no more.
 pub(super) const PLAIN_BYTES: u64 = (8 * RECORDS + sets::FLOATING_BYTES + 2 * size_of_val(&END)) as u64;
@@ -54,6 +56,7 @@ pub(super) fn find_all(start: TargetAddress, stack: &[u8]) -> impl Iterator<Item
             stack: TargetAddress(u64::from_ne_bytes(row[0])),
             instruction: TargetAddress(u64::from_ne_bytes(row[1])),
             saved_at: start + skipped + 8 * (place as u64 + 1),
+            is_informer_s: row[3] == OWN.to_ne_bytes(),
         }
     })
 }
@@ -108,7 +111,7 @@ impl Vectors {
         let mut frame = vec![0; RECORDS];
         // The kernel refuses these flags in silence, and so leaves the alternate stack as it is.
         frame[STACK_FLAGS] = (libc::SS_ONSTACK | libc::SS_DISABLE) as u64;
-        frame[MASK] = mask;
+        (frame[MASK], frame[RECORDS - 1]) = (mask, OWN);
         frame[REGISTERS..RECORDS - 1].copy_from_slice(&[&registers.x[..], &[registers.pc, registers.pstate]].concat());
         let (vectors, status) = self.floating.split_at(32 * 16);
         frame.push(head(FLOATING, sets::FLOATING_BYTES));

@@ -133,6 +133,7 @@ impl Kernel for X86_64 {
         let words = stack.get(skipped as usize..).unwrap_or_default().as_chunks::<8>().0;
         let found = words.windows(4).enumerate().filter(|(_, row)| row[3] == SEGMENTS.to_ne_bytes());
         found.map(move |(place, row)| SignalFrame {
+            is_informer_s: false,
             stack: TargetAddress(u64::from_ne_bytes(row[0])),
             instruction: TargetAddress(u64::from_ne_bytes(row[1])),
             saved_at: start + skipped + 8 * (place as u64 + 1),
