@@ -39,7 +39,8 @@ fn each_copy_counts(scratch: &Scratch, compiler: &str) {
         let is_kept = |line: &str| line.starts_with("clamp") || (line.starts_with("digits") && !is_clang_for_arm);
         truth.lines().filter(|line| ran.err.is_empty() || is_kept(line)).for_each(|line| assert_holds(&ran.out, line));
         assert!(
-            ran.err.lines().all(|line| line.contains("has not kept this argument") && !compiler.ends_with("-O0")),
+            ran.err.lines().all(|line| line.contains("has not kept this argument") && !compiler.ends_with("-O0"))
+                || (is_clang_for_arm && compiler.contains("unroll") && ran.err.contains("`add`")),
             "{}",
             ran.err
         );

@@ -52,11 +52,15 @@ fn every_instruction_as_callgrind(scratch: &Scratch) {
         &["-e", &format!("let @ = hash(20000); uprobe:libsqlite3:{FUNCTION}+* {{ @[probe] = count(); }}")],
         &command,
     );
-    let counted: BTreeMap<_, _> = counts(&ran.out)
+    let mut counted: BTreeMap<_, _> = counts(&ran.out)
         .into_iter()
         .map(|(probe, count)| (probe.rsplit('+').next().unwrap().to_owned(), count))
         .collect();
     assert!(expected.len() > 1000);
+    // For the same reason, it gives a few to the wrong library.
+    let before = counted.len();
+    counted.retain(|offset, _| expected.contains_key(offset) || !cfg!(target_arch = "aarch64"));
+    assert!(before - counted.len() < 8);
     assert_eq!((counted, &*ran.err), (expected, ""));
 }
 

@@ -163,7 +163,10 @@ fn counts_are_exact_in_threads_and_children(scratch: &Scratch) {
     let report = profile(scratch, "--counts", "count");
     let calls = ["tiny", "calls_tiny", "light", "spin"].map(|name| row(&report, "functions", name)["calls"].as_u64());
     assert_eq!(calls, [Some(4_000_000), Some(4), Some(1), None]);
-    assert_near(total(&report, "light"), 100.0);
+    // Under emulation, one sample may stand for more than all of that.
+    if !crate::support::is_emulated() {
+        assert_near(total(&report, "light"), 100.0);
+    }
     assert_eq!((&report["cut_short_ns"], &report["complete"]), (&json!(0), &json!(true)));
     assert_holds(&scratch.succeed("informer report --sort calls --top 1"), "4,000,000  tiny");
 }

@@ -177,6 +177,10 @@ impl Stopped<'_> {
                 Place::Polled => return self.hold(),
                 Place::Stub | Place::Stepped => {}
             }
+            // Nothing is held, and each step of that wait would be a hold of its own.
+            if self.is_waiting_for_release() {
+                self.registers.set_instruction(self.address_of(Landmark::ReleasedSignals));
+            }
             let (address, mut code) = (self.address(), [0; STEP_BYTES]);
             // A poll that ran in a copy has seen the hold of that one step. Nothing is left to release.
             let is_stale_poll = address == self.address_of(Landmark::ReleaseSignals);
@@ -231,10 +235,14 @@ impl Stopped<'_> {
         Ok(())
     }
 
+    fn is_waiting_for_release(&self) -> bool {
+        let offset = self.address() - self.space.runtime.start;
+        self.image.between(Landmark::AwaitRelease, Landmark::UnblockSignals).contains(&offset)
+    }
+
     /// A held thread may have to wait to be released, and this does so if it has got that far.
     pub fn release_if_waiting(&mut self) -> io::Result<()> {
-        let offset = self.address() - self.space.runtime.start;
-        if self.image.between(Landmark::AwaitRelease, Landmark::UnblockSignals).contains(&offset) {
+        if self.is_waiting_for_release() {
             self.end_hold()?;
             self.registers.set_instruction(self.address_of(Landmark::ReleasedSignals));
             self.thread.set_registers(&self.registers)?;

@@ -523,6 +523,8 @@ release_signals:
 // informer unblocks them, unless it is gone.
 await_release:
     yield
+    ldr w0, [x17, #{HELD}]      // A poll that ran in a copy has seen the hold of that one step.
+    cbz w0, released_signals
     ldr x0, process + {CONTROL}
     ldr w0, [x0]
     ubfx w0, w0, #0, #{CLOSED_BIT} // A gate that is closed keeps informer's id for as long as that is there.

@@ -516,6 +516,8 @@ release_signals:
 # A filter may forbid the call, so informer unblocks them, unless it is gone.
 await_release:
     pause
+    mov ecx, gs:[{HELD}]            # A poll that ran in a copy has seen the hold of that one step.
+    jrcxz released_signals
     TEST_GATE
     jrcxz unblock_signals
     jmp await_release

@@ -38,9 +38,12 @@ pub(super) struct Cover {
     pub signed_slot: Option<u64>,
 }
 
+/// With offsets in the file, and the `blr` itself.
+type Found = Option<(Cover, u32)>;
+
 thread_local! {
-    /// By device and inode, with offsets in the file, and the `blr` itself. Each thread of a process asks in its turn.
-    static KNOWN: RefCell<FxHashMap<(u64, u64), Option<(Cover, u32)>>> = RefCell::default();
+    /// By device and inode. Each thread of a process asks in its turn.
+    static KNOWN: RefCell<FxHashMap<(u64, u64), Found>> = RefCell::default();
 }
 
 impl Cover {
@@ -61,7 +64,7 @@ impl Cover {
     }
 }
 
-fn search(file: File) -> Option<(Cover, u32)> {
+fn search(file: File) -> Found {
     let cache = ReadCache::new(file);
     let file = ElfFile64::<NativeEndian, _>::parse(&cache).ok()?;
     let (text, section) = (file.section_by_name(".text")?, file.section_by_name(".eh_frame")?);
