@@ -74,7 +74,13 @@ impl Engine {
                     thread.awaits_release_of = None;
                     thread.block.answer();
                 }
-                None if thread.block.header().held.load(SeqCst) != 0 => supervisor.interrupt(thread.tracee),
+                None if thread.block.header().held.load(SeqCst) != 0 => {
+                    std::thread::sleep(thread.signals.pause_before_look());
+                    // A request to one that has stopped already would stop it again before it has run.
+                    if !supervisor.has_report(thread.tracee) {
+                        supervisor.interrupt(thread.tracee);
+                    }
+                }
                 None => return false,
             }
             true

@@ -64,6 +64,8 @@ struct Shown {
 pub(crate) struct ThreadSignals {
     steps: u32,
     last_step: Option<Instant>,
+    /// How often it has been stopped in this hold, to see whether it waits for its release.
+    looks: u32,
     shown: Vec<Shown>,
 }
 
@@ -80,6 +82,12 @@ pub(crate) struct Stopped<'a> {
 }
 
 impl ThreadSignals {
+    /// How long it gets to run before the next look. One that is stopped again at once may never get anywhere.
+    pub fn pause_before_look(&mut self) -> Duration {
+        self.looks = self.looks.saturating_add(1);
+        Duration::from_micros(self.looks.checked_sub(2).map_or(0, |more| 20 << more.min(8)))
+    }
+
     /// Whether a signal waits for the thread to be led out of informer's code. A sibling may have taken it since the last step.
     pub fn is_stepping(&self) -> bool {
         self.steps > 0 && self.last_step.is_some_and(|time| time.elapsed() < LONGEST_STEP)
@@ -221,6 +229,7 @@ impl Stopped<'_> {
 
     fn hold(&mut self) -> io::Result<Fate> {
         let mask = self.thread.signal_mask()?;
+        self.state.looks = 0;
         self.block.header().signal_mask.store(mask, SeqCst);
         self.block.header().held.store(1, SeqCst);
         self.thread.set_registers(&self.registers)?;
