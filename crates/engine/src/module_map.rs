@@ -27,12 +27,16 @@ impl LoadedModule {
 
     /// The kernel leaves the room between the segments of a program and its loader free for other mappings.
     fn holds(&self, address: TargetAddress) -> bool {
-        let page = |address: ModuleAddress| address.0 / supervise::page_size();
+        if !self.extent.contains(&address) {
+            return false;
+        }
+        let page_size = supervise::page_size();
+        let page = |address: ModuleAddress| address.0 / page_size;
         let is_on_page = |segment: &binary::Segment| {
             let last = segment.address + segment.memory_size.saturating_sub(1);
             (page(segment.address)..=page(last)).contains(&page(self.bias.to_module(address)))
         };
-        self.extent.contains(&address) && self.file.elf.segments.iter().any(is_on_page)
+        self.file.elf.segments.iter().any(is_on_page)
     }
 }
 
